@@ -1,0 +1,67 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# The build tree has the shape of an installed prefix, so programs find each other in both.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+
+find_program(FALLOW_CCACHE ccache)
+if(FALLOW_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${FALLOW_CCACHE})
+endif()
+
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -fstack-protector-strong)
+add_link_options(-Wl,--as-needed,-z,relro,-z,now)
+if(FALLOW_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 reports overlaps inside std::string's own concatenation.
+  add_compile_options(-Wno-restrict)
+endif()
+
+if(FALLOW_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=${FALLOW_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${FALLOW_SANITIZE})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # The fences that TSan cannot follow order one process against another. Instrumented code also
+    # makes GCC see uninitialised values in the standard library.
+    add_compile_options(-Wno-tsan -Wno-maybe-uninitialized)
+  endif()
+endif()
+
+# A static library of Fallow's own: fallow_part(NAME SOURCES... [USES TARGETS...]).
+function(fallow_part name)
+  cmake_parse_arguments(PARSE_ARGV 1 part "" "" USES)
+  add_library(${name} STATIC ${part_UNPARSED_ARGUMENTS})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC ${part_USES})
+endfunction()
+
+# A library of functions, as a user would build one: FOLDER/NAME.so in the build tree.
+function(fallow_functions name folder)
+  add_library(${folder}_${name} MODULE ${ARGN})
+  target_link_libraries(${folder}_${name} PRIVATE fallow::function)
+  set_target_properties(${folder}_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+endfunction()
+
+# For code that only talks to daemons, where the optimiser would double the time of a build.
+function(fallow_off_hot_path)
+  foreach(target ${ARGN})
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
+  endforeach()
+endfunction()

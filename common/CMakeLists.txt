@@ -1,0 +1,47 @@
+add_library(fallow_function INTERFACE)
+add_library(fallow::function ALIAS fallow_function)
+set_target_properties(fallow_function PROPERTIES EXPORT_NAME function)
+target_include_directories(fallow_function INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+fallow_part(fallow_base
+  base/address.cpp base/affinity.cpp base/event_loop.cpp base/fail.cpp base/fd.cpp
+  base/locations.cpp base/mapping.cpp base/packet_socket.cpp base/process.cpp base/secret.cpp
+  base/text.cpp base/units.cpp
+  USES fallow::function fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(fallow_base PUBLIC FALLOW_VERSION="${PROJECT_VERSION}")
+
+# Apart from the base, so that a worker loads none of their libraries.
+fallow_part(fallow_config base/config.cpp USES fallow_base tomlplusplus::tomlplusplus)
+fallow_part(fallow_digest base/digest.cpp USES fallow_base OpenSSL::Crypto)
+fallow_part(fallow_log base/log.cpp USES fallow_base)
+target_link_libraries(fallow_log PRIVATE spdlog::spdlog)
+fallow_part(fallow_command_line base/command_line.cpp USES fallow_base CLI11::CLI11)
+fallow_part(fallow_daemon base/daemon.cpp USES fallow_config fallow_log fallow_command_line)
+fallow_part(fallow_node node/topology.cpp USES fallow_base PkgConfig::hwloc)
+
+fallow_part(fallow_transport
+  transport/arena.cpp transport/exposures.cpp transport/locked_memory.cpp
+  transport/network_link.cpp transport/rendezvous.cpp
+  transport/shm/link.cpp transport/shm/rendezvous.cpp
+  transport/verbs/connection.cpp transport/verbs/domain.cpp transport/verbs/handshake.cpp
+  transport/verbs/link.cpp
+  transport/fabric/endpoint.cpp transport/fabric/library.cpp transport/fabric/link.cpp
+  transport/fabric/rendezvous.cpp
+  USES fallow_base PkgConfig::verbs)
+target_include_directories(fallow_transport SYSTEM PUBLIC ${fabric_INCLUDE_DIRS})
+
+fallow_part(fallow_runtime
+  runtime/attendant.cpp runtime/call_queue.cpp runtime/channel.cpp runtime/dispatcher.cpp
+  runtime/invocation.cpp runtime/library.cpp runtime/patience.cpp runtime/rfaas.cpp
+  runtime/role.cpp runtime/server.cpp runtime/worker.cpp
+  USES fallow_transport)
+
+# What a daemon's door needs, without gRPC.
+fallow_part(fallow_access rpc/gate.cpp rpc/key.cpp rpc/target.cpp USES fallow_base)
+fallow_part(fallow_rpc rpc/client.cpp rpc/executor_server.cpp USES fallow_access fallow_proto)
+fallow_part(fallow_manager_rpc rpc/manager_server.cpp USES fallow_rpc ${FALLOW_GRPC_REFLECTION})
+
+fallow_off_hot_path(fallow_config fallow_log fallow_command_line fallow_daemon fallow_node
+                    fallow_access fallow_rpc fallow_manager_rpc)

@@ -1,0 +1,126 @@
+#include "common/base/address.hpp"
+
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+
+#include "common/base/fail.hpp"
+#include "common/base/fd.hpp"
+#include "common/base/handle.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow {
+namespace {
+
+const sockaddr_in& as_v4(const sockaddr* any) { return *reinterpret_cast<const sockaddr_in*>(any); }
+
+const sockaddr_in6& as_v6(const sockaddr* any) {
+  return *reinterpret_cast<const sockaddr_in6*>(any);
+}
+
+socklen_t size_of(const sockaddr* address) {
+  return address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+}
+
+/// A link-local address means nothing to a peer without its own interface's name.
+bool is_usable(const sockaddr* address) {
+  if (address == nullptr) return false;
+  return address->sa_family == AF_INET ||
+         (address->sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&as_v6(address).sin6_addr));
+}
+
+}  // namespace
+
+IpAddress::IpAddress(const sockaddr* address) { std::memcpy(&storage_, address, size_of(address)); }
+
+std::optional<IpAddress> IpAddress::parse(const std::string& host, std::uint16_t port) {
+  addrinfo hints{};
+  hints.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) return {};
+  const Handle<addrinfo, freeaddrinfo> owner(found);
+  return IpAddress(found->ai_addr);
+}
+
+IpAddress IpAddress::local(const std::string& address_or_interface) {
+  const auto numeric = parse(address_or_interface);
+  if (numeric && numeric->is_loopback()) return *numeric;
+
+  ifaddrs* list = nullptr;
+  check_system(getifaddrs(&list), "list the network interfaces");
+  const Handle<ifaddrs, freeifaddrs> owner(list);
+  std::optional<IpAddress> v6;
+  std::vector<std::string> known;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    if (!is_usable(entry->ifa_addr)) continue;
+    const IpAddress address(entry->ifa_addr);
+    if (numeric && numeric->host() == address.host()) return address;
+    if (address_or_interface == entry->ifa_name) {
+      if (entry->ifa_addr->sa_family == AF_INET) return address;
+      if (!v6) v6 = address;
+    }
+    known.push_back(fmt::format("{} ({})", entry->ifa_name, address.host()));
+  }
+  if (v6) return *v6;
+  fail(ErrorCode::invalid_argument,
+       "{} is neither an address of this machine nor an interface that has one. Choose from: {}",
+       quote(address_or_interface), join(known, ", "));
+}
+
+IpAddress IpAddress::source() const {
+  // Connecting a datagram socket consults the routing table and sends nothing.
+  const Fd probe(
+      check_system(socket(storage_.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket"));
+  IpAddress from = *this;
+  socklen_t length = sizeof from.storage_;
+  if (connect(probe.get(), get(), size()) != 0 ||
+      getsockname(probe.get(), from.get(), &length) != 0) {
+    const int number = errno;
+    fail_errno("find a route to " + host(), number);
+  }
+  return from;
+}
+
+std::string IpAddress::host() const {
+  std::array<char, NI_MAXHOST> text{};
+  getnameinfo(get(), size(), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
+std::uint16_t IpAddress::port() const {
+  return ntohs(storage_.ss_family == AF_INET ? as_v4(get()).sin_port : as_v6(get()).sin6_port);
+}
+
+std::string IpAddress::with_port(std::uint16_t port) const {
+  return storage_.ss_family == AF_INET ? fmt::format("{}:{}", host(), port)
+                                       : fmt::format("[{}]:{}", host(), port);
+}
+
+bool IpAddress::is_loopback() const {
+  return storage_.ss_family == AF_INET ? ntohl(as_v4(get()).sin_addr.s_addr) >> 24 == 127
+                                       : IN6_IS_ADDR_LOOPBACK(&as_v6(get()).sin6_addr);
+}
+
+socklen_t IpAddress::size() const { return size_of(get()); }
+
+std::string host_identity() {
+  const Fd boot(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  struct stat network {};
+  stat("/proc/self/ns/net", &network);
+  const std::string kernel = boot ? read_all(boot.get(), 64, "the boot id") : host_name();
+  return fmt::format("{}/{}", printable(trim(kernel)), network.st_ino);
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace fallow

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace fallow {
+
+/// The CPUs that the calling thread may run on.
+std::vector<int> allowed_cpus();
+
+/// Confines the calling thread, and what it starts from now on, to `cpus`.
+void pin_to(const std::vector<int>& cpus);
+
+/// "0-3,8". The list must be in order.
+std::string format_cpus(const std::vector<int>& cpus);
+
+}  // namespace fallow

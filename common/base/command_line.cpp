@@ -1,0 +1,92 @@
+#include "common/base/command_line.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "common/base/fail.hpp"
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
+
+namespace fallow {
+namespace {
+
+std::string explain(const CLI::App* app, const CLI::Error& error) {
+  std::string command = app->get_name();
+  std::vector<std::string> choices;
+  while (!app->get_subcommands().empty()) {
+    app = app->get_subcommands().front();
+    command += " " + app->get_name();
+  }
+  for (const CLI::App* choice : app->get_subcommands({})) choices.push_back(choice->get_name());
+  const std::string problem =
+      choices.empty() ? printable(error.what()) : "give one of the commands " + join(choices, ", ");
+  return fmt::format("{0}: {1}. See `{0} --help`\n", command, problem);
+}
+
+}  // namespace
+
+int CommandLine::main(int argc, char** argv, const std::string& name, const std::string& purpose,
+                      const std::function<void(CommandLine)>& declare) {
+  try {
+    Action chosen;
+    {
+      CLI::App app(purpose, name);
+      app.set_version_flag("--version", name + " " FALLOW_VERSION);
+      app.failure_message(explain);
+      declare({&app, &chosen});
+      try {
+        app.parse(argc, argv);
+      } catch (const CLI::ParseError& error) {
+        return app.exit(error) == 0 ? 0 : 2;
+      }
+    }
+    const int status = chosen();
+    if (std::fflush(stdout) != 0) fail_errno("write standard output");
+    return status;
+  } catch (const std::exception& error) {
+    (void)std::fputs(fmt::format("{}: {}\n", name, error.what()).c_str(), stderr);
+    return exit_status(as_error(error));
+  }
+}
+
+CommandLine CommandLine::subcommand(const std::string& name, const std::string& purpose) const {
+  CLI::App* inner = app_->add_subcommand(name, purpose)->require_subcommand(0, 1);
+  app_->require_subcommand(1);
+  return {inner, chosen_};
+}
+
+void CommandLine::action(Action action) const {
+  app_->final_callback([chosen = chosen_, action = std::move(action)] { *chosen = action; });
+}
+
+void CommandLine::flag(const std::string& name, bool& value, const std::string& help) const {
+  app_->add_flag(name, value, help);
+}
+
+void CommandLine::option(const std::string& name, const std::string& type, Reader reader,
+                         const std::string& help) const {
+  const auto read = [name, reader = std::move(reader)](const std::string& text) {
+    try {
+      reader(text);
+    } catch (const Error& error) {
+      fail(error.code(), "{}: {}", name, error.what());
+    }
+  };
+  CLI::Option* option = app_->add_option_function<std::string>(name, read, help);
+  option->type_name(type)->required(!name.starts_with('-'));
+  if (help.empty()) option->group("");
+}
+
+void CommandLine::option(const std::string& name, const std::string& type, std::string& value,
+                         const std::string& help) const {
+  option(name, type, [&value](const std::string& text) { value = text; }, help);
+}
+
+void CommandLine::number(const std::string& name, int& value, int least, int most,
+                         const std::string& help) const {
+  option(name, "N", [=, &value](const std::string& text) { value = parse_number(text, least, most); },
+         help);
+}
+
+void CommandLine::footer(const std::string& text) const { app_->footer(text); }
+
+}  // namespace fallow

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+namespace CLI {
+class App;
+}
+
+namespace fallow {
+
+/// A program's options and subcommands. CLI11 stays behind this: each file that includes it takes
+/// ten seconds to compile.
+class CommandLine {
+ public:
+  using Action = std::function<int()>;
+  /// Takes an option's value. What it throws is reported with the option's name.
+  using Reader = std::function<void(const std::string&)>;
+
+  /// Has `declare` describe the program, parses the arguments, and runs the chosen action.
+  /// Whatever is thrown becomes one message and the exit status.
+  static int main(int argc, char** argv, const std::string& name, const std::string& purpose,
+                  const std::function<void(CommandLine)>& declare);
+
+  [[nodiscard]] CommandLine subcommand(const std::string& name, const std::string& purpose) const;
+  void action(Action action) const;
+
+  void flag(const std::string& name, bool& value, const std::string& help) const;
+  /// A name without dashes is a required positional. An option with no help is hidden.
+  void option(const std::string& name, const std::string& type, Reader reader,
+              const std::string& help) const;
+  void option(const std::string& name, const std::string& type, std::string& value,
+              const std::string& help) const;
+  void number(const std::string& name, int& value, int least, int most,
+              const std::string& help) const;
+  /// Text for the end of the help.
+  void footer(const std::string& text) const;
+
+ private:
+  CommandLine(CLI::App* app, Action* chosen) : app_(app), chosen_(chosen) {}
+
+  CLI::App* app_;
+  Action* chosen_;
+};
+
+}  // namespace fallow

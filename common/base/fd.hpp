@@ -1,0 +1,81 @@
+#pragma once
+
+#include <poll.h>
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "common/base/clock.hpp"
+
+namespace fallow {
+
+/// Owns a file descriptor.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int number) : number_(number) {}
+  Fd(Fd&& other) noexcept : number_(other.release()) {}
+  Fd& operator=(Fd&& other) noexcept {
+    reset(other.release());
+    return *this;
+  }
+  ~Fd() { reset(); }
+
+  [[nodiscard]] int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+  int release() { return std::exchange(number_, -1); }
+  void reset(int number = -1) noexcept;
+
+ private:
+  int number_ = -1;
+};
+
+/// A flag that one thread or process raises and another can poll for.
+class EventFd {
+ public:
+  EventFd();
+  explicit EventFd(Fd fd) : fd_(std::move(fd)) {}
+
+  [[nodiscard]] int get() const { return fd_.get(); }
+  void raise() const noexcept;
+  void clear() const noexcept;
+
+ private:
+  Fd fd_;
+};
+
+struct Pipe {
+  Fd read;
+  Fd write;
+};
+
+Pipe make_pipe();
+Fd duplicate(int fd);
+void set_nonblocking(int fd);
+
+/// An anonymous file that only its owner may open and that can be sealed.
+Fd make_memfd(const char* name, std::string_view contents = {});
+void resize_file(int fd, std::size_t size);
+void add_seals(int fd, int seals);
+std::size_t file_size(int fd);
+/// A name under which this process can open `fd`.
+std::string path_of(int fd);
+
+/// Closes every descriptor from `first` on.
+void close_from(int first);
+
+void write_all(int fd, std::string_view data, std::string_view name);
+/// Reads to the end, and refuses more than `limit` bytes.
+std::string read_all(int fd, std::size_t limit, std::string_view name);
+
+/// Like poll(2), except that a signal does not cut it short. Returns whether any is ready.
+bool poll_until(std::span<pollfd> fds, Time deadline);
+bool wait_readable(int fd, Time deadline);
+
+/// Raises the soft limit on open files to the hard one.
+void raise_file_limit();
+
+}  // namespace fallow

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+namespace fallow {
+
+template <auto Destroy>
+struct Destroyer {
+  template <class T>
+  void operator()(T* object) const noexcept {
+    (void)Destroy(object);
+  }
+};
+
+/// Owns a C library's object.
+template <class T, auto Destroy>
+using Handle = std::unique_ptr<T, Destroyer<Destroy>>;
+
+/// A base for objects that others point at.
+class Pinned {
+ public:
+  Pinned(const Pinned&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+
+ protected:
+  Pinned() = default;
+  ~Pinned() = default;
+};
+
+}  // namespace fallow

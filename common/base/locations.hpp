@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+namespace fallow {
+
+inline constexpr const char* kSiteConfigFolder = "/etc/fallow";
+
+/// $XDG_CONFIG_HOME/fallow, or ~/.config/fallow.
+std::string user_config_folder();
+
+/// Where the cluster's key is unless configured: in the site's folder for root, else the user's.
+std::string default_key_file();
+
+/// Where the manager listens unless configured: a Unix socket in a folder that only we can enter.
+std::string default_manager_address();
+
+/// Replaces a leading "~/".
+std::string expand_home(const std::string& path);
+
+std::string user_name(unsigned uid);
+
+}  // namespace fallow

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <utility>
+
+namespace fallow {
+
+using ByteView = std::span<const std::byte>;
+using ByteSpan = std::span<std::byte>;
+
+std::size_t page_size();
+
+constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
+/// Owns a range of mapped memory. Pages cost nothing until they are touched.
+class Mapping {
+ public:
+  enum class Access { read, write };
+
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Mapping();
+
+  static Mapping anonymous(std::size_t size);
+  static Mapping shared(int fd, std::size_t offset, std::size_t size, Access access);
+
+  [[nodiscard]] std::byte* data() const { return bytes_.data(); }
+  [[nodiscard]] std::size_t size() const { return bytes_.size(); }
+  [[nodiscard]] ByteSpan bytes() const { return bytes_; }
+
+ private:
+  Mapping(std::size_t size, int protection, int flags, int fd, std::size_t offset);
+
+  ByteSpan bytes_;
+};
+
+}  // namespace fallow

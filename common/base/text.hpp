@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fallow {
+
+std::string_view trim(std::string_view text);
+std::string lower(std::string_view text);
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+/// "1 core", "2 cores".
+std::string counted(std::uint64_t count, std::string_view noun);
+
+/// Valid UTF-8 with no control characters except those in `keep`: the rest become \xNN. Text from
+/// users passes through this before it reaches a log, a terminal or a protobuf string.
+std::string printable(std::string_view text, std::string_view keep = {});
+
+/// `text` in quotes for a message: printable, and cut short if it is long.
+std::string quote(std::string_view text);
+
+/// The candidate that `word` is most likely a misspelling of, if any is close.
+std::optional<std::string> nearest(std::string_view word,
+                                   const std::vector<std::string>& candidates);
+
+std::string to_hex(std::string_view bytes);
+
+}  // namespace fallow

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace fallow {
+
+/// Why something failed. The values never change; later releases add to the end.
+enum class ErrorCode : int {
+  invalid_argument = 1,   ///< An option or argument makes no sense.
+  bad_config = 2,         ///< A config or key file is missing, wrong or unsafe.
+  unreachable = 3,        ///< A daemon did not answer.
+  unauthenticated = 4,    ///< The credentials were refused.
+  version_mismatch = 5,   ///< The peers share no protocol version.
+  never_fits = 6,         ///< The cluster could not grant the lease even if it were idle.
+  no_capacity = 7,        ///< The cores did not come free in time.
+  bad_code = 8,           ///< The code is missing or cannot be loaded.
+  init_failed = 9,        ///< FALLOW_INIT failed.
+  unknown_function = 10,  ///< The code has no function of that name.
+  function_failed = 11,   ///< The function returned an error.
+  function_threw = 12,    ///< The function let an exception out.
+  reply_too_large = 13,   ///< The reply does not fit the caller's buffer.
+  worker_crashed = 14,    ///< The worker died during the call.
+  node_lost = 15,         ///< The node, or the path to it, went away during the call.
+  cancelled = 16,         ///< The caller cancelled the call.
+  timed_out = 17,         ///< A time limit on a call or on a worker's start passed.
+  lease_ended = 18,       ///< The lease was released or reached its time limit.
+  no_transport = 19,      ///< Client and worker have no transport in common.
+  limit_exceeded = 20,    ///< The request is past a stated limit.
+  protocol = 21,          ///< A peer sent something that the protocol forbids.
+  system = 22,            ///< The operating system refused something.
+};
+
+/// Every failure that Fallow reports.
+class __attribute__((visibility("default"))) Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+}  // namespace fallow

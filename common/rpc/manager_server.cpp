@@ -1,0 +1,69 @@
+#include <grpc/grpc.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/support/server_interceptor.h>
+
+#include "common/rpc/grpc_server.hpp"
+#include "fallow/v1/manager.grpc.pb.h"
+
+namespace fallow::rpc {
+namespace {
+
+namespace hooks = grpc::experimental;
+
+/// Puts gRPC's own services, health and reflection, behind the gate.
+class Doorman final : public hooks::Interceptor {
+ public:
+  Doorman(const Gate& gate, grpc::ServerContextBase& context) : gate_(gate), context_(context) {}
+
+  void Intercept(hooks::InterceptorBatchMethods* batch) override {
+    if (batch->QueryInterceptionHookPoint(hooks::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
+      try {
+        (void)gate_.identify(metadata(context_, kAuthorization));
+      } catch (const Error& refusal) {
+        grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAUTHENTICATED, refusal.what(),
+                                     nullptr);
+      }
+    }
+    batch->Proceed();
+  }
+
+ private:
+  const Gate& gate_;
+  grpc::ServerContextBase& context_;
+};
+
+class DoormanFactory final : public hooks::ServerInterceptorFactoryInterface {
+ public:
+  explicit DoormanFactory(const Gate& gate) : gate_(gate) {}
+
+  hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo* call) override {
+    const bool is_ours = std::string_view(call->method()).starts_with("/fallow.");
+    return is_ours ? nullptr : new Doorman(gate_, *call->server_context());
+  }
+
+ private:
+  const Gate& gate_;
+};
+
+}  // namespace
+
+std::unique_ptr<Server> serve(ManagerService& service, const ServerOptions& options) {
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> factories;
+  factories.push_back(std::make_unique<DoormanFactory>(options.gate));
+  builder.experimental().SetInterceptorCreators(std::move(factories));
+
+  using Routes = v1::Manager::AsyncService;
+  auto server = std::make_unique<GrpcServer<Routes>>(options, builder);
+  server->report_healthy(v1::Manager::service_full_name());
+  server->route(&Routes::RequestAcquire, service, &ManagerService::acquire);
+  server->route(&Routes::RequestAttach, service, &ManagerService::attach);
+  server->route(&Routes::RequestListNodes, service, &ManagerService::list_nodes);
+  server->route(&Routes::RequestListLeases, service, &ManagerService::list_leases);
+  return server;
+}
+
+}  // namespace fallow::rpc

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <string>
+
+#include "common/base/event_loop.hpp"
+#include "common/rpc/gate.hpp"
+#include "common/rpc/stream.hpp"
+#include "fallow/v1/executor.pb.h"
+#include "fallow/v1/manager.pb.h"
+
+/// The daemons' gRPC servers. Requests reach a service on its loop's thread, and only after the
+/// gate has let them through.
+namespace fallow::rpc {
+
+class ManagerService : Pinned {
+ public:
+  virtual ~ManagerService() = default;
+
+  virtual Handlers<v1::LeaseRequest> acquire(const Caller& caller, StreamPtr<v1::LeaseEvent> stream) = 0;
+  virtual Handlers<v1::NodeReport> attach(const Caller& caller, StreamPtr<v1::NodeOrder> stream) = 0;
+  virtual v1::ListNodesReply list_nodes(const Caller& caller, const v1::ListNodesRequest& request) = 0;
+  virtual v1::ListLeasesReply list_leases(const Caller& caller, const v1::ListLeasesRequest& request) = 0;
+};
+
+class ExecutorService : Pinned {
+ public:
+  virtual ~ExecutorService() = default;
+
+  virtual Handlers<v1::HostRequest> host(const Caller& caller, StreamPtr<v1::HostEvent> stream) = 0;
+};
+
+/// Destroy it after the loop has stopped, and after the service, which holds its streams.
+class Server : Pinned {
+ public:
+  virtual ~Server() = default;
+
+  /// The port that it listens on, if its target has one.
+  [[nodiscard]] virtual std::uint16_t port() const = 0;
+};
+
+struct ServerOptions {
+  std::string target;
+  const Gate& gate;
+  EventLoop& loop;
+};
+
+/// With health checking and reflection, which need the key too.
+std::unique_ptr<Server> serve(ManagerService& service, const ServerOptions& options);
+std::unique_ptr<Server> serve(ExecutorService& service, const ServerOptions& options);
+
+}  // namespace fallow::rpc

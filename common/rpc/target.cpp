@@ -1,0 +1,125 @@
+#include "common/rpc/target.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <filesystem>
+
+#include "common/base/address.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/locations.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow::rpc {
+namespace {
+
+constexpr std::string_view kUnix = "unix:";
+constexpr std::string_view kAbstract = "unix-abstract:";
+
+struct HostAndPort {
+  std::string host;
+  std::uint16_t port = kDefaultPort;
+};
+
+std::optional<HostAndPort> split_port(const std::string& text) {
+  if (IpAddress::parse(text)) return HostAndPort{text};
+  HostAndPort result{text};
+  if (const std::size_t colon = text.rfind(':'); colon != std::string::npos && text.back() != ']') {
+    const char* end = text.data() + text.size();
+    const auto read = std::from_chars(&text[colon + 1], end, result.port);
+    if (read.ec != std::errc() || read.ptr != end) return {};
+    result.host.resize(colon);
+  }
+  std::string& host = result.host;
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const bool is_name = !host.empty() && lower(host).find_first_not_of(
+                                            "abcdefghijklmnopqrstuvwxyz0123456789.-_") == std::string::npos;
+  if (!is_name && !IpAddress::parse(host)) return {};
+  return result;
+}
+
+[[noreturn]] void refuse_to_listen(const std::string& target, std::string_view problem) {
+  fail(ErrorCode::system, "cannot listen at {}: {}", printable(target), problem);
+}
+
+}  // namespace
+
+std::string parse_target(const std::string& text) {
+  std::string target(trim(text));
+  if (target.starts_with('/') || target.starts_with("~/")) target.insert(0, kUnix);
+  if (target.starts_with(kAbstract)) return target;
+  if (target.starts_with(kUnix) && target.size() > kUnix.size()) {
+    const std::string path =
+        std::filesystem::absolute(expand_home(target.substr(kUnix.size()))).lexically_normal();
+    // gRPC reads the target as a URI when it connects, but not when it listens.
+    if (path.size() >= sizeof sockaddr_un::sun_path || path.find_first_of("%?#") != std::string::npos) {
+      fail(ErrorCode::invalid_argument,
+           "{} cannot name a socket: use a path of at most {} bytes without %, ? or #", quote(path),
+           sizeof sockaddr_un::sun_path - 1);
+    }
+    return std::string(kUnix) + path;
+  }
+  const auto parts = split_port(target);
+  if (!parts) {
+    fail(ErrorCode::invalid_argument, "{} is not an address: write HOST, HOST:PORT or unix:PATH",
+         quote(text));
+  }
+  const auto numeric = IpAddress::parse(parts->host);
+  return numeric ? numeric->with_port(parts->port) : fmt::format("{}:{}", parts->host, parts->port);
+}
+
+bool is_local(const std::string& target) {
+  if (target.starts_with(kUnix) || target.starts_with(kAbstract)) return true;
+  const auto parts = split_port(target);
+  const auto numeric = parts ? IpAddress::parse(parts->host) : std::nullopt;
+  return numeric ? numeric->is_loopback() : parts && parts->host == "localhost";
+}
+
+TargetClaim::TargetClaim(const std::string& target) {
+  if (target.starts_with(kAbstract)) return;
+  if (target.starts_with(kUnix)) {
+    claim_path(target.substr(kUnix.size()));
+    return;
+  }
+  const auto parts = split_port(target);
+  const auto address = parts ? IpAddress::parse(parts->host, parts->port) : std::nullopt;
+  if (!address) return;
+  const Fd probe(socket(address->get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (bind(probe.get(), address->get(), address->size()) != 0) {
+    refuse_to_listen(target, errno_text() + ". Choose another address or port");
+  }
+}
+
+void TargetClaim::claim_path(const std::string& path) {
+  const std::string folder = std::filesystem::path(path).parent_path();
+  struct stat status {};
+  if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) || stat(folder.c_str(), &status) != 0) {
+    refuse_to_listen(path, "cannot make its folder: " + errno_text());
+  }
+  // Its owner could swap the socket for one that collects the key.
+  if (status.st_uid != geteuid() && status.st_uid != 0) {
+    refuse_to_listen(path, "its folder belongs to " + user_name(status.st_uid) + ". Choose another");
+  }
+  if (lstat(path.c_str(), &status) == 0 && !S_ISSOCK(status.st_mode)) {
+    refuse_to_listen(path, "a file of that name exists. Choose another");
+  }
+  const std::string lock_path = path + ".lock";
+  lock_.reset(open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
+  if (!lock_) refuse_to_listen(path, errno_text());
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
+    refuse_to_listen(path, "another daemon is listening there. Stop it, or choose another address");
+  }
+  lock_path_ = lock_path;
+}
+
+TargetClaim::~TargetClaim() {
+  if (!lock_path_.empty()) unlink(lock_path_.c_str());
+}
+
+}  // namespace fallow::rpc

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/base/fd.hpp"
+#include "common/base/handle.hpp"
+
+/// The addresses of daemons.
+namespace fallow::rpc {
+
+inline constexpr std::uint16_t kDefaultPort = 7470;
+
+/// Turns HOST, HOST:PORT, /PATH, unix:PATH or unix-abstract:NAME into the form that gRPC takes.
+/// Throws if it is none of them.
+std::string parse_target(const std::string& text);
+
+/// Whether only this machine can reach `target`.
+bool is_local(const std::string& target);
+
+/// The right to listen at a target. gRPC would take over a Unix socket that another daemon is
+/// using, and gives no reason when it cannot bind.
+class TargetClaim : Pinned {
+ public:
+  explicit TargetClaim(const std::string& target);
+  ~TargetClaim();
+
+ private:
+  void claim_path(const std::string& path);
+
+  std::string lock_path_;
+  Fd lock_;
+};
+
+}  // namespace fallow::rpc

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "common/base/futex.hpp"
+#include "common/transport/arena.hpp"
+
+namespace fallow::runtime {
+
+struct Seat;
+
+/// One invocation, at the client. Whoever holds it (the queue, or a channel's owner) ends it, once.
+class Call : Pinned {
+ public:
+  Call(std::uint16_t new_function, ByteView new_input, ByteSpan new_output)
+      : function(new_function), input(new_input), output(new_output) {}
+
+  [[nodiscard]] bool done() const { return state_.load(std::memory_order_acquire) == kDone; }
+
+  /// The caller may destroy the call as soon as either of these has begun.
+  void succeed(std::size_t size) {
+    written = size;
+    finish();
+  }
+  void fail(const Error& why) {
+    error = std::make_exception_ptr(why);
+    finish();
+  }
+
+  /// Sleeps until the call is done. May return early.
+  void park(Duration timeout) {
+    std::uint32_t state = kRunning;
+    if (state_.compare_exchange_strong(state, kParked) || state == kParked) {
+      futex_wait(state_, kParked, timeout);
+    }
+  }
+
+  const std::uint16_t function;
+  const ByteView input;
+  const ByteSpan output;
+  /// The reply goes into `reply`, whatever its size, and `output` is not used.
+  bool takes_any_size = false;
+  /// The caller does not wait at once, so others may be sent behind this call.
+  bool is_pipelined = false;
+
+  std::size_t written = 0;
+  transport::Block reply;
+  std::exception_ptr error;
+
+  std::atomic<Seat*> seat{nullptr};
+  std::atomic<bool> is_oldest{false};  ///< Nothing is ahead of it at its worker.
+  std::atomic<bool> cancelled{false};
+
+ private:
+  friend class CallQueue;
+
+  static constexpr std::uint32_t kRunning = 0;
+  static constexpr std::uint32_t kParked = 1;
+  static constexpr std::uint32_t kDone = 2;
+
+  void finish() {
+    auto* word = &state_;
+    if (word->exchange(kDone) == kParked) futex_wake(word);
+  }
+
+  std::atomic<std::uint32_t> state_{kRunning};
+  Call* next_ = nullptr;
+  Call* previous_ = nullptr;
+  bool queued_ = false;
+};
+
+/// The functions of a lease's code, and how long each has been taking. Thread-safe.
+class Catalog {
+ public:
+  /// What a function that has not been timed is taken to cost.
+  static constexpr Duration kUnknown = 1s;
+
+  explicit Catalog(std::vector<std::string> names) : names_(std::move(names)), costs_(names_.size()) {}
+
+  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+
+  [[nodiscard]] Duration cost(std::size_t function) const {
+    const std::uint32_t known = costs_[function].load(std::memory_order_relaxed);
+    return known == 0 ? kUnknown : Duration(known);
+  }
+
+  /// Rises at once and falls slowly, so that a function with some long calls counts as long.
+  void observe(std::size_t function, std::uint32_t nanoseconds) {
+    const std::uint32_t old = costs_[function].load(std::memory_order_relaxed);
+    costs_[function].store(std::max({nanoseconds, old - old / 8, 1U}), std::memory_order_relaxed);
+  }
+
+ private:
+  std::vector<std::string> names_;
+  std::vector<std::atomic<std::uint32_t>> costs_;
+};
+
+}  // namespace fallow::runtime

@@ -1,0 +1,61 @@
+#include "common/runtime/call_queue.hpp"
+
+namespace fallow::runtime {
+namespace {
+
+Error cancelled_error() { return {ErrorCode::cancelled, "the call was cancelled before it started"}; }
+
+}  // namespace
+
+void CallQueue::insert(Call& call, bool at_front) {
+  const std::lock_guard lock(mutex_);
+  if (call.cancelled || refusal_) {
+    call.fail(refusal_ ? *refusal_ : cancelled_error());
+    return;
+  }
+  call.previous_ = at_front ? nullptr : last_;
+  call.next_ = at_front ? first_ : nullptr;
+  (call.previous_ != nullptr ? call.previous_->next_ : first_) = &call;
+  (call.next_ != nullptr ? call.next_->previous_ : last_) = &call;
+  call.queued_ = true;
+  ++size_;
+}
+
+void CallQueue::unlink(Call& call) {
+  (call.previous_ != nullptr ? call.previous_->next_ : first_) = call.next_;
+  (call.next_ != nullptr ? call.next_->previous_ : last_) = call.previous_;
+  call.queued_ = false;
+  if (--size_ == limit_ / 2) room_.notify_all();
+}
+
+Call* CallQueue::pop() {
+  const std::lock_guard lock(mutex_);
+  Call* call = first_;
+  if (call != nullptr) unlink(*call);
+  return call;
+}
+
+void CallQueue::cancel(Call& call) {
+  const std::lock_guard lock(mutex_);
+  call.cancelled = true;
+  if (!call.queued_) return;
+  unlink(call);
+  call.fail(cancelled_error());
+}
+
+void CallQueue::refuse(std::optional<Error> why) {
+  const std::lock_guard lock(mutex_);
+  refusal_ = std::move(why);
+  while (refusal_ && first_ != nullptr) {
+    Call& call = *first_;
+    unlink(call);
+    call.fail(*refusal_);
+  }
+}
+
+void CallQueue::wait_for_room(Duration timeout) {
+  std::unique_lock lock(mutex_);
+  room_.wait_for(lock, timeout, [this] { return size_ <= limit_ / 2; });
+}
+
+}  // namespace fallow::runtime

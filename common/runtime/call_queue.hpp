@@ -1,0 +1,45 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+
+#include "common/runtime/call.hpp"
+
+namespace fallow::runtime {
+
+/// Calls that no worker has taken yet, oldest first. It allocates nothing. Thread-safe.
+class CallQueue : Pinned {
+ public:
+  explicit CallQueue(std::size_t limit) : limit_(limit) {}
+
+  [[nodiscard]] bool empty() const { return size_.load(std::memory_order_relaxed) == 0; }
+  [[nodiscard]] bool full() const { return size_.load(std::memory_order_relaxed) >= limit_; }
+
+  /// Both end the call instead, if it has been cancelled or the queue is refusing.
+  void push_back(Call& call) { insert(call, false); }
+  void push_front(Call& call) { insert(call, true); }
+  Call* pop();
+
+  /// Marks the call, and ends it if it is here.
+  void cancel(Call& call);
+  /// Ends every call here, and every later one, with `why`; or with nothing, stops doing so.
+  void refuse(std::optional<Error> why);
+
+  /// Returns when half of the queue is free, or earlier.
+  void wait_for_room(Duration timeout);
+
+ private:
+  void insert(Call& call, bool at_front);
+  void unlink(Call& call);
+
+  std::size_t limit_;
+  std::atomic<std::size_t> size_{0};
+  std::mutex mutex_;
+  std::condition_variable room_;
+  Call* first_ = nullptr;
+  Call* last_ = nullptr;
+  std::optional<Error> refusal_;
+};
+
+}  // namespace fallow::runtime

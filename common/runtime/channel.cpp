@@ -1,0 +1,430 @@
+#include "common/runtime/channel.hpp"
+
+#include <mutex>
+
+#include "common/base/text.hpp"
+#include "common/runtime/patience.hpp"
+#include "common/runtime/staging.hpp"
+#include "common/wire/limits.hpp"
+
+namespace fallow::runtime {
+namespace {
+
+using transport::Block;
+using wire::Head;
+using wire::Kind;
+using wire::Place;
+using wire::Reference;
+
+void require(bool condition, const char* what) {
+  if (!condition) [[unlikely]] {
+    fail(ErrorCode::protocol, "the worker sent {}", what);
+  }
+}
+
+bool overlap(ByteView one, ByteView other) {
+  const std::less<> before;
+  return before(one.data(), other.data() + other.size()) &&
+         before(other.data(), one.data() + one.size());
+}
+
+void say_once_that_payloads_stream(bool at_client) {
+  static std::once_flag once;
+  std::call_once(once, [at_client] {
+    notice("large payloads are copied through a small window, which is slower, because " +
+           (at_client ? transport::locked_memory_advice()
+                      : "a worker cannot lock memory for them. Raise `ulimit -l` for its executor"));
+  });
+}
+
+/// A call that is out.
+struct Flight {
+  Call* call = nullptr;
+  unsigned slot = 0;
+  Duration cost{};
+  bool offered_input = false;
+  ByteSpan room;  ///< Where the worker has been told to put the reply.
+  Block staged_input;
+  Block staged_room;
+  Block outgrown_room;  ///< The worker is still moving the reply out of it.
+  std::size_t streamed = 0;
+  std::size_t to_stream = 0;
+};
+
+template <transport::Link Link>
+class ChannelOver final : public Channel {
+ public:
+  ChannelOver(std::unique_ptr<Link> link, std::shared_ptr<transport::Arena> arena, Catalog& catalog,
+              std::string node)
+      : Channel(link->geometry().slots, std::move(node)),
+        link_(std::move(link)),
+        staging_(std::move(arena)),
+        catalog_(catalog) {}
+
+  std::size_t exchange(std::uint16_t function, ByteView input, ByteSpan output) noexcept override {
+    const unsigned slot = next_slot_;
+    try {
+      send_call(slot, {.function = function, .flags = wire::kStay, .capacity = output.size()}, input);
+      const Head* head = spin_on(slot);
+      if (head == nullptr || head->kind != Kind::done) return kUnfinished;
+      const std::size_t size = head->size;
+      if (size > output.size() || !copy_inline(*head, slot, output.data(), size)) return kUnfinished;
+      link_->consume(slot);
+      finished_ = ++started_;
+      return size;
+    } catch (...) {
+      exchange_failure_ = std::current_exception();
+      return kUnfinished;
+    }
+  }
+
+  void adopt(Call& call) override {
+    board(call);
+    if (exchange_failure_) std::rethrow_exception(exchange_failure_);
+  }
+
+  void start(Call& call) override {
+    Flight& flight = flights_[started_ % flights_.size()];
+    Request request{.function = call.function,
+                    .flags = call.is_pipelined ? wire::kTimed : wire::kStay,
+                    .capacity = capacity_of(call)};
+    try {
+      if (call.output.size() > kSmall) offer_room(flight, call, request);
+      if (call.input.size() > kSmall) offer_input(flight, call, request);
+    } catch (const Error& error) {
+      clear(flight);
+      call.fail(error);
+      return;
+    }
+    board(call);
+    send_call(flight.slot, request, call.input);
+  }
+
+  bool poll() override {
+    bool any = false;
+    while (!idle()) {
+      const Head* head = link_->poll(expected_slot());
+      if (head == nullptr) break;
+      handle(*head);
+      any = true;
+    }
+    return any;
+  }
+
+  bool spin() override { return !idle() && spin_on(expected_slot()) != nullptr && poll(); }
+
+  void sleep(Duration timeout) override { link_->sleep(expected_slot(), timeout); }
+  int arm() override { return link_->arm(); }
+  void interrupt() override { link_->interrupt(); }
+
+  std::vector<Orphan> close() override {
+    try {
+      // A provider may need a few turns to hand over what it has already received.
+      for (int turn = 0; turn < 4; ++turn) poll();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the reason is known already.
+    }
+    link_->fence();
+    std::vector<Orphan> orphans;
+    while (!idle()) {
+      orphans.push_back({oldest().call, finished_ + 1});
+      land();
+    }
+    return orphans;
+  }
+
+ private:
+  struct Request {
+    std::uint16_t function = 0;
+    std::uint8_t flags = 0;
+    std::size_t capacity = 0;
+    Reference input{};
+    Reference room{};
+  };
+
+  [[nodiscard]] const transport::Geometry& geometry() const { return link_->geometry(); }
+  Flight& oldest() { return flights_[finished_ % flights_.size()]; }
+  unsigned expected_slot() {
+    return oldest().streamed < oldest().to_stream ? geometry().window() : oldest().slot;
+  }
+  static std::size_t capacity_of(const Call& call) {
+    return call.takes_any_size ? limits::kPayload : std::min(call.output.size(), limits::kPayload);
+  }
+
+  const Head* spin_on(unsigned slot) {
+    for (int i = 0; i < kBlindPolls<Link>; ++i) {
+      if (const Head* head = link_->poll(slot)) return head;
+      relax_cpu();
+    }
+    return nullptr;
+  }
+
+  // Sending.
+
+  [[gnu::always_inline]] void send_call(unsigned slot, const Request& request, ByteView input) {
+    std::uint8_t flags = request.flags;
+    const bool is_inline = (flags & (wire::kByReference | wire::kStreamed)) == 0;
+    const bool in_body = is_inline && input.size() > wire::tiny_input_bytes(flags);
+    if (in_body) {
+      flags |= wire::kInBody;
+      std::memcpy(link_->outbox(slot), input.data(), input.size());
+    }
+    Head& head = link_->compose(slot);
+    head.function = request.function;
+    head.kind = Kind::call;
+    head.flags = flags;
+    head.size = input.size();
+    head.capacity = request.capacity;
+    if (is_inline && !in_body) wire::copy_tiny(head.tiny.data(), input.data(), input.size());
+    if (!is_inline) put_reference(head, Place::input, request.input);
+    if ((flags & wire::kHasRoom) != 0) put_reference(head, Place::room, request.room);
+    link_->send(slot, in_body ? input.size() : 0);
+  }
+
+  /// Whether copying through the slot is the best way for a payload that has no better one.
+  [[nodiscard]] bool fits_slot(std::size_t size) const { return size <= geometry().body_bytes(); }
+
+  /// How the worker reaches the caller's own memory, if it can.
+  std::optional<Reference> reach(ByteView bytes) {
+    const transport::Pool* pool = staging_.arena().find(bytes);
+    return pool == nullptr ? std::nullopt : expose(*pool, bytes.data());
+  }
+
+  std::optional<Reference> expose(const transport::Pool& pool, const std::byte* bytes) {
+    const auto reference = link_->expose(pool, bytes);
+    if (!reference) say_once_that_payloads_stream(true);
+    return reference;
+  }
+
+  std::optional<Reference> reach_directly(ByteView bytes) {
+    if constexpr (Link::kSharesMemory) {
+      // The function would see this very address, and is promised an aligned one.
+      return reinterpret_cast<std::uintptr_t>(bytes.data()) % 16 == 0 ? reach(bytes) : std::nullopt;
+    } else {
+      return fits_slot(bytes.size()) ? std::nullopt : reach(bytes);
+    }
+  }
+
+  std::optional<Reference> stage(Block& block, std::size_t size) {
+    block = staging_.take(size);
+    const auto reference = reach({block.data(), size});
+    if (!reference) staging_.give_back(block);
+    return reference;
+  }
+
+  void offer_room(Flight& flight, const Call& call, Request& request) {
+    const ByteSpan output = call.output.first(request.capacity);
+    auto where = reach_directly(output);
+    if (!where && !fits_slot(output.size()) && output.size() <= Staging::kLargestKept) {
+      where = stage(flight.staged_room, output.size());
+    }
+    if (!where) return;  // The worker asks, if the reply turns out to need it.
+    flight.room = {flight.staged_room ? flight.staged_room.data() : output.data(), output.size()};
+    request.flags |= wire::kHasRoom;
+    request.room = *where;
+  }
+
+  void offer_input(Flight& flight, const Call& call, Request& request) {
+    const ByteView input = call.input;
+    if (input.size() > limits::kPayload) {
+      fail(ErrorCode::limit_exceeded, "an input of {} is past the limit of {}: split the data",
+           format_bytes(input.size()), format_bytes(limits::kPayload));
+    }
+    // The input must not change under the function as it writes its reply.
+    const bool is_shared = Link::kSharesMemory && overlap(input, flight.room);
+    auto where = is_shared ? std::nullopt : reach_directly(input);
+    if (!where && fits_slot(input.size())) return;
+    if (!where && (Link::kSharesMemory || input.size() <= Staging::kLargestKept)) {
+      where = stage(flight.staged_input, input.size());
+      if (where) std::memcpy(flight.staged_input.data(), input.data(), input.size());
+    }
+    flight.offered_input = where.has_value();
+    request.flags |= where ? wire::kByReference : wire::kStreamed;
+    request.input = where.value_or(Reference());
+  }
+
+  void board(Call& call) {
+    if (idle()) call.is_oldest.store(true, std::memory_order_relaxed);
+    Flight& flight = flights_[started_++ % flights_.size()];
+    flight.call = &call;
+    flight.slot = next_slot_;
+    // A call that keeps its slot must have the channel to itself.
+    flight.cost = call.is_pipelined ? catalog_.cost(call.function) : kShortBacklog;
+    backlog_ += flight.cost;
+    if (call.is_pipelined) next_slot_ = geometry().after(next_slot_);
+  }
+
+  // Receiving.
+
+  /// The head is copied, so that what is checked is what is used.
+  void handle(Head head) {
+    Flight& flight = oldest();
+    const unsigned slot = expected_slot();
+    require((slot == geometry().window()) == (head.kind == Kind::reply_chunk), "a stray frame");
+    link_->consume(slot);
+    switch (head.kind) {
+      case Kind::done: return take_reply(flight, head);
+      case Kind::want_input: return send_chunk(flight, head.size);
+      case Kind::want_room: return make_room(flight, head);
+      case Kind::reply_chunk: return take_chunk(flight, head.size);
+      default: return take_failure(flight, head);
+    }
+  }
+
+  /// Returns false unless the payload came in the slot.
+  bool copy_inline(const Head& head, unsigned slot, std::byte* into, std::size_t size) {
+    if (head.flags == 0 && size <= wire::kTinyBytes) {
+      wire::copy_tiny(into, head.tiny.data(), size);
+      return true;
+    }
+    if (head.flags != wire::kInBody || !fits_slot(size)) return false;
+    std::copy_n(link_->inbox(slot), size, into);
+    return true;
+  }
+
+  void take_reply(Flight& flight, const Head& head) {
+    Call& call = *flight.call;
+    require(head.size <= capacity_of(call), "a reply that is too long");
+    if (call.is_pipelined) catalog_.observe(call.function, head.elapsed_ns);
+    if (head.flags == wire::kByReference || head.flags == wire::kStreamed) {
+      require(head.size <= flight.room.size(), "a reply that is longer than its room");
+      if (call.takes_any_size) {
+        call.reply = std::move(flight.staged_room);
+      } else if (flight.staged_room) {
+        std::copy_n(flight.room.data(), head.size, call.output.data());
+      }
+    } else {
+      require(fits_slot(head.size), "a reply that is longer than its slot");
+      if (call.takes_any_size && !allocate(call.reply, head.size)) {
+        land();
+        call.fail({ErrorCode::system, "there is no memory for the reply. Check `ulimit -v`"});
+        return;
+      }
+      std::byte* into = call.takes_any_size ? call.reply.data() : call.output.data();
+      require(copy_inline(head, flight.slot, into, head.size), "a malformed reply");
+    }
+    land();
+    call.succeed(head.size);
+  }
+
+  [[gnu::cold]] void take_failure(Flight& flight, const Head& head) {
+    require(fits_slot(head.size), "a message that is longer than its slot");
+    Call& call = *flight.call;
+    const std::string text =
+        printable({reinterpret_cast<const char*>(link_->inbox(flight.slot)), head.size}, "\n\t");
+    const Error error = describe_failure(call, head, text);
+    land();
+    call.fail(error);
+  }
+
+  [[nodiscard]] Error describe_failure(const Call& call, const Head& head,
+                                       const std::string& text) const {
+    const std::string who = fmt::format("{} on {}", quote(catalog_.names()[call.function]), node());
+    switch (head.kind) {
+      case Kind::failed:
+        return make_error(ErrorCode::function_failed, "{} returned {}{}{}", who, head.status,
+                          text.empty() ? "" : ": ", text);
+      case Kind::threw: return make_error(ErrorCode::function_threw, "{} threw {}", who, text);
+      case Kind::refused: return make_error(ErrorCode::system, "{} failed: {}", who, text);
+      default: require(head.kind == Kind::too_large, "a frame of an unknown kind");
+    }
+    return make_error(ErrorCode::reply_too_large, "{} has a reply of {}, but {}", who,
+                      counted(head.capacity, "byte"),
+                      capacity_of(call) == limits::kPayload
+                          ? "the limit is " + format_bytes(limits::kPayload)
+                          : fmt::format("the caller's buffer holds {}. Pass a larger one, or none",
+                                        counted(call.output.size(), "byte")));
+  }
+
+  bool allocate(Block& block, std::size_t size) {
+    try {
+      block = staging_.arena().allocate(size);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  void answer(Kind kind, std::size_t size, Reference room = {}) {
+    Head& head = link_->compose(geometry().window());
+    head.kind = kind;
+    head.size = size;
+    put_reference(head, Place::room, room);
+    link_->send(geometry().window(), kind == Kind::input_chunk ? size : 0);
+  }
+
+  void send_chunk(const Flight& flight, std::size_t offset) {
+    const ByteView input = flight.call->input;
+    require(offset < input.size(), "a request for input past its end");
+    if (flight.offered_input) say_once_that_payloads_stream(false);
+    const std::size_t size = std::min(input.size() - offset, geometry().chunk_bytes());
+    std::memcpy(link_->outbox(geometry().window()), &input[offset], size);
+    answer(Kind::input_chunk, size);
+  }
+
+  void make_room(Flight& flight, const Head& head) {
+    const Call& call = *flight.call;
+    require(head.size > 0 && head.size <= capacity_of(call), "a request for too much room");
+    if (Link::kSharesMemory || call.takes_any_size) {
+      Block larger;
+      if (!allocate(larger, head.size)) return answer(Kind::no_room, 0);
+      flight.outgrown_room = std::exchange(flight.staged_room, std::move(larger));
+      flight.room = {flight.staged_room.data(), flight.staged_room.size()};
+      const auto where = head.has(wire::kHasRoom) ? reach(flight.room) : std::nullopt;
+      if (where) return answer(Kind::room, flight.room.size(), *where);
+    } else {
+      staging_.give_back(flight.staged_room);
+      flight.room = call.output;
+    }
+    if (!head.has(wire::kHasRoom)) say_once_that_payloads_stream(false);
+    flight.streamed = 0;
+    flight.to_stream = head.size;
+    answer(Kind::stream, 0);
+  }
+
+  void take_chunk(Flight& flight, std::size_t size) {
+    require(size > 0 && size <= std::min(geometry().chunk_bytes(), flight.to_stream - flight.streamed),
+            "a chunk of the wrong size");
+    std::memcpy(&flight.room[flight.streamed], link_->inbox(geometry().window()), size);
+    flight.streamed += size;
+    answer(Kind::stream, 0);
+  }
+
+  /// Takes the oldest call off the channel.
+  void land() {
+    backlog_ -= oldest().cost;
+    clear(oldest());
+    ++finished_;
+    if (!idle()) oldest().call->is_oldest.store(true, std::memory_order_relaxed);
+  }
+
+  void clear(Flight& flight) {
+    staging_.give_back(flight.staged_input);
+    staging_.give_back(flight.staged_room);
+    staging_.give_back(flight.outgrown_room);
+    flight.offered_input = false;
+    flight.room = {};
+    flight.streamed = flight.to_stream = 0;
+  }
+
+  std::unique_ptr<Link> link_;
+  unsigned next_slot_ = 0;
+  Staging staging_;
+  Catalog& catalog_;
+  std::array<Flight, transport::kMostSlots> flights_;
+  std::exception_ptr exchange_failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> Channel::over(transport::AnyLink link,
+                                       std::shared_ptr<transport::Arena> arena, Catalog& catalog,
+                                       std::string node) {
+  return std::visit(
+      [&]<class Link>(std::unique_ptr<Link>& owner) -> std::unique_ptr<Channel> {
+        return std::make_unique<ChannelOver<Link>>(std::move(owner), std::move(arena), catalog,
+                                                   std::move(node));
+      },
+      link);
+}
+
+}  // namespace fallow::runtime

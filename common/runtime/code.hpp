@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "common/base/fd.hpp"
+#include "common/runtime/invocation.hpp"
+#include "common/wire/control.hpp"
+
+namespace fallow::runtime {
+
+/// What a worker runs.
+class Code : Pinned {
+ public:
+  virtual ~Code() = default;
+
+  /// `function` is a position in the lease's list of functions. It may throw anything.
+  virtual int run(std::size_t function, Invocation& call) = 0;
+};
+
+/// Loads the shared library in `file` and runs its FALLOW_INIT.
+std::unique_ptr<Code> load_library(const wire::Load& order, Fd file);
+
+/// Wraps entry points of the form `uint32_t f(void* in, uint32_t size, void* out)`.
+std::unique_ptr<Code> adapt_rfaas(std::vector<void*> entries);
+
+/// What the exception that is being handled says.
+std::string describe_current_exception();
+
+}  // namespace fallow::runtime

@@ -1,0 +1,329 @@
+#include "common/runtime/dispatcher.hpp"
+
+#include "common/base/text.hpp"
+#include "common/runtime/patience.hpp"
+
+namespace fallow::runtime {
+namespace {
+
+using State = Seat::State;
+
+/// How long a waiting caller polls. It outlasts a wake-up, or both ends would sleep on every call.
+constexpr Duration kCallerHotFor = 200us;
+/// A sleeper looks around this often, so a lost wake-up could cost time but never hang a call.
+constexpr Duration kLongestSleep = 250ms;
+/// How long a cancelled call may go on before its worker is killed.
+constexpr Duration kCancelGrace = 100ms;
+
+constexpr Time kNever = Time::max();
+
+}  // namespace
+
+Dispatcher::Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions,
+                       std::size_t seats, std::size_t most_queued, Complaint complain)
+    : seats_(seats),
+      queue_(most_queued),
+      catalog_(std::move(functions)),
+      complain_(std::move(complain)),
+      attendant_(std::move(attendant)) {
+  attendant_->add(*this);
+}
+
+Dispatcher::~Dispatcher() { attendant_->remove(*this); }
+
+// Using a seat.
+
+/// Runs `action` on a seat that we own. If its channel fails, the keeper gets the seat, `held`
+/// becomes null, and the calls on it wait for the keeper's verdict. This is the one failure path.
+template <class Use>
+bool Dispatcher::use(Seat*& held, const Use& action) {
+  try {
+    if (!held->wanted_back.load(std::memory_order_relaxed)) return action(*held);
+  } catch (const std::exception& failure) {
+    complain_(held->tenant, as_error(failure));
+  }
+  std::exchange(held, nullptr)->state.store(State::broken, std::memory_order_release);
+  return false;
+}
+
+void Dispatcher::start(Seat& seat, Call& call) {
+  call.seat.store(&seat, std::memory_order_release);
+  seat.channel->start(call);
+}
+
+bool Dispatcher::serve(Seat& seat) {
+  bool progressed = seat.channel->poll();
+  while (!queue_.empty() && seat.channel->accepts()) {
+    Call* call = queue_.pop();
+    if (call == nullptr) break;
+    start(seat, *call);
+    progressed = true;
+  }
+  return progressed;
+}
+
+void Dispatcher::leave(Seat& seat) {
+  if (seat.channel->idle()) {
+    seat.state.store(State::idle, std::memory_order_release);
+    return;
+  }
+  seat.visited.store(true, std::memory_order_relaxed);
+  seat.state.store(State::busy, std::memory_order_release);
+  attendant_->nudge();
+}
+
+bool Dispatcher::serve_and_leave(Seat& seat) {
+  Seat* held = &seat;
+  const bool progressed = use(held, [this](Seat& own) { return serve(own); });
+  if (held != nullptr) leave(seat);
+  // A sleeper whose call has just been sent needs somebody to watch for the reply.
+  if (progressed && sleepers_.load(std::memory_order_relaxed) > 0) attendant_->summon();
+  return progressed;
+}
+
+bool Dispatcher::serve_all() {
+  bool progressed = false;
+  for (Seat& seat : seats()) {
+    if (seat.take() && serve_and_leave(seat)) progressed = true;
+  }
+  return progressed;
+}
+
+// Starting calls.
+
+Seat* Dispatcher::take_any_idle() {
+  const std::span all = seats();
+  for (std::size_t i = 1; i <= all.size(); ++i) {
+    const std::size_t index = (last_seat + i) % all.size();
+    if (all[index].take(State::idle)) {
+      last_seat = index;
+      return &all[index];
+    }
+  }
+  return nullptr;
+}
+
+std::size_t Dispatcher::finish_exchange(Seat& seat, std::uint16_t function, ByteView input,
+                                        ByteSpan output) {
+  Call call(function, input, output);
+  call.seat.store(&seat, std::memory_order_relaxed);
+  Seat* held = &seat;
+  std::exception_ptr failure;
+  try {
+    seat.channel->adopt(call);  // It is out already, even if the seat is wanted back.
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (failure) use(held, [&](Seat&) -> bool { std::rethrow_exception(failure); });
+  wait_from(held, call, kNever);
+  if (call.error) std::rethrow_exception(call.error);
+  return call.written;
+}
+
+std::size_t Dispatcher::call_slowly(std::uint16_t function, ByteView input, ByteSpan output) {
+  Call call(function, input, output);
+  run(call);
+  return call.written;
+}
+
+void Dispatcher::run(Call& call) {
+  Seat* held = queue_.empty() ? take_idle() : nullptr;
+  bool started = false;
+  if (held != nullptr) {
+    use(held, [&](Seat& seat) {
+      started = true;
+      start(seat, call);
+      return seat.channel->spin();
+    });
+  }
+  if (!started) enqueue(call);
+  wait_from(held, call, kNever);
+  if (call.error) std::rethrow_exception(call.error);
+}
+
+void Dispatcher::submit(Call& call) {
+  call.is_pipelined = true;
+  if (!queue_.empty() || !try_start(call)) enqueue(call);
+}
+
+/// Offers the call to each worker in turn, starting after the one that took the last.
+bool Dispatcher::try_start(Call& call) {
+  const std::span all = seats();
+  std::size_t index = turn_.load(std::memory_order_relaxed);
+  bool started = false;
+  for (std::size_t i = 0; i < all.size() && !started; ++i) {
+    index = index + 1 < all.size() ? index + 1 : 0;
+    Seat* held = &all[index];
+    if (!held->take()) continue;
+    use(held, [&](Seat& seat) {
+      if (!seat.channel->accepts()) seat.channel->poll();
+      started = seat.channel->accepts();
+      if (started) start(seat, call);
+      return started;
+    });
+    if (held != nullptr) leave(*held);
+  }
+  turn_.store(index, std::memory_order_relaxed);
+  return started;
+}
+
+void Dispatcher::enqueue(Call& call) {
+  for (Patience patience(kCallerHotFor); queue_.full();) {
+    if (serve_all()) {
+      patience.renew();
+    } else if (!patience.keep_polling()) {
+      sleep_with_help([this] { queue_.wait_for_room(kLongestSleep); });
+    }
+  }
+  queue_.push_back(call);
+  attendant_->nudge();
+  // One worker each time keeps them all fed while the caller does nothing but submit.
+  if (const std::span all = seats(); !all.empty()) {
+    Seat& seat = all[turn_.fetch_add(1, std::memory_order_relaxed) % all.size()];
+    if (seat.take()) serve_and_leave(seat);
+  }
+}
+
+// Waiting.
+
+bool Dispatcher::wait_from(Seat* held, Call& call, Time deadline) {
+  for (Patience patience(kCallerHotFor); !call.done();) {
+    Seat* home = call.seat.load(std::memory_order_acquire);
+    if (held != nullptr && held != home) serve_and_leave(*std::exchange(held, nullptr));
+    if (held == nullptr && home != nullptr && home->take()) held = home;
+
+    bool progressed = held != nullptr && use(held, [&](Seat& seat) {
+      return serve(seat) || (deadline == kNever && seat.channel->spin());
+    });
+    if (call.done()) break;
+    if (!queue_.empty() && serve_all()) progressed = true;
+
+    if (deadline != kNever && Clock::now() >= deadline) break;
+    if (progressed) {
+      patience.renew();
+    } else if (!patience.keep_polling()) {
+      doze(held, call, std::min(time_until(deadline), kLongestSleep));
+    }
+  }
+  if (held != nullptr && queue_.empty() && sleepers_.load(std::memory_order_relaxed) == 0) {
+    leave(*held);
+  } else if (held != nullptr) {
+    serve_and_leave(*held);
+    if (held->state.load(std::memory_order_relaxed) == State::busy && sleepers_ > 0) {
+      attendant_->summon();
+    }
+  }
+  return call.done();
+}
+
+template <class Sleep>
+void Dispatcher::sleep_with_help(const Sleep& sleep) {
+  ++sleepers_;
+  attendant_->summon();
+  sleep();
+  --sleepers_;
+}
+
+void Dispatcher::doze(Seat*& held, Call& call, Duration timeout) {
+  if (held == nullptr) {
+    sleep_with_help([&] { call.park(timeout); });
+    return;
+  }
+  const auto sleep_on_channel = [&] {
+    use(held, [&](Seat& seat) {
+      seat.channel->sleep(timeout);
+      return false;
+    });
+  };
+  if (queue_.empty() || seats().size() == 1) {
+    sleep_on_channel();
+  } else {
+    sleep_with_help(sleep_on_channel);
+  }
+}
+
+void Dispatcher::cancel(Call& call) {
+  if (call.done()) return;
+  queue_.cancel(call);
+  // Calls that are ahead of it at its worker are not ours to end.
+  for (bool was_oldest = call.is_oldest; !wait(call, Clock::now() + kCancelGrace);
+       was_oldest = call.is_oldest) {
+    Seat* seat = call.seat.load(std::memory_order_acquire);
+    if (!was_oldest || seat == nullptr) continue;
+    const std::uint64_t tenant = seat->tenant;
+    if (!call.done() && call.is_oldest) {
+      complain_(tenant, {ErrorCode::cancelled, "its worker was stopped to cancel a call"});
+    }
+  }
+}
+
+void Dispatcher::attend(Attendant::Round& round) {
+  const bool is_urgent = sleepers_ > 0;
+  for (Seat& seat : seats()) {
+    // A caller that keeps coming back serves it better than we would.
+    if (seat.visited.exchange(false, std::memory_order_relaxed) && !is_urgent) continue;
+    if (!seat.take(State::busy) && (queue_.empty() || !seat.take(State::idle))) continue;
+    Seat* held = &seat;
+    use(held, [&](Seat& own) {
+      if (serve(own)) round.progressed = true;
+      if (own.channel->idle()) return false;
+      const int fd = own.channel->arm();
+      if (fd >= 0) round.fds.push_back({fd, POLLIN, 0});
+      // What came just before the channel was armed will not ring, so it takes another round.
+      const bool missed = serve(own);
+      if (missed) round.progressed = true;
+      if (missed || fd < 0) round.must_poll = true;
+      return false;
+    });
+    if (held != nullptr) {
+      seat.state.store(seat.channel->idle() ? State::idle : State::busy, std::memory_order_release);
+    }
+  }
+}
+
+// Workers coming and going.
+
+std::size_t Dispatcher::seat(std::unique_ptr<Channel> channel, std::uint64_t tenant) {
+  const std::size_t index = vacated_.empty() ? used_.load() : vacated_.back();
+  Seat& seat = seats_.at(index);
+  seat.channel = std::move(channel);
+  seat.tenant = tenant;
+  seat.wanted_back = false;
+  seat.state = State::idle;
+  if (vacated_.empty()) {
+    ++used_;
+  } else {
+    vacated_.pop_back();
+  }
+  if (!queue_.empty()) attendant_->summon();
+  return index;
+}
+
+void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
+  Seat& seat = seats_[index];
+  seat.wanted_back = true;
+  seat.channel->interrupt();
+  while (!seat.take() && !seat.take(State::broken)) std::this_thread::sleep_for(50us);
+
+  const auto orphans = seat.channel->close();
+  const std::string node = seat.channel->node();
+  seat.channel.reset();
+  seat.state = State::empty;
+  vacated_.push_back(index);
+
+  for (auto orphan = orphans.rbegin(); orphan != orphans.rend(); ++orphan) {
+    Call& call = *orphan->call;
+    call.is_oldest = false;
+    call.seat = nullptr;
+    if (verdict.calls_started && orphan->number > *verdict.calls_started) {
+      queue_.push_front(call);
+      continue;
+    }
+    const std::string who = fmt::format("{} on {}", quote(catalog_.names()[call.function]), node);
+    call.fail(call.cancelled ? make_error(ErrorCode::cancelled, "{} was cancelled", who)
+                             : make_error(verdict.code, "{} failed: {}", who, verdict.cause));
+  }
+  attendant_->summon();
+}
+
+}  // namespace fallow::runtime

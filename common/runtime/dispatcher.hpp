@@ -1,0 +1,130 @@
+#pragma once
+
+#include <functional>
+
+#include "common/runtime/attendant.hpp"
+#include "common/runtime/call_queue.hpp"
+#include "common/runtime/channel.hpp"
+
+namespace fallow::runtime {
+
+/// A place for one worker's channel. Whichever thread turns `state` to `owned` may use the channel.
+struct alignas(64) Seat {
+  enum class State : std::uint8_t { empty, idle, busy, owned, broken };
+
+  bool take(State from) {
+    return state.load(std::memory_order_relaxed) == from &&
+           state.compare_exchange_strong(from, State::owned, std::memory_order_acquire);
+  }
+  bool take() { return take(State::busy) || take(State::idle); }
+
+  std::atomic<State> state{State::empty};
+  std::atomic<bool> wanted_back{false};  ///< It is being retired: its owner must let go.
+  std::atomic<bool> visited{false};      ///< A caller has served it since the attendant looked.
+  std::unique_ptr<Channel> channel;
+  std::atomic<std::uint64_t> tenant{0};  ///< Tells a worker from the next one in the same seat.
+};
+
+/// Why a worker's channel is being closed.
+struct Verdict {
+  ErrorCode code;
+  std::string cause;
+  /// Known if the worker is confirmed dead. Later calls never started, and go to other workers.
+  std::optional<std::uint64_t> calls_started{};
+};
+
+/// Spreads a lease's calls over its workers. Any number of threads may call; one more, the lease's
+/// keeper, seats and retires workers.
+class Dispatcher : Pinned {
+ public:
+  /// Asks the keeper to end a worker, named by its tenant number. It must not block.
+  using Complaint = std::function<void(std::uint64_t tenant, const Error& why)>;
+
+  Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions,
+             std::size_t seats, std::size_t most_queued, Complaint complain);
+  ~Dispatcher();
+
+  Catalog& catalog() { return catalog_; }
+
+  // For callers.
+
+  std::size_t call(std::uint16_t function, ByteView input, ByteSpan output) {
+    if (input.size() <= Channel::kSmall && output.size() <= Channel::kSmall && queue_.empty()) {
+      if (Seat* seat = take_idle()) {
+        const std::size_t size = seat->channel->exchange(function, input, output);
+        if (size == Channel::kUnfinished) return finish_exchange(*seat, function, input, output);
+        if (queue_.empty()) {
+          seat->state.store(Seat::State::idle, std::memory_order_release);
+        } else {
+          serve_and_leave(*seat);
+        }
+        return size;
+      }
+    }
+    return call_slowly(function, input, output);
+  }
+
+  /// Starts the call and waits for it. Throws its error.
+  void run(Call& call);
+  /// Blocks while the queue is full.
+  void submit(Call& call);
+  /// Returns whether the call is done. It makes progress even if the deadline has passed.
+  bool wait(Call& call, Time deadline) { return call.done() || wait_from(nullptr, call, deadline); }
+  /// Returns once the call has ended. One that keeps running costs its worker its life.
+  void cancel(Call& call);
+
+  // For the keeper.
+
+  /// Returns the seat's number.
+  std::size_t seat(std::unique_ptr<Channel> channel, std::uint64_t tenant);
+  /// Fences the worker, then ends or moves each call that it had.
+  void retire(std::size_t seat, const Verdict& verdict);
+  /// Fails the calls that no worker has taken, now and from now on; or with nothing, stops.
+  void refuse(std::optional<Error> why) { queue_.refuse(std::move(why)); }
+
+  // For the attendant.
+
+  void attend(Attendant::Round& round);
+
+ private:
+  /// A thread goes back to the worker that it used last, which is hot and which others avoid.
+  [[gnu::tls_model("initial-exec")]] static inline thread_local std::size_t last_seat = 0;
+
+  std::span<Seat> seats() { return std::span(seats_).first(used_.load(std::memory_order_acquire)); }
+
+  Seat* take_idle() {
+    const std::size_t last = last_seat;
+    if (last < seats_.size() && seats_[last].take(Seat::State::idle)) return &seats_[last];
+    return take_any_idle();
+  }
+  Seat* take_any_idle();
+
+  std::size_t call_slowly(std::uint16_t function, ByteView input, ByteSpan output);
+  std::size_t finish_exchange(Seat& seat, std::uint16_t function, ByteView input, ByteSpan output);
+  bool try_start(Call& call);
+  void enqueue(Call& call);
+  bool wait_from(Seat* held, Call& call, Time deadline);
+  void doze(Seat*& held, Call& call, Duration timeout);
+  template <class Sleep>
+  void sleep_with_help(const Sleep& sleep);
+
+  template <class Use>
+  bool use(Seat*& held, const Use& action);
+  void start(Seat& seat, Call& call);
+  bool serve(Seat& seat);
+  bool serve_and_leave(Seat& seat);
+  bool serve_all();
+  void leave(Seat& seat);
+
+  std::vector<Seat> seats_;
+  std::atomic<std::size_t> used_{0};  ///< No seat from here on has ever been used.
+  CallQueue queue_;
+  std::atomic<int> sleepers_{0};  ///< Callers that are asleep and rely on the attendant.
+  std::atomic<std::size_t> turn_{0};
+  Catalog catalog_;
+  Complaint complain_;
+  std::shared_ptr<Attendant> attendant_;
+  std::vector<std::size_t> vacated_;
+};
+
+}  // namespace fallow::runtime

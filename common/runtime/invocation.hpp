@@ -1,0 +1,52 @@
+#pragma once
+
+#include <fallow/function.h>
+
+#include <string>
+
+#include "common/base/handle.hpp"
+#include "common/base/mapping.hpp"
+
+namespace fallow::runtime {
+
+/// The worker's side of a `fallow_call`: the services that a running function uses.
+class Invocation : public fallow_call, Pinned {
+ public:
+  /// The most that the caller can take.
+  [[nodiscard]] std::size_t capacity() const { return capacity_; }
+  /// What the function gave to `fallow_fail`.
+  [[nodiscard]] const std::string& message() const { return message_; }
+
+ protected:
+  Invocation();
+  ~Invocation() = default;
+
+  void begin(ByteView new_input, ByteSpan room, std::size_t capacity) {
+    input = new_input.data();
+    input_size = new_input.size();
+    room_ = room;
+    capacity_ = capacity;
+    reply_size_ = 0;
+    refused_size_ = 0;
+    message_.clear();
+  }
+
+  /// Room for at least `size` bytes that starts with the reply so far; empty if there is none.
+  virtual ByteSpan move_reply(std::size_t size) noexcept = 0;
+
+  [[nodiscard]] ByteSpan reply() const { return room_.first(reply_size_); }
+  /// The size that the function last asked for, if it was refused; otherwise 0.
+  [[nodiscard]] std::size_t refused_size() const { return refused_size_; }
+
+ private:
+  static void* resize_reply(fallow_call* call, std::size_t size) noexcept;
+  static int record_failure(fallow_call* call, const char* message) noexcept;
+
+  ByteSpan room_;
+  std::size_t capacity_ = 0;
+  std::size_t reply_size_ = 0;
+  std::size_t refused_size_ = 0;
+  std::string message_;
+};
+
+}  // namespace fallow::runtime

@@ -1,0 +1,30 @@
+#include "common/runtime/patience.hpp"
+
+#include <sched.h>
+
+namespace fallow::runtime {
+namespace {
+
+constexpr Duration kSpin = 2us;
+constexpr Duration kLongYield = 500us;
+constexpr Duration kCrowdedFor = 100ms;
+
+thread_local Time crowded_until;
+
+}  // namespace
+
+bool Patience::keep_polling() {
+  const Time now = Clock::now();
+  if (started_ == Time()) started_ = yielded_ = now;
+  if (now - started_ >= hot_for_ || now < crowded_until) return false;
+  if (now - yielded_ < kSpin) {
+    relax_cpu();
+    return true;
+  }
+  sched_yield();
+  yielded_ = Clock::now();
+  if (yielded_ - now > kLongYield) crowded_until = yielded_ + kCrowdedFor;
+  return true;
+}
+
+}  // namespace fallow::runtime

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "common/base/clock.hpp"
+
+namespace fallow::runtime {
+
+inline void relax_cpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// Polls that come before the first look at the clock: about a microsecond's worth.
+template <class Link>
+inline constexpr int kBlindPolls = Link::kSharesMemory ? 64 : 2;
+
+/// Decides, during one wait, when to stop polling and sleep.
+///
+/// Two pollers on one core would cost each other a time slice for every call. So a poller yields
+/// every 2 us; and a yield that takes long shows that the core has real work, after which the
+/// thread sleeps at once for a while.
+class Patience {
+ public:
+  explicit Patience(Duration hot_for) : hot_for_(hot_for) {}
+
+  /// Call it after each poll that found nothing. False means: sleep now.
+  bool keep_polling();
+  /// Starts the wait afresh, after progress.
+  void renew() { started_ = {}; }
+
+ private:
+  Duration hot_for_;
+  Time started_;
+  Time yielded_;
+};
+
+}  // namespace fallow::runtime

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstring>
+
+#include "common/transport/network_link.hpp"
+
+namespace fallow::runtime {
+
+/// Where a worker holds a payload that came, or will go, over the network.
+class Scratch {
+ public:
+  /// Room for `size` bytes that starts with `kept`, which may lie in the old room.
+  ByteSpan reserve(std::size_t size, ByteView kept = {}) {
+    if (size > memory_.size()) {
+      // Growing by half keeps a reply that grows in small steps from being copied every time.
+      Mapping larger = Mapping::anonymous(std::max(size, memory_.size() + memory_.size() / 2));
+      std::ranges::copy(kept, larger.data());
+      region_.reset();
+      memory_ = std::move(larger);
+    } else if (kept.data() != memory_.data()) {
+      std::ranges::copy(kept, memory_.data());
+    }
+    return memory_.bytes();
+  }
+
+  /// Null if the first `size` bytes cannot be registered.
+  const transport::Region* region(transport::NetworkLink& link, std::size_t size) {
+    if (!region_ || size > registered_) {
+      region_.reset();
+      registered_ = round_up(size, page_size());
+      region_ = link.pin(memory_.bytes().first(registered_));
+    }
+    return region_.get();
+  }
+
+  /// One huge call must not leave the worker holding its memory.
+  void trim() {
+    if (memory_.size() <= 256 * kMiB) return;
+    region_.reset();
+    memory_ = {};
+  }
+
+ private:
+  Mapping memory_;
+  std::unique_ptr<transport::Region> region_;
+  std::size_t registered_ = 0;
+};
+
+}  // namespace fallow::runtime

@@ -1,0 +1,99 @@
+#include "common/runtime/worker.hpp"
+
+#include <fcntl.h>
+
+#include <cstdio>
+
+#include "common/runtime/role.hpp"
+#include "common/runtime/server.hpp"
+#include "common/wire/codec.hpp"
+#include "common/wire/limits.hpp"
+
+namespace fallow::runtime {
+namespace {
+
+/// Leaves room for the rest of a report in a message that is sent inline.
+constexpr std::size_t kLongestProblem = 8192;
+
+class Worker {
+ public:
+  explicit Worker(int control_fd) : control_(Fd(control_fd)) {}
+
+  void run() {
+    try {
+      if (!prepare()) return;
+    } catch (const Error& error) {
+      report(wire::LoadFailed{error.code(), std::string(error.what()).substr(0, kLongestProblem)});
+      return;
+    }
+    if (auto link = await_client()) {
+      serve(std::move(*link), {*code_, load_.functions.size(), load_.hot_for,
+                               *reinterpret_cast<wire::WorkerPage*>(page_.data())});
+    }
+  }
+
+ private:
+  std::optional<Packet> next_packet() {
+    return control_.receive(Clock::now() + kForever, limits::kMessage);
+  }
+
+  /// Follows orders until the code is loaded. Returns false if the executor has gone.
+  bool prepare() {
+    while (auto packet = next_packet()) {
+      auto order = wire::decode<wire::Order>(packet->data);
+      if (const auto* role = std::get_if<wire::Role>(&order)) {
+        assume_role(*role);
+        continue;
+      }
+      load_ = std::get<wire::Load>(std::move(order));
+      fcntl(control_.fd(), F_SETFD, FD_CLOEXEC);
+      page_ = Mapping::shared(packet->fds.at(1).get(), 0, sizeof(wire::WorkerPage),
+                              Mapping::Access::write);
+      code_ = load_library(load_, std::move(packet->fds.at(0)));
+      load_.init = {};
+      return true;
+    }
+    return false;
+  }
+
+  void report(const wire::Report& message) { control_.send(wire::encode(message)); }
+
+  /// Offers one transport after another, until the client comes in through one.
+  std::optional<transport::AnyLink> await_client() {
+    while (const auto packet = next_packet()) {
+      const auto order = std::get<wire::Listen>(wire::decode<wire::Order>(packet->data));
+      try {
+        const auto listener = transport::listen(order.transport, {order.address, load_.secret});
+        report(wire::Listening{order.transport, listener->endpoint(), ""});
+        if (auto link = listener->accept(control_.fd())) return link;
+      } catch (const Error& error) {
+        report(wire::Listening{order.transport, "", error.what()});
+      }
+    }
+    return {};
+  }
+
+  PacketSocket control_;
+  wire::Load load_;
+  Mapping page_;
+  std::unique_ptr<Code> code_;
+};
+
+}  // namespace
+
+int run_worker(int control_fd) {
+  // A worker is killed, not asked to exit, so nothing would flush a full buffer.
+  (void)setvbuf(stdout, nullptr, _IOLBF, 0);
+  stay_with_parent();
+  try {
+    Worker(control_fd).run();
+    return 0;
+  } catch (const transport::LinkBroken& broken) {
+    notice(fmt::format("the worker lost its channel: {}", broken.what()));
+  } catch (const std::exception& error) {
+    notice(fmt::format("the worker failed: {}", error.what()));
+  }
+  return 1;
+}
+
+}  // namespace fallow::runtime

@@ -1,0 +1,133 @@
+#include "common/transport/arena.hpp"
+
+#include <fcntl.h>
+
+#include <bit>
+
+#include "common/base/fail.hpp"
+#include "common/transport/exposures.hpp"
+#include "common/wire/limits.hpp"
+
+namespace fallow::transport {
+
+void Block::give_back() noexcept { arena_->release(bytes_.data()); }
+
+Arena::Arena() : file_(make_memfd("fallow-buffers")) {
+  // Neither end can then make the other's mapping fault.
+  add_seals(file_.get(), F_SEAL_SHRINK | F_SEAL_SEAL);
+}
+
+Block Arena::allocate(std::size_t size) {
+  if (size > limits::kPayload) {
+    fail(ErrorCode::limit_exceeded, "a buffer of {} is past the limit of {}: split the data",
+         format_bytes(size), format_bytes(limits::kPayload));
+  }
+  const std::lock_guard lock(mutex_);
+  return {shared_from_this(), size <= kLargestSmallBlock ? allocate_small(size) : allocate_large(size)};
+}
+
+ByteSpan Arena::allocate_small(std::size_t size) {
+  size = std::bit_ceil(std::max<std::size_t>(size, 64));
+  SizeClass& sized = classes_[size];
+  if (!sized.free.empty()) {
+    std::byte* block = sized.free.back();
+    sized.free.pop_back();
+    return {block, size};
+  }
+  if (sized.unused.empty()) sized.unused = make_pool(kGranule, size).bytes;
+  return std::exchange(sized.unused, sized.unused.subspan(size)).first(size);
+}
+
+ByteSpan Arena::allocate_large(std::size_t size) {
+  size = round_up(size, kGranule);
+  const auto found = std::ranges::find_if(cached_, [size](const Pool* pool) {
+    return pool->bytes.size() >= size && pool->bytes.size() <= size + size / 4;
+  });
+  if (found == cached_.end()) return make_pool(size, size).bytes;
+  const ByteSpan bytes = (*found)->bytes;
+  cached_.erase(found);
+  cached_bytes_ -= bytes.size();
+  return bytes;
+}
+
+void Arena::release(const std::byte* block) noexcept {
+  const Pool* pool = find({block, 1});
+  const std::lock_guard lock(mutex_);
+  if (pool->block_size <= kLargestSmallBlock) {
+    classes_[pool->block_size].free.push_back(const_cast<std::byte*>(block));
+    return;
+  }
+  if (pool->bytes.size() > kMostCached) {
+    destroy_pool(*pool);
+    return;
+  }
+  cached_.push_front(pool);
+  cached_bytes_ += pool->bytes.size();
+  while (cached_bytes_ > kMostCached) {
+    cached_bytes_ -= cached_.back()->bytes.size();
+    destroy_pool(*cached_.back());
+    cached_.pop_back();
+  }
+}
+
+const Pool& Arena::make_pool(std::size_t size, std::size_t block_size) {
+  for (Segment& segment : std::span(segments_).first(segment_count_)) {
+    for (const auto& [offset, length] : segment.gaps) {
+      if (length >= size) return carve(segment, offset, size, block_size);
+    }
+  }
+  return carve(add_segment(size), 0, size, block_size);
+}
+
+const Pool& Arena::carve(Segment& segment, std::size_t offset, std::size_t size,
+                         std::size_t block_size) {
+  const std::size_t rest = segment.gaps.extract(offset).mapped() - size;
+  if (rest > 0) segment.gaps[offset + size] = rest;
+  Pool& pool = pools_[++last_serial_];
+  pool = {segment.memory.bytes().subspan(offset, size), segment.file_offset + offset, block_size,
+          last_serial_};
+  for (auto& entry : std::span(segment.pools).subspan(offset / kGranule, size / kGranule)) {
+    entry.store(&pool, std::memory_order_release);
+  }
+  return pool;
+}
+
+Arena::Segment& Arena::add_segment(std::size_t least) {
+  const std::size_t size = std::max({least, file_size_, 16 * kGranule});
+  // The address space runs out long before the segments do.
+  Segment& segment = segments_.at(segment_count_);
+  segment.memory = Mapping::shared(file_.get(), file_size_, size, Mapping::Access::write);
+  resize_file(file_.get(), file_size_ + size);
+  segment.file_offset = std::exchange(file_size_, file_size_ + size);
+  segment.pools = std::vector<std::atomic<const Pool*>>(size / kGranule);
+  segment.gaps[0] = size;
+  segment_count_.fetch_add(1, std::memory_order_release);
+  return segment;
+}
+
+void Arena::destroy_pool(const Pool& pool) {
+  // A registration would go on pointing at the old pages.
+  for (Exposures* exposures : exposures_) exposures->withdraw(pool);
+  std::size_t size = pool.bytes.size();
+  fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+            static_cast<off_t>(pool.file_offset), static_cast<off_t>(size));
+
+  Segment& segment = *std::ranges::find_if(segments_, [&](const Segment& candidate) {
+    return pool.file_offset < candidate.file_offset + candidate.memory.size();
+  });
+  const std::size_t offset = pool.file_offset - segment.file_offset;
+  for (auto& entry : std::span(segment.pools).subspan(offset / kGranule, size / kGranule)) {
+    entry.store(nullptr, std::memory_order_release);
+  }
+  pools_.erase(std::uint64_t{pool.serial});
+
+  if (auto next = segment.gaps.extract(offset + size)) size += next.mapped();
+  const auto above = segment.gaps.lower_bound(offset);
+  if (above != segment.gaps.begin() && std::prev(above)->first + std::prev(above)->second == offset) {
+    std::prev(above)->second += size;
+  } else {
+    segment.gaps[offset] = size;
+  }
+}
+
+}  // namespace fallow::transport

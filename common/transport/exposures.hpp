@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "common/transport/arena.hpp"
+#include "common/transport/locked_memory.hpp"
+#include "common/wire/frame.hpp"
+
+namespace fallow::transport {
+
+/// Memory registered with a network device, until this is destroyed.
+struct Region : Pinned {
+  virtual ~Region() = default;
+
+  wire::Reference start;  ///< How a peer names the first byte.
+  LockedShare share;
+};
+
+/// The pools of an Arena that one protection domain has registered, each on first use. Thread-safe.
+class Exposures : Pinned {
+ public:
+  /// Returns null if the memory cannot be registered.
+  using Registrar = std::function<std::unique_ptr<Region>(ByteSpan)>;
+
+  Exposures(std::shared_ptr<Arena> arena, Registrar registrar);
+  ~Exposures();
+
+  std::optional<wire::Reference> expose(const Pool& pool);
+  void withdraw(const Pool& pool);
+
+ private:
+  std::shared_ptr<Arena> arena_;
+  Registrar registrar_;
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::unique_ptr<Region>> regions_;
+};
+
+}  // namespace fallow::transport

@@ -1,0 +1,124 @@
+#include "common/transport/fabric/rendezvous.hpp"
+
+#include "common/base/address.hpp"
+#include "common/base/secret.hpp"
+#include "common/transport/fabric/link.hpp"
+#include "common/wire/codec.hpp"
+
+namespace fallow::transport::fabric {
+namespace {
+
+/// Providers that pin memory need megabytes of it for themselves, so a tighter channel would not
+/// help them, and the others have no need of one.
+constexpr const Geometry& kGeometry = kGeometries[0];
+
+struct Address {
+  std::string host;
+  std::string name;
+  std::uint64_t tag_prefix = 0;
+
+  void fields(auto& visit) { visit(host, name, tag_prefix); }
+};
+
+struct Hello {
+  std::string secret;
+  std::string name;
+
+  void fields(auto& visit) { visit(secret, name); }
+};
+
+std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::string& host,
+                                      std::uint64_t tag_prefix, std::shared_ptr<Arena> arena) {
+  return std::make_unique<FabricLink>(std::make_unique<Endpoint>(provider, host),
+                                      Mapping::anonymous(kGeometry.total_bytes()), kGeometry,
+                                      tag_prefix, std::move(arena));
+}
+
+void say(FabricLink& link, const std::string& text) {
+  link.compose(kGeometry.window()).size = text.size();
+  std::memcpy(link.outbox(kGeometry.window()), text.data(), text.size());
+  link.send(kGeometry.window(), text.size());
+}
+
+std::optional<std::string> hear(FabricLink& link) {
+  link.sleep(kGeometry.window(), 10ms);
+  const wire::Head* head = link.poll(kGeometry.window());
+  if (head == nullptr) return {};
+  std::string text(reinterpret_cast<const char*>(link.inbox(kGeometry.window())),
+                   std::min<std::size_t>(head->size, kGeometry.chunk_bytes()));
+  link.consume(kGeometry.window());
+  link.repost();
+  return text;
+}
+
+class FabricListener final : public Listener {
+ public:
+  FabricListener(const Provider& provider, const ListenOptions& options)
+      : secret_(options.secret),
+        address_{IpAddress::local(options.address).host(), "", FabricLink::random_prefix()},
+        link_(open_link(provider, address_.host, address_.tag_prefix, nullptr)) {
+    address_.name = link_->endpoint().name();
+  }
+
+  [[nodiscard]] std::string endpoint() const override { return wire::encode(address_); }
+
+  std::optional<AnyLink> accept(int give_up) override {
+    while (!wait_readable(give_up, Clock::now())) {
+      const auto text = hear(*link_);
+      const auto client = text ? authenticate(*text) : std::nullopt;
+      if (!client) continue;
+      link_->endpoint().set_peer(*client);
+      const Attempt attempt;
+      link_->bound_by(&attempt);
+      say(*link_, "");
+      link_->bound_by(nullptr);
+      return std::move(link_);
+    }
+    return {};
+  }
+
+ private:
+  /// The client's name. A stranger gets no answer, which would take a connection of ours.
+  [[nodiscard]] std::optional<std::string> authenticate(const std::string& text) const {
+    try {
+      auto hello = wire::decode<Hello>(text);
+      if (same_secret(hello.secret, secret_)) return std::move(hello.name);
+      return {};
+    } catch (const Error&) {
+      return {};
+    }
+  }
+
+  std::string secret_;
+  Address address_;
+  std::unique_ptr<FabricLink> link_;
+};
+
+}  // namespace
+
+std::unique_ptr<Listener> listen(const Provider& provider, const ListenOptions& options) {
+  return std::make_unique<FabricListener>(provider, options);
+}
+
+std::unique_ptr<NetworkLink> dial(const Provider& provider, const std::string& endpoint,
+                                  const DialContext& context, const Attempt& attempt) {
+  const auto worker = wire::decode<Address>(endpoint);
+  const auto remote = IpAddress::parse(worker.host, 1);
+  if (!remote) fail(ErrorCode::protocol, "the worker's address is malformed");
+  const std::string host = provider.has_ip_address ? remote->source().host() : "";
+  auto link = open_link(provider, host, worker.tag_prefix, context.arena);
+  link->endpoint().set_peer(worker.name);
+
+  link->bound_by(&attempt);
+  say(*link, wire::encode(Hello{context.secret, link->endpoint().name()}));
+  while (!hear(*link)) {
+    if (attempt.is_over()) {
+      fail(ErrorCode::unreachable, "the worker at {} does not answer, or refused the channel",
+           worker.host);
+    }
+  }
+  link->bound_by(nullptr);
+  return link;
+}
+
+}  // namespace fallow::transport::fabric

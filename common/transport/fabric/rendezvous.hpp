@@ -1,0 +1,12 @@
+#pragma once
+
+#include "common/transport/fabric/providers.hpp"
+#include "common/transport/rendezvous.hpp"
+
+namespace fallow::transport::fabric {
+
+std::unique_ptr<Listener> listen(const Provider& provider, const ListenOptions& options);
+std::unique_ptr<NetworkLink> dial(const Provider& provider, const std::string& endpoint,
+                                  const DialContext& context, const Attempt& attempt);
+
+}  // namespace fallow::transport::fabric

@@ -1,0 +1,38 @@
+#include "common/transport/network_link.hpp"
+
+#include <sched.h>
+
+namespace fallow::transport {
+
+std::optional<wire::Reference> NetworkLink::expose(const Pool& pool, const std::byte* bytes) {
+  Exposed& entry = exposed_[pool.serial % exposed_.size()];
+  if (entry.serial != pool.serial) {
+    const auto start = exposures().expose(pool);
+    if (!start) return {};
+    entry = {pool.serial, *start};
+  }
+  return wire::Reference{entry.start.address + static_cast<std::size_t>(bytes - pool.bytes.data()),
+                         entry.start.key};
+}
+
+void NetworkLink::keep_waiting() {
+  if (!failure_.empty()) throw LinkBroken(failure_);
+  if (interrupted_) throw LinkBroken("the channel was closed");
+  // The peer may need this very core to do its part.
+  if (++turns_ % 8 == 0) sched_yield();
+  progress();
+}
+
+void NetworkLink::transfer(Direction direction, const Region& region, ByteSpan local,
+                           wire::Reference remote) {
+  while (!local.empty()) {
+    const std::size_t size = std::min(local.size(), largest_transfer_);
+    transferring_ = true;
+    start_transfer(direction, region, local.first(size), remote);
+    while (transferring_) keep_waiting();
+    local = local.subspan(size);
+    remote.address += size;
+  }
+}
+
+}  // namespace fallow::transport

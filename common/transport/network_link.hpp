@@ -1,0 +1,123 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "common/transport/exposures.hpp"
+#include "common/transport/link.hpp"
+
+namespace fallow::transport {
+
+/// What verbs and libfabric links share: slots that completions mark as arrived, and bulk data
+/// that the worker reads and writes in the client's memory.
+class NetworkLink : Pinned {
+ public:
+  static constexpr bool kSharesMemory = false;
+
+  virtual ~NetworkLink() = default;
+
+  [[nodiscard]] const Geometry& geometry() const { return geometry_; }
+
+  wire::Head& compose(unsigned slot) { return *reinterpret_cast<wire::Head*>(claim(slot)); }
+  std::byte* outbox(unsigned slot) { return claim(slot) + wire::kHeadBytes; }
+  virtual void send(unsigned slot, std::size_t body_bytes) = 0;
+  void flush() {
+    while (sending_ != 0) keep_waiting();
+  }
+
+  const wire::Head* poll(unsigned slot) {
+    if (!has_arrived(slot)) progress();
+    if (has_arrived(slot)) return reinterpret_cast<const wire::Head*>(incoming(slot));
+    if (!failure_.empty()) throw LinkBroken(failure_);
+    return nullptr;
+  }
+  [[nodiscard]] const std::byte* inbox(unsigned slot) const {
+    return incoming(slot) + wire::kHeadBytes;
+  }
+  void consume(unsigned slot) {
+    arrived_ &= ~bit(slot);
+    consumed_ |= bit(slot);
+  }
+
+  virtual void sleep(unsigned slot, Duration timeout) = 0;
+  virtual int arm() = 0;
+  void interrupt() {
+    interrupted_ = true;
+    wake();
+  }
+  virtual void fence() = 0;
+
+  /// At the client: how the worker reaches `bytes`, or nothing if they cannot be registered.
+  std::optional<wire::Reference> expose(const Pool& pool, const std::byte* bytes);
+
+  /// At the worker: registers memory for `read` and `write`, or returns null if it cannot.
+  virtual std::unique_ptr<Region> pin(ByteSpan bytes) = 0;
+  void read(const Region& region, ByteSpan into, wire::Reference from) {
+    transfer(Direction::read, region, into, from);
+  }
+  /// Returns once the bytes are in the client's memory.
+  void write(const Region& region, ByteSpan from, wire::Reference into) {
+    transfer(Direction::write, region, from, into);
+  }
+
+ protected:
+  enum class Direction { read, write };
+
+  /// `memory` holds the incoming side, then the outgoing one.
+  NetworkLink(const Geometry& geometry, std::byte* memory, std::size_t largest_transfer)
+      : geometry_(geometry), memory_(memory), largest_transfer_(largest_transfer) {}
+
+  static constexpr std::uint32_t bit(unsigned slot) { return 1U << slot; }
+  [[nodiscard]] bool has_arrived(unsigned slot) const { return (arrived_ & bit(slot)) != 0; }
+  [[nodiscard]] std::byte* incoming(unsigned slot) const { return memory_ + geometry_.offset(slot); }
+  [[nodiscard]] std::byte* outgoing(unsigned slot) const {
+    return incoming(slot) + geometry_.side_bytes();
+  }
+
+  /// Keeps the first failure: the later ones are its echoes.
+  void note_failure(const std::string& why) {
+    if (failure_.empty()) failure_ = why;
+  }
+  /// One turn of a wait for the device, which ends if the link has failed or been interrupted.
+  void keep_waiting();
+
+  /// Reads completions without blocking.
+  virtual void progress() = 0;
+  virtual void wake() = 0;
+  virtual Exposures& exposures() = 0;
+  /// Starts one piece of a transfer, and clears `transferring_` when it completes.
+  virtual void start_transfer(Direction direction, const Region& region, ByteSpan local,
+                              wire::Reference remote) = 0;
+
+  // One bit for each slot.
+  std::uint32_t arrived_ = 0;
+  std::uint32_t consumed_ = 0;
+  std::uint32_t sending_ = 0;  ///< The device may still be reading the slot.
+  bool transferring_ = false;
+  std::atomic<bool> interrupted_{false};
+
+ private:
+  std::byte* claim(unsigned slot) {
+    while ((sending_ & bit(slot)) != 0) keep_waiting();
+    return outgoing(slot);
+  }
+  void transfer(Direction direction, const Region& region, ByteSpan local, wire::Reference remote);
+
+  struct Exposed {
+    std::uint64_t serial = 0;
+    wire::Reference start;
+  };
+
+  Geometry geometry_;
+  std::byte* memory_;
+  std::size_t largest_transfer_;
+  std::string failure_;
+  unsigned turns_ = 0;
+  std::array<Exposed, 16> exposed_{};  ///< Keeps the domain's lock off the path of a call.
+};
+
+static_assert(Link<NetworkLink>);
+static_assert(kMostSlots + 1 <= 32, "a slot is a bit in a 32-bit mask");
+
+}  // namespace fallow::transport

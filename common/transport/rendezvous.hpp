@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/transport/attempt.hpp"
+#include "common/transport/network_link.hpp"
+#include "common/transport/shm/link.hpp"
+
+/// How a client and a worker come to hold the two ends of a link.
+namespace fallow::transport {
+
+using AnyLink = std::variant<std::unique_ptr<shm::ShmLink>, std::unique_ptr<NetworkLink>>;
+
+/// The transports that a choice ("auto", "shm", "verbs", "fabric", "fabric:PROVIDER") stands for,
+/// best first. Throws if the choice is unknown.
+std::vector<std::string> expand_choice(const std::string& choice);
+
+struct ListenOptions {
+  std::string address;
+  std::string secret;
+};
+
+/// A worker's way in.
+class Listener : Pinned {
+ public:
+  virtual ~Listener() = default;
+
+  /// What the client must be told. It travels through the executor, never in the open.
+  [[nodiscard]] virtual std::string endpoint() const = 0;
+  /// Waits for the client that holds the secret, and turns all others away.
+  /// Returns nothing once `give_up` is readable.
+  virtual std::optional<AnyLink> accept(int give_up) = 0;
+};
+
+/// Throws an Error that says why, if this process cannot use the transport.
+std::unique_ptr<Listener> listen(const std::string& transport, const ListenOptions& options);
+
+namespace verbs {
+class Domain;
+}
+
+/// What the channels of one lease share at the client. Several threads may dial with it at once.
+struct DialContext {
+  std::shared_ptr<Arena> arena;
+  std::string secret;
+  int channels = 1;
+  /// Notify as iWARP must, even where a write can carry an immediate.
+  bool notify_by_send = false;
+  std::mutex domains_mutex{};
+  /// One protection domain for each device.
+  std::map<const void*, std::weak_ptr<verbs::Domain>> domains{};
+};
+
+AnyLink dial(const std::string& transport, const std::string& endpoint, DialContext& context,
+             const Attempt& attempt);
+
+}  // namespace fallow::transport

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "common/transport/exposures.hpp"
+
+namespace fallow::transport::verbs {
+
+using MemoryRegion = Handle<ibv_mr, ibv_dereg_mr>;
+
+struct VerbsRegion final : Region {
+  MemoryRegion region;
+};
+
+/// A protection domain. Its keys are good on all of its queue pairs, so each lease has its own.
+class Domain : Pinned {
+ public:
+  /// The client passes its arena; the worker has none.
+  Domain(ibv_context* device, std::shared_ptr<Arena> arena);
+
+  [[nodiscard]] ibv_pd* get() const { return domain_.get(); }
+  [[nodiscard]] const char* device_name() const;
+  [[nodiscard]] bool is_iwarp() const;
+
+  /// Returns null, with errno set, if the device or the locked-memory limit refuses.
+  [[nodiscard]] MemoryRegion try_register(ByteSpan bytes, unsigned access) const;
+  /// The same, within the share of locked memory that payloads have.
+  [[nodiscard]] std::unique_ptr<Region> register_payload(ByteSpan bytes, unsigned access) const;
+
+  Exposures& exposures() { return *exposures_; }
+
+ private:
+  Handle<ibv_pd, ibv_dealloc_pd> domain_;
+  std::unique_ptr<Exposures> exposures_;
+};
+
+}  // namespace fallow::transport::verbs

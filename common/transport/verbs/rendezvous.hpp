@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common/transport/rendezvous.hpp"
+
+namespace fallow::transport::verbs {
+
+std::unique_ptr<Listener> listen(const ListenOptions& options);
+std::unique_ptr<NetworkLink> dial(const std::string& endpoint, DialContext& context, const Attempt& attempt);
+
+}  // namespace fallow::transport::verbs

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+/// What crosses a channel. docs/protocol.md describes the exchanges.
+namespace fallow::wire {
+
+/// The protocol that this release speaks, and the oldest that it still understands.
+inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kOldestVersion = 1;
+
+inline constexpr std::size_t kSecretBytes = 32;
+
+/// Client memory as a worker reaches it: an offset into the lease's memfd, or an RDMA address.
+struct Reference {
+  std::uint64_t address = 0;
+  std::uint64_t key = 0;
+};
+
+enum class Kind : std::uint8_t {
+  // From the client.
+  call = 1,
+  room,    ///< Answers want_room: a Reference to `size` bytes.
+  stream,  ///< Answers want_room or reply_chunk: send the reply through the window.
+  input_chunk,
+  no_room,  ///< Answers want_room: the client has no memory for it.
+  // From the worker, ending a call.
+  done = 16,
+  failed,     ///< The function returned `status`; the payload is its message.
+  threw,      ///< The payload is the exception's message.
+  too_large,  ///< The function wanted `capacity` bytes.
+  refused,    ///< The worker could not run the call; the payload says why.
+  // From the worker, during a call.
+  want_input = 32,
+  want_room,
+  reply_chunk,
+};
+
+enum Flags : std::uint8_t {
+  kInBody = 1,       ///< The payload is in the slot's body. With no such flag it is in `tiny`.
+  kByReference = 2,  ///< The payload is in client memory.
+  kStreamed = 4,     ///< The payload goes through the window.
+  kHasRoom = 8,      ///< call: the reply may go to a Reference. want_room: the worker can use one.
+  kTimed = 16,       ///< call: report how long the function took.
+  kStay = 32,        ///< call: the next call comes in this same slot, whose cache line is warm.
+};
+
+inline constexpr std::size_t kTinyBytes = 32;
+
+/// One cache line that starts every frame. A small call and its reply are nothing more.
+struct alignas(16) Head {
+  std::uint32_t stamp = 0;  ///< Belongs to the transport.
+  std::uint16_t function = 0;
+  Kind kind{};
+  std::uint8_t flags = 0;
+  std::int32_t status = 0;
+  std::uint32_t elapsed_ns = 0;
+  std::uint64_t size = 0;
+  std::uint64_t capacity = 0;
+  /// A short payload, or two References: to the input, then to room for the reply.
+  std::array<std::byte, kTinyBytes> tiny{};
+
+  [[nodiscard]] bool has(Flags flag) const { return (flags & flag) != 0; }
+};
+
+inline constexpr std::size_t kHeadBytes = 64;
+static_assert(sizeof(Head) == kHeadBytes && offsetof(Head, tiny) % 16 == 0);
+
+/// Where in `tiny` each Reference goes. Beside kRoom there is space for a 16-byte input.
+enum class Place : std::size_t { input = 0, room = sizeof(Reference) };
+
+inline void put_reference(Head& head, Place place, const Reference& reference) {
+  std::memcpy(&head.tiny[static_cast<std::size_t>(place)], &reference, sizeof reference);
+}
+
+inline Reference get_reference(const Head& head, Place place) {
+  Reference reference;
+  std::memcpy(static_cast<void*>(&reference), &head.tiny[static_cast<std::size_t>(place)],
+              sizeof reference);
+  return reference;
+}
+
+/// The longest input that `tiny` holds in a call with these flags.
+constexpr std::size_t tiny_input_bytes(std::uint8_t flags) {
+  return (flags & kHasRoom) != 0 ? sizeof(Reference) : kTinyBytes;
+}
+
+/// Copies at most kTinyBytes, without the call and the size dispatch of memcpy.
+inline void copy_tiny(std::byte* to, const std::byte* from, std::size_t size) {
+  const auto both_ends = [&]<std::size_t kWidth>() {
+    std::memcpy(to, from, kWidth);
+    std::memcpy(to + size - kWidth, from + size - kWidth, kWidth);
+  };
+  if (size >= 16) {
+    both_ends.operator()<16>();
+  } else if (size >= 8) {
+    both_ends.operator()<8>();
+  } else if (size >= 4) {
+    both_ends.operator()<4>();
+  } else if (size >= 2) {
+    both_ends.operator()<2>();
+  } else if (size == 1) {
+    *to = *from;
+  }
+}
+
+}  // namespace fallow::wire

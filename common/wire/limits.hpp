@@ -1,0 +1,21 @@
+#pragma once
+
+#include "common/base/units.hpp"
+
+/// The limits that docs/reference.md states. Clients check them first, daemons again.
+namespace fallow::limits {
+
+inline constexpr Bytes kPayload = 64 * kGiB;
+inline constexpr Bytes kCode = kGiB;
+inline constexpr Bytes kInit = 16 * kMiB;
+inline constexpr Bytes kEnvironment = kMiB;
+inline constexpr int kFunctions = 65535;
+inline constexpr int kWorkers = 65536;
+inline constexpr int kCoresPerNode = 16384;
+inline constexpr Bytes kMemoryPerNode = kMiB * kGiB / 4;
+/// Names of nodes and functions, and labels.
+inline constexpr std::size_t kName = 255;
+/// One message between the parts, which the largest start order fits in.
+inline constexpr Bytes kMessage = 40 * kMiB;
+
+}  // namespace fallow::limits
