@@ -1,0 +1,29 @@
+# The parts that need no gRPC.
+fallow_part(fallow_client_core
+  lib/code_file.cpp lib/dialer.cpp lib/elf.cpp lib/plan.cpp lib/private_cluster.cpp lib/settings.cpp
+  USES fallow_access fallow_config fallow_digest fallow_runtime)
+target_include_directories(fallow_client_core PUBLIC include)
+
+add_library(fallow_client_objects OBJECT
+  lib/calls.cpp lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp)
+target_link_libraries(fallow_client_objects PUBLIC fallow_client_core fallow_rpc)
+set_source_files_properties(lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+
+add_library(fallow_client SHARED)
+add_library(fallow::client ALIAS fallow_client)
+target_link_libraries(fallow_client PRIVATE fallow_client_objects PUBLIC fallow::function)
+target_include_directories(fallow_client INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_features(fallow_client INTERFACE cxx_std_20)
+# It is never unloaded: gRPC's threads outlive every Client.
+target_link_options(fallow_client PRIVATE
+  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map,-z,nodelete,-Bsymbolic-functions)
+set_target_properties(fallow_client PROPERTIES
+  OUTPUT_NAME fallow EXPORT_NAME client VERSION ${PROJECT_VERSION} SOVERSION 0
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
+
+# It takes the library's objects, not the library: protobuf forbids two copies of a message.
+add_executable(fallow cli/files.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp)
+target_link_libraries(fallow PRIVATE
+  fallow_client_objects fallow_command_line fallow_node nlohmann_json::nlohmann_json)
+fallow_off_hot_path(fallow_client_core fallow)

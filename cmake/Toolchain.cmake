@@ -23,23 +23,22 @@ if(FALLOW_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${FALLOW_CCACHE})
 endif()
 
-add_compile_options(-Wall -Wextra -Wshadow -Wconversion -fstack-protector-strong)
+add_compile_options(-Wall -Wextra -Wconversion -fstack-protector-strong)
 add_link_options(-Wl,--as-needed,-z,relro,-z,now)
 if(FALLOW_WERROR)
   add_compile_options(-Werror)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC 12 reports overlaps inside std::string's own concatenation.
-  add_compile_options(-Wno-restrict)
+  # GCC 12 sees overlaps and uninitialised values inside std::string and std::variant.
+  add_compile_options(-Wshadow=local -Wno-restrict -Wno-maybe-uninitialized)
 endif()
 
 if(FALLOW_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=${FALLOW_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${FALLOW_SANITIZE})
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # The fences that TSan cannot follow order one process against another. Instrumented code also
-    # makes GCC see uninitialised values in the standard library.
-    add_compile_options(-Wno-tsan -Wno-maybe-uninitialized)
+    # The fences that TSan cannot follow order one process against another.
+    add_compile_options(-Wno-tsan)
   endif()
 endif()
 

@@ -8,7 +8,7 @@ target_include_directories(fallow_function INTERFACE
 fallow_part(fallow_base
   base/address.cpp base/affinity.cpp base/event_loop.cpp base/fail.cpp base/fd.cpp
   base/locations.cpp base/mapping.cpp base/packet_socket.cpp base/process.cpp base/secret.cpp
-  base/text.cpp base/units.cpp
+  base/table.cpp base/text.cpp base/units.cpp
   USES fallow::function fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(fallow_base PUBLIC FALLOW_VERSION="${PROJECT_VERSION}")
 

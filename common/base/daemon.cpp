@@ -1,6 +1,5 @@
 #include "common/base/daemon.hpp"
 
-#include <fcntl.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -30,8 +29,10 @@ int Daemon::main(int argc, char** argv, const std::string& name, const std::stri
   int lifeline = -1;
   const auto start = [&] {
     if (!path.empty()) daemon.config_ = Config::load(path);
-    daemon.lifeline_.reset(lifeline);
-    fcntl(lifeline, F_SETFD, FD_CLOEXEC);
+    if (lifeline >= 0) {
+      daemon.lifeline_.reset(lifeline);
+      close_from(lifeline + 1);  // We must not keep our owner's pipes open.
+    }
 
     // Before any thread starts, so that none of them takes these.
     const sigset_t signals = stop_signals();

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
@@ -140,6 +141,29 @@ std::optional<int> Child::wait(Time deadline) {
   return status_;
 }
 
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  std::error_code error;
+  // Not every kernel has these lists, but reading every process takes long on a large node.
+  if (fs::exists(fmt::format("/proc/{0}/task/{0}/children", parent), error)) {
+    for (const auto& task : fs::directory_iterator(fmt::format("/proc/{}/task", parent), error)) {
+      std::ifstream list(task.path() / "children");
+      for (pid_t child = 0; list >> child;) children.push_back(child);
+    }
+    return children;
+  }
+  for (const auto& entry : fs::directory_iterator("/proc", error)) {
+    const std::string name = entry.path().filename();
+    if (std::isdigit(name[0]) == 0) continue;
+    // The name in brackets is the process's own choice, and may hold anything.
+    std::string line;
+    std::getline(std::ifstream(entry.path() / "stat"), line, '\0');
+    const auto fields = split(line.substr(line.rfind(')') + 1), ' ');
+    if (fields.size() > 2 && fields[2] == std::to_string(parent)) children.push_back(std::stoi(name));
+  }
+  return children;
+}
+
 std::string describe_exit(int wait_status) {
   if (WIFEXITED(wait_status)) return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
   const int number = WTERMSIG(wait_status);
@@ -150,10 +174,12 @@ int shell_status(int wait_status) {
   return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
 }
 
+std::string installed_file(const std::string& relative) { return (kOwnFolder / relative).lexically_normal(); }
+
 std::string sibling_program(const std::string& name) {
   // From bin, from lib or lib64, and from a multiarch lib folder.
   for (const char* relative : {".", "../bin", "../../bin"}) {
-    const fs::path path = (kOwnFolder / relative / name).lexically_normal();
+    std::string path = installed_file(relative + ("/" + name));
     if (access(path.c_str(), X_OK) == 0) return path;
   }
   fail(ErrorCode::bad_config, "cannot find {} near {}: install Fallow's programs in the same prefix",

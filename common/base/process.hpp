@@ -55,11 +55,16 @@ class Child {
   std::optional<int> status_;
 };
 
+/// Living and unreaped.
+std::vector<pid_t> children_of(pid_t parent);
+
 /// "exited with status 3" or "was killed by SIGSEGV (Segmentation fault)".
 std::string describe_exit(int wait_status);
 /// The status that a shell would report.
 int shell_status(int wait_status);
 
+/// The path of a file that is installed with the code that calls this, from that code's folder.
+std::string installed_file(const std::string& relative);
 /// The path of a program that is installed with the code that calls this.
 std::string sibling_program(const std::string& name);
 

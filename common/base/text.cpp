@@ -1,9 +1,9 @@
 #include "common/base/text.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <numeric>
+
+#include "common/base/fail.hpp"
 
 namespace fallow {
 namespace {
@@ -96,6 +96,14 @@ std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 400;
   return fmt::format("'{}{}'", printable(text.substr(0, kLongest)),
                      text.size() > kLongest ? "..." : "");
+}
+
+const std::string& check_name(const std::string& text, std::string_view what) {
+  constexpr std::size_t kLongest = 255;
+  if (text.empty() || text.size() > kLongest || printable(text) != text) {
+    fail(ErrorCode::invalid_argument, "{} must be 1 to {} bytes of printable text", what, kLongest);
+  }
+  return text;
 }
 
 std::optional<std::string> nearest(std::string_view word,

@@ -88,6 +88,11 @@ class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, Pinne
     write_next();
   }
 
+  std::size_t backlog() {
+    const std::lock_guard lock(mutex_);
+    return outbox_.size();
+  }
+
   void close(const std::optional<Error>& error) {
     const std::lock_guard lock(mutex_);
     if (std::exchange(closing_, true)) return;
@@ -176,6 +181,7 @@ class StreamHandle final : public Stream<Out> {
   }
 
   void send(Out message) override { core_->send(std::move(message)); }
+  [[nodiscard]] std::size_t backlog() const override { return core_->backlog(); }
   void close(const std::optional<Error>& error) override { core_->close(error); }
 
  private:

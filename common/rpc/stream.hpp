@@ -18,6 +18,8 @@ class Stream : Pinned {
 
   /// Never blocks. After the stream has ended it does nothing.
   virtual void send(Out message) = 0;
+  /// How many messages the peer has yet to take.
+  [[nodiscard]] virtual std::size_t backlog() const = 0;
   /// After what has been sent: a client says that it has no more, a server ends the stream.
   virtual void close(const std::optional<Error>& error) = 0;
 };

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/fail.hpp"
 #include "common/base/futex.hpp"
 #include "common/transport/arena.hpp"
 

@@ -8,13 +8,6 @@
 namespace fallow::manager {
 namespace {
 
-const std::string& checked_name(const std::string& text, const char* what) {
-  if (text.empty() || text.size() > limits::kName || printable(text) != text) {
-    fail(ErrorCode::invalid_argument, "{} must be 1 to {} bytes of printable text", what, limits::kName);
-  }
-  return text;
-}
-
 Holding from_wire(const v1::Holding& holding) {
   return {GrantId{holding.id()},
           {holding.user(), holding.lease(), holding.label()},
@@ -66,7 +59,7 @@ void Service::on_request(Ticket ticket, const rpc::Caller& caller, const v1::Lea
   if (std::exchange(requesters_.at(ticket).has_asked, true)) {
     fail(ErrorCode::protocol, "a stream carries one request");
   }
-  const LeaseName name{caller.user, checked_name(request.lease(), "a lease's id"),
+  const LeaseName name{caller.user, check_name(request.lease(), "a lease's id"),
                        printable(request.label().substr(0, limits::kName))};
   carry_out(ledger_.on_request(ticket,
                                {.lease = name,
@@ -98,7 +91,7 @@ void Service::on_report(Executors::iterator executor, const v1::NodeReport& repo
 }
 
 void Service::enrol(Executors::iterator executor, const v1::NodeReport::Registration& registration) {
-  const std::string& name = checked_name(registration.node().name(), "a node's name");
+  const std::string& name = check_name(registration.node().name(), "a node's name");
   if (const auto old = by_name_.find(name); old != by_name_.end()) {
     if (old->second->instance != registration.instance()) {
       fail(ErrorCode::invalid_argument,

@@ -54,7 +54,7 @@ int open_into(Owned<T>& owner, const Open& open) {
 
 std::string error_text(long result) { return library().strerror(static_cast<int>(std::abs(result))); }
 
-Endpoint::Endpoint(const Provider& provider, const std::string& host)
+Endpoint::Endpoint(const Provider& provider, const std::string& host, bool may_block)
     : provider_(provider), info_(find_info(provider, host)) {
   check(open_into(fabric_, [&](auto out) { return library().fabric(info_->fabric_attr, out, nullptr); }),
         "open the fabric");
@@ -72,7 +72,7 @@ Endpoint::Endpoint(const Provider& provider, const std::string& host)
   queue.format = FI_CQ_FORMAT_CONTEXT;
   queue.wait_obj = FI_WAIT_UNSPEC;
   const auto open_queue = [&](auto out) { return fi_cq_open(domain_.get(), &queue, out, nullptr); };
-  can_block_ = open_into(queue_, open_queue) == 0;
+  can_block_ = may_block && open_into(queue_, open_queue) == 0;
   if (!can_block_) {
     queue.wait_obj = FI_WAIT_NONE;
     check(open_into(queue_, open_queue), "open a completion queue");

@@ -3,6 +3,8 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
 
+#include <cstdint>
+
 namespace fallow::transport::fabric {
 
 /// The oldest interface that has everything we use.

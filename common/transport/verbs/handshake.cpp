@@ -145,7 +145,8 @@ Acceptor::Acceptor(const ListenOptions& options)
   if (address.is_loopback() || rdma_bind_addr(id_.get(), address.get()) != 0 ||
       id_->verbs == nullptr) {
     fail(ErrorCode::no_transport,
-         "no RDMA device has the address {}. Set the executor's network.address to one that has",
+         "no RDMA device has the address {}. Give the executor one that has (network.address, or "
+         "--address for `fallow local`)",
          address.host());
   }
   check_system(rdma_listen(id_.get(), 16), "listen for RDMA connections");

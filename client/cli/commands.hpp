@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "common/base/command_line.hpp"
+
+/// Each adds its subcommand to `fallow`.
+namespace fallow::cli {
+
+void add_invoke(const CommandLine& fallow);
+/// `command` is what followed "--".
+void add_local(const CommandLine& fallow, std::vector<std::string> command);
+void add_listings(const CommandLine& fallow);
+
+}  // namespace fallow::cli

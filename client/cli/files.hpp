@@ -1,0 +1,34 @@
+#pragma once
+
+#include "common/base/fd.hpp"
+#include "common/base/handle.hpp"
+#include "common/base/mapping.hpp"
+
+/// The files that a command's arguments name. "-" is the standard stream.
+namespace fallow::cli {
+
+class InputFile {
+ public:
+  /// Reads it whole, and refuses more than `limit` bytes.
+  InputFile(const std::string& path, std::size_t limit);
+
+  [[nodiscard]] ByteView bytes() const { return std::as_bytes(std::span(data_)); }
+
+ private:
+  std::string data_;
+};
+
+/// A regular file gets all of its new contents or keeps its old ones.
+class OutputFile : Pinned {
+ public:
+  /// Throws now if it could not be written later.
+  explicit OutputFile(std::string path);
+
+  void commit(std::string_view data);
+
+ private:
+  std::string path_;
+  Fd stream_;  ///< Set if it is a pipe or a device, which cannot be replaced.
+};
+
+}  // namespace fallow::cli

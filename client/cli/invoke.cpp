@@ -1,0 +1,88 @@
+#include <fallow/client.hpp>
+
+#include "client/cli/commands.hpp"
+#include "client/cli/files.hpp"
+#include "client/lib/code_file.hpp"
+#include "common/base/affinity.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
+#include "common/transport/rendezvous.hpp"
+#include "common/wire/limits.hpp"
+
+namespace fallow::cli {
+namespace {
+
+struct Arguments {
+  LeaseOptions lease;
+  std::string function;
+  std::string input = "-";
+  std::string output = "-";
+  Duration timeout{};
+  bool verbose = false;
+};
+
+Abi parse_abi(const std::string& text) {
+  if (lower(text) == "fallow") return Abi::fallow;
+  if (lower(text) == "rfaas") return Abi::rfaas;
+  fail(ErrorCode::invalid_argument, "there is no ABI {}. Choose from: fallow, rfaas", quote(text));
+}
+
+void describe(const WorkerInfo& worker) {
+  notice(fmt::format("worker {} on {}, CPUs {}, over {}", worker.pid, worker.node,
+                     format_cpus(worker.cpus), worker.transport));
+  for (const std::string& reason : worker.passed_over) notice("passed over " + reason);
+}
+
+int run(const Arguments& arguments) {
+  // What is wrong with the arguments is said before any wait for input or cores.
+  const std::string& code = arguments.lease.code;
+  client::find_function(client::CodeFile::read(code, arguments.lease.abi).functions, arguments.function, code);
+  OutputFile output(arguments.output);
+  const InputFile input(arguments.input, limits::kPayload);
+
+  Lease lease = Client().lease(arguments.lease);
+  if (arguments.verbose) std::ranges::for_each(lease.workers(), describe);
+  const std::string node = lease.workers().empty() ? "its node" : lease.workers().front().node;
+  PendingBuffer call = lease.function(arguments.function).submit(input.bytes());
+  if (arguments.timeout > 0s && !call.wait_for(arguments.timeout)) {
+    lease.release();
+    fail(ErrorCode::timed_out, "{} on {} timed out after {}. Raise --timeout", quote(arguments.function),
+         node, format_duration(arguments.timeout));
+  }
+  const Buffer reply = call.get();
+  lease.release();
+  output.commit(reply.text());
+  return 0;
+}
+
+}  // namespace
+
+void add_invoke(const CommandLine& fallow) {
+  const auto arguments = std::make_shared<Arguments>();
+  LeaseOptions& lease = arguments->lease;
+  const auto into = [](auto& value, auto parse) {
+    return [&value, parse](const std::string& text) { value = parse(text); };
+  };
+  const CommandLine line = fallow.subcommand("invoke", "Lease one worker and call a function once");
+  line.option("CODE", "", lease.code, "A shared library");
+  line.option("FUNCTION", "", arguments->function, "A function in it");
+  line.option("--input", "FILE", arguments->input, "Default: standard input");
+  line.option("--output", "FILE", arguments->output, "Default: standard output");
+  line.option("--timeout", "T", into(arguments->timeout, parse_duration), "How long the call may take, such as 30s");
+  line.option("--wait", "T", into(lease.wait, parse_duration), "How long to wait for an idle core (default: 60s)");
+  line.option("--memory", "SIZE", into(lease.memory, parse_bytes),
+              "The worker's memory, such as 2G (default: its cores' share)");
+  line.number("--cores", lease.cores_per_worker, 1, limits::kCoresPerNode, "The worker's cores (default: 1)");
+  line.option("--abi", "NAME", into(lease.abi, parse_abi), "fallow (default) or rfaas");
+  line.option("--transport", "NAME",
+              [&lease](const std::string& text) {
+                transport::expand_choice(text);
+                lease.transport = text;
+              },
+              "auto (default), shm, verbs, fabric or fabric:PROVIDER");
+  line.flag("-v,--verbose", arguments->verbose, "Name the worker and transport, and why not a better one");
+  line.action([arguments] { return run(*arguments); });
+}
+
+}  // namespace fallow::cli

@@ -1,0 +1,238 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <fallow/error.hpp>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#define FALLOW_API __attribute__((visibility("default")))
+
+/// Lease cores and call functions on them. Every failure is a fallow::Error.
+namespace fallow {
+
+namespace detail {
+
+class Connection;
+class Job;
+class LeaseState;
+
+template <class T>
+concept OwningTemporary = std::ranges::range<T> && !std::ranges::borrowed_range<T>;
+
+}  // namespace detail
+
+enum class Abi {
+  fallow,  ///< Written with <fallow/function.h>.
+  rfaas,   ///< uint32_t f(void* in, uint32_t size, void* out), returning the bytes written.
+};
+
+/// What a worker does between calls.
+enum class Polling {
+  adaptive,  ///< It polls for `hot_for`, then sleeps.
+  hot,       ///< It always polls.
+  warm,      ///< It always sleeps.
+};
+
+/// Later releases add members only at the end.
+struct LeaseOptions {
+  /// The path of a shared library.
+  std::string code{};
+  int workers = 1;
+  /// `lease()` returns once this many are ready, and the rest join later. Unset means all.
+  std::optional<int> min_workers{};
+  int cores_per_worker = 1;
+  /// Bytes for each worker. 0 asks for its cores' share of the node's memory.
+  std::uint64_t memory = 0;
+  /// 0 asks for the longest that the site allows.
+  std::chrono::nanoseconds time_limit{};
+  /// How long to wait for idle cores: at the start, and whenever the lease has no worker.
+  std::chrono::nanoseconds wait = std::chrono::seconds(60);
+  /// The bytes that FALLOW_INIT gets.
+  std::string init{};
+  Abi abi = Abi::fallow;
+  /// "auto", "shm", "verbs", "fabric", or "fabric:" and a provider.
+  std::string transport = "auto";
+  Polling polling = Polling::adaptive;
+  std::chrono::nanoseconds hot_for = std::chrono::milliseconds(10);
+  /// "NAME=value" entries for the workers, on top of the caller's environment.
+  std::vector<std::string> environment{};
+  /// How many calls may wait for a worker before `submit` blocks.
+  int max_queued = 4096;
+  /// How long a worker may take to load the code and run FALLOW_INIT.
+  std::chrono::nanoseconds start_timeout = std::chrono::minutes(5);
+};
+
+/// Memory that workers reach without a copy. It is 64-byte aligned and not initialised, converts to
+/// a span of bytes, and outlives its lease as ordinary memory.
+class FALLOW_API Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Buffer&& other) noexcept
+      : owner_(std::move(other.owner_)), bytes_(std::exchange(other.bytes_, {})) {}
+  Buffer& operator=(Buffer&& other) noexcept;
+  ~Buffer();
+
+  [[nodiscard]] std::byte* data() const noexcept { return bytes_.data(); }
+  [[nodiscard]] std::size_t size() const noexcept { return bytes_.size(); }
+  [[nodiscard]] bool empty() const noexcept { return bytes_.empty(); }
+  [[nodiscard]] std::byte* begin() const noexcept { return data(); }
+  [[nodiscard]] std::byte* end() const noexcept { return data() + size(); }
+  [[nodiscard]] std::string_view text() const noexcept {
+    return {reinterpret_cast<const char*>(data()), size()};
+  }
+
+ private:
+  friend class detail::LeaseState;
+
+  std::shared_ptr<void> owner_;
+  std::span<std::byte> bytes_;
+};
+
+namespace detail {
+
+/// What the two kinds of pending call share.
+class FALLOW_API Underway {
+ public:
+  Underway() = default;
+  Underway(Underway&& other) noexcept : job_(std::exchange(other.job_, nullptr)) {}
+  Underway& operator=(Underway&& other) noexcept;
+  /// Cancels an unfinished call, and waits until it has ended.
+  ~Underway();
+
+  /// Whether `get` would return at once.
+  [[nodiscard]] bool ready() const { return wait_for({}); }
+  [[nodiscard]] bool wait_for(std::chrono::nanoseconds limit) const;
+  /// Returns once the call has ended. A function that is still running loses its worker, which is
+  /// replaced. Another thread may be waiting in `get`.
+  void cancel() const;
+
+ protected:
+  explicit Underway(Job* job) : job_(job) {}
+  /// Waits, and throws the call's error.
+  [[nodiscard]] Job& finish() const;
+
+ private:
+  Job* job_ = nullptr;
+};
+
+}  // namespace detail
+
+/// A call that writes into the caller's memory.
+class FALLOW_API Pending : public detail::Underway {
+ public:
+  Pending() = default;
+
+  /// Waits, and returns the size of the reply.
+  std::size_t get() const;  // NOLINT(modernize-use-nodiscard): many callers know the size.
+
+ private:
+  friend class Function;
+  explicit Pending(detail::Job* job) : Underway(job) {}
+};
+
+/// A call whose reply may have any size.
+class FALLOW_API PendingBuffer : public detail::Underway {
+ public:
+  PendingBuffer() = default;
+
+  /// Waits, and hands over the reply. It can do so once.
+  Buffer get();
+
+ private:
+  friend class Function;
+  explicit PendingBuffer(detail::Job* job) : Underway(job) {}
+};
+
+/// Calls one function on whichever of a lease's workers is free. Any number of threads may use it.
+/// `in` and `out` may be any memory, and are borrowed until the call ends.
+class FALLOW_API Function {
+ public:
+  using Input = std::span<const std::byte>;
+  using Output = std::span<std::byte>;
+
+  /// Returns the size of the reply.
+  std::size_t operator()(Input in, Output out) const;
+  Buffer operator()(Input in) const;
+  template <std::convertible_to<std::string_view> Text>
+  Buffer operator()(const Text& text) const {
+    return (*this)(std::as_bytes(std::span(std::string_view(text))));
+  }
+
+  /// Starts a call and returns, unless `max_queued` calls are waiting already.
+  [[nodiscard]] Pending submit(Input in, Output out) const;
+  [[nodiscard]] PendingBuffer submit(Input in) const;
+
+  /// A temporary would be gone before the call ends: give it a name.
+  template <class In = Input, class Out = Output>
+    requires detail::OwningTemporary<In> || detail::OwningTemporary<Out>
+  Pending submit(In&& in, Out&& out) const = delete;
+  template <detail::OwningTemporary In>
+  PendingBuffer submit(In&& in) const = delete;
+
+ private:
+  friend class Lease;
+  Function(std::shared_ptr<detail::LeaseState> lease, std::uint16_t number)
+      : lease_(std::move(lease)), number_(number) {}
+
+  std::shared_ptr<detail::LeaseState> lease_;
+  std::uint16_t number_;
+};
+
+/// Later releases add members only at the end.
+struct WorkerInfo {
+  std::string node{};
+  int pid = 0;
+  std::vector<int> cpus{};
+  std::string transport{};
+  /// Its IP address, which the network transports use.
+  std::string address{};
+  /// The better transports that could not be used, each as "NAME: why".
+  std::vector<std::string> passed_over{};
+};
+
+/// The right to some workers. Any number of threads may use it.
+class FALLOW_API Lease {
+ public:
+  Lease(Lease&& other) noexcept = default;
+  Lease& operator=(Lease&& other) noexcept;
+  ~Lease();
+
+  [[nodiscard]] Function function(std::string_view name) const;
+  [[nodiscard]] Buffer buffer(std::size_t size) const;
+
+  /// What `fallow leases` calls it.
+  [[nodiscard]] std::string id() const;
+  /// The workers that can take calls now.
+  [[nodiscard]] std::vector<WorkerInfo> workers() const;
+
+  /// Gives the cores back, as the destructor does. Unfinished calls, and later ones, fail.
+  void release() noexcept;
+
+ private:
+  friend class Client;
+  explicit Lease(std::shared_ptr<detail::LeaseState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<detail::LeaseState> state_;
+};
+
+/// A way to the cluster that FALLOW_MANAGER or a config file names; with neither, to a private
+/// cluster on this machine. Any number of threads may use it.
+class FALLOW_API Client {
+ public:
+  Client();
+
+  [[nodiscard]] Lease lease(const LeaseOptions& options) const;
+
+ private:
+  std::shared_ptr<detail::Connection> connection_;
+};
+
+}  // namespace fallow

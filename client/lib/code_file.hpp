@@ -1,0 +1,24 @@
+#pragma once
+
+#include <fallow/client.hpp>
+#include <string>
+#include <vector>
+
+namespace fallow::client {
+
+/// A user's library, read once, so that a rebuild cannot change a lease that is running.
+struct CodeFile {
+  std::string name;  ///< As the user gave it.
+  std::string path;  ///< Absolute.
+  std::string bytes;
+  std::vector<std::string> functions;  ///< In order.
+
+  /// Throws `bad_code` unless it is a shared library with at least one function.
+  static CodeFile read(const std::string& name, Abi abi);
+};
+
+/// A function's position. Throws `unknown_function`, and lists the known ones.
+std::uint16_t find_function(const std::vector<std::string>& functions, std::string_view name,
+                            std::string_view code);
+
+}  // namespace fallow::client

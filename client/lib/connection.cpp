@@ -1,0 +1,40 @@
+#include "client/lib/connection.hpp"
+
+#include "client/lib/settings.hpp"
+#include "common/base/fail.hpp"
+#include "common/rpc/key.hpp"
+
+namespace fallow::detail {
+namespace {
+
+/// One for the process: two would lend the same cores.
+std::shared_ptr<client::PrivateCluster> share_private_cluster() {
+  static std::mutex mutex;
+  static std::weak_ptr<client::PrivateCluster> running;
+  const std::lock_guard lock(mutex);
+  auto cluster = running.lock();
+  if (!cluster) {
+    notice("no manager is configured (FALLOW_MANAGER), so a private cluster runs on this machine");
+    running = cluster = std::make_shared<client::PrivateCluster>(client::PrivateCluster::Options());
+  }
+  return cluster;
+}
+
+}  // namespace
+
+Connection::Connection() {
+  client::Settings settings = client::Settings::find();
+  if (settings.manager.empty()) {
+    if (!settings.private_cluster) {
+      fail(ErrorCode::bad_config,
+           "no manager is configured, and client.toml forbids a private cluster. Set FALLOW_MANAGER");
+    }
+    cluster_ = share_private_cluster();
+    settings.manager = cluster_->manager();
+    settings.key_file = cluster_->own_key_file();
+  }
+  rpc_ = std::make_unique<rpc::Client>(
+      settings.manager, rpc::Credentials{rpc::read_key(settings.key_file).value_or(""), settings.key_file});
+}
+
+}  // namespace fallow::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <unistd.h>
+
+#include "client/lib/private_cluster.hpp"
+#include "common/rpc/client.hpp"
+#include "common/runtime/attendant.hpp"
+
+namespace fallow::detail {
+
+/// Like make_shared, except that a forked child never destroys the object. The child has none of
+/// its threads, and its daemons and workers are the parent's.
+template <class T, class... Args>
+std::shared_ptr<T> make_for_this_process(Args&&... args) {
+  return {new T(std::forward<Args>(args)...), [owner = getpid()](T* object) {
+            if (getpid() == owner) delete object;
+          }};
+}
+
+/// What a Client and its leases share.
+class Connection : Pinned {
+ public:
+  Connection();
+
+  rpc::Client& rpc() { return *rpc_; }
+  [[nodiscard]] const std::shared_ptr<runtime::Attendant>& attendant() const { return attendant_; }
+
+ private:
+  std::shared_ptr<client::PrivateCluster> cluster_;
+  std::unique_ptr<rpc::Client> rpc_;
+  std::shared_ptr<runtime::Attendant> attendant_ = std::make_shared<runtime::Attendant>();
+};
+
+}  // namespace fallow::detail

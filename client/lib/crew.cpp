@@ -1,0 +1,284 @@
+#include "client/lib/crew.hpp"
+
+#include "common/base/address.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow::client {
+namespace {
+
+constexpr std::size_t kCodePiece = kMiB;
+constexpr int kMostBarren = 3;
+/// How long the executor has to confirm that a worker is dead.
+constexpr Duration kDeathWithin = 5s;
+/// How long a worker that has loaded the code may take over each transport.
+constexpr Duration kConnectWithin = 60s;
+
+std::string with_output(const v1::HostEvent::Exited& exited) {
+  const std::string how = printable(exited.how());
+  if (exited.last_output().empty()) return how;
+  return fmt::format("{}. Its last output:\n{}", how, printable(exited.last_output(), "\n\t"));
+}
+
+}  // namespace
+
+Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers handlers)
+    : quarters_(quarters),
+      handlers_(std::move(handlers)),
+      node_(printable(grant.node().name())),
+      first_number_(std::exchange(quarters.workers_numbered, quarters.workers_numbered + grant.workers())),
+      members_(grant.workers()) {
+  const auto& allowed = grant.node().transports();
+  for (const std::string& name : quarters_.plan.transports) {
+    if (std::ranges::count(allowed, name) == 0) {
+      ruled_out_[name] = "the node's config does not allow it";
+    } else if (name == "shm" && grant.node().host() != host_identity()) {
+      ruled_out_[name] = "the node is another machine";
+    }
+  }
+  for (Member& member : members_) expect(member);
+  if (members_.front().info.transport.empty()) throw no_way_for(members_.front());
+  stream_ = quarters_.rpc.host(grant.node().address(), quarters_.loop,
+                               {[this](const v1::HostEvent& event) { on_event(event); },
+                                [this](const auto& error) { on_end(error); }});
+  send_start(grant.id());
+}
+
+Crew::~Crew() {
+  for (Member& member : members_) retire(member, last_word_);
+}
+
+void Crew::list_workers(std::vector<WorkerInfo>& workers) const {
+  for (const Member& member : members_) {
+    if (member.seat) workers.push_back(member.info);
+  }
+}
+
+// Talking to the executor.
+
+void Crew::send_start(std::uint64_t grant) {
+  const Plan& plan = quarters_.plan;
+  v1::HostRequest request;
+  auto& start = *request.mutable_start();
+  start.set_grant(grant);
+  start.set_code_digest(plan.digest);
+  start.set_code_size(plan.code.bytes.size());
+  start.set_code_path(plan.code.path);
+  start.set_abi(plan.options.abi == Abi::rfaas ? v1::ABI_RFAAS : v1::ABI_FALLOW);
+  for (const std::string& name : plan.code.functions) start.add_functions(name);
+  start.set_init(plan.options.init);
+  for (const std::string& entry : plan.environment) start.add_environment(entry);
+  start.set_directory(plan.directory);
+  start.set_umask(plan.umask);
+  start.set_hot_for_ns(static_cast<std::uint64_t>(plan.hot_for.count()));
+  start.set_secret(plan.secret);
+  start.set_transport(members_.front().info.transport);
+  stream_->send(std::move(request));
+}
+
+/// A few pieces at a time, or a lease of many nodes would hold a copy for each.
+void Crew::send_code(std::size_t offset) {
+  const std::string& bytes = quarters_.plan.code.bytes;
+  for (; offset < bytes.size() && stream_->backlog() < 4; offset += kCodePiece) {
+    v1::HostRequest request;
+    request.set_code(bytes.substr(offset, kCodePiece));
+    stream_->send(std::move(request));
+  }
+  if (offset < bytes.size()) upload_ = quarters_.loop.after(1ms, [=, this] { send_code(offset); });
+}
+
+void Crew::on_event(const v1::HostEvent& event) {
+  if (event.has_output()) print(event.output());
+  if (is_leaving_) return;
+  try {
+    switch (event.event_case()) {
+      case v1::HostEvent::kAdmitted:
+        is_admitted_ = true;
+        return handlers_.on_change();
+      case v1::HostEvent::kSendCode: return send_code(0);
+      case v1::HostEvent::kListening: return on_listening(event.listening());
+      case v1::HostEvent::kExited: return on_exited(event.exited());
+      case v1::HostEvent::kLoadFailed: {
+        const bool in_init = event.load_failed().code() == static_cast<int>(ErrorCode::init_failed);
+        fail(in_init ? ErrorCode::init_failed : ErrorCode::bad_code, "cannot load {} on {}: {}",
+             quote(quarters_.plan.code.name), node_, printable(event.load_failed().message(), "\n\t"));
+      }
+      default: return;  // A later release may say more.
+    }
+  } catch (const Error& error) {
+    give_up(error);
+  }
+}
+
+void Crew::on_end(const std::optional<Error>& error) {
+  if (is_leaving_) return std::exchange(handlers_.on_over, {})(std::optional(failure_));
+  const ErrorCode code = error ? error->code() : ErrorCode::node_lost;
+  const bool is_lost = code == ErrorCode::node_lost || (code == ErrorCode::unreachable && is_admitted_);
+  const std::string cause = error ? error->what() : "its executor has stopped";
+  last_word_ = {is_lost ? ErrorCode::node_lost : code, cause};
+  std::exchange(handlers_.on_over, {})(
+      code == ErrorCode::lease_ended ? *error : make_error(last_word_.code, "node {}: {}", node_, cause));
+}
+
+void Crew::print(const v1::HostEvent::Output& output) const {
+  std::vector<std::string> lines = split(printable(output.lines(), "\n\t"), '\n');
+  lines.pop_back();
+  std::string text;
+  for (const std::string& line : lines) {
+    text += fmt::format("[worker {} on {}] {}\n", first_number_ + output.worker(), node_, line);
+  }
+  (void)std::fputs(text.c_str(), stderr);
+}
+
+Crew::Member& Crew::member_at(std::uint32_t index) {
+  if (index >= members_.size()) fail(ErrorCode::protocol, "{} spoke of a worker that is not ours", node_);
+  return members_[index];
+}
+
+// A worker's arrival.
+
+/// Makes the member ready for a new process.
+void Crew::expect(Member& member) {
+  member = {.tenant = ++quarters_.last_tenant, .info = {.node = node_}, .barren = member.barren};
+  choose_way(member);
+  const Duration limit = quarters_.plan.options.start_timeout;
+  member.timer = quarters_.loop.after(limit, [=, this] {
+    give_up(make_error(ErrorCode::timed_out,
+                       "a worker on {} had not loaded {} after {}. If FALLOW_INIT needs longer, "
+                       "raise start_timeout",
+                       node_, quote(quarters_.plan.code.name), format_duration(limit)));
+  });
+}
+
+/// Moves on to the first transport that is not ruled out, and returns whether there is one.
+bool Crew::choose_way(Member& member) const {
+  const auto& ways = quarters_.plan.transports;
+  for (; member.way < ways.size() && ruled_out_.contains(ways[member.way]); ++member.way) {
+    member.info.passed_over.push_back(ways[member.way] + ": " + ruled_out_.at(ways[member.way]));
+  }
+  member.info.transport = member.way < ways.size() ? ways[member.way] : "";
+  return member.way < ways.size();
+}
+
+void Crew::on_listening(const v1::HostEvent::Listening& offer) {
+  Member& member = member_at(offer.worker());
+  if (member.seat || member.complaint || offer.transport() != member.info.transport) return;
+  member.info.pid = static_cast<int>(offer.pid());
+  member.info.address = printable(offer.address());
+  member.info.cpus.assign(offer.cpus().begin(), offer.cpus().end());
+  member.timer = quarters_.loop.after(kConnectWithin, [this, &member] {
+    stop(member, make_error(ErrorCode::timed_out, "a worker on {} did not connect over {} in {}", node_,
+                            member.info.transport, format_duration(kConnectWithin)));
+  });
+  if (!offer.problem().empty()) return pass_over(member, "on the node, " + printable(offer.problem()));
+  member.dial = quarters_.dialer.dial(offer.transport(), offer.endpoint(), [this, &member](auto outcome) {
+    if (const auto* why = std::get_if<std::string>(&outcome)) return pass_over(member, *why);
+    seat(member, std::get<transport::AnyLink>(std::move(outcome)));
+  });
+}
+
+void Crew::pass_over(Member& member, const std::string& why) {
+  member.dial = {};
+  member.info.passed_over.push_back(member.info.transport + ": " + why);
+  ++member.way;
+  // Its death may be why, which only the executor can tell us.
+  if (!choose_way(member)) return stop(member, no_way_for(member));
+  v1::HostRequest request;
+  request.mutable_listen()->set_worker(index_of(member));
+  request.mutable_listen()->set_transport(member.info.transport);
+  stream_->send(std::move(request));
+}
+
+void Crew::seat(Member& member, transport::AnyLink link) {
+  // This worker was alive all along, so what failed for it would fail for the next.
+  for (std::size_t way = 0; way < member.way; ++way) {
+    const std::string& name = quarters_.plan.transports[way];
+    ruled_out_.emplace(name, member.info.passed_over[way].substr(name.size() + 2));
+  }
+  runtime::Dispatcher& dispatcher = quarters_.dispatcher;
+  member.seat = dispatcher.seat(
+      runtime::Channel::over(std::move(link), quarters_.arena, dispatcher.catalog(), node_), member.tenant);
+  member.seated_at = Clock::now();
+  member.timer = {};
+  ++seated_;
+  handlers_.on_change();
+}
+
+Error Crew::no_way_for(const Member& member) const {
+  return make_error(ErrorCode::no_transport, "no transport reaches the workers on {}:\n  {}", node_,
+                    join(member.info.passed_over, "\n  "));
+}
+
+// A worker's end.
+
+void Crew::complain(std::uint64_t tenant, const Error& why) {
+  const auto member = std::ranges::find(members_, tenant, &Member::tenant);
+  if (member != members_.end() && !is_leaving_) stop(*member, why);
+}
+
+void Crew::stop(Member& member, const Error& why) {
+  if (member.complaint) return;
+  member.complaint = why;
+  member.dial = {};
+  v1::HostRequest request;
+  request.set_stop(index_of(member));
+  stream_->send(std::move(request));
+  member.timer = quarters_.loop.after(kDeathWithin, [this, why] {
+    on_end(make_error(ErrorCode::node_lost, "{}, and the executor did not confirm its end", why.what()));
+  });
+}
+
+void Crew::on_exited(const v1::HostEvent::Exited& exited) {
+  Member& member = member_at(exited.worker());
+  const auto complaint = exited.stopped() ? member.complaint : std::nullopt;
+  if (complaint && !member.seat) throw Error(*complaint);
+  const bool was_of_use = exited.calls_started() > 0 || (member.seat && Clock::now() - member.seated_at > 1s);
+  member.barren = was_of_use ? 0 : member.barren + 1;
+
+  runtime::Verdict verdict{ErrorCode::worker_crashed, "the worker " + with_output(exited),
+                           exited.calls_started()};
+  if (complaint) {
+    verdict.cause = complaint->what();
+    // The call that was cancelled knows that; to any other it is a crash.
+    if (complaint->code() != ErrorCode::cancelled) verdict.code = complaint->code();
+  }
+  retire(member, verdict);
+  if (member.barren == kMostBarren) {
+    fail(ErrorCode::bad_code, "cannot start {} on {}: {} workers in a row died. The last {}",
+         quote(quarters_.plan.code.name), node_, kMostBarren, with_output(exited));
+  }
+
+  expect(member);
+  v1::HostRequest request;
+  request.mutable_restart()->set_worker(exited.worker());
+  request.mutable_restart()->set_transport(member.info.transport);
+  stream_->send(std::move(request));
+  handlers_.on_change();
+}
+
+void Crew::retire(Member& member, const runtime::Verdict& verdict) {
+  if (!member.seat) return;
+  quarters_.dispatcher.retire(*member.seat, verdict);
+  member.seat.reset();
+  --seated_;
+}
+
+/// The channels stay open until the workers are dead, so that none complains of losing its own,
+/// and the last of their output arrives.
+void Crew::release(const Error& why) {
+  if (std::exchange(is_leaving_, true)) return;
+  last_word_ = {why.code(), why.what()};
+  upload_ = {};
+  for (Member& member : members_) {
+    member.dial = {};
+    member.timer = {};
+  }
+  stream_->close({});
+  departure_ = quarters_.loop.after(kDeathWithin, [this] { on_end({}); });
+}
+
+void Crew::give_up(const Error& why) {
+  failure_ = why;
+  release(why);
+}
+
+}  // namespace fallow::client

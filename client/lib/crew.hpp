@@ -1,0 +1,105 @@
+#pragma once
+
+#include "client/lib/dialer.hpp"
+#include "client/lib/plan.hpp"
+#include "common/rpc/client.hpp"
+#include "common/runtime/dispatcher.hpp"
+#include "fallow/v1/executor.pb.h"
+#include "fallow/v1/manager.pb.h"
+
+namespace fallow::client {
+
+/// What a lease's crews share. All of it belongs to the keeper's thread.
+struct Quarters {
+  const Plan& plan;
+  EventLoop& loop;
+  rpc::Client& rpc;
+  runtime::Dispatcher& dispatcher;
+  Dialer& dialer;
+  std::shared_ptr<transport::Arena> arena;
+  std::uint64_t last_tenant = 0;
+  unsigned workers_numbered = 0;
+};
+
+/// The workers of one grant: it has their executor start them, connects to each, and has those
+/// that die replaced.
+class Crew : Pinned {
+ public:
+  struct Handlers {
+    /// The grant has been admitted, or a worker has come or gone.
+    Task on_change;
+    /// The crew has no workers any more, and must be destroyed. After `release` there is no error.
+    std::function<void(const std::optional<Error>&)> on_over;
+  };
+
+  Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers handlers);
+  /// Fences the workers that are left, and ends their calls.
+  ~Crew();
+
+  [[nodiscard]] unsigned size() const { return static_cast<unsigned>(members_.size()); }
+  [[nodiscard]] bool is_admitted() const { return is_admitted_; }
+  [[nodiscard]] unsigned seated() const { return seated_; }
+  void list_workers(std::vector<WorkerInfo>& workers) const;
+
+  /// Has the worker stopped, if it is one of ours.
+  void complain(std::uint64_t tenant, const Error& why);
+  /// Gives the grant back. Calls that are still out end with `why`.
+  void release(const Error& why);
+
+ private:
+  struct Member {
+    std::uint64_t tenant = 0;
+    WorkerInfo info{};
+    /// The transport being tried: a position in the plan's list.
+    std::size_t way = 0;
+    std::optional<std::size_t> seat{};
+    Time seated_at{};
+    /// Why we asked for it to be stopped.
+    std::optional<Error> complaint{};
+    /// How many of its forerunners in a row died before they were of any use.
+    int barren = 0;
+    Subscription dial{};
+    Subscription timer{};
+  };
+
+  void send_start(std::uint64_t grant);
+  void send_code(std::size_t offset);
+  void on_event(const v1::HostEvent& event);
+  void on_end(const std::optional<Error>& error);
+  void print(const v1::HostEvent::Output& output) const;
+  Member& member_at(std::uint32_t index);
+
+  void expect(Member& member);
+  bool choose_way(Member& member) const;
+  void on_listening(const v1::HostEvent::Listening& offer);
+  void pass_over(Member& member, const std::string& why);
+  void seat(Member& member, transport::AnyLink link);
+  [[nodiscard]] Error no_way_for(const Member& member) const;
+
+  void stop(Member& member, const Error& why);
+  void on_exited(const v1::HostEvent::Exited& exited);
+  void retire(Member& member, const runtime::Verdict& verdict);
+  void give_up(const Error& why);
+
+  [[nodiscard]] std::uint32_t index_of(const Member& member) const {
+    return static_cast<std::uint32_t>(&member - members_.data());
+  }
+
+  Quarters& quarters_;
+  Handlers handlers_;
+  std::string node_;
+  unsigned first_number_;
+  std::vector<Member> members_;
+  unsigned seated_ = 0;
+  /// Transports that are no use for this node, and why.
+  std::map<std::string, std::string> ruled_out_;
+  bool is_admitted_ = false;
+  bool is_leaving_ = false;
+  std::optional<Error> failure_;  ///< Why it is leaving, unless it was released.
+  runtime::Verdict last_word_{ErrorCode::lease_ended, "the lease was released"};
+  rpc::StreamPtr<v1::HostRequest> stream_;
+  Subscription upload_;
+  Subscription departure_;
+};
+
+}  // namespace fallow::client

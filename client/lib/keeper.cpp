@@ -1,0 +1,199 @@
+#include "client/lib/keeper.hpp"
+
+#include <filesystem>
+
+#include "common/base/text.hpp"
+
+namespace fallow::client {
+namespace {
+
+/// A node that fails this often before the lease is ready is not having a passing problem.
+constexpr int kMostEarlySetbacks = 3;
+
+bool may_pass(const Error& error) {
+  return error.code() == ErrorCode::no_capacity || error.code() == ErrorCode::node_lost ||
+         error.code() == ErrorCode::unreachable;
+}
+
+}  // namespace
+
+Keeper::Keeper(Plan plan, std::shared_ptr<detail::Connection> connection, EventLoop& loop,
+               runtime::Dispatcher& dispatcher, const std::shared_ptr<transport::Arena>& arena)
+    : plan_(std::move(plan)),
+      connection_(std::move(connection)),
+      loop_(loop),
+      dial_context_{arena, plan_.secret, plan_.options.workers},
+      dialer_(loop_, dial_context_),
+      quarters_{plan_, loop_, connection_->rpc(), dispatcher, dialer_, arena},
+      thread_(start_thread("fallow-lease", [this] { run(); })) {}
+
+Keeper::~Keeper() {
+  loop_.post([this] {
+    is_released_ = true;
+    end({ErrorCode::lease_ended, "the lease was released"});
+    review();
+  });
+  thread_.join();
+  loop_.mailbox()->close();
+}
+
+void Keeper::run() {
+  loop_.post([this] { ask(); });
+  while (!is_released_ || !crews_.empty()) {
+    try {
+      loop_.run();
+    } catch (const std::exception& failure) {
+      end(as_error(failure));  // Out of memory, threads or descriptors.
+    }
+  }
+}
+
+std::vector<WorkerInfo> Keeper::workers() {
+  std::promise<std::vector<WorkerInfo>> answer;
+  loop_.post([&] {
+    std::vector<WorkerInfo> found;
+    for (const auto& crew : crews_) crew->list_workers(found);
+    answer.set_value(std::move(found));
+  });
+  return answer.get_future().get();
+}
+
+void Keeper::complain(std::uint64_t tenant, const Error& why) {
+  for (const auto& crew : crews_) crew->complain(tenant, why);
+}
+
+template <class Count>
+unsigned Keeper::total(Count count) const {
+  unsigned sum = 0;
+  for (const auto& crew : crews_) sum += std::invoke(count, *crew);
+  return sum;
+}
+
+void Keeper::ask() {
+  // Replacing the request would withdraw the grants that are still on their way to admission.
+  if (total(&Crew::is_admitted) < crews_.size()) return ask_again_soon();
+  request_.reset();
+  ungranted_ = plan_.workers - total(&Crew::size);
+  if (ungranted_ == 0) return;
+
+  const LeaseOptions& options = plan_.options;
+  v1::LeaseRequest request;
+  request.set_lease(plan_.id);
+  request.set_label(printable(std::filesystem::path(options.code).filename().string()));
+  request.set_workers(ungranted_);
+  request.set_min_workers(ends_ ? 0 : plan_.min_workers);
+  request.set_cores_per_worker(static_cast<std::uint32_t>(options.cores_per_worker));
+  request.set_memory_per_worker(options.memory);
+  request.set_time_limit_ms(
+      to_milliseconds(ends_ ? std::max<Duration>(time_until(*ends_), 1ms) : options.time_limit));
+  request.set_wait_ms(to_milliseconds(was_heard_ ? time_until(short_since_ + options.wait) : options.wait));
+  request.set_refill(was_heard_);
+  request_ = connection_->rpc().acquire(loop_, {[this](const auto& event) { on_event(event); },
+                                                [this](const auto& error) { on_request_ended(error); }});
+  request_->send(std::move(request));
+}
+
+void Keeper::ask_again_soon() {
+  const Duration pause = std::min<Duration>(10ms * (1 << std::min(setbacks_, 10)), 2s);
+  retry_ = loop_.after(pause, [this] { ask(); });
+}
+
+void Keeper::on_event(const v1::LeaseEvent& event) {
+  was_heard_ = true;
+  if (event.has_waiting()) {
+    shortage_ = printable(event.waiting());
+    if (!is_ready_) {
+      announcement_ = loop_.after(1s, [this] {
+        notice(fmt::format("waiting up to {} for a lease: {}", format_duration(plan_.options.wait), shortage_));
+      });
+    }
+  }
+  if (event.has_begun() && !ends_) {
+    announcement_ = {};
+    ends_ = Clock::now() + from_milliseconds(event.begun().time_limit_ms());
+    expiry_ = loop_.at(*ends_, [this] { end({ErrorCode::lease_ended, "the lease reached its time limit"}); });
+  }
+  if (event.has_grant()) take_up(event.grant());
+  review();
+}
+
+void Keeper::on_request_ended(const std::optional<Error>& error) {
+  request_.reset();
+  // A manager that has answered once is worth waiting for: it may be restarting.
+  const bool can_wait = ends_ || (was_heard_ && Clock::now() < short_since_ + plan_.options.wait);
+  const Error why = error.value_or(Error(ErrorCode::unreachable, "the manager has stopped"));
+  if (!ends_ && !(can_wait && why.code() == ErrorCode::unreachable)) return end(why);
+  shortage_ = why.what();
+  ++setbacks_;
+  ask_again_soon();
+}
+
+void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
+  if (grant.workers() == 0 || grant.workers() > ungranted_) {
+    return end({ErrorCode::protocol, "the manager granted what was not asked for"});
+  }
+  ungranted_ -= grant.workers();
+  const auto place = crews_.emplace(crews_.end());
+  const auto on_over = [this, place](const std::optional<Error>& failure) {
+    crews_.erase(place);
+    if (failure) on_crew_failed(*failure);
+    review();
+  };
+  try {
+    *place = std::make_unique<Crew>(quarters_, grant, Crew::Handlers{[this] { review(); }, on_over});
+  } catch (const std::exception& failure) {
+    on_over(as_error(failure));
+  }
+}
+
+void Keeper::on_crew_failed(const Error& why) {
+  if (has_ended_) return;
+  ++setbacks_;
+  if (why.code() == ErrorCode::init_failed || why.code() == ErrorCode::lease_ended ||
+      (!is_ready_ && (!may_pass(why) || setbacks_ >= kMostEarlySetbacks))) {
+    return end(why);
+  }
+  if (is_ready_ && std::exchange(shortage_, why.what()) != why.what()) {
+    notice(fmt::format("{}. Asking for other workers", why.what()));
+  }
+  ask_again_soon();
+}
+
+/// Draws the consequences of any change.
+void Keeper::review() {
+  if (is_released_ && crews_.empty()) loop_.stop();
+  if (has_ended_ || !ends_) return;
+  if (ungranted_ == 0 && total(&Crew::is_admitted) == crews_.size()) request_.reset();
+
+  const unsigned seated = total(&Crew::seated);
+  if (seated == plan_.workers) setbacks_ = 0;
+  if (!is_ready_ && seated >= plan_.min_workers) {
+    is_ready_ = true;
+    ready_.set_value();
+  }
+
+  const unsigned needed = is_ready_ ? 1 : plan_.min_workers;
+  if (!std::exchange(was_short_, seated < needed)) short_since_ = Clock::now();
+  if (total(&Crew::size) >= needed) {
+    patience_ = {};
+    quarters_.dispatcher.refuse({});
+    return;
+  }
+  // Grants may be on their way, even to a lease that has no time left to wait.
+  patience_ = loop_.at(std::max(short_since_ + plan_.options.wait, Clock::now() + 1s), [this] {
+    const Error why = make_error(ErrorCode::no_capacity, "the lease has had no worker for {}: {}",
+                                 format_duration(Clock::now() - short_since_), shortage_);
+    is_ready_ ? quarters_.dispatcher.refuse(why) : end(why);
+  });
+}
+
+void Keeper::end(const Error& why) {
+  if (std::exchange(has_ended_, true)) return;
+  request_.reset();
+  for (Subscription* timer : {&announcement_, &retry_, &patience_, &expiry_}) *timer = {};
+  quarters_.dispatcher.refuse(why);
+  for (const auto& crew : crews_) crew->release(why);
+  if (!std::exchange(is_ready_, true)) ready_.set_exception(std::make_exception_ptr(why));
+}
+
+}  // namespace fallow::client

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <future>
+
+#include "client/lib/connection.hpp"
+#include "client/lib/crew.hpp"
+
+namespace fallow::client {
+
+/// Keeps a lease supplied with workers: asks the manager, holds a crew for each grant, and asks
+/// again for what is lost. All but its public methods run on a thread of its own.
+class Keeper : Pinned {
+ public:
+  Keeper(Plan plan, std::shared_ptr<detail::Connection> connection, EventLoop& loop,
+         runtime::Dispatcher& dispatcher, const std::shared_ptr<transport::Arena>& arena);
+  /// Releases the lease, and returns once its workers are dead or fenced.
+  ~Keeper();
+
+  /// Returns once `min_workers` can take calls. Throws if they never will.
+  void wait_until_ready() { readiness_.get(); }
+  std::vector<WorkerInfo> workers();
+
+  /// On the loop's thread.
+  void complain(std::uint64_t tenant, const Error& why);
+
+ private:
+  using Crews = std::list<std::unique_ptr<Crew>>;
+
+  void run();
+  template <class Count>
+  [[nodiscard]] unsigned total(Count count) const;
+
+  void ask();
+  void ask_again_soon();
+  void on_event(const v1::LeaseEvent& event);
+  void on_request_ended(const std::optional<Error>& error);
+  void take_up(const v1::LeaseEvent::Grant& grant);
+  void on_crew_failed(const Error& why);
+  void review();
+  void end(const Error& why);
+
+  Plan plan_;
+  std::shared_ptr<detail::Connection> connection_;
+  EventLoop& loop_;
+  transport::DialContext dial_context_;
+  Dialer dialer_;
+  Quarters quarters_;
+  Crews crews_;
+
+  rpc::StreamPtr<v1::LeaseRequest> request_;
+  unsigned ungranted_ = 0;  ///< What the open request has yet to get.
+  bool was_heard_ = false;
+  std::optional<Time> ends_;  ///< Set once the lease has begun.
+  /// When it last had the workers that it needs.
+  Time short_since_ = Clock::now();
+  bool was_short_ = true;
+  std::string shortage_;  ///< Why it is short.
+  int setbacks_ = 0;
+  bool is_ready_ = false;
+  bool has_ended_ = false;
+  bool is_released_ = false;
+  Subscription announcement_;
+  Subscription retry_;
+  Subscription patience_;
+  Subscription expiry_;
+
+  std::promise<void> ready_;
+  std::future<void> readiness_ = ready_.get_future();
+  std::thread thread_;
+};
+
+}  // namespace fallow::client

@@ -1,0 +1,88 @@
+#include "client/lib/plan.hpp"
+
+#include <filesystem>
+#include <fstream>
+
+#include "common/base/digest.hpp"
+#include "common/base/secret.hpp"
+#include "common/base/text.hpp"
+#include "common/transport/rendezvous.hpp"
+#include "common/wire/limits.hpp"
+
+namespace fallow::client {
+namespace {
+
+void check_range(const char* name, int value, int least, int most) {
+  if (value >= least && value <= most) return;
+  fail(ErrorCode::invalid_argument, "{} is {}, and must be from {} to {}", name, value, least, most);
+}
+
+void check_duration(const char* name, Duration& value) {
+  if (value < 0s) fail(ErrorCode::invalid_argument, "{} must not be negative", name);
+  value = std::min(value, kForever);
+}
+
+void check_size(const char* name, Bytes size, Bytes limit, const char* remedy) {
+  if (size <= limit) return;
+  fail(ErrorCode::limit_exceeded, "{} is {}, and the limit is {}. {}", name, format_bytes(size),
+       format_bytes(limit), remedy);
+}
+
+LeaseOptions checked(LeaseOptions options) {
+  if (options.code.empty()) fail(ErrorCode::invalid_argument, "set `code` to the path of a shared library");
+  check_range("workers", options.workers, 1, limits::kWorkers);
+  check_range("min_workers", options.min_workers.value_or(0), 0, options.workers);
+  check_range("cores_per_worker", options.cores_per_worker, 1, limits::kCoresPerNode);
+  check_range("max_queued", options.max_queued, 1, std::numeric_limits<int>::max());
+  check_duration("time_limit", options.time_limit);
+  check_duration("wait", options.wait);
+  check_duration("hot_for", options.hot_for);
+  check_duration("start_timeout", options.start_timeout);
+  check_size("init", options.init.size(), limits::kInit, "Pass the data in a call, or in a file");
+  return options;
+}
+
+Environment gather_environment(const std::vector<std::string>& additions) {
+  Environment environment = current_environment();
+  for (const std::string& entry : additions) {
+    const std::size_t name = variable_name(entry).size();
+    if (name == 0 || name == entry.size() || entry.find('\0') != std::string::npos) {
+      fail(ErrorCode::invalid_argument, "{} in `environment` is not NAME=value", quote(entry));
+    }
+    set_variable(environment, entry);
+  }
+  check_size("the environment", join(environment, " ").size() + 1, limits::kEnvironment,
+             "Unset the largest variables");
+  return environment;
+}
+
+/// umask(2) can only read by setting, which another thread might see.
+unsigned read_umask() {
+  std::ifstream status("/proc/self/status");
+  unsigned mask = 022;
+  for (std::string word; status >> word;) {
+    if (word == "Umask:" && status >> std::oct >> mask) break;
+  }
+  return mask;
+}
+
+}  // namespace
+
+Plan::Plan(LeaseOptions given)
+    : options(checked(std::move(given))),
+      workers(static_cast<unsigned>(options.workers)),
+      min_workers(static_cast<unsigned>(options.min_workers.value_or(options.workers))),
+      transports(transport::expand_choice(options.transport)),
+      code(CodeFile::read(options.code, options.abi)),
+      digest(sha256(code.bytes)),
+      id(random_hex(6)),
+      secret(random_bytes(wire::kSecretBytes)),
+      environment(gather_environment(options.environment)),
+      umask(read_umask()) {
+  if (options.polling == Polling::hot) hot_for = kForever;
+  if (options.polling == Polling::adaptive) hot_for = options.hot_for;
+  std::error_code ignored;
+  directory = std::filesystem::current_path(ignored);
+}
+
+}  // namespace fallow::client

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "common/base/locations.hpp"
+
+namespace fallow::client {
+
+/// config/client.toml describes each key.
+struct Settings {
+  std::string manager;  ///< Empty if nothing names one.
+  std::string key_file = default_key_file();
+  bool private_cluster = true;
+
+  /// The site's file, then the user's, then the environment: the last to set a key wins, except
+  /// that nothing lifts the site's ban on private clusters.
+  static Settings find(const std::string& site_folder = kSiteConfigFolder,
+                       const std::string& user_folder = user_config_folder());
+};
+
+}  // namespace fallow::client

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "common/rpc/server.hpp"
+#include "executor/daemon/session.hpp"
+#include "executor/daemon/uplink.hpp"
+
+namespace fallow::executor {
+
+/// Matches the manager's offers with the clients that come for them.
+class Service final : public rpc::ExecutorService {
+ public:
+  Service(const Settings& settings, EventLoop& loop, Launcher& launcher);
+  ~Service() override;
+
+  /// Starts lending. `address` is where clients find this executor.
+  void register_with(rpc::Client& manager, const std::string& address, Task on_welcome);
+
+  rpc::Handlers<v1::HostRequest> host(const rpc::Caller& caller,
+                                      rpc::StreamPtr<v1::HostEvent> stream) override;
+
+ private:
+  struct Offer {
+    Grant grant;
+    Subscription lapse;
+  };
+  /// A client's stream, which becomes a session when its grant is admitted.
+  struct Visitor {
+    rpc::Caller caller;
+    rpc::StreamPtr<v1::HostEvent> stream;
+    std::optional<v1::HostRequest::Start> start{};  ///< While it waits for the offer.
+    Subscription patience{};
+    std::unique_ptr<Session> session{};
+  };
+  using Visitors = std::list<Visitor>;
+
+  void on_offer(const Grant& grant);
+  void lapse(std::uint64_t grant);
+  void on_request(Visitors::iterator visitor, v1::HostRequest& request);
+  void admit(Visitors::iterator visitor);
+  void turn_away(Visitors::iterator visitor, const Error& why);
+
+  Book book_;
+  Spares spares_;
+  CodeCache cache_;
+  Facilities facilities_;
+  std::unique_ptr<Uplink> uplink_;
+  std::map<std::uint64_t, Offer> offers_;
+  Visitors visitors_;
+};
+
+}  // namespace fallow::executor

@@ -1,0 +1,214 @@
+#include "executor/daemon/session.hpp"
+
+#include "common/base/log.hpp"
+#include "common/base/text.hpp"
+#include "common/wire/frame.hpp"
+#include "common/wire/limits.hpp"
+#include "executor/daemon/environment.hpp"
+
+namespace fallow::executor {
+namespace {
+
+void check_limits(const v1::HostRequest::Start& start) {
+  std::size_t environment = 0;
+  for (const std::string& entry : start.environment()) environment += entry.size() + 1;
+  if (start.secret().size() != wire::kSecretBytes || !v1::Abi_IsValid(start.abi()) ||
+      start.functions_size() > limits::kFunctions || start.init().size() > limits::kInit ||
+      environment > limits::kEnvironment || start.code_digest().size() > limits::kName) {
+    fail(ErrorCode::protocol, "the start order is malformed, or past a limit");
+  }
+}
+
+}  // namespace
+
+Session::Session(const Facilities& facilities, const Grant& grant,
+                 rpc::StreamPtr<v1::HostEvent> stream, Task on_over)
+    : facilities_(facilities),
+      grant_(grant),
+      stream_(std::move(stream)),
+      on_over_(std::move(on_over)),
+      workers_(grant.workers),
+      timer_(facilities.loop.at(grant.ends, [this] {
+        end(Error(ErrorCode::lease_ended, "the lease reached its time limit"));
+      })) {}
+
+void Session::guarded(const Task& step) {
+  try {
+    if (!is_ending_) step();
+  } catch (const std::exception& failure) {
+    end(as_error(failure));
+  }
+}
+
+void Session::start(const v1::HostRequest::Start& start) {
+  guarded([&] {
+    check_limits(start);
+    const Environment& spare = facilities_.spare_environment;
+    role_.environment = worker_environment({start.environment().begin(), start.environment().end()},
+                                           spare, grant_.cores_per_worker());
+    role_.fresh_start = needs_fresh_start(role_.environment, spare);
+    role_.directory = start.directory();
+    role_.umask = start.umask() & 0777U;
+    load_ = {.code_path = start.code_path(),
+             .abi = start.abi() == v1::ABI_RFAAS ? wire::Abi::rfaas : wire::Abi::fallow,
+             .functions = {start.functions().begin(), start.functions().end()},
+             .init = start.init(),
+             .hot_for = Duration(std::min<std::uint64_t>(start.hot_for_ns(), kForever.count())),
+             .secret = start.secret()};
+    first_transport_ = start.transport();
+    code_ = facilities_.cache.claim({grant_.user, start.code_digest(), start.code_size()},
+                                    [this] { guarded([this] { on_code_change(); }); });
+    v1::HostEvent event;
+    event.mutable_admitted();
+    stream_->send(std::move(event));
+    on_code_change();
+  });
+}
+
+void Session::on_code_change() {
+  if (code_->must_supply()) {
+    log::info("lease {}: fetching {}", grant_.lease, grant_.label);
+    v1::HostEvent event;
+    event.mutable_send_code();
+    stream_->send(std::move(event));
+  }
+  if (!code_->is_ready()) return;
+  for (std::uint32_t index = 0; index < grant_.workers; ++index) start_worker(index, first_transport_);
+}
+
+void Session::on_request(const v1::HostRequest& request) {
+  guarded([&] { obey(request); });
+}
+
+void Session::obey(const v1::HostRequest& request) {
+  switch (request.request_case()) {
+    case v1::HostRequest::kCode:
+      code_->supply(request.code());
+      if (code_->is_ready()) on_code_change();
+      break;
+    case v1::HostRequest::kListen:
+      // The worker may have died while this was on its way.
+      if (const auto& worker = worker_at(request.listen().worker())) {
+        worker->listen(way_in(request.listen().transport()));
+      }
+      break;
+    case v1::HostRequest::kStop:
+      if (const auto& worker = worker_at(request.stop())) worker->stop();
+      break;
+    case v1::HostRequest::kRestart:
+      start_worker(request.restart().worker(), request.restart().transport());
+      break;
+    default: fail(ErrorCode::protocol, "the client sent a request that has no place here");
+  }
+}
+
+std::unique_ptr<WorkerProcess>& Session::worker_at(std::uint32_t index) {
+  if (index >= workers_.size()) fail(ErrorCode::protocol, "the grant has no worker {}", index);
+  return workers_[index];
+}
+
+wire::Listen Session::way_in(const std::string& transport) const {
+  const Settings& settings = facilities_.settings;
+  if (std::ranges::count(settings.transports, transport) == 0) {
+    fail(ErrorCode::no_transport, "{} does not allow the transport {}", settings.name, quote(transport));
+  }
+  return {transport, settings.worker_address()};
+}
+
+std::vector<int> Session::cpus_of(std::uint32_t index) const {
+  std::set<int> cpus;
+  const std::size_t count = grant_.cores_per_worker();
+  for (const unsigned id : std::span(grant_.cores).subspan(index * count, count)) {
+    const node::Core& core = facilities_.settings.lent.cores[id];
+    cpus.insert(core.cpus.begin(), core.cpus.end());
+  }
+  return {cpus.begin(), cpus.end()};
+}
+
+void Session::start_worker(std::uint32_t index, const std::string& transport) {
+  auto& worker = worker_at(index);
+  if (worker || !code_->is_ready()) fail(ErrorCode::protocol, "worker {} cannot be started now", index);
+  const wire::Listen listen = way_in(transport);
+  worker = facilities_.spares.take();
+  worker->handlers = {
+      [=, this](const wire::Report& report) {
+        std::visit([&](const auto& what) { tell(index, what); }, report);
+      },
+      [=, this](const std::string& lines) { on_output(index, lines); },
+      [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
+  role_.cpus = cpus_of(index);
+  worker->load(role_, load_, code_->fd());
+  worker->listen(listen);
+}
+
+void Session::tell(std::uint32_t index, const wire::LoadFailed& failure) {
+  v1::HostEvent event;
+  auto& failed = *event.mutable_load_failed();
+  failed.set_worker(index);
+  failed.set_code(static_cast<int>(failure.code));
+  failed.set_message(printable(failure.message, "\n\t"));
+  stream_->send(std::move(event));
+}
+
+void Session::tell(std::uint32_t index, const wire::Listening& listening) {
+  v1::HostEvent event;
+  auto& offer = *event.mutable_listening();
+  offer.set_worker(index);
+  offer.set_pid(static_cast<std::uint32_t>(workers_[index]->pid()));
+  for (const int cpu : cpus_of(index)) offer.add_cpus(static_cast<std::uint32_t>(cpu));
+  offer.set_transport(printable(listening.transport));
+  offer.set_address(facilities_.settings.worker_address());
+  offer.set_endpoint(listening.endpoint);
+  offer.set_problem(printable(listening.problem));
+  stream_->send(std::move(event));
+}
+
+void Session::on_output(std::uint32_t index, const std::string& lines) {
+  // A client that does not read must not cost us memory.
+  if (stream_->backlog() > 64 + 4 * workers_.size()) return;
+  v1::HostEvent event;
+  event.mutable_output()->set_worker(index);
+  event.mutable_output()->set_lines(lines);
+  stream_->send(std::move(event));
+}
+
+void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
+  if (!is_ending_) {
+    log::info("lease {}: worker {} {}", grant_.lease, workers_[index]->pid(), exit.how);
+    v1::HostEvent event;
+    auto& exited = *event.mutable_exited();
+    exited.set_worker(index);
+    exited.set_how(printable(exit.how));
+    exited.set_stopped(exit.stopped);
+    exited.set_calls_started(exit.calls_started);
+    exited.set_last_output(exit.last_output);
+    stream_->send(std::move(event));
+  }
+  workers_[index].reset();
+  finish_if_empty();
+}
+
+void Session::end(const std::optional<Error>& why) {
+  if (std::exchange(is_ending_, true)) return;
+  log::info("lease {}: {}", grant_.lease, why ? why->what() : "released");
+  why_ended_ = why;
+  for (const auto& worker : workers_) {
+    if (worker) worker->stop();
+  }
+  finish_if_empty();
+}
+
+void Session::finish_if_empty() {
+  if (!is_ending_ || std::ranges::any_of(workers_, [](const auto& worker) { return worker != nullptr; })) {
+    return;
+  }
+  timer_ = facilities_.loop.after(0s, [this] {
+    // The manager hears first, so a client that asks again at once finds the cores idle.
+    const auto stream = std::move(stream_);
+    const auto why = why_ended_;
+    std::exchange(on_over_, {})();
+    stream->close(why);
+  });
+}
+
+}  // namespace fallow::executor

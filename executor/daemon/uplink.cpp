@@ -1,0 +1,106 @@
+#include "executor/daemon/uplink.hpp"
+
+#include "common/base/log.hpp"
+#include "common/base/secret.hpp"
+#include "fallow/v1/manager.pb.h"
+
+namespace fallow::executor {
+namespace {
+
+constexpr Duration kShortestPause = 10ms;
+constexpr Duration kLongestPause = 2s;
+
+Grant from_wire(const v1::Holding& holding) {
+  return {.id = holding.id(),
+          .lease = holding.lease(),
+          .user = holding.user(),
+          .label = holding.label(),
+          .workers = holding.workers(),
+          .cores = {holding.cores().begin(), holding.cores().end()},
+          .memory_per_worker = holding.memory_per_worker(),
+          .ends = Clock::now() + from_milliseconds(holding.time_left_ms())};
+}
+
+void to_wire(const Grant& grant, v1::Holding& holding) {
+  holding.set_id(grant.id);
+  holding.set_lease(grant.lease);
+  holding.set_user(grant.user);
+  holding.set_label(grant.label);
+  holding.set_workers(grant.workers);
+  holding.mutable_cores()->Add(grant.cores.begin(), grant.cores.end());
+  holding.set_memory_per_worker(grant.memory_per_worker);
+  holding.set_time_left_ms(to_milliseconds(time_until(grant.ends)));
+}
+
+}  // namespace
+
+Uplink::Uplink(const Settings& settings, std::string address, const Book& book, rpc::Client& rpc,
+               EventLoop& loop, Handlers handlers)
+    : settings_(settings),
+      address_(std::move(address)),
+      book_(book),
+      rpc_(rpc),
+      loop_(loop),
+      handlers_(std::move(handlers)),
+      instance_(random_hex(8)),
+      pause_(kShortestPause) {
+  connect();
+}
+
+Uplink::~Uplink() = default;
+
+void Uplink::connect() {
+  stream_ = rpc_.attach(loop_, {[this](const v1::NodeOrder& order) { on_order(order); },
+                                [this](const auto& error) { on_end(error); }});
+  v1::NodeReport report;
+  auto& registration = *report.mutable_registration();
+  v1::NodeContact& contact = *registration.mutable_node();
+  contact.set_name(settings_.name);
+  contact.set_address(address_);
+  contact.set_host(host_identity());
+  for (const std::string& name : settings_.transports) contact.add_transports(name);
+  registration.set_instance(instance_);
+  for (const node::Core& core : settings_.lent.cores) registration.add_core_domains(core.domain);
+  registration.set_memory(settings_.lent.memory);
+  for (const auto& [id, grant] : book_.admitted()) to_wire(grant, *registration.add_holdings());
+  stream_->send(std::move(report));
+}
+
+void Uplink::report_ended(std::uint64_t grant) {
+  if (!stream_) return;
+  v1::NodeReport report;
+  report.set_ended(grant);
+  stream_->send(std::move(report));
+}
+
+void Uplink::on_order(const v1::NodeOrder& order) {
+  if (order.has_offer()) handlers_.on_offer(from_wire(order.offer()));
+  if (order.has_lapse()) handlers_.on_lapse(order.lapse());
+  if (!order.has_welcome()) return;
+  log::info("registered as {} with the manager at {}", settings_.name, rpc_.manager());
+  was_ever_welcome_ = true;
+  last_problem_.clear();
+  pause_ = kShortestPause;
+  handlers_.on_welcome();
+}
+
+void Uplink::on_end(const std::optional<Error>& error) {
+  stream_.reset();
+  handlers_.on_lost();
+  // Waiting will not mend a wrong key. But with leases to serve, the executor must stay.
+  const bool is_refusal = error && (error->code() == ErrorCode::unauthenticated ||
+                                    error->code() == ErrorCode::version_mismatch);
+  if (is_refusal && !was_ever_welcome_) throw Error(*error);
+  const std::string problem = error ? error->what() : "the manager has stopped";
+  // Not at the first miss: daemons that start or stop together do so in any order.
+  if (pause_ >= 16 * kShortestPause && std::exchange(last_problem_, problem) != problem) {
+    log::warning("{}. Trying again", problem);
+  }
+
+  // At a random point in the pause, so that a restarted manager does not get every node at once.
+  const auto half = static_cast<std::uint64_t>(pause_.count() / 2);
+  retry_ = loop_.after(Duration(half + random_number() % half), [this] { connect(); });
+  pause_ = std::min(2 * pause_, kLongestPause);
+}
+
+}  // namespace fallow::executor

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "common/base/event_loop.hpp"
+#include "common/base/packet_socket.hpp"
+#include "common/base/process.hpp"
+#include "executor/launcher/messages.hpp"
+
+namespace fallow::executor {
+
+/// The executor's end of the process that starts its workers. Forking a process with gRPC's
+/// threads in it is not safe, so that one is forked first, and has one thread.
+class Launcher : Pinned {
+ public:
+  using Listener = std::function<void(const launch::Event&)>;
+
+  /// Construct it before any thread starts.
+  Launcher(EventLoop& loop, const Command& worker);
+  /// Returns once every worker is dead.
+  ~Launcher();
+
+  /// Returns the worker's id. The listener hears nothing after `Ended` or `forget`.
+  std::uint64_t start(Fd control, Fd output, Listener listener);
+  void kill(std::uint64_t id);
+  void forget(std::uint64_t id) { listeners_.erase(id); }
+
+ private:
+  void send(const launch::Order& order, std::vector<Fd> fds);
+  void flush();
+  void hear();
+
+  EventLoop& loop_;
+  PacketSocket socket_;
+  pid_t pid_ = 0;
+  std::uint64_t last_id_ = 0;
+  std::map<std::uint64_t, Listener> listeners_;
+  /// The launcher blocks when we do not read, so we must never block when it does not.
+  std::deque<Packet> unsent_;
+  Subscription retry_;
+  Subscription watch_;
+};
+
+}  // namespace fallow::executor
