@@ -1,0 +1,68 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(rigs ${CMAKE_CURRENT_SOURCE_DIR}/rigs)
+
+fallow_functions(probe tests functions/probe.cpp)
+fallow_functions(rfaas tests functions/rfaas.c)
+
+fallow_part(fallow_test_support support/support.cpp USES fallow_base GTest::gmock GTest::gtest_main)
+
+# fallow_test(NAME SOURCES... USES TARGETS...)
+function(fallow_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" USES)
+  add_executable(${name} ${test_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE fallow_test_support ${test_USES})
+  target_compile_options(${name} PRIVATE -O0)
+  # One unit, so that GoogleTest's headers are read once.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  add_dependencies(${name} tests_probe tests_rfaas)
+endfunction()
+target_compile_options(fallow_test_support PRIVATE -O2)
+
+fallow_test(common_test
+  common/base/config_test.cpp common/base/event_loop_test.cpp common/base/packet_socket_test.cpp
+  common/base/text_test.cpp common/base/units_test.cpp common/rpc/access_test.cpp
+  common/transport/arena_test.cpp common/wire/codec_test.cpp
+  USES fallow_access fallow_config fallow_transport rapidcheck)
+fallow_test(parts_test
+  client/code_file_test.cpp client/settings_test.cpp executor/book_test.cpp
+  executor/code_cache_test.cpp executor/environment_test.cpp executor/output_test.cpp
+  manager/ledger_test.cpp
+  USES fallow_client_core fallow_executor_core fallow_ledger rapidcheck)
+fallow_test(transport_test
+  common/runtime/dispatcher_test.cpp common/runtime/payload_test.cpp
+  common/transport/contract_test.cpp support/bare_worker.cpp
+  USES fallow_runtime)
+add_dependencies(transport_test fallow-worker)
+
+# What the sanitizers run: everything that needs no gRPC, whose Debian build they cannot see into.
+add_custom_target(core_tests DEPENDS common_test parts_test transport_test)
+foreach(test common_test parts_test transport_test)
+  gtest_discover_tests(${test} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120 LABELS core)
+endforeach()
+
+# The guest boots once for each of these, and runs many tests.
+function(fallow_guest_test name label)
+  add_test(NAME Guest.${name} COMMAND ${rigs}/with-rdma ${ARGN} WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
+  set_tests_properties(Guest.${name} PROPERTIES LABELS "${label};guest" PROCESSORS 2 TIMEOUT 900
+                       ENVIRONMENT "WITH_RDMA_MEMORY=6G;WITH_RDMA_TIMEOUT=840")
+endfunction()
+fallow_guest_test(Transports core tests/transport_test --gtest_brief=1)
+
+fallow_test(api_test system/api_calls_test.cpp system/api_lease_test.cpp USES fallow::client)
+foreach(transport shm fabric)
+  add_test(NAME Api.${transport}
+           COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} -- $<TARGET_FILE:api_test>)
+  set_tests_properties(Api.${transport} PROPERTIES TIMEOUT 300)
+endforeach()
+configure_file(system/in-guest in-guest COPYONLY)
+fallow_guest_test(Api system tests/in-guest api)
+fallow_guest_test(LockedMemory system tests/in-guest locked-memory)
+
+# For the tests in system/ that pytest runs.
+add_executable(driver system/driver.cpp)
+target_link_libraries(driver PRIVATE fallow::client fallow_base)
+target_compile_options(driver PRIVATE -O0)

@@ -70,13 +70,13 @@ Endpoint::Endpoint(const Provider& provider, const std::string& host, bool may_b
   fi_cq_attr queue{};
   queue.size = std::size_t{4} * (kMostSlots + 1);
   queue.format = FI_CQ_FORMAT_CONTEXT;
-  queue.wait_obj = FI_WAIT_UNSPEC;
-  const auto open_queue = [&](auto out) { return fi_cq_open(domain_.get(), &queue, out, nullptr); };
-  can_block_ = may_block && open_into(queue_, open_queue) == 0;
-  if (!can_block_) {
-    queue.wait_obj = FI_WAIT_NONE;
-    check(open_into(queue_, open_queue), "open a completion queue");
-  }
+  const auto open_queue = [&](fi_wait_obj wait) {
+    queue.wait_obj = wait;
+    return open_into(queue_, [&](auto out) { return fi_cq_open(domain_.get(), &queue, out, nullptr); });
+  };
+  can_block_ = may_block && ((provider.prefers_poll && open_queue(FI_WAIT_POLLFD) == 0) ||
+                             open_queue(FI_WAIT_UNSPEC) == 0);
+  if (!can_block_) check(open_queue(FI_WAIT_NONE), "open a completion queue");
 
   check(open_into(endpoint_, [&](auto out) { return fi_endpoint(domain_.get(), info_.get(), out, nullptr); }),
         "open an endpoint");

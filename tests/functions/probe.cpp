@@ -1,0 +1,161 @@
+// The functions that the tests call. Most take and give text.
+#include <fallow/function.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <thread>
+
+namespace {
+
+std::string initial;
+
+std::string text_of(const fallow_call* call) {
+  return {static_cast<const char*>(call->input), call->input_size};
+}
+
+int reply_with(fallow_call* call, std::string_view text) {
+  void* room = fallow_reply(call, text.size());
+  if (room == nullptr) return FALLOW_NO_ROOM;
+  text.copy(static_cast<char*>(room), text.size());
+  return 0;
+}
+
+void pause_for(const std::string& milliseconds) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(std::stol(milliseconds)));
+}
+
+bool is_aligned(const void* memory) { return reinterpret_cast<std::uintptr_t>(memory) % 16 == 0; }
+
+}  // namespace
+
+FALLOW_INIT {
+  initial = text_of(call);
+  if (initial == "fail") return fallow_fail(call, "told to fail");
+  if (initial == "throw") throw std::logic_error("told to throw");
+  if (initial == "crash") std::abort();
+  if (initial == "hang") pause_for("3600000");
+  return 0;
+}
+
+FALLOW_FUNCTION(initial) { return reply_with(call, initial); }
+
+FALLOW_FUNCTION(echo) { return reply_with(call, {static_cast<const char*>(call->input), call->input_size}); }
+
+/// Unlike an echo, its reply cannot be mistaken for memory that still holds the input.
+FALLOW_FUNCTION(invert) {
+  const auto* in = static_cast<const unsigned char*>(call->input);
+  auto* out = static_cast<unsigned char*>(fallow_reply(call, call->input_size));
+  if (out == nullptr) return FALLOW_NO_ROOM;
+  if (!is_aligned(in) || !is_aligned(out)) return fallow_fail(call, "misaligned");
+  const std::size_t size = call->input_size;
+  std::size_t i = 0;
+  for (std::uint64_t word = 0; i + sizeof word <= size; i += sizeof word) {
+    std::memcpy(&word, in + i, sizeof word);
+    word = ~word;
+    std::memcpy(out + i, &word, sizeof word);
+  }
+  for (; i < size; ++i) out[i] = static_cast<unsigned char>(~in[i]);
+  return 0;
+}
+
+/// Takes sizes, and resizes the reply to each in turn. Byte i of the reply is i % 251.
+FALLOW_FUNCTION(grow) {
+  std::istringstream sizes(text_of(call));
+  std::size_t filled = 0;
+  for (std::size_t size = 0; sizes >> size; filled = size) {
+    auto* out = static_cast<unsigned char*>(fallow_reply(call, size));
+    if (out == nullptr) return FALLOW_NO_ROOM;
+    for (std::size_t i = filled; i < size; ++i) out[i] = static_cast<unsigned char>(i % 251);
+  }
+  return 0;
+}
+
+/// The name of a function in the C library, which the macro must keep apart from it.
+FALLOW_FUNCTION(read) {
+  std::ostringstream contents;
+  contents << std::ifstream(text_of(call)).rdbuf();
+  return reply_with(call, contents.str());
+}
+
+FALLOW_FUNCTION(count) {
+  static int calls = 0;
+  return reply_with(call, std::to_string(++calls));
+}
+
+FALLOW_FUNCTION(pid) { return reply_with(call, std::to_string(getpid())); }
+
+/// Takes milliseconds, and replies with the worker's pid.
+FALLOW_FUNCTION(sleep) {
+  pause_for(text_of(call));
+  return reply_with(call, std::to_string(getpid()));
+}
+
+/// Says that it has started by making the file that it is given, and never returns.
+FALLOW_FUNCTION(spin) {
+  std::ofstream(text_of(call)) << getpid() << std::endl;  // NOLINT(performance-avoid-endl)
+  for (volatile bool going = true; going;) {
+  }
+  return 0;
+}
+
+/// Takes "SIZE MILLISECONDS", and writes a reply of ones over and over for that long.
+FALLOW_FUNCTION(scribble) {
+  std::size_t size = 0;
+  long milliseconds = 0;
+  std::istringstream(text_of(call)) >> size >> milliseconds;
+  void* out = fallow_reply(call, size);
+  if (out == nullptr) return FALLOW_NO_ROOM;
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(milliseconds);
+  do {
+    std::memset(out, 1, size);
+  } while (std::chrono::steady_clock::now() < end);
+  return 0;
+}
+
+FALLOW_FUNCTION(fail) { return fallow_fail(call, text_of(call).c_str()); }
+
+FALLOW_FUNCTION(status) { return std::stoi(text_of(call)); }
+
+FALLOW_FUNCTION(raise) {
+  if (call->input_size == 0) throw 7;  // NOLINT: not every library throws a std::exception.
+  throw std::out_of_range(text_of(call));
+}
+
+FALLOW_FUNCTION(crash) {
+  const std::string how = text_of(call);
+  (void)std::fputs("my last words\n", stderr);
+  if (how == "abort") std::abort();
+  if (how == "exit") std::exit(3);  // NOLINT(concurrency-mt-unsafe)
+  if (how == "thread") std::thread([] { throw std::runtime_error("from a thread"); }).join();
+  (void)std::signal(SIGSEGV, SIG_DFL);
+  return std::raise(SIGSEGV);
+}
+
+FALLOW_FUNCTION(write_to_input) {
+  *static_cast<volatile char*>(const_cast<void*>(call->input)) = 1;
+  return 0;
+}
+
+/// Runs a shell command, and replies with what it printed.
+FALLOW_FUNCTION(shell) {
+  FILE* pipe = popen(text_of(call).c_str(), "r");  // NOLINT(cert-env33-c)
+  if (pipe == nullptr) return fallow_fail(call, "popen failed");
+  std::string output;
+  for (int letter = std::fgetc(pipe); letter != EOF; letter = std::fgetc(pipe)) {
+    output += static_cast<char>(letter);
+  }
+  pclose(pipe);
+  return reply_with(call, output);
+}
+
+FALLOW_FUNCTION(print) { return std::puts(text_of(call).c_str()) < 0 ? 1 : 0; }
+
+/// Both the parent and the child return.
+FALLOW_FUNCTION(fork) { return reply_with(call, fork() == 0 ? "child" : "parent"); }

@@ -1,0 +1,96 @@
+// Holds a lease for a test, and does what each line of standard input says.
+// Usage: driver CODE [OPTION=VALUE]... Each command is answered by "ok TEXT" or "error CODE TEXT".
+#include <fallow/client.hpp>
+#include <functional>
+#include <iostream>
+#include <list>
+
+#include "common/base/affinity.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
+
+namespace {
+
+using namespace fallow;
+
+/// Takes the text up to the first `separator`.
+std::string take(std::string& text, char separator = ' ') {
+  std::string word = text.substr(0, text.find(separator));
+  text.erase(0, word.size() + 1);
+  return word;
+}
+
+void set_option(LeaseOptions& options, std::string value) {
+  const std::string name = take(value, '=');
+  if (name == "workers") options.workers = std::stoi(value);
+  if (name == "min_workers") options.min_workers = std::stoi(value);
+  if (name == "cores") options.cores_per_worker = std::stoi(value);
+  if (name == "memory") options.memory = parse_bytes(value);
+  if (name == "wait") options.wait = parse_duration(value);
+  if (name == "time_limit") options.time_limit = parse_duration(value);
+  if (name == "transport") options.transport = value;
+}
+
+class Driver {
+ public:
+  explicit Driver(const LeaseOptions& options) : lease_(Client().lease(options)) {}
+
+  std::string obey(std::string line) {
+    const std::string command = take(line);
+    if (command == "id") return lease_.id();
+    if (command == "workers") return workers();
+    if (command == "submit" || command == "call") {
+      const Function function = lease_.function(take(line));
+      Submitted& call = calls_.emplace_back(Submitted{line});
+      call.reply = function.submit(std::as_bytes(std::span(call.input)));
+      if (command == "submit") return "";
+      calls_.splice(calls_.begin(), calls_, std::prev(calls_.end()));
+    }
+    std::list<Submitted> oldest;
+    oldest.splice(oldest.end(), calls_, calls_.begin());
+    return std::string(oldest.front().reply.get().text());
+  }
+
+ private:
+  struct Submitted {
+    std::string input;
+    PendingBuffer reply{};
+  };
+
+  [[nodiscard]] std::string workers() const {
+    std::vector<std::string> entries;
+    for (const WorkerInfo& worker : lease_.workers()) {
+      entries.push_back(fmt::format("{}|{}|{}|{}", worker.node, worker.pid, worker.transport, format_cpus(worker.cpus)));
+    }
+    return join(entries, " ");
+  }
+
+  Lease lease_;
+  std::list<Submitted> calls_;
+};
+
+bool answer(const std::function<std::string()>& step) {
+  std::string line;
+  try {
+    line = "ok " + step();
+  } catch (const Error& error) {
+    line = fmt::format("error {} {}", static_cast<int>(error.code()), error.what());
+  }
+  std::cout << printable(line) << '\n' << std::flush;
+  return line.starts_with("ok");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::optional<Driver> driver;
+  const bool has_lease = answer([&] {
+    LeaseOptions options{.code = argv[1]};
+    for (int i = 2; i < argc; ++i) set_option(options, argv[i]);
+    driver.emplace(options);
+    return "";
+  });
+  for (std::string line; driver && std::getline(std::cin, line);) answer([&] { return driver->obey(line); });
+  return has_lease ? 0 : 1;
+}

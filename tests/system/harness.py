@@ -1,0 +1,168 @@
+"""Runs an installed Fallow's programs for the system tests."""
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+# Long enough for a guest on a busy host. No test passes or fails by how much of it is left.
+PATIENCE = 90
+
+
+def eventually(condition, patience=PATIENCE):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def status_of(pid):
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    except (FileNotFoundError, ProcessLookupError):
+        return {}
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def is_alive(pid):
+    return status_of(pid).get("State", "X")[0] not in "XZ"
+
+
+def descendants(pid):
+    parents = {int(p.name): status_of(p.name).get("PPid") for p in Path("/proc").glob("[0-9]*")}
+    found = [pid]
+    for known in found:
+        found += [child for child, parent in parents.items() if parent == str(known)]
+    return found[1:]
+
+
+def toml(settings):
+    """Keys with two underscores are dotted ones."""
+    return "".join(f"{key.replace('__', '.')} = {json.dumps(value, default=str)}\n"
+                   for key, value in settings.items())
+
+
+class CallFailed(Exception):
+    def __init__(self, code, message):
+        super().__init__(message)
+        self.code = code
+
+
+class Lease:
+    """A client process that holds a lease: see driver.cpp."""
+
+    def __init__(self, process, log):
+        self.process = process
+        self.log = log
+
+    def answer(self):
+        assert select.select([self.process.stdout], [], [], PATIENCE)[0], "the client hangs"
+        line = self.process.stdout.readline().decode().rstrip("\n").replace("\\x0a", "\n")
+        kind, _, text = line.partition(" ")
+        if kind == "ok":
+            return text
+        assert kind == "error", f"the client died: {self.log.read_text()}"
+        code, _, message = text.partition(" ")
+        raise CallFailed(int(code), message)
+
+    def ask(self, line):
+        self.process.stdin.write(line.encode() + b"\n")
+        return self.answer()
+
+    def call(self, function, text=""):
+        return self.ask(f"call {function} {text}")
+
+    def workers(self):
+        entries = (entry.split("|") for entry in self.ask("workers").split())
+        return [dict(node=node, pid=int(pid), transport=transport, cpus=cpus)
+                for node, pid, transport, cpus in entries]
+
+    def release(self):
+        self.process.stdin.close()
+        assert self.process.wait(PATIENCE) == 0
+
+
+class Site:
+    """One test's folder, environment and processes."""
+
+    def __init__(self, prefix, folder):
+        self.prefix = prefix
+        self.folder = folder
+        self.probe = prefix / "tests/probe.so"
+        self.processes = []
+        self.env = {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "HOME": str(folder)}
+        self.common = {"key_file": folder / "cluster.key"}
+        self.address = f"unix:{folder}/manager.sock"
+
+    def run(self, *command, status=0, input=b"", env=None, **options):
+        options.setdefault("cwd", self.folder)
+        done = subprocess.run([str(word) for word in command], input=input, capture_output=True,
+                              env=self.env | (env or {}), timeout=3 * PATIENCE, **options)
+        done.said = done.stderr.decode()
+        assert done.returncode == status, done.said
+        return done
+
+    def listing(self, command, *words, under=()):
+        return json.loads(self.run(*under, "fallow", command, "--json", *words).stdout)
+
+    def start(self, name, *command, env=None, **options):
+        log = self.folder / f"{name}.log"
+        with log.open("ab") as file:
+            process = subprocess.Popen([str(word) for word in command], stderr=file, bufsize=0,
+                                       cwd=self.folder, env=self.env | (env or {}), **options)
+        process.log = log
+        self.processes.append(process)
+        return process
+
+    def start_daemon(self, program, name, settings, word, under=(), env=None):
+        config = self.folder / f"{name}.toml"
+        config.write_text(toml(self.common | settings))
+        log = self.folder / f"{name}.log"
+        before = log.read_text().count(word) if log.exists() else 0
+        daemon = self.start(name, *under, program, "--config", config, env=env)
+        eventually(lambda: log.read_text().count(word) > before or daemon.poll() is not None)
+        assert daemon.poll() is None, log.read_text()
+        return daemon
+
+    def manager(self, under=(), **settings):
+        self.env |= {"FALLOW_MANAGER": self.address,
+                     "FALLOW_KEY_FILE": str(self.common["key_file"])}
+        return self.start_daemon("fallow-manager", "manager", {"listen": self.address} | settings,
+                                 "listening", under)
+
+    def executor(self, name="node", under=(), env=None, **settings):
+        defaults = {"name": name, "manager": self.address, "cores": 2, "memory": "4G"}
+        return self.start_daemon("fallow-executor", name, defaults | settings, "registered",
+                                 under, env)
+
+    def lease(self, code=None, under=(), env=None, ready=True, **options):
+        words = [f"{name}={value}" for name, value in options.items()]
+        process = self.start(f"client-{len(self.processes)}", *under, self.prefix / "tests/driver",
+                             code or self.probe, *words, env=env,
+                             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        lease = Lease(process, process.log)
+        if ready:
+            lease.answer()
+        return lease
+
+    def compile(self, source, output, *flags):
+        path = self.folder / (output.replace("/", "_") + ".c")
+        path.write_text("#include <fallow/function.h>\n#include <string.h>\n" + source)
+        (self.folder / output).parent.mkdir(exist_ok=True)
+        self.run("cc", "-shared", "-fPIC", f"-I{self.prefix}/include", path, "-o", output, *flags)
+        return self.folder / output
+
+    def close(self):
+        for process in reversed(self.processes):
+            process.send_signal(signal.SIGCONT)
+            process.terminate()
+            try:
+                process.wait(20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                raise
