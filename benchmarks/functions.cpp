@@ -30,7 +30,8 @@ int reply_with(fallow_call* call, const std::string& text) {
 /// Copies 8 bytes.
 FALLOW_FUNCTION(echo) {
   void* room = fallow_reply(call, 8);
-  if (room == nullptr || call->input_size != 8) return fallow_fail(call, "it takes and gives 8 bytes");
+  if (room == nullptr || call->input_size != 8)
+    return fallow_fail(call, "it takes and gives 8 bytes");
   std::memcpy(room, call->input, 8);
   return 0;
 }
@@ -38,7 +39,8 @@ FALLOW_FUNCTION(echo) {
 /// Reads one byte of the input, and replies with as many as it got, of which it writes one.
 FALLOW_FUNCTION(touch) {
   auto* room = static_cast<char*>(fallow_reply(call, call->input_size));
-  if (room == nullptr || call->input_size == 0) return fallow_fail(call, "it needs a byte each way");
+  if (room == nullptr || call->input_size == 0)
+    return fallow_fail(call, "it needs a byte each way");
   *room = *static_cast<const char*>(call->input);
   return 0;
 }
@@ -55,7 +57,8 @@ FALLOW_FUNCTION(bare_share) {
 /// Takes "TRANSPORT ADDRESS", and replies with an endpoint.
 FALLOW_FUNCTION(bare_listen) {
   const auto words = split(text_of(call), ' ');
-  doorway = words.at(0) == "verbs" ? verbs_doorway(words.at(1)) : fabric_doorway(words.at(0), words.at(1));
+  doorway = words.at(0) == "verbs" ? verbs_doorway(words.at(1))
+                                   : fabric_doorway(words.at(0), words.at(1));
   return reply_with(call, doorway->endpoint());
 }
 
@@ -72,4 +75,6 @@ FALLOW_FUNCTION(bare_pong) {
   return 0;
 }
 
-FALLOW_FUNCTION(requests_posted) { return reply_with(call, std::to_string(verbs_requests_posted())); }
+FALLOW_FUNCTION(requests_posted) {
+  return reply_with(call, std::to_string(verbs_requests_posted()));
+}

@@ -40,7 +40,8 @@ class Bench : Pinned {
       std::erase_if(others, [this](int cpu) { return std::ranges::count(worker_.cpus, cpu) > 0; });
     }
     if (others.empty()) {
-      fail(ErrorCode::invalid_argument, "the baselines need a core beside the worker's: allow two or more");
+      fail(ErrorCode::invalid_argument,
+           "the baselines need a core beside the worker's: allow two or more");
     }
     pin_to({others.front()});
   }
@@ -63,13 +64,16 @@ class Bench : Pinned {
 
   Result over_network() {
     const bool is_verbs = worker_.transport == "verbs";
-    const auto approach = is_verbs ? verbs_approach() : fabric_approach(worker_.transport, worker_.address);
-    const Buffer endpoint = lease_.function("bare_listen")(worker_.transport + " " + worker_.address);
+    const auto approach =
+        is_verbs ? verbs_approach() : fabric_approach(worker_.transport, worker_.address);
+    const Buffer endpoint =
+        lease_.function("bare_listen")(worker_.transport + " " + worker_.address);
     const std::string name = approach->name();
     const Pending accepted = lease_.function("bare_accept").submit(bytes_of(name), {});
     const auto path = approach->connect(std::string(endpoint.text()));
     accepted.get();
-    Result result = against(*path, kNetworkPace, is_verbs ? "RDMA write ping-pong" : "fi_inject ping-pong");
+    Result result =
+        against(*path, kNetworkPace, is_verbs ? "RDMA write ping-pong" : "fi_inject ping-pong");
     if (is_verbs) count_requests(result);
     return result;
   }
@@ -88,7 +92,11 @@ class Bench : Pinned {
       if (*out.data() != *in.data()) fail(ErrorCode::protocol, "touch gave a wrong reply");
       return time;
     };
-    return {worker_.transport, worker_.node, state_, kLarge, "8-byte call",
+    return {worker_.transport,
+            worker_.node,
+            state_,
+            kLarge,
+            "8-byte call",
             compare(length_, [&] { return run(kLarge); }, [&] { return run(8); })};
   }
 
@@ -139,7 +147,8 @@ class Bench : Pinned {
 
 }  // namespace
 
-std::vector<Result> measure_latency(const Client& client, const std::string& transport, Duration length) {
+std::vector<Result> measure_latency(const Client& client, const std::string& transport,
+                                    Duration length) {
   if (transport != "shm") return {Bench(client, transport, Polling::hot, length).over_network()};
   std::vector<Result> results;
   results.push_back(Bench(client, transport, Polling::hot, length).over_shared_memory(false));

@@ -19,6 +19,7 @@ struct Result {
 };
 
 /// Times calls over one transport against its baselines, each case for `length`.
-std::vector<Result> measure_latency(const Client& client, const std::string& transport, Duration length);
+std::vector<Result> measure_latency(const Client& client, const std::string& transport,
+                                    Duration length);
 
 }  // namespace fallow::bench

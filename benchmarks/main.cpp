@@ -19,7 +19,8 @@ int run(const Arguments& arguments) {
   for (const std::string& transport :
        is_chosen ? std::vector{arguments.transport} : split("shm,verbs,fabric", ',')) {
     try {
-      std::ranges::move(measure_latency(client, transport, arguments.length), std::back_inserter(report.results));
+      std::ranges::move(measure_latency(client, transport, arguments.length),
+                        std::back_inserter(report.results));
     } catch (const Error& error) {
       if (is_chosen || error.code() != ErrorCode::no_transport) throw;
       report.skipped[transport] = error.what();
@@ -31,14 +32,16 @@ int run(const Arguments& arguments) {
 
 void declare(const CommandLine& program, Arguments& arguments) {
   const CommandLine line = program.subcommand("latency", "Time a call beside the bare transport");
-  line.option("--transport", "NAME",
-              [&](const std::string& text) {
-                transport::expand_choice(text);
-                arguments.transport = lower(text);
-              },
-              "shm, verbs, fabric or fabric:PROVIDER (default: each that works)");
-  line.option("--time", "T", [&](const std::string& text) { arguments.length = parse_duration(text); },
-              "How long to measure each case (default: 2s)");
+  line.option(
+      "--transport", "NAME",
+      [&](const std::string& text) {
+        transport::expand_choice(text);
+        arguments.transport = lower(text);
+      },
+      "shm, verbs, fabric or fabric:PROVIDER (default: each that works)");
+  line.option(
+      "--time", "T", [&](const std::string& text) { arguments.length = parse_duration(text); },
+      "How long to measure each case (default: 2s)");
   line.flag("--json", arguments.json, "Print one JSON object");
   line.action([&] { return run(arguments); });
 }
@@ -49,6 +52,7 @@ void declare(const CommandLine& program, Arguments& arguments) {
 int main(int argc, char** argv) {
   setenv("GRPC_VERBOSITY", "NONE", 0);
   fallow::bench::Arguments arguments;
-  return fallow::CommandLine::main(argc, argv, "fallow-bench", "Measures Fallow on this cluster.",
-                                   [&](const auto& line) { fallow::bench::declare(line, arguments); });
+  return fallow::CommandLine::main(
+      argc, argv, "fallow-bench", "Measures Fallow on this cluster.",
+      [&](const auto& line) { fallow::bench::declare(line, arguments); });
 }

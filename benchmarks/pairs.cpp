@@ -6,7 +6,8 @@ namespace {
 constexpr std::size_t kFewestPairs = 5;
 
 double quantile(std::vector<double> values, double fraction) {
-  const auto place = values.begin() + static_cast<std::ptrdiff_t>(fraction * static_cast<double>(values.size()));
+  const auto place =
+      values.begin() + static_cast<std::ptrdiff_t>(fraction * static_cast<double>(values.size()));
   std::ranges::nth_element(values, place);
   return *place;
 }
@@ -30,7 +31,8 @@ Comparison compare(Duration length, const std::function<double()>& product,
   std::vector<double> ours;
   std::vector<double> bare;
   std::vector<double> ratios;
-  for (const Time end = Clock::now() + length; ratios.size() < kFewestPairs || Clock::now() < end;) {
+  for (const Time end = Clock::now() + length;
+       ratios.size() < kFewestPairs || Clock::now() < end;) {
     // Neither always goes first.
     if (ratios.size() % 2 == 0) ours.push_back(product());
     bare.push_back(baseline());

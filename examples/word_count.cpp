@@ -25,7 +25,8 @@ fallow::Buffer read(const fallow::Lease& lease, const std::string& name) {
 
 void count(const std::string& code, const std::vector<std::string>& names) {
   // Start with one worker, and take up to four if the cluster has them.
-  const fallow::Lease lease = fallow::Client().lease({.code = code, .workers = 4, .min_workers = 1});
+  const fallow::Lease lease =
+      fallow::Client().lease({.code = code, .workers = 4, .min_workers = 1});
   const fallow::Function count_words = lease.function("count_words");
 
   std::list<File> files;

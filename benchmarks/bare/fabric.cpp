@@ -13,7 +13,8 @@ constexpr std::size_t kBytes = 8;
 class FabricPath final : public Path {
  public:
   FabricPath(const Provider& provider, const std::string& host)
-      : endpoint_(provider, host, false), region_(endpoint_.register_local(memory_.bytes(), FI_RECV)) {
+      : endpoint_(provider, host, false),
+        region_(endpoint_.register_local(memory_.bytes(), FI_RECV)) {
     repost();
   }
   ~FabricPath() override { endpoint_.close(); }
@@ -49,7 +50,8 @@ class FabricPath final : public Path {
 
   void repost() {
     Watchdog::until([this] {
-      return succeeded(fi_recv(endpoint_.get(), memory_.data(), kBytes, region_->descriptor, FI_ADDR_UNSPEC, &context_));
+      return succeeded(fi_recv(endpoint_.get(), memory_.data(), kBytes, region_->descriptor,
+                               FI_ADDR_UNSPEC, &context_));
     });
   }
 
@@ -102,7 +104,8 @@ std::unique_ptr<Doorway> fabric_doorway(const std::string& transport, const std:
   return std::make_unique<FabricEnd>(transport, address);
 }
 
-std::unique_ptr<Approach> fabric_approach(const std::string& transport, const std::string& address) {
+std::unique_ptr<Approach> fabric_approach(const std::string& transport,
+                                          const std::string& address) {
   const auto worker = IpAddress::parse(address, 1);
   if (!worker) fail(ErrorCode::protocol, "the worker's address is malformed");
   return std::make_unique<FabricEnd>(transport, worker->source().host());

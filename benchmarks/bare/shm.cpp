@@ -39,8 +39,12 @@ class WordPath final : public Path {
 
 }  // namespace
 
-std::unique_ptr<Path> cache_line_path(ByteSpan memory) { return std::make_unique<WordPath<false>>(memory); }
+std::unique_ptr<Path> cache_line_path(ByteSpan memory) {
+  return std::make_unique<WordPath<false>>(memory);
+}
 
-std::unique_ptr<Path> futex_path(ByteSpan memory) { return std::make_unique<WordPath<true>>(memory); }
+std::unique_ptr<Path> futex_path(ByteSpan memory) {
+  return std::make_unique<WordPath<true>>(memory);
+}
 
 }  // namespace fallow::bench

@@ -52,7 +52,8 @@ class VerbsPath final : public Path {
       ibv_wc completion{};
       if (ibv_poll_cq(connection_->completions.get(), 1, &completion) != 1) return false;
       if (completion.status != IBV_WC_SUCCESS) {
-        fail(ErrorCode::system, "the bare verbs path failed: {}", ibv_wc_status_str(completion.status));
+        fail(ErrorCode::system, "the bare verbs path failed: {}",
+             ibv_wc_status_str(completion.status));
       }
       return completion.wr_id != request_.wr_id;
     });
@@ -86,8 +87,8 @@ class VerbsApproach final : public Approach {
   [[nodiscard]] std::string name() const override { return ""; }
   std::unique_ptr<Path> connect(const std::string& endpoint) override {
     transport::DialContext context{nullptr, endpoint.substr(0, wire::kSecretBytes)};
-    return std::make_unique<VerbsPath>(
-        transport::verbs::connect(endpoint.substr(wire::kSecretBytes), context, transport::Attempt()));
+    return std::make_unique<VerbsPath>(transport::verbs::connect(
+        endpoint.substr(wire::kSecretBytes), context, transport::Attempt()));
   }
 };
 
@@ -113,7 +114,8 @@ std::uint64_t verbs_requests_posted() {
   int count = 0;
   const Handle<ibv_context*, rdma_free_devices> devices(rdma_get_devices(&count));
   for (ibv_context* device : std::span(devices.get(), static_cast<std::size_t>(count))) {
-    if (drivers.try_emplace(device, device->ops.post_send).second) device->ops.post_send = count_and_post;
+    if (drivers.try_emplace(device, device->ops.post_send).second)
+      device->ops.post_send = count_and_post;
   }
   return posted;
 }

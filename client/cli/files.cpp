@@ -32,7 +32,8 @@ fs::path behind_links(fs::path path) {
 
 InputFile::InputFile(const std::string& path, std::size_t limit) {
   if (path == "-") {
-    if (isatty(STDIN_FILENO) != 0) notice("reading the input from the terminal: end it with Ctrl-D");
+    if (isatty(STDIN_FILENO) != 0)
+      notice("reading the input from the terminal: end it with Ctrl-D");
     data_ = read_all(STDIN_FILENO, limit, "standard input");
     return;
   }
@@ -43,7 +44,7 @@ InputFile::InputFile(const std::string& path, std::size_t limit) {
 }
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
-  struct stat status {};
+  struct stat status{};
   const bool exists = stat(path_.c_str(), &status) == 0;
   if (path_ == "-" || path_ == "/dev/stdout") {
     stream_ = duplicate(STDOUT_FILENO);
@@ -57,13 +58,14 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
 }
 
 void OutputFile::commit(std::string_view data) {
-  if (stream_) return write_all(stream_.get(), data, path_ == "-" ? "standard output" : quote(path_));
+  if (stream_)
+    return write_all(stream_.get(), data, path_ == "-" ? "standard output" : quote(path_));
   const fs::path target = behind_links(path_);
   const fs::path draft = target.parent_path() / (".fallow-" + random_hex(8));
   Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file) fail_errno("write " + quote(path_));
   try {
-    if (struct stat old {}; stat(target.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);
+    if (struct stat old{}; stat(target.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);
     write_all(file.get(), data, quote(path_));
     // A network file system reports a full quota only here.
     check_system(close(file.release()), "write " + quote(path_));

@@ -37,7 +37,8 @@ void describe(const WorkerInfo& worker) {
 int run(const Arguments& arguments) {
   // What is wrong with the arguments is said before any wait for input or cores.
   const std::string& code = arguments.lease.code;
-  client::find_function(client::CodeFile::read(code, arguments.lease.abi).functions, arguments.function, code);
+  client::find_function(client::CodeFile::read(code, arguments.lease.abi).functions,
+                        arguments.function, code);
   OutputFile output(arguments.output);
   const InputFile input(arguments.input, limits::kPayload);
 
@@ -47,8 +48,8 @@ int run(const Arguments& arguments) {
   PendingBuffer call = lease.function(arguments.function).submit(input.bytes());
   if (arguments.timeout > 0s && !call.wait_for(arguments.timeout)) {
     lease.release();
-    fail(ErrorCode::timed_out, "{} on {} timed out after {}. Raise --timeout", quote(arguments.function),
-         node, format_duration(arguments.timeout));
+    fail(ErrorCode::timed_out, "{} on {} timed out after {}. Raise --timeout",
+         quote(arguments.function), node, format_duration(arguments.timeout));
   }
   const Buffer reply = call.get();
   lease.release();
@@ -69,19 +70,24 @@ void add_invoke(const CommandLine& fallow) {
   line.option("FUNCTION", "", arguments->function, "A function in it");
   line.option("--input", "FILE", arguments->input, "Default: standard input");
   line.option("--output", "FILE", arguments->output, "Default: standard output");
-  line.option("--timeout", "T", into(arguments->timeout, parse_duration), "How long the call may take, such as 30s");
-  line.option("--wait", "T", into(lease.wait, parse_duration), "How long to wait for an idle core (default: 60s)");
+  line.option("--timeout", "T", into(arguments->timeout, parse_duration),
+              "How long the call may take, such as 30s");
+  line.option("--wait", "T", into(lease.wait, parse_duration),
+              "How long to wait for an idle core (default: 60s)");
   line.option("--memory", "SIZE", into(lease.memory, parse_bytes),
               "The worker's memory, such as 2G (default: its cores' share)");
-  line.number("--cores", lease.cores_per_worker, 1, limits::kCoresPerNode, "The worker's cores (default: 1)");
+  line.number("--cores", lease.cores_per_worker, 1, limits::kCoresPerNode,
+              "The worker's cores (default: 1)");
   line.option("--abi", "NAME", into(lease.abi, parse_abi), "fallow (default) or rfaas");
-  line.option("--transport", "NAME",
-              [&lease](const std::string& text) {
-                transport::expand_choice(text);
-                lease.transport = text;
-              },
-              "auto (default), shm, verbs, fabric or fabric:PROVIDER");
-  line.flag("-v,--verbose", arguments->verbose, "Name the worker and transport, and why not a better one");
+  line.option(
+      "--transport", "NAME",
+      [&lease](const std::string& text) {
+        transport::expand_choice(text);
+        lease.transport = text;
+      },
+      "auto (default), shm, verbs, fabric or fabric:PROVIDER");
+  line.flag("-v,--verbose", arguments->verbose,
+            "Name the worker and transport, and why not a better one");
   line.action([arguments] { return run(*arguments); });
 }
 

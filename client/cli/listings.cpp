@@ -18,7 +18,8 @@ std::vector<std::string> to_vector(const Strings& strings) {
 }
 
 int print(const Json& entries, const Table& table, bool as_json) {
-  fmt::print("{}", as_json ? entries.dump(2, ' ', false, Json::error_handler_t::replace) + "\n" : table.text());
+  fmt::print("{}", as_json ? entries.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
+                           : table.text());
   return 0;
 }
 
@@ -48,7 +49,8 @@ int list_nodes(bool as_json) {
 int list_leases(bool as_json) {
   const auto reply = detail::Connection().rpc().list_leases();
   Json entries = Json::array();
-  Table table({"LEASE", "USER", "CODE", "STATE", ">WORKERS", ">CORES", ">MEMORY", ">TIME LEFT", "NODES (REASON)"});
+  Table table({"LEASE", "USER", "CODE", "STATE", ">WORKERS", ">CORES", ">MEMORY", ">TIME LEFT",
+               "NODES (REASON)"});
   for (const auto& lease : reply.leases()) {
     const char* state = lease.workers() == 0 ? "waiting" : "running";
     entries.push_back({{"id", lease.id()},
@@ -63,7 +65,8 @@ int list_leases(bool as_json) {
                        {"seconds_left", static_cast<double>(lease.time_left_ms()) / 1000},
                        {"reason", lease.reason()}});
     std::string where = join(to_vector(lease.nodes()), ",");
-    if (!lease.reason().empty()) where += fmt::format("{}({})", where.empty() ? "" : " ", lease.reason());
+    if (!lease.reason().empty())
+      where += fmt::format("{}({})", where.empty() ? "" : " ", lease.reason());
     table.add({lease.id(), lease.user(), lease.label(), state,
                fmt::format("{}/{}", lease.workers(), lease.workers() + lease.waiting_workers()),
                std::to_string(lease.cores()), format_bytes(lease.memory()),

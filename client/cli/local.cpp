@@ -24,7 +24,8 @@ void share_out(Arguments& arguments) {
   const auto machine = node::Topology::discover();
   const auto nodes = static_cast<std::size_t>(arguments.nodes);
   client::PrivateCluster::Options& cluster = arguments.cluster;
-  if (cluster.cores == 0) cluster.cores = std::max(1, static_cast<int>(machine.cores.size() / nodes));
+  if (cluster.cores == 0)
+    cluster.cores = std::max(1, static_cast<int>(machine.cores.size() / nodes));
   if (cluster.memory == 0) cluster.memory = machine.memory / nodes;
   cluster.nodes.assign(nodes, {});
   const std::size_t each = std::min(static_cast<std::size_t>(cluster.cores), machine.cores.size());
@@ -48,7 +49,8 @@ int supervise(Child& command, const sigset_t& signals) {
 
 int run(Arguments& arguments) {
   if (arguments.command.empty()) {
-    fail(ErrorCode::invalid_argument, "give a command after --, as in `fallow local -- ./my-program`");
+    fail(ErrorCode::invalid_argument,
+         "give a command after --, as in `fallow local -- ./my-program`");
   }
   share_out(arguments);
   (void)std::signal(SIGCHLD, SIG_DFL);
@@ -83,17 +85,21 @@ void add_local(const CommandLine& fallow, std::vector<std::string> command) {
   line.number("--nodes", arguments->nodes, 1, 256, "How many executors to start (default: 1)");
   line.number("--cores", cluster.cores, 1, limits::kCoresPerNode,
               "Cores on each node, which may be more than the machine has (default: its share)");
-  line.option("--memory", "SIZE", [&cluster](const std::string& text) { cluster.memory = parse_bytes(text); },
-              "Memory on each node, such as 4G (default: its share)");
-  line.option("--transport", "NAME",
-              [&cluster](const std::string& text) {
-                transport::expand_choice(text);
-                cluster.transport = text;
-              },
-              "Allow only shm, verbs, fabric or fabric:PROVIDER");
-  line.option("--address", "IP",
-              [&cluster](const std::string& text) { cluster.address = IpAddress::local(text).host(); },
-              "The address or interface that workers use; RDMA needs its device's");
+  line.option(
+      "--memory", "SIZE",
+      [&cluster](const std::string& text) { cluster.memory = parse_bytes(text); },
+      "Memory on each node, such as 4G (default: its share)");
+  line.option(
+      "--transport", "NAME",
+      [&cluster](const std::string& text) {
+        transport::expand_choice(text);
+        cluster.transport = text;
+      },
+      "Allow only shm, verbs, fabric or fabric:PROVIDER");
+  line.option(
+      "--address", "IP",
+      [&cluster](const std::string& text) { cluster.address = IpAddress::local(text).host(); },
+      "The address or interface that workers use; RDMA needs its device's");
   line.action([arguments] { return run(*arguments); });
 }
 

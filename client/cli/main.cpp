@@ -15,7 +15,8 @@ int main(int argc, char** argv) {
     if (dashes != words.end()) command.assign(dashes + 1, words.end());
     argc = static_cast<int>(dashes - words.begin());
   }
-  return fallow::CommandLine::main(argc, argv, "fallow", "Call functions on a cluster's idle cores.",
+  return fallow::CommandLine::main(argc, argv, "fallow",
+                                   "Call functions on a cluster's idle cores.",
                                    [&](const fallow::CommandLine& line) {
                                      fallow::cli::add_invoke(line);
                                      fallow::cli::add_local(line, command);

@@ -74,7 +74,8 @@ void Underway::cancel() const {
 
 bool Underway::wait_for(std::chrono::nanoseconds limit) const {
   return job_ == nullptr || job_->done() ||
-         job_->lease->dispatcher().wait(*job_, Clock::now() + std::clamp(limit, Duration(0), kForever));
+         job_->lease->dispatcher().wait(*job_,
+                                        Clock::now() + std::clamp(limit, Duration(0), kForever));
 }
 
 Job& Underway::finish() const {

@@ -16,7 +16,7 @@ namespace {
 
 std::string read_file(const std::string& name) {
   const Fd file(open(name.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status {};
+  struct stat status{};
   if (!file || fstat(file.get(), &status) != 0) {
     fail(ErrorCode::bad_code, "{}. Give the path of a shared library", errno_text());
   }
@@ -38,8 +38,9 @@ std::vector<std::string> list_functions(std::string_view library, Abi abi) {
   }
   if (functions.empty()) {
     fail(ErrorCode::bad_code, "it exports no function. {}",
-         abi == Abi::rfaas ? "Declare them extern \"C\""
-                           : "Define one with FALLOW_FUNCTION, or for an rFaaS library use --abi rfaas");
+         abi == Abi::rfaas
+             ? "Declare them extern \"C\""
+             : "Define one with FALLOW_FUNCTION, or for an rFaaS library use --abi rfaas");
   }
   if (functions.size() > limits::kFunctions) {
     fail(ErrorCode::limit_exceeded, "it exports more than {} functions", limits::kFunctions);

@@ -27,14 +27,16 @@ Connection::Connection() {
   if (settings.manager.empty()) {
     if (!settings.private_cluster) {
       fail(ErrorCode::bad_config,
-           "no manager is configured, and client.toml forbids a private cluster. Set FALLOW_MANAGER");
+           "no manager is configured, and client.toml forbids a private cluster. Set "
+           "FALLOW_MANAGER");
     }
     cluster_ = share_private_cluster();
     settings.manager = cluster_->manager();
     settings.key_file = cluster_->own_key_file();
   }
   rpc_ = std::make_unique<rpc::Client>(
-      settings.manager, rpc::Credentials{rpc::read_key(settings.key_file).value_or(""), settings.key_file});
+      settings.manager,
+      rpc::Credentials{rpc::read_key(settings.key_file).value_or(""), settings.key_file});
 }
 
 }  // namespace fallow::detail

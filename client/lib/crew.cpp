@@ -25,7 +25,8 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
     : quarters_(quarters),
       handlers_(std::move(handlers)),
       node_(printable(grant.node().name())),
-      first_number_(std::exchange(quarters.workers_numbered, quarters.workers_numbered + grant.workers())),
+      first_number_(
+          std::exchange(quarters.workers_numbered, quarters.workers_numbered + grant.workers())),
       members_(grant.workers()) {
   const auto& allowed = grant.node().transports();
   for (const std::string& name : quarters_.plan.transports) {
@@ -91,16 +92,15 @@ void Crew::on_event(const v1::HostEvent& event) {
   if (is_leaving_) return;
   try {
     switch (event.event_case()) {
-      case v1::HostEvent::kAdmitted:
-        is_admitted_ = true;
-        return handlers_.on_change();
+      case v1::HostEvent::kAdmitted: is_admitted_ = true; return handlers_.on_change();
       case v1::HostEvent::kSendCode: return send_code(0);
       case v1::HostEvent::kListening: return on_listening(event.listening());
       case v1::HostEvent::kExited: return on_exited(event.exited());
       case v1::HostEvent::kLoadFailed: {
         const bool in_init = event.load_failed().code() == static_cast<int>(ErrorCode::init_failed);
         fail(in_init ? ErrorCode::init_failed : ErrorCode::bad_code, "cannot load {} on {}: {}",
-             quote(quarters_.plan.code.name), node_, printable(event.load_failed().message(), "\n\t"));
+             quote(quarters_.plan.code.name), node_,
+             printable(event.load_failed().message(), "\n\t"));
       }
       default: return;  // A later release may say more.
     }
@@ -112,11 +112,13 @@ void Crew::on_event(const v1::HostEvent& event) {
 void Crew::on_end(const std::optional<Error>& error) {
   if (is_leaving_) return std::exchange(handlers_.on_over, {})(std::optional(failure_));
   const ErrorCode code = error ? error->code() : ErrorCode::node_lost;
-  const bool is_lost = code == ErrorCode::node_lost || (code == ErrorCode::unreachable && is_admitted_);
+  const bool is_lost =
+      code == ErrorCode::node_lost || (code == ErrorCode::unreachable && is_admitted_);
   const std::string cause = error ? error->what() : "its executor has stopped";
   last_word_ = {is_lost ? ErrorCode::node_lost : code, cause};
   std::exchange(handlers_.on_over, {})(
-      code == ErrorCode::lease_ended ? *error : make_error(last_word_.code, "node {}: {}", node_, cause));
+      code == ErrorCode::lease_ended ? *error
+                                     : make_error(last_word_.code, "node {}: {}", node_, cause));
 }
 
 void Crew::print(const v1::HostEvent::Output& output) const {
@@ -130,7 +132,8 @@ void Crew::print(const v1::HostEvent::Output& output) const {
 }
 
 Crew::Member& Crew::member_at(std::uint32_t index) {
-  if (index >= members_.size()) fail(ErrorCode::protocol, "{} spoke of a worker that is not ours", node_);
+  if (index >= members_.size())
+    fail(ErrorCode::protocol, "{} spoke of a worker that is not ours", node_);
   return members_[index];
 }
 
@@ -166,14 +169,16 @@ void Crew::on_listening(const v1::HostEvent::Listening& offer) {
   member.info.address = printable(offer.address());
   member.info.cpus.assign(offer.cpus().begin(), offer.cpus().end());
   member.timer = quarters_.loop.after(kConnectWithin, [this, &member] {
-    stop(member, make_error(ErrorCode::timed_out, "a worker on {} did not connect over {} in {}", node_,
-                            member.info.transport, format_duration(kConnectWithin)));
+    stop(member, make_error(ErrorCode::timed_out, "a worker on {} did not connect over {} in {}",
+                            node_, member.info.transport, format_duration(kConnectWithin)));
   });
-  if (!offer.problem().empty()) return pass_over(member, "on the node, " + printable(offer.problem()));
-  member.dial = quarters_.dialer.dial(offer.transport(), offer.endpoint(), [this, &member](auto outcome) {
-    if (const auto* why = std::get_if<std::string>(&outcome)) return pass_over(member, *why);
-    seat(member, std::get<transport::AnyLink>(std::move(outcome)));
-  });
+  if (!offer.problem().empty())
+    return pass_over(member, "on the node, " + printable(offer.problem()));
+  member.dial =
+      quarters_.dialer.dial(offer.transport(), offer.endpoint(), [this, &member](auto outcome) {
+        if (const auto* why = std::get_if<std::string>(&outcome)) return pass_over(member, *why);
+        seat(member, std::get<transport::AnyLink>(std::move(outcome)));
+      });
 }
 
 void Crew::pass_over(Member& member, const std::string& why) {
@@ -196,7 +201,8 @@ void Crew::seat(Member& member, transport::AnyLink link) {
   }
   runtime::Dispatcher& dispatcher = quarters_.dispatcher;
   member.seat = dispatcher.seat(
-      runtime::Channel::over(std::move(link), quarters_.arena, dispatcher.catalog(), node_), member.tenant);
+      runtime::Channel::over(std::move(link), quarters_.arena, dispatcher.catalog(), node_),
+      member.tenant);
   member.seated_at = Clock::now();
   member.timer = {};
   ++seated_;
@@ -223,7 +229,8 @@ void Crew::stop(Member& member, const Error& why) {
   request.set_stop(index_of(member));
   stream_->send(std::move(request));
   member.timer = quarters_.loop.after(kDeathWithin, [this, why] {
-    on_end(make_error(ErrorCode::node_lost, "{}, and the executor did not confirm its end", why.what()));
+    on_end(make_error(ErrorCode::node_lost, "{}, and the executor did not confirm its end",
+                      why.what()));
   });
 }
 
@@ -231,7 +238,8 @@ void Crew::on_exited(const v1::HostEvent::Exited& exited) {
   Member& member = member_at(exited.worker());
   const auto complaint = exited.stopped() ? member.complaint : std::nullopt;
   if (complaint && !member.seat) throw Error(*complaint);
-  const bool was_of_use = exited.calls_started() > 0 || (member.seat && Clock::now() - member.seated_at > 1s);
+  const bool was_of_use =
+      exited.calls_started() > 0 || (member.seat && Clock::now() - member.seated_at > 1s);
   member.barren = was_of_use ? 0 : member.barren + 1;
 
   runtime::Verdict verdict{ErrorCode::worker_crashed, "the worker " + with_output(exited),

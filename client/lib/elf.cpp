@@ -35,7 +35,8 @@ Elf64_Ehdr read_header(std::string_view library) {
   }
   const auto header = entry<Elf64_Ehdr>(library, 0);
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB) {
-    fail(ErrorCode::bad_code, "it is not for a 64-bit little-endian machine. Build it for the nodes");
+    fail(ErrorCode::bad_code,
+         "it is not for a 64-bit little-endian machine. Build it for the nodes");
   }
   if (header.e_type != ET_DYN) {
     fail(ErrorCode::bad_code, "it is {}, not a shared library. {}",

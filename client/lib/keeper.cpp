@@ -86,10 +86,12 @@ void Keeper::ask() {
   request.set_memory_per_worker(options.memory);
   request.set_time_limit_ms(
       to_milliseconds(ends_ ? std::max<Duration>(time_until(*ends_), 1ms) : options.time_limit));
-  request.set_wait_ms(to_milliseconds(was_heard_ ? time_until(short_since_ + options.wait) : options.wait));
+  request.set_wait_ms(
+      to_milliseconds(was_heard_ ? time_until(short_since_ + options.wait) : options.wait));
   request.set_refill(was_heard_);
-  request_ = connection_->rpc().acquire(loop_, {[this](const auto& event) { on_event(event); },
-                                                [this](const auto& error) { on_request_ended(error); }});
+  request_ =
+      connection_->rpc().acquire(loop_, {[this](const auto& event) { on_event(event); },
+                                         [this](const auto& error) { on_request_ended(error); }});
   request_->send(std::move(request));
 }
 
@@ -104,14 +106,16 @@ void Keeper::on_event(const v1::LeaseEvent& event) {
     shortage_ = printable(event.waiting());
     if (!is_ready_) {
       announcement_ = loop_.after(1s, [this] {
-        notice(fmt::format("waiting up to {} for a lease: {}", format_duration(plan_.options.wait), shortage_));
+        notice(fmt::format("waiting up to {} for a lease: {}", format_duration(plan_.options.wait),
+                           shortage_));
       });
     }
   }
   if (event.has_begun() && !ends_) {
     announcement_ = {};
     ends_ = Clock::now() + from_milliseconds(event.begun().time_limit_ms());
-    expiry_ = loop_.at(*ends_, [this] { end({ErrorCode::lease_ended, "the lease reached its time limit"}); });
+    expiry_ = loop_.at(
+        *ends_, [this] { end({ErrorCode::lease_ended, "the lease reached its time limit"}); });
   }
   if (event.has_grant()) take_up(event.grant());
   review();
@@ -140,7 +144,8 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
     review();
   };
   try {
-    *place = std::make_unique<Crew>(quarters_, grant, Crew::Handlers{[this] { review(); }, on_over});
+    *place =
+        std::make_unique<Crew>(quarters_, grant, Crew::Handlers{[this] { review(); }, on_over});
   } catch (const std::exception& failure) {
     on_over(as_error(failure));
   }

@@ -12,7 +12,8 @@ LeaseState::LeaseState(client::Plan plan, const std::shared_ptr<Connection>& con
                   [this, mailbox = loop_->mailbox()](std::uint64_t tenant, const Error& why) {
                     mailbox->post([=, this] { listener_.load()->complain(tenant, why); });
                   }),
-      keeper_(std::make_unique<client::Keeper>(std::move(plan), connection, *loop_, dispatcher_, arena_)) {
+      keeper_(std::make_unique<client::Keeper>(std::move(plan), connection, *loop_, dispatcher_,
+                                               arena_)) {
   listener_ = keeper_.get();
   keeper_->wait_until_ready();
 }
@@ -51,7 +52,8 @@ Client::Client() : connection_(detail::make_for_this_process<detail::Connection>
 
 Lease Client::lease(const LeaseOptions& options) const {
   present(connection_, "Client");
-  return Lease(detail::make_for_this_process<detail::LeaseState>(client::Plan(options), connection_));
+  return Lease(
+      detail::make_for_this_process<detail::LeaseState>(client::Plan(options), connection_));
 }
 
 Lease& Lease::operator=(Lease&& other) noexcept {

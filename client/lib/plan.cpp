@@ -14,7 +14,8 @@ namespace {
 
 void check_range(const char* name, int value, int least, int most) {
   if (value >= least && value <= most) return;
-  fail(ErrorCode::invalid_argument, "{} is {}, and must be from {} to {}", name, value, least, most);
+  fail(ErrorCode::invalid_argument, "{} is {}, and must be from {} to {}", name, value, least,
+       most);
 }
 
 void check_duration(const char* name, Duration& value) {
@@ -29,7 +30,8 @@ void check_size(const char* name, Bytes size, Bytes limit, const char* remedy) {
 }
 
 LeaseOptions checked(LeaseOptions options) {
-  if (options.code.empty()) fail(ErrorCode::invalid_argument, "set `code` to the path of a shared library");
+  if (options.code.empty())
+    fail(ErrorCode::invalid_argument, "set `code` to the path of a shared library");
   check_range("workers", options.workers, 1, limits::kWorkers);
   check_range("min_workers", options.min_workers.value_or(0), 0, options.workers);
   check_range("cores_per_worker", options.cores_per_worker, 1, limits::kCoresPerNode);

@@ -51,15 +51,18 @@ PrivateCluster::PrivateCluster(const Options& options)
 
 PrivateCluster::~PrivateCluster() { stop(); }
 
-std::string PrivateCluster::key_file() const { return fmt::format("/proc/{}/fd/{}", getpid(), key_.get()); }
+std::string PrivateCluster::key_file() const {
+  return fmt::format("/proc/{}/fd/{}", getpid(), key_.get());
+}
 
 void PrivateCluster::start(const std::string& program, const std::string& config) {
-  const Fd file = make_memfd("fallow-config", fmt::format("log_level = 'warning'\nkey_file = '{}'\n{}",
-                                                          path_of(kKeyFd), config));
+  const Fd file = make_memfd(
+      "fallow-config",
+      fmt::format("log_level = 'warning'\nkey_file = '{}'\n{}", path_of(kKeyFd), config));
   const Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   auto [ours, theirs] = PacketSocket::pair();
-  Child process({.arguments = {sibling_program(program), "--config", path_of(kConfigFd), "--lifeline",
-                               std::to_string(kLifelineFd)},
+  Child process({.arguments = {sibling_program(program), "--config", path_of(kConfigFd),
+                               "--lifeline", std::to_string(kLifelineFd)},
                  .fds = {nothing.get(), nothing.get(), -1, key_.get(), file.get(), theirs.fd()},
                  .own_group = true});
   daemons_.push_back({program, std::move(ours), std::move(process)});

@@ -10,7 +10,7 @@ namespace fallow::client {
 namespace {
 
 void read_file(Settings& settings, const std::string& path) {
-  struct stat ignored {};
+  struct stat ignored{};
   if (lstat(path.c_str(), &ignored) != 0) return;
   Config config = Config::load(path);
   config.read("manager", settings.manager);
@@ -30,9 +30,11 @@ Settings Settings::find(const std::string& site_folder, const std::string& user_
   Settings settings;
   read_file(settings, site_folder + "/client.toml");
   read_file(settings, user_folder + "/client.toml");
-  if (const auto path = environment_variable("FALLOW_KEY_FILE")) settings.key_file = expand_home(*path);
+  if (const auto path = environment_variable("FALLOW_KEY_FILE"))
+    settings.key_file = expand_home(*path);
   try {
-    if (const auto text = environment_variable("FALLOW_MANAGER")) settings.manager = rpc::parse_target(*text);
+    if (const auto text = environment_variable("FALLOW_MANAGER"))
+      settings.manager = rpc::parse_target(*text);
   } catch (const Error& error) {
     fail(ErrorCode::bad_config, "FALLOW_MANAGER: {}", error.what());
   }

@@ -111,7 +111,7 @@ socklen_t IpAddress::size() const { return size_of(get()); }
 
 std::string host_identity() {
   const Fd boot(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-  struct stat network {};
+  struct stat network{};
   stat("/proc/self/ns/net", &network);
   const std::string kernel = boot ? read_all(boot.get(), 64, "the boot id") : host_name();
   return fmt::format("{}/{}", printable(trim(kernel)), network.st_ino);

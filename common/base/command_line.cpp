@@ -83,8 +83,9 @@ void CommandLine::option(const std::string& name, const std::string& type, std::
 
 void CommandLine::number(const std::string& name, int& value, int least, int most,
                          const std::string& help) const {
-  option(name, "N", [=, &value](const std::string& text) { value = parse_number(text, least, most); },
-         help);
+  option(
+      name, "N", [=, &value](const std::string& text) { value = parse_number(text, least, most); },
+      help);
 }
 
 void CommandLine::footer(const std::string& text) const { app_->footer(text); }

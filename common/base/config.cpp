@@ -82,7 +82,8 @@ Config Config::parse(std::string_view text, const std::string& path) {
   int version = kVersion;
   config.read("version", version, 1, 1'000'000);
   if (version > kVersion) {
-    config.refuse("version", fmt::format("this release reads version {}. Upgrade Fallow", kVersion));
+    config.refuse("version",
+                  fmt::format("this release reads version {}. Upgrade Fallow", kVersion));
   }
   return config;
 }

@@ -49,8 +49,8 @@ class Config {
  private:
   friend class ConfigLoader;
 
-  using Value = std::variant<std::monostate, std::string, std::int64_t, bool,
-                             std::vector<std::string>>;
+  using Value =
+      std::variant<std::monostate, std::string, std::int64_t, bool, std::vector<std::string>>;
   struct Entry {
     Value value;
     unsigned line = 0;

@@ -61,7 +61,8 @@ bool Daemon::finish_config() {
 }
 
 void Daemon::announce_ready() {
-  if (lifeline_ && !std::exchange(announced_, true)) write_all(lifeline_.get(), "ready", "the lifeline");
+  if (lifeline_ && !std::exchange(announced_, true))
+    write_all(lifeline_.get(), "ready", "the lifeline");
 }
 
 void Daemon::run(EventLoop& loop) {

@@ -66,7 +66,7 @@ void resize_file(int fd, std::size_t size) {
 void add_seals(int fd, int seals) { check_system(fcntl(fd, F_ADD_SEALS, seals), "seal a memfd"); }
 
 std::size_t file_size(int fd) {
-  struct stat status {};
+  struct stat status{};
   check_system(fstat(fd, &status), "read a file's size");
   return static_cast<std::size_t>(status.st_size);
 }

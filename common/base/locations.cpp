@@ -11,7 +11,7 @@
 namespace fallow {
 namespace {
 
-std::optional<std::string> password_field(unsigned uid, char* passwd::*field) {
+std::optional<std::string> password_field(unsigned uid, char* passwd::* field) {
   passwd entry{};
   passwd* found = nullptr;
   std::vector<char> space(16384);

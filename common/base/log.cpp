@@ -25,12 +25,13 @@ Level parse_level(const std::string& name) {
   if (wanted == "info") return Level::info;
   if (wanted == "warning" || wanted == "warn") return Level::warning;
   if (wanted == "error") return Level::error;
-  fail(ErrorCode::invalid_argument, "there is no level {}. Choose from: debug, info, warning, error",
-       quote(name));
+  fail(ErrorCode::invalid_argument,
+       "there is no level {}. Choose from: debug, info, warning, error", quote(name));
 }
 
 void start(const std::string& program, Level least) {
-  logger = std::make_unique<spdlog::logger>(program, std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  logger =
+      std::make_unique<spdlog::logger>(program, std::make_shared<spdlog::sinks::stderr_sink_mt>());
   logger->set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %n %l: %v");
   logger->set_level(convert(least));
 }

@@ -111,8 +111,8 @@ pid_t spawn(const Command& command) {
   const std::string& program = command.arguments.at(0);
   pid_t pid = 0;
   const int failure =
-      posix_spawnp(&pid, program.c_str(), &actions, &attributes,
-                   c_array(command.arguments).data(), c_array(command.environment).data());
+      posix_spawnp(&pid, program.c_str(), &actions, &attributes, c_array(command.arguments).data(),
+                   c_array(command.environment).data());
   if (failure != 0) fail_errno("run " + quote(program), failure);
   return pid;
 }
@@ -159,7 +159,8 @@ std::vector<pid_t> children_of(pid_t parent) {
     std::string line;
     std::getline(std::ifstream(entry.path() / "stat"), line, '\0');
     const auto fields = split(line.substr(line.rfind(')') + 1), ' ');
-    if (fields.size() > 2 && fields[2] == std::to_string(parent)) children.push_back(std::stoi(name));
+    if (fields.size() > 2 && fields[2] == std::to_string(parent))
+      children.push_back(std::stoi(name));
   }
   return children;
 }
@@ -174,7 +175,9 @@ int shell_status(int wait_status) {
   return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
 }
 
-std::string installed_file(const std::string& relative) { return (kOwnFolder / relative).lexically_normal(); }
+std::string installed_file(const std::string& relative) {
+  return (kOwnFolder / relative).lexically_normal();
+}
 
 std::string sibling_program(const std::string& name) {
   // From bin, from lib or lib64, and from a multiarch lib folder.
@@ -182,8 +185,9 @@ std::string sibling_program(const std::string& name) {
     std::string path = installed_file(relative + ("/" + name));
     if (access(path.c_str(), X_OK) == 0) return path;
   }
-  fail(ErrorCode::bad_config, "cannot find {} near {}: install Fallow's programs in the same prefix",
-       name, quote(kOwnFolder.string()));
+  fail(ErrorCode::bad_config,
+       "cannot find {} near {}: install Fallow's programs in the same prefix", name,
+       quote(kOwnFolder.string()));
 }
 
 void with_signals_blocked(const std::function<void()>& body) {

@@ -17,9 +17,9 @@ struct Unit {
   double scale;
 };
 
-constexpr std::array kByteUnits{
-    Unit{"b byte bytes", 1},  Unit{"k kb ki kib", 0x1p10}, Unit{"m mb mi mib", 0x1p20},
-    Unit{"g gb gi gib", 0x1p30}, Unit{"t tb ti tib", 0x1p40}, Unit{"p pb pi pib", 0x1p50}};
+constexpr std::array kByteUnits{Unit{"b byte bytes", 1},     Unit{"k kb ki kib", 0x1p10},
+                                Unit{"m mb mi mib", 0x1p20}, Unit{"g gb gi gib", 0x1p30},
+                                Unit{"t tb ti tib", 0x1p40}, Unit{"p pb pi pib", 0x1p50}};
 
 constexpr double kSecond = 1e9;
 constexpr std::array kTimeUnits{Unit{"ns", 1},
@@ -95,7 +95,8 @@ Bytes parse_bytes(std::string_view text) {
   const auto bytes = read_terms(lower(trim(text)), kByteUnits, 1);
   if (!bytes || *bytes > 0x1p60) {
     fail(ErrorCode::invalid_argument,
-         "{} is not a size: write a number with a unit, such as \"512M\" or \"4 GiB\"", quote(text));
+         "{} is not a size: write a number with a unit, such as \"512M\" or \"4 GiB\"",
+         quote(text));
   }
   return static_cast<Bytes>(*bytes);
 }

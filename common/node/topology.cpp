@@ -64,7 +64,8 @@ Topology Topology::discover() {
     result.cores.back().cpus.push_back(number);
     last_core = core;
   }
-  if (result.cores.empty()) fail(ErrorCode::system, "hwloc finds no core that this process may use");
+  if (result.cores.empty())
+    fail(ErrorCode::system, "hwloc finds no core that this process may use");
   result.memory = std::min<Bytes>(hwloc_get_root_obj(machine)->total_memory, cgroup_memory_limit());
   return result;
 }

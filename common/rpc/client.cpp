@@ -24,8 +24,8 @@ struct Peer {
   std::string key_advice;
 
   [[nodiscard]] Error unreachable(std::string_view why) const {
-    return make_error(ErrorCode::unreachable, "no {} answers at {}: {}. {}", role, printable(target),
-                      printable(why),
+    return make_error(ErrorCode::unreachable, "no {} answers at {}: {}. {}", role,
+                      printable(target), printable(why),
                       role == "manager" ? "Start fallow-manager, or correct its address"
                                         : "Check the node's network.address, and any firewall");
   }
@@ -35,7 +35,8 @@ struct Peer {
   }
 
   [[nodiscard]] std::optional<Error> explain(const grpc::Status& status,
-                                             const grpc::ClientContext& context, bool was_heard) const {
+                                             const grpc::ClientContext& context,
+                                             bool was_heard) const {
     if (status.ok()) return {};
     const std::string& text = status.error_message();
     const auto& trailers = context.GetServerTrailingMetadata();
@@ -145,8 +146,10 @@ class Client::State {
     context.set_deadline(std::chrono::system_clock::now() + kAnswerWithin);
     sign(context);
     Reply reply;
-    const grpc::Status status = (v1::Manager::Stub(channel_to(manager_)).*method)(&context, request, &reply);
-    if (const auto error = peer("manager", manager_).explain(status, context, false)) throw Error(*error);
+    const grpc::Status status =
+        (v1::Manager::Stub(channel_to(manager_)).*method)(&context, request, &reply);
+    if (const auto error = peer("manager", manager_).explain(status, context, false))
+      throw Error(*error);
     return reply;
   }
 
@@ -160,7 +163,8 @@ class Client::State {
 
   void sign(grpc::ClientContext& context) const {
     context.AddMetadata(kProtocol, std::to_string(wire::kVersion));
-    if (!credentials_.key.empty()) context.AddMetadata(kAuthorization, "Bearer " + credentials_.key);
+    if (!credentials_.key.empty())
+      context.AddMetadata(kAuthorization, "Bearer " + credentials_.key);
   }
 
   std::shared_ptr<grpc::Channel> channel_to(const std::string& target) {

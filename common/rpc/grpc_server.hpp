@@ -16,7 +16,8 @@
 /// What the two servers' adapters share. Only they include this.
 namespace fallow::rpc {
 
-inline std::optional<std::string> metadata(const grpc::ServerContextBase& context, const char* key) {
+inline std::optional<std::string> metadata(const grpc::ServerContextBase& context,
+                                           const char* key) {
   const auto found = context.client_metadata().find(key);
   if (found == context.client_metadata().end()) return {};
   return std::string(found->second.data(), found->second.size());
@@ -122,7 +123,8 @@ class GrpcServer final : public Server {
       route(request, owner, method);
       try {
         mailbox_->post([stream, &owner, method, caller = admit(stream->context)] {
-          stream->handlers = (owner.*method)(caller, std::make_unique<StreamHandle<Out, Core>>(stream));
+          stream->handlers =
+              (owner.*method)(caller, std::make_unique<StreamHandle<Out, Core>>(stream));
         });
         stream->start();
       } catch (const Error& refusal) {
@@ -148,7 +150,8 @@ class GrpcServer final : public Server {
       } catch (const std::exception& failure) {
         error = as_error(failure);
       }
-      call->responder.Finish(reply, to_status(error, call->context), reactor_->then([call](bool) {}));
+      call->responder.Finish(reply, to_status(error, call->context),
+                             reactor_->then([call](bool) {}));
     };
     const auto arrived = [=, this, &owner](bool ok) {
       if (!ok) return;

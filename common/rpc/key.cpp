@@ -28,7 +28,7 @@ std::string new_key_text() { return fmt::format("{} {}\n", kFormat, random_hex(k
 std::optional<std::string> read_key(const std::string& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file && errno == ENOENT) return {};
-  struct stat status {};
+  struct stat status{};
   if (!file || fstat(file.get(), &status) != 0) refuse(path, errno_text());
   if (!S_ISREG(status.st_mode)) refuse(path, "it is not a regular file");
   if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {

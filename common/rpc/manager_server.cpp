@@ -17,7 +17,8 @@ class Doorman final : public hooks::Interceptor {
   Doorman(const Gate& gate, grpc::ServerContextBase& context) : gate_(gate), context_(context) {}
 
   void Intercept(hooks::InterceptorBatchMethods* batch) override {
-    if (batch->QueryInterceptionHookPoint(hooks::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
+    if (batch->QueryInterceptionHookPoint(
+            hooks::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
       try {
         (void)gate_.identify(metadata(context_, kAuthorization));
       } catch (const Error& refusal) {

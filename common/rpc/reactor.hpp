@@ -142,12 +142,12 @@ class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, Pinne
   void read_next() {
     auto message = std::make_shared<In>();
     wire().Read(message.get(), then([this, message](bool ok) {
-      if (!ok) return after_last_read();
-      mailbox_->post([self = this->shared_from_this(), message] {
-        if (!self->muted) self->deliver(*message);
-      });
-      read_next();
-    }));
+                  if (!ok) return after_last_read();
+                  mailbox_->post([self = this->shared_from_this(), message] {
+                    if (!self->muted) self->deliver(*message);
+                  });
+                  read_next();
+                }));
   }
 
   void write_next() {
@@ -155,14 +155,14 @@ class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, Pinne
     writing_ = true;
     if (outbox_.empty()) return after_last_write(error_);
     wire().Write(outbox_.front(), then([this](bool ok) {
-      outbox_.pop_front();
-      if (!ok) {
-        outbox_.clear();
-        closing_ = true;
-      }
-      writing_ = false;
-      write_next();
-    }));
+                   outbox_.pop_front();
+                   if (!ok) {
+                     outbox_.clear();
+                     closing_ = true;
+                   }
+                   writing_ = false;
+                   write_next();
+                 }));
   }
 
   std::deque<Out> outbox_;

@@ -16,10 +16,14 @@ class ManagerService : Pinned {
  public:
   virtual ~ManagerService() = default;
 
-  virtual Handlers<v1::LeaseRequest> acquire(const Caller& caller, StreamPtr<v1::LeaseEvent> stream) = 0;
-  virtual Handlers<v1::NodeReport> attach(const Caller& caller, StreamPtr<v1::NodeOrder> stream) = 0;
-  virtual v1::ListNodesReply list_nodes(const Caller& caller, const v1::ListNodesRequest& request) = 0;
-  virtual v1::ListLeasesReply list_leases(const Caller& caller, const v1::ListLeasesRequest& request) = 0;
+  virtual Handlers<v1::LeaseRequest> acquire(const Caller& caller,
+                                             StreamPtr<v1::LeaseEvent> stream) = 0;
+  virtual Handlers<v1::NodeReport> attach(const Caller& caller,
+                                          StreamPtr<v1::NodeOrder> stream) = 0;
+  virtual v1::ListNodesReply list_nodes(const Caller& caller,
+                                        const v1::ListNodesRequest& request) = 0;
+  virtual v1::ListLeasesReply list_leases(const Caller& caller,
+                                          const v1::ListLeasesRequest& request) = 0;
 };
 
 class ExecutorService : Pinned {

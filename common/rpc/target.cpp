@@ -36,8 +36,9 @@ std::optional<HostAndPort> split_port(const std::string& text) {
   }
   std::string& host = result.host;
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  const bool is_name = !host.empty() && lower(host).find_first_not_of(
-                                            "abcdefghijklmnopqrstuvwxyz0123456789.-_") == std::string::npos;
+  const bool is_name =
+      !host.empty() &&
+      lower(host).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_") == std::string::npos;
   if (!is_name && !IpAddress::parse(host)) return {};
   return result;
 }
@@ -56,7 +57,8 @@ std::string parse_target(const std::string& text) {
     const std::string path =
         std::filesystem::absolute(expand_home(target.substr(kUnix.size()))).lexically_normal();
     // gRPC reads the target as a URI when it connects, but not when it listens.
-    if (path.size() >= sizeof sockaddr_un::sun_path || path.find_first_of("%?#") != std::string::npos) {
+    if (path.size() >= sizeof sockaddr_un::sun_path ||
+        path.find_first_of("%?#") != std::string::npos) {
       fail(ErrorCode::invalid_argument,
            "{} cannot name a socket: use a path of at most {} bytes without %, ? or #", quote(path),
            sizeof sockaddr_un::sun_path - 1);
@@ -98,19 +100,22 @@ TargetClaim::TargetClaim(const std::string& target) {
 
 void TargetClaim::claim_path(const std::string& path) {
   const std::string folder = std::filesystem::path(path).parent_path();
-  struct stat status {};
-  if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) || stat(folder.c_str(), &status) != 0) {
+  struct stat status{};
+  if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
+      stat(folder.c_str(), &status) != 0) {
     refuse_to_listen(path, "cannot make its folder: " + errno_text());
   }
   // Its owner could swap the socket for one that collects the key.
   if (status.st_uid != geteuid() && status.st_uid != 0) {
-    refuse_to_listen(path, "its folder belongs to " + user_name(status.st_uid) + ". Choose another");
+    refuse_to_listen(path,
+                     "its folder belongs to " + user_name(status.st_uid) + ". Choose another");
   }
   if (lstat(path.c_str(), &status) == 0 && !S_ISSOCK(status.st_mode)) {
     refuse_to_listen(path, "a file of that name exists. Choose another");
   }
   const std::string lock_path = path + ".lock";
-  lock_.reset(open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
+  lock_.reset(
+      open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
   if (!lock_) refuse_to_listen(path, errno_text());
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
     refuse_to_listen(path, "another daemon is listening there. Stop it, or choose another address");

@@ -79,7 +79,8 @@ class Catalog {
   /// What a function that has not been timed is taken to cost.
   static constexpr Duration kUnknown = 1s;
 
-  explicit Catalog(std::vector<std::string> names) : names_(std::move(names)), costs_(names_.size()) {}
+  explicit Catalog(std::vector<std::string> names)
+      : names_(std::move(names)), costs_(names_.size()) {}
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
 

@@ -3,7 +3,9 @@
 namespace fallow::runtime {
 namespace {
 
-Error cancelled_error() { return {ErrorCode::cancelled, "the call was cancelled before it started"}; }
+Error cancelled_error() {
+  return {ErrorCode::cancelled, "the call was cancelled before it started"};
+}
 
 }  // namespace
 

@@ -32,8 +32,9 @@ void say_once_that_payloads_stream(bool at_client) {
   static std::once_flag once;
   std::call_once(once, [at_client] {
     notice("large payloads are copied through a small window, which is slower, because " +
-           (at_client ? transport::locked_memory_advice()
-                      : "a worker cannot lock memory for them. Raise `ulimit -l` for its executor"));
+           (at_client
+                ? transport::locked_memory_advice()
+                : "a worker cannot lock memory for them. Raise `ulimit -l` for its executor"));
   });
 }
 
@@ -64,11 +65,13 @@ class ChannelOver final : public Channel {
   std::size_t exchange(std::uint16_t function, ByteView input, ByteSpan output) noexcept override {
     const unsigned slot = next_slot_;
     try {
-      send_call(slot, {.function = function, .flags = wire::kStay, .capacity = output.size()}, input);
+      send_call(slot, {.function = function, .flags = wire::kStay, .capacity = output.size()},
+                input);
       const Head* head = spin_on(slot);
       if (head == nullptr || head->kind != Kind::done) return kUnfinished;
       const std::size_t size = head->size;
-      if (size > output.size() || !copy_inline(*head, slot, output.data(), size)) return kUnfinished;
+      if (size > output.size() || !copy_inline(*head, slot, output.data(), size))
+        return kUnfinished;
       link_->consume(slot);
       finished_ = ++started_;
       return size;
@@ -382,8 +385,9 @@ class ChannelOver final : public Channel {
   }
 
   void take_chunk(Flight& flight, std::size_t size) {
-    require(size > 0 && size <= std::min(geometry().chunk_bytes(), flight.to_stream - flight.streamed),
-            "a chunk of the wrong size");
+    require(
+        size > 0 && size <= std::min(geometry().chunk_bytes(), flight.to_stream - flight.streamed),
+        "a chunk of the wrong size");
     std::memcpy(&flight.room[flight.streamed], link_->inbox(geometry().window()), size);
     flight.streamed += size;
     answer(Kind::stream, 0);

@@ -193,8 +193,8 @@ bool Dispatcher::wait_from(Seat* held, Call& call, Time deadline) {
     if (held == nullptr && home != nullptr && home->take()) held = home;
 
     bool progressed = held != nullptr && use(held, [&](Seat& seat) {
-      return serve(seat) || (deadline == kNever && seat.channel->spin());
-    });
+                        return serve(seat) || (deadline == kNever && seat.channel->spin());
+                      });
     if (call.done()) break;
     if (!queue_.empty() && serve_all()) progressed = true;
 

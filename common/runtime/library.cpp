@@ -80,8 +80,9 @@ std::string choose_path(const wire::Load& order, int file) {
   if (why.find("undefined symbol") != std::string::npos) {
     remedy = ". Link the library against whatever defines it";
   } else if (why.find("cannot open shared object") != std::string::npos) {
-    remedy = ". Only the library itself is sent to the node: install what it needs there, put that "
-             "on a shared file system and in LD_LIBRARY_PATH, or link it statically";
+    remedy =
+        ". Only the library itself is sent to the node: install what it needs there, put that "
+        "on a shared file system and in LD_LIBRARY_PATH, or link it statically";
   }
   fail(ErrorCode::bad_code, "{}{}", why, remedy);
 }

@@ -34,7 +34,7 @@ void explain_fault(int number, siginfo_t* fault, void* /*context*/) {
 class RfaasLibrary final : public Code {
  public:
   explicit RfaasLibrary(std::vector<void*> entries) : entries_(std::move(entries)) {
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_sigaction = explain_fault;
     action.sa_flags = static_cast<int>(SA_SIGINFO | SA_RESETHAND);
     sigaction(SIGSEGV, &action, nullptr);
@@ -64,7 +64,8 @@ class RfaasLibrary final : public Code {
     // A caller that takes a reply of any size gives no size to go by.
     const bool is_open = call.capacity() == limits::kPayload;
     const std::size_t wanted = is_open ? std::max(kGiB, 2 * call.input_size) : call.capacity();
-    const std::size_t size = round_up(std::clamp<std::size_t>(wanted, 1, kLargestSize), page_size());
+    const std::size_t size =
+        round_up(std::clamp<std::size_t>(wanted, 1, kLargestSize), page_size());
     if (output_.size() < size + kGuardBytes) {
       Mapping larger = Mapping::anonymous(size + kGuardBytes);
       check_system(mprotect(larger.data() + size, kGuardBytes, PROT_NONE), "guard the output");

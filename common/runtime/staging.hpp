@@ -31,7 +31,8 @@ class Staging {
     if (!block) return;
     transport::Block returned = std::move(block);
     if (returned.size() > kLargestKept) return;
-    while (spare_.size() == kMostKept || kept_bytes_ + returned.size() > 2 * kLargestKept) remove(0);
+    while (spare_.size() == kMostKept || kept_bytes_ + returned.size() > 2 * kLargestKept)
+      remove(0);
     kept_bytes_ += returned.size();
     spare_.push_back(std::move(returned));
   }

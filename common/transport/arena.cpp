@@ -23,7 +23,8 @@ Block Arena::allocate(std::size_t size) {
          format_bytes(size), format_bytes(limits::kPayload));
   }
   const std::lock_guard lock(mutex_);
-  return {shared_from_this(), size <= kLargestSmallBlock ? allocate_small(size) : allocate_large(size)};
+  return {shared_from_this(),
+          size <= kLargestSmallBlock ? allocate_small(size) : allocate_large(size)};
 }
 
 ByteSpan Arena::allocate_small(std::size_t size) {
@@ -123,7 +124,8 @@ void Arena::destroy_pool(const Pool& pool) {
 
   if (auto next = segment.gaps.extract(offset + size)) size += next.mapped();
   const auto above = segment.gaps.lower_bound(offset);
-  if (above != segment.gaps.begin() && std::prev(above)->first + std::prev(above)->second == offset) {
+  if (above != segment.gaps.begin() &&
+      std::prev(above)->first + std::prev(above)->second == offset) {
     std::prev(above)->second += size;
   } else {
     segment.gaps[offset] = size;

@@ -84,7 +84,8 @@ class Arena : public std::enable_shared_from_this<Arena>, Pinned {
       if (offset >= segment.memory.size()) continue;
       const Pool* pool = segment.pools[offset / kGranule].load(std::memory_order_acquire);
       if (pool == nullptr) return nullptr;
-      const auto left = static_cast<std::size_t>(pool->bytes.data() + pool->bytes.size() - bytes.data());
+      const auto left =
+          static_cast<std::size_t>(pool->bytes.data() + pool->bytes.size() - bytes.data());
       return bytes.size() <= left ? pool : nullptr;
     }
     return nullptr;

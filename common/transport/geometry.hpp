@@ -23,7 +23,9 @@ struct Geometry {
     return slot == window() ? window_bytes : slot_bytes;
   }
   [[nodiscard]] constexpr std::size_t body_bytes() const { return slot_bytes - wire::kHeadBytes; }
-  [[nodiscard]] constexpr std::size_t chunk_bytes() const { return window_bytes - wire::kHeadBytes; }
+  [[nodiscard]] constexpr std::size_t chunk_bytes() const {
+    return window_bytes - wire::kHeadBytes;
+  }
   [[nodiscard]] constexpr std::size_t side_bytes() const { return offset(slots) + window_bytes; }
   [[nodiscard]] constexpr std::size_t total_bytes() const { return 2 * side_bytes(); }
 };

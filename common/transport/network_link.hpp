@@ -70,7 +70,9 @@ class NetworkLink : Pinned {
 
   static constexpr std::uint32_t bit(unsigned slot) { return 1U << slot; }
   [[nodiscard]] bool has_arrived(unsigned slot) const { return (arrived_ & bit(slot)) != 0; }
-  [[nodiscard]] std::byte* incoming(unsigned slot) const { return memory_ + geometry_.offset(slot); }
+  [[nodiscard]] std::byte* incoming(unsigned slot) const {
+    return memory_ + geometry_.offset(slot);
+  }
   [[nodiscard]] std::byte* outgoing(unsigned slot) const {
     return incoming(slot) + geometry_.side_bytes();
   }

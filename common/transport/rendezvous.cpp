@@ -31,7 +31,8 @@ std::unique_ptr<Listener> listen(const std::string& transport, const ListenOptio
   return fabric::listen(fabric::find_provider(transport), options);
 }
 
-AnyLink dial(const std::string& transport, const std::string& endpoint, DialContext& context, const Attempt& attempt) {
+AnyLink dial(const std::string& transport, const std::string& endpoint, DialContext& context,
+             const Attempt& attempt) {
   if (transport == "shm") return shm::dial(endpoint, context, attempt);
   if (transport == "verbs") return verbs::dial(endpoint, context, attempt);
   return fabric::dial(fabric::find_provider(transport), endpoint, context, attempt);

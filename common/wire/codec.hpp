@@ -68,7 +68,9 @@ class Decoder {
   }
 
  private:
-  [[noreturn]] static void refuse() { fail(ErrorCode::protocol, "a peer sent a malformed message"); }
+  [[noreturn]] static void refuse() {
+    fail(ErrorCode::protocol, "a peer sent a malformed message");
+  }
 
   std::string_view take(std::size_t size) {
     if (size > bytes_.size()) refuse();

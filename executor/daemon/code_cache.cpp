@@ -14,7 +14,8 @@ constexpr std::size_t kMostEntries = 256;
 
 }  // namespace
 
-std::unique_ptr<CodeCache::Claim> CodeCache::claim(const Key& key, std::function<void()> on_change) {
+std::unique_ptr<CodeCache::Claim> CodeCache::claim(const Key& key,
+                                                   std::function<void()> on_change) {
   if (key.size == 0 || key.size > std::min(limits::kCode, capacity_)) {
     fail(ErrorCode::limit_exceeded,
          "code of {} is past this node's limit of {}. Strip it, or link less of it statically",
@@ -86,7 +87,8 @@ void CodeCache::Claim::supply(std::string_view piece) {
   entry.received += piece.size();
   if (entry.received < key.size) return;
 
-  if (entry.digest.finish() != key.digest) fail(ErrorCode::bad_code, "the code does not match its digest");
+  if (entry.digest.finish() != key.digest)
+    fail(ErrorCode::bad_code, "the code does not match its digest");
   add_seals(entry.file.get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_SEAL);
   entry.is_whole = true;
   for (const Claim* other : entry.claims) {

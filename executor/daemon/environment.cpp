@@ -12,11 +12,26 @@ namespace {
 using namespace std::string_view_literals;
 
 // Prefixes of "NAME=value".
-constexpr std::array kCallersOwn{
-    "SLURM_"sv, "SLURMD_"sv, "SRUN_"sv, "SBATCH_"sv, "SALLOC_"sv, "PMI_"sv, "PMIX_"sv, "OMPI_"sv,
-    "HYDRA_"sv, "I_MPI_"sv, "MPIR_CVAR_"sv, "PALS_"sv, "CUDA_VISIBLE_DEVICES="sv,
-    "ROCR_VISIBLE_DEVICES="sv, "HIP_VISIBLE_DEVICES="sv, "GPU_DEVICE_ORDINAL="sv,
-    "ZE_AFFINITY_MASK="sv, "GOMP_CPU_AFFINITY="sv, "KMP_AFFINITY="sv, "OMP_PLACES="sv};
+constexpr std::array kCallersOwn{"SLURM_"sv,
+                                 "SLURMD_"sv,
+                                 "SRUN_"sv,
+                                 "SBATCH_"sv,
+                                 "SALLOC_"sv,
+                                 "PMI_"sv,
+                                 "PMIX_"sv,
+                                 "OMPI_"sv,
+                                 "HYDRA_"sv,
+                                 "I_MPI_"sv,
+                                 "MPIR_CVAR_"sv,
+                                 "PALS_"sv,
+                                 "CUDA_VISIBLE_DEVICES="sv,
+                                 "ROCR_VISIBLE_DEVICES="sv,
+                                 "HIP_VISIBLE_DEVICES="sv,
+                                 "GPU_DEVICE_ORDINAL="sv,
+                                 "ZE_AFFINITY_MASK="sv,
+                                 "GOMP_CPU_AFFINITY="sv,
+                                 "KMP_AFFINITY="sv,
+                                 "OMP_PLACES="sv};
 constexpr std::array kReadAtStart{"LD_"sv, "MALLOC_"sv, "GLIBC_TUNABLES="sv};
 
 constexpr std::array kThreadCounts{"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
@@ -53,16 +68,19 @@ Environment spare_environment(const Environment& executor) {
   return {fmt::format("{}={}", kLibraryPath, path)};
 }
 
-Environment worker_environment(const Environment& caller, const Environment& spare, std::size_t cores) {
+Environment worker_environment(const Environment& caller, const Environment& spare,
+                               std::size_t cores) {
   Environment result = caller;
-  std::erase_if(result, [](const std::string& entry) { return starts_with_any(entry, kCallersOwn); });
+  std::erase_if(result,
+                [](const std::string& entry) { return starts_with_any(entry, kCallersOwn); });
   for (const char* name : kThreadCounts) {
     if (value_of(result, name).empty()) set_variable(result, fmt::format("{}={}", name, cores));
   }
   const std::string ours = value_of(spare, kLibraryPath);
   const std::string theirs = value_of(result, kLibraryPath);
   if (!ours.empty() && ours != theirs) {
-    set_variable(result, fmt::format("{}={}{}{}", kLibraryPath, theirs, theirs.empty() ? "" : ":", ours));
+    set_variable(result,
+                 fmt::format("{}={}{}{}", kLibraryPath, theirs, theirs.empty() ? "" : ":", ours));
   }
   return result;
 }

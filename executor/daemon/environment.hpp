@@ -9,7 +9,8 @@ Environment spare_environment(const Environment& executor);
 
 /// The caller's environment, less what describes the caller's own job and devices, and with thread
 /// counts that default to the worker's cores.
-Environment worker_environment(const Environment& caller, const Environment& spare, std::size_t cores);
+Environment worker_environment(const Environment& caller, const Environment& spare,
+                               std::size_t cores);
 
 /// Whether the two differ in something that is read only when a program starts.
 bool needs_fresh_start(const Environment& worker, const Environment& spare);

@@ -31,7 +31,8 @@ std::string Output::add(std::string_view bytes, Time now) {
     note_dropped(lines);
   }
   while (!bytes.empty()) {
-    const std::size_t length = std::min({bytes.find('\n'), bytes.size(), kLongestLine - line_.size()});
+    const std::size_t length =
+        std::min({bytes.find('\n'), bytes.size(), kLongestLine - line_.size()});
     line_ += bytes.substr(0, length);
     bytes.remove_prefix(length);
     if (bytes.empty()) break;
@@ -67,7 +68,8 @@ void Output::note_dropped(std::string& lines) {
 
 std::string Output::tail() const {
   std::vector<std::string> lines = split(trim(tail_), '\n');
-  lines.erase(lines.begin(), lines.end() - static_cast<std::ptrdiff_t>(std::min(lines.size(), kTailLines)));
+  lines.erase(lines.begin(),
+              lines.end() - static_cast<std::ptrdiff_t>(std::min(lines.size(), kTailLines)));
   return printable(join(lines, "\n"), "\n\t");
 }
 

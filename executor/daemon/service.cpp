@@ -23,7 +23,8 @@ Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
 Service::~Service() {
   // First all of them, or one would take over another's upload as they go.
   for (const Visitor& visitor : visitors_) {
-    if (visitor.session) visitor.session->end(Error(ErrorCode::node_lost, "the executor is stopping"));
+    if (visitor.session)
+      visitor.session->end(Error(ErrorCode::node_lost, "the executor is stopping"));
   }
 }
 
@@ -35,7 +36,8 @@ void Service::register_with(rpc::Client& manager, const std::string& address, Ta
 }
 
 void Service::on_offer(const Grant& grant) {
-  offers_[grant.id] = {grant, facilities_.loop.after(kOfferLasts, [this, id = grant.id] { lapse(id); })};
+  offers_[grant.id] = {grant,
+                       facilities_.loop.after(kOfferLasts, [this, id = grant.id] { lapse(id); })};
   const auto early = std::ranges::find_if(visitors_, [&](const Visitor& visitor) {
     return visitor.start && visitor.start->grant() == grant.id && visitor.caller.user == grant.user;
   });
@@ -69,7 +71,8 @@ void Service::on_request(Visitors::iterator visitor, v1::HostRequest& request) {
   }
   const auto offer = offers_.find(request.start().grant());
   visitor->start = std::move(*request.mutable_start());
-  if (offer != offers_.end() && offer->second.grant.user == visitor->caller.user) return admit(visitor);
+  if (offer != offers_.end() && offer->second.grant.user == visitor->caller.user)
+    return admit(visitor);
   visitor->patience = facilities_.loop.after(kOfferMayLag, [=, this] {
     turn_away(visitor, {ErrorCode::no_capacity, "the grant has lapsed, or is not yours"});
   });
@@ -81,13 +84,15 @@ void Service::admit(Visitors::iterator visitor) {
   try {
     const Grant& grant = book_.admit(offers_.at(id).grant);
     offers_.erase(id);
-    log::info("lease {} of {}: admitted {}", grant.lease, grant.user, counted(grant.workers, "worker"));
+    log::info("lease {} of {}: admitted {}", grant.lease, grant.user,
+              counted(grant.workers, "worker"));
     visitor->patience = {};
-    visitor->session = std::make_unique<Session>(facilities_, grant, std::move(visitor->stream), [=, this] {
-      visitors_.erase(visitor);
-      book_.release(id);
-      uplink_->report_ended(id);
-    });
+    visitor->session =
+        std::make_unique<Session>(facilities_, grant, std::move(visitor->stream), [=, this] {
+          visitors_.erase(visitor);
+          book_.release(id);
+          uplink_->report_ended(id);
+        });
     visitor->session->start(start);
   } catch (const Error& refusal) {
     lapse(id);

@@ -73,7 +73,8 @@ void Session::on_code_change() {
     stream_->send(std::move(event));
   }
   if (!code_->is_ready()) return;
-  for (std::uint32_t index = 0; index < grant_.workers; ++index) start_worker(index, first_transport_);
+  for (std::uint32_t index = 0; index < grant_.workers; ++index)
+    start_worker(index, first_transport_);
 }
 
 void Session::on_request(const v1::HostRequest& request) {
@@ -110,7 +111,8 @@ std::unique_ptr<WorkerProcess>& Session::worker_at(std::uint32_t index) {
 wire::Listen Session::way_in(const std::string& transport) const {
   const Settings& settings = facilities_.settings;
   if (std::ranges::count(settings.transports, transport) == 0) {
-    fail(ErrorCode::no_transport, "{} does not allow the transport {}", settings.name, quote(transport));
+    fail(ErrorCode::no_transport, "{} does not allow the transport {}", settings.name,
+         quote(transport));
   }
   return {transport, settings.worker_address()};
 }
@@ -127,15 +129,15 @@ std::vector<int> Session::cpus_of(std::uint32_t index) const {
 
 void Session::start_worker(std::uint32_t index, const std::string& transport) {
   auto& worker = worker_at(index);
-  if (worker || !code_->is_ready()) fail(ErrorCode::protocol, "worker {} cannot be started now", index);
+  if (worker || !code_->is_ready())
+    fail(ErrorCode::protocol, "worker {} cannot be started now", index);
   const wire::Listen listen = way_in(transport);
   worker = facilities_.spares.take();
-  worker->handlers = {
-      [=, this](const wire::Report& report) {
-        std::visit([&](const auto& what) { tell(index, what); }, report);
-      },
-      [=, this](const std::string& lines) { on_output(index, lines); },
-      [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
+  worker->handlers = {[=, this](const wire::Report& report) {
+                        std::visit([&](const auto& what) { tell(index, what); }, report);
+                      },
+                      [=, this](const std::string& lines) { on_output(index, lines); },
+                      [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
   role_.cpus = cpus_of(index);
   worker->load(role_, load_, code_->fd());
   worker->listen(listen);
@@ -199,7 +201,8 @@ void Session::end(const std::optional<Error>& why) {
 }
 
 void Session::finish_if_empty() {
-  if (!is_ending_ || std::ranges::any_of(workers_, [](const auto& worker) { return worker != nullptr; })) {
+  if (!is_ending_ ||
+      std::ranges::any_of(workers_, [](const auto& worker) { return worker != nullptr; })) {
     return;
   }
   timer_ = facilities_.loop.after(0s, [this] {

@@ -21,7 +21,9 @@ struct Settings {
   int port = 0;
   std::vector<std::string> transports;
 
-  [[nodiscard]] std::string worker_address() const { return address ? address->host() : "127.0.0.1"; }
+  [[nodiscard]] std::string worker_address() const {
+    return address ? address->host() : "127.0.0.1";
+  }
 
   static Settings read(Config& config, const node::Topology& machine);
 };

@@ -25,12 +25,15 @@ std::unique_ptr<WorkerProcess> Spares::take() {
   return worker;
 }
 
-void Spares::refill_after(Duration delay) { refill_ = loop_.after(delay, [this] { refill(); }); }
+void Spares::refill_after(Duration delay) {
+  refill_ = loop_.after(delay, [this] { refill(); });
+}
 
 void Spares::refill() {
   try {
     while (ready_.size() < wanted_) {
-      const auto spare = ready_.insert(ready_.end(), std::make_unique<WorkerProcess>(launcher_, loop_));
+      const auto spare =
+          ready_.insert(ready_.end(), std::make_unique<WorkerProcess>(launcher_, loop_));
       (*spare)->handlers.on_exit = [this, spare](const WorkerProcess::Exit& exit) {
         log::warning("a spare worker {} {}", exit.how, exit.last_output);
         ready_.erase(spare);

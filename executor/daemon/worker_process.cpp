@@ -7,7 +7,8 @@
 
 namespace fallow::executor {
 
-WorkerProcess::WorkerProcess(Launcher& launcher, EventLoop& loop) : launcher_(launcher), loop_(loop) {
+WorkerProcess::WorkerProcess(Launcher& launcher, EventLoop& loop)
+    : launcher_(launcher), loop_(loop) {
   auto [ours, theirs] = PacketSocket::pair();
   Pipe pipe = make_pipe();
   control_ = std::move(ours);

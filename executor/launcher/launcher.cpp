@@ -68,7 +68,8 @@ void Launcher::hear() {
     listener(event);
   }
   if (socket_.closed()) {
-    fail(ErrorCode::system, "the launcher has died, and the workers with it. Start the executor again");
+    fail(ErrorCode::system,
+         "the launcher has died, and the workers with it. Start the executor again");
   }
 }
 

@@ -53,7 +53,8 @@ void Stock::take(const std::vector<unsigned>& cores, Bytes memory) {
   const auto is_idle = [this](unsigned core) {
     return core < domains_.size() && idle_[domains_[core]].contains(core);
   };
-  if (distinct.size() != cores.size() || !std::ranges::all_of(cores, is_idle) || memory > idle_memory_) {
+  if (distinct.size() != cores.size() || !std::ranges::all_of(cores, is_idle) ||
+      memory > idle_memory_) {
     fail(ErrorCode::protocol, "the node claims to have lent cores or memory that it does not have");
   }
   for (const unsigned core : cores) idle_[domains_[core]].erase(core);
@@ -126,7 +127,8 @@ std::string Inventory::why_never(const Shape& shape, unsigned workers) const {
   }
   if (most >= workers) return "";
   if (shape.cores > most_cores) {
-    return fmt::format("the largest node has {}. Ask for fewer per worker", counted(most_cores, "core"));
+    return fmt::format("the largest node has {}. Ask for fewer per worker",
+                       counted(most_cores, "core"));
   }
   if (shape.memory > most_memory) {
     return fmt::format("the largest node has {} of memory. Ask for less per worker",

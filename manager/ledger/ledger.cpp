@@ -46,21 +46,22 @@ Decisions Ledger::on_grant_ended(const std::string& node, GrantId grant, Time no
   if (held == holdings_.end()) return {};
   const auto ended = held->second.extract(grant);
   if (!ended) return {};
-  inventory_.change(node, [&](Stock& stock) {
-    stock.give_back(ended.mapped().cores, ended.mapped().memory());
-  });
+  inventory_.change(
+      node, [&](Stock& stock) { stock.give_back(ended.mapped().cores, ended.mapped().memory()); });
   return grant_waiting(now);
 }
 
 std::optional<Error> Ledger::vet(const Request& request) const {
   if (request.workers < 1 || request.workers > limits::kWorkers ||
       request.min_workers > request.workers || request.shape.cores < 1) {
-    return make_error(ErrorCode::invalid_argument,
-                      "a lease has 1 to {} workers, no fewer than min_workers, of at least one core",
-                      limits::kWorkers);
+    return make_error(
+        ErrorCode::invalid_argument,
+        "a lease has 1 to {} workers, no fewer than min_workers, of at least one core",
+        limits::kWorkers);
   }
   if (request.time_limit > longest_lease_ && !request.refill) {
-    return make_error(ErrorCode::never_fits, "a time limit of {} is past this site's {}. Ask for less",
+    return make_error(ErrorCode::never_fits,
+                      "a time limit of {} is past this site's {}. Ask for less",
                       format_duration(request.time_limit), format_duration(longest_lease_));
   }
   const unsigned least = std::max(request.min_workers, 1U);
@@ -69,7 +70,8 @@ std::optional<Error> Ledger::vet(const Request& request) const {
   std::string why = can_judge ? inventory_.why_never(request.shape, least) : "";
   if (why.empty() && request.shape.cores > limits::kCoresPerNode) why = "no node is that large";
   if (why.empty()) return {};
-  return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.shape, least), why);
+  return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.shape, least),
+                    why);
 }
 
 Decisions Ledger::on_request(Ticket ticket, const Request& request, Time now) {
@@ -97,10 +99,11 @@ Decisions Ledger::on_tick(Time now) {
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
     const Ticket ticket = deadlines_.begin()->second;
     const Open& open = open_.at(ticket);
-    const Error error =
-        open.begun ? Error(ErrorCode::lease_ended, "the lease reached its time limit")
-                   : make_error(ErrorCode::no_capacity, "no lease after {}: {}. Wait longer, or ask for less",
-                                format_duration(open.request.wait), why_waiting(open));
+    const Error error = open.begun
+                            ? Error(ErrorCode::lease_ended, "the lease reached its time limit")
+                            : make_error(ErrorCode::no_capacity,
+                                         "no lease after {}: {}. Wait longer, or ask for less",
+                                         format_duration(open.request.wait), why_waiting(open));
     decisions.push_back({ticket, Refused{error}});
     on_withdraw(ticket);
   }

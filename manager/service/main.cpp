@@ -17,7 +17,8 @@ void run(Daemon& daemon) {
     log::info("made the key {}: executors and clients need a copy", quote(settings.key_file));
   }
   if (!key) key = rpc::read_key(settings.key_file);
-  if (!key) fail(ErrorCode::bad_config, "key file {} is a link to nothing", quote(settings.key_file));
+  if (!key)
+    fail(ErrorCode::bad_config, "key file {} is a link to nothing", quote(settings.key_file));
   raise_file_limit();
 
   const rpc::Gate gate(*key);
@@ -27,7 +28,8 @@ void run(Daemon& daemon) {
   server = rpc::serve(service, {settings.listen, gate, loop});
   const bool chose_port = settings.listen.ends_with(":0");
   log::info("listening: FALLOW_MANAGER={}",
-            chose_port ? settings.listen.substr(0, settings.listen.size() - 1) + std::to_string(server->port())
+            chose_port ? settings.listen.substr(0, settings.listen.size() - 1) +
+                             std::to_string(server->port())
                        : settings.listen);
   if (!rpc::is_local(settings.listen)) {
     log::warning("the key crosses the network unencrypted: use only a network that you trust");

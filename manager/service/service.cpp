@@ -9,12 +9,9 @@ namespace fallow::manager {
 namespace {
 
 Holding from_wire(const v1::Holding& holding) {
-  return {GrantId{holding.id()},
-          {holding.user(), holding.lease(), holding.label()},
-          holding.workers(),
-          {holding.cores().begin(), holding.cores().end()},
-          holding.memory_per_worker(),
-          Clock::now() + from_milliseconds(holding.time_left_ms())};
+  return {GrantId{holding.id()},       {holding.user(), holding.lease(), holding.label()},
+          holding.workers(),           {holding.cores().begin(), holding.cores().end()},
+          holding.memory_per_worker(), Clock::now() + from_milliseconds(holding.time_left_ms())};
 }
 
 v1::Holding to_wire(const Holding& holding) {
@@ -55,7 +52,8 @@ void Service::dismiss(Ticket ticket) {
   }
 }
 
-void Service::on_request(Ticket ticket, const rpc::Caller& caller, const v1::LeaseRequest& request) {
+void Service::on_request(Ticket ticket, const rpc::Caller& caller,
+                         const v1::LeaseRequest& request) {
   if (std::exchange(requesters_.at(ticket).has_asked, true)) {
     fail(ErrorCode::protocol, "a stream carries one request");
   }
@@ -90,7 +88,8 @@ void Service::on_report(Executors::iterator executor, const v1::NodeReport& repo
   }
 }
 
-void Service::enrol(Executors::iterator executor, const v1::NodeReport::Registration& registration) {
+void Service::enrol(Executors::iterator executor,
+                    const v1::NodeReport::Registration& registration) {
   const std::string& name = check_name(registration.node().name(), "a node's name");
   if (const auto old = by_name_.find(name); old != by_name_.end()) {
     if (old->second->instance != registration.instance()) {
@@ -104,7 +103,8 @@ void Service::enrol(Executors::iterator executor, const v1::NodeReport::Registra
   Registration node{name,
                     {registration.core_domains().begin(), registration.core_domains().end()},
                     registration.memory()};
-  for (const v1::Holding& holding : registration.holdings()) node.holdings.push_back(from_wire(holding));
+  for (const v1::Holding& holding : registration.holdings())
+    node.holdings.push_back(from_wire(holding));
   const Decisions decisions = ledger_.on_register(node, Clock::now());
   executor->contact = registration.node();
   executor->instance = registration.instance();

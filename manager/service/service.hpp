@@ -17,7 +17,8 @@ class Service final : public rpc::ManagerService {
                                           rpc::StreamPtr<v1::LeaseEvent> stream) override;
   rpc::Handlers<v1::NodeReport> attach(const rpc::Caller& caller,
                                        rpc::StreamPtr<v1::NodeOrder> stream) override;
-  v1::ListNodesReply list_nodes(const rpc::Caller& caller, const v1::ListNodesRequest& request) override;
+  v1::ListNodesReply list_nodes(const rpc::Caller& caller,
+                                const v1::ListNodesRequest& request) override;
   v1::ListLeasesReply list_leases(const rpc::Caller& caller,
                                   const v1::ListLeasesRequest& request) override;
 

@@ -1,4 +1,5 @@
 #include "client/lib/code_file.hpp"
+
 #include "client/lib/elf.hpp"
 #include "client/lib/plan.hpp"
 #include "tests/support/property.hpp"
@@ -11,7 +12,8 @@ using client::CodeFile;
 TEST(CodeFile, ALibrarysFunctionsAreListedWithoutLoadingIt) {
   EXPECT_THAT(CodeFile::read(functions("probe"), Abi::fallow).functions,
               testing::IsSupersetOf({"echo", "read", "crash"}));
-  EXPECT_THAT(CodeFile::read(functions("rfaas"), Abi::rfaas).functions, ElementsAre("fill", "increment"));
+  EXPECT_THAT(CodeFile::read(functions("rfaas"), Abi::rfaas).functions,
+              ElementsAre("fill", "increment"));
 }
 
 TEST(CodeFile, WhatIsNoLibraryIsRefusedWithTheRemedy) {
@@ -22,8 +24,10 @@ TEST(CodeFile, WhatIsNoLibraryIsRefusedWithTheRemedy) {
   EXPECT_FAILS(read(folder / "."), bad_code, "a folder");
   EXPECT_FAILS(read("/dev/zero"), bad_code, "not a regular file");
   EXPECT_FAILS(read(folder.write("a.so", "")), bad_code, "empty", "-shared -fPIC");
-  EXPECT_FAILS(read(folder.write("a.c", "int main() {}")), bad_code, "no ELF file", "-shared -fPIC");
-  EXPECT_FAILS(read(folder.write("a.so", whole.substr(0, whole.size() / 2))), bad_code, "cut short");
+  EXPECT_FAILS(read(folder.write("a.c", "int main() {}")), bad_code, "no ELF file",
+               "-shared -fPIC");
+  EXPECT_FAILS(read(folder.write("a.so", whole.substr(0, whole.size() / 2))), bad_code,
+               "cut short");
   EXPECT_FAILS(read(functions("rfaas")), bad_code, "exports no function", "--abi rfaas");
   std::filesystem::resize_file(folder.write("huge.so", whole), 2 * kGiB);
   EXPECT_FAILS(read(folder / "huge.so"), limit_exceeded, "1 GiB");
@@ -57,10 +61,13 @@ TEST(Plan, OptionsThatMakeNoSenseAreRefusedByName) {
   const std::string code = functions("probe");
   EXPECT_FAILS(client::Plan({}), invalid_argument, "`code`");
   EXPECT_FAILS(client::Plan({.code = code, .workers = 0}), invalid_argument, "workers is 0");
-  EXPECT_FAILS(client::Plan({.code = code, .workers = 2, .min_workers = 3}), invalid_argument, "min_workers");
+  EXPECT_FAILS(client::Plan({.code = code, .workers = 2, .min_workers = 3}), invalid_argument,
+               "min_workers");
   EXPECT_FAILS(client::Plan({.code = code, .wait = -1s}), invalid_argument, "wait");
-  EXPECT_FAILS(client::Plan({.code = code, .init = std::string(17 * kMiB, 'x')}), limit_exceeded, "16 MiB");
-  EXPECT_FAILS(client::Plan({.code = code, .environment = {"NAME"}}), invalid_argument, "NAME=value");
+  EXPECT_FAILS(client::Plan({.code = code, .init = std::string(17 * kMiB, 'x')}), limit_exceeded,
+               "16 MiB");
+  EXPECT_FAILS(client::Plan({.code = code, .environment = {"NAME"}}), invalid_argument,
+               "NAME=value");
 }
 
 }  // namespace

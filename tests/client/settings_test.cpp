@@ -1,4 +1,5 @@
 #include "client/lib/settings.hpp"
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {

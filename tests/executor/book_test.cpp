@@ -1,4 +1,5 @@
 #include "executor/daemon/book.hpp"
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -9,7 +10,8 @@ TEST(Book, ACoreIsAdmittedOnceWhateverIsOffered) {
   book.admit({.id = 1, .workers = 2, .cores = {0, 1}, .memory_per_worker = kGiB});
   EXPECT_FAILS(book.admit({.id = 2, .workers = 2, .cores = {2, 1}}), no_capacity);
   EXPECT_FAILS(book.admit({.id = 1, .workers = 1, .cores = {2}}), no_capacity);
-  EXPECT_FAILS(book.admit({.id = 2, .workers = 1, .cores = {2}, .memory_per_worker = 3 * kGiB}), no_capacity);
+  EXPECT_FAILS(book.admit({.id = 2, .workers = 1, .cores = {2}, .memory_per_worker = 3 * kGiB}),
+               no_capacity);
   // The refusals took nothing.
   book.admit({.id = 2, .workers = 1, .cores = {2, 3}, .memory_per_worker = 2 * kGiB});
   book.release(1);

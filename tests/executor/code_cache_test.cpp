@@ -1,4 +1,5 @@
 #include "executor/daemon/code_cache.hpp"
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -6,7 +7,9 @@ namespace {
 
 using executor::CodeCache;
 
-CodeCache::Key key_of(std::string_view code, const std::string& user = "ann") { return {user, sha256(code), code.size()}; }
+CodeCache::Key key_of(std::string_view code, const std::string& user = "ann") {
+  return {user, sha256(code), code.size()};
+}
 
 std::unique_ptr<CodeCache::Claim> store(CodeCache& cache, std::string_view code) {
   auto claim = cache.claim(key_of(code), [] {});

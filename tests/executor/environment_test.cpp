@@ -1,4 +1,5 @@
 #include "executor/daemon/environment.hpp"
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -9,7 +10,8 @@ using executor::worker_environment;
 
 TEST(WorkerEnvironment, TheCallersJobAndDevicesAreLeftOutAndThreadsFollowTheCores) {
   EXPECT_THAT(worker_environment({"A=1", "SLURM_JOB_ID=5", "PMIX_RANK=0", "CUDA_VISIBLE_DEVICES=0",
-                                  "OMP_PLACES={7}", "MKL_NUM_THREADS=1", "OMP_NUM_THREADS="}, {}, 4),
+                                  "OMP_PLACES={7}", "MKL_NUM_THREADS=1", "OMP_NUM_THREADS="},
+                                 {}, 4),
               testing::UnorderedElementsAre("A=1", "MKL_NUM_THREADS=1", "OMP_NUM_THREADS=4",
                                             "OPENBLAS_NUM_THREADS=4", "BLIS_NUM_THREADS=4"));
 }

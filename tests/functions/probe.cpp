@@ -46,7 +46,9 @@ FALLOW_INIT {
 
 FALLOW_FUNCTION(initial) { return reply_with(call, initial); }
 
-FALLOW_FUNCTION(echo) { return reply_with(call, {static_cast<const char*>(call->input), call->input_size}); }
+FALLOW_FUNCTION(echo) {
+  return reply_with(call, {static_cast<const char*>(call->input), call->input_size});
+}
 
 /// Unlike an echo, its reply cannot be mistaken for memory that still holds the input.
 FALLOW_FUNCTION(invert) {

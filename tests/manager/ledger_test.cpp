@@ -1,4 +1,5 @@
 #include "manager/ledger/ledger.hpp"
+
 #include "tests/support/property.hpp"
 
 namespace fallow::test {
@@ -15,8 +16,12 @@ class LedgerTest : public testing::Test {
   Decisions ask(unsigned workers, Shape shape = {}, std::optional<unsigned> least = {}) {
     const Ticket ticket{++tickets};
     return ledger.on_request(ticket,
-                             {.lease = {"ann", std::to_string(tickets)}, .shape = shape, .workers = workers,
-                              .min_workers = least.value_or(workers), .wait = 10s}, now);
+                             {.lease = {"ann", std::to_string(tickets)},
+                              .shape = shape,
+                              .workers = workers,
+                              .min_workers = least.value_or(workers),
+                              .wait = 10s},
+                             now);
   }
 
   template <class What>
@@ -28,7 +33,9 @@ class LedgerTest : public testing::Test {
     return found;
   }
 
-  static void throw_refusal(const Decisions& decisions) { throw Error(all<Refused>(decisions).at(0).error); }
+  static void throw_refusal(const Decisions& decisions) {
+    throw Error(all<Refused>(decisions).at(0).error);
+  }
 
   Ledger ledger{1h, GrantId{100}};
   Time now = Time() + 1000h;
@@ -49,19 +56,22 @@ TEST_F(LedgerTest, ALeaseTakesTheTightestNodeOrSpreadsOverFew) {
 TEST_F(LedgerTest, AWorkersCoresShareANumaNodeWhereTheyCan) {
   add_node("a", {0, 0, 0, 1, 1, 1});
   EXPECT_THAT(all<Offer>(ask(2, {.cores = 2})).at(0).holding.cores, ElementsAre(0, 1, 3, 4));
-  EXPECT_THAT(all<Offer>(ask(1, {.cores = 2})).at(0).holding.cores, testing::UnorderedElementsAre(2, 5));
+  EXPECT_THAT(all<Offer>(ask(1, {.cores = 2})).at(0).holding.cores,
+              testing::UnorderedElementsAre(2, 5));
 }
 
 TEST_F(LedgerTest, WhatCanNeverFitIsRefusedAtOnceWithTheReason) {
   add_node("a", {0, 0});
   add_node("b", {0, 0});
   EXPECT_FAILS(throw_refusal(ask(1, {.cores = 3})), never_fits, "the largest node has 2 cores");
-  EXPECT_FAILS(throw_refusal(ask(1, {.memory = 9 * kGiB})), never_fits, "the largest node has 8 GiB");
+  EXPECT_FAILS(throw_refusal(ask(1, {.memory = 9 * kGiB})), never_fits,
+               "the largest node has 8 GiB");
   EXPECT_FAILS(throw_refusal(ask(5)), never_fits, "holds at most 4");
   EXPECT_FAILS(throw_refusal(ask(3, {.memory = 5 * kGiB})), never_fits, "holds at most 2");
   EXPECT_FAILS(throw_refusal(ask(0)), invalid_argument);
-  EXPECT_FAILS(throw_refusal(ledger.on_request(Ticket{99}, {.lease = {"ann", "x"}, .time_limit = 2h}, now)),
-               never_fits, "2 h", "60 min");
+  EXPECT_FAILS(
+      throw_refusal(ledger.on_request(Ticket{99}, {.lease = {"ann", "x"}, .time_limit = 2h}, now)),
+      never_fits, "2 h", "60 min");
 }
 
 TEST_F(LedgerTest, WhatCannotFitNowWaitsWithItsReasonUntilItsDeadline) {
@@ -81,7 +91,8 @@ TEST_F(LedgerTest, ALeaseBeginsAtItsMinimumAndGrowsAfterThoseThatCannotStart) {
   ask(1);
   const Offer third = all<Offer>(ledger.on_grant_ended("a", first.holding.id, now)).at(0);
   EXPECT_EQ(third.holding.lease.id, "3");
-  EXPECT_EQ(all<Offer>(ledger.on_grant_ended("a", third.holding.id, now)).at(0).holding.lease.id, "2");
+  EXPECT_EQ(all<Offer>(ledger.on_grant_ended("a", third.holding.id, now)).at(0).holding.lease.id,
+            "2");
 }
 
 TEST_F(LedgerTest, ANodesReportRebuildsItsPartOfTheLedger) {
@@ -94,32 +105,37 @@ TEST_F(LedgerTest, ANodesReportRebuildsItsPartOfTheLedger) {
 }
 
 TEST_F(LedgerTest, NoCoreAndNoByteIsGrantedTwice) {
-  check_property([this] {
-    ledger = Ledger(1h, GrantId{100});
-    for (const char* name : {"a", "b", "c"}) add_node(name, {0, 0, 1, 1, 1});
-    std::vector<Offer> held;
-    const auto pick = [](unsigned below) { return *rc::gen::resize(100, rc::gen::inRange(0U, below)); };
-    for (int step = 0; step < 60; ++step) {
-      Decisions decisions;
-      if (held.empty() || pick(2) == 0) {
-        const unsigned workers = 1 + pick(6);
-        decisions = ask(workers, {1 + pick(3), pick(4) * kGiB}, pick(workers + 1));
-      } else {
-        const auto ended = held.begin() + pick(static_cast<unsigned>(held.size()));
-        decisions = ledger.on_grant_ended(ended->node, ended->holding.id, now);
-        held.erase(ended);
-      }
-      std::ranges::copy(all<Offer>(decisions), std::back_inserter(held));
+  check_property(
+      [this] {
+        ledger = Ledger(1h, GrantId{100});
+        for (const char* name : {"a", "b", "c"}) add_node(name, {0, 0, 1, 1, 1});
+        std::vector<Offer> held;
+        const auto pick = [](unsigned below) {
+          return *rc::gen::resize(100, rc::gen::inRange(0U, below));
+        };
+        for (int step = 0; step < 60; ++step) {
+          Decisions decisions;
+          if (held.empty() || pick(2) == 0) {
+            const unsigned workers = 1 + pick(6);
+            decisions = ask(workers, {1 + pick(3), pick(4) * kGiB}, pick(workers + 1));
+          } else {
+            const auto ended = held.begin() + pick(static_cast<unsigned>(held.size()));
+            decisions = ledger.on_grant_ended(ended->node, ended->holding.id, now);
+            held.erase(ended);
+          }
+          std::ranges::copy(all<Offer>(decisions), std::back_inserter(held));
 
-      std::set<std::pair<std::string, unsigned>> cores;
-      std::map<std::string, Bytes> memory;
-      for (const Offer& offer : held) {
-        for (const unsigned core : offer.holding.cores) RC_ASSERT(cores.emplace(offer.node, core).second);
-        RC_ASSERT((memory[offer.node] += offer.holding.memory()) <= 8 * kGiB);
-      }
-      RC_ASSERT(ledger.inventory().totals().idle_cores == 15 - cores.size());
-    }
-  }, 100);
+          std::set<std::pair<std::string, unsigned>> cores;
+          std::map<std::string, Bytes> memory;
+          for (const Offer& offer : held) {
+            for (const unsigned core : offer.holding.cores)
+              RC_ASSERT(cores.emplace(offer.node, core).second);
+            RC_ASSERT((memory[offer.node] += offer.holding.memory()) <= 8 * kGiB);
+          }
+          RC_ASSERT(ledger.inventory().totals().idle_cores == 15 - cores.size());
+        }
+      },
+      100);
 }
 
 }  // namespace

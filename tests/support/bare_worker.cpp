@@ -19,7 +19,8 @@ constexpr std::string_view kAsIwarp = "verbs-as-iwarp";
 
 }  // namespace
 
-BareWorker::BareWorker(const std::string& transport, const wire::Load& load, const std::vector<int>& cpus) {
+BareWorker::BareWorker(const std::string& transport, const wire::Load& load,
+                       const std::vector<int>& cpus) {
   auto [ours, theirs] = PacketSocket::pair();
   control_ = std::move(ours);
   process_.emplace(Command{.arguments = {sibling_program("fallow-worker")},
@@ -38,7 +39,8 @@ BareWorker::BareWorker(const std::string& transport, const wire::Load& load, con
   const auto answer = control_.receive(Clock::now() + 100s);
   if (!answer) fail(ErrorCode::system, "the worker did not answer");
   const auto report = wire::decode<wire::Report>(answer->data);
-  if (const auto* failure = std::get_if<wire::LoadFailed>(&report)) throw Error(failure->code, failure->message);
+  if (const auto* failure = std::get_if<wire::LoadFailed>(&report))
+    throw Error(failure->code, failure->message);
   const auto& listening = std::get<wire::Listening>(report);
   if (!listening.problem.empty()) throw Error(ErrorCode::no_transport, listening.problem);
   endpoint_ = listening.endpoint;
@@ -73,7 +75,8 @@ std::string EveryTransport::transport() { return GetParam() == kAsIwarp ? "verbs
 
 EveryTransport::EveryTransport()
     : load{.code_path = functions("probe"),
-           .functions = split("count,crash,echo,fail,fork,grow,invert,pid,raise,scribble,sleep,spin,status", ','),
+           .functions = split(
+               "count,crash,echo,fail,fork,grow,invert,pid,raise,scribble,sleep,spin,status", ','),
            .init = "",
            .hot_for = 1ms,
            .secret = random_bytes(wire::kSecretBytes)},
@@ -101,19 +104,24 @@ void EveryTransport::on_keeper(const Task& task) {
 }
 
 std::uint16_t EveryTransport::number_of(const std::string& function) const {
-  return static_cast<std::uint16_t>(std::ranges::find(load.functions, function) - load.functions.begin());
+  return static_cast<std::uint16_t>(std::ranges::find(load.functions, function) -
+                                    load.functions.begin());
 }
 
 runtime::Dispatcher& EveryTransport::dispatcher() {
   if (!dispatcher_) {
     dispatcher_ = std::make_unique<runtime::Dispatcher>(
         std::make_shared<runtime::Attendant>(), load.functions, kSeats, most_queued,
-        [this](std::uint64_t tenant, const Error& why) { loop_.post([=, this] { replace(tenant, why); }); });
+        [this](std::uint64_t tenant, const Error& why) {
+          loop_.post([=, this] { replace(tenant, why); });
+        });
   }
   return *dispatcher_;
 }
 
-BareWorker& EveryTransport::start_worker() { return workers_.emplace_back(transport(), load, cpus); }
+BareWorker& EveryTransport::start_worker() {
+  return workers_.emplace_back(transport(), load, cpus);
+}
 
 transport::AnyLink EveryTransport::dial(const BareWorker& worker) {
   return transport::dial(transport(), worker.endpoint(), context, transport::Attempt(60s));
@@ -140,7 +148,8 @@ void EveryTransport::replace(std::uint64_t tenant, const Error& why) {
   if (!place) return;
   BareWorker& worker = *place.mapped().first;
   worker.kill();
-  dispatcher_->retire(place.mapped().second, {ErrorCode::worker_crashed, why.what(), worker.calls_started()});
+  dispatcher_->retire(place.mapped().second,
+                      {ErrorCode::worker_crashed, why.what(), worker.calls_started()});
 }
 
 std::size_t EveryTransport::call(const std::string& function, ByteView input, ByteSpan output) {

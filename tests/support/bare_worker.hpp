@@ -54,7 +54,8 @@ class EveryTransport : public testing::TestWithParam<std::string> {
   runtime::Dispatcher& dispatcher();
   std::size_t call(const std::string& function, ByteView input, ByteSpan output);
   std::string call(const std::string& function, std::string_view input = "");
-  std::unique_ptr<runtime::Call> submit(const std::string& function, ByteView input, ByteSpan output);
+  std::unique_ptr<runtime::Call> submit(const std::string& function, ByteView input,
+                                        ByteSpan output);
   /// Returns the reply's size, or throws the call's error.
   std::size_t finish(runtime::Call& call);
 

@@ -12,7 +12,8 @@ void check_property(Property&& property, int cases = 200) {
   rc::detail::TestParams parameters;
   parameters.seed = 20'260'101;
   parameters.maxSuccess = cases;
-  const auto result = rc::detail::checkTestable(std::forward<Property>(property), rc::detail::TestMetadata(), parameters);
+  const auto result = rc::detail::checkTestable(std::forward<Property>(property),
+                                                rc::detail::TestMetadata(), parameters);
   std::ostringstream message;
   rc::detail::printResultMessage(result, message);
   EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << message.str();

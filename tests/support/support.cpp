@@ -22,7 +22,9 @@ MATCHER_P2(FailsWith, code, parts,
   } catch (const Error& error) {
     const std::string_view message = error.what();
     *result_listener << "it threw error " << static_cast<int>(error.code()) << ": " << message;
-    const auto is_said = [&](const std::string& part) { return message.find(part) != std::string_view::npos; };
+    const auto is_said = [&](const std::string& part) {
+      return message.find(part) != std::string_view::npos;
+    };
     return error.code() == code && std::ranges::all_of(parts, is_said);
   }
 }
@@ -91,7 +93,8 @@ Duration cpu_time_of(int pid) {
   return std::chrono::seconds(used.tv_sec) + Duration(used.tv_nsec);
 }
 
-Folder::Folder() : path_(std::filesystem::temp_directory_path() / ("fallow-test-" + random_hex(6))) {
+Folder::Folder()
+    : path_(std::filesystem::temp_directory_path() / ("fallow-test-" + random_hex(6))) {
   std::filesystem::create_directory(path_);
 }
 

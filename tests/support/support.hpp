@@ -55,7 +55,8 @@ class Folder : Pinned {
 
   [[nodiscard]] std::string operator/(const std::string& name) const { return path_ / name; }
   /// Returns the file's path.
-  std::string write(const std::string& name, std::string_view contents, int mode = 0600) const;  // NOLINT(*-nodiscard)
+  std::string write(const std::string& name, std::string_view contents,
+                    int mode = 0600) const;  // NOLINT(*-nodiscard)
 
  private:
   std::filesystem::path path_;

@@ -1,6 +1,7 @@
 #include <fallow/client.hpp>
 #include <future>
 #include <set>
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -8,7 +9,9 @@ namespace {
 
 // These run under `fallow local`, once for each transport.
 
-Lease lease_of(int workers) { return Client().lease({.code = functions("probe"), .workers = workers}); }
+Lease lease_of(int workers) {
+  return Client().lease({.code = functions("probe"), .workers = workers});
+}
 
 template <class In, class Out>
 concept CanSubmit = requires(Function function, In&& in, Out&& out) {
@@ -74,8 +77,9 @@ TEST(Calls, ThreadsAndPipelinesUseEveryWorkerOnEveryNode) {
 TEST(Calls, ACrashFailsOnlyTheRunningCallAndSaysHow) {
   const Lease lease = lease_of(1);
   const std::string node = lease.workers().at(0).node;
-  for (const auto& [how, said] : {std::pair("segv", "SIGSEGV"), std::pair("abort", "SIGABRT"),
-                                  std::pair("exit", "exited with status 3"), std::pair("thread", "from a thread")}) {
+  for (const auto& [how, said] :
+       {std::pair("segv", "SIGSEGV"), std::pair("abort", "SIGABRT"),
+        std::pair("exit", "exited with status 3"), std::pair("thread", "from a thread")}) {
     const Pending crash = lease.function("crash").submit(bytes_of(how), {});
     PendingBuffer behind = lease.function("count").submit({});
     EXPECT_FAILS(crash.get(), worker_crashed, "'crash' on " + node, said, "my last words");

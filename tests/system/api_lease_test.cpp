@@ -1,7 +1,9 @@
-#include <fallow/client.hpp>
 #include <sys/wait.h>
+
+#include <fallow/client.hpp>
 #include <future>
 #include <set>
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -27,7 +29,8 @@ TEST(Leases, ReleasingEndsTheWorkersAndTheirCallsAndFreesTheCores) {
 TEST(Leases, ABufferOutlivesItsLeaseAndServesAnother) {
   const Buffer kept = Client().lease({.code = functions("probe")}).buffer(100'000);
   fill(kept, 1);
-  EXPECT_TRUE(is_inverted(Client().lease({.code = functions("probe")}).function("invert")(kept), 1));
+  EXPECT_TRUE(
+      is_inverted(Client().lease({.code = functions("probe")}).function("invert")(kept), 1));
 }
 
 TEST(Leases, OneThatCannotFitWaitsAndOneThatNeverCanIsRefused) {
@@ -78,15 +81,19 @@ TEST(Leases, InitRunsInEachWorkerAndItsFailureFailsTheLease) {
   EXPECT_FAILS(lease.function("crash")(""), worker_crashed);
   EXPECT_EQ(lease.function("initial")("").text(), large);
 
-  EXPECT_FAILS(client.lease({.code = code, .init = "fail"}), init_failed, "returned 1: told to fail");
-  EXPECT_FAILS(client.lease({.code = code, .init = "throw"}), init_failed, "std::logic_error: told to throw");
+  EXPECT_FAILS(client.lease({.code = code, .init = "fail"}), init_failed,
+               "returned 1: told to fail");
+  EXPECT_FAILS(client.lease({.code = code, .init = "throw"}), init_failed,
+               "std::logic_error: told to throw");
   EXPECT_FAILS(client.lease({.code = code, .init = "crash"}), bad_code, "SIGABRT");
-  EXPECT_FAILS(client.lease({.code = code, .init = "hang", .start_timeout = 200ms}), timed_out, "start_timeout");
+  EXPECT_FAILS(client.lease({.code = code, .init = "hang", .start_timeout = 200ms}), timed_out,
+               "start_timeout");
 }
 
 TEST(Leases, AWorkerServesOneLeaseAndIsPinnedToItsCores) {
   for (int round = 0; round < 2; ++round) {
-    const Lease lease = Client().lease({.code = functions("probe"), .environment = {"COLOUR=green"}});
+    const Lease lease =
+        Client().lease({.code = functions("probe"), .environment = {"COLOUR=green"}});
     EXPECT_EQ(lease.function("count")("").text(), "1");
     const std::string cpu = std::to_string(lease.workers().at(0).cpus.at(0));
     EXPECT_THAT(std::string(lease.function("read")("/proc/self/status").text()),
@@ -103,15 +110,18 @@ TEST(Leases, AWarmWorkerSleepsAndAHotOneDoesNot) {
     return cpu_time_of(pid) - before > 20ms;
   };
   const Client client;
-  const Lease warm = client.lease({.code = functions("probe"), .polling = Polling::warm, .hot_for = 1h});
+  const Lease warm =
+      client.lease({.code = functions("probe"), .polling = Polling::warm, .hot_for = 1h});
   warm.function("echo")("");
   EXPECT_TRUE(eventually([&] { return !is_busy(warm); }));
-  const Lease hot = client.lease({.code = functions("probe"), .polling = Polling::hot, .hot_for = 1ms});
+  const Lease hot =
+      client.lease({.code = functions("probe"), .polling = Polling::hot, .hot_for = 1ms});
   EXPECT_TRUE(eventually([&] { return is_busy(hot); }));
 }
 
 TEST(Leases, OneThatCanUseNoTransportSaysWhyForEach) {
-  EXPECT_FAILS(Client().lease({.code = functions("probe"), .transport = "fabric:efa"}), no_transport, "fabric:efa: ");
+  EXPECT_FAILS(Client().lease({.code = functions("probe"), .transport = "fabric:efa"}),
+               no_transport, "fabric:efa: ");
 }
 
 TEST(Leases, AForkedChildThatEndsLeavesTheParentsLeaseAlone) {

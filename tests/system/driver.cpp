@@ -61,7 +61,8 @@ class Driver {
   [[nodiscard]] std::string workers() const {
     std::vector<std::string> entries;
     for (const WorkerInfo& worker : lease_.workers()) {
-      entries.push_back(fmt::format("{}|{}|{}|{}", worker.node, worker.pid, worker.transport, format_cpus(worker.cpus)));
+      entries.push_back(fmt::format("{}|{}|{}|{}", worker.node, worker.pid, worker.transport,
+                                    format_cpus(worker.cpus)));
     }
     return join(entries, " ");
   }
@@ -91,6 +92,7 @@ int main(int argc, char** argv) {
     driver.emplace(options);
     return "";
   });
-  for (std::string line; driver && std::getline(std::cin, line);) answer([&] { return driver->obey(line); });
+  for (std::string line; driver && std::getline(std::cin, line);)
+    answer([&] { return driver->obey(line); });
   return has_lease ? 0 : 1;
 }

@@ -32,7 +32,8 @@ Owned<fi_info> find_info(const Provider& provider, const std::string& host) {
                     hints.get(), &list);
   const Owned<fi_info> owner(list);
   // The provider itself where it has datagram endpoints, else under ofi_rxm; never under ofi_rxd.
-  for (const std::string& wanted : {std::string(provider.name), provider.name + std::string(";ofi_rxm")}) {
+  for (const std::string& wanted :
+       {std::string(provider.name), provider.name + std::string(";ofi_rxm")}) {
     for (const fi_info* info = list; info != nullptr; info = info->next) {
       if (wanted == info->fabric_attr->prov_name) return Owned<fi_info>(library().dupinfo(info));
     }
@@ -52,19 +53,24 @@ int open_into(Owned<T>& owner, const Open& open) {
 
 }  // namespace
 
-std::string error_text(long result) { return library().strerror(static_cast<int>(std::abs(result))); }
+std::string error_text(long result) {
+  return library().strerror(static_cast<int>(std::abs(result)));
+}
 
 Endpoint::Endpoint(const Provider& provider, const std::string& host, bool may_block)
     : provider_(provider), info_(find_info(provider, host)) {
-  check(open_into(fabric_, [&](auto out) { return library().fabric(info_->fabric_attr, out, nullptr); }),
+  check(open_into(fabric_,
+                  [&](auto out) { return library().fabric(info_->fabric_attr, out, nullptr); }),
         "open the fabric");
-  check(open_into(domain_, [&](auto out) { return fi_domain(fabric_.get(), info_.get(), out, nullptr); }),
+  check(open_into(domain_,
+                  [&](auto out) { return fi_domain(fabric_.get(), info_.get(), out, nullptr); }),
         "open a domain");
 
   fi_av_attr table{};
   table.type = FI_AV_TABLE;
   table.count = 1;
-  check(open_into(addresses_, [&](auto out) { return fi_av_open(domain_.get(), &table, out, nullptr); }),
+  check(open_into(addresses_,
+                  [&](auto out) { return fi_av_open(domain_.get(), &table, out, nullptr); }),
         "open an address vector");
 
   fi_cq_attr queue{};
@@ -72,13 +78,15 @@ Endpoint::Endpoint(const Provider& provider, const std::string& host, bool may_b
   queue.format = FI_CQ_FORMAT_CONTEXT;
   const auto open_queue = [&](fi_wait_obj wait) {
     queue.wait_obj = wait;
-    return open_into(queue_, [&](auto out) { return fi_cq_open(domain_.get(), &queue, out, nullptr); });
+    return open_into(queue_,
+                     [&](auto out) { return fi_cq_open(domain_.get(), &queue, out, nullptr); });
   };
   can_block_ = may_block && ((provider.prefers_poll && open_queue(FI_WAIT_POLLFD) == 0) ||
                              open_queue(FI_WAIT_UNSPEC) == 0);
   if (!can_block_) check(open_queue(FI_WAIT_NONE), "open a completion queue");
 
-  check(open_into(endpoint_, [&](auto out) { return fi_endpoint(domain_.get(), info_.get(), out, nullptr); }),
+  check(open_into(endpoint_,
+                  [&](auto out) { return fi_endpoint(domain_.get(), info_.get(), out, nullptr); }),
         "open an endpoint");
   check(fi_ep_bind(get(), &addresses_->fid, 0), "bind the address vector");
   check(fi_ep_bind(get(), &queue_->fid, FI_TRANSMIT | FI_RECV), "bind the completion queue");

@@ -62,7 +62,9 @@ void FabricLink::send(unsigned slot, std::size_t body_bytes) {
   const std::size_t size = wire::kHeadBytes + body_bytes;
   const std::uint64_t tag = tag_prefix_ | slot;
   if (size <= inject_limit_) {
-    post("send", [&] { return fi_tinject(endpoint_->get(), outgoing(slot), size, endpoint_->peer(), tag); });
+    post("send", [&] {
+      return fi_tinject(endpoint_->get(), outgoing(slot), size, endpoint_->peer(), tag);
+    });
   } else {
     sending_ |= bit(slot);
     post("send", [&] {
@@ -108,7 +110,8 @@ void FabricLink::complete(long count) {
     return;
   }
   fi_cq_err_entry failure{};
-  if (count == -FI_EAVAIL && fi_cq_readerr(endpoint_->queue(), &failure, 0) == 1) count = failure.err;
+  if (count == -FI_EAVAIL && fi_cq_readerr(endpoint_->queue(), &failure, 0) == 1)
+    count = failure.err;
   note_failure("a libfabric operation failed: " + error_text(count));
 }
 

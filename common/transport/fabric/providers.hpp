@@ -14,7 +14,7 @@ struct Provider {
   const char* name;            ///< libfabric's.
   bool has_ip_address;         ///< Otherwise the provider picks its own device.
   bool pins_memory;            ///< Registration counts against the locked-memory limit.
-  bool prefers_poll = false;   ///< Left to choose, it waits through epoll, which slows each message.
+  bool prefers_poll = false;  ///< Left to choose, it waits through epoll, which slows each message.
 };
 
 /// Best first. `net` opens an endpoint far faster than `tcp` under ofi_rxm; later releases of

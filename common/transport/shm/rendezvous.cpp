@@ -89,13 +89,16 @@ std::unique_ptr<Listener> listen(const ListenOptions& options) {
   return std::make_unique<ShmListener>(options.secret);
 }
 
-std::unique_ptr<ShmLink> dial(const std::string& endpoint, const DialContext& context, const Attempt& attempt) {
+std::unique_ptr<ShmLink> dial(const std::string& endpoint, const DialContext& context,
+                              const Attempt& attempt) {
   const auto worker = wire::decode<Endpoint>(endpoint);
   PacketSocket socket = PacketSocket::connect(worker.name);
   const Fd memory = ShmLink::make_memory();
   EventFd bell;
 
-  const auto hear = [&] { return attempt.await(socket.fd()) ? socket.try_receive() : std::nullopt; };
+  const auto hear = [&] {
+    return attempt.await(socket.fd()) ? socket.try_receive() : std::nullopt;
+  };
   const auto greeting = hear();
   if (!greeting || !same_secret(greeting->data, worker.greeting)) {
     fail(ErrorCode::unreachable, "the worker does not answer at its socket");

@@ -62,7 +62,8 @@ void Connection::make_queues() {
   receives_.resize(depths.receive);
   for (std::size_t i = 0; i < receives_.size(); ++i) {
     notes.push_back(reinterpret_cast<std::uint32_t*>(memory.data() + geometry.total_bytes()) + i);
-    receive_entries_[i] = {reinterpret_cast<std::uintptr_t>(notes[i]), sizeof *notes[i], region->lkey};
+    receive_entries_[i] = {reinterpret_cast<std::uintptr_t>(notes[i]), sizeof *notes[i],
+                           region->lkey};
     receives_[i] = {work_id(Work::receive, i), &receives_[(i + 1) % receives_.size()],
                     &receive_entries_[i], 1};
   }

@@ -29,7 +29,8 @@ struct Depths {
 };
 
 static_assert(Depths(kGeometries[kTightest]).repost_every >= 1);
-static_assert(Depths(kGeometries[0]).receive > kMostSlots + 2 + Depths(kGeometries[0]).repost_every);
+static_assert(Depths(kGeometries[0]).receive >
+              kMostSlots + 2 + Depths(kGeometries[0]).repost_every);
 
 /// What a work request was: a failed completion has no valid opcode.
 enum class Work : std::uint8_t { receive, frame, transfer };
@@ -94,6 +95,7 @@ class Acceptor {
   ConnectionId id_;
 };
 
-std::unique_ptr<Connection> connect(const std::string& endpoint, DialContext& context, const Attempt& attempt);
+std::unique_ptr<Connection> connect(const std::string& endpoint, DialContext& context,
+                                    const Attempt& attempt);
 
 }  // namespace fallow::transport::verbs

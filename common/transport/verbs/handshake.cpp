@@ -179,8 +179,8 @@ std::unique_ptr<Connection> Acceptor::accept(int give_up) {
     auto connection = std::make_unique<Connection>(std::move(id), domain, hello->level);
     connection->events = std::move(own_events);
     connection->notify_by_send = domain->is_iwarp();
-    connection->reads_in_flight = std::clamp<std::uint8_t>(request->reads_in_flight, 1,
-                                                           connection->reads_in_flight);
+    connection->reads_in_flight =
+        std::clamp<std::uint8_t>(request->reads_in_flight, 1, connection->reads_in_flight);
     adopt(*connection, *hello);
     const std::string answer = introduce(*connection, "");
     rdma_conn_param accepted = parameters(*connection, answer);
@@ -191,7 +191,8 @@ std::unique_ptr<Connection> Acceptor::accept(int give_up) {
   }
 }
 
-std::unique_ptr<Connection> connect(const std::string& endpoint, DialContext& context, const Attempt& attempt) {
+std::unique_ptr<Connection> connect(const std::string& endpoint, DialContext& context,
+                                    const Attempt& attempt) {
   constexpr int kResolveMs = 5000;
   const auto worker = wire::decode<Endpoint>(endpoint);
   auto address = IpAddress::parse(worker.host, worker.port);

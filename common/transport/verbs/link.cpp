@@ -41,7 +41,8 @@ class VerbsLink final : public NetworkLink {
     std::array fds{pollfd{connection_->events->fd, POLLIN, 0},
                    pollfd{connection_->wakeups->fd, POLLIN, 0}, pollfd{bell_.get(), POLLIN, 0}};
     poll_until(fds, Clock::now() + timeout);
-    if (fds[0].revents != 0 && connection_->take_disconnect()) note_failure("the peer disconnected");
+    if (fds[0].revents != 0 && connection_->take_disconnect())
+      note_failure("the peer disconnected");
   }
 
   int arm() override {
@@ -146,7 +147,8 @@ class VerbsLink final : public NetworkLink {
                                ibv_wc_status_str(completion.status)));
     } else if (work == Work::receive) {
       const bool immediate = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
-      const std::uint32_t slot = immediate ? ntohl(completion.imm_data) : *connection_->notes[number];
+      const std::uint32_t slot =
+          immediate ? ntohl(completion.imm_data) : *connection_->notes[number];
       ++receives_owed_;
       if (slot <= geometry().window()) {
         arrived_ |= bit(slot);
@@ -198,7 +200,8 @@ std::unique_ptr<Listener> listen(const ListenOptions& options) {
   return std::make_unique<VerbsListener>(options);
 }
 
-std::unique_ptr<NetworkLink> dial(const std::string& endpoint, DialContext& context, const Attempt& attempt) {
+std::unique_ptr<NetworkLink> dial(const std::string& endpoint, DialContext& context,
+                                  const Attempt& attempt) {
   return std::make_unique<VerbsLink>(connect(endpoint, context, attempt));
 }
 

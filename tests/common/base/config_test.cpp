@@ -1,4 +1,5 @@
 #include "common/base/config.hpp"
+
 #include "tests/support/property.hpp"
 
 namespace fallow::test {

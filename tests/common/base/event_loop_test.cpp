@@ -1,5 +1,7 @@
 #include "common/base/event_loop.hpp"
+
 #include <thread>
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {

@@ -1,4 +1,5 @@
 #include "common/base/packet_socket.hpp"
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -6,7 +7,8 @@ namespace {
 
 TEST(PacketSocket, MessagesOfAnyLengthArriveWithTheirDescriptors) {
   auto [one, other] = PacketSocket::pair();
-  for (const std::size_t size : {std::size_t{0}, PacketSocket::kLongestInline, PacketSocket::kLongestInline + 1}) {
+  for (const std::size_t size :
+       {std::size_t{0}, PacketSocket::kLongestInline, PacketSocket::kLongestInline + 1}) {
     const Fd file = make_memfd("test", "abc");
     ASSERT_TRUE(one.send(std::string(size, 'x'), std::array{file.get()}));
     const Packet packet = other.try_receive(1 << 20).value();

@@ -1,4 +1,5 @@
 #include "common/base/text.hpp"
+
 #include "common/base/affinity.hpp"
 #include "common/base/table.hpp"
 #include "tests/support/property.hpp"
@@ -9,8 +10,10 @@ namespace {
 TEST(Text, ControlCharactersAndBrokenUtf8AreEscaped) {
   EXPECT_EQ(printable("a\x1b[2Jb\n"), "a\\x1b[2Jb\\x0a");
   EXPECT_EQ(printable("a\nb", "\n"), "a\nb");
-  EXPECT_EQ(printable("gr\xc3\xbc\xc3\x9f \xf0\x9f\x8c\xbe"), "gr\xc3\xbc\xc3\x9f \xf0\x9f\x8c\xbe");
-  EXPECT_EQ(printable("\xc2\x9b \xc0\xaf \xed\xa0\x80 \xe2\x82"), R"(\xc2\x9b \xc0\xaf \xed\xa0\x80 \xe2\x82)");
+  EXPECT_EQ(printable("gr\xc3\xbc\xc3\x9f \xf0\x9f\x8c\xbe"),
+            "gr\xc3\xbc\xc3\x9f \xf0\x9f\x8c\xbe");
+  EXPECT_EQ(printable("\xc2\x9b \xc0\xaf \xed\xa0\x80 \xe2\x82"),
+            R"(\xc2\x9b \xc0\xaf \xed\xa0\x80 \xe2\x82)");
 }
 
 TEST(Text, WhatIsPrintableStaysAsItIs) {

@@ -1,4 +1,5 @@
 #include "common/base/units.hpp"
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -13,7 +14,8 @@ TEST(Units, SizesAreReadAsPeopleWriteThem) {
 }
 
 TEST(Units, ASizeThatCouldMeanTwoThingsIsRefused) {
-  for (const char* text : {"", "4096", "-1G", "G", "1,5G", "4 Gbit", "1e3M", "1G 1M", "9999P", "nan"}) {
+  for (const char* text :
+       {"", "4096", "-1G", "G", "1,5G", "4 Gbit", "1e3M", "1G 1M", "9999P", "nan"}) {
     EXPECT_FAILS(parse_bytes(text), invalid_argument, "is not a size", "512M");
   }
 }

@@ -1,4 +1,5 @@
 #include <sys/stat.h>
+
 #include "common/rpc/gate.hpp"
 #include "common/rpc/key.hpp"
 #include "common/rpc/target.hpp"
@@ -21,19 +22,25 @@ TEST(Key, ANewOneIsPrivateAndIsNeverOverwritten) {
 TEST(Key, OneThatOthersCanReadIsRefused) {
   const Folder folder;
   for (const int mode : {0640, 0604, 0602}) {
-    EXPECT_FAILS(rpc::read_key(folder.write("key", rpc::new_key_text(), mode)), bad_config, "chmod 600");
+    EXPECT_FAILS(rpc::read_key(folder.write("key", rpc::new_key_text(), mode)), bad_config,
+                 "chmod 600");
   }
 }
 
 TEST(Key, VersionOneIsReadHoweverAnEditorSavedIt) {
   const Folder folder;
   const std::string key(64, 'a');
-  for (const std::string& text : {"fallow-key-v1 " + key, "\xEF\xBB\xBF" "fallow-key-v1\r\n" + key + "\r\n\r\n"}) {
+  for (const std::string& text : {"fallow-key-v1 " + key,
+                                  "\xEF\xBB\xBF"
+                                  "fallow-key-v1\r\n" +
+                                      key + "\r\n\r\n"}) {
     EXPECT_EQ(rpc::read_key(folder.write("key", text)), key);
   }
   EXPECT_FAILS(rpc::read_key(folder.write("key", "")), bad_config, "holds no Fallow key");
-  EXPECT_FAILS(rpc::read_key(folder.write("key", "fallow-key-v1 abc")), bad_config, "holds no Fallow key");
-  EXPECT_FAILS(rpc::read_key(folder.write("key", "fallow-key-v2 " + key)), bad_config, "later release");
+  EXPECT_FAILS(rpc::read_key(folder.write("key", "fallow-key-v1 abc")), bad_config,
+               "holds no Fallow key");
+  EXPECT_FAILS(rpc::read_key(folder.write("key", "fallow-key-v2 " + key)), bad_config,
+               "later release");
 }
 
 TEST(Gate, OnlyTheKeyOpensIt) {
@@ -69,7 +76,8 @@ TEST(Target, ASocketIsClaimedOnce) {
   const std::string target = "unix:" + folder / "m.sock";
   const rpc::TargetClaim first(target);
   EXPECT_FAILS(rpc::TargetClaim(target), system, "another daemon");
-  EXPECT_FAILS(rpc::TargetClaim("unix:" + folder.write("notes.txt", "mine")), system, "a file of that name");
+  EXPECT_FAILS(rpc::TargetClaim("unix:" + folder.write("notes.txt", "mine")), system,
+               "a file of that name");
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ class Dispatch : public EveryTransport {
     std::size_t right = 0;
     for (std::size_t i = 0; i < count + depth; ++i) {
       Item& item = ring[i % depth];
-      if (item.call && finish(*item.call) == 24 && is_inverted(item.output, first_seed + i - depth)) ++right;
+      if (item.call && finish(*item.call) == 24 && is_inverted(item.output, first_seed + i - depth))
+        ++right;
       fill(item.input, first_seed + i);
       item.call = i < count ? submit("invert", item.input, item.output) : nullptr;
     }
@@ -66,7 +67,8 @@ TEST_P(Dispatch, LongCallsSpreadOverTheWorkers) {
   for (int i = 0; i < 3; ++i) add_worker();
   std::array<std::array<char, 16>, 3> pids{};
   std::vector<std::unique_ptr<runtime::Call>> calls;
-  for (auto& pid : pids) calls.push_back(submit("sleep", bytes_of("300"), std::as_writable_bytes(std::span(pid))));
+  for (auto& pid : pids)
+    calls.push_back(submit("sleep", bytes_of("300"), std::as_writable_bytes(std::span(pid))));
   for (const auto& pending : calls) finish(*pending);
   EXPECT_EQ(std::set(pids.begin(), pids.end()).size(), 3U);
 }
@@ -102,7 +104,8 @@ TEST_P(Dispatch, AFullQueueHoldsTheCallerBackUntilAWorkerComes) {
 TEST_P(Dispatch, AFailureOrAnExceptionEndsOnlyItsCall) {
   add_worker();
   EXPECT_EQ(call("count"), "1");
-  EXPECT_FAILS(call("fail", "no \x1b[31m good"), function_failed, "'fail' on here returned 1: no \\x1b[31m good");
+  EXPECT_FAILS(call("fail", "no \x1b[31m good"), function_failed,
+               "'fail' on here returned 1: no \\x1b[31m good");
   EXPECT_FAILS(call("status", "42"), function_failed, "returned 42");
   EXPECT_FAILS(call("raise", "too far"), function_threw, "std::out_of_range: too far");
   EXPECT_FAILS(call("raise"), function_threw, "an exception of type int");
@@ -197,7 +200,8 @@ TEST_P(Dispatch, AnRfaasFunctionGetsAPrivateInputAndAGuardedOutput) {
   EXPECT_TRUE(is_all(output, std::byte{2}));
 }
 
-INSTANTIATE_TEST_SUITE_P(Transport, Dispatch, testing::ValuesIn(EveryTransport::transports()), EveryTransport::label);
+INSTANTIATE_TEST_SUITE_P(Transport, Dispatch, testing::ValuesIn(EveryTransport::transports()),
+                         EveryTransport::label);
 
 }  // namespace
 }  // namespace fallow::test

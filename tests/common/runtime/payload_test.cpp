@@ -12,10 +12,16 @@ class Payloads : public EveryTransport {
  protected:
   /// Each size at which a payload takes another path, with its neighbours.
   static std::set<std::size_t> thresholds() {
-    std::set<std::size_t> edges{1, 4, 8, sizeof(wire::Reference), wire::kTinyBytes, transport::Arena::kLargestSmallBlock,
+    std::set<std::size_t> edges{1,
+                                4,
+                                8,
+                                sizeof(wire::Reference),
+                                wire::kTinyBytes,
+                                transport::Arena::kLargestSmallBlock,
                                 transport::Arena::kGranule};
     // Inline and inject limits, and ofi_rxm's eager ones, which count the head.
-    for (const std::size_t frame : {128U, 256U, 512U, 1024U, 16384U}) edges.insert(frame - wire::kHeadBytes);
+    for (const std::size_t frame : {128U, 256U, 512U, 1024U, 16384U})
+      edges.insert(frame - wire::kHeadBytes);
     for (const transport::Geometry& geometry : transport::kGeometries) {
       edges.insert({geometry.body_bytes(), geometry.chunk_bytes(), 2 * geometry.chunk_bytes()});
     }
@@ -25,7 +31,8 @@ class Payloads : public EveryTransport {
   }
 
   /// Also checks that nothing is written past the reply.
-  void expect_inverted(ByteSpan input_room, ByteSpan output_room, std::size_t size, std::size_t capacity) {
+  void expect_inverted(ByteSpan input_room, ByteSpan output_room, std::size_t size,
+                       std::size_t capacity) {
     constexpr std::byte kUntouched{0x5a};
     fill(input_room.first(size), ++seed_);
     const ByteSpan beyond = output_room.subspan(size, 64);
@@ -58,8 +65,10 @@ TEST_P(Payloads, SizesOnEachSideOfEveryThresholdArriveWhole) {
   const transport::Block in = arena->allocate(kRoom);
   const transport::Block out = arena->allocate(kRoom);
   std::vector<std::byte> heap(2 * kRoom);
-  const std::array<ByteSpan, 3> inputs{ByteSpan(in.data(), kRoom), {in.data() + 3, kRoom - 3}, {heap.data() + 1, kRoom - 1}};
-  const std::array<ByteSpan, 3> outputs{ByteSpan(out.data(), kRoom), {out.data() + 5, kRoom - 5}, {heap.data() + kRoom, kRoom}};
+  const std::array<ByteSpan, 3> inputs{
+      ByteSpan(in.data(), kRoom), {in.data() + 3, kRoom - 3}, {heap.data() + 1, kRoom - 1}};
+  const std::array<ByteSpan, 3> outputs{
+      ByteSpan(out.data(), kRoom), {out.data() + 5, kRoom - 5}, {heap.data() + kRoom, kRoom}};
   for (const std::size_t size : thresholds()) {
     for (std::size_t i = 0; i < 3; ++i) {
       expect_inverted(inputs.at(i), outputs.at(i), size, size);
@@ -75,14 +84,16 @@ TEST_P(Payloads, ThoseTooLargeToStageArriveWhole) {
   constexpr std::size_t kEdge = runtime::Staging::kLargestKept;
   const Mapping in = Mapping::anonymous(kEdge + kKiB);
   const Mapping out = Mapping::anonymous(kEdge + kKiB);
-  for (const std::size_t size : {kEdge, kEdge + 1}) expect_inverted(in.bytes(), out.bytes(), size, size);
+  for (const std::size_t size : {kEdge, kEdge + 1})
+    expect_inverted(in.bytes(), out.bytes(), size, size);
 }
 
 TEST_P(Payloads, AReplyKeepsItsContentsAsItGrowsAndShrinks) {
   add_worker();
   const transport::Block block = arena->allocate(kMiB);
   std::vector<std::byte> heap(kMiB);
-  for (const std::string sizes : {"1 32 33 4096 4097 70000 900000", "900000 10", "5000 0", "100 5000 40", "20 100 3"}) {
+  for (const std::string sizes :
+       {"1 32 33 4096 4097 70000 900000", "900000 10", "5000 0", "100 5000 40", "20 100 3"}) {
     const std::size_t last = std::stoul(sizes.substr(sizes.rfind(' ')));
     const std::string reply = call("grow", sizes);
     EXPECT_TRUE(reply.size() == last && counts_up(bytes_of(reply))) << sizes;
@@ -143,7 +154,8 @@ TEST_P(Payloads, DifferentOnesInFlightAtOnceStayApart) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Transport, Payloads, testing::ValuesIn(EveryTransport::transports()), EveryTransport::label);
+INSTANTIATE_TEST_SUITE_P(Transport, Payloads, testing::ValuesIn(EveryTransport::transports()),
+                         EveryTransport::label);
 
 }  // namespace
 }  // namespace fallow::test

@@ -1,5 +1,7 @@
 #include "common/transport/arena.hpp"
+
 #include <sys/stat.h>
+
 #include "common/transport/exposures.hpp"
 #include "common/transport/rendezvous.hpp"
 #include "tests/support/property.hpp"
@@ -11,28 +13,36 @@ using transport::Arena;
 using transport::Block;
 
 TEST(Arena, BlocksAreAlignedApartAndFoundAtTheirPlaceInTheFile) {
-  check_property([] {
-    const auto arena = std::make_shared<Arena>();
-    std::map<std::byte*, Block> blocks;
-    for (const int step : *rc::gen::container<std::vector<int>>(rc::gen::resize(100, rc::gen::inRange(-12, 29)))) {
-      if (step < 0) {
-        if (!blocks.empty()) blocks.erase(std::next(blocks.begin(), -step % std::ssize(blocks)));
-        continue;
-      }
-      const std::size_t size = (std::size_t{1} << step) + static_cast<std::size_t>(step % 3) - 1;
-      Block block = arena->allocate(size);
-      RC_ASSERT(block.size() >= size && reinterpret_cast<std::uintptr_t>(block.data()) % 64 == 0);
-      const transport::Pool* pool = arena->find({block.data(), block.size()});
-      RC_ASSERT(pool != nullptr);
-      *block.data() = std::byte(step + 1);
-      std::byte in_file{};
-      const auto offset = static_cast<off_t>(pool->file_offset) + (block.data() - pool->bytes.data());
-      RC_ASSERT(pread(arena->fd(), &in_file, 1, offset) == 1 && in_file == *block.data());
-      RC_ASSERT(blocks.emplace(block.data(), std::move(block)).second);
-    }
-    const std::byte* end = nullptr;
-    for (const auto& [start, block] : blocks) RC_ASSERT(std::exchange(end, start + block.size()) <= start);
-  }, 60);
+  check_property(
+      [] {
+        const auto arena = std::make_shared<Arena>();
+        std::map<std::byte*, Block> blocks;
+        for (const int step : *rc::gen::container<std::vector<int>>(
+                 rc::gen::resize(100, rc::gen::inRange(-12, 29)))) {
+          if (step < 0) {
+            if (!blocks.empty())
+              blocks.erase(std::next(blocks.begin(), -step % std::ssize(blocks)));
+            continue;
+          }
+          const std::size_t size =
+              (std::size_t{1} << step) + static_cast<std::size_t>(step % 3) - 1;
+          Block block = arena->allocate(size);
+          RC_ASSERT(block.size() >= size &&
+                    reinterpret_cast<std::uintptr_t>(block.data()) % 64 == 0);
+          const transport::Pool* pool = arena->find({block.data(), block.size()});
+          RC_ASSERT(pool != nullptr);
+          *block.data() = std::byte(step + 1);
+          std::byte in_file{};
+          const auto offset =
+              static_cast<off_t>(pool->file_offset) + (block.data() - pool->bytes.data());
+          RC_ASSERT(pread(arena->fd(), &in_file, 1, offset) == 1 && in_file == *block.data());
+          RC_ASSERT(blocks.emplace(block.data(), std::move(block)).second);
+        }
+        const std::byte* end = nullptr;
+        for (const auto& [start, block] : blocks)
+          RC_ASSERT(std::exchange(end, start + block.size()) <= start);
+      },
+      60);
 }
 
 TEST(Arena, OtherMemoryIsNotMistakenForItsOwn) {
@@ -58,7 +68,7 @@ TEST(Arena, ALargeBlockGivesBackItsPagesAndItsRegistration) {
     for (int i = 0; i < 2; ++i) exposures.expose(*arena->find({block.data(), 1}));
     EXPECT_EQ(token.use_count(), 2);
   }
-  struct stat status {};
+  struct stat status{};
   ASSERT_EQ(fstat(arena->fd(), &status), 0);
   EXPECT_EQ(status.st_blocks, 0);
   EXPECT_EQ(token.use_count(), 1);

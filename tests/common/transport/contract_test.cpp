@@ -77,7 +77,8 @@ TEST_P(Contract, AFrameWakesASleeperAtEitherEnd) {
   const BareWorker& worker = start_worker();
   with_link(worker, [&](auto& link) {
     for (unsigned slot = 0; slot < 2; ++slot) {
-      ASSERT_TRUE(eventually([&] { return link.poll(slot) == nullptr && state_of(worker.pid()) == 'S'; }));
+      ASSERT_TRUE(
+          eventually([&] { return link.poll(slot) == nullptr && state_of(worker.pid()) == 'S'; }));
       send_call(link, slot, "sleep", bytes_of("50"));
       EXPECT_EQ(receive(link, slot).kind, wire::Kind::done);
     }
@@ -100,7 +101,8 @@ TEST_P(Contract, InterruptEndsASleep) {
 TEST_P(Contract, AStrangerIsTurnedAwayAndTheClientStillGetsIn) {
   const BareWorker& worker = start_worker();
   transport::DialContext stranger{arena, random_bytes(wire::kSecretBytes)};
-  EXPECT_THROW(transport::dial(transport(), worker.endpoint(), stranger, transport::Attempt(2s)), Error);
+  EXPECT_THROW(transport::dial(transport(), worker.endpoint(), stranger, transport::Attempt(2s)),
+               Error);
   with_link(worker, [&](auto& link) {
     send_call(link, 0, "echo", bytes_of("in"));
     EXPECT_EQ(receive(link, 0).size, 2U);
@@ -111,7 +113,8 @@ TEST_P(Contract, AStrangerIsTurnedAwayAndTheClientStillGetsIn) {
 TEST_P(Contract, DialingADeadWorkerEnds) {
   BareWorker& worker = start_worker();
   worker.kill();
-  EXPECT_THROW(transport::dial(transport(), worker.endpoint(), context, transport::Attempt(1s)), Error);
+  EXPECT_THROW(transport::dial(transport(), worker.endpoint(), context, transport::Attempt(1s)),
+               Error);
 }
 
 TEST_P(Contract, AWorkerTrustsNoIndexOrLength) {
@@ -136,7 +139,10 @@ TEST_P(Contract, AfterTheFenceNoReplyReachesTheCallersMemory) {
     const ByteSpan output(block.data(), 32 * kMiB);
     const BareWorker& worker = add_worker();
     const auto pending = submit("scribble", bytes_of(order), output);
-    ASSERT_TRUE(eventually([&] { return order.ends_with("300") ? worker.calls_started() == 1 : peek(output.data()) != std::byte{0}; }));
+    ASSERT_TRUE(eventually([&] {
+      return order.ends_with("300") ? worker.calls_started() == 1
+                                    : peek(output.data()) != std::byte{0};
+    }));
 
     retire(worker, {ErrorCode::node_lost, "it was fenced"});
     ASSERT_TRUE(pending->done());
@@ -159,7 +165,8 @@ TEST_P(Contract, FencingOneChannelLeavesTheOthersWorking) {
   EXPECT_TRUE(is_inverted(output, 2));
 }
 
-INSTANTIATE_TEST_SUITE_P(Transport, Contract, testing::ValuesIn(EveryTransport::transports()), EveryTransport::label);
+INSTANTIATE_TEST_SUITE_P(Transport, Contract, testing::ValuesIn(EveryTransport::transports()),
+                         EveryTransport::label);
 
 }  // namespace
 }  // namespace fallow::test

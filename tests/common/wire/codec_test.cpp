@@ -1,4 +1,5 @@
 #include "common/wire/codec.hpp"
+
 #include "common/wire/control.hpp"
 #include "common/wire/frame.hpp"
 #include "tests/support/property.hpp"
@@ -8,7 +9,8 @@ namespace {
 
 TEST(Codec, AMessageSurvivesTheWireButNoPrefixOfItDoes) {
   check_property([](const std::vector<std::string>& functions, const std::string& init) {
-    const std::string bytes = wire::encode(wire::Order(wire::Load{"p", wire::Abi::rfaas, functions, init, 5ms, "s"}));
+    const std::string bytes =
+        wire::encode(wire::Order(wire::Load{"p", wire::Abi::rfaas, functions, init, 5ms, "s"}));
     const auto load = std::get<wire::Load>(wire::decode<wire::Order>(bytes + "a later field"));
     RC_ASSERT(load.functions == functions && load.init == init && load.hot_for == 5ms);
     const std::size_t cut = *rc::gen::inRange<std::size_t>(0, bytes.size());
@@ -18,7 +20,9 @@ TEST(Codec, AMessageSurvivesTheWireButNoPrefixOfItDoes) {
 
 TEST(Codec, AClaimedLengthIsNotBelieved) {
   EXPECT_FAILS(wire::decode<std::vector<std::string>>("\xff\xff\xff\xff"), protocol);
-  EXPECT_FAILS(wire::decode<std::string>("\xff\xff\xff\x7f" "abc"), protocol);
+  EXPECT_FAILS(wire::decode<std::string>("\xff\xff\xff\x7f"
+                                         "abc"),
+               protocol);
   EXPECT_FAILS(wire::decode<wire::Report>("\x09"), protocol);
 }
 
