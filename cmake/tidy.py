@@ -19,12 +19,18 @@ FOLDERS = "benchmarks|client|common|examples|executor|manager|tests"
 
 def flags_of(command: str) -> tuple[str, ...]:
     words = shlex.split(command)
-    return tuple(word for word in words[1:words.index("-o")] if not re.match("-[OW]", word))
+    return tuple(word for word in words[1 : words.index("-o")] if not re.match("-[OW]", word))
 
 
 def check(unit: Path, flags: tuple[str, ...]) -> str:
-    command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy",
-               f"--header-filter=^{re.escape(str(ROOT))}/({FOLDERS})/", str(unit), "--"]
+    command = [
+        "clang-tidy-19",
+        "--quiet",
+        f"--config-file={ROOT}/.clang-tidy",
+        f"--header-filter=^{re.escape(str(ROOT))}/({FOLDERS})/",
+        str(unit),
+        "--",
+    ]
     done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
     return done.stdout + done.stderr if done.returncode != 0 else ""
 

@@ -15,8 +15,11 @@ def prefix():
     build = Path(os.environ.get("FALLOW_BUILD", ROOT / "build"))
     with tempfile.TemporaryDirectory(prefix="fallow-prefix-") as name:
         folder = Path(name)
-        subprocess.run(["cmake", "--install", build, "--prefix", folder / "first"], check=True,
-                       stdout=subprocess.DEVNULL)
+        subprocess.run(
+            ["cmake", "--install", build, "--prefix", folder / "first"],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
         moved = (folder / "first").rename(folder / "moved")
         (moved / "tests").mkdir()
         for file in ("driver", "probe.so", "rfaas.so"):

@@ -43,8 +43,10 @@ def descendants(pid):
 
 def toml(settings):
     """Keys with two underscores are dotted ones."""
-    return "".join(f"{key.replace('__', '.')} = {json.dumps(value, default=str)}\n"
-                   for key, value in settings.items())
+    return "".join(
+        f"{key.replace('__', '.')} = {json.dumps(value, default=str)}\n"
+        for key, value in settings.items()
+    )
 
 
 class CallFailed(Exception):
@@ -79,8 +81,10 @@ class Lease:
 
     def workers(self):
         entries = (entry.split("|") for entry in self.ask("workers").split())
-        return [dict(node=node, pid=int(pid), transport=transport, cpus=cpus)
-                for node, pid, transport, cpus in entries]
+        return [
+            dict(node=node, pid=int(pid), transport=transport, cpus=cpus)
+            for node, pid, transport, cpus in entries
+        ]
 
     def release(self):
         self.process.stdin.close()
@@ -101,8 +105,14 @@ class Site:
 
     def run(self, *command, status=0, input=b"", env=None, **options):
         options.setdefault("cwd", self.folder)
-        done = subprocess.run([str(word) for word in command], input=input, capture_output=True,
-                              env=self.env | (env or {}), timeout=3 * PATIENCE, **options)
+        done = subprocess.run(
+            [str(word) for word in command],
+            input=input,
+            capture_output=True,
+            env=self.env | (env or {}),
+            timeout=3 * PATIENCE,
+            **options,
+        )
         done.said = done.stderr.decode()
         assert done.returncode == status, done.said
         return done
@@ -113,8 +123,14 @@ class Site:
     def start(self, name, *command, env=None, **options):
         log = self.folder / f"{name}.log"
         with log.open("ab") as file:
-            process = subprocess.Popen([str(word) for word in command], stderr=file, bufsize=0,
-                                       cwd=self.folder, env=self.env | (env or {}), **options)
+            process = subprocess.Popen(
+                [str(word) for word in command],
+                stderr=file,
+                bufsize=0,
+                cwd=self.folder,
+                env=self.env | (env or {}),
+                **options,
+            )
         process.log = log
         self.processes.append(process)
         return process
@@ -130,21 +146,32 @@ class Site:
         return daemon
 
     def manager(self, under=(), **settings):
-        self.env |= {"FALLOW_MANAGER": self.address,
-                     "FALLOW_KEY_FILE": str(self.common["key_file"])}
-        return self.start_daemon("fallow-manager", "manager", {"listen": self.address} | settings,
-                                 "listening", under)
+        self.env |= {
+            "FALLOW_MANAGER": self.address,
+            "FALLOW_KEY_FILE": str(self.common["key_file"]),
+        }
+        return self.start_daemon(
+            "fallow-manager", "manager", {"listen": self.address} | settings, "listening", under
+        )
 
     def executor(self, name="node", under=(), env=None, **settings):
         defaults = {"name": name, "manager": self.address, "cores": 2, "memory": "4G"}
-        return self.start_daemon("fallow-executor", name, defaults | settings, "registered",
-                                 under, env)
+        return self.start_daemon(
+            "fallow-executor", name, defaults | settings, "registered", under, env
+        )
 
     def lease(self, code=None, under=(), env=None, ready=True, **options):
         words = [f"{name}={value}" for name, value in options.items()]
-        process = self.start(f"client-{len(self.processes)}", *under, self.prefix / "tests/driver",
-                             code or self.probe, *words, env=env,
-                             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        process = self.start(
+            f"client-{len(self.processes)}",
+            *under,
+            self.prefix / "tests/driver",
+            code or self.probe,
+            *words,
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
         lease = Lease(process, process.log)
         if ready:
             lease.answer()

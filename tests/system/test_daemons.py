@@ -48,7 +48,9 @@ def test_the_sample_config_is_valid_with_or_without_its_settings(site, daemon):
     said = site.run(program, "--config", "a.toml", status=2).said
     assert "a.toml:2" in said
     for key in said.partition("The keys are: ")[2].strip().split(", "):
-        assert re.search(rf"^#?{key.split('.')[-1]} = ", sample, re.M), f"{key} is not in the sample"
+        assert re.search(
+            rf"^#?{key.split('.')[-1]} = ", sample, re.M
+        ), f"{key} is not in the sample"
 
 
 def test_nothing_listens_on_the_network_by_default(site):
@@ -74,8 +76,11 @@ def test_a_wrong_or_missing_or_readable_key_is_refused(cluster):
     assert "refused us" in cluster.run("fallow-executor", "--config", "b.toml", status=1).said
 
     cluster.common["key_file"].chmod(0o644)
-    for command in (["fallow", "nodes"], ["fallow-manager", "--config", "manager.toml"],
-                    ["fallow-executor", "--config", "node.toml"]):
+    for command in (
+        ["fallow", "nodes"],
+        ["fallow-manager", "--config", "manager.toml"],
+        ["fallow-executor", "--config", "node.toml"],
+    ):
         assert "chmod 600" in cluster.run(*command, status=2).said
 
 
@@ -88,7 +93,9 @@ def test_a_second_manager_does_not_take_the_firsts_socket(cluster):
 def test_a_client_finds_the_manager_in_its_config(cluster):
     folder = cluster.folder / ".config/fallow"
     folder.mkdir(parents=True)
-    (folder / "client.toml").write_text(f"manager = '{cluster.address}'\nkey_file = '~/cluster.key'")
+    (folder / "client.toml").write_text(
+        f"manager = '{cluster.address}'\nkey_file = '~/cluster.key'"
+    )
     del cluster.env["FALLOW_MANAGER"], cluster.env["FALLOW_KEY_FILE"]
     assert cluster.listing("nodes")[0]["name"] == "node"
 
@@ -102,6 +109,7 @@ def messages(tmp_path_factory):
     def load(path):
         subprocess.run(["protoc", f"-I{path.parent}", f"--python_out={folder}", path], check=True)
         return importlib.import_module(path.stem + "_pb2")
+
     return load
 
 
@@ -111,6 +119,7 @@ def test_health_and_reflection_answer_those_who_have_the_key(cluster, messages):
     reflection = messages(standard / "reflection/v1alpha/reflection.proto")
     key = [("authorization", "Bearer " + cluster.common["key_file"].read_text().split()[1])]
     with grpc.insecure_channel(cluster.address) as channel:
+
         def check(metadata):
             request = health.HealthCheckRequest(service="fallow.v1.Manager").SerializeToString()
             reply = channel.unary_unary("/grpc.health.v1.Health/Check")(request, PATIENCE, metadata)
@@ -133,10 +142,14 @@ def test_health_and_reflection_answer_those_who_have_the_key(cluster, messages):
 
 def test_every_route_refuses_a_stranger_and_survives_nonsense(cluster):
     executor = cluster.listing("nodes")[0]["address"]
-    key = [("authorization", "Bearer " + cluster.common["key_file"].read_text().split()[1]),
-           ("fallow-protocol", "1")]
-    routes = [(cluster.address, f"Manager/{name}")
-              for name in ("Acquire", "Attach", "ListNodes", "ListLeases")]
+    key = [
+        ("authorization", "Bearer " + cluster.common["key_file"].read_text().split()[1]),
+        ("fallow-protocol", "1"),
+    ]
+    routes = [
+        (cluster.address, f"Manager/{name}")
+        for name in ("Acquire", "Attach", "ListNodes", "ListLeases")
+    ]
     for address, route in routes + [(executor, "Executor/Host")]:
         with grpc.insecure_channel(address) as channel:
             call = channel.stream_stream("/fallow.v1." + route)

@@ -9,8 +9,16 @@ from harness import ROOT
 
 
 def test_the_examples_build_with_find_package(site):
-    site.run("cmake", "-S", site.prefix / "share/fallow/examples", "-B", "out", "-G", "Ninja",
-             f"-DCMAKE_PREFIX_PATH={site.prefix}")
+    site.run(
+        "cmake",
+        "-S",
+        site.prefix / "share/fallow/examples",
+        "-B",
+        "out",
+        "-G",
+        "Ninja",
+        f"-DCMAKE_PREFIX_PATH={site.prefix}",
+    )
     site.run("cmake", "--build", "out")
     (site.folder / "words.txt").write_text("one  two\nthree")
     assert site.run("out/word_count", "out/text.so", "words.txt").stdout == b"3 words.txt\n"
@@ -23,24 +31,47 @@ def test_the_readmes_example_builds_with_pkg_config_and_prints_what_it_says(site
     (site.folder / "hello.cpp").write_text(blocks["cpp"])
     lines = blocks["console"].splitlines()
     script = "\n".join(line[2:] for line in lines if line.startswith("$ "))
-    done = site.run("sh", "-ec", "exec 2>&1\n" + script,
-                    env={"PKG_CONFIG_PATH": str(site.prefix / "lib/pkgconfig")})
+    done = site.run(
+        "sh",
+        "-ec",
+        "exec 2>&1\n" + script,
+        env={"PKG_CONFIG_PATH": str(site.prefix / "lib/pkgconfig")},
+    )
     assert done.stdout.decode().splitlines() == [line for line in lines if line[:2] != "$ "]
 
 
-@pytest.mark.parametrize("compiler", [["cc", "-xc", "-std=c89"], ["c++", "-xc++", "-std=c++98"],
-                                      ["c++", "-xc++", "-fvisibility=hidden"]])
+@pytest.mark.parametrize(
+    "compiler",
+    [
+        ["cc", "-xc", "-std=c89"],
+        ["c++", "-xc++", "-std=c++98"],
+        ["c++", "-xc++", "-fvisibility=hidden"],
+    ],
+)
 def test_the_function_header_is_clean_in_any_dialect(cluster, compiler):
-    cluster.run(*compiler, "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-shared", "-fPIC",
-                f"-I{cluster.prefix}/include", "-", "-o", "a.so",
-                input=b"#include <fallow/function.h>\nFALLOW_FUNCTION(write) { return 5; }\n")
+    cluster.run(
+        *compiler,
+        "-Wall",
+        "-Wextra",
+        "-Wpedantic",
+        "-Werror",
+        "-shared",
+        "-fPIC",
+        f"-I{cluster.prefix}/include",
+        "-",
+        "-o",
+        "a.so",
+        input=b"#include <fallow/function.h>\nFALLOW_FUNCTION(write) { return 5; }\n",
+    )
     assert "returned 5" in cluster.run("fallow", "invoke", "a.so", "write", status=1).said
 
 
 def test_the_library_exports_only_its_api(site):
     table = site.run("nm", "-DC", "--defined-only", site.prefix / "lib/libfallow.so").stdout
     names = [line.split(None, 2)[2] for line in table.decode().splitlines()]
-    public = r"fallow::(Buffer|Client|Error|Function|Lease|Pending|PendingBuffer|detail::Underway)\b"
+    public = (
+        r"fallow::(Buffer|Client|Error|Function|Lease|Pending|PendingBuffer|detail::Underway)\b"
+    )
     assert "fallow::Client::Client()" in names
     assert [name for name in names if not re.search(public, name.split("(")[0])] == []
 
@@ -50,8 +81,12 @@ def test_the_benchmark_reports_each_case_beside_its_baseline(site):
         pytest.skip("the baselines need two cores")
     report = json.loads(site.run("fallow-bench", "latency", "--json", "--time", "50ms").stdout)
     cases = [(r["transport"].split(":")[0], r["worker"], r["bytes"]) for r in report["results"]]
-    assert cases == [("shm", "hot", 8), ("shm", "warm", 8), ("shm", "hot", 64 << 20),
-                     ("fabric", "hot", 8)]
+    assert cases == [
+        ("shm", "hot", 8),
+        ("shm", "warm", 8),
+        ("shm", "hot", 64 << 20),
+        ("fabric", "hot", 8),
+    ]
     assert all(r["median_ns"] > 0 and r["baseline_median_ns"] > 0 for r in report["results"])
     assert "RDMA device" in report["skipped"]["verbs"]
     site.run("fallow-bench", "latency", "--transport", "verbs", status=1)

@@ -28,23 +28,26 @@ def test_a_failed_call_leaves_the_output_file_as_it_was(cluster):
     assert not list(cluster.folder.glob(".fallow-*"))
 
 
-@pytest.mark.parametrize("words, text, status, said", [
-    (["missing.so", "f"], "", 1, ["missing.so", "No such file"]),
-    (["manager.toml", "f"], "", 1, ["no ELF file", "-shared -fPIC"]),
-    (["PROBE", "ecko"], "", 1, ["no function 'ecko'", "echo, fail"]),
-    (["PROBE", "fail"], "no good", 1, ["'fail' on node returned 1: no good"]),
-    (["PROBE", "raise"], "too far", 1, ["'raise' on node threw std::out_of_range: too far"]),
-    (["PROBE", "crash"], "", 1, ["'crash' on node", "SIGSEGV", "my last words"]),
-    (["PROBE", "spin", "--timeout", "100ms"], "/dev/null", 1, ["'spin' on node", "100 ms"]),
-    (["PROBE", "grow"], str(2**40), 1, [f"{2**40} bytes", "64 GiB"]),
-    (["PROBE", "echo", "--memory", "1T"], "", 1, ["can never fit", "4 GiB"]),
-    (["PROBE", "echo", "--transport", "verbs"], "", 1, ["verbs: ", "RDMA device"]),
-    (["PROBE", "echo", "--memory", "4"], "", 2, ["--memory", "with a unit"]),
-    (["PROBE", "echo", "--abi", "x"], "", 2, ["--abi", "fallow, rfaas"]),
-    (["PROBE", "echo", "--input", "none"], "", 2, ["cannot read 'none'"]),
-    (["PROBE", "echo", "--output", "no/where"], "", 2, ["cannot write 'no/where'"]),
-    (["PROBE"], "", 2, ["FUNCTION is required", "--help"]),
-])
+@pytest.mark.parametrize(
+    "words, text, status, said",
+    [
+        (["missing.so", "f"], "", 1, ["missing.so", "No such file"]),
+        (["manager.toml", "f"], "", 1, ["no ELF file", "-shared -fPIC"]),
+        (["PROBE", "ecko"], "", 1, ["no function 'ecko'", "echo, fail"]),
+        (["PROBE", "fail"], "no good", 1, ["'fail' on node returned 1: no good"]),
+        (["PROBE", "raise"], "too far", 1, ["'raise' on node threw std::out_of_range: too far"]),
+        (["PROBE", "crash"], "", 1, ["'crash' on node", "SIGSEGV", "my last words"]),
+        (["PROBE", "spin", "--timeout", "100ms"], "/dev/null", 1, ["'spin' on node", "100 ms"]),
+        (["PROBE", "grow"], str(2**40), 1, [f"{2**40} bytes", "64 GiB"]),
+        (["PROBE", "echo", "--memory", "1T"], "", 1, ["can never fit", "4 GiB"]),
+        (["PROBE", "echo", "--transport", "verbs"], "", 1, ["verbs: ", "RDMA device"]),
+        (["PROBE", "echo", "--memory", "4"], "", 2, ["--memory", "with a unit"]),
+        (["PROBE", "echo", "--abi", "x"], "", 2, ["--abi", "fallow, rfaas"]),
+        (["PROBE", "echo", "--input", "none"], "", 2, ["cannot read 'none'"]),
+        (["PROBE", "echo", "--output", "no/where"], "", 2, ["cannot write 'no/where'"]),
+        (["PROBE"], "", 2, ["FUNCTION is required", "--help"]),
+    ],
+)
 def test_bad_input_gives_one_error_and_the_daemons_go_on(cluster, words, text, status, said):
     words = [cluster.probe if word == "PROBE" else word for word in words]
     done = cluster.run("fallow", "invoke", *words, input=text.encode(), status=status)
@@ -65,16 +68,22 @@ def test_a_library_for_another_machine_is_called_that(cluster):
     library = bytearray(cluster.probe.read_bytes())
     library[18:20] = struct.pack("<H", 21)  # PowerPC
     (cluster.folder / "ppc.so").write_bytes(library)
-    assert "another architecture" in cluster.run("fallow", "invoke", "ppc.so", "echo", status=1).said
+    assert (
+        "another architecture" in cluster.run("fallow", "invoke", "ppc.so", "echo", status=1).said
+    )
 
 
 def test_a_manager_that_is_absent_or_mute_is_an_error_and_never_a_fall_back(site):
     with socket.create_server(("127.0.0.1", 0)) as mute, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        for address in (f"unix:{site.folder}/none.sock", "127.0.0.1:%d" % closed.getsockname()[1],
-                        "127.0.0.1:%d" % mute.getsockname()[1]):
-            done = site.run("fallow", "invoke", site.probe, "echo", status=1,
-                            env={"FALLOW_MANAGER": address})
+        for address in (
+            f"unix:{site.folder}/none.sock",
+            "127.0.0.1:%d" % closed.getsockname()[1],
+            "127.0.0.1:%d" % mute.getsockname()[1],
+        ):
+            done = site.run(
+                "fallow", "invoke", site.probe, "echo", status=1, env={"FALLOW_MANAGER": address}
+            )
             assert done.said.startswith(f"fallow: no manager answers at {address}")
             assert done.said.count("\n") == 1
 

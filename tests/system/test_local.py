@@ -10,29 +10,58 @@ from harness import PATIENCE, descendants, eventually, is_alive
 
 
 def test_it_gives_the_nodes_asked_for_even_past_the_machine(site):
-    done = site.run("fallow", "local", "--nodes", 3, "--cores", 64, "--memory", "1T", "--",
-                    "fallow", "nodes", "--json")
-    assert [(node["cores"], node["idle_cores"], node["leased_cores"], node["memory"])
-            for node in json.loads(done.stdout)] == [(64, 64, 0, 1 << 40)] * 3
+    done = site.run(
+        "fallow",
+        "local",
+        "--nodes",
+        3,
+        "--cores",
+        64,
+        "--memory",
+        "1T",
+        "--",
+        "fallow",
+        "nodes",
+        "--json",
+    )
+    assert [
+        (node["cores"], node["idle_cores"], node["leased_cores"], node["memory"])
+        for node in json.loads(done.stdout)
+    ] == [(64, 64, 0, 1 << 40)] * 3
     assert done.said == ""
 
 
 def test_it_passes_on_arguments_streams_and_status(site):
-    done = site.run("fallow", "local", "--", "sh", "-c", 'cat; printf "%s|" "$@"; exit 7', "sh",
-                    "[a,b]", "--", "--help", input=b"in:", status=7)
+    done = site.run(
+        "fallow",
+        "local",
+        "--",
+        "sh",
+        "-c",
+        'cat; printf "%s|" "$@"; exit 7',
+        "sh",
+        "[a,b]",
+        "--",
+        "--help",
+        input=b"in:",
+        status=7,
+    )
     assert done.stdout == b"in:[a,b]|--|--help|"
     site.run("fallow", "local", "--", "sh", "-c", "kill -9 $$", status=137)
     assert "cannot run 'no-such'" in site.run("fallow", "local", "--", "no-such", status=127).said
 
 
-@pytest.mark.parametrize("words, said", [
-    (["local"], "give a command after --"),
-    (["local", "--nodes", "0", "--", "true"], "--nodes"),
-    (["local", "--transport", "tcp", "--", "true"], "fabric:tcp"),
-    (["local", "--address", "nowhere0", "--", "true"], "lo (127.0.0.1)"),
-    (["lokal"], "invoke, local, nodes"),
-    ([], "invoke, local, nodes"),
-])
+@pytest.mark.parametrize(
+    "words, said",
+    [
+        (["local"], "give a command after --"),
+        (["local", "--nodes", "0", "--", "true"], "--nodes"),
+        (["local", "--transport", "tcp", "--", "true"], "fabric:tcp"),
+        (["local", "--address", "nowhere0", "--", "true"], "lo (127.0.0.1)"),
+        (["lokal"], "invoke, local, nodes"),
+        ([], "invoke, local, nodes"),
+    ],
+)
 def test_wrong_usage_exits_with_2(site, words, said):
     assert said in site.run("fallow", *words, status=2).said
 
@@ -42,8 +71,18 @@ def test_wrong_usage_exits_with_2(site, words, said):
 def test_nothing_is_left_behind(site, wrapper, number):
     marker = site.folder / "started"
     (site.folder / "tmp").mkdir()
-    owner = site.start("owner", *wrapper, "fallow", "invoke", site.probe, "spin", "--wait", "1s",
-                       stdin=subprocess.PIPE, env={"TMPDIR": str(site.folder / "tmp")})
+    owner = site.start(
+        "owner",
+        *wrapper,
+        "fallow",
+        "invoke",
+        site.probe,
+        "spin",
+        "--wait",
+        "1s",
+        stdin=subprocess.PIPE,
+        env={"TMPDIR": str(site.folder / "tmp")}
+    )
     owner.stdin.write(bytes(marker))
     owner.stdin.close()
     eventually(marker.exists)

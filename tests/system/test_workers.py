@@ -37,19 +37,31 @@ def test_a_worker_has_the_callers_folder_umask_and_environment(site):
     (site.folder / "data").mkdir()
     (site.folder / "data/table.txt").write_text("relative ")
     script = b'cat table.txt; umask; echo "$MINE/$SLURM_JOB_ID/$DAEMONS_OWN"'
-    done = site.run("fallow", "invoke", site.probe, "shell", input=script, umask=0o027,
-                    cwd=site.folder / "data", env={"MINE": "a b", "SLURM_JOB_ID": "7"})
+    done = site.run(
+        "fallow",
+        "invoke",
+        site.probe,
+        "shell",
+        input=script,
+        umask=0o027,
+        cwd=site.folder / "data",
+        env={"MINE": "a b", "SLURM_JOB_ID": "7"},
+    )
     assert done.stdout == b"relative 0027\na b//\n"
 
 
 def test_openmp_uses_the_workers_cores_unless_told_otherwise(site):
     site.manager()
     site.executor(cores=3)
-    code = site.compile("""#include <omp.h>
+    code = site.compile(
+        """#include <omp.h>
         FALLOW_FUNCTION(threads) {
           *(char*)fallow_reply(call, 1) = '0' + omp_get_max_threads();
           return 0;
-        }""", "omp.so", "-fopenmp")
+        }""",
+        "omp.so",
+        "-fopenmp",
+    )
     invoke = ["fallow", "invoke", code, "threads"]
     assert site.run(*invoke).stdout == b"1"
     assert site.run(*invoke, "--cores", 3).stdout == b"3"
@@ -62,10 +74,18 @@ def test_no_shared_file_system_is_needed(site):
     own.mkdir()
     (own / "probe.so").write_bytes(site.probe.read_bytes())
     site.manager()
-    site.executor(under=["unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {own}; exec "$@"', "sh"])
+    site.executor(
+        under=["unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {own}; exec "$@"', "sh"]
+    )
     (own / "deeper").mkdir()
-    done = site.run("fallow", "invoke", "../probe.so", "shell", input=f"ls {own}; echo ran".encode(),
-                    cwd=own / "deeper")
+    done = site.run(
+        "fallow",
+        "invoke",
+        "../probe.so",
+        "shell",
+        input=f"ls {own}; echo ran".encode(),
+        cwd=own / "deeper",
+    )
     assert done.stdout == b"ran\n"
 
 
@@ -91,8 +111,11 @@ def test_a_lease_gets_a_spare_and_the_spare_is_replaced(site):
     executor = site.executor(spare_workers=3)
 
     def workers():
-        return {pid for pid in descendants(executor.pid)
-                if status_of(pid).get("Name") == "fallow-worker"}
+        return {
+            pid
+            for pid in descendants(executor.pid)
+            if status_of(pid).get("Name") == "fallow-worker"
+        }
 
     eventually(lambda: len(workers()) == 3)
     spares = workers()
