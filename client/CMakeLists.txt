@@ -5,7 +5,7 @@ fallow_part(fallow_client_core
 target_include_directories(fallow_client_core PUBLIC include)
 
 add_library(fallow_client_objects OBJECT
-  lib/calls.cpp lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp)
+  lib/calls.cpp lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp lib/member.cpp)
 target_link_libraries(fallow_client_objects PUBLIC fallow_client_core fallow_rpc)
 set_source_files_properties(lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
@@ -23,7 +23,8 @@ set_target_properties(fallow_client PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
 
 # It takes the library's objects, not the library: protobuf forbids two copies of a message.
-add_executable(fallow cli/files.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp)
+add_executable(fallow
+  cli/files.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp cli/operations.cpp)
 target_link_libraries(fallow PRIVATE
   fallow_client_objects fallow_command_line fallow_node nlohmann_json::nlohmann_json)
 fallow_off_hot_path(fallow_client_core fallow)

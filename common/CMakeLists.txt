@@ -6,9 +6,9 @@ target_include_directories(fallow_function INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 fallow_part(fallow_base
-  base/address.cpp base/affinity.cpp base/event_loop.cpp base/fail.cpp base/fd.cpp
-  base/locations.cpp base/mapping.cpp base/packet_socket.cpp base/process.cpp base/secret.cpp
-  base/table.cpp base/text.cpp base/units.cpp
+  base/address.cpp base/affinity.cpp base/calendar.cpp base/event_loop.cpp base/fail.cpp
+  base/fd.cpp  base/locations.cpp base/mapping.cpp base/packet_socket.cpp base/process.cpp base/secret.cpp
+  base/port_range.cpp base/table.cpp base/text.cpp base/units.cpp base/users.cpp
   USES fallow::function fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(fallow_base PUBLIC FALLOW_VERSION="${PROJECT_VERSION}")
 
@@ -19,9 +19,10 @@ fallow_part(fallow_log base/log.cpp USES fallow_base)
 target_link_libraries(fallow_log PRIVATE spdlog::spdlog)
 fallow_part(fallow_command_line base/command_line.cpp USES fallow_base CLI11::CLI11)
 fallow_part(fallow_daemon base/daemon.cpp USES fallow_config fallow_log fallow_command_line)
-fallow_part(fallow_node node/topology.cpp USES fallow_base PkgConfig::hwloc)
+fallow_part(fallow_node node/own_cgroup.cpp node/topology.cpp USES fallow_base PkgConfig::hwloc)
 
 fallow_part(fallow_transport
+  wire/page.cpp
   transport/arena.cpp transport/exposures.cpp transport/locked_memory.cpp
   transport/network_link.cpp transport/rendezvous.cpp
   transport/shm/link.cpp transport/shm/rendezvous.cpp
@@ -34,12 +35,13 @@ target_include_directories(fallow_transport SYSTEM PUBLIC ${fabric_INCLUDE_DIRS}
 
 fallow_part(fallow_runtime
   runtime/attendant.cpp runtime/call_queue.cpp runtime/channel.cpp runtime/dispatcher.cpp
-  runtime/invocation.cpp runtime/library.cpp runtime/patience.cpp runtime/rfaas.cpp
+  runtime/faults.cpp runtime/flights.cpp runtime/invocation.cpp runtime/library.cpp runtime/patience.cpp runtime/rfaas.cpp
   runtime/role.cpp runtime/server.cpp runtime/worker.cpp
   USES fallow_transport)
 
 # What a daemon's door needs, without gRPC.
-fallow_part(fallow_access rpc/gate.cpp rpc/key.cpp rpc/target.cpp USES fallow_base)
+fallow_part(fallow_access rpc/certificates.cpp rpc/gate.cpp rpc/key.cpp rpc/munge.cpp rpc/target.cpp
+  USES fallow_config OpenSSL::Crypto PkgConfig::munge)
 fallow_part(fallow_rpc rpc/client.cpp rpc/executor_server.cpp USES fallow_access fallow_proto)
 fallow_part(fallow_manager_rpc rpc/manager_server.cpp USES fallow_rpc ${FALLOW_GRPC_REFLECTION})
 

@@ -6,6 +6,7 @@ fallow_part(fallow_executor_core
   daemon/book.cpp daemon/code_cache.cpp daemon/environment.cpp daemon/output.cpp
   daemon/settings.cpp daemon/spares.cpp daemon/worker_process.cpp
   launcher/launcher.cpp launcher/nursery.cpp
+  sandbox/cgroups.cpp sandbox/gpus.cpp sandbox/scratch.cpp
   USES fallow_access fallow_config fallow_digest fallow_log fallow_node fallow_transport)
 
 add_executable(fallow-executor

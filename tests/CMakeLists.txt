@@ -10,6 +10,16 @@ fallow_functions(rfaas tests functions/rfaas.c)
 
 fallow_part(fallow_test_support support/support.cpp USES fallow_base GTest::gmock GTest::gtest_main)
 
+fallow_part(fallow_simulation manager/simulation.cpp USES fallow_executor_core fallow_ledger)
+fallow_part(fallow_fuzz_targets fuzz/channels.cpp fuzz/targets.cpp
+  USES fallow_client_core fallow_executor_core fallow_ledger)
+target_compile_options(fallow_fuzz_targets PRIVATE -O0)
+if(FALLOW_SANITIZE MATCHES "fuzzer")
+  add_executable(fuzz fuzz/main.cpp)
+  target_link_libraries(fuzz PRIVATE fallow_fuzz_targets)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+endif()
+
 # fallow_test(NAME SOURCES... USES TARGETS...)
 function(fallow_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" USES)
@@ -25,13 +35,14 @@ target_compile_options(fallow_test_support PRIVATE -O2)
 fallow_test(common_test
   common/base/config_test.cpp common/base/event_loop_test.cpp common/base/packet_socket_test.cpp
   common/base/text_test.cpp common/base/units_test.cpp common/rpc/access_test.cpp
-  common/transport/arena_test.cpp common/wire/codec_test.cpp
+  common/transport/arena_test.cpp common/wire/codec_test.cpp common/wire/page_test.cpp
   USES fallow_access fallow_config fallow_transport rapidcheck)
 fallow_test(parts_test
   client/code_file_test.cpp client/settings_test.cpp executor/book_test.cpp
   executor/code_cache_test.cpp executor/environment_test.cpp executor/output_test.cpp
-  manager/ledger_test.cpp
-  USES fallow_client_core fallow_executor_core fallow_ledger rapidcheck)
+  fuzz/finds_test.cpp manager/ledger_test.cpp manager/simulation_test.cpp manager/usage_test.cpp
+  USES fallow_executor_core fallow_fuzz_targets fallow_simulation fallow_usage rapidcheck)
+target_compile_definitions(parts_test PRIVATE FALLOW_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
 fallow_test(transport_test
   common/runtime/dispatcher_test.cpp common/runtime/payload_test.cpp
   common/transport/contract_test.cpp support/bare_worker.cpp
@@ -46,11 +57,16 @@ endforeach()
 
 # The guest boots once for each of these, and runs many tests.
 function(fallow_guest_test name label)
-  add_test(NAME Guest.${name} COMMAND ${rigs}/with-rdma ${ARGN} WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
+  add_test(NAME Guest.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+           COMMAND ${rigs}/with-rdma tests/system/in-guest ${PROJECT_BINARY_DIR} ${ARGN})
   set_tests_properties(Guest.${name} PROPERTIES LABELS "${label};guest" PROCESSORS 2 TIMEOUT 900
                        ENVIRONMENT "WITH_RDMA_MEMORY=6G;WITH_RDMA_TIMEOUT=840")
 endfunction()
-fallow_guest_test(Transports core tests/transport_test --gtest_brief=1)
+if(FALLOW_SANITIZE)
+  fallow_guest_test(Transports core sanitized)
+else()
+  fallow_guest_test(Transports core transports)
+endif()
 
 fallow_test(api_test system/api_calls_test.cpp system/api_lease_test.cpp USES fallow::client)
 foreach(transport shm fabric)
@@ -58,9 +74,9 @@ foreach(transport shm fabric)
            COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} -- $<TARGET_FILE:api_test>)
   set_tests_properties(Api.${transport} PROPERTIES TIMEOUT 300)
 endforeach()
-configure_file(system/in-guest in-guest COPYONLY)
-fallow_guest_test(Api system tests/in-guest api)
-fallow_guest_test(LockedMemory system tests/in-guest locked-memory)
+fallow_guest_test(Api system api)
+fallow_guest_test(LockedMemory system locked-memory)
+fallow_guest_test(FaultsAndCgroupV2 system faults)
 
 # For the tests in system/ that pytest runs.
 add_executable(driver system/driver.cpp)

@@ -13,7 +13,7 @@ constexpr std::size_t kBytes = 8;
 class FabricPath final : public Path {
  public:
   FabricPath(const Provider& provider, const std::string& host)
-      : endpoint_(provider, host, false),
+      : endpoint_(provider, host, 0, false),
         region_(endpoint_.register_local(memory_.bytes(), FI_RECV)) {
     repost();
   }

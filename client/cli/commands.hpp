@@ -11,5 +11,6 @@ void add_invoke(const CommandLine& fallow);
 /// `command` is what followed "--".
 void add_local(const CommandLine& fallow, std::vector<std::string> command);
 void add_listings(const CommandLine& fallow);
+void add_operations(const CommandLine& fallow);
 
 }  // namespace fallow::cli

@@ -13,12 +13,12 @@
 namespace fallow::cli {
 namespace {
 
-struct Arguments {
+struct InvokeArguments {
   LeaseOptions lease;
   std::string function;
   std::string input = "-";
   std::string output = "-";
-  Duration timeout{};
+  CallOptions call;
   bool verbose = false;
 };
 
@@ -34,7 +34,7 @@ void describe(const WorkerInfo& worker) {
   for (const std::string& reason : worker.passed_over) notice("passed over " + reason);
 }
 
-int run(const Arguments& arguments) {
+int run_invoke(const InvokeArguments& arguments) {
   // What is wrong with the arguments is said before any wait for input or cores.
   const std::string& code = arguments.lease.code;
   client::find_function(client::CodeFile::read(code, arguments.lease.abi).functions,
@@ -44,14 +44,7 @@ int run(const Arguments& arguments) {
 
   Lease lease = Client().lease(arguments.lease);
   if (arguments.verbose) std::ranges::for_each(lease.workers(), describe);
-  const std::string node = lease.workers().empty() ? "its node" : lease.workers().front().node;
-  PendingBuffer call = lease.function(arguments.function).submit(input.bytes());
-  if (arguments.timeout > 0s && !call.wait_for(arguments.timeout)) {
-    lease.release();
-    fail(ErrorCode::timed_out, "{} on {} timed out after {}. Raise --timeout",
-         quote(arguments.function), node, format_duration(arguments.timeout));
-  }
-  const Buffer reply = call.get();
+  const Buffer reply = lease.function(arguments.function, arguments.call)(input.bytes());
   lease.release();
   output.commit(reply.text());
   return 0;
@@ -60,7 +53,7 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 void add_invoke(const CommandLine& fallow) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<InvokeArguments>();
   LeaseOptions& lease = arguments->lease;
   const auto into = [](auto& value, auto parse) {
     return [&value, parse](const std::string& text) { value = parse(text); };
@@ -70,8 +63,9 @@ void add_invoke(const CommandLine& fallow) {
   line.option("FUNCTION", "", arguments->function, "A function in it");
   line.option("--input", "FILE", arguments->input, "Default: standard input");
   line.option("--output", "FILE", arguments->output, "Default: standard output");
-  line.option("--timeout", "T", into(arguments->timeout, parse_duration),
+  line.option("--timeout", "T", into(arguments->call.timeout, parse_duration),
               "How long the call may take, such as 30s");
+  line.number("--retries", arguments->call.retries, 0, 1'000'000, "How often to run it again if it loses its worker (default: 0)");
   line.option("--wait", "T", into(lease.wait, parse_duration),
               "How long to wait for an idle core (default: 60s)");
   line.option("--memory", "SIZE", into(lease.memory, parse_bytes),
@@ -88,7 +82,7 @@ void add_invoke(const CommandLine& fallow) {
       "auto (default), shm, verbs, fabric or fabric:PROVIDER");
   line.flag("-v,--verbose", arguments->verbose,
             "Name the worker and transport, and why not a better one");
-  line.action([arguments] { return run(*arguments); });
+  line.action([arguments] { return run_invoke(*arguments); });
 }
 
 }  // namespace fallow::cli

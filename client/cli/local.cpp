@@ -13,14 +13,14 @@ namespace {
 /// As shells report it.
 constexpr int kCannotRun = 127;
 
-struct Arguments {
+struct LocalArguments {
   int nodes = 1;
   client::PrivateCluster::Options cluster;
   std::vector<std::string> command;
 };
 
 /// Gives each node cores of its own for as long as the machine has some, and its share of memory.
-void share_out(Arguments& arguments) {
+void share_out(LocalArguments& arguments) {
   const auto machine = node::Topology::discover();
   const auto nodes = static_cast<std::size_t>(arguments.nodes);
   client::PrivateCluster::Options& cluster = arguments.cluster;
@@ -47,7 +47,7 @@ int supervise(Child& command, const sigset_t& signals) {
   }
 }
 
-int run(Arguments& arguments) {
+int run_local(LocalArguments& arguments) {
   if (arguments.command.empty()) {
     fail(ErrorCode::invalid_argument,
          "give a command after --, as in `fallow local -- ./my-program`");
@@ -77,7 +77,7 @@ int run(Arguments& arguments) {
 }  // namespace
 
 void add_local(const CommandLine& fallow, std::vector<std::string> command) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<LocalArguments>();
   arguments->command = std::move(command);
   client::PrivateCluster::Options& cluster = arguments->cluster;
   const CommandLine line = fallow.subcommand("local", "Run a command against a private cluster");
@@ -100,7 +100,7 @@ void add_local(const CommandLine& fallow, std::vector<std::string> command) {
       "--address", "IP",
       [&cluster](const std::string& text) { cluster.address = IpAddress::local(text).host(); },
       "The address or interface that workers use; RDMA needs its device's");
-  line.action([arguments] { return run(*arguments); });
+  line.action([arguments] { return run_local(*arguments); });
 }
 
 }  // namespace fallow::cli

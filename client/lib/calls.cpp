@@ -6,8 +6,8 @@ namespace detail {
 /// A submitted call, which must stay in one place while its Pending moves.
 class Job final : public runtime::Call {
  public:
-  Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, ByteView in, ByteSpan out)
-      : Call(number, in, out), lease(std::move(new_lease)) {}
+  Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, ByteView in, ByteSpan out, const CallOptions& options)
+      : Call(number, in, out, {options.timeout, options.retries}), lease(std::move(new_lease)) {}
 
   static void* operator new(std::size_t size);
   static void operator delete(void* memory);
@@ -69,7 +69,7 @@ Underway::~Underway() {
 }
 
 void Underway::cancel() const {
-  if (job_ != nullptr) job_->lease->dispatcher().cancel(*job_);
+  if (job_ != nullptr && !job_->lease->is_inherited()) job_->lease->dispatcher().cancel(*job_);
 }
 
 bool Underway::wait_for(std::chrono::nanoseconds limit) const {
@@ -91,6 +91,7 @@ namespace {
 
 runtime::Dispatcher& dispatcher_of(const std::shared_ptr<detail::LeaseState>& lease) {
   if (!lease) fail(ErrorCode::invalid_argument, "this Function has been moved from");
+  if (lease->is_inherited()) fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's lease");
   return lease->dispatcher();
 }
 
@@ -121,22 +122,22 @@ Buffer PendingBuffer::get() {
 }
 
 std::size_t Function::operator()(Input in, Output out) const {
-  return dispatcher_of(lease_).call(number_, in, out);
+  return dispatcher_of(lease_).call(number_, in, out, {options_.timeout, options_.retries});
 }
 
 Buffer Function::operator()(Input in) const {
-  runtime::Call call(number_, in, {});
+  runtime::Call call(number_, in, {}, {options_.timeout, options_.retries});
   call.takes_any_size = true;
   dispatcher_of(lease_).run(call);
   return detail::LeaseState::to_buffer(std::move(call.reply), call.written);
 }
 
 Pending Function::submit(Input in, Output out) const {
-  return Pending(start(std::make_unique<detail::Job>(lease_, number_, in, out)));
+  return Pending(start(std::make_unique<detail::Job>(lease_, number_, in, out, options_)));
 }
 
 PendingBuffer Function::submit(Input in) const {
-  auto job = std::make_unique<detail::Job>(lease_, number_, in, Output());
+  auto job = std::make_unique<detail::Job>(lease_, number_, in, Output(), options_);
   job->takes_any_size = true;
   return PendingBuffer(start(std::move(job)));
 }

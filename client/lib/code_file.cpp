@@ -31,6 +31,9 @@ std::vector<std::string> list_functions(std::string_view library, Abi abi) {
   const std::string_view prefix = abi == Abi::rfaas ? "" : "fallow_function_";
   std::vector<std::string> functions;
   for (const std::string& symbol : exported_functions(library)) {
+    if (abi == Abi::rfaas && symbol.starts_with("fallow_function_")) {
+      fail(ErrorCode::bad_code, "it is written with FALLOW_FUNCTION. Leave out --abi rfaas");
+    }
     // In an rFaaS library the rest are C++'s own, or the toolchain's.
     if (symbol.starts_with(prefix) && !symbol.starts_with('_')) {
       functions.push_back(symbol.substr(prefix.size()));

@@ -3,6 +3,7 @@
 #include "client/lib/settings.hpp"
 #include "common/base/fail.hpp"
 #include "common/rpc/key.hpp"
+#include "common/rpc/certificates.hpp"
 
 namespace fallow::detail {
 namespace {
@@ -20,9 +21,16 @@ std::shared_ptr<client::PrivateCluster> share_private_cluster() {
   return cluster;
 }
 
+rpc::Credentials credentials_from(const client::Settings& settings) {
+  if (settings.certificate.empty()) return {.key = rpc::read_key(settings.key_file).value_or(""), .file = settings.key_file};
+  return {.certificate = rpc::read_authority(settings.certificate), .file = settings.certificate, .munge_socket = settings.munge_socket};
+}
+
 }  // namespace
 
 Connection::Connection() {
+  fill_standard_streams();
+  attendant_ = std::make_shared<runtime::Attendant>();
   client::Settings settings = client::Settings::find();
   if (settings.manager.empty()) {
     if (!settings.private_cluster) {
@@ -33,10 +41,9 @@ Connection::Connection() {
     cluster_ = share_private_cluster();
     settings.manager = cluster_->manager();
     settings.key_file = cluster_->own_key_file();
+    settings.certificate.clear();
   }
-  rpc_ = std::make_unique<rpc::Client>(
-      settings.manager,
-      rpc::Credentials{rpc::read_key(settings.key_file).value_or(""), settings.key_file});
+  rpc_ = std::make_unique<rpc::Client>(settings.manager, credentials_from(settings), settings.heartbeat_timeout);
 }
 
 }  // namespace fallow::detail

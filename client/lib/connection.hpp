@@ -1,19 +1,17 @@
 #pragma once
 
-#include <unistd.h>
-
 #include "client/lib/private_cluster.hpp"
 #include "common/rpc/client.hpp"
 #include "common/runtime/attendant.hpp"
+#include "common/base/lineage.hpp"
 
 namespace fallow::detail {
 
-/// Like make_shared, except that a forked child never destroys the object. The child has none of
-/// its threads, and its daemons and workers are the parent's.
+/// Like make_shared, except that a forked child never destroys the object.
 template <class T, class... Args>
 std::shared_ptr<T> make_for_this_process(Args&&... args) {
-  return {new T(std::forward<Args>(args)...), [owner = getpid()](T* object) {
-            if (getpid() == owner) delete object;
+  return {new T(std::forward<Args>(args)...), [lineage = Lineage()](T* object) {
+            if (!lineage.is_inherited()) delete object;
           }};
 }
 
@@ -28,7 +26,7 @@ class Connection : Pinned {
  private:
   std::shared_ptr<client::PrivateCluster> cluster_;
   std::unique_ptr<rpc::Client> rpc_;
-  std::shared_ptr<runtime::Attendant> attendant_ = std::make_shared<runtime::Attendant>();
+  std::shared_ptr<runtime::Attendant> attendant_;
 };
 
 }  // namespace fallow::detail

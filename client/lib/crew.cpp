@@ -13,12 +13,6 @@ constexpr Duration kDeathWithin = 5s;
 /// How long a worker that has loaded the code may take over each transport.
 constexpr Duration kConnectWithin = 60s;
 
-std::string with_output(const v1::HostEvent::Exited& exited) {
-  const std::string how = printable(exited.how());
-  if (exited.last_output().empty()) return how;
-  return fmt::format("{}. Its last output:\n{}", how, printable(exited.last_output(), "\n\t"));
-}
-
 }  // namespace
 
 Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers handlers)
@@ -96,17 +90,27 @@ void Crew::on_event(const v1::HostEvent& event) {
       case v1::HostEvent::kSendCode: return send_code(0);
       case v1::HostEvent::kListening: return on_listening(event.listening());
       case v1::HostEvent::kExited: return on_exited(event.exited());
-      case v1::HostEvent::kLoadFailed: {
-        const bool in_init = event.load_failed().code() == static_cast<int>(ErrorCode::init_failed);
-        fail(in_init ? ErrorCode::init_failed : ErrorCode::bad_code, "cannot load {} on {}: {}",
-             quote(quarters_.plan.code.name), node_,
-             printable(event.load_failed().message(), "\n\t"));
-      }
+      case v1::HostEvent::kLoadFailed: return on_load_failed(event.load_failed());
+      case v1::HostEvent::kSpared: return on_spared(member_at(event.spared()));
+      case v1::HostEvent::kRecalled:
+        if (const auto seat = member_at(event.recalled().worker()).seat) {
+          quarters_.dispatcher.confirm_recall(*seat, {event.recalled().after(), event.recalled().up_to()});
+        }
+        return;
       default: return;  // A later release may say more.
     }
   } catch (const Error& error) {
     give_up(error);
   }
+}
+
+void Crew::on_load_failed(const v1::HostEvent::LoadFailed& failure) const {
+  auto code = static_cast<ErrorCode>(failure.code());
+  if (code != ErrorCode::init_failed && code != ErrorCode::forbidden && code != ErrorCode::system &&
+      code != ErrorCode::version_mismatch) {
+    code = ErrorCode::bad_code;
+  }
+  fail(code, "cannot load {} on {}: {}", quote(quarters_.plan.code.name), node_, printable(failure.message(), "\n\t"));
 }
 
 void Crew::on_end(const std::optional<Error>& error) {
@@ -116,9 +120,10 @@ void Crew::on_end(const std::optional<Error>& error) {
       code == ErrorCode::node_lost || (code == ErrorCode::unreachable && is_admitted_);
   const std::string cause = error ? error->what() : "its executor has stopped";
   last_word_ = {is_lost ? ErrorCode::node_lost : code, cause};
-  std::exchange(handlers_.on_over, {})(
-      code == ErrorCode::lease_ended ? *error
-                                     : make_error(last_word_.code, "node {}: {}", node_, cause));
+  const Error failure = make_error(last_word_.code, "node {}: {}", node_, cause);
+  // Somebody has ended the lease. The keeper must know that, but to a call it is any other end.
+  if (code == ErrorCode::cancelled) last_word_.code = ErrorCode::lease_ended;
+  std::exchange(handlers_.on_over, {})(last_word_.code == ErrorCode::lease_ended ? *error : failure);
 }
 
 void Crew::print(const v1::HostEvent::Output& output) const {
@@ -131,7 +136,7 @@ void Crew::print(const v1::HostEvent::Output& output) const {
   (void)std::fputs(text.c_str(), stderr);
 }
 
-Crew::Member& Crew::member_at(std::uint32_t index) {
+Member& Crew::member_at(std::uint32_t index) {
   if (index >= members_.size())
     fail(ErrorCode::protocol, "{} spoke of a worker that is not ours", node_);
   return members_[index];
@@ -169,8 +174,8 @@ void Crew::on_listening(const v1::HostEvent::Listening& offer) {
   member.info.address = printable(offer.address());
   member.info.cpus.assign(offer.cpus().begin(), offer.cpus().end());
   member.timer = quarters_.loop.after(kConnectWithin, [this, &member] {
-    stop(member, make_error(ErrorCode::timed_out, "a worker on {} did not connect over {} in {}",
-                            node_, member.info.transport, format_duration(kConnectWithin)));
+    stop(member, {make_error(ErrorCode::no_transport, "a worker on {} did not connect over {} in {}",
+                            node_, member.info.transport, format_duration(kConnectWithin))});
   });
   if (!offer.problem().empty())
     return pass_over(member, "on the node, " + printable(offer.problem()));
@@ -186,7 +191,7 @@ void Crew::pass_over(Member& member, const std::string& why) {
   member.info.passed_over.push_back(member.info.transport + ": " + why);
   ++member.way;
   // Its death may be why, which only the executor can tell us.
-  if (!choose_way(member)) return stop(member, no_way_for(member));
+  if (!choose_way(member)) return stop(member, {no_way_for(member)});
   v1::HostRequest request;
   request.mutable_listen()->set_worker(index_of(member));
   request.mutable_listen()->set_transport(member.info.transport);
@@ -199,10 +204,7 @@ void Crew::seat(Member& member, transport::AnyLink link) {
     const std::string& name = quarters_.plan.transports[way];
     ruled_out_.emplace(name, member.info.passed_over[way].substr(name.size() + 2));
   }
-  runtime::Dispatcher& dispatcher = quarters_.dispatcher;
-  member.seat = dispatcher.seat(
-      runtime::Channel::over(std::move(link), quarters_.arena, dispatcher.catalog(), node_),
-      member.tenant);
+  member.seat = quarters_.dispatcher.seat(std::move(link), quarters_.arena, node_, member.tenant);
   member.seated_at = Clock::now();
   member.timer = {};
   ++seated_;
@@ -214,45 +216,96 @@ Error Crew::no_way_for(const Member& member) const {
                     join(member.info.passed_over, "\n  "));
 }
 
-// A worker's end.
+// A worker's calls.
 
-void Crew::complain(std::uint64_t tenant, const Error& why) {
+Member* Crew::find_member(std::uint64_t tenant) {
   const auto member = std::ranges::find(members_, tenant, &Member::tenant);
-  if (member != members_.end() && !is_leaving_) stop(*member, why);
+  return member == members_.end() || is_leaving_ ? nullptr : &*member;
 }
 
-void Crew::stop(Member& member, const Error& why) {
-  if (member.complaint) return;
-  member.complaint = why;
-  member.dial = {};
+void Crew::complain(std::uint64_t tenant, const runtime::Complaint& complaint) {
+  if (Member* member = find_member(tenant)) stop(*member, complaint);
+}
+
+void Crew::recall(std::uint64_t tenant, runtime::CallRange calls) {
+  const Member* member = find_member(tenant);
+  if (member == nullptr) return;
   v1::HostRequest request;
-  request.set_stop(index_of(member));
+  request.mutable_recall()->set_worker(index_of(*member));
+  request.mutable_recall()->set_after(calls.after);
+  request.mutable_recall()->set_up_to(calls.up_to);
   stream_->send(std::move(request));
-  member.timer = quarters_.loop.after(kDeathWithin, [this, why] {
-    on_end(make_error(ErrorCode::node_lost, "{}, and the executor did not confirm its end",
-                      why.what()));
+}
+
+Time Crew::enforce_timeouts(Time now) {
+  Time next = Time::max();
+  for (Member& member : members_) {
+    if (!member.seat || is_leaving_) continue;
+    const auto oldest = quarters_.dispatcher.look_at(*member.seat);
+    if (oldest.due > now) {
+      next = std::min(next, oldest.due);
+    } else {
+      stop(member, {make_error(ErrorCode::timed_out, "it ran past its timeout of {}", format_duration(oldest.timeout)), oldest.number});
+    }
+  }
+  return next;
+}
+
+void Crew::look_for_stalls() {
+  for (Member& member : members_) {
+    const std::uint64_t call = member.seat ? quarters_.dispatcher.look_at(*member.seat).number : 0;
+    if (std::exchange(member.seen_call, call) != call || call == 0) continue;
+    v1::HostRequest request;
+    request.mutable_overdue()->set_worker(index_of(member));
+    request.mutable_overdue()->set_number(call);
+    stream_->send(std::move(request));
+  }
+}
+
+// A worker's end.
+
+void Crew::stop(Member& member, runtime::Complaint complaint) {
+  // One that cannot be declined takes over from one that can.
+  if (member.complaint && (member.complaint->call == 0 || complaint.call != 0)) return;
+  if (complaint.call != 0 && complaint.call == member.spared_call) {
+    if (Clock::now() - member.spared_at < quarters_.rpc.heartbeat_timeout()) return;
+    complaint = {{ErrorCode::node_lost, "a reply from its worker never arrived"}};
+  }
+  v1::HostRequest request;
+  request.mutable_stop()->set_worker(index_of(member));
+  request.mutable_stop()->set_number(complaint.call);
+  stream_->send(std::move(request));
+  member.dial = {};
+  member.timer = quarters_.loop.after(kDeathWithin, [this, why = complaint.why] {
+    on_end(make_error(ErrorCode::node_lost, "{}, and the executor did not confirm the worker's end", why.what()));
   });
+  member.complaint = std::move(complaint);
+}
+
+/// The call has ended after all, and its reply is on the way.
+void Crew::on_spared(Member& member) {
+  if (!member.complaint || member.complaint->call == 0) return;
+  member.spared_call = member.complaint->call;
+  member.spared_at = Clock::now();
+  member.complaint.reset();
+  member.timer = {};
 }
 
 void Crew::on_exited(const v1::HostEvent::Exited& exited) {
+  using Exited = v1::HostEvent::Exited;
   Member& member = member_at(exited.worker());
-  const auto complaint = exited.stopped() ? member.complaint : std::nullopt;
-  if (complaint && !member.seat) throw Error(*complaint);
-  const bool was_of_use =
-      exited.calls_started() > 0 || (member.seat && Clock::now() - member.seated_at > 1s);
-  member.barren = was_of_use ? 0 : member.barren + 1;
-
-  runtime::Verdict verdict{ErrorCode::worker_crashed, "the worker " + with_output(exited),
-                           exited.calls_started()};
-  if (complaint) {
-    verdict.cause = complaint->what();
-    // The call that was cancelled knows that; to any other it is a crash.
-    if (complaint->code() != ErrorCode::cancelled) verdict.code = complaint->code();
+  const runtime::Verdict verdict = judge(member, exited);
+  const std::string code = quote(quarters_.plan.code.name);
+  if (!member.seat && exited.cause() == Exited::STOPPED && member.complaint) throw Error(member.complaint->why);
+  if (!member.seat && (exited.cause() == Exited::CRASHED_LOADING || exited.cause() == Exited::OUT_OF_MEMORY)) {
+    fail(exited.cause() == Exited::OUT_OF_MEMORY ? ErrorCode::out_of_memory : ErrorCode::init_failed,
+         "cannot load {} on {}: in its constructors or FALLOW_INIT, {}", code, node_, verdict.cause);
   }
+  const bool was_of_use = exited.calls_started() > 0 || (member.seat && Clock::now() - member.seated_at > 1s);
+  member.barren = was_of_use ? 0 : member.barren + 1;
   retire(member, verdict);
   if (member.barren == kMostBarren) {
-    fail(ErrorCode::bad_code, "cannot start {} on {}: {} workers in a row died. The last {}",
-         quote(quarters_.plan.code.name), node_, kMostBarren, with_output(exited));
+    fail(ErrorCode::worker_crashed, "cannot start {} on {}: {} times in a row, {}", code, node_, kMostBarren, verdict.cause);
   }
 
   expect(member);

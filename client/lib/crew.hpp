@@ -3,8 +3,7 @@
 #include "client/lib/dialer.hpp"
 #include "client/lib/plan.hpp"
 #include "common/rpc/client.hpp"
-#include "common/runtime/dispatcher.hpp"
-#include "fallow/v1/executor.pb.h"
+#include "client/lib/member.hpp"
 #include "fallow/v1/manager.pb.h"
 
 namespace fallow::client {
@@ -41,28 +40,19 @@ class Crew : Pinned {
   [[nodiscard]] unsigned seated() const { return seated_; }
   void list_workers(std::vector<WorkerInfo>& workers) const;
 
-  /// Has the worker stopped, if it is one of ours.
-  void complain(std::uint64_t tenant, const Error& why);
+  // These two do nothing unless the worker is one of ours.
+  void complain(std::uint64_t tenant, const runtime::Complaint& complaint);
+  void recall(std::uint64_t tenant, runtime::CallRange calls);
+  /// Has the workers of calls that are past their timeout stopped. Returns when the next is due.
+  Time enforce_timeouts(Time now);
+  /// Tells the executor of calls that have been out since the last time.
+  void look_for_stalls();
   /// Gives the grant back. Calls that are still out end with `why`.
   void release(const Error& why);
 
  private:
-  struct Member {
-    std::uint64_t tenant = 0;
-    WorkerInfo info{};
-    /// The transport being tried: a position in the plan's list.
-    std::size_t way = 0;
-    std::optional<std::size_t> seat{};
-    Time seated_at{};
-    /// Why we asked for it to be stopped.
-    std::optional<Error> complaint{};
-    /// How many of its forerunners in a row died before they were of any use.
-    int barren = 0;
-    Subscription dial{};
-    Subscription timer{};
-  };
-
   void send_start(std::uint64_t grant);
+  void on_load_failed(const v1::HostEvent::LoadFailed& failure) const;
   void send_code(std::size_t offset);
   void on_event(const v1::HostEvent& event);
   void on_end(const std::optional<Error>& error);
@@ -76,7 +66,9 @@ class Crew : Pinned {
   void seat(Member& member, transport::AnyLink link);
   [[nodiscard]] Error no_way_for(const Member& member) const;
 
-  void stop(Member& member, const Error& why);
+  Member* find_member(std::uint64_t tenant);
+  void stop(Member& member, runtime::Complaint complaint);
+  static void on_spared(Member& member);
   void on_exited(const v1::HostEvent::Exited& exited);
   void retire(Member& member, const runtime::Verdict& verdict);
   void give_up(const Error& why);

@@ -30,8 +30,8 @@ T entry(std::string_view table, std::uint64_t index) {
 
 Elf64_Ehdr read_header(std::string_view library) {
   if (!library.starts_with(ELFMAG)) {
-    fail(ErrorCode::bad_code, "it is {}, not a shared library. {}",
-         library.empty() ? "empty" : "no ELF file", kHowToBuild);
+    fail(ErrorCode::bad_code, "it is {}, and a shared library is needed. {}",
+         library.empty() ? "empty" : "not an ELF file", kHowToBuild);
   }
   const auto header = entry<Elf64_Ehdr>(library, 0);
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB) {

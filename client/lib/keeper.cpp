@@ -38,7 +38,10 @@ Keeper::~Keeper() {
 }
 
 void Keeper::run() {
-  loop_.post([this] { ask(); });
+  loop_.post([this] {
+    ask();
+    look_for_stalls();
+  });
   while (!is_released_ || !crews_.empty()) {
     try {
       loop_.run();
@@ -48,18 +51,71 @@ void Keeper::run() {
   }
 }
 
-std::vector<WorkerInfo> Keeper::workers() {
-  std::promise<std::vector<WorkerInfo>> answer;
-  loop_.post([&] {
-    std::vector<WorkerInfo> found;
-    for (const auto& crew : crews_) crew->list_workers(found);
-    answer.set_value(std::move(found));
-  });
-  return answer.get_future().get();
+template <class Question>
+auto Keeper::ask_loop(const Question& question) {
+  const auto task = std::make_shared<std::packaged_task<decltype(question())()>>(question);
+  auto answer = task->get_future();
+  loop_.post([task] { (*task)(); });
+  return answer.get();
 }
 
-void Keeper::complain(std::uint64_t tenant, const Error& why) {
-  for (const auto& crew : crews_) crew->complain(tenant, why);
+std::vector<WorkerInfo> Keeper::workers() {
+  return ask_loop([this] {
+    std::vector<WorkerInfo> found;
+    for (const auto& crew : crews_) crew->list_workers(found);
+    return found;
+  });
+}
+
+Duration Keeper::time_left() {
+  return ask_loop([this] { return ended_ ? Duration(0) : time_until(ends_.value()); });
+}
+
+void Keeper::extend(Duration more) {
+  const auto current_end = [this] {
+    if (ended_) throw Error(*ended_);
+    return ends_.value();
+  };
+  const Time ends = std::min(ask_loop(current_end) + more, Clock::now() + kForever);
+  v1::ExtendRequest request;
+  request.set_lease(plan_.id);
+  request.set_time_left_ms(to_milliseconds(time_until(ends)));
+  connection_->rpc().extend(request);
+  ask_loop([&] { set_end(std::max(current_end(), ends)); });
+}
+
+void Keeper::set_end(Time ends) {
+  ends_ = ends;
+  expiry_ = loop_.at(ends, [this] { end({ErrorCode::lease_ended, "the lease reached its time limit"}); });
+}
+
+void Keeper::expect_timeout(Duration timeout) {
+  loop_.post([=, this] {
+    if (timeout >= shortest_timeout_) return;
+    shortest_timeout_ = timeout;
+    enforce_timeouts();
+  });
+}
+
+/// A call tells us nothing as it starts. But none can fall due sooner than the shortest timeout.
+void Keeper::enforce_timeouts() {
+  const Time now = Clock::now();
+  Time next = now + std::max<Duration>(shortest_timeout_, 1ms);
+  for (const auto& crew : crews_) next = std::min(next, crew->enforce_timeouts(now));
+  timeouts_ = loop_.at(next, [this] { enforce_timeouts(); });
+}
+
+void Keeper::look_for_stalls() {
+  for (const auto& crew : crews_) crew->look_for_stalls();
+  stalls_ = loop_.after(connection_->rpc().heartbeat_timeout() / 2, [this] { look_for_stalls(); });
+}
+
+void Keeper::complain(std::uint64_t tenant, const runtime::Complaint& complaint) {
+  for (const auto& crew : crews_) crew->complain(tenant, complaint);
+}
+
+void Keeper::recall(std::uint64_t tenant, runtime::CallRange calls) {
+  for (const auto& crew : crews_) crew->recall(tenant, calls);
 }
 
 template <class Count>
@@ -89,9 +145,12 @@ void Keeper::ask() {
   request.set_wait_ms(
       to_milliseconds(was_heard_ ? time_until(short_since_ + options.wait) : options.wait));
   request.set_refill(was_heard_);
-  request_ =
-      connection_->rpc().acquire(loop_, {[this](const auto& event) { on_event(event); },
+  try {
+    request_ = connection_->rpc().acquire(loop_, {[this](const auto& event) { on_event(event); },
                                          [this](const auto& error) { on_request_ended(error); }});
+  } catch (const Error& error) {
+    return on_request_ended(error);  // munged is away.
+  }
   request_->send(std::move(request));
 }
 
@@ -113,9 +172,7 @@ void Keeper::on_event(const v1::LeaseEvent& event) {
   }
   if (event.has_begun() && !ends_) {
     announcement_ = {};
-    ends_ = Clock::now() + from_milliseconds(event.begun().time_limit_ms());
-    expiry_ = loop_.at(
-        *ends_, [this] { end({ErrorCode::lease_ended, "the lease reached its time limit"}); });
+    set_end(Clock::now() + from_milliseconds(event.begun().time_limit_ms()));
   }
   if (event.has_grant()) take_up(event.grant());
   review();
@@ -123,20 +180,25 @@ void Keeper::on_event(const v1::LeaseEvent& event) {
 
 void Keeper::on_request_ended(const std::optional<Error>& error) {
   request_.reset();
-  // A manager that has answered once is worth waiting for: it may be restarting.
-  const bool can_wait = ends_ || (was_heard_ && Clock::now() < short_since_ + plan_.options.wait);
   const Error why = error.value_or(Error(ErrorCode::unreachable, "the manager has stopped"));
-  if (!ends_ && !(can_wait && why.code() == ErrorCode::unreachable)) return end(why);
+  // A manager that has answered once is worth waiting for: it may be restarting.
+  const bool may_return = why.code() == ErrorCode::unreachable && was_heard_ && Clock::now() < short_since_ + plan_.options.wait;
+  if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
+  if (!ends_ && !may_return) return end(why);
   shortage_ = why.what();
   ++setbacks_;
   ask_again_soon();
 }
 
 void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
-  if (grant.workers() == 0 || grant.workers() > ungranted_) {
+  if (!ends_ || grant.workers() == 0 || grant.workers() > ungranted_) {
     return end({ErrorCode::protocol, "the manager granted what was not asked for"});
   }
   ungranted_ -= grant.workers();
+  if (plan_.options.memory != 0 && grant.node().limits() == "rlimits" && !std::exchange(has_told_of_rlimits_, true)) {
+    notice(fmt::format("{} has no cgroups to use, so an rlimit holds the workers' memory, and counts what they reserve",
+                       printable(grant.node().name())));
+  }
   const auto place = crews_.emplace(crews_.end());
   const auto on_over = [this, place](const std::optional<Error>& failure) {
     crews_.erase(place);
@@ -152,12 +214,13 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
 }
 
 void Keeper::on_crew_failed(const Error& why) {
-  if (has_ended_) return;
+  if (ended_) return;
   ++setbacks_;
-  if (why.code() == ErrorCode::init_failed || why.code() == ErrorCode::lease_ended ||
-      (!is_ready_ && (!may_pass(why) || setbacks_ >= kMostEarlySetbacks))) {
-    return end(why);
-  }
+  if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
+  // A node that missed an extension ends its part early, and is replaced like any other.
+  const bool has_expired = why.code() == ErrorCode::lease_ended && time_until(ends_.value()) < 1s;
+  const bool is_hopeless = may_pass(why) ? !is_ready_ && setbacks_ >= kMostEarlySetbacks : !is_ready_ || !has_had_a_worker_;
+  if (why.code() == ErrorCode::init_failed || has_expired || is_hopeless) return end(why);
   if (is_ready_ && std::exchange(shortage_, why.what()) != why.what()) {
     notice(fmt::format("{}. Asking for other workers", why.what()));
   }
@@ -167,10 +230,11 @@ void Keeper::on_crew_failed(const Error& why) {
 /// Draws the consequences of any change.
 void Keeper::review() {
   if (is_released_ && crews_.empty()) loop_.stop();
-  if (has_ended_ || !ends_) return;
+  if (ended_ || !ends_) return;
   if (ungranted_ == 0 && total(&Crew::is_admitted) == crews_.size()) request_.reset();
 
   const unsigned seated = total(&Crew::seated);
+  if (seated > 0) has_had_a_worker_ = true;
   if (seated == plan_.workers) setbacks_ = 0;
   if (!is_ready_ && seated >= plan_.min_workers) {
     is_ready_ = true;
@@ -193,9 +257,10 @@ void Keeper::review() {
 }
 
 void Keeper::end(const Error& why) {
-  if (std::exchange(has_ended_, true)) return;
+  if (ended_) return;
+  ended_ = why;
   request_.reset();
-  for (Subscription* timer : {&announcement_, &retry_, &patience_, &expiry_}) *timer = {};
+  for (Subscription* timer : {&announcement_, &retry_, &patience_, &expiry_, &timeouts_, &stalls_}) *timer = {};
   quarters_.dispatcher.refuse(why);
   for (const auto& crew : crews_) crew->release(why);
   if (!std::exchange(is_ready_, true)) ready_.set_exception(std::make_exception_ptr(why));

@@ -19,14 +19,24 @@ class Keeper : Pinned {
   /// Returns once `min_workers` can take calls. Throws if they never will.
   void wait_until_ready() { readiness_.get(); }
   std::vector<WorkerInfo> workers();
+  Duration time_left();
+  void extend(Duration more);
+  void expect_timeout(Duration timeout);
 
-  /// On the loop's thread.
-  void complain(std::uint64_t tenant, const Error& why);
+  // On the loop's thread.
+  void complain(std::uint64_t tenant, const runtime::Complaint& complaint);
+  void recall(std::uint64_t tenant, runtime::CallRange calls);
 
  private:
   using Crews = std::list<std::unique_ptr<Crew>>;
 
   void run();
+  /// Runs `question` on the loop's thread, and waits for its answer.
+  template <class Question>
+  auto ask_loop(const Question& question);
+  void enforce_timeouts();
+  void look_for_stalls();
+  void set_end(Time ends);
   template <class Count>
   [[nodiscard]] unsigned total(Count count) const;
 
@@ -56,13 +66,18 @@ class Keeper : Pinned {
   bool was_short_ = true;
   std::string shortage_;  ///< Why it is short.
   int setbacks_ = 0;
+  bool has_had_a_worker_ = false;
+  bool has_told_of_rlimits_ = false;
+  Duration shortest_timeout_ = kForever;
   bool is_ready_ = false;
-  bool has_ended_ = false;
+  std::optional<Error> ended_;
   bool is_released_ = false;
   Subscription announcement_;
   Subscription retry_;
   Subscription patience_;
   Subscription expiry_;
+  Subscription timeouts_;
+  Subscription stalls_;
 
   std::promise<void> ready_;
   std::future<void> readiness_ = ready_.get_future();

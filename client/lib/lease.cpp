@@ -9,9 +9,7 @@ LeaseState::LeaseState(client::Plan plan, const std::shared_ptr<Connection>& con
       code_name_(plan.code.name),
       dispatcher_(connection->attendant(), plan.code.functions, plan.workers,
                   static_cast<std::size_t>(plan.options.max_queued),
-                  [this, mailbox = loop_->mailbox()](std::uint64_t tenant, const Error& why) {
-                    mailbox->post([=, this] { listener_.load()->complain(tenant, why); });
-                  }),
+                  petitions()),
       keeper_(std::make_unique<client::Keeper>(std::move(plan), connection, *loop_, dispatcher_,
                                                arena_)) {
   listener_ = keeper_.get();
@@ -19,6 +17,16 @@ LeaseState::LeaseState(client::Plan plan, const std::shared_ptr<Connection>& con
 }
 
 LeaseState::~LeaseState() = default;
+
+runtime::Dispatcher::Petitions LeaseState::petitions() {
+  const auto mailbox = loop_->mailbox();
+  return {[=, this](std::uint64_t tenant, const runtime::Complaint& complaint) {
+            mailbox->post([=, this] { listener_.load()->complain(tenant, complaint); });
+          },
+          [=, this](std::uint64_t tenant, runtime::CallRange calls) {
+            mailbox->post([=, this] { listener_.load()->recall(tenant, calls); });
+          }};
+}
 
 std::uint16_t LeaseState::find_function(std::string_view name) {
   return client::find_function(dispatcher_.catalog().names(), name, code_name_);
@@ -29,8 +37,25 @@ std::vector<WorkerInfo> LeaseState::workers() {
   return keeper_ ? keeper_->workers() : std::vector<WorkerInfo>();
 }
 
+Duration LeaseState::time_left() {
+  const std::lock_guard lock(keeper_mutex_);
+  return keeper_ ? keeper_->time_left() : 0s;
+}
+
+void LeaseState::extend(Duration more) {
+  if (more < 0s) fail(ErrorCode::invalid_argument, "a lease cannot be extended by less than nothing");
+  const std::lock_guard lock(keeper_mutex_);
+  if (!keeper_) fail(ErrorCode::lease_ended, "the lease was released");
+  keeper_->extend(std::min(more, kForever));
+}
+
+void LeaseState::expect_timeout(Duration timeout) {
+  const std::lock_guard lock(keeper_mutex_);
+  if (keeper_) keeper_->expect_timeout(timeout);
+}
+
 void LeaseState::release() noexcept {
-  if (getpid() != owner_) return;
+  if (is_inherited()) return;
   const std::lock_guard lock(keeper_mutex_);
   keeper_.reset();
   loop_.reset();
@@ -70,9 +95,17 @@ void Lease::release() noexcept {
   if (state_) state_->release();
 }
 
-Function Lease::function(std::string_view name) const {
-  return {state_, present(state_, "Lease").find_function(name)};
+Function Lease::function(std::string_view name, const CallOptions& options) const {
+  if (options.timeout < 0s || options.retries < 0) fail(ErrorCode::invalid_argument, "timeout and retries must not be negative");
+  const std::uint16_t number = present(state_, "Lease").find_function(name);
+  const Duration timeout = std::min(options.timeout, kForever);
+  if (timeout > 0s) state_->expect_timeout(timeout);
+  return {state_, number, {timeout, options.retries}};
 }
+
+std::chrono::nanoseconds Lease::time_left() const { return present(state_, "Lease").time_left(); }
+
+void Lease::extend(std::chrono::nanoseconds more) const { present(state_, "Lease").extend(more); }
 
 Buffer Lease::buffer(std::size_t size) const { return present(state_, "Lease").buffer(size); }
 

@@ -25,13 +25,22 @@ class LeaseState : Pinned {
   Buffer buffer(std::size_t size) { return to_buffer(arena_->allocate(size), size); }
   static Buffer to_buffer(transport::Block block, std::size_t size);
 
+  /// A forked child's copy must leave the calls and the workers alone.
+  [[nodiscard]] bool is_inherited() const { return lineage_.is_inherited(); }
+
   std::vector<WorkerInfo> workers();
+  Duration time_left();
+  void extend(Duration more);
+  /// Calls with this timeout may follow.
+  void expect_timeout(Duration timeout);
   void release() noexcept;
 
  private:
+  runtime::Dispatcher::Petitions petitions();
+
   std::string id_;
   std::string code_name_;
-  pid_t owner_ = getpid();
+  Lineage lineage_;
   std::shared_ptr<transport::Arena> arena_ = std::make_shared<transport::Arena>();
   std::unique_ptr<EventLoop> loop_ = std::make_unique<EventLoop>();
   /// Set before any worker can be complained of, and used on the keeper's thread alone.

@@ -29,7 +29,7 @@ PrivateCluster::PrivateCluster(const Options& options)
   const std::vector<int> own_cpus = allowed_cpus();
   try {
     start("fallow-manager",
-          fmt::format("listen = {}\n[leases]\nmax_time_limit = '365d'\n", toml_string(manager_)));
+          fmt::format("listen = {}\naudit_log = '/dev/null'\nusage.database = ':memory:'\nleases.max_time_limit = '365d'\n", toml_string(manager_)));
     await(daemons_.front());
     const std::string host = host_name().substr(0, host_name().find('.'));
     for (std::size_t i = 0; i < options.nodes.size(); ++i) {

@@ -9,7 +9,13 @@
 namespace fallow::client {
 namespace {
 
-void read_file(Settings& settings, const std::string& path) {
+/// A user's own cluster must work on a machine that also has the site's.
+void use_key(Settings& settings, const std::string& path) {
+  settings.key_file = path;
+  settings.certificate.clear();
+}
+
+void read_client_file(Settings& settings, const std::string& path) {
   struct stat ignored{};
   if (lstat(path.c_str(), &ignored) != 0) return;
   Config config = Config::load(path);
@@ -17,7 +23,12 @@ void read_file(Settings& settings, const std::string& path) {
   config.check("manager", [&] {
     if (!settings.manager.empty()) settings.manager = rpc::parse_target(settings.manager);
   });
-  config.read_path("key_file", settings.key_file);
+  std::string key_file;
+  config.read_path("key_file", key_file);
+  if (!key_file.empty()) use_key(settings, key_file);
+  config.read_path("certificate", settings.certificate);
+  config.read("munge_socket", settings.munge_socket);
+  config.read("heartbeat_timeout", settings.heartbeat_timeout, 500ms);
   bool allowed = true;
   config.read("private_cluster", allowed);
   settings.private_cluster = settings.private_cluster && allowed;
@@ -28,10 +39,10 @@ void read_file(Settings& settings, const std::string& path) {
 
 Settings Settings::find(const std::string& site_folder, const std::string& user_folder) {
   Settings settings;
-  read_file(settings, site_folder + "/client.toml");
-  read_file(settings, user_folder + "/client.toml");
+  read_client_file(settings, site_folder + "/client.toml");
+  read_client_file(settings, user_folder + "/client.toml");
   if (const auto path = environment_variable("FALLOW_KEY_FILE"))
-    settings.key_file = expand_home(*path);
+    use_key(settings, expand_home(*path));
   try {
     if (const auto text = environment_variable("FALLOW_MANAGER"))
       settings.manager = rpc::parse_target(*text);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/base/locations.hpp"
+#include "common/base/clock.hpp"
 
 namespace fallow::client {
 
@@ -8,6 +9,10 @@ namespace fallow::client {
 struct Settings {
   std::string manager;  ///< Empty if nothing names one.
   std::string key_file = default_key_file();
+  /// If it is set, we are a user of a site, and the key is not used.
+  std::string certificate;
+  std::string munge_socket;
+  Duration heartbeat_timeout = 5s;
   bool private_cluster = true;
 
   /// The site's file, then the user's, then the environment: the last to set a key wins, except

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "common/base/fail.hpp"
+#include "common/base/fd.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 
@@ -17,8 +18,10 @@ std::string explain(const CLI::App* app, const CLI::Error& error) {
     command += " " + app->get_name();
   }
   for (const CLI::App* choice : app->get_subcommands({})) choices.push_back(choice->get_name());
-  const std::string problem =
-      choices.empty() ? printable(error.what()) : "give one of the commands " + join(choices, ", ");
+  std::string problem = printable(error.what());
+  // CLI11 lists them backwards.
+  if (!app->remaining().empty()) problem = "it does not take " + quote(app->remaining().front());
+  if (!choices.empty()) problem = "give one of the commands " + join(choices, ", ");
   return fmt::format("{0}: {1}. See `{0} --help`\n", command, problem);
 }
 
@@ -26,6 +29,7 @@ std::string explain(const CLI::App* app, const CLI::Error& error) {
 
 int CommandLine::main(int argc, char** argv, const std::string& name, const std::string& purpose,
                       const std::function<void(CommandLine)>& declare) {
+  fill_standard_streams();
   try {
     Action chosen;
     {
@@ -71,8 +75,9 @@ void CommandLine::option(const std::string& name, const std::string& type, Reade
       fail(error.code(), "{}: {}", name, error.what());
     }
   };
-  CLI::Option* option = app_->add_option_function<std::string>(name, read, help);
-  option->type_name(type)->required(!name.starts_with('-'));
+  CLI::Option* option = app_->add_option_function<std::string>(
+      name.starts_with('[') ? name.substr(1, name.size() - 2) : name, read, help);
+  option->type_name(type)->required(!name.starts_with('-') && !name.starts_with('['));
   if (help.empty()) option->group("");
 }
 

@@ -140,6 +140,25 @@ void Config::read(const std::string& key, std::vector<std::string>& values) {
   for (std::string& item : values) item = std::string(trim(item));
 }
 
+std::string Config::read_choice(const std::string& key, const std::vector<std::string>& choices) {
+  std::string choice = lower(find_scalar(key, "text in quotes").value_or(choices.front()));
+  if (std::ranges::count(choices, choice) == 0) {
+    refuse(key, fmt::format("there is no {}. Choose from: {}", quote(choice), join(choices, ", ")));
+  }
+  return choice;
+}
+
+std::set<std::string> Config::tables_in(const std::string& table) const {
+  std::set<std::string> names;
+  const std::size_t start = table.size() + 1;
+  for (const auto& [key, entry] : entries_) {
+    // Up to the last dot, since a name may have dots of its own.
+    const std::size_t end = key.rfind('.');
+    if (key.starts_with(table + ".") && end > start) names.insert(key.substr(start, end - start));
+  }
+  return names;
+}
+
 void Config::read_bytes(const std::string& key, Bytes& value) {
   if (const auto text = find_scalar(key, "a size such as \"4G\"")) {
     check(key, [&] { value = parse_bytes(*text); });
@@ -168,7 +187,8 @@ void Config::finish() const {
 }
 
 void Config::refuse(const std::string& key, std::string_view problem) const {
-  const auto found = entries_.find(key);
+  auto found = entries_.lower_bound(key);  // A table goes by its first key.
+  if (found != entries_.end() && found->first != key && !found->first.starts_with(key + ".")) found = entries_.end();
   if (found == entries_.end()) fail(ErrorCode::bad_config, "the default for {}: {}", key, problem);
   fail(ErrorCode::bad_config, "{}:{}: {}: {}", printable(path_), found->second.line, printable(key),
        problem);

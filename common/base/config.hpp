@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -29,9 +30,14 @@ class Config {
   void read(const std::string& key, Duration& value, Duration least);
   /// A list, or one string with commas.
   void read(const std::string& key, std::vector<std::string>& values);
+  /// One of `choices`, whatever its case. The first is the default.
+  std::string read_choice(const std::string& key, const std::vector<std::string>& choices);
   void read_bytes(const std::string& key, Bytes& value);
   /// A relative path starts at the file's folder.
   void read_path(const std::string& key, std::string& path);
+
+  /// The names of the tables directly below `table`.
+  [[nodiscard]] std::set<std::string> tables_in(const std::string& table) const;
 
   /// Runs a check of `key`'s value, and adds the key's place to what it throws.
   template <class Check>

@@ -29,7 +29,7 @@ EventLoop::EventLoop()
 EventLoop::~EventLoop() { mailbox_->close(); }
 
 void EventLoop::run() {
-  while (running_) {
+  for (running_ = true; running_;) {
     const Duration wait = timers_.empty() ? 1h : time_until(timers_.begin()->first.first);
     std::array<epoll_event, 64> events{};
     const int ready = epoll_wait(epoll_.get(), events.data(), events.size(),

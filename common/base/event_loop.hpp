@@ -57,6 +57,7 @@ class EventLoop : Pinned {
   EventLoop();
   ~EventLoop();
 
+  /// Returns after `stop`, and may then be run again.
   void run();
   void stop() { running_ = false; }
 

@@ -73,6 +73,18 @@ std::size_t file_size(int fd) {
 
 std::string path_of(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
 
+void make_folder_for(const std::string& path) {
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+}
+
+void fill_standard_streams() {
+  for (int number = 0; number <= STDERR_FILENO; ++number) {
+    // Read-only, so that writing to a closed stream still fails.
+    if (fcntl(number, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 void close_from(int first) {
   std::vector<int> numbers;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {

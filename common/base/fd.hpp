@@ -64,6 +64,12 @@ std::size_t file_size(int fd);
 /// A name under which this process can open `fd`.
 std::string path_of(int fd);
 
+/// Makes the folders above `path`, if it can. Opening the file will say if it could not.
+void make_folder_for(const std::string& path);
+
+/// Opens /dev/null as any of descriptors 0 to 2 that is closed. Otherwise one of our files would
+/// take its number, and messages would be written into that.
+void fill_standard_streams();
 /// Closes every descriptor from `first` on.
 void close_from(int first);
 

@@ -12,12 +12,13 @@ std::string user_config_folder();
 /// Where the cluster's key is unless configured: in the site's folder for root, else the user's.
 std::string default_key_file();
 
+/// /var/lib/fallow for root, else $XDG_STATE_HOME/fallow or ~/.local/state/fallow.
+std::string default_state_folder();
+
 /// Where the manager listens unless configured: a Unix socket in a folder that only we can enter.
 std::string default_manager_address();
 
 /// Replaces a leading "~/".
 std::string expand_home(const std::string& path);
-
-std::string user_name(unsigned uid);
 
 }  // namespace fallow

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <utility>
 
@@ -8,6 +9,11 @@ namespace fallow {
 
 using ByteView = std::span<const std::byte>;
 using ByteSpan = std::span<std::byte>;
+
+inline bool overlap(ByteView one, ByteView other) {
+  const std::less<> before;
+  return before(one.data(), other.data() + other.size()) && before(other.data(), one.data() + one.size());
+}
 
 std::size_t page_size();
 

@@ -33,7 +33,7 @@ class PacketSocket {
   enum class Sent { done, full, closed };
   [[nodiscard]] Sent try_send(std::string_view data, std::span<const int> fds = {}) const;
   /// Waits for room. Returns false if the peer has gone.
-  bool send(std::string_view data, std::span<const int> fds = {}) const;  // NOLINT(*-nodiscard)
+  bool send(std::string_view data, std::span<const int> fds = {}) const;
 
   /// Returns nothing if no message has come; `closed()` then says whether one still can.
   /// Keep the default `limit` for a peer that is not trusted: its descriptors are then never read.

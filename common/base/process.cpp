@@ -82,7 +82,7 @@ std::vector<char*> c_array(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-pid_t spawn(const Command& command) {
+Child::Child(const Command& command) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   const Handle<posix_spawn_file_actions_t, posix_spawn_file_actions_destroy> free_actions(&actions);
@@ -109,12 +109,10 @@ pid_t spawn(const Command& command) {
   posix_spawnattr_setflags(&attributes, static_cast<short>(POSIX_SPAWN_SETSIGMASK | apart));
 
   const std::string& program = command.arguments.at(0);
-  pid_t pid = 0;
   const int failure =
-      posix_spawnp(&pid, program.c_str(), &actions, &attributes, c_array(command.arguments).data(),
+      posix_spawnp(&pid_, program.c_str(), &actions, &attributes, c_array(command.arguments).data(),
                    c_array(command.environment).data());
   if (failure != 0) fail_errno("run " + quote(program), failure);
-  return pid;
 }
 
 Child::~Child() {

@@ -34,13 +34,10 @@ struct Command {
   bool own_group = false;
 };
 
-/// Starts a process, which the caller must reap.
-pid_t spawn(const Command& command);
-
 /// A child process, which does not outlive this object.
 class Child {
  public:
-  explicit Child(const Command& command) : pid_(spawn(command)) {}
+  explicit Child(const Command& command);
   Child(Child&& other) noexcept : pid_(other.pid_), status_(std::exchange(other.status_, 0)) {}
   Child& operator=(Child&&) = delete;
   ~Child();

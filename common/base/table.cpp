@@ -47,4 +47,17 @@ std::string Table::text() const {
   return result;
 }
 
+std::string Table::csv() const {
+  std::string result;
+  for (std::vector<std::string> row : rows_) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      if (!to_right_[i] && trim(row[i]).find_first_of("=+-@") == 0) row[i].insert(0, "'");
+      // Some spreadsheets split at semicolons.
+      if (row[i].find_first_of(",;\"") != std::string::npos) row[i] = '"' + join(split(row[i], '"'), "\"\"") + '"';
+    }
+    result += join(row, ",") + "\r\n";
+  }
+  return result;
+}
+
 }  // namespace fallow

@@ -13,6 +13,8 @@ class Table {
 
   void add(std::vector<std::string> cells);
   [[nodiscard]] std::string text() const;
+  /// RFC 4180. Text that a spreadsheet would take for a formula gets an apostrophe in front.
+  [[nodiscard]] std::string csv() const;
 
  private:
   std::vector<bool> to_right_;

@@ -98,7 +98,7 @@ std::string quote(std::string_view text) {
                      text.size() > kLongest ? "..." : "");
 }
 
-const std::string& check_name(const std::string& text, std::string_view what) {
+std::string check_name(const std::string& text, std::string_view what) {
   constexpr std::size_t kLongest = 255;
   if (text.empty() || text.size() > kLongest || printable(text) != text) {
     fail(ErrorCode::invalid_argument, "{} must be 1 to {} bytes of printable text", what, kLongest);

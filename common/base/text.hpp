@@ -24,7 +24,7 @@ std::string printable(std::string_view text, std::string_view keep = {});
 std::string quote(std::string_view text);
 
 /// Passes `text` through if it can name a node or a lease, and throws if not.
-const std::string& check_name(const std::string& text, std::string_view what);
+std::string check_name(const std::string& text, std::string_view what);
 
 /// The candidate that `word` is most likely a misspelling of, if any is close.
 std::optional<std::string> nearest(std::string_view word,

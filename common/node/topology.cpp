@@ -4,12 +4,11 @@
 
 #include <filesystem>
 #include <fstream>
-#include <map>
 
 #include "common/base/affinity.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/handle.hpp"
-#include "common/base/text.hpp"
+#include "common/node/own_cgroup.hpp"
 
 namespace fallow::node {
 namespace {
@@ -17,16 +16,12 @@ namespace {
 /// The tightest limit on this process's memory cgroup or any above it, in v1 or v2.
 Bytes cgroup_memory_limit() {
   Bytes least = ~Bytes{0};
-  std::ifstream memberships("/proc/self/cgroup");
-  for (std::string line; std::getline(memberships, line);) {
-    const auto fields = split(line, ':');
-    if (fields.size() != 3 || (!fields[1].empty() && fields[1] != "memory")) continue;
-    const char* file = fields[1].empty() ? "memory.max" : "memory.limit_in_bytes";
-    for (std::filesystem::path group = fields[2];; group = group.parent_path()) {
-      Bytes limit = 0;
-      std::ifstream value(fmt::format("/sys/fs/cgroup/{}{}/{}", fields[1], group.string(), file));
-      if (value >> limit) least = std::min(least, limit);
-      if (!group.has_relative_path()) break;
+  for (const auto& [controller, file] : {std::pair("", "memory.max"), std::pair("memory", "memory.limit_in_bytes")}) {
+    const auto place = own_cgroup(controller);
+    if (!place) continue;
+    for (auto folder = place->folder;; folder = folder.parent_path()) {
+      if (Bytes limit = 0; std::ifstream(folder / file) >> limit) least = std::min(least, limit);
+      if (folder == place->mount || !folder.has_relative_path()) break;
     }
   }
   return least;

@@ -9,10 +9,13 @@
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/rpc/reactor.hpp"
-#include "common/wire/frame.hpp"
 #include "common/wire/limits.hpp"
 #include "fallow/v1/executor.grpc.pb.h"
 #include "fallow/v1/manager.grpc.pb.h"
+#include "common/base/secret.hpp"
+#include "common/rpc/certificates.hpp"
+#include "common/rpc/gate.hpp"
+#include "common/rpc/munge.hpp"
 
 namespace fallow::rpc {
 namespace {
@@ -45,10 +48,13 @@ struct Peer {
       std::from_chars(found->second.begin(), found->second.end(), number);
       const auto code = static_cast<ErrorCode>(number);
       if (code != ErrorCode::unauthenticated) return Error(code, printable(text, "\n"));
-      return make_error(code, "the {} at {} refused us: {}. {}", role, printable(target),
-                        printable(text), key_advice);
+      return make_error(code, "the {} at {} refused us: {}", role, printable(target), printable(text));
     }
     if (status.error_code() == grpc::DEADLINE_EXCEEDED) return silent();
+    if (text.find("Ssl handshake failed") != std::string::npos) {
+      return make_error(ErrorCode::unauthenticated, "the {} at {} is not one that we can trust: {}", role,
+                        printable(target), key_advice);
+    }
     // gRPC nests the cause at the end of a long chain.
     const std::size_t cut = text.rfind(": ");
     const std::string cause = cut == std::string::npos ? text : text.substr(cut + 2);
@@ -122,9 +128,16 @@ std::unique_ptr<grpc::CompletionQueue> make_queue() {
 
 class Client::State {
  public:
-  State(std::string manager, Credentials credentials)
-      : manager_(std::move(manager)), credentials_(std::move(credentials)) {}
+  State(std::string manager, Credentials credentials, Duration heartbeat_timeout)
+      : manager_(std::move(manager)), credentials_(std::move(credentials)), heartbeat_timeout_(heartbeat_timeout) {
+    grpc::SslCredentialsOptions options;
+    // With nothing to go by we trust nobody, but still learn whether a daemon is there.
+    const std::string key = credentials_.key.empty() ? random_hex(32) : credentials_.key;
+    options.pem_root_certs = uses_munge() ? credentials_.certificate : make_authority(key);
+    tls_ = grpc::SslCredentials(options);
+  }
 
+  [[nodiscard]] Duration heartbeat_timeout() const { return heartbeat_timeout_; }
   [[nodiscard]] const std::string& manager() const { return manager_; }
 
   template <class Stub, class In, class Out>
@@ -141,9 +154,9 @@ class Client::State {
 
   template <class Request, class Reply>
   Reply ask(grpc::Status (v1::Manager::Stub::*method)(grpc::ClientContext*, const Request&, Reply*),
-            const Request& request = {}) {
+            const Request& request = {}, Duration limit = kAnswerWithin) {
     grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + kAnswerWithin);
+    context.set_deadline(std::chrono::system_clock::now() + limit);
     sign(context);
     Reply reply;
     const grpc::Status status =
@@ -154,50 +167,65 @@ class Client::State {
   }
 
  private:
+  [[nodiscard]] bool uses_munge() const { return !credentials_.certificate.empty(); }
+
   [[nodiscard]] Peer peer(const char* role, const std::string& target) const {
+    const std::string file = quote(credentials_.file);
+    if (uses_munge()) return {role, target, file + " is not its cluster's certificate. Copy the one that `fallow keys` made"};
     return {role, target,
-            fmt::format("{} {}: copy the manager's key file there, or say where it is",
-                        credentials_.key.empty() ? "There is no key at" : "Ours is from",
-                        quote(credentials_.key_file))};
+            (credentials_.key.empty() ? "there is no key at " + file : file + " is not its cluster's key") +
+                ". Copy the manager's key file there; or at a site, set `certificate` in client.toml"};
   }
 
   void sign(grpc::ClientContext& context) const {
-    context.AddMetadata(kProtocol, std::to_string(wire::kVersion));
-    if (!credentials_.key.empty())
-      context.AddMetadata(kAuthorization, "Bearer " + credentials_.key);
+    context.AddMetadata(kProtocol, spoken_versions());
+    context.AddMetadata(kRelease, FALLOW_VERSION);
+    context.AddMetadata(kAuthorization, uses_munge() ? "Munge " + make_credential(credentials_.munge_socket)
+                                                     : "Bearer " + credentials_.key);
   }
 
   std::shared_ptr<grpc::Channel> channel_to(const std::string& target) {
     const std::lock_guard lock(mutex_);
+    // One that has failed would go on refusing calls until its back-off ends, and executors that
+    // restart come back at new addresses. A stream keeps its own channel alive.
+    const auto is_live = [](const auto& entry) { return entry.second->GetState(false) == GRPC_CHANNEL_READY; };
+    const auto known = channels_.find(target);
+    if (known != channels_.end() && is_live(*known)) return known->second;
+    if (channels_.size() >= sweep_at_) {
+      std::erase_if(channels_, std::not_fn(is_live));
+      sweep_at_ = 2 * channels_.size() + 4;
+    }
     auto& channel = channels_[target];
-    // One that has failed would go on refusing calls until its back-off ends.
-    if (channel && channel->GetState(false) != GRPC_CHANNEL_TRANSIENT_FAILURE) return channel;
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     // Login nodes set http_proxy for the outside world.
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingEveryMs);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
-    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    for (const auto& [name, value] : heartbeat_arguments(heartbeat_timeout_)) arguments.SetInt(name, value);
+    arguments.SetSslTargetNameOverride(kDaemonName);
     arguments.SetMaxReceiveMessageSize(limits::kMessage);
-    channel = grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+    channel = grpc::CreateCustomChannel(target, tls_, arguments);
     return channel;
   }
 
   std::string manager_;
   Credentials credentials_;
+  Duration heartbeat_timeout_;
+  std::shared_ptr<grpc::ChannelCredentials> tls_;
+  std::size_t sweep_at_ = 0;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<grpc::Channel>> channels_;
   Reactor reactor_{make_queue()};
 };
 
-Client::Client(std::string manager, Credentials credentials)
-    : state_(std::make_unique<State>(std::move(manager), std::move(credentials))) {}
+Client::Client(std::string manager, Credentials credentials, Duration heartbeat_timeout)
+    : state_(std::make_unique<State>(std::move(manager), std::move(credentials), heartbeat_timeout)) {}
 
 Client::~Client() = default;
 
 const std::string& Client::manager() const { return state_->manager(); }
+
+Duration Client::heartbeat_timeout() const { return state_->heartbeat_timeout(); }
 
 StreamPtr<v1::LeaseRequest> Client::acquire(EventLoop& loop, Handlers<v1::LeaseEvent> handlers) {
   return state_->open("manager", manager(), loop, std::move(handlers),
@@ -218,5 +246,15 @@ StreamPtr<v1::HostRequest> Client::host(const std::string& executor, EventLoop& 
 v1::ListNodesReply Client::list_nodes() { return state_->ask(&v1::Manager::Stub::ListNodes); }
 
 v1::ListLeasesReply Client::list_leases() { return state_->ask(&v1::Manager::Stub::ListLeases); }
+
+void Client::extend(const v1::ExtendRequest& request) { state_->ask(&v1::Manager::Stub::Extend, request); }
+
+void Client::end_lease(const v1::EndLeaseRequest& request) { state_->ask(&v1::Manager::Stub::EndLease, request); }
+
+void Client::drain(const v1::DrainRequest& request) { state_->ask(&v1::Manager::Stub::Drain, request); }
+
+v1::GetUsageReply Client::get_usage(const v1::GetUsageRequest& request) {
+  return state_->ask(&v1::Manager::Stub::GetUsage, request, 60s);
+}
 
 }  // namespace fallow::rpc

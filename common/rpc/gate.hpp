@@ -1,29 +1,73 @@
 #pragma once
 
+#include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
-#include <string>
+#include <set>
+
+#include "common/base/config.hpp"
+#include "common/base/locations.hpp"
+#include "common/base/users.hpp"
 
 namespace fallow::rpc {
 
 /// Who made a request.
 struct Caller {
-  std::string user;
+  UserId uid = 0;
+  std::uint32_t gid = 0;
+  /// Nodes do; in personal mode, so does the one user.
+  bool holds_key = false;
+  bool is_operator = false;
+};
+
+/// The config keys that say who may talk to a daemon.
+struct Access {
+  /// Users prove who they are with MUNGE. Otherwise whoever holds the key is the one user.
+  bool is_site = false;
+  std::string key_file = default_key_file();
+  std::string munge_socket{};
+  std::set<UserId> operators{};
+  // For each user.
+  int requests_per_second = 1000;
+  int open_requests = 4096;
+
+  static Access read(Config& config);
 };
 
 /// Decides who may talk to a daemon. Thread-safe.
 class Gate {
  public:
-  explicit Gate(std::string key);
+  /// Counts among a user's open requests for as long as it is held.
+  using Pass = std::shared_ptr<void>;
 
-  /// Throws unless `authorization` holds the cluster's key.
+  Gate(Access access, std::string key) : access_(std::move(access)), key_(std::move(key)) {}
+
+  [[nodiscard]] const std::string& key() const { return key_; }
+  [[nodiscard]] bool is_site() const { return access_.is_site; }
+
+  /// Whether `identify` would wait for munged.
+  [[nodiscard]] bool asks_munge(const std::optional<std::string>& authorization) const;
+  /// Throws unless it is the cluster's key or, at a site, a good MUNGE credential.
   [[nodiscard]] Caller identify(const std::optional<std::string>& authorization) const;
-  /// Throws unless this release can talk to a peer that states `version`.
-  static void check_version(const std::optional<std::string>& version);
+  /// Throws if the user asks too often, or has too many requests open.
+  Pass admit(UserId user, Time now);
 
  private:
-  std::string expected_;
-  /// Whoever holds the key acts as the user who runs the daemon.
-  Caller owner_;
+  struct Allowance {
+    Time spent_until;  ///< Each request spends its share of a second.
+    Pass pass = std::make_shared<char>();
+  };
+
+  Access access_;
+  std::string key_;
+  std::mutex mutex_;
+  std::map<UserId, Allowance> allowances_;
 };
+
+/// The protocols that this release speaks, as a caller states them: "1", or "1-3".
+std::string spoken_versions();
+/// The newest protocol that we and the caller both speak. Throws, naming both, if there is none.
+std::uint32_t agree_on_version(const std::optional<std::string>& spoken, const std::optional<std::string>& release);
 
 }  // namespace fallow::rpc

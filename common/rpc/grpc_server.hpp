@@ -3,105 +3,54 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <grpcpp/server_context.h>
-#include <grpcpp/support/async_stream.h>
 #include <grpcpp/support/async_unary_call.h>
 
 #include "common/base/text.hpp"
-#include "common/rpc/reactor.hpp"
+#include "common/base/thread_loop.hpp"
+#include "common/rpc/certificates.hpp"
 #include "common/rpc/server.hpp"
+#include "common/rpc/server_stream.hpp"
 #include "common/rpc/target.hpp"
-#include "common/wire/limits.hpp"
 
 /// What the two servers' adapters share. Only they include this.
 namespace fallow::rpc {
 
-inline std::optional<std::string> metadata(const grpc::ServerContextBase& context,
-                                           const char* key) {
-  const auto found = context.client_metadata().find(key);
-  if (found == context.client_metadata().end()) return {};
-  return std::string(found->second.data(), found->second.size());
+inline std::shared_ptr<grpc::ServerCredentials> tls_from(const std::string& key) {
+  const DaemonIdentity identity = make_daemon_identity(key);
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({identity.private_key, identity.certificate});
+  return grpc::SslServerCredentials(options);
 }
 
-/// Our own code goes in the trailers; gRPC's is the nearest, for other clients.
-inline grpc::Status to_status(const std::optional<Error>& error, grpc::ServerContext& context) {
-  if (!error) return grpc::Status::OK;
-  context.AddTrailingMetadata(kErrorCode, std::to_string(static_cast<int>(error->code())));
-  const auto code = [&] {
-    switch (error->code()) {
-      case ErrorCode::unauthenticated: return grpc::UNAUTHENTICATED;
-      case ErrorCode::invalid_argument:
-      case ErrorCode::protocol: return grpc::INVALID_ARGUMENT;
-      case ErrorCode::no_capacity:
-      case ErrorCode::limit_exceeded: return grpc::RESOURCE_EXHAUSTED;
-      case ErrorCode::system: return grpc::INTERNAL;
-      default: return grpc::FAILED_PRECONDITION;
-    }
-  }();
-  // Trailers hold 8 KiB, and a byte may take three there.
-  return {code, std::string(error->what()).substr(0, 2000)};
-}
-
-template <class In, class Out>
-class ServerStream final : public Duplex<In, Out, grpc::ServerAsyncReaderWriter<Out, In>> {
- public:
-  using Wire = grpc::ServerAsyncReaderWriter<Out, In>;
-  using Duplex<In, Out, Wire>::Duplex;
-
-  void start() {
-    const std::lock_guard lock(this->mutex_);
-    this->begin();
-  }
-  /// Ends it without reading a byte.
-  void turn_away(const Error& error) { after_last_write(error); }
-  void abandon() override { this->close({}); }
-  Wire& wire() override { return wire_; }
-
-  grpc::ServerContext context;
-
- private:
-  void deliver(In& message) override {
-    try {
-      this->handlers.on_message(message);
-    } catch (const std::exception& failure) {
-      // One client's bad request must not take the daemon down.
-      const Error error = as_error(failure);
-      this->close(error);
-      if (!std::exchange(this->muted, true)) this->handlers.on_end(error);
-    }
-  }
-
-  void after_last_read() override { this->post_end({}); }
-  void after_last_write(const std::optional<Error>& error) override {
-    wire_.Finish(to_status(error, context), this->then([](bool /*ok*/) {}));
-  }
-
-  Wire wire_{&context};
-};
+/// Whether a route's callers count against the limits on requests.
+enum class Limited { everyone, unless_node };
 
 template <class Service>
 class GrpcServer final : public Server {
  public:
   GrpcServer(const ServerOptions& options, grpc::ServerBuilder& builder)
-      : gate_(options.gate), mailbox_(options.loop.mailbox()), claim_(options.target) {
-    builder.AddListeningPort(options.target, grpc::InsecureServerCredentials(), &port_);
+      : gate_(options.gate), mailbox_(options.loop.mailbox()), claim_(options.target, gate_.is_site()) {
+    builder.AddListeningPort(options.target, tls_from(gate_.key()), &port_);
     builder.RegisterService(&service_);
-    builder.SetMaxReceiveMessageSize(limits::kMessage);
+    builder.SetMaxReceiveMessageSize(static_cast<int>(options.largest_message));
     // Or a second daemon would silently share the port.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPingEveryMs);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 30'000);
+    for (const auto& [name, value] : heartbeat_arguments(options.heartbeat_timeout)) {
+      builder.AddChannelArgument(name, value);
+    }
     auto queue = builder.AddCompletionQueue();
     queue_ = queue.get();
     server_ = builder.BuildAndStart();
     reactor_ = std::make_unique<Reactor>(std::move(queue));
     if (!server_) fail(ErrorCode::system, "cannot listen at {}", printable(options.target));
+    claim_.share();
   }
 
   ~GrpcServer() override {
     // Shutdown waits for every call to be destroyed, and posted tasks hold some.
+    door_.stop();
     mailbox_->close();
     server_->Shutdown(std::chrono::system_clock::now() + 50ms);
   }
@@ -114,64 +63,92 @@ class GrpcServer final : public Server {
 
   /// `request` is the generated RequestNAME.
   template <class In, class Out, class Owner, class Request>
-  void route(Request request, Owner& owner,
-             Handlers<In> (Owner::*method)(const Caller&, StreamPtr<Out>)) {
+  void route(Request request, Owner& owner, Handlers<In> (Owner::*method)(const Caller&, StreamPtr<Out>),
+             Limited limited = Limited::everyone) {
     using Core = ServerStream<In, Out>;
     auto stream = std::make_shared<Core>(*reactor_, mailbox_);
+    const auto enter = [this, stream, &owner, method](const Caller& caller, Gate::Pass pass) {
+      stream->pass = std::move(pass);
+      mailbox_->post([stream, &owner, method, caller] {
+        stream->handlers = (owner.*method)(caller, std::make_unique<StreamHandle<Out, Core>>(stream));
+      });
+      stream->start();
+    };
     const auto arrived = [=, this, &owner](bool ok) {
       if (!ok) return;
-      route(request, owner, method);
-      try {
-        mailbox_->post([stream, &owner, method, caller = admit(stream->context)] {
-          stream->handlers =
-              (owner.*method)(caller, std::make_unique<StreamHandle<Out, Core>>(stream));
-        });
-        stream->start();
-      } catch (const Error& refusal) {
-        stream->turn_away(refusal);
-      }
+      route(request, owner, method, limited);
+      screen(stream->context, limited, enter, [stream](const Error& why) { stream->turn_away(why); });
     };
     (service_.*request)(&stream->context, &stream->wire(), queue_, queue_, reactor_->then(arrived));
   }
 
   template <class In, class Out, class Owner, class Request>
-  void route(Request request, Owner& owner, Out (Owner::*method)(const Caller&, const In&)) {
+  void route(Request request, Owner& owner, void (Owner::*method)(const Caller&, const In&, const Answer<Out>&)) {
     struct Exchange {
       grpc::ServerContext context;
       In question;
       grpc::ServerAsyncResponseWriter<Out> responder{&context};
+      Gate::Pass pass;
     };
     auto call = std::make_shared<Exchange>();
-    const auto answer = [this, call, &owner, method] {
+    const Answer<Out> answer = [this, call](const std::function<Out()>& work_out) {
       Out reply;
       std::optional<Error> error;
       try {
-        reply = (owner.*method)(admit(call->context), call->question);
+        reply = work_out();
       } catch (const std::exception& failure) {
         error = as_error(failure);
       }
-      call->responder.Finish(reply, to_status(error, call->context),
-                             reactor_->then([call](bool) {}));
+      call->responder.Finish(reply, to_status(error, call->context), reactor_->then([call](bool) {}));
     };
+    const auto enter = [=, this, &owner](const Caller& caller, Gate::Pass pass) {
+      call->pass = std::move(pass);
+      mailbox_->post([=, &owner] { (owner.*method)(caller, call->question, answer); });
+    };
+    const auto refuse = [answer](const Error& why) { answer([&]() -> Out { throw why; }); };
     const auto arrived = [=, this, &owner](bool ok) {
       if (!ok) return;
       route(request, owner, method);
-      mailbox_->post(answer);
+      screen(call->context, Limited::everyone, enter, refuse);
     };
-    (service_.*request)(&call->context, &call->question, &call->responder, queue_, queue_,
-                        reactor_->then(arrived));
+    (service_.*request)(&call->context, &call->question, &call->responder, queue_, queue_, reactor_->then(arrived));
   }
 
  private:
-  Caller admit(const grpc::ServerContext& context) const {
-    Caller caller = gate_.identify(metadata(context, kAuthorization));
-    Gate::check_version(metadata(context, kProtocol));
-    return caller;
+  static constexpr int kMostAtTheDoor = 1000;
+
+  /// Runs one of the two. A slow munged holds up the users who wait for it, and nobody else.
+  void screen(grpc::ServerContext& context, Limited limited, const std::function<void(const Caller&, Gate::Pass)>& enter,
+              const std::function<void(const Error&)>& refuse) {
+    const auto authorization = metadata(context, kAuthorization);
+    const auto check = [=, this, &context] {
+      try {
+        const Caller caller = gate_.identify(authorization);
+        const auto version = agree_on_version(metadata(context, kProtocol), metadata(context, kRelease));
+        context.AddInitialMetadata(kProtocol, std::to_string(version));
+        context.AddInitialMetadata(kRelease, FALLOW_VERSION);
+        const bool is_node = limited == Limited::unless_node && caller.holds_key;
+        enter(caller, is_node ? nullptr : gate_.admit(caller.uid, Clock::now()));
+      } catch (const Error& refusal) {
+        refuse(refusal);
+      }
+    };
+    if (!gate_.asks_munge(authorization)) return check();
+    if (at_the_door_ >= kMostAtTheDoor) {
+      return refuse({ErrorCode::limit_exceeded, "too many requests are waiting for the daemon's munged. Try again"});
+    }
+    ++at_the_door_;
+    door_.post([this, check] {
+      check();
+      --at_the_door_;
+    });
   }
 
-  const Gate& gate_;
+  Gate& gate_;
   std::shared_ptr<Mailbox> mailbox_;
   TargetClaim claim_;
+  ThreadLoop door_{"fallow-munge"};
+  std::atomic<int> at_the_door_{0};
   Service service_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;

@@ -4,8 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <filesystem>
-
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/secret.hpp"
@@ -54,8 +52,7 @@ std::optional<std::string> read_key(const std::string& path) {
 
 bool make_key(const std::string& path) {
   if (access(path.c_str(), F_OK) == 0) return false;
-  std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+  make_folder_for(path);
   // Written aside and then linked, so that nobody reads half a key and none is overwritten.
   std::string draft = path + ".XXXXXX";
   const Fd file(mkostemp(draft.data(), O_CLOEXEC));

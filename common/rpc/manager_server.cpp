@@ -61,9 +61,13 @@ std::unique_ptr<Server> serve(ManagerService& service, const ServerOptions& opti
   auto server = std::make_unique<GrpcServer<Routes>>(options, builder);
   server->report_healthy(v1::Manager::service_full_name());
   server->route(&Routes::RequestAcquire, service, &ManagerService::acquire);
-  server->route(&Routes::RequestAttach, service, &ManagerService::attach);
+  server->route(&Routes::RequestAttach, service, &ManagerService::attach, Limited::unless_node);
   server->route(&Routes::RequestListNodes, service, &ManagerService::list_nodes);
   server->route(&Routes::RequestListLeases, service, &ManagerService::list_leases);
+  server->route(&Routes::RequestExtend, service, &ManagerService::extend);
+  server->route(&Routes::RequestEndLease, service, &ManagerService::end_lease);
+  server->route(&Routes::RequestDrain, service, &ManagerService::drain);
+  server->route(&Routes::RequestGetUsage, service, &ManagerService::get_usage);
   return server;
 }
 

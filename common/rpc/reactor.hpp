@@ -5,6 +5,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <thread>
 
@@ -19,11 +20,21 @@ namespace fallow::rpc {
 // Metadata keys.
 inline constexpr const char* kAuthorization = "authorization";
 inline constexpr const char* kProtocol = "fallow-protocol";
+inline constexpr const char* kRelease = "fallow-release";
 inline constexpr const char* kErrorCode = "fallow-error";
 
-/// A peer that has not answered a ping after this long is taken for dead.
-inline constexpr int kPingEveryMs = 5000;
-inline constexpr int kPingTimeoutMs = 15000;
+/// Channel arguments under which a silent peer is taken for dead within `timeout`, or with 0 never.
+inline std::map<std::string, int> heartbeat_arguments(Duration timeout) {
+  if (timeout == 0s) return {};
+  const auto percent = [timeout](int share) {
+    return static_cast<int>(to_milliseconds(std::min<Duration>(timeout, 24h) * share / 100));
+  };
+  return {{GRPC_ARG_KEEPALIVE_TIME_MS, percent(25)},
+          {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, percent(65)},
+          // Later releases of gRPC go by this one.
+          {"grpc.http2.ping_timeout_ms", percent(65)},
+          {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0}};
+}
 
 /// One thread that completes all of a process's gRPC operations.
 ///
@@ -110,7 +121,7 @@ class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, Pinne
  protected:
   /// A step that runs under the stream's lock.
   template <class Body>
-  void* then(Body body) {
+  void* then(const Body& body) {
     return reactor_.then([self = this->shared_from_this(), body](bool ok) {
       const std::lock_guard lock(self->mutex_);
       body(ok);
@@ -137,17 +148,21 @@ class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, Pinne
   Reactor& reactor_;
   std::shared_ptr<Mailbox> mailbox_;
   std::mutex mutex_;
+  bool is_finished_ = false;  ///< A server has sent its status.
 
  private:
+  /// The next read waits for the loop, so a peer cannot make us hold more than one message.
   void read_next() {
+    if (is_finished_) return after_last_read();
     auto message = std::make_shared<In>();
     wire().Read(message.get(), then([this, message](bool ok) {
-                  if (!ok) return after_last_read();
-                  mailbox_->post([self = this->shared_from_this(), message] {
-                    if (!self->muted) self->deliver(*message);
-                  });
-                  read_next();
-                }));
+      if (!ok) return after_last_read();
+      mailbox_->post([self = this->shared_from_this(), message] {
+        if (!self->muted) self->deliver(*message);
+        const std::lock_guard lock(self->mutex_);
+        self->read_next();
+      });
+    }));
   }
 
   void write_next() {

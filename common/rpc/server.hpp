@@ -12,18 +12,22 @@
 /// gate has let them through.
 namespace fallow::rpc {
 
+/// Sends what its argument returns or throws. Call it once, from any thread.
+template <class Reply>
+using Answer = std::function<void(const std::function<Reply()>&)>;
+
 class ManagerService : Pinned {
  public:
   virtual ~ManagerService() = default;
 
-  virtual Handlers<v1::LeaseRequest> acquire(const Caller& caller,
-                                             StreamPtr<v1::LeaseEvent> stream) = 0;
-  virtual Handlers<v1::NodeReport> attach(const Caller& caller,
-                                          StreamPtr<v1::NodeOrder> stream) = 0;
-  virtual v1::ListNodesReply list_nodes(const Caller& caller,
-                                        const v1::ListNodesRequest& request) = 0;
-  virtual v1::ListLeasesReply list_leases(const Caller& caller,
-                                          const v1::ListLeasesRequest& request) = 0;
+  virtual Handlers<v1::LeaseRequest> acquire(const Caller& caller, StreamPtr<v1::LeaseEvent> stream) = 0;
+  virtual Handlers<v1::NodeReport> attach(const Caller& caller, StreamPtr<v1::NodeOrder> stream) = 0;
+  virtual void list_nodes(const Caller& caller, const v1::ListNodesRequest& request, const Answer<v1::ListNodesReply>& answer) = 0;
+  virtual void list_leases(const Caller& caller, const v1::ListLeasesRequest& request, const Answer<v1::ListLeasesReply>& answer) = 0;
+  virtual void extend(const Caller& caller, const v1::ExtendRequest& request, const Answer<v1::Done>& answer) = 0;
+  virtual void end_lease(const Caller& caller, const v1::EndLeaseRequest& request, const Answer<v1::Done>& answer) = 0;
+  virtual void drain(const Caller& caller, const v1::DrainRequest& request, const Answer<v1::Done>& answer) = 0;
+  virtual void get_usage(const Caller& caller, const v1::GetUsageRequest& request, const Answer<v1::GetUsageReply>& answer) = 0;
 };
 
 class ExecutorService : Pinned {
@@ -44,11 +48,14 @@ class Server : Pinned {
 
 struct ServerOptions {
   std::string target;
-  const Gate& gate;
+  Gate& gate;
   EventLoop& loop;
+  /// A silent peer is dropped within this time; with 0, never.
+  Duration heartbeat_timeout;
+  Bytes largest_message;
 };
 
-/// With health checking and reflection, which need the key too.
+/// With health checking and reflection, which are behind the gate too.
 std::unique_ptr<Server> serve(ManagerService& service, const ServerOptions& options);
 std::unique_ptr<Server> serve(ExecutorService& service, const ServerOptions& options);
 

@@ -13,6 +13,7 @@
 #include "common/base/fail.hpp"
 #include "common/base/locations.hpp"
 #include "common/base/text.hpp"
+#include "common/base/users.hpp"
 
 namespace fallow::rpc {
 namespace {
@@ -26,6 +27,8 @@ struct HostAndPort {
 };
 
 std::optional<HostAndPort> split_port(const std::string& text) {
+  // The resolver would take a bare number, such as a port, for an address.
+  if (text.find_first_not_of("0123456789") == std::string::npos) return {};
   if (IpAddress::parse(text)) return HostAndPort{text};
   HostAndPort result{text};
   if (const std::size_t colon = text.rfind(':'); colon != std::string::npos && text.back() != ']') {
@@ -81,7 +84,7 @@ bool is_local(const std::string& target) {
   return numeric ? numeric->is_loopback() : parts && parts->host == "localhost";
 }
 
-TargetClaim::TargetClaim(const std::string& target) {
+TargetClaim::TargetClaim(const std::string& target, bool is_public) : is_public_(is_public) {
   if (target.starts_with(kAbstract)) return;
   if (target.starts_with(kUnix)) {
     claim_path(target.substr(kUnix.size()));
@@ -101,11 +104,12 @@ TargetClaim::TargetClaim(const std::string& target) {
 void TargetClaim::claim_path(const std::string& path) {
   const std::string folder = std::filesystem::path(path).parent_path();
   struct stat status{};
-  if ((mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
-      stat(folder.c_str(), &status) != 0) {
-    refuse_to_listen(path, "cannot make its folder: " + errno_text());
+  const mode_t mode = is_public_ ? 0755 : 0700;
+  if (mkdir(folder.c_str(), mode) == 0) chmod(folder.c_str(), mode);
+  if (stat(folder.c_str(), &status) != 0) {
+    refuse_to_listen(path, "cannot make its folder. Choose a place where you may write");
   }
-  // Its owner could swap the socket for one that collects the key.
+  // Its owner could swap the socket for another, and keep everybody out.
   if (status.st_uid != geteuid() && status.st_uid != 0) {
     refuse_to_listen(path,
                      "its folder belongs to " + user_name(status.st_uid) + ". Choose another");
@@ -120,11 +124,15 @@ void TargetClaim::claim_path(const std::string& path) {
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
     refuse_to_listen(path, "another daemon is listening there. Stop it, or choose another address");
   }
-  lock_path_ = lock_path;
+  socket_path_ = path;
+}
+
+void TargetClaim::share() const {
+  if (is_public_ && !socket_path_.empty()) chmod(socket_path_.c_str(), 0666);
 }
 
 TargetClaim::~TargetClaim() {
-  if (!lock_path_.empty()) unlink(lock_path_.c_str());
+  if (!socket_path_.empty()) unlink((socket_path_ + ".lock").c_str());
 }
 
 }  // namespace fallow::rpc

@@ -22,13 +22,18 @@ bool is_local(const std::string& target);
 /// using, and gives no reason when it cannot bind.
 class TargetClaim : Pinned {
  public:
-  explicit TargetClaim(const std::string& target);
+  /// A Unix socket is its owner's alone, unless `is_public`.
+  explicit TargetClaim(const std::string& target, bool is_public = false);
   ~TargetClaim();
+
+  /// Once the socket exists, lets every user connect to a public one.
+  void share() const;
 
  private:
   void claim_path(const std::string& path);
 
-  std::string lock_path_;
+  bool is_public_;
+  std::string socket_path_;
   Fd lock_;
 };
 

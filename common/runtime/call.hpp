@@ -7,17 +7,30 @@
 
 #include "common/base/fail.hpp"
 #include "common/base/futex.hpp"
+#include "common/base/text.hpp"
 #include "common/transport/arena.hpp"
 
 namespace fallow::runtime {
 
 struct Seat;
 
+/// What to do about a call that overruns, or loses its worker.
+struct Policy {
+  Duration timeout{};  ///< 0 is none.
+  int retries = 0;
+};
+
 /// One invocation, at the client. Whoever holds it (the queue, or a channel's owner) ends it, once.
 class Call : Pinned {
  public:
-  Call(std::uint16_t new_function, ByteView new_input, ByteSpan new_output)
-      : function(new_function), input(new_input), output(new_output) {}
+  Call(std::uint16_t new_function, ByteView new_input, ByteSpan new_output, const Policy& new_policy = {})
+      : function(new_function), input(new_input), output(new_output), policy(new_policy) {
+    // A try that fails may have written over the input that the next one needs.
+    if (policy.retries > 0 && overlap(input, output)) {
+      kept_input_.assign(input.begin(), input.end());
+      input = kept_input_;
+    }
+  }
 
   [[nodiscard]] bool done() const { return state_.load(std::memory_order_acquire) == kDone; }
 
@@ -40,8 +53,10 @@ class Call : Pinned {
   }
 
   const std::uint16_t function;
-  const ByteView input;
+  ByteView input;
   const ByteSpan output;
+  const Policy policy;
+  int failed_tries = 0;
   /// The reply goes into `reply`, whatever its size, and `output` is not used.
   bool takes_any_size = false;
   /// The caller does not wait at once, so others may be sent behind this call.
@@ -52,7 +67,8 @@ class Call : Pinned {
   std::exception_ptr error;
 
   std::atomic<Seat*> seat{nullptr};
-  std::atomic<bool> is_oldest{false};  ///< Nothing is ahead of it at its worker.
+  /// Its number on its channel, once nothing is ahead of it there; otherwise 0.
+  std::atomic<std::uint64_t> oldest_as{0};
   std::atomic<bool> cancelled{false};
 
  private:
@@ -71,6 +87,7 @@ class Call : Pinned {
   Call* next_ = nullptr;
   Call* previous_ = nullptr;
   bool queued_ = false;
+  std::vector<std::byte> kept_input_;
 };
 
 /// The functions of a lease's code, and how long each has been taking. Thread-safe.
@@ -83,6 +100,9 @@ class Catalog {
       : names_(std::move(names)), costs_(names_.size()) {}
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+
+  /// For messages.
+  [[nodiscard]] std::string name_of(const Call& call) const { return quote(names_[call.function]); }
 
   [[nodiscard]] Duration cost(std::size_t function) const {
     const std::uint32_t known = costs_[function].load(std::memory_order_relaxed);

@@ -1,18 +1,19 @@
 #include "common/runtime/call_queue.hpp"
 
 namespace fallow::runtime {
-namespace {
 
-Error cancelled_error() {
-  return {ErrorCode::cancelled, "the call was cancelled before it started"};
+void CallQueue::turn_away(Call& call) const {
+  const std::string name = catalog_.name_of(call);
+  const char* again = call.failed_tries > 0 ? " again" : "";
+  call.fail(refusal_ && !call.cancelled
+                ? make_error(refusal_->code(), "{} could not start{}: {}", name, again, refusal_->what())
+                : make_error(ErrorCode::cancelled, "{} was cancelled before it started{}", name, again));
 }
-
-}  // namespace
 
 void CallQueue::insert(Call& call, bool at_front) {
   const std::lock_guard lock(mutex_);
   if (call.cancelled || refusal_) {
-    call.fail(refusal_ ? *refusal_ : cancelled_error());
+    turn_away(call);
     return;
   }
   call.previous_ = at_front ? nullptr : last_;
@@ -42,7 +43,7 @@ void CallQueue::cancel(Call& call) {
   call.cancelled = true;
   if (!call.queued_) return;
   unlink(call);
-  call.fail(cancelled_error());
+  turn_away(call);
 }
 
 void CallQueue::refuse(std::optional<Error> why) {
@@ -51,7 +52,7 @@ void CallQueue::refuse(std::optional<Error> why) {
   while (refusal_ && first_ != nullptr) {
     Call& call = *first_;
     unlink(call);
-    call.fail(*refusal_);
+    turn_away(call);
   }
 }
 

@@ -11,7 +11,7 @@ namespace fallow::runtime {
 /// Calls that no worker has taken yet, oldest first. It allocates nothing. Thread-safe.
 class CallQueue : Pinned {
  public:
-  explicit CallQueue(std::size_t limit) : limit_(limit) {}
+  CallQueue(const Catalog& catalog, std::size_t limit) : catalog_(catalog), limit_(limit) {}
 
   [[nodiscard]] bool empty() const { return size_.load(std::memory_order_relaxed) == 0; }
   [[nodiscard]] bool full() const { return size_.load(std::memory_order_relaxed) >= limit_; }
@@ -32,7 +32,9 @@ class CallQueue : Pinned {
  private:
   void insert(Call& call, bool at_front);
   void unlink(Call& call);
+  void turn_away(Call& call) const;
 
+  const Catalog& catalog_;
   std::size_t limit_;
   std::atomic<std::size_t> size_{0};
   std::mutex mutex_;

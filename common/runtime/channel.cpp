@@ -4,7 +4,6 @@
 
 #include "common/base/text.hpp"
 #include "common/runtime/patience.hpp"
-#include "common/runtime/staging.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::runtime {
@@ -15,18 +14,7 @@ using wire::Head;
 using wire::Kind;
 using wire::Place;
 using wire::Reference;
-
-void require(bool condition, const char* what) {
-  if (!condition) [[unlikely]] {
-    fail(ErrorCode::protocol, "the worker sent {}", what);
-  }
-}
-
-bool overlap(ByteView one, ByteView other) {
-  const std::less<> before;
-  return before(one.data(), other.data() + other.size()) &&
-         before(other.data(), one.data() + one.size());
-}
+using wire::require;
 
 void say_once_that_payloads_stream(bool at_client) {
   static std::once_flag once;
@@ -38,32 +26,14 @@ void say_once_that_payloads_stream(bool at_client) {
   });
 }
 
-/// A call that is out.
-struct Flight {
-  Call* call = nullptr;
-  unsigned slot = 0;
-  Duration cost{};
-  bool offered_input = false;
-  ByteSpan room;  ///< Where the worker has been told to put the reply.
-  Block staged_input;
-  Block staged_room;
-  Block outgrown_room;  ///< The worker is still moving the reply out of it.
-  std::size_t streamed = 0;
-  std::size_t to_stream = 0;
-};
-
 template <transport::Link Link>
 class ChannelOver final : public Channel {
  public:
-  ChannelOver(std::unique_ptr<Link> link, std::shared_ptr<transport::Arena> arena, Catalog& catalog,
-              std::string node)
-      : Channel(link->geometry().slots, std::move(node)),
-        link_(std::move(link)),
-        staging_(std::move(arena)),
-        catalog_(catalog) {}
+  ChannelOver(std::unique_ptr<Link> link, Setting setting)
+      : Channel(link->geometry(), std::move(setting)), link_(std::move(link)) {}
 
   std::size_t exchange(std::uint16_t function, ByteView input, ByteSpan output) noexcept override {
-    const unsigned slot = next_slot_;
+    const unsigned slot = flights_.next_slot();
     try {
       send_call(slot, {.function = function, .flags = wire::kStay, .capacity = output.size()},
                 input);
@@ -73,7 +43,7 @@ class ChannelOver final : public Channel {
       if (size > output.size() || !copy_inline(*head, slot, output.data(), size))
         return kUnfinished;
       link_->consume(slot);
-      finished_ = ++started_;
+      flights_.count_exchange();
       return size;
     } catch (...) {
       exchange_failure_ = std::current_exception();
@@ -82,12 +52,12 @@ class ChannelOver final : public Channel {
   }
 
   void adopt(Call& call) override {
-    board(call);
+    flights_.board(call);
     if (exchange_failure_) std::rethrow_exception(exchange_failure_);
   }
 
   void start(Call& call) override {
-    Flight& flight = flights_[started_ % flights_.size()];
+    Flight& flight = flights_.next();
     Request request{.function = call.function,
                     .flags = call.is_pipelined ? wire::kTimed : wire::kStay,
                     .capacity = capacity_of(call)};
@@ -95,16 +65,16 @@ class ChannelOver final : public Channel {
       if (call.output.size() > kSmall) offer_room(flight, call, request);
       if (call.input.size() > kSmall) offer_input(flight, call, request);
     } catch (const Error& error) {
-      clear(flight);
+      flights_.clear(flight);
       call.fail(error);
       return;
     }
-    board(call);
+    flights_.board(call);
     send_call(flight.slot, request, call.input);
   }
 
   bool poll() override {
-    bool any = false;
+    bool any = flights_.apply_recall();
     while (!idle()) {
       const Head* head = link_->poll(expected_slot());
       if (head == nullptr) break;
@@ -129,8 +99,8 @@ class ChannelOver final : public Channel {
     link_->fence();
     std::vector<Orphan> orphans;
     while (!idle()) {
-      orphans.push_back({oldest().call, finished_ + 1});
-      land();
+      if (oldest().call != nullptr) orphans.push_back({oldest().call, flights_.oldest_number()});
+      flights_.land();
     }
     return orphans;
   }
@@ -145,7 +115,7 @@ class ChannelOver final : public Channel {
   };
 
   [[nodiscard]] const transport::Geometry& geometry() const { return link_->geometry(); }
-  Flight& oldest() { return flights_[finished_ % flights_.size()]; }
+  Flight& oldest() { return flights_.oldest(); }
   unsigned expected_slot() {
     return oldest().streamed < oldest().to_stream ? geometry().window() : oldest().slot;
   }
@@ -188,7 +158,7 @@ class ChannelOver final : public Channel {
 
   /// How the worker reaches the caller's own memory, if it can.
   std::optional<Reference> reach(ByteView bytes) {
-    const transport::Pool* pool = staging_.arena().find(bytes);
+    const transport::Pool* pool = flights_.staging().arena().find(bytes);
     return pool == nullptr ? std::nullopt : expose(*pool, bytes.data());
   }
 
@@ -208,9 +178,9 @@ class ChannelOver final : public Channel {
   }
 
   std::optional<Reference> stage(Block& block, std::size_t size) {
-    block = staging_.take(size);
+    block = flights_.staging().take(size);
     const auto reference = reach({block.data(), size});
-    if (!reference) staging_.give_back(block);
+    if (!reference) flights_.staging().give_back(block);
     return reference;
   }
 
@@ -245,17 +215,6 @@ class ChannelOver final : public Channel {
     request.input = where.value_or(Reference());
   }
 
-  void board(Call& call) {
-    if (idle()) call.is_oldest.store(true, std::memory_order_relaxed);
-    Flight& flight = flights_[started_++ % flights_.size()];
-    flight.call = &call;
-    flight.slot = next_slot_;
-    // A call that keeps its slot must have the channel to itself.
-    flight.cost = call.is_pipelined ? catalog_.cost(call.function) : kShortBacklog;
-    backlog_ += flight.cost;
-    if (call.is_pipelined) next_slot_ = geometry().after(next_slot_);
-  }
-
   // Receiving.
 
   /// The head is copied, so that what is checked is what is used.
@@ -264,6 +223,8 @@ class ChannelOver final : public Channel {
     const unsigned slot = expected_slot();
     require((slot == geometry().window()) == (head.kind == Kind::reply_chunk), "a stray frame");
     link_->consume(slot);
+    if (head.kind == Kind::skipped) return require(flights_.land_skipped(), "a skip that nobody asked for");
+    require(flight.call != nullptr, "an answer to a call that was recalled");
     switch (head.kind) {
       case Kind::done: return take_reply(flight, head);
       case Kind::want_input: return send_chunk(flight, head.size);
@@ -287,10 +248,11 @@ class ChannelOver final : public Channel {
   void take_reply(Flight& flight, const Head& head) {
     Call& call = *flight.call;
     require(head.size <= capacity_of(call), "a reply that is too long");
-    if (call.is_pipelined) catalog_.observe(call.function, head.elapsed_ns);
+    if (call.is_pipelined) flights_.catalog().observe(call.function, head.elapsed_ns);
     if (head.flags == wire::kByReference || head.flags == wire::kStreamed) {
       require(head.size <= flight.room.size(), "a reply that is longer than its room");
       if (call.takes_any_size) {
+        require(static_cast<bool>(flight.staged_room), "a reply in room that it never had");
         call.reply = std::move(flight.staged_room);
       } else if (flight.staged_room) {
         std::copy_n(flight.room.data(), head.size, call.output.data());
@@ -298,14 +260,14 @@ class ChannelOver final : public Channel {
     } else {
       require(fits_slot(head.size), "a reply that is longer than its slot");
       if (call.takes_any_size && !allocate(call.reply, head.size)) {
-        land();
+        flights_.land();
         call.fail({ErrorCode::system, "there is no memory for the reply. Check `ulimit -v`"});
         return;
       }
       std::byte* into = call.takes_any_size ? call.reply.data() : call.output.data();
       require(copy_inline(head, flight.slot, into, head.size), "a malformed reply");
     }
-    land();
+    flights_.land();
     call.succeed(head.size);
   }
 
@@ -315,19 +277,19 @@ class ChannelOver final : public Channel {
     const std::string text =
         printable({reinterpret_cast<const char*>(link_->inbox(flight.slot)), head.size}, "\n\t");
     const Error error = describe_failure(call, head, text);
-    land();
+    flights_.land();
     call.fail(error);
   }
 
   [[nodiscard]] Error describe_failure(const Call& call, const Head& head,
                                        const std::string& text) const {
-    const std::string who = fmt::format("{} on {}", quote(catalog_.names()[call.function]), node());
+    const std::string who = fmt::format("{} on {}", flights_.catalog().name_of(call), node());
     switch (head.kind) {
       case Kind::failed:
         return make_error(ErrorCode::function_failed, "{} returned {}{}{}", who, head.status,
                           text.empty() ? "" : ": ", text);
       case Kind::threw: return make_error(ErrorCode::function_threw, "{} threw {}", who, text);
-      case Kind::refused: return make_error(ErrorCode::system, "{} failed: {}", who, text);
+      case Kind::no_memory: return make_error(ErrorCode::out_of_memory, "{} ran out of memory ({}). Lease more", who, text);
       default: require(head.kind == Kind::too_large, "a frame of an unknown kind");
     }
     return make_error(ErrorCode::reply_too_large, "{} has a reply of {}, but {}", who,
@@ -340,7 +302,7 @@ class ChannelOver final : public Channel {
 
   bool allocate(Block& block, std::size_t size) {
     try {
-      block = staging_.arena().allocate(size);
+      block = flights_.staging().arena().allocate(size);
       return true;
     } catch (const Error&) {
       return false;
@@ -375,7 +337,7 @@ class ChannelOver final : public Channel {
       const auto where = head.has(wire::kHasRoom) ? reach(flight.room) : std::nullopt;
       if (where) return answer(Kind::room, flight.room.size(), *where);
     } else {
-      staging_.give_back(flight.staged_room);
+      flights_.staging().give_back(flight.staged_room);
       flight.room = call.output;
     }
     if (!head.has(wire::kHasRoom)) say_once_that_payloads_stream(false);
@@ -393,40 +355,16 @@ class ChannelOver final : public Channel {
     answer(Kind::stream, 0);
   }
 
-  /// Takes the oldest call off the channel.
-  void land() {
-    backlog_ -= oldest().cost;
-    clear(oldest());
-    ++finished_;
-    if (!idle()) oldest().call->is_oldest.store(true, std::memory_order_relaxed);
-  }
-
-  void clear(Flight& flight) {
-    staging_.give_back(flight.staged_input);
-    staging_.give_back(flight.staged_room);
-    staging_.give_back(flight.outgrown_room);
-    flight.offered_input = false;
-    flight.room = {};
-    flight.streamed = flight.to_stream = 0;
-  }
-
   std::unique_ptr<Link> link_;
-  unsigned next_slot_ = 0;
-  Staging staging_;
-  Catalog& catalog_;
-  std::array<Flight, transport::kMostSlots> flights_;
   std::exception_ptr exchange_failure_;
 };
 
 }  // namespace
 
-std::unique_ptr<Channel> Channel::over(transport::AnyLink link,
-                                       std::shared_ptr<transport::Arena> arena, Catalog& catalog,
-                                       std::string node) {
+std::unique_ptr<Channel> Channel::over(transport::AnyLink link, Setting setting) {
   return std::visit(
       [&]<class Link>(std::unique_ptr<Link>& owner) -> std::unique_ptr<Channel> {
-        return std::make_unique<ChannelOver<Link>>(std::move(owner), std::move(arena), catalog,
-                                                   std::move(node));
+        return std::make_unique<ChannelOver<Link>>(std::move(owner), std::move(setting));
       },
       link);
 }

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "common/runtime/call.hpp"
+#include "common/runtime/flights.hpp"
 #include "common/transport/rendezvous.hpp"
 
 namespace fallow::runtime {
@@ -15,22 +15,23 @@ class Channel : Pinned {
   static constexpr std::size_t kSmall = transport::kGeometries.back().body_bytes();
   static constexpr std::size_t kUnfinished = ~std::size_t{0};
 
-  static std::unique_ptr<Channel> over(transport::AnyLink link,
-                                       std::shared_ptr<transport::Arena> arena, Catalog& catalog,
-                                       std::string node);
+  struct Setting {
+    std::string node;
+    std::shared_ptr<transport::Arena> arena;
+    Catalog& catalog;
+    Flights::Requeue requeue;
+  };
+
+  static std::unique_ptr<Channel> over(transport::AnyLink link, Setting setting);
   virtual ~Channel() = default;
 
   [[nodiscard]] const std::string& node() const { return node_; }
-  [[nodiscard]] bool idle() const { return started_ == finished_; }
-  /// Whether it has a credit, and so little work ahead that a call would not be stuck behind it.
-  [[nodiscard]] bool accepts() const {
-    return started_ - finished_ < credits_ && backlog_ < kShortBacklog;
-  }
+  Flights& flights() { return flights_; }
+  [[nodiscard]] bool idle() const { return flights_.empty(); }
 
   /// The whole of a small synchronous call on an idle channel, with no bookkeeping. Returns the
   /// reply's size; or, if it is slow or fails, kUnfinished, and then `adopt` must follow.
-  virtual std::size_t exchange(std::uint16_t function, ByteView input,
-                               ByteSpan output) noexcept = 0;
+  virtual std::size_t exchange(std::uint16_t function, ByteView input, ByteSpan output) noexcept = 0;
   virtual void adopt(Call& call) = 0;
 
   virtual void start(Call& call) = 0;
@@ -45,22 +46,19 @@ class Channel : Pinned {
 
   struct Orphan {
     Call* call;
-    std::uint64_t number;  ///< Counts the channel's calls from 1, as the worker does.
+    std::uint64_t number;
   };
   /// Takes the last replies, fences the worker, and gives up the calls that are still out.
   virtual std::vector<Orphan> close() = 0;
 
  protected:
-  static constexpr Duration kShortBacklog = 200us;
+  Channel(const transport::Geometry& geometry, Setting setting)
+      : flights_(geometry, std::move(setting.arena), setting.catalog, std::move(setting.requeue)),
+        node_(std::move(setting.node)) {}
 
-  Channel(unsigned credits, std::string node) : credits_(credits), node_(std::move(node)) {}
-
-  std::uint64_t started_ = 0;
-  std::uint64_t finished_ = 0;
-  Duration backlog_{};
+  Flights flights_;
 
  private:
-  unsigned credits_;
   std::string node_;
 };
 

@@ -1,6 +1,7 @@
 #include "common/runtime/dispatcher.hpp"
 
-#include "common/base/text.hpp"
+#include <ranges>
+
 #include "common/runtime/patience.hpp"
 
 namespace fallow::runtime {
@@ -12,6 +13,8 @@ using State = Seat::State;
 constexpr Duration kCallerHotFor = 200us;
 /// A sleeper looks around this often, so a lost wake-up could cost time but never hang a call.
 constexpr Duration kLongestSleep = 250ms;
+/// The same, while calls wait at the worker behind another.
+constexpr Duration kRecallSleep = 5ms;
 /// How long a cancelled call may go on before its worker is killed.
 constexpr Duration kCancelGrace = 100ms;
 
@@ -20,11 +23,11 @@ constexpr Time kNever = Time::max();
 }  // namespace
 
 Dispatcher::Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions,
-                       std::size_t seats, std::size_t most_queued, Complaint complain)
+                       std::size_t seats, std::size_t most_queued, Petitions petitions)
     : seats_(seats),
-      queue_(most_queued),
       catalog_(std::move(functions)),
-      complain_(std::move(complain)),
+      queue_(catalog_, most_queued),
+      petitions_(std::move(petitions)),
       attendant_(std::move(attendant)) {
   attendant_->add(*this);
 }
@@ -40,7 +43,7 @@ bool Dispatcher::use(Seat*& held, const Use& action) {
   try {
     if (!held->wanted_back.load(std::memory_order_relaxed)) return action(*held);
   } catch (const std::exception& failure) {
-    complain_(held->tenant, as_error(failure));
+    petitions_.stop(held->tenant, {as_error(failure)});
   }
   std::exchange(held, nullptr)->state.store(State::broken, std::memory_order_release);
   return false;
@@ -51,9 +54,24 @@ void Dispatcher::start(Seat& seat, Call& call) {
   seat.channel->start(call);
 }
 
+void Dispatcher::requeue(Call& call) {
+  call.oldest_as = 0;
+  call.seat = nullptr;
+  queue_.push_front(call);
+  attendant_->summon();
+}
+
+/// Returns whether the seat needs another look soon, even if no reply comes.
+bool Dispatcher::recall_if_stuck(Seat& seat) const {
+  Flights& flights = seat.channel->flights();
+  if (!flights.has_followers()) return false;
+  if (const auto stuck = flights.find_stuck(Clock::now())) petitions_.recall(seat.tenant, *stuck);
+  return true;
+}
+
 bool Dispatcher::serve(Seat& seat) {
   bool progressed = seat.channel->poll();
-  while (!queue_.empty() && seat.channel->accepts()) {
+  while (!queue_.empty() && seat.channel->flights().accepts()) {
     Call* call = queue_.pop();
     if (call == nullptr) break;
     start(seat, *call);
@@ -104,8 +122,8 @@ Seat* Dispatcher::take_any_idle() {
 }
 
 std::size_t Dispatcher::finish_exchange(Seat& seat, std::uint16_t function, ByteView input,
-                                        ByteSpan output) {
-  Call call(function, input, output);
+                                        ByteSpan output, const Policy& policy) {
+  Call call(function, input, output, policy);
   call.seat.store(&seat, std::memory_order_relaxed);
   Seat* held = &seat;
   std::exception_ptr failure;
@@ -120,8 +138,8 @@ std::size_t Dispatcher::finish_exchange(Seat& seat, std::uint16_t function, Byte
   return call.written;
 }
 
-std::size_t Dispatcher::call_slowly(std::uint16_t function, ByteView input, ByteSpan output) {
-  Call call(function, input, output);
+std::size_t Dispatcher::call_slowly(std::uint16_t function, ByteView input, ByteSpan output, const Policy& policy) {
+  Call call(function, input, output, policy);
   run(call);
   return call.written;
 }
@@ -156,8 +174,8 @@ bool Dispatcher::try_start(Call& call) {
     Seat* held = &all[index];
     if (!held->take()) continue;
     use(held, [&](Seat& seat) {
-      if (!seat.channel->accepts()) seat.channel->poll();
-      started = seat.channel->accepts();
+      if (!seat.channel->flights().accepts()) seat.channel->poll();
+      started = seat.channel->flights().accepts();
       if (started) start(seat, call);
       return started;
     });
@@ -205,15 +223,14 @@ bool Dispatcher::wait_from(Seat* held, Call& call, Time deadline) {
       doze(held, call, std::min(time_until(deadline), kLongestSleep));
     }
   }
-  if (held != nullptr && queue_.empty() && sleepers_.load(std::memory_order_relaxed) == 0) {
-    leave(*held);
-  } else if (held != nullptr) {
-    serve_and_leave(*held);
-    if (held->state.load(std::memory_order_relaxed) == State::busy && sleepers_ > 0) {
-      attendant_->summon();
-    }
-  }
+  if (held != nullptr) leave_after_wait(*held);
   return call.done();
+}
+
+void Dispatcher::leave_after_wait(Seat& seat) {
+  if (queue_.empty() && sleepers_.load(std::memory_order_relaxed) == 0) return leave(seat);
+  serve_and_leave(seat);
+  if (seat.state.load(std::memory_order_relaxed) == State::busy && sleepers_ > 0) attendant_->summon();
 }
 
 template <class Sleep>
@@ -231,7 +248,7 @@ void Dispatcher::doze(Seat*& held, Call& call, Duration timeout) {
   }
   const auto sleep_on_channel = [&] {
     use(held, [&](Seat& seat) {
-      seat.channel->sleep(timeout);
+      seat.channel->sleep(recall_if_stuck(seat) ? std::min(timeout, kRecallSleep) : timeout);
       return false;
     });
   };
@@ -245,14 +262,13 @@ void Dispatcher::doze(Seat*& held, Call& call, Duration timeout) {
 void Dispatcher::cancel(Call& call) {
   if (call.done()) return;
   queue_.cancel(call);
-  // Calls that are ahead of it at its worker are not ours to end.
-  for (bool was_oldest = call.is_oldest; !wait(call, Clock::now() + kCancelGrace);
-       was_oldest = call.is_oldest) {
-    Seat* seat = call.seat.load(std::memory_order_acquire);
-    if (!was_oldest || seat == nullptr) continue;
+  // Calls that are ahead of it at its worker are not ours to end: it is recalled from behind them.
+  for (std::uint64_t number = call.oldest_as; !wait(call, Clock::now() + kCancelGrace); number = call.oldest_as) {
+    const Seat* seat = call.seat.load(std::memory_order_acquire);
+    if (number == 0 || seat == nullptr) continue;
     const std::uint64_t tenant = seat->tenant;
-    if (!call.done() && call.is_oldest) {
-      complain_(tenant, {ErrorCode::cancelled, "its worker was stopped to cancel a call"});
+    if (!call.done() && call.oldest_as == number) {
+      petitions_.stop(tenant, {{ErrorCode::cancelled, "its worker was stopped to cancel a call"}, number});
     }
   }
 }
@@ -265,14 +281,7 @@ void Dispatcher::attend(Attendant::Round& round) {
     if (!seat.take(State::busy) && (queue_.empty() || !seat.take(State::idle))) continue;
     Seat* held = &seat;
     use(held, [&](Seat& own) {
-      if (serve(own)) round.progressed = true;
-      if (own.channel->idle()) return false;
-      const int fd = own.channel->arm();
-      if (fd >= 0) round.fds.push_back({fd, POLLIN, 0});
-      // What came just before the channel was armed will not ring, so it takes another round.
-      const bool missed = serve(own);
-      if (missed) round.progressed = true;
-      if (missed || fd < 0) round.must_poll = true;
+      attend_to(own, round);
       return false;
     });
     if (held != nullptr) {
@@ -281,12 +290,23 @@ void Dispatcher::attend(Attendant::Round& round) {
   }
 }
 
+void Dispatcher::attend_to(Seat& seat, Attendant::Round& round) {
+  if (serve(seat)) round.progressed = true;
+  if (seat.channel->idle()) return;
+  const int fd = seat.channel->arm();
+  if (fd >= 0) round.fds.push_back({fd, POLLIN, 0});
+  // What came just before the channel was armed will not ring, so it takes another round.
+  const bool missed = serve(seat);
+  if (missed) round.progressed = true;
+  if (recall_if_stuck(seat) || missed || fd < 0) round.must_poll = true;
+}
+
 // Workers coming and going.
 
-std::size_t Dispatcher::seat(std::unique_ptr<Channel> channel, std::uint64_t tenant) {
+std::size_t Dispatcher::seat(transport::AnyLink link, std::shared_ptr<transport::Arena> arena, std::string node, std::uint64_t tenant) {
   const std::size_t index = vacated_.empty() ? used_.load() : vacated_.back();
   Seat& seat = seats_.at(index);
-  seat.channel = std::move(channel);
+  seat.channel = Channel::over(std::move(link), {std::move(node), std::move(arena), catalog_, [this](Call& call) { requeue(call); }});
   seat.tenant = tenant;
   seat.wanted_back = false;
   seat.state = State::idle;
@@ -297,6 +317,10 @@ std::size_t Dispatcher::seat(std::unique_ptr<Channel> channel, std::uint64_t ten
   }
   if (!queue_.empty()) attendant_->summon();
   return index;
+}
+
+void Dispatcher::confirm_recall(std::size_t index, CallRange range) {
+  seats_[index].channel->flights().confirm_recall(range);
 }
 
 void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
@@ -311,17 +335,17 @@ void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
   seat.state = State::empty;
   vacated_.push_back(index);
 
-  for (auto orphan = orphans.rbegin(); orphan != orphans.rend(); ++orphan) {
-    Call& call = *orphan->call;
-    call.is_oldest = false;
-    call.seat = nullptr;
-    if (verdict.calls_started && orphan->number > *verdict.calls_started) {
-      queue_.push_front(call);
-      continue;
+  for (const auto& [call, number] : orphans | std::views::reverse) {
+    const bool may_have_started = !verdict.calls_started || number <= *verdict.calls_started;
+    const std::string who = fmt::format("{} on {}", catalog_.name_of(*call), node);
+    if (may_have_started && call->cancelled) {
+      call->fail(make_error(ErrorCode::cancelled, "{} was cancelled", who));
+    } else if (!may_have_started || call->failed_tries++ < call->policy.retries) {
+      requeue(*call);
+    } else {
+      const std::string tries = call->failed_tries > 1 ? fmt::format(" (try {0} of {0})", call->failed_tries) : "";
+      call->fail(make_error(verdict.code, "{} failed{}: {}", who, tries, verdict.cause));
     }
-    const std::string who = fmt::format("{} on {}", quote(catalog_.names()[call.function]), node);
-    call.fail(call.cancelled ? make_error(ErrorCode::cancelled, "{} was cancelled", who)
-                             : make_error(verdict.code, "{} failed: {}", who, verdict.cause));
   }
   attendant_->summon();
 }

@@ -25,6 +25,13 @@ struct alignas(64) Seat {
   std::atomic<std::uint64_t> tenant{0};  ///< Tells a worker from the next one in the same seat.
 };
 
+/// Why a worker should be stopped.
+struct Complaint {
+  Error why;
+  /// The call that is at fault, if one is. A worker that has got past it may be spared.
+  std::uint64_t call = 0;
+};
+
 /// Why a worker's channel is being closed.
 struct Verdict {
   ErrorCode code;
@@ -37,22 +44,25 @@ struct Verdict {
 /// keeper, seats and retires workers.
 class Dispatcher : Pinned {
  public:
-  /// Asks the keeper to end a worker, named by its tenant number. It must not block.
-  using Complaint = std::function<void(std::uint64_t tenant, const Error& why)>;
+  /// What the keeper is asked to do with a worker, named by its tenant number. Neither may block.
+  struct Petitions {
+    std::function<void(std::uint64_t tenant, const Complaint&)> stop;
+    std::function<void(std::uint64_t tenant, CallRange)> recall;
+  };
 
-  Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions,
-             std::size_t seats, std::size_t most_queued, Complaint complain);
+  Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions, std::size_t seats,
+             std::size_t most_queued, Petitions petitions);
   ~Dispatcher();
 
   Catalog& catalog() { return catalog_; }
 
   // For callers.
 
-  std::size_t call(std::uint16_t function, ByteView input, ByteSpan output) {
+  std::size_t call(std::uint16_t function, ByteView input, ByteSpan output, const Policy& policy) {
     if (input.size() <= Channel::kSmall && output.size() <= Channel::kSmall && queue_.empty()) {
       if (Seat* seat = take_idle()) {
         const std::size_t size = seat->channel->exchange(function, input, output);
-        if (size == Channel::kUnfinished) return finish_exchange(*seat, function, input, output);
+        if (size == Channel::kUnfinished) return finish_exchange(*seat, function, input, output, policy);
         if (queue_.empty()) {
           seat->state.store(Seat::State::idle, std::memory_order_release);
         } else {
@@ -61,7 +71,7 @@ class Dispatcher : Pinned {
         return size;
       }
     }
-    return call_slowly(function, input, output);
+    return call_slowly(function, input, output, policy);
   }
 
   /// Starts the call and waits for it. Throws its error.
@@ -76,9 +86,12 @@ class Dispatcher : Pinned {
   // For the keeper.
 
   /// Returns the seat's number.
-  std::size_t seat(std::unique_ptr<Channel> channel, std::uint64_t tenant);
+  std::size_t seat(transport::AnyLink link, std::shared_ptr<transport::Arena> arena, std::string node, std::uint64_t tenant);
+  [[nodiscard]] Flights::Oldest look_at(std::size_t index) const { return seats_[index].channel->flights().look(); }
+  /// The worker will skip these calls, so others may have them.
+  void confirm_recall(std::size_t index, CallRange range);
   /// Fences the worker, then ends or moves each call that it had.
-  void retire(std::size_t seat, const Verdict& verdict);
+  void retire(std::size_t index, const Verdict& verdict);
   /// Fails the calls that no worker has taken, now and from now on; or with nothing, stops.
   void refuse(std::optional<Error> why) { queue_.refuse(std::move(why)); }
 
@@ -99,8 +112,8 @@ class Dispatcher : Pinned {
   }
   Seat* take_any_idle();
 
-  std::size_t call_slowly(std::uint16_t function, ByteView input, ByteSpan output);
-  std::size_t finish_exchange(Seat& seat, std::uint16_t function, ByteView input, ByteSpan output);
+  std::size_t call_slowly(std::uint16_t function, ByteView input, ByteSpan output, const Policy& policy);
+  std::size_t finish_exchange(Seat& seat, std::uint16_t function, ByteView input, ByteSpan output, const Policy& policy);
   bool try_start(Call& call);
   void enqueue(Call& call);
   bool wait_from(Seat* held, Call& call, Time deadline);
@@ -110,7 +123,11 @@ class Dispatcher : Pinned {
 
   template <class Use>
   bool use(Seat*& held, const Use& action);
-  void start(Seat& seat, Call& call);
+  static void start(Seat& seat, Call& call);
+  void requeue(Call& call);
+  bool recall_if_stuck(Seat& seat) const;
+  void attend_to(Seat& seat, Attendant::Round& round);
+  void leave_after_wait(Seat& seat);
   bool serve(Seat& seat);
   bool serve_and_leave(Seat& seat);
   bool serve_all();
@@ -118,11 +135,11 @@ class Dispatcher : Pinned {
 
   std::vector<Seat> seats_;
   std::atomic<std::size_t> used_{0};  ///< No seat from here on has ever been used.
+  Catalog catalog_;
   CallQueue queue_;
   std::atomic<int> sleepers_{0};  ///< Callers that are asleep and rely on the attendant.
   std::atomic<std::size_t> turn_{0};
-  Catalog catalog_;
-  Complaint complain_;
+  Petitions petitions_;
   std::shared_ptr<Attendant> attendant_;
   std::vector<std::size_t> vacated_;
 };

@@ -7,8 +7,8 @@
 #include <filesystem>
 
 #include "common/base/text.hpp"
+#include "common/base/units.hpp"
 #include "common/runtime/code.hpp"
-#include "common/wire/limits.hpp"
 
 extern "C" const ElfW(Ehdr) __ehdr_start;  // NOLINT: the linker's name for our own header.
 
@@ -41,7 +41,7 @@ class InitCall final : public Invocation {
   ByteSpan move_reply(std::size_t /*size*/) noexcept override { return {}; }
 
   Mapping input_;
-  Mapping room_ = Mapping::anonymous(limits::kInit);
+  Mapping room_ = Mapping::anonymous(kMiB);
 };
 
 std::string_view as_text(const Mapping& mapping) {

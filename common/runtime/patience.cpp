@@ -14,7 +14,7 @@ thread_local Time crowded_until;
 }  // namespace
 
 bool Patience::keep_polling() {
-  const Time now = Clock::now();
+  const Time now = looked_ = Clock::now();
   if (started_ == Time()) started_ = yielded_ = now;
   if (now - started_ >= hot_for_ || now < crowded_until) return false;
   if (now - yielded_ < kSpin) {
@@ -22,7 +22,7 @@ bool Patience::keep_polling() {
     return true;
   }
   sched_yield();
-  yielded_ = Clock::now();
+  yielded_ = looked_ = Clock::now();
   if (yielded_ - now > kLongYield) crowded_until = yielded_ + kCrowdedFor;
   return true;
 }

@@ -27,6 +27,8 @@ class Patience {
 
   /// Call it after each poll that found nothing. False means: sleep now.
   bool keep_polling();
+  /// When `keep_polling` last read the clock.
+  [[nodiscard]] Time last_look() const { return looked_; }
   /// Starts the wait afresh, after progress.
   void renew() { started_ = {}; }
 
@@ -34,6 +36,7 @@ class Patience {
   Duration hot_for_;
   Time started_;
   Time yielded_;
+  Time looked_;
 };
 
 }  // namespace fallow::runtime

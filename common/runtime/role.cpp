@@ -5,12 +5,53 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
 
 #include "common/base/affinity.hpp"
 #include "common/base/process.hpp"
+#include <grp.h>
+#include <linux/keyctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <fstream>
+#include "common/base/fd.hpp"
 
 namespace fallow::runtime {
+namespace {
+
+/// Runs as root, in a process that has seen nothing of the user's yet. The look-ups may be slow,
+/// and hold up only this worker.
+void become(const wire::User& user) {
+  const auto account = find_account(user.uid);
+  if (!account) {
+    fail(ErrorCode::forbidden, "uid {} has no account on the node. Ask the operator for one", user.uid);
+  }
+  check_system(initgroups(account->name.c_str(), user.gid), "take the user's groups");
+  check_system(mkdir(user.scratch.c_str(), S_IRWXU), "make a scratch folder");
+  check_system(lchown(user.scratch.c_str(), user.uid, user.gid), "hand over the scratch folder");
+  // So that /dev/stderr can be opened.
+  check_system(fchown(STDERR_FILENO, user.uid, user.gid), "hand over standard error");
+  // The daemon's may hold its Kerberos tickets. A kernel without keyrings refuses, and no matter.
+  syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr);
+
+  check_system(setresgid(user.gid, user.gid, user.gid), "take the user's group");
+  check_system(setresuid(user.uid, user.uid, user.uid), "become the user");
+  // No setuid program or file capability leads back.
+  check_system(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");
+  prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0);
+  close_from(wire::kControlFd + 1);
+}
+
+void limit_memory(std::uint64_t data_limit) {
+  // If the whole node runs short, a worker goes before any job or daemon does.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
+  rlimit limit{};
+  getrlimit(RLIMIT_DATA, &limit);
+  // Not RLIMIT_AS, which would count the views of the client's buffers.
+  if (data_limit != 0) limit.rlim_cur = limit.rlim_max = std::min<rlim_t>(data_limit, limit.rlim_cur);
+  check_system(setrlimit(RLIMIT_DATA, &limit), "limit the worker's memory");
+}
+
+}  // namespace
 
 void stay_with_parent() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -19,7 +60,15 @@ void stay_with_parent() {
 }
 
 void assume_role(const wire::Role& role) {
+  if (role.version < wire::kOldestVersion || role.version > wire::kVersion) {
+    fail(ErrorCode::version_mismatch,
+         "the executor speaks protocol {}, and fallow-worker (Fallow {}) speaks {} to {}. Restart the executor",
+         role.version, FALLOW_VERSION, wire::kOldestVersion, wire::kVersion);
+  }
+  const bool changes_user = !role.user.scratch.empty();
   pin_to(role.cpus);
+  limit_memory(role.data_limit);
+  if (changes_user) become(role.user);
   clearenv();
   for (const std::string& entry : role.environment) {
     const std::string name(variable_name(entry));
@@ -28,10 +77,13 @@ void assume_role(const wire::Role& role) {
   umask(role.umask);
   if (chdir(role.directory.c_str()) != 0) {
     // The node shares no file system with the caller.
-    check_system(chdir("/tmp"), "enter /tmp");
-    setenv("PWD", "/tmp", 1);
+    const std::string fallback = changes_user ? role.user.scratch : "/tmp";
+    check_system(chdir(fallback.c_str()), "enter " + fallback);
+    setenv("PWD", fallback.c_str(), 1);
   }
-  if (!role.fresh_start) return;
+  if (changes_user) setenv("TMPDIR", role.user.scratch.c_str(), 1);
+  // What the look-ups left in memory was read as root, and must not stay for the user's code.
+  if (!role.fresh_start && !changes_user) return;
   execl("/proc/self/exe", program_invocation_name, nullptr);
   fail_errno("restart the worker in the caller's environment");
 }

@@ -1,8 +1,9 @@
 #include "common/runtime/server.hpp"
 
-#include <pthread.h>
 #include <unistd.h>
 
+#include "common/base/lineage.hpp"
+#include "common/runtime/meter.hpp"
 #include "common/runtime/patience.hpp"
 #include "common/runtime/scratch.hpp"
 #include "common/wire/limits.hpp"
@@ -13,15 +14,7 @@ namespace {
 using wire::Head;
 using wire::Kind;
 using wire::Place;
-
-/// A child that a function forked must not go on to serve the channel beside its parent.
-bool is_forked_child = false;
-
-void require(bool condition, const char* what) {
-  if (!condition) [[unlikely]] {
-    fail(ErrorCode::protocol, "the client sent {}", what);
-  }
-}
+using wire::require;
 
 template <transport::Link Link>
 class Server final : Invocation {
@@ -29,12 +22,16 @@ class Server final : Invocation {
   Server(Link& link, const Service& service) : link_(link), service_(service) {}
 
   [[noreturn]] void run() {
-    for (std::uint64_t number = 1;; ++number) {
-      request_ = receive(slot_, service_.hot_for);
+    for (;;) {
+      request_ = await_call();
       // A reply that still needs us would wait for the whole of the next call, or die with it.
       link_.flush();
-      service_.page.calls_started.store(number, std::memory_order_relaxed);
-      answer();
+      if (meter_.begin_call()) {
+        answer();
+      } else {
+        send_text(Kind::skipped, 0, "");
+      }
+      meter_.end_call();
       if (!request_.has(wire::kStay)) slot_ = geometry().after(slot_);
       if constexpr (Link::kSharesMemory) {
         link_.drop_old_views();
@@ -48,17 +45,47 @@ class Server final : Invocation {
  private:
   [[nodiscard]] const transport::Geometry& geometry() const { return link_.geometry(); }
 
-  /// The head is copied, so that what is checked is what is used.
-  const Head& receive(unsigned slot, Duration hot_for) {
-    const Head* head = link_.poll(slot);
-    for (int i = hot_for > 0s ? kBlindPolls<Link> : 0; head == nullptr && i > 0; --i) {
-      relax_cpu();
-      head = link_.poll(slot);
+  /// Polls without a look at the clock, and returns how often that found nothing.
+  int poll_blindly(const Head*& head) {
+    int misses = 0;
+    while ((head = link_.poll(slot_)) == nullptr && ++misses < kBlindPolls<Link>) relax_cpu();
+    return misses;
+  }
+
+  /// What one turn of `poll_blindly` takes; the least of a few tries, as any may lose the core.
+  static Duration time_blind_poll() {
+    Duration least = 1us;
+    for (int attempt = 0; attempt < 4; ++attempt) {
+      const Time start = Clock::now();
+      for (int i = 0; i < kBlindPolls<Link>; ++i) relax_cpu();
+      least = std::min(least, (Clock::now() - start) / kBlindPolls<Link>);
     }
-    for (Patience patience(hot_for); head == nullptr; head = link_.poll(slot)) {
-      if (!patience.keep_polling()) link_.sleep(slot, kForever);
+    return least;
+  }
+
+  /// The caller copies the head, so that what is checked is what is used.
+  const Head& await_call() {
+    const Head* head = nullptr;
+    // A network's polls vary too much to be counted instead of timed.
+    if (Link::kSharesMemory && service_.hot_for > 0s) meter_.polled(poll_blindly(head) * blind_poll_);
+    Patience patience(service_.hot_for);
+    for (Time mark; head == nullptr && (head = link_.poll(slot_)) == nullptr;) {
+      const bool is_hot = patience.keep_polling();
+      if (mark != Time()) meter_.polled(patience.last_look() - mark);
+      mark = patience.last_look();
+      if (!is_hot) mark = meter_.asleep_since(mark, [this] { link_.sleep(slot_, kForever); });
     }
-    link_.consume(slot);
+    link_.consume(slot_);
+    return *head;
+  }
+
+  Head await_answer() {
+    const unsigned window = geometry().window();
+    const Head* head = nullptr;
+    for (Patience patience(200us); (head = link_.poll(window)) == nullptr;) {
+      if (!patience.keep_polling()) link_.sleep(window, kForever);
+    }
+    link_.consume(window);
     return *head;
   }
 
@@ -73,12 +100,13 @@ class Server final : Invocation {
     int status = 0;
     try {
       status = service_.code.run(request_.function, *this);
+    } catch (const std::bad_alloc&) {
+      return send_exception(Kind::no_memory);
     } catch (...) {
-      if (is_forked_child) _exit(1);
-      send_text(Kind::threw, 0, describe_current_exception());
-      return;
+      return send_exception(Kind::threw);
     }
-    if (is_forked_child) _exit(status);
+    // A child that the function forked must not go on to serve the channel beside its parent.
+    if (lineage_.is_inherited()) _exit(status);
     if (status != 0 || refused_size() != 0 || broken_) [[unlikely]] {
       send_failure(status);
       return;
@@ -102,7 +130,7 @@ class Server final : Invocation {
       return reach_input();
     } catch (const Error& error) {
       if (error.code() != ErrorCode::system) throw;
-      send_text(Kind::refused, 0, error.what());
+      send_text(Kind::no_memory, 0, error.what());
       return nullptr;
     }
   }
@@ -142,7 +170,7 @@ class Server final : Invocation {
     head.flags = flags;
     head.size = size;
     link_.send(slot, kind == Kind::reply_chunk ? size : 0);
-    return receive(geometry().window(), 200us);
+    return await_answer();
   }
 
   ByteSpan move_reply(std::size_t size) noexcept override {
@@ -187,7 +215,7 @@ class Server final : Invocation {
     if (bytes.data() != tiny_reply_.data()) {
       const auto delivered = deliver(bytes);
       if (!delivered) {
-        send_text(Kind::refused, 0, "the client has no memory for the reply");
+        send_text(Kind::no_memory, 0, "the client has no memory for the reply");
         return;
       }
       flags = *delivered;
@@ -237,12 +265,17 @@ class Server final : Invocation {
     return wire::kStreamed;
   }
 
+  [[gnu::cold]] void send_exception(Kind kind) {
+    if (lineage_.is_inherited()) _exit(1);
+    send_text(kind, 0, describe_current_exception());
+  }
+
   [[gnu::cold]] void send_failure(int status) {
     if (broken_) std::rethrow_exception(broken_);
     if (refused_size() > capacity()) {
       send_text(Kind::too_large, status, "");
     } else if (refused_size() > 0) {
-      send_text(Kind::refused, status,
+      send_text(Kind::no_memory, status,
                 "there is no memory for a reply of " + format_bytes(refused_size()));
     } else {
       send_text(Kind::failed, status, message());
@@ -265,6 +298,9 @@ class Server final : Invocation {
   const Service service_;
   unsigned slot_ = 0;
   Head request_;
+  Lineage lineage_;
+  Duration blind_poll_ = time_blind_poll();
+  Meter meter_{service_.page};
   alignas(16) std::array<std::byte, wire::kTinyBytes> tiny_reply_{};
   Scratch input_scratch_;
   Scratch reply_scratch_;
@@ -274,7 +310,6 @@ class Server final : Invocation {
 }  // namespace
 
 void serve(transport::AnyLink link, const Service& service) {
-  pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
   std::visit([&](auto& owner) { Server(*owner, service).run(); }, link);
   std::abort();
 }

@@ -2,6 +2,7 @@
 
 #include "common/runtime/code.hpp"
 #include "common/transport/rendezvous.hpp"
+#include "common/wire/page.hpp"
 
 namespace fallow::runtime {
 

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include "common/runtime/faults.hpp"
 #include "common/runtime/role.hpp"
 #include "common/runtime/server.hpp"
 #include "common/wire/codec.hpp"
@@ -28,11 +29,13 @@ class Worker {
     }
     if (auto link = await_client()) {
       serve(std::move(*link), {*code_, load_.functions.size(), load_.hot_for,
-                               *reinterpret_cast<wire::WorkerPage*>(page_.data())});
+                               page()});
     }
   }
 
  private:
+  wire::WorkerPage& page() { return *reinterpret_cast<wire::WorkerPage*>(page_.data()); }
+
   std::optional<Packet> next_packet() {
     return control_.receive(Clock::now() + kForever, limits::kMessage);
   }
@@ -49,7 +52,10 @@ class Worker {
       fcntl(control_.fd(), F_SETFD, FD_CLOEXEC);
       page_ = Mapping::shared(packet->fds.at(1).get(), 0, sizeof(wire::WorkerPage),
                               Mapping::Access::write);
+      watch_for_faults(page());
+      page().is_loading = true;
       code_ = load_library(load_, std::move(packet->fds.at(0)));
+      page().is_loading = false;
       load_.init = {};
       return true;
     }
@@ -63,7 +69,7 @@ class Worker {
     while (const auto packet = next_packet()) {
       const auto order = std::get<wire::Listen>(wire::decode<wire::Order>(packet->data));
       try {
-        const auto listener = transport::listen(order.transport, {order.address, load_.secret});
+        const auto listener = transport::listen(order.transport, {order.address, load_.secret, order.ports});
         report(wire::Listening{order.transport, listener->endpoint(), ""});
         if (auto link = listener->accept(control_.fd())) return link;
       } catch (const Error& error) {
@@ -82,8 +88,8 @@ class Worker {
 }  // namespace
 
 int run_worker(int control_fd) {
-  // A worker is killed, not asked to exit, so nothing would flush a full buffer.
-  (void)setvbuf(stdout, nullptr, _IOLBF, 0);
+  // A worker is killed, not asked to exit, so nothing would flush a buffer.
+  (void)setvbuf(stdout, nullptr, _IONBF, 0);
   stay_with_parent();
   try {
     Worker(control_fd).run();

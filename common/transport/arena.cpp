@@ -10,6 +10,18 @@
 
 namespace fallow::transport {
 
+void Pool::commit_slowly() const {
+  // In pieces, because a signal undoes the piece that it interrupts.
+  for (std::size_t done = 0; done < bytes.size();) {
+    if (fallocate(file, 0, static_cast<off_t>(file_offset + done), Arena::kGranule) == 0) {
+      done += Arena::kGranule;
+    } else if (const int number = errno; number != EINTR) {
+      fail_errno("get memory for a buffer of " + format_bytes(bytes.size()), number);
+    }
+  }
+  std::atomic_ref(is_committed).store(true, std::memory_order_relaxed);
+}
+
 void Block::give_back() noexcept { arena_->release(bytes_.data()); }
 
 Arena::Arena() : file_(make_memfd("fallow-buffers")) {
@@ -52,6 +64,7 @@ ByteSpan Arena::allocate_large(std::size_t size) {
 }
 
 void Arena::release(const std::byte* block) noexcept {
+  if (lineage_.is_inherited()) return;
   const Pool* pool = find({block, 1});
   const std::lock_guard lock(mutex_);
   if (pool->block_size <= kLargestSmallBlock) {
@@ -86,7 +99,7 @@ const Pool& Arena::carve(Segment& segment, std::size_t offset, std::size_t size,
   if (rest > 0) segment.gaps[offset + size] = rest;
   Pool& pool = pools_[++last_serial_];
   pool = {segment.memory.bytes().subspan(offset, size), segment.file_offset + offset, block_size,
-          last_serial_};
+          last_serial_, file_.get()};
   for (auto& entry : std::span(segment.pools).subspan(offset / kGranule, size / kGranule)) {
     entry.store(&pool, std::memory_order_release);
   }

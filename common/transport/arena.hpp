@@ -10,6 +10,7 @@
 
 #include "common/base/fd.hpp"
 #include "common/base/handle.hpp"
+#include "common/base/lineage.hpp"
 #include "common/base/mapping.hpp"
 #include "common/base/units.hpp"
 
@@ -24,6 +25,15 @@ struct Pool {
   std::size_t file_offset = 0;
   std::size_t block_size = 0;
   std::uint64_t serial = 0;  ///< Never reused, so it can key a cache.
+  int file = -1;
+  mutable bool is_committed = false;
+
+  /// Gives it all of its pages now. A page counts against the memory limit of whoever touches it
+  /// first, and these must be the client's, not a worker's.
+  void commit() const {
+    if (!std::atomic_ref(is_committed).load(std::memory_order_relaxed)) commit_slowly();
+  }
+  void commit_slowly() const;
 };
 
 /// Owns a 64-byte aligned piece of an Arena, and keeps the Arena alive.
@@ -113,6 +123,7 @@ class Arena : public std::enable_shared_from_this<Arena>, Pinned {
   void destroy_pool(const Pool& pool);
 
   Fd file_;
+  Lineage lineage_;
   std::array<Segment, 32> segments_;
   std::atomic<std::size_t> segment_count_{0};
 

@@ -10,6 +10,7 @@
 #include "common/transport/attempt.hpp"
 #include "common/transport/network_link.hpp"
 #include "common/transport/shm/link.hpp"
+#include "common/base/port_range.hpp"
 
 /// How a client and a worker come to hold the two ends of a link.
 namespace fallow::transport {
@@ -23,6 +24,7 @@ std::vector<std::string> expand_choice(const std::string& choice);
 struct ListenOptions {
   std::string address;
   std::string secret;
+  PortRange ports{};
 };
 
 /// A worker's way in.

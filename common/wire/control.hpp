@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -8,6 +7,9 @@
 
 #include "common/base/clock.hpp"
 #include "common/base/fail.hpp"
+#include "common/base/port_range.hpp"
+#include "common/base/users.hpp"
+#include "common/wire/frame.hpp"
 
 /// What an executor and its workers say to each other on the control descriptor.
 namespace fallow::wire {
@@ -15,6 +17,15 @@ namespace fallow::wire {
 inline constexpr int kControlFd = 3;
 
 enum class Abi : std::uint8_t { fallow, rfaas };
+
+/// Whom a worker of a root executor runs as.
+struct User {
+  UserId uid = 0;
+  std::uint32_t gid = 0;
+  std::string scratch;  ///< A folder to make for the user. Empty if the worker stays who it is.
+
+  void fields(auto& visit) { visit(uid, gid, scratch); }
+};
 
 /// Turns a spare into a lease's worker.
 struct Role {
@@ -24,8 +35,12 @@ struct Role {
   std::uint32_t umask = 022;
   /// The environment changes what the dynamic loader does, which it reads only at start.
   bool fresh_start = false;
+  User user{};
+  std::uint64_t data_limit = 0;  ///< For where no cgroup limits the memory. 0 is none.
+  /// An upgrade may replace the worker's program under a running executor.
+  std::uint32_t version = kVersion;
 
-  void fields(auto& visit) { visit(cpus, environment, directory, umask, fresh_start); }
+  void fields(auto& visit) { visit(version, cpus, environment, directory, umask, fresh_start, user, data_limit); }
 };
 
 /// Follows the Role. It comes with two descriptors: the code and a WorkerPage.
@@ -44,8 +59,9 @@ struct Load {
 struct Listen {
   std::string transport;
   std::string address;
+  PortRange ports{};
 
-  void fields(auto& visit) { visit(transport, address); }
+  void fields(auto& visit) { visit(transport, address, ports); }
 };
 
 using Order = std::variant<Role, Load, Listen>;
@@ -67,11 +83,5 @@ struct Listening {
 };
 
 using Report = std::variant<LoadFailed, Listening>;
-
-/// A page that the worker writes and the executor reads, even after the worker's death.
-struct WorkerPage {
-  /// Stored before each call, so an exit report proves which calls never started.
-  std::atomic<std::uint64_t> calls_started;
-};
 
 }  // namespace fallow::wire

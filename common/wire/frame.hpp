@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "common/base/fail.hpp"
+
 /// What crosses a channel. docs/protocol.md describes the exchanges.
 namespace fallow::wire {
 
@@ -23,20 +25,21 @@ struct Reference {
 enum class Kind : std::uint8_t {
   // From the client.
   call = 1,
-  room,    ///< Answers want_room: a Reference to `size` bytes.
-  stream,  ///< Answers want_room or reply_chunk: send the reply through the window.
-  input_chunk,
-  no_room,  ///< Answers want_room: the client has no memory for it.
+  room = 2,    ///< Answers want_room: a Reference to `size` bytes.
+  stream = 3,  ///< Answers want_room or reply_chunk: send the reply through the window.
+  input_chunk = 4,
+  no_room = 5,  ///< Answers want_room: the client has no memory for it.
   // From the worker, ending a call.
   done = 16,
-  failed,     ///< The function returned `status`; the payload is its message.
-  threw,      ///< The payload is the exception's message.
-  too_large,  ///< The function wanted `capacity` bytes.
-  refused,    ///< The worker could not run the call; the payload says why.
+  failed = 17,     ///< The function returned `status`; the payload is its message.
+  threw = 18,      ///< The payload is the exception's message.
+  too_large = 19,  ///< The function wanted `capacity` bytes.
+  no_memory = 20,  ///< The payload says for what.
+  skipped = 21,    ///< The call was recalled, and did not run.
   // From the worker, during a call.
   want_input = 32,
-  want_room,
-  reply_chunk,
+  want_room = 33,
+  reply_chunk = 34,
 };
 
 enum Flags : std::uint8_t {
@@ -81,6 +84,13 @@ inline Reference get_reference(const Head& head, Place place) {
   std::memcpy(static_cast<void*>(&reference), &head.tiny[static_cast<std::size_t>(place)],
               sizeof reference);
   return reference;
+}
+
+/// Checks something in a frame from the other end.
+inline void require(bool condition, const char* what) {
+  if (!condition) [[unlikely]] {
+    fail(ErrorCode::protocol, "the other end of the channel sent {}", what);
+  }
 }
 
 /// The longest input that `tiny` holds in a call with these flags.

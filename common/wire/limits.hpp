@@ -2,13 +2,14 @@
 
 #include "common/base/units.hpp"
 
-/// The limits that docs/reference.md states. Clients check them first, daemons again.
+/// The limits that docs/limits.md states. Clients check them first, daemons again.
 namespace fallow::limits {
 
 inline constexpr Bytes kPayload = 64 * kGiB;
 inline constexpr Bytes kCode = kGiB;
 inline constexpr Bytes kInit = 16 * kMiB;
 inline constexpr Bytes kEnvironment = kMiB;
+inline constexpr Bytes kLeastMemory = 8 * kMiB;
 inline constexpr int kFunctions = 65535;
 inline constexpr int kWorkers = 65536;
 inline constexpr int kCoresPerNode = 16384;

@@ -4,7 +4,8 @@
 
 namespace fallow::executor {
 
-const Grant& Book::admit(const Grant& grant) {
+const Grant& Book::admit(std::uint64_t id) {
+  const Grant& grant = offered_.at(id);
   const std::set<unsigned> wanted(grant.cores.begin(), grant.cores.end());
   if (grant.workers == 0 || wanted.empty() || wanted.size() != grant.cores.size() ||
       wanted.size() % grant.workers != 0 || *wanted.rbegin() >= cores_) {
@@ -17,7 +18,13 @@ const Grant& Book::admit(const Grant& grant) {
   }
   held_.insert(wanted.begin(), wanted.end());
   idle_memory_ -= grant.workers * grant.memory_per_worker;
-  return admitted_[grant.id] = grant;
+  return admitted_.insert(offered_.extract(id)).position->second;
+}
+
+void Book::extend(std::uint64_t id, Time ends) {
+  for (auto* grants : {&offered_, &admitted_}) {
+    if (const auto found = grants->find(id); found != grants->end()) found->second.ends = std::max(found->second.ends, ends);
+  }
 }
 
 void Book::release(std::uint64_t id) {

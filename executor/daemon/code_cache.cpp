@@ -16,11 +16,12 @@ constexpr std::size_t kMostEntries = 256;
 
 std::unique_ptr<CodeCache::Claim> CodeCache::claim(const Key& key,
                                                    std::function<void()> on_change) {
-  if (key.size == 0 || key.size > std::min(limits::kCode, capacity_)) {
+  if (key.size == 0 || key.size > std::min(limits::kCode, user_capacity_)) {
     fail(ErrorCode::limit_exceeded,
          "code of {} is past this node's limit of {}. Strip it, or link less of it statically",
-         format_bytes(key.size), format_bytes(std::min(limits::kCode, capacity_)));
+         format_bytes(key.size), format_bytes(std::min(limits::kCode, user_capacity_)));
   }
+  check_share(key);
   auto entry = entries_.find(key);
   if (entry == entries_.end()) {
     make_room(key.size);
@@ -28,6 +29,16 @@ std::unique_ptr<CodeCache::Claim> CodeCache::claim(const Key& key,
     used_ += key.size;
   }
   return std::make_unique<Claim>(*this, entry, std::move(on_change));
+}
+
+void CodeCache::check_share(const Key& key) const {
+  Bytes running = key.size;
+  for (const auto& [other, entry] : entries_) {
+    if (other.user == key.user && other != key && !entry.claims.empty()) running += other.size;
+  }
+  if (running <= user_capacity_) return;
+  fail(ErrorCode::limit_exceeded, "your running code on this node would take {}, and the limit is {}. Release a lease first",
+       format_bytes(running), format_bytes(user_capacity_));
 }
 
 void CodeCache::make_room(Bytes size) {
@@ -90,6 +101,8 @@ void CodeCache::Claim::supply(std::string_view piece) {
   if (entry.digest.finish() != key.digest)
     fail(ErrorCode::bad_code, "the code does not match its digest");
   add_seals(entry.file.get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_SEAL);
+  // Workers open it again, as their user. Only those that are handed it can.
+  fchmod(entry.file.get(), 0444);
   entry.is_whole = true;
   for (const Claim* other : entry.claims) {
     if (other != this) other->on_change_();

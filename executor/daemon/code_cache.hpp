@@ -9,6 +9,7 @@
 #include "common/base/fd.hpp"
 #include "common/base/handle.hpp"
 #include "common/base/units.hpp"
+#include "common/base/users.hpp"
 
 namespace fallow::executor {
 
@@ -18,7 +19,7 @@ namespace fallow::executor {
 class CodeCache : Pinned {
  public:
   struct Key {
-    std::string user;
+    UserId user = 0;
     std::string digest;
     Bytes size = 0;
 
@@ -26,7 +27,8 @@ class CodeCache : Pinned {
   };
   class Claim;
 
-  explicit CodeCache(Bytes capacity) : capacity_(capacity) {}
+  /// One user's running code may take `user_capacity`.
+  CodeCache(Bytes capacity, Bytes user_capacity) : capacity_(capacity), user_capacity_(user_capacity) {}
 
   /// Throws if there is no room for the code.
   std::unique_ptr<Claim> claim(const Key& key, std::function<void()> on_change);
@@ -42,10 +44,12 @@ class CodeCache : Pinned {
   };
   using Entries = std::map<Key, Entry>;
 
+  void check_share(const Key& key) const;
   void make_room(Bytes size);
   void erase(Entries::iterator entry);
 
   Bytes capacity_;
+  Bytes user_capacity_;
   Bytes used_ = 0;
   std::uint64_t uses_ = 0;
   Entries entries_;

@@ -85,6 +85,12 @@ Environment worker_environment(const Environment& caller, const Environment& spa
   return result;
 }
 
+void hide_gpus(Environment& environment) {
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}) {
+    set_variable(environment, fmt::format("{}=-1", name));
+  }
+}
+
 bool needs_fresh_start(const Environment& worker, const Environment& spare) {
   return read_at_start(worker) != read_at_start(spare);
 }

@@ -12,6 +12,9 @@ Environment spare_environment(const Environment& executor);
 Environment worker_environment(const Environment& caller, const Environment& spare,
                                std::size_t cores);
 
+/// Tells every GPU runtime that there is no device.
+void hide_gpus(Environment& environment);
+
 /// Whether the two differ in something that is read only when a program starts.
 bool needs_fresh_start(const Environment& worker, const Environment& spare);
 

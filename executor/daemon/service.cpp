@@ -2,7 +2,6 @@
 
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
-#include "executor/daemon/environment.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -12,44 +11,93 @@ constexpr Duration kOfferLasts = 10s;
 /// The client may hear of a grant before we do.
 constexpr Duration kOfferMayLag = 2s;
 
+Grant from_wire(const v1::Holding& holding) {
+  return {.id = holding.id(),
+          .lease = holding.lease(),
+          .user = holding.uid(),
+          .label = holding.label(),
+          .workers = holding.workers(),
+          .cores = {holding.cores().begin(), holding.cores().end()},
+          .memory_per_worker = holding.memory_per_worker(),
+          .ends = Clock::now() + from_milliseconds(holding.time_left_ms())};
+}
+
 }  // namespace
 
 Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
     : book_(settings.lent.cores.size(), settings.lent.memory),
       spares_(launcher, loop, static_cast<std::size_t>(settings.spare_workers)),
-      cache_(settings.code_cache),
-      facilities_{settings, loop, spares_, cache_, spare_environment(current_environment())} {}
+      // At a site no user may fill it alone.
+      cache_(settings.code_cache, settings.code_cache / (settings.access.is_site ? 2 : 1)),
+      facilities_{settings, launcher.premises(), loop, spares_, cache_} {}
 
-Service::~Service() {
-  // First all of them, or one would take over another's upload as they go.
-  for (const Visitor& visitor : visitors_) {
-    if (visitor.session)
-      visitor.session->end(Error(ErrorCode::node_lost, "the executor is stopping"));
-  }
+Service::~Service() { end_sessions(); }
+
+void Service::end_sessions() {
+  is_stopping_ = true;
+  for (const auto& [grant, session] : sessions_) session->end(Error(ErrorCode::node_lost, "the executor is stopping"));
 }
 
 void Service::register_with(rpc::Client& manager, const std::string& address, Task on_welcome) {
+  const auto on_lost = [this] {
+    book_.drop_offers();
+    lapses_.clear();
+  };
   uplink_ = std::make_unique<Uplink>(
-      facilities_.settings, address, book_, manager, facilities_.loop,
-      Uplink::Handlers{std::move(on_welcome), [this](const Grant& grant) { on_offer(grant); },
-                       [this](std::uint64_t grant) { lapse(grant); }, [this] { offers_.clear(); }});
+      facilities_.settings, Uplink::Identity{address, facilities_.premises.cgroups.kind()}, book_, manager, facilities_.loop,
+      Uplink::Handlers{std::move(on_welcome), [this](const v1::NodeOrder& order) { on_order(order); }, on_lost});
+  report_usage();
+}
+
+void Service::wind_down() {
+  end_sessions();
+  EventLoop& loop = facilities_.loop;
+  const Time deadline = Clock::now() + 3s;
+  while ((!sessions_.empty() || uplink_->awaits_storage()) && Clock::now() < deadline) {
+    const Subscription pause = loop.after(2ms, [&loop] { loop.stop(); });
+    loop.run();
+  }
+}
+
+void Service::report_usage() {
+  for (const auto& [grant, session] : sessions_) uplink_->report_usage(session->usage());
+  uplink_->resend_usage();
+  next_report_ = facilities_.loop.after(facilities_.settings.report_every, [this] { report_usage(); });
+}
+
+// The manager's orders.
+
+void Service::on_order(const v1::NodeOrder& order) {
+  if (order.has_offer()) on_offer(from_wire(order.offer()));
+  if (order.has_lapse()) lapse(order.lapse());
+  if (order.has_extend()) {
+    book_.extend(order.extend().grant(), Clock::now() + from_milliseconds(order.extend().time_left_ms()));
+  }
+  if (order.has_end()) {
+    lapse(order.end().grant());
+    if (const auto found = sessions_.find(order.end().grant()); found != sessions_.end()) {
+      found->second->end(Error(ErrorCode::cancelled, order.end().reason()));
+    }
+  }
 }
 
 void Service::on_offer(const Grant& grant) {
-  offers_[grant.id] = {grant,
-                       facilities_.loop.after(kOfferLasts, [this, id = grant.id] { lapse(id); })};
-  const auto early = std::ranges::find_if(visitors_, [&](const Visitor& visitor) {
-    return visitor.start && visitor.start->grant() == grant.id && visitor.caller.user == grant.user;
-  });
+  // It goes with the node, in a moment. Reported as ended, it would only be offered again.
+  if (is_stopping_) return;
+  book_.offer(grant);
+  lapses_[grant.id] = facilities_.loop.after(kOfferLasts, [this, id = grant.id] { lapse(id); });
+  const auto early = std::ranges::find_if(visitors_, [this](const Visitor& visitor) { return has_offer_for(visitor); });
   if (early != visitors_.end()) admit(early);
 }
 
 void Service::lapse(std::uint64_t grant) {
-  if (offers_.erase(grant) > 0) uplink_->report_ended(grant);
+  lapses_.erase(grant);
+  if (book_.lapse(grant)) uplink_->report_ended(grant);
 }
 
-rpc::Handlers<v1::HostRequest> Service::host(const rpc::Caller& caller,
-                                             rpc::StreamPtr<v1::HostEvent> stream) {
+// Clients.
+
+rpc::Handlers<v1::HostRequest> Service::host(const rpc::Caller& caller, rpc::StreamPtr<v1::HostEvent> stream) {
   const auto visitor = visitors_.insert(visitors_.end(), {caller, std::move(stream)});
   visitor->patience = facilities_.loop.after(kOfferLasts, [=, this] {
     turn_away(visitor, {ErrorCode::protocol, "the client did not name its grant in time"});
@@ -69,35 +117,50 @@ void Service::on_request(Visitors::iterator visitor, v1::HostRequest& request) {
   if (!request.has_start() || visitor->start) {
     fail(ErrorCode::protocol, "a stream begins with one start order, and waits for admission");
   }
-  const auto offer = offers_.find(request.start().grant());
+  if (is_stopping_) fail(ErrorCode::node_lost, "the executor is stopping");
   visitor->start = std::move(*request.mutable_start());
-  if (offer != offers_.end() && offer->second.grant.user == visitor->caller.user)
-    return admit(visitor);
+  if (has_offer_for(*visitor)) return admit(visitor);
   visitor->patience = facilities_.loop.after(kOfferMayLag, [=, this] {
     turn_away(visitor, {ErrorCode::no_capacity, "the grant has lapsed, or is not yours"});
   });
+}
+
+bool Service::has_offer_for(const Visitor& visitor) const {
+  if (!visitor.start) return false;
+  const auto offer = book_.offered().find(visitor.start->grant());
+  if (offer == book_.offered().end()) return false;
+  // In personal mode there is one user, whose uid may differ from one machine to the next.
+  return !facilities_.settings.access.is_site || (!visitor.caller.holds_key && visitor.caller.uid == offer->second.user);
 }
 
 void Service::admit(Visitors::iterator visitor) {
   const v1::HostRequest::Start start = std::exchange(visitor->start, std::nullopt).value();
   const std::uint64_t id = start.grant();
   try {
-    const Grant& grant = book_.admit(offers_.at(id).grant);
-    offers_.erase(id);
-    log::info("lease {} of {}: admitted {}", grant.lease, grant.user,
-              counted(grant.workers, "worker"));
-    visitor->patience = {};
-    visitor->session =
-        std::make_unique<Session>(facilities_, grant, std::move(visitor->stream), [=, this] {
-          visitors_.erase(visitor);
-          book_.release(id);
-          uplink_->report_ended(id);
-        });
-    visitor->session->start(start);
+    const Grant& grant = book_.admit(id);
+    log::info("lease {} of uid {}: admitted {}", grant.lease, grant.user, counted(grant.workers, "worker"));
+    visitor->session = std::make_unique<Session>(facilities_, grant, std::move(visitor->stream),
+                                                 [=, this] { on_session_over(visitor, id); });
   } catch (const Error& refusal) {
     lapse(id);
-    turn_away(visitor, refusal);
+    return turn_away(visitor, refusal);
   }
+  lapses_.erase(id);
+  visitor->patience = {};
+  sessions_[id] = visitor->session.get();
+  visitor->session->start(start, visitor->caller.gid);
+  uplink_->report_usage(visitor->session->usage());
+}
+
+void Service::on_session_over(Visitors::iterator visitor, std::uint64_t grant) {
+  v1::GrantUsage usage = visitor->session->usage();
+  usage.set_is_final(true);
+  sessions_.erase(grant);
+  visitors_.erase(visitor);
+  book_.release(grant);
+  // A node that is stopping keeps its cores out of the ledger until it has gone.
+  if (!is_stopping_) uplink_->report_ended(grant);
+  uplink_->report_usage(usage);
 }
 
 void Service::turn_away(Visitors::iterator visitor, const Error& why) {

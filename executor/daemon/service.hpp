@@ -14,15 +14,12 @@ class Service final : public rpc::ExecutorService {
 
   /// Starts lending. `address` is where clients find this executor.
   void register_with(rpc::Client& manager, const std::string& address, Task on_welcome);
+  /// Ends every session, and runs the loop until their usage is stored, or for a few seconds.
+  void wind_down();
 
-  rpc::Handlers<v1::HostRequest> host(const rpc::Caller& caller,
-                                      rpc::StreamPtr<v1::HostEvent> stream) override;
+  rpc::Handlers<v1::HostRequest> host(const rpc::Caller& caller, rpc::StreamPtr<v1::HostEvent> stream) override;
 
  private:
-  struct Offer {
-    Grant grant;
-    Subscription lapse;
-  };
   /// A client's stream, which becomes a session when its grant is admitted.
   struct Visitor {
     rpc::Caller caller;
@@ -33,19 +30,27 @@ class Service final : public rpc::ExecutorService {
   };
   using Visitors = std::list<Visitor>;
 
+  void on_order(const v1::NodeOrder& order);
   void on_offer(const Grant& grant);
   void lapse(std::uint64_t grant);
   void on_request(Visitors::iterator visitor, v1::HostRequest& request);
+  [[nodiscard]] bool has_offer_for(const Visitor& visitor) const;
   void admit(Visitors::iterator visitor);
+  void on_session_over(Visitors::iterator visitor, std::uint64_t grant);
   void turn_away(Visitors::iterator visitor, const Error& why);
+  void end_sessions();
+  void report_usage();
 
   Book book_;
   Spares spares_;
   CodeCache cache_;
   Facilities facilities_;
   std::unique_ptr<Uplink> uplink_;
-  std::map<std::uint64_t, Offer> offers_;
+  std::map<std::uint64_t, Subscription> lapses_;
   Visitors visitors_;
+  std::map<std::uint64_t, Session*> sessions_;
+  bool is_stopping_ = false;
+  Subscription next_report_;
 };
 
 }  // namespace fallow::executor

@@ -14,8 +14,20 @@ void check_limits(const v1::HostRequest::Start& start) {
   for (const std::string& entry : start.environment()) environment += entry.size() + 1;
   if (start.secret().size() != wire::kSecretBytes || !v1::Abi_IsValid(start.abi()) ||
       start.functions_size() > limits::kFunctions || start.init().size() > limits::kInit ||
-      environment > limits::kEnvironment || start.code_digest().size() > limits::kName) {
+      environment > limits::kEnvironment || start.code_digest().size() != 64 ||
+      start.code_digest().find_first_not_of("0123456789abcdef") != std::string::npos) {
     fail(ErrorCode::protocol, "the start order is malformed, or past a limit");
+  }
+}
+
+v1::HostEvent::Exited::Cause to_wire(WorkerProcess::Cause cause) {
+  using Exited = v1::HostEvent::Exited;
+  switch (cause) {
+    case WorkerProcess::Cause::stopped: return Exited::STOPPED;
+    case WorkerProcess::Cause::stalled: return Exited::STALLED;
+    case WorkerProcess::Cause::out_of_memory: return Exited::OUT_OF_MEMORY;
+    case WorkerProcess::Cause::crashed_loading: return Exited::CRASHED_LOADING;
+    default: return Exited::CRASHED;
   }
 }
 
@@ -27,10 +39,42 @@ Session::Session(const Facilities& facilities, const Grant& grant,
       grant_(grant),
       stream_(std::move(stream)),
       on_over_(std::move(on_over)),
-      workers_(grant.workers),
-      timer_(facilities.loop.at(grant.ends, [this] {
-        end(Error(ErrorCode::lease_ended, "the lease reached its time limit"));
-      })) {}
+      workers_(grant.workers) {
+  watch_time_limit();
+}
+
+void Session::watch_time_limit() {
+  timer_ = facilities_.loop.at(grant_.ends, [this] {
+    if (Clock::now() < grant_.ends) return watch_time_limit();  // It has been extended.
+    end(Error(ErrorCode::lease_ended, "the lease reached its time limit"));
+  });
+}
+
+v1::GrantUsage Session::usage() const {
+  const auto seconds = [](Duration time) { return std::chrono::duration<double>(time).count(); };
+  wire::WatchedPage::Work work = work_of_dead_;
+  for (const auto& worker : workers_) {
+    if (worker) work += worker->work();
+  }
+  const Duration elapsed = Clock::now() - began_;
+  v1::GrantUsage usage;
+  usage.set_grant(grant_.id);
+  usage.set_lease(grant_.lease);
+  usage.set_uid(grant_.user);
+  usage.set_label(grant_.label);
+  usage.set_code_digest(digest_);
+  usage.set_cores(static_cast<std::uint32_t>(grant_.cores.size()));
+  usage.set_started_unix_ms(began_unix_ms_);
+  usage.set_elapsed_ms(to_milliseconds(elapsed));
+  v1::Consumption& used = *usage.mutable_used();
+  used.set_held(seconds(elapsed) * usage.cores());
+  // A function has all of its worker's cores, and a poll takes one.
+  used.set_in_functions(seconds(work.in_calls) * static_cast<double>(grant_.cores_per_worker()));
+  used.set_polling(seconds(work.polling));
+  used.set_memory(seconds(elapsed) * grant_.workers * static_cast<double>(grant_.memory_per_worker));
+  used.set_calls(work.calls);
+  return usage;
+}
 
 void Session::guarded(const Task& step) {
   try {
@@ -40,12 +84,15 @@ void Session::guarded(const Task& step) {
   }
 }
 
-void Session::start(const v1::HostRequest::Start& start) {
+void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
   guarded([&] {
     check_limits(start);
-    const Environment& spare = facilities_.spare_environment;
+    digest_ = start.code_digest();
+    const Environment& spare = facilities_.premises.environment;
     role_.environment = worker_environment({start.environment().begin(), start.environment().end()},
                                            spare, grant_.cores_per_worker());
+    if (facilities_.settings.access.is_site) hide_gpus(role_.environment);
+    role_.user = {grant_.user, gid, ""};
     role_.fresh_start = needs_fresh_start(role_.environment, spare);
     role_.directory = start.directory();
     role_.umask = start.umask() & 0777U;
@@ -67,7 +114,7 @@ void Session::start(const v1::HostRequest::Start& start) {
 
 void Session::on_code_change() {
   if (code_->must_supply()) {
-    log::info("lease {}: fetching {}", grant_.lease, grant_.label);
+    log::info("lease {}: fetching {} ({})", grant_.lease, grant_.label, digest_);
     v1::HostEvent event;
     event.mutable_send_code();
     stream_->send(std::move(event));
@@ -82,6 +129,8 @@ void Session::on_request(const v1::HostRequest& request) {
 }
 
 void Session::obey(const v1::HostRequest& request) {
+  // Requests are answered, and a client that does not read must not cost us memory.
+  if (stream_->backlog() > 1024 + 16 * workers_.size()) fail(ErrorCode::protocol, "the client does not read");
   switch (request.request_case()) {
     case v1::HostRequest::kCode:
       code_->supply(request.code());
@@ -93,14 +142,34 @@ void Session::obey(const v1::HostRequest& request) {
         worker->listen(way_in(request.listen().transport()));
       }
       break;
-    case v1::HostRequest::kStop:
-      if (const auto& worker = worker_at(request.stop())) worker->stop();
+    case v1::HostRequest::kStop: stop_worker(request.stop()); break;
+    case v1::HostRequest::kRecall: recall(request.recall()); break;
+    case v1::HostRequest::kOverdue:
+      if (const auto& worker = worker_at(request.overdue().worker())) worker->suspect(request.overdue().number());
       break;
     case v1::HostRequest::kRestart:
       start_worker(request.restart().worker(), request.restart().transport());
       break;
     default: fail(ErrorCode::protocol, "the client sent a request that has no place here");
   }
+}
+
+void Session::stop_worker(const v1::HostRequest::Call& call) {
+  const auto& worker = worker_at(call.worker());
+  if (!worker) return;
+  if (call.number() == 0) return worker->stop();
+  if (worker->stop_in_call(call.number())) return;
+  v1::HostEvent event;
+  event.set_spared(call.worker());
+  stream_->send(std::move(event));
+}
+
+void Session::recall(const v1::Calls& calls) {
+  const auto& worker = worker_at(calls.worker());
+  if (!worker || !worker->recall(calls.after(), calls.up_to())) return;
+  v1::HostEvent event;
+  *event.mutable_recalled() = calls;
+  stream_->send(std::move(event));
 }
 
 std::unique_ptr<WorkerProcess>& Session::worker_at(std::uint32_t index) {
@@ -114,7 +183,7 @@ wire::Listen Session::way_in(const std::string& transport) const {
     fail(ErrorCode::no_transport, "{} does not allow the transport {}", settings.name,
          quote(transport));
   }
-  return {transport, settings.worker_address()};
+  return {transport, settings.worker_address(), settings.ports};
 }
 
 std::vector<int> Session::cpus_of(std::uint32_t index) const {
@@ -139,7 +208,7 @@ void Session::start_worker(std::uint32_t index, const std::string& transport) {
                       [=, this](const std::string& lines) { on_output(index, lines); },
                       [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
   role_.cpus = cpus_of(index);
-  worker->load(role_, load_, code_->fd());
+  worker->load(role_, grant_.memory_per_worker, load_, code_->fd());
   worker->listen(listen);
 }
 
@@ -181,18 +250,19 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
     auto& exited = *event.mutable_exited();
     exited.set_worker(index);
     exited.set_how(printable(exit.how));
-    exited.set_stopped(exit.stopped);
+    exited.set_cause(to_wire(exit.cause));
     exited.set_calls_started(exit.calls_started);
     exited.set_last_output(exit.last_output);
     stream_->send(std::move(event));
   }
+  work_of_dead_ += workers_[index]->work();
   workers_[index].reset();
   finish_if_empty();
 }
 
 void Session::end(const std::optional<Error>& why) {
   if (std::exchange(is_ending_, true)) return;
-  log::info("lease {}: {}", grant_.lease, why ? why->what() : "released");
+  log::info("lease {}: {}", grant_.lease, why ? why->what() : "its client has released it, or gone");
   why_ended_ = why;
   for (const auto& worker : workers_) {
     if (worker) worker->stop();

@@ -6,16 +6,18 @@
 #include "executor/daemon/settings.hpp"
 #include "executor/daemon/spares.hpp"
 #include "fallow/v1/executor.pb.h"
+#include "common/base/calendar.hpp"
+#include "fallow/v1/usage.pb.h"
 
 namespace fallow::executor {
 
 /// What every session uses.
 struct Facilities {
   const Settings& settings;
+  const Premises& premises;
   EventLoop& loop;
   Spares& spares;
   CodeCache& cache;
-  Environment spare_environment;
 };
 
 /// An admitted grant: its client's stream, its code and its workers.
@@ -25,14 +27,21 @@ class Session : Pinned {
   Session(const Facilities& facilities, const Grant& grant, rpc::StreamPtr<v1::HostEvent> stream,
           Task on_over);
 
-  void start(const v1::HostRequest::Start& start);
+  /// At a site, `gid` becomes the workers' group.
+  void start(const v1::HostRequest::Start& start, std::uint32_t gid);
   void on_request(const v1::HostRequest& request);
   /// Kills the workers. The client hears `why` once they are dead.
   void end(const std::optional<Error>& why);
 
+  /// What the grant has used so far.
+  [[nodiscard]] v1::GrantUsage usage() const;
+
  private:
   /// Whatever a step throws ends this session, and nothing else.
   void guarded(const Task& step);
+  void watch_time_limit();
+  void stop_worker(const v1::HostRequest::Call& call);
+  void recall(const v1::Calls& calls);
   void obey(const v1::HostRequest& request);
   void on_code_change();
   void start_worker(std::uint32_t index, const std::string& transport);
@@ -50,6 +59,10 @@ class Session : Pinned {
   const Grant& grant_;
   rpc::StreamPtr<v1::HostEvent> stream_;
   Task on_over_;
+  Time began_ = Clock::now();
+  std::int64_t began_unix_ms_ = unix_milliseconds();
+  std::string digest_;
+  wire::WatchedPage::Work work_of_dead_;
   wire::Role role_;
   wire::Load load_;
   std::string first_transport_;

@@ -43,11 +43,20 @@ std::vector<std::string> read_transports(Config& config) {
 Settings Settings::read(Config& config, const node::Topology& machine) {
   Settings settings;
   config.read("name", settings.name);
-  config.check("name", [&] { check_name(settings.name, "a node's name"); });
+  config.check("name", [&] {
+    if (check_name(settings.name, "a node's name").find_first_of("/,") == std::string::npos) return;
+    fail(ErrorCode::bad_config, "a node's name may hold no / or comma");
+  });
   config.read("manager", settings.manager);
   config.check("manager", [&] { settings.manager = rpc::parse_target(settings.manager); });
-  config.read_path("key_file", settings.key_file);
+  settings.access = rpc::Access::read(config);
+  config.read("heartbeat_timeout", settings.heartbeat_timeout, 500ms);
   settings.lent = read_lent(config, machine);
+  // A user needs one stream for each grant, and each holds a start order.
+  settings.access.open_requests = static_cast<int>(2 * settings.lent.cores.size()) + 32;
+  settings.limits = config.read_choice("limits", {"auto", "cgroups", "rlimits"});
+  config.read_path("scratch", settings.scratch);
+  config.read("report_usage_every", settings.report_every, 10ms);
   config.read("spare_workers", settings.spare_workers, 0, 1024);
   config.read_bytes("code_cache", settings.code_cache);
 
@@ -56,7 +65,9 @@ Settings Settings::read(Config& config, const node::Topology& machine) {
   config.check("network.address", [&] {
     if (!address.empty()) settings.address = IpAddress::local(address);
   });
-  config.read("network.port", settings.port, 0, 65535);
+  std::string ports;
+  config.read("network.ports", ports);
+  config.check("network.ports", [&] { settings.ports = PortRange::parse(ports); });
   settings.transports = read_transports(config);
   return settings;
 }

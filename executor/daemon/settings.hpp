@@ -4,6 +4,8 @@
 #include "common/base/config.hpp"
 #include "common/base/locations.hpp"
 #include "common/node/topology.hpp"
+#include "common/base/port_range.hpp"
+#include "common/rpc/gate.hpp"
 
 namespace fallow::executor {
 
@@ -11,14 +13,18 @@ namespace fallow::executor {
 struct Settings {
   std::string name = host_name().substr(0, host_name().find('.'));
   std::string manager = default_manager_address();
-  std::string key_file = default_key_file();
+  rpc::Access access;
+  Duration heartbeat_timeout = 30s;
+  std::string limits;  ///< "auto", "cgroups" or "rlimits".
+  std::string scratch = "/var/lib/fallow/scratch";
+  Duration report_every = 10s;
   /// What is lent. A core's id is its position.
   node::Topology lent;
   int spare_workers = 2;
   Bytes code_cache = 2 * kGiB;
   /// With none, only this machine can reach the executor and its workers.
   std::optional<IpAddress> address;
-  int port = 0;
+  PortRange ports;
   std::vector<std::string> transports;
 
   [[nodiscard]] std::string worker_address() const {

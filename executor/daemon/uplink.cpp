@@ -9,22 +9,13 @@ namespace {
 
 constexpr Duration kShortestPause = 10ms;
 constexpr Duration kLongestPause = 2s;
-
-Grant from_wire(const v1::Holding& holding) {
-  return {.id = holding.id(),
-          .lease = holding.lease(),
-          .user = holding.user(),
-          .label = holding.label(),
-          .workers = holding.workers(),
-          .cores = {holding.cores().begin(), holding.cores().end()},
-          .memory_per_worker = holding.memory_per_worker(),
-          .ends = Clock::now() + from_milliseconds(holding.time_left_ms())};
-}
+/// A manager that stays away must not cost the node its memory.
+constexpr std::size_t kMostUnstored = 50'000;
 
 void to_wire(const Grant& grant, v1::Holding& holding) {
   holding.set_id(grant.id);
   holding.set_lease(grant.lease);
-  holding.set_user(grant.user);
+  holding.set_uid(grant.user);
   holding.set_label(grant.label);
   holding.set_workers(grant.workers);
   holding.mutable_cores()->Add(grant.cores.begin(), grant.cores.end());
@@ -34,10 +25,10 @@ void to_wire(const Grant& grant, v1::Holding& holding) {
 
 }  // namespace
 
-Uplink::Uplink(const Settings& settings, std::string address, const Book& book, rpc::Client& rpc,
+Uplink::Uplink(const Settings& settings, Identity identity, const Book& book, rpc::Client& rpc,
                EventLoop& loop, Handlers handlers)
     : settings_(settings),
-      address_(std::move(address)),
+      identity_(std::move(identity)),
       book_(book),
       rpc_(rpc),
       loop_(loop),
@@ -56,10 +47,14 @@ void Uplink::connect() {
   auto& registration = *report.mutable_registration();
   v1::NodeContact& contact = *registration.mutable_node();
   contact.set_name(settings_.name);
-  contact.set_address(address_);
+  contact.set_address(identity_.address);
+  contact.set_limits(identity_.limits);
   contact.set_host(host_identity());
   for (const std::string& name : settings_.transports) contact.add_transports(name);
   registration.set_instance(instance_);
+  registration.set_is_site(settings_.access.is_site);
+  registration.set_is_returning(was_ever_welcome_);
+  registration.set_drained(drained_);
   for (const node::Core& core : settings_.lent.cores) registration.add_core_domains(core.domain);
   registration.set_memory(settings_.lent.memory);
   for (const auto& [id, grant] : book_.admitted()) to_wire(grant, *registration.add_holdings());
@@ -73,12 +68,34 @@ void Uplink::report_ended(std::uint64_t grant) {
   stream_->send(std::move(report));
 }
 
+void Uplink::report_usage(const v1::GrantUsage& usage) {
+  if (usage.is_final() && unstored_.size() < kMostUnstored) {
+    unstored_[usage.grant()] = usage;
+  } else if (usage.is_final()) {
+    log::warning("lease {}: its usage may be lost, as the manager has stored none for so long", usage.lease());
+  }
+  send_usage(usage);
+}
+
+void Uplink::resend_usage() {
+  if (!stream_ || stream_->backlog() > settings_.lent.cores.size() + 16) return;
+  for (const auto& [grant, usage] : unstored_) send_usage(usage);
+}
+
+void Uplink::send_usage(const v1::GrantUsage& usage) {
+  if (!is_welcome_) return;
+  v1::NodeReport report;
+  *report.mutable_usage() = usage;
+  stream_->send(std::move(report));
+}
+
 void Uplink::on_order(const v1::NodeOrder& order) {
-  if (order.has_offer()) handlers_.on_offer(from_wire(order.offer()));
-  if (order.has_lapse()) handlers_.on_lapse(order.lapse());
-  if (!order.has_welcome()) return;
+  if (order.has_stored()) unstored_.erase(order.stored());
+  if (order.has_drained()) drained_ = order.drained();
+  if (!order.has_welcome()) return handlers_.on_order(order);
   log::info("registered as {} with the manager at {}", settings_.name, rpc_.manager());
-  was_ever_welcome_ = true;
+  is_welcome_ = was_ever_welcome_ = true;
+  resend_usage();
   last_problem_.clear();
   pause_ = kShortestPause;
   handlers_.on_welcome();
@@ -86,10 +103,11 @@ void Uplink::on_order(const v1::NodeOrder& order) {
 
 void Uplink::on_end(const std::optional<Error>& error) {
   stream_.reset();
+  is_welcome_ = false;
   handlers_.on_lost();
   // Waiting will not mend a wrong key. But with leases to serve, the executor must stay.
   const bool is_refusal = error && (error->code() == ErrorCode::unauthenticated ||
-                                    error->code() == ErrorCode::version_mismatch);
+                                    error->code() == ErrorCode::version_mismatch || error->code() == ErrorCode::bad_config);
   if (is_refusal && !was_ever_welcome_) throw Error(*error);
   const std::string problem = error ? error->what() : "the manager has stopped";
   // Not at the first miss: daemons that start or stop together do so in any order.

@@ -3,6 +3,7 @@
 #include "common/rpc/client.hpp"
 #include "executor/daemon/book.hpp"
 #include "executor/daemon/settings.hpp"
+#include "fallow/v1/usage.pb.h"
 
 namespace fallow::executor {
 
@@ -12,33 +13,45 @@ class Uplink : Pinned {
  public:
   struct Handlers {
     std::function<void()> on_welcome;
-    std::function<void(const Grant&)> on_offer;
-    std::function<void(std::uint64_t)> on_lapse;
+    /// Those about grants.
+    std::function<void(const v1::NodeOrder&)> on_order;
     /// The manager has forgotten its offers.
     std::function<void()> on_lost;
   };
 
-  /// `address` is where clients find this executor.
-  Uplink(const Settings& settings, std::string address, const Book& book, rpc::Client& rpc,
-         EventLoop& loop, Handlers handlers);
+  struct Identity {
+    std::string address;  ///< Where clients find this executor.
+    std::string limits;
+  };
+
+  Uplink(const Settings& settings, Identity identity, const Book& book, rpc::Client& rpc, EventLoop& loop, Handlers handlers);
   ~Uplink();
 
   /// The grant's cores are free.
   void report_ended(std::uint64_t grant);
+  /// Final usage is kept until the manager says that it is on disk.
+  void report_usage(const v1::GrantUsage& usage);
+  void resend_usage();
+  /// Whether the manager is there, and has yet to say so of some.
+  [[nodiscard]] bool awaits_storage() const { return is_welcome_ && !unstored_.empty(); }
 
  private:
   void connect();
+  void send_usage(const v1::GrantUsage& usage);
   void on_order(const v1::NodeOrder& order);
   void on_end(const std::optional<Error>& error);
 
   const Settings& settings_;
-  std::string address_;
+  Identity identity_;
   const Book& book_;
   rpc::Client& rpc_;
   EventLoop& loop_;
   Handlers handlers_;
   std::string instance_;
+  bool is_welcome_ = false;
   bool was_ever_welcome_ = false;
+  std::string drained_;
+  std::map<std::uint64_t, v1::GrantUsage> unstored_;
   std::string last_problem_;
   Duration pause_;
   rpc::StreamPtr<v1::NodeReport> stream_;

@@ -1,6 +1,5 @@
 #include "executor/daemon/worker_process.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "common/wire/codec.hpp"
@@ -24,23 +23,43 @@ WorkerProcess::~WorkerProcess() {
   launcher_.forget(id_);
 }
 
-void WorkerProcess::stop() {
-  if (!std::exchange(is_stopping_, true)) launcher_.kill(id_);
+void WorkerProcess::stop_as(Cause cause) {
+  if (stopping_) return;
+  stopping_ = cause;
+  // The signal takes a while, in which it must start no call that could have gone elsewhere.
+  page_.doom(wire::WorkerPage::kCount);
+  launcher_.kill(id_);
 }
 
-void WorkerProcess::load(const wire::Role& role, const wire::Load& load, int code) {
-  const Fd page = make_memfd("fallow-page");
-  resize_file(page.get(), sizeof(wire::WorkerPage));
-  // Or the worker could make our reads of it fault.
-  add_seals(page.get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
-  page_ = Mapping::shared(page.get(), 0, sizeof(wire::WorkerPage), Mapping::Access::write);
+bool WorkerProcess::stop_in_call(std::uint64_t number) {
+  if (!page_.doom(number)) return false;
+  stop();
+  return true;
+}
+
+void WorkerProcess::suspect(std::uint64_t number) {
+  const std::pair state(number, page_.calls_started());
+  if (page_.is_in_a_call()) return;
+  // Once is not enough: its reply may be on the way.
+  if (std::exchange(idle_at_, state) != state) idle_since_ = Clock::now();
+  if (Clock::now() - idle_since_ >= 1s) stop_as(Cause::stalled);
+}
+
+void WorkerProcess::load(wire::Role role, Bytes memory, const wire::Load& load, int code) {
+  const Premises& premises = launcher_.premises();
+  memory_ = memory;
+  loaded_at_ = Clock::now();
+  premises.cgroups.limit(id_, role.cpus, memory);
+  if (!premises.cgroups.exist()) role.data_limit = memory;
+  role.user.scratch = premises.scratch.path_for(id_);
+  const Fd page = page_.take_file();
   order(role, {});
   order(load, std::array{code, page.get()});
 }
 
 void WorkerProcess::order(const wire::Order& order, std::span<const int> fds) {
   reports_owed_ += 2;  // A Listen may be answered, and then fail.
-  if (control_.try_send(wire::encode(order), fds) == PacketSocket::Sent::full) stop();
+  if (control_.try_send(wire::encode(order), fds) == PacketSocket::Sent::full) stop_as(Cause::crashed);
 }
 
 void WorkerProcess::on_event(const launch::Event& event) {
@@ -59,12 +78,24 @@ void WorkerProcess::on_event(const launch::Event& event) {
   control_watch_ = {};
   output_watch_ = {};
 
-  const auto& ended = std::get<launch::Ended>(event);
-  const auto* page = reinterpret_cast<const wire::WorkerPage*>(page_.data());
-  const Exit exit{ended.how, std::exchange(is_stopping_, true) && ended.by_sigkill,
-                  page == nullptr ? 0 : page->calls_started.load(), output_.tail()};
+  const Exit exit = explain(std::get<launch::Ended>(event));
+  stopping_ = exit.cause;
   const auto on_exit = handlers.on_exit;
   on_exit(exit);
+}
+
+WorkerProcess::Exit WorkerProcess::explain(const launch::Ended& ended) const {
+  Exit exit{ended.how, Cause::crashed, page_.calls_started(), output_.tail()};
+  // A lost channel makes the client ask for a stop, which may overtake the news of the real cause.
+  if ((ended.out_of_memory && ended.by_sigkill) || page_.was_refused_memory()) {
+    exit.cause = Cause::out_of_memory;
+    exit.how = fmt::format("ran out of memory, at its limit of {}. Lease more", format_bytes(memory_));
+  } else if (ended.by_sigkill) {
+    exit.cause = stopping_.value_or(Cause::crashed);
+  } else if (page_.is_loading()) {
+    exit.cause = Cause::crashed_loading;
+  }
+  return exit;
 }
 
 bool WorkerProcess::read_report() {
@@ -76,7 +107,7 @@ bool WorkerProcess::read_report() {
     }
   } catch (const Error&) {
     control_watch_ = {};
-    stop();
+    stop_as(Cause::crashed);
   }
   if (control_.closed()) control_watch_ = {};
   if (report) handlers.on_report(*report);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/base/mapping.hpp"
+#include "common/wire/page.hpp"
 #include "common/wire/control.hpp"
 #include "executor/daemon/output.hpp"
 #include "executor/launcher/launcher.hpp"
@@ -10,9 +10,10 @@ namespace fallow::executor {
 /// One worker, as the executor holds it. It runs a user's code, so nothing it says is trusted.
 class WorkerProcess : Pinned {
  public:
+  enum class Cause { crashed, stopped, stalled, out_of_memory, crashed_loading };
   struct Exit {
     std::string how;
-    bool stopped = false;  ///< It died of `stop`, and of nothing else.
+    Cause cause = Cause::crashed;
     std::uint64_t calls_started = 0;
     std::string last_output;
   };
@@ -26,15 +27,25 @@ class WorkerProcess : Pinned {
   WorkerProcess(Launcher& launcher, EventLoop& loop);
   ~WorkerProcess();
 
-  void load(const wire::Role& role, const wire::Load& load, int code);
+  /// Holds it to the role's CPUs and to `memory`, and has it load the code.
+  void load(wire::Role role, Bytes memory, const wire::Load& load, int code);
   void listen(const wire::Listen& listen) { order(listen, {}); }
-  void stop();
+  void stop() { stop_as(Cause::stopped); }
+  /// Returns false, and spares it, if it has started a later call.
+  bool stop_in_call(std::uint64_t number);
+  bool recall(std::uint64_t after, std::uint64_t up_to) { return page_.recall(after, up_to); }
+  /// The client still waits for this call. Stops the worker if it has been in none for a while.
+  void suspect(std::uint64_t number);
 
   [[nodiscard]] int pid() const { return pid_; }
+
+  [[nodiscard]] wire::WatchedPage::Work work() const { return page_.work(loaded_at_, Clock::now()); }
 
   Handlers handlers;
 
  private:
+  void stop_as(Cause cause);
+  [[nodiscard]] Exit explain(const launch::Ended& ended) const;
   void order(const wire::Order& order, std::span<const int> fds);
   void on_event(const launch::Event& event);
   bool read_report();
@@ -45,12 +56,17 @@ class WorkerProcess : Pinned {
   EventLoop& loop_;
   std::uint64_t id_ = 0;
   int pid_ = 0;
-  bool is_stopping_ = false;
+  std::optional<Cause> stopping_;
+  Bytes memory_ = 0;
+  Time loaded_at_ = Clock::now();
+  /// The call that the client awaited and the count, when the worker was first found in none.
+  std::pair<std::uint64_t, std::uint64_t> idle_at_;
+  Time idle_since_;
   int reports_owed_ = 0;
   PacketSocket control_;
   Fd output_pipe_;
   Output output_;
-  Mapping page_;
+  wire::WatchedPage page_;
   Subscription control_watch_;
   Subscription output_watch_;
 };

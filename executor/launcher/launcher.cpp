@@ -5,11 +5,10 @@
 #include <unistd.h>
 
 #include "common/wire/codec.hpp"
-#include "executor/launcher/nursery.hpp"
 
 namespace fallow::executor {
 
-Launcher::Launcher(EventLoop& loop, const Command& worker) : loop_(loop) {
+Launcher::Launcher(EventLoop& loop, const Premises& premises) : loop_(loop), premises_(premises) {
   auto [ours, theirs] = PacketSocket::pair();
   pid_ = check_system(fork(), "start the launcher");
   if (pid_ == 0) {
@@ -18,7 +17,7 @@ Launcher::Launcher(EventLoop& loop, const Command& worker) : loop_(loop) {
     dup2(theirs.fd(), kKept);
     fcntl(kKept, F_SETFD, FD_CLOEXEC);
     close_from(kKept + 1);
-    run_nursery(PacketSocket(Fd(kKept)), worker);
+    run_nursery(PacketSocket(Fd(kKept)), premises);
   }
   socket_ = std::move(ours);
   watch_ = loop_.watch(socket_.fd(), [this] { hear(); });
@@ -32,6 +31,7 @@ Launcher::~Launcher() {
 
 std::uint64_t Launcher::start(Fd control, Fd output, Listener listener) {
   const std::uint64_t id = ++last_id_;
+  premises_.cgroups.add(id);
   listeners_[id] = std::move(listener);
   std::vector<Fd> fds;
   fds.push_back(std::move(control));

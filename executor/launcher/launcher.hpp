@@ -5,8 +5,8 @@
 
 #include "common/base/event_loop.hpp"
 #include "common/base/packet_socket.hpp"
-#include "common/base/process.hpp"
 #include "executor/launcher/messages.hpp"
+#include "executor/launcher/nursery.hpp"
 
 namespace fallow::executor {
 
@@ -17,9 +17,11 @@ class Launcher : Pinned {
   using Listener = std::function<void(const launch::Event&)>;
 
   /// Construct it before any thread starts.
-  Launcher(EventLoop& loop, const Command& worker);
+  Launcher(EventLoop& loop, const Premises& premises);
   /// Returns once every worker is dead.
   ~Launcher();
+
+  [[nodiscard]] const Premises& premises() const { return premises_; }
 
   /// Returns the worker's id. The listener hears nothing after `Ended` or `forget`.
   std::uint64_t start(Fd control, Fd output, Listener listener);
@@ -32,6 +34,7 @@ class Launcher : Pinned {
   void hear();
 
   EventLoop& loop_;
+  const Premises& premises_;
   PacketSocket socket_;
   pid_t pid_ = 0;
   std::uint64_t last_id_ = 0;

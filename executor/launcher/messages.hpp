@@ -34,8 +34,9 @@ struct Ended {
   std::uint64_t id = 0;
   std::string how;
   bool by_sigkill = false;
+  bool out_of_memory = false;  ///< The kernel killed something in its cgroup for lack of it.
 
-  void fields(auto& visit) { visit(id, how, by_sigkill); }
+  void fields(auto& visit) { visit(id, how, by_sigkill, out_of_memory); }
 };
 
 using Event = std::variant<Started, Ended>;

@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <map>
+#include <set>
 
 #include "common/base/fail.hpp"
 #include "common/wire/codec.hpp"
@@ -28,10 +29,10 @@ Fd watch_children() {
 
 class Nursery {
  public:
-  Nursery(PacketSocket executor, Command worker)
-      : executor_(std::move(executor)), worker_(std::move(worker)) {}
+  Nursery(PacketSocket executor, const Premises& premises) : executor_(std::move(executor)), premises_(premises) {}
 
   void run() {
+    if (premises_.scratch.exist()) clean_up([this] { premises_.scratch.wipe_all(false); });
     while (!executor_.closed()) {
       std::array fds{pollfd{executor_.fd(), POLLIN, 0}, pollfd{deaths_.get(), POLLIN, 0}};
       poll_until(fds, Clock::now() + kForever);
@@ -44,31 +45,84 @@ class Nursery {
   }
 
   void kill_all() {
-    for (const auto& [pid, id] : ids_) kill(-pid, SIGKILL);
-    ids_.clear();
-    for (const Time deadline = Clock::now() + 5s; reap() && Clock::now() < deadline;) {
-      wait_readable(deaths_.get(), Clock::now() + 100ms);
-    }
+    for (const auto& [pid, id] : std::exchange(ids_, {})) kill_group(pid);
+    await_children();
+    clean_up([this] {
+      premises_.cgroups.remove_all();
+      premises_.scratch.wipe_all(true);
+    });
+    await_children();
   }
 
  private:
   void tell(const launch::Event& event) { executor_.send(wire::encode(event)); }
 
-  void obey(const launch::Start& order, const std::vector<Fd>& fds) {
-    worker_.fds = {nothing_.get(), fds.at(1).get(), fds.at(1).get(), fds.at(0).get()};
-    try {
-      const pid_t pid = spawn(worker_);
-      ids_[pid] = order.id;
-      tell(launch::Started{order.id, pid});
-    } catch (const Error& error) {
-      tell(launch::Ended{order.id, fmt::format("did not start ({})", error.what())});
+  static void kill_group(pid_t pid) {
+    kill(pid, SIGKILL);  // It may not lead a group yet.
+    kill(-pid, SIGKILL);
+  }
+
+  void await_children() {
+    for (const Time deadline = Clock::now() + 5s; reap() && Clock::now() < deadline;) {
+      wait_readable(deaths_.get(), Clock::now() + 100ms);
     }
+  }
+
+  /// Runs `body` in a child, and returns the child's pid or -1.
+  static pid_t in_child(const std::function<void()>& body) {
+    const pid_t pid = fork();
+    if (pid != 0) return pid;
+    try {
+      body();
+    } catch (const std::exception& error) {
+      notice(error.what());
+      _exit(127);
+    }
+    _exit(0);
+  }
+
+  /// In a child, since a file system or a dying process may keep it waiting.
+  void clean_up(const std::function<void()>& body) {
+    if (!premises_.cgroups.exist() && !premises_.scratch.exist()) return;
+    janitors_.insert(in_child([&] {
+      close_from(STDERR_FILENO + 1);
+      body();
+    }));
+  }
+
+  void become_worker(std::uint64_t id, int control, int output) const {
+    setsid();
+    int target = 0;
+    for (const int source : {nothing_.get(), output, output, control}) dup2(source, target++);
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, nullptr);
+    for (int number = 1; number < NSIG; ++number) (void)std::signal(number, SIG_DFL);
+    premises_.cgroups.enter(id);
+    execve(premises_.program.c_str(), c_array({premises_.program}).data(), c_array(premises_.environment).data());
+    fail_errno("run " + premises_.program);
+  }
+
+  void obey(const launch::Start& order, const std::vector<Fd>& fds) {
+    const pid_t pid = in_child([&] { become_worker(order.id, fds.at(0).get(), fds.at(1).get()); });
+    if (pid < 0) return bury({order.id, fmt::format("did not start ({})", errno_text())});
+    ids_[pid] = order.id;
+    tell(launch::Started{order.id, pid});
   }
 
   void obey(const launch::Kill& order, const std::vector<Fd>& /*fds*/) {
     for (const auto& [pid, id] : ids_) {
-      if (id == order.id) kill(-pid, SIGKILL);
+      if (id == order.id) kill_group(pid);
     }
+  }
+
+  void bury(launch::Ended ended) {
+    ended.out_of_memory = premises_.cgroups.ran_out_of_memory(ended.id);
+    tell(ended);
+    clean_up([&] {
+      premises_.cgroups.remove(ended.id);
+      premises_.scratch.wipe(ended.id);
+    });
   }
 
   /// Returns whether any child is left.
@@ -84,34 +138,35 @@ class Nursery {
       if (worker) kill(-death.si_pid, SIGKILL);
       int status = 0;
       waitpid(death.si_pid, &status, 0);
-      if (!worker) continue;
-      tell(launch::Ended{worker.mapped(), describe_exit(status),
+      janitors_.erase(death.si_pid);
+      if (worker) bury({worker.mapped(), describe_exit(status),
                          WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL});
     }
     // What a dead worker left outside its group is ours now. Each death brings us the next level.
     for (const pid_t child : children_of(getpid())) {
-      if (!ids_.contains(child)) kill(child, SIGKILL);
+      if (!ids_.contains(child) && !janitors_.contains(child)) kill(child, SIGKILL);
     }
     return true;
   }
 
   PacketSocket executor_;
-  Command worker_;
+  const Premises& premises_;
   Fd nothing_{open("/dev/null", O_RDONLY | O_CLOEXEC)};
   Fd deaths_ = watch_children();
   std::map<pid_t, std::uint64_t> ids_;
+  std::set<pid_t> janitors_;
 };
 
 }  // namespace
 
-void run_nursery(PacketSocket executor, const Command& worker) {
+void run_nursery(PacketSocket executor, const Premises& premises) {
   // A signal to the executor's group or name must leave somebody to clean up.
   setsid();
   prctl(PR_SET_NAME, "fallow-launcher");
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   int status = 0;
   try {
-    Nursery nursery(std::move(executor), worker);
+    Nursery nursery(std::move(executor), premises);
     try {
       nursery.run();
     } catch (...) {

@@ -2,11 +2,22 @@
 
 #include "common/base/packet_socket.hpp"
 #include "common/base/process.hpp"
+#include "executor/sandbox/cgroups.hpp"
+#include "executor/sandbox/scratch.hpp"
 
 namespace fallow::executor {
 
-/// The launcher process's whole life: it starts, kills and reaps workers for the executor. When
-/// the executor's socket closes, for whatever reason, it kills all that descend from it and exits.
-[[noreturn]] void run_nursery(PacketSocket executor, const Command& worker);
+/// What every worker on this node is made from, and kept in.
+struct Premises {
+  std::string program;
+  Environment environment{};
+  Cgroups cgroups{};
+  ScratchFolders scratch{};
+};
+
+/// The launcher process's whole life: it starts, kills and reaps workers for the executor, and
+/// cleans up after each. When the executor's socket closes, for whatever reason, it does so for all
+/// of them and exits.
+[[noreturn]] void run_nursery(PacketSocket executor, const Premises& premises);
 
 }  // namespace fallow::executor

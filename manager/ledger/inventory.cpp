@@ -9,7 +9,7 @@ namespace fallow::manager {
 namespace {
 
 Bytes memory_on(unsigned cores, Bytes memory, const Shape& shape) {
-  return shape.memory != 0 ? shape.memory : std::max<Bytes>(memory / cores * shape.cores, 1);
+  return shape.memory != 0 ? shape.memory : std::max<Bytes>(memory / cores * std::min(shape.cores, cores), 1);
 }
 
 unsigned fit(unsigned cores, Bytes memory, unsigned cores_each, Bytes memory_each) {
@@ -77,10 +77,14 @@ void Inventory::remove(const std::string& node) {
 }
 
 void Inventory::list(const std::string& node, const Stock& stock) {
+  ++kinds_[{stock.cores(), stock.memory()}];
+  if (!stock.drained.empty()) {
+    ++totals_.drained;
+    return;
+  }
   if (stock.idle_cores() > 0 && stock.idle_memory() > 0) {
     by_idle_cores_[{stock.idle_cores(), node}] = &stock;
   }
-  ++kinds_[{stock.cores(), stock.memory()}];
   totals_.cores += stock.cores();
   totals_.idle_cores += stock.idle_cores();
   totals_.memory += stock.memory();
@@ -91,6 +95,10 @@ void Inventory::unlist(const std::string& node, const Stock& stock) {
   by_idle_cores_.erase({stock.idle_cores(), node});
   const std::pair kind(stock.cores(), stock.memory());
   if (--kinds_[kind] == 0) kinds_.erase(kind);
+  if (!stock.drained.empty()) {
+    --totals_.drained;
+    return;
+  }
   totals_.cores -= stock.cores();
   totals_.idle_cores -= stock.idle_cores();
   totals_.memory -= stock.memory();
@@ -134,9 +142,7 @@ std::string Inventory::why_never(const Shape& shape, unsigned workers) const {
     return fmt::format("the largest node has {} of memory. Ask for less per worker",
                        format_bytes(most_memory));
   }
-  return fmt::format("the cluster ({}, {}, {}) holds at most {}. Ask for less",
-                     counted(stocks_.size(), "node"), counted(totals_.cores, "core"),
-                     format_bytes(totals_.memory), most);
+  return fmt::format("the cluster ({}) holds at most {}. Ask for less", counted(stocks_.size(), "node"), most);
 }
 
 std::string describe(const Shape& shape, unsigned workers) {

@@ -36,6 +36,9 @@ class Stock {
   void take(const std::vector<unsigned>& cores, Bytes memory);
   void give_back(const std::vector<unsigned>& cores, Bytes memory);
 
+  /// Why nothing more of it is granted; empty while it lends.
+  std::string drained;
+
  private:
   std::vector<unsigned> domains_;
   std::map<unsigned, std::set<unsigned>> idle_;  ///< By NUMA node.
@@ -47,11 +50,13 @@ class Stock {
 /// Every node's stock, indexed so that finding room scans no list of nodes.
 class Inventory {
  public:
+  /// Of the nodes that lend.
   struct Totals {
     std::uint64_t cores = 0;
     std::uint64_t idle_cores = 0;
     Bytes memory = 0;
     Bytes idle_memory = 0;
+    std::uint64_t drained = 0;  ///< How many do not.
   };
   struct Share {
     std::string node;

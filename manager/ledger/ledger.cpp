@@ -7,38 +7,53 @@
 namespace fallow::manager {
 namespace {
 
-unsigned count_workers(const std::vector<Inventory::Share>& shares) {
-  unsigned total = 0;
-  for (const Inventory::Share& share : shares) total += share.workers;
-  return total;
-}
+/// Longer than an executor waits between tries to reconnect.
+constexpr Duration kNodesReturnWithin = 10s;
 
 }  // namespace
 
+// Nodes.
+
 Decisions Ledger::on_register(const Registration& node, Time now) {
-  if (node.core_domains.empty() || node.core_domains.size() > limits::kCoresPerNode ||
-      node.memory == 0 || node.memory > limits::kMemoryPerNode) {
-    fail(ErrorCode::invalid_argument, "a node must lend 1 to {} cores, and memory up to {}",
-         limits::kCoresPerNode, format_bytes(limits::kMemoryPerNode));
+  if (node.core_domains.empty() || node.core_domains.size() > limits::kCoresPerNode || node.memory == 0 ||
+      node.memory > limits::kMemoryPerNode) {
+    fail(ErrorCode::invalid_argument, "a node must lend 1 to {} cores, and memory up to {}", limits::kCoresPerNode,
+         format_bytes(limits::kMemoryPerNode));
   }
   Stock stock(node.core_domains, node.memory);
-  std::map<GrantId, Holding> held;
+  stock.drained = node.drained;
+  std::set<GrantId> seen;
   for (const Holding& holding : node.holdings) {
-    if (holding.workers > holding.cores.size() || holding.memory_per_worker > node.memory ||
-        !held.emplace(holding.id, holding).second) {
+    if (holding.workers == 0 || holding.workers > holding.cores.size() || holding.cores.size() > stock.cores() ||
+        holding.memory_per_worker > node.memory || !seen.insert(holding.id).second) {
       fail(ErrorCode::protocol, "the node reports a grant that cannot be");
     }
     stock.take(holding.cores, holding.memory());
   }
   on_node_lost(node.name);
   inventory_.add(node.name, std::move(stock));
-  holdings_[node.name] = std::move(held);
-  return grant_waiting(now);
+  for (const Holding& holding : node.holdings) record(node.name, holding);
+  if (!std::exchange(has_had_a_node_, true) && node.is_returning) unsure_until_ = now + kNodesReturnWithin;
+  return on_tick(now);
 }
 
 void Ledger::on_node_lost(const std::string& node) {
   inventory_.remove(node);
-  holdings_.erase(node);
+  if (const auto lost = holdings_.extract(node)) {
+    for (const auto& [id, holding] : lost.mapped()) {
+      accounts_.remove(holding.lease.user, holding.lease.id, {node, id}, holding.load());
+    }
+  }
+}
+
+Decisions Ledger::on_drain(const std::string& node, const std::string& reason, Time now) {
+  inventory_.change(node, [&](Stock& stock) { stock.drained = reason; });
+  return on_tick(now);
+}
+
+void Ledger::record(const std::string& node, const Holding& holding) {
+  holdings_[node][holding.id] = holding;
+  accounts_.add(holding.lease.user, holding.lease.id, {node, holding.id}, holding.load());
 }
 
 Decisions Ledger::on_grant_ended(const std::string& node, GrantId grant, Time now) {
@@ -46,67 +61,89 @@ Decisions Ledger::on_grant_ended(const std::string& node, GrantId grant, Time no
   if (held == holdings_.end()) return {};
   const auto ended = held->second.extract(grant);
   if (!ended) return {};
-  inventory_.change(
-      node, [&](Stock& stock) { stock.give_back(ended.mapped().cores, ended.mapped().memory()); });
-  return grant_waiting(now);
+  const Holding& holding = ended.mapped();
+  inventory_.change(node, [&](Stock& stock) { stock.give_back(holding.cores, holding.memory()); });
+  accounts_.remove(holding.lease.user, holding.lease.id, {node, grant}, holding.load());
+  return on_tick(now);
 }
 
-std::optional<Error> Ledger::vet(const Request& request) const {
-  if (request.workers < 1 || request.workers > limits::kWorkers ||
-      request.min_workers > request.workers || request.shape.cores < 1) {
-    return make_error(
-        ErrorCode::invalid_argument,
-        "a lease has 1 to {} workers, no fewer than min_workers, of at least one core",
-        limits::kWorkers);
+// Requests.
+
+std::optional<Error> Ledger::vet(const Request& request, Time now) const {
+  if (request.workers < 1 || request.workers > limits::kWorkers || request.min_workers > request.workers ||
+      request.shape.cores < 1) {
+    return make_error(ErrorCode::invalid_argument,
+                      "a lease has 1 to {} workers, no fewer than min_workers, of at least one core", limits::kWorkers);
   }
-  if (request.time_limit > longest_lease_ && !request.refill) {
-    return make_error(ErrorCode::never_fits,
-                      "a time limit of {} is past this site's {}. Ask for less",
-                      format_duration(request.time_limit), format_duration(longest_lease_));
+  if (request.time_limit > policy_.longest_lease && !request.refill) {
+    return make_error(ErrorCode::never_fits, "a time limit of {} is past this site's {}. Ask for less",
+                      format_duration(request.time_limit), format_duration(policy_.longest_lease));
   }
   const unsigned least = std::max(request.min_workers, 1U);
-  // With no node yet there is nothing to judge by.
-  const bool can_judge = !inventory_.stocks().empty() && !request.refill;
+  // With no node yet, or only the first of many, there is nothing to judge by.
+  const bool can_judge = !inventory_.stocks().empty() && !request.refill && now >= unsure_until_;
   std::string why = can_judge ? inventory_.why_never(request.shape, least) : "";
-  if (why.empty() && request.shape.cores > limits::kCoresPerNode) why = "no node is that large";
+  if (why.empty() && (request.shape.cores > limits::kCoresPerNode || request.shape.memory > limits::kMemoryPerNode)) {
+    why = "no node is that large";
+  }
+  const Load& quota = policy_.quotas.of(request.lease.user);
+  if (why.empty() && !least_load(request.shape, least).fits_in(quota)) why = "your quota is " + describe(quota) + ". Ask for less";
   if (why.empty()) return {};
-  return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.shape, least),
-                    why);
+  return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.shape, least), why);
 }
 
 Decisions Ledger::on_request(Ticket ticket, const Request& request, Time now) {
-  if (auto refusal = vet(request)) return {{ticket, Refused{*refusal}}};
+  if (auto refusal = vet(request, now)) return {{ticket, Refused{*refusal}}};
   Open& open = open_[ticket];
   open.request = request;
   open.missing = request.workers;
-  if (request.time_limit == 0s || request.time_limit > longest_lease_) {
-    open.request.time_limit = longest_lease_;
+  if (request.time_limit == 0s || request.time_limit > policy_.longest_lease) {
+    open.request.time_limit = policy_.longest_lease;
   }
+  accounts_.open_request(request.lease.user);
   set_deadline(ticket, now + request.wait);
 
   Decisions decisions;
-  try_grant(ticket, now, decisions);
-  if (open_.contains(ticket)) decisions.push_back({ticket, Waiting{why_waiting(open)}});
+  if (request.min_workers == 0) begin(ticket, now, decisions);
+  grant_all(now, decisions);
+  if (open_.contains(ticket)) decisions.push_back({ticket, Waiting{why_waiting(open, find_contention())}});
   return decisions;
 }
 
-void Ledger::on_withdraw(Ticket ticket) {
-  if (const auto open = open_.extract(ticket)) deadlines_.erase({open.mapped().deadline, ticket});
+void Ledger::close(Ticket ticket) {
+  if (const auto open = open_.extract(ticket)) {
+    deadlines_.erase({open.mapped().deadline, ticket});
+    accounts_.close_request(open.mapped().request.lease.user);
+  }
+}
+
+Decisions Ledger::on_withdraw(Ticket ticket, Time now) {
+  if (!open_.contains(ticket)) return {};
+  close(ticket);
+  return on_tick(now);  // It may have been holding others back.
+}
+
+Decisions Ledger::on_refuse(const std::vector<Ticket>& tickets, const Error& why, Time now) {
+  for (const Ticket ticket : tickets) close(ticket);
+  Decisions decisions = on_tick(now);
+  for (const Ticket ticket : tickets) decisions.push_back({ticket, Refused{why}});
+  return decisions;
 }
 
 Decisions Ledger::on_tick(Time now) {
   Decisions decisions;
+  std::optional<Contention> contention;
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
     const Ticket ticket = deadlines_.begin()->second;
     const Open& open = open_.at(ticket);
-    const Error error = open.begun
-                            ? Error(ErrorCode::lease_ended, "the lease reached its time limit")
-                            : make_error(ErrorCode::no_capacity,
-                                         "no lease after {}: {}. Wait longer, or ask for less",
-                                         format_duration(open.request.wait), why_waiting(open));
+    if (!contention) contention = find_contention();
+    const Error error = open.begun ? Error(ErrorCode::lease_ended, "the lease reached its time limit")
+                                   : make_error(ErrorCode::no_capacity, "no lease after {}: {}. Wait longer, or ask for less",
+                                                format_duration(open.request.wait), why_waiting(open, *contention));
     decisions.push_back({ticket, Refused{error}});
-    on_withdraw(ticket);
+    close(ticket);
   }
+  grant_all(now, decisions);
   return decisions;
 }
 
@@ -120,57 +157,51 @@ void Ledger::set_deadline(Ticket ticket, Time deadline) {
   deadlines_.insert({deadline, ticket});
 }
 
-void Ledger::try_grant(Ticket ticket, Time now, Decisions& decisions) {
+void Ledger::begin(Ticket ticket, Time now, Decisions& decisions) {
   Open& open = open_.at(ticket);
-  const Request& request = open.request;
-  const unsigned least = open.begun ? 1 : request.min_workers;
-  if (inventory_.totals().idle_cores < std::uint64_t{least} * request.shape.cores) return;
-  const auto shares = inventory_.find_room(request.shape, open.missing);
-  if (count_workers(shares) < least) return;
-
-  if (!std::exchange(open.begun, true)) {
-    set_deadline(ticket, now + request.time_limit);
-    decisions.push_back({ticket, Begun{request.time_limit}});
-  }
-  for (const Inventory::Share& share : shares) {
-    Holding holding{GrantId{next_grant_++}, request.lease, share.workers, {}, 0, open.deadline};
-    inventory_.change(share.node, [&](Stock& stock) {
-      holding.cores = stock.take(request.shape, share.workers);
-      holding.memory_per_worker = stock.memory_for(request.shape);
-    });
-    holdings_[share.node][holding.id] = holding;
-    open.missing -= share.workers;
-    decisions.push_back({ticket, Offer{share.node, std::move(holding)}});
-  }
-  if (open.missing == 0) on_withdraw(ticket);
+  if (std::exchange(open.begun, true)) return;
+  set_deadline(ticket, now + open.request.time_limit);
+  decisions.push_back({ticket, Begun{open.request.time_limit}});
 }
 
-/// Oldest first, and leases that cannot start before leases that would grow. A request that does
-/// not fit holds nobody up: idle cores do not keep.
-Decisions Ledger::grant_waiting(Time now) {
-  Decisions decisions = on_tick(now);
-  for (const bool begun : {false, true}) {
-    for (auto next = open_.begin(); next != open_.end() && inventory_.totals().idle_cores > 0;) {
-      const auto& [ticket, open] = *next++;
-      if (open.begun == begun) try_grant(ticket, now, decisions);
-    }
+// Leases.
+
+Ledger::Parts Ledger::parts_of(std::optional<UserId> user, const std::string& lease) const {
+  Parts parts;
+  for (const auto& [owner, account] : accounts_.all()) {
+    if (owner == user.value_or(owner)) parts.grants.merge(accounts_.places_of(owner, lease));
   }
-  return decisions;
+  for (const auto& [ticket, open] : open_) {
+    const LeaseName& name = open.request.lease;
+    if (name.id == lease && name.user == user.value_or(name.user)) parts.requests.push_back(ticket);
+  }
+  return parts;
 }
 
-std::string Ledger::why_waiting(const Open& open) const {
-  if (inventory_.stocks().empty()) return "no executor has registered with the manager";
-  const unsigned wanted = open.begun ? open.missing : open.request.min_workers;
-  const Inventory::Totals& totals = inventory_.totals();
-  return fmt::format("it needs {}, and there is room for {} ({} of {} and {} of {} are idle)",
-                     describe(open.request.shape, wanted),
-                     count_workers(inventory_.find_room(open.request.shape, wanted)),
-                     totals.idle_cores, counted(totals.cores, "core"),
-                     format_bytes(totals.idle_memory), format_bytes(totals.memory));
+std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duration time_left, Time now) {
+  if (time_left > policy_.longest_lease) {
+    fail(ErrorCode::never_fits, "the lease would have {} left, and this site allows {}. Extend it later, or by less",
+         format_duration(time_left), format_duration(policy_.longest_lease));
+  }
+  const Contention contention = find_contention();
+  if (contention.holds_back(user) && !accounts_.of(user).held.fits_in(contention.share)) {
+    fail(ErrorCode::no_capacity, "the lease cannot be extended: others are waiting, and you hold more than your share of {}",
+         describe(contention.share));
+  }
+  const Parts parts = parts_of(user, lease);
+  for (const auto& [node, grant] : parts.grants) {
+    Time& ends = holdings_.at(node).at(grant).ends;
+    ends = std::max(ends, now + time_left);
+  }
+  for (const Ticket ticket : parts.requests) {
+    const Open& open = open_.at(ticket);
+    if (open.begun) set_deadline(ticket, std::max(open.deadline, now + time_left));
+  }
+  return parts.grants;
 }
 
-std::vector<LeaseSummary> Ledger::leases() const {
-  std::map<std::pair<std::string, std::string>, LeaseSummary> by_name;
+std::vector<LeaseSummary> Ledger::leases(std::optional<UserId> user) const {
+  std::map<std::pair<UserId, std::string>, LeaseSummary> by_name;
   const auto entry = [&](const LeaseName& name, Time ends) -> LeaseSummary& {
     LeaseSummary& summary = by_name[{name.user, name.id}];
     summary.name = name;
@@ -179,6 +210,7 @@ std::vector<LeaseSummary> Ledger::leases() const {
   };
   for (const auto& [node, held] : holdings_) {
     for (const auto& [id, holding] : held) {
+      if (user && holding.lease.user != user) continue;
       LeaseSummary& summary = entry(holding.lease, holding.ends);
       summary.workers += holding.workers;
       summary.cores += static_cast<unsigned>(holding.cores.size());
@@ -186,10 +218,12 @@ std::vector<LeaseSummary> Ledger::leases() const {
       summary.nodes.insert(node);
     }
   }
+  const Contention contention = find_contention();
   for (const auto& [ticket, open] : open_) {
+    if (user && open.request.lease.user != user) continue;
     LeaseSummary& summary = entry(open.request.lease, open.deadline);
     summary.waiting_workers += open.missing;
-    summary.reason = why_waiting(open);
+    summary.reason = why_waiting(open, contention);
   }
   std::vector<LeaseSummary> result;
   result.reserve(by_name.size());

@@ -5,15 +5,15 @@
 #include <variant>
 
 #include "manager/ledger/inventory.hpp"
+#include "manager/ledger/accounts.hpp"
 
 namespace fallow::manager {
 
 /// Names a request for as long as it is open. Later requests have higher tickets.
 enum class Ticket : std::uint64_t {};
-enum class GrantId : std::uint64_t {};
 
 struct LeaseName {
-  std::string user;
+  UserId user = 0;
   std::string id;
   std::string label{};
 };
@@ -38,6 +38,7 @@ struct Holding {
   Time ends;
 
   [[nodiscard]] Bytes memory() const { return workers * memory_per_worker; }
+  [[nodiscard]] Load load() const { return {cores.size(), memory()}; }
 };
 
 struct Registration {
@@ -45,6 +46,8 @@ struct Registration {
   std::vector<unsigned> core_domains;
   Bytes memory = 0;
   std::vector<Holding> holdings{};
+  bool is_returning = false;  ///< It knew an earlier manager, and so may others.
+  std::string drained{};
 };
 
 struct Waiting {
@@ -79,29 +82,52 @@ struct LeaseSummary {
   std::string reason;
 };
 
+struct Policy {
+  /// The most time that a lease may have left.
+  Duration longest_lease = 24h;
+  Quotas quotas{};
+};
+
 /// Who holds which cores. Events and a clock go in, decisions come out. Not thread-safe.
 ///
 /// An offered core is taken until its node reports that the grant has ended, or leaves; the
 /// manager never times an offer out itself, so it cannot disagree with the node.
+///
+/// Every user who holds or waits has an equal share of the cluster. Anybody may take more, except
+/// while another waits for what is within their own.
 class Ledger {
  public:
   /// Grant ids count up from `first_grant`, which must differ from one run to the next.
-  Ledger(Duration longest_lease, GrantId first_grant)
-      : longest_lease_(longest_lease), next_grant_(static_cast<std::uint64_t>(first_grant)) {}
+  Ledger(Policy policy, GrantId first_grant)
+      : policy_(std::move(policy)), next_grant_(static_cast<std::uint64_t>(first_grant)) {}
 
   /// Replaces any node of that name. Throws, and changes nothing, if the figures do not add up.
   Decisions on_register(const Registration& node, Time now);
+  /// Follow it with `on_tick`.
   void on_node_lost(const std::string& node);
+  /// An empty reason resumes the node, which must be registered.
+  Decisions on_drain(const std::string& node, const std::string& reason, Time now);
   Decisions on_grant_ended(const std::string& node, GrantId grant, Time now);
 
   Decisions on_request(Ticket ticket, const Request& request, Time now);
-  void on_withdraw(Ticket ticket);
+  Decisions on_withdraw(Ticket ticket, Time now);
+  Decisions on_refuse(const std::vector<Ticket>& tickets, const Error& why, Time now);
+  /// Returns the grants whose nodes must be told. Throws if the site does not allow it.
+  std::set<Place> on_extend(UserId user, const std::string& lease, Duration time_left, Time now);
   Decisions on_tick(Time now);
   /// When `on_tick` next has something to do.
   [[nodiscard]] std::optional<Time> next_deadline() const;
 
   [[nodiscard]] const Inventory& inventory() const { return inventory_; }
-  [[nodiscard]] std::vector<LeaseSummary> leases() const;
+  [[nodiscard]] const Accounts& accounts() const { return accounts_; }
+
+  // With no user, these cover everybody.
+  [[nodiscard]] std::vector<LeaseSummary> leases(std::optional<UserId> user = {}) const;
+  struct Parts {
+    std::set<Place> grants;
+    std::vector<Ticket> requests;
+  };
+  [[nodiscard]] Parts parts_of(std::optional<UserId> user, const std::string& lease) const;
 
  private:
   struct Open {
@@ -109,20 +135,47 @@ class Ledger {
     unsigned missing = 0;
     bool begun = false;
     Time deadline;  ///< For min_workers; once begun, the lease's end.
+
+    /// The fewest workers that are of use to it now.
+    [[nodiscard]] unsigned least() const { return begun ? 1 : request.min_workers; }
+  };
+  struct Contention {
+    Load share;
+    /// Users who wait for something within their share: none, one, or two of several.
+    std::set<UserId> entitled{};
+
+    [[nodiscard]] bool holds_back(UserId user) const { return entitled.size() > entitled.count(user); }
   };
 
-  [[nodiscard]] std::optional<Error> vet(const Request& request) const;
-  [[nodiscard]] std::string why_waiting(const Open& open) const;
-  void try_grant(Ticket ticket, Time now, Decisions& decisions);
-  Decisions grant_waiting(Time now);
+  [[nodiscard]] std::optional<Error> vet(const Request& request, Time now) const;
+  void record(const std::string& node, const Holding& holding);
+  void begin(Ticket ticket, Time now, Decisions& decisions);
+  void close(Ticket ticket);
   void set_deadline(Ticket ticket, Time deadline);
 
-  Duration longest_lease_;
+  // In queue.cpp.
+  [[nodiscard]] Load quota_left(UserId user) const;
+  [[nodiscard]] Load share_left(const Open& open, const Load& share) const;
+  [[nodiscard]] Contention find_contention() const;
+  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Load allowed) const;
+  bool try_grant(Ticket ticket, const Contention& contention, Time now, Decisions& decisions);
+  void grant_all(Time now, Decisions& decisions);
+  [[nodiscard]] std::string why_waiting(const Open& open, const Contention& contention) const;
+
+  Policy policy_;
   std::uint64_t next_grant_;
   Inventory inventory_;
+  Accounts accounts_;
   std::map<std::string, std::map<GrantId, Holding>> holdings_;  ///< By node.
   std::map<Ticket, Open> open_;
   std::set<std::pair<Time, Ticket>> deadlines_;
+  bool has_had_a_node_ = false;
+  Time unsure_until_;  ///< After a restart, other nodes may be on their way back until then.
 };
+
+/// What that many workers need, not counting memory that only comes with their cores.
+Load least_load(const Shape& shape, unsigned workers);
+/// "4 cores and 1 GiB", less what is unlimited.
+std::string describe(const Load& load);
 
 }  // namespace fallow::manager

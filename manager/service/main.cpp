@@ -2,7 +2,6 @@
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/key.hpp"
-#include "common/rpc/target.hpp"
 #include "manager/service/service.hpp"
 
 namespace fallow::manager {
@@ -10,30 +9,27 @@ namespace {
 
 void run(Daemon& daemon) {
   const Settings settings = Settings::read(daemon.config());
-  auto key = rpc::read_key(settings.key_file);
+  auto key = rpc::read_key(settings.access.key_file);
   if (!daemon.finish_config()) return;
 
-  if (!key && rpc::make_key(settings.key_file)) {
-    log::info("made the key {}: executors and clients need a copy", quote(settings.key_file));
+  if (!key && rpc::make_key(settings.access.key_file)) {
+    log::info("made the key {}: every executor needs a copy", quote(settings.access.key_file));
   }
-  if (!key) key = rpc::read_key(settings.key_file);
+  if (!key) key = rpc::read_key(settings.access.key_file);
   if (!key)
-    fail(ErrorCode::bad_config, "key file {} is a link to nothing", quote(settings.key_file));
+    fail(ErrorCode::bad_config, "key file {} is a link to nothing", quote(settings.access.key_file));
   raise_file_limit();
 
-  const rpc::Gate gate(*key);
+  rpc::Gate gate(settings.access, *key);
   EventLoop loop;
   std::unique_ptr<rpc::Server> server;
   Service service(settings, loop);
-  server = rpc::serve(service, {settings.listen, gate, loop});
+  server = rpc::serve(service, {settings.listen, gate, loop, settings.heartbeat_timeout, 8 * kMiB});
   const bool chose_port = settings.listen.ends_with(":0");
   log::info("listening: FALLOW_MANAGER={}",
             chose_port ? settings.listen.substr(0, settings.listen.size() - 1) +
                              std::to_string(server->port())
                        : settings.listen);
-  if (!rpc::is_local(settings.listen)) {
-    log::warning("the key crosses the network unencrypted: use only a network that you trust");
-  }
   daemon.announce_ready();
   daemon.run(loop);
 }

@@ -5,6 +5,7 @@
 #include "common/rpc/server.hpp"
 #include "manager/ledger/ledger.hpp"
 #include "manager/service/settings.hpp"
+#include "manager/usage/recorder.hpp"
 
 namespace fallow::manager {
 
@@ -13,20 +14,23 @@ class Service final : public rpc::ManagerService {
  public:
   Service(const Settings& settings, EventLoop& loop);
 
-  rpc::Handlers<v1::LeaseRequest> acquire(const rpc::Caller& caller,
-                                          rpc::StreamPtr<v1::LeaseEvent> stream) override;
-  rpc::Handlers<v1::NodeReport> attach(const rpc::Caller& caller,
-                                       rpc::StreamPtr<v1::NodeOrder> stream) override;
-  v1::ListNodesReply list_nodes(const rpc::Caller& caller,
-                                const v1::ListNodesRequest& request) override;
-  v1::ListLeasesReply list_leases(const rpc::Caller& caller,
-                                  const v1::ListLeasesRequest& request) override;
+  // In service.cpp.
+  rpc::Handlers<v1::LeaseRequest> acquire(const rpc::Caller& caller, rpc::StreamPtr<v1::LeaseEvent> stream) override;
+  rpc::Handlers<v1::NodeReport> attach(const rpc::Caller& caller, rpc::StreamPtr<v1::NodeOrder> stream) override;
+
+  // In questions.cpp.
+  void list_nodes(const rpc::Caller& caller, const v1::ListNodesRequest& request, const rpc::Answer<v1::ListNodesReply>& answer) override;
+  void list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest& request, const rpc::Answer<v1::ListLeasesReply>& answer) override;
+  void extend(const rpc::Caller& caller, const v1::ExtendRequest& request, const rpc::Answer<v1::Done>& answer) override;
+  void end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& request, const rpc::Answer<v1::Done>& answer) override;
+  void drain(const rpc::Caller& caller, const v1::DrainRequest& request, const rpc::Answer<v1::Done>& answer) override;
+  void get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request, const rpc::Answer<v1::GetUsageReply>& answer) override;
 
  private:
   struct Requester {
     rpc::StreamPtr<v1::LeaseEvent> stream;
     bool has_asked = false;
-    std::vector<std::pair<std::string, GrantId>> offers;  ///< With their nodes.
+    std::vector<Place> offers;
   };
   struct Executor {
     rpc::StreamPtr<v1::NodeOrder> stream;
@@ -40,6 +44,8 @@ class Service final : public rpc::ManagerService {
   void on_report(Executors::iterator executor, const v1::NodeReport& report);
   void enrol(Executors::iterator executor, const v1::NodeReport::Registration& registration);
   void on_detach(Executors::iterator executor);
+  /// Does nothing if the node has left.
+  void order(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose);
 
   void carry_out(const Decisions& decisions);
   void tell(Ticket ticket, const Waiting& waiting);
@@ -47,13 +53,17 @@ class Service final : public rpc::ManagerService {
   void tell(Ticket ticket, const Offer& offer);
   void tell(Ticket ticket, const Refused& refused);
 
+  bool is_site_;
   EventLoop& loop_;
   Ledger ledger_;
   std::uint64_t last_ticket_ = 0;
   std::map<Ticket, Requester> requesters_;
   Executors executors_;
   std::map<std::string, Executors::iterator> by_name_;
+  /// What operators have ordered since we started, which outlasts an executor's restart.
+  std::map<std::string, std::string> drain_orders_;
   Subscription next_tick_;
+  Recorder recorder_;
 };
 
 }  // namespace fallow::manager

@@ -1,15 +1,18 @@
 #pragma once
 
-#include "common/base/config.hpp"
-#include "common/base/locations.hpp"
+#include "common/rpc/gate.hpp"
+#include "manager/ledger/ledger.hpp"
 
 namespace fallow::manager {
 
 /// config/manager.toml describes each key.
 struct Settings {
   std::string listen = default_manager_address();
-  std::string key_file = default_key_file();
-  Duration max_time_limit = 24h;
+  rpc::Access access;
+  Duration heartbeat_timeout = 5s;
+  Policy policy;
+  std::string usage_database = default_state_folder() + "/usage.db";
+  std::string audit_log = default_state_folder() + "/audit.log";
 
   static Settings read(Config& config);
 };

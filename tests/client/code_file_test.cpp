@@ -24,7 +24,7 @@ TEST(CodeFile, WhatIsNoLibraryIsRefusedWithTheRemedy) {
   EXPECT_FAILS(read(folder / "."), bad_code, "a folder");
   EXPECT_FAILS(read("/dev/zero"), bad_code, "not a regular file");
   EXPECT_FAILS(read(folder.write("a.so", "")), bad_code, "empty", "-shared -fPIC");
-  EXPECT_FAILS(read(folder.write("a.c", "int main() {}")), bad_code, "no ELF file",
+  EXPECT_FAILS(read(folder.write("a.c", "int main() {}")), bad_code, "not an ELF file",
                "-shared -fPIC");
   EXPECT_FAILS(read(folder.write("a.so", whole.substr(0, whole.size() / 2))), bad_code,
                "cut short");

@@ -5,6 +5,17 @@
 namespace fallow::test {
 namespace {
 
+TEST(ClientSettings, AUsersOwnKeyTakesThePlaceOfTheSitesCertificate) {
+  const Folder folder;
+  const auto find = [&] { return client::Settings::find(folder / "site", folder / "user"); };
+  unsetenv("FALLOW_KEY_FILE");
+  folder.write("site/client.toml", "certificate = 'cluster.crt'");
+  EXPECT_EQ(find().certificate, folder / "site/cluster.crt");
+  setenv("FALLOW_KEY_FILE", "mine.key", 1);
+  EXPECT_EQ(find().certificate, "");
+  unsetenv("FALLOW_KEY_FILE");
+}
+
 TEST(ClientSettings, TheEnvironmentBeatsTheUserWhoBeatsTheSite) {
   const Folder folder;
   const auto find = [&] { return client::Settings::find(folder / "site", folder / "user"); };

@@ -7,7 +7,7 @@ namespace {
 
 using executor::CodeCache;
 
-CodeCache::Key key_of(std::string_view code, const std::string& user = "ann") {
+CodeCache::Key key_of(std::string_view code, UserId user = 1) {
   return {user, sha256(code), code.size()};
 }
 
@@ -18,7 +18,7 @@ std::unique_ptr<CodeCache::Claim> store(CodeCache& cache, std::string_view code)
 }
 
 TEST(CodeCache, CodeIsSuppliedOnceAndCannotBeChanged) {
-  CodeCache cache(100);
+  CodeCache cache(100, 100);
   store(cache, "library");
   const auto again = cache.claim(key_of("library"), [] {});
   ASSERT_TRUE(again->is_ready());
@@ -27,20 +27,20 @@ TEST(CodeCache, CodeIsSuppliedOnceAndCannotBeChanged) {
 }
 
 TEST(CodeCache, KnowingADigestGivesNoRightToAnothersCode) {
-  CodeCache cache(100);
+  CodeCache cache(100, 100);
   store(cache, "library");
-  EXPECT_TRUE(cache.claim(key_of("library", "bob"), [] {})->must_supply());
+  EXPECT_TRUE(cache.claim(key_of("library", 2), [] {})->must_supply());
 }
 
 TEST(CodeCache, CodeThatIsNotWhatWasClaimedIsRefused) {
-  CodeCache cache(100);
+  CodeCache cache(100, 100);
   EXPECT_FAILS(cache.claim(key_of("library"), [] {})->supply("LIBRARY"), bad_code, "digest");
   EXPECT_FAILS(cache.claim(key_of("library"), [] {})->supply("library+"), protocol);
   EXPECT_TRUE(cache.claim(key_of("library"), [] {})->must_supply());
 }
 
 TEST(CodeCache, OthersWaitForTheFirstSupplierAndTakeOverIfItLeaves) {
-  CodeCache cache(100);
+  CodeCache cache(100, 100);
   int second_told = 0;
   int third_told = 0;
   auto first = cache.claim(key_of("library"), [] {});
@@ -55,14 +55,15 @@ TEST(CodeCache, OthersWaitForTheFirstSupplierAndTakeOverIfItLeaves) {
 }
 
 TEST(CodeCache, TheLongestUnusedGoesFirstAndRunningCodeStays) {
-  CodeCache cache(12);
+  CodeCache cache(12, 12);
   const auto running = store(cache, "aaaa");
   store(cache, "bbbb");
   store(cache, "cccc");
   store(cache, "dddd");
   EXPECT_TRUE(cache.claim(key_of("cccc"), [] {})->is_ready());
   EXPECT_FALSE(cache.claim(key_of("bbbb"), [] {})->is_ready());
-  EXPECT_FAILS(store(cache, "nine long"), limit_exceeded, "full of running code");
+  EXPECT_FAILS(store(cache, "nine long"), limit_exceeded, "your running code", "12 bytes");
+  EXPECT_FAILS(cache.claim(key_of("nine long", 2), [] {}), limit_exceeded, "full of running code");
   EXPECT_FAILS(store(cache, "thirteen long"), limit_exceeded, "13 bytes", "12 bytes");
 }
 

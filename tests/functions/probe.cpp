@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <sched.h>
 
 namespace {
 
@@ -136,13 +137,41 @@ FALLOW_FUNCTION(crash) {
   if (how == "abort") std::abort();
   if (how == "exit") std::exit(3);  // NOLINT(concurrency-mt-unsafe)
   if (how == "thread") std::thread([] { throw std::runtime_error("from a thread"); }).join();
-  (void)std::signal(SIGSEGV, SIG_DFL);
+  errno = 0;
   return std::raise(SIGSEGV);
 }
 
 FALLOW_FUNCTION(write_to_input) {
   *static_cast<volatile char*>(const_cast<void*>(call->input)) = 1;
   return 0;
+}
+
+/// Takes megabytes, and uses that many without asking whether it got them.
+FALLOW_FUNCTION(hoard) {
+  for (long left = std::stol(text_of(call)); left > 0; --left) {
+    static char* volatile latest = nullptr;
+    latest = static_cast<char*>(std::malloc(1 << 20));
+    std::memset(latest, 1, 1 << 20);
+  }
+  return 0;
+}
+
+FALLOW_FUNCTION(reserve) { return std::string(std::stoul(text_of(call)), 'x').back() == 'x' ? 0 : 1; }
+
+/// Takes a path, and adds a line to that file. It crashes unless the file then has three.
+FALLOW_FUNCTION(flaky) {
+  std::ofstream(text_of(call), std::ios::app) << "try\n";
+  if (std::ifstream(text_of(call), std::ios::ate).tellg() < 12) std::abort();
+  return reply_with(call, "third time lucky");
+}
+
+/// Tries to run on every CPU, and replies with how many it then has.
+FALLOW_FUNCTION(spread) {
+  cpu_set_t cpus;
+  std::memset(&cpus, 0xff, sizeof cpus);
+  sched_setaffinity(0, sizeof cpus, &cpus);
+  sched_getaffinity(0, sizeof cpus, &cpus);
+  return reply_with(call, std::to_string(CPU_COUNT(&cpus)));
 }
 
 /// Runs a shell command, and replies with what it printed.
@@ -157,7 +186,7 @@ FALLOW_FUNCTION(shell) {
   return reply_with(call, output);
 }
 
-FALLOW_FUNCTION(print) { return std::puts(text_of(call).c_str()) < 0 ? 1 : 0; }
+FALLOW_FUNCTION(print) { return std::fputs(text_of(call).c_str(), stdout) < 0 ? 1 : 0; }
 
 /// Both the parent and the child return.
 FALLOW_FUNCTION(fork) { return reply_with(call, fork() == 0 ? "child" : "parent"); }

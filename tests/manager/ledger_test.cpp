@@ -1,6 +1,7 @@
 #include "manager/ledger/ledger.hpp"
 
 #include "tests/support/property.hpp"
+#include <deque>
 
 namespace fallow::test {
 namespace {
@@ -16,7 +17,7 @@ class LedgerTest : public testing::Test {
   Decisions ask(unsigned workers, Shape shape = {}, std::optional<unsigned> least = {}) {
     const Ticket ticket{++tickets};
     return ledger.on_request(ticket,
-                             {.lease = {"ann", std::to_string(tickets)},
+                             {.lease = {user, std::to_string(tickets)},
                               .shape = shape,
                               .workers = workers,
                               .min_workers = least.value_or(workers),
@@ -37,7 +38,8 @@ class LedgerTest : public testing::Test {
     throw Error(all<Refused>(decisions).at(0).error);
   }
 
-  Ledger ledger{1h, GrantId{100}};
+  Ledger ledger{{1h}, GrantId{100}};
+  UserId user = 1;
   Time now = Time() + 1000h;
   std::uint64_t tickets = 0;
 };
@@ -70,7 +72,7 @@ TEST_F(LedgerTest, WhatCanNeverFitIsRefusedAtOnceWithTheReason) {
   EXPECT_FAILS(throw_refusal(ask(3, {.memory = 5 * kGiB})), never_fits, "holds at most 2");
   EXPECT_FAILS(throw_refusal(ask(0)), invalid_argument);
   EXPECT_FAILS(
-      throw_refusal(ledger.on_request(Ticket{99}, {.lease = {"ann", "x"}, .time_limit = 2h}, now)),
+      throw_refusal(ledger.on_request(Ticket{99}, {.lease = {1, "x"}, .time_limit = 2h}, now)),
       never_fits, "2 h", "60 min");
 }
 
@@ -96,7 +98,7 @@ TEST_F(LedgerTest, ALeaseBeginsAtItsMinimumAndGrowsAfterThoseThatCannotStart) {
 }
 
 TEST_F(LedgerTest, ANodesReportRebuildsItsPartOfTheLedger) {
-  const Holding held{GrantId{7}, {"ann", "old"}, 1, {1}, kGiB, now + 1h};
+  const Holding held{GrantId{7}, {1, "old"}, 1, {1}, kGiB, now + 1h};
   ledger.on_register({"a", {0, 0}, 2 * kGiB, {held}}, now);
   EXPECT_EQ(ledger.leases().at(0).name.id, "old");
   EXPECT_THAT(all<Offer>(ask(2, {}, 1)).at(0).holding.cores, ElementsAre(0));
@@ -104,10 +106,86 @@ TEST_F(LedgerTest, ANodesReportRebuildsItsPartOfTheLedger) {
   EXPECT_EQ(ledger.inventory().stocks().size(), 1U);
 }
 
+TEST_F(LedgerTest, AfterARestartNothingIsRefusedWhileNodesMayStillReturn) {
+  ledger.on_register({.name = "a", .core_domains = {0}, .memory = kGiB, .is_returning = true}, now);
+  EXPECT_EQ(all<Waiting>(ask(2)).size(), 1U);
+  now += 11s;
+  EXPECT_FAILS(throw_refusal(ask(2)), never_fits);
+}
+
+TEST_F(LedgerTest, ADrainedNodeKeepsItsLeasesAndGetsNoMore) {
+  add_node("a", {0, 0});
+  ask(1);
+  ledger.on_drain("a", "fan", now);
+  EXPECT_THAT(all<Waiting>(ask(1)).at(0).reason, HasSubstr("1 node drained"));
+  EXPECT_EQ(ledger.leases().at(0).workers, 1U);
+  EXPECT_EQ(all<Offer>(ledger.on_drain("a", "", now)).size(), 1U);
+}
+
+TEST_F(LedgerTest, AQuotaHoldsAcrossAUsersLeasesAndBindsNobodyElse) {
+  ledger = Ledger({1h, {{3, 4 * kGiB}, {{2, kUnlimited}}}}, GrantId{1});
+  add_node("a", std::vector<unsigned>(8));
+  EXPECT_FAILS(throw_refusal(ask(4)), never_fits, "your quota is 3 cores and 4 GiB");
+  EXPECT_FAILS(throw_refusal(ask(1, {.memory = 5 * kGiB})), never_fits, "your quota");
+  const Offer first = all<Offer>(ask(1, {.memory = 3 * kGiB})).at(0);
+  EXPECT_EQ(all<Offer>(ask(8, {}, 1)).at(0).holding.workers, 1U);
+  EXPECT_THAT(all<Waiting>(ask(1)).at(0).reason, HasSubstr("you hold 2 cores and 4 GiB of your quota"));
+  user = 2;
+  EXPECT_EQ(all<Offer>(ask(4)).at(0).holding.workers, 4U);
+  EXPECT_EQ(all<Offer>(ledger.on_grant_ended("a", first.holding.id, now)).size(), 2U);
+}
+
+TEST_F(LedgerTest, AUserWithALongQueueCannotStarveALaterOne) {
+  add_node("a", {0, 0, 0, 0});
+  std::deque<Offer> held;
+  for (int i = 0; i < 100; ++i) std::ranges::copy(all<Offer>(ask(1)), std::back_inserter(held));
+  user = 2;
+  ask(2);
+  // One free core is no use to the newcomer, and is kept for them all the same.
+  EXPECT_THAT(all<Offer>(ledger.on_grant_ended("a", held[0].holding.id, now)), IsEmpty());
+  EXPECT_THAT(ledger.leases(1).back().reason, HasSubstr("past your share of 2 cores"));
+  EXPECT_EQ(all<Offer>(ledger.on_grant_ended("a", held[1].holding.id, now)).at(0).holding.lease.user, 2U);
+}
+
+TEST_F(LedgerTest, GrowingLeasesSplitWhatComesFreeAndNothingStaysIdle) {
+  ask(100, {}, 0);
+  user = 2;
+  ask(100, {}, 0);
+  user = 3;
+  ask(1, {}, 0);
+  add_node("a", std::vector<unsigned>(9));
+  EXPECT_GE(ledger.accounts().of(1).held.cores, 3U);
+  EXPECT_GE(ledger.accounts().of(2).held.cores, 3U);
+  EXPECT_EQ(ledger.accounts().of(3).held.cores, 1U);
+  EXPECT_EQ(ledger.inventory().totals().idle_cores, 0U);
+}
+
+TEST_F(LedgerTest, ARequestPastItsShareHoldsNobodyBack) {
+  add_node("a", {0, 0, 0, 0});
+  ask(1);
+  user = 2;
+  ask(4);
+  user = 1;
+  EXPECT_EQ(all<Offer>(ask(3)).size(), 1U);
+}
+
+TEST_F(LedgerTest, ALeaseIsExtendedWithinTheSitesLimitUnlessItKeepsOthersWaiting) {
+  add_node("a", {0, 0});
+  ask(2);
+  now += 30min;
+  EXPECT_FAILS(ledger.on_extend(1, "1", 2h, now), never_fits, "allows 60 min");
+  EXPECT_THAT(ledger.on_extend(2, "1", 1h, now), IsEmpty());
+  EXPECT_EQ(ledger.on_extend(1, "1", 1h, now).size(), 1U);
+  EXPECT_EQ(ledger.leases().at(0).ends, now + 1h);
+  user = 2;
+  ask(1);
+  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "others are waiting");
+}
+
 TEST_F(LedgerTest, NoCoreAndNoByteIsGrantedTwice) {
   check_property(
       [this] {
-        ledger = Ledger(1h, GrantId{100});
+        ledger = Ledger({1h}, GrantId{100});
         for (const char* name : {"a", "b", "c"}) add_node(name, {0, 0, 1, 1, 1});
         std::vector<Offer> held;
         const auto pick = [](unsigned below) {

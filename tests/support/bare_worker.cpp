@@ -28,9 +28,7 @@ BareWorker::BareWorker(const std::string& transport, const wire::Load& load,
                            .own_group = true});
   theirs = {};
   const Fd code(open(load.code_path.c_str(), O_RDONLY | O_CLOEXEC));
-  const Fd page = make_memfd("page");
-  resize_file(page.get(), sizeof(wire::WorkerPage));
-  page_ = Mapping::shared(page.get(), 0, sizeof(wire::WorkerPage), Mapping::Access::write);
+  const Fd page = page_.take_file();
 
   const std::string address = environment_variable("RDMA_ADDR").value_or("127.0.0.1");
   control_.send(wire::encode(wire::Order(wire::Role{cpus, current_environment(), "/tmp"})));
@@ -44,10 +42,6 @@ BareWorker::BareWorker(const std::string& transport, const wire::Load& load,
   const auto& listening = std::get<wire::Listening>(report);
   if (!listening.problem.empty()) throw Error(ErrorCode::no_transport, listening.problem);
   endpoint_ = listening.endpoint;
-}
-
-std::uint64_t BareWorker::calls_started() const {
-  return reinterpret_cast<const wire::WorkerPage*>(page_.data())->calls_started;
 }
 
 std::string BareWorker::wait() {
@@ -112,9 +106,9 @@ runtime::Dispatcher& EveryTransport::dispatcher() {
   if (!dispatcher_) {
     dispatcher_ = std::make_unique<runtime::Dispatcher>(
         std::make_shared<runtime::Attendant>(), load.functions, kSeats, most_queued,
-        [this](std::uint64_t tenant, const Error& why) {
-          loop_.post([=, this] { replace(tenant, why); });
-        });
+        runtime::Dispatcher::Petitions{
+  [this](std::uint64_t tenant, const runtime::Complaint& complaint) { loop_.post([=, this] { replace(tenant, complaint); }); },
+  [this](std::uint64_t tenant, runtime::CallRange calls) { loop_.post([=, this] { recall(tenant, calls); }); }});
   }
   return *dispatcher_;
 }
@@ -129,9 +123,10 @@ transport::AnyLink EveryTransport::dial(const BareWorker& worker) {
 
 BareWorker& EveryTransport::add_worker() {
   BareWorker& worker = start_worker();
-  auto channel = runtime::Channel::over(dial(worker), arena, dispatcher().catalog(), "here");
+  auto link = dial(worker);
+  dispatcher();
   const auto tenant = static_cast<std::uint64_t>(worker.pid());
-  on_keeper([&] { seats_[tenant] = {&worker, dispatcher_->seat(std::move(channel), tenant)}; });
+  on_keeper([&] { seats_[tenant] = {&worker, dispatcher_->seat(std::move(link), arena, "here", tenant)}; });
   return worker;
 }
 
@@ -143,17 +138,24 @@ void EveryTransport::retire(const BareWorker& worker, const runtime::Verdict& ve
   });
 }
 
-void EveryTransport::replace(std::uint64_t tenant, const Error& why) {
-  const auto place = seats_.extract(tenant);
-  if (!place) return;
-  BareWorker& worker = *place.mapped().first;
-  worker.kill();
-  dispatcher_->retire(place.mapped().second,
-                      {ErrorCode::worker_crashed, why.what(), worker.calls_started()});
+void EveryTransport::replace(std::uint64_t tenant, const runtime::Complaint& complaint) {
+  if (!seats_.contains(tenant)) return;
+  const auto [worker, seat] = seats_.at(tenant);
+  if (complaint.call != 0 && !worker->page().doom(complaint.call)) return;
+  seats_.erase(tenant);
+  worker->kill();
+  dispatcher_->retire(seat, {ErrorCode::worker_crashed, complaint.why.what(), worker->calls_started()});
+}
+
+void EveryTransport::recall(std::uint64_t tenant, runtime::CallRange calls) {
+  const auto place = seats_.find(tenant);
+  if (place != seats_.end() && place->second.first->page().recall(calls.after, calls.up_to)) {
+    dispatcher_->confirm_recall(place->second.second, calls);
+  }
 }
 
 std::size_t EveryTransport::call(const std::string& function, ByteView input, ByteSpan output) {
-  return dispatcher().call(number_of(function), input, output);
+  return dispatcher().call(number_of(function), input, output, policy);
 }
 
 std::string EveryTransport::call(const std::string& function, std::string_view input) {
@@ -165,7 +167,7 @@ std::string EveryTransport::call(const std::string& function, std::string_view i
 
 std::unique_ptr<runtime::Call> EveryTransport::submit(const std::string& function, ByteView input,
                                                       ByteSpan output) {
-  auto call = std::make_unique<runtime::Call>(number_of(function), input, output);
+  auto call = std::make_unique<runtime::Call>(number_of(function), input, output, policy);
   dispatcher().submit(*call);
   return call;
 }

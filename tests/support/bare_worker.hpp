@@ -7,6 +7,7 @@
 #include "common/runtime/dispatcher.hpp"
 #include "common/wire/control.hpp"
 #include "tests/support/support.hpp"
+#include "common/wire/page.hpp"
 
 namespace fallow::test {
 
@@ -17,14 +18,15 @@ class BareWorker : Pinned {
 
   [[nodiscard]] const std::string& endpoint() const { return endpoint_; }
   [[nodiscard]] int pid() const { return process_->pid(); }
-  [[nodiscard]] std::uint64_t calls_started() const;
+  [[nodiscard]] std::uint64_t calls_started() const { return page_.calls_started(); }
+  wire::WatchedPage& page() { return page_; }
   /// Returns how it ended.
   std::string wait();
   std::string kill();
 
  private:
   PacketSocket control_;
-  Mapping page_;
+  wire::WatchedPage page_;
   std::optional<Child> process_;
   std::string endpoint_;
 };
@@ -63,13 +65,15 @@ class EveryTransport : public testing::TestWithParam<std::string> {
   wire::Load load;
   std::vector<int> cpus;
   std::size_t most_queued = 64;
+  runtime::Policy policy;
 
   std::shared_ptr<transport::Arena> arena = std::make_shared<transport::Arena>();
   transport::DialContext context;
 
  private:
   void on_keeper(const Task& task);
-  void replace(std::uint64_t tenant, const Error& why);
+  void replace(std::uint64_t tenant, const runtime::Complaint& complaint);
+  void recall(std::uint64_t tenant, runtime::CallRange calls);
 
   std::list<BareWorker> workers_;
   std::map<std::uint64_t, std::pair<BareWorker*, std::size_t>> seats_;  ///< By pid.

@@ -56,7 +56,7 @@ class Folder : Pinned {
   [[nodiscard]] std::string operator/(const std::string& name) const { return path_ / name; }
   /// Returns the file's path.
   std::string write(const std::string& name, std::string_view contents,
-                    int mode = 0600) const;  // NOLINT(*-nodiscard)
+                    int mode = 0600) const;
 
  private:
   std::filesystem::path path_;

@@ -110,6 +110,64 @@ TEST(Calls, AnotherThreadCanCancelTheCallThatOneWaitsFor) {
   EXPECT_FAILS(waiter.get(), cancelled);
 }
 
+/// The cancelled call's length is swept across the moment at which its worker would be stopped.
+TEST(Calls, CancellingOneNeverFailsTheNext) {
+  const Lease lease = lease_of(1);
+  const Function sleep = lease.function("sleep");
+  for (int milliseconds = 96; milliseconds < 106; ++milliseconds) {
+    const std::string length = std::to_string(milliseconds);
+    sleep("0");
+    const PendingBuffer unwanted = sleep.submit(bytes_of(length));
+    PendingBuffer next = sleep.submit(bytes_of("30"));
+    unwanted.cancel();
+    EXPECT_FALSE(next.get().empty());
+  }
+}
+
+TEST(Calls, OnePastItsTimeoutFailsAloneAndWritesNothingLater) {
+  const Lease lease = lease_of(1);
+  const std::string node = lease.workers().at(0).node;
+  const Buffer out = lease.buffer(kMiB);
+  lease.function("print")("before the loop\n");
+  const Pending endless = lease.function("scribble", {.timeout = 300ms}).submit(bytes_of("1048576 3600000"), out);
+  // Its own time begins when its turn comes.
+  PendingBuffer behind = lease.function("count", {.timeout = 250ms}).submit({});
+  EXPECT_FAILS(endless.get(), timed_out, "'scribble' on " + node, "300 ms", "before the loop");
+  std::ranges::fill(out, std::byte{0});
+  EXPECT_EQ(behind.get().text(), "1");
+  EXPECT_TRUE(is_all(out, std::byte{0}));
+  // The smallest synchronous calls take a path of their own.
+  EXPECT_FAILS(lease.function("spin", {.timeout = 20ms})(bytes_of("/dev/null"), {}), timed_out);
+}
+
+TEST(Calls, OneRunsAgainOnlyAsOftenAsItMay) {
+  const Folder folder;
+  const Lease lease = lease_of(1);
+  EXPECT_FAILS(lease.function("flaky")(folder / "none"), worker_crashed);
+  EXPECT_FAILS(lease.function("flaky", {.retries = 1})(folder / "one"), worker_crashed, "try 2 of 2");
+  EXPECT_EQ(lease.function("flaky", {.retries = 9})(folder / "nine").text(), "third time lucky");
+  EXPECT_EQ(lease.function("read")(folder / "none").text(), "try\n");
+  EXPECT_EQ(lease.function("read")(folder / "nine").text(), "try\ntry\ntry\n");
+  // A function's own error is its answer.
+  EXPECT_FAILS(lease.function("fail", {.retries = 9})("no"), function_failed);
+}
+
+TEST(Calls, RunningOutOfMemoryFailsOnlyThatCall) {
+  const Lease lease = Client().lease({.code = functions("probe"), .memory = 200 * kMiB});
+  const Pending greedy = lease.function("hoard").submit(bytes_of("400"), {});
+  const Pending modest = lease.function("hoard").submit(bytes_of("20"), {});
+  EXPECT_FAILS(greedy.get(), out_of_memory, "'hoard' on", "200 MiB");
+  EXPECT_EQ(modest.get(), 0U);
+}
+
+TEST(Calls, RepliesInTheCallersBuffersDoNotCountAgainstTheWorker) {
+  const Lease lease = Client().lease({.code = functions("probe"), .memory = 128 * kMiB});
+  std::vector<Buffer> kept;
+  for (int i = 0; i < 10; ++i) {
+    EXPECT_EQ(lease.function("scribble")(bytes_of("16777216 0"), kept.emplace_back(lease.buffer(16 * kMiB))), 16 * kMiB);
+  }
+}
+
 TEST(Calls, MisuseIsAnErrorAndNotACrash) {
   Lease lease = lease_of(1);
   EXPECT_FAILS(lease.function("ecko"), unknown_function, "Did you mean 'echo'", "invert");

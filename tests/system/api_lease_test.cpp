@@ -85,7 +85,8 @@ TEST(Leases, InitRunsInEachWorkerAndItsFailureFailsTheLease) {
                "returned 1: told to fail");
   EXPECT_FAILS(client.lease({.code = code, .init = "throw"}), init_failed,
                "std::logic_error: told to throw");
-  EXPECT_FAILS(client.lease({.code = code, .init = "crash"}), bad_code, "SIGABRT");
+  EXPECT_FAILS(client.lease({.code = code, .init = "crash"}), init_failed, "FALLOW_INIT", "SIGABRT");
+  EXPECT_FAILS(client.lease({.code = code, .min_workers = 0, .wait = 1h, .init = "crash"}).function("echo")(""), init_failed);
   EXPECT_FAILS(client.lease({.code = code, .init = "hang", .start_timeout = 200ms}), timed_out,
                "start_timeout");
 }
@@ -124,19 +125,37 @@ TEST(Leases, OneThatCanUseNoTransportSaysWhyForEach) {
                no_transport, "fabric:efa: ");
 }
 
-TEST(Leases, AForkedChildThatEndsLeavesTheParentsLeaseAlone) {
+TEST(Leases, OneThatIsExtendedOutlivesItsFirstLimit) {
+  const Lease lease = Client().lease({.code = functions("probe"), .time_limit = 4s});
+  const int pid = lease.workers().at(0).pid;
+  lease.extend(1h);
+  EXPECT_GT(lease.time_left(), 59min);
+  EXPECT_EQ(lease.function("sleep")("4200").text(), std::to_string(pid));
+  EXPECT_FAILS(lease.extend(400 * 24h), never_fits, "this site allows");
+}
+
+TEST(Leases, OneWhoseLateWorkersCanNeverConnectFailsItsCallsAtOnce) {
+  const Lease lease = Client().lease({.code = functions("probe"), .min_workers = 0, .wait = 1h, .transport = "fabric:efa"});
+  EXPECT_FAILS(lease.function("echo")(""), no_transport, "'echo' could not start");
+}
+
+TEST(Leases, AForkedChildThatEndsLeavesTheParentsWorkersCallsAndBuffersAlone) {
   std::optional<Lease> lease = Client().lease({.code = functions("probe")});
-  const Function count = lease->function("count");
-  EXPECT_EQ(count("").text(), "1");
+  Buffer large = lease->buffer(300 * kMiB);
+  *large.data() = std::byte{42};
+  PendingBuffer call = lease->function("sleep").submit(bytes_of("300"));
   const pid_t child = fork();
   if (child == 0) {
+    call = {};
+    large = {};
     lease.reset();
     _exit(0);
   }
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
-  EXPECT_EQ(count("").text(), "2");
+  EXPECT_EQ(*large.data(), std::byte{42});
+  EXPECT_FALSE(call.get().empty());
 }
 
 }  // namespace

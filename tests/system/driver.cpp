@@ -40,8 +40,14 @@ class Driver {
     const std::string command = take(line);
     if (command == "id") return lease_.id();
     if (command == "workers") return workers();
+    if (command == "retries") return std::to_string(options_.retries = std::stoi(line));
+    if (command == "expose") return expose();
+    if (command == "release") {
+      lease_.release();
+      return "";
+    }
     if (command == "submit" || command == "call") {
-      const Function function = lease_.function(take(line));
+      const Function function = lease_.function(take(line), options_);
       Submitted& call = calls_.emplace_back(Submitted{line});
       call.reply = function.submit(std::as_bytes(std::span(call.input)));
       if (command == "submit") return "";
@@ -67,7 +73,15 @@ class Driver {
     return join(entries, " ");
   }
 
+  /// Has a worker reach a Buffer that will outlive the lease.
+  std::string expose() {
+    kept_ = lease_.buffer(kMiB);
+    return std::to_string(lease_.function("invert")(kept_).size());
+  }
+
   Lease lease_;
+  CallOptions options_;
+  Buffer kept_;
   std::list<Submitted> calls_;
 };
 

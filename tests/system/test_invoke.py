@@ -32,7 +32,7 @@ def test_a_failed_call_leaves_the_output_file_as_it_was(cluster):
     "words, text, status, said",
     [
         (["missing.so", "f"], "", 1, ["missing.so", "No such file"]),
-        (["manager.toml", "f"], "", 1, ["no ELF file", "-shared -fPIC"]),
+        (["manager.toml", "f"], "", 1, ["not an ELF file", "-shared -fPIC"]),
         (["PROBE", "ecko"], "", 1, ["no function 'ecko'", "echo, fail"]),
         (["PROBE", "fail"], "no good", 1, ["'fail' on node returned 1: no good"]),
         (["PROBE", "raise"], "too far", 1, ["'raise' on node threw std::out_of_range: too far"]),

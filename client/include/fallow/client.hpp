@@ -70,6 +70,14 @@ struct LeaseOptions {
   std::chrono::nanoseconds start_timeout = std::chrono::minutes(5);
 };
 
+/// Later releases add members only at the end.
+struct CallOptions {
+  /// How long a call may take, from when its worker gets to it. 0 is no limit.
+  std::chrono::nanoseconds timeout{};
+  /// How often to run a call again that may have started, if its worker is lost or it times out.
+  int retries = 0;
+};
+
 /// Memory that workers reach without a copy. It is 64-byte aligned and not initialised, converts to
 /// a span of bytes, and outlives its lease as ordinary memory.
 class FALLOW_API Buffer {
@@ -131,7 +139,7 @@ class FALLOW_API Pending : public detail::Underway {
   Pending() = default;
 
   /// Waits, and returns the size of the reply.
-  std::size_t get() const;  // NOLINT(modernize-use-nodiscard): many callers know the size.
+  std::size_t get() const;
 
  private:
   friend class Function;
@@ -179,11 +187,12 @@ class FALLOW_API Function {
 
  private:
   friend class Lease;
-  Function(std::shared_ptr<detail::LeaseState> lease, std::uint16_t number)
-      : lease_(std::move(lease)), number_(number) {}
+  Function(std::shared_ptr<detail::LeaseState> lease, std::uint16_t number, const CallOptions& options)
+      : lease_(std::move(lease)), number_(number), options_(options) {}
 
   std::shared_ptr<detail::LeaseState> lease_;
   std::uint16_t number_;
+  CallOptions options_;
 };
 
 /// Later releases add members only at the end.
@@ -205,13 +214,18 @@ class FALLOW_API Lease {
   Lease& operator=(Lease&& other) noexcept;
   ~Lease();
 
-  [[nodiscard]] Function function(std::string_view name) const;
+  [[nodiscard]] Function function(std::string_view name, const CallOptions& options = {}) const;
   [[nodiscard]] Buffer buffer(std::size_t size) const;
 
   /// What `fallow leases` calls it.
   [[nodiscard]] std::string id() const;
   /// The workers that can take calls now.
   [[nodiscard]] std::vector<WorkerInfo> workers() const;
+
+  /// Until the time limit. 0 once the lease has ended.
+  [[nodiscard]] std::chrono::nanoseconds time_left() const;
+  /// Moves the time limit back by `more`. Throws if the site does not allow it.
+  void extend(std::chrono::nanoseconds more) const;
 
   /// Gives the cores back, as the destructor does. Unfinished calls, and later ones, fail.
   void release() noexcept;

@@ -27,9 +27,8 @@ struct Hello {
   void fields(auto& visit) { visit(secret, name); }
 };
 
-std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::string& host,
-                                      std::uint64_t tag_prefix, std::shared_ptr<Arena> arena) {
-  return std::make_unique<FabricLink>(std::make_unique<Endpoint>(provider, host),
+std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::string& host, std::uint16_t port, std::uint64_t tag_prefix, std::shared_ptr<Arena> arena) {
+  return std::make_unique<FabricLink>(std::make_unique<Endpoint>(provider, host, port),
                                       Mapping::anonymous(kGeometry.total_bytes()), kGeometry,
                                       tag_prefix, std::move(arena));
 }
@@ -55,8 +54,10 @@ class FabricListener final : public Listener {
  public:
   FabricListener(const Provider& provider, const ListenOptions& options)
       : secret_(options.secret),
-        address_{IpAddress::local(options.address).host(), "", FabricLink::random_prefix()},
-        link_(open_link(provider, address_.host, address_.tag_prefix, nullptr)) {
+        address_{IpAddress::local(options.address).host(), "", FabricLink::random_prefix()} {
+    (provider.has_ip_address ? options.ports : PortRange()).take_one([&](std::uint16_t port) {
+      link_ = open_link(provider, address_.host, port, address_.tag_prefix, nullptr);
+    });
     address_.name = link_->endpoint().name();
   }
 
@@ -106,7 +107,7 @@ std::unique_ptr<NetworkLink> dial(const Provider& provider, const std::string& e
   const auto remote = IpAddress::parse(worker.host, 1);
   if (!remote) fail(ErrorCode::protocol, "the worker's address is malformed");
   const std::string host = provider.has_ip_address ? remote->source().host() : "";
-  auto link = open_link(provider, host, worker.tag_prefix, context.arena);
+  auto link = open_link(provider, host, 0, worker.tag_prefix, context.arena);
   link->endpoint().set_peer(worker.name);
 
   link->bound_by(&attempt);

@@ -58,6 +58,7 @@ class ShmLink : Pinned {
 
   /// At the client: how the worker reaches `bytes`.
   static std::optional<wire::Reference> expose(const Pool& pool, const std::byte* bytes) {
+    pool.commit();
     return wire::Reference{pool.file_offset + static_cast<std::size_t>(bytes - pool.bytes.data())};
   }
 

@@ -98,7 +98,7 @@ void Connection::post_receives(unsigned count) {
   if (failure != 0) throw LinkBroken("cannot post a receive: " + errno_text(failure));
 }
 
-bool Connection::take_disconnect() {
+bool Connection::take_disconnect() const {
   bool gone = false;
   for (rdma_cm_event* event = nullptr; rdma_get_cm_event(events.get(), &event) == 0;) {
     gone = gone || event->event == RDMA_CM_EVENT_DISCONNECTED ||
@@ -108,7 +108,7 @@ bool Connection::take_disconnect() {
   return gone;
 }
 
-void Connection::close() noexcept {
+void Connection::close() const noexcept {
   if (id->qp == nullptr) return;
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;

@@ -49,9 +49,9 @@ class Connection : Pinned {
   /// Posts the next `count` receives. Each has four bytes, for a notification that is a send.
   void post_receives(unsigned count);
   /// Whether the peer has disconnected. Never blocks.
-  bool take_disconnect();
+  bool take_disconnect() const;
   /// Returns once the device has stopped using the queue pair.
-  void close() noexcept;
+  void close() const noexcept;
 
   // Destroyed bottom to top, the only order that verbs accepts.
   Mapping memory;

@@ -139,17 +139,23 @@ std::shared_ptr<Domain> domain_for(ibv_context* device, DialContext& context) {
 Acceptor::Acceptor(const ListenOptions& options)
     : secret_(options.secret),
       level_(level_within(locked_memory_limit(), 1)),
-      events_(make_event_channel()),
-      id_(make_id(events_)) {
-  IpAddress address = IpAddress::local(options.address);
-  if (address.is_loopback() || rdma_bind_addr(id_.get(), address.get()) != 0 ||
-      id_->verbs == nullptr) {
-    fail(ErrorCode::no_transport,
-         "no RDMA device has the address {}. Give the executor one that has (network.address, or "
-         "--address for `fallow local`)",
-         address.host());
-  }
-  check_system(rdma_listen(id_.get(), 16), "listen for RDMA connections");
+      events_(make_event_channel()) {
+  const std::string host = IpAddress::local(options.address).host();
+  options.ports.take_one([&](std::uint16_t port) {
+    IpAddress address = IpAddress::parse(host, port).value();
+    id_ = make_id(events_);
+    const bool is_bound = !address.is_loopback() && rdma_bind_addr(id_.get(), address.get()) == 0;
+    if (!is_bound && !address.is_loopback() && (errno == EADDRINUSE || errno == EADDRNOTAVAIL) && port != 0) {
+      fail_errno("bind an RDMA port");
+    }
+    if (!is_bound || id_->verbs == nullptr) {
+      fail(ErrorCode::no_transport,
+           "no RDMA device has the address {}. Give the executor one that has (network.address, or "
+           "--address for `fallow local`)",
+           host);
+    }
+    check_system(rdma_listen(id_.get(), 16), "listen for RDMA connections");
+  });
 }
 
 std::string Acceptor::endpoint() const {

@@ -31,6 +31,13 @@ TEST(Text, AMisspellingFindsItsWord) {
 
 TEST(Text, CpusAreListedInRanges) { EXPECT_EQ(format_cpus({0, 1, 2, 5, 7, 8}), "0-2,5,7-8"); }
 
+TEST(Text, CsvKeepsFormulasAndSeparatorsAsText) {
+  Table table({"name", ">n"});
+  table.add({"=cmd|'x'!A1", "-1"});
+  table.add({"a,\"b\"\n", "2"});
+  EXPECT_EQ(table.csv(), "name,n\r\n'=cmd|'x'!A1,-1\r\n\"a,\"\"b\"\"\\x0a\",2\r\n");
+}
+
 TEST(Text, ATableAlignsItsColumnsAndKeepsRowsOnOneLine) {
   Table table({"NAME", ">N"});
   table.add({"\xc3\xa9", "100"});

@@ -1,6 +1,7 @@
 #include "common/base/units.hpp"
 
 #include "tests/support/support.hpp"
+#include "common/base/calendar.hpp"
 
 namespace fallow::test {
 namespace {
@@ -31,6 +32,21 @@ TEST(Units, DurationsAreReadInOurFormAndSlurms) {
   EXPECT_EQ(parse_duration("1-00:00:01"), 24h + 1s);
   for (const char* text : {"", "30", "-5s", "1:2:3:4", "soon", "5 parsecs", "99999999d"}) {
     EXPECT_FAILS(parse_duration(text), invalid_argument, "is not a duration");
+  }
+}
+
+TEST(Calendar, MomentsAreLocalDatesOrTimesAgo) {
+  setenv("TZ", "UTC-2", 1);
+  tzset();
+  constexpr std::int64_t kNoon = 1'769'860'800;  // 2026-01-31 12:00 UTC.
+  EXPECT_EQ(format_utc(kNoon * 1000 + 5), "2026-01-31T12:00:00.005Z");
+  EXPECT_EQ(parse_moment("2026-01-31 14:00", 0), kNoon);
+  EXPECT_EQ(parse_moment("2026-01-31T14:00:01", 0), kNoon + 1);
+  EXPECT_EQ(parse_moment("2026-1-31", 0), kNoon - 14 * 3600);
+  EXPECT_EQ(parse_moment("Today", kNoon), kNoon - 14 * 3600);
+  EXPECT_EQ(parse_moment("7d", kNoon), kNoon - 7 * 86400);
+  for (const char* text : {"01/02/2026", "2026-02-31", "2026-01", "12:00", "26-01-31", "7"}) {
+    EXPECT_FAILS(parse_moment(text, kNoon), invalid_argument, "is not a time");
   }
 }
 

@@ -30,6 +30,15 @@ class Dispatch : public EveryTransport {
     return right;
   }
 
+  /// Makes `sleep` known as short, so that calls are sent behind the next one.
+  void make_sleep_look_short() {
+    std::array<std::byte, 16> pid{};
+    ASSERT_TRUE(eventually([&] {
+      for (int i = 0; i < 50; ++i) finish(*submit("sleep", bytes_of("0"), pid));
+      return dispatcher().catalog().cost(number_of("sleep")) < 50us;
+    }));
+  }
+
   std::size_t one_by_one(std::size_t count, std::uint64_t first_seed) {
     std::array<std::byte, 8> input{};
     std::array<std::byte, 8> output{};
@@ -146,18 +155,69 @@ TEST_P(Dispatch, CancellingEndsAQueuedCallAndARunningOne) {
   EXPECT_FALSE(is_alive(worker.pid()));
 }
 
+TEST_P(Dispatch, CallsThatWereSentBehindALongOneMoveToAnIdleWorkerAndRunOnce) {
+  BareWorker& busy = add_worker();
+  make_sleep_look_short();
+  const std::uint64_t calls_before = busy.page().work({}, Clock::now()).calls;
+  std::array<std::array<char, 16>, 4> pids{};
+  std::vector<std::unique_ptr<runtime::Call>> calls;
+  for (auto& pid : pids) {
+    calls.push_back(submit("sleep", bytes_of(calls.empty() ? "3600000" : "0"), std::as_writable_bytes(std::span(pid))));
+  }
+  ASSERT_NE(calls[1]->seat, nullptr);
+  const BareWorker& idle = add_worker();
+  for (std::size_t i = 1; i < calls.size(); ++i) {
+    finish(*calls[i]);
+    EXPECT_EQ(pids.at(i).data(), std::to_string(idle.pid()));
+  }
+  EXPECT_EQ(busy.page().work({}, Clock::now()).calls, calls_before + 1);
+  dispatcher().cancel(*calls[0]);
+}
+
+TEST_P(Dispatch, ACallBehindALongOneIsCancelledWithoutHarmingIt) {
+  BareWorker& worker = add_worker();
+  make_sleep_look_short();
+  std::array<std::array<std::byte, 16>, 3> pids{};
+  const auto ahead = submit("sleep", bytes_of("1500"), pids[0]);
+  const auto unwanted = submit("sleep", bytes_of("3600000"), pids[1]);
+  const auto last = submit("sleep", bytes_of("0"), pids[2]);
+  ASSERT_NE(unwanted->seat, nullptr);
+  dispatcher().cancel(*unwanted);
+  EXPECT_FAILS(finish(*unwanted), cancelled, "before it started");
+  EXPECT_GT(finish(*ahead), 0U);
+  EXPECT_GT(finish(*last), 0U);
+  EXPECT_EQ(pids[0], pids[2]);
+  EXPECT_EQ(pipeline(100, 8, 0), 100U);
+  EXPECT_TRUE(is_alive(worker.pid()));
+}
+
+TEST_P(Dispatch, ARetryGetsTheInputThatItsFirstTryWroteOver) {
+  policy.retries = 1;
+  BareWorker& first = add_worker();
+  const transport::Block block = arena->allocate(kMiB);
+  const std::string order = "1048576 400";
+  std::ranges::copy(bytes_of(order), block.data());
+  const auto pending = submit("scribble", {block.data(), order.size()}, {block.data(), kMiB});
+  ASSERT_TRUE(eventually([&] { return first.calls_started() == 1; }));
+  std::this_thread::sleep_for(50ms);
+  first.kill();
+  retire(first, {ErrorCode::worker_crashed, "it died", 1});
+  add_worker();
+  EXPECT_EQ(finish(*pending), kMiB);
+}
+
 TEST_P(Dispatch, AWorkerIsHotAndThenSleeps) {
   load.hot_for = 300ms;
-  const int pid = add_worker().pid();
+  BareWorker& worker = add_worker();
+  const int pid = worker.pid();
   call("echo");
-  const Duration at_reply = cpu_time_of(pid);
   // Asleep means that whole spells pass in which it is never run.
   EXPECT_TRUE(eventually([&] {
     const Duration before = cpu_time_of(pid);
     std::this_thread::sleep_for(200ms);
     return cpu_time_of(pid) - before < 2ms;
   }));
-  EXPECT_GT(cpu_time_of(pid), at_reply);
+  EXPECT_GT(worker.page().work({}, Clock::now()).polling, 0s);
   EXPECT_EQ(call("echo", "awake"), "awake");
 }
 

@@ -1,0 +1,72 @@
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "client/cli/commands.hpp"
+#include "client/cli/files.hpp"
+#include "client/lib/connection.hpp"
+#include "common/base/locations.hpp"
+#include "common/base/text.hpp"
+#include "common/rpc/certificates.hpp"
+#include "common/rpc/key.hpp"
+#include "fallow/v1/manager.pb.h"
+#include "common/base/fail.hpp"
+
+namespace fallow::cli {
+namespace {
+
+int make_keys(const std::string& folder) {
+  const std::string key_file = folder + "/cluster.key";
+  const std::string certificate = folder + "/cluster.crt";
+  umask(022);  // Users must be able to reach the certificate.
+  const bool is_new = rpc::make_key(key_file);
+  const auto key = rpc::read_key(key_file);
+  if (!key) fail(ErrorCode::bad_config, "key file {} is a link to nothing", quote(key_file));
+  OutputFile(certificate).commit(rpc::make_authority(*key));
+  fmt::print("{} {}: secret; the manager and every executor need it\n", is_new ? "Made" : "Kept", printable(key_file));
+  fmt::print("Made {}: public; at a site, every client needs it\n", printable(certificate));
+  return 0;
+}
+
+void add_keys(const CommandLine& line) {
+  const auto folder = std::make_shared<std::string>(std::filesystem::path(default_key_file()).parent_path());
+  line.option("[FOLDER]", "", *folder, "Default: /etc/fallow for root, else ~/.config/fallow");
+  line.footer("A key that exists is kept, so running this again only renews the certificate.");
+  line.action([folder] { return make_keys(*folder); });
+}
+
+void add_release(const CommandLine& line) {
+  const auto request = std::make_shared<v1::EndLeaseRequest>();
+  line.option("LEASE", "", [request](const std::string& id) { request->set_lease(check_name(id, "it")); },
+              "Its id, from `fallow leases`");
+  line.action([request] {
+    detail::Connection().rpc().end_lease(*request);
+    return 0;
+  });
+}
+
+void add_drain(const CommandLine& line, bool drains) {
+  const auto request = std::make_shared<v1::DrainRequest>();
+  line.option("NODE", "", [request](const std::string& name) { request->set_node(check_name(name, "it")); },
+              "Its name, from `fallow nodes`");
+  if (drains) {
+    request->set_reason("no reason given");
+    line.option("--reason", "TEXT", [request](const std::string& text) { request->set_reason(check_name(text, "it")); },
+                "What `fallow nodes` will show");
+  }
+  line.action([request] {
+    detail::Connection().rpc().drain(*request);
+    return 0;
+  });
+}
+
+}  // namespace
+
+void add_operations(const CommandLine& fallow) {
+  add_release(fallow.subcommand("release", "End a lease of yours; an operator may end anybody's"));
+  add_drain(fallow.subcommand("drain", "Grant nothing more on a node (operators)"), true);
+  add_drain(fallow.subcommand("resume", "Let a drained node lend again (operators)"), false);
+  add_keys(fallow.subcommand("keys", "Make the cluster's key and certificate"));
+}
+
+}  // namespace fallow::cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <fallow/client.hpp>
+
+#include "common/base/event_loop.hpp"
+#include "common/runtime/dispatcher.hpp"
+#include "fallow/v1/executor.pb.h"
+
+namespace fallow::client {
+
+/// One worker of a crew, from its start to its death.
+struct Member {
+  std::uint64_t tenant = 0;
+  WorkerInfo info{};
+  /// The transport being tried: a position in the plan's list.
+  std::size_t way = 0;
+  std::optional<std::size_t> seat{};
+  Time seated_at{};
+  /// Why we asked for it to be stopped.
+  std::optional<runtime::Complaint> complaint{};
+  /// The call for which the executor declined to stop it, and when.
+  std::uint64_t spared_call = 0;
+  Time spared_at{};
+  /// The call that was out at the last look for stalls.
+  std::uint64_t seen_call = 0;
+  /// How many of its forerunners in a row died before they were of any use.
+  int barren = 0;
+  Subscription dial{};
+  Subscription timer{};
+};
+
+/// What a worker's death means for the calls that it had.
+runtime::Verdict judge(const Member& member, const v1::HostEvent::Exited& exited);
+
+}  // namespace fallow::client

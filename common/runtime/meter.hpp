@@ -1,0 +1,54 @@
+#pragma once
+
+#include <unistd.h>
+
+#include "common/wire/page.hpp"
+
+namespace fallow::runtime {
+
+/// The worker's side of its page. It times the waits, not the calls, so a call reads no clock.
+class Meter {
+ public:
+  explicit Meter(wire::WorkerPage& page) : page_(page) { page_.serving_since = nanoseconds(Clock::now()); }
+
+  /// Counts the next call, and returns whether to run it. A doomed worker waits here for its end.
+  bool begin_call() {
+    ++number_;
+    return (page_.calls.fetch_add(1) & ~wire::WorkerPage::kCount) == 0 || obey_marks();
+  }
+  void end_call() { page_.calls_finished.store(number_, std::memory_order_relaxed); }
+
+  void polled(Duration time) {
+    polling_ += time;
+    page_.polling.store(polling_.count(), std::memory_order_relaxed);
+  }
+
+  /// Runs `sleep`, and returns when it ended.
+  template <class Sleep>
+  Time asleep_since(Time start, const Sleep& sleep) {
+    page_.asleep.store(asleep_.count() - nanoseconds(start), std::memory_order_relaxed);
+    sleep();
+    const Time now = Clock::now();
+    asleep_ += now - start;
+    page_.asleep.store(asleep_.count(), std::memory_order_relaxed);
+    return now;
+  }
+
+ private:
+  static std::int64_t nanoseconds(Time time) { return Duration(time.time_since_epoch()).count(); }
+
+  [[gnu::cold]] bool obey_marks() {
+    while ((page_.calls & wire::WorkerPage::kDoomed) != 0) pause();
+    const bool skips = number_ > page_.recalled_after && number_ <= page_.recalled_up_to;
+    if (number_ >= page_.recalled_up_to) page_.calls &= ~wire::WorkerPage::kRecalled;
+    if (skips) ++page_.calls_skipped;
+    return !skips;
+  }
+
+  wire::WorkerPage& page_;
+  std::uint64_t number_ = 0;
+  Duration polling_{};
+  Duration asleep_{};
+};
+
+}  // namespace fallow::runtime

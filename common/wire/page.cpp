@@ -1,0 +1,57 @@
+#include "common/wire/page.hpp"
+
+#include <fcntl.h>
+
+namespace fallow::wire {
+
+WatchedPage::WatchedPage() : file_(make_memfd("fallow-page")) {
+  resize_file(file_.get(), sizeof(WorkerPage));
+  // Or the worker could make our reads of it fault.
+  add_seals(file_.get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+  memory_ = Mapping::shared(file_.get(), 0, sizeof(WorkerPage), Mapping::Access::write);
+}
+
+std::uint64_t WatchedPage::calls_started() const {
+  return doomed_at_.value_or(page().calls & WorkerPage::kCount);
+}
+
+WatchedPage::Work WatchedPage::work(Time began, Time now) const {
+  const auto within = [](std::int64_t value, Duration most) {
+    return std::clamp(Duration(value), Duration(0), most);
+  };
+  const Duration clock = now.time_since_epoch();
+  const Duration since = within(page().serving_since, clock);
+  if (since == 0s) return {};
+  const Duration serving = std::min(clock - since, now - began);
+  const std::int64_t mark = page().asleep;
+  const Duration asleep = within(mark < 0 ? mark + clock.count() : mark, serving);
+  const Duration polling = within(page().polling, serving - asleep);
+  const std::uint64_t started = calls_started();
+  // No call takes less than a nanosecond.
+  const std::uint64_t calls = std::min(started - std::min<std::uint64_t>(started, page().calls_skipped),
+                                       static_cast<std::uint64_t>(serving.count()));
+  return {calls, serving - asleep - polling, polling};
+}
+
+std::optional<std::uint64_t> WatchedPage::mark(std::uint64_t flag, std::uint64_t number) {
+  std::uint64_t word = page().calls;
+  // Bounded, because the user's code could keep the word changing.
+  for (int attempt = 0; attempt < 100 && (word & WorkerPage::kCount) <= number; ++attempt) {
+    if (page().calls.compare_exchange_strong(word, word | flag)) return word & WorkerPage::kCount;
+  }
+  return {};
+}
+
+bool WatchedPage::doom(std::uint64_t number) {
+  if (!doomed_at_) doomed_at_ = mark(WorkerPage::kDoomed, number);
+  return doomed_at_.has_value();
+}
+
+bool WatchedPage::recall(std::uint64_t after, std::uint64_t up_to) {
+  if ((page().calls & WorkerPage::kRecalled) != 0 || up_to <= after) return false;
+  page().recalled_after = after;
+  page().recalled_up_to = up_to;
+  return mark(WorkerPage::kRecalled, after).has_value();
+}
+
+}  // namespace fallow::wire

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+#include "common/base/fd.hpp"
+#include "common/base/mapping.hpp"
+
+namespace fallow::wire {
+
+/// A page that a worker shares with its executor, which can read it even after the worker's death.
+/// The user's code can write to it too, so it may mislead nobody but that user.
+struct WorkerPage {
+  // The executor's marks in `calls`. Both ends change that word atomically, so a call either has
+  // started or will see the mark.
+  static constexpr std::uint64_t kDoomed = 1ULL << 63;    ///< Start nothing more.
+  static constexpr std::uint64_t kRecalled = 1ULL << 62;  ///< Skip the recalled calls.
+  static constexpr std::uint64_t kCount = kRecalled - 1;
+
+  /// Counted before each call, so an exit report proves which calls never started.
+  std::atomic<std::uint64_t> calls;
+  std::atomic<std::uint64_t> calls_finished;
+  std::atomic<std::uint64_t> calls_skipped;
+  std::atomic<std::uint64_t> recalled_after;
+  std::atomic<std::uint64_t> recalled_up_to;
+
+  // In nanoseconds of the monotonic clock. The rest of the time since `serving_since` is in calls.
+  std::atomic<std::int64_t> serving_since;
+  std::atomic<std::int64_t> polling;
+  /// During a sleep, less the time at which it began: one word, so that it is never read half done.
+  std::atomic<std::int64_t> asleep;
+
+  std::atomic<bool> is_loading;  ///< The user's constructors or FALLOW_INIT are running.
+  std::atomic<bool> was_refused_memory;
+};
+
+/// The executor's side of a WorkerPage.
+class WatchedPage {
+ public:
+  struct Work {
+    std::uint64_t calls = 0;
+    Duration in_calls{};
+    Duration polling{};
+
+    Work& operator+=(const Work& more) {
+      calls += more.calls;
+      in_calls += more.in_calls;
+      polling += more.polling;
+      return *this;
+    }
+  };
+
+  WatchedPage();
+
+  /// What the worker maps. It can be taken once.
+  Fd take_file() { return std::move(file_); }
+
+  [[nodiscard]] std::uint64_t calls_started() const;
+  [[nodiscard]] bool is_in_a_call() const { return page().calls_finished != calls_started(); }
+  [[nodiscard]] bool is_loading() const { return page().is_loading; }
+  [[nodiscard]] bool was_refused_memory() const { return page().was_refused_memory; }
+  /// Neither time is more than the worker has had since `began`.
+  [[nodiscard]] Work work(Time began, Time now) const;
+
+  /// Keeps the worker from starting another call, unless it is past call `number` already.
+  bool doom(std::uint64_t number);
+  /// Makes it skip the calls after `after`, to `up_to`, unless it has started one of them.
+  bool recall(std::uint64_t after, std::uint64_t up_to);
+
+ private:
+  [[nodiscard]] WorkerPage& page() const { return *reinterpret_cast<WorkerPage*>(memory_.data()); }
+  /// Returns the count at which the mark was set.
+  std::optional<std::uint64_t> mark(std::uint64_t flag, std::uint64_t number);
+
+  Fd file_;
+  Mapping memory_;
+  std::optional<std::uint64_t> doomed_at_;
+};
+
+}  // namespace fallow::wire

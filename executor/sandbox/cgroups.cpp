@@ -1,0 +1,217 @@
+#include "executor/sandbox/cgroups.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "common/base/affinity.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/text.hpp"
+#include "common/node/own_cgroup.hpp"
+#include "executor/sandbox/gpus.hpp"
+
+namespace fallow::executor {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "fallow-executor-";
+
+/// Returns 0, or errno.
+int try_write(const fs::path& file, const std::string& text) {
+  const Fd fd(open(file.c_str(), O_WRONLY | O_CLOEXEC));
+  return fd && write(fd.get(), text.data(), text.size()) >= 0 ? 0 : errno;
+}
+
+void must_write(const fs::path& file, const std::string& text) {
+  if (const int failure = try_write(file, text); failure != 0) {
+    fail_errno(fmt::format("write {} to {}", quote(text), file.string()), failure);
+  }
+}
+
+std::vector<std::string> words_in(const fs::path& file) {
+  std::ifstream in(file);
+  return {std::istream_iterator<std::string>(in), {}};
+}
+
+bool has_word(const fs::path& file, const std::string& word) { return std::ranges::count(words_in(file), word) > 0; }
+
+void make_group(const fs::path& folder) {
+  if (mkdir(folder.c_str(), 0755) != 0) {
+    const int failure = errno;
+    fail_errno("make " + folder.string(), failure);
+  }
+  // A new v1 cpuset has no CPUs and no memory, and takes no process until it has.
+  if (!fs::exists(folder / "cpuset.cpu_exclusive")) return;
+  for (const char* name : {"cpuset.cpus", "cpuset.mems"}) {
+    must_write(folder / name, join(words_in(folder.parent_path() / name), ""));
+  }
+}
+
+void remove_group(const fs::path& folder, Time deadline) {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.is_directory(ignored)) remove_group(entry.path(), deadline);
+  }
+  while (rmdir(folder.c_str()) != 0 && errno == EBUSY && Clock::now() < deadline) {
+    if (try_write(folder / "cgroup.kill", "1") != 0) {
+      for (const std::string& word : words_in(folder / "cgroup.procs")) {
+        // One in another PID namespace shows as 0, which would mean our own group.
+        if (const int pid = std::stoi(word); pid > 0) kill(pid, SIGKILL);
+      }
+    }
+    std::this_thread::sleep_for(2ms);
+  }
+}
+
+Fd lock(const fs::path& folder) {
+  Fd fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (fd && flock(fd.get(), LOCK_EX | LOCK_NB) != 0) fd.reset();
+  return fd;
+}
+
+/// Clears up after executors that were killed together with their launchers.
+void remove_abandoned(const fs::path& own) {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(own, ignored)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(kPrefix)) continue;
+    // The pid covers the moment before its owner locks it, and the lock covers other PID namespaces.
+    const auto pid = static_cast<pid_t>(std::strtol(&name[kPrefix.size()], nullptr, 10));
+    const bool is_gone = pid == getpid() || (pid > 0 && kill(pid, 0) != 0 && errno == ESRCH);
+    if (is_gone && lock(entry.path())) remove_group(entry.path(), Clock::now() + 2s);
+  }
+}
+
+}  // namespace
+
+Cgroups Cgroups::make() {
+  Cgroups groups;
+  try {
+    const auto unified = node::own_cgroup("");
+    if (unified && !node::own_cgroup("memory")) {
+      groups.make_v2(unified->folder);
+    } else {
+      groups.make_v1();
+    }
+  } catch (const Error&) {
+    groups.remove_all();
+    throw;
+  }
+  return groups;
+}
+
+void Cgroups::add_root(const std::string& controller, const Path& own) {
+  remove_abandoned(own);
+  const Path root = own / fmt::format("{}{}", kPrefix, getpid());
+  // Controllers may share a hierarchy.
+  if (std::ranges::none_of(roots_, [&](const auto& known) { return known.second == root; })) {
+    make_group(root);
+    locks_.push_back(lock(root));
+  }
+  roots_[controller] = root;
+}
+
+void Cgroups::make_v2(const Path& own) {
+  for (const char* controller : {"memory", "cpuset"}) {
+    if (!has_word(own / "cgroup.controllers", controller)) {
+      fail(ErrorCode::system, "{} has no {} controller", own.string(), controller);
+    }
+  }
+  const std::string wanted = has_word(own / "cgroup.controllers", "pids") ? "+memory +cpuset +pids" : "+memory +cpuset";
+  // Below the root, a cgroup that hands controllers down may hold no process itself.
+  if (fs::exists(own / "cgroup.type")) {
+    if (words_in(own / "cgroup.procs") != std::vector{std::to_string(getpid())}) {
+      fail(ErrorCode::system, "other processes share the cgroup {}", own.string());
+    }
+    if (!fs::exists(own / "daemon")) make_group(own / "daemon");
+    must_write(own / "daemon/cgroup.procs", "0");
+    enabled_in_ = own;
+  }
+  must_write(own / "cgroup.subtree_control", wanted);
+  add_root("", own);
+  must_write(roots_.at("") / "cgroup.subtree_control", wanted);
+}
+
+void Cgroups::make_v1() {
+  for (const std::string controller : {"memory", "cpuset", "pids", "devices"}) {
+    const auto own = node::own_cgroup(controller);
+    if (controller == "memory" || controller == "cpuset") {
+      if (!own) fail(ErrorCode::system, "no {} cgroup is mounted", controller);
+    } else if (!own || access(own->folder.c_str(), W_OK) != 0) {
+      continue;
+    }
+    add_root(controller, own->folder);
+  }
+}
+
+const char* Cgroups::kind() const {
+  if (!exist()) return "rlimits";
+  return is_v2() ? "cgroup v2" : "cgroup v1";
+}
+
+void Cgroups::deny_gpus() const {
+  if (is_v2()) return deny_devices_by_bpf(roots_.at(""), gpu_majors());
+  if (!roots_.contains("devices")) fail(ErrorCode::system, "there is no devices cgroup");
+  for (const unsigned major : gpu_majors()) must_write(roots_.at("devices") / "devices.deny", fmt::format("c {}:* rwm", major));
+}
+
+Cgroups::Path Cgroups::folder(const std::string& controller, std::uint64_t worker) const {
+  return roots_.at(is_v2() ? "" : controller) / std::to_string(worker);
+}
+
+void Cgroups::add(std::uint64_t worker) const {
+  for (const auto& [controller, root] : roots_) {
+    if (!fs::exists(folder(controller, worker))) make_group(folder(controller, worker));
+    try_write(folder(controller, worker) / "pids.max", std::to_string(kMostTasks));
+  }
+}
+
+void Cgroups::limit(std::uint64_t worker, const std::vector<int>& cpus, Bytes memory) const {
+  if (!exist()) return;
+  must_write(folder("cpuset", worker) / "cpuset.cpus", format_cpus(cpus));
+  const Path group = folder("memory", worker);
+  // The swap files are there only if the kernel accounts for it.
+  if (is_v2()) {
+    must_write(group / "memory.max", std::to_string(memory));
+    try_write(group / "memory.swap.max", "0");
+    try_write(group / "memory.oom.group", "1");
+  } else {
+    must_write(group / "memory.limit_in_bytes", std::to_string(memory));
+    try_write(group / "memory.memsw.limit_in_bytes", std::to_string(memory));
+    try_write(group / "memory.swappiness", "0");
+    // If it were inherited, a worker at its limit would hang instead of dying.
+    try_write(group / "memory.oom_control", "0");
+  }
+}
+
+void Cgroups::enter(std::uint64_t worker) const {
+  // Moving a thread is quicker than moving a process, and the caller has only the one.
+  for (const auto& [controller, root] : roots_) must_write(folder(controller, worker) / (is_v2() ? "cgroup.procs" : "tasks"), "0");
+}
+
+bool Cgroups::ran_out_of_memory(std::uint64_t worker) const {
+  if (!exist()) return false;
+  const auto words = words_in(folder("memory", worker) / (is_v2() ? "memory.events" : "memory.oom_control"));
+  const auto kills = std::ranges::find(words, "oom_kill");
+  return words.end() - kills >= 2 && kills[1] != "0";
+}
+
+void Cgroups::remove(std::uint64_t worker) const {
+  const Time deadline = Clock::now() + 5s;
+  for (const auto& [controller, root] : roots_) remove_group(folder(controller, worker), deadline);
+}
+
+void Cgroups::remove_all() const {
+  const Time deadline = Clock::now() + 5s;
+  for (const auto& [controller, root] : roots_) remove_group(root, deadline);
+  // Or the next executor could not be started in it.
+  if (!enabled_in_.empty()) try_write(enabled_in_ / "cgroup.subtree_control", "-memory -cpuset -pids");
+}
+
+}  // namespace fallow::executor

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <vector>
+
+#include "common/base/fd.hpp"
+#include "common/base/units.hpp"
+
+namespace fallow::executor {
+
+/// One executor's cgroups, with one for each worker, all below the executor's own. The executor
+/// makes them and the launcher removes them, so that they go even if the executor is killed.
+///
+/// One that is default-constructed has none, and its methods do nothing.
+class Cgroups {
+ public:
+  /// The most processes and threads that a worker may have.
+  static constexpr int kMostTasks = 4096;
+
+  /// Throws, with the reason, if this process may not limit both memory and CPUs.
+  static Cgroups make();
+
+  [[nodiscard]] bool exist() const { return !roots_.empty(); }
+  /// "cgroup v2", "cgroup v1", or what stands in for them: "rlimits".
+  [[nodiscard]] const char* kind() const;
+  /// Keeps every worker from opening a GPU. Throws if it cannot.
+  void deny_gpus() const;
+
+  void add(std::uint64_t worker) const;
+  void limit(std::uint64_t worker, const std::vector<int>& cpus, Bytes memory) const;
+  /// Moves the calling process in.
+  void enter(std::uint64_t worker) const;
+  [[nodiscard]] bool ran_out_of_memory(std::uint64_t worker) const;
+  /// Both kill whatever is still inside, and wait for a few seconds at most.
+  void remove(std::uint64_t worker) const;
+  void remove_all() const;
+
+ private:
+  using Path = std::filesystem::path;
+
+  void make_v2(const Path& own);
+  void make_v1();
+  void add_root(const std::string& controller, const Path& own);
+  [[nodiscard]] Path folder(const std::string& controller, std::uint64_t worker) const;
+  [[nodiscard]] bool is_v2() const { return roots_.contains(""); }
+
+  std::map<std::string, Path> roots_;  ///< By v1 controller; or the one, by "".
+  std::vector<Fd> locks_;              ///< They tell other executors that ours are in use.
+  Path enabled_in_;                    ///< Where we turned v2's controllers on, if we must undo it.
+};
+
+}  // namespace fallow::executor

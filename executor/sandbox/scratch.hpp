@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+
+#include "common/base/fd.hpp"
+
+namespace fallow::executor {
+
+/// The folder, root's own, in which each worker gets one of its user's. Workers make them and
+/// the launcher's children wipe them, so a file system that hangs holds up no daemon.
+///
+/// One that is default-constructed has none.
+class ScratchFolders {
+ public:
+  ScratchFolders() = default;
+  /// Throws unless `base` is root's alone, and no other executor is using it.
+  explicit ScratchFolders(const std::filesystem::path& base);
+
+  [[nodiscard]] bool exist() const { return !base_.empty(); }
+  /// Empty if there are none.
+  [[nodiscard]] std::string path_for(std::uint64_t worker) const;
+
+  // These fork, and may block.
+  void wipe(std::uint64_t worker) const;
+  /// What earlier runs left, and with `ours_too` this one.
+  void wipe_all(bool ours_too) const;
+
+ private:
+  std::filesystem::path base_;
+  std::string run_;
+  Fd lock_;
+};
+
+}  // namespace fallow::executor

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <limits>
+#include <map>
+#include <set>
+#include <string>
+
+#include "common/base/units.hpp"
+#include "common/base/users.hpp"
+
+namespace fallow::manager {
+
+enum class GrantId : std::uint64_t {};
+
+/// An amount of cores and memory.
+struct Load {
+  std::uint64_t cores = 0;
+  Bytes memory = 0;
+
+  [[nodiscard]] bool fits_in(const Load& room) const { return cores <= room.cores && memory <= room.memory; }
+  /// What is left of this after `used`.
+  [[nodiscard]] Load less(const Load& used) const {
+    return {cores - std::min(cores, used.cores), memory - std::min(memory, used.memory)};
+  }
+};
+
+inline constexpr Load kUnlimited{std::numeric_limits<std::uint64_t>::max(), std::numeric_limits<Bytes>::max()};
+
+/// The most that a user may hold at once.
+struct Quotas {
+  Load everyone = kUnlimited;
+  std::map<UserId, Load> users{};
+
+  [[nodiscard]] const Load& of(UserId user) const {
+    const auto found = users.find(user);
+    return found == users.end() ? everyone : found->second;
+  }
+};
+
+/// A grant, with its node.
+using Place = std::pair<std::string, GrantId>;
+
+/// What each user holds or waits for. A user with neither has no account.
+class Accounts {
+ public:
+  struct Account {
+    Load held;
+    unsigned requests = 0;
+    std::uint64_t last_served = 0;
+    std::map<std::string, std::set<Place>> leases;
+  };
+
+  void open_request(UserId user) { ++accounts_[user].requests; }
+  void close_request(UserId user);
+  void add(UserId user, const std::string& lease, const Place& place, const Load& load);
+  void remove(UserId user, const std::string& lease, const Place& place, const Load& load);
+
+  [[nodiscard]] const Account& of(UserId user) const;
+  [[nodiscard]] const std::map<UserId, Account>& all() const { return accounts_; }
+  [[nodiscard]] std::set<Place> places_of(UserId user, const std::string& lease) const;
+
+ private:
+  void forget_if_empty(UserId user);
+
+  std::map<UserId, Account> accounts_;
+  std::uint64_t servings_ = 0;
+};
+
+}  // namespace fallow::manager

@@ -1,0 +1,143 @@
+// The part of the Ledger that decides whose turn it is.
+#include <tuple>
+
+#include "common/base/fail.hpp"
+#include "common/base/text.hpp"
+#include "manager/ledger/ledger.hpp"
+
+namespace fallow::manager {
+namespace {
+
+unsigned count_workers(const std::vector<Inventory::Share>& shares) {
+  unsigned total = 0;
+  for (const Inventory::Share& share : shares) total += share.workers;
+  return total;
+}
+
+double fraction(std::uint64_t part, std::uint64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(std::max<std::uint64_t>(whole, 1));
+}
+
+}  // namespace
+
+Load least_load(const Shape& shape, unsigned workers) {
+  // No node has so much, and any more could overflow.
+  return {std::uint64_t{workers} * shape.cores, workers * std::min(shape.memory, kUnlimited.memory / (workers + 1))};
+}
+
+std::string describe(const Load& load) {
+  std::vector<std::string> parts;
+  if (load.cores != kUnlimited.cores) parts.push_back(counted(load.cores, "core"));
+  if (load.memory != kUnlimited.memory) parts.push_back(format_bytes(load.memory));
+  return join(parts, " and ");
+}
+
+Load Ledger::quota_left(UserId user) const { return policy_.quotas.of(user).less(accounts_.of(user).held); }
+
+Load Ledger::share_left(const Open& open, const Load& share) const {
+  Load left = share.less(accounts_.of(open.request.lease.user).held);
+  // Memory that comes with the cores is as fair as they are, however the nodes differ.
+  if (open.request.shape.memory == 0) left.memory = kUnlimited.memory;
+  return left;
+}
+
+Ledger::Contention Ledger::find_contention() const {
+  const std::size_t users = std::max<std::size_t>(accounts_.all().size(), 1);
+  const Inventory::Totals& totals = inventory_.totals();
+  Contention contention{{std::max<std::uint64_t>(totals.cores / users, 1), totals.memory / users}};
+  for (const auto& [ticket, open] : open_) {
+    // Two are enough to hold everybody back.
+    if (users == 1 || contention.entitled.size() == 2) break;
+    const Request& request = open.request;
+    const Load needed = least_load(request.shape, open.least());
+    if (!contention.entitled.contains(request.lease.user) && needed.fits_in(share_left(open, contention.share)) &&
+        needed.fits_in(quota_left(request.lease.user)) && inventory_.why_never(request.shape, open.least()).empty()) {
+      contention.entitled.insert(request.lease.user);
+    }
+  }
+  return contention;
+}
+
+/// Room for as many workers as fit now, within `allowed`.
+std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed) const {
+  const Shape& shape = open.request.shape;
+  const auto most = static_cast<unsigned>(std::min<std::uint64_t>(open.missing, allowed.cores / shape.cores));
+  if (most < open.least()) return {};
+  auto shares = inventory_.find_room(shape, most);
+  for (Inventory::Share& share : shares) {
+    const Bytes each = inventory_.stocks().at(share.node).memory_for(shape);
+    share.workers = static_cast<unsigned>(std::min<Bytes>(share.workers, allowed.memory / each));
+    allowed.memory -= share.workers * each;
+  }
+  std::erase_if(shares, [](const Inventory::Share& share) { return share.workers == 0; });
+  return shares;
+}
+
+bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now, Decisions& decisions) {
+  Open& open = open_.at(ticket);
+  const Request& request = open.request;
+  if (inventory_.totals().idle_cores < least_load(request.shape, open.least()).cores) return false;
+  Load allowed = quota_left(request.lease.user);
+  if (contention.holds_back(request.lease.user)) {
+    const Load fair = share_left(open, contention.share);
+    allowed = {std::min(allowed.cores, fair.cores), std::min(allowed.memory, fair.memory)};
+  }
+  const auto shares = find_room(open, allowed);
+  if (count_workers(shares) < open.least()) return false;
+
+  begin(ticket, now, decisions);
+  for (const Inventory::Share& share : shares) {
+    Holding holding{GrantId{next_grant_++}, request.lease, share.workers, {}, 0, open.deadline};
+    inventory_.change(share.node, [&](Stock& stock) {
+      holding.cores = stock.take(request.shape, share.workers);
+      holding.memory_per_worker = stock.memory_for(request.shape);
+    });
+    record(share.node, holding);
+    open.missing -= share.workers;
+    decisions.push_back({ticket, Offer{share.node, std::move(holding)}});
+  }
+  if (open.missing == 0) close(ticket);
+  return true;
+}
+
+/// The user who holds least comes first, then the one served longest ago. Among a user's own, leases
+/// that cannot start come before leases that would grow, and then the oldest.
+void Ledger::grant_all(Time now, Decisions& decisions) {
+  const Inventory::Totals& totals = inventory_.totals();
+  for (bool granted = true; granted && totals.idle_cores > 0;) {
+    std::vector<std::tuple<double, std::uint64_t, bool, Ticket>> order;
+    for (const auto& [ticket, open] : open_) {
+      const Accounts::Account& account = accounts_.of(open.request.lease.user);
+      order.emplace_back(std::max(fraction(account.held.cores, totals.cores), fraction(account.held.memory, totals.memory)),
+                         account.last_served, open.begun, ticket);
+    }
+    std::ranges::sort(order);
+    const Contention contention = find_contention();
+    granted = std::ranges::any_of(order, [&](const auto& entry) {
+      return try_grant(std::get<Ticket>(entry), contention, now, decisions);
+    });
+  }
+}
+
+std::string Ledger::why_waiting(const Open& open, const Contention& contention) const {
+  if (inventory_.stocks().empty()) return "no executor has registered with the manager";
+  const Request& request = open.request;
+  const UserId user = request.lease.user;
+  const unsigned wanted = open.begun ? open.missing : request.min_workers;
+  const unsigned room = count_workers(inventory_.find_room(request.shape, wanted));
+  const std::string needs = "it needs " + describe(request.shape, wanted);
+  if (!least_load(request.shape, open.least()).fits_in(quota_left(user)) ||
+      (room >= open.least() && count_workers(find_room(open, quota_left(user))) < open.least())) {
+    return fmt::format("{}, and you hold {} of your quota of {}", needs, describe(accounts_.of(user).held),
+                       describe(policy_.quotas.of(user)));
+  }
+  if (room >= open.least()) {
+    return fmt::format("{}, which is past your share of {} while others wait", needs, describe(contention.share));
+  }
+  const Inventory::Totals& totals = inventory_.totals();
+  return fmt::format("{}, and there is room for {} ({} of {} and {} of {} are idle{})", needs, room, totals.idle_cores,
+                     counted(totals.cores, "core"), format_bytes(totals.idle_memory), format_bytes(totals.memory),
+                     totals.drained == 0 ? "" : "; " + counted(totals.drained, "node") + " drained");
+}
+
+}  // namespace fallow::manager

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "fallow/v1/manager.pb.h"
+#include "manager/ledger/ledger.hpp"
+#include "manager/usage/record.hpp"
+
+/// Between the protocol's messages and the manager's own types. What comes in is checked.
+namespace fallow::manager {
+
+Request from_wire(const v1::LeaseRequest& request, UserId user);
+Registration from_wire(const v1::NodeReport::Registration& registration);
+UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node);
+
+v1::Holding to_wire(const Holding& holding);
+v1::ListNodesReply::Node to_wire(const Stock& stock, const v1::NodeContact& contact);
+v1::ListLeasesReply::Lease to_wire(const LeaseSummary& summary);
+v1::GetUsageReply::Row to_wire(const UsageRow& row);
+
+}  // namespace fallow::manager

@@ -1,0 +1,102 @@
+// The Service's routes that take one request and give one reply.
+#include "common/base/log.hpp"
+#include "common/base/text.hpp"
+#include "manager/service/messages.hpp"
+#include "manager/service/service.hpp"
+
+namespace fallow::manager {
+namespace {
+
+/// Whose leases and usage the caller may see. Nothing means everybody's.
+std::optional<UserId> visible_to(const rpc::Caller& caller) {
+  return caller.is_operator ? std::nullopt : std::optional(caller.uid);
+}
+
+}  // namespace
+
+void Service::list_nodes(const rpc::Caller& /*caller*/, const v1::ListNodesRequest& /*request*/, const rpc::Answer<v1::ListNodesReply>& answer) {
+  answer([&] {
+    v1::ListNodesReply reply;
+    for (const auto& [name, stock] : ledger_.inventory().stocks()) {
+      *reply.add_nodes() = to_wire(stock, by_name_.at(name)->contact);
+    }
+    return reply;
+  });
+}
+
+void Service::list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest& /*request*/, const rpc::Answer<v1::ListLeasesReply>& answer) {
+  answer([&] {
+    v1::ListLeasesReply reply;
+    for (const LeaseSummary& summary : ledger_.leases(visible_to(caller))) *reply.add_leases() = to_wire(summary);
+    return reply;
+  });
+}
+
+void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request, const rpc::Answer<v1::Done>& answer) {
+  answer([&] {
+    const Duration time_left = from_milliseconds(request.time_left_ms());
+    for (const Place& place : ledger_.on_extend(caller.uid, request.lease(), time_left, Clock::now())) {
+      order(place.first, [&](v1::NodeOrder& order) {
+        order.mutable_extend()->set_grant(static_cast<std::uint64_t>(place.second));
+        order.mutable_extend()->set_time_left_ms(request.time_left_ms());
+      });
+    }
+    return v1::Done();
+  });
+}
+
+void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& request, const rpc::Answer<v1::Done>& answer) {
+  answer([&] {
+    const Ledger::Parts parts = ledger_.parts_of(visible_to(caller), request.lease());
+    // The same answer for another user's lease as for none.
+    if (parts.grants.empty() && parts.requests.empty()) {
+      fail(ErrorCode::forbidden, "you have no lease {}. See `fallow leases`", quote(request.lease()));
+    }
+    const std::string reason = fmt::format("the lease was ended by uid {}", caller.uid);
+    for (const Place& place : parts.grants) {
+      order(place.first, [&](v1::NodeOrder& order) {
+        order.mutable_end()->set_grant(static_cast<std::uint64_t>(place.second));
+        order.mutable_end()->set_reason(reason);
+      });
+    }
+    carry_out(ledger_.on_refuse(parts.requests, {ErrorCode::cancelled, reason}, Clock::now()));
+    recorder_.note_action(caller.uid, "release", request.lease(), "");
+    return v1::Done();
+  });
+}
+
+void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request, const rpc::Answer<v1::Done>& answer) {
+  answer([&] {
+    if (!caller.is_operator) fail(ErrorCode::forbidden, "only an operator may drain or resume a node");
+    const std::string& node = request.node();
+    if (!by_name_.contains(node) && !drain_orders_.contains(node)) {
+      fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));
+    }
+    const std::string reason = request.reason().empty() ? "" : check_name(request.reason(), "a reason");
+    drain_orders_[node] = reason;
+    order(node, [&](v1::NodeOrder& order) { order.set_drained(reason); });
+    if (by_name_.contains(node)) carry_out(ledger_.on_drain(node, reason, Clock::now()));
+    log::info("node {} is {}", node, reason.empty() ? "resumed" : "drained: " + reason);
+    recorder_.note_action(caller.uid, reason.empty() ? "resume" : "drain", node, reason);
+    return v1::Done();
+  });
+}
+
+void Service::get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request, const rpc::Answer<v1::GetUsageReply>& answer) {
+  recorder_.read([=](UsageStore& store) {
+    answer([&] {
+      UsageQuery query{visible_to(caller), request.since_unix()};
+      if (request.has_uid() && request.uid() != query.user.value_or(request.uid())) {
+        fail(ErrorCode::forbidden, "only an operator may see another user's usage");
+      }
+      if (request.has_uid()) query.user = request.uid();
+      if (request.until_unix() != 0) query.until = request.until_unix();
+      query.by_lease = request.by_lease();
+      v1::GetUsageReply reply;
+      for (const UsageRow& row : store.query(query)) *reply.add_rows() = to_wire(row);
+      return reply;
+    });
+  });
+}
+
+}  // namespace fallow::manager

@@ -1,0 +1,176 @@
+// The two ends of a channel, each against a peer that says whatever the input does.
+#include <future>
+#include <list>
+
+#include "common/runtime/channel.hpp"
+#include "common/runtime/server.hpp"
+#include "tests/fuzz/targets.hpp"
+
+namespace fallow::fuzz {
+namespace {
+
+using transport::shm::ShmLink;
+using wire::Head;
+
+constexpr transport::Geometry kTight = transport::kGeometries[transport::kTightest];
+/// The work that a frame may ask for, to keep a run short. Past the protocol's limit it is free.
+constexpr std::uint64_t kMostWork = 4 * kMiB;
+
+/// A head with few unused bytes, so that more of the mutations matter.
+Head take_head(std::string_view& input) {
+  Head head;
+  head.kind = take<wire::Kind>(input);
+  head.flags = take<std::uint8_t>(input);
+  head.function = take<std::uint8_t>(input);
+  for (std::uint64_t* number : {&head.size, &head.capacity}) {
+    *number = take<std::uint64_t>(input);
+    if (*number <= 64 * kGiB) *number %= kMostWork;
+  }
+  head.tiny = take<decltype(head.tiny)>(input);
+  return head;
+}
+
+/// Whatever slot is polled, the input's next frame is in it.
+class ScriptedLink final : public transport::NetworkLink {
+ public:
+  ScriptedLink(std::string_view script, std::unique_ptr<std::byte[]> memory,  // NOLINT(*-c-arrays)
+               std::shared_ptr<transport::Arena> arena)
+      : NetworkLink(kTight, memory.get(), kGiB),
+        script_(script),
+        memory_(std::move(memory)),
+        exposures_(std::move(arena), [this](ByteSpan bytes) { return pin(bytes); }) {}
+
+  void send(unsigned slot, std::size_t body_bytes) override {
+    if (slot > kTight.window() || wire::kHeadBytes + body_bytes > kTight.frame_bytes(slot)) std::abort();
+  }
+  void sleep(unsigned /*slot*/, Duration /*timeout*/) override {}
+  int arm() override { return -1; }
+  void fence() override {}
+  std::unique_ptr<transport::Region> pin(ByteSpan bytes) override {
+    return bytes.size() % (3 * page_size()) == 0 ? nullptr : std::make_unique<transport::Region>();
+  }
+
+ private:
+  void progress() override {
+    if (script_.empty()) return note_failure("the script is over");
+    const Head head = take_head(script_);
+    arrived_ = 0;
+    const unsigned slot = take<std::uint8_t>(script_) % (kTight.slots + 1);
+    std::memcpy(incoming(slot), &head, sizeof head);
+    arrived_ = bit(slot);
+  }
+  void wake() override {}
+  transport::Exposures& exposures() override { return exposures_; }
+  void start_transfer(Direction /*direction*/, const transport::Region& /*region*/, ByteSpan local,
+                      wire::Reference /*remote*/) override {
+    std::memset(local.data(), 1, local.size());
+    transferring_ = false;
+  }
+
+  std::string_view script_;
+  std::unique_ptr<std::byte[]> memory_;  // NOLINT(*-c-arrays)
+  transport::Exposures exposures_;
+};
+
+/// On the heap, where the sanitizer sees an overrun.
+transport::AnyLink scripted(std::string_view script, const std::shared_ptr<transport::Arena>& arena) {
+  return std::make_unique<ScriptedLink>(script, std::make_unique<std::byte[]>(kTight.total_bytes()), arena);  // NOLINT(*-c-arrays)
+}
+
+struct SharedPair {
+  explicit SharedPair(const transport::Arena& arena)
+      : client(std::make_unique<ShmLink>(ShmLink::End::client, memory, EventFd(), PacketSocket(), Fd())),
+        worker(std::make_unique<ShmLink>(ShmLink::End::worker, memory, EventFd(), PacketSocket(), duplicate(arena.fd()))) {}
+
+  Fd memory = ShmLink::make_memory();
+  std::unique_ptr<ShmLink> client;
+  std::unique_ptr<ShmLink> worker;
+};
+
+void say(ShmLink& link, unsigned slot, const Head& head) {
+  if (link.poll(slot) != nullptr) link.consume(slot);
+  constexpr std::size_t kStamp = sizeof head.stamp;
+  std::memcpy(reinterpret_cast<char*>(&link.compose(slot)) + kStamp, reinterpret_cast<const char*>(&head) + kStamp,
+              sizeof head - kStamp);
+  link.send(slot, 0);
+}
+
+/// Reads both ends of its input, and writes both ends of a reply that grows in two steps.
+class Toucher final : public runtime::Code {
+ public:
+  int run(std::size_t function, runtime::Invocation& call) override {
+    const auto* input = static_cast<const volatile char*>(call.input);
+    const char seen = call.input_size == 0 ? '\0' : static_cast<char>(input[0] + input[call.input_size - 1]);
+    for (const std::size_t size : {call.input_size / 2, std::min<std::size_t>(call.capacity(), kMostWork) >> function}) {
+      auto* reply = static_cast<char*>(fallow_reply(&call, size));
+      if (reply == nullptr) return FALLOW_NO_ROOM;
+      if (size > 0) reply[0] = reply[size - 1] = seen;
+    }
+    return 0;
+  }
+};
+
+/// Answers whatever the worker says with the input's next frame, and at its end with nonsense.
+void play_client(ShmLink& link, std::string_view input, const std::future<void>& worker) {
+  const transport::Geometry& geometry = ShmLink::geometry();
+  unsigned slot = 0;
+  unsigned target = 0;
+  for (;;) {
+    Head head = take_head(input);
+    head.flags |= wire::kStay;
+    say(link, target, head);
+    const Head* answer = nullptr;
+    while ((answer = link.poll(slot)) == nullptr) {
+      if (worker.wait_for(0s) == std::future_status::ready) return;
+      std::this_thread::yield();
+    }
+    target = answer->kind == wire::Kind::want_room ? geometry.window() : slot;
+    link.consume(slot);
+  }
+}
+
+}  // namespace
+
+void frames_to_worker(std::string_view input) {
+  const auto arena = std::make_shared<transport::Arena>();
+  const transport::Block block = arena->allocate(64);
+  Toucher code;
+  wire::WorkerPage page{};
+  const runtime::Service service{code, 3, kForever, page};
+  if (take<char>(input) % 2 == 0) runtime::serve(scripted(input, arena), service);
+  SharedPair pair(*arena);
+  auto worker = std::async(std::launch::async, [&] { runtime::serve(std::move(pair.worker), service); });
+  play_client(*pair.client, input, worker);
+  worker.get();
+}
+
+void frames_to_client(std::string_view input) {
+  const bool is_shared = take<char>(input) % 2 != 0;
+  const auto arena = std::make_shared<transport::Arena>();
+  runtime::Catalog catalog({"f"});
+  std::list<std::vector<std::byte>> memory;
+  std::list<runtime::Call> calls;
+  for (int i = 0; i < 2; ++i) {
+    const ByteView in = memory.emplace_back(take<std::uint16_t>(input));
+    runtime::Call& call = calls.emplace_back(0, in, memory.emplace_back(take<std::uint16_t>(input)));
+    call.is_pipelined = true;
+    call.takes_any_size = call.output.size() == 1;
+  }
+
+  SharedPair pair(*arena);
+  const auto channel = runtime::Channel::over(is_shared ? transport::AnyLink(std::move(pair.client)) : scripted(input, arena),
+                                              {"node", arena, catalog, [](runtime::Call&) {}});
+  for (runtime::Call& call : calls) channel->start(call);
+  while (!channel->idle() && !input.empty()) {
+    if (is_shared) {
+      const Head head = take_head(input);
+      say(*pair.worker, std::array{0U, 1U, ShmLink::geometry().window()}.at(take<std::uint8_t>(input) % 3U), head);
+    }
+    channel->poll();
+    for (const runtime::Call& call : calls) {
+      if (call.written > (call.takes_any_size ? call.reply.size() : call.output.size())) std::abort();
+    }
+  }
+}
+
+}  // namespace fallow::fuzz

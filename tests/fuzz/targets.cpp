@@ -1,0 +1,103 @@
+#include "tests/fuzz/targets.hpp"
+
+#include "client/lib/elf.hpp"
+#include "common/base/calendar.hpp"
+#include "common/base/text.hpp"
+#include "common/rpc/gate.hpp"
+#include "common/wire/codec.hpp"
+#include "common/wire/control.hpp"
+#include "common/wire/page.hpp"
+#include "executor/daemon/book.hpp"
+#include "executor/daemon/output.hpp"
+#include "manager/ledger/ledger.hpp"
+
+namespace fallow::fuzz {
+namespace {
+
+void control_messages(std::string_view input) {
+  if (take<char>(input) % 2 == 0) {
+    wire::decode<wire::Order>(input);
+  } else {
+    wire::decode<wire::Report>(input);
+  }
+}
+
+void libraries(std::string_view input) { client::exported_functions(input); }
+
+/// What a worker's code can put before its executor: its page, and its output.
+void from_a_worker(std::string_view input) {
+  wire::WatchedPage watched;
+  const Mapping page = Mapping::shared(watched.take_file().get(), 0, sizeof(wire::WorkerPage), Mapping::Access::write);
+  input.remove_prefix(input.copy(reinterpret_cast<char*>(page.data()), page.size()));
+  const Time now = Time() + 1000h;
+  const auto work = watched.work(now - 1h, now);
+  if (work.in_calls < 0s || work.polling < 0s || work.in_calls + work.polling > 1h) std::abort();
+  if (watched.is_loading() && watched.was_refused_memory()) watched.recall(work.calls, work.calls + 1);
+  watched.doom(work.calls);
+
+  executor::Output output;
+  const std::string lines = output.add(input, now) + output.finish() + output.tail();
+  if (printable(lines, "\n\t") != lines) std::abort();
+}
+
+void text(std::string_view input) {
+  const char choice = take<char>(input);
+  const std::string words(input);
+  if (choice == 'b') parse_bytes(words);
+  if (choice == 'd') parse_duration(words);
+  if (choice == 'm') parse_moment(words, 1'800'000'000);
+  if (choice == 'p') PortRange::parse(words);
+  if (choice == 'v') rpc::agree_on_version(words, words);
+}
+
+/// The numbers in requests, registrations and offers.
+void numbers(std::string_view input) {
+  using namespace manager;
+  Ledger ledger({1h, {{6, 6 * kGiB}}}, GrantId{1});
+  executor::Book book(4, 4 * kGiB);
+  const Time now = Time() + 1000h;
+  const auto cores = [&] {
+    std::vector<unsigned> list(take<std::uint8_t>(input) % 9U);
+    for (unsigned& core : list) core = take<unsigned>(input);
+    return list;
+  };
+  ledger.on_register({"a", {0, 0, 1, 1}, 4 * kGiB}, now);
+  for (std::uint64_t step = 1; step < 20 && !input.empty(); ++step) {
+    const auto choice = take<std::uint8_t>(input);
+    const LeaseName name{choice / 64U, "lease"};
+    if (choice % 3 == 0) {
+      ledger.on_request(Ticket{step},
+                        {name, {take<unsigned>(input), take<Bytes>(input)}, take<unsigned>(input), take<unsigned>(input),
+                         from_milliseconds(take<std::uint64_t>(input)), from_milliseconds(take<std::uint64_t>(input)), (choice & 4) != 0},
+                        now);
+    } else if (choice % 3 == 1) {
+      ledger.on_register({"b", cores(), take<Bytes>(input), {{GrantId{0}, name, take<unsigned>(input), cores(), take<Bytes>(input), now}}}, now);
+    } else {
+      book.offer({step, "", 0, "", take<unsigned>(input), cores(), take<Bytes>(input)});
+      book.admit(step);
+    }
+    for (const auto& [node, stock] : ledger.inventory().stocks()) {
+      if (stock.idle_cores() > stock.cores() || stock.idle_memory() > stock.memory()) std::abort();
+    }
+  }
+}
+
+}  // namespace
+
+const std::map<std::string, Target>& targets() {
+  static const std::map<std::string, Target> all{
+      {"client", frames_to_client}, {"control", control_messages}, {"elf", libraries}, {"numbers", numbers},
+      {"page", from_a_worker},      {"text", text},                {"worker", frames_to_worker}};
+  return all;
+}
+
+bool run(Target target, std::string_view input) {
+  try {
+    target(input);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace fallow::fuzz
