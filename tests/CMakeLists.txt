@@ -72,13 +72,15 @@ fallow_test(api_test system/api_calls_test.cpp system/api_lease_test.cpp USES fa
 foreach(transport shm fabric)
   add_test(NAME Api.${transport}
            COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} -- $<TARGET_FILE:api_test>)
-  set_tests_properties(Api.${transport} PROPERTIES TIMEOUT 300)
+  set_tests_properties(Api.${transport} PROPERTIES TIMEOUT 300 RUN_SERIAL ON)
 endforeach()
 fallow_guest_test(Api system api)
 fallow_guest_test(LockedMemory system locked-memory)
 fallow_guest_test(FaultsAndCgroupV2 system faults)
 
 # For the tests in system/ that pytest runs.
-add_executable(driver system/driver.cpp)
-target_link_libraries(driver PRIVATE fallow::client fallow_base)
-target_compile_options(driver PRIVATE -O0)
+foreach(program chaos_load driver)
+  add_executable(${program} system/${program}.cpp)
+  target_link_libraries(${program} PRIVATE fallow::client fallow_base)
+  target_compile_options(${program} PRIVATE -Og)
+endforeach()

@@ -65,7 +65,8 @@ void add_invoke(const CommandLine& fallow) {
   line.option("--output", "FILE", arguments->output, "Default: standard output");
   line.option("--timeout", "T", into(arguments->call.timeout, parse_duration),
               "How long the call may take, such as 30s");
-  line.number("--retries", arguments->call.retries, 0, 1'000'000, "How often to run it again if it loses its worker (default: 0)");
+  line.number("--retries", arguments->call.retries, 0, 1'000'000,
+              "How often to run it again if it loses its worker (default: 0)");
   line.option("--wait", "T", into(lease.wait, parse_duration),
               "How long to wait for an idle core (default: 60s)");
   line.option("--memory", "SIZE", into(lease.memory, parse_bytes),

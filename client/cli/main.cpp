@@ -22,6 +22,6 @@ int main(int argc, char** argv) {
                                      fallow::cli::add_invoke(line);
                                      fallow::cli::add_local(line, command);
                                      fallow::cli::add_listings(line);
-fallow::cli::add_operations(line);
+                                     fallow::cli::add_operations(line);
                                    });
 }

@@ -5,12 +5,12 @@
 #include "client/cli/commands.hpp"
 #include "client/cli/files.hpp"
 #include "client/lib/connection.hpp"
+#include "common/base/fail.hpp"
 #include "common/base/locations.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/certificates.hpp"
 #include "common/rpc/key.hpp"
 #include "fallow/v1/manager.pb.h"
-#include "common/base/fail.hpp"
 
 namespace fallow::cli {
 namespace {
@@ -23,13 +23,15 @@ int make_keys(const std::string& folder) {
   const auto key = rpc::read_key(key_file);
   if (!key) fail(ErrorCode::bad_config, "key file {} is a link to nothing", quote(key_file));
   OutputFile(certificate).commit(rpc::make_authority(*key));
-  fmt::print("{} {}: secret; the manager and every executor need it\n", is_new ? "Made" : "Kept", printable(key_file));
+  fmt::print("{} {}: secret; the manager and every executor need it\n", is_new ? "Made" : "Kept",
+             printable(key_file));
   fmt::print("Made {}: public; at a site, every client needs it\n", printable(certificate));
   return 0;
 }
 
 void add_keys(const CommandLine& line) {
-  const auto folder = std::make_shared<std::string>(std::filesystem::path(default_key_file()).parent_path());
+  const auto folder =
+      std::make_shared<std::string>(std::filesystem::path(default_key_file()).parent_path());
   line.option("[FOLDER]", "", *folder, "Default: /etc/fallow for root, else ~/.config/fallow");
   line.footer("A key that exists is kept, so running this again only renews the certificate.");
   line.action([folder] { return make_keys(*folder); });
@@ -37,8 +39,9 @@ void add_keys(const CommandLine& line) {
 
 void add_release(const CommandLine& line) {
   const auto request = std::make_shared<v1::EndLeaseRequest>();
-  line.option("LEASE", "", [request](const std::string& id) { request->set_lease(check_name(id, "it")); },
-              "Its id, from `fallow leases`");
+  line.option(
+      "LEASE", "", [request](const std::string& id) { request->set_lease(check_name(id, "it")); },
+      "Its id, from `fallow leases`");
   line.action([request] {
     detail::Connection().rpc().end_lease(*request);
     return 0;
@@ -47,12 +50,15 @@ void add_release(const CommandLine& line) {
 
 void add_drain(const CommandLine& line, bool drains) {
   const auto request = std::make_shared<v1::DrainRequest>();
-  line.option("NODE", "", [request](const std::string& name) { request->set_node(check_name(name, "it")); },
-              "Its name, from `fallow nodes`");
+  line.option(
+      "NODE", "", [request](const std::string& name) { request->set_node(check_name(name, "it")); },
+      "Its name, from `fallow nodes`");
   if (drains) {
     request->set_reason("no reason given");
-    line.option("--reason", "TEXT", [request](const std::string& text) { request->set_reason(check_name(text, "it")); },
-                "What `fallow nodes` will show");
+    line.option(
+        "--reason", "TEXT",
+        [request](const std::string& text) { request->set_reason(check_name(text, "it")); },
+        "What `fallow nodes` will show");
   }
   line.action([request] {
     detail::Connection().rpc().drain(*request);

@@ -6,7 +6,8 @@ namespace detail {
 /// A submitted call, which must stay in one place while its Pending moves.
 class Job final : public runtime::Call {
  public:
-  Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, ByteView in, ByteSpan out, const CallOptions& options)
+  Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, ByteView in, ByteSpan out,
+      const CallOptions& options)
       : Call(number, in, out, {options.timeout, options.retries}), lease(std::move(new_lease)) {}
 
   static void* operator new(std::size_t size);
@@ -91,7 +92,8 @@ namespace {
 
 runtime::Dispatcher& dispatcher_of(const std::shared_ptr<detail::LeaseState>& lease) {
   if (!lease) fail(ErrorCode::invalid_argument, "this Function has been moved from");
-  if (lease->is_inherited()) fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's lease");
+  if (lease->is_inherited())
+    fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's lease");
   return lease->dispatcher();
 }
 

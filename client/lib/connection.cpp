@@ -2,8 +2,8 @@
 
 #include "client/lib/settings.hpp"
 #include "common/base/fail.hpp"
-#include "common/rpc/key.hpp"
 #include "common/rpc/certificates.hpp"
+#include "common/rpc/key.hpp"
 
 namespace fallow::detail {
 namespace {
@@ -22,8 +22,11 @@ std::shared_ptr<client::PrivateCluster> share_private_cluster() {
 }
 
 rpc::Credentials credentials_from(const client::Settings& settings) {
-  if (settings.certificate.empty()) return {.key = rpc::read_key(settings.key_file).value_or(""), .file = settings.key_file};
-  return {.certificate = rpc::read_authority(settings.certificate), .file = settings.certificate, .munge_socket = settings.munge_socket};
+  if (settings.certificate.empty())
+    return {.key = rpc::read_key(settings.key_file).value_or(""), .file = settings.key_file};
+  return {.certificate = rpc::read_authority(settings.certificate),
+          .file = settings.certificate,
+          .munge_socket = settings.munge_socket};
 }
 
 }  // namespace
@@ -43,7 +46,8 @@ Connection::Connection() {
     settings.key_file = cluster_->own_key_file();
     settings.certificate.clear();
   }
-  rpc_ = std::make_unique<rpc::Client>(settings.manager, credentials_from(settings), settings.heartbeat_timeout);
+  rpc_ = std::make_unique<rpc::Client>(settings.manager, credentials_from(settings),
+                                       settings.heartbeat_timeout);
 }
 
 }  // namespace fallow::detail

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "client/lib/private_cluster.hpp"
+#include "common/base/lineage.hpp"
 #include "common/rpc/client.hpp"
 #include "common/runtime/attendant.hpp"
-#include "common/base/lineage.hpp"
 
 namespace fallow::detail {
 

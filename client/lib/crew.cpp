@@ -94,7 +94,8 @@ void Crew::on_event(const v1::HostEvent& event) {
       case v1::HostEvent::kSpared: return on_spared(member_at(event.spared()));
       case v1::HostEvent::kRecalled:
         if (const auto seat = member_at(event.recalled().worker()).seat) {
-          quarters_.dispatcher.confirm_recall(*seat, {event.recalled().after(), event.recalled().up_to()});
+          quarters_.dispatcher.confirm_recall(*seat,
+                                              {event.recalled().after(), event.recalled().up_to()});
         }
         return;
       default: return;  // A later release may say more.
@@ -110,7 +111,8 @@ void Crew::on_load_failed(const v1::HostEvent::LoadFailed& failure) const {
       code != ErrorCode::version_mismatch) {
     code = ErrorCode::bad_code;
   }
-  fail(code, "cannot load {} on {}: {}", quote(quarters_.plan.code.name), node_, printable(failure.message(), "\n\t"));
+  fail(code, "cannot load {} on {}: {}", quote(quarters_.plan.code.name), node_,
+       printable(failure.message(), "\n\t"));
 }
 
 void Crew::on_end(const std::optional<Error>& error) {
@@ -123,7 +125,8 @@ void Crew::on_end(const std::optional<Error>& error) {
   const Error failure = make_error(last_word_.code, "node {}: {}", node_, cause);
   // Somebody has ended the lease. The keeper must know that, but to a call it is any other end.
   if (code == ErrorCode::cancelled) last_word_.code = ErrorCode::lease_ended;
-  std::exchange(handlers_.on_over, {})(last_word_.code == ErrorCode::lease_ended ? *error : failure);
+  std::exchange(handlers_.on_over,
+                {})(last_word_.code == ErrorCode::lease_ended ? *error : failure);
 }
 
 void Crew::print(const v1::HostEvent::Output& output) const {
@@ -174,8 +177,9 @@ void Crew::on_listening(const v1::HostEvent::Listening& offer) {
   member.info.address = printable(offer.address());
   member.info.cpus.assign(offer.cpus().begin(), offer.cpus().end());
   member.timer = quarters_.loop.after(kConnectWithin, [this, &member] {
-    stop(member, {make_error(ErrorCode::no_transport, "a worker on {} did not connect over {} in {}",
-                            node_, member.info.transport, format_duration(kConnectWithin))});
+    stop(member,
+         {make_error(ErrorCode::no_transport, "a worker on {} did not connect over {} in {}", node_,
+                     member.info.transport, format_duration(kConnectWithin))});
   });
   if (!offer.problem().empty())
     return pass_over(member, "on the node, " + printable(offer.problem()));
@@ -245,7 +249,9 @@ Time Crew::enforce_timeouts(Time now) {
     if (oldest.due > now) {
       next = std::min(next, oldest.due);
     } else {
-      stop(member, {make_error(ErrorCode::timed_out, "it ran past its timeout of {}", format_duration(oldest.timeout)), oldest.number});
+      stop(member, {make_error(ErrorCode::timed_out, "it ran past its timeout of {}",
+                               format_duration(oldest.timeout)),
+                    oldest.number});
     }
   }
   return next;
@@ -277,7 +283,8 @@ void Crew::stop(Member& member, runtime::Complaint complaint) {
   stream_->send(std::move(request));
   member.dial = {};
   member.timer = quarters_.loop.after(kDeathWithin, [this, why = complaint.why] {
-    on_end(make_error(ErrorCode::node_lost, "{}, and the executor did not confirm the worker's end", why.what()));
+    on_end(make_error(ErrorCode::node_lost, "{}, and the executor did not confirm the worker's end",
+                      why.what()));
   });
   member.complaint = std::move(complaint);
 }
@@ -296,16 +303,21 @@ void Crew::on_exited(const v1::HostEvent::Exited& exited) {
   Member& member = member_at(exited.worker());
   const runtime::Verdict verdict = judge(member, exited);
   const std::string code = quote(quarters_.plan.code.name);
-  if (!member.seat && exited.cause() == Exited::STOPPED && member.complaint) throw Error(member.complaint->why);
-  if (!member.seat && (exited.cause() == Exited::CRASHED_LOADING || exited.cause() == Exited::OUT_OF_MEMORY)) {
-    fail(exited.cause() == Exited::OUT_OF_MEMORY ? ErrorCode::out_of_memory : ErrorCode::init_failed,
-         "cannot load {} on {}: in its constructors or FALLOW_INIT, {}", code, node_, verdict.cause);
+  if (!member.seat && exited.cause() == Exited::STOPPED && member.complaint)
+    throw Error(member.complaint->why);
+  if (!member.seat &&
+      (exited.cause() == Exited::CRASHED_LOADING || exited.cause() == Exited::OUT_OF_MEMORY)) {
+    fail(
+        exited.cause() == Exited::OUT_OF_MEMORY ? ErrorCode::out_of_memory : ErrorCode::init_failed,
+        "cannot load {} on {}: in its constructors or FALLOW_INIT, {}", code, node_, verdict.cause);
   }
-  const bool was_of_use = exited.calls_started() > 0 || (member.seat && Clock::now() - member.seated_at > 1s);
+  const bool was_of_use =
+      exited.calls_started() > 0 || (member.seat && Clock::now() - member.seated_at > 1s);
   member.barren = was_of_use ? 0 : member.barren + 1;
   retire(member, verdict);
   if (member.barren == kMostBarren) {
-    fail(ErrorCode::worker_crashed, "cannot start {} on {}: {} times in a row, {}", code, node_, kMostBarren, verdict.cause);
+    fail(ErrorCode::worker_crashed, "cannot start {} on {}: {} times in a row, {}", code, node_,
+         kMostBarren, verdict.cause);
   }
 
   expect(member);

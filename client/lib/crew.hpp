@@ -1,9 +1,9 @@
 #pragma once
 
 #include "client/lib/dialer.hpp"
+#include "client/lib/member.hpp"
 #include "client/lib/plan.hpp"
 #include "common/rpc/client.hpp"
-#include "client/lib/member.hpp"
 #include "fallow/v1/manager.pb.h"
 
 namespace fallow::client {

@@ -86,7 +86,8 @@ void Keeper::extend(Duration more) {
 
 void Keeper::set_end(Time ends) {
   ends_ = ends;
-  expiry_ = loop_.at(ends, [this] { end({ErrorCode::lease_ended, "the lease reached its time limit"}); });
+  expiry_ =
+      loop_.at(ends, [this] { end({ErrorCode::lease_ended, "the lease reached its time limit"}); });
 }
 
 void Keeper::expect_timeout(Duration timeout) {
@@ -146,8 +147,9 @@ void Keeper::ask() {
       to_milliseconds(was_heard_ ? time_until(short_since_ + options.wait) : options.wait));
   request.set_refill(was_heard_);
   try {
-    request_ = connection_->rpc().acquire(loop_, {[this](const auto& event) { on_event(event); },
-                                         [this](const auto& error) { on_request_ended(error); }});
+    request_ =
+        connection_->rpc().acquire(loop_, {[this](const auto& event) { on_event(event); },
+                                           [this](const auto& error) { on_request_ended(error); }});
   } catch (const Error& error) {
     return on_request_ended(error);  // munged is away.
   }
@@ -182,7 +184,8 @@ void Keeper::on_request_ended(const std::optional<Error>& error) {
   request_.reset();
   const Error why = error.value_or(Error(ErrorCode::unreachable, "the manager has stopped"));
   // A manager that has answered once is worth waiting for: it may be restarting.
-  const bool may_return = why.code() == ErrorCode::unreachable && was_heard_ && Clock::now() < short_since_ + plan_.options.wait;
+  const bool may_return = why.code() == ErrorCode::unreachable && was_heard_ &&
+                          Clock::now() < short_since_ + plan_.options.wait;
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
   if (!ends_ && !may_return) return end(why);
   shortage_ = why.what();
@@ -195,9 +198,12 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
     return end({ErrorCode::protocol, "the manager granted what was not asked for"});
   }
   ungranted_ -= grant.workers();
-  if (plan_.options.memory != 0 && grant.node().limits() == "rlimits" && !std::exchange(has_told_of_rlimits_, true)) {
-    notice(fmt::format("{} has no cgroups to use, so an rlimit holds the workers' memory, and counts what they reserve",
-                       printable(grant.node().name())));
+  if (plan_.options.memory != 0 && grant.node().limits() == "rlimits" &&
+      !std::exchange(has_told_of_rlimits_, true)) {
+    notice(
+        fmt::format("{} has no cgroups to use, so an rlimit holds the workers' memory, and counts "
+                    "what they reserve",
+                    printable(grant.node().name())));
   }
   const auto place = crews_.emplace(crews_.end());
   const auto on_over = [this, place](const std::optional<Error>& failure) {
@@ -219,7 +225,8 @@ void Keeper::on_crew_failed(const Error& why) {
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
   // A node that missed an extension ends its part early, and is replaced like any other.
   const bool has_expired = why.code() == ErrorCode::lease_ended && time_until(ends_.value()) < 1s;
-  const bool is_hopeless = may_pass(why) ? !is_ready_ && setbacks_ >= kMostEarlySetbacks : !is_ready_ || !has_had_a_worker_;
+  const bool is_hopeless = may_pass(why) ? !is_ready_ && setbacks_ >= kMostEarlySetbacks
+                                         : !is_ready_ || !has_had_a_worker_;
   if (why.code() == ErrorCode::init_failed || has_expired || is_hopeless) return end(why);
   if (is_ready_ && std::exchange(shortage_, why.what()) != why.what()) {
     notice(fmt::format("{}. Asking for other workers", why.what()));
@@ -260,7 +267,8 @@ void Keeper::end(const Error& why) {
   if (ended_) return;
   ended_ = why;
   request_.reset();
-  for (Subscription* timer : {&announcement_, &retry_, &patience_, &expiry_, &timeouts_, &stalls_}) *timer = {};
+  for (Subscription* timer : {&announcement_, &retry_, &patience_, &expiry_, &timeouts_, &stalls_})
+    *timer = {};
   quarters_.dispatcher.refuse(why);
   for (const auto& crew : crews_) crew->release(why);
   if (!std::exchange(is_ready_, true)) ready_.set_exception(std::make_exception_ptr(why));

@@ -8,8 +8,7 @@ LeaseState::LeaseState(client::Plan plan, const std::shared_ptr<Connection>& con
     : id_(plan.id),
       code_name_(plan.code.name),
       dispatcher_(connection->attendant(), plan.code.functions, plan.workers,
-                  static_cast<std::size_t>(plan.options.max_queued),
-                  petitions()),
+                  static_cast<std::size_t>(plan.options.max_queued), petitions()),
       keeper_(std::make_unique<client::Keeper>(std::move(plan), connection, *loop_, dispatcher_,
                                                arena_)) {
   listener_ = keeper_.get();
@@ -43,7 +42,8 @@ Duration LeaseState::time_left() {
 }
 
 void LeaseState::extend(Duration more) {
-  if (more < 0s) fail(ErrorCode::invalid_argument, "a lease cannot be extended by less than nothing");
+  if (more < 0s)
+    fail(ErrorCode::invalid_argument, "a lease cannot be extended by less than nothing");
   const std::lock_guard lock(keeper_mutex_);
   if (!keeper_) fail(ErrorCode::lease_ended, "the lease was released");
   keeper_->extend(std::min(more, kForever));
@@ -96,7 +96,8 @@ void Lease::release() noexcept {
 }
 
 Function Lease::function(std::string_view name, const CallOptions& options) const {
-  if (options.timeout < 0s || options.retries < 0) fail(ErrorCode::invalid_argument, "timeout and retries must not be negative");
+  if (options.timeout < 0s || options.retries < 0)
+    fail(ErrorCode::invalid_argument, "timeout and retries must not be negative");
   const std::uint16_t number = present(state_, "Lease").find_function(name);
   const Duration timeout = std::min(options.timeout, kForever);
   if (timeout > 0s) state_->expect_timeout(timeout);

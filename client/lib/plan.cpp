@@ -37,8 +37,9 @@ LeaseOptions checked(LeaseOptions options) {
   check_range("cores_per_worker", options.cores_per_worker, 1, limits::kCoresPerNode);
   check_range("max_queued", options.max_queued, 1, std::numeric_limits<int>::max());
   if (options.memory != 0 && options.memory < limits::kLeastMemory) {
-    fail(ErrorCode::invalid_argument, "memory is {}, and a worker needs at least {}. It is in bytes", format_bytes(options.memory),
-         format_bytes(limits::kLeastMemory));
+    fail(ErrorCode::invalid_argument,
+         "memory is {}, and a worker needs at least {}. It is in bytes",
+         format_bytes(options.memory), format_bytes(limits::kLeastMemory));
   }
   check_duration("time_limit", options.time_limit);
   check_duration("wait", options.wait);

@@ -28,8 +28,9 @@ PrivateCluster::PrivateCluster(const Options& options)
       key_(make_memfd("fallow-key", rpc::new_key_text())) {
   const std::vector<int> own_cpus = allowed_cpus();
   try {
-    start("fallow-manager",
-          fmt::format("listen = {}\naudit_log = '/dev/null'\nusage.database = ':memory:'\nleases.max_time_limit = '365d'\n", toml_string(manager_)));
+    start("fallow-manager", fmt::format("listen = {}\naudit_log = '/dev/null'\nusage.database = "
+                                        "':memory:'\nleases.max_time_limit = '365d'\n",
+                                        toml_string(manager_)));
     await(daemons_.front());
     const std::string host = host_name().substr(0, host_name().find('.'));
     for (std::size_t i = 0; i < options.nodes.size(); ++i) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/base/locations.hpp"
 #include "common/base/clock.hpp"
+#include "common/base/locations.hpp"
 
 namespace fallow::client {
 

@@ -11,7 +11,8 @@ namespace fallow {
 namespace {
 
 std::optional<std::int64_t> read_date(const std::string& text) {
-  for (const char* format : {"%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dt%H:%M", "%Y-%m-%dt%H:%M:%S"}) {
+  for (const char* format :
+       {"%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dt%H:%M", "%Y-%m-%dt%H:%M:%S"}) {
     tm fields{};
     fields.tm_isdst = -1;
     const char* end = strptime(text.c_str(), format, &fields);
@@ -26,7 +27,9 @@ std::optional<std::int64_t> read_date(const std::string& text) {
 
 }  // namespace
 
-std::int64_t unix_milliseconds() { return std::chrono::system_clock::now().time_since_epoch() / 1ms; }
+std::int64_t unix_milliseconds() {
+  return std::chrono::system_clock::now().time_since_epoch() / 1ms;
+}
 
 std::string format_utc(std::int64_t unix_ms) {
   const time_t seconds = unix_ms / 1000;
@@ -54,7 +57,8 @@ std::int64_t parse_moment(const std::string& text, std::int64_t now) {
     if (clean.find_first_of("-:") == std::string::npos) return now - parse_duration(clean) / 1s;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the message below covers it.
   }
-  fail(ErrorCode::invalid_argument, "{} is not a time: write 2026-01-31, \"2026-01-31 12:00\", today, or 7d for a week ago",
+  fail(ErrorCode::invalid_argument,
+       "{} is not a time: write 2026-01-31, \"2026-01-31 12:00\", today, or 7d for a week ago",
        quote(text));
 }
 

@@ -26,7 +26,8 @@ class CommandLine {
   void action(Action action) const;
 
   void flag(const std::string& name, bool& value, const std::string& help) const;
-  /// A name without dashes is a positional, required unless it is in square brackets. An option with no help is hidden.
+  /// A name without dashes is a positional, required unless it is in square brackets. An option
+  /// with no help is hidden.
   void option(const std::string& name, const std::string& type, Reader reader,
               const std::string& help) const;
   void option(const std::string& name, const std::string& type, std::string& value,

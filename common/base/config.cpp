@@ -188,7 +188,8 @@ void Config::finish() const {
 
 void Config::refuse(const std::string& key, std::string_view problem) const {
   auto found = entries_.lower_bound(key);  // A table goes by its first key.
-  if (found != entries_.end() && found->first != key && !found->first.starts_with(key + ".")) found = entries_.end();
+  if (found != entries_.end() && found->first != key && !found->first.starts_with(key + "."))
+    found = entries_.end();
   if (found == entries_.end()) fail(ErrorCode::bad_config, "the default for {}: {}", key, problem);
   fail(ErrorCode::bad_config, "{}:{}: {}: {}", printable(path_), found->second.line, printable(key),
        problem);

@@ -11,7 +11,8 @@ namespace fallow {
 class Lineage {
  public:
   Lineage() {
-    [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+    [[maybe_unused]] static const int registered =
+        pthread_atfork(nullptr, nullptr, [] { ++forks; });
   }
 
   [[nodiscard]] bool is_inherited() const { return born_ != forks.load(std::memory_order_relaxed); }

@@ -28,7 +28,8 @@ std::string default_key_file() {
 
 std::string default_state_folder() {
   if (geteuid() == 0) return "/var/lib/fallow";
-  return environment_variable("XDG_STATE_HOME").value_or(home_folder() + "/.local/state") + "/fallow";
+  return environment_variable("XDG_STATE_HOME").value_or(home_folder() + "/.local/state") +
+         "/fallow";
 }
 
 std::string default_manager_address() {

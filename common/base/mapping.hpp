@@ -12,7 +12,8 @@ using ByteSpan = std::span<std::byte>;
 
 inline bool overlap(ByteView one, ByteView other) {
   const std::less<> before;
-  return before(one.data(), other.data() + other.size()) && before(other.data(), one.data() + one.size());
+  return before(one.data(), other.data() + other.size()) &&
+         before(other.data(), one.data() + one.size());
 }
 
 std::size_t page_size();

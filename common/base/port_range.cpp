@@ -12,7 +12,9 @@ PortRange PortRange::parse(std::string_view text) {
   const std::size_t dash = text.find_first_of("-:");
   // Workers have no privileges, so the low ports are of no use.
   const int first = parse_number(trim(text.substr(0, dash)), 1024, 65535);
-  const int last = dash == std::string_view::npos ? first : parse_number(trim(text.substr(dash + 1)), first, 65535);
+  const int last = dash == std::string_view::npos
+                       ? first
+                       : parse_number(trim(text.substr(dash + 1)), first, 65535);
   return {static_cast<std::uint16_t>(first), static_cast<std::uint16_t>(last)};
 }
 
@@ -26,7 +28,8 @@ void PortRange::take_one(const std::function<void(std::uint16_t)>& take) const {
       // Anything else would be the same on every port.
       if (first == 0 || error.code() != ErrorCode::system) throw;
       if (tried < count) continue;
-      fail(ErrorCode::system, "no port from {} to {} is free ({}). Widen network.ports", first, last, error.what());
+      fail(ErrorCode::system, "no port from {} to {} is free ({}). Widen network.ports", first,
+           last, error.what());
     }
   }
 }

@@ -53,7 +53,8 @@ std::string Table::csv() const {
     for (std::size_t i = 0; i < row.size(); ++i) {
       if (!to_right_[i] && trim(row[i]).find_first_of("=+-@") == 0) row[i].insert(0, "'");
       // Some spreadsheets split at semicolons.
-      if (row[i].find_first_of(",;\"") != std::string::npos) row[i] = '"' + join(split(row[i], '"'), "\"\"") + '"';
+      if (row[i].find_first_of(",;\"") != std::string::npos)
+        row[i] = '"' + join(split(row[i], '"'), "\"\"") + '"';
     }
     result += join(row, ",") + "\r\n";
   }

@@ -16,7 +16,8 @@ namespace {
 /// The tightest limit on this process's memory cgroup or any above it, in v1 or v2.
 Bytes cgroup_memory_limit() {
   Bytes least = ~Bytes{0};
-  for (const auto& [controller, file] : {std::pair("", "memory.max"), std::pair("memory", "memory.limit_in_bytes")}) {
+  for (const auto& [controller, file] :
+       {std::pair("", "memory.max"), std::pair("memory", "memory.limit_in_bytes")}) {
     const auto place = own_cgroup(controller);
     if (!place) continue;
     for (auto folder = place->folder;; folder = folder.parent_path()) {

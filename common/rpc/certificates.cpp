@@ -20,7 +20,8 @@ namespace {
 using PrivateKey = Handle<EVP_PKEY, EVP_PKEY_free>;
 using Certificate = Handle<X509, X509_free>;
 
-// The labels and the authority's name are part of the key's format: users' certificates rest on them.
+// The labels and the authority's name are part of the key's format: users' certificates rest on
+// them.
 constexpr std::string_view kAuthorityLabel = "fallow-v1 authority";
 constexpr std::string_view kDaemonLabel = "fallow-v1 daemon";
 constexpr const char* kAuthorityName = "Fallow cluster";
@@ -29,16 +30,19 @@ void expect(bool done) {
   if (!done) fail(ErrorCode::system, "OpenSSL cannot make a certificate: check its configuration");
 }
 
-const unsigned char* as_bytes(const char* text) { return reinterpret_cast<const unsigned char*>(text); }
+const unsigned char* as_bytes(const char* text) {
+  return reinterpret_cast<const unsigned char*>(text);
+}
 
 /// A P-256 key, whose scalar is HMAC-SHA-256 of the label under the cluster's key.
 PrivateKey derive(const std::string& key, std::string_view label) {
   // RFC 5915's ECPrivateKey around 32 bytes. OpenSSL works out the public half as it reads it.
   std::array<unsigned char, 51> encoded{0x30, 0x31, 0x02, 0x01, 0x01, 0x04, 0x20};
-  constexpr std::array<unsigned char, 12> kCurve{0xa0, 0x0a, 0x06, 0x08, 0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x07};
+  constexpr std::array<unsigned char, 12> kCurve{0xa0, 0x0a, 0x06, 0x08, 0x2a, 0x86,
+                                                 0x48, 0xce, 0x3d, 0x03, 0x01, 0x07};
   unsigned char* scalar = &encoded[7];
-  expect(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), as_bytes(label.data()), label.size(), scalar,
-              nullptr) != nullptr);
+  expect(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), as_bytes(label.data()),
+              label.size(), scalar, nullptr) != nullptr);
   *scalar &= 0x7f;  // Below the curve's order.
   std::ranges::copy(kCurve, scalar + 32);
   const unsigned char* cursor = encoded.data();
@@ -65,8 +69,8 @@ struct Extension {
   std::string value;
 };
 
-std::string issue(const char* subject, const PrivateKey& holder, const PrivateKey& authority, int days,
-                  std::initializer_list<Extension> extensions) {
+std::string issue(const char* subject, const PrivateKey& holder, const PrivateKey& authority,
+                  int days, std::initializer_list<Extension> extensions) {
   const Certificate certificate(X509_new());
   X509* made = certificate.get();
   expect(made != nullptr && X509_set_version(made, 2) == 1 &&
@@ -91,14 +95,18 @@ std::string issue(const char* subject, const PrivateKey& holder, const PrivateKe
 std::string make_authority(const std::string& key) {
   const PrivateKey authority = derive(key, kAuthorityLabel);
   return issue(kAuthorityName, authority, authority, 3653,
-               {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"}, {NID_key_usage, "critical,keyCertSign"}});
+               {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+                {NID_key_usage, "critical,keyCertSign"}});
 }
 
 DaemonIdentity make_daemon_identity(const std::string& key) {
   const PrivateKey own = derive(key, kDaemonLabel);
-  return {to_pem([&](BIO* out) { return PEM_write_bio_PrivateKey(out, own.get(), nullptr, nullptr, 0, nullptr, nullptr); }),
+  return {to_pem([&](BIO* out) {
+            return PEM_write_bio_PrivateKey(out, own.get(), nullptr, nullptr, 0, nullptr, nullptr);
+          }),
           issue(kDaemonName, own, derive(key, kAuthorityLabel), 36525,
-                {{NID_subject_alt_name, std::string("DNS:") + kDaemonName}, {NID_ext_key_usage, "serverAuth"}})};
+                {{NID_subject_alt_name, std::string("DNS:") + kDaemonName},
+                 {NID_ext_key_usage, "serverAuth"}})};
 }
 
 std::string read_authority(const std::string& path) {
@@ -107,7 +115,9 @@ std::string read_authority(const std::string& path) {
     const std::string text = read_all(file.get(), 64 * kKiB, "it");
     const Handle<BIO, BIO_free> memory(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
     const Certificate certificate(PEM_read_bio_X509(memory.get(), nullptr, nullptr, nullptr));
-    if (!certificate) fail(ErrorCode::bad_config, "it holds no certificate. Copy the cluster.crt that `fallow keys` made");
+    if (!certificate)
+      fail(ErrorCode::bad_config,
+           "it holds no certificate. Copy the cluster.crt that `fallow keys` made");
     if (X509_cmp_current_time(X509_get0_notAfter(certificate.get())) <= 0) {
       fail(ErrorCode::bad_config, "it has expired. The operator renews it with `fallow keys`");
     }

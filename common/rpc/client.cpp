@@ -6,16 +6,16 @@
 
 #include <charconv>
 
+#include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
+#include "common/rpc/certificates.hpp"
+#include "common/rpc/gate.hpp"
+#include "common/rpc/munge.hpp"
 #include "common/rpc/reactor.hpp"
 #include "common/wire/limits.hpp"
 #include "fallow/v1/executor.grpc.pb.h"
 #include "fallow/v1/manager.grpc.pb.h"
-#include "common/base/secret.hpp"
-#include "common/rpc/certificates.hpp"
-#include "common/rpc/gate.hpp"
-#include "common/rpc/munge.hpp"
 
 namespace fallow::rpc {
 namespace {
@@ -48,12 +48,13 @@ struct Peer {
       std::from_chars(found->second.begin(), found->second.end(), number);
       const auto code = static_cast<ErrorCode>(number);
       if (code != ErrorCode::unauthenticated) return Error(code, printable(text, "\n"));
-      return make_error(code, "the {} at {} refused us: {}", role, printable(target), printable(text));
+      return make_error(code, "the {} at {} refused us: {}", role, printable(target),
+                        printable(text));
     }
     if (status.error_code() == grpc::DEADLINE_EXCEEDED) return silent();
     if (text.find("Ssl handshake failed") != std::string::npos) {
-      return make_error(ErrorCode::unauthenticated, "the {} at {} is not one that we can trust: {}", role,
-                        printable(target), key_advice);
+      return make_error(ErrorCode::unauthenticated, "the {} at {} is not one that we can trust: {}",
+                        role, printable(target), key_advice);
     }
     // gRPC nests the cause at the end of a long chain.
     const std::size_t cut = text.rfind(": ");
@@ -129,7 +130,9 @@ std::unique_ptr<grpc::CompletionQueue> make_queue() {
 class Client::State {
  public:
   State(std::string manager, Credentials credentials, Duration heartbeat_timeout)
-      : manager_(std::move(manager)), credentials_(std::move(credentials)), heartbeat_timeout_(heartbeat_timeout) {
+      : manager_(std::move(manager)),
+        credentials_(std::move(credentials)),
+        heartbeat_timeout_(heartbeat_timeout) {
     grpc::SslCredentialsOptions options;
     // With nothing to go by we trust nobody, but still learn whether a daemon is there.
     const std::string key = credentials_.key.empty() ? random_hex(32) : credentials_.key;
@@ -171,24 +174,31 @@ class Client::State {
 
   [[nodiscard]] Peer peer(const char* role, const std::string& target) const {
     const std::string file = quote(credentials_.file);
-    if (uses_munge()) return {role, target, file + " is not its cluster's certificate. Copy the one that `fallow keys` made"};
-    return {role, target,
-            (credentials_.key.empty() ? "there is no key at " + file : file + " is not its cluster's key") +
-                ". Copy the manager's key file there; or at a site, set `certificate` in client.toml"};
+    if (uses_munge())
+      return {role, target,
+              file + " is not its cluster's certificate. Copy the one that `fallow keys` made"};
+    return {
+        role, target,
+        (credentials_.key.empty() ? "there is no key at " + file
+                                  : file + " is not its cluster's key") +
+            ". Copy the manager's key file there; or at a site, set `certificate` in client.toml"};
   }
 
   void sign(grpc::ClientContext& context) const {
     context.AddMetadata(kProtocol, spoken_versions());
     context.AddMetadata(kRelease, FALLOW_VERSION);
-    context.AddMetadata(kAuthorization, uses_munge() ? "Munge " + make_credential(credentials_.munge_socket)
-                                                     : "Bearer " + credentials_.key);
+    context.AddMetadata(kAuthorization, uses_munge()
+                                            ? "Munge " + make_credential(credentials_.munge_socket)
+                                            : "Bearer " + credentials_.key);
   }
 
   std::shared_ptr<grpc::Channel> channel_to(const std::string& target) {
     const std::lock_guard lock(mutex_);
     // One that has failed would go on refusing calls until its back-off ends, and executors that
     // restart come back at new addresses. A stream keeps its own channel alive.
-    const auto is_live = [](const auto& entry) { return entry.second->GetState(false) == GRPC_CHANNEL_READY; };
+    const auto is_live = [](const auto& entry) {
+      return entry.second->GetState(false) == GRPC_CHANNEL_READY;
+    };
     const auto known = channels_.find(target);
     if (known != channels_.end() && is_live(*known)) return known->second;
     if (channels_.size() >= sweep_at_) {
@@ -201,7 +211,8 @@ class Client::State {
     // Login nodes set http_proxy for the outside world.
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-    for (const auto& [name, value] : heartbeat_arguments(heartbeat_timeout_)) arguments.SetInt(name, value);
+    for (const auto& [name, value] : heartbeat_arguments(heartbeat_timeout_))
+      arguments.SetInt(name, value);
     arguments.SetSslTargetNameOverride(kDaemonName);
     arguments.SetMaxReceiveMessageSize(limits::kMessage);
     channel = grpc::CreateCustomChannel(target, tls_, arguments);
@@ -219,7 +230,8 @@ class Client::State {
 };
 
 Client::Client(std::string manager, Credentials credentials, Duration heartbeat_timeout)
-    : state_(std::make_unique<State>(std::move(manager), std::move(credentials), heartbeat_timeout)) {}
+    : state_(
+          std::make_unique<State>(std::move(manager), std::move(credentials), heartbeat_timeout)) {}
 
 Client::~Client() = default;
 
@@ -247,11 +259,17 @@ v1::ListNodesReply Client::list_nodes() { return state_->ask(&v1::Manager::Stub:
 
 v1::ListLeasesReply Client::list_leases() { return state_->ask(&v1::Manager::Stub::ListLeases); }
 
-void Client::extend(const v1::ExtendRequest& request) { state_->ask(&v1::Manager::Stub::Extend, request); }
+void Client::extend(const v1::ExtendRequest& request) {
+  state_->ask(&v1::Manager::Stub::Extend, request);
+}
 
-void Client::end_lease(const v1::EndLeaseRequest& request) { state_->ask(&v1::Manager::Stub::EndLease, request); }
+void Client::end_lease(const v1::EndLeaseRequest& request) {
+  state_->ask(&v1::Manager::Stub::EndLease, request);
+}
 
-void Client::drain(const v1::DrainRequest& request) { state_->ask(&v1::Manager::Stub::Drain, request); }
+void Client::drain(const v1::DrainRequest& request) {
+  state_->ask(&v1::Manager::Stub::Drain, request);
+}
 
 v1::GetUsageReply Client::get_usage(const v1::GetUsageRequest& request) {
   return state_->ask(&v1::Manager::Stub::GetUsage, request, 60s);

@@ -38,15 +38,19 @@ bool Gate::asks_munge(const std::optional<std::string>& authorization) const {
 }
 
 Caller Gate::identify(const std::optional<std::string>& authorization) const {
-  if (!authorization) fail(ErrorCode::unauthenticated, "the request carries no key and no credential");
+  if (!authorization)
+    fail(ErrorCode::unauthenticated, "the request carries no key and no credential");
   if (asks_munge(authorization)) {
-    const auto [uid, gid] = check_credential(authorization->substr(kMunge.size()), access_.munge_socket);
+    const auto [uid, gid] =
+        check_credential(authorization->substr(kMunge.size()), access_.munge_socket);
     return {uid, gid, false, uid == 0 || uid == geteuid() || access_.operators.contains(uid)};
   }
   if (authorization->starts_with(kMunge)) {
-    fail(ErrorCode::unauthenticated, "it is in personal mode, and takes only its key. Set key_file, not certificate");
+    fail(ErrorCode::unauthenticated,
+         "it is in personal mode, and takes only its key. Set key_file, not certificate");
   }
-  if (!same_secret(*authorization, "Bearer " + key_)) fail(ErrorCode::unauthenticated, "the key is not this cluster's");
+  if (!same_secret(*authorization, "Bearer " + key_))
+    fail(ErrorCode::unauthenticated, "the key is not this cluster's");
   return {geteuid(), getegid(), true, true};
 }
 
@@ -54,33 +58,40 @@ Gate::Pass Gate::admit(UserId user, Time now) {
   const std::lock_guard lock(mutex_);
   Allowance& allowance = allowances_[user];
   if (allowance.pass.use_count() > access_.open_requests) {
-    fail(ErrorCode::limit_exceeded, "you have {} requests open, which is the limit. Wait for some to end",
+    fail(ErrorCode::limit_exceeded,
+         "you have {} requests open, which is the limit. Wait for some to end",
          access_.open_requests);
   }
   if (allowance.spent_until >= now + kBurst) {
-    fail(ErrorCode::limit_exceeded, "you are past the limit of {} a second. Keep a lease for many calls",
+    fail(ErrorCode::limit_exceeded,
+         "you are past the limit of {} a second. Keep a lease for many calls",
          counted(static_cast<std::uint64_t>(access_.requests_per_second), "request"));
   }
-  allowance.spent_until = std::max(allowance.spent_until, now) + Duration(1s) / access_.requests_per_second;
+  allowance.spent_until =
+      std::max(allowance.spent_until, now) + Duration(1s) / access_.requests_per_second;
   return allowance.pass;
 }
 
 std::string spoken_versions() {
-  return wire::kOldestVersion == wire::kVersion ? std::to_string(wire::kVersion)
-                                                : fmt::format("{}-{}", wire::kOldestVersion, wire::kVersion);
+  return wire::kOldestVersion == wire::kVersion
+             ? std::to_string(wire::kVersion)
+             : fmt::format("{}-{}", wire::kOldestVersion, wire::kVersion);
 }
 
-std::uint32_t agree_on_version(const std::optional<std::string>& spoken, const std::optional<std::string>& release) {
+std::uint32_t agree_on_version(const std::optional<std::string>& spoken,
+                               const std::optional<std::string>& release) {
   if (!spoken) {
-    fail(ErrorCode::version_mismatch, "the request states no version: add `fallow-protocol: {}`", wire::kVersion);
+    fail(ErrorCode::version_mismatch, "the request states no version: add `fallow-protocol: {}`",
+         wire::kVersion);
   }
   const std::vector<std::string> ends = split(*spoken, '-');
   const std::uint32_t newest = std::min(version_in(ends.back()), wire::kVersion);
   if (newest < std::max(version_in(ends.front()), wire::kOldestVersion)) {
     fail(ErrorCode::version_mismatch,
-         "the caller (Fallow {}) speaks protocol {}, and the daemon (Fallow {}) speaks {}. Upgrade the older one",
-         printable(release.value_or("of no stated release").substr(0, 40)), printable(spoken->substr(0, 40)),
-         FALLOW_VERSION, spoken_versions());
+         "the caller (Fallow {}) speaks protocol {}, and the daemon (Fallow {}) speaks {}. Upgrade "
+         "the older one",
+         printable(release.value_or("of no stated release").substr(0, 40)),
+         printable(spoken->substr(0, 40)), FALLOW_VERSION, spoken_versions());
   }
   return newest;
 }

@@ -68,6 +68,7 @@ class Gate {
 /// The protocols that this release speaks, as a caller states them: "1", or "1-3".
 std::string spoken_versions();
 /// The newest protocol that we and the caller both speak. Throws, naming both, if there is none.
-std::uint32_t agree_on_version(const std::optional<std::string>& spoken, const std::optional<std::string>& release);
+std::uint32_t agree_on_version(const std::optional<std::string>& spoken,
+                               const std::optional<std::string>& release);
 
 }  // namespace fallow::rpc

@@ -29,7 +29,9 @@ template <class Service>
 class GrpcServer final : public Server {
  public:
   GrpcServer(const ServerOptions& options, grpc::ServerBuilder& builder)
-      : gate_(options.gate), mailbox_(options.loop.mailbox()), claim_(options.target, gate_.is_site()) {
+      : gate_(options.gate),
+        mailbox_(options.loop.mailbox()),
+        claim_(options.target, gate_.is_site()) {
     builder.AddListeningPort(options.target, tls_from(gate_.key()), &port_);
     builder.RegisterService(&service_);
     builder.SetMaxReceiveMessageSize(static_cast<int>(options.largest_message));
@@ -63,27 +65,31 @@ class GrpcServer final : public Server {
 
   /// `request` is the generated RequestNAME.
   template <class In, class Out, class Owner, class Request>
-  void route(Request request, Owner& owner, Handlers<In> (Owner::*method)(const Caller&, StreamPtr<Out>),
+  void route(Request request, Owner& owner,
+             Handlers<In> (Owner::*method)(const Caller&, StreamPtr<Out>),
              Limited limited = Limited::everyone) {
     using Core = ServerStream<In, Out>;
     auto stream = std::make_shared<Core>(*reactor_, mailbox_);
     const auto enter = [this, stream, &owner, method](const Caller& caller, Gate::Pass pass) {
       stream->pass = std::move(pass);
       mailbox_->post([stream, &owner, method, caller] {
-        stream->handlers = (owner.*method)(caller, std::make_unique<StreamHandle<Out, Core>>(stream));
+        stream->handlers =
+            (owner.*method)(caller, std::make_unique<StreamHandle<Out, Core>>(stream));
       });
       stream->start();
     };
     const auto arrived = [=, this, &owner](bool ok) {
       if (!ok) return;
       route(request, owner, method, limited);
-      screen(stream->context, limited, enter, [stream](const Error& why) { stream->turn_away(why); });
+      screen(stream->context, limited, enter,
+             [stream](const Error& why) { stream->turn_away(why); });
     };
     (service_.*request)(&stream->context, &stream->wire(), queue_, queue_, reactor_->then(arrived));
   }
 
   template <class In, class Out, class Owner, class Request>
-  void route(Request request, Owner& owner, void (Owner::*method)(const Caller&, const In&, const Answer<Out>&)) {
+  void route(Request request, Owner& owner,
+             void (Owner::*method)(const Caller&, const In&, const Answer<Out>&)) {
     struct Exchange {
       grpc::ServerContext context;
       In question;
@@ -99,7 +105,8 @@ class GrpcServer final : public Server {
       } catch (const std::exception& failure) {
         error = as_error(failure);
       }
-      call->responder.Finish(reply, to_status(error, call->context), reactor_->then([call](bool) {}));
+      call->responder.Finish(reply, to_status(error, call->context),
+                             reactor_->then([call](bool) {}));
     };
     const auto enter = [=, this, &owner](const Caller& caller, Gate::Pass pass) {
       call->pass = std::move(pass);
@@ -111,20 +118,23 @@ class GrpcServer final : public Server {
       route(request, owner, method);
       screen(call->context, Limited::everyone, enter, refuse);
     };
-    (service_.*request)(&call->context, &call->question, &call->responder, queue_, queue_, reactor_->then(arrived));
+    (service_.*request)(&call->context, &call->question, &call->responder, queue_, queue_,
+                        reactor_->then(arrived));
   }
 
  private:
   static constexpr int kMostAtTheDoor = 1000;
 
   /// Runs one of the two. A slow munged holds up the users who wait for it, and nobody else.
-  void screen(grpc::ServerContext& context, Limited limited, const std::function<void(const Caller&, Gate::Pass)>& enter,
+  void screen(grpc::ServerContext& context, Limited limited,
+              const std::function<void(const Caller&, Gate::Pass)>& enter,
               const std::function<void(const Error&)>& refuse) {
     const auto authorization = metadata(context, kAuthorization);
     const auto check = [=, this, &context] {
       try {
         const Caller caller = gate_.identify(authorization);
-        const auto version = agree_on_version(metadata(context, kProtocol), metadata(context, kRelease));
+        const auto version =
+            agree_on_version(metadata(context, kProtocol), metadata(context, kRelease));
         context.AddInitialMetadata(kProtocol, std::to_string(version));
         context.AddInitialMetadata(kRelease, FALLOW_VERSION);
         const bool is_node = limited == Limited::unless_node && caller.holds_key;
@@ -135,7 +145,8 @@ class GrpcServer final : public Server {
     };
     if (!gate_.asks_munge(authorization)) return check();
     if (at_the_door_ >= kMostAtTheDoor) {
-      return refuse({ErrorCode::limit_exceeded, "too many requests are waiting for the daemon's munged. Try again"});
+      return refuse({ErrorCode::limit_exceeded,
+                     "too many requests are waiting for the daemon's munged. Try again"});
     }
     ++at_the_door_;
     door_.post([this, check] {

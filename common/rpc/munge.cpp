@@ -35,7 +35,8 @@ std::string make_credential(const std::string& socket) {
   const munge_err_t result = munge_encode(&text, context.get(), kPurpose.data(), kPurpose.size());
   const Handle<char, std::free> owner(text);
   if (result != EMUNGE_SUCCESS) {
-    fail(ErrorCode::unauthenticated, "cannot get a MUNGE credential: {}. Start munged here, or set munge_socket",
+    fail(ErrorCode::unauthenticated,
+         "cannot get a MUNGE credential: {}. Start munged here, or set munge_socket",
          why(context, result));
   }
   return text;
@@ -46,11 +47,13 @@ Credited check_credential(const std::string& credential, const std::string& sock
   Credited who;
   void* payload = nullptr;
   int size = 0;
-  const munge_err_t result = munge_decode(credential.c_str(), context.get(), &payload, &size, &who.uid, &who.gid);
+  const munge_err_t result =
+      munge_decode(credential.c_str(), context.get(), &payload, &size, &who.uid, &who.gid);
   const Handle<void, std::free> owner(payload);
   // A replayed or expired credential still fills in the user.
   if (result != EMUNGE_SUCCESS) {
-    fail(ErrorCode::unauthenticated, "MUNGE says: {}. Both machines need munged, with one key and clocks that agree",
+    fail(ErrorCode::unauthenticated,
+         "MUNGE says: {}. Both machines need munged, with one key and clocks that agree",
          why(context, result));
   }
   if (std::string_view(static_cast<char*>(payload), static_cast<std::size_t>(size)) != kPurpose) {

@@ -156,13 +156,13 @@ class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, Pinne
     if (is_finished_) return after_last_read();
     auto message = std::make_shared<In>();
     wire().Read(message.get(), then([this, message](bool ok) {
-      if (!ok) return after_last_read();
-      mailbox_->post([self = this->shared_from_this(), message] {
-        if (!self->muted) self->deliver(*message);
-        const std::lock_guard lock(self->mutex_);
-        self->read_next();
-      });
-    }));
+                  if (!ok) return after_last_read();
+                  mailbox_->post([self = this->shared_from_this(), message] {
+                    if (!self->muted) self->deliver(*message);
+                    const std::lock_guard lock(self->mutex_);
+                    self->read_next();
+                  });
+                }));
   }
 
   void write_next() {

@@ -20,14 +20,22 @@ class ManagerService : Pinned {
  public:
   virtual ~ManagerService() = default;
 
-  virtual Handlers<v1::LeaseRequest> acquire(const Caller& caller, StreamPtr<v1::LeaseEvent> stream) = 0;
-  virtual Handlers<v1::NodeReport> attach(const Caller& caller, StreamPtr<v1::NodeOrder> stream) = 0;
-  virtual void list_nodes(const Caller& caller, const v1::ListNodesRequest& request, const Answer<v1::ListNodesReply>& answer) = 0;
-  virtual void list_leases(const Caller& caller, const v1::ListLeasesRequest& request, const Answer<v1::ListLeasesReply>& answer) = 0;
-  virtual void extend(const Caller& caller, const v1::ExtendRequest& request, const Answer<v1::Done>& answer) = 0;
-  virtual void end_lease(const Caller& caller, const v1::EndLeaseRequest& request, const Answer<v1::Done>& answer) = 0;
-  virtual void drain(const Caller& caller, const v1::DrainRequest& request, const Answer<v1::Done>& answer) = 0;
-  virtual void get_usage(const Caller& caller, const v1::GetUsageRequest& request, const Answer<v1::GetUsageReply>& answer) = 0;
+  virtual Handlers<v1::LeaseRequest> acquire(const Caller& caller,
+                                             StreamPtr<v1::LeaseEvent> stream) = 0;
+  virtual Handlers<v1::NodeReport> attach(const Caller& caller,
+                                          StreamPtr<v1::NodeOrder> stream) = 0;
+  virtual void list_nodes(const Caller& caller, const v1::ListNodesRequest& request,
+                          const Answer<v1::ListNodesReply>& answer) = 0;
+  virtual void list_leases(const Caller& caller, const v1::ListLeasesRequest& request,
+                           const Answer<v1::ListLeasesReply>& answer) = 0;
+  virtual void extend(const Caller& caller, const v1::ExtendRequest& request,
+                      const Answer<v1::Done>& answer) = 0;
+  virtual void end_lease(const Caller& caller, const v1::EndLeaseRequest& request,
+                         const Answer<v1::Done>& answer) = 0;
+  virtual void drain(const Caller& caller, const v1::DrainRequest& request,
+                     const Answer<v1::Done>& answer) = 0;
+  virtual void get_usage(const Caller& caller, const v1::GetUsageRequest& request,
+                         const Answer<v1::GetUsageReply>& answer) = 0;
 };
 
 class ExecutorService : Pinned {

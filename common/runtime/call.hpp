@@ -23,7 +23,8 @@ struct Policy {
 /// One invocation, at the client. Whoever holds it (the queue, or a channel's owner) ends it, once.
 class Call : Pinned {
  public:
-  Call(std::uint16_t new_function, ByteView new_input, ByteSpan new_output, const Policy& new_policy = {})
+  Call(std::uint16_t new_function, ByteView new_input, ByteSpan new_output,
+       const Policy& new_policy = {})
       : function(new_function), input(new_input), output(new_output), policy(new_policy) {
     // A try that fails may have written over the input that the next one needs.
     if (policy.retries > 0 && overlap(input, output)) {

@@ -5,9 +5,10 @@ namespace fallow::runtime {
 void CallQueue::turn_away(Call& call) const {
   const std::string name = catalog_.name_of(call);
   const char* again = call.failed_tries > 0 ? " again" : "";
-  call.fail(refusal_ && !call.cancelled
-                ? make_error(refusal_->code(), "{} could not start{}: {}", name, again, refusal_->what())
-                : make_error(ErrorCode::cancelled, "{} was cancelled before it started{}", name, again));
+  call.fail(
+      refusal_ && !call.cancelled
+          ? make_error(refusal_->code(), "{} could not start{}: {}", name, again, refusal_->what())
+          : make_error(ErrorCode::cancelled, "{} was cancelled before it started{}", name, again));
 }
 
 void CallQueue::insert(Call& call, bool at_front) {

@@ -223,7 +223,8 @@ class ChannelOver final : public Channel {
     const unsigned slot = expected_slot();
     require((slot == geometry().window()) == (head.kind == Kind::reply_chunk), "a stray frame");
     link_->consume(slot);
-    if (head.kind == Kind::skipped) return require(flights_.land_skipped(), "a skip that nobody asked for");
+    if (head.kind == Kind::skipped)
+      return require(flights_.land_skipped(), "a skip that nobody asked for");
     require(flight.call != nullptr, "an answer to a call that was recalled");
     switch (head.kind) {
       case Kind::done: return take_reply(flight, head);
@@ -289,7 +290,9 @@ class ChannelOver final : public Channel {
         return make_error(ErrorCode::function_failed, "{} returned {}{}{}", who, head.status,
                           text.empty() ? "" : ": ", text);
       case Kind::threw: return make_error(ErrorCode::function_threw, "{} threw {}", who, text);
-      case Kind::no_memory: return make_error(ErrorCode::out_of_memory, "{} ran out of memory ({}). Lease more", who, text);
+      case Kind::no_memory:
+        return make_error(ErrorCode::out_of_memory, "{} ran out of memory ({}). Lease more", who,
+                          text);
       default: require(head.kind == Kind::too_large, "a frame of an unknown kind");
     }
     return make_error(ErrorCode::reply_too_large, "{} has a reply of {}, but {}", who,

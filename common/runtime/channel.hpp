@@ -31,7 +31,8 @@ class Channel : Pinned {
 
   /// The whole of a small synchronous call on an idle channel, with no bookkeeping. Returns the
   /// reply's size; or, if it is slow or fails, kUnfinished, and then `adopt` must follow.
-  virtual std::size_t exchange(std::uint16_t function, ByteView input, ByteSpan output) noexcept = 0;
+  virtual std::size_t exchange(std::uint16_t function, ByteView input,
+                               ByteSpan output) noexcept = 0;
   virtual void adopt(Call& call) = 0;
 
   virtual void start(Call& call) = 0;

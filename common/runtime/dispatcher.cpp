@@ -138,7 +138,8 @@ std::size_t Dispatcher::finish_exchange(Seat& seat, std::uint16_t function, Byte
   return call.written;
 }
 
-std::size_t Dispatcher::call_slowly(std::uint16_t function, ByteView input, ByteSpan output, const Policy& policy) {
+std::size_t Dispatcher::call_slowly(std::uint16_t function, ByteView input, ByteSpan output,
+                                    const Policy& policy) {
   Call call(function, input, output, policy);
   run(call);
   return call.written;
@@ -230,7 +231,8 @@ bool Dispatcher::wait_from(Seat* held, Call& call, Time deadline) {
 void Dispatcher::leave_after_wait(Seat& seat) {
   if (queue_.empty() && sleepers_.load(std::memory_order_relaxed) == 0) return leave(seat);
   serve_and_leave(seat);
-  if (seat.state.load(std::memory_order_relaxed) == State::busy && sleepers_ > 0) attendant_->summon();
+  if (seat.state.load(std::memory_order_relaxed) == State::busy && sleepers_ > 0)
+    attendant_->summon();
 }
 
 template <class Sleep>
@@ -263,12 +265,14 @@ void Dispatcher::cancel(Call& call) {
   if (call.done()) return;
   queue_.cancel(call);
   // Calls that are ahead of it at its worker are not ours to end: it is recalled from behind them.
-  for (std::uint64_t number = call.oldest_as; !wait(call, Clock::now() + kCancelGrace); number = call.oldest_as) {
+  for (std::uint64_t number = call.oldest_as; !wait(call, Clock::now() + kCancelGrace);
+       number = call.oldest_as) {
     const Seat* seat = call.seat.load(std::memory_order_acquire);
     if (number == 0 || seat == nullptr) continue;
     const std::uint64_t tenant = seat->tenant;
     if (!call.done() && call.oldest_as == number) {
-      petitions_.stop(tenant, {{ErrorCode::cancelled, "its worker was stopped to cancel a call"}, number});
+      petitions_.stop(tenant,
+                      {{ErrorCode::cancelled, "its worker was stopped to cancel a call"}, number});
     }
   }
 }
@@ -303,10 +307,12 @@ void Dispatcher::attend_to(Seat& seat, Attendant::Round& round) {
 
 // Workers coming and going.
 
-std::size_t Dispatcher::seat(transport::AnyLink link, std::shared_ptr<transport::Arena> arena, std::string node, std::uint64_t tenant) {
+std::size_t Dispatcher::seat(transport::AnyLink link, std::shared_ptr<transport::Arena> arena,
+                             std::string node, std::uint64_t tenant) {
   const std::size_t index = vacated_.empty() ? used_.load() : vacated_.back();
   Seat& seat = seats_.at(index);
-  seat.channel = Channel::over(std::move(link), {std::move(node), std::move(arena), catalog_, [this](Call& call) { requeue(call); }});
+  seat.channel = Channel::over(std::move(link), {std::move(node), std::move(arena), catalog_,
+                                                 [this](Call& call) { requeue(call); }});
   seat.tenant = tenant;
   seat.wanted_back = false;
   seat.state = State::idle;
@@ -343,7 +349,8 @@ void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
     } else if (!may_have_started || call->failed_tries++ < call->policy.retries) {
       requeue(*call);
     } else {
-      const std::string tries = call->failed_tries > 1 ? fmt::format(" (try {0} of {0})", call->failed_tries) : "";
+      const std::string tries =
+          call->failed_tries > 1 ? fmt::format(" (try {0} of {0})", call->failed_tries) : "";
       call->fail(make_error(verdict.code, "{} failed{}: {}", who, tries, verdict.cause));
     }
   }

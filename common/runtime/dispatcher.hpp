@@ -50,8 +50,8 @@ class Dispatcher : Pinned {
     std::function<void(std::uint64_t tenant, CallRange)> recall;
   };
 
-  Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions, std::size_t seats,
-             std::size_t most_queued, Petitions petitions);
+  Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions,
+             std::size_t seats, std::size_t most_queued, Petitions petitions);
   ~Dispatcher();
 
   Catalog& catalog() { return catalog_; }
@@ -62,7 +62,8 @@ class Dispatcher : Pinned {
     if (input.size() <= Channel::kSmall && output.size() <= Channel::kSmall && queue_.empty()) {
       if (Seat* seat = take_idle()) {
         const std::size_t size = seat->channel->exchange(function, input, output);
-        if (size == Channel::kUnfinished) return finish_exchange(*seat, function, input, output, policy);
+        if (size == Channel::kUnfinished)
+          return finish_exchange(*seat, function, input, output, policy);
         if (queue_.empty()) {
           seat->state.store(Seat::State::idle, std::memory_order_release);
         } else {
@@ -86,8 +87,11 @@ class Dispatcher : Pinned {
   // For the keeper.
 
   /// Returns the seat's number.
-  std::size_t seat(transport::AnyLink link, std::shared_ptr<transport::Arena> arena, std::string node, std::uint64_t tenant);
-  [[nodiscard]] Flights::Oldest look_at(std::size_t index) const { return seats_[index].channel->flights().look(); }
+  std::size_t seat(transport::AnyLink link, std::shared_ptr<transport::Arena> arena,
+                   std::string node, std::uint64_t tenant);
+  [[nodiscard]] Flights::Oldest look_at(std::size_t index) const {
+    return seats_[index].channel->flights().look();
+  }
   /// The worker will skip these calls, so others may have them.
   void confirm_recall(std::size_t index, CallRange range);
   /// Fences the worker, then ends or moves each call that it had.
@@ -112,8 +116,10 @@ class Dispatcher : Pinned {
   }
   Seat* take_any_idle();
 
-  std::size_t call_slowly(std::uint16_t function, ByteView input, ByteSpan output, const Policy& policy);
-  std::size_t finish_exchange(Seat& seat, std::uint16_t function, ByteView input, ByteSpan output, const Policy& policy);
+  std::size_t call_slowly(std::uint16_t function, ByteView input, ByteSpan output,
+                          const Policy& policy);
+  std::size_t finish_exchange(Seat& seat, std::uint16_t function, ByteView input, ByteSpan output,
+                              const Policy& policy);
   bool try_start(Call& call);
   void enqueue(Call& call);
   bool wait_from(Seat* held, Call& call, Time deadline);

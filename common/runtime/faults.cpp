@@ -17,7 +17,8 @@ void explain_fault(int number, siginfo_t* fault, void* /*context*/) {
   constexpr std::string_view kOverrun =
       "the function wrote past the end of its output: give the call a larger buffer\n";
   if (errno == ENOMEM) own_page.load()->was_refused_memory = true;
-  if (number == SIGSEGV && reinterpret_cast<std::uintptr_t>(fault->si_addr) - guard_start < guard_size) {
+  if (number == SIGSEGV &&
+      reinterpret_cast<std::uintptr_t>(fault->si_addr) - guard_start < guard_size) {
     [[maybe_unused]] const auto written = write(STDERR_FILENO, kOverrun.data(), kOverrun.size());
   }
   (void)raise(number);
@@ -27,7 +28,7 @@ void explain_fault(int number, siginfo_t* fault, void* /*context*/) {
 
 void watch_for_faults(wire::WorkerPage& page) {
   own_page = &page;
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_sigaction = explain_fault;
   action.sa_flags = static_cast<int>(SA_SIGINFO | SA_RESETHAND);
   for (const int number : {SIGSEGV, SIGABRT}) sigaction(number, &action, nullptr);

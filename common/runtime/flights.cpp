@@ -39,7 +39,8 @@ bool Flights::land_skipped() {
 
 void Flights::requeue(CallRange range) {
   // Newest first, since each goes to the front of the queue.
-  for (auto number = std::min(range.up_to, started_); number > std::max(range.after, finished_); --number) {
+  for (auto number = std::min(range.up_to, started_); number > std::max(range.after, finished_);
+       --number) {
     if (Call* call = std::exchange(at(number).call, nullptr)) requeue_(*call);
   }
 }

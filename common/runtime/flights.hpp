@@ -35,16 +35,21 @@ class Flights : Pinned {
   /// Takes back a call that its worker will never start.
   using Requeue = std::function<void(Call&)>;
 
-  Flights(const transport::Geometry& geometry, std::shared_ptr<transport::Arena> arena, Catalog& catalog,
-          Requeue requeue)
-      : geometry_(geometry), staging_(std::move(arena)), catalog_(catalog), requeue_(std::move(requeue)) {}
+  Flights(const transport::Geometry& geometry, std::shared_ptr<transport::Arena> arena,
+          Catalog& catalog, Requeue requeue)
+      : geometry_(geometry),
+        staging_(std::move(arena)),
+        catalog_(catalog),
+        requeue_(std::move(requeue)) {}
 
   Staging& staging() { return staging_; }
   [[nodiscard]] Catalog& catalog() const { return catalog_; }
 
   [[nodiscard]] bool empty() const { return started_ == finished_; }
   /// Whether there is a credit, and so little work ahead that a call would not be stuck behind it.
-  [[nodiscard]] bool accepts() const { return started_ - finished_ < geometry_.slots && backlog_ < kShortBacklog; }
+  [[nodiscard]] bool accepts() const {
+    return started_ - finished_ < geometry_.slots && backlog_ < kShortBacklog;
+  }
   [[nodiscard]] unsigned next_slot() const { return next_slot_; }
   [[nodiscard]] std::uint64_t oldest_number() const { return finished_ + 1; }
   Flight& oldest() { return at(finished_ + 1); }
@@ -93,7 +98,10 @@ class Flights : Pinned {
   /// The worker will skip these. Any thread may say so.
   void confirm_recall(CallRange range);
   /// Requeues what has been confirmed, and returns whether anything had been.
-  bool apply_recall() { return confirmed_up_to_.load(std::memory_order_acquire) != applied_up_to_ && requeue_confirmed(); }
+  bool apply_recall() {
+    return confirmed_up_to_.load(std::memory_order_acquire) != applied_up_to_ &&
+           requeue_confirmed();
+  }
   /// The worker has skipped the oldest call. Returns false if nobody asked it to.
   bool land_skipped();
 

@@ -9,7 +9,9 @@ namespace fallow::runtime {
 /// The worker's side of its page. It times the waits, not the calls, so a call reads no clock.
 class Meter {
  public:
-  explicit Meter(wire::WorkerPage& page) : page_(page) { page_.serving_since = nanoseconds(Clock::now()); }
+  explicit Meter(wire::WorkerPage& page) : page_(page) {
+    page_.serving_since = nanoseconds(Clock::now());
+  }
 
   /// Counts the next call, and returns whether to run it. A doomed worker waits here for its end.
   bool begin_call() {

@@ -13,6 +13,10 @@ thread_local Time crowded_until;
 
 }  // namespace
 
+Duration Patience::nap() const {
+  return looked_ - started_ >= hot_for_ ? kForever : crowded_until - looked_;
+}
+
 bool Patience::keep_polling() {
   const Time now = looked_ = Clock::now();
   if (started_ == Time()) started_ = yielded_ = now;

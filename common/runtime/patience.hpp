@@ -27,6 +27,8 @@ class Patience {
 
   /// Call it after each poll that found nothing. False means: sleep now.
   bool keep_polling();
+  /// How long to sleep for: until the core may be free again, if it is still time to poll.
+  [[nodiscard]] Duration nap() const;
   /// When `keep_polling` last read the clock.
   [[nodiscard]] Time last_look() const { return looked_; }
   /// Starts the wait afresh, after progress.

@@ -1,19 +1,19 @@
 #include "common/runtime/role.hpp"
 
+#include <grp.h>
+#include <linux/keyctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 
 #include "common/base/affinity.hpp"
-#include "common/base/process.hpp"
-#include <grp.h>
-#include <linux/keyctl.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <fstream>
 #include "common/base/fd.hpp"
+#include "common/base/process.hpp"
 
 namespace fallow::runtime {
 namespace {
@@ -23,7 +23,8 @@ namespace {
 void become(const wire::User& user) {
   const auto account = find_account(user.uid);
   if (!account) {
-    fail(ErrorCode::forbidden, "uid {} has no account on the node. Ask the operator for one", user.uid);
+    fail(ErrorCode::forbidden, "uid {} has no account on the node. Ask the operator for one",
+         user.uid);
   }
   check_system(initgroups(account->name.c_str(), user.gid), "take the user's groups");
   check_system(mkdir(user.scratch.c_str(), S_IRWXU), "make a scratch folder");
@@ -47,13 +48,16 @@ void limit_memory(std::uint64_t data_limit) {
   rlimit limit{};
   getrlimit(RLIMIT_DATA, &limit);
   // Not RLIMIT_AS, which would count the views of the client's buffers.
-  if (data_limit != 0) limit.rlim_cur = limit.rlim_max = std::min<rlim_t>(data_limit, limit.rlim_cur);
+  if (data_limit != 0)
+    limit.rlim_cur = limit.rlim_max = std::min<rlim_t>(data_limit, limit.rlim_cur);
   check_system(setrlimit(RLIMIT_DATA, &limit), "limit the worker's memory");
 }
 
 }  // namespace
 
 void stay_with_parent() {
+  // After a fresh start the kernel calls it "exe".
+  prctl(PR_SET_NAME, program_invocation_short_name);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   // Else a function's daemonised child would reach the launcher, and be killed as a stray.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -62,7 +66,8 @@ void stay_with_parent() {
 void assume_role(const wire::Role& role) {
   if (role.version < wire::kOldestVersion || role.version > wire::kVersion) {
     fail(ErrorCode::version_mismatch,
-         "the executor speaks protocol {}, and fallow-worker (Fallow {}) speaks {} to {}. Restart the executor",
+         "the executor speaks protocol {}, and fallow-worker (Fallow {}) speaks {} to {}. Restart "
+         "the executor",
          role.version, FALLOW_VERSION, wire::kOldestVersion, wire::kVersion);
   }
   const bool changes_user = !role.user.scratch.empty();

@@ -67,13 +67,14 @@ class Server final : Invocation {
   const Head& await_call() {
     const Head* head = nullptr;
     // A network's polls vary too much to be counted instead of timed.
-    if (Link::kSharesMemory && service_.hot_for > 0s) meter_.polled(poll_blindly(head) * blind_poll_);
+    if (Link::kSharesMemory && service_.hot_for > 0s)
+      meter_.polled(poll_blindly(head) * blind_poll_);
     Patience patience(service_.hot_for);
     for (Time mark; head == nullptr && (head = link_.poll(slot_)) == nullptr;) {
       const bool is_hot = patience.keep_polling();
       if (mark != Time()) meter_.polled(patience.last_look() - mark);
       mark = patience.last_look();
-      if (!is_hot) mark = meter_.asleep_since(mark, [this] { link_.sleep(slot_, kForever); });
+      if (!is_hot) mark = meter_.asleep_since(mark, [&] { link_.sleep(slot_, patience.nap()); });
     }
     link_.consume(slot_);
     return *head;

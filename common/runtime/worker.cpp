@@ -28,8 +28,7 @@ class Worker {
       return;
     }
     if (auto link = await_client()) {
-      serve(std::move(*link), {*code_, load_.functions.size(), load_.hot_for,
-                               page()});
+      serve(std::move(*link), {*code_, load_.functions.size(), load_.hot_for, page()});
     }
   }
 
@@ -69,7 +68,8 @@ class Worker {
     while (const auto packet = next_packet()) {
       const auto order = std::get<wire::Listen>(wire::decode<wire::Order>(packet->data));
       try {
-        const auto listener = transport::listen(order.transport, {order.address, load_.secret, order.ports});
+        const auto listener =
+            transport::listen(order.transport, {order.address, load_.secret, order.ports});
         report(wire::Listening{order.transport, listener->endpoint(), ""});
         if (auto link = listener->accept(control_.fd())) return link;
       } catch (const Error& error) {

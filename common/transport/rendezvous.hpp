@@ -7,10 +7,10 @@
 #include <variant>
 #include <vector>
 
+#include "common/base/port_range.hpp"
 #include "common/transport/attempt.hpp"
 #include "common/transport/network_link.hpp"
 #include "common/transport/shm/link.hpp"
-#include "common/base/port_range.hpp"
 
 /// How a client and a worker come to hold the two ends of a link.
 namespace fallow::transport {

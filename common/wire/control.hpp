@@ -40,7 +40,9 @@ struct Role {
   /// An upgrade may replace the worker's program under a running executor.
   std::uint32_t version = kVersion;
 
-  void fields(auto& visit) { visit(version, cpus, environment, directory, umask, fresh_start, user, data_limit); }
+  void fields(auto& visit) {
+    visit(version, cpus, environment, directory, umask, fresh_start, user, data_limit);
+  }
 };
 
 /// Follows the Role. It comes with two descriptors: the code and a WorkerPage.

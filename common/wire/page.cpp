@@ -28,8 +28,9 @@ WatchedPage::Work WatchedPage::work(Time began, Time now) const {
   const Duration polling = within(page().polling, serving - asleep);
   const std::uint64_t started = calls_started();
   // No call takes less than a nanosecond.
-  const std::uint64_t calls = std::min(started - std::min<std::uint64_t>(started, page().calls_skipped),
-                                       static_cast<std::uint64_t>(serving.count()));
+  const std::uint64_t calls =
+      std::min(started - std::min<std::uint64_t>(started, page().calls_skipped),
+               static_cast<std::uint64_t>(serving.count()));
   return {calls, serving - asleep - polling, polling};
 }
 

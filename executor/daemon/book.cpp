@@ -23,7 +23,8 @@ const Grant& Book::admit(std::uint64_t id) {
 
 void Book::extend(std::uint64_t id, Time ends) {
   for (auto* grants : {&offered_, &admitted_}) {
-    if (const auto found = grants->find(id); found != grants->end()) found->second.ends = std::max(found->second.ends, ends);
+    if (const auto found = grants->find(id); found != grants->end())
+      found->second.ends = std::max(found->second.ends, ends);
   }
 }
 

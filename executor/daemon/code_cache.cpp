@@ -37,7 +37,8 @@ void CodeCache::check_share(const Key& key) const {
     if (other.user == key.user && other != key && !entry.claims.empty()) running += other.size;
   }
   if (running <= user_capacity_) return;
-  fail(ErrorCode::limit_exceeded, "your running code on this node would take {}, and the limit is {}. Release a lease first",
+  fail(ErrorCode::limit_exceeded,
+       "your running code on this node would take {}, and the limit is {}. Release a lease first",
        format_bytes(running), format_bytes(user_capacity_));
 }
 

@@ -28,7 +28,8 @@ class CodeCache : Pinned {
   class Claim;
 
   /// One user's running code may take `user_capacity`.
-  CodeCache(Bytes capacity, Bytes user_capacity) : capacity_(capacity), user_capacity_(user_capacity) {}
+  CodeCache(Bytes capacity, Bytes user_capacity)
+      : capacity_(capacity), user_capacity_(user_capacity) {}
 
   /// Throws if there is no room for the code.
   std::unique_ptr<Claim> claim(const Key& key, std::function<void()> on_change);

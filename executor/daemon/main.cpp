@@ -15,10 +15,12 @@ namespace {
 
 /// A manager that starts at the same moment has yet to make it.
 std::string await_key(const std::string& path) {
-  for (const Time deadline = Clock::now() + 3s; Clock::now() < deadline; std::this_thread::sleep_for(20ms)) {
+  for (const Time deadline = Clock::now() + 3s; Clock::now() < deadline;
+       std::this_thread::sleep_for(20ms)) {
     if (auto key = rpc::read_key(path)) return *key;
   }
-  fail(ErrorCode::bad_config, "there is no key at {}. Make one with `fallow keys`, or copy the manager's", quote(path));
+  fail(ErrorCode::bad_config,
+       "there is no key at {}. Make one with `fallow keys`, or copy the manager's", quote(path));
 }
 
 /// Runs `attempt`. If it fails, that is fatal where the config demands cgroups, and else is said.
@@ -27,7 +29,8 @@ void try_to_confine(const Settings& settings, const char* otherwise, const Task&
     attempt();
   } catch (const Error& error) {
     const char* remedy = "Give the executor a cgroup of its own, as systemd's Delegate=yes does";
-    if (settings.limits == "cgroups") fail(ErrorCode::bad_config, "limits = \"cgroups\", but {}. {}", error.what(), remedy);
+    if (settings.limits == "cgroups")
+      fail(ErrorCode::bad_config, "limits = \"cgroups\", but {}. {}", error.what(), remedy);
     log::write(settings.access.is_site ? log::Level::warning : log::Level::info,
                fmt::format("{}, because {}. {}", otherwise, error.what(), remedy));
   }
@@ -36,23 +39,27 @@ void try_to_confine(const Settings& settings, const char* otherwise, const Task&
 Premises prepare_premises(const Settings& settings) {
   Premises premises{sibling_program("fallow-worker")};
   if (settings.access.is_site) {
-    if (geteuid() != 0) fail(ErrorCode::bad_config, "with mode = \"site\" the executor must run as root, to become each user");
+    if (geteuid() != 0)
+      fail(ErrorCode::bad_config,
+           "with mode = \"site\" the executor must run as root, to become each user");
     premises.scratch = ScratchFolders(settings.scratch + "/fallow-" + settings.name);
   } else {
     premises.environment = spare_environment(current_environment());
   }
   if (settings.limits != "rlimits") {
-    try_to_confine(settings, "workers are limited only by affinity and rlimits", [&] { premises.cgroups = Cgroups::make(); });
+    try_to_confine(settings, "workers are limited only by affinity and rlimits",
+                   [&] { premises.cgroups = Cgroups::make(); });
   }
   if (settings.access.is_site) {
-    try_to_confine(settings, "GPUs are hidden from workers only by their environment", [&] { premises.cgroups.deny_gpus(); });
+    try_to_confine(settings, "GPUs are hidden from workers only by their environment",
+                   [&] { premises.cgroups.deny_gpus(); });
   }
   return premises;
 }
 
 /// Returns where clients find it.
-std::string listen(std::unique_ptr<rpc::Server>& server, Service& service, const Settings& settings, rpc::Gate& gate,
-                   EventLoop& loop) {
+std::string listen(std::unique_ptr<rpc::Server>& server, Service& service, const Settings& settings,
+                   rpc::Gate& gate, EventLoop& loop) {
   if (!settings.address) {
     // Nothing can cut a local client off, and one that is stopped in a debugger keeps its workers.
     std::string name = "unix-abstract:fallow-executor-" + random_hex(12);
@@ -60,7 +67,8 @@ std::string listen(std::unique_ptr<rpc::Server>& server, Service& service, const
     return name;
   }
   settings.ports.take_one([&](std::uint16_t port) {
-    server = rpc::serve(service, {settings.address->with_port(port), gate, loop, settings.heartbeat_timeout, limits::kMessage});
+    server = rpc::serve(service, {settings.address->with_port(port), gate, loop,
+                                  settings.heartbeat_timeout, limits::kMessage});
   });
   return settings.address->with_port(server->port());
 }
@@ -69,7 +77,8 @@ void run(Daemon& daemon) {
   const Settings settings = Settings::read(daemon.config(), node::Topology::discover());
   const bool has_key = rpc::read_key(settings.access.key_file).has_value();
   if (!daemon.finish_config()) {
-    if (!has_key) fmt::print("It will need the cluster's key at {}\n", quote(settings.access.key_file));
+    if (!has_key)
+      fmt::print("It will need the cluster's key at {}\n", quote(settings.access.key_file));
     return;
   }
   const std::string key = await_key(settings.access.key_file);
@@ -79,7 +88,8 @@ void run(Daemon& daemon) {
   EventLoop loop;
   Launcher launcher(loop, premises);
   rpc::Gate gate(settings.access, key);
-  rpc::Client manager(settings.manager, {.key = key, .file = settings.access.key_file}, settings.heartbeat_timeout);
+  rpc::Client manager(settings.manager, {.key = key, .file = settings.access.key_file},
+                      settings.heartbeat_timeout);
   std::unique_ptr<rpc::Server> server;
   Service service(settings, loop, launcher);
 
@@ -99,5 +109,6 @@ void run(Daemon& daemon) {
 
 int main(int argc, char** argv) {
   return fallow::Daemon::main(argc, argv, "fallow-executor",
-                              "Lends this node's cores, and runs the workers of leases on them.", fallow::executor::run);
+                              "Lends this node's cores, and runs the workers of leases on them.",
+                              fallow::executor::run);
 }

@@ -35,7 +35,8 @@ Service::~Service() { end_sessions(); }
 
 void Service::end_sessions() {
   is_stopping_ = true;
-  for (const auto& [grant, session] : sessions_) session->end(Error(ErrorCode::node_lost, "the executor is stopping"));
+  for (const auto& [grant, session] : sessions_)
+    session->end(Error(ErrorCode::node_lost, "the executor is stopping"));
 }
 
 void Service::register_with(rpc::Client& manager, const std::string& address, Task on_welcome) {
@@ -44,8 +45,10 @@ void Service::register_with(rpc::Client& manager, const std::string& address, Ta
     lapses_.clear();
   };
   uplink_ = std::make_unique<Uplink>(
-      facilities_.settings, Uplink::Identity{address, facilities_.premises.cgroups.kind()}, book_, manager, facilities_.loop,
-      Uplink::Handlers{std::move(on_welcome), [this](const v1::NodeOrder& order) { on_order(order); }, on_lost});
+      facilities_.settings, Uplink::Identity{address, facilities_.premises.cgroups.kind()}, book_,
+      manager, facilities_.loop,
+      Uplink::Handlers{std::move(on_welcome),
+                       [this](const v1::NodeOrder& order) { on_order(order); }, on_lost});
   report_usage();
 }
 
@@ -62,7 +65,8 @@ void Service::wind_down() {
 void Service::report_usage() {
   for (const auto& [grant, session] : sessions_) uplink_->report_usage(session->usage());
   uplink_->resend_usage();
-  next_report_ = facilities_.loop.after(facilities_.settings.report_every, [this] { report_usage(); });
+  next_report_ =
+      facilities_.loop.after(facilities_.settings.report_every, [this] { report_usage(); });
 }
 
 // The manager's orders.
@@ -71,7 +75,8 @@ void Service::on_order(const v1::NodeOrder& order) {
   if (order.has_offer()) on_offer(from_wire(order.offer()));
   if (order.has_lapse()) lapse(order.lapse());
   if (order.has_extend()) {
-    book_.extend(order.extend().grant(), Clock::now() + from_milliseconds(order.extend().time_left_ms()));
+    book_.extend(order.extend().grant(),
+                 Clock::now() + from_milliseconds(order.extend().time_left_ms()));
   }
   if (order.has_end()) {
     lapse(order.end().grant());
@@ -86,7 +91,8 @@ void Service::on_offer(const Grant& grant) {
   if (is_stopping_) return;
   book_.offer(grant);
   lapses_[grant.id] = facilities_.loop.after(kOfferLasts, [this, id = grant.id] { lapse(id); });
-  const auto early = std::ranges::find_if(visitors_, [this](const Visitor& visitor) { return has_offer_for(visitor); });
+  const auto early = std::ranges::find_if(
+      visitors_, [this](const Visitor& visitor) { return has_offer_for(visitor); });
   if (early != visitors_.end()) admit(early);
 }
 
@@ -97,7 +103,8 @@ void Service::lapse(std::uint64_t grant) {
 
 // Clients.
 
-rpc::Handlers<v1::HostRequest> Service::host(const rpc::Caller& caller, rpc::StreamPtr<v1::HostEvent> stream) {
+rpc::Handlers<v1::HostRequest> Service::host(const rpc::Caller& caller,
+                                             rpc::StreamPtr<v1::HostEvent> stream) {
   const auto visitor = visitors_.insert(visitors_.end(), {caller, std::move(stream)});
   visitor->patience = facilities_.loop.after(kOfferLasts, [=, this] {
     turn_away(visitor, {ErrorCode::protocol, "the client did not name its grant in time"});
@@ -130,7 +137,8 @@ bool Service::has_offer_for(const Visitor& visitor) const {
   const auto offer = book_.offered().find(visitor.start->grant());
   if (offer == book_.offered().end()) return false;
   // In personal mode there is one user, whose uid may differ from one machine to the next.
-  return !facilities_.settings.access.is_site || (!visitor.caller.holds_key && visitor.caller.uid == offer->second.user);
+  return !facilities_.settings.access.is_site ||
+         (!visitor.caller.holds_key && visitor.caller.uid == offer->second.user);
 }
 
 void Service::admit(Visitors::iterator visitor) {
@@ -138,7 +146,8 @@ void Service::admit(Visitors::iterator visitor) {
   const std::uint64_t id = start.grant();
   try {
     const Grant& grant = book_.admit(id);
-    log::info("lease {} of uid {}: admitted {}", grant.lease, grant.user, counted(grant.workers, "worker"));
+    log::info("lease {} of uid {}: admitted {}", grant.lease, grant.user,
+              counted(grant.workers, "worker"));
     visitor->session = std::make_unique<Session>(facilities_, grant, std::move(visitor->stream),
                                                  [=, this] { on_session_over(visitor, id); });
   } catch (const Error& refusal) {

@@ -17,7 +17,8 @@ class Service final : public rpc::ExecutorService {
   /// Ends every session, and runs the loop until their usage is stored, or for a few seconds.
   void wind_down();
 
-  rpc::Handlers<v1::HostRequest> host(const rpc::Caller& caller, rpc::StreamPtr<v1::HostEvent> stream) override;
+  rpc::Handlers<v1::HostRequest> host(const rpc::Caller& caller,
+                                      rpc::StreamPtr<v1::HostEvent> stream) override;
 
  private:
   /// A client's stream, which becomes a session when its grant is admitted.

@@ -71,7 +71,8 @@ v1::GrantUsage Session::usage() const {
   // A function has all of its worker's cores, and a poll takes one.
   used.set_in_functions(seconds(work.in_calls) * static_cast<double>(grant_.cores_per_worker()));
   used.set_polling(seconds(work.polling));
-  used.set_memory(seconds(elapsed) * grant_.workers * static_cast<double>(grant_.memory_per_worker));
+  used.set_memory(seconds(elapsed) * grant_.workers *
+                  static_cast<double>(grant_.memory_per_worker));
   used.set_calls(work.calls);
   return usage;
 }
@@ -130,7 +131,8 @@ void Session::on_request(const v1::HostRequest& request) {
 
 void Session::obey(const v1::HostRequest& request) {
   // Requests are answered, and a client that does not read must not cost us memory.
-  if (stream_->backlog() > 1024 + 16 * workers_.size()) fail(ErrorCode::protocol, "the client does not read");
+  if (stream_->backlog() > 1024 + 16 * workers_.size())
+    fail(ErrorCode::protocol, "the client does not read");
   switch (request.request_case()) {
     case v1::HostRequest::kCode:
       code_->supply(request.code());
@@ -145,7 +147,8 @@ void Session::obey(const v1::HostRequest& request) {
     case v1::HostRequest::kStop: stop_worker(request.stop()); break;
     case v1::HostRequest::kRecall: recall(request.recall()); break;
     case v1::HostRequest::kOverdue:
-      if (const auto& worker = worker_at(request.overdue().worker())) worker->suspect(request.overdue().number());
+      if (const auto& worker = worker_at(request.overdue().worker()))
+        worker->suspect(request.overdue().number());
       break;
     case v1::HostRequest::kRestart:
       start_worker(request.restart().worker(), request.restart().transport());
@@ -262,7 +265,8 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
 
 void Session::end(const std::optional<Error>& why) {
   if (std::exchange(is_ending_, true)) return;
-  log::info("lease {}: {}", grant_.lease, why ? why->what() : "its client has released it, or gone");
+  log::info("lease {}: {}", grant_.lease,
+            why ? why->what() : "its client has released it, or gone");
   why_ended_ = why;
   for (const auto& worker : workers_) {
     if (worker) worker->stop();

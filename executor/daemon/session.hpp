@@ -1,12 +1,12 @@
 #pragma once
 
+#include "common/base/calendar.hpp"
 #include "common/rpc/stream.hpp"
 #include "executor/daemon/book.hpp"
 #include "executor/daemon/code_cache.hpp"
 #include "executor/daemon/settings.hpp"
 #include "executor/daemon/spares.hpp"
 #include "fallow/v1/executor.pb.h"
-#include "common/base/calendar.hpp"
 #include "fallow/v1/usage.pb.h"
 
 namespace fallow::executor {

@@ -3,8 +3,8 @@
 #include "common/base/address.hpp"
 #include "common/base/config.hpp"
 #include "common/base/locations.hpp"
-#include "common/node/topology.hpp"
 #include "common/base/port_range.hpp"
+#include "common/node/topology.hpp"
 #include "common/rpc/gate.hpp"
 
 namespace fallow::executor {

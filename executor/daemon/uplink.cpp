@@ -72,7 +72,8 @@ void Uplink::report_usage(const v1::GrantUsage& usage) {
   if (usage.is_final() && unstored_.size() < kMostUnstored) {
     unstored_[usage.grant()] = usage;
   } else if (usage.is_final()) {
-    log::warning("lease {}: its usage may be lost, as the manager has stored none for so long", usage.lease());
+    log::warning("lease {}: its usage may be lost, as the manager has stored none for so long",
+                 usage.lease());
   }
   send_usage(usage);
 }
@@ -107,7 +108,8 @@ void Uplink::on_end(const std::optional<Error>& error) {
   handlers_.on_lost();
   // Waiting will not mend a wrong key. But with leases to serve, the executor must stay.
   const bool is_refusal = error && (error->code() == ErrorCode::unauthenticated ||
-                                    error->code() == ErrorCode::version_mismatch || error->code() == ErrorCode::bad_config);
+                                    error->code() == ErrorCode::version_mismatch ||
+                                    error->code() == ErrorCode::bad_config);
   if (is_refusal && !was_ever_welcome_) throw Error(*error);
   const std::string problem = error ? error->what() : "the manager has stopped";
   // Not at the first miss: daemons that start or stop together do so in any order.

@@ -24,7 +24,8 @@ class Uplink : Pinned {
     std::string limits;
   };
 
-  Uplink(const Settings& settings, Identity identity, const Book& book, rpc::Client& rpc, EventLoop& loop, Handlers handlers);
+  Uplink(const Settings& settings, Identity identity, const Book& book, rpc::Client& rpc,
+         EventLoop& loop, Handlers handlers);
   ~Uplink();
 
   /// The grant's cores are free.

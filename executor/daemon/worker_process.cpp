@@ -59,7 +59,8 @@ void WorkerProcess::load(wire::Role role, Bytes memory, const wire::Load& load, 
 
 void WorkerProcess::order(const wire::Order& order, std::span<const int> fds) {
   reports_owed_ += 2;  // A Listen may be answered, and then fail.
-  if (control_.try_send(wire::encode(order), fds) == PacketSocket::Sent::full) stop_as(Cause::crashed);
+  if (control_.try_send(wire::encode(order), fds) == PacketSocket::Sent::full)
+    stop_as(Cause::crashed);
 }
 
 void WorkerProcess::on_event(const launch::Event& event) {
@@ -89,7 +90,8 @@ WorkerProcess::Exit WorkerProcess::explain(const launch::Ended& ended) const {
   // A lost channel makes the client ask for a stop, which may overtake the news of the real cause.
   if ((ended.out_of_memory && ended.by_sigkill) || page_.was_refused_memory()) {
     exit.cause = Cause::out_of_memory;
-    exit.how = fmt::format("ran out of memory, at its limit of {}. Lease more", format_bytes(memory_));
+    exit.how =
+        fmt::format("ran out of memory, at its limit of {}. Lease more", format_bytes(memory_));
   } else if (ended.by_sigkill) {
     exit.cause = stopping_.value_or(Cause::crashed);
   } else if (page_.is_loading()) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/wire/page.hpp"
 #include "common/wire/control.hpp"
+#include "common/wire/page.hpp"
 #include "executor/daemon/output.hpp"
 #include "executor/launcher/launcher.hpp"
 
@@ -39,7 +39,9 @@ class WorkerProcess : Pinned {
 
   [[nodiscard]] int pid() const { return pid_; }
 
-  [[nodiscard]] wire::WatchedPage::Work work() const { return page_.work(loaded_at_, Clock::now()); }
+  [[nodiscard]] wire::WatchedPage::Work work() const {
+    return page_.work(loaded_at_, Clock::now());
+  }
 
   Handlers handlers;
 

@@ -29,7 +29,8 @@ Fd watch_children() {
 
 class Nursery {
  public:
-  Nursery(PacketSocket executor, const Premises& premises) : executor_(std::move(executor)), premises_(premises) {}
+  Nursery(PacketSocket executor, const Premises& premises)
+      : executor_(std::move(executor)), premises_(premises) {}
 
   void run() {
     if (premises_.scratch.exist()) clean_up([this] { premises_.scratch.wipe_all(false); });
@@ -99,7 +100,8 @@ class Nursery {
     pthread_sigmask(SIG_SETMASK, &none, nullptr);
     for (int number = 1; number < NSIG; ++number) (void)std::signal(number, SIG_DFL);
     premises_.cgroups.enter(id);
-    execve(premises_.program.c_str(), c_array({premises_.program}).data(), c_array(premises_.environment).data());
+    execve(premises_.program.c_str(), c_array({premises_.program}).data(),
+           c_array(premises_.environment).data());
     fail_errno("run " + premises_.program);
   }
 
@@ -139,8 +141,9 @@ class Nursery {
       int status = 0;
       waitpid(death.si_pid, &status, 0);
       janitors_.erase(death.si_pid);
-      if (worker) bury({worker.mapped(), describe_exit(status),
-                         WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL});
+      if (worker)
+        bury({worker.mapped(), describe_exit(status),
+              WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL});
     }
     // What a dead worker left outside its group is ours now. Each death brings us the next level.
     for (const pid_t child : children_of(getpid())) {

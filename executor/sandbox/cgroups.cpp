@@ -39,7 +39,9 @@ std::vector<std::string> words_in(const fs::path& file) {
   return {std::istream_iterator<std::string>(in), {}};
 }
 
-bool has_word(const fs::path& file, const std::string& word) { return std::ranges::count(words_in(file), word) > 0; }
+bool has_word(const fs::path& file, const std::string& word) {
+  return std::ranges::count(words_in(file), word) > 0;
+}
 
 void make_group(const fs::path& folder) {
   if (mkdir(folder.c_str(), 0755) != 0) {
@@ -81,7 +83,8 @@ void remove_abandoned(const fs::path& own) {
   for (const auto& entry : fs::directory_iterator(own, ignored)) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(kPrefix)) continue;
-    // The pid covers the moment before its owner locks it, and the lock covers other PID namespaces.
+    // The pid covers the moment before its owner locks it, and the lock covers other PID
+    // namespaces.
     const auto pid = static_cast<pid_t>(std::strtol(&name[kPrefix.size()], nullptr, 10));
     const bool is_gone = pid == getpid() || (pid > 0 && kill(pid, 0) != 0 && errno == ESRCH);
     if (is_gone && lock(entry.path())) remove_group(entry.path(), Clock::now() + 2s);
@@ -123,7 +126,8 @@ void Cgroups::make_v2(const Path& own) {
       fail(ErrorCode::system, "{} has no {} controller", own.string(), controller);
     }
   }
-  const std::string wanted = has_word(own / "cgroup.controllers", "pids") ? "+memory +cpuset +pids" : "+memory +cpuset";
+  const std::string wanted =
+      has_word(own / "cgroup.controllers", "pids") ? "+memory +cpuset +pids" : "+memory +cpuset";
   // Below the root, a cgroup that hands controllers down may hold no process itself.
   if (fs::exists(own / "cgroup.type")) {
     if (words_in(own / "cgroup.procs") != std::vector{std::to_string(getpid())}) {
@@ -158,7 +162,8 @@ const char* Cgroups::kind() const {
 void Cgroups::deny_gpus() const {
   if (is_v2()) return deny_devices_by_bpf(roots_.at(""), gpu_majors());
   if (!roots_.contains("devices")) fail(ErrorCode::system, "there is no devices cgroup");
-  for (const unsigned major : gpu_majors()) must_write(roots_.at("devices") / "devices.deny", fmt::format("c {}:* rwm", major));
+  for (const unsigned major : gpu_majors())
+    must_write(roots_.at("devices") / "devices.deny", fmt::format("c {}:* rwm", major));
 }
 
 Cgroups::Path Cgroups::folder(const std::string& controller, std::uint64_t worker) const {
@@ -192,12 +197,14 @@ void Cgroups::limit(std::uint64_t worker, const std::vector<int>& cpus, Bytes me
 
 void Cgroups::enter(std::uint64_t worker) const {
   // Moving a thread is quicker than moving a process, and the caller has only the one.
-  for (const auto& [controller, root] : roots_) must_write(folder(controller, worker) / (is_v2() ? "cgroup.procs" : "tasks"), "0");
+  for (const auto& [controller, root] : roots_)
+    must_write(folder(controller, worker) / (is_v2() ? "cgroup.procs" : "tasks"), "0");
 }
 
 bool Cgroups::ran_out_of_memory(std::uint64_t worker) const {
   if (!exist()) return false;
-  const auto words = words_in(folder("memory", worker) / (is_v2() ? "memory.events" : "memory.oom_control"));
+  const auto words =
+      words_in(folder("memory", worker) / (is_v2() ? "memory.events" : "memory.oom_control"));
   const auto kills = std::ranges::find(words, "oom_kill");
   return words.end() - kills >= 2 && kills[1] != "0";
 }
@@ -211,7 +218,8 @@ void Cgroups::remove_all() const {
   const Time deadline = Clock::now() + 5s;
   for (const auto& [controller, root] : roots_) remove_group(root, deadline);
   // Or the next executor could not be started in it.
-  if (!enabled_in_.empty()) try_write(enabled_in_ / "cgroup.subtree_control", "-memory -cpuset -pids");
+  if (!enabled_in_.empty())
+    try_write(enabled_in_ / "cgroup.subtree_control", "-memory -cpuset -pids");
 }
 
 }  // namespace fallow::executor

@@ -16,7 +16,8 @@
 namespace fallow::executor {
 namespace {
 
-bpf_insn instruction(int code, unsigned target, unsigned source, std::size_t offset, unsigned value) {
+bpf_insn instruction(int code, unsigned target, unsigned source, std::size_t offset,
+                     unsigned value) {
   bpf_insn made{};
   made.code = static_cast<std::uint8_t>(code);
   made.dst_reg = target & 0xfU;
@@ -38,7 +39,8 @@ std::vector<bpf_insn> denial_of(const std::set<unsigned>& majors) {
       instruction(BPF_JMP | BPF_JNE, BPF_REG_2, 0, majors.size(), BPF_DEVCG_DEV_CHAR)};
   // Each jumps over the later ones, and over the 1.
   std::size_t left = majors.size();
-  for (const unsigned major : majors) program.push_back(instruction(BPF_JMP | BPF_JEQ, BPF_REG_3, 0, left--, major));
+  for (const unsigned major : majors)
+    program.push_back(instruction(BPF_JMP | BPF_JEQ, BPF_REG_3, 0, left--, major));
   program.push_back(instruction(kSet, BPF_REG_0, 0, 0, 1));
   program.push_back(instruction(BPF_JMP | BPF_EXIT, 0, 0, 0, 0));
   return program;
@@ -51,7 +53,8 @@ int bpf(bpf_cmd command, bpf_attr& attributes) {
 }  // namespace
 
 std::set<unsigned> gpu_majors() {
-  // NVIDIA's, DRM's and the accelerators' are fixed, so they hold for a driver that is loaded later.
+  // NVIDIA's, DRM's and the accelerators' are fixed, so they hold for a driver that is loaded
+  // later.
   std::set<unsigned> majors{195, 226, 261};
   std::ifstream devices("/proc/devices");
   for (std::string line; std::getline(devices, line) && line != "Block devices:";) {
@@ -73,7 +76,8 @@ void deny_devices_by_bpf(const std::filesystem::path& cgroup, const std::set<uns
   attributes.license = reinterpret_cast<std::uintptr_t>("");
   const Fd loaded(check_system(bpf(BPF_PROG_LOAD, attributes), "load a device filter"));
 
-  const Fd folder(check_system(open(cgroup.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open a cgroup"));
+  const Fd folder(
+      check_system(open(cgroup.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open a cgroup"));
   std::memset(&attributes, 0, sizeof attributes);
   attributes.target_fd = static_cast<std::uint32_t>(folder.get());
   attributes.attach_bpf_fd = static_cast<std::uint32_t>(loaded.get());

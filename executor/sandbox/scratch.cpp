@@ -23,7 +23,8 @@ namespace fs = std::filesystem;
   if (setgroups(0, nullptr) == 0 && setresgid(status.st_gid, status.st_gid, status.st_gid) == 0 &&
       setresuid(status.st_uid, status.st_uid, status.st_uid) == 0 && chdir("/") == 0) {
     const std::vector<std::string> command{
-        "/bin/sh", "-c", R"(exec 2>/dev/null; chmod -R u+rwx "$0"; rm -rf --one-file-system "$0")", folder};
+        "/bin/sh", "-c", R"(exec 2>/dev/null; chmod -R u+rwx "$0"; rm -rf --one-file-system "$0")",
+        folder};
     execve("/bin/sh", c_array(command).data(), c_array({"PATH=/usr/bin:/bin"}).data());
   }
   _exit(1);
@@ -32,7 +33,7 @@ namespace fs = std::filesystem;
 void wipe_folder(const fs::path& folder) {
   // More than once, since a process that was just killed may have had a last write in it.
   for (int attempt = 0; attempt < 3 && rmdir(folder.c_str()) != 0 && errno != ENOENT; ++attempt) {
-    struct stat status {};
+    struct stat status{};
     if (lstat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) return;
     const pid_t child = fork();
     if (child == 0) empty_as_owner(folder, status);
@@ -43,21 +44,25 @@ void wipe_folder(const fs::path& folder) {
 
 }  // namespace
 
-ScratchFolders::ScratchFolders(const fs::path& base) : base_(fs::absolute(base)), run_("worker-" + random_hex(4)) {
+ScratchFolders::ScratchFolders(const fs::path& base)
+    : base_(fs::absolute(base)), run_("worker-" + random_hex(4)) {
   const mode_t old_mask = umask(022);
   make_folder_for(base_ / "any");
   umask(old_mask);
   lock_.reset(open(base_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  struct stat status {};
+  struct stat status{};
   const auto refuse = [this](const std::string& why) {
     fail(ErrorCode::bad_config, "scratch folder {}: {}", quote(base_.string()), why);
   };
-  if (!lock_ || fstat(lock_.get(), &status) != 0) refuse(errno_text() + ". Set `scratch` to a local folder");
+  if (!lock_ || fstat(lock_.get(), &status) != 0)
+    refuse(errno_text() + ". Set `scratch` to a local folder");
   // Whoever could rename it, or a folder above it, could send root's mkdir and rmdir elsewhere.
-  for (fs::path folder = fs::canonical(base_); folder.has_relative_path(); folder = folder.parent_path()) {
+  for (fs::path folder = fs::canonical(base_); folder.has_relative_path();
+       folder = folder.parent_path()) {
     const bool is_sticky = stat(folder.c_str(), &status) == 0 && (status.st_mode & S_ISVTX) != 0;
     if (status.st_uid != 0 || ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0 && !is_sticky)) {
-      refuse(fmt::format("others than root can change {}. Choose a folder that is root's", quote(folder.string())));
+      refuse(fmt::format("others than root can change {}. Choose a folder that is root's",
+                         quote(folder.string())));
     }
   }
   base_ = fs::canonical(base_);
@@ -78,7 +83,8 @@ void ScratchFolders::wipe_all(bool ours_too) const {
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(base_, ignored)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with("worker-") && (ours_too || !name.starts_with(run_))) wipe_folder(entry.path());
+    if (name.starts_with("worker-") && (ours_too || !name.starts_with(run_)))
+      wipe_folder(entry.path());
   }
 }
 

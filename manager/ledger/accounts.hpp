@@ -17,14 +17,17 @@ struct Load {
   std::uint64_t cores = 0;
   Bytes memory = 0;
 
-  [[nodiscard]] bool fits_in(const Load& room) const { return cores <= room.cores && memory <= room.memory; }
+  [[nodiscard]] bool fits_in(const Load& room) const {
+    return cores <= room.cores && memory <= room.memory;
+  }
   /// What is left of this after `used`.
   [[nodiscard]] Load less(const Load& used) const {
     return {cores - std::min(cores, used.cores), memory - std::min(memory, used.memory)};
   }
 };
 
-inline constexpr Load kUnlimited{std::numeric_limits<std::uint64_t>::max(), std::numeric_limits<Bytes>::max()};
+inline constexpr Load kUnlimited{std::numeric_limits<std::uint64_t>::max(),
+                                 std::numeric_limits<Bytes>::max()};
 
 /// The most that a user may hold at once.
 struct Quotas {

@@ -9,7 +9,8 @@ namespace fallow::manager {
 namespace {
 
 Bytes memory_on(unsigned cores, Bytes memory, const Shape& shape) {
-  return shape.memory != 0 ? shape.memory : std::max<Bytes>(memory / cores * std::min(shape.cores, cores), 1);
+  return shape.memory != 0 ? shape.memory
+                           : std::max<Bytes>(memory / cores * std::min(shape.cores, cores), 1);
 }
 
 unsigned fit(unsigned cores, Bytes memory, unsigned cores_each, Bytes memory_each) {
@@ -142,7 +143,8 @@ std::string Inventory::why_never(const Shape& shape, unsigned workers) const {
     return fmt::format("the largest node has {} of memory. Ask for less per worker",
                        format_bytes(most_memory));
   }
-  return fmt::format("the cluster ({}) holds at most {}. Ask for less", counted(stocks_.size(), "node"), most);
+  return fmt::format("the cluster ({}) holds at most {}. Ask for less",
+                     counted(stocks_.size(), "node"), most);
 }
 
 std::string describe(const Shape& shape, unsigned workers) {

@@ -15,17 +15,18 @@ constexpr Duration kNodesReturnWithin = 10s;
 // Nodes.
 
 Decisions Ledger::on_register(const Registration& node, Time now) {
-  if (node.core_domains.empty() || node.core_domains.size() > limits::kCoresPerNode || node.memory == 0 ||
-      node.memory > limits::kMemoryPerNode) {
-    fail(ErrorCode::invalid_argument, "a node must lend 1 to {} cores, and memory up to {}", limits::kCoresPerNode,
-         format_bytes(limits::kMemoryPerNode));
+  if (node.core_domains.empty() || node.core_domains.size() > limits::kCoresPerNode ||
+      node.memory == 0 || node.memory > limits::kMemoryPerNode) {
+    fail(ErrorCode::invalid_argument, "a node must lend 1 to {} cores, and memory up to {}",
+         limits::kCoresPerNode, format_bytes(limits::kMemoryPerNode));
   }
   Stock stock(node.core_domains, node.memory);
   stock.drained = node.drained;
   std::set<GrantId> seen;
   for (const Holding& holding : node.holdings) {
-    if (holding.workers == 0 || holding.workers > holding.cores.size() || holding.cores.size() > stock.cores() ||
-        holding.memory_per_worker > node.memory || !seen.insert(holding.id).second) {
+    if (holding.workers == 0 || holding.workers > holding.cores.size() ||
+        holding.cores.size() > stock.cores() || holding.memory_per_worker > node.memory ||
+        !seen.insert(holding.id).second) {
       fail(ErrorCode::protocol, "the node reports a grant that cannot be");
     }
     stock.take(holding.cores, holding.memory());
@@ -33,7 +34,8 @@ Decisions Ledger::on_register(const Registration& node, Time now) {
   on_node_lost(node.name);
   inventory_.add(node.name, std::move(stock));
   for (const Holding& holding : node.holdings) record(node.name, holding);
-  if (!std::exchange(has_had_a_node_, true) && node.is_returning) unsure_until_ = now + kNodesReturnWithin;
+  if (!std::exchange(has_had_a_node_, true) && node.is_returning)
+    unsure_until_ = now + kNodesReturnWithin;
   return on_tick(now);
 }
 
@@ -70,26 +72,32 @@ Decisions Ledger::on_grant_ended(const std::string& node, GrantId grant, Time no
 // Requests.
 
 std::optional<Error> Ledger::vet(const Request& request, Time now) const {
-  if (request.workers < 1 || request.workers > limits::kWorkers || request.min_workers > request.workers ||
-      request.shape.cores < 1) {
-    return make_error(ErrorCode::invalid_argument,
-                      "a lease has 1 to {} workers, no fewer than min_workers, of at least one core", limits::kWorkers);
+  if (request.workers < 1 || request.workers > limits::kWorkers ||
+      request.min_workers > request.workers || request.shape.cores < 1) {
+    return make_error(
+        ErrorCode::invalid_argument,
+        "a lease has 1 to {} workers, no fewer than min_workers, of at least one core",
+        limits::kWorkers);
   }
   if (request.time_limit > policy_.longest_lease && !request.refill) {
-    return make_error(ErrorCode::never_fits, "a time limit of {} is past this site's {}. Ask for less",
+    return make_error(ErrorCode::never_fits,
+                      "a time limit of {} is past this site's {}. Ask for less",
                       format_duration(request.time_limit), format_duration(policy_.longest_lease));
   }
   const unsigned least = std::max(request.min_workers, 1U);
   // With no node yet, or only the first of many, there is nothing to judge by.
   const bool can_judge = !inventory_.stocks().empty() && !request.refill && now >= unsure_until_;
   std::string why = can_judge ? inventory_.why_never(request.shape, least) : "";
-  if (why.empty() && (request.shape.cores > limits::kCoresPerNode || request.shape.memory > limits::kMemoryPerNode)) {
+  if (why.empty() && (request.shape.cores > limits::kCoresPerNode ||
+                      request.shape.memory > limits::kMemoryPerNode)) {
     why = "no node is that large";
   }
   const Load& quota = policy_.quotas.of(request.lease.user);
-  if (why.empty() && !least_load(request.shape, least).fits_in(quota)) why = "your quota is " + describe(quota) + ". Ask for less";
+  if (why.empty() && !least_load(request.shape, least).fits_in(quota))
+    why = "your quota is " + describe(quota) + ". Ask for less";
   if (why.empty()) return {};
-  return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.shape, least), why);
+  return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.shape, least),
+                    why);
 }
 
 Decisions Ledger::on_request(Ticket ticket, const Request& request, Time now) {
@@ -106,7 +114,8 @@ Decisions Ledger::on_request(Ticket ticket, const Request& request, Time now) {
   Decisions decisions;
   if (request.min_workers == 0) begin(ticket, now, decisions);
   grant_all(now, decisions);
-  if (open_.contains(ticket)) decisions.push_back({ticket, Waiting{why_waiting(open, find_contention())}});
+  if (open_.contains(ticket))
+    decisions.push_back({ticket, Waiting{why_waiting(open, find_contention())}});
   return decisions;
 }
 
@@ -137,9 +146,11 @@ Decisions Ledger::on_tick(Time now) {
     const Ticket ticket = deadlines_.begin()->second;
     const Open& open = open_.at(ticket);
     if (!contention) contention = find_contention();
-    const Error error = open.begun ? Error(ErrorCode::lease_ended, "the lease reached its time limit")
-                                   : make_error(ErrorCode::no_capacity, "no lease after {}: {}. Wait longer, or ask for less",
-                                                format_duration(open.request.wait), why_waiting(open, *contention));
+    const Error error =
+        open.begun ? Error(ErrorCode::lease_ended, "the lease reached its time limit")
+                   : make_error(ErrorCode::no_capacity,
+                                "no lease after {}: {}. Wait longer, or ask for less",
+                                format_duration(open.request.wait), why_waiting(open, *contention));
     decisions.push_back({ticket, Refused{error}});
     close(ticket);
   }
@@ -178,15 +189,19 @@ Ledger::Parts Ledger::parts_of(std::optional<UserId> user, const std::string& le
   return parts;
 }
 
-std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duration time_left, Time now) {
+std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duration time_left,
+                                  Time now) {
   if (time_left > policy_.longest_lease) {
-    fail(ErrorCode::never_fits, "the lease would have {} left, and this site allows {}. Extend it later, or by less",
+    fail(ErrorCode::never_fits,
+         "the lease would have {} left, and this site allows {}. Extend it later, or by less",
          format_duration(time_left), format_duration(policy_.longest_lease));
   }
   const Contention contention = find_contention();
   if (contention.holds_back(user) && !accounts_.of(user).held.fits_in(contention.share)) {
-    fail(ErrorCode::no_capacity, "the lease cannot be extended: others are waiting, and you hold more than your share of {}",
-         describe(contention.share));
+    fail(
+        ErrorCode::no_capacity,
+        "the lease cannot be extended: others are waiting, and you hold more than your share of {}",
+        describe(contention.share));
   }
   const Parts parts = parts_of(user, lease);
   for (const auto& [node, grant] : parts.grants) {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <variant>
 
-#include "manager/ledger/inventory.hpp"
 #include "manager/ledger/accounts.hpp"
+#include "manager/ledger/inventory.hpp"
 
 namespace fallow::manager {
 
@@ -144,7 +144,9 @@ class Ledger {
     /// Users who wait for something within their share: none, one, or two of several.
     std::set<UserId> entitled{};
 
-    [[nodiscard]] bool holds_back(UserId user) const { return entitled.size() > entitled.count(user); }
+    [[nodiscard]] bool holds_back(UserId user) const {
+      return entitled.size() > entitled.count(user);
+    }
   };
 
   [[nodiscard]] std::optional<Error> vet(const Request& request, Time now) const;

@@ -22,7 +22,8 @@ double fraction(std::uint64_t part, std::uint64_t whole) {
 
 Load least_load(const Shape& shape, unsigned workers) {
   // No node has so much, and any more could overflow.
-  return {std::uint64_t{workers} * shape.cores, workers * std::min(shape.memory, kUnlimited.memory / (workers + 1))};
+  return {std::uint64_t{workers} * shape.cores,
+          workers * std::min(shape.memory, kUnlimited.memory / (workers + 1))};
 }
 
 std::string describe(const Load& load) {
@@ -32,7 +33,9 @@ std::string describe(const Load& load) {
   return join(parts, " and ");
 }
 
-Load Ledger::quota_left(UserId user) const { return policy_.quotas.of(user).less(accounts_.of(user).held); }
+Load Ledger::quota_left(UserId user) const {
+  return policy_.quotas.of(user).less(accounts_.of(user).held);
+}
 
 Load Ledger::share_left(const Open& open, const Load& share) const {
   Load left = share.less(accounts_.of(open.request.lease.user).held);
@@ -50,8 +53,10 @@ Ledger::Contention Ledger::find_contention() const {
     if (users == 1 || contention.entitled.size() == 2) break;
     const Request& request = open.request;
     const Load needed = least_load(request.shape, open.least());
-    if (!contention.entitled.contains(request.lease.user) && needed.fits_in(share_left(open, contention.share)) &&
-        needed.fits_in(quota_left(request.lease.user)) && inventory_.why_never(request.shape, open.least()).empty()) {
+    if (!contention.entitled.contains(request.lease.user) &&
+        needed.fits_in(share_left(open, contention.share)) &&
+        needed.fits_in(quota_left(request.lease.user)) &&
+        inventory_.why_never(request.shape, open.least()).empty()) {
       contention.entitled.insert(request.lease.user);
     }
   }
@@ -61,7 +66,8 @@ Ledger::Contention Ledger::find_contention() const {
 /// Room for as many workers as fit now, within `allowed`.
 std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed) const {
   const Shape& shape = open.request.shape;
-  const auto most = static_cast<unsigned>(std::min<std::uint64_t>(open.missing, allowed.cores / shape.cores));
+  const auto most =
+      static_cast<unsigned>(std::min<std::uint64_t>(open.missing, allowed.cores / shape.cores));
   if (most < open.least()) return {};
   auto shares = inventory_.find_room(shape, most);
   for (Inventory::Share& share : shares) {
@@ -73,7 +79,8 @@ std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed) 
   return shares;
 }
 
-bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now, Decisions& decisions) {
+bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now,
+                       Decisions& decisions) {
   Open& open = open_.at(ticket);
   const Request& request = open.request;
   if (inventory_.totals().idle_cores < least_load(request.shape, open.least()).cores) return false;
@@ -100,15 +107,16 @@ bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now, De
   return true;
 }
 
-/// The user who holds least comes first, then the one served longest ago. Among a user's own, leases
-/// that cannot start come before leases that would grow, and then the oldest.
+/// The user who holds least comes first, then the one served longest ago. Among a user's own,
+/// leases that cannot start come before leases that would grow, and then the oldest.
 void Ledger::grant_all(Time now, Decisions& decisions) {
   const Inventory::Totals& totals = inventory_.totals();
   for (bool granted = true; granted && totals.idle_cores > 0;) {
     std::vector<std::tuple<double, std::uint64_t, bool, Ticket>> order;
     for (const auto& [ticket, open] : open_) {
       const Accounts::Account& account = accounts_.of(open.request.lease.user);
-      order.emplace_back(std::max(fraction(account.held.cores, totals.cores), fraction(account.held.memory, totals.memory)),
+      order.emplace_back(std::max(fraction(account.held.cores, totals.cores),
+                                  fraction(account.held.memory, totals.memory)),
                          account.last_served, open.begun, ticket);
     }
     std::ranges::sort(order);
@@ -128,16 +136,19 @@ std::string Ledger::why_waiting(const Open& open, const Contention& contention) 
   const std::string needs = "it needs " + describe(request.shape, wanted);
   if (!least_load(request.shape, open.least()).fits_in(quota_left(user)) ||
       (room >= open.least() && count_workers(find_room(open, quota_left(user))) < open.least())) {
-    return fmt::format("{}, and you hold {} of your quota of {}", needs, describe(accounts_.of(user).held),
-                       describe(policy_.quotas.of(user)));
+    return fmt::format("{}, and you hold {} of your quota of {}", needs,
+                       describe(accounts_.of(user).held), describe(policy_.quotas.of(user)));
   }
   if (room >= open.least()) {
-    return fmt::format("{}, which is past your share of {} while others wait", needs, describe(contention.share));
+    return fmt::format("{}, which is past your share of {} while others wait", needs,
+                       describe(contention.share));
   }
   const Inventory::Totals& totals = inventory_.totals();
-  return fmt::format("{}, and there is room for {} ({} of {} and {} of {} are idle{})", needs, room, totals.idle_cores,
-                     counted(totals.cores, "core"), format_bytes(totals.idle_memory), format_bytes(totals.memory),
-                     totals.drained == 0 ? "" : "; " + counted(totals.drained, "node") + " drained");
+  return fmt::format(
+      "{}, and there is room for {} ({} of {} and {} of {} are idle{})", needs, room,
+      totals.idle_cores, counted(totals.cores, "core"), format_bytes(totals.idle_memory),
+      format_bytes(totals.memory),
+      totals.drained == 0 ? "" : "; " + counted(totals.drained, "node") + " drained");
 }
 
 }  // namespace fallow::manager

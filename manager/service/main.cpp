@@ -17,7 +17,8 @@ void run(Daemon& daemon) {
   }
   if (!key) key = rpc::read_key(settings.access.key_file);
   if (!key)
-    fail(ErrorCode::bad_config, "key file {} is a link to nothing", quote(settings.access.key_file));
+    fail(ErrorCode::bad_config, "key file {} is a link to nothing",
+         quote(settings.access.key_file));
   raise_file_limit();
 
   rpc::Gate gate(settings.access, *key);

@@ -28,11 +28,12 @@ Request from_wire(const v1::LeaseRequest& request, UserId user) {
 }
 
 Registration from_wire(const v1::NodeReport::Registration& registration) {
-  Registration node{.name = check_name(registration.node().name(), "a node's name"),
-                    .core_domains = {registration.core_domains().begin(), registration.core_domains().end()},
-                    .memory = registration.memory(),
-                    .is_returning = registration.is_returning(),
-                    .drained = as_label(registration.drained())};
+  Registration node{
+      .name = check_name(registration.node().name(), "a node's name"),
+      .core_domains = {registration.core_domains().begin(), registration.core_domains().end()},
+      .memory = registration.memory(),
+      .is_returning = registration.is_returning(),
+      .drained = as_label(registration.drained())};
   for (const v1::Holding& holding : registration.holdings()) {
     node.holdings.push_back({GrantId{holding.id()},
                              {holding.uid(), as_label(holding.lease()), as_label(holding.label())},
@@ -54,8 +55,10 @@ UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node) {
           .code_digest = as_label(usage.code_digest()),
           .cores = usage.cores(),
           .started_ms = std::clamp<std::int64_t>(usage.started_unix_ms(), 0, 100 * kTenYearsMs),
-          .elapsed_ms = static_cast<std::int64_t>(std::min<std::uint64_t>(usage.elapsed_ms(), kTenYearsMs)),
-          .used = {amount(used.held()), amount(used.in_functions()), amount(used.polling()), amount(used.memory()),
+          .elapsed_ms =
+              static_cast<std::int64_t>(std::min<std::uint64_t>(usage.elapsed_ms(), kTenYearsMs)),
+          .used = {amount(used.held()), amount(used.in_functions()), amount(used.polling()),
+                   amount(used.memory()),
                    static_cast<std::int64_t>(std::min<std::uint64_t>(used.calls(), 1ULL << 52))},
           .is_final = usage.is_final()};
 }

@@ -14,7 +14,8 @@ std::optional<UserId> visible_to(const rpc::Caller& caller) {
 
 }  // namespace
 
-void Service::list_nodes(const rpc::Caller& /*caller*/, const v1::ListNodesRequest& /*request*/, const rpc::Answer<v1::ListNodesReply>& answer) {
+void Service::list_nodes(const rpc::Caller& /*caller*/, const v1::ListNodesRequest& /*request*/,
+                         const rpc::Answer<v1::ListNodesReply>& answer) {
   answer([&] {
     v1::ListNodesReply reply;
     for (const auto& [name, stock] : ledger_.inventory().stocks()) {
@@ -24,18 +25,22 @@ void Service::list_nodes(const rpc::Caller& /*caller*/, const v1::ListNodesReque
   });
 }
 
-void Service::list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest& /*request*/, const rpc::Answer<v1::ListLeasesReply>& answer) {
+void Service::list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest& /*request*/,
+                          const rpc::Answer<v1::ListLeasesReply>& answer) {
   answer([&] {
     v1::ListLeasesReply reply;
-    for (const LeaseSummary& summary : ledger_.leases(visible_to(caller))) *reply.add_leases() = to_wire(summary);
+    for (const LeaseSummary& summary : ledger_.leases(visible_to(caller)))
+      *reply.add_leases() = to_wire(summary);
     return reply;
   });
 }
 
-void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request, const rpc::Answer<v1::Done>& answer) {
+void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request,
+                     const rpc::Answer<v1::Done>& answer) {
   answer([&] {
     const Duration time_left = from_milliseconds(request.time_left_ms());
-    for (const Place& place : ledger_.on_extend(caller.uid, request.lease(), time_left, Clock::now())) {
+    for (const Place& place :
+         ledger_.on_extend(caller.uid, request.lease(), time_left, Clock::now())) {
       order(place.first, [&](v1::NodeOrder& order) {
         order.mutable_extend()->set_grant(static_cast<std::uint64_t>(place.second));
         order.mutable_extend()->set_time_left_ms(request.time_left_ms());
@@ -45,12 +50,14 @@ void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request
   });
 }
 
-void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& request, const rpc::Answer<v1::Done>& answer) {
+void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& request,
+                        const rpc::Answer<v1::Done>& answer) {
   answer([&] {
     const Ledger::Parts parts = ledger_.parts_of(visible_to(caller), request.lease());
     // The same answer for another user's lease as for none.
     if (parts.grants.empty() && parts.requests.empty()) {
-      fail(ErrorCode::forbidden, "you have no lease {}. See `fallow leases`", quote(request.lease()));
+      fail(ErrorCode::forbidden, "you have no lease {}. See `fallow leases`",
+           quote(request.lease()));
     }
     const std::string reason = fmt::format("the lease was ended by uid {}", caller.uid);
     for (const Place& place : parts.grants) {
@@ -65,14 +72,17 @@ void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& re
   });
 }
 
-void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request, const rpc::Answer<v1::Done>& answer) {
+void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
+                    const rpc::Answer<v1::Done>& answer) {
   answer([&] {
-    if (!caller.is_operator) fail(ErrorCode::forbidden, "only an operator may drain or resume a node");
+    if (!caller.is_operator)
+      fail(ErrorCode::forbidden, "only an operator may drain or resume a node");
     const std::string& node = request.node();
     if (!by_name_.contains(node) && !drain_orders_.contains(node)) {
       fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));
     }
-    const std::string reason = request.reason().empty() ? "" : check_name(request.reason(), "a reason");
+    const std::string reason =
+        request.reason().empty() ? "" : check_name(request.reason(), "a reason");
     drain_orders_[node] = reason;
     order(node, [&](v1::NodeOrder& order) { order.set_drained(reason); });
     if (by_name_.contains(node)) carry_out(ledger_.on_drain(node, reason, Clock::now()));
@@ -82,7 +92,8 @@ void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request, 
   });
 }
 
-void Service::get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request, const rpc::Answer<v1::GetUsageReply>& answer) {
+void Service::get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request,
+                        const rpc::Answer<v1::GetUsageReply>& answer) {
   recorder_.read([=](UsageStore& store) {
     answer([&] {
       UsageQuery query{visible_to(caller), request.since_unix()};

@@ -20,7 +20,8 @@ Service::Service(const Settings& settings, EventLoop& loop)
 
 // Clients.
 
-rpc::Handlers<v1::LeaseRequest> Service::acquire(const rpc::Caller& caller, rpc::StreamPtr<v1::LeaseEvent> stream) {
+rpc::Handlers<v1::LeaseRequest> Service::acquire(const rpc::Caller& caller,
+                                                 rpc::StreamPtr<v1::LeaseEvent> stream) {
   const Ticket ticket{++last_ticket_};
   requesters_[ticket].stream = std::move(stream);
   return {[=, this](const v1::LeaseRequest& request) { on_request(ticket, caller, request); },
@@ -30,27 +31,34 @@ rpc::Handlers<v1::LeaseRequest> Service::acquire(const rpc::Caller& caller, rpc:
           }};
 }
 
-void Service::on_request(Ticket ticket, const rpc::Caller& caller, const v1::LeaseRequest& request) {
+void Service::on_request(Ticket ticket, const rpc::Caller& caller,
+                         const v1::LeaseRequest& request) {
   if (is_site_ && caller.holds_key) {
-    fail(ErrorCode::forbidden, "at a site the key is for the daemons. Set `certificate` in client.toml, to lease as yourself");
+    fail(ErrorCode::forbidden,
+         "at a site the key is for the daemons. Set `certificate` in client.toml, to lease as "
+         "yourself");
   }
-  if (std::exchange(requesters_.at(ticket).has_asked, true)) fail(ErrorCode::protocol, "a stream carries one request");
+  if (std::exchange(requesters_.at(ticket).has_asked, true))
+    fail(ErrorCode::protocol, "a stream carries one request");
   carry_out(ledger_.on_request(ticket, from_wire(request, caller.uid), Clock::now()));
 }
 
 void Service::dismiss(Ticket ticket) {
   const auto requester = requesters_.extract(ticket);
   for (const Place& offer : requester.mapped().offers) {
-    order(offer.first, [&](v1::NodeOrder& order) { order.set_lapse(static_cast<std::uint64_t>(offer.second)); });
+    order(offer.first,
+          [&](v1::NodeOrder& order) { order.set_lapse(static_cast<std::uint64_t>(offer.second)); });
   }
 }
 
 // Executors.
 
-rpc::Handlers<v1::NodeReport> Service::attach(const rpc::Caller& caller, rpc::StreamPtr<v1::NodeOrder> stream) {
+rpc::Handlers<v1::NodeReport> Service::attach(const rpc::Caller& caller,
+                                              rpc::StreamPtr<v1::NodeOrder> stream) {
   const auto executor = executors_.insert(executors_.end(), {std::move(stream)});
   return {[=, this](const v1::NodeReport& report) {
-            if (!caller.holds_key) fail(ErrorCode::forbidden, "only a node, with the cluster's key, may register");
+            if (!caller.holds_key)
+              fail(ErrorCode::forbidden, "only a node, with the cluster's key, may register");
             on_report(executor, report);
           },
           [=, this](const auto& /*error*/) {
@@ -65,19 +73,23 @@ void Service::on_report(Executors::iterator executor, const v1::NodeReport& repo
     fail(ErrorCode::protocol, "a node registers once, with its first message");
   }
   if (report.has_registration()) enrol(executor, report.registration());
-  if (report.has_ended()) carry_out(ledger_.on_grant_ended(name, GrantId{report.ended()}, Clock::now()));
+  if (report.has_ended())
+    carry_out(ledger_.on_grant_ended(name, GrantId{report.ended()}, Clock::now()));
   if (report.has_usage()) recorder_.add(from_wire(report.usage(), name));
 }
 
-void Service::enrol(Executors::iterator executor, const v1::NodeReport::Registration& registration) {
+void Service::enrol(Executors::iterator executor,
+                    const v1::NodeReport::Registration& registration) {
   Registration node = from_wire(registration);
   if (registration.is_site() != is_site_) {
-    fail(ErrorCode::bad_config, "the manager has mode = \"{}\", and the executor must have the same",
+    fail(ErrorCode::bad_config,
+         "the manager has mode = \"{}\", and the executor must have the same",
          is_site_ ? "site" : "personal");
   }
   if (const auto old = by_name_.find(node.name); old != by_name_.end()) {
     if (old->second->instance != registration.instance()) {
-      fail(ErrorCode::invalid_argument, "the executor at {} has already registered as {}. Give each one its own `name`",
+      fail(ErrorCode::invalid_argument,
+           "the executor at {} has already registered as {}. Give each one its own `name`",
            old->second->contact.address(), quote(node.name));
     }
     on_detach(old->second);
@@ -89,7 +101,8 @@ void Service::enrol(Executors::iterator executor, const v1::NodeReport::Registra
   executor->contact = registration.node();
   executor->instance = registration.instance();
   by_name_[node.name] = executor;
-  log::info("node {} lends {} and {}", node.name, counted(node.core_domains.size(), "core"), format_bytes(node.memory));
+  log::info("node {} lends {} and {}", node.name, counted(node.core_domains.size(), "core"),
+            format_bytes(node.memory));
   order(node.name, [](v1::NodeOrder& order) { order.mutable_welcome(); });
   if (node.drained != registration.drained()) {
     order(node.name, [&](v1::NodeOrder& order) { order.set_drained(node.drained); });
@@ -121,7 +134,8 @@ void Service::carry_out(const Decisions& decisions) {
     std::visit([&](const auto& what) { tell(decision.ticket, what); }, decision.what);
   }
   const auto deadline = ledger_.next_deadline();
-  next_tick_ = deadline ? loop_.at(*deadline, [this] { carry_out(ledger_.on_tick(Clock::now())); }) : Subscription();
+  next_tick_ = deadline ? loop_.at(*deadline, [this] { carry_out(ledger_.on_tick(Clock::now())); })
+                        : Subscription();
 }
 
 void Service::tell(Ticket ticket, const Waiting& waiting) {
@@ -144,8 +158,8 @@ void Service::tell(Ticket ticket, const Offer& offer) {
   *event.mutable_grant()->mutable_node() = by_name_.at(offer.node)->contact;
   requesters_.at(ticket).stream->send(event);
   requesters_.at(ticket).offers.emplace_back(offer.node, offer.holding.id);
-  log::info("lease {} of uid {}: offered {} on {}", offer.holding.lease.id, offer.holding.lease.user,
-            counted(offer.holding.workers, "worker"), offer.node);
+  log::info("lease {} of uid {}: offered {} on {}", offer.holding.lease.id,
+            offer.holding.lease.user, counted(offer.holding.workers, "worker"), offer.node);
 }
 
 void Service::tell(Ticket ticket, const Refused& refused) {

@@ -15,16 +15,24 @@ class Service final : public rpc::ManagerService {
   Service(const Settings& settings, EventLoop& loop);
 
   // In service.cpp.
-  rpc::Handlers<v1::LeaseRequest> acquire(const rpc::Caller& caller, rpc::StreamPtr<v1::LeaseEvent> stream) override;
-  rpc::Handlers<v1::NodeReport> attach(const rpc::Caller& caller, rpc::StreamPtr<v1::NodeOrder> stream) override;
+  rpc::Handlers<v1::LeaseRequest> acquire(const rpc::Caller& caller,
+                                          rpc::StreamPtr<v1::LeaseEvent> stream) override;
+  rpc::Handlers<v1::NodeReport> attach(const rpc::Caller& caller,
+                                       rpc::StreamPtr<v1::NodeOrder> stream) override;
 
   // In questions.cpp.
-  void list_nodes(const rpc::Caller& caller, const v1::ListNodesRequest& request, const rpc::Answer<v1::ListNodesReply>& answer) override;
-  void list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest& request, const rpc::Answer<v1::ListLeasesReply>& answer) override;
-  void extend(const rpc::Caller& caller, const v1::ExtendRequest& request, const rpc::Answer<v1::Done>& answer) override;
-  void end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& request, const rpc::Answer<v1::Done>& answer) override;
-  void drain(const rpc::Caller& caller, const v1::DrainRequest& request, const rpc::Answer<v1::Done>& answer) override;
-  void get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request, const rpc::Answer<v1::GetUsageReply>& answer) override;
+  void list_nodes(const rpc::Caller& caller, const v1::ListNodesRequest& request,
+                  const rpc::Answer<v1::ListNodesReply>& answer) override;
+  void list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest& request,
+                   const rpc::Answer<v1::ListLeasesReply>& answer) override;
+  void extend(const rpc::Caller& caller, const v1::ExtendRequest& request,
+              const rpc::Answer<v1::Done>& answer) override;
+  void end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& request,
+                 const rpc::Answer<v1::Done>& answer) override;
+  void drain(const rpc::Caller& caller, const v1::DrainRequest& request,
+             const rpc::Answer<v1::Done>& answer) override;
+  void get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request,
+                 const rpc::Answer<v1::GetUsageReply>& answer) override;
 
  private:
   struct Requester {

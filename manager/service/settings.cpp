@@ -11,7 +11,8 @@ Load read_quota(Config& config, const std::string& table, const Load& inherited)
   Bytes memory = inherited.memory;
   config.read(table + ".cores", cores, 0, std::numeric_limits<int>::max());
   config.read_bytes(table + ".memory", memory);
-  return {cores == 0 ? kUnlimited.cores : static_cast<std::uint64_t>(cores), memory == 0 ? kUnlimited.memory : memory};
+  return {cores == 0 ? kUnlimited.cores : static_cast<std::uint64_t>(cores),
+          memory == 0 ? kUnlimited.memory : memory};
 }
 
 Quotas read_quotas(Config& config) {

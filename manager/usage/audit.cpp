@@ -17,13 +17,17 @@ using Json = nlohmann::ordered_json;
 constexpr int kAuditVersion = 1;
 
 Json entry(const char* event, std::int64_t time_ms, UserId user) {
-  return {{"version", kAuditVersion}, {"time", format_utc(time_ms)}, {"event", event}, {"uid", user}};
+  return {
+      {"version", kAuditVersion}, {"time", format_utc(time_ms)}, {"event", event}, {"uid", user}};
 }
 
-std::string line_of(const Json& entry) { return entry.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n"; }
+std::string line_of(const Json& entry) {
+  return entry.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+}
 
 std::string line_of(const UsageRecord& record, bool is_end) {
-  Json line = entry(is_end ? "ended" : "started", record.started_ms + (is_end ? record.elapsed_ms : 0), record.user);
+  Json line = entry(is_end ? "ended" : "started",
+                    record.started_ms + (is_end ? record.elapsed_ms : 0), record.user);
   line.update({{"lease", record.lease},
                {"node", record.node},
                {"grant", fmt::format("{:016x}", record.grant)},
@@ -51,7 +55,8 @@ void AuditLog::write(const UsageStore::News& news) const {
   if (!lines.empty()) append(lines);
 }
 
-void AuditLog::write_action(UserId user, const std::string& action, const std::string& target, const std::string& reason) const {
+void AuditLog::write_action(UserId user, const std::string& action, const std::string& target,
+                            const std::string& reason) const {
   Json line = entry(action.c_str(), unix_milliseconds(), user);
   line.update({{"target", target}, {"reason", reason}});
   append(line_of(line));
@@ -59,11 +64,13 @@ void AuditLog::write_action(UserId user, const std::string& action, const std::s
 
 void AuditLog::append(const std::string& lines) const {
   const std::string name = "the audit log " + quote(path_);
-  const Fd file(check_system(open(path_.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600), "open " + name));
+  const Fd file(check_system(open(path_.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600),
+                             "open " + name));
   // A full disk or a crash may have cut the last line short.
   char last = '\n';
   const auto size = static_cast<off_t>(file_size(file.get()));
-  if (size > 0 && pread(file.get(), &last, 1, size - 1) == 1 && last != '\n') write_all(file.get(), "\n", name);
+  if (size > 0 && pread(file.get(), &last, 1, size - 1) == 1 && last != '\n')
+    write_all(file.get(), "\n", name);
   write_all(file.get(), lines, name);
   if (fdatasync(file.get()) != 0 && errno != EINVAL) fail_errno("write " + name);
 }

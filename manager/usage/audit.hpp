@@ -12,7 +12,8 @@ class AuditLog {
 
   void write(const UsageStore::News& news) const;
   /// Something that `user` did to a node or a lease.
-  void write_action(UserId user, const std::string& action, const std::string& target, const std::string& reason) const;
+  void write_action(UserId user, const std::string& action, const std::string& target,
+                    const std::string& reason) const;
 
  private:
   void append(const std::string& lines) const;

@@ -33,8 +33,10 @@ void Recorder::commit() {
   for (const UsageRecord& record : records) on_stored_(record);
 }
 
-void Recorder::note_action(UserId user, std::string action, std::string target, std::string reason) {
-  thread_.post([=, this, action = std::move(action), target = std::move(target), reason = std::move(reason)] {
+void Recorder::note_action(UserId user, std::string action, std::string target,
+                           std::string reason) {
+  thread_.post([=, this, action = std::move(action), target = std::move(target),
+                reason = std::move(reason)] {
     try {
       audit_.write_action(user, action, target, reason);
     } catch (const std::exception& failure) {
@@ -49,7 +51,8 @@ void Recorder::read(std::function<void(UsageStore&)> read) {
 
 void Recorder::complain(const std::exception& failure) {
   if (std::exchange(last_problem_, failure.what()) == failure.what()) return;
-  log::write(log::Level::error, fmt::format("usage is not being recorded, and the nodes keep it: {}", failure.what()));
+  log::write(log::Level::error,
+             fmt::format("usage is not being recorded, and the nodes keep it: {}", failure.what()));
 }
 
 }  // namespace fallow::manager

@@ -22,7 +22,8 @@ inline void execute(const Database& database, const char* sql) {
 class Statement {
  public:
   template <class... Values>
-  Statement(const Database& database, const char* sql, const Values&... values) : database_(database.get()) {
+  Statement(const Database& database, const char* sql, const Values&... values)
+      : database_(database.get()) {
     sqlite3_stmt* prepared = nullptr;
     check(sqlite3_prepare_v2(database_, sql, -1, &prepared, nullptr));
     statement_.reset(prepared);
@@ -54,14 +55,17 @@ class Statement {
   }
   int bind(int index, double value) { return sqlite3_bind_double(statement_.get(), index, value); }
   int bind(int index, const std::string& value) {
-    return sqlite3_bind_text64(statement_.get(), index, value.data(), value.size(), SQLITE_TRANSIENT, SQLITE_UTF8);
+    return sqlite3_bind_text64(statement_.get(), index, value.data(), value.size(),
+                               SQLITE_TRANSIENT, SQLITE_UTF8);
   }
 
   template <std::integral T>
   void get(int index, T& value) const {
     value = static_cast<T>(sqlite3_column_int64(statement_.get(), index));
   }
-  void get(int index, double& value) const { value = sqlite3_column_double(statement_.get(), index); }
+  void get(int index, double& value) const {
+    value = sqlite3_column_double(statement_.get(), index);
+  }
   void get(int index, std::string& value) const {
     const auto* text = reinterpret_cast<const char*>(sqlite3_column_text(statement_.get(), index));
     value = text == nullptr ? "" : text;

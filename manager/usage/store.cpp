@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
 
@@ -57,8 +56,9 @@ UsageStore::UsageStore(const std::string& path) {
     sqlite3_busy_timeout(opened, 5000);
     prepare();
   } catch (const Error& error) {
-    fail(ErrorCode::bad_config, "usage database {}: {}. It is left as it is: mend it, or set usage.database",
-         quote(path), error.what());
+    fail(ErrorCode::bad_config,
+         "usage database {}: {}. It is left as it is: mend it, or set usage.database", quote(path),
+         error.what());
   }
 }
 
@@ -66,18 +66,23 @@ void UsageStore::prepare() {
   execute(database_, "PRAGMA synchronous = FULL; BEGIN IMMEDIATE");
   if (number_from(database_, "SELECT count(*) FROM sqlite_master") == 0) {
     execute(database_, kSchema);
-    execute(database_, fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId, kSchemaVersion).c_str());
+    execute(database_, fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}",
+                                   kApplicationId, kSchemaVersion)
+                           .c_str());
   }
   if (number_from(database_, "PRAGMA application_id") != kApplicationId) {
     fail(ErrorCode::bad_config, "it is another program's");
   }
-  if (const int version = number_from(database_, "PRAGMA user_version"); version != kSchemaVersion) {
-    fail(ErrorCode::bad_config, "it has schema {}, from a later release, and this one reads {}", version, kSchemaVersion);
+  if (const int version = number_from(database_, "PRAGMA user_version");
+      version != kSchemaVersion) {
+    fail(ErrorCode::bad_config, "it has schema {}, from a later release, and this one reads {}",
+         version, kSchemaVersion);
   }
   execute(database_, "COMMIT");
 }
 
-void UsageStore::add(std::span<const UsageRecord> records, const std::function<void(const News&)>& before_commit) {
+void UsageStore::add(std::span<const UsageRecord> records,
+                     const std::function<void(const News&)>& before_commit) {
   execute(database_, "BEGIN IMMEDIATE");
   try {
     News news;
@@ -94,73 +99,84 @@ void UsageStore::add_one(const UsageRecord& record, News& news) {
   Statement(database_,
             "INSERT OR IGNORE INTO grants (node, grant_id, lease, uid, label, code_digest, cores, "
             "started_ms) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            record.node, record.grant, record.lease, record.user, record.label, record.code_digest, record.cores,
-            record.started_ms)
+            record.node, record.grant, record.lease, record.user, record.label, record.code_digest,
+            record.cores, record.started_ms)
       .step();
   if (sqlite3_changes(database_.get()) > 0) news.started.push_back(&record);
 
-  Statement known(database_,
-                  "SELECT id, started_ms, elapsed_ms, ended, held, in_functions, polling, memory, calls "
-                  "FROM grants WHERE node = ? AND grant_id = ?",
-                  record.node, record.grant);
+  Statement known(
+      database_,
+      "SELECT id, started_ms, elapsed_ms, ended, held, in_functions, polling, memory, calls "
+      "FROM grants WHERE node = ? AND grant_id = ?",
+      record.node, record.grant);
   std::int64_t row = 0;
   UsageRecord old;
   Consumption& was = old.used;
   known.step();
-  known.read(row, old.started_ms, old.elapsed_ms, old.is_final, was.held, was.in_functions, was.polling, was.memory, was.calls);
+  known.read(row, old.started_ms, old.elapsed_ms, old.is_final, was.held, was.in_functions,
+             was.polling, was.memory, was.calls);
   if (old.is_final || record.elapsed_ms < old.elapsed_ms) return;
   if (record.is_final) news.ended.push_back(&record);
 
   const Consumption& told = record.used;
-  const Consumption now{std::max(told.held, was.held), std::max(told.in_functions, was.in_functions),
-                        std::max(told.polling, was.polling), std::max(told.memory, was.memory), std::max(told.calls, was.calls)};
+  const Consumption now{std::max(told.held, was.held),
+                        std::max(told.in_functions, was.in_functions),
+                        std::max(told.polling, was.polling), std::max(told.memory, was.memory),
+                        std::max(told.calls, was.calls)};
   Statement(database_,
             "UPDATE grants SET elapsed_ms = ?, ended = ?, held = ?, in_functions = ?, polling = ?, "
             "memory = ?, calls = ? WHERE id = ?",
-            record.elapsed_ms, record.is_final, now.held, now.in_functions, now.polling, now.memory, now.calls, row)
+            record.elapsed_ms, record.is_final, now.held, now.in_functions, now.polling, now.memory,
+            now.calls, row)
       .step();
   spread(row, old.started_ms + old.elapsed_ms, old.started_ms + record.elapsed_ms,
-         {now.held - was.held, now.in_functions - was.in_functions, now.polling - was.polling, now.memory - was.memory,
-          now.calls - was.calls});
+         {now.held - was.held, now.in_functions - was.in_functions, now.polling - was.polling,
+          now.memory - was.memory, now.calls - was.calls});
 }
 
 /// Shares what was added between two reports evenly over the time between them.
-void UsageStore::spread(std::int64_t row, std::int64_t from_ms, std::int64_t to_ms, const Consumption& added) {
+void UsageStore::spread(std::int64_t row, std::int64_t from_ms, std::int64_t to_ms,
+                        const Consumption& added) {
   to_ms = std::max(to_ms, from_ms + 1);
   std::int64_t calls_left = added.calls;
   for (std::int64_t start = from_ms, end = 0; start < to_ms; start = end) {
     end = std::min(to_ms, (start / kHourMs + 1) * kHourMs);
     const double part = static_cast<double>(end - start) / static_cast<double>(to_ms - from_ms);
-    const auto calls = end == to_ms ? calls_left
-                                    : std::min(calls_left, static_cast<std::int64_t>(part * static_cast<double>(added.calls)));
+    const auto calls =
+        end == to_ms ? calls_left
+                     : std::min(calls_left,
+                                static_cast<std::int64_t>(part * static_cast<double>(added.calls)));
     calls_left -= calls;
     Statement(database_,
-              "INSERT INTO hours VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (hour, id) DO UPDATE SET "
+              "INSERT INTO hours VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (hour, id) DO "
+              "UPDATE SET "
               "held = held + ?3, in_functions = in_functions + ?4, polling = polling + ?5, "
               "memory = memory + ?6, calls = calls + ?7",
-              start / kHourMs, row, part * added.held, part * added.in_functions, part * added.polling,
-              part * added.memory, calls)
+              start / kHourMs, row, part * added.held, part * added.in_functions,
+              part * added.polling, part * added.memory, calls)
         .step();
   }
 }
 
 std::vector<UsageRow> UsageStore::query(const UsageQuery& query) {
-  Statement statement(database_,
-                      "SELECT uid, CASE WHEN ?1 THEN lease ELSE '' END AS name, "
-                      "CASE WHEN ?1 THEN max(label) ELSE '' END, count(DISTINCT lease), total(h.held), "
-                      "total(h.in_functions), total(h.polling), total(h.memory), sum(h.calls) "
-                      "FROM hours h JOIN grants USING (id) WHERE hour BETWEEN ?2 AND ?3 AND (?4 OR uid = ?5) "
-                      "GROUP BY uid, name ORDER BY uid, min(started_ms)",
-                      query.by_lease, query.since / 3600, (std::max<std::int64_t>(query.until, 1) - 1) / 3600, !query.user,
-                      query.user.value_or(0));
+  Statement statement(
+      database_,
+      "SELECT uid, CASE WHEN ?1 THEN lease ELSE '' END AS name, "
+      "CASE WHEN ?1 THEN max(label) ELSE '' END, count(DISTINCT lease), total(h.held), "
+      "total(h.in_functions), total(h.polling), total(h.memory), sum(h.calls) "
+      "FROM hours h JOIN grants USING (id) WHERE hour BETWEEN ?2 AND ?3 AND (?4 OR uid = ?5) "
+      "GROUP BY uid, name ORDER BY uid, min(started_ms)",
+      query.by_lease, query.since / 3600, (std::max<std::int64_t>(query.until, 1) - 1) / 3600,
+      !query.user, query.user.value_or(0));
   std::vector<UsageRow> rows;
   while (statement.step()) {
     if (rows.size() == kMostRows) {
-      fail(ErrorCode::limit_exceeded, "the answer has more than {} rows. Ask for a shorter period, or one user", kMostRows);
+      fail(ErrorCode::limit_exceeded,
+           "the answer has more than {} rows. Ask for a shorter period, or one user", kMostRows);
     }
     UsageRow& row = rows.emplace_back();
-    statement.read(row.user, row.lease, row.label, row.leases, row.used.held, row.used.in_functions, row.used.polling,
-                   row.used.memory, row.used.calls);
+    statement.read(row.user, row.lease, row.label, row.leases, row.used.held, row.used.in_functions,
+                   row.used.polling, row.used.memory, row.used.calls);
   }
   return rows;
 }

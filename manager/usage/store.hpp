@@ -26,7 +26,8 @@ class UsageStore {
   explicit UsageStore(const std::string& path);
 
   /// Stores all of them or, if it or `before_commit` throws, none.
-  void add(std::span<const UsageRecord> records, const std::function<void(const News&)>& before_commit);
+  void add(std::span<const UsageRecord> records,
+           const std::function<void(const News&)>& before_commit);
   std::vector<UsageRow> query(const UsageQuery& query);
 
  private:

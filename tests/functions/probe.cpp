@@ -1,5 +1,6 @@
 // The functions that the tests call. Most take and give text.
 #include <fallow/function.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -11,7 +12,6 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
-#include <sched.h>
 
 namespace {
 
@@ -156,7 +156,9 @@ FALLOW_FUNCTION(hoard) {
   return 0;
 }
 
-FALLOW_FUNCTION(reserve) { return std::string(std::stoul(text_of(call)), 'x').back() == 'x' ? 0 : 1; }
+FALLOW_FUNCTION(reserve) {
+  return std::string(std::stoul(text_of(call)), 'x').back() == 'x' ? 0 : 1;
+}
 
 /// Takes a path, and adds a line to that file. It crashes unless the file then has three.
 FALLOW_FUNCTION(flaky) {

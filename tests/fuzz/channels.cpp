@@ -41,7 +41,8 @@ class ScriptedLink final : public transport::NetworkLink {
         exposures_(std::move(arena), [this](ByteSpan bytes) { return pin(bytes); }) {}
 
   void send(unsigned slot, std::size_t body_bytes) override {
-    if (slot > kTight.window() || wire::kHeadBytes + body_bytes > kTight.frame_bytes(slot)) std::abort();
+    if (slot > kTight.window() || wire::kHeadBytes + body_bytes > kTight.frame_bytes(slot))
+      std::abort();
   }
   void sleep(unsigned /*slot*/, Duration /*timeout*/) override {}
   int arm() override { return -1; }
@@ -73,14 +74,18 @@ class ScriptedLink final : public transport::NetworkLink {
 };
 
 /// On the heap, where the sanitizer sees an overrun.
-transport::AnyLink scripted(std::string_view script, const std::shared_ptr<transport::Arena>& arena) {
-  return std::make_unique<ScriptedLink>(script, std::make_unique<std::byte[]>(kTight.total_bytes()), arena);  // NOLINT(*-c-arrays)
+transport::AnyLink scripted(std::string_view script,
+                            const std::shared_ptr<transport::Arena>& arena) {
+  return std::make_unique<ScriptedLink>(script, std::make_unique<std::byte[]>(kTight.total_bytes()),
+                                        arena);  // NOLINT(*-c-arrays)
 }
 
 struct SharedPair {
   explicit SharedPair(const transport::Arena& arena)
-      : client(std::make_unique<ShmLink>(ShmLink::End::client, memory, EventFd(), PacketSocket(), Fd())),
-        worker(std::make_unique<ShmLink>(ShmLink::End::worker, memory, EventFd(), PacketSocket(), duplicate(arena.fd()))) {}
+      : client(std::make_unique<ShmLink>(ShmLink::End::client, memory, EventFd(), PacketSocket(),
+                                         Fd())),
+        worker(std::make_unique<ShmLink>(ShmLink::End::worker, memory, EventFd(), PacketSocket(),
+                                         duplicate(arena.fd()))) {}
 
   Fd memory = ShmLink::make_memory();
   std::unique_ptr<ShmLink> client;
@@ -90,8 +95,8 @@ struct SharedPair {
 void say(ShmLink& link, unsigned slot, const Head& head) {
   if (link.poll(slot) != nullptr) link.consume(slot);
   constexpr std::size_t kStamp = sizeof head.stamp;
-  std::memcpy(reinterpret_cast<char*>(&link.compose(slot)) + kStamp, reinterpret_cast<const char*>(&head) + kStamp,
-              sizeof head - kStamp);
+  std::memcpy(reinterpret_cast<char*>(&link.compose(slot)) + kStamp,
+              reinterpret_cast<const char*>(&head) + kStamp, sizeof head - kStamp);
   link.send(slot, 0);
 }
 
@@ -100,8 +105,10 @@ class Toucher final : public runtime::Code {
  public:
   int run(std::size_t function, runtime::Invocation& call) override {
     const auto* input = static_cast<const volatile char*>(call.input);
-    const char seen = call.input_size == 0 ? '\0' : static_cast<char>(input[0] + input[call.input_size - 1]);
-    for (const std::size_t size : {call.input_size / 2, std::min<std::size_t>(call.capacity(), kMostWork) >> function}) {
+    const char seen =
+        call.input_size == 0 ? '\0' : static_cast<char>(input[0] + input[call.input_size - 1]);
+    for (const std::size_t size :
+         {call.input_size / 2, std::min<std::size_t>(call.capacity(), kMostWork) >> function}) {
       auto* reply = static_cast<char*>(fallow_reply(&call, size));
       if (reply == nullptr) return FALLOW_NO_ROOM;
       if (size > 0) reply[0] = reply[size - 1] = seen;
@@ -139,7 +146,8 @@ void frames_to_worker(std::string_view input) {
   const runtime::Service service{code, 3, kForever, page};
   if (take<char>(input) % 2 == 0) runtime::serve(scripted(input, arena), service);
   SharedPair pair(*arena);
-  auto worker = std::async(std::launch::async, [&] { runtime::serve(std::move(pair.worker), service); });
+  auto worker =
+      std::async(std::launch::async, [&] { runtime::serve(std::move(pair.worker), service); });
   play_client(*pair.client, input, worker);
   worker.get();
 }
@@ -152,23 +160,28 @@ void frames_to_client(std::string_view input) {
   std::list<runtime::Call> calls;
   for (int i = 0; i < 2; ++i) {
     const ByteView in = memory.emplace_back(take<std::uint16_t>(input));
-    runtime::Call& call = calls.emplace_back(0, in, memory.emplace_back(take<std::uint16_t>(input)));
+    runtime::Call& call =
+        calls.emplace_back(0, in, memory.emplace_back(take<std::uint16_t>(input)));
     call.is_pipelined = true;
     call.takes_any_size = call.output.size() == 1;
   }
 
   SharedPair pair(*arena);
-  const auto channel = runtime::Channel::over(is_shared ? transport::AnyLink(std::move(pair.client)) : scripted(input, arena),
-                                              {"node", arena, catalog, [](runtime::Call&) {}});
+  const auto channel = runtime::Channel::over(
+      is_shared ? transport::AnyLink(std::move(pair.client)) : scripted(input, arena),
+      {"node", arena, catalog, [](runtime::Call&) {}});
   for (runtime::Call& call : calls) channel->start(call);
   while (!channel->idle() && !input.empty()) {
     if (is_shared) {
       const Head head = take_head(input);
-      say(*pair.worker, std::array{0U, 1U, ShmLink::geometry().window()}.at(take<std::uint8_t>(input) % 3U), head);
+      say(*pair.worker,
+          std::array{0U, 1U, ShmLink::geometry().window()}.at(take<std::uint8_t>(input) % 3U),
+          head);
     }
     channel->poll();
     for (const runtime::Call& call : calls) {
-      if (call.written > (call.takes_any_size ? call.reply.size() : call.output.size())) std::abort();
+      if (call.written > (call.takes_any_size ? call.reply.size() : call.output.size()))
+        std::abort();
     }
   }
 }

@@ -1,5 +1,6 @@
-#include "tests/fuzz/targets.hpp"
 #include <fstream>
+
+#include "tests/fuzz/targets.hpp"
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -12,7 +13,8 @@ TEST(FuzzFinds, EachIsHarmless) {
     const std::string name = entry.path().filename();
     std::ostringstream input;
     input << std::ifstream(entry.path(), std::ios::binary).rdbuf();
-    EXPECT_NO_THROW(fuzz::run(fuzz::targets().at(name.substr(0, name.find('-'))), input.str())) << name;
+    EXPECT_NO_THROW(fuzz::run(fuzz::targets().at(name.substr(0, name.find('-'))), input.str()))
+        << name;
     ++count;
   }
   EXPECT_GT(count, 0U);

@@ -27,12 +27,14 @@ void libraries(std::string_view input) { client::exported_functions(input); }
 /// What a worker's code can put before its executor: its page, and its output.
 void from_a_worker(std::string_view input) {
   wire::WatchedPage watched;
-  const Mapping page = Mapping::shared(watched.take_file().get(), 0, sizeof(wire::WorkerPage), Mapping::Access::write);
+  const Mapping page = Mapping::shared(watched.take_file().get(), 0, sizeof(wire::WorkerPage),
+                                       Mapping::Access::write);
   input.remove_prefix(input.copy(reinterpret_cast<char*>(page.data()), page.size()));
   const Time now = Time() + 1000h;
   const auto work = watched.work(now - 1h, now);
   if (work.in_calls < 0s || work.polling < 0s || work.in_calls + work.polling > 1h) std::abort();
-  if (watched.is_loading() && watched.was_refused_memory()) watched.recall(work.calls, work.calls + 1);
+  if (watched.is_loading() && watched.was_refused_memory())
+    watched.recall(work.calls, work.calls + 1);
   watched.doom(work.calls);
 
   executor::Output output;
@@ -67,11 +69,21 @@ void numbers(std::string_view input) {
     const LeaseName name{choice / 64U, "lease"};
     if (choice % 3 == 0) {
       ledger.on_request(Ticket{step},
-                        {name, {take<unsigned>(input), take<Bytes>(input)}, take<unsigned>(input), take<unsigned>(input),
-                         from_milliseconds(take<std::uint64_t>(input)), from_milliseconds(take<std::uint64_t>(input)), (choice & 4) != 0},
+                        {name,
+                         {take<unsigned>(input), take<Bytes>(input)},
+                         take<unsigned>(input),
+                         take<unsigned>(input),
+                         from_milliseconds(take<std::uint64_t>(input)),
+                         from_milliseconds(take<std::uint64_t>(input)),
+                         (choice & 4) != 0},
                         now);
     } else if (choice % 3 == 1) {
-      ledger.on_register({"b", cores(), take<Bytes>(input), {{GrantId{0}, name, take<unsigned>(input), cores(), take<Bytes>(input), now}}}, now);
+      ledger.on_register(
+          {"b",
+           cores(),
+           take<Bytes>(input),
+           {{GrantId{0}, name, take<unsigned>(input), cores(), take<Bytes>(input), now}}},
+          now);
     } else {
       book.offer({step, "", 0, "", take<unsigned>(input), cores(), take<Bytes>(input)});
       book.admit(step);
@@ -86,8 +98,9 @@ void numbers(std::string_view input) {
 
 const std::map<std::string, Target>& targets() {
   static const std::map<std::string, Target> all{
-      {"client", frames_to_client}, {"control", control_messages}, {"elf", libraries}, {"numbers", numbers},
-      {"page", from_a_worker},      {"text", text},                {"worker", frames_to_worker}};
+      {"client", frames_to_client}, {"control", control_messages}, {"elf", libraries},
+      {"numbers", numbers},         {"page", from_a_worker},       {"text", text},
+      {"worker", frames_to_worker}};
   return all;
 }
 

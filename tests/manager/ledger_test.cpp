@@ -1,7 +1,8 @@
 #include "manager/ledger/ledger.hpp"
 
-#include "tests/support/property.hpp"
 #include <deque>
+
+#include "tests/support/property.hpp"
 
 namespace fallow::test {
 namespace {
@@ -129,7 +130,8 @@ TEST_F(LedgerTest, AQuotaHoldsAcrossAUsersLeasesAndBindsNobodyElse) {
   EXPECT_FAILS(throw_refusal(ask(1, {.memory = 5 * kGiB})), never_fits, "your quota");
   const Offer first = all<Offer>(ask(1, {.memory = 3 * kGiB})).at(0);
   EXPECT_EQ(all<Offer>(ask(8, {}, 1)).at(0).holding.workers, 1U);
-  EXPECT_THAT(all<Waiting>(ask(1)).at(0).reason, HasSubstr("you hold 2 cores and 4 GiB of your quota"));
+  EXPECT_THAT(all<Waiting>(ask(1)).at(0).reason,
+              HasSubstr("you hold 2 cores and 4 GiB of your quota"));
   user = 2;
   EXPECT_EQ(all<Offer>(ask(4)).at(0).holding.workers, 4U);
   EXPECT_EQ(all<Offer>(ledger.on_grant_ended("a", first.holding.id, now)).size(), 2U);
@@ -144,7 +146,8 @@ TEST_F(LedgerTest, AUserWithALongQueueCannotStarveALaterOne) {
   // One free core is no use to the newcomer, and is kept for them all the same.
   EXPECT_THAT(all<Offer>(ledger.on_grant_ended("a", held[0].holding.id, now)), IsEmpty());
   EXPECT_THAT(ledger.leases(1).back().reason, HasSubstr("past your share of 2 cores"));
-  EXPECT_EQ(all<Offer>(ledger.on_grant_ended("a", held[1].holding.id, now)).at(0).holding.lease.user, 2U);
+  EXPECT_EQ(
+      all<Offer>(ledger.on_grant_ended("a", held[1].holding.id, now)).at(0).holding.lease.user, 2U);
 }
 
 TEST_F(LedgerTest, GrowingLeasesSplitWhatComesFreeAndNothingStaysIdle) {

@@ -74,7 +74,8 @@ class World {
     if (roll < 87) return notice_loss(node);
     if (roll < 90) return carry_out(ledger_.on_withdraw(Ticket{1 + pick(tickets_ + 1)}, now_));
     if (roll < 94) return carry_out(ledger_.on_tick(now_));
-    if (roll < 95 && node.known) return carry_out(ledger_.on_drain(node.name, pick(2) == 0 ? "" : "why", now_));
+    if (roll < 95 && node.known)
+      return carry_out(ledger_.on_drain(node.name, pick(2) == 0 ? "" : "why", now_));
     if (roll < 98) return cut(node, tally_.partitions);
     roll == 98 ? crash(node) : crash_manager();
   }
@@ -84,7 +85,8 @@ class World {
   void cut(Node& node, unsigned& count) {
     if (!node.stream || std::exchange(node.stream->is_broken, true)) return;
     ++count;
-    tally_.lost_messages += static_cast<unsigned>(node.stream->up.size() + node.stream->down.size());
+    tally_.lost_messages +=
+        static_cast<unsigned>(node.stream->up.size() + node.stream->down.size());
   }
 
   void crash(Node& node) {
@@ -104,7 +106,8 @@ class World {
 
   // The network.
 
-  static void deliver(const std::shared_ptr<Stream>& stream, std::deque<std::function<void()>> Stream::*way) {
+  static void deliver(const std::shared_ptr<Stream>& stream,
+                      std::deque<std::function<void()>> Stream::* way) {
     if (!stream || stream->is_broken || (*stream.*way).empty()) return;
     const auto message = std::move((*stream.*way).front());
     (*stream.*way).pop_front();
@@ -124,8 +127,12 @@ class World {
     node.stream = std::make_shared<Stream>();
     Registration registration{node.name, {0, 0, 1, 1}, kMemory};
     for (const auto& [id, grant] : node.book.admitted()) {
-      registration.holdings.push_back(
-          {GrantId{id}, {grant.user, grant.lease}, grant.workers, grant.cores, grant.memory_per_worker, grant.ends});
+      registration.holdings.push_back({GrantId{id},
+                                       {grant.user, grant.lease},
+                                       grant.workers,
+                                       grant.cores,
+                                       grant.memory_per_worker,
+                                       grant.ends});
     }
     node.stream->up.emplace_back([=, this, &node] {
       tally_.grants_relearned += static_cast<unsigned>(registration.holdings.size());
@@ -156,11 +163,20 @@ class World {
       const Holding& holding = offer->holding;
       Node& node = *std::ranges::find(nodes_, offer->node, &Node::name);
       insist(node.known != nullptr, "an offer is for a node that is registered");
-      insist(ledger_.inventory().stocks().at(node.name).drained.empty(), "a drained node gets no offer");
-      insist(ledger_.accounts().of(holding.lease.user).held.fits_in(kPolicy.quotas.of(holding.lease.user)),
+      insist(ledger_.inventory().stocks().at(node.name).drained.empty(),
+             "a drained node gets no offer");
+      insist(ledger_.accounts()
+                 .of(holding.lease.user)
+                 .held.fits_in(kPolicy.quotas.of(holding.lease.user)),
              "no offer takes a user past their quota");
-      const executor::Grant grant{static_cast<std::uint64_t>(holding.id), holding.lease.id, holding.lease.user, "",
-                                  holding.workers, holding.cores, holding.memory_per_worker, holding.ends};
+      const executor::Grant grant{static_cast<std::uint64_t>(holding.id),
+                                  holding.lease.id,
+                                  holding.lease.user,
+                                  "",
+                                  holding.workers,
+                                  holding.cores,
+                                  holding.memory_per_worker,
+                                  holding.ends};
       node.known->down.emplace_back([&node, grant] { node.book.offer(grant); });
       claims_.push_back({&node, grant.id});
     }
@@ -182,7 +198,8 @@ class World {
     const std::uint64_t id = std::next(grants.begin(), pick(grants.size()))->first;
     node.book.lapse(id);
     node.book.release(id);
-    node.stream->up.emplace_back([=, this, &node] { carry_out(ledger_.on_grant_ended(node.name, GrantId{id}, now_)); });
+    node.stream->up.emplace_back(
+        [=, this, &node] { carry_out(ledger_.on_grant_ended(node.name, GrantId{id}, now_)); });
   }
 
   // Invariants.
@@ -193,7 +210,8 @@ class World {
     Load load;
     for (const auto* grants : {&node.book.admitted(), &node.book.offered()}) {
       for (const auto& [id, grant] : *grants) {
-        for (const unsigned core : grant.cores) insist(cores.insert(core).second, "no core is granted twice");
+        for (const unsigned core : grant.cores)
+          insist(cores.insert(core).second, "no core is granted twice");
         load = {cores.size(), load.memory + grant.workers * grant.memory_per_worker};
       }
     }
@@ -210,10 +228,12 @@ class World {
     Load booked;
     for (const Node& node : nodes_) {
       const Load taken = taken_at(node);
-      insist(ledger_.inventory().stocks().contains(node.name) == (node.known != nullptr), "the ledger has the nodes that it knows of");
+      insist(ledger_.inventory().stocks().contains(node.name) == (node.known != nullptr),
+             "the ledger has the nodes that it knows of");
       if (!node.known) continue;
       const Load here = booked_at(node.name);
-      insist(node.known != node.stream || taken.fits_in(here), "the ledger takes nothing for idle that a node holds");
+      insist(node.known != node.stream || taken.fits_in(here),
+             "the ledger takes nothing for idle that a node holds");
       booked = {booked.cores + here.cores, booked.memory + here.memory};
     }
     for (const auto& [user, account] : ledger_.accounts().all()) {
@@ -244,7 +264,8 @@ class World {
 
   void check_agreement() {
     for (const Node& node : nodes_) {
-      insist(booked_at(node.name).fits_in(taken_at(node)), "once healed, the ledger holds nothing that no node does");
+      insist(booked_at(node.name).fits_in(taken_at(node)),
+             "once healed, the ledger holds nothing that no node does");
     }
     // As every grant ends, each request that can fit gets its turn.
     for (bool any = true; any; settle()) {
@@ -261,7 +282,8 @@ class World {
     }
     now_ += 2h;
     ledger_.on_tick(now_);
-    insist(ledger_.accounts().all().empty() && !ledger_.next_deadline(), "in the end nothing is left");
+    insist(ledger_.accounts().all().empty() && !ledger_.next_deadline(),
+           "in the end nothing is left");
   }
 
   std::mt19937_64 random_;

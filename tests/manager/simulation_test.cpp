@@ -1,4 +1,5 @@
 #include "tests/manager/simulation.hpp"
+
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -7,9 +8,10 @@ namespace {
 TEST(LedgerSimulation, TheInvariantsHoldAtEveryStepOfThousandsOfSchedules) {
   constexpr unsigned kSchedules = 3000;
   Tally tally;
-  for (std::uint64_t seed = 1; seed <= kSchedules; ++seed) ASSERT_NO_THROW(simulate(seed, tally)) << "seed " << seed;
-  for (const unsigned count : {tally.admissions, tally.lost_messages, tally.manager_crashes, tally.node_crashes,
-                               tally.partitions, tally.grants_relearned}) {
+  for (std::uint64_t seed = 1; seed <= kSchedules; ++seed)
+    ASSERT_NO_THROW(simulate(seed, tally)) << "seed " << seed;
+  for (const unsigned count : {tally.admissions, tally.lost_messages, tally.manager_crashes,
+                               tally.node_crashes, tally.partitions, tally.grants_relearned}) {
     EXPECT_GT(count, kSchedules);
   }
 }

@@ -1,5 +1,6 @@
-#include "manager/usage/audit.hpp"
 #include <fstream>
+
+#include "manager/usage/audit.hpp"
 #include "tests/support/property.hpp"
 
 namespace fallow::test {
@@ -11,29 +12,45 @@ constexpr std::int64_t kHour = 3600;
 constexpr std::int64_t kStart = 490'000 * kHour;
 
 /// One core for `seconds`, half of it in functions, with a call each second.
-UsageRecord record_of(std::uint64_t grant, UserId user, std::int64_t seconds, bool is_final = false) {
+UsageRecord record_of(std::uint64_t grant, UserId user, std::int64_t seconds,
+                      bool is_final = false) {
   const auto held = static_cast<double>(seconds);
-  return {"node", grant, fmt::format("lease-{}", grant), user, "it's \"x\".so", "abc", 1, kStart * 1000, seconds * 1000,
-          {held, held / 2, held / 4, held * 1024, seconds}, is_final};
+  return {"node",
+          grant,
+          fmt::format("lease-{}", grant),
+          user,
+          "it's \"x\".so",
+          "abc",
+          1,
+          kStart * 1000,
+          seconds * 1000,
+          {held, held / 2, held / 4, held * 1024, seconds},
+          is_final};
 }
 
-void add(UsageStore& store, const UsageRecord& record) { store.add({&record, 1}, [](const auto&) {}); }
+void add(UsageStore& store, const UsageRecord& record) {
+  store.add({&record, 1}, [](const auto&) {});
+}
 
 TEST(Usage, ReportsThatComeTwiceOrLateCountOnce) {
-  check_property([] {
-    std::vector<UsageRecord> records{record_of(1, 7, 9000, true)};
-    for (const int seconds : *rc::gen::container<std::vector<int>>(rc::gen::inRange(0, 9001))) {
-      const auto place = *rc::gen::inRange<std::ptrdiff_t>(0, std::ssize(records) + 1);
-      records.insert(records.begin() + place, record_of(1, 7, seconds, seconds == 9000));
-    }
-    UsageStore store(":memory:");
-    std::size_t news = 0;
-    for (int pass = 0; pass < 2; ++pass) {
-      store.add(records, [&](const UsageStore::News& heard) { news += heard.started.size() + heard.ended.size(); });
-    }
-    const Consumption used = store.query({}).at(0).used;
-    RC_ASSERT(news == 2U && used.calls == 9000 && std::abs(used.held - 9000) < 1e-6);
-  }, 40);
+  check_property(
+      [] {
+        std::vector<UsageRecord> records{record_of(1, 7, 9000, true)};
+        for (const int seconds : *rc::gen::container<std::vector<int>>(rc::gen::inRange(0, 9001))) {
+          const auto place = *rc::gen::inRange<std::ptrdiff_t>(0, std::ssize(records) + 1);
+          records.insert(records.begin() + place, record_of(1, 7, seconds, seconds == 9000));
+        }
+        UsageStore store(":memory:");
+        std::size_t news = 0;
+        for (int pass = 0; pass < 2; ++pass) {
+          store.add(records, [&](const UsageStore::News& heard) {
+            news += heard.started.size() + heard.ended.size();
+          });
+        }
+        const Consumption used = store.query({}).at(0).used;
+        RC_ASSERT(news == 2U && used.calls == 9000 && std::abs(used.held - 9000) < 1e-6);
+      },
+      40);
 }
 
 TEST(Usage, ItIsSummedByUserLeaseAndPeriod) {
@@ -81,7 +98,8 @@ TEST(Usage, ADatabaseOfSchemaOneOpensWholeAndCarriesOn) {
 TEST(Usage, AFileThatIsNotOursToReadIsLeftAsItIs) {
   const Folder folder;
   const UsageStore made(folder / "new/usage.db");
-  EXPECT_EQ(std::filesystem::status(folder / "new/usage.db").permissions(), std::filesystem::perms(0600));
+  EXPECT_EQ(std::filesystem::status(folder / "new/usage.db").permissions(),
+            std::filesystem::perms(0600));
   write_database(folder / "new/usage.db", "PRAGMA user_version = 2");
   EXPECT_FAILS(UsageStore(folder / "new/usage.db"), bad_config, "schema 2", "later release");
   write_database(folder / "other.db", "CREATE TABLE t (x)");
@@ -98,9 +116,12 @@ TEST(Audit, EachEventIsOneLineEvenAfterOneThatWasCutShort) {
   AuditLog(path).write({{}, {&record}});
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
-  EXPECT_EQ(text.str(), "{\"cut\n"
-            R"({"version":1,"time":"2025-11-24T16:01:01.000Z","event":"ended","uid":7,"lease":"lease-255",)"
-            R"("node":"node","grant":"00000000000000ff","cores":1,"code":"it's \"x\".so","sha256":"abc"})" "\n");
+  EXPECT_EQ(
+      text.str(),
+      "{\"cut\n"
+      R"({"version":1,"time":"2025-11-24T16:01:01.000Z","event":"ended","uid":7,"lease":"lease-255",)"
+      R"("node":"node","grant":"00000000000000ff","cores":1,"code":"it's \"x\".so","sha256":"abc"})"
+      "\n");
 }
 
 }  // namespace

@@ -107,8 +107,12 @@ runtime::Dispatcher& EveryTransport::dispatcher() {
     dispatcher_ = std::make_unique<runtime::Dispatcher>(
         std::make_shared<runtime::Attendant>(), load.functions, kSeats, most_queued,
         runtime::Dispatcher::Petitions{
-  [this](std::uint64_t tenant, const runtime::Complaint& complaint) { loop_.post([=, this] { replace(tenant, complaint); }); },
-  [this](std::uint64_t tenant, runtime::CallRange calls) { loop_.post([=, this] { recall(tenant, calls); }); }});
+            [this](std::uint64_t tenant, const runtime::Complaint& complaint) {
+              loop_.post([=, this] { replace(tenant, complaint); });
+            },
+            [this](std::uint64_t tenant, runtime::CallRange calls) {
+              loop_.post([=, this] { recall(tenant, calls); });
+            }});
   }
   return *dispatcher_;
 }
@@ -126,7 +130,9 @@ BareWorker& EveryTransport::add_worker() {
   auto link = dial(worker);
   dispatcher();
   const auto tenant = static_cast<std::uint64_t>(worker.pid());
-  on_keeper([&] { seats_[tenant] = {&worker, dispatcher_->seat(std::move(link), arena, "here", tenant)}; });
+  on_keeper([&] {
+    seats_[tenant] = {&worker, dispatcher_->seat(std::move(link), arena, "here", tenant)};
+  });
   return worker;
 }
 
@@ -144,7 +150,8 @@ void EveryTransport::replace(std::uint64_t tenant, const runtime::Complaint& com
   if (complaint.call != 0 && !worker->page().doom(complaint.call)) return;
   seats_.erase(tenant);
   worker->kill();
-  dispatcher_->retire(seat, {ErrorCode::worker_crashed, complaint.why.what(), worker->calls_started()});
+  dispatcher_->retire(seat,
+                      {ErrorCode::worker_crashed, complaint.why.what(), worker->calls_started()});
 }
 
 void EveryTransport::recall(std::uint64_t tenant, runtime::CallRange calls) {

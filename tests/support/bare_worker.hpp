@@ -6,8 +6,8 @@
 #include "common/base/process.hpp"
 #include "common/runtime/dispatcher.hpp"
 #include "common/wire/control.hpp"
-#include "tests/support/support.hpp"
 #include "common/wire/page.hpp"
+#include "tests/support/support.hpp"
 
 namespace fallow::test {
 

@@ -55,8 +55,7 @@ class Folder : Pinned {
 
   [[nodiscard]] std::string operator/(const std::string& name) const { return path_ / name; }
   /// Returns the file's path.
-  std::string write(const std::string& name, std::string_view contents,
-                    int mode = 0600) const;
+  std::string write(const std::string& name, std::string_view contents, int mode = 0600) const;
 
  private:
   std::filesystem::path path_;

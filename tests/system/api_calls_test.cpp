@@ -129,7 +129,8 @@ TEST(Calls, OnePastItsTimeoutFailsAloneAndWritesNothingLater) {
   const std::string node = lease.workers().at(0).node;
   const Buffer out = lease.buffer(kMiB);
   lease.function("print")("before the loop\n");
-  const Pending endless = lease.function("scribble", {.timeout = 300ms}).submit(bytes_of("1048576 3600000"), out);
+  const Pending endless =
+      lease.function("scribble", {.timeout = 300ms}).submit(bytes_of("1048576 3600000"), out);
   // Its own time begins when its turn comes.
   PendingBuffer behind = lease.function("count", {.timeout = 250ms}).submit({});
   EXPECT_FAILS(endless.get(), timed_out, "'scribble' on " + node, "300 ms", "before the loop");
@@ -144,7 +145,8 @@ TEST(Calls, OneRunsAgainOnlyAsOftenAsItMay) {
   const Folder folder;
   const Lease lease = lease_of(1);
   EXPECT_FAILS(lease.function("flaky")(folder / "none"), worker_crashed);
-  EXPECT_FAILS(lease.function("flaky", {.retries = 1})(folder / "one"), worker_crashed, "try 2 of 2");
+  EXPECT_FAILS(lease.function("flaky", {.retries = 1})(folder / "one"), worker_crashed,
+               "try 2 of 2");
   EXPECT_EQ(lease.function("flaky", {.retries = 9})(folder / "nine").text(), "third time lucky");
   EXPECT_EQ(lease.function("read")(folder / "none").text(), "try\n");
   EXPECT_EQ(lease.function("read")(folder / "nine").text(), "try\ntry\ntry\n");
@@ -164,7 +166,9 @@ TEST(Calls, RepliesInTheCallersBuffersDoNotCountAgainstTheWorker) {
   const Lease lease = Client().lease({.code = functions("probe"), .memory = 128 * kMiB});
   std::vector<Buffer> kept;
   for (int i = 0; i < 10; ++i) {
-    EXPECT_EQ(lease.function("scribble")(bytes_of("16777216 0"), kept.emplace_back(lease.buffer(16 * kMiB))), 16 * kMiB);
+    EXPECT_EQ(lease.function("scribble")(bytes_of("16777216 0"),
+                                         kept.emplace_back(lease.buffer(16 * kMiB))),
+              16 * kMiB);
   }
 }
 

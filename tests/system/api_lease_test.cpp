@@ -85,8 +85,11 @@ TEST(Leases, InitRunsInEachWorkerAndItsFailureFailsTheLease) {
                "returned 1: told to fail");
   EXPECT_FAILS(client.lease({.code = code, .init = "throw"}), init_failed,
                "std::logic_error: told to throw");
-  EXPECT_FAILS(client.lease({.code = code, .init = "crash"}), init_failed, "FALLOW_INIT", "SIGABRT");
-  EXPECT_FAILS(client.lease({.code = code, .min_workers = 0, .wait = 1h, .init = "crash"}).function("echo")(""), init_failed);
+  EXPECT_FAILS(client.lease({.code = code, .init = "crash"}), init_failed, "FALLOW_INIT",
+               "SIGABRT");
+  EXPECT_FAILS(client.lease({.code = code, .min_workers = 0, .wait = 1h, .init = "crash"})
+                   .function("echo")(""),
+               init_failed);
   EXPECT_FAILS(client.lease({.code = code, .init = "hang", .start_timeout = 200ms}), timed_out,
                "start_timeout");
 }
@@ -135,7 +138,8 @@ TEST(Leases, OneThatIsExtendedOutlivesItsFirstLimit) {
 }
 
 TEST(Leases, OneWhoseLateWorkersCanNeverConnectFailsItsCallsAtOnce) {
-  const Lease lease = Client().lease({.code = functions("probe"), .min_workers = 0, .wait = 1h, .transport = "fabric:efa"});
+  const Lease lease = Client().lease(
+      {.code = functions("probe"), .min_workers = 0, .wait = 1h, .transport = "fabric:efa"});
   EXPECT_FAILS(lease.function("echo")(""), no_transport, "'echo' could not start");
 }
 

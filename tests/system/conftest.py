@@ -1,43 +1,44 @@
+import importlib
 import os
-import shutil
 import subprocess
-import tempfile
-from pathlib import Path
+import sys
 
 import pytest
 
-from harness import ROOT, Site
+from harness import RDMA_ADDRESS, installed, new_site
 
 
 @pytest.fixture(scope="session")
 def prefix():
-    """An installed Fallow that every user can read, moved from where it was installed."""
-    build = Path(os.environ.get("FALLOW_BUILD", ROOT / "build"))
-    with tempfile.TemporaryDirectory(prefix="fallow-prefix-") as name:
-        folder = Path(name)
-        subprocess.run(
-            ["cmake", "--install", build, "--prefix", folder / "first"],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
-        moved = (folder / "first").rename(folder / "moved")
-        (moved / "tests").mkdir()
-        for file in ("driver", "probe.so", "rfaas.so"):
-            shutil.copy(build / "tests" / file, moved / "tests")
-        subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
-        yield moved
+    with installed() as folder:
+        yield folder
 
 
 @pytest.fixture
 def site(prefix):
-    # Not tmp_path, which is too long for a socket and closed to other users.
-    with tempfile.TemporaryDirectory(prefix="fallow-") as name:
-        os.chmod(name, 0o755)
-        made = Site(prefix, Path(name))
+    with new_site(prefix) as made:
         yield made
         for log in sorted(made.folder.glob("*.log")):
             print(f"--- {log.name}\n{log.read_text()[-3000:]}")
-        made.close()
+
+
+@pytest.fixture(params=["verbs"] if RDMA_ADDRESS else ["shm", "fabric"])
+def transport(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def messages(tmp_path_factory):
+    """Loads the Python classes of a .proto file, named from `root`."""
+    folder = tmp_path_factory.mktemp("proto")
+    sys.path.append(str(folder))
+
+    def load(root, name):
+        files = [root / name, *root.glob("fallow/v1/*.proto")]
+        subprocess.run(["protoc", f"-I{root}", f"--python_out={folder}", *set(files)], check=True)
+        return importlib.import_module(name.replace("/", ".").replace(".proto", "_pb2"))
+
+    return load
 
 
 @pytest.fixture

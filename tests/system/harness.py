@@ -1,15 +1,24 @@
 """Runs an installed Fallow's programs for the system tests."""
+import contextlib
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 # Long enough for a guest on a busy host. No test passes or fails by how much of it is left.
-PATIENCE = 90
+PATIENCE = 20
+# The values of fallow::ErrorCode, from 1.
+CODES = """invalid_argument bad_config unreachable unauthenticated version_mismatch never_fits
+    no_capacity bad_code init_failed unknown_function function_failed function_threw reply_too_large
+    worker_crashed node_lost cancelled timed_out lease_ended no_transport limit_exceeded protocol
+    system out_of_memory forbidden""".split()
+RDMA_ADDRESS = os.environ.get("RDMA_ADDR")
 
 
 def eventually(condition, patience=PATIENCE):
@@ -41,6 +50,19 @@ def descendants(pid):
     return found[1:]
 
 
+def as_user(uid):
+    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+
+
+def with_mounts(script):
+    """Runs a program in a mount namespace of its own, after `script`."""
+    return ["unshare", "--mount", "sh", "-ec", script + '\nexec "$@"', "sh"]
+
+
+def cgroups_of(executor):
+    return list(Path("/sys/fs/cgroup").glob(f"**/fallow-executor-{executor.pid}"))
+
+
 def toml(settings):
     """Keys with two underscores are dotted ones."""
     return "".join(
@@ -51,7 +73,7 @@ def toml(settings):
 
 class CallFailed(Exception):
     def __init__(self, code, message):
-        super().__init__(message)
+        super().__init__(f"{code}: {message}")
         self.code = code
 
 
@@ -70,7 +92,7 @@ class Lease:
             return text
         assert kind == "error", f"the client died: {self.log.read_text()}"
         code, _, message = text.partition(" ")
-        raise CallFailed(int(code), message)
+        raise CallFailed(CODES[int(code) - 1], message)
 
     def ask(self, line):
         self.process.stdin.write(line.encode() + b"\n")
@@ -78,6 +100,22 @@ class Lease:
 
     def call(self, function, text=""):
         return self.ask(f"call {function} {text}")
+
+    def failure(self, line="get"):
+        """The error that a command ends in, as "code: message"."""
+        try:
+            text = self.ask(line) if line else self.answer()
+        except CallFailed as failure:
+            return str(failure)
+        raise AssertionError(f"it succeeded: {text}")
+
+    def start_spinning(self):
+        """Starts a call that never ends, and returns its worker's pid."""
+        marker = self.log.with_suffix(".spinning")
+        marker.write_text("")
+        marker.chmod(0o666)
+        self.ask(f"submit spin {marker}")
+        return int(eventually(marker.read_text))
 
     def workers(self):
         entries = (entry.split("|") for entry in self.ask("workers").split())
@@ -101,6 +139,7 @@ class Site:
         self.processes = []
         self.env = {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "HOME": str(folder)}
         self.common = {"key_file": folder / "cluster.key"}
+        self.stored = {"audit_log": folder / "audit.jsonl", "usage__database": folder / "usage.db"}
         self.address = f"unix:{folder}/manager.sock"
 
     def run(self, *command, status=0, input=b"", env=None, **options):
@@ -146,16 +185,21 @@ class Site:
         return daemon
 
     def manager(self, under=(), **settings):
-        self.env |= {
-            "FALLOW_MANAGER": self.address,
-            "FALLOW_KEY_FILE": str(self.common["key_file"]),
-        }
+        self.env["FALLOW_MANAGER"] = self.address
+        if self.common.get("mode") != "site":
+            self.env["FALLOW_KEY_FILE"] = str(self.common["key_file"])
         return self.start_daemon(
-            "fallow-manager", "manager", {"listen": self.address} | settings, "listening", under
+            "fallow-manager",
+            "manager",
+            {"listen": self.address} | self.stored | settings,
+            "listening",
+            under,
         )
 
     def executor(self, name="node", under=(), env=None, **settings):
         defaults = {"name": name, "manager": self.address, "cores": 2, "memory": "4G"}
+        if RDMA_ADDRESS:
+            defaults["network__address"] = RDMA_ADDRESS
         return self.start_daemon(
             "fallow-executor", name, defaults | settings, "registered", under, env
         )
@@ -177,6 +221,23 @@ class Site:
             lease.answer()
         return lease
 
+    def client_config(self, **settings):
+        (self.folder / ".config/fallow").mkdir(parents=True, exist_ok=True)
+        (self.folder / ".config/fallow/client.toml").write_text(toml(settings))
+
+    def channel(self, address=None):
+        """A gRPC channel to a daemon, as another program would open one."""
+        import grpc  # It takes seconds in the guest, whose tests do not need it.
+
+        self.run("fallow", "keys", self.folder)
+        trust = grpc.ssl_channel_credentials((self.folder / "cluster.crt").read_bytes())
+        name = [("grpc.ssl_target_name_override", "fallow")]
+        return grpc.secure_channel(address or self.address, trust, name)
+
+    def key_metadata(self, protocol="1"):
+        key = self.common["key_file"].read_text().split()[1]
+        return [("authorization", "Bearer " + key), ("fallow-protocol", protocol)]
+
     def compile(self, source, output, *flags):
         path = self.folder / (output.replace("/", "_") + ".c")
         path.write_text("#include <fallow/function.h>\n#include <string.h>\n" + source)
@@ -193,3 +254,34 @@ class Site:
             except subprocess.TimeoutExpired:
                 process.kill()
                 raise
+
+
+@contextlib.contextmanager
+def installed():
+    """An installed Fallow that every user can read, moved from where it was installed."""
+    if "FALLOW_PREFIX" in os.environ:
+        yield Path(os.environ["FALLOW_PREFIX"])
+        return
+    build = Path(os.environ.get("FALLOW_BUILD", ROOT / "build"))
+    with tempfile.TemporaryDirectory(prefix="fallow-prefix-") as name:
+        folder = Path(name)
+        install = ["cmake", "--install", build, "--prefix", folder / "first"]
+        subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
+        moved = (folder / "first").rename(folder / "moved")
+        (moved / "tests").mkdir()
+        for file in ("chaos_load", "driver", "probe.so", "rfaas.so"):
+            shutil.copy(build / "tests" / file, moved / "tests")
+        subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+        yield moved
+
+
+@contextlib.contextmanager
+def new_site(prefix):
+    # Not pytest's tmp_path, which is too long for a socket and closed to other users.
+    with tempfile.TemporaryDirectory(prefix="fallow-") as name:
+        os.chmod(name, 0o755)
+        site = Site(prefix, Path(name))
+        try:
+            yield site
+        finally:
+            site.close()

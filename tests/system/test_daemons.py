@@ -1,8 +1,5 @@
 """The daemons' config, doors and listings."""
-import importlib
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import grpc
@@ -68,12 +65,15 @@ def test_a_wrong_or_missing_or_readable_key_is_refused(cluster):
     wrong.write_text("fallow-key-v1 " + "0" * 64)
     wrong.chmod(0o600)
     for command in (["nodes"], ["leases"], ["invoke", cluster.probe, "echo"]):
-        for key, reason in ((wrong, "not this cluster's"), ("none.key", "no key at 'none.key'")):
+        for key, reason in ((wrong, "not its cluster's key"), ("none.key", "no key at 'none.key'")):
             done = cluster.run("fallow", *command, env={"FALLOW_KEY_FILE": str(key)}, status=1)
             assert reason in done.said
 
     (cluster.folder / "b.toml").write_text(f"manager = '{cluster.address}'\nkey_file = '{wrong}'")
-    assert "refused us" in cluster.run("fallow-executor", "--config", "b.toml", status=1).said
+    assert (
+        "not its cluster's key"
+        in cluster.run("fallow-executor", "--config", "b.toml", status=1).said
+    )
 
     cluster.common["key_file"].chmod(0o644)
     for command in (
@@ -100,25 +100,12 @@ def test_a_client_finds_the_manager_in_its_config(cluster):
     assert cluster.listing("nodes")[0]["name"] == "node"
 
 
-@pytest.fixture(scope="session")
-def messages(tmp_path_factory):
-    """Loads the Python classes of a .proto file."""
-    folder = tmp_path_factory.mktemp("proto")
-    sys.path.append(str(folder))
-
-    def load(path):
-        subprocess.run(["protoc", f"-I{path.parent}", f"--python_out={folder}", path], check=True)
-        return importlib.import_module(path.stem + "_pb2")
-
-    return load
-
-
 def test_health_and_reflection_answer_those_who_have_the_key(cluster, messages):
     standard = Path("/usr/share/grpc-proto/grpc")
-    health = messages(standard / "health/v1/health.proto")
-    reflection = messages(standard / "reflection/v1alpha/reflection.proto")
-    key = [("authorization", "Bearer " + cluster.common["key_file"].read_text().split()[1])]
-    with grpc.insecure_channel(cluster.address) as channel:
+    health = messages(standard / "health/v1", "health.proto")
+    reflection = messages(standard / "reflection/v1alpha", "reflection.proto")
+    key = cluster.key_metadata()
+    with cluster.channel() as channel:
 
         def check(metadata):
             request = health.HealthCheckRequest(service="fallow.v1.Manager").SerializeToString()
@@ -142,16 +129,22 @@ def test_health_and_reflection_answer_those_who_have_the_key(cluster, messages):
 
 def test_every_route_refuses_a_stranger_and_survives_nonsense(cluster):
     executor = cluster.listing("nodes")[0]["address"]
-    key = [
-        ("authorization", "Bearer " + cluster.common["key_file"].read_text().split()[1]),
-        ("fallow-protocol", "1"),
-    ]
+    key = cluster.key_metadata()
     routes = [
         (cluster.address, f"Manager/{name}")
-        for name in ("Acquire", "Attach", "ListNodes", "ListLeases")
+        for name in (
+            "Acquire",
+            "Attach",
+            "ListNodes",
+            "ListLeases",
+            "Extend",
+            "EndLease",
+            "Drain",
+            "GetUsage",
+        )
     ]
     for address, route in routes + [(executor, "Executor/Host")]:
-        with grpc.insecure_channel(address) as channel:
+        with cluster.channel(address) as channel:
             call = channel.stream_stream("/fallow.v1." + route)
             assert call(iter([b""]), PATIENCE).code() == grpc.StatusCode.UNAUTHENTICATED
             for nonsense in (b"", b"\xff" * 50, b"\x0a\x02\x08\x01"):
@@ -159,3 +152,72 @@ def test_every_route_refuses_a_stranger_and_survives_nonsense(cluster):
                 stream.initial_metadata()
                 stream.cancel()
     assert cluster.lease(workers=2).call("echo", "well") == "well"
+
+
+def test_nothing_is_served_without_tls(cluster):
+    with grpc.insecure_channel(cluster.address) as channel, pytest.raises(grpc.RpcError) as refusal:
+        channel.unary_unary("/fallow.v1.Manager/ListNodes")(b"", PATIENCE, cluster.key_metadata())
+    assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
+
+
+def test_a_later_release_is_served_in_our_protocol_and_a_mismatch_names_both(cluster):
+    with cluster.channel() as channel:
+        ask = channel.unary_unary("/fallow.v1.Manager/ListNodes").with_call
+        # With a field that this release does not know.
+        _, call = ask(b"\xf8\x07\x01", PATIENCE, cluster.key_metadata("1-4"))
+        assert dict(call.initial_metadata())["fallow-protocol"] == "1"
+        with pytest.raises(grpc.RpcError) as refusal:
+            ask(b"", PATIENCE, cluster.key_metadata("3-4") + [("fallow-release", "7.0.0")])
+    assert re.search(r"7\.0\.0.* 3-4.*Fallow \d.* speaks 1\b", refusal.value.details())
+
+
+def test_a_key_of_version_1_still_gives_the_same_authority(site):
+    """So the certificates that users have stored go on working."""
+    site.common["key_file"].write_text("fallow-key-v1 " + "0123456789abcdef" * 4)
+    site.common["key_file"].chmod(0o600)
+    site.run("fallow", "keys", site.folder)
+    stored, fresh = (
+        site.run("openssl", "x509", "-noout", "-subject", "-pubkey", "-in", path).stdout
+        for path in (Path(__file__).parent / "data/cluster-v1.crt", "cluster.crt")
+    )
+    assert b"PUBLIC KEY" in stored and fresh == stored
+
+
+def test_keys_are_made_once_and_the_certificate_as_often_as_asked(site):
+    assert b"Made keys/cluster.key" in site.run("fallow", "keys", "keys", umask=0o077).stdout
+    key, certificate = site.folder / "keys/cluster.key", site.folder / "keys/cluster.crt"
+    before = key.read_text(), certificate.read_text()
+    assert [path.stat().st_mode & 0o777 for path in (key, certificate)] == [0o600, 0o644]
+    assert b"Kept" in site.run("fallow", "keys", "keys").stdout
+    assert key.read_text() == before[0] and certificate.read_text() != before[1]
+
+
+def test_requests_past_the_rate_are_refused_with_the_limit(site):
+    site.manager(requests_per_second=1)
+    said = site.run("sh", "-c", "for i in $(seq 200); do fallow nodes || exit; done", status=1).said
+    assert "limit of 1 request a second" in said
+    # Nodes are not users.
+    site.executor()
+
+
+def test_a_drained_node_stays_so_through_either_daemons_restart(site):
+    manager, executor = site.manager(), site.executor()
+    running = site.lease()
+    site.run("fallow", "drain", "node", "--reason", "bad fan")
+    assert "1 node drained" in site.lease(wait="0s", ready=False).failure("")
+    assert running.call("echo", "on") == "on"
+
+    def state():
+        return [(node["drained"], node["idle_cores"]) for node in site.listing("nodes")]
+
+    manager.kill()
+    manager.wait()
+    site.manager()
+    assert eventually(state) == [("bad fan", 0)]
+    executor.terminate()
+    executor.wait()
+    site.executor()
+    assert state() == [("bad fan", 0)]
+    site.run("fallow", "resume", "node")
+    assert site.lease().call("echo", "again") == "again"
+    assert "no node 'nod'" in site.run("fallow", "drain", "nod", status=2).said

@@ -107,3 +107,10 @@ def test_what_a_function_prints_goes_to_standard_error(cluster):
     done = cluster.run("fallow", "invoke", cluster.probe, "print", input=b"one\ntwo \x1b[2J")
     assert done.stdout == b""
     assert done.said == "[worker 0 on node] one\n[worker 0 on node] two \\x1b[2J\n"
+
+
+def test_a_flood_of_output_is_bounded_and_does_not_stop_the_call(cluster):
+    script = b"yes | head -c 5000000 >&2; echo done"
+    done = cluster.run("fallow", "invoke", cluster.probe, "shell", input=script)
+    assert done.stdout == b"done\n"
+    assert "of output dropped" in done.said and len(done.said) < 4_000_000

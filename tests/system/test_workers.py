@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import descendants, eventually, status_of
+from harness import descendants, eventually, status_of, with_mounts
 
 USER = """
 const char* word(void);
@@ -74,9 +74,7 @@ def test_no_shared_file_system_is_needed(site):
     own.mkdir()
     (own / "probe.so").write_bytes(site.probe.read_bytes())
     site.manager()
-    site.executor(
-        under=["unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {own}; exec "$@"', "sh"]
-    )
+    site.executor(under=with_mounts(f"mount -t tmpfs none {own}"))
     (own / "deeper").mkdir()
     done = site.run(
         "fallow",

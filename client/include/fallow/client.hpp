@@ -187,7 +187,8 @@ class FALLOW_API Function {
 
  private:
   friend class Lease;
-  Function(std::shared_ptr<detail::LeaseState> lease, std::uint16_t number, const CallOptions& options)
+  Function(std::shared_ptr<detail::LeaseState> lease, std::uint16_t number,
+           const CallOptions& options)
       : lease_(std::move(lease)), number_(number), options_(options) {}
 
   std::shared_ptr<detail::LeaseState> lease_;

@@ -29,8 +29,8 @@ enum class ErrorCode : int {
   limit_exceeded = 20,    ///< The request is past a stated limit.
   protocol = 21,          ///< A peer sent something that the protocol forbids.
   system = 22,            ///< The operating system refused something.
-  out_of_memory = 23,  ///< The worker ran out of the memory that the lease gave it.
-  forbidden = 24,  ///< Only an operator, or a node, may do that.
+  out_of_memory = 23,     ///< The worker ran out of the memory that the lease gave it.
+  forbidden = 24,         ///< Only an operator, or a node, may do that.
 };
 
 /// Every failure that Fallow reports.

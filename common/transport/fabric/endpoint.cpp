@@ -29,7 +29,8 @@ Owned<fi_info> find_info(const Provider& provider, const std::string& host, std:
   fi_info* list = nullptr;
   const bool by_ip = provider.has_ip_address;
   const std::string service = std::to_string(port);
-  library().getinfo(kApiVersion, by_ip ? host.c_str() : nullptr, by_ip && port != 0 ? service.c_str() : nullptr, by_ip ? FI_SOURCE : 0,
+  library().getinfo(kApiVersion, by_ip ? host.c_str() : nullptr,
+                    by_ip && port != 0 ? service.c_str() : nullptr, by_ip ? FI_SOURCE : 0,
                     hints.get(), &list);
   const Owned<fi_info> owner(list);
   // The provider itself where it has datagram endpoints, else under ofi_rxm; never under ofi_rxd.
@@ -58,7 +59,8 @@ std::string error_text(long result) {
   return library().strerror(static_cast<int>(std::abs(result)));
 }
 
-Endpoint::Endpoint(const Provider& provider, const std::string& host, std::uint16_t port, bool may_block)
+Endpoint::Endpoint(const Provider& provider, const std::string& host, std::uint16_t port,
+                   bool may_block)
     : provider_(provider), info_(find_info(provider, host, port)) {
   check(open_into(fabric_,
                   [&](auto out) { return library().fabric(info_->fabric_attr, out, nullptr); }),

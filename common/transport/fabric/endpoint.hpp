@@ -34,7 +34,8 @@ std::string error_text(long result);
 class Endpoint : Pinned {
  public:
   /// `host` is an address of this machine, for the providers that use one.
-  Endpoint(const Provider& provider, const std::string& host, std::uint16_t port = 0, bool may_block = true);
+  Endpoint(const Provider& provider, const std::string& host, std::uint16_t port = 0,
+           bool may_block = true);
 
   [[nodiscard]] std::string name() const;
   void set_peer(const std::string& name);

@@ -27,7 +27,9 @@ struct Hello {
   void fields(auto& visit) { visit(secret, name); }
 };
 
-std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::string& host, std::uint16_t port, std::uint64_t tag_prefix, std::shared_ptr<Arena> arena) {
+std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::string& host,
+                                      std::uint16_t port, std::uint64_t tag_prefix,
+                                      std::shared_ptr<Arena> arena) {
   return std::make_unique<FabricLink>(std::make_unique<Endpoint>(provider, host, port),
                                       Mapping::anonymous(kGeometry.total_bytes()), kGeometry,
                                       tag_prefix, std::move(arena));

@@ -145,7 +145,8 @@ Acceptor::Acceptor(const ListenOptions& options)
     IpAddress address = IpAddress::parse(host, port).value();
     id_ = make_id(events_);
     const bool is_bound = !address.is_loopback() && rdma_bind_addr(id_.get(), address.get()) == 0;
-    if (!is_bound && !address.is_loopback() && (errno == EADDRINUSE || errno == EADDRNOTAVAIL) && port != 0) {
+    if (!is_bound && !address.is_loopback() && (errno == EADDRINUSE || errno == EADDRNOTAVAIL) &&
+        port != 0) {
       fail_errno("bind an RDMA port");
     }
     if (!is_bound || id_->verbs == nullptr) {

@@ -1,7 +1,7 @@
 #include "common/base/units.hpp"
 
-#include "tests/support/support.hpp"
 #include "common/base/calendar.hpp"
+#include "tests/support/support.hpp"
 
 namespace fallow::test {
 namespace {

@@ -1,12 +1,12 @@
 #include <sys/stat.h>
 
+#include "common/base/port_range.hpp"
+#include "common/base/text.hpp"
+#include "common/rpc/certificates.hpp"
 #include "common/rpc/gate.hpp"
 #include "common/rpc/key.hpp"
 #include "common/rpc/target.hpp"
 #include "tests/support/support.hpp"
-#include "common/base/port_range.hpp"
-#include "common/base/text.hpp"
-#include "common/rpc/certificates.hpp"
 
 namespace fallow::test {
 namespace {
@@ -76,8 +76,8 @@ TEST(Gate, AUserMayKeepOnlySoManyRequestsOpen) {
 TEST(Versions, ALaterReleaseThatStillSpeaksOursIsServedAndAMismatchNamesBoth) {
   EXPECT_EQ(rpc::agree_on_version("1", {}), 1U);
   EXPECT_EQ(rpc::agree_on_version("1-9", "9.0.0"), 1U);
-  EXPECT_FAILS(rpc::agree_on_version("7-9", "9.0.0"), version_mismatch, "(Fallow 9.0.0) speaks protocol 7-9",
-               "(Fallow " FALLOW_VERSION ") speaks 1");
+  EXPECT_FAILS(rpc::agree_on_version("7-9", "9.0.0"), version_mismatch,
+               "(Fallow 9.0.0) speaks protocol 7-9", "(Fallow " FALLOW_VERSION ") speaks 1");
   EXPECT_FAILS(rpc::agree_on_version("x", {}), version_mismatch);
   EXPECT_FAILS(rpc::agree_on_version({}, {}), version_mismatch, "fallow-protocol");
 }
@@ -88,7 +88,8 @@ TEST(Certificate, ItIsReadHoweverItWasPastedAndNothingElseIs) {
   const std::string mailed = "\xEF\xBB\xBF" + join(split(text, '\n'), "\r\n");
   EXPECT_EQ(rpc::read_authority(folder.write("a.crt", mailed)), text);
   EXPECT_EQ(rpc::read_authority(folder.write("a.crt", "Our cluster's:\n\n" + text)), text);
-  EXPECT_FAILS(rpc::read_authority(folder.write("a.crt", rpc::new_key_text())), bad_config, "holds no certificate");
+  EXPECT_FAILS(rpc::read_authority(folder.write("a.crt", rpc::new_key_text())), bad_config,
+               "holds no certificate");
   EXPECT_FAILS(rpc::read_authority(folder / "none.crt"), bad_config, "none.crt", "No such file");
 }
 
@@ -98,9 +99,11 @@ TEST(PortRange, EveryPortIsTriedOnceAndNoOther) {
     tried.insert(port);
     fail_errno("bind", EADDRINUSE);
   };
-  EXPECT_FAILS(PortRange::parse("65533 - 65535").take_one(refuse), system, "from 65533 to 65535", "network.ports");
+  EXPECT_FAILS(PortRange::parse("65533 - 65535").take_one(refuse), system, "from 65533 to 65535",
+               "network.ports");
   EXPECT_THAT(tried, ElementsAre(65533, 65534, 65535));
-  for (const char* text : {"80", "5000-4000", "5000-", "a-b"}) EXPECT_FAILS(PortRange::parse(text), invalid_argument);
+  for (const char* text : {"80", "5000-4000", "5000-", "a-b"})
+    EXPECT_FAILS(PortRange::parse(text), invalid_argument);
 }
 
 TEST(Target, AddressesAreReadAsPeopleWriteThem) {

@@ -162,7 +162,8 @@ TEST_P(Dispatch, CallsThatWereSentBehindALongOneMoveToAnIdleWorkerAndRunOnce) {
   std::array<std::array<char, 16>, 4> pids{};
   std::vector<std::unique_ptr<runtime::Call>> calls;
   for (auto& pid : pids) {
-    calls.push_back(submit("sleep", bytes_of(calls.empty() ? "3600000" : "0"), std::as_writable_bytes(std::span(pid))));
+    calls.push_back(submit("sleep", bytes_of(calls.empty() ? "3600000" : "0"),
+                           std::as_writable_bytes(std::span(pid))));
   }
   ASSERT_NE(calls[1]->seat, nullptr);
   const BareWorker& idle = add_worker();

@@ -8,7 +8,8 @@ class Page : public testing::Test {
  protected:
   Time began = Clock::now();
   wire::WatchedPage watched;
-  Mapping memory = Mapping::shared(watched.take_file().get(), 0, sizeof(wire::WorkerPage), Mapping::Access::write);
+  Mapping memory = Mapping::shared(watched.take_file().get(), 0, sizeof(wire::WorkerPage),
+                                   Mapping::Access::write);
   wire::WorkerPage& page = *reinterpret_cast<wire::WorkerPage*>(memory.data());
   runtime::Meter meter{page};
 };
@@ -27,8 +28,9 @@ TEST_F(Page, AWorkerThatIsPastTheCallIsNotDoomedForIt) {
 TEST_F(Page, RecalledCallsAreSkippedAndNoOthers) {
   EXPECT_TRUE(watched.recall(1, 3));
   EXPECT_FALSE(watched.recall(2, 3));
-  EXPECT_THAT((std::array{meter.begin_call(), meter.begin_call(), meter.begin_call(), meter.begin_call()}),
-              ElementsAre(true, false, false, true));
+  EXPECT_THAT(
+      (std::array{meter.begin_call(), meter.begin_call(), meter.begin_call(), meter.begin_call()}),
+      ElementsAre(true, false, false, true));
   EXPECT_FALSE(watched.recall(3, 5));
   EXPECT_TRUE(meter.begin_call());
   EXPECT_EQ(watched.work(began, began + 1s).calls, 3U);

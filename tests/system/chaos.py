@@ -1,0 +1,197 @@
+"""Kills and stops things at random under load: chaos.py SECONDS [SEED].
+
+Two clients and one executor live through the whole run, and the manager through its second half.
+Their descriptors, threads and memory are compared between the half and the end.
+"""
+
+import collections
+import contextlib
+import json
+import os
+import random
+import select
+import signal
+import subprocess
+import sys
+import time
+
+from harness import PATIENCE, descendants, eventually, installed, new_site, status_of
+
+# What may come and go: a connection or two, gRPC's pool of threads, and the allocator's slack.
+SLACK = {"descriptors": 8, "threads": 4, "MiB": 8}
+
+
+class Chaos:
+    def __init__(self, site, seed):
+        self.site = site
+        self.random = random.Random(seed)
+        self.done = collections.Counter()
+        site.client_config(heartbeat_timeout="2s")
+        self.manager = site.manager(heartbeat_timeout="2s")
+        self.executors = {name: self.executor(name) for name in ("survivor", "a", "b")}
+        self.clients = {
+            transport: site.start(
+                transport,
+                site.prefix / "tests/chaos_load",
+                site.probe,
+                transport,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+            for transport in ("shm", "fabric")
+        }
+        eventually(lambda: sum(lease["workers"] for lease in site.listing("leases")) == 6)
+
+    def executor(self, name):
+        # The survivor alone can hold both leases, so no call need ever run out of workers.
+        return self.site.executor(
+            name,
+            cores=6 if name == "survivor" else 4,
+            memory="8G",
+            network__address="127.0.0.1",
+            heartbeat_timeout="3s",
+            report_usage_every="1s",
+        )
+
+    def workers(self):
+        family = [pid for executor in self.executors.values() for pid in descendants(executor.pid)]
+        return [pid for pid in family if status_of(pid).get("Name") == "fallow-worker"]
+
+    def signal_worker(self, number):
+        # Through a pidfd of a process that is then seen to be ours, since its number may be reused.
+        with contextlib.suppress(ProcessLookupError, IndexError):
+            pid = self.random.choice(self.workers())
+            handle = os.pidfd_open(pid)
+            try:
+                if pid in self.workers():
+                    signal.pidfd_send_signal(handle, number)
+                    time.sleep(0.1)
+                    signal.pidfd_send_signal(handle, signal.SIGCONT)
+            finally:
+                os.close(handle)
+
+    def kill_worker(self):
+        self.signal_worker(signal.SIGKILL)
+
+    def stop_worker(self):
+        self.signal_worker(signal.SIGSTOP)
+
+    def kill_executor(self):
+        name = self.random.choice("ab")
+        self.executors[name].send_signal(self.random.choice([signal.SIGKILL, signal.SIGTERM]))
+        self.executors[name].wait(PATIENCE)
+        self.executors[name] = self.executor(name)
+
+    def stop_executor(self):
+        executor = self.executors[self.random.choice("ab")]
+        executor.send_signal(signal.SIGSTOP)
+        time.sleep(self.random.uniform(0.1, 2.5))
+        executor.send_signal(signal.SIGCONT)
+
+    def kill_client(self):
+        lease = self.site.lease(ready=False)
+        lease.process.stdin.write(b"call spin /dev/null\n")
+        time.sleep(self.random.uniform(0, 0.3))
+        lease.process.kill()
+        lease.process.communicate()
+
+    def kill_manager(self):
+        self.manager.kill()
+        self.manager.wait()
+        time.sleep(self.random.uniform(0, 0.5))
+        self.manager = self.site.manager(heartbeat_timeout="2s")
+
+    def phase(self, seconds, faults):
+        for client in self.clients.values():
+            client.stdin.write(f"{seconds}\n".encode())
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            for fault in self.random.sample(faults, len(faults)):
+                if time.monotonic() < deadline:
+                    fault()
+                    self.done[fault.__name__] += 1
+                    time.sleep(self.random.uniform(0, 0.3))
+        counts = collections.Counter()
+        for client in self.clients.values():
+            assert select.select([client.stdout], [], [], 2 * PATIENCE)[0], "a client hangs"
+            counts.update(json.loads(client.stdout.readline()))
+        # At rest, the two leases are whole and nothing else holds a core.
+        eventually(
+            lambda: [
+                (lease["workers"], lease["waiting_workers"])
+                for lease in self.site.listing("leases")
+            ]
+            == [(3, 0)] * 2
+            and len(self.site.listing("nodes")) == 3
+        )
+        time.sleep(1.5)
+        return counts
+
+    def footprints(self):
+        survivor = self.executors["survivor"].pid
+        pids = {
+            "manager": self.manager.pid,
+            "executor": survivor,
+            "launcher": descendants(survivor)[0],
+        }
+        pids |= {f"{name} client": client.pid for name, client in self.clients.items()}
+        # Each of the survivor's workers has two descriptors there, and it may have any of them.
+        leased = {node["name"]: node["leased_cores"] for node in self.site.listing("nodes")}[
+            "survivor"
+        ]
+        return {
+            name: {
+                "descriptors": len(os.listdir(f"/proc/{pid}/fd"))
+                - (2 * leased if pid == survivor else 0),
+                "threads": int(status_of(pid)["Threads"]),
+                "MiB": sum(int(status_of(pid)[kind].split()[0]) for kind in ("RssAnon", "RssShmem"))
+                / 1024,
+            }
+            for name, pid in pids.items()
+        }
+
+
+def run(site, seconds, seed, slack=SLACK):
+    chaos = Chaos(site, seed)
+    faults = [
+        chaos.kill_worker,
+        chaos.kill_worker,
+        chaos.stop_worker,
+        chaos.kill_executor,
+        chaos.stop_executor,
+        chaos.kill_client,
+    ]
+    chaos.phase(seconds / 4, faults + [chaos.kill_manager])
+    chaos.phase(seconds / 4, faults)
+    before = chaos.footprints()
+    counts = chaos.phase(seconds / 2, faults)
+    after = chaos.footprints()
+
+    print("faults:", dict(chaos.done))
+    print("calls:", dict(counts))
+    for name in before:
+        print(
+            f"{name:14}",
+            "  ".join(
+                f"{kind} {before[name][kind]:.4g} -> {after[name][kind]:.4g}" for kind in SLACK
+            ),
+        )
+    assert counts["right"] > 0 and counts["faults"] > 0 and counts["brief_leases"] > 0
+    assert (counts["wrong"], counts["unanswered"], counts["failed"]) == (0, 0, 0)
+    grown = [
+        (name, kind)
+        for name in before
+        for kind in slack
+        if after[name][kind] > before[name][kind] + slack[kind]
+    ]
+    assert grown == []
+
+
+if __name__ == "__main__":
+    with installed() as prefix, new_site(prefix) as made:
+        try:
+            run(made, float(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 1)
+        except BaseException:
+            for transport in ("shm", "fabric"):
+                print((made.folder / f"{transport}.log").read_text()[-3000:])
+            raise
