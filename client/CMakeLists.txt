@@ -1,6 +1,7 @@
 # The parts that need no gRPC.
 fallow_part(fallow_client_core
-  lib/code_file.cpp lib/dialer.cpp lib/elf.cpp lib/plan.cpp lib/private_cluster.cpp lib/settings.cpp
+  lib/code_file.cpp lib/console.cpp lib/dialer.cpp lib/elf.cpp lib/plan.cpp lib/private_cluster.cpp
+  lib/settings.cpp
   USES fallow_access fallow_config fallow_digest fallow_runtime)
 target_include_directories(fallow_client_core PUBLIC include)
 

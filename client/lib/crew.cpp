@@ -18,6 +18,7 @@ constexpr Duration kConnectWithin = 60s;
 Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers handlers)
     : quarters_(quarters),
       handlers_(std::move(handlers)),
+      grant_(grant.id()),
       node_(printable(grant.node().name())),
       first_number_(
           std::exchange(quarters.workers_numbered, quarters.workers_numbered + grant.workers())),
@@ -35,7 +36,7 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
   stream_ = quarters_.rpc.host(grant.node().address(), quarters_.loop,
                                {[this](const v1::HostEvent& event) { on_event(event); },
                                 [this](const auto& error) { on_end(error); }});
-  send_start(grant.id());
+  send_start();
 }
 
 Crew::~Crew() {
@@ -50,11 +51,11 @@ void Crew::list_workers(std::vector<WorkerInfo>& workers) const {
 
 // Talking to the executor.
 
-void Crew::send_start(std::uint64_t grant) {
+void Crew::send_start() {
   const Plan& plan = quarters_.plan;
   v1::HostRequest request;
   auto& start = *request.mutable_start();
-  start.set_grant(grant);
+  start.set_grant(grant_);
   start.set_code_digest(plan.digest);
   start.set_code_size(plan.code.bytes.size());
   start.set_code_path(plan.code.path);
@@ -136,7 +137,7 @@ void Crew::print(const v1::HostEvent::Output& output) const {
   for (const std::string& line : lines) {
     text += fmt::format("[worker {} on {}] {}\n", first_number_ + output.worker(), node_, line);
   }
-  (void)std::fputs(text.c_str(), stderr);
+  quarters_.console.print(std::move(text));
 }
 
 Member& Crew::member_at(std::uint32_t index) {
@@ -282,16 +283,27 @@ void Crew::stop(Member& member, runtime::Complaint complaint) {
   request.mutable_stop()->set_number(complaint.call);
   stream_->send(std::move(request));
   member.dial = {};
-  member.timer = quarters_.loop.after(kDeathWithin, [this, why = complaint.why] {
-    on_end(make_error(ErrorCode::node_lost, "{}, and the executor did not confirm the worker's end",
-                      why.what()));
-  });
+  member.timer = quarters_.loop.after(kDeathWithin, [this, &member] { on_slow_death(member); });
   member.complaint = std::move(complaint);
+}
+
+/// A large process, or one that is stuck in the kernel, dies slowly. Its calls need not wait for
+/// that, and its neighbours' must not suffer for it.
+void Crew::on_slow_death(Member& member) {
+  const Error why = member.complaint.value().why;
+  if (!member.seat) return give_up(why);
+  retire(member, {why.code(), why.what()});
+  stop(member, {why});  // With no channel it is of no use, even if it was to be spared.
+  member.timer = quarters_.loop.after(kConnectWithin, [this] {
+    give_up(make_error(ErrorCode::node_lost,
+                       "a worker on {} will not die, and so cannot be replaced", node_));
+  });
+  handlers_.on_change();
 }
 
 /// The call has ended after all, and its reply is on the way.
 void Crew::on_spared(Member& member) {
-  if (!member.complaint || member.complaint->call == 0) return;
+  if (!member.seat || !member.complaint || member.complaint->call == 0) return;
   member.spared_call = member.complaint->call;
   member.spared_at = Clock::now();
   member.complaint.reset();
@@ -303,16 +315,16 @@ void Crew::on_exited(const v1::HostEvent::Exited& exited) {
   Member& member = member_at(exited.worker());
   const runtime::Verdict verdict = judge(member, exited);
   const std::string code = quote(quarters_.plan.code.name);
-  if (!member.seat && exited.cause() == Exited::STOPPED && member.complaint)
+  if (!member.was_seated() && exited.cause() == Exited::STOPPED && member.complaint)
     throw Error(member.complaint->why);
-  if (!member.seat &&
+  if (!member.was_seated() &&
       (exited.cause() == Exited::CRASHED_LOADING || exited.cause() == Exited::OUT_OF_MEMORY)) {
     fail(
         exited.cause() == Exited::OUT_OF_MEMORY ? ErrorCode::out_of_memory : ErrorCode::init_failed,
         "cannot load {} on {}: in its constructors or FALLOW_INIT, {}", code, node_, verdict.cause);
   }
   const bool was_of_use =
-      exited.calls_started() > 0 || (member.seat && Clock::now() - member.seated_at > 1s);
+      exited.calls_started() > 0 || (member.was_seated() && Clock::now() - member.seated_at > 1s);
   member.barren = was_of_use ? 0 : member.barren + 1;
   retire(member, verdict);
   if (member.barren == kMostBarren) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/lib/console.hpp"
 #include "client/lib/dialer.hpp"
 #include "client/lib/member.hpp"
 #include "client/lib/plan.hpp"
@@ -15,6 +16,7 @@ struct Quarters {
   rpc::Client& rpc;
   runtime::Dispatcher& dispatcher;
   Dialer& dialer;
+  Console& console;
   std::shared_ptr<transport::Arena> arena;
   std::uint64_t last_tenant = 0;
   unsigned workers_numbered = 0;
@@ -36,6 +38,7 @@ class Crew : Pinned {
   ~Crew();
 
   [[nodiscard]] unsigned size() const { return static_cast<unsigned>(members_.size()); }
+  [[nodiscard]] std::uint64_t grant() const { return grant_; }
   [[nodiscard]] bool is_admitted() const { return is_admitted_; }
   [[nodiscard]] unsigned seated() const { return seated_; }
   void list_workers(std::vector<WorkerInfo>& workers) const;
@@ -51,7 +54,7 @@ class Crew : Pinned {
   void release(const Error& why);
 
  private:
-  void send_start(std::uint64_t grant);
+  void send_start();
   void on_load_failed(const v1::HostEvent::LoadFailed& failure) const;
   void send_code(std::size_t offset);
   void on_event(const v1::HostEvent& event);
@@ -68,6 +71,7 @@ class Crew : Pinned {
 
   Member* find_member(std::uint64_t tenant);
   void stop(Member& member, runtime::Complaint complaint);
+  void on_slow_death(Member& member);
   static void on_spared(Member& member);
   void on_exited(const v1::HostEvent::Exited& exited);
   void retire(Member& member, const runtime::Verdict& verdict);
@@ -79,6 +83,7 @@ class Crew : Pinned {
 
   Quarters& quarters_;
   Handlers handlers_;
+  std::uint64_t grant_;
   std::string node_;
   unsigned first_number_;
   std::vector<Member> members_;

@@ -7,8 +7,11 @@
 namespace fallow::client {
 namespace {
 
-/// A node that fails this often before the lease is ready is not having a passing problem.
-constexpr int kMostEarlySetbacks = 3;
+/// If this many nodes fail a lease before it is ready, the fault is hardly theirs.
+constexpr int kMostEarlySetbacks = 8;
+constexpr std::size_t kMostAvoided = 64;
+/// Nodes take this long to find a manager that has restarted.
+constexpr Duration kKeepTryingFor = 3s;
 
 bool may_pass(const Error& error) {
   return error.code() == ErrorCode::no_capacity || error.code() == ErrorCode::node_lost ||
@@ -24,7 +27,7 @@ Keeper::Keeper(Plan plan, std::shared_ptr<detail::Connection> connection, EventL
       loop_(loop),
       dial_context_{arena, plan_.secret, plan_.options.workers},
       dialer_(loop_, dial_context_),
-      quarters_{plan_, loop_, connection_->rpc(), dispatcher, dialer_, arena},
+      quarters_{plan_, loop_, connection_->rpc(), dispatcher, dialer_, console_, arena},
       thread_(start_thread("fallow-lease", [this] { run(); })) {}
 
 Keeper::~Keeper() {
@@ -77,10 +80,23 @@ void Keeper::extend(Duration more) {
     return ends_.value();
   };
   const Time ends = std::min(ask_loop(current_end) + more, Clock::now() + kForever);
-  v1::ExtendRequest request;
-  request.set_lease(plan_.id);
-  request.set_time_left_ms(to_milliseconds(time_until(ends)));
-  connection_->rpc().extend(request);
+  const auto compose = [&] {
+    v1::ExtendRequest request;
+    request.set_lease(plan_.id);
+    request.set_time_left_ms(to_milliseconds(time_until(ends)));
+    for (const auto& crew : crews_) {
+      if (crew->is_admitted()) request.add_grants(crew->grant());
+    }
+    return request;
+  };
+  for (const Time deadline = Clock::now() + kKeepTryingFor;; std::this_thread::sleep_for(100ms)) {
+    try {
+      connection_->rpc().extend(ask_loop(compose));
+      break;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unreachable || Clock::now() > deadline) throw;
+    }
+  }
   ask_loop([&] { set_end(std::max(current_end(), ends)); });
 }
 
@@ -146,6 +162,7 @@ void Keeper::ask() {
   request.set_wait_ms(
       to_milliseconds(was_heard_ ? time_until(short_since_ + options.wait) : options.wait));
   request.set_refill(was_heard_);
+  for (const std::string& node : failed_nodes_) request.add_avoid(node);
   try {
     request_ =
         connection_->rpc().acquire(loop_, {[this](const auto& event) { on_event(event); },
@@ -167,8 +184,8 @@ void Keeper::on_event(const v1::LeaseEvent& event) {
     shortage_ = printable(event.waiting());
     if (!is_ready_) {
       announcement_ = loop_.after(1s, [this] {
-        notice(fmt::format("waiting up to {} for a lease: {}", format_duration(plan_.options.wait),
-                           shortage_));
+        console_.notice(fmt::format("waiting up to {} for a lease: {}",
+                                    format_duration(plan_.options.wait), shortage_));
       });
     }
   }
@@ -200,15 +217,16 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
   ungranted_ -= grant.workers();
   if (plan_.options.memory != 0 && grant.node().limits() == "rlimits" &&
       !std::exchange(has_told_of_rlimits_, true)) {
-    notice(
+    console_.notice(
         fmt::format("{} has no cgroups to use, so an rlimit holds the workers' memory, and counts "
                     "what they reserve",
                     printable(grant.node().name())));
   }
   const auto place = crews_.emplace(crews_.end());
-  const auto on_over = [this, place](const std::optional<Error>& failure) {
+  const auto on_over = [this, place,
+                        node = grant.node().name()](const std::optional<Error>& failure) {
     crews_.erase(place);
-    if (failure) on_crew_failed(*failure);
+    if (failure) on_crew_failed(node, *failure);
     review();
   };
   try {
@@ -219,17 +237,28 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
   }
 }
 
-void Keeper::on_crew_failed(const Error& why) {
+/// Whether to stop trying to start. A lease that has worked once keeps trying.
+bool Keeper::is_hopeless(const Error& why, bool node_failed_before) const {
+  if (is_ready_ && (has_had_a_worker_ || may_pass(why))) return false;
+  if (why.code() == ErrorCode::bad_code || why.code() == ErrorCode::out_of_memory) return true;
+  // The manager grants a node that has failed us only when it has no other.
+  return setbacks_ >= kMostEarlySetbacks ||
+         (node_failed_before && (!may_pass(why) || setbacks_ >= 3));
+}
+
+void Keeper::on_crew_failed(const std::string& node, const Error& why) {
   if (ended_) return;
   ++setbacks_;
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
   // A node that missed an extension ends its part early, and is replaced like any other.
   const bool has_expired = why.code() == ErrorCode::lease_ended && time_until(ends_.value()) < 1s;
-  const bool is_hopeless = may_pass(why) ? !is_ready_ && setbacks_ >= kMostEarlySetbacks
-                                         : !is_ready_ || !has_had_a_worker_;
-  if (why.code() == ErrorCode::init_failed || has_expired || is_hopeless) return end(why);
+  const bool failed_before = std::erase(failed_nodes_, node) > 0;
+  failed_nodes_.push_back(node);
+  if (failed_nodes_.size() > kMostAvoided) failed_nodes_.pop_front();
+  if (why.code() == ErrorCode::init_failed || has_expired || is_hopeless(why, failed_before))
+    return end(why);
   if (is_ready_ && std::exchange(shortage_, why.what()) != why.what()) {
-    notice(fmt::format("{}. Asking for other workers", why.what()));
+    console_.notice(fmt::format("{}. Asking for other workers", why.what()));
   }
   ask_again_soon();
 }

@@ -45,7 +45,8 @@ class Keeper : Pinned {
   void on_event(const v1::LeaseEvent& event);
   void on_request_ended(const std::optional<Error>& error);
   void take_up(const v1::LeaseEvent::Grant& grant);
-  void on_crew_failed(const Error& why);
+  void on_crew_failed(const std::string& node, const Error& why);
+  [[nodiscard]] bool is_hopeless(const Error& why, bool node_failed_before) const;
   void review();
   void end(const Error& why);
 
@@ -53,6 +54,7 @@ class Keeper : Pinned {
   std::shared_ptr<detail::Connection> connection_;
   EventLoop& loop_;
   transport::DialContext dial_context_;
+  Console console_;
   Dialer dialer_;
   Quarters quarters_;
   Crews crews_;
@@ -66,6 +68,7 @@ class Keeper : Pinned {
   bool was_short_ = true;
   std::string shortage_;  ///< Why it is short.
   int setbacks_ = 0;
+  std::deque<std::string> failed_nodes_;  ///< The latest few.
   bool has_had_a_worker_ = false;
   bool has_told_of_rlimits_ = false;
   Duration shortest_timeout_ = kForever;

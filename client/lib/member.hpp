@@ -27,6 +27,8 @@ struct Member {
   int barren = 0;
   Subscription dial{};
   Subscription timer{};
+
+  [[nodiscard]] bool was_seated() const { return seated_at != Time(); }
 };
 
 /// What a worker's death means for the calls that it had.

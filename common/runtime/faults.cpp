@@ -16,7 +16,7 @@ std::atomic<std::size_t> guard_size{0};
 void explain_fault(int number, siginfo_t* fault, void* /*context*/) {
   constexpr std::string_view kOverrun =
       "the function wrote past the end of its output: give the call a larger buffer\n";
-  if (errno == ENOMEM) own_page.load()->was_refused_memory = true;
+  if (errno == ENOMEM) own_page.load()->was_refused_memory = 1;
   if (number == SIGSEGV &&
       reinterpret_cast<std::uintptr_t>(fault->si_addr) - guard_start < guard_size) {
     [[maybe_unused]] const auto written = write(STDERR_FILENO, kOverrun.data(), kOverrun.size());

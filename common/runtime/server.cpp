@@ -99,6 +99,7 @@ class Server final : Invocation {
 
     const Time started = request_.has(wire::kTimed) ? Clock::now() : Time();
     int status = 0;
+    errno = 0;  // If the call crashes, this says whether it was refused memory.
     try {
       status = service_.code.run(request_.function, *this);
     } catch (const std::bad_alloc&) {
@@ -126,7 +127,8 @@ class Server final : Invocation {
       require(request_.size <= geometry().body_bytes(), "too long an input");
       return link_.inbox(slot_);
     }
-    require(request_.size <= limits::kPayload, "too long an input");
+    require(request_.size > 0 && request_.size <= limits::kPayload,
+            "an input of a size that cannot be");
     try {
       return reach_input();
     } catch (const Error& error) {

@@ -52,9 +52,9 @@ class Worker {
       page_ = Mapping::shared(packet->fds.at(1).get(), 0, sizeof(wire::WorkerPage),
                               Mapping::Access::write);
       watch_for_faults(page());
-      page().is_loading = true;
+      page().is_loading = 1;
       code_ = load_library(load_, std::move(packet->fds.at(0)));
-      page().is_loading = false;
+      page().is_loading = 0;
       load_.init = {};
       return true;
     }

@@ -31,8 +31,9 @@ struct WorkerPage {
   /// During a sleep, less the time at which it began: one word, so that it is never read half done.
   std::atomic<std::int64_t> asleep;
 
-  std::atomic<bool> is_loading;  ///< The user's constructors or FALLOW_INIT are running.
-  std::atomic<bool> was_refused_memory;
+  // Not bool, for which most of what might be written here is no value at all.
+  std::atomic<std::uint8_t> is_loading;  ///< The user's constructors or FALLOW_INIT are running.
+  std::atomic<std::uint8_t> was_refused_memory;
 };
 
 /// The executor's side of a WorkerPage.
@@ -58,8 +59,8 @@ class WatchedPage {
 
   [[nodiscard]] std::uint64_t calls_started() const;
   [[nodiscard]] bool is_in_a_call() const { return page().calls_finished != calls_started(); }
-  [[nodiscard]] bool is_loading() const { return page().is_loading; }
-  [[nodiscard]] bool was_refused_memory() const { return page().was_refused_memory; }
+  [[nodiscard]] bool is_loading() const { return page().is_loading != 0; }
+  [[nodiscard]] bool was_refused_memory() const { return page().was_refused_memory != 0; }
   /// Neither time is more than the worker has had since `began`.
   [[nodiscard]] Work work(Time began, Time now) const;
 

@@ -216,6 +216,9 @@ void Session::start_worker(std::uint32_t index, const std::string& transport) {
 }
 
 void Session::tell(std::uint32_t index, const wire::LoadFailed& failure) {
+  // The node's fault, not the code's, so the operator should hear of it.
+  if (failure.code == ErrorCode::system)
+    log::warning("lease {}: {}", grant_.lease, failure.message);
   v1::HostEvent event;
   auto& failed = *event.mutable_load_failed();
   failed.set_worker(index);

@@ -33,6 +33,7 @@ void WorkerProcess::stop_as(Cause cause) {
 
 bool WorkerProcess::stop_in_call(std::uint64_t number) {
   if (!page_.doom(number)) return false;
+  is_stopped_for_a_call_ = !stopping_;
   stop();
   return true;
 }
@@ -88,10 +89,14 @@ void WorkerProcess::on_event(const launch::Event& event) {
 WorkerProcess::Exit WorkerProcess::explain(const launch::Ended& ended) const {
   Exit exit{ended.how, Cause::crashed, page_.calls_started(), output_.tail()};
   // A lost channel makes the client ask for a stop, which may overtake the news of the real cause.
-  if ((ended.out_of_memory && ended.by_sigkill) || page_.was_refused_memory()) {
+  // But under v1 the kernel may have killed only a child, long before a call ran past its time.
+  const bool was_killed_for_memory =
+      ended.out_of_memory && ended.by_sigkill && !is_stopped_for_a_call_;
+  const bool hit_rlimit = !launcher_.premises().cgroups.exist() && page_.was_refused_memory();
+  if (was_killed_for_memory || hit_rlimit) {
     exit.cause = Cause::out_of_memory;
-    exit.how =
-        fmt::format("ran out of memory, at its limit of {}. Lease more", format_bytes(memory_));
+    exit.how = fmt::format("ran out of memory at its limit of {}, and {}. Lease more",
+                           format_bytes(memory_), ended.how);
   } else if (ended.by_sigkill) {
     exit.cause = stopping_.value_or(Cause::crashed);
   } else if (page_.is_loading()) {

@@ -59,6 +59,7 @@ class WorkerProcess : Pinned {
   std::uint64_t id_ = 0;
   int pid_ = 0;
   std::optional<Cause> stopping_;
+  bool is_stopped_for_a_call_ = false;
   Bytes memory_ = 0;
   Time loaded_at_ = Clock::now();
   /// The call that the client awaited and the count, when the worker was first found in none.

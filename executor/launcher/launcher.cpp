@@ -68,6 +68,7 @@ void Launcher::hear() {
     listener(event);
   }
   if (socket_.closed()) {
+    premises_.cgroups.remove_all();  // With whatever the workers had started.
     fail(ErrorCode::system,
          "the launcher has died, and the workers with it. Start the executor again");
   }

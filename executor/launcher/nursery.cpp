@@ -33,7 +33,7 @@ class Nursery {
       : executor_(std::move(executor)), premises_(premises) {}
 
   void run() {
-    if (premises_.scratch.exist()) clean_up([this] { premises_.scratch.wipe_all(false); });
+    if (premises_.scratch.exist()) clean_up([this] { premises_.scratch.wipe_earlier_runs(); });
     while (!executor_.closed()) {
       std::array fds{pollfd{executor_.fd(), POLLIN, 0}, pollfd{deaths_.get(), POLLIN, 0}};
       poll_until(fds, Clock::now() + kForever);
@@ -50,7 +50,7 @@ class Nursery {
     await_children();
     clean_up([this] {
       premises_.cgroups.remove_all();
-      premises_.scratch.wipe_all(true);
+      premises_.scratch.wipe_this_run();
     });
     await_children();
   }

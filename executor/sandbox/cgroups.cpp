@@ -116,6 +116,9 @@ void Cgroups::add_root(const std::string& controller, const Path& own) {
   if (std::ranges::none_of(roots_, [&](const auto& known) { return known.second == root; })) {
     make_group(root);
     locks_.push_back(lock(root));
+    // All workers together must leave process numbers for the node's jobs.
+    if (long most = 0; std::ifstream("/proc/sys/kernel/pid_max") >> most)
+      try_write(root / "pids.max", std::to_string(most / 2));
   }
   roots_[controller] = root;
 }

@@ -17,14 +17,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Only folders are unlocked: a file may be a hard link to one that the user keeps.
+constexpr const char* kWipe = R"(exec 2>/dev/null; chmod u+rwx "$0"
+    find "$0" -xdev -type d ! -perm -700 -execdir chmod u+rwx {} \;
+    rm -rf --one-file-system "$0")";
+
 /// As its owner, so that no link inside can lead to harm; and with the system's tools, which cope
 /// with any depth.
 [[noreturn]] void empty_as_owner(const fs::path& folder, const struct stat& status) {
   if (setgroups(0, nullptr) == 0 && setresgid(status.st_gid, status.st_gid, status.st_gid) == 0 &&
       setresuid(status.st_uid, status.st_uid, status.st_uid) == 0 && chdir("/") == 0) {
-    const std::vector<std::string> command{
-        "/bin/sh", "-c", R"(exec 2>/dev/null; chmod -R u+rwx "$0"; rm -rf --one-file-system "$0")",
-        folder};
+    const std::vector<std::string> command{"/bin/sh", "-c", kWipe, folder};
     execve("/bin/sh", c_array(command).data(), c_array({"PATH=/usr/bin:/bin"}).data());
   }
   _exit(1);
@@ -78,13 +81,12 @@ void ScratchFolders::wipe(std::uint64_t worker) const {
   if (exist()) wipe_folder(path_for(worker));
 }
 
-void ScratchFolders::wipe_all(bool ours_too) const {
+void ScratchFolders::wipe_runs(bool ours) const {
   if (!exist()) return;
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(base_, ignored)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with("worker-") && (ours_too || !name.starts_with(run_)))
-      wipe_folder(entry.path());
+    if (name.starts_with("worker-") && name.starts_with(run_) == ours) wipe_folder(entry.path());
   }
 }
 

@@ -22,10 +22,13 @@ class ScratchFolders {
 
   // These fork, and may block.
   void wipe(std::uint64_t worker) const;
-  /// What earlier runs left, and with `ours_too` this one.
-  void wipe_all(bool ours_too) const;
+  void wipe_earlier_runs() const { wipe_runs(false); }
+  /// Never another's: the next executor may be running already.
+  void wipe_this_run() const { wipe_runs(true); }
 
  private:
+  void wipe_runs(bool ours) const;
+
   std::filesystem::path base_;
   std::string run_;
   Fd lock_;

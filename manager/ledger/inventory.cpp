@@ -106,18 +106,22 @@ void Inventory::unlist(const std::string& node, const Stock& stock) {
   totals_.idle_memory -= stock.idle_memory();
 }
 
-std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned workers) const {
+std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned workers,
+                                                   const std::set<std::string>& except) const {
   // The tightest node that takes them all leaves the emptier ones for larger requests.
   constexpr int kMostTried = 8;
   auto tight = by_idle_cores_.lower_bound({workers * shape.cores, ""});
   for (int tried = 0; tried < kMostTried && tight != by_idle_cores_.end(); ++tried, ++tight) {
-    if (tight->second->room_for(shape) >= workers) return {{tight->first.second, workers}};
+    const std::string& node = tight->first.second;
+    if (tight->second->room_for(shape) >= workers && !except.contains(node))
+      return {{node, workers}};
   }
 
   std::vector<Share> shares;
   for (const auto& [key, stock] : by_idle_cores_ | std::views::reverse) {
     if (workers == 0 || key.first < shape.cores) break;
-    const unsigned count = std::min(workers, stock->room_for(shape));
+    const unsigned count =
+        except.contains(key.second) ? 0 : std::min(workers, stock->room_for(shape));
     if (count > 0) shares.push_back({key.second, count});
     workers -= count;
   }

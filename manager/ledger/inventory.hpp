@@ -78,7 +78,8 @@ class Inventory {
   [[nodiscard]] const Totals& totals() const { return totals_; }
 
   /// Room for as many of `workers` as fit now, on few nodes.
-  [[nodiscard]] std::vector<Share> find_room(const Shape& shape, unsigned workers) const;
+  [[nodiscard]] std::vector<Share> find_room(const Shape& shape, unsigned workers,
+                                             const std::set<std::string>& except = {}) const;
   /// Why `workers` would not fit even an idle cluster; empty if they would.
   [[nodiscard]] std::string why_never(const Shape& shape, unsigned workers) const;
 

@@ -190,20 +190,35 @@ Ledger::Parts Ledger::parts_of(std::optional<UserId> user, const std::string& le
 }
 
 std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duration time_left,
-                                  Time now) {
+                                  Time now, const std::set<GrantId>& expected) {
   if (time_left > policy_.longest_lease) {
     fail(ErrorCode::never_fits,
-         "the lease would have {} left, and this site allows {}. Extend it later, or by less",
-         format_duration(time_left), format_duration(policy_.longest_lease));
+         "that is {} more than the {} that this site allows a lease to have left. Extend it later, "
+         "or by less",
+         format_duration(time_left - policy_.longest_lease),
+         format_duration(policy_.longest_lease));
   }
   const Contention contention = find_contention();
-  if (contention.holds_back(user) && !accounts_.of(user).held.fits_in(contention.share)) {
-    fail(
-        ErrorCode::no_capacity,
-        "the lease cannot be extended: others are waiting, and you hold more than your share of {}",
-        describe(contention.share));
+  // With more users than cores, even one core is more than a share.
+  const bool has_too_much = !accounts_.of(user).held.fits_in(contention.share) ||
+                            accounts_.all().size() > inventory_.totals().cores;
+  if (contention.holds_back(user) && has_too_much) {
+    fail(ErrorCode::no_capacity,
+         "the lease cannot be extended: others are waiting, and you hold more than your share");
   }
   const Parts parts = parts_of(user, lease);
+  std::size_t found = 0;
+  for (const auto& [node, grant] : parts.grants) {
+    found += expected.count(grant);
+    if (inventory_.stocks().at(node).drained.empty()) continue;
+    fail(ErrorCode::no_capacity,
+         "the lease cannot be extended: {} is being drained. Take a new lease", node);
+  }
+  if (found < expected.size()) {
+    fail(ErrorCode::unreachable,
+         "the lease cannot be extended now: the manager is out of touch with one of its nodes. Try "
+         "again");
+  }
   for (const auto& [node, grant] : parts.grants) {
     Time& ends = holdings_.at(node).at(grant).ends;
     ends = std::max(ends, now + time_left);

@@ -26,6 +26,7 @@ struct Request {
   Duration time_limit{};  ///< 0 asks for the longest.
   Duration wait{};
   bool refill = false;
+  std::set<std::string> avoid{};  ///< Nodes to use only if there is no room elsewhere.
 };
 
 /// What one grant holds on one node.
@@ -113,7 +114,8 @@ class Ledger {
   Decisions on_withdraw(Ticket ticket, Time now);
   Decisions on_refuse(const std::vector<Ticket>& tickets, const Error& why, Time now);
   /// Returns the grants whose nodes must be told. Throws if the site does not allow it.
-  std::set<Place> on_extend(UserId user, const std::string& lease, Duration time_left, Time now);
+  std::set<Place> on_extend(UserId user, const std::string& lease, Duration time_left, Time now,
+                            const std::set<GrantId>& expected = {});
   Decisions on_tick(Time now);
   /// When `on_tick` next has something to do.
   [[nodiscard]] std::optional<Time> next_deadline() const;

@@ -69,7 +69,9 @@ std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed) 
   const auto most =
       static_cast<unsigned>(std::min<std::uint64_t>(open.missing, allowed.cores / shape.cores));
   if (most < open.least()) return {};
-  auto shares = inventory_.find_room(shape, most);
+  auto shares = inventory_.find_room(shape, most, open.request.avoid);
+  if (count_workers(shares) < open.least() && !open.request.avoid.empty())
+    shares = inventory_.find_room(shape, most);
   for (Inventory::Share& share : shares) {
     const Bytes each = inventory_.stocks().at(share.node).memory_for(shape);
     share.workers = static_cast<unsigned>(std::min<Bytes>(share.workers, allowed.memory / each));

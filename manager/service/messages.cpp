@@ -18,13 +18,16 @@ double amount(double value) { return std::isfinite(value) ? std::clamp(value, 0.
 }  // namespace
 
 Request from_wire(const v1::LeaseRequest& request, UserId user) {
+  if (request.ByteSizeLong() > 32 * kKiB)
+    fail(ErrorCode::limit_exceeded, "a request may have 32 KiB");
   return {.lease = {user, check_name(request.lease(), "a lease's id"), as_label(request.label())},
           .shape = {request.cores_per_worker(), request.memory_per_worker()},
           .workers = request.workers(),
           .min_workers = request.min_workers(),
           .time_limit = from_milliseconds(request.time_limit_ms()),
           .wait = from_milliseconds(request.wait_ms()),
-          .refill = request.refill()};
+          .refill = request.refill(),
+          .avoid = {request.avoid().begin(), request.avoid().end()}};
 }
 
 Registration from_wire(const v1::NodeReport::Registration& registration) {

@@ -39,8 +39,10 @@ void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request
                      const rpc::Answer<v1::Done>& answer) {
   answer([&] {
     const Duration time_left = from_milliseconds(request.time_left_ms());
+    std::set<GrantId> expected;
+    for (const std::uint64_t grant : request.grants()) expected.insert(GrantId{grant});
     for (const Place& place :
-         ledger_.on_extend(caller.uid, request.lease(), time_left, Clock::now())) {
+         ledger_.on_extend(caller.uid, request.lease(), time_left, Clock::now(), expected)) {
       order(place.first, [&](v1::NodeOrder& order) {
         order.mutable_extend()->set_grant(static_cast<std::uint64_t>(place.second));
         order.mutable_extend()->set_time_left_ms(request.time_left_ms());
@@ -56,7 +58,7 @@ void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& re
     const Ledger::Parts parts = ledger_.parts_of(visible_to(caller), request.lease());
     // The same answer for another user's lease as for none.
     if (parts.grants.empty() && parts.requests.empty()) {
-      fail(ErrorCode::forbidden, "you have no lease {}. See `fallow leases`",
+      fail(ErrorCode::invalid_argument, "you have no lease {}. See `fallow leases`",
            quote(request.lease()));
     }
     const std::string reason = fmt::format("the lease was ended by uid {}", caller.uid);

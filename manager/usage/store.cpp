@@ -83,7 +83,8 @@ void UsageStore::prepare() {
 
 void UsageStore::add(std::span<const UsageRecord> records,
                      const std::function<void(const News&)>& before_commit) {
-  execute(database_, "BEGIN IMMEDIATE");
+  // Exclusive, so that a reader cannot fail the commit after `before_commit` has had its effect.
+  execute(database_, "BEGIN EXCLUSIVE");
   try {
     News news;
     for (const UsageRecord& record : records) add_one(record, news);

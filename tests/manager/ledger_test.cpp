@@ -176,13 +176,36 @@ TEST_F(LedgerTest, ALeaseIsExtendedWithinTheSitesLimitUnlessItKeepsOthersWaiting
   add_node("a", {0, 0});
   ask(2);
   now += 30min;
-  EXPECT_FAILS(ledger.on_extend(1, "1", 2h, now), never_fits, "allows 60 min");
+  EXPECT_FAILS(ledger.on_extend(1, "1", 2h, now), never_fits, "60 min more than the 60 min");
+  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now, {GrantId{100}, GrantId{5}}), unreachable,
+               "out of touch");
+  ledger.on_drain("a", "fan", now);
+  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "a is being drained");
+  ledger.on_drain("a", "", now);
   EXPECT_THAT(ledger.on_extend(2, "1", 1h, now), IsEmpty());
   EXPECT_EQ(ledger.on_extend(1, "1", 1h, now).size(), 1U);
   EXPECT_EQ(ledger.leases().at(0).ends, now + 1h);
   user = 2;
   ask(1);
   EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "others are waiting");
+}
+
+TEST_F(LedgerTest, WithMoreUsersThanCoresNobodyExtendsWhileOneWaits) {
+  add_node("a", {0, 0});
+  for (user = 1; user <= 3; ++user) ask(1, {.memory = kGiB});
+  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "others are waiting");
+}
+
+TEST_F(LedgerTest, ANodeThatHasFailedALeaseIsItsLastResort) {
+  add_node("a", {0});
+  add_node("b", {0, 0});
+  const auto node_for = [this] {
+    return all<Offer>(
+               ledger.on_request(Ticket{++tickets}, {.lease = {1, "x"}, .avoid = {"a"}}, now))
+        .at(0)
+        .node;
+  };
+  EXPECT_THAT((std::array{node_for(), node_for(), node_for()}), ElementsAre("b", "b", "a"));
 }
 
 TEST_F(LedgerTest, NoCoreAndNoByteIsGrantedTwice) {

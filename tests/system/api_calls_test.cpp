@@ -162,6 +162,12 @@ TEST(Calls, RunningOutOfMemoryFailsOnlyThatCall) {
   EXPECT_EQ(modest.get(), 0U);
 }
 
+TEST(Calls, AnEarlierShortageOfMemoryIsNotBlamedForALaterFault) {
+  const Lease lease = Client().lease({.code = functions("probe"), .memory = 200 * kMiB});
+  EXPECT_FAILS(lease.function("reserve")("1000000000000000"), out_of_memory, "std::bad_alloc");
+  EXPECT_FAILS(lease.function("crash")("abort"), worker_crashed, "SIGABRT");
+}
+
 TEST(Calls, RepliesInTheCallersBuffersDoNotCountAgainstTheWorker) {
   const Lease lease = Client().lease({.code = functions("probe"), .memory = 128 * kMiB});
   std::vector<Buffer> kept;

@@ -2,8 +2,11 @@
 import os
 import socket
 import struct
+import subprocess
 
 import pytest
+
+from harness import eventually, is_alive
 
 
 def test_bytes_go_through_the_standard_streams_or_files(cluster):
@@ -114,3 +117,16 @@ def test_a_flood_of_output_is_bounded_and_does_not_stop_the_call(cluster):
     done = cluster.run("fallow", "invoke", cluster.probe, "shell", input=script)
     assert done.stdout == b"done\n"
     assert "of output dropped" in done.said and len(done.said) < 4_000_000
+
+
+def test_a_timeout_fires_while_nobody_reads_standard_error(cluster):
+    marker = cluster.folder / "pid"
+    invoke = ["fallow", "invoke", cluster.probe, "shell", "--timeout", "1s"]
+    with subprocess.Popen(
+        invoke, env=cluster.env, stdin=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as client:
+        client.stdin.write(f"echo $PPID >{marker}; yes $(seq 30) >&2".encode())
+        client.stdin.close()
+        worker = int(eventually(lambda: marker.exists() and marker.read_text()))
+        eventually(lambda: not is_alive(worker))
+        assert b"its timeout of 1 s" in client.stderr.read()

@@ -78,6 +78,15 @@ def test_what_an_executor_killed_with_its_launcher_leaves_is_cleared_by_the_next
     assert not is_alive(stray) and cgroups_of(first) == []
 
 
+def test_a_launcher_that_is_killed_takes_the_executor_and_all_that_workers_started(site):
+    site.manager()
+    executor = site.executor(limits="cgroups")
+    stray = int(site.lease().call("shell", "setsid sleep 900 >/dev/null & echo $!"))
+    os.kill(descendants(executor.pid)[0], signal.SIGKILL)
+    assert executor.wait() == 1
+    assert not is_alive(stray) and cgroups_of(executor) == []
+
+
 def test_without_the_right_to_cgroups_it_falls_back_to_rlimits_and_says_so(site):
     os.chown(site.folder, 65534, 65534)
     user = as_user(65534)

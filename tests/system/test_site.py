@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from harness import PATIENCE, as_user, eventually, status_of
+from harness import PATIENCE, as_user, descendants, eventually, is_alive, status_of
 from users import ANN, BOB, GHOST, OLGA, PHYSICS, fallow_as, make_site, site_executor, start_munged
 
 pytestmark = pytest.mark.root
@@ -83,7 +83,8 @@ def test_a_scratch_folder_is_private_and_is_wiped_without_following_links(shared
     (precious / "file").write_text("")
     for path in (precious, precious / "file"):
         os.chown(path, ANN, ANN)
-    litter = f"cd $TMPDIR; ln -s {precious} link; mkdir -p a/b; touch a/b/c; chmod 0 a/b a; pwd"
+    (precious / "file").chmod(0o444)
+    litter = f"cd $TMPDIR; ln -s {precious} link; ln link/file; mkdir -p a/b; touch a/b/c; chmod 0 a/b a; pwd"
 
     for end in (lambda lease: lease.release(), lambda lease: shared.node.kill()):
         lease = shared.lease(under=as_user(ANN))
@@ -94,7 +95,28 @@ def test_a_scratch_folder_is_private_and_is_wiped_without_following_links(shared
         )
         end(lease)
         eventually(lambda: not scratch.exists())
-        assert (precious / "file").exists()
+        assert stat.S_IMODE((precious / "file").stat().st_mode) == 0o444
+
+
+def test_a_dead_executors_launcher_leaves_its_successors_scratch_alone(shared):
+    launcher = descendants(shared.node.pid)[0]
+    os.kill(launcher, signal.SIGSTOP)
+    try:
+        shared.node.kill()
+        shared.node.wait()
+        site_executor(shared)
+        lease = shared.lease(under=as_user(ANN))
+        lease.call("shell", "echo mine >$TMPDIR/file")
+    finally:
+        os.kill(launcher, signal.SIGCONT)
+    eventually(lambda: not is_alive(launcher))
+    assert lease.call("shell", "cat $TMPDIR/file") == "mine\n"
+
+
+def test_a_node_that_is_broken_does_not_fail_leases_that_another_can_take(shared):
+    site_executor(shared, "broken", cores=1, munge_socket=shared.folder / "none")
+    assert shared.lease(under=as_user(ANN)).workers()[0]["node"] == "node"
+    assert "MUNGE says" in shared.lease(under=as_user(ANN), workers=4, ready=False).failure("")
 
 
 def test_a_user_cannot_reach_anothers_code_or_buffers(shared):
@@ -125,7 +147,7 @@ def test_users_see_and_end_only_their_own_and_only_operators_drain(shared):
     assert "only an operator" in fallow_as(shared, BOB, "drain", "node", status=1).said
     assert (
         "you have no lease"
-        in fallow_as(shared, BOB, "release", leases[ANN].ask("id"), status=1).said
+        in fallow_as(shared, BOB, "release", leases[ANN].ask("id"), status=2).said
     )
     assert leases[ANN].call("echo", "mine") == "mine"
 

@@ -48,7 +48,7 @@ TEST_F(Page, TimeThatIsNeitherPolledNorSleptIsInCalls) {
 
 TEST_F(Page, WhateverAFunctionWritesThereItIsChargedNoMoreThanItHad) {
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
-    fill(memory.bytes().first(offsetof(wire::WorkerPage, is_loading)), seed);
+    fill(memory.bytes(), seed);
     const auto work = watched.work(began, began + 10s);
     EXPECT_TRUE(work.polling >= 0s && work.in_calls >= 0s && work.polling + work.in_calls <= 10s);
   }
