@@ -36,7 +36,9 @@ void EventLoop::run() {
                                  static_cast<int>(to_milliseconds(std::min<Duration>(wait, 1h))));
     if (ready < 0 && errno != EINTR) fail_errno("wait for events");
     for (int i = 0; i < ready; ++i) {
-      const auto found = watches_.find(events[static_cast<std::size_t>(i)].data.u64);
+      const std::uint64_t id =
+          events[static_cast<std::size_t>(i)].data.u64;  // Copied, because the struct is packed.
+      const auto found = watches_.find(id);
       if (found == watches_.end()) continue;
       const Task task = found->second;  // It may end its own watch.
       task();

@@ -6,7 +6,7 @@ namespace fallow::test {
 namespace {
 
 TEST(LedgerSimulation, TheInvariantsHoldAtEveryStepOfThousandsOfSchedules) {
-  constexpr unsigned kSchedules = 3000;
+  constexpr unsigned kSchedules = FALLOW_SCHEDULES;
   Tally tally;
   for (std::uint64_t seed = 1; seed <= kSchedules; ++seed)
     ASSERT_NO_THROW(simulate(seed, tally)) << "seed " << seed;

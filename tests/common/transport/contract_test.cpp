@@ -8,7 +8,9 @@ namespace fallow::test {
 namespace {
 
 /// Reads memory that a provider's thread may be writing.
-__attribute__((no_sanitize("thread"))) std::byte peek(const volatile std::byte* memory) { return *memory; }
+__attribute__((no_sanitize("thread"))) std::byte peek(const volatile std::byte* memory) {
+  return *memory;
+}
 
 class Contract : public EveryTransport {
  protected:
