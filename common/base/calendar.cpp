@@ -35,7 +35,7 @@ std::string format_utc(std::int64_t unix_ms) {
   const time_t seconds = unix_ms / 1000;
   tm fields{};
   std::array<char, 64> text{};
-  gmtime_r(&seconds, &fields);
+  if (gmtime_r(&seconds, &fields) == nullptr) fail_errno("read a time");
   (void)strftime(text.data(), text.size(), "%FT%T", &fields);
   return fmt::format("{}.{:03}Z", text.data(), unix_ms % 1000);
 }
@@ -46,7 +46,7 @@ std::int64_t parse_moment(const std::string& text, std::int64_t now) {
   if (clean == "today") {
     const time_t seconds = now;
     tm fields{};
-    localtime_r(&seconds, &fields);
+    if (localtime_r(&seconds, &fields) == nullptr) fail_errno("read the date");
     fields.tm_hour = fields.tm_min = fields.tm_sec = 0;
     fields.tm_isdst = -1;
     return mktime(&fields);

@@ -41,7 +41,8 @@ class Call : Pinned {
     finish();
   }
   void fail(const Error& why) {
-    error = std::make_exception_ptr(why);
+    // A message of its own: copies share theirs through a count that TSan cannot see.
+    error = std::make_exception_ptr(Error(why.code(), why.what()));
     finish();
   }
 

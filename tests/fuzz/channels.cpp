@@ -33,9 +33,9 @@ Head take_head(std::string_view& input) {
 /// Whatever slot is polled, the input's next frame is in it.
 class ScriptedLink final : public transport::NetworkLink {
  public:
-  ScriptedLink(std::string_view script, std::unique_ptr<std::byte[]> memory,  // NOLINT(*-c-arrays)
+  ScriptedLink(std::string_view script, std::vector<std::byte> memory,
                std::shared_ptr<transport::Arena> arena)
-      : NetworkLink(kTight, memory.get(), kGiB),
+      : NetworkLink(kTight, memory.data(), kGiB),
         script_(script),
         memory_(std::move(memory)),
         exposures_(std::move(arena), [this](ByteSpan bytes) { return pin(bytes); }) {}
@@ -69,15 +69,15 @@ class ScriptedLink final : public transport::NetworkLink {
   }
 
   std::string_view script_;
-  std::unique_ptr<std::byte[]> memory_;  // NOLINT(*-c-arrays)
+  std::vector<std::byte> memory_;
   transport::Exposures exposures_;
 };
 
 /// On the heap, where the sanitizer sees an overrun.
 transport::AnyLink scripted(std::string_view script,
                             const std::shared_ptr<transport::Arena>& arena) {
-  return std::make_unique<ScriptedLink>(script, std::make_unique<std::byte[]>(kTight.total_bytes()),
-                                        arena);  // NOLINT(*-c-arrays)
+  return std::make_unique<ScriptedLink>(script, std::vector<std::byte>(kTight.total_bytes()),
+                                        arena);
 }
 
 struct SharedPair {

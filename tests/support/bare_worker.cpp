@@ -108,7 +108,10 @@ runtime::Dispatcher& EveryTransport::dispatcher() {
         std::make_shared<runtime::Attendant>(), load.functions, kSeats, most_queued,
         runtime::Dispatcher::Petitions{
             [this](std::uint64_t tenant, const runtime::Complaint& complaint) {
-              loop_.post([=, this] { replace(tenant, complaint); });
+              // Not a copy of the Error, which would share its message with this thread's.
+              loop_.post([=, this, code = complaint.why.code(),
+                          text = std::string(complaint.why.what()),
+                          call = complaint.call] { replace(tenant, {{code, text}, call}); });
             },
             [this](std::uint64_t tenant, runtime::CallRange calls) {
               loop_.post([=, this] { recall(tenant, calls); });
