@@ -272,8 +272,10 @@ void Crew::look_for_stalls() {
 // A worker's end.
 
 void Crew::stop(Member& member, runtime::Complaint complaint) {
-  // One that cannot be declined takes over from one that can.
-  if (member.complaint && (member.complaint->call == 0 || complaint.call != 0)) return;
+  if (member.complaint) {
+    if (complaint.call == 0) member.next_complaint = std::move(complaint);
+    return;
+  }
   if (complaint.call != 0 && complaint.call == member.spared_call) {
     if (Clock::now() - member.spared_at < quarters_.rpc.heartbeat_timeout()) return;
     complaint = {{ErrorCode::node_lost, "a reply from its worker never arrived"}};
@@ -293,6 +295,7 @@ void Crew::on_slow_death(Member& member) {
   const Error why = member.complaint.value().why;
   if (!member.seat) return give_up(why);
   retire(member, {why.code(), why.what()});
+  member.complaint.reset();
   stop(member, {why});  // With no channel it is of no use, even if it was to be spared.
   member.timer = quarters_.loop.after(kConnectWithin, [this] {
     give_up(make_error(ErrorCode::node_lost,
@@ -308,6 +311,7 @@ void Crew::on_spared(Member& member) {
   member.spared_at = Clock::now();
   member.complaint.reset();
   member.timer = {};
+  if (const auto next = std::exchange(member.next_complaint, std::nullopt)) stop(member, *next);
 }
 
 void Crew::on_exited(const v1::HostEvent::Exited& exited) {

@@ -72,7 +72,7 @@ class Crew : Pinned {
   Member* find_member(std::uint64_t tenant);
   void stop(Member& member, runtime::Complaint complaint);
   void on_slow_death(Member& member);
-  static void on_spared(Member& member);
+  void on_spared(Member& member);
   void on_exited(const v1::HostEvent::Exited& exited);
   void retire(Member& member, const runtime::Verdict& verdict);
   void give_up(const Error& why);

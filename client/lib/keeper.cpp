@@ -257,7 +257,7 @@ void Keeper::on_crew_failed(const std::string& node, const Error& why) {
   if (failed_nodes_.size() > kMostAvoided) failed_nodes_.pop_front();
   if (why.code() == ErrorCode::init_failed || has_expired || is_hopeless(why, failed_before))
     return end(why);
-  if (is_ready_ && std::exchange(shortage_, why.what()) != why.what()) {
+  if (std::exchange(shortage_, why.what()) != why.what() && is_ready_) {
     console_.notice(fmt::format("{}. Asking for other workers", why.what()));
   }
   ask_again_soon();

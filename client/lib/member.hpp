@@ -18,6 +18,9 @@ struct Member {
   Time seated_at{};
   /// Why we asked for it to be stopped.
   std::optional<runtime::Complaint> complaint{};
+  /// One that came meanwhile. It is most likely the stop's own echo, and counts only if that is
+  /// declined.
+  std::optional<runtime::Complaint> next_complaint{};
   /// The call for which the executor declined to stop it, and when.
   std::uint64_t spared_call = 0;
   Time spared_at{};
