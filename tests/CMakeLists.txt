@@ -42,9 +42,12 @@ fallow_test(parts_test
   executor/code_cache_test.cpp executor/environment_test.cpp executor/output_test.cpp
   fuzz/finds_test.cpp manager/ledger_test.cpp manager/simulation_test.cpp manager/usage_test.cpp
   USES fallow_executor_core fallow_fuzz_targets fallow_simulation fallow_usage rapidcheck)
-target_compile_definitions(parts_test PRIVATE FALLOW_TESTS="${CMAKE_CURRENT_SOURCE_DIR}"
-  # A sanitizer makes each schedule thirty times as slow.
-  FALLOW_SCHEDULES=$<IF:$<BOOL:${FALLOW_SANITIZE}>,100,3000>)
+set(schedules 3000)
+if(FALLOW_SANITIZE)
+  set(schedules 100)  # Each is thirty times as slow.
+endif()
+target_compile_definitions(parts_test PRIVATE
+  FALLOW_TESTS="${CMAKE_CURRENT_SOURCE_DIR}" FALLOW_SCHEDULES=${schedules})
 fallow_test(transport_test
   common/runtime/dispatcher_test.cpp common/runtime/payload_test.cpp
   common/transport/contract_test.cpp support/bare_worker.cpp
