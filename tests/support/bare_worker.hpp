@@ -19,6 +19,8 @@ class BareWorker : Pinned {
   [[nodiscard]] const std::string& endpoint() const { return endpoint_; }
   [[nodiscard]] int pid() const { return process_->pid(); }
   [[nodiscard]] std::uint64_t calls_started() const { return page_.calls_started(); }
+  /// Without those that were recalled, as any may be when the worker loses its core.
+  [[nodiscard]] std::uint64_t calls_run() const { return page_.work({}, Clock::now()).calls; }
   wire::WatchedPage& page() { return page_; }
   /// Returns how it ended.
   std::string wait();

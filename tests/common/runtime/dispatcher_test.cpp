@@ -56,7 +56,7 @@ TEST_P(Dispatch, OneChannelCarriesOverAHundredThousandCalls) {
   const BareWorker& worker = add_worker();
   EXPECT_EQ(one_by_one(10'000, 0), 10'000U);
   EXPECT_EQ(pipeline(100'000, 40, 0), 100'000U);
-  EXPECT_EQ(worker.calls_started(), 110'000U);
+  EXPECT_EQ(worker.calls_run(), 110'000U);
 }
 
 TEST_P(Dispatch, ManyThreadsShareFewWorkers) {
@@ -107,7 +107,7 @@ TEST_P(Dispatch, AFullQueueHoldsTheCallerBackUntilAWorkerComes) {
   EXPECT_EQ(submitted, 4);
   const BareWorker& worker = add_worker();
   caller.get();
-  EXPECT_EQ(worker.calls_started(), 20U);
+  EXPECT_EQ(worker.calls_run(), 20U);
 }
 
 TEST_P(Dispatch, AFailureOrAnExceptionEndsOnlyItsCall) {
@@ -139,7 +139,7 @@ TEST_P(Dispatch, CallsBehindACrashRunElsewhere) {
   const BareWorker& other = add_worker();
   for (const auto& pending : calls) finish(*pending);
   for (const auto& output : outputs) EXPECT_TRUE(is_inverted(output, 5));
-  EXPECT_EQ(other.calls_started(), outputs.size());
+  EXPECT_EQ(other.calls_run(), outputs.size());
 }
 
 TEST_P(Dispatch, CancellingEndsAQueuedCallAndARunningOne) {
@@ -158,7 +158,7 @@ TEST_P(Dispatch, CancellingEndsAQueuedCallAndARunningOne) {
 TEST_P(Dispatch, CallsThatWereSentBehindALongOneMoveToAnIdleWorkerAndRunOnce) {
   BareWorker& busy = add_worker();
   make_sleep_look_short();
-  const std::uint64_t calls_before = busy.page().work({}, Clock::now()).calls;
+  const std::uint64_t calls_before = busy.calls_run();
   std::array<std::array<char, 16>, 4> pids{};
   std::vector<std::unique_ptr<runtime::Call>> calls;
   for (auto& pid : pids) {
@@ -171,7 +171,7 @@ TEST_P(Dispatch, CallsThatWereSentBehindALongOneMoveToAnIdleWorkerAndRunOnce) {
     finish(*calls[i]);
     EXPECT_EQ(pids.at(i).data(), std::to_string(idle.pid()));
   }
-  EXPECT_EQ(busy.page().work({}, Clock::now()).calls, calls_before + 1);
+  EXPECT_EQ(busy.calls_run(), calls_before + 1);
   dispatcher().cancel(*calls[0]);
 }
 
