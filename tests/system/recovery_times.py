@@ -80,7 +80,8 @@ def main():
             for case, samples in times.items():
                 median = statistics.median(samples)
                 print(
-                    f"{case.__name__:18}{transport:11}{median:11.1f}{max(samples):11.1f}{median / floor:13.0f}"
+                    f"{case.__name__:18}{transport:11}{median:11.1f}"
+                    f"{max(samples):11.1f}{median / floor:13.0f}"
                 )
 
 

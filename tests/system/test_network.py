@@ -1,4 +1,4 @@
-"""A site of four machines, each a network namespace, behind a router that can cut any of them off."""
+"""A site of four network namespaces, behind a router that can cut any of them off."""
 
 import os
 
@@ -27,13 +27,15 @@ class Network:
         for number, name in enumerate(HOSTS):
             self.shell(
                 "router",
-                f"""ip link add name to-{name} type veth peer name eth0 netns {self.holders[name].pid}
+                f"""
+                ip link add name to-{name} type veth peer name eth0 netns {self.holders[name].pid}
                 ip address add 10.9.{number}.1/24 dev to-{name}; ip link set dev to-{name} up""",
             )
             self.shell(
                 name,
                 f"""ip link set dev lo up; ip link set dev eth0 up
-                ip address add {self.address(name)}/24 dev eth0; ip route add default via 10.9.{number}.1""",
+                ip address add {self.address(name)}/24 dev eth0
+                ip route add default via 10.9.{number}.1""",
             )
         # The firewall that docs/security.md describes, and nothing more.
         self.shell(

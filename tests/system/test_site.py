@@ -64,7 +64,8 @@ def test_a_worker_can_open_no_gpu(site):
     make_site(site).manager()
     # The numbers of NVIDIA's and DRM's devices, with no driver behind them; and /dev/zero's.
     devices = (
-        "mount -t tmpfs none /mnt; mknod -m 666 /mnt/nvidia c 195 0; mknod -m 666 /mnt/drm c 226 128;"
+        "mount -t tmpfs none /mnt; mknod -m 666 /mnt/nvidia c 195 0;"
+        "mknod -m 666 /mnt/drm c 226 128;"
         "mknod -m 666 /mnt/zero c 1 5"
     )
     site_executor(site, limits="cgroups", mounts=devices)
@@ -84,7 +85,8 @@ def test_a_scratch_folder_is_private_and_is_wiped_without_following_links(shared
     for path in (precious, precious / "file"):
         os.chown(path, ANN, ANN)
     (precious / "file").chmod(0o444)
-    litter = f"cd $TMPDIR; ln -s {precious} link; ln link/file; mkdir -p a/b; touch a/b/c; chmod 0 a/b a; pwd"
+    litter = f"cd $TMPDIR; ln -s {precious} link; ln link/file; "
+    litter += "mkdir -p a/b; touch a/b/c; chmod 0 a/b a; pwd"
 
     for end in (lambda lease: lease.release(), lambda lease: shared.node.kill()):
         lease = shared.lease(under=as_user(ANN))
@@ -300,7 +302,8 @@ def test_a_mount_that_hangs_blocks_only_its_lease(site):
     options = "fd=9,rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions"
     site_executor(
         site,
-        mounts=f"exec 9<>/dev/fuse; mount -i --no-canonicalize -t fuse -o {options} hung {site.folder}/home",
+        mounts="exec 9<>/dev/fuse; "
+        f"mount -i --no-canonicalize -t fuse -o {options} hung {site.folder}/home",
     )
     check_only_ann_is_stuck(
         site, site.lease(under=["env", "--chdir=home", *as_user(ANN)], ready=False)
