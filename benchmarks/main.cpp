@@ -34,10 +34,7 @@ void declare(const CommandLine& program, Arguments& arguments) {
   const CommandLine line = program.subcommand("latency", "Time a call beside the bare transport");
   line.option(
       "--transport", "NAME",
-      [&](const std::string& text) {
-        transport::expand_choice(text);
-        arguments.transport = lower(text);
-      },
+      [&](const std::string& text) { arguments.transport = lower(transport::check_choice(text)); },
       "shm, verbs, fabric or fabric:PROVIDER (default: each that works)");
   line.option(
       "--time", "T", [&](const std::string& text) { arguments.length = parse_duration(text); },

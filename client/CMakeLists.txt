@@ -19,13 +19,18 @@ target_compile_features(fallow_client INTERFACE cxx_std_20)
 # It is never unloaded: gRPC's threads outlive every Client.
 target_link_options(fallow_client PRIVATE
   -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map,-z,nodelete,-Bsymbolic-functions)
+# Options grow from one release to the next, so a program keeps the library that it was built with.
 set_target_properties(fallow_client PROPERTIES
-  OUTPUT_NAME fallow EXPORT_NAME client VERSION ${PROJECT_VERSION} SOVERSION 0
+  OUTPUT_NAME fallow EXPORT_NAME client VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
 
 # It takes the library's objects, not the library: protobuf forbids two copies of a message.
 add_executable(fallow
-  cli/files.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp cli/operations.cpp)
+  cli/files.cpp cli/guest.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
+  cli/operations.cpp cli/pilot.cpp cli/reach.cpp cli/up.cpp cli/usage.cpp)
+# One unit, so that protobuf's headers are read once.
+set_target_properties(fallow PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(fallow PRIVATE
   fallow_client_objects fallow_command_line fallow_node nlohmann_json::nlohmann_json)
 fallow_off_hot_path(fallow_client_core fallow)

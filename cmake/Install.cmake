@@ -1,12 +1,17 @@
 include(CMakePackageConfigHelpers)
 
-install(TARGETS fallow fallow-manager fallow-executor fallow-worker fallow-bench)
+install(TARGETS fallow fallow-manager fallow-executor fallow-hook fallow-worker fallow-bench)
 install(TARGETS fallow_bench_functions DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)
 install(TARGETS fallow_client fallow_function EXPORT fallow)
 install(DIRECTORY common/include/ client/include/ TYPE INCLUDE)
 install(DIRECTORY proto config examples DESTINATION ${CMAKE_INSTALL_DATADIR}/fallow
         PATTERN proto/CMakeLists.txt EXCLUDE)
 install(DIRECTORY docs/ TYPE DOC)
+install(CODE "
+  set(deploy_source [[${PROJECT_SOURCE_DIR}/deploy]])
+  set(bindir [[${CMAKE_INSTALL_BINDIR}]])
+  set(datadir [[${CMAKE_INSTALL_DATADIR}]])")
+install(SCRIPT cmake/InstallDeploy.cmake)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fallow)
 install(EXPORT fallow NAMESPACE fallow:: FILE fallowConfig.cmake DESTINATION ${package_folder})

@@ -84,8 +84,10 @@ fallow_guest_test(LockedMemory system locked-memory)
 fallow_guest_test(FaultsAndCgroupV2 system faults)
 
 # For the tests in system/ that pytest runs.
-foreach(program chaos_load driver)
+foreach(program chaos_load driver harvest_load)
   add_executable(${program} system/${program}.cpp)
   target_link_libraries(${program} PRIVATE fallow::client fallow_base)
   target_compile_options(${program} PRIVATE -Og)
 endforeach()
+add_executable(batch_job system/batch_job.cpp)
+target_link_libraries(batch_job PRIVATE fallow_base)

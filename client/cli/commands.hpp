@@ -8,9 +8,13 @@
 namespace fallow::cli {
 
 void add_invoke(const CommandLine& fallow);
-/// `command` is what followed "--".
+// `command` is what followed "--".
 void add_local(const CommandLine& fallow, std::vector<std::string> command);
+void add_up(const CommandLine& fallow, std::vector<std::string> command);
+void add_pilot(const CommandLine& fallow, std::vector<std::string> command);
+
 void add_listings(const CommandLine& fallow);
+void add_usage(const CommandLine& fallow);
 void add_operations(const CommandLine& fallow);
 
 }  // namespace fallow::cli

@@ -1,17 +1,13 @@
-#include <csignal>
-
 #include "client/cli/commands.hpp"
 #include "client/lib/private_cluster.hpp"
 #include "common/base/address.hpp"
 #include "common/node/topology.hpp"
 #include "common/transport/rendezvous.hpp"
 #include "common/wire/limits.hpp"
+#include "client/cli/guest.hpp"
 
 namespace fallow::cli {
 namespace {
-
-/// As shells report it.
-constexpr int kCannotRun = 127;
 
 struct LocalArguments {
   int nodes = 1;
@@ -36,42 +32,11 @@ void share_out(LocalArguments& arguments) {
   }
 }
 
-/// Waits for the command, and passes on the signals that were meant for it.
-int supervise(Child& command, const sigset_t& signals) {
-  for (;;) {
-    if (const auto status = command.wait(Clock::now())) return shell_status(*status);
-    siginfo_t info{};
-    const int number = sigwaitinfo(&signals, &info);
-    // The terminal has told the command itself.
-    if (number > 0 && number != SIGCHLD && info.si_code != SI_KERNEL) command.signal(number);
-  }
-}
-
 int run_local(LocalArguments& arguments) {
-  if (arguments.command.empty()) {
-    fail(ErrorCode::invalid_argument,
-         "give a command after --, as in `fallow local -- ./my-program`");
-  }
+  require_command(arguments.command, "local");
   share_out(arguments);
-  (void)std::signal(SIGCHLD, SIG_DFL);
   const client::PrivateCluster cluster(arguments.cluster);
-
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
-    sigaddset(&signals, number);
-  }
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  Command command{arguments.command};
-  set_variable(command.environment, "FALLOW_MANAGER=" + cluster.manager());
-  set_variable(command.environment, "FALLOW_KEY_FILE=" + cluster.key_file());
-  try {
-    Child child(command);
-    return supervise(child, signals);
-  } catch (const Error& error) {
-    notice(error.what());
-    return kCannotRun;
-  }
+  return run_guest(arguments.command, {"FALLOW_MANAGER=" + cluster.manager(), "FALLOW_KEY_FILE=" + cluster.key_file()});
 }
 
 }  // namespace
@@ -85,17 +50,8 @@ void add_local(const CommandLine& fallow, std::vector<std::string> command) {
   line.number("--nodes", arguments->nodes, 1, 256, "How many executors to start (default: 1)");
   line.number("--cores", cluster.cores, 1, limits::kCoresPerNode,
               "Cores on each node, which may be more than the machine has (default: its share)");
-  line.option(
-      "--memory", "SIZE",
-      [&cluster](const std::string& text) { cluster.memory = parse_bytes(text); },
-      "Memory on each node, such as 4G (default: its share)");
-  line.option(
-      "--transport", "NAME",
-      [&cluster](const std::string& text) {
-        transport::expand_choice(text);
-        cluster.transport = text;
-      },
-      "Allow only shm, verbs, fabric or fabric:PROVIDER");
+  line.option("--memory", "SIZE", into(cluster.memory, parse_bytes), "Memory on each node, such as 4G (default: its share)");
+  line.option("--transport", "NAME", into(cluster.transport, transport::check_choice), "Allow only shm, verbs, fabric or fabric:PROVIDER");
   line.option(
       "--address", "IP",
       [&cluster](const std::string& text) { cluster.address = IpAddress::local(text).host(); },

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <span>
 
@@ -7,21 +8,27 @@
 int main(int argc, char** argv) {
   setenv("GRPC_VERBOSITY", "NONE", 0);  // We report gRPC's failures in our own words.
 
-  // The command that `fallow local` runs is none of the parser's business.
+  // The command that `fallow local`, `up` or `pilot` runs is none of the parser's business.
   const std::span words(argv, static_cast<std::size_t>(argc));
   std::vector<std::string> command;
-  if (argc > 1 && std::string_view(words[1]) == "local") {
+  const std::string_view first = argc > 1 ? words[1] : "";
+  if (first == "local" || first == "up" || first == "pilot") {
+    (void)std::signal(SIGCHLD, SIG_DFL);
     const auto dashes = std::ranges::find(words, std::string_view("--"));
     if (dashes != words.end() && words[2][0] == '-') command.assign(dashes + 1, words.end());
     argc = static_cast<int>(dashes - words.begin());
-    if (argc > 2 && words[2][0] != '-') argc = 2;  // It will say that the dashes are missing.
+    // It will say that the dashes are missing.
+    if (argc > 2 && words[2][0] != '-' && first != "pilot") argc = 2;
   }
   return fallow::CommandLine::main(argc, argv, "fallow",
                                    "Call functions on a cluster's idle cores.",
                                    [&](const fallow::CommandLine& line) {
                                      fallow::cli::add_invoke(line);
                                      fallow::cli::add_local(line, command);
+fallow::cli::add_up(line, command);
+fallow::cli::add_pilot(line, command);
                                      fallow::cli::add_listings(line);
+fallow::cli::add_usage(line);
                                      fallow::cli::add_operations(line);
                                    });
 }

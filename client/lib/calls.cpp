@@ -1,6 +1,14 @@
 #include "client/lib/lease_state.hpp"
 
 namespace fallow {
+namespace {
+
+runtime::Policy policy_of(const CallOptions& options) {
+  return {options.timeout, options.retries, options.repeatable};
+}
+
+}  // namespace
+
 namespace detail {
 
 /// A submitted call, which must stay in one place while its Pending moves.
@@ -8,7 +16,7 @@ class Job final : public runtime::Call {
  public:
   Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, ByteView in, ByteSpan out,
       const CallOptions& options)
-      : Call(number, in, out, {options.timeout, options.retries}), lease(std::move(new_lease)) {}
+      : Call(number, in, out, policy_of(options)), lease(std::move(new_lease)) {}
 
   static void* operator new(std::size_t size);
   static void operator delete(void* memory);
@@ -124,11 +132,11 @@ Buffer PendingBuffer::get() {
 }
 
 std::size_t Function::operator()(Input in, Output out) const {
-  return dispatcher_of(lease_).call(number_, in, out, {options_.timeout, options_.retries});
+  return dispatcher_of(lease_).call(number_, in, out, policy_of(options_));
 }
 
 Buffer Function::operator()(Input in) const {
-  runtime::Call call(number_, in, {}, {options_.timeout, options_.retries});
+  runtime::Call call(number_, in, {}, policy_of(options_));
   call.takes_any_size = true;
   dispatcher_of(lease_).run(call);
   return detail::LeaseState::to_buffer(std::move(call.reply), call.written);

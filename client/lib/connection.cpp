@@ -22,6 +22,8 @@ std::shared_ptr<client::PrivateCluster> share_private_cluster() {
 }
 
 rpc::Credentials credentials_from(const client::Settings& settings) {
+  if (!settings.key_text.empty())
+    return {.key = rpc::parse_key(settings.key_text, settings.key_file), .file = settings.key_file};
   if (settings.certificate.empty())
     return {.key = rpc::read_key(settings.key_file).value_or(""), .file = settings.key_file};
   return {.certificate = rpc::read_authority(settings.certificate),
@@ -45,6 +47,7 @@ Connection::Connection() {
     settings.manager = cluster_->manager();
     settings.key_file = cluster_->own_key_file();
     settings.certificate.clear();
+    settings.key_text.clear();
   }
   rpc_ = std::make_unique<rpc::Client>(settings.manager, credentials_from(settings),
                                        settings.heartbeat_timeout);

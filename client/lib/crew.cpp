@@ -68,6 +68,7 @@ void Crew::send_start() {
   start.set_hot_for_ns(static_cast<std::uint64_t>(plan.hot_for.count()));
   start.set_secret(plan.secret);
   start.set_transport(members_.front().info.transport);
+  start.set_takes_reclaim(true);
   stream_->send(std::move(request));
 }
 
@@ -91,6 +92,7 @@ void Crew::on_event(const v1::HostEvent& event) {
       case v1::HostEvent::kSendCode: return send_code(0);
       case v1::HostEvent::kListening: return on_listening(event.listening());
       case v1::HostEvent::kExited: return on_exited(event.exited());
+      case v1::HostEvent::kReclaimed: return on_reclaimed(event.reclaimed());
       case v1::HostEvent::kLoadFailed: return on_load_failed(event.load_failed());
       case v1::HostEvent::kSpared: return on_spared(member_at(event.spared()));
       case v1::HostEvent::kRecalled:
@@ -342,6 +344,17 @@ void Crew::on_exited(const v1::HostEvent::Exited& exited) {
   request.mutable_restart()->set_transport(member.info.transport);
   stream_->send(std::move(request));
   handlers_.on_change();
+}
+
+void Crew::on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed) {
+  Member& member = member_at(reclaimed.worker());
+  const std::string why = printable(reclaimed.reason());
+  retire(member, {ErrorCode::reclaimed,
+                  fmt::format("its cores were reclaimed, as {}. If it is safe to run twice, make it repeatable", why),
+                  reclaimed.calls_started()});
+  member = {};  // Its place stays empty.
+  ++reclaimed_;
+  handlers_.on_reclaim(fmt::format("{} was reclaimed, as {}", node_, why));
 }
 
 void Crew::retire(Member& member, const runtime::Verdict& verdict) {

@@ -29,6 +29,8 @@ class Crew : Pinned {
   struct Handlers {
     /// The grant has been admitted, or a worker has come or gone.
     Task on_change;
+    /// The site has taken a worker's cores.
+    std::function<void(const std::string& why)> on_reclaim;
     /// The crew has no workers any more, and must be destroyed. After `release` there is no error.
     std::function<void(const std::optional<Error>&)> on_over;
   };
@@ -37,7 +39,7 @@ class Crew : Pinned {
   /// Fences the workers that are left, and ends their calls.
   ~Crew();
 
-  [[nodiscard]] unsigned size() const { return static_cast<unsigned>(members_.size()); }
+  [[nodiscard]] unsigned size() const { return static_cast<unsigned>(members_.size()) - reclaimed_; }
   [[nodiscard]] std::uint64_t grant() const { return grant_; }
   [[nodiscard]] bool is_admitted() const { return is_admitted_; }
   [[nodiscard]] unsigned seated() const { return seated_; }
@@ -74,6 +76,7 @@ class Crew : Pinned {
   void on_slow_death(Member& member);
   void on_spared(Member& member);
   void on_exited(const v1::HostEvent::Exited& exited);
+  void on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed);
   void retire(Member& member, const runtime::Verdict& verdict);
   void give_up(const Error& why);
 
@@ -88,6 +91,7 @@ class Crew : Pinned {
   unsigned first_number_;
   std::vector<Member> members_;
   unsigned seated_ = 0;
+  unsigned reclaimed_ = 0;
   /// Transports that are no use for this node, and why.
   std::map<std::string, std::string> ruled_out_;
   bool is_admitted_ = false;

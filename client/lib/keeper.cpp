@@ -162,6 +162,9 @@ void Keeper::ask() {
   request.set_wait_ms(
       to_milliseconds(was_heard_ ? time_until(short_since_ + options.wait) : options.wait));
   request.set_refill(was_heard_);
+  request.set_account(options.account);
+  request.set_partition(options.partition);
+  request.set_call_length_ms(to_milliseconds(options.call_length));
   for (const std::string& node : failed_nodes_) request.add_avoid(node);
   try {
     request_ =
@@ -182,18 +185,17 @@ void Keeper::on_event(const v1::LeaseEvent& event) {
   was_heard_ = true;
   if (event.has_waiting()) {
     shortage_ = printable(event.waiting());
-    if (!is_ready_) {
-      announcement_ = loop_.after(1s, [this] {
-        console_.notice(fmt::format("waiting up to {} for a lease: {}",
-                                    format_duration(plan_.options.wait), shortage_));
-      });
-    }
+    announcement_ = loop_.after(1s, [this] {
+      if (has_had_a_worker_) return;
+      console_.notice(fmt::format("waiting up to {} for {}: {}", format_duration(plan_.options.wait),
+                                  is_ready_ ? "a worker" : "a lease", shortage_));
+    });
   }
-  if (event.has_begun() && !ends_) {
-    announcement_ = {};
-    set_end(Clock::now() + from_milliseconds(event.begun().time_limit_ms()));
-  }
-  if (event.has_grant()) take_up(event.grant());
+  if (event.has_begun() && !ends_) set_end(Clock::now() + from_milliseconds(event.begun().time_limit_ms()));
+  if (event.has_grant()) {
+ announcement_ = {};
+ take_up(event.grant());
+}
   review();
 }
 
@@ -231,7 +233,7 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
   };
   try {
     *place =
-        std::make_unique<Crew>(quarters_, grant, Crew::Handlers{[this] { review(); }, on_over});
+        std::make_unique<Crew>(quarters_, grant, Crew::Handlers{[this] { review(); }, [this](const std::string& why) { on_reclaim(why); }, on_over});
   } catch (const std::exception& failure) {
     on_over(as_error(failure));
   }
@@ -248,6 +250,7 @@ bool Keeper::is_hopeless(const Error& why, bool node_failed_before) const {
 
 void Keeper::on_crew_failed(const std::string& node, const Error& why) {
   if (ended_) return;
+  if (why.code() == ErrorCode::reclaimed) return on_reclaim(why.what());
   ++setbacks_;
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
   // A node that missed an extension ends its part early, and is replaced like any other.
@@ -263,6 +266,16 @@ void Keeper::on_crew_failed(const std::string& node, const Error& why) {
   ask_again_soon();
 }
 
+/// It is routine: nobody is told, and the node has not failed.
+void Keeper::on_reclaim(const std::string& why) {
+  if (ended_) return;
+  was_reclaimed_ = true;
+  shortage_ = why;
+  // A job takes many cores at once, and one request will do for all.
+  retry_ = loop_.after(5ms, [this] { ask(); });
+  review();
+}
+
 /// Draws the consequences of any change.
 void Keeper::review() {
   if (is_released_ && crews_.empty()) loop_.stop();
@@ -271,7 +284,10 @@ void Keeper::review() {
 
   const unsigned seated = total(&Crew::seated);
   if (seated > 0) has_had_a_worker_ = true;
-  if (seated == plan_.workers) setbacks_ = 0;
+  if (seated == plan_.workers) {
+ setbacks_ = 0;
+ was_reclaimed_ = false;
+}
   if (!is_ready_ && seated >= plan_.min_workers) {
     is_ready_ = true;
     ready_.set_value();
@@ -285,11 +301,18 @@ void Keeper::review() {
     return;
   }
   // Grants may be on their way, even to a lease that has no time left to wait.
-  patience_ = loop_.at(std::max(short_since_ + plan_.options.wait, Clock::now() + 1s), [this] {
-    const Error why = make_error(ErrorCode::no_capacity, "the lease has had no worker for {}: {}",
-                                 format_duration(Clock::now() - short_since_), shortage_);
-    is_ready_ ? quarters_.dispatcher.refuse(why) : end(why);
-  });
+  patience_ = loop_.at(std::max(short_since_ + plan_.options.wait, Clock::now() + 1s),
+                       [this] { run_out_of_patience(); });
+}
+
+void Keeper::run_out_of_patience() {
+  const Error why = make_error(ErrorCode::no_capacity, "the lease has had no worker for {}: {}",
+                               format_duration(Clock::now() - short_since_), shortage_);
+  if (!is_ready_) return end(why);
+  using Spare = runtime::CallQueue::Spare;
+  quarters_.dispatcher.refuse(why, was_reclaimed_ ? Spare::repeatable : Spare::none);
+  if (was_reclaimed_ && std::exchange(told_of_wait_since_, short_since_) != short_since_)
+    console_.notice(fmt::format("{}. Repeatable calls wait on, up to its time limit", why.what()));
 }
 
 void Keeper::end(const Error& why) {

@@ -46,6 +46,8 @@ class Keeper : Pinned {
   void on_request_ended(const std::optional<Error>& error);
   void take_up(const v1::LeaseEvent::Grant& grant);
   void on_crew_failed(const std::string& node, const Error& why);
+  void on_reclaim(const std::string& why);
+  void run_out_of_patience();
   [[nodiscard]] bool is_hopeless(const Error& why, bool node_failed_before) const;
   void review();
   void end(const Error& why);
@@ -66,10 +68,13 @@ class Keeper : Pinned {
   /// When it last had the workers that it needs.
   Time short_since_ = Clock::now();
   bool was_short_ = true;
+  Time told_of_wait_since_;
   std::string shortage_;  ///< Why it is short.
   int setbacks_ = 0;
   std::deque<std::string> failed_nodes_;  ///< The latest few.
   bool has_had_a_worker_ = false;
+  /// Since it last had all of its workers.
+  bool was_reclaimed_ = false;
   bool has_told_of_rlimits_ = false;
   Duration shortest_timeout_ = kForever;
   bool is_ready_ = false;

@@ -101,7 +101,7 @@ Function Lease::function(std::string_view name, const CallOptions& options) cons
   const std::uint16_t number = present(state_, "Lease").find_function(name);
   const Duration timeout = std::min(options.timeout, kForever);
   if (timeout > 0s) state_->expect_timeout(timeout);
-  return {state_, number, {timeout, options.retries}};
+  return {state_, number, {timeout, options.retries, options.repeatable}};
 }
 
 std::chrono::nanoseconds Lease::time_left() const { return present(state_, "Lease").time_left(); }

@@ -45,6 +45,12 @@ LeaseOptions checked(LeaseOptions options) {
   check_duration("wait", options.wait);
   check_duration("hot_for", options.hot_for);
   check_duration("start_timeout", options.start_timeout);
+  check_duration("call_length", options.call_length);
+  for (const char* name : {"SBATCH_ACCOUNT", "SLURM_JOB_ACCOUNT"}) {
+    if (options.account.empty()) options.account = environment_variable(name).value_or("");
+  }
+  if (!options.account.empty()) check_name(options.account, "account");
+  if (!options.partition.empty()) check_name(options.partition, "partition");
   check_size("init", options.init.size(), limits::kInit, "Pass the data in a call, or in a file");
   return options;
 }

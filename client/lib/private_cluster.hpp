@@ -20,6 +20,11 @@ class PrivateCluster : Pinned {
     Bytes memory = 0;  ///< Likewise.
     std::string transport = "auto";
     std::string address{};
+    /// Where the manager listens. If it is empty, only this machine can reach it.
+    std::string listen{};
+    /// If it is empty, the cluster has a key of its own.
+    std::string key_file{};
+    std::string manager_config = "log_level = 'warning'\n";
   };
 
   /// Returns once every node has registered.
@@ -30,6 +35,9 @@ class PrivateCluster : Pinned {
   /// A path under which this process can read the key; and one for others of the same user.
   [[nodiscard]] std::string own_key_file() const { return path_of(key_.get()); }
   [[nodiscard]] std::string key_file() const;
+  [[nodiscard]] const std::string& key_text() const { return key_text_; }
+  /// It is readable once the manager has gone.
+  [[nodiscard]] int manager_lifeline() const { return daemons_.front().lifeline.fd(); }
 
  private:
   struct Daemon {
@@ -39,11 +47,14 @@ class PrivateCluster : Pinned {
   };
 
   void start(const std::string& program, const std::string& config);
-  static void await(Daemon& daemon);
+  /// Returns where it listens.
+  static std::string await(Daemon& daemon);
   void stop() noexcept;
 
   std::string manager_;
+  std::string key_text_;
   Fd key_;
+  std::string given_key_file_;
   std::list<Daemon> daemons_;  ///< The manager comes first.
 };
 

@@ -5,6 +5,7 @@
 #include "common/base/config.hpp"
 #include "common/base/process.hpp"
 #include "common/rpc/target.hpp"
+#include "common/rpc/key.hpp"
 
 namespace fallow::client {
 namespace {
@@ -41,8 +42,12 @@ Settings Settings::find(const std::string& site_folder, const std::string& user_
   Settings settings;
   read_client_file(settings, site_folder + "/client.toml");
   read_client_file(settings, user_folder + "/client.toml");
-  if (const auto path = environment_variable("FALLOW_KEY_FILE"))
+  if (const auto path = environment_variable("FALLOW_KEY_FILE")) {
     use_key(settings, expand_home(*path));
+  } else if (const auto text = environment_variable(rpc::kKeyVariable)) {
+    use_key(settings, std::string("$") + rpc::kKeyVariable);
+    settings.key_text = *text;
+  }
   try {
     if (const auto text = environment_variable("FALLOW_MANAGER"))
       settings.manager = rpc::parse_target(*text);

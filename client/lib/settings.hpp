@@ -9,6 +9,8 @@ namespace fallow::client {
 struct Settings {
   std::string manager;  ///< Empty if nothing names one.
   std::string key_file = default_key_file();
+  /// What a key file would hold. If it is set, the file is not used.
+  std::string key_text;
   /// If it is set, we are a user of a site, and the key is not used.
   std::string certificate;
   std::string munge_socket;

@@ -35,6 +35,14 @@ bool is_usable(const sockaddr* address) {
          (address->sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&as_v6(address).sin6_addr));
 }
 
+using Interfaces = Handle<ifaddrs, freeifaddrs>;
+
+Interfaces list_interfaces() {
+  ifaddrs* list = nullptr;
+  check_system(getifaddrs(&list), "list the network interfaces");
+  return Interfaces(list);
+}
+
 }  // namespace
 
 IpAddress::IpAddress(const sockaddr* address) { std::memcpy(&storage_, address, size_of(address)); }
@@ -52,12 +60,10 @@ IpAddress IpAddress::local(const std::string& address_or_interface) {
   const auto numeric = parse(address_or_interface);
   if (numeric && numeric->is_loopback()) return *numeric;
 
-  ifaddrs* list = nullptr;
-  check_system(getifaddrs(&list), "list the network interfaces");
-  const Handle<ifaddrs, freeifaddrs> owner(list);
+  const Interfaces list = list_interfaces();
   std::optional<IpAddress> v6;
   std::vector<std::string> known;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+  for (const ifaddrs* entry = list.get(); entry != nullptr; entry = entry->ifa_next) {
     if (!is_usable(entry->ifa_addr)) continue;
     const IpAddress address(entry->ifa_addr);
     if (numeric && numeric->host() == address.host()) return address;
@@ -71,6 +77,17 @@ IpAddress IpAddress::local(const std::string& address_or_interface) {
   fail(ErrorCode::invalid_argument,
        "{} is neither an address of this machine nor an interface that has one. Choose from: {}",
        quote(address_or_interface), join(known, ", "));
+}
+
+IpAddress IpAddress::resolve(const std::string& host) {
+  addrinfo* found = nullptr;
+  if (const int failure = getaddrinfo(host.c_str(), nullptr, nullptr, &found); failure != 0)
+    fail(ErrorCode::unreachable, "cannot resolve {}: {}", quote(host), gai_strerror(failure));
+  const Handle<addrinfo, freeaddrinfo> owner(found);
+  for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
+    if (entry->ai_family == AF_INET) return IpAddress(entry->ai_addr);
+  }
+  return IpAddress(found->ai_addr);
 }
 
 IpAddress IpAddress::source() const {
@@ -107,6 +124,16 @@ bool IpAddress::is_loopback() const {
                                        : IN6_IS_ADDR_LOOPBACK(&as_v6(get()).sin6_addr);
 }
 
+std::string IpAddress::interface() const {
+  const Interfaces list = list_interfaces();
+  for (const ifaddrs* entry = list.get(); entry != nullptr; entry = entry->ifa_next) {
+    // An alias, such as ib0:1, is its interface's.
+    if (is_usable(entry->ifa_addr) && IpAddress(entry->ifa_addr).host() == host())
+      return split(entry->ifa_name, ':').front();
+  }
+  return "";
+}
+
 socklen_t IpAddress::size() const { return size_of(get()); }
 
 std::string host_identity() {
@@ -122,5 +149,7 @@ std::string host_name() {
   gethostname(name.data(), name.size() - 1);
   return name.data();
 }
+
+std::string short_host_name() { return split(host_name(), '.').front(); }
 
 }  // namespace fallow

@@ -17,6 +17,8 @@ class IpAddress {
   static std::optional<IpAddress> parse(const std::string& host, std::uint16_t port = 0);
   /// An address of this machine, given as itself or as the name of its interface.
   static IpAddress local(const std::string& address_or_interface);
+  /// Asks the name service, which may be slow.
+  static IpAddress resolve(const std::string& host);
 
   /// The address of this machine that packets to this one would leave from.
   [[nodiscard]] IpAddress source() const;
@@ -26,6 +28,8 @@ class IpAddress {
   /// "192.0.2.1:80" or "[::1]:80".
   [[nodiscard]] std::string with_port(std::uint16_t port) const;
   [[nodiscard]] bool is_loopback() const;
+  /// The interface of this machine that has this address; empty if none has.
+  [[nodiscard]] std::string interface() const;
 
   [[nodiscard]] sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage_); }
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
@@ -39,5 +43,7 @@ class IpAddress {
 std::string host_identity();
 
 std::string host_name();
+/// Without its domain.
+std::string short_host_name();
 
 }  // namespace fallow

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "common/base/fail.hpp"
+#include "common/base/family.hpp"
 
 namespace fallow {
 namespace {
@@ -12,6 +13,12 @@ namespace {
 /// One cpu_set_t holds 1,024 CPUs, and some machines have more.
 using Mask = std::array<cpu_set_t, 16>;
 constexpr std::size_t kMostCpus = 8 * sizeof(Mask);
+
+int set_affinity(pid_t thread, const std::vector<int>& cpus) {
+  Mask mask{};
+  for (const int cpu : cpus) CPU_SET_S(static_cast<std::size_t>(cpu), sizeof mask, mask.data());
+  return sched_setaffinity(thread, sizeof mask, mask.data());
+}
 
 }  // namespace
 
@@ -26,12 +33,14 @@ std::vector<int> allowed_cpus() {
 }
 
 void pin_to(const std::vector<int>& cpus) {
-  Mask mask{};
-  for (const int cpu : cpus) CPU_SET_S(static_cast<std::size_t>(cpu), sizeof mask, mask.data());
-  if (sched_setaffinity(0, sizeof mask, mask.data()) != 0) {
+  if (set_affinity(0, cpus) != 0) {
     const int number = errno;
     fail_errno("run on CPUs " + format_cpus(cpus), number);
   }
+}
+
+void move_process(pid_t pid, const std::vector<int>& cpus) {
+  for (const pid_t thread : threads_of(pid)) set_affinity(thread, cpus);
 }
 
 std::string format_cpus(const std::vector<int>& cpus) {

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <vector>
+#include <sys/types.h>
 
 namespace fallow {
 
@@ -10,6 +11,8 @@ std::vector<int> allowed_cpus();
 
 /// Confines the calling thread, and what it starts from now on, to `cpus`.
 void pin_to(const std::vector<int>& cpus);
+/// The same for each thread of another process, as far as the system allows it.
+void move_process(pid_t pid, const std::vector<int>& cpus);
 
 /// "0-3,8". The list must be in order.
 std::string format_cpus(const std::vector<int>& cpus);

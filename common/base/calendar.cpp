@@ -31,6 +31,11 @@ std::int64_t unix_milliseconds() {
   return std::chrono::system_clock::now().time_since_epoch() / 1ms;
 }
 
+Time time_at(std::int64_t unix_seconds) {
+  const std::int64_t most = kForever / 1s;
+  return Clock::now() + 1ms * (std::clamp(unix_seconds, -most, 2 * most) * 1000 - unix_milliseconds());
+}
+
 std::string format_utc(std::int64_t unix_ms) {
   const time_t seconds = unix_ms / 1000;
   tm fields{};

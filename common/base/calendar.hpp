@@ -2,11 +2,14 @@
 
 #include <cstdint>
 #include <string>
+#include "common/base/clock.hpp"
 
 /// Wall-clock time, for records. Deadlines use Clock.
 namespace fallow {
 
 std::int64_t unix_milliseconds();
+/// The moment on our own clock, of one in seconds since 1970.
+Time time_at(std::int64_t unix_seconds);
 
 /// "2026-01-31T12:00:00.000Z".
 std::string format_utc(std::int64_t unix_ms);

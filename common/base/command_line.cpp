@@ -86,6 +86,12 @@ void CommandLine::option(const std::string& name, const std::string& type, std::
   option(name, type, [&value](const std::string& text) { value = text; }, help);
 }
 
+void CommandLine::repeated(const std::string& name, const std::string& type, Reader reader,
+                           const std::string& help) const {
+  option(name, type, std::move(reader), help);
+  app_->get_options().back()->trigger_on_parse();
+}
+
 void CommandLine::number(const std::string& name, int& value, int least, int most,
                          const std::string& help) const {
   option(

@@ -9,6 +9,12 @@ class App;
 
 namespace fallow {
 
+/// A reader of an option, which stores what `parse` makes of it.
+template <class Value, class Parse>
+auto into(Value& value, Parse parse) {
+  return [&value, parse](const std::string& text) { value = parse(text); };
+}
+
 /// A program's options and subcommands. CLI11 stays behind this: each file that includes it takes
 /// ten seconds to compile.
 class CommandLine {
@@ -32,6 +38,9 @@ class CommandLine {
               const std::string& help) const;
   void option(const std::string& name, const std::string& type, std::string& value,
               const std::string& help) const;
+  /// One that may be given many times.
+  void repeated(const std::string& name, const std::string& type, Reader reader,
+                const std::string& help) const;
   void number(const std::string& name, int& value, int least, int most,
               const std::string& help) const;
   /// Text for the end of the help.

@@ -7,6 +7,7 @@
 
 #include "common/base/command_line.hpp"
 #include "common/base/log.hpp"
+#include <sys/socket.h>
 
 namespace fallow {
 namespace {
@@ -60,9 +61,9 @@ bool Daemon::finish_config() {
   return !only_check_;
 }
 
-void Daemon::announce_ready() {
-  if (lifeline_ && !std::exchange(announced_, true))
-    write_all(lifeline_.get(), "ready", "the lifeline");
+void Daemon::announce_ready(const std::string& address) {
+  // One that comes through srun is a pipe, and takes no answer.
+  if (lifeline_ && !std::exchange(announced_, true)) send(lifeline_.get(), address.data(), address.size(), MSG_NOSIGNAL);
 }
 
 void Daemon::run(EventLoop& loop) {

@@ -19,8 +19,8 @@ class Daemon : Pinned {
   /// Call it when every key has been read. Returns false if the command was only to check them.
   bool finish_config();
 
-  /// Tells whoever started this daemon with a lifeline that it serves.
-  void announce_ready();
+  /// Tells whoever started this daemon with a lifeline that it serves, and where.
+  void announce_ready(const std::string& address);
   /// Runs until SIGTERM or SIGINT, or until the lifeline closes.
   void run(EventLoop& loop);
 

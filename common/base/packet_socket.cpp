@@ -21,12 +21,12 @@ struct alignas(cmsghdr) FdSpace {
   std::array<char, CMSG_SPACE(kMostFds * sizeof(int))> bytes{};
 };
 
-/// Makes a socket and binds or connects it to an abstract name.
+/// Makes a socket and binds or connects it.
 Fd open_named(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t),
               std::string_view action) {
   sockaddr_un address{};
   address.sun_family = AF_UNIX;
-  const std::size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  const std::size_t length = name.copy(&address.sun_path[name.starts_with('/') ? 0 : 1], sizeof address.sun_path - 1);
   Fd fd(check_system(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), action));
   check_system(attach(fd.get(), reinterpret_cast<const sockaddr*>(&address),
                       static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length)),

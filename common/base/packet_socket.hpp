@@ -27,6 +27,7 @@ class PacketSocket {
 
   static std::pair<PacketSocket, PacketSocket> pair();
   /// Names are in the abstract namespace, so nothing is left in the file system.
+  /// A name is abstract, unless it starts with a slash.
   static Fd listen(const std::string& name);
   static PacketSocket connect(const std::string& name);
 

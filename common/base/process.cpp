@@ -10,7 +10,6 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
@@ -67,6 +66,15 @@ std::optional<std::string> environment_variable(const char* name) {
 }
 
 std::string_view variable_name(std::string_view entry) { return entry.substr(0, entry.find('=')); }
+
+std::string value_of(const Environment& environment, std::string_view name) {
+  for (const std::string& entry : environment) {
+    if (variable_name(entry) == name && entry.size() > name.size()) {
+      return entry.substr(name.size() + 1);
+    }
+  }
+  return "";
+}
 
 void set_variable(Environment& environment, const std::string& entry) {
   std::erase_if(environment,
@@ -137,30 +145,6 @@ std::optional<int> Child::wait(Time deadline) {
     }
   }
   return status_;
-}
-
-std::vector<pid_t> children_of(pid_t parent) {
-  std::vector<pid_t> children;
-  std::error_code error;
-  // Not every kernel has these lists, but reading every process takes long on a large node.
-  if (fs::exists(fmt::format("/proc/{0}/task/{0}/children", parent), error)) {
-    for (const auto& task : fs::directory_iterator(fmt::format("/proc/{}/task", parent), error)) {
-      std::ifstream list(task.path() / "children");
-      for (pid_t child = 0; list >> child;) children.push_back(child);
-    }
-    return children;
-  }
-  for (const auto& entry : fs::directory_iterator("/proc", error)) {
-    const std::string name = entry.path().filename();
-    if (std::isdigit(name[0]) == 0) continue;
-    // The name in brackets is the process's own choice, and may hold anything.
-    std::string line;
-    std::getline(std::ifstream(entry.path() / "stat"), line, '\0');
-    const auto fields = split(line.substr(line.rfind(')') + 1), ' ');
-    if (fields.size() > 2 && fields[2] == std::to_string(parent))
-      children.push_back(std::stoi(name));
-  }
-  return children;
 }
 
 std::string describe_exit(int wait_status) {

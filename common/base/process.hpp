@@ -19,6 +19,8 @@ using Environment = std::vector<std::string>;
 Environment current_environment();
 std::optional<std::string> environment_variable(const char* name);
 std::string_view variable_name(std::string_view entry);
+/// Empty if it is not set.
+std::string value_of(const Environment& environment, std::string_view name);
 /// Adds "NAME=value", in place of any earlier value.
 void set_variable(Environment& environment, const std::string& entry);
 
@@ -52,8 +54,6 @@ class Child {
   std::optional<int> status_;
 };
 
-/// Living and unreaped.
-std::vector<pid_t> children_of(pid_t parent);
 
 /// "exited with status 3" or "was killed by SIGSEGV (Segmentation fault)".
 std::string describe_exit(int wait_status);

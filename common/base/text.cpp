@@ -98,6 +98,11 @@ std::string quote(std::string_view text) {
                      text.size() > kLongest ? "..." : "");
 }
 
+std::string shell_word(const std::string& text) {
+  const bool is_plain = !text.empty() && lower(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-./:") == std::string::npos;
+  return is_plain ? text : "'" + join(split(text, '\''), R"('\'')") + "'";
+}
+
 std::string check_name(const std::string& text, std::string_view what) {
   constexpr std::size_t kLongest = 255;
   if (text.empty() || text.size() > kLongest || printable(text) != text) {

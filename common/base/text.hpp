@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include <charconv>
 
 namespace fallow {
 
@@ -12,6 +13,15 @@ std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+/// Nothing unless all of `text` is a number that fits.
+template <class Number>
+std::optional<Number> to_number(std::string_view text) {
+  Number number{};
+  const char* end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, number);
+  return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
+}
 
 /// "1 core", "2 cores".
 std::string counted(std::uint64_t count, std::string_view noun);
@@ -22,6 +32,9 @@ std::string printable(std::string_view text, std::string_view keep = {});
 
 /// `text` in quotes for a message: printable, and cut short if it is long.
 std::string quote(std::string_view text);
+
+/// `text` as one word of a shell command.
+std::string shell_word(const std::string& text);
 
 /// Passes `text` through if it can name a node or a lease, and throws if not.
 std::string check_name(const std::string& text, std::string_view what);

@@ -2,7 +2,6 @@
 
 #include <pwd.h>
 
-#include <charconv>
 #include <vector>
 
 #include "common/base/fail.hpp"
@@ -32,13 +31,8 @@ std::string user_name(UserId uid) {
 
 UserId parse_user(const std::string& text) {
   if (const auto account = find_by(text.c_str(), getpwnam_r)) return account->uid;
-  UserId uid = 0;
-  const char* end = text.data() + text.size();
-  const auto result = std::from_chars(text.data(), end, uid);
-  if (result.ec != std::errc() || result.ptr != end) {
-    fail(ErrorCode::invalid_argument, "there is no user {}. Give a name or a uid", quote(text));
-  }
-  return uid;
+  if (const auto uid = to_number<UserId>(text)) return *uid;
+  fail(ErrorCode::invalid_argument, "there is no user {}. Give a name or a uid", quote(text));
 }
 
 }  // namespace fallow

@@ -33,19 +33,20 @@ std::optional<std::string> read_key(const std::string& path) {
     refuse(path, fmt::format("others can use it (mode {:03o}). Run `chmod 600` on it",
                              status.st_mode & 0777));
   }
+  return parse_key(status.st_size <= 1024 ? read_all(file.get(), 1024, path) : "", path);
+}
 
-  const std::string contents = status.st_size <= 1024 ? read_all(file.get(), 1024, path) : "";
-  std::string_view text = contents;
+std::string parse_key(std::string_view text, const std::string& origin) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   text = trim(text);
   const std::string_view format = text.substr(0, text.find_first_of(" \t\r\n"));
   if (format != kFormat && format.starts_with("fallow-key-v")) {
-    refuse(path, "it is from a later release. Upgrade Fallow");
+    refuse(origin, "it is from a later release. Upgrade Fallow");
   }
   std::string key = lower(trim(text.substr(format.size())));
   if (format != kFormat || key.size() != 2 * kKeyBytes ||
       key.find_first_not_of("0123456789abcdef") != std::string::npos) {
-    refuse(path, "it holds no Fallow key. Copy the file that fallow-manager made");
+    refuse(origin, "it holds no Fallow key. Copy the file that fallow-manager made");
   }
   return key;
 }

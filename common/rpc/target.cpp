@@ -84,6 +84,16 @@ bool is_local(const std::string& target) {
   return numeric ? numeric->is_loopback() : parts && parts->host == "localhost";
 }
 
+std::string reachable_form(const std::string& target) {
+  const auto parts = split_port(target);
+  const bool is_any = parts && (parts->host == "0.0.0.0" || parts->host == "::");
+  return is_any ? fmt::format("{}:{}", host_name(), parts->port) : target;
+}
+
+IpAddress address_towards(const std::string& target) {
+  return IpAddress::resolve(is_local(target) ? "127.0.0.1" : split_port(target).value().host).source();
+}
+
 TargetClaim::TargetClaim(const std::string& target, bool is_public) : is_public_(is_public) {
   if (target.starts_with(kAbstract)) return;
   if (target.starts_with(kUnix)) {

@@ -5,6 +5,7 @@
 
 #include "common/base/fd.hpp"
 #include "common/base/handle.hpp"
+#include "common/base/address.hpp"
 
 /// The addresses of daemons.
 namespace fallow::rpc {
@@ -17,6 +18,12 @@ std::string parse_target(const std::string& text);
 
 /// Whether only this machine can reach `target`.
 bool is_local(const std::string& target);
+
+/// `target`, with this machine's name in place of an address that stands for all of its own.
+std::string reachable_form(const std::string& target);
+
+/// The address of this machine from which `target` is reached.
+IpAddress address_towards(const std::string& target);
 
 /// The right to listen at a target. gRPC would take over a Unix socket that another daemon is
 /// using, and gives no reason when it cannot bind.

@@ -18,6 +18,10 @@ struct Seat;
 struct Policy {
   Duration timeout{};  ///< 0 is none.
   int retries = 0;
+  bool repeatable = false;
+
+  /// Whether a call that has started may run again.
+  [[nodiscard]] bool may_repeat() const { return repeatable || retries > 0; }
 };
 
 /// One invocation, at the client. Whoever holds it (the queue, or a channel's owner) ends it, once.
@@ -27,7 +31,7 @@ class Call : Pinned {
        const Policy& new_policy = {})
       : function(new_function), input(new_input), output(new_output), policy(new_policy) {
     // A try that fails may have written over the input that the next one needs.
-    if (policy.retries > 0 && overlap(input, output)) {
+    if (policy.may_repeat() && overlap(input, output)) {
       kept_input_.assign(input.begin(), input.end());
       input = kept_input_;
     }

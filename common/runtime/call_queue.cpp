@@ -13,7 +13,7 @@ void CallQueue::turn_away(Call& call) const {
 
 void CallQueue::insert(Call& call, bool at_front) {
   const std::lock_guard lock(mutex_);
-  if (call.cancelled || refusal_) {
+  if (call.cancelled || refuses(call)) {
     turn_away(call);
     return;
   }
@@ -47,11 +47,13 @@ void CallQueue::cancel(Call& call) {
   turn_away(call);
 }
 
-void CallQueue::refuse(std::optional<Error> why) {
+void CallQueue::refuse(std::optional<Error> why, Spare spare) {
   const std::lock_guard lock(mutex_);
   refusal_ = std::move(why);
-  while (refusal_ && first_ != nullptr) {
-    Call& call = *first_;
+  spared_ = spare;
+  for (Call* next = first_; refusal_ && next != nullptr;) {
+    Call& call = *std::exchange(next, next->next_);
+    if (!refuses(call)) continue;
     unlink(call);
     turn_away(call);
   }

@@ -11,6 +11,8 @@ namespace fallow::runtime {
 /// Calls that no worker has taken yet, oldest first. It allocates nothing. Thread-safe.
 class CallQueue : Pinned {
  public:
+  enum class Spare { none, repeatable };
+
   CallQueue(const Catalog& catalog, std::size_t limit) : catalog_(catalog), limit_(limit) {}
 
   [[nodiscard]] bool empty() const { return size_.load(std::memory_order_relaxed) == 0; }
@@ -24,7 +26,7 @@ class CallQueue : Pinned {
   /// Marks the call, and ends it if it is here.
   void cancel(Call& call);
   /// Ends every call here, and every later one, with `why`; or with nothing, stops doing so.
-  void refuse(std::optional<Error> why);
+  void refuse(std::optional<Error> why, Spare spare);
 
   /// Returns when half of the queue is free, or earlier.
   void wait_for_room(Duration timeout);
@@ -33,6 +35,9 @@ class CallQueue : Pinned {
   void insert(Call& call, bool at_front);
   void unlink(Call& call);
   void turn_away(Call& call) const;
+  [[nodiscard]] bool refuses(const Call& call) const {
+    return refusal_ && (spared_ == Spare::none || !call.policy.may_repeat());
+  }
 
   const Catalog& catalog_;
   std::size_t limit_;
@@ -42,6 +47,7 @@ class CallQueue : Pinned {
   Call* first_ = nullptr;
   Call* last_ = nullptr;
   std::optional<Error> refusal_;
+  Spare spared_ = Spare::none;
 };
 
 }  // namespace fallow::runtime

@@ -20,6 +20,11 @@ using AnyLink = std::variant<std::unique_ptr<shm::ShmLink>, std::unique_ptr<Netw
 /// The transports that a choice ("auto", "shm", "verbs", "fabric", "fabric:PROVIDER") stands for,
 /// best first. Throws if the choice is unknown.
 std::vector<std::string> expand_choice(const std::string& choice);
+/// Passes `choice` through if it is one, and throws if not.
+inline std::string check_choice(const std::string& choice) {
+  expand_choice(choice);
+  return choice;
+}
 
 struct ListenOptions {
   std::string address;

@@ -42,16 +42,6 @@ bool starts_with_any(std::string_view entry, std::span<const std::string_view> p
   return std::ranges::any_of(prefixes, [&](auto prefix) { return entry.starts_with(prefix); });
 }
 
-/// Empty if it is not set.
-std::string value_of(const Environment& environment, std::string_view name) {
-  for (const std::string& entry : environment) {
-    if (variable_name(entry) == name && entry.size() > name.size()) {
-      return entry.substr(name.size() + 1);
-    }
-  }
-  return "";
-}
-
 std::set<std::string> read_at_start(const Environment& environment) {
   std::set<std::string> entries;
   for (const std::string& entry : environment) {

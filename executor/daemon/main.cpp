@@ -13,6 +13,12 @@
 namespace fallow::executor {
 namespace {
 
+std::optional<std::string> find_key(const Settings& settings) {
+  const auto text = environment_variable(rpc::kKeyVariable);
+  if (!text || settings.slurm != SlurmMode::job) return rpc::read_key(settings.access.key_file);
+  return rpc::parse_key(*text, std::string("$") + rpc::kKeyVariable);
+}
+
 /// A manager that starts at the same moment has yet to make it.
 std::string await_key(const std::string& path) {
   for (const Time deadline = Clock::now() + 3s; Clock::now() < deadline;
@@ -38,6 +44,7 @@ void try_to_confine(const Settings& settings, const char* otherwise, const Task&
 
 Premises prepare_premises(const Settings& settings) {
   Premises premises{sibling_program("fallow-worker")};
+  premises.is_in_a_job = settings.slurm == SlurmMode::job;
   if (settings.access.is_site) {
     if (geteuid() != 0)
       fail(ErrorCode::bad_config,
@@ -75,13 +82,12 @@ std::string listen(std::unique_ptr<rpc::Server>& server, Service& service, const
 
 void run(Daemon& daemon) {
   const Settings settings = Settings::read(daemon.config(), node::Topology::discover());
-  const bool has_key = rpc::read_key(settings.access.key_file).has_value();
+  const auto known_key = find_key(settings);
   if (!daemon.finish_config()) {
-    if (!has_key)
-      fmt::print("It will need the cluster's key at {}\n", quote(settings.access.key_file));
+    if (!known_key) fmt::print("It will need the cluster's key at {}\n", quote(settings.access.key_file));
     return;
   }
-  const std::string key = await_key(settings.access.key_file);
+  const std::string key = known_key ? *known_key : await_key(settings.access.key_file);
   raise_file_limit();
 
   const Premises premises = prepare_premises(settings);
@@ -94,12 +100,12 @@ void run(Daemon& daemon) {
   Service service(settings, loop, launcher);
 
   const std::string address = listen(server, service, settings, gate, loop);
-  log::info("lending {} and {} at {}, limited by {}", counted(settings.lent.cores.size(), "core"),
+  log::info("lending {}{} and {} at {}, limited by {}", settings.slurm == SlurmMode::resident ? "what Slurm leaves of " : "", counted(settings.lent.cores.size(), "core"),
             format_bytes(settings.lent.memory), address, premises.cgroups.kind());
   if (!settings.address && !rpc::is_local(settings.manager)) {
     log::warning("only clients on this machine can use it: set network.address");
   }
-  service.register_with(manager, address, [&daemon] { daemon.announce_ready(); });
+  service.register_with(manager, address, [&] { daemon.announce_ready(address); });
   daemon.run(loop);
   service.wind_down();
 }

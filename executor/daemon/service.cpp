@@ -19,7 +19,8 @@ Grant from_wire(const v1::Holding& holding) {
           .workers = holding.workers(),
           .cores = {holding.cores().begin(), holding.cores().end()},
           .memory_per_worker = holding.memory_per_worker(),
-          .ends = Clock::now() + from_milliseconds(holding.time_left_ms())};
+          .ends = Clock::now() + from_milliseconds(holding.time_left_ms()),
+ .account = holding.account()};
 }
 
 }  // namespace
@@ -29,7 +30,12 @@ Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
       spares_(launcher, loop, static_cast<std::size_t>(settings.spare_workers)),
       // At a site no user may fill it alone.
       cache_(settings.code_cache, settings.code_cache / (settings.access.is_site ? 2 : 1)),
-      facilities_{settings, launcher.premises(), loop, spares_, cache_} {}
+      facilities_{settings, launcher, loop, spares_, cache_} {
+  if (settings.slurm != SlurmMode::resident) return;
+  steward_ = std::make_unique<Steward>(facilities_, book_, sessions_, [this](v1::NodeReport report) {
+    return uplink_ && uplink_->report(std::move(report));
+  });
+}
 
 Service::~Service() { end_sessions(); }
 
@@ -40,22 +46,52 @@ void Service::end_sessions() {
 }
 
 void Service::register_with(rpc::Client& manager, const std::string& address, Task on_welcome) {
-  const auto on_lost = [this] {
-    book_.drop_offers();
-    lapses_.clear();
-  };
+  Uplink::Handlers handlers{
+      .on_registering = [this](v1::NodeReport::Registration& registration) {
+        if (steward_) steward_->complete(registration);
+      },
+      .on_welcome = [this, on_welcome = std::move(on_welcome)] {
+        orphaned_ = {};
+        on_welcome();
+      },
+      .on_order = [this](const v1::NodeOrder& order) { on_order(order); },
+      .on_lost = [this] { on_manager_lost(); }};
   uplink_ = std::make_unique<Uplink>(
-      facilities_.settings, Uplink::Identity{address, facilities_.premises.cgroups.kind()}, book_,
-      manager, facilities_.loop,
-      Uplink::Handlers{std::move(on_welcome),
-                       [this](const v1::NodeOrder& order) { on_order(order); }, on_lost});
+      facilities_.settings, Uplink::Identity{address, facilities_.launcher.premises().cgroups.kind()}, book_,
+      manager, facilities_.loop, std::move(handlers));
   report_usage();
 }
 
+void Service::on_manager_lost() {
+  book_.drop_offers();
+  lapses_.clear();
+  if (steward_) steward_->on_manager_lost();
+  const Settings& settings = facilities_.settings;
+  if (settings.slurm != SlurmMode::job || orphaned_ || is_stopping_) return;
+  // A job that nobody can use must not go on costing its user.
+  orphaned_ = facilities_.loop.after(settings.leave_after, [this, &settings] {
+    if (sessions_.empty()) {
+      fail(ErrorCode::unreachable, "the manager at {} has not answered for {}", settings.manager, format_duration(settings.leave_after));
+    }
+    orphaned_ = {};
+  });
+}
+
+void Service::reclaim_all(const std::string& why, Duration grace) {
+  for (const auto& [grant, session] : sessions_) session->reclaim_all(why, grace);
+}
+
 void Service::wind_down() {
-  end_sessions();
+  const Settings& settings = facilities_.settings;
+  is_stopping_ = true;
+  orphaned_ = {};
+  if (settings.slurm == SlurmMode::off) {
+    end_sessions();
+  } else {
+    reclaim_all(settings.slurm == SlurmMode::job ? "its Slurm job is ending" : "its executor is stopping", settings.grace);
+  }
   EventLoop& loop = facilities_.loop;
-  const Time deadline = Clock::now() + 3s;
+  const Time deadline = Clock::now() + settings.grace + 3s;
   while ((!sessions_.empty() || uplink_->awaits_storage()) && Clock::now() < deadline) {
     const Subscription pause = loop.after(2ms, [&loop] { loop.stop(); });
     loop.run();
@@ -72,6 +108,12 @@ void Service::report_usage() {
 // The manager's orders.
 
 void Service::on_order(const v1::NodeOrder& order) {
+  if (steward_) steward_->on_order(order);
+  if (order.has_reclaim()) {
+    // What is on offer would be admitted a moment later.
+    while (!book_.offered().empty()) lapse(book_.offered().begin()->first);
+    reclaim_all(order.reclaim().reason(), std::max(from_milliseconds(order.reclaim().grace_ms()), facilities_.settings.grace));
+  }
   if (order.has_offer()) on_offer(from_wire(order.offer()));
   if (order.has_lapse()) lapse(order.lapse());
   if (order.has_extend()) {
@@ -124,7 +166,7 @@ void Service::on_request(Visitors::iterator visitor, v1::HostRequest& request) {
   if (!request.has_start() || visitor->start) {
     fail(ErrorCode::protocol, "a stream begins with one start order, and waits for admission");
   }
-  if (is_stopping_) fail(ErrorCode::node_lost, "the executor is stopping");
+  if (is_stopping_) fail(facilities_.settings.slurm == SlurmMode::off ? ErrorCode::node_lost : ErrorCode::reclaimed, "the executor is stopping");
   visitor->start = std::move(*request.mutable_start());
   if (has_offer_for(*visitor)) return admit(visitor);
   visitor->patience = facilities_.loop.after(kOfferMayLag, [=, this] {
@@ -144,12 +186,14 @@ bool Service::has_offer_for(const Visitor& visitor) const {
 void Service::admit(Visitors::iterator visitor) {
   const v1::HostRequest::Start start = std::exchange(visitor->start, std::nullopt).value();
   const std::uint64_t id = start.grant();
+  if (steward_) steward_->hear_hooks();
   try {
     const Grant& grant = book_.admit(id);
     log::info("lease {} of uid {}: admitted {}", grant.lease, grant.user,
               counted(grant.workers, "worker"));
     visitor->session = std::make_unique<Session>(facilities_, grant, std::move(visitor->stream),
-                                                 [=, this] { on_session_over(visitor, id); });
+                                                 Session::Handlers{[=, this](unsigned worker) { on_reclaimed({id, worker}); }, [this] { review(); },
+ [=, this] { on_session_over(visitor, id); }});
   } catch (const Error& refusal) {
     lapse(id);
     return turn_away(visitor, refusal);
@@ -161,6 +205,17 @@ void Service::admit(Visitors::iterator visitor) {
   uplink_->report_usage(visitor->session->usage());
 }
 
+void Service::on_reclaimed(WorkerPlace worker) {
+  book_.shrink(worker);
+  const Grant& grant = book_.admitted().at(worker.first);
+  if (!is_stopping_) uplink_->report_shrunk(grant.id, grant.cores_of(worker.second));
+  review();
+}
+
+void Service::review() {
+  if (steward_) steward_->review();
+}
+
 void Service::on_session_over(Visitors::iterator visitor, std::uint64_t grant) {
   v1::GrantUsage usage = visitor->session->usage();
   usage.set_is_final(true);
@@ -170,6 +225,7 @@ void Service::on_session_over(Visitors::iterator visitor, std::uint64_t grant) {
   // A node that is stopping keeps its cores out of the ledger until it has gone.
   if (!is_stopping_) uplink_->report_ended(grant);
   uplink_->report_usage(usage);
+  review();
 }
 
 void Service::turn_away(Visitors::iterator visitor, const Error& why) {

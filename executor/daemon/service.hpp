@@ -3,6 +3,7 @@
 #include "common/rpc/server.hpp"
 #include "executor/daemon/session.hpp"
 #include "executor/daemon/uplink.hpp"
+#include "executor/slurm/steward.hpp"
 
 namespace fallow::executor {
 
@@ -37,6 +38,10 @@ class Service final : public rpc::ExecutorService {
   void on_request(Visitors::iterator visitor, v1::HostRequest& request);
   [[nodiscard]] bool has_offer_for(const Visitor& visitor) const;
   void admit(Visitors::iterator visitor);
+  void on_reclaimed(WorkerPlace worker);
+  void on_manager_lost();
+  void review();
+  void reclaim_all(const std::string& why, Duration grace);
   void on_session_over(Visitors::iterator visitor, std::uint64_t grant);
   void turn_away(Visitors::iterator visitor, const Error& why);
   void end_sessions();
@@ -49,7 +54,9 @@ class Service final : public rpc::ExecutorService {
   std::unique_ptr<Uplink> uplink_;
   std::map<std::uint64_t, Subscription> lapses_;
   Visitors visitors_;
-  std::map<std::uint64_t, Session*> sessions_;
+  Sessions sessions_;
+  std::unique_ptr<Steward> steward_;  ///< Only in resident mode.
+  Subscription orphaned_;
   bool is_stopping_ = false;
   Subscription next_report_;
 };

@@ -34,11 +34,11 @@ v1::HostEvent::Exited::Cause to_wire(WorkerProcess::Cause cause) {
 }  // namespace
 
 Session::Session(const Facilities& facilities, const Grant& grant,
-                 rpc::StreamPtr<v1::HostEvent> stream, Task on_over)
+                 rpc::StreamPtr<v1::HostEvent> stream, Handlers handlers)
     : facilities_(facilities),
       grant_(grant),
       stream_(std::move(stream)),
-      on_over_(std::move(on_over)),
+      handlers_(std::move(handlers)),
       workers_(grant.workers) {
   watch_time_limit();
 }
@@ -62,17 +62,18 @@ v1::GrantUsage Session::usage() const {
   usage.set_lease(grant_.lease);
   usage.set_uid(grant_.user);
   usage.set_label(grant_.label);
+  usage.set_account(grant_.account);
   usage.set_code_digest(digest_);
   usage.set_cores(static_cast<std::uint32_t>(grant_.cores.size()));
   usage.set_started_unix_ms(began_unix_ms_);
   usage.set_elapsed_ms(to_milliseconds(elapsed));
   v1::Consumption& used = *usage.mutable_used();
-  used.set_held(seconds(elapsed) * usage.cores());
+  const double worker_seconds = seconds(elapsed) * grant_.held_workers() + seconds(held_by_reclaimed_);
+  used.set_held(worker_seconds * static_cast<double>(grant_.cores_per_worker()));
   // A function has all of its worker's cores, and a poll takes one.
   used.set_in_functions(seconds(work.in_calls) * static_cast<double>(grant_.cores_per_worker()));
   used.set_polling(seconds(work.polling));
-  used.set_memory(seconds(elapsed) * grant_.workers *
-                  static_cast<double>(grant_.memory_per_worker));
+  used.set_memory(worker_seconds * static_cast<double>(grant_.memory_per_worker));
   used.set_calls(work.calls);
   return usage;
 }
@@ -88,8 +89,9 @@ void Session::guarded(const Task& step) {
 void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
   guarded([&] {
     check_limits(start);
+    client_takes_reclaim_ = start.takes_reclaim();
     digest_ = start.code_digest();
-    const Environment& spare = facilities_.premises.environment;
+    const Environment& spare = facilities_.launcher.premises().environment;
     role_.environment = worker_environment({start.environment().begin(), start.environment().end()},
                                            spare, grant_.cores_per_worker());
     if (facilities_.settings.access.is_site) hide_gpus(role_.environment);
@@ -190,17 +192,13 @@ wire::Listen Session::way_in(const std::string& transport) const {
 }
 
 std::vector<int> Session::cpus_of(std::uint32_t index) const {
-  std::set<int> cpus;
-  const std::size_t count = grant_.cores_per_worker();
-  for (const unsigned id : std::span(grant_.cores).subspan(index * count, count)) {
-    const node::Core& core = facilities_.settings.lent.cores[id];
-    cpus.insert(core.cpus.begin(), core.cpus.end());
-  }
-  return {cpus.begin(), cpus.end()};
+  const auto cores = grant_.cores_of(index);
+  return facilities_.settings.lent.cpus_of({cores.begin(), cores.end()});
 }
 
 void Session::start_worker(std::uint32_t index, const std::string& transport) {
   auto& worker = worker_at(index);
+  if (departures_.contains(index)) return;  // The client is about to hear.
   if (worker || !code_->is_ready())
     fail(ErrorCode::protocol, "worker {} cannot be started now", index);
   const wire::Listen listen = way_in(transport);
@@ -209,7 +207,8 @@ void Session::start_worker(std::uint32_t index, const std::string& transport) {
                         std::visit([&](const auto& what) { tell(index, what); }, report);
                       },
                       [=, this](const std::string& lines) { on_output(index, lines); },
-                      [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
+                      [=, this] { on_stuck(index); },
+[=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
   role_.cpus = cpus_of(index);
   worker->load(role_, grant_.memory_per_worker, load_, code_->fd());
   worker->listen(listen);
@@ -250,7 +249,11 @@ void Session::on_output(std::uint32_t index, const std::string& lines) {
 }
 
 void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
-  if (!is_ending_) {
+  const bool is_reclaimed = exit.cause == WorkerProcess::Cause::reclaimed;
+  // A prolog has killed it behind our back.
+  if (is_reclaimed) departures_.try_emplace(index, Departure{"a Slurm job needs the node"});
+  // A worker may crash or time out during its grace.
+  if (!is_ending_ && !is_reclaimed && !(departures_.contains(index) && departures_.at(index).is_told)) {
     log::info("lease {}: worker {} {}", grant_.lease, workers_[index]->pid(), exit.how);
     v1::HostEvent event;
     auto& exited = *event.mutable_exited();
@@ -263,6 +266,7 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   }
   work_of_dead_ += workers_[index]->work();
   workers_[index].reset();
+  if (departures_.contains(index)) vacate(index, exit.calls_started);
   finish_if_empty();
 }
 
@@ -286,7 +290,7 @@ void Session::finish_if_empty() {
     // The manager hears first, so a client that asks again at once finds the cores idle.
     const auto stream = std::move(stream_);
     const auto why = why_ended_;
-    std::exchange(on_over_, {})();
+    std::exchange(handlers_.on_over, {})();
     stream->close(why);
   });
 }

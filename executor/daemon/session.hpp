@@ -14,7 +14,7 @@ namespace fallow::executor {
 /// What every session uses.
 struct Facilities {
   const Settings& settings;
-  const Premises& premises;
+  Launcher& launcher;
   EventLoop& loop;
   Spares& spares;
   CodeCache& cache;
@@ -23,9 +23,17 @@ struct Facilities {
 /// An admitted grant: its client's stream, its code and its workers.
 class Session : Pinned {
  public:
-  /// `on_over` runs from the loop, once the session has ended and its last worker is dead.
+  /// Each runs from the loop.
+  struct Handlers {
+    /// A reclaimed worker is dead. The book must free its cores.
+    std::function<void(unsigned worker)> on_reclaimed;
+    Task on_stuck;
+    /// The session has ended, and its last worker is dead.
+    Task on_over;
+  };
+
   Session(const Facilities& facilities, const Grant& grant, rpc::StreamPtr<v1::HostEvent> stream,
-          Task on_over);
+          Handlers handlers);
 
   /// At a site, `gid` becomes the workers' group.
   void start(const v1::HostRequest::Start& start, std::uint32_t gid);
@@ -33,10 +41,25 @@ class Session : Pinned {
   /// Kills the workers. The client hears `why` once they are dead.
   void end(const std::optional<Error>& why);
 
+  // In reclaim.cpp.
+  /// Takes a worker's cores back for good. A running call has `grace` to finish.
+  void reclaim(unsigned worker, const std::string& why, Duration grace);
+  void reclaim_all(const std::string& why, Duration grace);
+  /// The workers that are being reclaimed, and are not dead yet.
+  [[nodiscard]] std::vector<unsigned> leaving() const;
+  [[nodiscard]] std::vector<WorkerProcess*> stuck_workers() const;
+
   /// What the grant has used so far.
   [[nodiscard]] v1::GrantUsage usage() const;
 
  private:
+  struct Departure {
+    std::string why;
+    Time grace_ends{};
+    bool is_told = false;  ///< The client has heard.
+    Subscription soon{};
+  };
+
   /// Whatever a step throws ends this session, and nothing else.
   void guarded(const Task& step);
   void watch_time_limit();
@@ -55,10 +78,15 @@ class Session : Pinned {
   void on_exit(std::uint32_t index, const WorkerProcess::Exit& exit);
   void finish_if_empty();
 
+  // In reclaim.cpp.
+  void tell_of_reclaim(std::uint32_t index, std::uint64_t calls_started);
+  void on_stuck(std::uint32_t index);
+  void vacate(std::uint32_t index, std::uint64_t calls_started);
+
   const Facilities& facilities_;
   const Grant& grant_;
   rpc::StreamPtr<v1::HostEvent> stream_;
-  Task on_over_;
+  Handlers handlers_;
   Time began_ = Clock::now();
   std::int64_t began_unix_ms_ = unix_milliseconds();
   std::string digest_;
@@ -68,9 +96,15 @@ class Session : Pinned {
   std::string first_transport_;
   std::unique_ptr<CodeCache::Claim> code_;
   std::vector<std::unique_ptr<WorkerProcess>> workers_;
+  std::map<unsigned, Departure> departures_;  ///< They stay when the worker has gone.
+  Duration held_by_reclaimed_{};
+  bool client_takes_reclaim_ = false;
   bool is_ending_ = false;
   std::optional<Error> why_ended_;
   Subscription timer_;  ///< The time limit, and then the end.
 };
+
+/// By grant.
+using Sessions = std::map<std::uint64_t, Session*>;
 
 }  // namespace fallow::executor

@@ -4,13 +4,15 @@
 #include "common/rpc/target.hpp"
 #include "common/transport/rendezvous.hpp"
 #include "common/wire/limits.hpp"
+#include "executor/slurm/job_part.hpp"
+#include <filesystem>
 
 namespace fallow::executor {
 namespace {
 
 node::Topology read_lent(Config& config, const node::Topology& machine) {
   int cores = 0;
-  node::Topology lent;
+  node::Topology lent{.machine_cores = machine.machine_cores};
   config.read("cores", cores, 0, limits::kCoresPerNode);
   config.read_bytes("memory", lent.memory);
   config.check("memory", [&] {
@@ -21,7 +23,10 @@ node::Topology read_lent(Config& config, const node::Topology& machine) {
   const std::size_t count = cores == 0 ? machine.cores.size() : static_cast<std::size_t>(cores);
   for (std::size_t id = 0; id < count; ++id) {
     lent.cores.push_back(machine.cores[id % machine.cores.size()]);
+    // It stands in for a larger machine.
+    if (count > machine.machine_cores) lent.cores.back().place = static_cast<unsigned>(id);
   }
+  lent.machine_cores = std::max(lent.machine_cores, static_cast<unsigned>(count));
   return lent;
 }
 
@@ -38,20 +43,57 @@ std::vector<std::string> read_transports(Config& config) {
   return transports;
 }
 
+/// A prolog should end within Slurm's MessageTimeout, ten seconds by default.
+void read_short_time(Config& config, const std::string& key, Duration& value, Duration least, Duration most) {
+  config.read(key, value, least);
+  config.check(key, [&] {
+    if (value > most) fail(ErrorCode::bad_config, "a job waits for this, so the most is {}", format_duration(most));
+  });
+}
+
+void read_slurm(Config& config, Settings& settings) {
+  const std::string mode = config.read_choice("slurm.mode", {"off", "resident", "job"});
+  if (mode == "resident") settings.slurm = SlurmMode::resident;
+  if (mode == "job") settings.slurm = SlurmMode::job;
+  config.read_path("slurm.hook_folder", settings.hook_folder);
+  settings.hook_folder = std::filesystem::absolute(settings.hook_folder).lexically_normal();
+  config.read("slurm.leave_after", settings.leave_after, 1s);
+  read_short_time(config, "reclaim.grace", settings.grace, 0s, 2s);
+  read_short_time(config, "reclaim.deadline", settings.death_deadline, 100ms, 4s);
+}
+
+void read_address(Config& config, Settings& settings) {
+  std::string address;
+  config.read("network.address", address);
+  config.check("network.address", [&] {
+    if (address.empty()) return;
+    settings.address = lower(address) == "auto" ? rpc::address_towards(settings.manager) : IpAddress::local(address);
+  });
+}
+
 }  // namespace
 
 Settings Settings::read(Config& config, const node::Topology& machine) {
   Settings settings;
+  read_slurm(config, settings);
+  std::optional<JobPart> job;
+  config.check("slurm.mode", [&] {
+    if (settings.slurm == SlurmMode::job) job = JobPart::from(current_environment(), machine);
+  });
+  if (job) settings.name = job->name;
   config.read("name", settings.name);
   config.check("name", [&] {
     if (check_name(settings.name, "a node's name").find_first_of("/,") == std::string::npos) return;
     fail(ErrorCode::bad_config, "a node's name may hold no / or comma");
   });
+  config.check("slurm.hook_folder", [&] {
+    if (settings.slurm == SlurmMode::resident) rpc::parse_target(hook::socket_path(settings.hook_folder, settings.name));
+  });
   config.read("manager", settings.manager);
   config.check("manager", [&] { settings.manager = rpc::parse_target(settings.manager); });
   settings.access = rpc::Access::read(config);
   config.read("heartbeat_timeout", settings.heartbeat_timeout, 500ms);
-  settings.lent = read_lent(config, machine);
+  settings.lent = read_lent(config, job ? job->topology : machine);
   // A user needs one stream for each grant, and each holds a start order.
   settings.access.open_requests = static_cast<int>(2 * settings.lent.cores.size()) + 32;
   settings.limits = config.read_choice("limits", {"auto", "cgroups", "rlimits"});
@@ -60,11 +102,8 @@ Settings Settings::read(Config& config, const node::Topology& machine) {
   config.read("spare_workers", settings.spare_workers, 0, 1024);
   config.read_bytes("code_cache", settings.code_cache);
 
-  std::string address;
-  config.read("network.address", address);
-  config.check("network.address", [&] {
-    if (!address.empty()) settings.address = IpAddress::local(address);
-  });
+  read_address(config, settings);
+  if (settings.address) settings.near_domains = machine.domains_near(settings.address->interface());
   std::string ports;
   config.read("network.ports", ports);
   config.check("network.ports", [&] { settings.ports = PortRange::parse(ports); });

@@ -6,12 +6,19 @@
 #include "common/base/port_range.hpp"
 #include "common/node/topology.hpp"
 #include "common/rpc/gate.hpp"
+#include "executor/hook/messages.hpp"
 
 namespace fallow::executor {
 
+enum class SlurmMode {
+  off,
+  resident,  ///< It runs beside slurmd, and lends what jobs leave.
+  job,       ///< It runs in a job, and lends that job's cores.
+};
+
 /// config/executor.toml describes each key.
 struct Settings {
-  std::string name = host_name().substr(0, host_name().find('.'));
+  std::string name = short_host_name();
   std::string manager = default_manager_address();
   rpc::Access access;
   Duration heartbeat_timeout = 30s;
@@ -26,6 +33,12 @@ struct Settings {
   std::optional<IpAddress> address;
   PortRange ports;
   std::vector<std::string> transports;
+  std::set<unsigned> near_domains;  ///< The NUMA nodes nearest to the network device.
+  Duration grace = 50ms;
+  Duration death_deadline = 2s;
+  SlurmMode slurm = SlurmMode::off;
+  std::string hook_folder = hook::kDefaultFolder;
+  Duration leave_after = 60s;
 
   [[nodiscard]] std::string worker_address() const {
     return address ? address->host() : "127.0.0.1";

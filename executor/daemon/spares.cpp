@@ -13,7 +13,7 @@ constexpr Duration kAfterFailure = 5s;
 
 Spares::Spares(Launcher& launcher, EventLoop& loop, std::size_t wanted)
     : launcher_(launcher), loop_(loop), wanted_(wanted) {
-  refill();
+  refill_after(0s);
 }
 
 std::unique_ptr<WorkerProcess> Spares::take() {
@@ -25,17 +25,27 @@ std::unique_ptr<WorkerProcess> Spares::take() {
   return worker;
 }
 
+void Spares::confine(const std::vector<int>& cpus) {
+  if (std::exchange(cpus_, cpus) == cpus) return;
+  if (cpus.empty()) return ready_.clear();
+  launcher_.confine(cpus);
+  for (const auto& spare : ready_) spare->keep_spare_to(cpus);
+  refill_after(kAfterTaking);
+}
+
 void Spares::refill_after(Duration delay) {
   refill_ = loop_.after(delay, [this] { refill(); });
 }
 
 void Spares::refill() {
+  if (cpus_ && cpus_->empty()) return;
   try {
     while (ready_.size() < wanted_) {
       const auto spare =
           ready_.insert(ready_.end(), std::make_unique<WorkerProcess>(launcher_, loop_));
       (*spare)->handlers.on_exit = [this, spare](const WorkerProcess::Exit& exit) {
-        log::warning("a spare worker {} {}", exit.how, exit.last_output);
+        if (exit.cause != WorkerProcess::Cause::reclaimed)
+ log::warning("a spare worker {} {}", exit.how, exit.last_output);
         ready_.erase(spare);
         refill_after(kAfterFailure);
       };

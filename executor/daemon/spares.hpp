@@ -14,6 +14,8 @@ class Spares : Pinned {
 
   /// A spare, or a new worker if there is none.
   std::unique_ptr<WorkerProcess> take();
+  /// Keeps spares to `cpus`. With none, there are no spares.
+  void confine(const std::vector<int>& cpus);
 
  private:
   void refill();
@@ -22,6 +24,7 @@ class Spares : Pinned {
   Launcher& launcher_;
   EventLoop& loop_;
   std::size_t wanted_;
+  std::optional<std::vector<int>> cpus_;
   std::list<std::unique_ptr<WorkerProcess>> ready_;
   Subscription refill_;
 };

@@ -2,7 +2,6 @@
 
 #include "common/base/log.hpp"
 #include "common/base/secret.hpp"
-#include "fallow/v1/manager.pb.h"
 
 namespace fallow::executor {
 namespace {
@@ -17,8 +16,9 @@ void to_wire(const Grant& grant, v1::Holding& holding) {
   holding.set_lease(grant.lease);
   holding.set_uid(grant.user);
   holding.set_label(grant.label);
-  holding.set_workers(grant.workers);
-  holding.mutable_cores()->Add(grant.cores.begin(), grant.cores.end());
+  holding.set_account(grant.account);
+  holding.set_workers(grant.held_workers());
+  for (const unsigned core : grant.held_cores()) holding.add_cores(core);
   holding.set_memory_per_worker(grant.memory_per_worker);
   holding.set_time_left_ms(to_milliseconds(time_until(grant.ends)));
 }
@@ -57,15 +57,30 @@ void Uplink::connect() {
   registration.set_drained(drained_);
   for (const node::Core& core : settings_.lent.cores) registration.add_core_domains(core.domain);
   registration.set_memory(settings_.lent.memory);
-  for (const auto& [id, grant] : book_.admitted()) to_wire(grant, *registration.add_holdings());
+  for (const unsigned domain : settings_.near_domains) registration.add_near_domains(domain);
+  for (const auto& [id, grant] : book_.admitted()) {
+    if (grant.held_workers() > 0) to_wire(grant, *registration.add_holdings());
+  }
+  handlers_.on_registering(registration);
   stream_->send(std::move(report));
 }
 
+bool Uplink::report(v1::NodeReport report) {
+  if (stream_) stream_->send(std::move(report));
+  return is_welcome_;
+}
+
 void Uplink::report_ended(std::uint64_t grant) {
-  if (!stream_) return;
-  v1::NodeReport report;
-  report.set_ended(grant);
-  stream_->send(std::move(report));
+  v1::NodeReport ended;
+  ended.set_ended(grant);
+  report(std::move(ended));
+}
+
+void Uplink::report_shrunk(std::uint64_t grant, std::span<const unsigned> cores) {
+  v1::NodeReport shrunk;
+  shrunk.mutable_shrunk()->set_grant(grant);
+  shrunk.mutable_shrunk()->mutable_cores()->Add(cores.begin(), cores.end());
+  report(std::move(shrunk));
 }
 
 void Uplink::report_usage(const v1::GrantUsage& usage) {

@@ -3,7 +3,7 @@
 #include "common/rpc/client.hpp"
 #include "executor/daemon/book.hpp"
 #include "executor/daemon/settings.hpp"
-#include "fallow/v1/usage.pb.h"
+#include "fallow/v1/manager.pb.h"
 
 namespace fallow::executor {
 
@@ -12,8 +12,10 @@ namespace fallow::executor {
 class Uplink : Pinned {
  public:
   struct Handlers {
+    /// May add to it.
+    std::function<void(v1::NodeReport::Registration&)> on_registering;
     std::function<void()> on_welcome;
-    /// Those about grants.
+    /// Those that are not about the stream itself.
     std::function<void(const v1::NodeOrder&)> on_order;
     /// The manager has forgotten its offers.
     std::function<void()> on_lost;
@@ -28,8 +30,11 @@ class Uplink : Pinned {
          EventLoop& loop, Handlers handlers);
   ~Uplink();
 
+  /// Returns false if the manager is away.
+  bool report(v1::NodeReport report);
   /// The grant's cores are free.
   void report_ended(std::uint64_t grant);
+  void report_shrunk(std::uint64_t grant, std::span<const unsigned> cores);
   /// Final usage is kept until the manager says that it is on disk.
   void report_usage(const v1::GrantUsage& usage);
   void resend_usage();

@@ -3,8 +3,18 @@
 #include <unistd.h>
 
 #include "common/wire/codec.hpp"
+#include "common/base/affinity.hpp"
+#include "common/base/family.hpp"
 
 namespace fallow::executor {
+namespace {
+
+/// A reply is on its way for a moment after its call.
+constexpr Duration kReplyLeavesWithin = 5ms;
+/// At a job's end, a worker may get its SIGTERM before the executor does.
+constexpr Duration kJobEndsWithin = 250ms;
+
+}  // namespace
 
 WorkerProcess::WorkerProcess(Launcher& launcher, EventLoop& loop)
     : launcher_(launcher), loop_(loop) {
@@ -46,6 +56,36 @@ void WorkerProcess::suspect(std::uint64_t number) {
   if (Clock::now() - idle_since_ >= 1s) stop_as(Cause::stalled);
 }
 
+void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
+  is_reclaimed_ = true;
+  page_.doom(wire::WorkerPage::kCount);
+  watch_last_call(Clock::now() + grace, false);
+  deadline_ = loop_.after(grace + death_deadline, [this] {
+    is_stuck_ = true;
+    handlers.on_stuck();
+  });
+}
+
+void WorkerProcess::watch_last_call(Time grace_ends, bool was_idle) {
+  const Time now = Clock::now();
+  const bool is_idle = !page_.is_in_a_call();
+  if (now >= grace_ends || (was_idle && is_idle) || page_.calls_started() == 0)
+    return stop_as(Cause::reclaimed);
+  grace_ = loop_.at(std::min(grace_ends, now + kReplyLeavesWithin), [=, this] { watch_last_call(grace_ends, is_idle); });
+}
+
+void WorkerProcess::move_to(const std::vector<int>& cpus) {
+  if (cpus.empty() || std::exchange(moved_to_, cpus) == cpus) return;
+  launcher_.premises().cgroups.move(id_, cpus);
+  if (is_dead_ || pid_ == 0) return;
+  for (const pid_t pid : descendants_of(pid_)) move_process(pid, cpus);
+  move_process(pid_, cpus);
+}
+
+void WorkerProcess::keep_spare_to(const std::vector<int>& cpus) const {
+  if (pid_ != 0) move_process(pid_, cpus);
+}
+
 void WorkerProcess::load(wire::Role role, Bytes memory, const wire::Load& load, int code) {
   const Premises& premises = launcher_.premises();
   memory_ = memory;
@@ -79,8 +119,19 @@ void WorkerProcess::on_event(const launch::Event& event) {
   if (const std::string rest = output_.finish(); !rest.empty()) handlers.on_output(rest);
   control_watch_ = {};
   output_watch_ = {};
+  is_dead_ = true;
+  const auto& ended = std::get<launch::Ended>(event);
+  if (ended.signal != SIGTERM || !launcher_.premises().is_in_a_job || is_reclaimed_) return finish(ended);
+  ending_ = loop_.after(kJobEndsWithin, [this, ended] { finish(ended); });
+}
 
-  const Exit exit = explain(std::get<launch::Ended>(event));
+void WorkerProcess::finish(const launch::Ended& ended) {
+  // The launcher is killing them.
+  if (is_reclaimed_ && !launcher_.premises().cgroups.processes_of(id_).empty()) {
+    ending_ = loop_.after(is_stuck_ ? 500ms : 1ms, [this, ended] { finish(ended); });
+    return;
+  }
+  const Exit exit = explain(ended);
   stopping_ = exit.cause;
   const auto on_exit = handlers.on_exit;
   on_exit(exit);
@@ -90,14 +141,18 @@ WorkerProcess::Exit WorkerProcess::explain(const launch::Ended& ended) const {
   Exit exit{ended.how, Cause::crashed, page_.calls_started(), output_.tail()};
   // A lost channel makes the client ask for a stop, which may overtake the news of the real cause.
   // But under v1 the kernel may have killed only a child, long before a call ran past its time.
+  const bool by_sigkill = ended.signal == SIGKILL;
   const bool was_killed_for_memory =
-      ended.out_of_memory && ended.by_sigkill && !is_stopped_for_a_call_;
+      ended.out_of_memory && by_sigkill && !is_stopped_for_a_call_;
   const bool hit_rlimit = !launcher_.premises().cgroups.exist() && page_.was_refused_memory();
-  if (was_killed_for_memory || hit_rlimit) {
+  const bool is_wanted_gone = (is_reclaimed_ || ended.was_evicted) && !is_stopped_for_a_call_;
+  if (is_wanted_gone && (by_sigkill || ended.signal == SIGTERM)) {
+    exit.cause = Cause::reclaimed;
+  } else if (was_killed_for_memory || hit_rlimit) {
     exit.cause = Cause::out_of_memory;
     exit.how = fmt::format("ran out of memory at its limit of {}, and {}. Lease more",
                            format_bytes(memory_), ended.how);
-  } else if (ended.by_sigkill) {
+  } else if (by_sigkill) {
     exit.cause = stopping_.value_or(Cause::crashed);
   } else if (page_.is_loading()) {
     exit.cause = Cause::crashed_loading;

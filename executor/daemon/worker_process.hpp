@@ -10,7 +10,7 @@ namespace fallow::executor {
 /// One worker, as the executor holds it. It runs a user's code, so nothing it says is trusted.
 class WorkerProcess : Pinned {
  public:
-  enum class Cause { crashed, stopped, stalled, out_of_memory, crashed_loading };
+  enum class Cause { crashed, stopped, stalled, out_of_memory, crashed_loading, reclaimed };
   struct Exit {
     std::string how;
     Cause cause = Cause::crashed;
@@ -20,6 +20,8 @@ class WorkerProcess : Pinned {
   struct Handlers {
     std::function<void(const wire::Report&)> on_report = [](const auto&) {};
     std::function<void(const std::string&)> on_output = [](const auto&) {};
+    /// It has been reclaimed, and is not dead at the deadline.
+    Task on_stuck = [] {};
     /// Comes last, and may destroy the worker.
     std::function<void(const Exit&)> on_exit = [](const auto&) {};
   };
@@ -37,7 +39,16 @@ class WorkerProcess : Pinned {
   /// The client still waits for this call. Stops the worker if it has been in none for a while.
   void suspect(std::uint64_t number);
 
+  /// Lets it start no other call, and kills it once its call is over or `grace` has passed. It
+  /// then counts as exited only when all that it started is dead too.
+  void reclaim(Duration grace, Duration death_deadline);
+  [[nodiscard]] bool is_stuck() const { return is_stuck_; }
+  /// Moves it, with all that it started.
+  void move_to(const std::vector<int>& cpus);
+  void keep_spare_to(const std::vector<int>& cpus) const;
+
   [[nodiscard]] int pid() const { return pid_; }
+  [[nodiscard]] std::uint64_t calls_started() const { return page_.calls_started(); }
 
   [[nodiscard]] wire::WatchedPage::Work work() const {
     return page_.work(loaded_at_, Clock::now());
@@ -50,6 +61,8 @@ class WorkerProcess : Pinned {
   [[nodiscard]] Exit explain(const launch::Ended& ended) const;
   void order(const wire::Order& order, std::span<const int> fds);
   void on_event(const launch::Event& event);
+  void watch_last_call(Time grace_ends, bool was_idle);
+  void finish(const launch::Ended& ended);
   bool read_report();
   bool read_output();
   void watch_output();
@@ -60,6 +73,10 @@ class WorkerProcess : Pinned {
   int pid_ = 0;
   std::optional<Cause> stopping_;
   bool is_stopped_for_a_call_ = false;
+  bool is_reclaimed_ = false;
+  bool is_stuck_ = false;
+  bool is_dead_ = false;
+  std::vector<int> moved_to_;
   Bytes memory_ = 0;
   Time loaded_at_ = Clock::now();
   /// The call that the client awaited and the count, when the worker was first found in none.
@@ -72,6 +89,9 @@ class WorkerProcess : Pinned {
   wire::WatchedPage page_;
   Subscription control_watch_;
   Subscription output_watch_;
+  Subscription grace_;
+  Subscription deadline_;
+  Subscription ending_;
 };
 
 }  // namespace fallow::executor

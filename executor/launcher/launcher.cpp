@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/wire/codec.hpp"
+#include "common/base/affinity.hpp"
 
 namespace fallow::executor {
 
@@ -36,8 +37,13 @@ std::uint64_t Launcher::start(Fd control, Fd output, Listener listener) {
   std::vector<Fd> fds;
   fds.push_back(std::move(control));
   fds.push_back(std::move(output));
-  send(launch::Start{id}, std::move(fds));
+  send(launch::Start{id, cpus_}, std::move(fds));
   return id;
+}
+
+void Launcher::confine(const std::vector<int>& cpus) {
+  cpus_ = cpus;
+  move_process(pid_, cpus_);
 }
 
 void Launcher::kill(std::uint64_t id) { send(launch::Kill{id}, {}); }

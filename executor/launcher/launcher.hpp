@@ -22,6 +22,9 @@ class Launcher : Pinned {
   ~Launcher();
 
   [[nodiscard]] const Premises& premises() const { return premises_; }
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  /// Keeps itself, and the workers that it starts until they have cores of their own, to `cpus`.
+  void confine(const std::vector<int>& cpus);
 
   /// Returns the worker's id. The listener hears nothing after `Ended` or `forget`.
   std::uint64_t start(Fd control, Fd output, Listener listener);
@@ -37,6 +40,7 @@ class Launcher : Pinned {
   const Premises& premises_;
   PacketSocket socket_;
   pid_t pid_ = 0;
+  std::vector<int> cpus_;
   std::uint64_t last_id_ = 0;
   std::map<std::uint64_t, Listener> listeners_;
   /// The launcher blocks when we do not read, so we must never block when it does not.

@@ -3,15 +3,21 @@
 #include <cstdint>
 #include <string>
 #include <variant>
+#include <csignal>
+#include <vector>
 
 /// What the executor and its launcher say to each other.
 namespace fallow::executor::launch {
 
+/// From a prolog that the executor does not answer: every worker is about to be killed, for a job.
+inline constexpr int kEvictSignal = SIGUSR1;
+
 /// Comes with two descriptors: the worker's control socket, and the pipe for its output.
 struct Start {
   std::uint64_t id = 0;
+  std::vector<int> cpus{};  ///< Where it runs until it has a lease. Empty is anywhere.
 
-  void fields(auto& visit) { visit(id); }
+  void fields(auto& visit) { visit(id, cpus); }
 };
 
 struct Kill {
@@ -33,10 +39,11 @@ struct Started {
 struct Ended {
   std::uint64_t id = 0;
   std::string how;
-  bool by_sigkill = false;
+  int signal = 0;  ///< That killed it, if one did.
   bool out_of_memory = false;  ///< The kernel killed something in its cgroup for lack of it.
+  bool was_evicted = false;
 
-  void fields(auto& visit) { visit(id, how, by_sigkill, out_of_memory); }
+  void fields(auto& visit) { visit(id, how, signal, out_of_memory, was_evicted); }
 };
 
 using Event = std::variant<Started, Ended>;

@@ -13,6 +13,8 @@
 #include "common/base/fail.hpp"
 #include "common/wire/codec.hpp"
 #include "executor/launcher/messages.hpp"
+#include "common/base/affinity.hpp"
+#include "common/base/family.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -21,6 +23,7 @@ Fd watch_children() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGCHLD);
+  sigaddset(&signals, launch::kEvictSignal);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   // If it were ignored, the kernel would reap for us and drop the status.
   (void)std::signal(SIGCHLD, SIG_DFL);
@@ -91,7 +94,7 @@ class Nursery {
     }));
   }
 
-  void become_worker(std::uint64_t id, int control, int output) const {
+  void become_worker(const launch::Start& order, int control, int output) const {
     setsid();
     int target = 0;
     for (const int source : {nothing_.get(), output, output, control}) dup2(source, target++);
@@ -99,14 +102,15 @@ class Nursery {
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, nullptr);
     for (int number = 1; number < NSIG; ++number) (void)std::signal(number, SIG_DFL);
-    premises_.cgroups.enter(id);
+    premises_.cgroups.enter(order.id);
+    if (!order.cpus.empty()) move_process(getpid(), order.cpus);
     execve(premises_.program.c_str(), c_array({premises_.program}).data(),
            c_array(premises_.environment).data());
     fail_errno("run " + premises_.program);
   }
 
   void obey(const launch::Start& order, const std::vector<Fd>& fds) {
-    const pid_t pid = in_child([&] { become_worker(order.id, fds.at(0).get(), fds.at(1).get()); });
+    const pid_t pid = in_child([&] { become_worker(order, fds.at(0).get(), fds.at(1).get()); });
     if (pid < 0) return bury({order.id, fmt::format("did not start ({})", errno_text())});
     ids_[pid] = order.id;
     tell(launch::Started{order.id, pid});
@@ -120,6 +124,7 @@ class Nursery {
 
   void bury(launch::Ended ended) {
     ended.out_of_memory = premises_.cgroups.ran_out_of_memory(ended.id);
+    ended.was_evicted = evicted_.erase(ended.id) > 0;
     tell(ended);
     clean_up([&] {
       premises_.cgroups.remove(ended.id);
@@ -127,14 +132,21 @@ class Nursery {
     });
   }
 
+  void hear_signals() {
+    for (signalfd_siginfo info{}; read(deaths_.get(), &info, sizeof info) > 0;) {
+      if (info.ssi_signo != launch::kEvictSignal) continue;
+      for (const auto& [pid, id] : ids_) evicted_.insert(id);
+    }
+  }
+
   /// Returns whether any child is left.
   bool reap() {
-    for (signalfd_siginfo ignored{}; read(deaths_.get(), &ignored, sizeof ignored) > 0;) {
-    }
+    hear_signals();
     for (;;) {
       siginfo_t death{};
       if (waitid(P_ALL, 0, &death, WEXITED | WNOHANG | WNOWAIT) != 0) return false;
       if (death.si_pid == 0) break;
+      hear_signals();  // A prolog warns before it kills.
       const auto worker = ids_.extract(death.si_pid);
       // Until the worker is reaped, nobody else can have its number for a group.
       if (worker) kill(-death.si_pid, SIGKILL);
@@ -143,7 +155,7 @@ class Nursery {
       janitors_.erase(death.si_pid);
       if (worker)
         bury({worker.mapped(), describe_exit(status),
-              WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL});
+              WIFSIGNALED(status) ? WTERMSIG(status) : 0});
     }
     // What a dead worker left outside its group is ours now. Each death brings us the next level.
     for (const pid_t child : children_of(getpid())) {
@@ -158,6 +170,7 @@ class Nursery {
   Fd deaths_ = watch_children();
   std::map<pid_t, std::uint64_t> ids_;
   std::set<pid_t> janitors_;
+  std::set<std::uint64_t> evicted_;
 };
 
 }  // namespace

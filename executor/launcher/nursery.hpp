@@ -13,6 +13,8 @@ struct Premises {
   Environment environment{};
   Cgroups cgroups{};
   ScratchFolders scratch{};
+  /// The executor is part of a Slurm job, at whose end every process gets SIGTERM at once.
+  bool is_in_a_job = false;
 };
 
 /// The launcher process's whole life: it starts, kills and reaps workers for the executor, and

@@ -55,17 +55,31 @@ void make_group(const fs::path& folder) {
   }
 }
 
-void remove_group(const fs::path& folder, Time deadline) {
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-    if (entry.is_directory(ignored)) remove_group(entry.path(), deadline);
+/// A group may go while it is read.
+std::vector<fs::path> groups_in(const fs::path& folder) {
+  std::vector<fs::path> groups;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    if (std::error_code ignored; entry->is_directory(ignored)) groups.push_back(entry->path());
   }
+  return groups;
+}
+
+std::vector<pid_t> processes_in(const fs::path& group) {
+  std::vector<pid_t> found;
+  std::ifstream list(group / "cgroup.procs");
+  for (pid_t pid = 0; list >> pid;) {
+    // One in another PID namespace shows as 0, which to kill(2) means our own group.
+    if (pid > 0) found.push_back(pid);
+  }
+  return found;
+}
+
+void remove_group(const fs::path& folder, Time deadline) {
+  for (const fs::path& inner : groups_in(folder)) remove_group(inner, deadline);
   while (rmdir(folder.c_str()) != 0 && errno == EBUSY && Clock::now() < deadline) {
     if (try_write(folder / "cgroup.kill", "1") != 0) {
-      for (const std::string& word : words_in(folder / "cgroup.procs")) {
-        // One in another PID namespace shows as 0, which would mean our own group.
-        if (const int pid = std::stoi(word); pid > 0) kill(pid, SIGKILL);
-      }
+      for (const pid_t pid : processes_in(folder)) kill(pid, SIGKILL);
     }
     std::this_thread::sleep_for(2ms);
   }
@@ -162,6 +176,14 @@ const char* Cgroups::kind() const {
   return is_v2() ? "cgroup v2" : "cgroup v1";
 }
 
+std::string Cgroups::root() const { return exist() ? roots_.at(is_v2() ? "" : "cpuset").string() : ""; }
+
+std::vector<pid_t> Cgroups::processes_below(const Path& folder) {
+  std::vector<pid_t> found = processes_in(folder);
+  for (const Path& inner : groups_in(folder)) std::ranges::copy(processes_below(inner), std::back_inserter(found));
+  return found;
+}
+
 void Cgroups::deny_gpus() const {
   if (is_v2()) return deny_devices_by_bpf(roots_.at(""), gpu_majors());
   if (!roots_.contains("devices")) fail(ErrorCode::system, "there is no devices cgroup");
@@ -196,6 +218,14 @@ void Cgroups::limit(std::uint64_t worker, const std::vector<int>& cpus, Bytes me
     // If it were inherited, a worker at its limit would hang instead of dying.
     try_write(group / "memory.oom_control", "0");
   }
+}
+
+void Cgroups::move(std::uint64_t worker, const std::vector<int>& cpus) const {
+  if (exist()) try_write(folder("cpuset", worker) / "cpuset.cpus", format_cpus(cpus));
+}
+
+std::vector<pid_t> Cgroups::processes_of(std::uint64_t worker) const {
+  return exist() ? processes_below(folder("cpuset", worker)) : std::vector<pid_t>();
 }
 
 void Cgroups::enter(std::uint64_t worker) const {

@@ -20,15 +20,21 @@ class Cgroups {
 
   /// Throws, with the reason, if this process may not limit both memory and CPUs.
   static Cgroups make();
+  static std::vector<pid_t> processes_below(const std::filesystem::path& folder);
 
   [[nodiscard]] bool exist() const { return !roots_.empty(); }
   /// "cgroup v2", "cgroup v1", or what stands in for them: "rlimits".
   [[nodiscard]] const char* kind() const;
+  /// A folder that has every worker below it; empty if there is none.
+  [[nodiscard]] std::string root() const;
   /// Keeps every worker from opening a GPU. Throws if it cannot.
   void deny_gpus() const;
 
   void add(std::uint64_t worker) const;
   void limit(std::uint64_t worker, const std::vector<int>& cpus, Bytes memory) const;
+  /// Both leave out what they cannot do.
+  void move(std::uint64_t worker, const std::vector<int>& cpus) const;
+  [[nodiscard]] std::vector<pid_t> processes_of(std::uint64_t worker) const;
   /// Moves the calling process in.
   void enter(std::uint64_t worker) const;
   [[nodiscard]] bool ran_out_of_memory(std::uint64_t worker) const;

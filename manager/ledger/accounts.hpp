@@ -56,6 +56,7 @@ class Accounts {
   void open_request(UserId user) { ++accounts_[user].requests; }
   void close_request(UserId user);
   void add(UserId user, const std::string& lease, const Place& place, const Load& load);
+  void reduce(UserId user, const Load& load) { accounts_.at(user).held = of(user).held.less(load); }
   void remove(UserId user, const std::string& lease, const Place& place, const Load& load);
 
   [[nodiscard]] const Account& of(UserId user) const;

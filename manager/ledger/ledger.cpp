@@ -20,7 +20,8 @@ Decisions Ledger::on_register(const Registration& node, Time now) {
     fail(ErrorCode::invalid_argument, "a node must lend 1 to {} cores, and memory up to {}",
          limits::kCoresPerNode, format_bytes(limits::kMemoryPerNode));
   }
-  Stock stock(node.core_domains, node.memory);
+  Stock stock(node.core_domains, node.memory, node.near_domains);
+  stock.standing = node.standing;
   stock.drained = node.drained;
   std::set<GrantId> seen;
   for (const Holding& holding : node.holdings) {
@@ -31,6 +32,7 @@ Decisions Ledger::on_register(const Registration& node, Time now) {
     }
     stock.take(holding.cores, holding.memory());
   }
+  if (node.supply) stock.set_supply(*node.supply);
   on_node_lost(node.name);
   inventory_.add(node.name, std::move(stock));
   for (const Holding& holding : node.holdings) record(node.name, holding);
@@ -69,6 +71,47 @@ Decisions Ledger::on_grant_ended(const std::string& node, GrantId grant, Time no
   return on_tick(now);
 }
 
+Decisions Ledger::on_grant_shrunk(const std::string& node, GrantId grant, const std::vector<unsigned>& cores, Time now) {
+  const auto held = holdings_.find(node);
+  if (held == holdings_.end() || !held->second.contains(grant)) return {};
+  Holding& holding = held->second.at(grant);
+  const auto gone = std::ranges::search(holding.cores, cores);
+  if (gone.size() * holding.workers != holding.cores.size())
+    fail(ErrorCode::protocol, "the node reports a worker that the grant does not have");
+  if (holding.workers == 1) return on_grant_ended(node, grant, now);
+  holding.cores.erase(gone.begin(), gone.end());
+  --holding.workers;
+  inventory_.change(node, [&](Stock& stock) { stock.give_back(cores, holding.memory_per_worker); });
+  accounts_.reduce(holding.lease.user, {cores.size(), holding.memory_per_worker});
+  return on_tick(now);
+}
+
+Decisions Ledger::on_supply(const std::string& node, const node::Supply& supply, Time now) {
+  inventory_.change(node, [&](Stock& stock) { stock.set_supply(supply); });
+  return on_tick(now);
+}
+
+void Ledger::on_standing(const std::string& node, const Standing& standing) {
+  inventory_.change(node, [&](Stock& stock) { stock.standing = standing; });
+}
+
+// The whole cluster.
+
+Decisions Ledger::on_hold(Hold hold, const std::string& reason, Time now) {
+  const std::string before = this->hold();
+  holds_.erase(hold);
+  if (!reason.empty()) holds_[hold] = reason;
+  Decisions decisions = on_tick(now);
+  if (this->hold() != before) tell_waiting(decisions);
+  return decisions;
+}
+
+Decisions Ledger::on_note(const std::string& note) {
+  Decisions decisions;
+  if (std::exchange(note_, note) != note) tell_waiting(decisions);
+  return decisions;
+}
+
 // Requests.
 
 std::optional<Error> Ledger::vet(const Request& request, Time now) const {
@@ -85,9 +128,8 @@ std::optional<Error> Ledger::vet(const Request& request, Time now) const {
                       format_duration(request.time_limit), format_duration(policy_.longest_lease));
   }
   const unsigned least = std::max(request.min_workers, 1U);
-  // With no node yet, or only the first of many, there is nothing to judge by.
-  const bool can_judge = !inventory_.stocks().empty() && !request.refill && now >= unsure_until_;
-  std::string why = can_judge ? inventory_.why_never(request.shape, least) : "";
+  // With only the first of many nodes, there is nothing to judge by.
+  std::string why = !request.refill && now >= unsure_until_ ? why_never(request, least) : "";
   if (why.empty() && (request.shape.cores > limits::kCoresPerNode ||
                       request.shape.memory > limits::kMemoryPerNode)) {
     why = "no node is that large";
@@ -198,6 +240,8 @@ std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duratio
          format_duration(time_left - policy_.longest_lease),
          format_duration(policy_.longest_lease));
   }
+  if (holds_.contains(Hold::of_operator))
+    fail(ErrorCode::no_capacity, "the lease cannot be extended: {}", holds_.at(Hold::of_operator));
   const Contention contention = find_contention();
   // With more users than cores, even one core is more than a share.
   const bool has_too_much = !accounts_.of(user).held.fits_in(contention.share) ||

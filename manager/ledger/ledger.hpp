@@ -16,6 +16,7 @@ struct LeaseName {
   UserId user = 0;
   std::string id;
   std::string label{};
+  std::string account{};
 };
 
 struct Request {
@@ -27,6 +28,8 @@ struct Request {
   Duration wait{};
   bool refill = false;
   std::set<std::string> avoid{};  ///< Nodes to use only if there is no room elsewhere.
+  Partitions partitions{};
+  Duration call_length{};
 };
 
 /// What one grant holds on one node.
@@ -49,6 +52,9 @@ struct Registration {
   std::vector<Holding> holdings{};
   bool is_returning = false;  ///< It knew an earlier manager, and so may others.
   std::string drained{};
+  std::set<unsigned> near_domains{};
+  std::optional<node::Supply> supply{};  ///< If it does not lend all that it has.
+  Standing standing{};
 };
 
 struct Waiting {
@@ -87,6 +93,17 @@ struct Policy {
   /// The most time that a lease may have left.
   Duration longest_lease = 24h;
   Quotas quotas{};
+  /// If it is set, requests are judged by it, and not by the nodes that there are now.
+  std::optional<Prospect> pilots{};
+};
+
+/// Who can stop all grants.
+enum class Hold { of_operator, of_slurm };
+
+/// Workers that are waited for, and that only more nodes would give.
+struct Demand {
+  Shape shape;
+  unsigned workers = 0;
 };
 
 /// Who holds which cores. Events and a clock go in, decisions come out. Not thread-safe.
@@ -109,6 +126,16 @@ class Ledger {
   /// An empty reason resumes the node, which must be registered.
   Decisions on_drain(const std::string& node, const std::string& reason, Time now);
   Decisions on_grant_ended(const std::string& node, GrantId grant, Time now);
+  /// One of the grant's workers has gone for good. Throws if it had no such cores.
+  Decisions on_grant_shrunk(const std::string& node, GrantId grant, const std::vector<unsigned>& cores, Time now);
+  Decisions on_supply(const std::string& node, const node::Supply& supply, Time now);
+  /// Follow it with `on_tick`.
+  void on_standing(const std::string& node, const Standing& standing);
+
+  // With an empty text, each is lifted. Those who wait are told.
+  Decisions on_hold(Hold hold, const std::string& reason, Time now);
+  /// Something to add to the reason why a request waits.
+  Decisions on_note(const std::string& note);
 
   Decisions on_request(Ticket ticket, const Request& request, Time now);
   Decisions on_withdraw(Ticket ticket, Time now);
@@ -122,6 +149,9 @@ class Ledger {
 
   [[nodiscard]] const Inventory& inventory() const { return inventory_; }
   [[nodiscard]] const Accounts& accounts() const { return accounts_; }
+  /// Why nothing is granted; empty if things are.
+  [[nodiscard]] std::string hold() const { return holds_.empty() ? "" : holds_.begin()->second; }
+  [[nodiscard]] std::vector<Demand> demand() const;
 
   // With no user, these cover everybody.
   [[nodiscard]] std::vector<LeaseSummary> leases(std::optional<UserId> user = {}) const;
@@ -158,13 +188,18 @@ class Ledger {
   void set_deadline(Ticket ticket, Time deadline);
 
   // In queue.cpp.
+  [[nodiscard]] std::string why_never(const Request& request, unsigned workers) const;
+  [[nodiscard]] bool may_use(const Request& request, const std::string& node, const Stock& stock) const;
+  [[nodiscard]] unsigned room_for(const Request& request, unsigned workers) const;
   [[nodiscard]] Load quota_left(UserId user) const;
   [[nodiscard]] Load share_left(const Open& open, const Load& share) const;
   [[nodiscard]] Contention find_contention() const;
-  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Load allowed) const;
+  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Load allowed, Time now) const;
   bool try_grant(Ticket ticket, const Contention& contention, Time now, Decisions& decisions);
   void grant_all(Time now, Decisions& decisions);
   [[nodiscard]] std::string why_waiting(const Open& open, const Contention& contention) const;
+  [[nodiscard]] std::string why_no_room(const Open& open, const Contention& contention) const;
+  void tell_waiting(Decisions& decisions) const;
 
   Policy policy_;
   std::uint64_t next_grant_;
@@ -173,6 +208,8 @@ class Ledger {
   std::map<std::string, std::map<GrantId, Holding>> holdings_;  ///< By node.
   std::map<Ticket, Open> open_;
   std::set<std::pair<Time, Ticket>> deadlines_;
+  std::map<Hold, std::string> holds_;
+  std::string note_;
   bool has_had_a_node_ = false;
   Time unsure_until_;  ///< After a restart, other nodes may be on their way back until then.
 };

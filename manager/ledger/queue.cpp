@@ -33,6 +33,24 @@ std::string describe(const Load& load) {
   return join(parts, " and ");
 }
 
+std::string Ledger::why_never(const Request& request, unsigned workers) const {
+  return policy_.pilots ? manager::why_never(request.shape, workers, *policy_.pilots)
+                        : inventory_.why_never(request.shape, workers, request.partitions);
+}
+
+bool Ledger::may_use(const Request& request, const std::string& node, const Stock& stock) const {
+  const UserId user = request.lease.user;
+  if (!allows(request.partitions, stock.standing.partitions) || stock.supply().owner.value_or(user) != user) return false;
+  if (!stock.supply().one_user || stock.leased_cores() == 0) return true;
+  return std::ranges::all_of(holdings_.at(node), [&](const auto& held) { return held.second.lease.user == user; });
+}
+
+unsigned Ledger::room_for(const Request& request, unsigned workers) const {
+  return count_workers(inventory_.find_room(request.shape, workers, [&](const std::string& node, const Stock& stock) {
+    return may_use(request, node, stock);
+  }));
+}
+
 Load Ledger::quota_left(UserId user) const {
   return policy_.quotas.of(user).less(accounts_.of(user).held);
 }
@@ -56,7 +74,7 @@ Ledger::Contention Ledger::find_contention() const {
     if (!contention.entitled.contains(request.lease.user) &&
         needed.fits_in(share_left(open, contention.share)) &&
         needed.fits_in(quota_left(request.lease.user)) &&
-        inventory_.why_never(request.shape, open.least()).empty()) {
+        why_never(request, open.least()).empty()) {
       contention.entitled.insert(request.lease.user);
     }
   }
@@ -64,14 +82,27 @@ Ledger::Contention Ledger::find_contention() const {
 }
 
 /// Room for as many workers as fit now, within `allowed`.
-std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed) const {
+std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed, Time now) const {
   const Shape& shape = open.request.shape;
   const auto most =
       static_cast<unsigned>(std::min<std::uint64_t>(open.missing, allowed.cores / shape.cores));
   if (most < open.least()) return {};
-  auto shares = inventory_.find_room(shape, most, open.request.avoid);
-  if (count_workers(shares) < open.least() && !open.request.avoid.empty())
-    shares = inventory_.find_room(shape, most);
+  std::vector<Inventory::Share> shares;
+  // First the nodes that Slurm will leave alone for a call's length, then the others. Those that
+  // have failed the lease are a last resort.
+  enum class Tier { calm, planned, avoided };
+  const auto tier_of = [&](const std::string& node, const Stock& stock) {
+    if (open.request.avoid.contains(node)) return Tier::avoided;
+    return stock.standing.busy_from > now + open.request.call_length ? Tier::calm : Tier::planned;
+  };
+  for (const Tier tier : {Tier::calm, Tier::planned, Tier::avoided}) {
+    const unsigned found = count_workers(shares);
+    if (tier == Tier::avoided && (found >= open.least() || open.request.avoid.empty())) break;
+    const auto more = inventory_.find_room(shape, most - found, [&](const std::string& node, const Stock& stock) {
+      return tier_of(node, stock) == tier && may_use(open.request, node, stock);
+    });
+    shares.insert(shares.end(), more.begin(), more.end());
+  }
   for (Inventory::Share& share : shares) {
     const Bytes each = inventory_.stocks().at(share.node).memory_for(shape);
     share.workers = static_cast<unsigned>(std::min<Bytes>(share.workers, allowed.memory / each));
@@ -91,7 +122,7 @@ bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now,
     const Load fair = share_left(open, contention.share);
     allowed = {std::min(allowed.cores, fair.cores), std::min(allowed.memory, fair.memory)};
   }
-  const auto shares = find_room(open, allowed);
+  const auto shares = find_room(open, allowed, now);
   if (count_workers(shares) < open.least()) return false;
 
   begin(ticket, now, decisions);
@@ -113,7 +144,7 @@ bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now,
 /// leases that cannot start come before leases that would grow, and then the oldest.
 void Ledger::grant_all(Time now, Decisions& decisions) {
   const Inventory::Totals& totals = inventory_.totals();
-  for (bool granted = true; granted && totals.idle_cores > 0;) {
+  for (bool granted = holds_.empty(); granted && totals.idle_cores > 0;) {
     std::vector<std::tuple<double, std::uint64_t, bool, Ticket>> order;
     for (const auto& [ticket, open] : open_) {
       const Accounts::Account& account = accounts_.of(open.request.lease.user);
@@ -129,15 +160,41 @@ void Ledger::grant_all(Time now, Decisions& decisions) {
   }
 }
 
+std::vector<Demand> Ledger::demand() const {
+  std::vector<Demand> demands;
+  std::map<UserId, Load> quotas;
+  for (const auto& [ticket, open] : open_) {
+    const Request& request = open.request;
+    Load& quota = quotas.try_emplace(request.lease.user, quota_left(request.lease.user)).first->second;
+    const auto wanted = static_cast<unsigned>(std::min({std::uint64_t{open.missing}, quota.cores / request.shape.cores,
+                                                        quota.memory / std::max<Bytes>(request.shape.memory, 1)}));
+    if (!holds_.empty() || wanted < open.least() || !why_never(request, open.least()).empty()) continue;
+    quota = quota.less(least_load(request.shape, wanted));
+    demands.push_back({request.shape, wanted - room_for(request, wanted)});
+  }
+  return demands;
+}
+
+void Ledger::tell_waiting(Decisions& decisions) const {
+  const Contention contention = find_contention();
+  for (const auto& [ticket, open] : open_) decisions.push_back({ticket, Waiting{why_waiting(open, contention)}});
+}
+
 std::string Ledger::why_waiting(const Open& open, const Contention& contention) const {
-  if (inventory_.stocks().empty()) return "no executor has registered with the manager";
+  if (!holds_.empty()) return hold();
+  if (!inventory_.stocks().empty()) return why_no_room(open, contention) + (note_.empty() ? "" : "; " + note_);
+  if (!note_.empty()) return note_;
+  return policy_.pilots ? "a pilot job is being submitted" : "no executor has registered with the manager";
+}
+
+std::string Ledger::why_no_room(const Open& open, const Contention& contention) const {
   const Request& request = open.request;
   const UserId user = request.lease.user;
   const unsigned wanted = open.begun ? open.missing : request.min_workers;
-  const unsigned room = count_workers(inventory_.find_room(request.shape, wanted));
+  const unsigned room = room_for(request, wanted);
   const std::string needs = "it needs " + describe(request.shape, wanted);
   if (!least_load(request.shape, open.least()).fits_in(quota_left(user)) ||
-      (room >= open.least() && count_workers(find_room(open, quota_left(user))) < open.least())) {
+      (room >= open.least() && count_workers(find_room(open, quota_left(user), Time())) < open.least())) {
     return fmt::format("{}, and you hold {} of your quota of {}", needs,
                        describe(accounts_.of(user).held), describe(policy_.quotas.of(user)));
   }
@@ -146,11 +203,13 @@ std::string Ledger::why_waiting(const Open& open, const Contention& contention) 
                        describe(contention.share));
   }
   const Inventory::Totals& totals = inventory_.totals();
-  return fmt::format(
-      "{}, and there is room for {} ({} of {} and {} of {} are idle{})", needs, room,
+  std::string others;
+  if (totals.job_cores > 0) others += "; Slurm's jobs hold " + counted(totals.job_cores, "core");
+  if (totals.drained > 0) others += "; " + counted(totals.drained, "node") + " drained";
+  if (request.partitions) others += ". You may use " + join({request.partitions->begin(), request.partitions->end()}, ", ") + "; see `fallow nodes`";
+  return fmt::format("{}, and there is room for {} ({} of {} and {} of {} are idle{})", needs, room,
       totals.idle_cores, counted(totals.cores, "core"), format_bytes(totals.idle_memory),
-      format_bytes(totals.memory),
-      totals.drained == 0 ? "" : "; " + counted(totals.drained, "node") + " drained");
+      format_bytes(totals.memory), others);
 }
 
 }  // namespace fallow::manager

@@ -3,6 +3,7 @@
 #include "common/base/text.hpp"
 #include "common/rpc/key.hpp"
 #include "manager/service/service.hpp"
+#include "common/rpc/target.hpp"
 
 namespace fallow::manager {
 namespace {
@@ -27,11 +28,10 @@ void run(Daemon& daemon) {
   Service service(settings, loop);
   server = rpc::serve(service, {settings.listen, gate, loop, settings.heartbeat_timeout, 8 * kMiB});
   const bool chose_port = settings.listen.ends_with(":0");
-  log::info("listening: FALLOW_MANAGER={}",
-            chose_port ? settings.listen.substr(0, settings.listen.size() - 1) +
-                             std::to_string(server->port())
-                       : settings.listen);
-  daemon.announce_ready();
+  const std::string address = chose_port ? settings.listen.substr(0, settings.listen.size() - 1) + std::to_string(server->port()) : settings.listen;
+  service.start(rpc::reachable_form(address));
+  log::info("listening: FALLOW_MANAGER={}", address);
+  daemon.announce_ready(address);
   daemon.run(loop);
 }
 

@@ -12,7 +12,8 @@ Registration from_wire(const v1::NodeReport::Registration& registration);
 UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node);
 
 v1::Holding to_wire(const Holding& holding);
-v1::ListNodesReply::Node to_wire(const Stock& stock, const v1::NodeContact& contact);
+/// `hold` is why the whole cluster grants nothing, if that is so.
+v1::ListNodesReply::Node to_wire(const Stock& stock, const v1::NodeContact& contact, const std::string& hold);
 v1::ListLeasesReply::Lease to_wire(const LeaseSummary& summary);
 v1::GetUsageReply::Row to_wire(const UsageRow& row);
 

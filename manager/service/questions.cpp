@@ -19,8 +19,9 @@ void Service::list_nodes(const rpc::Caller& /*caller*/, const v1::ListNodesReque
   answer([&] {
     v1::ListNodesReply reply;
     for (const auto& [name, stock] : ledger_.inventory().stocks()) {
-      *reply.add_nodes() = to_wire(stock, by_name_.at(name)->contact);
+      *reply.add_nodes() = to_wire(stock, by_name_.at(name)->contact, ledger_.hold());
     }
+    if (resident_) resident_->complete(reply);
     return reply;
   });
 }
@@ -74,29 +75,52 @@ void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& re
   });
 }
 
+void Service::apply_drain(const v1::DrainRequest& request, const std::string& reason) {
+  const std::string& node = request.node();
+  drain_orders_[node] = reason;
+  if (request.all()) {
+    carry_out(ledger_.on_hold(Hold::of_operator, halt_reason(reason), Clock::now()));
+  } else if (by_name_.contains(node)) {
+    order(node, [&](v1::NodeOrder& order) { order.set_drained(reason); });
+    carry_out(ledger_.on_drain(node, reason, Clock::now()));
+  }
+  for (const auto& [name, executor] : by_name_) {
+    if (!request.now() || reason.empty() || (!request.all() && name != node)) continue;
+    order(name, [&](v1::NodeOrder& order) { order.mutable_reclaim()->set_reason("an operator has drained the node"); });
+  }
+}
+
 void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
                     const rpc::Answer<v1::Done>& answer) {
-  answer([&] {
-    if (!caller.is_operator)
-      fail(ErrorCode::forbidden, "only an operator may drain or resume a node");
-    const std::string& node = request.node();
-    if (!by_name_.contains(node) && !drain_orders_.contains(node)) {
-      fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));
-    }
-    const std::string reason =
-        request.reason().empty() ? "" : check_name(request.reason(), "a reason");
-    drain_orders_[node] = reason;
-    order(node, [&](v1::NodeOrder& order) { order.set_drained(reason); });
-    if (by_name_.contains(node)) carry_out(ledger_.on_drain(node, reason, Clock::now()));
-    log::info("node {} is {}", node, reason.empty() ? "resumed" : "drained: " + reason);
-    recorder_.note_action(caller.uid, reason.empty() ? "resume" : "drain", node, reason);
-    return v1::Done();
+  const std::string& node = request.node();
+  const std::string& reason = request.reason();
+  try {
+    if (!caller.is_operator) fail(ErrorCode::forbidden, "only an operator may drain or resume a node");
+    if (request.all() != node.empty()) fail(ErrorCode::invalid_argument, "name one node, or all of them");
+    const bool is_known = by_name_.contains(node) || drain_orders_.contains(node) || (resident_ && !resident_->standing_of(node).partitions.empty());
+    if (!is_known) fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));
+    if (!reason.empty()) check_name(reason, "a reason");
+  } catch (const Error& refusal) {
+    return answer([&]() -> v1::Done { throw Error(refusal); });
+  }
+  apply_drain(request, reason);
+  log::info("{} is {}", request.all() ? "the cluster" : "node " + node, reason.empty() ? "resumed" : "drained: " + reason);
+  recorder_.note_action(caller.uid, reason.empty() ? "resume" : "drain", request.all() ? "*" : node, reason);
+  recorder_.with_store([node, reason, answer](UsageStore& store) {
+    answer([&] {
+      try {
+        store.set_drain(node, reason);
+      } catch (const Error& error) {
+        fail(ErrorCode::system, "it is done, but will not outlast a restart of the manager: usage database: {}", error.what());
+      }
+      return v1::Done();
+    });
   });
 }
 
 void Service::get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request,
                         const rpc::Answer<v1::GetUsageReply>& answer) {
-  recorder_.read([=](UsageStore& store) {
+  recorder_.with_store([=](UsageStore& store) {
     answer([&] {
       UsageQuery query{visible_to(caller), request.since_unix()};
       if (request.has_uid() && request.uid() != query.user.value_or(request.uid())) {
@@ -105,6 +129,8 @@ void Service::get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& re
       if (request.has_uid()) query.user = request.uid();
       if (request.until_unix() != 0) query.until = request.until_unix();
       query.by_lease = request.by_lease();
+      query.by_account = request.by_account() && !request.by_lease();
+      query.account = lower(request.account());
       v1::GetUsageReply reply;
       for (const UsageRow& row : store.query(query)) *reply.add_rows() = to_wire(row);
       return reply;

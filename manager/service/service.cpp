@@ -4,11 +4,12 @@
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 #include "manager/service/messages.hpp"
+#include "common/rpc/slurm_messages.hpp"
 
 namespace fallow::manager {
 
 Service::Service(const Settings& settings, EventLoop& loop)
-    : is_site_(settings.access.is_site),
+    : settings_(settings),
       loop_(loop),
       ledger_(settings.policy, GrantId{random_number()}),
       recorder_(settings.usage_database, settings.audit_log, [this](const UsageRecord& record) {
@@ -16,7 +17,21 @@ Service::Service(const Settings& settings, EventLoop& loop)
         loop_.post([this, node = record.node, grant = record.grant] {
           order(node, [&](v1::NodeOrder& order) { order.set_stored(grant); });
         });
-      }) {}
+      }) {
+  drain_orders_ = recorder_.first_drains();
+  ledger_.on_hold(Hold::of_operator, halt_reason(drain_orders_[""]), Clock::now());
+}
+
+void Service::start(const std::string& address) {
+  const Levers levers{ledger_, [this](const Decisions& decisions) { carry_out(decisions); },
+                      [this](const std::string& node, const auto& compose) { order(node, compose); }};
+  if (settings_.slurm.mode == SlurmSettings::Mode::resident) resident_ = std::make_unique<Resident>(settings_.slurm, loop_, levers);
+  if (settings_.slurm.mode == SlurmSettings::Mode::pilot) pilots_ = std::make_unique<Pilots>(settings_, address, loop_, levers);
+}
+
+std::string Service::halt_reason(const std::string& given) {
+  return given.empty() ? "" : "an operator has stopped all lending: " + given;
+}
 
 // Clients.
 
@@ -26,6 +41,7 @@ rpc::Handlers<v1::LeaseRequest> Service::acquire(const rpc::Caller& caller,
   requesters_[ticket].stream = std::move(stream);
   return {[=, this](const v1::LeaseRequest& request) { on_request(ticket, caller, request); },
           [=, this](const auto& /*error*/) {
+            if (resident_) resident_->registrar().withdraw(ticket);
             dismiss(ticket);
             carry_out(ledger_.on_withdraw(ticket, Clock::now()));
           }};
@@ -33,14 +49,22 @@ rpc::Handlers<v1::LeaseRequest> Service::acquire(const rpc::Caller& caller,
 
 void Service::on_request(Ticket ticket, const rpc::Caller& caller,
                          const v1::LeaseRequest& request) {
-  if (is_site_ && caller.holds_key) {
+  if (settings_.access.is_site && caller.holds_key) {
     fail(ErrorCode::forbidden,
          "at a site the key is for the daemons. Set `certificate` in client.toml, to lease as "
          "yourself");
   }
   if (std::exchange(requesters_.at(ticket).has_asked, true))
     fail(ErrorCode::protocol, "a stream carries one request");
-  carry_out(ledger_.on_request(ticket, from_wire(request, caller.uid), Clock::now()));
+  if (!resident_) return carry_out(ledger_.on_request(ticket, from_wire(request, caller.uid), Clock::now()));
+  if (settings_.slurm.rules.observe_only)
+    fail(ErrorCode::forbidden, "this site only observes what it could lend, and grants no leases yet");
+  const auto on_answer = [=, this](const slurm::Outcome<Request>& outcome) {
+    if (const auto* refusal = std::get_if<Error>(&outcome)) return tell(ticket, Refused{*refusal});
+    carry_out(ledger_.on_request(ticket, std::get<Request>(outcome), Clock::now()));
+  };
+  resident_->registrar().apply(ticket, {from_wire(request, caller.uid), request.partition(),
+                                        [=, this](const std::string& why) { tell(ticket, Waiting{why}); }, on_answer});
 }
 
 void Service::dismiss(Ticket ticket) {
@@ -75,16 +99,35 @@ void Service::on_report(Executors::iterator executor, const v1::NodeReport& repo
   if (report.has_registration()) enrol(executor, report.registration());
   if (report.has_ended())
     carry_out(ledger_.on_grant_ended(name, GrantId{report.ended()}, Clock::now()));
+  if (report.has_shrunk()) {
+    const auto& cores = report.shrunk().cores();
+    carry_out(ledger_.on_grant_shrunk(name, GrantId{report.shrunk().grant()}, {cores.begin(), cores.end()}, Clock::now()));
+  }
   if (report.has_usage()) recorder_.add(from_wire(report.usage(), name));
+  if (report.has_supply()) on_supply(name, rpc::from_wire(report.supply()));
+  if (report.has_hook() && resident_) resident_->on_hook(name, report.hook());
+}
+
+void Service::on_supply(const std::string& node, const node::Supply& supply) {
+  const std::string& before = ledger_.inventory().stocks().at(node).supply().reason;
+  if (supply.needs_operator && supply.reason != before) log::warning("node {} lends nothing, as {}", node, supply.reason);
+  const Decisions decisions = ledger_.on_supply(node, supply, Clock::now());
+  if (resident_) resident_->on_supply(node);
+  carry_out(decisions);
 }
 
 void Service::enrol(Executors::iterator executor,
                     const v1::NodeReport::Registration& registration) {
   Registration node = from_wire(registration);
-  if (registration.is_site() != is_site_) {
+  if (registration.is_site() != settings_.access.is_site) {
     fail(ErrorCode::bad_config,
          "the manager has mode = \"{}\", and the executor must have the same",
-         is_site_ ? "site" : "personal");
+         settings_.access.is_site ? "site" : "personal");
+  }
+  // A node that does not follow Slurm would lend its jobs' cores.
+  if (registration.has_supply() != (resident_ != nullptr)) {
+    fail(ErrorCode::bad_config, "slurm.mode = \"resident\" is set on the {} alone. Set it on both, or on neither",
+         resident_ ? "manager" : "executor");
   }
   if (const auto old = by_name_.find(node.name); old != by_name_.end()) {
     if (old->second->instance != registration.instance()) {
@@ -96,17 +139,20 @@ void Service::enrol(Executors::iterator executor,
   }
   if (!node.drained.empty()) drain_orders_.emplace(node.name, node.drained);
   if (drain_orders_.contains(node.name)) node.drained = drain_orders_.at(node.name);
+  if (resident_) node.standing = resident_->standing_of(node.name);
 
   const Decisions decisions = ledger_.on_register(node, Clock::now());
   executor->contact = registration.node();
   executor->instance = registration.instance();
   by_name_[node.name] = executor;
-  log::info("node {} lends {} and {}", node.name, counted(node.core_domains.size(), "core"),
+  log::info("node {} has registered, with {} and {}", node.name, counted(node.core_domains.size(), "core"),
             format_bytes(node.memory));
   order(node.name, [](v1::NodeOrder& order) { order.mutable_welcome(); });
   if (node.drained != registration.drained()) {
     order(node.name, [&](v1::NodeOrder& order) { order.set_drained(node.drained); });
   }
+  if (resident_) resident_->on_registered(node.name, registration.last_hook_event());
+  if (pilots_) pilots_->on_registered(node.name);
   carry_out(decisions);
 }
 
@@ -114,6 +160,8 @@ void Service::on_detach(Executors::iterator executor) {
   if (const std::string& name = executor->contact.name(); !name.empty()) {
     log::info("node {} has left", name);
     ledger_.on_node_lost(name);
+    if (resident_) resident_->on_left(name);
+    if (pilots_) pilots_->on_left(name);
     by_name_.erase(name);
   }
   executors_.erase(executor);
@@ -133,6 +181,7 @@ void Service::carry_out(const Decisions& decisions) {
   for (const Decision& decision : decisions) {
     std::visit([&](const auto& what) { tell(decision.ticket, what); }, decision.what);
   }
+  if (pilots_) pilots_->review_soon();
   const auto deadline = ledger_.next_deadline();
   next_tick_ = deadline ? loop_.at(*deadline, [this] { carry_out(ledger_.on_tick(Clock::now())); })
                         : Subscription();
@@ -140,7 +189,7 @@ void Service::carry_out(const Decisions& decisions) {
 
 void Service::tell(Ticket ticket, const Waiting& waiting) {
   v1::LeaseEvent event;
-  event.set_waiting(waiting.reason);
+  event.set_waiting(printable(waiting.reason));
   requesters_.at(ticket).stream->send(event);
 }
 

@@ -6,6 +6,8 @@
 #include "manager/ledger/ledger.hpp"
 #include "manager/service/settings.hpp"
 #include "manager/usage/recorder.hpp"
+#include "manager/service/pilots.hpp"
+#include "manager/service/resident.hpp"
 
 namespace fallow::manager {
 
@@ -13,6 +15,9 @@ namespace fallow::manager {
 class Service final : public rpc::ManagerService {
  public:
   Service(const Settings& settings, EventLoop& loop);
+
+  /// Begins to follow Slurm, if the config says so. `address` is where the server listens.
+  void start(const std::string& address);
 
   // In service.cpp.
   rpc::Handlers<v1::LeaseRequest> acquire(const rpc::Caller& caller,
@@ -49,6 +54,9 @@ class Service final : public rpc::ManagerService {
 
   void on_request(Ticket ticket, const rpc::Caller& caller, const v1::LeaseRequest& request);
   void dismiss(Ticket ticket);
+  static std::string halt_reason(const std::string& given);
+  void on_supply(const std::string& node, const node::Supply& supply);
+  void apply_drain(const v1::DrainRequest& request, const std::string& reason);
   void on_report(Executors::iterator executor, const v1::NodeReport& report);
   void enrol(Executors::iterator executor, const v1::NodeReport::Registration& registration);
   void on_detach(Executors::iterator executor);
@@ -61,17 +69,19 @@ class Service final : public rpc::ManagerService {
   void tell(Ticket ticket, const Offer& offer);
   void tell(Ticket ticket, const Refused& refused);
 
-  bool is_site_;
+  const Settings& settings_;
   EventLoop& loop_;
   Ledger ledger_;
   std::uint64_t last_ticket_ = 0;
   std::map<Ticket, Requester> requesters_;
   Executors executors_;
   std::map<std::string, Executors::iterator> by_name_;
-  /// What operators have ordered since we started, which outlasts an executor's restart.
+  /// What operators have ordered, as the store keeps it.
   std::map<std::string, std::string> drain_orders_;
   Subscription next_tick_;
   Recorder recorder_;
+  std::unique_ptr<Resident> resident_;
+  std::unique_ptr<Pilots> pilots_;
 };
 
 }  // namespace fallow::manager

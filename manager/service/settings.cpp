@@ -1,6 +1,9 @@
 #include "manager/service/settings.hpp"
 
 #include "common/rpc/target.hpp"
+#include "common/wire/limits.hpp"
+#include <filesystem>
+#include "common/base/text.hpp"
 
 namespace fallow::manager {
 namespace {
@@ -25,6 +28,75 @@ Quotas read_quotas(Config& config) {
   return quotas;
 }
 
+slurm::Names read_names(Config& config, const std::string& key) {
+  std::vector<std::string> names;
+  config.read(key, names);
+  std::erase(names, "");
+  return {names.begin(), names.end()};
+}
+
+void read_count(Config& config, const std::string& key, unsigned& count, int least, int most) {
+  auto value = static_cast<int>(count);
+  config.read(key, value, least, most);
+  count = static_cast<unsigned>(value);
+}
+
+SlurmSettings read_slurm(Config& config) {
+  SlurmSettings settings;
+  const std::string mode = config.read_choice("slurm.mode", {"off", "resident", "pilot"});
+  if (mode == "resident") settings.mode = SlurmSettings::Mode::resident;
+  if (mode == "pilot") settings.mode = SlurmSettings::Mode::pilot;
+  config.read_path("slurm.bin_folder", settings.bin_folder);
+  config.read("slurm.poll_every", settings.poll_every, 100ms);
+  config.read("slurm.accounts_every", settings.accounts_every, 100ms);
+  config.read("slurm.timeout", settings.timeout, 100ms);
+
+  slurm::Rules& rules = settings.rules;
+  rules.partitions = read_names(config, "slurm.partitions");
+  rules.except_partitions = read_names(config, "slurm.except_partitions");
+  config.read("slurm.only_idle_nodes", rules.only_idle_nodes);
+  config.read("slurm.one_user_per_node", rules.one_user_per_node);
+  config.read("slurm.opt_out", rules.opt_out);
+  read_count(config, "slurm.reserve_cores", rules.reserve_cores, 0, limits::kCoresPerNode);
+  config.read_bytes("slurm.reserve_memory", rules.reserve_memory);
+  config.read("slurm.observe_only", rules.observe_only);
+  // Else the site would believe that nothing is lent.
+  config.check("slurm.observe_only", [&] {
+    if (rules.observe_only && mode != "resident") fail(ErrorCode::bad_config, "it needs slurm.mode = \"resident\"");
+  });
+  return settings;
+}
+
+slurm::PilotSettings read_pilots(Config& config) {
+  slurm::PilotSettings pilots;
+  Prospect& most = pilots.limits.most;
+  read_count(config, "pilots.max_pilots", most.nodes, 1, 10'000);
+  read_count(config, "pilots.cores", most.cores, 1, limits::kCoresPerNode);
+  most.memory = 0;
+  config.read_bytes("pilots.memory", most.memory);
+  if (most.memory == 0) most.memory = most.cores * kGiB;
+  config.check("pilots.memory", [&] {
+    if (most.memory >= limits::kLeastMemory && most.memory <= limits::kMemoryPerNode) return;
+    fail(ErrorCode::bad_config, "it must be from {} to {}", format_bytes(limits::kLeastMemory), format_bytes(limits::kMemoryPerNode));
+  });
+  config.read("pilots.time_limit", pilots.limits.time_limit, 1min);
+  config.read("pilots.idle", pilots.limits.idle, 1s);
+  config.read("pilots.drain_before", pilots.limits.drain_before, 0s);
+  std::vector<std::string> options;
+  config.read("pilots.sbatch_options", options);
+  for (const std::string& option : options) {
+    // "-A physics" is two words, and "--comment=two words" is one.
+    const bool is_one_word = option.find('=') < option.find(' ');
+    std::ranges::copy(is_one_word ? std::vector{option} : split(option, ' '), std::back_inserter(pilots.sbatch_options));
+  }
+  std::erase(pilots.sbatch_options, "");
+  config.read("pilots.address", pilots.address);
+  config.read("pilots.transports", pilots.transports);
+  config.read_path("pilots.log_folder", pilots.log_folder);
+  pilots.log_folder = std::filesystem::absolute(pilots.log_folder);
+  return pilots;
+}
+
 }  // namespace
 
 Settings Settings::read(Config& config) {
@@ -43,6 +115,14 @@ Settings Settings::read(Config& config) {
   settings.policy.quotas = read_quotas(config);
   config.read_path("usage.database", settings.usage_database);
   if (settings.usage_database.ends_with("/:memory:")) settings.usage_database = ":memory:";
+  settings.slurm = read_slurm(config);
+  settings.pilots = read_pilots(config);
+  if (settings.slurm.mode != SlurmSettings::Mode::pilot) return settings;
+  settings.policy.pilots = settings.pilots.limits.most;
+  config.check("slurm.mode", [&] {
+    if (settings.access.is_site) fail(ErrorCode::bad_config, "pilots are one user's jobs, so they need mode = \"personal\"");
+    if (settings.listen.starts_with("unix")) fail(ErrorCode::bad_config, "pilots must reach the manager: set `listen` to HOST:PORT");
+  });
   return settings;
 }
 

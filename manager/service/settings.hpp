@@ -2,8 +2,21 @@
 
 #include "common/rpc/gate.hpp"
 #include "manager/ledger/ledger.hpp"
+#include "manager/slurm/lending.hpp"
+#include "manager/slurm/pilot_jobs.hpp"
 
 namespace fallow::manager {
+
+struct SlurmSettings {
+  enum class Mode { off, resident, pilot };
+
+  Mode mode = Mode::off;
+  std::string bin_folder;
+  Duration poll_every = 5s;
+  Duration accounts_every = 1min;
+  Duration timeout = 20s;
+  slurm::Rules rules;
+};
 
 /// config/manager.toml describes each key.
 struct Settings {
@@ -13,6 +26,8 @@ struct Settings {
   Policy policy;
   std::string usage_database = default_state_folder() + "/usage.db";
   std::string audit_log = default_state_folder() + "/audit.log";
+  SlurmSettings slurm;
+  manager::slurm::PilotSettings pilots;
 
   static Settings read(Config& config);
 };

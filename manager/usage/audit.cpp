@@ -34,6 +34,7 @@ std::string line_of(const UsageRecord& record, bool is_end) {
                {"cores", record.cores},
                {"code", record.label},
                {"sha256", record.code_digest}});
+  if (!record.account.empty()) line["account"] = record.account;
   return line_of(line);
 }
 

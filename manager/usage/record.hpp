@@ -30,6 +30,7 @@ struct UsageRecord {
   std::int64_t elapsed_ms = 0;
   Consumption used{};
   bool is_final = false;
+  std::string account{};
 };
 
 struct UsageQuery {
@@ -38,6 +39,8 @@ struct UsageQuery {
   std::int64_t since = 0;
   std::int64_t until = INT64_MAX;
   bool by_lease = false;
+  bool by_account = false;  ///< In place of by user.
+  std::string account{};    ///< Empty is any.
 };
 
 struct UsageRow {
@@ -46,6 +49,7 @@ struct UsageRow {
   std::string label;
   std::int64_t leases = 0;
   Consumption used;
+  std::string account;
 };
 
 }  // namespace fallow::manager

@@ -45,8 +45,8 @@ void Recorder::note_action(UserId user, std::string action, std::string target,
   });
 }
 
-void Recorder::read(std::function<void(UsageStore&)> read) {
-  thread_.post([this, read = std::move(read)] { read(store_); });
+void Recorder::with_store(std::function<void(UsageStore&)> task) {
+  thread_.post([this, task = std::move(task)] { task(store_); });
 }
 
 void Recorder::complain(const std::exception& failure) {

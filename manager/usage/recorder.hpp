@@ -13,19 +13,23 @@ class Recorder : Pinned {
   using OnStored = std::function<void(const UsageRecord&)>;
 
   Recorder(const std::string& database, const std::string& audit_log, OnStored on_stored)
-      : store_(database), audit_(audit_log), on_stored_(std::move(on_stored)) {}
+      : store_(database), first_drains_(store_.drains()), audit_(audit_log), on_stored_(std::move(on_stored)) {}
+
+  /// What the store held at the start.
+  [[nodiscard]] const std::map<std::string, std::string>& first_drains() const { return first_drains_; }
 
   /// If it cannot be stored it is dropped: its node will send it again.
   void add(UsageRecord record);
   void note_action(UserId user, std::string action, std::string target, std::string reason);
-  /// Runs `read` on the recorder's thread, after all that has been added. It must not throw.
-  void read(std::function<void(UsageStore&)> read);
+  /// Runs `task` on the recorder's thread, after all that has been added. It must not throw.
+  void with_store(std::function<void(UsageStore&)> task);
 
  private:
   void commit();
   void complain(const std::exception& failure);
 
   UsageStore store_;
+  std::map<std::string, std::string> first_drains_;
   AuditLog audit_;
   OnStored on_stored_;
   std::mutex mutex_;

@@ -4,6 +4,7 @@
 
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
+#include <array>
 
 namespace fallow::manager {
 namespace {
@@ -14,8 +15,9 @@ using sqlite::Statement;
 constexpr int kApplicationId = 0x46414c57;  // "FALW"
 constexpr std::int64_t kHourMs = 3'600'000;
 
+// Each step makes the next schema from the last, and never changes.
 // `grants` has each grant's latest totals, and `hours` the same amounts by when they were used.
-constexpr const char* kSchema = R"(
+constexpr std::array<const char*, UsageStore::kSchemaVersion> kSchemaSteps{R"(
   CREATE TABLE grants (
     id INTEGER PRIMARY KEY,
     node TEXT NOT NULL, grant_id INTEGER NOT NULL,
@@ -31,7 +33,10 @@ constexpr const char* kSchema = R"(
     held REAL NOT NULL, in_functions REAL NOT NULL, polling REAL NOT NULL, memory REAL NOT NULL,
     calls INTEGER NOT NULL,
     PRIMARY KEY (hour, id)) WITHOUT ROWID;
-)";
+)", R"(
+  ALTER TABLE grants ADD COLUMN account TEXT NOT NULL DEFAULT '';
+  CREATE TABLE drains (node TEXT PRIMARY KEY, reason TEXT NOT NULL);
+)"};
 
 int number_from(const sqlite::Database& database, const char* sql) {
   Statement statement(database, sql);
@@ -65,18 +70,19 @@ UsageStore::UsageStore(const std::string& path) {
 void UsageStore::prepare() {
   execute(database_, "PRAGMA synchronous = FULL; BEGIN IMMEDIATE");
   if (number_from(database_, "SELECT count(*) FROM sqlite_master") == 0) {
-    execute(database_, kSchema);
-    execute(database_, fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}",
-                                   kApplicationId, kSchemaVersion)
-                           .c_str());
+    execute(database_, fmt::format("PRAGMA application_id = {}", kApplicationId).c_str());
   }
   if (number_from(database_, "PRAGMA application_id") != kApplicationId) {
     fail(ErrorCode::bad_config, "it is another program's");
   }
-  if (const int version = number_from(database_, "PRAGMA user_version");
-      version != kSchemaVersion) {
+  const int version = number_from(database_, "PRAGMA user_version");
+  if (version < 0 || version > kSchemaVersion) {
     fail(ErrorCode::bad_config, "it has schema {}, from a later release, and this one reads {}",
          version, kSchemaVersion);
+  }
+  for (int step = version; step < kSchemaVersion; ++step) {
+    execute(database_, kSchemaSteps.at(static_cast<std::size_t>(step)));
+    execute(database_, fmt::format("PRAGMA user_version = {}", step + 1).c_str());
   }
   execute(database_, "COMMIT");
 }
@@ -99,9 +105,9 @@ void UsageStore::add(std::span<const UsageRecord> records,
 void UsageStore::add_one(const UsageRecord& record, News& news) {
   Statement(database_,
             "INSERT OR IGNORE INTO grants (node, grant_id, lease, uid, label, code_digest, cores, "
-            "started_ms) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "started_ms, account) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             record.node, record.grant, record.lease, record.user, record.label, record.code_digest,
-            record.cores, record.started_ms)
+            record.cores, record.started_ms, record.account)
       .step();
   if (sqlite3_changes(database_.get()) > 0) news.started.push_back(&record);
 
@@ -162,13 +168,15 @@ void UsageStore::spread(std::int64_t row, std::int64_t from_ms, std::int64_t to_
 std::vector<UsageRow> UsageStore::query(const UsageQuery& query) {
   Statement statement(
       database_,
-      "SELECT uid, CASE WHEN ?1 THEN lease ELSE '' END AS name, "
+      "SELECT CASE WHEN ?6 THEN 0 ELSE uid END AS who, CASE WHEN ?1 THEN lease ELSE '' END AS name, "
       "CASE WHEN ?1 THEN max(label) ELSE '' END, count(DISTINCT lease), total(h.held), "
-      "total(h.in_functions), total(h.polling), total(h.memory), sum(h.calls) "
+      "total(h.in_functions), total(h.polling), total(h.memory), sum(h.calls), "
+      "CASE WHEN ?1 OR ?6 THEN account ELSE '' END AS payer "
       "FROM hours h JOIN grants USING (id) WHERE hour BETWEEN ?2 AND ?3 AND (?4 OR uid = ?5) "
-      "GROUP BY uid, name ORDER BY uid, min(started_ms)",
+      "AND ?7 IN ('', account) GROUP BY who, name, payer "
+      "ORDER BY who, CASE WHEN ?6 THEN payer END, min(started_ms)",
       query.by_lease, query.since / 3600, (std::max<std::int64_t>(query.until, 1) - 1) / 3600,
-      !query.user, query.user.value_or(0));
+      !query.user, query.user.value_or(0), query.by_account, query.account);
   std::vector<UsageRow> rows;
   while (statement.step()) {
     if (rows.size() == kMostRows) {
@@ -177,9 +185,23 @@ std::vector<UsageRow> UsageStore::query(const UsageQuery& query) {
     }
     UsageRow& row = rows.emplace_back();
     statement.read(row.user, row.lease, row.label, row.leases, row.used.held, row.used.in_functions,
-                   row.used.polling, row.used.memory, row.used.calls);
+                   row.used.polling, row.used.memory, row.used.calls, row.account);
   }
   return rows;
+}
+
+std::map<std::string, std::string> UsageStore::drains() {
+  std::map<std::string, std::string> reasons;
+  for (Statement statement(database_, "SELECT node, reason FROM drains"); statement.step();) {
+    std::pair<std::string, std::string> row;
+    statement.read(row.first, row.second);
+    reasons.insert(std::move(row));
+  }
+  return reasons;
+}
+
+void UsageStore::set_drain(const std::string& node, const std::string& reason) {
+  Statement(database_, "INSERT OR REPLACE INTO drains VALUES (?, ?)", node, reason).step();
 }
 
 }  // namespace fallow::manager

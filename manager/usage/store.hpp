@@ -6,6 +6,7 @@
 
 #include "manager/usage/record.hpp"
 #include "manager/usage/sqlite.hpp"
+#include <map>
 
 namespace fallow::manager {
 
@@ -13,7 +14,7 @@ namespace fallow::manager {
 /// It waits for the disk. Not thread-safe.
 class UsageStore {
  public:
-  static constexpr int kSchemaVersion = 1;
+  static constexpr int kSchemaVersion = 2;
   static constexpr std::size_t kMostRows = 100'000;
 
   /// What the store had not heard before.
@@ -29,6 +30,10 @@ class UsageStore {
   void add(std::span<const UsageRecord> records,
            const std::function<void(const News&)>& before_commit);
   std::vector<UsageRow> query(const UsageQuery& query);
+
+  /// Operators' reasons by node, and by "" for the whole cluster. An empty reason is a resumption.
+  std::map<std::string, std::string> drains();
+  void set_drain(const std::string& node, const std::string& reason);
 
  private:
   void prepare();

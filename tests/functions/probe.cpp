@@ -12,6 +12,8 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include "stream.hpp"
+#include "work.hpp"
 
 namespace {
 
@@ -105,6 +107,29 @@ FALLOW_FUNCTION(spin) {
   std::ofstream(text_of(call)) << getpid() << std::endl;  // NOLINT(performance-avoid-endl)
   for (volatile bool going = true; going;) {
   }
+  return 0;
+}
+
+/// Takes a path. It adds its pid to that file, and returns it once the file has gone.
+FALLOW_FUNCTION(await_removal) {
+  std::ofstream(text_of(call), std::ios::app) << getpid() << '\n';
+  while (access(text_of(call).c_str(), F_OK) == 0) pause_for("1");
+  return reply_with(call, std::to_string(getpid()));
+}
+
+FALLOW_FUNCTION(work) {
+  const auto& order = *static_cast<const fallow::test::WorkOrder*>(call->input);
+  const std::clock_t start = std::clock();
+  volatile std::uint64_t value = order.seed;
+  for (std::uint64_t step = 0; step < order.steps; ++step) value = value * fallow::test::kWorkFactor;
+  const fallow::test::WorkDone done{value, static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC};
+  return reply_with(call, {reinterpret_cast<const char*>(&done), sizeof done});
+}
+
+/// Keeps the memory bus busy, and never returns.
+FALLOW_FUNCTION(stream) {
+  static fallow::test::Stream arrays;
+  for (volatile bool going = true; going;) arrays.pass();
   return 0;
 }
 

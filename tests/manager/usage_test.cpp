@@ -100,8 +100,8 @@ TEST(Usage, AFileThatIsNotOursToReadIsLeftAsItIs) {
   const UsageStore made(folder / "new/usage.db");
   EXPECT_EQ(std::filesystem::status(folder / "new/usage.db").permissions(),
             std::filesystem::perms(0600));
-  write_database(folder / "new/usage.db", "PRAGMA user_version = 2");
-  EXPECT_FAILS(UsageStore(folder / "new/usage.db"), bad_config, "schema 2", "later release");
+  write_database(folder / "new/usage.db", "PRAGMA user_version = 3");
+  EXPECT_FAILS(UsageStore(folder / "new/usage.db"), bad_config, "schema 3", "later release");
   write_database(folder / "other.db", "CREATE TABLE t (x)");
   EXPECT_FAILS(UsageStore(folder / "other.db"), bad_config, "another program's");
   const std::string notes = folder.write("notes", std::string(200, 'x'));

@@ -30,6 +30,9 @@ void set_option(LeaseOptions& options, std::string value) {
   if (name == "wait") options.wait = parse_duration(value);
   if (name == "time_limit") options.time_limit = parse_duration(value);
   if (name == "transport") options.transport = value;
+  if (name == "account") options.account = value;
+  if (name == "partition") options.partition = value;
+  if (name == "call_length") options.call_length = parse_duration(value);
 }
 
 class Driver {
@@ -41,6 +44,7 @@ class Driver {
     if (command == "id") return lease_.id();
     if (command == "workers") return workers();
     if (command == "retries") return std::to_string(options_.retries = std::stoi(line));
+    if (command == "repeatable") return (options_.repeatable = line != "no") ? "yes" : "no";
     if (command == "expose") return expose();
     if (command == "release") {
       lease_.release();

@@ -17,7 +17,7 @@ PATIENCE = 90
 CODES = """invalid_argument bad_config unreachable unauthenticated version_mismatch never_fits
     no_capacity bad_code init_failed unknown_function function_failed function_threw reply_too_large
     worker_crashed node_lost cancelled timed_out lease_ended no_transport limit_exceeded protocol
-    system out_of_memory forbidden""".split()
+    system out_of_memory forbidden reclaimed""".split()
 RDMA_ADDRESS = os.environ.get("RDMA_ADDR")
 
 
@@ -137,6 +137,8 @@ class Site:
         self.folder = folder
         self.probe = prefix / "tests/probe.so"
         self.processes = []
+        # What every command runs under.
+        self.within = []
         self.env = {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "HOME": str(folder)}
         self.common = {"key_file": folder / "cluster.key"}
         self.stored = {"audit_log": folder / "audit.jsonl", "usage__database": folder / "usage.db"}
@@ -145,7 +147,7 @@ class Site:
     def run(self, *command, status=0, input=b"", env=None, **options):
         options.setdefault("cwd", self.folder)
         done = subprocess.run(
-            [str(word) for word in command],
+            [str(word) for word in [*self.within, *command]],
             input=input,
             capture_output=True,
             env=self.env | (env or {}),
@@ -163,7 +165,7 @@ class Site:
         log = self.folder / f"{name}.log"
         with log.open("ab") as file:
             process = subprocess.Popen(
-                [str(word) for word in command],
+                [str(word) for word in [*self.within, *command]],
                 stderr=file,
                 bufsize=0,
                 cwd=self.folder,
@@ -265,11 +267,11 @@ def installed():
     build = Path(os.environ.get("FALLOW_BUILD", ROOT / "build"))
     with tempfile.TemporaryDirectory(prefix="fallow-prefix-") as name:
         folder = Path(name)
-        install = ["cmake", "--install", build, "--prefix", folder / "first"]
+        install = ["env", f"DESTDIR={folder}", "cmake", "--install", build, "--prefix=/opt/fallow"]
         subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
-        moved = (folder / "first").rename(folder / "moved")
+        moved = (folder / "opt/fallow").rename(folder / "moved")
         (moved / "tests").mkdir()
-        for file in ("chaos_load", "driver", "probe.so", "rfaas.so"):
+        for file in ("batch_job", "chaos_load", "driver", "harvest_load", "probe.so", "rfaas.so"):
             shutil.copy(build / "tests" / file, moved / "tests")
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
         yield moved

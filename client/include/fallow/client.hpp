@@ -68,6 +68,12 @@ struct LeaseOptions {
   int max_queued = 4096;
   /// How long a worker may take to load the code and run FALLOW_INIT.
   std::chrono::nanoseconds start_timeout = std::chrono::minutes(5);
+  /// The Slurm account to charge. Empty means $SBATCH_ACCOUNT, the enclosing job's, or the default.
+  std::string account{};
+  /// The Slurm partition whose nodes to use. Empty means any that the user may.
+  std::string partition{};
+  /// How long a call is expected to take. Nodes that Slurm plans to use sooner come last.
+  std::chrono::nanoseconds call_length = std::chrono::seconds(10);
 };
 
 /// Later releases add members only at the end.
@@ -76,6 +82,9 @@ struct CallOptions {
   std::chrono::nanoseconds timeout{};
   /// How often to run a call again that may have started, if its worker is lost or it times out.
   int retries = 0;
+  /// The function is safe to run twice, as `retries` implies too. If the site takes the cores back,
+  /// such a call runs again elsewhere, however long it must wait; any other fails as `reclaimed`.
+  bool repeatable = false;
 };
 
 /// Memory that workers reach without a copy. It is 64-byte aligned and not initialised, converts to

@@ -30,7 +30,8 @@ enum class ErrorCode : int {
   protocol = 21,          ///< A peer sent something that the protocol forbids.
   system = 22,            ///< The operating system refused something.
   out_of_memory = 23,     ///< The worker ran out of the memory that the lease gave it.
-  forbidden = 24,         ///< Only an operator, or a node, may do that.
+  forbidden = 24,         ///< The site's rules do not allow this user that.
+  reclaimed = 25,         ///< The site took the cores back during a call that is not repeatable.
 };
 
 /// Every failure that Fallow reports.

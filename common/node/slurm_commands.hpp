@@ -1,0 +1,11 @@
+#pragma once
+
+#include "common/base/process.hpp"
+
+namespace fallow::node {
+
+/// One of Slurm's programs, from `folder` or else from PATH, in an environment without the
+/// variables that would filter or reshape what it prints. Times come as seconds since 1970.
+Command slurm_command(std::vector<std::string> arguments, const std::string& folder = "");
+
+}  // namespace fallow::node

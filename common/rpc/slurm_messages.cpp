@@ -1,0 +1,84 @@
+#include "common/rpc/slurm_messages.hpp"
+
+#include "common/base/text.hpp"
+
+namespace fallow::rpc {
+
+v1::JobShare to_wire(const node::JobShare& share) {
+  v1::JobShare result;
+  result.set_job(share.job);
+  result.set_uid(share.user);
+  result.set_phase(static_cast<v1::JobShare::Phase>(share.phase));
+  result.mutable_cores()->Add(share.cores.begin(), share.cores.end());
+  result.set_memory(share.memory);
+  result.set_closes(printable(share.closes));
+  return result;
+}
+
+v1::NodeView to_wire(const node::NodeView& view) {
+  v1::NodeView result;
+  result.set_covers(view.covers);
+  result.set_closed(printable(view.closed));
+  result.set_cores(view.cores);
+  result.mutable_system_cores()->Add(view.system_cores.begin(), view.system_cores.end());
+  result.set_memory(view.memory);
+  result.set_reserve_cores(view.reserve_cores);
+  result.set_only_when_idle(view.only_when_idle);
+  result.set_one_user(view.one_user);
+  for (const node::JobShare& share : view.jobs) *result.add_jobs() = to_wire(share);
+  return result;
+}
+
+v1::Supply to_wire(const node::Supply& supply) {
+  v1::Supply result;
+  result.set_cores(supply.cores);
+  result.set_memory(supply.memory);
+  result.mutable_withheld()->Add(supply.withheld.begin(), supply.withheld.end());
+  result.set_lendable_memory(supply.lendable_memory);
+  result.set_reason(supply.reason);
+  result.set_one_user(supply.one_user);
+  if (supply.owner) result.set_uid(*supply.owner);
+  result.set_job_cores(supply.job_cores);
+  result.set_job_memory(supply.job_memory);
+  result.set_cpus(supply.cpus);
+  result.set_needs_operator(supply.needs_operator);
+  return result;
+}
+
+node::JobShare from_wire(const v1::JobShare& share) {
+  return {.job = share.job(),
+          .user = share.uid(),
+          .phase = static_cast<node::JobShare::Phase>(share.phase()),
+          .cores = {share.cores().begin(), share.cores().end()},
+          .memory = share.memory(),
+          .closes = share.closes()};
+}
+
+node::NodeView from_wire(const v1::NodeView& view) {
+  node::NodeView result{.covers = view.covers(),
+                        .closed = view.closed(),
+                        .cores = view.cores(),
+                        .system_cores = {view.system_cores().begin(), view.system_cores().end()},
+                        .memory = view.memory(),
+                        .reserve_cores = view.reserve_cores(),
+                        .only_when_idle = view.only_when_idle(),
+                        .one_user = view.one_user()};
+  for (const v1::JobShare& share : view.jobs()) result.jobs.push_back(from_wire(share));
+  return result;
+}
+
+node::Supply from_wire(const v1::Supply& supply) {
+  return {.cores = supply.cores(),
+          .memory = supply.memory(),
+          .withheld = {supply.withheld().begin(), supply.withheld().end()},
+          .lendable_memory = supply.lendable_memory(),
+          .reason = printable(supply.reason()),
+          .one_user = supply.one_user(),
+          .owner = supply.has_uid() ? std::optional(supply.uid()) : std::nullopt,
+          .job_cores = supply.job_cores(),
+          .job_memory = supply.job_memory(),
+          .cpus = printable(supply.cpus()),
+ .needs_operator = supply.needs_operator()};
+}
+
+}  // namespace fallow::rpc

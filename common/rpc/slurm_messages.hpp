@@ -1,0 +1,16 @@
+#pragma once
+
+#include "common/node/slurm_view.hpp"
+#include "fallow/v1/slurm.pb.h"
+
+namespace fallow::rpc {
+
+v1::JobShare to_wire(const node::JobShare& share);
+v1::NodeView to_wire(const node::NodeView& view);
+v1::Supply to_wire(const node::Supply& supply);
+
+node::JobShare from_wire(const v1::JobShare& share);
+node::NodeView from_wire(const v1::NodeView& view);
+node::Supply from_wire(const v1::Supply& supply);
+
+}  // namespace fallow::rpc

@@ -1,0 +1,133 @@
+#include "executor/slurm/steward.hpp"
+
+#include "common/base/family.hpp"
+#include "common/base/log.hpp"
+#include "common/rpc/slurm_messages.hpp"
+#include "common/wire/codec.hpp"
+
+namespace fallow::executor {
+namespace {
+
+/// How long a job waits for the manager to say which cores are its own.
+constexpr Duration kShareWithin = 1s;
+
+hook::Nameplate nameplate_of(const Launcher& launcher) {
+  return {launcher.pid(), process_status(launcher.pid()).value_or(ProcessStatus()).start_time,
+          launcher.premises().cgroups.root()};
+}
+
+}  // namespace
+
+Steward::Steward(const Facilities& facilities, Book& book, const Sessions& sessions, Report report)
+    : facilities_(facilities),
+      book_(book),
+      sessions_(sessions),
+      report_(std::move(report)),
+      tenancy_(facilities.settings.lent),
+      door_(facilities.settings.hook_folder, facilities.settings.name, nameplate_of(facilities.launcher), facilities.loop,
+            [this](const hook::Call& call, PacketSocket socket) {
+              std::visit([&](const auto& what) { on_call(what, std::move(socket)); }, call);
+              review();
+            }) {
+  review();
+}
+
+void Steward::complete(v1::NodeReport::Registration& registration) const {
+  *registration.mutable_supply() = rpc::to_wire(book_.supply());
+  registration.set_last_hook_event(tenancy_.last_event());
+}
+
+void Steward::on_order(const v1::NodeOrder& order) {
+  if (!order.has_view() && !order.has_job()) return;
+  hear_hooks();  // Or the view might seem to have a job whose prolog never came.
+  if (order.has_view()) tenancy_.on_view(rpc::from_wire(order.view()));
+  if (order.has_job()) tenancy_.on_share(rpc::from_wire(order.job()));
+  review();
+}
+
+void Steward::on_manager_lost() {
+  tenancy_.on_manager_lost();
+  for (const Starting& starting : starting_) tenancy_.on_no_share(starting.job);
+  review();
+}
+
+bool Steward::report_event(node::JobId starting_job) {
+  v1::NodeReport report;
+  report.mutable_hook()->set_number(tenancy_.last_event());
+  report.mutable_hook()->set_starting_job(starting_job);
+  return report_(std::move(report));
+}
+
+void Steward::on_call(const hook::Prolog& prolog, PacketSocket socket) {
+  const node::JobId job = prolog.job;
+  log::debug("job {} is starting", job);
+  tenancy_.on_prolog(job);
+  if (!report_event(job)) tenancy_.on_no_share(job);
+  const Settings& settings = facilities_.settings;
+  if (!book_.held_cores().empty())
+    (void)socket.try_send(wire::encode(hook::Answer(hook::Clearing{kShareWithin + settings.grace + settings.death_deadline})));
+  starting_.push_back({job, std::move(socket), facilities_.loop.after(kShareWithin, [=, this] {
+                         tenancy_.on_no_share(job);
+                         review();
+                       })});
+}
+
+void Steward::on_call(const hook::Epilog& epilog, PacketSocket /*socket*/) {
+  log::debug("job {} has ended", epilog.job);
+  tenancy_.on_epilog(epilog.job);
+  report_event(0);
+}
+
+void Steward::review() {
+  Tenancy::Terms terms = tenancy_.terms(book_.held_cores());
+  if (std::string why = move_stuck(terms.cpus_without_jobs); !why.empty()) {
+ terms.supply.reason = std::move(why);
+ terms.supply.needs_operator = true;
+}
+  if (terms.supply != book_.supply()) {
+    book_.set_supply(terms.supply);
+    v1::NodeReport report;
+    *report.mutable_supply() = rpc::to_wire(terms.supply);
+    report_(std::move(report));
+  }
+  const bool is_clearing = clear_the_way(terms.why_reclaimed);
+  facilities_.spares.confine(terms.lendable_cpus);
+  release_prologs(!is_clearing);
+}
+
+std::string Steward::move_stuck(const std::vector<int>& cpus) {
+  std::string why;
+  for (const auto& [grant, session] : sessions_) {
+    for (WorkerProcess* worker : session->stuck_workers()) {
+      worker->move_to(cpus);
+      why = fmt::format("worker {} was killed, and will not die", worker->pid());
+    }
+  }
+  return why;
+}
+
+bool Steward::clear_the_way(const std::string& why) {
+  std::set<WorkerPlace> leaving;
+  for (const auto& [grant, session] : sessions_) {
+    for (const unsigned worker : session->leaving()) leaving.insert({grant, worker});
+  }
+  for (const auto& [grant, worker] : book_.in_the_way(leaving))
+    sessions_.at(grant)->reclaim(worker, why, facilities_.settings.grace);
+  return std::ranges::any_of(sessions_, [](const auto& entry) {
+    return entry.second->leaving().size() > entry.second->stuck_workers().size();
+  });
+}
+
+void Steward::release_prologs(bool is_clear) {
+  std::erase_if(starting_, [&](Starting& starting) {
+    // With no worker the job need not wait: nothing is admitted until its cores are known.
+    const bool awaits_share = tenancy_.awaits(starting.job);
+    if (starting.hook.fd() >= 0 && (book_.held_cores().empty() || (is_clear && !awaits_share))) {
+      (void)starting.hook.try_send(wire::encode(hook::Answer(hook::Clear{starting.job})));
+      starting.hook = {};
+    }
+    return starting.hook.fd() < 0 && !awaits_share;
+  });
+}
+
+}  // namespace fallow::executor

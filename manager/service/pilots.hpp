@@ -1,0 +1,47 @@
+#pragma once
+
+#include "common/base/event_loop.hpp"
+#include "manager/service/levers.hpp"
+#include "manager/service/settings.hpp"
+#include "manager/slurm/errands.hpp"
+
+namespace fallow::manager {
+
+/// Pilot mode: carries out the Fleet's decisions, and tells it what came of them.
+class Pilots : Pinned {
+ public:
+  /// `address` is where pilots find the manager.
+  Pilots(const Settings& settings, const std::string& address, EventLoop& loop, Levers levers);
+  /// Cancels every pilot.
+  ~Pilots();
+
+  void on_registered(const std::string& node);
+  void on_left(const std::string& node);
+  /// Call it when the ledger has changed.
+  void review_soon();
+
+ private:
+  void review();
+  void submit();
+  void cancel(node::JobId job);
+  void stop_lending(node::JobId job, const std::string& why);
+  void ask_queue();
+  void on_stillborn(node::JobId job);
+
+  Duration poll_every_;
+  EventLoop& loop_;
+  Levers levers_;
+  slurm::Controller controller_;
+  slurm::PilotJobs jobs_;
+  slurm::Fleet fleet_;
+  std::map<node::JobId, std::string> nodes_;
+  bool has_submitted_ = false;
+  bool may_have_strays_ = false;
+  bool is_asking_ = false;
+  Time next_asking_;
+  bool is_review_due_ = false;
+  Subscription review_;
+  std::optional<slurm::Errands> errands_;
+};
+
+}  // namespace fallow::manager

@@ -1,0 +1,188 @@
+"""Measures Fallow beside Slurm, on one node that is this machine: harvest.py [SECONDS].
+
+docs/performance.md has the method.
+"""
+import contextlib
+import random
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from harness import eventually, installed, new_site
+from slurm import HOOKS, Slurm, read_line, real_cores, this_machine
+
+ROUNDS = 40
+CORES = len(real_cores())
+
+
+def real_node(site, hooks=HOOKS):
+    return Slurm(site, hooks + "\nTaskPlugin=task/affinity", node=this_machine())
+
+
+def lend(slurm):
+    slurm.start_manager(poll_every="5s")
+    slurm.start_executor(cores=0)
+
+
+def run_job(slurm, cores, *words):
+    srun = ["srun", f"--cpus-per-task={cores}", "--threads-per-core=1", "--ntasks=1"]
+    return slurm(*srun, slurm.site.prefix / "tests/batch_job", *words).split()
+
+
+@dataclass
+class Tally:
+    jobs: int
+    calls: int
+    wrong: int
+    sightings: int
+    idle: float  # Core-seconds in which no job's program ran.
+    useful: float  # CPU seconds in calls that finished.
+    total: float
+
+
+def replay(slurm, seconds, job_seconds, seed):
+    """Jobs of random widths and lengths, as if from as many users as there are cores."""
+    site = slurm.site
+    command = [site.prefix / "tests/harvest_load", site.probe, CORES, "30ms"]
+    load = site.start("load", *command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    read_line(load)
+    began = time.monotonic()
+
+    def user(number):
+        dice, jobs = random.Random(seed * 1000 + number), []
+        while time.monotonic() < began + seconds:
+            time.sleep(job_seconds * dice.uniform(0.2, 3))
+            cores = 1 if dice.random() < 0.75 else dice.randint(2, CORES)
+            length = f"{job_seconds * dice.uniform(0.2, 1.8) * 1000:.0f}ms"
+            start, end, _, sightings = run_job(slurm, cores, "watch", length)
+            jobs.append((cores * (float(end) - float(start)), int(sightings)))
+        return jobs
+
+    with ThreadPoolExecutor(CORES) as users:
+        jobs = sum(users.map(user, range(CORES)), [])
+    ended = time.monotonic()
+    calls = [line.split() for line in load.communicate()[0].decode().splitlines()]
+    assert load.returncode == 0, load.log.read_text()
+    total = CORES * (ended - began)
+    return Tally(
+        jobs=len(jobs),
+        calls=len(calls),
+        wrong=sum(verdict != "right" for _, _, verdict in calls),
+        sightings=sum(sightings for _, sightings in jobs),
+        idle=total - sum(used for used, _ in jobs),
+        useful=sum(float(cpu) for end, cpu, _ in calls if began < float(end) < ended),
+        total=total,
+    )
+
+
+def time_start(slurm, cores=1):
+    """From running srun to the job's first instruction, in milliseconds."""
+    eventually(lambda: not slurm.queue())
+    time.sleep(0.05)
+    began = time.monotonic()
+    return 1000 * (float(run_job(slurm, cores, "watch", "0")[0]) - began)
+
+
+@contextlib.contextmanager
+def busy_workers(slurm, count):
+    """Each is in a call that outlasts any grace."""
+    lease = slurm.site.lease(workers=count)
+    lease.ask("repeatable")
+    for _ in range(count):
+        lease.ask("submit spin /dev/null")
+    yield lease
+    lease.ask("release")
+    lease.release()
+
+
+def report(name, samples, baseline, target=""):
+    middle, tail = statistics.median(samples), statistics.quantiles(samples, n=10)[-1]
+    base = statistics.median(baseline)
+    print(f"{name:52} {middle:7.1f} {tail:7.1f} {middle - base:+7.1f} {middle / base:6.2f} {target}")
+
+
+def measure_starts(bare, empty, slurm):
+    times = {name: [] for name in ("bare", "empty", "none", "beside", "busy")}
+    for _ in range(ROUNDS):
+        times["bare"].append(time_start(bare))
+        times["empty"].append(time_start(empty))
+        times["none"].append(time_start(slurm))
+        # Slurm gives a job the first core, so the second lease is beside it.
+        first = slurm.site.lease()
+        beside = slurm.site.lease()
+        first.release()
+        times["beside"].append(time_start(slurm))
+        assert len(beside.workers()) == 1
+        beside.release()
+        with busy_workers(slurm, CORES):
+            times["busy"].append(time_start(slurm, CORES))
+    print(f"{'A JOB STARTS IN, ms':52} {'MEDIAN':>7} {'P90':>7} {'ADDED':>7} {'RATIO':>6} TARGET")
+    report("Slurm without a prolog", times["bare"], times["bare"])
+    report("With a prolog that does nothing", times["empty"], times["bare"])
+    report("With Fallow, and no worker", times["none"], times["bare"], "+20")
+    report("With Fallow, and a worker on another core", times["beside"], times["bare"], "+20")
+    report("With Fallow, and busy workers on all of its cores", times["busy"], times["bare"], "+150")
+
+
+def measure_refill(slurm):
+    lease = slurm.site.lease(workers=CORES)
+    lease.ask("repeatable")
+    times = []
+    for _ in range(ROUNDS):
+        job = slurm.job(f"--cpus-per-task={CORES}", "--threads-per-core=1")
+        lease.ask("submit echo")
+        began = time.monotonic()
+        job.process.stdin.close()
+        lease.ask("get")
+        times.append(1000 * (time.monotonic() - began))
+        job.end()
+    lease.release()
+    print(f"\nFrom a job's end to a call's result on its cores: median {statistics.median(times):.0f} ms,"
+          f" worst {max(times):.0f} ms (target 1,000)")
+
+
+def measure_slowdown(slurm):
+    def bandwidth():
+        return float(run_job(slurm, 1, "stream", "1s")[0])
+
+    ratios = {"spin": [], "stream": []}
+    for _ in range(7):
+        for function, found in ratios.items():
+            alone = bandwidth()
+            lease = slurm.site.lease(workers=CORES)
+            lease.ask("repeatable")
+            for _ in range(CORES):
+                lease.ask(f"submit {function} /dev/null")
+            found.append(alone / bandwidth())
+            lease.ask("release")
+            lease.release()
+    for name, found in zip(("compute", "memory"), ratios.values()):
+        print(f"A memory-bound job beside {name}-bound workers takes {statistics.median(found):.2f}"
+              f" times as long ({min(found):.2f} to {max(found):.2f})")
+
+
+def main(seconds=120):
+    with installed() as prefix, contextlib.ExitStack() as sites:
+        bare, empty, slurm = (
+            real_node(sites.enter_context(new_site(prefix)), hooks)
+            for hooks in ("", "Prolog=/bin/true\nPrologFlags=Alloc,NoHold", HOOKS)
+        )
+        lend(slurm)
+        measure_starts(bare, empty, slurm)
+        measure_refill(slurm)
+        measure_slowdown(slurm)
+    with installed() as prefix, new_site(prefix) as site:
+        lend(slurm := real_node(site))
+        tally = replay(slurm, seconds, job_seconds=3, seed=1)
+    print(f"\n{tally.jobs} jobs left {tally.idle:.0f} of {tally.total:.0f} core-seconds idle, and"
+          f" {100 * tally.useful / tally.idle:.1f}% of those went to functions (target 90%).")
+    print(f"{tally.wrong} of {tally.calls} results were wrong. Jobs saw a worker on their cores"
+          f" {tally.sightings} times.")
+    return 1 if tally.wrong or tally.sightings else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(float, sys.argv[1:])))
