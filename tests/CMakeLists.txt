@@ -12,7 +12,7 @@ fallow_part(fallow_test_support support/support.cpp USES fallow_base GTest::gmoc
 
 fallow_part(fallow_simulation manager/simulation.cpp USES fallow_executor_core fallow_ledger)
 fallow_part(fallow_fuzz_targets fuzz/channels.cpp fuzz/targets.cpp
-  USES fallow_client_core fallow_executor_core fallow_ledger)
+  USES fallow_client_core fallow_executor_core fallow_slurm)
 target_compile_options(fallow_fuzz_targets PRIVATE -O0)
 if(FALLOW_SANITIZE MATCHES "fuzzer")
   add_executable(fuzz fuzz/main.cpp)
@@ -40,7 +40,8 @@ fallow_test(common_test
 fallow_test(parts_test
   client/code_file_test.cpp client/settings_test.cpp executor/book_test.cpp
   executor/code_cache_test.cpp executor/environment_test.cpp executor/output_test.cpp
-  fuzz/finds_test.cpp manager/ledger_test.cpp manager/simulation_test.cpp manager/usage_test.cpp
+  executor/tenancy_test.cpp fuzz/finds_test.cpp manager/fleet_test.cpp manager/ledger_test.cpp
+  manager/simulation_test.cpp manager/slurm_test.cpp manager/usage_test.cpp
   USES fallow_executor_core fallow_fuzz_targets fallow_simulation fallow_usage rapidcheck)
 set(schedules 3000)
 if(FALLOW_SANITIZE)

@@ -10,6 +10,8 @@
 #include "executor/daemon/book.hpp"
 #include "executor/daemon/output.hpp"
 #include "manager/ledger/ledger.hpp"
+#include "manager/slurm/lending.hpp"
+#include "manager/slurm/parse.hpp"
 
 namespace fallow::fuzz {
 namespace {
@@ -50,6 +52,15 @@ void text(std::string_view input) {
   if (choice == 'm') parse_moment(words, 1'800'000'000);
   if (choice == 'p') PortRange::parse(words);
   if (choice == 'v') rpc::agree_on_version(words, words);
+}
+
+/// Users write part of what scontrol prints of their jobs.
+void from_slurm(std::string_view input) {
+  using namespace manager::slurm;
+  Snapshot snapshot{.nodes = parse_nodes(input), .partitions = parse_partitions(input),
+                    .reservations = parse_reservations(input), .jobs = parse_jobs(input, "seal@")};
+  snapshot.nodes.try_emplace("n1", Node{.cores = 4, .memory = 4 * kGiB});
+  survey(snapshot, {}, 1'800'000'000, 1'800'000'005);
 }
 
 /// The numbers in requests, registrations and offers.
@@ -99,7 +110,7 @@ void numbers(std::string_view input) {
 const std::map<std::string, Target>& targets() {
   static const std::map<std::string, Target> all{
       {"client", frames_to_client}, {"control", control_messages}, {"elf", libraries},
-      {"numbers", numbers},         {"page", from_a_worker},       {"text", text},
+      {"numbers", numbers},         {"page", from_a_worker},       {"slurm", from_slurm}, {"text", text},
       {"worker", frames_to_worker}};
   return all;
 }

@@ -63,6 +63,22 @@ TEST_F(LedgerTest, AWorkersCoresShareANumaNodeWhereTheyCan) {
               testing::UnorderedElementsAre(2, 5));
 }
 
+TEST_F(LedgerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHaveBothGone) {
+  add_node("a", {0, 0});
+  const GrantId grant = all<Offer>(ask(2)).at(0).holding.id;
+  node::Supply supply = node::Supply::whole(2, 8 * kGiB);
+  supply.withheld = {1};
+  ledger.on_supply("a", supply, now);
+  EXPECT_THAT(all<Waiting>(ask(1)), testing::SizeIs(1));
+  EXPECT_FAILS(ledger.on_grant_shrunk("a", grant, {7}, now), protocol);
+  EXPECT_TRUE(all<Offer>(ledger.on_grant_shrunk("a", grant, {1}, now)).empty());
+  EXPECT_EQ(ledger.accounts().of(user).held.cores, 1U);
+  supply.withheld = {};
+  EXPECT_THAT(all<Offer>(ledger.on_supply("a", supply, now)).at(0).holding.cores, ElementsAre(1));
+  ledger.on_grant_ended("a", grant, now);
+  EXPECT_EQ(ledger.inventory().totals().idle_cores, 1U);
+}
+
 TEST_F(LedgerTest, WhatCanNeverFitIsRefusedAtOnceWithTheReason) {
   add_node("a", {0, 0});
   add_node("b", {0, 0});

@@ -93,6 +93,19 @@ TEST(Usage, ADatabaseOfSchemaOneOpensWholeAndCarriesOn) {
   EXPECT_EQ(store.query({}).at(0).used.held, 100);
   add(store, record_of(1, 7, 150, true));
   EXPECT_EQ(store.query({}).at(0).used.held, 150);
+  store.set_drain("node", "why");
+  EXPECT_EQ(UsageStore(folder / "usage.db").drains().at("node"), "why");
+}
+
+TEST(Usage, ADatabaseOfSchemaTwoOpensWhole) {
+  const Folder folder;
+  std::ostringstream dump;
+  dump << std::ifstream(FALLOW_TESTS "/manager/data/usage-v2.sql").rdbuf();
+  write_database(folder / "usage.db", dump.str());
+  UsageStore store(folder / "usage.db");
+  EXPECT_EQ(store.query({.by_account = true}).at(0).account, "physics");
+  EXPECT_EQ(store.query({.account = "physics"}).at(0).used.held, 100);
+  EXPECT_EQ(store.drains().at("node"), "bad fan");
 }
 
 TEST(Usage, AFileThatIsNotOursToReadIsLeftAsItIs) {

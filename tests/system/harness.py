@@ -155,7 +155,7 @@ class Site:
             **options,
         )
         done.said = done.stderr.decode()
-        assert done.returncode == status, done.said
+        assert status in (done.returncode, None), done.said
         return done
 
     def listing(self, command, *words, under=()):

@@ -146,3 +146,11 @@ def real_cores():
     folder = Path("/sys/devices/system/cpu")
     lists = (folder / f"cpu{cpu}/topology/core_cpus_list" for cpu in os.sched_getaffinity(0))
     return sorted({file.read_text().strip() for file in lists})
+
+
+def start_waiting(lease, path, calls):
+    """Starts calls that last until `path` is removed, and returns their workers' pids."""
+    for _ in range(calls):
+        lease.ask(f"submit await_removal {path}")
+    eventually(lambda: path.exists() and len(path.read_text().split()) == calls)
+    return {int(word) for word in path.read_text().split()}

@@ -7,7 +7,7 @@ import pytest
 
 import harvest
 from harness import eventually, is_alive, status_of
-from slurm import Slurm, real_cores
+from slurm import Slurm, real_cores, start_waiting
 
 pytestmark = pytest.mark.root
 
@@ -27,14 +27,6 @@ def job_that_sees(slurm, pids, *options):
     listed = ",".join(map(str, pids))
     job = slurm.job(*options, first=f"ps -o pid=,stat= -p {listed} | grep -v Z | cut -c1-8")
     return job, {int(word) for word in job.said if word.isdigit()}
-
-
-def start_waiting(lease, path, calls):
-    """Starts calls that last until `path` is removed, and returns their workers' pids."""
-    for _ in range(calls):
-        lease.ask(f"submit await_removal {path}")
-    eventually(lambda: path.exists() and len(path.read_text().split()) == calls)
-    return {int(word) for word in path.read_text().split()}
 
 
 def test_a_prolog_takes_only_its_jobs_cores_and_repeatable_calls_never_notice(site, transport):
