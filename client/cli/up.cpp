@@ -4,6 +4,8 @@
 #include "client/cli/guest.hpp"
 #include "client/cli/reach.hpp"
 #include "client/lib/private_cluster.hpp"
+#include "common/base/capture.hpp"
+#include "common/node/slurm_commands.hpp"
 #include "common/base/config.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/client.hpp"
@@ -28,6 +30,17 @@ struct UpArguments {
   Reach reach;
   std::vector<std::string> command;
 };
+
+/// Under salloc, the environment has the job's memory only if the user named it.
+void add_jobs_memory(Environment& environment) {
+  if (!value_of(environment, "SLURM_MEM_PER_CPU").empty() || !value_of(environment, "SLURM_MEM_PER_NODE").empty()) return;
+  const std::string job = output_of(node::slurm_command({"scontrol", "--oneliner", "show", "job", value_of(environment, "SLURM_JOB_ID")}), 1min);
+  for (const std::string& word : split(job, ' ')) {
+    const auto halves = split(word, '=');
+    if (halves.size() != 2 || halves[1] == "0" || (halves[0] != "MinMemoryCPU" && halves[0] != "MinMemoryNode")) continue;
+    return set_variable(environment, fmt::format("SLURM_MEM_PER_{}={}", halves[0] == "MinMemoryCPU" ? "CPU" : "NODE", parse_bytes(halves[1]) / kMiB));
+  }
+}
 
 /// An executor on each of the job's nodes, for as long as this lasts.
 class Step : Pinned {
@@ -58,6 +71,7 @@ class Step : Pinned {
                                             "SLURM_DISTRIBUTION=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=", "SLURM_HINT="},
                                  [&](const char* prefix) { return entry.starts_with(prefix); });
     });
+    add_jobs_memory(command.environment);
     set_variable(command.environment, key_variable);
     return command;
   }

@@ -13,6 +13,8 @@
 namespace fallow::node {
 
 using JobId = std::uint32_t;
+/// Several jobs may have this one.
+inline constexpr JobId kUnknownJob = 0;
 
 struct JobShare {
   enum class Phase { starting, running, completing };

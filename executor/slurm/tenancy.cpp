@@ -45,9 +45,10 @@ void Tenancy::on_view(node::NodeView view) {
     return ended.second <= view.covers && (found == listed.end() || found->second != JobShare::Phase::completing);
   });
   std::erase_if(announced_, [&](JobId job) { return !listed.contains(job) && !claims_.contains(job); });
+  // The first view's jobs may be older than we are, and any job may be one that was unknown.
+  const bool may_be_old = !view_ || std::ranges::count(view_->jobs, node::kUnknownJob, &JobShare::job) > 0;
   for (const auto& [job, phase] : listed) {
-    // The first view's jobs may be older than we are.
-    if (!view_) announced_.insert(job);
+    if (may_be_old || job == node::kUnknownJob) announced_.insert(job);
     if (phase == JobShare::Phase::running && announced_.insert(job).second) missed_prolog_ = job;
   }
   view_ = std::move(view);
@@ -56,8 +57,13 @@ void Tenancy::on_view(node::NodeView view) {
 
 std::vector<JobShare> Tenancy::known_shares() const {
   std::map<JobId, JobShare> shares;
+  std::vector<JobShare> list;
   for (const JobShare& share : view_->jobs) {
-    if (!ended_.contains(share.job)) shares[share.job] = share;
+    if (share.job == node::kUnknownJob) {
+      list.push_back(share);
+    } else if (!ended_.contains(share.job)) {
+      shares[share.job] = share;
+    }
   }
   for (const auto& [job, claim] : claims_) {
     if (!claim.share) continue;
@@ -66,7 +72,6 @@ std::vector<JobShare> Tenancy::known_shares() const {
     shares[job] = *claim.share;
     shares[job].cores.insert(listed.begin(), listed.end());
   }
-  std::vector<JobShare> list;
   for (auto& [job, share] : shares) list.push_back(std::move(share));
   return list;
 }

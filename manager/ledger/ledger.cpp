@@ -246,11 +246,12 @@ std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duratio
   // With more users than cores, even one core is more than a share.
   const bool has_too_much = !accounts_.of(user).held.fits_in(contention.share) ||
                             accounts_.all().size() > inventory_.totals().cores;
-  if (contention.holds_back(user) && has_too_much) {
+  const Parts parts = parts_of(user, lease);
+  const auto is_wanted = [&](const Place& place) { return contention.holds_back(user, inventory_.stocks().at(place.first)); };
+  if (has_too_much && std::ranges::any_of(parts.grants, is_wanted)) {
     fail(ErrorCode::no_capacity,
          "the lease cannot be extended: others are waiting, and you hold more than your share");
   }
-  const Parts parts = parts_of(user, lease);
   std::size_t found = 0;
   for (const auto& [node, grant] : parts.grants) {
     found += expected.count(grant);

@@ -173,12 +173,13 @@ class Ledger {
   };
   struct Contention {
     Load share;
-    /// Users who wait for something within their share: none, one, or two of several.
-    std::set<UserId> entitled{};
+    /// Users who wait for something within their share, by where they may have it: one, or two
+    /// of several.
+    std::map<Partitions, std::set<UserId>> entitled{};
 
-    [[nodiscard]] bool holds_back(UserId user) const {
-      return entitled.size() > entitled.count(user);
-    }
+    /// Whether `user` may have no more than their share of the cluster, if it is to be there.
+    [[nodiscard]] bool holds_back(UserId user, const Stock& stock) const;
+    [[nodiscard]] bool holds_back(UserId user) const;
   };
 
   [[nodiscard]] std::optional<Error> vet(const Request& request, Time now) const;
@@ -194,7 +195,7 @@ class Ledger {
   [[nodiscard]] Load quota_left(UserId user) const;
   [[nodiscard]] Load share_left(const Open& open, const Load& share) const;
   [[nodiscard]] Contention find_contention() const;
-  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Load allowed, Time now) const;
+  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Load allowed, Time now, const Contention* shunned = nullptr) const;
   bool try_grant(Ticket ticket, const Contention& contention, Time now, Decisions& decisions);
   void grant_all(Time now, Decisions& decisions);
   [[nodiscard]] std::string why_waiting(const Open& open, const Contention& contention) const;

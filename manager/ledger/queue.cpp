@@ -62,27 +62,38 @@ Load Ledger::share_left(const Open& open, const Load& share) const {
   return left;
 }
 
+bool Ledger::Contention::holds_back(UserId user) const {
+  return std::ranges::any_of(entitled, [&](const auto& entry) { return entry.second.size() > entry.second.count(user); });
+}
+
+bool Ledger::Contention::holds_back(UserId user, const Stock& stock) const {
+  return !stock.supply().owner && std::ranges::any_of(entitled, [&](const auto& entry) {
+    return entry.second.size() > entry.second.count(user) && allows(entry.first, stock.standing.partitions);
+  });
+}
+
 Ledger::Contention Ledger::find_contention() const {
   const std::size_t users = std::max<std::size_t>(accounts_.all().size(), 1);
   const Inventory::Totals& totals = inventory_.totals();
   Contention contention{{std::max<std::uint64_t>(totals.cores / users, 1), totals.memory / users}};
   for (const auto& [ticket, open] : open_) {
-    // Two are enough to hold everybody back.
-    if (users == 1 || contention.entitled.size() == 2) break;
+    if (users == 1) break;
     const Request& request = open.request;
+    std::set<UserId>& entitled = contention.entitled[request.partitions];
     const Load needed = least_load(request.shape, open.least());
-    if (!contention.entitled.contains(request.lease.user) &&
+    // Two are enough to hold everybody back.
+    if (entitled.size() < 2 && !entitled.contains(request.lease.user) &&
         needed.fits_in(share_left(open, contention.share)) &&
         needed.fits_in(quota_left(request.lease.user)) &&
         why_never(request, open.least()).empty()) {
-      contention.entitled.insert(request.lease.user);
+      entitled.insert(request.lease.user);
     }
   }
   return contention;
 }
 
-/// Room for as many workers as fit now, within `allowed`.
-std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed, Time now) const {
+/// Room for as many workers as fit now, within `allowed`, and not where `shunned` holds the user back.
+std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed, Time now, const Contention* shunned) const {
   const Shape& shape = open.request.shape;
   const auto most =
       static_cast<unsigned>(std::min<std::uint64_t>(open.missing, allowed.cores / shape.cores));
@@ -99,7 +110,7 @@ std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed, 
     const unsigned found = count_workers(shares);
     if (tier == Tier::avoided && (found >= open.least() || open.request.avoid.empty())) break;
     const auto more = inventory_.find_room(shape, most - found, [&](const std::string& node, const Stock& stock) {
-      return tier_of(node, stock) == tier && may_use(open.request, node, stock);
+      return tier_of(node, stock) == tier && may_use(open.request, node, stock) && (shunned == nullptr || !shunned->holds_back(open.request.lease.user, stock));
     });
     shares.insert(shares.end(), more.begin(), more.end());
   }
@@ -117,12 +128,12 @@ bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now,
   Open& open = open_.at(ticket);
   const Request& request = open.request;
   if (inventory_.totals().idle_cores < least_load(request.shape, open.least()).cores) return false;
-  Load allowed = quota_left(request.lease.user);
-  if (contention.holds_back(request.lease.user)) {
+  const Load quota = quota_left(request.lease.user);
+  auto shares = find_room(open, quota, now, &contention);
+  if (count_workers(shares) < open.least() && contention.holds_back(request.lease.user)) {
     const Load fair = share_left(open, contention.share);
-    allowed = {std::min(allowed.cores, fair.cores), std::min(allowed.memory, fair.memory)};
+    shares = find_room(open, {std::min(quota.cores, fair.cores), std::min(quota.memory, fair.memory)}, now);
   }
-  const auto shares = find_room(open, allowed, now);
   if (count_workers(shares) < open.least()) return false;
 
   begin(ticket, now, decisions);

@@ -44,17 +44,20 @@ bool is_exclusive(const Fields& fields) {
          fields.text_or("CoreSpec", "*") != "*" || fields.has("ThreadSpec");
 }
 
+/// Users' text is on both sides of the line that has it, so it is known only if nothing else looks
+/// like that line, or if no job came before.
+JobId id_in(Lines before, bool is_first) {
+  const auto has_id = [](std::string_view line) { return line.starts_with("JobId="); };
+  const auto count = std::ranges::count_if(before, has_id);
+  if (count == 0 || (count > 1 && !is_first)) return node::kUnknownJob;
+  return to_number<JobId>(Fields(*std::ranges::find_if(before, has_id)).text("JobId")).value_or(node::kUnknownJob);
+}
+
 /// `before` ends just short of the job's sealed line, and `after` starts with it.
-Job parse_job(Lines before, Lines after, const std::string& seal) {
+Job parse_job(JobId id, Lines before, Lines after, const std::string& seal) {
   Fields fields;
-  std::size_t first = before.size();
-  while (first > 0 && !fields.has("UserId")) fields.add(before[--first]);
-  // The name may have put another id here, which is why a prolog's job is asked for by itself.
-  std::optional<JobId> id;
-  while (first > 0 && !id) {
-    if (before[--first].starts_with("JobId=")) id = to_number<JobId>(Fields(before[first]).text("JobId"));
-  }
-  Job job{.id = id.value_or(0), .user = number_in_brackets(fields.text("UserId")).value_or(0), .state = state_in(fields)};
+  for (std::size_t at = before.size(); at > 0 && !fields.has("UserId");) fields.add(before[--at]);
+  Job job{.id = id, .user = number_in_brackets(fields.text("UserId")).value_or(0), .state = state_in(fields)};
   if (job.state == Job::State::over) return job;
 
   for (; !after.empty() && !after.front().starts_with("MinCPUsNode="); after = after.subspan(1)) {
@@ -96,7 +99,7 @@ std::vector<Job> parse_jobs(std::string_view text, const std::string& seal) {
   std::vector<Job> jobs;
   const auto between = [&](std::size_t mark) { return Lines(lines).subspan(marks[mark], marks[mark + 1] - marks[mark]); };
   for (std::size_t mark = 1; mark + 1 < marks.size(); ++mark) {
-    Job job = parse_job(between(mark - 1), between(mark), seal);
+    Job job = parse_job(id_in(between(mark - 1), mark == 1), between(mark - 1), between(mark), seal);
     if (job.state != Job::State::over && !job.nodes.empty()) jobs.push_back(std::move(job));
   }
   return jobs;

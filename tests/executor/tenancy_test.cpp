@@ -110,7 +110,10 @@ class SlurmWorld {
   void poll() {
     asked_.emplace_back([this, covers = heard_] {
       node::NodeView view = view_with({}, covers);
-      for (const auto& [id, job] : jobs_) view.jobs.push_back(job);
+      for (const auto& [id, job] : jobs_) {
+        view.jobs.push_back(job);
+        if (pick(4) == 0) view.jobs.back().job = node::kUnknownJob;
+      }
       answers_.emplace_back([this, view] { tenancy_.on_view(view); });
     });
   }

@@ -79,6 +79,22 @@ TEST_F(LedgerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHaveBot
   EXPECT_EQ(ledger.inventory().totals().idle_cores, 1U);
 }
 
+TEST_F(LedgerTest, AUserWhoWaitsForOnePartitionHoldsNobodyBackInAnother) {
+  for (const char* name : {"main", "small"})
+    ledger.on_register({.name = name, .core_domains = {0, 0, 0, 0}, .memory = kGiB, .standing = {{name}}}, now);
+  const auto ask_in = [&](const std::string& partition, UserId who, unsigned workers) {
+    const Ticket ticket{++tickets};
+    const Request request{.lease = {who, std::to_string(tickets)}, .workers = workers, .min_workers = workers, .wait = 10s, .partitions = std::set{partition}};
+    return all<Offer>(ledger.on_request(ticket, request, now)).size();
+  };
+  EXPECT_EQ(ask_in("small", 1, 3), 1U);
+  EXPECT_EQ(ask_in("small", 2, 2), 0U);
+  EXPECT_EQ(ask_in("main", 1, 4), 1U);
+  EXPECT_EQ(ask_in("small", 1, 1), 0U);
+  EXPECT_EQ(ledger.on_extend(1, "3", 1h, now).size(), 1U);
+  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "share");
+}
+
 TEST_F(LedgerTest, WhatCanNeverFitIsRefusedAtOnceWithTheReason) {
   add_node("a", {0, 0});
   add_node("b", {0, 0});

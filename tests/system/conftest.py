@@ -18,7 +18,7 @@ def prefix():
 def site(prefix):
     with new_site(prefix) as made:
         yield made
-        for log in sorted(made.folder.glob("*.log")):
+        for log in sorted(log for folder in made.log_folders for log in folder.glob("*.log")):
             print(f"--- {log.name}\n{log.read_text()[-3000:]}")
 
 

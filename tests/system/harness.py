@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 # Long enough for a guest on a busy host. No test passes or fails by how much of it is left.
-PATIENCE = 90
+PATIENCE = int(os.environ.get("FALLOW_PATIENCE", 90))
 # The values of fallow::ErrorCode, from 1.
 CODES = """invalid_argument bad_config unreachable unauthenticated version_mismatch never_fits
     no_capacity bad_code init_failed unknown_function function_failed function_threw reply_too_large
@@ -137,6 +137,7 @@ class Site:
         self.folder = folder
         self.probe = prefix / "tests/probe.so"
         self.processes = []
+        self.log_folders = [folder]
         # What every command runs under.
         self.within = []
         self.env = {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "HOME": str(folder)}

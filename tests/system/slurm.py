@@ -71,6 +71,7 @@ class Slurm:
         )
         pid, conf_file, self.munge_socket = read_line(rig).split()
         self.folder = Path(conf_file).parent
+        site.log_folders.append(self.folder)
         site.within = ["nsenter", f"--target={pid}", "--net", "--mount", "env", "-C", site.folder]
         site.env["SLURM_CONF"] = conf_file
         self.executors = {}

@@ -1,4 +1,5 @@
 """Pilot mode: an ordinary user, and a Slurm that knows nothing of Fallow."""
+import re
 import shlex
 import signal
 import subprocess
@@ -36,7 +37,7 @@ def test_one_command_runs_a_program_on_pilots_with_the_users_options_and_leaves_
     slurm = cluster_for_ann(site, "PartitionName=short Nodes=n2")
     options = ["-A", "physics", "-p", "short", "--sbatch=--comment=it's $mine", "--time=7m"]
     call = ["fallow", "invoke", site.probe, "shell"]
-    ask = b"id -un; squeue -ho '%a %P %N %k %l %C'"
+    ask = f"id -un; SLURM_CONF={site.env['SLURM_CONF']} squeue -ho '%a %P %N %k %l %C'".encode()
     said = slurm(*as_user(ANN), "fallow", "pilot", "--cores=2", *options, "--", *call, input=ask)
     assert said == "ann\nphysics short n2 it's $mine 7:00 2"
     eventually(lambda: not slurm.queue())
@@ -47,7 +48,7 @@ def test_pilots_come_when_leases_wait_within_the_limit_and_go_when_idle(site):
     slurm = cluster_for_ann(site)
     pilot = serve(site, "--cores=2", "--max-pilots=3", "--idle=1s")
     for options, why in (
-        (dict(cores=3), "2 cores"), (dict(memory="2G"), "1 GiB"), (dict(workers=7), "at most 6")
+        (dict(cores=3), "2 cores"), (dict(memory="2G"), "1 GiB"), (dict(workers=7), "room for 6")
     ):
         said = lease_of_ann(site, ready=False, **options).failure(None)
         assert said.startswith("never_fits") and why in said
@@ -87,10 +88,11 @@ def test_a_failing_sbatch_backs_off_and_its_message_reaches_the_waiting_user(sit
 
 def test_a_pilot_that_cannot_start_tells_the_waiting_user_why(site):
     slurm = cluster_for_ann(site)
-    serve(site, "--transport=verbs")
-    waiting = lease_of_ann(site, ready=False)
-    eventually(lambda: "ended before it lent" in waiting.log.read_text())
-    eventually(lambda: "verbs" in waiting.log.read_text())
+    serve(site)
+    # As if the nodes had another home.
+    (slurm.home / ".config/fallow/cluster.key").rename(site.folder / "key")
+    waiting = lease_of_ann(site, ready=False, env={"FALLOW_KEY_FILE": str(site.folder / "key")})
+    eventually(lambda: re.search("ended before it lent.*cluster.key", waiting.log.read_text()))
     assert len(slurm.queue("--states=all")) <= 6
 
 

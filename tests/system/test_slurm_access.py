@@ -9,6 +9,7 @@ pytestmark = pytest.mark.root
 
 PARTITIONS = """
 AccountingStorageEnforce=associations,limits,qos
+EnforcePartLimits=ALL
 PartitionName=lab Nodes=n1 AllowGroups=physics
 PartitionName=paid Nodes=n1 AllowAccounts=rich
 PartitionName=free Nodes=n1 DenyAccounts=rich
@@ -100,7 +101,7 @@ def test_a_site_can_keep_users_off_each_others_nodes(site):
     # Whichever core her job gets, it has his node to itself.
     job = slurm.job("-w", bob["node"], under=as_user(ANN), first=f"ps -o pid= -p {bob['pid']}")
     assert job.said == []
-    assert len(site.lease(under=as_user(ANN), workers=6).workers()) == 6
+    assert len(site.lease(under=as_user(ANN), workers=3).workers()) == 3
     assert bobs.workers() == []
 
 

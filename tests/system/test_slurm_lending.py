@@ -28,7 +28,7 @@ def test_it_lends_what_jobs_and_the_reserve_leave_and_no_more(site):
     lease = site.lease(workers=8, min_workers=4)
     assert sorted(worker["node"] for worker in lease.workers()) == ["n1", "n2", "n2", "n2"]
     assert "Slurm's jobs hold 2 cores" in site.listing("leases")[0]["reason"]
-    assert re.search(r"n1 +4 +2 +0 +1 +3 GiB +2.5 GiB +0 B .* lending", slurm("fallow", "nodes"))
+    assert re.search(r"n1 +4 +2 +0 +1 +3 GiB +2.5 GiB +0 bytes .* lending", slurm("fallow", "nodes"))
     job.end()
     eventually(lambda: len(lease.workers()) == 6)
     assert "largest node has 3 cores" in site.lease(cores=4, ready=False).failure(None)
@@ -42,21 +42,22 @@ def test_cpu_ids_are_mapped_as_slurm_maps_them_and_siblings_stay_with_the_job(si
     site.run("lstopo-no-graphics", "--input", layout, "machine.xml")
     machine = {"HWLOC_XMLFILE": str(site.folder / "machine.xml")}
     conf = HOOKS + "TaskPlugin=task/affinity\nSelectTypeParameters=CR_CPU_Memory\n"
-    conf += "SlurmdDebug=debug\nDebugFlags=CPU_Bind"
     node = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=4096"
     slurm = Slurm(site, conf, node=node, env=machine)
     slurm.start_manager()
     slurm.start_executor(cores=0, env=machine, limits="rlimits", spare_workers=0)
     slurm.await_node(cores=8, numa_nodes=2, lendable_cpus="0-15")
 
-    taken = set()
-    for cpus in (1, 3, 5):
-        job = slurm("sbatch", "--parsable", f"-n{cpus}", "-o/dev/null", "--wrap=sleep 600")
+    # Slurm can bind each only because it has CPU 0, which this machine has too.
+    for shape in ("-n1", "-n3", "-n11", "-n4 --ntasks-per-socket=2"):
+        job = slurm("sbatch", "--parsable", *shape.split(), "-o/dev/null", "--wrap=sleep 600")
         told = rf"job {job} CPU final HW mask for node: (0x\w+)"
         mask = eventually(lambda: re.findall(told, (slurm.folder / "slurmd-n1.log").read_text()))
-        taken |= {cpu for cpu in range(16) if int(mask[0], 16) >> cpu & 1}
+        taken = {cpu for cpu in range(16) if int(mask[0], 16) >> cpu & 1}
         left = {cpu for cpu in range(16) if cpu not in taken and cpu ^ 8 not in taken}
         assert cpus_in(slurm.await_node(idle_cores=len(left) // 2)["lendable_cpus"]) == left
+        slurm("scancel", job)
+        eventually(lambda: not slurm.queue())
 
 
 def test_a_cpu_list_that_scontrol_cuts_short_still_protects_the_job(site):
@@ -250,6 +251,8 @@ def test_what_users_write_in_their_jobs_cannot_pass_for_slurms_words(site):
     slurm("scontrol", "create", "partition=new", "nodes=n2")
     slurm.await_node("n2", partitions=["main", "new"], idle_cores=4, job_cores=0)
     slurm.await_node("n1", idle_cores=1, job_cores=3)
+    honest.end()
+    slurm.await_node("n1", idle_cores=2, job_cores=2)
 
 
 def test_placement_avoids_the_node_that_backfill_has_plans_for(site):

@@ -37,7 +37,9 @@ def test_a_batch_jobs_own_nodes_become_a_cluster_for_one_program(site):
 def test_under_salloc_it_lends_all_that_the_job_has_however_its_tasks_are_laid_out(site):
     slurm = Slurm(site, conf="", nodes=2)
     up = ["fallow", "up", "--", "fallow", "nodes", "--json"]
-    assert shapes_in(slurm("salloc", "-n3", "-c2", *up)) == [("n1", 4, 1024), ("n2", 2, 512)]
+    most = min(4, len(real_cores()))
+    lent = shapes_in(slurm("salloc", "-n5", "--distribution=block", *up))
+    assert lent == [("n1", most, 1024), ("n2", 1, 256)]
     # The program may start steps of its own, and has the terminal's input.
     assert slurm("salloc", "-N2", "fallow", "up", "--", "srun", "cat", input=b"x\n") == "x\nx"
 
@@ -54,11 +56,14 @@ def test_where_jobs_are_bound_workers_get_the_jobs_cores(site):
 
 def test_it_fails_with_the_cause_and_leaves_nothing_when_killed(site):
     assert "not a Slurm job" in site.run("fallow", "up", "--", "true", status=2).said
-    slurm = Slurm(site, conf="", nodes=2)
-    said = site.run("salloc", "-N2", "fallow", "up", "--transport=verbs", "--", "true", status=1).said
-    assert "before the job's nodes had joined" in said and "verbs" in said
+    spoiler = site.folder / "spoiler"
+    spoiler.write_text("#!/bin/sh\n[ $SLURMD_NODENAME != n2 ] || echo export SLURM_CPUS_ON_NODE=0")
+    spoiler.chmod(0o755)
+    slurm = Slurm(site, conf=f"TaskProlog={spoiler}", nodes=2)
+    said = site.run("salloc", "-N2", "fallow", "up", "--", "true", status=1).said
+    assert "before the job's nodes had joined" in said and "fallow-executor: " in said
 
     steps = "squeue --noheader --steps --format=%j"
     script = f"""fallow up -- sh -c '{steps}; kill -KILL $PPID'
         for try in $(seq 900); do [ -n "$({steps})" ] || exit 0; sleep 0.1; done; exit 1"""
-    assert slurm("salloc", "-N2", "sh", "-c", script) == "fallow"
+    assert slurm("salloc", "-wn1", "sh", "-c", script) == "fallow"
