@@ -74,10 +74,10 @@ def test_pilots_come_when_leases_wait_within_the_limit_and_go_when_idle(site):
 
 
 def test_a_failing_sbatch_backs_off_and_its_message_reaches_the_waiting_user(site):
-    slurm = cluster_for_ann(site, "PartitionName=lab Nodes=ALL AllowGroups=olga")
+    slurm = cluster_for_ann(site, "PartitionName=lab Nodes=ALL AllowGroups=olga\nEnforcePartLimits=ALL")
     pilot = serve(site, "-p", "lab")
     said = lease_of_ann(site, wait="1s", ready=False).failure(None)
-    assert "User's group not permitted to use this partition" in said
+    assert "sbatch" in said and "not permitted to use this partition" in said
     waiting = lease_of_ann(site, ready=False)
     eventually(lambda: "not permitted" in waiting.log.read_text())
     slurm("scontrol", "update", "partition=lab", "allowgroups=physics")

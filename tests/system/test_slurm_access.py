@@ -7,9 +7,8 @@ from users import ANN, BOB, OLGA, fallow_as
 
 pytestmark = pytest.mark.root
 
+ENFORCED = "AccountingStorageEnforce=associations,limits,qos\nEnforcePartLimits=ALL"
 PARTITIONS = """
-AccountingStorageEnforce=associations,limits,qos
-EnforcePartLimits=ALL
 PartitionName=lab Nodes=n1 AllowGroups=physics
 PartitionName=paid Nodes=n1 AllowAccounts=rich
 PartitionName=free Nodes=n1 DenyAccounts=rich
@@ -31,9 +30,11 @@ modify account barred set grpsubmitjobs=0
 
 @pytest.fixture
 def accounted(site):
-    slurm = Slurm(site, HOOKS + PARTITIONS, nodes=2, accounting=True)
+    slurm = Slurm(site, HOOKS + ENFORCED, nodes=2, accounting=True)
     for line in ACCOUNTS.strip().splitlines():
         slurm("sacctmgr", "--immediate", *line.split())
+    for line in PARTITIONS.strip().splitlines():
+        slurm("scontrol", "create", *line.split())
     slurm.as_site()
     return slurm
 

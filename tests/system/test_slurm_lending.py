@@ -51,7 +51,7 @@ def test_cpu_ids_are_mapped_as_slurm_maps_them_and_siblings_stay_with_the_job(si
     # Slurm can bind each only because it has CPU 0, which this machine has too.
     for shape in ("-n1", "-n3", "-n11", "-n4 --ntasks-per-socket=2"):
         job = slurm("sbatch", "--parsable", *shape.split(), "-o/dev/null", "--wrap=sleep 600")
-        told = rf"job {job} CPU final HW mask for node: (0x\w+)"
+        told = rf"(?:job |JobId=){job} .*CPU final HW mask for node: (0x\w+)"
         mask = eventually(lambda: re.findall(told, (slurm.folder / "slurmd-n1.log").read_text()))
         taken = {cpu for cpu in range(16) if int(mask[0], 16) >> cpu & 1}
         left = {cpu for cpu in range(16) if cpu not in taken and cpu ^ 8 not in taken}
