@@ -22,16 +22,19 @@ int supervise(Child& command, const sigset_t& signals) {
 
 void require_command(const std::vector<std::string>& command, const char* subcommand) {
   if (!command.empty()) return;
-  fail(ErrorCode::invalid_argument, "give a command after --, as in `fallow {} -- ./my-program`", subcommand);
+  fail(ErrorCode::invalid_argument, "give a command after --, as in `fallow {} -- ./my-program`",
+       subcommand);
 }
 
 int run_guest(const std::vector<std::string>& command, const Environment& variables) {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) sigaddset(&signals, number);
+  for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2})
+    sigaddset(&signals, number);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   Command guest{command};
-  std::erase_if(guest.environment, [](const std::string& entry) { return entry.starts_with("FALLOW_KEY"); });
+  std::erase_if(guest.environment,
+                [](const std::string& entry) { return entry.starts_with("FALLOW_KEY"); });
   for (const std::string& entry : variables) set_variable(guest.environment, entry);
   try {
     Child child(guest);

@@ -64,7 +64,8 @@ void add_invoke(const CommandLine& fallow) {
               "How long the call may take, such as 30s");
   line.number("--retries", arguments->call.retries, 0, 1'000'000,
               "How often to run it again if it loses its worker (default: 0)");
-  line.flag("--repeatable", arguments->call.repeatable, "It is safe to run again, if the site takes its cores back");
+  line.flag("--repeatable", arguments->call.repeatable,
+            "It is safe to run again, if the site takes its cores back");
   line.option("--wait", "T", into(lease.wait, parse_duration),
               "How long to wait for an idle core (default: 60s)");
   line.option("--memory", "SIZE", into(lease.memory, parse_bytes),
@@ -72,9 +73,12 @@ void add_invoke(const CommandLine& fallow) {
   line.number("--cores", lease.cores_per_worker, 1, limits::kCoresPerNode,
               "The worker's cores (default: 1)");
   line.option("--abi", "NAME", into(lease.abi, parse_abi), "fallow (default) or rfaas");
-  line.option("--transport", "NAME", into(lease.transport, transport::check_choice), "auto (default), shm, verbs, fabric or fabric:PROVIDER");
-  line.option("-A,--account", "NAME", lease.account, "The Slurm account to charge (default: yours)");
-  line.option("-p,--partition", "NAME", lease.partition, "The Slurm partition whose nodes to use (default: any that you may)");
+  line.option("--transport", "NAME", into(lease.transport, transport::check_choice),
+              "auto (default), shm, verbs, fabric or fabric:PROVIDER");
+  line.option("-A,--account", "NAME", lease.account,
+              "The Slurm account to charge (default: yours)");
+  line.option("-p,--partition", "NAME", lease.partition,
+              "The Slurm partition whose nodes to use (default: any that you may)");
   line.flag("-v,--verbose", arguments->verbose,
             "Name the worker and transport, and why not a better one");
   line.action([arguments] { return run_invoke(*arguments); });

@@ -25,7 +25,8 @@ Json slurm_entry(const v1::ListNodesReply::SlurmNode& part) {
           {"lendable_core_seconds", part.lendable_core_seconds()},
           {"lendable_gib_seconds", part.lendable_byte_seconds() / kGiB},
           {"partitions", to_vector(part.partitions())},
-          {"next_start", part.planned_unix() == 0 ? Json() : Json(format_utc(1000 * part.planned_unix()))}};
+          {"next_start",
+           part.planned_unix() == 0 ? Json() : Json(format_utc(1000 * part.planned_unix()))}};
 }
 
 Json node_entry(const Node& node) {
@@ -47,7 +48,8 @@ Json node_entry(const Node& node) {
 
 int list_nodes(bool as_json) {
   auto reply = detail::Connection().rpc().list_nodes();
-  std::ranges::sort(*reply.mutable_nodes(), {}, [](const Node& node) { return node.contact().name(); });
+  std::ranges::sort(*reply.mutable_nodes(), {},
+                    [](const Node& node) { return node.contact().name(); });
   const bool has_slurm = std::ranges::any_of(reply.nodes(), &Node::has_slurm);
   const auto pick = [has_slurm](std::vector<std::string> cells) {
     if (has_slurm) return cells;
@@ -55,23 +57,30 @@ int list_nodes(bool as_json) {
     return cells;
   };
   Json entries = Json::array();
-  Table table(pick({"NODE", ">CORES", ">JOBS'", ">IDLE", ">LEASED", ">MEMORY", ">JOBS' MEMORY", ">IDLE MEMORY", "LIMITS", "ADDRESS", "STATE"}));
+  Table table(pick({"NODE", ">CORES", ">JOBS'", ">IDLE", ">LEASED", ">MEMORY", ">JOBS' MEMORY",
+                    ">IDLE MEMORY", "LIMITS", "ADDRESS", "STATE"}));
   double core_seconds = 0;
   double byte_seconds = 0;
   for (const Node& node : reply.nodes()) {
     const v1::NodeContact& contact = node.contact();
     entries.push_back(node_entry(node));
     const std::string state = node.drained().empty() ? node.reason() : "drained: " + node.drained();
-    table.add(pick({contact.name(), std::to_string(node.cores()), std::to_string(node.slurm().job_cores()), std::to_string(node.idle_cores()),
-               std::to_string(node.leased_cores()), format_bytes(node.memory()), format_bytes(node.slurm().job_memory()),
-               format_bytes(node.idle_memory()), contact.limits(),
-               contact.address().starts_with("unix") ? "local only" : contact.address(), state.empty() ? "lending" : state}));
+    table.add(pick({contact.name(), std::to_string(node.cores()),
+                    std::to_string(node.slurm().job_cores()), std::to_string(node.idle_cores()),
+                    std::to_string(node.leased_cores()), format_bytes(node.memory()),
+                    format_bytes(node.slurm().job_memory()), format_bytes(node.idle_memory()),
+                    contact.limits(),
+                    contact.address().starts_with("unix") ? "local only" : contact.address(),
+                    state.empty() ? "lending" : state}));
     core_seconds += node.slurm().lendable_core_seconds();
     byte_seconds += node.slurm().lendable_byte_seconds();
   }
   print(entries, table, as_json);
   if (has_slurm && !as_json) {
-    fmt::print("\nSince the manager started, {:.2f} core-hours and {:.2f} GiB-hours could have been lent.\n", core_seconds / 3600, byte_seconds / 3600 / kGiB);
+    fmt::print(
+        "\nSince the manager started, {:.2f} core-hours and {:.2f} GiB-hours could have been "
+        "lent.\n",
+        core_seconds / 3600, byte_seconds / 3600 / kGiB);
   }
   return 0;
 }
@@ -88,7 +97,7 @@ int list_leases(bool as_json) {
                        {"user", names.of(lease.uid())},
                        {"uid", lease.uid()},
                        {"code", lease.label()},
- {"account", text_or_null(lease.account())},
+                       {"account", text_or_null(lease.account())},
                        {"state", state},
                        {"workers", lease.workers()},
                        {"waiting_workers", lease.waiting_workers()},

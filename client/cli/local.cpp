@@ -1,10 +1,10 @@
 #include "client/cli/commands.hpp"
+#include "client/cli/guest.hpp"
 #include "client/lib/private_cluster.hpp"
 #include "common/base/address.hpp"
 #include "common/node/topology.hpp"
 #include "common/transport/rendezvous.hpp"
 #include "common/wire/limits.hpp"
-#include "client/cli/guest.hpp"
 
 namespace fallow::cli {
 namespace {
@@ -36,7 +36,8 @@ int run_local(LocalArguments& arguments) {
   require_command(arguments.command, "local");
   share_out(arguments);
   const client::PrivateCluster cluster(arguments.cluster);
-  return run_guest(arguments.command, {"FALLOW_MANAGER=" + cluster.manager(), "FALLOW_KEY_FILE=" + cluster.key_file()});
+  return run_guest(arguments.command, {"FALLOW_MANAGER=" + cluster.manager(),
+                                       "FALLOW_KEY_FILE=" + cluster.key_file()});
 }
 
 }  // namespace
@@ -50,8 +51,10 @@ void add_local(const CommandLine& fallow, std::vector<std::string> command) {
   line.number("--nodes", arguments->nodes, 1, 256, "How many executors to start (default: 1)");
   line.number("--cores", cluster.cores, 1, limits::kCoresPerNode,
               "Cores on each node, which may be more than the machine has (default: its share)");
-  line.option("--memory", "SIZE", into(cluster.memory, parse_bytes), "Memory on each node, such as 4G (default: its share)");
-  line.option("--transport", "NAME", into(cluster.transport, transport::check_choice), "Allow only shm, verbs, fabric or fabric:PROVIDER");
+  line.option("--memory", "SIZE", into(cluster.memory, parse_bytes),
+              "Memory on each node, such as 4G (default: its share)");
+  line.option("--transport", "NAME", into(cluster.transport, transport::check_choice),
+              "Allow only shm, verbs, fabric or fabric:PROVIDER");
   line.option(
       "--address", "IP",
       [&cluster](const std::string& text) { cluster.address = IpAddress::local(text).host(); },

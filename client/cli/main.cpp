@@ -25,10 +25,10 @@ int main(int argc, char** argv) {
                                    [&](const fallow::CommandLine& line) {
                                      fallow::cli::add_invoke(line);
                                      fallow::cli::add_local(line, command);
-fallow::cli::add_up(line, command);
-fallow::cli::add_pilot(line, command);
+                                     fallow::cli::add_up(line, command);
+                                     fallow::cli::add_pilot(line, command);
                                      fallow::cli::add_listings(line);
-fallow::cli::add_usage(line);
+                                     fallow::cli::add_usage(line);
                                      fallow::cli::add_operations(line);
                                    });
 }

@@ -56,17 +56,24 @@ void add_drain(const CommandLine& line, bool drains) {
   };
   const auto arguments = std::make_shared<Arguments>();
   v1::DrainRequest& request = arguments->request;
-  line.option("[NODE]", "", [&request](const std::string& name) { request.set_node(check_name(name, "it")); },
+  line.option(
+      "[NODE]", "",
+      [&request](const std::string& name) { request.set_node(check_name(name, "it")); },
       "Its name, from `fallow nodes`");
-  line.flag("--all", arguments->all, drains ? "The whole cluster, nodes that join later included" : "Undo `fallow drain --all`. Nodes drained by name stay so");
+  line.flag("--all", arguments->all,
+            drains ? "The whole cluster, nodes that join later included"
+                   : "Undo `fallow drain --all`. Nodes drained by name stay so");
   if (drains) {
     request.set_reason("no reason given");
-    line.option("--reason", "TEXT", [&request](const std::string& text) { request.set_reason(check_name(text, "it")); },
+    line.option(
+        "--reason", "TEXT",
+        [&request](const std::string& text) { request.set_reason(check_name(text, "it")); },
         "What `fallow nodes` will show");
     line.flag("--now", arguments->now, "Also reclaim the running workers");
   }
   line.action([arguments, &request] {
-    if (arguments->all != request.node().empty()) fail(ErrorCode::invalid_argument, "give a NODE, or --all");
+    if (arguments->all != request.node().empty())
+      fail(ErrorCode::invalid_argument, "give a NODE, or --all");
     request.set_all(arguments->all);
     request.set_now(arguments->now);
     detail::Connection().rpc().drain(request);

@@ -19,7 +19,8 @@ IpAddress address_towards_nodes(const std::vector<std::string>& filter) {
   try {
     nodes = split(trim(output_of(sinfo, 30s)), '\n');
   } catch (const Error& error) {
-    fail(ErrorCode::unreachable, "cannot ask Slurm for its nodes: {}. Without Slurm, use `fallow local`", error.what());
+    fail(ErrorCode::unreachable,
+         "cannot ask Slurm for its nodes: {}. Without Slurm, use `fallow local`", error.what());
   }
   std::erase(nodes, "");
   nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
@@ -35,21 +36,30 @@ IpAddress address_towards_nodes(const std::vector<std::string>& filter) {
     }
   }
   if (found) return *found;
-  fail(ErrorCode::invalid_argument, "cannot find a way to Slurm's nodes: {}. Check the partition, or name an interface with --address", problem);
+  fail(ErrorCode::invalid_argument,
+       "cannot find a way to Slurm's nodes: {}. Check the partition, or name an interface with "
+       "--address",
+       problem);
 }
 
 }  // namespace
 
 void Reach::add_options(const CommandLine& line) {
-  line.option("--address", "INTERFACE", [this](const std::string& text) {
-    IpAddress::local(text);
-    interface = text;
-  }, "The interface to use here and on the nodes, such as ib0 for RDMA (default: the one that connects them)");
-  line.option("--transport", "NAME", into(transport, transport::check_choice), "Allow only shm, verbs, fabric or fabric:PROVIDER");
+  line.option(
+      "--address", "INTERFACE",
+      [this](const std::string& text) {
+        IpAddress::local(text);
+        interface = text;
+      },
+      "The interface to use here and on the nodes, such as ib0 for RDMA (default: the one that "
+      "connects them)");
+  line.option("--transport", "NAME", into(transport, transport::check_choice),
+              "Allow only shm, verbs, fabric or fabric:PROVIDER");
 }
 
 std::string Reach::listen(const std::vector<std::string>& filter, int port) const {
-  return (interface.empty() ? address_towards_nodes(filter) : IpAddress::local(interface)).with_port(static_cast<std::uint16_t>(port));
+  return (interface.empty() ? address_towards_nodes(filter) : IpAddress::local(interface))
+      .with_port(static_cast<std::uint16_t>(port));
 }
 
 std::string Reach::node_address() const {

@@ -5,9 +5,9 @@
 #include "client/cli/reach.hpp"
 #include "client/lib/private_cluster.hpp"
 #include "common/base/capture.hpp"
-#include "common/node/slurm_commands.hpp"
 #include "common/base/config.hpp"
 #include "common/base/text.hpp"
+#include "common/node/slurm_commands.hpp"
 #include "common/rpc/client.hpp"
 #include "common/rpc/key.hpp"
 #include "fallow/v1/manager.pb.h"
@@ -33,19 +33,28 @@ struct UpArguments {
 
 /// Under salloc, the environment has the job's memory only if the user named it.
 void add_jobs_memory(Environment& environment) {
-  if (!value_of(environment, "SLURM_MEM_PER_CPU").empty() || !value_of(environment, "SLURM_MEM_PER_NODE").empty()) return;
-  const std::string job = output_of(node::slurm_command({"scontrol", "--oneliner", "show", "job", value_of(environment, "SLURM_JOB_ID")}), 1min);
+  if (!value_of(environment, "SLURM_MEM_PER_CPU").empty() ||
+      !value_of(environment, "SLURM_MEM_PER_NODE").empty())
+    return;
+  const std::string job = output_of(node::slurm_command({"scontrol", "--oneliner", "show", "job",
+                                                         value_of(environment, "SLURM_JOB_ID")}),
+                                    1min);
   for (const std::string& word : split(job, ' ')) {
     const auto halves = split(word, '=');
-    if (halves.size() != 2 || halves[1] == "0" || (halves[0] != "MinMemoryCPU" && halves[0] != "MinMemoryNode")) continue;
-    return set_variable(environment, fmt::format("SLURM_MEM_PER_{}={}", halves[0] == "MinMemoryCPU" ? "CPU" : "NODE", parse_bytes(halves[1]) / kMiB));
+    if (halves.size() != 2 || halves[1] == "0" ||
+        (halves[0] != "MinMemoryCPU" && halves[0] != "MinMemoryNode"))
+      continue;
+    return set_variable(environment, fmt::format("SLURM_MEM_PER_{}={}",
+                                                 halves[0] == "MinMemoryCPU" ? "CPU" : "NODE",
+                                                 parse_bytes(halves[1]) / kMiB));
   }
 }
 
 /// An executor on each of the job's nodes, for as long as this lasts.
 class Step : Pinned {
  public:
-  Step(int nodes, const std::string& config, const std::string& key_variable) : srun_(srun(nodes, config, key_variable)) {
+  Step(int nodes, const std::string& config, const std::string& key_variable)
+      : srun_(srun(nodes, config, key_variable)) {
     input_.read.reset();
   }
   ~Step() {
@@ -58,18 +67,23 @@ class Step : Pinned {
   std::optional<int> wait(Duration limit) { return srun_.wait(Clock::now() + limit); }
 
  private:
-  [[nodiscard]] Command srun(int nodes, const std::string& config, const std::string& key_variable) const {
+  [[nodiscard]] Command srun(int nodes, const std::string& config,
+                             const std::string& key_variable) const {
     const std::string count = std::to_string(nodes);
-    Command command{.arguments = {"srun", "--overlap", "--whole", "--nodes=" + count, "--ntasks=" + count, "--ntasks-per-node=1",
-                                  "--mpi=none", "--export=ALL", "--input=all", "--quiet", "--wait=0", "--kill-on-bad-exit=1", "--job-name=fallow",
-                                  "/bin/sh", "-c", kOnEachNode, sibling_program("fallow-executor"), config},
-                    .fds = {input_.read.get(), nothing_.get()},
-                    .own_group = true};
+    Command command{
+        .arguments = {"srun", "--overlap", "--whole", "--nodes=" + count, "--ntasks=" + count,
+                      "--ntasks-per-node=1", "--mpi=none", "--export=ALL", "--input=all", "--quiet",
+                      "--wait=0", "--kill-on-bad-exit=1", "--job-name=fallow", "/bin/sh", "-c",
+                      kOnEachNode, sibling_program("fallow-executor"), config},
+        .fds = {input_.read.get(), nothing_.get()},
+        .own_group = true};
     // They shape the user's own steps, and would leave ours a part of each node.
     std::erase_if(command.environment, [](const std::string& entry) {
-      return std::ranges::any_of(std::array{"SRUN_", "SLURM_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=", "SLURM_NTASKS", "SLURM_NPROCS=", "SLURM_CPU_BIND",
-                                            "SLURM_DISTRIBUTION=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=", "SLURM_HINT="},
-                                 [&](const char* prefix) { return entry.starts_with(prefix); });
+      return std::ranges::any_of(
+          std::array{"SRUN_", "SLURM_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=", "SLURM_NTASKS",
+                     "SLURM_NPROCS=", "SLURM_CPU_BIND",
+                     "SLURM_DISTRIBUTION=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=", "SLURM_HINT="},
+          [&](const char* prefix) { return entry.starts_with(prefix); });
     });
     add_jobs_memory(command.environment);
     set_variable(command.environment, key_variable);
@@ -85,7 +99,8 @@ void await_nodes(const client::PrivateCluster& cluster, Step& step, int nodes) {
   std::optional<rpc::Client> manager;
   // gRPC's threads must not take the signals that are meant for the command.
   with_signals_blocked([&] {
-    manager.emplace(cluster.manager(), rpc::Credentials{.key = rpc::parse_key(cluster.key_text(), "")}, 5s);
+    manager.emplace(cluster.manager(),
+                    rpc::Credentials{.key = rpc::parse_key(cluster.key_text(), "")}, 5s);
     manager->list_nodes();
   });
   const Time began = Clock::now();
@@ -93,9 +108,11 @@ void await_nodes(const client::PrivateCluster& cluster, Step& step, int nodes) {
   for (int found = 0; (found = manager->list_nodes().nodes_size()) < nodes;) {
     if (const auto status = step.wait(20ms))
       fail(ErrorCode::system, "srun {} before the job's nodes had joined", describe_exit(*status));
-    const std::string state = fmt::format("{} of the job's {} joined", found, counted(static_cast<unsigned>(nodes), "node"));
+    const std::string state = fmt::format("{} of the job's {} joined", found,
+                                          counted(static_cast<unsigned>(nodes), "node"));
     if (Clock::now() > began + kNodesWithin)
-      fail(ErrorCode::timed_out, "only {} in {}. They must reach {}; see --address", state, format_duration(kNodesWithin), cluster.manager());
+      fail(ErrorCode::timed_out, "only {} in {}. They must reach {}; see --address", state,
+           format_duration(kNodesWithin), cluster.manager());
     if (Clock::now() > began + 10s && !std::exchange(has_told, true)) notice(state + " so far");
   }
 }
@@ -105,13 +122,21 @@ int run_up(const UpArguments& arguments) {
   const auto names = environment_variable("SLURM_JOB_NODELIST");
   const auto nodes = to_number<int>(environment_variable("SLURM_JOB_NUM_NODES").value_or(""));
   if (!names || !nodes) {
-    fail(ErrorCode::invalid_argument, "this is not a Slurm job. Run `fallow up` in a batch script or under salloc; or see `fallow pilot` and `fallow local`");
+    fail(ErrorCode::invalid_argument,
+         "this is not a Slurm job. Run `fallow up` in a batch script or under salloc; or see "
+         "`fallow pilot` and `fallow local`");
   }
-  const client::PrivateCluster cluster({.nodes = {}, .listen = arguments.reach.listen({"--all", "--nodes=" + *names})});
+  const client::PrivateCluster cluster(
+      {.nodes = {}, .listen = arguments.reach.listen({"--all", "--nodes=" + *names})});
   const std::string key = fmt::format("{}={}", rpc::kKeyVariable, trim(cluster.key_text()));
-  Step step(*nodes, fmt::format("manager = {}\nlog_level = 'warning'\nslurm.mode = 'job'\nslurm.leave_after = '20s'\n"
-                                "network.address = {}\nnetwork.transports = {}",
-                                toml_string(cluster.manager()), toml_string(arguments.reach.node_address()), toml_string(arguments.reach.transport)), key);
+  Step step(
+      *nodes,
+      fmt::format(
+          "manager = {}\nlog_level = 'warning'\nslurm.mode = 'job'\nslurm.leave_after = '20s'\n"
+          "network.address = {}\nnetwork.transports = {}",
+          toml_string(cluster.manager()), toml_string(arguments.reach.node_address()),
+          toml_string(arguments.reach.transport)),
+      key);
   await_nodes(cluster, step, *nodes);
   return run_guest(arguments.command, {"FALLOW_MANAGER=" + cluster.manager(), key});
 }
@@ -121,7 +146,8 @@ int run_up(const UpArguments& arguments) {
 void add_up(const CommandLine& fallow, std::vector<std::string> command) {
   const auto arguments = std::make_shared<UpArguments>();
   arguments->command = std::move(command);
-  const CommandLine line = fallow.subcommand("up", "Run a command against a cluster of this Slurm job's nodes");
+  const CommandLine line =
+      fallow.subcommand("up", "Run a command against a cluster of this Slurm job's nodes");
   line.footer("Put the command last: fallow up [OPTIONS] -- COMMAND...");
   arguments->reach.add_options(line);
   line.action([arguments] { return run_up(*arguments); });

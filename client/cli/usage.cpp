@@ -24,7 +24,8 @@ int list_usage(UsageArguments& arguments) {
       arguments.request.until_unix() <= arguments.request.since_unix()) {
     fail(ErrorCode::invalid_argument, "--until must be later than --since");
   }
-  if (arguments.by_lease && arguments.by_account) fail(ErrorCode::invalid_argument, "give --by-lease or --by-account, not both");
+  if (arguments.by_lease && arguments.by_account)
+    fail(ErrorCode::invalid_argument, "give --by-lease or --by-account, not both");
   arguments.request.set_by_lease(arguments.by_lease);
   arguments.request.set_by_account(arguments.by_account);
   const auto reply = detail::Connection().rpc().get_usage(arguments.request);
@@ -35,16 +36,20 @@ int list_usage(UsageArguments& arguments) {
     return cells;
   };
   Json entries = Json::array();
-  Table table(pick({arguments.by_account ? "ACCOUNT" : "USER", "LEASE", "CODE", ">LEASES", ">CORE-SECONDS", ">IN FUNCTIONS",
-                    ">POLLING", ">GiB-SECONDS", ">CALLS"}));
-  Table csv(pick({arguments.by_account ? "account" : "user", "lease", "code", ">leases", ">core_seconds", ">function_seconds",
-                  ">polling_seconds", ">memory_gib_seconds", ">calls"}));
+  Table table(pick({arguments.by_account ? "ACCOUNT" : "USER", "LEASE", "CODE", ">LEASES",
+                    ">CORE-SECONDS", ">IN FUNCTIONS", ">POLLING", ">GiB-SECONDS", ">CALLS"}));
+  Table csv(
+      pick({arguments.by_account ? "account" : "user", "lease", "code", ">leases", ">core_seconds",
+            ">function_seconds", ">polling_seconds", ">memory_gib_seconds", ">calls"}));
   Names names;
   for (const auto& row : reply.rows()) {
     const v1::Consumption& used = row.used();
     const double gib_seconds = used.memory() / kGiB;
-    Json entry = arguments.by_account ? Json{{"account", text_or_null(row.account())}} : Json{{"user", names.of(row.uid())}, {"uid", row.uid()}};
-    entry.update(arguments.by_lease ? Json{{"lease", row.lease()}, {"code", row.label()}, {"account", text_or_null(row.account())}}
+    Json entry = arguments.by_account ? Json{{"account", text_or_null(row.account())}}
+                                      : Json{{"user", names.of(row.uid())}, {"uid", row.uid()}};
+    entry.update(arguments.by_lease ? Json{{"lease", row.lease()},
+                                           {"code", row.label()},
+                                           {"account", text_or_null(row.account())}}
                                     : Json{{"leases", row.leases()}});
     entry.update({{"core_seconds", used.held()},
                   {"function_seconds", used.in_functions()},
@@ -54,9 +59,9 @@ int list_usage(UsageArguments& arguments) {
     entries.push_back(std::move(entry));
     const auto fixed = [](double value) { return fmt::format("{:.3f}", value); };
     const auto cells =
-        pick({arguments.by_account ? row.account() : names.of(row.uid()), row.lease(), row.label(), std::to_string(row.leases()),
-              fixed(used.held()), fixed(used.in_functions()), fixed(used.polling()),
-              fixed(gib_seconds), std::to_string(used.calls())});
+        pick({arguments.by_account ? row.account() : names.of(row.uid()), row.lease(), row.label(),
+              std::to_string(row.leases()), fixed(used.held()), fixed(used.in_functions()),
+              fixed(used.polling()), fixed(gib_seconds), std::to_string(used.calls())});
     table.add(cells);
     csv.add(cells);
   }
@@ -68,7 +73,8 @@ int list_usage(UsageArguments& arguments) {
 }  // namespace
 
 void add_usage(const CommandLine& fallow) {
-  const CommandLine line = fallow.subcommand("usage", "Add up the cores, memory and calls that leases have used");
+  const CommandLine line =
+      fallow.subcommand("usage", "Add up the cores, memory and calls that leases have used");
   const auto arguments = std::make_shared<UsageArguments>();
   v1::GetUsageRequest& request = arguments->request;
   const auto moment = [](const std::string& text) {
@@ -77,7 +83,10 @@ void add_usage(const CommandLine& fallow) {
   line.option(
       "--user", "NAME", [&request](const std::string& text) { request.set_uid(parse_user(text)); },
       "Only this user's (default: yours; for an operator, everybody's)");
-  line.option("-A,--account", "NAME", [&request](const std::string& text) { request.set_account(check_name(text, "it")); }, "Only this Slurm account's");
+  line.option(
+      "-A,--account", "NAME",
+      [&request](const std::string& text) { request.set_account(check_name(text, "it")); },
+      "Only this Slurm account's");
   line.option(
       "--since", "TIME",
       [&request, moment](const std::string& text) { request.set_since_unix(moment(text)); },
@@ -87,7 +96,8 @@ void add_usage(const CommandLine& fallow) {
       [&request, moment](const std::string& text) { request.set_until_unix(moment(text)); },
       "Likewise (default: now)");
   line.flag("--by-lease", arguments->by_lease, "A row for each lease, not for each user");
-  line.flag("--by-account", arguments->by_account, "A row for each Slurm account, not for each user");
+  line.flag("--by-account", arguments->by_account,
+            "A row for each Slurm account, not for each user");
   line.flag("--json", arguments->as_json, "Print one JSON array");
   line.flag("--csv", arguments->as_csv, "Print CSV");
   line.footer("Usage is kept by the hour, and every hour that the period touches counts.");

@@ -349,9 +349,12 @@ void Crew::on_exited(const v1::HostEvent::Exited& exited) {
 void Crew::on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed) {
   Member& member = member_at(reclaimed.worker());
   const std::string why = printable(reclaimed.reason());
-  retire(member, {ErrorCode::reclaimed,
-                  fmt::format("its cores were reclaimed, as {}. If it is safe to run twice, make it repeatable", why),
-                  reclaimed.calls_started()});
+  retire(
+      member,
+      {ErrorCode::reclaimed,
+       fmt::format(
+           "its cores were reclaimed, as {}. If it is safe to run twice, make it repeatable", why),
+       reclaimed.calls_started()});
   member = {};  // Its place stays empty.
   ++reclaimed_;
   handlers_.on_reclaim(fmt::format("{} was reclaimed, as {}", node_, why));

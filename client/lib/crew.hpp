@@ -39,7 +39,9 @@ class Crew : Pinned {
   /// Fences the workers that are left, and ends their calls.
   ~Crew();
 
-  [[nodiscard]] unsigned size() const { return static_cast<unsigned>(members_.size()) - reclaimed_; }
+  [[nodiscard]] unsigned size() const {
+    return static_cast<unsigned>(members_.size()) - reclaimed_;
+  }
   [[nodiscard]] std::uint64_t grant() const { return grant_; }
   [[nodiscard]] bool is_admitted() const { return is_admitted_; }
   [[nodiscard]] unsigned seated() const { return seated_; }

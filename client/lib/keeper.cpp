@@ -187,15 +187,17 @@ void Keeper::on_event(const v1::LeaseEvent& event) {
     shortage_ = printable(event.waiting());
     announcement_ = loop_.after(1s, [this] {
       if (has_had_a_worker_) return;
-      console_.notice(fmt::format("waiting up to {} for {}: {}", format_duration(plan_.options.wait),
+      console_.notice(fmt::format("waiting up to {} for {}: {}",
+                                  format_duration(plan_.options.wait),
                                   is_ready_ ? "a worker" : "a lease", shortage_));
     });
   }
-  if (event.has_begun() && !ends_) set_end(Clock::now() + from_milliseconds(event.begun().time_limit_ms()));
+  if (event.has_begun() && !ends_)
+    set_end(Clock::now() + from_milliseconds(event.begun().time_limit_ms()));
   if (event.has_grant()) {
- announcement_ = {};
- take_up(event.grant());
-}
+    announcement_ = {};
+    take_up(event.grant());
+  }
   review();
 }
 
@@ -232,8 +234,10 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
     review();
   };
   try {
-    *place =
-        std::make_unique<Crew>(quarters_, grant, Crew::Handlers{[this] { review(); }, [this](const std::string& why) { on_reclaim(why); }, on_over});
+    *place = std::make_unique<Crew>(
+        quarters_, grant,
+        Crew::Handlers{[this] { review(); }, [this](const std::string& why) { on_reclaim(why); },
+                       on_over});
   } catch (const std::exception& failure) {
     on_over(as_error(failure));
   }
@@ -285,9 +289,9 @@ void Keeper::review() {
   const unsigned seated = total(&Crew::seated);
   if (seated > 0) has_had_a_worker_ = true;
   if (seated == plan_.workers) {
- setbacks_ = 0;
- was_reclaimed_ = false;
-}
+    setbacks_ = 0;
+    was_reclaimed_ = false;
+  }
   if (!is_ready_ && seated >= plan_.min_workers) {
     is_ready_ = true;
     ready_.set_value();

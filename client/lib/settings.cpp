@@ -4,8 +4,8 @@
 
 #include "common/base/config.hpp"
 #include "common/base/process.hpp"
-#include "common/rpc/target.hpp"
 #include "common/rpc/key.hpp"
+#include "common/rpc/target.hpp"
 
 namespace fallow::client {
 namespace {

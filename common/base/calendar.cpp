@@ -33,7 +33,8 @@ std::int64_t unix_milliseconds() {
 
 Time time_at(std::int64_t unix_seconds) {
   const std::int64_t most = kForever / 1s;
-  return Clock::now() + 1ms * (std::clamp(unix_seconds, -most, 2 * most) * 1000 - unix_milliseconds());
+  return Clock::now() +
+         1ms * (std::clamp(unix_seconds, -most, 2 * most) * 1000 - unix_milliseconds());
 }
 
 std::string format_utc(std::int64_t unix_ms) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+
 #include "common/base/clock.hpp"
 
 /// Wall-clock time, for records. Deadlines use Clock.

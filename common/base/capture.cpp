@@ -18,7 +18,8 @@ constexpr std::size_t kLongestComplaint = 1000;
 /// What a program wrote to standard error, as one line.
 std::string complaint_in(const Fd& file) {
   std::string text(kLongestComplaint, '\0');
-  text.resize(static_cast<std::size_t>(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0)));
+  text.resize(static_cast<std::size_t>(
+      std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0)));
   return printable(join(split(trim(text), '\n'), "; "));
 }
 
@@ -41,13 +42,16 @@ std::string output_of(Command command, Duration limit, std::string_view input, i
   std::array fds{pollfd{pipe.read.get(), POLLIN, 0}, pollfd{cancel, POLLIN, 0}};
   std::optional<int> status;
   while (!status && poll_until(fds, deadline) && fds[1].revents == 0 && Clock::now() < deadline) {
-    const ssize_t count = check_system(read(pipe.read.get(), piece.data(), piece.size()), "read from " + program);
+    const ssize_t count =
+        check_system(read(pipe.read.get(), piece.data(), piece.size()), "read from " + program);
     output.append(piece, 0, static_cast<std::size_t>(count));
     if (output.size() > kMostCaptured)
-      fail(ErrorCode::limit_exceeded, "{} printed more than {}", program, format_bytes(kMostCaptured));
+      fail(ErrorCode::limit_exceeded, "{} printed more than {}", program,
+           format_bytes(kMostCaptured));
     if (count == 0) status = child.wait(deadline);
   }
-  if (!status) fail(ErrorCode::timed_out, "{} did not answer in {}", program, format_duration(limit));
+  if (!status)
+    fail(ErrorCode::timed_out, "{} did not answer in {}", program, format_duration(limit));
   if (*status == 0) return output;
   const std::string said = complaint_in(complaints);
   throw Error(ErrorCode::system, said.empty() ? program + " " + describe_exit(*status) : said);

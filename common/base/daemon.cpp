@@ -1,13 +1,13 @@
 #include "common/base/daemon.hpp"
 
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
 
 #include "common/base/command_line.hpp"
 #include "common/base/log.hpp"
-#include <sys/socket.h>
 
 namespace fallow {
 namespace {
@@ -63,7 +63,8 @@ bool Daemon::finish_config() {
 
 void Daemon::announce_ready(const std::string& address) {
   // One that comes through srun is a pipe, and takes no answer.
-  if (lifeline_ && !std::exchange(announced_, true)) send(lifeline_.get(), address.data(), address.size(), MSG_NOSIGNAL);
+  if (lifeline_ && !std::exchange(announced_, true))
+    send(lifeline_.get(), address.data(), address.size(), MSG_NOSIGNAL);
 }
 
 void Daemon::run(EventLoop& loop) {

@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <utility>
 
 #include "common/base/text.hpp"
-#include <utility>
 
 namespace fallow {
 namespace {
@@ -18,7 +18,8 @@ std::vector<pid_t> numbers_in_folder(const std::string& folder) {
   // The process may go while its folder is read.
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
-    if (const auto number = to_number<pid_t>(entry->path().filename().string())) numbers.push_back(*number);
+    if (const auto number = to_number<pid_t>(entry->path().filename().string()))
+      numbers.push_back(*number);
   }
   return numbers;
 }

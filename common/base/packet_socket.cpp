@@ -26,7 +26,8 @@ Fd open_named(const std::string& name, int (*attach)(int, const sockaddr*, sockl
               std::string_view action) {
   sockaddr_un address{};
   address.sun_family = AF_UNIX;
-  const std::size_t length = name.copy(&address.sun_path[name.starts_with('/') ? 0 : 1], sizeof address.sun_path - 1);
+  const std::size_t length =
+      name.copy(&address.sun_path[name.starts_with('/') ? 0 : 1], sizeof address.sun_path - 1);
   Fd fd(check_system(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), action));
   check_system(attach(fd.get(), reinterpret_cast<const sockaddr*>(&address),
                       static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length)),

@@ -54,7 +54,6 @@ class Child {
   std::optional<int> status_;
 };
 
-
 /// "exited with status 3" or "was killed by SIGSEGV (Segmentation fault)".
 std::string describe_exit(int wait_status);
 /// The status that a shell would report.

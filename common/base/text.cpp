@@ -99,7 +99,9 @@ std::string quote(std::string_view text) {
 }
 
 std::string shell_word(const std::string& text) {
-  const bool is_plain = !text.empty() && lower(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-./:") == std::string::npos;
+  const bool is_plain =
+      !text.empty() && lower(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-./:") ==
+                           std::string::npos;
   return is_plain ? text : "'" + join(split(text, '\''), R"('\'')") + "'";
 }
 

@@ -43,7 +43,8 @@ Topology Topology::discover() {
   check_system(hwloc_topology_init(&machine), "start hwloc");
   const Handle<hwloc_topology, hwloc_topology_destroy> owner(machine);
   // Without the first flag hwloc visits every CPU, those of other people's jobs too.
-  hwloc_topology_set_flags(machine, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING | HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+  hwloc_topology_set_flags(
+      machine, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING | HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   check_system(hwloc_topology_load(machine), "read the machine's topology");
 
   // A topology from HWLOC_XMLFILE or HWLOC_SYNTHETIC is not the one that the mask refers to.
@@ -76,7 +77,8 @@ Topology Topology::discover() {
 
 std::vector<int> Topology::cpus_of(const std::set<unsigned>& positions) const {
   std::set<int> cpus;
-  for (const unsigned position : positions) cpus.insert(cores.at(position).cpus.begin(), cores.at(position).cpus.end());
+  for (const unsigned position : positions)
+    cpus.insert(cores.at(position).cpus.begin(), cores.at(position).cpus.end());
   return {cpus.begin(), cpus.end()};
 }
 
@@ -85,7 +87,8 @@ std::set<unsigned> Topology::domains_near(const std::string& interface) const {
   std::set<unsigned> near;
   if (int number = -1; std::ifstream(folder / "device/numa_node") >> number) {
     const auto found = std::ranges::find(domain_numbers, number);
-    if (found != domain_numbers.end()) near.insert(static_cast<unsigned>(found - domain_numbers.begin()));
+    if (found != domain_numbers.end())
+      near.insert(static_cast<unsigned>(found - domain_numbers.begin()));
   }
   // A bond or a VLAN stands on other interfaces.
   constexpr std::string_view kLower = "lower_";

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <set>
+#include <string>
 #include <vector>
 
 #include "common/base/units.hpp"
-#include <set>
-#include <string>
 
 namespace fallow::node {
 
@@ -18,7 +18,7 @@ struct Core {
 struct Topology {
   std::vector<Core> cores{};  ///< In hwloc's logical order, so that neighbours share caches.
   Bytes memory = 0;
-  unsigned machine_cores = 0;  ///< Those that the process may not use included.
+  unsigned machine_cores = 0;         ///< Those that the process may not use included.
   std::vector<int> domain_numbers{};  ///< Each NUMA node, as the OS numbers them.
 
   /// Keeps within the affinity mask, the cpuset and the memory cgroup's limit.

@@ -78,7 +78,7 @@ node::Supply from_wire(const v1::Supply& supply) {
           .job_cores = supply.job_cores(),
           .job_memory = supply.job_memory(),
           .cpus = printable(supply.cpus()),
- .needs_operator = supply.needs_operator()};
+          .needs_operator = supply.needs_operator()};
 }
 
 }  // namespace fallow::rpc

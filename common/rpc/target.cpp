@@ -91,7 +91,8 @@ std::string reachable_form(const std::string& target) {
 }
 
 IpAddress address_towards(const std::string& target) {
-  return IpAddress::resolve(is_local(target) ? "127.0.0.1" : split_port(target).value().host).source();
+  return IpAddress::resolve(is_local(target) ? "127.0.0.1" : split_port(target).value().host)
+      .source();
 }
 
 TargetClaim::TargetClaim(const std::string& target, bool is_public) : is_public_(is_public) {

@@ -346,7 +346,9 @@ void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
     const std::string who = fmt::format("{} on {}", catalog_.name_of(*call), node);
     if (may_have_started && call->cancelled) {
       call->fail(make_error(ErrorCode::cancelled, "{} was cancelled", who));
-    } else if (!may_have_started || (verdict.code == ErrorCode::reclaimed && call->policy.may_repeat()) || call->failed_tries++ < call->policy.retries) {
+    } else if (!may_have_started ||
+               (verdict.code == ErrorCode::reclaimed && call->policy.may_repeat()) ||
+               call->failed_tries++ < call->policy.retries) {
       requeue(*call);
     } else {
       const std::string tries =

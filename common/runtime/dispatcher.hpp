@@ -97,7 +97,9 @@ class Dispatcher : Pinned {
   /// Fences the worker, then ends or moves each call that it had.
   void retire(std::size_t index, const Verdict& verdict);
   /// Fails the calls that no worker has taken, now and from now on; or with nothing, stops.
-  void refuse(std::optional<Error> why, CallQueue::Spare spare = CallQueue::Spare::none) { queue_.refuse(std::move(why), spare); }
+  void refuse(std::optional<Error> why, CallQueue::Spare spare = CallQueue::Spare::none) {
+    queue_.refuse(std::move(why), spare);
+  }
 
   // For the attendant.
 

@@ -1,7 +1,8 @@
 #include "executor/daemon/book.hpp"
 
-#include "common/base/fail.hpp"
 #include <algorithm>
+
+#include "common/base/fail.hpp"
 
 namespace fallow::executor {
 
@@ -14,8 +15,9 @@ std::vector<unsigned> Grant::held_cores() const {
 }
 
 bool Book::may_lend(UserId user, std::span<const unsigned> cores) const {
-  return supply_.owner.value_or(user) == user &&
-         std::ranges::none_of(cores, [this](unsigned core) { return supply_.withheld.contains(core); });
+  return supply_.owner.value_or(user) == user && std::ranges::none_of(cores, [this](unsigned core) {
+           return supply_.withheld.contains(core);
+         });
 }
 
 const Grant& Book::admit(std::uint64_t id) {
@@ -31,7 +33,8 @@ const Grant& Book::admit(std::uint64_t id) {
       (supply_.one_user && std::ranges::any_of(admitted_, is_another_users))) {
     fail(ErrorCode::no_capacity, "the grant's cores have gone to another lease");
   }
-  const Bytes idle_memory = supply_.lendable_memory - std::min(supply_.lendable_memory, held_memory_);
+  const Bytes idle_memory =
+      supply_.lendable_memory - std::min(supply_.lendable_memory, held_memory_);
   if (!supply_.reason.empty()) throw Error(ErrorCode::reclaimed, supply_.reason);
   if (!may_lend(grant.user, grant.cores)) fail(ErrorCode::reclaimed, "a Slurm job needs the cores");
   if (grant.memory_per_worker > idle_memory / grant.workers) {

@@ -84,7 +84,8 @@ void run(Daemon& daemon) {
   const Settings settings = Settings::read(daemon.config(), node::Topology::discover());
   const auto known_key = find_key(settings);
   if (!daemon.finish_config()) {
-    if (!known_key) fmt::print("It will need the cluster's key at {}\n", quote(settings.access.key_file));
+    if (!known_key)
+      fmt::print("It will need the cluster's key at {}\n", quote(settings.access.key_file));
     return;
   }
   const std::string key = known_key ? *known_key : await_key(settings.access.key_file);
@@ -100,8 +101,10 @@ void run(Daemon& daemon) {
   Service service(settings, loop, launcher);
 
   const std::string address = listen(server, service, settings, gate, loop);
-  log::info("lending {}{} and {} at {}, limited by {}", settings.slurm == SlurmMode::resident ? "what Slurm leaves of " : "", counted(settings.lent.cores.size(), "core"),
-            format_bytes(settings.lent.memory), address, premises.cgroups.kind());
+  log::info("lending {}{} and {} at {}, limited by {}",
+            settings.slurm == SlurmMode::resident ? "what Slurm leaves of " : "",
+            counted(settings.lent.cores.size(), "core"), format_bytes(settings.lent.memory),
+            address, premises.cgroups.kind());
   if (!settings.address && !rpc::is_local(settings.manager)) {
     log::warning("only clients on this machine can use it: set network.address");
   }

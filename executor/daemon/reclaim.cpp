@@ -51,7 +51,8 @@ void Session::tell_of_reclaim(std::uint32_t index, std::uint64_t calls_started) 
 /// It can never run its own code again, so its calls need not wait for it.
 void Session::on_stuck(std::uint32_t index) {
   log::write(log::Level::error,
-             fmt::format("lease {} of uid {}: worker {} was killed, and will not die. It may be waiting for a file system or a device",
+             fmt::format("lease {} of uid {}: worker {} was killed, and will not die. It may be "
+                         "waiting for a file system or a device",
                          grant_.lease, grant_.user, workers_[index]->pid()));
   tell_of_reclaim(index, workers_[index]->calls_started());
   handlers_.on_stuck();

@@ -20,7 +20,7 @@ Grant from_wire(const v1::Holding& holding) {
           .cores = {holding.cores().begin(), holding.cores().end()},
           .memory_per_worker = holding.memory_per_worker(),
           .ends = Clock::now() + from_milliseconds(holding.time_left_ms()),
- .account = holding.account()};
+          .account = holding.account()};
 }
 
 }  // namespace
@@ -32,9 +32,9 @@ Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
       cache_(settings.code_cache, settings.code_cache / (settings.access.is_site ? 2 : 1)),
       facilities_{settings, launcher, loop, spares_, cache_} {
   if (settings.slurm != SlurmMode::resident) return;
-  steward_ = std::make_unique<Steward>(facilities_, book_, sessions_, [this](v1::NodeReport report) {
-    return uplink_ && uplink_->report(std::move(report));
-  });
+  steward_ = std::make_unique<Steward>(
+      facilities_, book_, sessions_,
+      [this](v1::NodeReport report) { return uplink_ && uplink_->report(std::move(report)); });
 }
 
 Service::~Service() { end_sessions(); }
@@ -46,19 +46,21 @@ void Service::end_sessions() {
 }
 
 void Service::register_with(rpc::Client& manager, const std::string& address, Task on_welcome) {
-  Uplink::Handlers handlers{
-      .on_registering = [this](v1::NodeReport::Registration& registration) {
-        if (steward_) steward_->complete(registration);
-      },
-      .on_welcome = [this, on_welcome = std::move(on_welcome)] {
-        orphaned_ = {};
-        on_welcome();
-      },
-      .on_order = [this](const v1::NodeOrder& order) { on_order(order); },
-      .on_lost = [this] { on_manager_lost(); }};
+  Uplink::Handlers handlers{.on_registering =
+                                [this](v1::NodeReport::Registration& registration) {
+                                  if (steward_) steward_->complete(registration);
+                                },
+                            .on_welcome =
+                                [this, on_welcome = std::move(on_welcome)] {
+                                  orphaned_ = {};
+                                  on_welcome();
+                                },
+                            .on_order = [this](const v1::NodeOrder& order) { on_order(order); },
+                            .on_lost = [this] { on_manager_lost(); }};
   uplink_ = std::make_unique<Uplink>(
-      facilities_.settings, Uplink::Identity{address, facilities_.launcher.premises().cgroups.kind()}, book_,
-      manager, facilities_.loop, std::move(handlers));
+      facilities_.settings,
+      Uplink::Identity{address, facilities_.launcher.premises().cgroups.kind()}, book_, manager,
+      facilities_.loop, std::move(handlers));
   report_usage();
 }
 
@@ -71,7 +73,8 @@ void Service::on_manager_lost() {
   // A job that nobody can use must not go on costing its user.
   orphaned_ = facilities_.loop.after(settings.leave_after, [this, &settings] {
     if (sessions_.empty()) {
-      fail(ErrorCode::unreachable, "the manager at {} has not answered for {}", settings.manager, format_duration(settings.leave_after));
+      fail(ErrorCode::unreachable, "the manager at {} has not answered for {}", settings.manager,
+           format_duration(settings.leave_after));
     }
     orphaned_ = {};
   });
@@ -88,7 +91,9 @@ void Service::wind_down() {
   if (settings.slurm == SlurmMode::off) {
     end_sessions();
   } else {
-    reclaim_all(settings.slurm == SlurmMode::job ? "its Slurm job is ending" : "its executor is stopping", settings.grace);
+    reclaim_all(
+        settings.slurm == SlurmMode::job ? "its Slurm job is ending" : "its executor is stopping",
+        settings.grace);
   }
   EventLoop& loop = facilities_.loop;
   const Time deadline = Clock::now() + settings.grace + 3s;
@@ -112,7 +117,8 @@ void Service::on_order(const v1::NodeOrder& order) {
   if (order.has_reclaim()) {
     // What is on offer would be admitted a moment later.
     while (!book_.offered().empty()) lapse(book_.offered().begin()->first);
-    reclaim_all(order.reclaim().reason(), std::max(from_milliseconds(order.reclaim().grace_ms()), facilities_.settings.grace));
+    reclaim_all(order.reclaim().reason(), std::max(from_milliseconds(order.reclaim().grace_ms()),
+                                                   facilities_.settings.grace));
   }
   if (order.has_offer()) on_offer(from_wire(order.offer()));
   if (order.has_lapse()) lapse(order.lapse());
@@ -166,7 +172,9 @@ void Service::on_request(Visitors::iterator visitor, v1::HostRequest& request) {
   if (!request.has_start() || visitor->start) {
     fail(ErrorCode::protocol, "a stream begins with one start order, and waits for admission");
   }
-  if (is_stopping_) fail(facilities_.settings.slurm == SlurmMode::off ? ErrorCode::node_lost : ErrorCode::reclaimed, "the executor is stopping");
+  if (is_stopping_)
+    fail(facilities_.settings.slurm == SlurmMode::off ? ErrorCode::node_lost : ErrorCode::reclaimed,
+         "the executor is stopping");
   visitor->start = std::move(*request.mutable_start());
   if (has_offer_for(*visitor)) return admit(visitor);
   visitor->patience = facilities_.loop.after(kOfferMayLag, [=, this] {
@@ -191,9 +199,10 @@ void Service::admit(Visitors::iterator visitor) {
     const Grant& grant = book_.admit(id);
     log::info("lease {} of uid {}: admitted {}", grant.lease, grant.user,
               counted(grant.workers, "worker"));
-    visitor->session = std::make_unique<Session>(facilities_, grant, std::move(visitor->stream),
-                                                 Session::Handlers{[=, this](unsigned worker) { on_reclaimed({id, worker}); }, [this] { review(); },
- [=, this] { on_session_over(visitor, id); }});
+    visitor->session = std::make_unique<Session>(
+        facilities_, grant, std::move(visitor->stream),
+        Session::Handlers{[=, this](unsigned worker) { on_reclaimed({id, worker}); },
+                          [this] { review(); }, [=, this] { on_session_over(visitor, id); }});
   } catch (const Error& refusal) {
     lapse(id);
     return turn_away(visitor, refusal);

@@ -68,7 +68,8 @@ v1::GrantUsage Session::usage() const {
   usage.set_started_unix_ms(began_unix_ms_);
   usage.set_elapsed_ms(to_milliseconds(elapsed));
   v1::Consumption& used = *usage.mutable_used();
-  const double worker_seconds = seconds(elapsed) * grant_.held_workers() + seconds(held_by_reclaimed_);
+  const double worker_seconds =
+      seconds(elapsed) * grant_.held_workers() + seconds(held_by_reclaimed_);
   used.set_held(worker_seconds * static_cast<double>(grant_.cores_per_worker()));
   // A function has all of its worker's cores, and a poll takes one.
   used.set_in_functions(seconds(work.in_calls) * static_cast<double>(grant_.cores_per_worker()));
@@ -208,7 +209,7 @@ void Session::start_worker(std::uint32_t index, const std::string& transport) {
                       },
                       [=, this](const std::string& lines) { on_output(index, lines); },
                       [=, this] { on_stuck(index); },
-[=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
+                      [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
   role_.cpus = cpus_of(index);
   worker->load(role_, grant_.memory_per_worker, load_, code_->fd());
   worker->listen(listen);
@@ -253,7 +254,8 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   // A prolog has killed it behind our back.
   if (is_reclaimed) departures_.try_emplace(index, Departure{"a Slurm job needs the node"});
   // A worker may crash or time out during its grace.
-  if (!is_ending_ && !is_reclaimed && !(departures_.contains(index) && departures_.at(index).is_told)) {
+  if (!is_ending_ && !is_reclaimed &&
+      !(departures_.contains(index) && departures_.at(index).is_told)) {
     log::info("lease {}: worker {} {}", grant_.lease, workers_[index]->pid(), exit.how);
     v1::HostEvent event;
     auto& exited = *event.mutable_exited();

@@ -1,11 +1,12 @@
 #include "executor/daemon/settings.hpp"
 
+#include <filesystem>
+
 #include "common/base/text.hpp"
 #include "common/rpc/target.hpp"
 #include "common/transport/rendezvous.hpp"
 #include "common/wire/limits.hpp"
 #include "executor/slurm/job_part.hpp"
-#include <filesystem>
 
 namespace fallow::executor {
 namespace {
@@ -44,10 +45,12 @@ std::vector<std::string> read_transports(Config& config) {
 }
 
 /// A prolog should end within Slurm's MessageTimeout, ten seconds by default.
-void read_short_time(Config& config, const std::string& key, Duration& value, Duration least, Duration most) {
+void read_short_time(Config& config, const std::string& key, Duration& value, Duration least,
+                     Duration most) {
   config.read(key, value, least);
   config.check(key, [&] {
-    if (value > most) fail(ErrorCode::bad_config, "a job waits for this, so the most is {}", format_duration(most));
+    if (value > most)
+      fail(ErrorCode::bad_config, "a job waits for this, so the most is {}", format_duration(most));
   });
 }
 
@@ -67,7 +70,8 @@ void read_address(Config& config, Settings& settings) {
   config.read("network.address", address);
   config.check("network.address", [&] {
     if (address.empty()) return;
-    settings.address = lower(address) == "auto" ? rpc::address_towards(settings.manager) : IpAddress::local(address);
+    settings.address = lower(address) == "auto" ? rpc::address_towards(settings.manager)
+                                                : IpAddress::local(address);
   });
 }
 
@@ -87,7 +91,8 @@ Settings Settings::read(Config& config, const node::Topology& machine) {
     fail(ErrorCode::bad_config, "a node's name may hold no / or comma");
   });
   config.check("slurm.hook_folder", [&] {
-    if (settings.slurm == SlurmMode::resident) rpc::parse_target(hook::socket_path(settings.hook_folder, settings.name));
+    if (settings.slurm == SlurmMode::resident)
+      rpc::parse_target(hook::socket_path(settings.hook_folder, settings.name));
   });
   config.read("manager", settings.manager);
   config.check("manager", [&] { settings.manager = rpc::parse_target(settings.manager); });

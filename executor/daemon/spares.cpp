@@ -45,7 +45,7 @@ void Spares::refill() {
           ready_.insert(ready_.end(), std::make_unique<WorkerProcess>(launcher_, loop_));
       (*spare)->handlers.on_exit = [this, spare](const WorkerProcess::Exit& exit) {
         if (exit.cause != WorkerProcess::Cause::reclaimed)
- log::warning("a spare worker {} {}", exit.how, exit.last_output);
+          log::warning("a spare worker {} {}", exit.how, exit.last_output);
         ready_.erase(spare);
         refill_after(kAfterFailure);
       };

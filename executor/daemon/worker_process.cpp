@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "common/wire/codec.hpp"
 #include "common/base/affinity.hpp"
 #include "common/base/family.hpp"
+#include "common/wire/codec.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -71,7 +71,8 @@ void WorkerProcess::watch_last_call(Time grace_ends, bool was_idle) {
   const bool is_idle = !page_.is_in_a_call();
   if (now >= grace_ends || (was_idle && is_idle) || page_.calls_started() == 0)
     return stop_as(Cause::reclaimed);
-  grace_ = loop_.at(std::min(grace_ends, now + kReplyLeavesWithin), [=, this] { watch_last_call(grace_ends, is_idle); });
+  grace_ = loop_.at(std::min(grace_ends, now + kReplyLeavesWithin),
+                    [=, this] { watch_last_call(grace_ends, is_idle); });
 }
 
 void WorkerProcess::move_to(const std::vector<int>& cpus) {
@@ -121,7 +122,8 @@ void WorkerProcess::on_event(const launch::Event& event) {
   output_watch_ = {};
   is_dead_ = true;
   const auto& ended = std::get<launch::Ended>(event);
-  if (ended.signal != SIGTERM || !launcher_.premises().is_in_a_job || is_reclaimed_) return finish(ended);
+  if (ended.signal != SIGTERM || !launcher_.premises().is_in_a_job || is_reclaimed_)
+    return finish(ended);
   ending_ = loop_.after(kJobEndsWithin, [this, ended] { finish(ended); });
 }
 
@@ -142,8 +144,7 @@ WorkerProcess::Exit WorkerProcess::explain(const launch::Ended& ended) const {
   // A lost channel makes the client ask for a stop, which may overtake the news of the real cause.
   // But under v1 the kernel may have killed only a child, long before a call ran past its time.
   const bool by_sigkill = ended.signal == SIGKILL;
-  const bool was_killed_for_memory =
-      ended.out_of_memory && by_sigkill && !is_stopped_for_a_call_;
+  const bool was_killed_for_memory = ended.out_of_memory && by_sigkill && !is_stopped_for_a_call_;
   const bool hit_rlimit = !launcher_.premises().cgroups.exist() && page_.was_refused_memory();
   const bool is_wanted_gone = (is_reclaimed_ || ended.was_evicted) && !is_stopped_for_a_call_;
   if (is_wanted_gone && (by_sigkill || ended.signal == SIGTERM)) {

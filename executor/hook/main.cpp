@@ -46,7 +46,8 @@ void kill_workers(const Nameplate& plate) {
     const std::vector<pid_t> workers = workers_of(plate);
     if (workers.empty()) return;
     for (const pid_t pid : workers) kill(pid, SIGKILL);
-    if (Clock::now() > deadline) fail(ErrorCode::timed_out, "process {} will not die", workers.front());
+    if (Clock::now() > deadline)
+      fail(ErrorCode::timed_out, "process {} will not die", workers.front());
   }
 }
 
@@ -99,14 +100,16 @@ int list_workers(const std::string& folder) {
   if (!std::filesystem::exists(folder)) return 0;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (entry.path().extension() != kNameplateEnding) continue;
-    for (const pid_t pid : workers_of(read_nameplate(entry.path()).value_or(Nameplate()))) fmt::print("{}\n", pid);
+    for (const pid_t pid : workers_of(read_nameplate(entry.path()).value_or(Nameplate())))
+      fmt::print("{}\n", pid);
   }
   return 0;
 }
 
 void add_command(const CommandLine& line, int (*command)(const std::string&)) {
   const auto folder = std::make_shared<std::string>(kDefaultFolder);
-  line.option("--folder", "FOLDER", *folder, fmt::format("The executor's slurm.hook_folder (default: {})", kDefaultFolder));
+  line.option("--folder", "FOLDER", *folder,
+              fmt::format("The executor's slurm.hook_folder (default: {})", kDefaultFolder));
   line.action([=] { return command(std::filesystem::absolute(*folder)); });
 }
 
@@ -117,10 +120,14 @@ int main(int argc, char** argv) {
   using namespace fallow::executor::hook;
   (void)std::signal(SIGPIPE, SIG_IGN);
   const int status = fallow::CommandLine::main(
-      argc, argv, "fallow-hook", "Tells this node's executor of Slurm's jobs.", [](const fallow::CommandLine& line) {
-        add_command(line.subcommand("prolog", "Return when no worker runs on the job's cores"), prolog);
+      argc, argv, "fallow-hook", "Tells this node's executor of Slurm's jobs.",
+      [](const fallow::CommandLine& line) {
+        add_command(line.subcommand("prolog", "Return when no worker runs on the job's cores"),
+                    prolog);
         add_command(line.subcommand("epilog", "Let the job's cores be lent again"), epilog);
-        add_command(line.subcommand("workers", "Print the id of every worker, and of what they started"), list_workers);
+        add_command(
+            line.subcommand("workers", "Print the id of every worker, and of what they started"),
+            list_workers);
       });
   // Slurm drains a node whose hook fails.
   const std::string_view command = argc > 1 ? argv[1] : "";

@@ -4,8 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/wire/codec.hpp"
 #include "common/base/affinity.hpp"
+#include "common/wire/codec.hpp"
 
 namespace fallow::executor {
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <csignal>
 #include <cstdint>
 #include <string>
 #include <variant>
-#include <csignal>
 #include <vector>
 
 /// What the executor and its launcher say to each other.
@@ -39,7 +39,7 @@ struct Started {
 struct Ended {
   std::uint64_t id = 0;
   std::string how;
-  int signal = 0;  ///< That killed it, if one did.
+  int signal = 0;              ///< That killed it, if one did.
   bool out_of_memory = false;  ///< The kernel killed something in its cgroup for lack of it.
   bool was_evicted = false;
 

@@ -10,11 +10,11 @@
 #include <map>
 #include <set>
 
+#include "common/base/affinity.hpp"
 #include "common/base/fail.hpp"
+#include "common/base/family.hpp"
 #include "common/wire/codec.hpp"
 #include "executor/launcher/messages.hpp"
-#include "common/base/affinity.hpp"
-#include "common/base/family.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -154,8 +154,7 @@ class Nursery {
       waitpid(death.si_pid, &status, 0);
       janitors_.erase(death.si_pid);
       if (worker)
-        bury({worker.mapped(), describe_exit(status),
-              WIFSIGNALED(status) ? WTERMSIG(status) : 0});
+        bury({worker.mapped(), describe_exit(status), WIFSIGNALED(status) ? WTERMSIG(status) : 0});
     }
     // What a dead worker left outside its group is ours now. Each death brings us the next level.
     for (const pid_t child : children_of(getpid())) {

@@ -59,7 +59,8 @@ void make_group(const fs::path& folder) {
 std::vector<fs::path> groups_in(const fs::path& folder) {
   std::vector<fs::path> groups;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
     if (std::error_code ignored; entry->is_directory(ignored)) groups.push_back(entry->path());
   }
   return groups;
@@ -176,11 +177,14 @@ const char* Cgroups::kind() const {
   return is_v2() ? "cgroup v2" : "cgroup v1";
 }
 
-std::string Cgroups::root() const { return exist() ? roots_.at(is_v2() ? "" : "cpuset").string() : ""; }
+std::string Cgroups::root() const {
+  return exist() ? roots_.at(is_v2() ? "" : "cpuset").string() : "";
+}
 
 std::vector<pid_t> Cgroups::processes_below(const Path& folder) {
   std::vector<pid_t> found = processes_in(folder);
-  for (const Path& inner : groups_in(folder)) std::ranges::copy(processes_below(inner), std::back_inserter(found));
+  for (const Path& inner : groups_in(folder))
+    std::ranges::copy(processes_below(inner), std::back_inserter(found));
   return found;
 }
 

@@ -14,7 +14,9 @@ namespace {
 
 void write_nameplate(const std::string& path, hook::Nameplate plate) {
   const std::string draft = path + ".new";
-  const Fd file(check_system(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600), "write " + quote(draft)));
+  const Fd file(
+      check_system(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600),
+                   "write " + quote(draft)));
   write_all(file.get(), wire::encode(hook::NameplateFile(std::move(plate))), draft);
   fchmod(file.get(), 0644);  // A health check need not be root.
   check_system(rename(draft.c_str(), path.c_str()), "write " + quote(path));
@@ -32,7 +34,8 @@ HookDoor::HookDoor(const std::string& folder, const std::string& node, hook::Nam
   // Root kills what the nameplate names.
   struct stat status{};
   if (stat(folder.c_str(), &status) == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
-    fail(ErrorCode::bad_config, "others can write to {}. Choose another slurm.hook_folder", quote(folder));
+    fail(ErrorCode::bad_config, "others can write to {}. Choose another slurm.hook_folder",
+         quote(folder));
   unlink(socket_path_.c_str());
   const mode_t mask = umask(0177);
   listener_ = PacketSocket::listen(socket_path_);

@@ -24,7 +24,8 @@ Steward::Steward(const Facilities& facilities, Book& book, const Sessions& sessi
       sessions_(sessions),
       report_(std::move(report)),
       tenancy_(facilities.settings.lent),
-      door_(facilities.settings.hook_folder, facilities.settings.name, nameplate_of(facilities.launcher), facilities.loop,
+      door_(facilities.settings.hook_folder, facilities.settings.name,
+            nameplate_of(facilities.launcher), facilities.loop,
             [this](const hook::Call& call, PacketSocket socket) {
               std::visit([&](const auto& what) { on_call(what, std::move(socket)); }, call);
               review();
@@ -65,7 +66,8 @@ void Steward::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   if (!report_event(job)) tenancy_.on_no_share(job);
   const Settings& settings = facilities_.settings;
   if (!book_.held_cores().empty())
-    (void)socket.try_send(wire::encode(hook::Answer(hook::Clearing{kShareWithin + settings.grace + settings.death_deadline})));
+    (void)socket.try_send(wire::encode(
+        hook::Answer(hook::Clearing{kShareWithin + settings.grace + settings.death_deadline})));
   starting_.push_back({job, std::move(socket), facilities_.loop.after(kShareWithin, [=, this] {
                          tenancy_.on_no_share(job);
                          review();
@@ -81,9 +83,9 @@ void Steward::on_call(const hook::Epilog& epilog, PacketSocket /*socket*/) {
 void Steward::review() {
   Tenancy::Terms terms = tenancy_.terms(book_.held_cores());
   if (std::string why = move_stuck(terms.cpus_without_jobs); !why.empty()) {
- terms.supply.reason = std::move(why);
- terms.supply.needs_operator = true;
-}
+    terms.supply.reason = std::move(why);
+    terms.supply.needs_operator = true;
+  }
   if (terms.supply != book_.supply()) {
     book_.set_supply(terms.supply);
     v1::NodeReport report;

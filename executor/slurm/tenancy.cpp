@@ -24,17 +24,17 @@ void Tenancy::on_epilog(JobId job) {
 }
 
 void Tenancy::on_share(const JobShare& share) {
-  if (const auto claim = claims_.find(share.job); claim != claims_.end()) claim->second.share = share;
+  if (const auto claim = claims_.find(share.job); claim != claims_.end())
+    claim->second.share = share;
 }
 
 void Tenancy::on_no_share(JobId job) {
   if (!awaits(job)) return;
-  on_share({.job = job, .closes = fmt::format("job {} is starting, on cores that are not known", job)});
+  on_share(
+      {.job = job, .closes = fmt::format("job {} is starting, on cores that are not known", job)});
 }
 
-bool Tenancy::awaits(JobId job) const {
-  return claims_.contains(job) && !claims_.at(job).share;
-}
+bool Tenancy::awaits(JobId job) const { return claims_.contains(job) && !claims_.at(job).share; }
 
 void Tenancy::on_view(node::NodeView view) {
   std::map<JobId, JobShare::Phase> listed;
@@ -42,11 +42,14 @@ void Tenancy::on_view(node::NodeView view) {
   std::erase_if(claims_, [&](const auto& claim) { return claim.second.event <= view.covers; });
   std::erase_if(ended_, [&](const auto& ended) {
     const auto found = listed.find(ended.first);
-    return ended.second <= view.covers && (found == listed.end() || found->second != JobShare::Phase::completing);
+    return ended.second <= view.covers &&
+           (found == listed.end() || found->second != JobShare::Phase::completing);
   });
-  std::erase_if(announced_, [&](JobId job) { return !listed.contains(job) && !claims_.contains(job); });
+  std::erase_if(announced_,
+                [&](JobId job) { return !listed.contains(job) && !claims_.contains(job); });
   // The first view's jobs may be older than we are, and any job may be one that was unknown.
-  const bool may_be_old = !view_ || std::ranges::count(view_->jobs, node::kUnknownJob, &JobShare::job) > 0;
+  const bool may_be_old =
+      !view_ || std::ranges::count(view_->jobs, node::kUnknownJob, &JobShare::job) > 0;
   for (const auto& [job, phase] : listed) {
     if (may_be_old || job == node::kUnknownJob) announced_.insert(job);
     if (phase == JobShare::Phase::running && announced_.insert(job).second) missed_prolog_ = job;
@@ -79,7 +82,8 @@ std::vector<JobShare> Tenancy::known_shares() const {
 std::string Tenancy::why_closed(const std::vector<JobShare>& shares) const {
   if (!view_->closed.empty()) return view_->closed;
   if (missed_prolog_)
-    return fmt::format("job {} started without Fallow's prolog, which may not be installed here", *missed_prolog_);
+    return fmt::format("job {} started without Fallow's prolog, which may not be installed here",
+                       *missed_prolog_);
   for (const JobShare& share : shares) {
     if (!share.closes.empty()) return share.closes;
     if (view_->one_user && share.user != shares.front().user)
@@ -88,8 +92,10 @@ std::string Tenancy::why_closed(const std::vector<JobShare>& shares) const {
   if (shares.empty() && claims_.empty()) return "";
   if (view_->only_when_idle) return "it has a job, and the site lends only idle nodes";
   if (view_->cores == lent_.machine_cores) return "";
-  return fmt::format("Slurm counts {} cores here and the machine has {}, so its job's cannot be told from the rest",
-                     view_->cores, lent_.machine_cores);
+  return fmt::format(
+      "Slurm counts {} cores here and the machine has {}, so its job's cannot be told from the "
+      "rest",
+      view_->cores, lent_.machine_cores);
 }
 
 /// Why nothing new is admitted, though the workers may stay.
@@ -109,7 +115,8 @@ void Tenancy::choose_reserve(const std::set<unsigned>& free, const std::set<unsi
   while (reserve_.size() > view_->reserve_cores) reserve_.erase(reserve_.begin());
   for (const bool is_leased : {false, true}) {
     for (const unsigned core : free) {
-      if (reserve_.size() < view_->reserve_cores && leased.contains(core) == is_leased) reserve_.insert(core);
+      if (reserve_.size() < view_->reserve_cores && leased.contains(core) == is_leased)
+        reserve_.insert(core);
     }
   }
 }
@@ -150,7 +157,8 @@ Tenancy::Terms Tenancy::terms(const std::set<unsigned>& leased) {
   terms.why_reclaimed = "a Slurm job needs them, or their memory";
   supply.one_user = view_->one_user;
   if (supply.one_user && !shares.empty()) supply.owner = shares.front().user;
-  supply.lendable_memory = std::min(supply.memory, view_->memory - std::min(view_->memory, supply.job_memory));
+  supply.lendable_memory =
+      std::min(supply.memory, view_->memory - std::min(view_->memory, supply.job_memory));
   choose_reserve(free, leased);
   for (const unsigned core : reserve_) free.erase(core);
   for (const unsigned core : free) supply.withheld.erase(core);

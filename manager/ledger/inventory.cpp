@@ -27,7 +27,8 @@ void count(Inventory::Totals& totals, const Stock& stock, const auto& change) {
 }  // namespace
 
 bool allows(const Partitions& allowed, const std::set<std::string>& of_node) {
-  return !allowed || std::ranges::any_of(of_node, [&](const std::string& name) { return allowed->contains(name); });
+  return !allowed || std::ranges::any_of(
+                         of_node, [&](const std::string& name) { return allowed->contains(name); });
 }
 
 void Inventory::add(const std::string& node, Stock stock) {
@@ -51,27 +52,31 @@ void Inventory::unlist(const std::string& node, const Stock& stock) {
   count(totals_, stock, [](std::uint64_t& total, std::uint64_t part) { total -= part; });
 }
 
-std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned workers, const Filter& accepts) const {
+std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned workers,
+                                                   const Filter& accepts) const {
   if (workers == 0) return {};
   // The tightest node that takes them all leaves the emptier ones for larger requests.
   constexpr int kMostTried = 8;
   auto tight = by_idle_cores_.lower_bound({workers * shape.cores, ""});
   for (int tried = 0; tried < kMostTried && tight != by_idle_cores_.end(); ++tried, ++tight) {
     const std::string& node = tight->first.second;
-    if (tight->second->room_for(shape) >= workers && accepts(node, *tight->second)) return {{node, workers}};
+    if (tight->second->room_for(shape) >= workers && accepts(node, *tight->second))
+      return {{node, workers}};
   }
 
   std::vector<Share> shares;
   for (const auto& [key, stock] : by_idle_cores_ | std::views::reverse) {
     if (workers == 0 || key.first < shape.cores) break;
-    const unsigned fitting = accepts(key.second, *stock) ? std::min(workers, stock->room_for(shape)) : 0;
+    const unsigned fitting =
+        accepts(key.second, *stock) ? std::min(workers, stock->room_for(shape)) : 0;
     if (fitting > 0) shares.push_back({key.second, fitting});
     workers -= fitting;
   }
   return shares;
 }
 
-std::string Inventory::why_never(const Shape& shape, unsigned workers, const Partitions& allowed) const {
+std::string Inventory::why_never(const Shape& shape, unsigned workers,
+                                 const Partitions& allowed) const {
   std::uint64_t nodes = 0;
   std::uint64_t most = 0;
   unsigned most_cores = 0;
@@ -86,10 +91,12 @@ std::string Inventory::why_never(const Shape& shape, unsigned workers, const Par
   }
   if (most >= workers || nodes == 0) return "";
   if (shape.cores > most_cores) {
-    return fmt::format("the largest node has {}. Ask for fewer per worker", counted(most_cores, "core"));
+    return fmt::format("the largest node has {}. Ask for fewer per worker",
+                       counted(most_cores, "core"));
   }
   if (shape.memory > most_memory) {
-    return fmt::format("the largest node has {} of memory. Ask for less per worker", format_bytes(most_memory));
+    return fmt::format("the largest node has {} of memory. Ask for less per worker",
+                       format_bytes(most_memory));
   }
   return fmt::format("the cluster ({}{}) holds at most {}. Ask for less", counted(nodes, "node"),
                      nodes < stocks_.size() ? " that you may use" : "", most);
@@ -99,11 +106,14 @@ std::string why_never(const Shape& shape, unsigned workers, const Prospect& pilo
   const std::uint64_t each = workers_on(pilots.cores, pilots.memory, shape);
   if (each * pilots.nodes >= workers) return "";
   if (each == 0) {
-    return fmt::format("a pilot has {} and {}. Ask for less per worker, or start `fallow pilot` with more --cores or --memory",
-                       counted(pilots.cores, "core"), format_bytes(pilots.memory));
+    return fmt::format(
+        "a pilot has {} and {}. Ask for less per worker, or start `fallow pilot` with more --cores "
+        "or --memory",
+        counted(pilots.cores, "core"), format_bytes(pilots.memory));
   }
-  return fmt::format("with {} there is room for {}. Ask for less, set min_workers, or raise --max-pilots",
-                     counted(pilots.nodes, "pilot"), each * pilots.nodes);
+  return fmt::format(
+      "with {} there is room for {}. Ask for less, set min_workers, or raise --max-pilots",
+      counted(pilots.nodes, "pilot"), each * pilots.nodes);
 }
 
 }  // namespace fallow::manager

@@ -51,10 +51,12 @@ class Inventory {
 
   using Filter = std::function<bool(const std::string& node, const Stock&)>;
   /// Room for as many of `workers` as fit now, on few nodes.
-  [[nodiscard]] std::vector<Share> find_room(const Shape& shape, unsigned workers, const Filter& accepts) const;
+  [[nodiscard]] std::vector<Share> find_room(const Shape& shape, unsigned workers,
+                                             const Filter& accepts) const;
   /// Why `workers` would not fit even an idle cluster; empty if they would, or if it has no node
   /// to judge by.
-  [[nodiscard]] std::string why_never(const Shape& shape, unsigned workers, const Partitions& allowed) const;
+  [[nodiscard]] std::string why_never(const Shape& shape, unsigned workers,
+                                      const Partitions& allowed) const;
 
  private:
   void list(const std::string& node, const Stock& stock);

@@ -71,7 +71,8 @@ Decisions Ledger::on_grant_ended(const std::string& node, GrantId grant, Time no
   return on_tick(now);
 }
 
-Decisions Ledger::on_grant_shrunk(const std::string& node, GrantId grant, const std::vector<unsigned>& cores, Time now) {
+Decisions Ledger::on_grant_shrunk(const std::string& node, GrantId grant,
+                                  const std::vector<unsigned>& cores, Time now) {
   const auto held = holdings_.find(node);
   if (held == holdings_.end() || !held->second.contains(grant)) return {};
   Holding& holding = held->second.at(grant);
@@ -247,7 +248,9 @@ std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duratio
   const bool has_too_much = !accounts_.of(user).held.fits_in(contention.share) ||
                             accounts_.all().size() > inventory_.totals().cores;
   const Parts parts = parts_of(user, lease);
-  const auto is_wanted = [&](const Place& place) { return contention.holds_back(user, inventory_.stocks().at(place.first)); };
+  const auto is_wanted = [&](const Place& place) {
+    return contention.holds_back(user, inventory_.stocks().at(place.first));
+  };
   if (has_too_much && std::ranges::any_of(parts.grants, is_wanted)) {
     fail(ErrorCode::no_capacity,
          "the lease cannot be extended: others are waiting, and you hold more than your share");

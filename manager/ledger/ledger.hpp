@@ -127,7 +127,8 @@ class Ledger {
   Decisions on_drain(const std::string& node, const std::string& reason, Time now);
   Decisions on_grant_ended(const std::string& node, GrantId grant, Time now);
   /// One of the grant's workers has gone for good. Throws if it had no such cores.
-  Decisions on_grant_shrunk(const std::string& node, GrantId grant, const std::vector<unsigned>& cores, Time now);
+  Decisions on_grant_shrunk(const std::string& node, GrantId grant,
+                            const std::vector<unsigned>& cores, Time now);
   Decisions on_supply(const std::string& node, const node::Supply& supply, Time now);
   /// Follow it with `on_tick`.
   void on_standing(const std::string& node, const Standing& standing);
@@ -190,12 +191,14 @@ class Ledger {
 
   // In queue.cpp.
   [[nodiscard]] std::string why_never(const Request& request, unsigned workers) const;
-  [[nodiscard]] bool may_use(const Request& request, const std::string& node, const Stock& stock) const;
+  [[nodiscard]] bool may_use(const Request& request, const std::string& node,
+                             const Stock& stock) const;
   [[nodiscard]] unsigned room_for(const Request& request, unsigned workers) const;
   [[nodiscard]] Load quota_left(UserId user) const;
   [[nodiscard]] Load share_left(const Open& open, const Load& share) const;
   [[nodiscard]] Contention find_contention() const;
-  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Load allowed, Time now, const Contention* shunned = nullptr) const;
+  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Load allowed, Time now,
+                                                        const Contention* shunned = nullptr) const;
   bool try_grant(Ticket ticket, const Contention& contention, Time now, Decisions& decisions);
   void grant_all(Time now, Decisions& decisions);
   [[nodiscard]] std::string why_waiting(const Open& open, const Contention& contention) const;

@@ -40,15 +40,18 @@ std::string Ledger::why_never(const Request& request, unsigned workers) const {
 
 bool Ledger::may_use(const Request& request, const std::string& node, const Stock& stock) const {
   const UserId user = request.lease.user;
-  if (!allows(request.partitions, stock.standing.partitions) || stock.supply().owner.value_or(user) != user) return false;
+  if (!allows(request.partitions, stock.standing.partitions) ||
+      stock.supply().owner.value_or(user) != user)
+    return false;
   if (!stock.supply().one_user || stock.leased_cores() == 0) return true;
-  return std::ranges::all_of(holdings_.at(node), [&](const auto& held) { return held.second.lease.user == user; });
+  return std::ranges::all_of(holdings_.at(node),
+                             [&](const auto& held) { return held.second.lease.user == user; });
 }
 
 unsigned Ledger::room_for(const Request& request, unsigned workers) const {
-  return count_workers(inventory_.find_room(request.shape, workers, [&](const std::string& node, const Stock& stock) {
-    return may_use(request, node, stock);
-  }));
+  return count_workers(inventory_.find_room(
+      request.shape, workers,
+      [&](const std::string& node, const Stock& stock) { return may_use(request, node, stock); }));
 }
 
 Load Ledger::quota_left(UserId user) const {
@@ -63,12 +66,14 @@ Load Ledger::share_left(const Open& open, const Load& share) const {
 }
 
 bool Ledger::Contention::holds_back(UserId user) const {
-  return std::ranges::any_of(entitled, [&](const auto& entry) { return entry.second.size() > entry.second.count(user); });
+  return std::ranges::any_of(
+      entitled, [&](const auto& entry) { return entry.second.size() > entry.second.count(user); });
 }
 
 bool Ledger::Contention::holds_back(UserId user, const Stock& stock) const {
   return !stock.supply().owner && std::ranges::any_of(entitled, [&](const auto& entry) {
-    return entry.second.size() > entry.second.count(user) && allows(entry.first, stock.standing.partitions);
+    return entry.second.size() > entry.second.count(user) &&
+           allows(entry.first, stock.standing.partitions);
   });
 }
 
@@ -92,8 +97,10 @@ Ledger::Contention Ledger::find_contention() const {
   return contention;
 }
 
-/// Room for as many workers as fit now, within `allowed`, and not where `shunned` holds the user back.
-std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed, Time now, const Contention* shunned) const {
+/// Room for as many workers as fit now, within `allowed`, and not where `shunned` holds the user
+/// back.
+std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed, Time now,
+                                                const Contention* shunned) const {
   const Shape& shape = open.request.shape;
   const auto most =
       static_cast<unsigned>(std::min<std::uint64_t>(open.missing, allowed.cores / shape.cores));
@@ -109,9 +116,11 @@ std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed, 
   for (const Tier tier : {Tier::calm, Tier::planned, Tier::avoided}) {
     const unsigned found = count_workers(shares);
     if (tier == Tier::avoided && (found >= open.least() || open.request.avoid.empty())) break;
-    const auto more = inventory_.find_room(shape, most - found, [&](const std::string& node, const Stock& stock) {
-      return tier_of(node, stock) == tier && may_use(open.request, node, stock) && (shunned == nullptr || !shunned->holds_back(open.request.lease.user, stock));
-    });
+    const auto more =
+        inventory_.find_room(shape, most - found, [&](const std::string& node, const Stock& stock) {
+          return tier_of(node, stock) == tier && may_use(open.request, node, stock) &&
+                 (shunned == nullptr || !shunned->holds_back(open.request.lease.user, stock));
+        });
     shares.insert(shares.end(), more.begin(), more.end());
   }
   for (Inventory::Share& share : shares) {
@@ -132,7 +141,8 @@ bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now,
   auto shares = find_room(open, quota, now, &contention);
   if (count_workers(shares) < open.least() && contention.holds_back(request.lease.user)) {
     const Load fair = share_left(open, contention.share);
-    shares = find_room(open, {std::min(quota.cores, fair.cores), std::min(quota.memory, fair.memory)}, now);
+    shares = find_room(
+        open, {std::min(quota.cores, fair.cores), std::min(quota.memory, fair.memory)}, now);
   }
   if (count_workers(shares) < open.least()) return false;
 
@@ -176,10 +186,13 @@ std::vector<Demand> Ledger::demand() const {
   std::map<UserId, Load> quotas;
   for (const auto& [ticket, open] : open_) {
     const Request& request = open.request;
-    Load& quota = quotas.try_emplace(request.lease.user, quota_left(request.lease.user)).first->second;
-    const auto wanted = static_cast<unsigned>(std::min({std::uint64_t{open.missing}, quota.cores / request.shape.cores,
-                                                        quota.memory / std::max<Bytes>(request.shape.memory, 1)}));
-    if (!holds_.empty() || wanted < open.least() || !why_never(request, open.least()).empty()) continue;
+    Load& quota =
+        quotas.try_emplace(request.lease.user, quota_left(request.lease.user)).first->second;
+    const auto wanted = static_cast<unsigned>(
+        std::min({std::uint64_t{open.missing}, quota.cores / request.shape.cores,
+                  quota.memory / std::max<Bytes>(request.shape.memory, 1)}));
+    if (!holds_.empty() || wanted < open.least() || !why_never(request, open.least()).empty())
+      continue;
     quota = quota.less(least_load(request.shape, wanted));
     demands.push_back({request.shape, wanted - room_for(request, wanted)});
   }
@@ -188,14 +201,17 @@ std::vector<Demand> Ledger::demand() const {
 
 void Ledger::tell_waiting(Decisions& decisions) const {
   const Contention contention = find_contention();
-  for (const auto& [ticket, open] : open_) decisions.push_back({ticket, Waiting{why_waiting(open, contention)}});
+  for (const auto& [ticket, open] : open_)
+    decisions.push_back({ticket, Waiting{why_waiting(open, contention)}});
 }
 
 std::string Ledger::why_waiting(const Open& open, const Contention& contention) const {
   if (!holds_.empty()) return hold();
-  if (!inventory_.stocks().empty()) return why_no_room(open, contention) + (note_.empty() ? "" : "; " + note_);
+  if (!inventory_.stocks().empty())
+    return why_no_room(open, contention) + (note_.empty() ? "" : "; " + note_);
   if (!note_.empty()) return note_;
-  return policy_.pilots ? "a pilot job is being submitted" : "no executor has registered with the manager";
+  return policy_.pilots ? "a pilot job is being submitted"
+                        : "no executor has registered with the manager";
 }
 
 std::string Ledger::why_no_room(const Open& open, const Contention& contention) const {
@@ -205,7 +221,8 @@ std::string Ledger::why_no_room(const Open& open, const Contention& contention) 
   const unsigned room = room_for(request, wanted);
   const std::string needs = "it needs " + describe(request.shape, wanted);
   if (!least_load(request.shape, open.least()).fits_in(quota_left(user)) ||
-      (room >= open.least() && count_workers(find_room(open, quota_left(user), Time())) < open.least())) {
+      (room >= open.least() &&
+       count_workers(find_room(open, quota_left(user), Time())) < open.least())) {
     return fmt::format("{}, and you hold {} of your quota of {}", needs,
                        describe(accounts_.of(user).held), describe(policy_.quotas.of(user)));
   }
@@ -217,10 +234,13 @@ std::string Ledger::why_no_room(const Open& open, const Contention& contention) 
   std::string others;
   if (totals.job_cores > 0) others += "; Slurm's jobs hold " + counted(totals.job_cores, "core");
   if (totals.drained > 0) others += "; " + counted(totals.drained, "node") + " drained";
-  if (request.partitions) others += ". You may use " + join({request.partitions->begin(), request.partitions->end()}, ", ") + "; see `fallow nodes`";
+  if (request.partitions)
+    others += ". You may use " +
+              join({request.partitions->begin(), request.partitions->end()}, ", ") +
+              "; see `fallow nodes`";
   return fmt::format("{}, and there is room for {} ({} of {} and {} of {} are idle{})", needs, room,
-      totals.idle_cores, counted(totals.cores, "core"), format_bytes(totals.idle_memory),
-      format_bytes(totals.memory), others);
+                     totals.idle_cores, counted(totals.cores, "core"),
+                     format_bytes(totals.idle_memory), format_bytes(totals.memory), others);
 }
 
 }  // namespace fallow::manager

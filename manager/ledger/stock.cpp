@@ -16,7 +16,8 @@ constexpr Bytes kLeastShare = 128 * kMiB;
 Bytes share_of(Bytes memory, unsigned cores) { return memory / std::max(cores, 1U); }
 
 unsigned fit(unsigned cores, Bytes memory, unsigned cores_each, Bytes memory_each) {
-  return static_cast<unsigned>(std::min<Bytes>(cores / cores_each, memory / std::max<Bytes>(memory_each, 1)));
+  return static_cast<unsigned>(
+      std::min<Bytes>(cores / cores_each, memory / std::max<Bytes>(memory_each, 1)));
 }
 
 }  // namespace
@@ -38,8 +39,10 @@ Stock::Stock(std::vector<unsigned> domains, Bytes memory, std::set<unsigned> nea
 Bytes Stock::memory_for(const Shape& shape) const {
   if (shape.memory != 0) return shape.memory;
   const Bytes whole = share_of(supply_.memory, supply_.cores);
-  const Bytes left = share_of(supply_.lendable_memory, cores() - static_cast<unsigned>(supply_.withheld.size()));
-  return std::max<Bytes>(std::min(whole, std::max(left, kLeastShare)) * std::min(shape.cores, cores()), 1);
+  const Bytes left =
+      share_of(supply_.lendable_memory, cores() - static_cast<unsigned>(supply_.withheld.size()));
+  return std::max<Bytes>(
+      std::min(whole, std::max(left, kLeastShare)) * std::min(shape.cores, cores()), 1);
 }
 
 unsigned Stock::room_for(const Shape& shape) const {
@@ -67,7 +70,8 @@ std::vector<unsigned> Stock::take(const Shape& shape, unsigned workers) {
     // emptiest.
     const auto rank = [&](const auto& domain) {
       const auto size = static_cast<std::ptrdiff_t>(domain.second.size());
-      return domain.second.size() >= missing ? std::tuple(0, !near_.contains(domain.first), size) : std::tuple(1, false, -size);
+      return domain.second.size() >= missing ? std::tuple(0, !near_.contains(domain.first), size)
+                                             : std::tuple(1, false, -size);
     };
     const auto& cores = std::ranges::min_element(idle_, {}, rank)->second;
     for (std::size_t i = 0; i < missing && !cores.empty(); ++i) {
@@ -84,7 +88,8 @@ void Stock::take(const std::vector<unsigned>& cores, Bytes memory) {
   const auto is_idle = [this](unsigned core) {
     return core < domains_.size() && idle_[domains_[core]].contains(core);
   };
-  if (distinct.size() != cores.size() || !std::ranges::all_of(cores, is_idle) || memory > idle_memory()) {
+  if (distinct.size() != cores.size() || !std::ranges::all_of(cores, is_idle) ||
+      memory > idle_memory()) {
     fail(ErrorCode::protocol, "the node claims to have lent cores or memory that it does not have");
   }
   for (const unsigned core : cores) lease(core);

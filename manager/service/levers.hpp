@@ -10,7 +10,8 @@ struct Levers {
   Ledger& ledger;
   std::function<void(const Decisions&)> carry_out;
   /// Does nothing if the node has left.
-  std::function<void(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose)> order;
+  std::function<void(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose)>
+      order;
 };
 
 }  // namespace fallow::manager

@@ -2,8 +2,8 @@
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/key.hpp"
-#include "manager/service/service.hpp"
 #include "common/rpc/target.hpp"
+#include "manager/service/service.hpp"
 
 namespace fallow::manager {
 namespace {
@@ -28,7 +28,9 @@ void run(Daemon& daemon) {
   Service service(settings, loop);
   server = rpc::serve(service, {settings.listen, gate, loop, settings.heartbeat_timeout, 8 * kMiB});
   const bool chose_port = settings.listen.ends_with(":0");
-  const std::string address = chose_port ? settings.listen.substr(0, settings.listen.size() - 1) + std::to_string(server->port()) : settings.listen;
+  const std::string address = chose_port ? settings.listen.substr(0, settings.listen.size() - 1) +
+                                               std::to_string(server->port())
+                                         : settings.listen;
   service.start(rpc::reachable_form(address));
   log::info("listening: FALLOW_MANAGER={}", address);
   daemon.announce_ready(address);

@@ -4,8 +4,8 @@
 
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
-#include "common/wire/limits.hpp"
 #include "common/rpc/slurm_messages.hpp"
+#include "common/wire/limits.hpp"
 
 namespace fallow::manager {
 namespace {
@@ -21,7 +21,8 @@ std::string why_nothing_from(const Stock& stock) {
   if (!stock.drained.empty()) return "drained: " + stock.drained;
   if (!supply.reason.empty()) return supply.reason;
   if (supply.withheld.size() == stock.cores())
-    return supply.job_cores == stock.cores() ? "jobs have all of its cores" : "jobs and the reserve have all of its cores";
+    return supply.job_cores == stock.cores() ? "jobs have all of its cores"
+                                             : "jobs and the reserve have all of its cores";
   return supply.lendable_memory == 0 ? "jobs and the reserve have all of its memory" : "";
 }
 
@@ -30,7 +31,8 @@ std::string why_nothing_from(const Stock& stock) {
 Request from_wire(const v1::LeaseRequest& request, UserId user) {
   if (request.ByteSizeLong() > 32 * kKiB)
     fail(ErrorCode::limit_exceeded, "a request may have 32 KiB");
-  return {.lease = {user, check_name(request.lease(), "a lease's id"), as_label(request.label()), lower(as_label(request.account()))},
+  return {.lease = {user, check_name(request.lease(), "a lease's id"), as_label(request.label()),
+                    lower(as_label(request.account()))},
           .shape = {request.cores_per_worker(), request.memory_per_worker()},
           .workers = request.workers(),
           .min_workers = request.min_workers(),
@@ -38,7 +40,7 @@ Request from_wire(const v1::LeaseRequest& request, UserId user) {
           .wait = from_milliseconds(request.wait_ms()),
           .refill = request.refill(),
           .avoid = {request.avoid().begin(), request.avoid().end()},
- .call_length = from_milliseconds(request.call_length_ms())};
+          .call_length = from_milliseconds(request.call_length_ms())};
 }
 
 Registration from_wire(const v1::NodeReport::Registration& registration) {
@@ -48,11 +50,12 @@ Registration from_wire(const v1::NodeReport::Registration& registration) {
       .memory = registration.memory(),
       .is_returning = registration.is_returning(),
       .drained = as_label(registration.drained()),
- .near_domains = {registration.near_domains().begin(), registration.near_domains().end()}};
+      .near_domains = {registration.near_domains().begin(), registration.near_domains().end()}};
   if (registration.has_supply()) node.supply = rpc::from_wire(registration.supply());
   for (const v1::Holding& holding : registration.holdings()) {
     node.holdings.push_back({GrantId{holding.id()},
-                             {holding.uid(), as_label(holding.lease()), as_label(holding.label()), as_label(holding.account())},
+                             {holding.uid(), as_label(holding.lease()), as_label(holding.label()),
+                              as_label(holding.account())},
                              holding.workers(),
                              {holding.cores().begin(), holding.cores().end()},
                              holding.memory_per_worker(),
@@ -77,7 +80,7 @@ UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node) {
                    amount(used.memory()),
                    static_cast<std::int64_t>(std::min<std::uint64_t>(used.calls(), 1ULL << 52))},
           .is_final = usage.is_final(),
- .account = as_label(usage.account())};
+          .account = as_label(usage.account())};
 }
 
 v1::Holding to_wire(const Holding& holding) {
@@ -94,7 +97,8 @@ v1::Holding to_wire(const Holding& holding) {
   return result;
 }
 
-v1::ListNodesReply::Node to_wire(const Stock& stock, const v1::NodeContact& contact, const std::string& hold) {
+v1::ListNodesReply::Node to_wire(const Stock& stock, const v1::NodeContact& contact,
+                                 const std::string& hold) {
   v1::ListNodesReply::Node node;
   *node.mutable_contact() = contact;
   node.set_reason(printable(hold.empty() ? why_nothing_from(stock) : hold));

@@ -23,7 +23,8 @@ Pilots::~Pilots() {
   try {
     if (has_submitted_) jobs_.cancel_all();
   } catch (const std::exception& failure) {
-    log::warning("cannot cancel the pilots: {}. Each will end by itself, a minute after it starts", failure.what());
+    log::warning("cannot cancel the pilots: {}. Each will end by itself, a minute after it starts",
+                 failure.what());
   }
 }
 
@@ -55,7 +56,8 @@ void Pilots::review() {
   }
   is_review_due_ = false;
   review_ = fleet_.is_empty() && levers_.ledger.demand().empty() && !may_have_strays_
-                ? Subscription() : loop_.after(250ms, [this] { review(); });
+                ? Subscription()
+                : loop_.after(250ms, [this] { review(); });
   const slurm::Fleet::Moves moves = fleet_.review(levers_.ledger.demand(), busy, Clock::now());
   for (const auto& [job, left] : moves.retire) {
     const std::string why = "its Slurm job is near its time limit";
@@ -67,8 +69,10 @@ void Pilots::review() {
   }
   for (const JobId job : moves.cancel) cancel(job);
   if (moves.submit) submit();
-  if ((!fleet_.is_empty() || may_have_strays_) && !is_asking_ && Clock::now() >= next_asking_) ask_queue();
-  if (const Decisions told = levers_.ledger.on_note(fleet_.note()); !told.empty()) levers_.carry_out(told);
+  if ((!fleet_.is_empty() || may_have_strays_) && !is_asking_ && Clock::now() >= next_asking_)
+    ask_queue();
+  if (const Decisions told = levers_.ledger.on_note(fleet_.note()); !told.empty())
+    levers_.carry_out(told);
 }
 
 void Pilots::stop_lending(JobId job, const std::string& why) {
@@ -80,28 +84,36 @@ void Pilots::stop_lending(JobId job, const std::string& why) {
 
 void Pilots::submit() {
   has_submitted_ = true;
-  errands_->run([this] { return jobs_.submit(); }, [this](const Outcome<JobId>& outcome) {
-    if (const auto* job = std::get_if<JobId>(&outcome)) {
-      log::info("submitted pilot job {}", *job);
-      fleet_.on_submitted(*job, Clock::now());
-    } else {
-      const std::string why = fmt::format("a pilot could not be submitted ({})", std::get<Error>(outcome).what());
-      log::info("{}", why);
-      fleet_.on_submit_failed(why, Clock::now());
-      may_have_strays_ = true;
-    }
-    review_soon();
-  });
+  errands_->run([this] { return jobs_.submit(); },
+                [this](const Outcome<JobId>& outcome) {
+                  if (const auto* job = std::get_if<JobId>(&outcome)) {
+                    log::info("submitted pilot job {}", *job);
+                    fleet_.on_submitted(*job, Clock::now());
+                  } else {
+                    const std::string why = fmt::format("a pilot could not be submitted ({})",
+                                                        std::get<Error>(outcome).what());
+                    log::info("{}", why);
+                    fleet_.on_submit_failed(why, Clock::now());
+                    may_have_strays_ = true;
+                  }
+                  review_soon();
+                });
 }
 
 void Pilots::cancel(JobId job) {
   stop_lending(job, "its Slurm job is ending");
   log::info("letting pilot job {} go", job);
-  errands_->run([=, this] { jobs_.cancel(job); return job; }, [this](const Outcome<JobId>& outcome) {
-    if (const auto* error = std::get_if<Error>(&outcome)) return log::warning("cannot cancel a pilot: {}", error->what());
-    next_asking_ = {};  // Its place is free for another.
-    review_soon();
-  });
+  errands_->run(
+      [=, this] {
+        jobs_.cancel(job);
+        return job;
+      },
+      [this](const Outcome<JobId>& outcome) {
+        if (const auto* error = std::get_if<Error>(&outcome))
+          return log::warning("cannot cancel a pilot: {}", error->what());
+        next_asking_ = {};  // Its place is free for another.
+        review_soon();
+      });
 }
 
 void Pilots::ask_queue() {
@@ -109,24 +121,29 @@ void Pilots::ask_queue() {
   may_have_strays_ = false;
   next_asking_ = Clock::now() + poll_every_;
   using Queue = std::map<JobId, slurm::Fleet::Listed>;
-  errands_->run([this] { return jobs_.list(); }, [this, asked = Clock::now()](const Outcome<Queue>& outcome) {
-    is_asking_ = false;
-    if (const auto* error = std::get_if<Error>(&outcome)) return log::info("cannot list the pilots: {}", error->what());
-    for (const JobId job : fleet_.on_queue(std::get<Queue>(outcome), asked, Clock::now())) on_stillborn(job);
-    review_soon();
-  });
+  errands_->run(
+      [this] { return jobs_.list(); },
+      [this, asked = Clock::now()](const Outcome<Queue>& outcome) {
+        is_asking_ = false;
+        if (const auto* error = std::get_if<Error>(&outcome))
+          return log::info("cannot list the pilots: {}", error->what());
+        for (const JobId job : fleet_.on_queue(std::get<Queue>(outcome), asked, Clock::now()))
+          on_stillborn(job);
+        review_soon();
+      });
 }
 
 void Pilots::on_stillborn(JobId job) {
   const std::string what = fmt::format("pilot job {} ended before it lent", job);
   fleet_.on_failure(what, Clock::now());
-  errands_->run([=, this] { return jobs_.take_last_words(job); }, [=, this](const Outcome<std::string>& outcome) {
-    if (const auto* words = std::get_if<std::string>(&outcome)) {
-      log::info("{} ({})", what, *words);
-      fleet_.on_failure(fmt::format("{} ({})", what, *words), Clock::now());
-    }
-    review_soon();
-  });
+  errands_->run([=, this] { return jobs_.take_last_words(job); },
+                [=, this](const Outcome<std::string>& outcome) {
+                  if (const auto* words = std::get_if<std::string>(&outcome)) {
+                    log::info("{} ({})", what, *words);
+                    fleet_.on_failure(fmt::format("{} ({})", what, *words), Clock::now());
+                  }
+                  review_soon();
+                });
 }
 
 }  // namespace fallow::manager

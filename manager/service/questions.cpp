@@ -86,7 +86,9 @@ void Service::apply_drain(const v1::DrainRequest& request, const std::string& re
   }
   for (const auto& [name, executor] : by_name_) {
     if (!request.now() || reason.empty() || (!request.all() && name != node)) continue;
-    order(name, [&](v1::NodeOrder& order) { order.mutable_reclaim()->set_reason("an operator has drained the node"); });
+    order(name, [&](v1::NodeOrder& order) {
+      order.mutable_reclaim()->set_reason("an operator has drained the node");
+    });
   }
 }
 
@@ -95,23 +97,31 @@ void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
   const std::string& node = request.node();
   const std::string& reason = request.reason();
   try {
-    if (!caller.is_operator) fail(ErrorCode::forbidden, "only an operator may drain or resume a node");
-    if (request.all() != node.empty()) fail(ErrorCode::invalid_argument, "name one node, or all of them");
-    const bool is_known = by_name_.contains(node) || drain_orders_.contains(node) || (resident_ && !resident_->standing_of(node).partitions.empty());
-    if (!is_known) fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));
+    if (!caller.is_operator)
+      fail(ErrorCode::forbidden, "only an operator may drain or resume a node");
+    if (request.all() != node.empty())
+      fail(ErrorCode::invalid_argument, "name one node, or all of them");
+    const bool is_known = by_name_.contains(node) || drain_orders_.contains(node) ||
+                          (resident_ && !resident_->standing_of(node).partitions.empty());
+    if (!is_known)
+      fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));
     if (!reason.empty()) check_name(reason, "a reason");
   } catch (const Error& refusal) {
     return answer([&]() -> v1::Done { throw Error(refusal); });
   }
   apply_drain(request, reason);
-  log::info("{} is {}", request.all() ? "the cluster" : "node " + node, reason.empty() ? "resumed" : "drained: " + reason);
-  recorder_.note_action(caller.uid, reason.empty() ? "resume" : "drain", request.all() ? "*" : node, reason);
+  log::info("{} is {}", request.all() ? "the cluster" : "node " + node,
+            reason.empty() ? "resumed" : "drained: " + reason);
+  recorder_.note_action(caller.uid, reason.empty() ? "resume" : "drain", request.all() ? "*" : node,
+                        reason);
   recorder_.with_store([node, reason, answer](UsageStore& store) {
     answer([&] {
       try {
         store.set_drain(node, reason);
       } catch (const Error& error) {
-        fail(ErrorCode::system, "it is done, but will not outlast a restart of the manager: usage database: {}", error.what());
+        fail(ErrorCode::system,
+             "it is done, but will not outlast a restart of the manager: usage database: {}",
+             error.what());
       }
       return v1::Done();
     });

@@ -43,13 +43,17 @@ void Resident::poll() {
   next_poll_ = Time::max();
   for (auto& [node, follower] : followers_) follower.covered = follower.last_event;
   std::optional<slurm::Setup> setup;
-  if (problem_.empty() && survey_.snapshot && began - setup_read_ < settings_.accounts_every) setup = survey_.snapshot->setup;
+  if (problem_.empty() && survey_.snapshot && began - setup_read_ < settings_.accounts_every)
+    setup = survey_.snapshot->setup;
   if (!setup) setup_read_ = began;
 
   const auto ask = [this, setup] {
-    Survey survey{std::make_shared<slurm::Snapshot>(controller_.snapshot(setup ? *setup : controller_.setup())), {}};
+    Survey survey{std::make_shared<slurm::Snapshot>(
+                      controller_.snapshot(setup ? *setup : controller_.setup())),
+                  {}};
     const std::int64_t now = unix_milliseconds() / 1000;
-    survey.nodes = slurm::survey(*survey.snapshot, settings_.rules, now, now + settings_.poll_every / 1s + 1);
+    survey.nodes =
+        slurm::survey(*survey.snapshot, settings_.rules, now, now + settings_.poll_every / 1s + 1);
     return survey;
   };
   polls_.run(ask, [=, this](slurm::Outcome<Survey> outcome) {
@@ -62,7 +66,8 @@ void Resident::poll() {
       return poll_at(now + settings_.poll_every);
     }
     on_survey(std::get<Survey>(std::move(outcome)));
-    const bool has_newcomer = std::ranges::any_of(followers_, [](const auto& entry) { return !entry.second.told; });
+    const bool has_newcomer =
+        std::ranges::any_of(followers_, [](const auto& entry) { return !entry.second.told; });
     poll_at(has_newcomer ? rest_until_ : std::max(began + settings_.poll_every, rest_until_));
   });
 }
@@ -73,8 +78,12 @@ void Resident::on_survey(Survey survey) {
     levers_.ledger.on_standing(node, standing_of(node));
     if (!follower.covered) continue;
     const auto facts = survey_.nodes.find(node);
-    node::NodeView view = facts != survey_.nodes.end() ? facts->second.view
-        : node::NodeView{.closed = "Slurm has no node of this name. Set the executor's `name` to its NodeName"};
+    node::NodeView view =
+        facts != survey_.nodes.end()
+            ? facts->second.view
+            : node::NodeView{
+                  .closed =
+                      "Slurm has no node of this name. Set the executor's `name` to its NodeName"};
     view.covers = *follower.covered;
     if (std::exchange(follower.told, view) == view) continue;
     levers_.order(node, [&](v1::NodeOrder& order) { *order.mutable_view() = rpc::to_wire(view); });
@@ -126,18 +135,24 @@ void Resident::inquire(const std::string& node, JobId job) {
   if (inquiry.waiting.size() > 1) return;
   inquiry.job.reset();
   inquiry.expiry = {};
-  job_errands_.run([=, this] { return controller_.job(job); }, [=, this](slurm::Outcome<std::optional<slurm::Job>> outcome) {
-    Inquiry& answered = inquiries_.at(job);
-    if (auto* found = std::get_if<std::optional<slurm::Job>>(&outcome)) answered.job = std::move(*found);
-    for (const std::string& waiting : std::exchange(answered.waiting, {})) tell_share(waiting, job, answered.job);
-    answered.expiry = loop_.after(kInquiryLasts, [=, this] { inquiries_.erase(job); });
-  });
+  job_errands_.run([=, this] { return controller_.job(job); },
+                   [=, this](slurm::Outcome<std::optional<slurm::Job>> outcome) {
+                     Inquiry& answered = inquiries_.at(job);
+                     if (auto* found = std::get_if<std::optional<slurm::Job>>(&outcome))
+                       answered.job = std::move(*found);
+                     for (const std::string& waiting : std::exchange(answered.waiting, {}))
+                       tell_share(waiting, job, answered.job);
+                     answered.expiry =
+                         loop_.after(kInquiryLasts, [=, this] { inquiries_.erase(job); });
+                   });
 }
 
 void Resident::tell_share(const std::string& node, JobId id, std::optional<slurm::Job>& job) {
-  const node::JobShare share = job && survey_.nodes.contains(node)
-      ? slurm::share_of(*job, node, *survey_.snapshot, settings_.rules)
-      : node::JobShare{.job = id, .closes = fmt::format("Slurm does not say which cores job {} has", id)};
+  const node::JobShare share =
+      job && survey_.nodes.contains(node)
+          ? slurm::share_of(*job, node, *survey_.snapshot, settings_.rules)
+          : node::JobShare{.job = id,
+                           .closes = fmt::format("Slurm does not say which cores job {} has", id)};
   if (job) job->parts.erase(node);
   levers_.order(node, [&](v1::NodeOrder& order) { *order.mutable_job() = rpc::to_wire(share); });
 }
@@ -146,7 +161,8 @@ void Resident::tell_share(const std::string& node, JobId id, std::optional<slurm
 
 Resident::Meter Resident::Meter::at(Time time) const {
   const double seconds = std::chrono::duration<double>(time - since).count();
-  return {now, time, core_seconds + seconds * static_cast<double>(now.cores), byte_seconds + seconds * static_cast<double>(now.memory)};
+  return {now, time, core_seconds + seconds * static_cast<double>(now.cores),
+          byte_seconds + seconds * static_cast<double>(now.memory)};
 }
 
 void Resident::on_supply(const std::string& node) {
@@ -162,7 +178,8 @@ void Resident::log_harvest() {
     total.core_seconds += meter.at(Clock::now()).core_seconds;
     total.byte_seconds += meter.at(Clock::now()).byte_seconds;
   }
-  log::info("since the start, {:.1f} core-hours and {:.1f} GiB-hours could have been lent", total.core_seconds / 3600, total.byte_seconds / 3600 / kGiB);
+  log::info("since the start, {:.1f} core-hours and {:.1f} GiB-hours could have been lent",
+            total.core_seconds / 3600, total.byte_seconds / 3600 / kGiB);
   log_timer_ = loop_.after(1h, [this] { log_harvest(); });
 }
 
@@ -173,9 +190,11 @@ void Resident::complete(v1::ListNodesReply& reply) const {
     node.mutable_contact()->set_name(printable(name));
     node.set_cores(facts.view.cores);
     node.set_memory(facts.view.memory);
-    node.set_reason(printable("it has no executor" + (facts.view.closed.empty() ? "" : ", and " + facts.view.closed)));
+    node.set_reason(printable("it has no executor" +
+                              (facts.view.closed.empty() ? "" : ", and " + facts.view.closed)));
     for (const node::JobShare& share : facts.view.jobs) {
-      node.mutable_slurm()->set_job_cores(node.slurm().job_cores() + static_cast<unsigned>(share.cores.size()));
+      node.mutable_slurm()->set_job_cores(node.slurm().job_cores() +
+                                          static_cast<unsigned>(share.cores.size()));
       node.mutable_slurm()->set_job_memory(node.slurm().job_memory() + share.memory);
     }
   }
@@ -183,7 +202,8 @@ void Resident::complete(v1::ListNodesReply& reply) const {
     const std::string& name = node.contact().name();
     auto& part = *node.mutable_slurm();
     if (const auto facts = survey_.nodes.find(name); facts != survey_.nodes.end()) {
-      for (const std::string& partition : facts->second.partitions) part.add_partitions(printable(partition));
+      for (const std::string& partition : facts->second.partitions)
+        part.add_partitions(printable(partition));
       part.set_planned_unix(facts->second.planned);
     }
     const Meter meter = meters_.contains(name) ? meters_.at(name).at(Clock::now()) : Meter();
@@ -200,7 +220,9 @@ void Resident::complete(v1::ListNodesReply& reply) const {
     node.set_idle_cores(0);
     node.set_idle_memory(0);
     if (node.reason().empty()) {
-      node.set_reason(fmt::format("the site only observes; it would lend {} and {}", counted(meter.now.cores, "core"), format_bytes(meter.now.memory)));
+      node.set_reason(fmt::format("the site only observes; it would lend {} and {}",
+                                  counted(meter.now.cores, "core"),
+                                  format_bytes(meter.now.memory)));
     }
   }
 }

@@ -3,8 +3,8 @@
 #include "common/base/log.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
-#include "manager/service/messages.hpp"
 #include "common/rpc/slurm_messages.hpp"
+#include "manager/service/messages.hpp"
 
 namespace fallow::manager {
 
@@ -23,10 +23,13 @@ Service::Service(const Settings& settings, EventLoop& loop)
 }
 
 void Service::start(const std::string& address) {
-  const Levers levers{ledger_, [this](const Decisions& decisions) { carry_out(decisions); },
-                      [this](const std::string& node, const auto& compose) { order(node, compose); }};
-  if (settings_.slurm.mode == SlurmSettings::Mode::resident) resident_ = std::make_unique<Resident>(settings_.slurm, loop_, levers);
-  if (settings_.slurm.mode == SlurmSettings::Mode::pilot) pilots_ = std::make_unique<Pilots>(settings_, address, loop_, levers);
+  const Levers levers{
+      ledger_, [this](const Decisions& decisions) { carry_out(decisions); },
+      [this](const std::string& node, const auto& compose) { order(node, compose); }};
+  if (settings_.slurm.mode == SlurmSettings::Mode::resident)
+    resident_ = std::make_unique<Resident>(settings_.slurm, loop_, levers);
+  if (settings_.slurm.mode == SlurmSettings::Mode::pilot)
+    pilots_ = std::make_unique<Pilots>(settings_, address, loop_, levers);
 }
 
 std::string Service::halt_reason(const std::string& given) {
@@ -56,15 +59,18 @@ void Service::on_request(Ticket ticket, const rpc::Caller& caller,
   }
   if (std::exchange(requesters_.at(ticket).has_asked, true))
     fail(ErrorCode::protocol, "a stream carries one request");
-  if (!resident_) return carry_out(ledger_.on_request(ticket, from_wire(request, caller.uid), Clock::now()));
+  if (!resident_)
+    return carry_out(ledger_.on_request(ticket, from_wire(request, caller.uid), Clock::now()));
   if (settings_.slurm.rules.observe_only)
-    fail(ErrorCode::forbidden, "this site only observes what it could lend, and grants no leases yet");
+    fail(ErrorCode::forbidden,
+         "this site only observes what it could lend, and grants no leases yet");
   const auto on_answer = [=, this](const slurm::Outcome<Request>& outcome) {
     if (const auto* refusal = std::get_if<Error>(&outcome)) return tell(ticket, Refused{*refusal});
     carry_out(ledger_.on_request(ticket, std::get<Request>(outcome), Clock::now()));
   };
-  resident_->registrar().apply(ticket, {from_wire(request, caller.uid), request.partition(),
-                                        [=, this](const std::string& why) { tell(ticket, Waiting{why}); }, on_answer});
+  resident_->registrar().apply(
+      ticket, {from_wire(request, caller.uid), request.partition(),
+               [=, this](const std::string& why) { tell(ticket, Waiting{why}); }, on_answer});
 }
 
 void Service::dismiss(Ticket ticket) {
@@ -101,7 +107,8 @@ void Service::on_report(Executors::iterator executor, const v1::NodeReport& repo
     carry_out(ledger_.on_grant_ended(name, GrantId{report.ended()}, Clock::now()));
   if (report.has_shrunk()) {
     const auto& cores = report.shrunk().cores();
-    carry_out(ledger_.on_grant_shrunk(name, GrantId{report.shrunk().grant()}, {cores.begin(), cores.end()}, Clock::now()));
+    carry_out(ledger_.on_grant_shrunk(name, GrantId{report.shrunk().grant()},
+                                      {cores.begin(), cores.end()}, Clock::now()));
   }
   if (report.has_usage()) recorder_.add(from_wire(report.usage(), name));
   if (report.has_supply()) on_supply(name, rpc::from_wire(report.supply()));
@@ -110,7 +117,8 @@ void Service::on_report(Executors::iterator executor, const v1::NodeReport& repo
 
 void Service::on_supply(const std::string& node, const node::Supply& supply) {
   const std::string& before = ledger_.inventory().stocks().at(node).supply().reason;
-  if (supply.needs_operator && supply.reason != before) log::warning("node {} lends nothing, as {}", node, supply.reason);
+  if (supply.needs_operator && supply.reason != before)
+    log::warning("node {} lends nothing, as {}", node, supply.reason);
   const Decisions decisions = ledger_.on_supply(node, supply, Clock::now());
   if (resident_) resident_->on_supply(node);
   carry_out(decisions);
@@ -126,7 +134,8 @@ void Service::enrol(Executors::iterator executor,
   }
   // A node that does not follow Slurm would lend its jobs' cores.
   if (registration.has_supply() != (resident_ != nullptr)) {
-    fail(ErrorCode::bad_config, "slurm.mode = \"resident\" is set on the {} alone. Set it on both, or on neither",
+    fail(ErrorCode::bad_config,
+         "slurm.mode = \"resident\" is set on the {} alone. Set it on both, or on neither",
          resident_ ? "manager" : "executor");
   }
   if (const auto old = by_name_.find(node.name); old != by_name_.end()) {
@@ -145,8 +154,8 @@ void Service::enrol(Executors::iterator executor,
   executor->contact = registration.node();
   executor->instance = registration.instance();
   by_name_[node.name] = executor;
-  log::info("node {} has registered, with {} and {}", node.name, counted(node.core_domains.size(), "core"),
-            format_bytes(node.memory));
+  log::info("node {} has registered, with {} and {}", node.name,
+            counted(node.core_domains.size(), "core"), format_bytes(node.memory));
   order(node.name, [](v1::NodeOrder& order) { order.mutable_welcome(); });
   if (node.drained != registration.drained()) {
     order(node.name, [&](v1::NodeOrder& order) { order.set_drained(node.drained); });

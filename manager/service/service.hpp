@@ -4,10 +4,10 @@
 
 #include "common/rpc/server.hpp"
 #include "manager/ledger/ledger.hpp"
-#include "manager/service/settings.hpp"
-#include "manager/usage/recorder.hpp"
 #include "manager/service/pilots.hpp"
 #include "manager/service/resident.hpp"
+#include "manager/service/settings.hpp"
+#include "manager/usage/recorder.hpp"
 
 namespace fallow::manager {
 

@@ -1,9 +1,10 @@
 #include "manager/service/settings.hpp"
 
+#include <filesystem>
+
+#include "common/base/text.hpp"
 #include "common/rpc/target.hpp"
 #include "common/wire/limits.hpp"
-#include <filesystem>
-#include "common/base/text.hpp"
 
 namespace fallow::manager {
 namespace {
@@ -62,7 +63,8 @@ SlurmSettings read_slurm(Config& config) {
   config.read("slurm.observe_only", rules.observe_only);
   // Else the site would believe that nothing is lent.
   config.check("slurm.observe_only", [&] {
-    if (rules.observe_only && mode != "resident") fail(ErrorCode::bad_config, "it needs slurm.mode = \"resident\"");
+    if (rules.observe_only && mode != "resident")
+      fail(ErrorCode::bad_config, "it needs slurm.mode = \"resident\"");
   });
   return settings;
 }
@@ -77,7 +79,8 @@ slurm::PilotSettings read_pilots(Config& config) {
   if (most.memory == 0) most.memory = most.cores * kGiB;
   config.check("pilots.memory", [&] {
     if (most.memory >= limits::kLeastMemory && most.memory <= limits::kMemoryPerNode) return;
-    fail(ErrorCode::bad_config, "it must be from {} to {}", format_bytes(limits::kLeastMemory), format_bytes(limits::kMemoryPerNode));
+    fail(ErrorCode::bad_config, "it must be from {} to {}", format_bytes(limits::kLeastMemory),
+         format_bytes(limits::kMemoryPerNode));
   });
   config.read("pilots.time_limit", pilots.limits.time_limit, 1min);
   config.read("pilots.idle", pilots.limits.idle, 1s);
@@ -87,7 +90,8 @@ slurm::PilotSettings read_pilots(Config& config) {
   for (const std::string& option : options) {
     // "-A physics" is two words, and "--comment=two words" is one.
     const bool is_one_word = option.find('=') < option.find(' ');
-    std::ranges::copy(is_one_word ? std::vector{option} : split(option, ' '), std::back_inserter(pilots.sbatch_options));
+    std::ranges::copy(is_one_word ? std::vector{option} : split(option, ' '),
+                      std::back_inserter(pilots.sbatch_options));
   }
   std::erase(pilots.sbatch_options, "");
   config.read("pilots.address", pilots.address);
@@ -120,8 +124,10 @@ Settings Settings::read(Config& config) {
   if (settings.slurm.mode != SlurmSettings::Mode::pilot) return settings;
   settings.policy.pilots = settings.pilots.limits.most;
   config.check("slurm.mode", [&] {
-    if (settings.access.is_site) fail(ErrorCode::bad_config, "pilots are one user's jobs, so they need mode = \"personal\"");
-    if (settings.listen.starts_with("unix")) fail(ErrorCode::bad_config, "pilots must reach the manager: set `listen` to HOST:PORT");
+    if (settings.access.is_site)
+      fail(ErrorCode::bad_config, "pilots are one user's jobs, so they need mode = \"personal\"");
+    if (settings.listen.starts_with("unix"))
+      fail(ErrorCode::bad_config, "pilots must reach the manager: set `listen` to HOST:PORT");
   });
   return settings;
 }

@@ -17,19 +17,23 @@ std::string listed(const Names& names) { return join({names.begin(), names.end()
 /// One user, with one account.
 class Applicant {
  public:
-  Applicant(const Identity& user, const std::string& account, const Setup& setup, const Accounting& accounting)
+  Applicant(const Identity& user, const std::string& account, const Setup& setup,
+            const Accounting& accounting)
       : user_(user), setup_(setup), account_(lower(account)) {
     const std::string name = lower(user.name);
-    if (account_.empty() && accounting.default_accounts.contains(name)) account_ = accounting.default_accounts.at(name);
+    if (account_.empty() && accounting.default_accounts.contains(name))
+      account_ = accounting.default_accounts.at(name);
     Names accounts;
     for (auto [entry, end] = accounting.of_users.equal_range(name); entry != end; ++entry) {
       accounts.insert(entry->second.account);
       if (entry->second.account == account_) associations_[entry->second.partition] = entry->second;
     }
     if (setup.enforces_associations && accounts.empty())
-      fail(ErrorCode::forbidden, "{} has no account in Slurm. Ask the operator for one", quote(user.name));
+      fail(ErrorCode::forbidden, "{} has no account in Slurm. Ask the operator for one",
+           quote(user.name));
     if (setup.enforces_associations && associations_.empty())
-      fail(ErrorCode::forbidden, "{} is not one of your Slurm accounts. Choose from: {}", quote(account_), listed(accounts));
+      fail(ErrorCode::forbidden, "{} is not one of your Slurm accounts. Choose from: {}",
+           quote(account_), listed(accounts));
     for (std::string above = account_; !above.empty() && lineage_.insert(above).second;)
       above = accounting.parents.contains(above) ? accounting.parents.at(above) : "";
     is_stopped_ = overlap(lineage_, accounting.stopped_accounts);
@@ -48,22 +52,26 @@ class Applicant {
     const Names accounts = setup_.has_account_trees ? lineage_ : Names{account_};
     if (partition.accounts && !overlap(accounts, *partition.accounts))
       return "is only for the accounts " + listed(*partition.accounts);
-    if (!partition.accounts && overlap(accounts, partition.denied_accounts)) return "is not for the account " + account_;
+    if (!partition.accounts && overlap(accounts, partition.denied_accounts))
+      return "is not for the account " + account_;
 
     auto found = associations_.find(lower(name));
     if (found == associations_.end()) found = associations_.find("");
-    if (found == associations_.end()) return setup_.enforces_associations ? "is not one of yours in the account " + account_ : "";
+    if (found == associations_.end())
+      return setup_.enforces_associations ? "is not one of yours in the account " + account_ : "";
     return why_barred(found->second, partition);
   }
 
  private:
-  [[nodiscard]] std::string why_barred(const Association& association, const Partition& partition) const {
+  [[nodiscard]] std::string why_barred(const Association& association,
+                                       const Partition& partition) const {
     if (setup_.enforces_limits && (association.may_run_nothing || is_stopped_))
       return fmt::format("allows you no jobs in the account {}", account_);
     const auto is_allowed = [&](const std::string& qos) {
       return partition.qos ? partition.qos->contains(qos) : !partition.denied_qos.contains(qos);
     };
-    const bool has_qos = association.qos.empty() ? !partition.qos : std::ranges::any_of(association.qos, is_allowed);
+    const bool has_qos =
+        association.qos.empty() ? !partition.qos : std::ranges::any_of(association.qos, is_allowed);
     return has_qos ? "" : "allows none of your QOS";
   }
 
@@ -93,8 +101,11 @@ Permit permit_for(const Identity& user, const std::string& account, const std::s
   }
   if (!permit.partitions.empty()) return permit;
   const std::string remedy = open.empty() ? "Ask the operator" : "Choose from: " + listed(open);
-  if (!refusals.empty()) fail(ErrorCode::forbidden, "Slurm's rules allow you no such lease: {}. {}", join(refusals, "; "), remedy);
-  fail(ErrorCode::forbidden, "the site lends no partition {}. {}", partition.empty() ? "that Slurm has" : quote(partition), remedy);
+  if (!refusals.empty())
+    fail(ErrorCode::forbidden, "Slurm's rules allow you no such lease: {}. {}",
+         join(refusals, "; "), remedy);
+  fail(ErrorCode::forbidden, "the site lends no partition {}. {}",
+       partition.empty() ? "that Slurm has" : quote(partition), remedy);
 }
 
 }  // namespace fallow::manager::slurm

@@ -23,7 +23,8 @@ std::string Controller::run(const Command& command, std::string_view input) cons
 Setup Controller::setup() const {
   Setup setup = parse_setup(run(command({"scontrol", "show", "config"})));
   if (setup.has_private_data && geteuid() != 0 && geteuid() != setup.slurm_user) {
-    fail(ErrorCode::bad_config, "PrivateData hides part of the cluster from the manager. Run it as SlurmUser or root");
+    fail(ErrorCode::bad_config,
+         "PrivateData hides part of the cluster from the manager. Run it as SlurmUser or root");
   }
   return setup;
 }
@@ -37,22 +38,28 @@ std::vector<Job> Controller::jobs(std::vector<std::string> arguments) const {
 }
 
 Snapshot Controller::snapshot(const Setup& setup) const {
-  const auto show = [this](const char* what) { return run(command({"scontrol", "--all", "--oneliner", "show", what})); };
-  return {setup, parse_nodes(show("nodes")), parse_partitions(show("partitions")), parse_reservations(show("reservations")),
+  const auto show = [this](const char* what) {
+    return run(command({"scontrol", "--all", "--oneliner", "show", what}));
+  };
+  return {setup, parse_nodes(show("nodes")), parse_partitions(show("partitions")),
+          parse_reservations(show("reservations")),
           jobs({"scontrol", "--all", "--local", "--details", "show", "jobs"})};
 }
 
 std::optional<Job> Controller::job(JobId id) const {
   // The id of an array's last task is the whole array's too.
-  std::vector<Job> found = jobs({"scontrol", "--all", "--details", "show", "job", std::to_string(id)});
-  std::erase_if(found, [&](const Job& job) { return job.id != id || job.state == Job::State::pending; });
+  std::vector<Job> found =
+      jobs({"scontrol", "--all", "--details", "show", "job", std::to_string(id)});
+  std::erase_if(found,
+                [&](const Job& job) { return job.id != id || job.state == Job::State::pending; });
   return found.size() == 1 ? std::optional(std::move(found.front())) : std::nullopt;
 }
 
 Accounting Controller::accounting(const Setup& setup) const {
   if (!setup.has_accounting) return {};
   const auto show = [&](const char* what, const char* format) {
-    return run(command({"sacctmgr", "--noheader", "--parsable2", "show", what, "cluster=" + setup.cluster, format}));
+    return run(command({"sacctmgr", "--noheader", "--parsable2", "show", what,
+                        "cluster=" + setup.cluster, format}));
   };
   return parse_accounting(show("associations", kAssociationFormat), show("users", kUserFormat));
 }

@@ -12,7 +12,8 @@ namespace fallow::manager::slurm {
 class Controller : Pinned {
  public:
   /// `folder` has Slurm's programs; if it is empty, PATH has.
-  Controller(std::string folder, Duration timeout) : folder_(std::move(folder)), timeout_(timeout) {}
+  Controller(std::string folder, Duration timeout)
+      : folder_(std::move(folder)), timeout_(timeout) {}
 
   /// Fails what is under way, and whatever is asked later.
   void cancel() const { cancelled_.raise(); }

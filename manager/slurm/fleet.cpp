@@ -26,7 +26,8 @@ void Fleet::on_submit_failed(const std::string& why, Time now) {
 void Fleet::on_failure(const std::string& why, Time now) {
   last_failure_ = why;
   // Pilots that were submitted together fail together.
-  if (now >= next_try_) next_try_ = now + std::min(kFirstPause * (1 << std::min(failures_++, 10U)), kLongestPause);
+  if (now >= next_try_)
+    next_try_ = now + std::min(kFirstPause * (1 << std::min(failures_++, 10U)), kLongestPause);
 }
 
 std::vector<JobId> Fleet::on_queue(const std::map<JobId, Listed>& queue, Time asked, Time now) {
@@ -56,20 +57,23 @@ void Fleet::on_registered(JobId job, Time now) {
 
 void Fleet::on_left(JobId job) {
   const auto found = pilots_.find(job);
-  if (found != pilots_.end() && found->second.stage != Stage::cancelled) found->second.stage = Stage::unwanted;
+  if (found != pilots_.end() && found->second.stage != Stage::cancelled)
+    found->second.stage = Stage::unwanted;
 }
 
 unsigned Fleet::pilots_for(const std::vector<Demand>& demand) const {
   double pilots = 0;
   for (const auto& [shape, workers] : demand)
-    pilots += static_cast<double>(workers) / std::max(workers_on(limits_.most.cores, limits_.most.memory, shape), 1U);
+    pilots += static_cast<double>(workers) /
+              std::max(workers_on(limits_.most.cores, limits_.most.memory, shape), 1U);
   return static_cast<unsigned>(std::ceil(std::min<double>(pilots, limits_.most.nodes) - 1e-9));
 }
 
 void Fleet::review(JobId job, Pilot& pilot, bool is_busy, Time now, Moves& moves) const {
   if (is_busy) pilot.wanted_until = now;
   const Duration left = pilot.listed.ends ? *pilot.listed.ends - now : kForever;
-  if (pilot.stage == Stage::lending && left <= std::min(limits_.drain_before, limits_.time_limit / 2)) {
+  if (pilot.stage == Stage::lending &&
+      left <= std::min(limits_.drain_before, limits_.time_limit / 2)) {
     pilot.stage = Stage::retiring;
     moves.retire[job] = left;
   }
@@ -80,7 +84,8 @@ void Fleet::review(JobId job, Pilot& pilot, bool is_busy, Time now, Moves& moves
   }
 }
 
-Fleet::Moves Fleet::review(const std::vector<Demand>& demand, const std::set<JobId>& busy, Time now) {
+Fleet::Moves Fleet::review(const std::vector<Demand>& demand, const std::set<JobId>& busy,
+                           Time now) {
   Moves moves;
   unsigned missing = pilots_for(demand);
   for (auto& [job, pilot] : pilots_) {
@@ -92,7 +97,8 @@ Fleet::Moves Fleet::review(const std::vector<Demand>& demand, const std::set<Job
     }
     review(job, pilot, busy.contains(job), now, moves);
   }
-  moves.submit = missing > 0 && !is_submitting_ && pilots_.size() < limits_.most.nodes && now >= next_try_;
+  moves.submit =
+      missing > 0 && !is_submitting_ && pilots_.size() < limits_.most.nodes && now >= next_try_;
   is_submitting_ = is_submitting_ || moves.submit;
   return moves;
 }
@@ -102,7 +108,9 @@ std::string Fleet::note() const {
   for (const auto& [job, pilot] : pilots_) {
     if (pilot.stage != Stage::coming) continue;
     const bool has_reason = pilot.listed.is_pending && pilot.listed.reason != "None";
-    parts = {fmt::format("pilot job {} {}", job, has_reason ? "is queued (" + pilot.listed.reason + ")" : "has been submitted")};
+    parts = {
+        fmt::format("pilot job {} {}", job,
+                    has_reason ? "is queued (" + pilot.listed.reason + ")" : "has been submitted")};
     break;
   }
   if (parts.empty() && pilots_.size() >= limits_.most.nodes)

@@ -16,9 +16,11 @@ constexpr std::int64_t kPrologsBeginWithin = 4;
 
 /// Whatever a later release adds lends nothing.
 bool is_in_service(const std::string& state) {
-  constexpr std::array kHarmless{"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "PLANNED", "CLOUD",
-                                 "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE"};
-  return std::ranges::all_of(split(state, '+'), [&](const std::string& word) { return std::ranges::count(kHarmless, word) > 0; });
+  constexpr std::array kHarmless{"IDLE",  "MIXED",   "ALLOCATED",    "COMPLETING",    "PLANNED",
+                                 "CLOUD", "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE"};
+  return std::ranges::all_of(split(state, '+'), [&](const std::string& word) {
+    return std::ranges::count(kHarmless, word) > 0;
+  });
 }
 
 /// Slurm numbers CPUs core by core, and a job that has one thread of a core has all of it.
@@ -31,18 +33,23 @@ std::set<unsigned> cores_with(const std::set<unsigned>& cpus, const Node& node) 
 NodeFacts facts_of(const Node& node, const Snapshot& snapshot, const Rules& rules) {
   NodeFacts facts{{.cores = node.cores,
                    .system_cores = cores_with(node.system_cpus, node),
-                   .memory = node.memory - std::min(node.memory, node.system_memory + std::min(node.memory, rules.reserve_memory)),
+                   .memory = node.memory -
+                             std::min(node.memory, node.system_memory +
+                                                       std::min(node.memory, rules.reserve_memory)),
                    .reserve_cores = rules.reserve_cores,
                    .only_when_idle = rules.only_idle_nodes,
                    .one_user = rules.one_user_per_node}};
   std::string& closed = facts.view.closed;
   if (facts.view.memory == 0)
-    closed = fmt::format("slurm.reserve_memory leaves nothing of its RealMemory, {}", format_bytes(node.memory));
+    closed = fmt::format("slurm.reserve_memory leaves nothing of its RealMemory, {}",
+                         format_bytes(node.memory));
   for (const std::string& name : node.partitions) {
     const auto partition = snapshot.partitions.find(name);
-    if (rules.lends(name) && partition != snapshot.partitions.end() && partition->second.is_open) facts.partitions.insert(name);
+    if (rules.lends(name) && partition != snapshot.partitions.end() && partition->second.is_open)
+      facts.partitions.insert(name);
   }
-  if (facts.partitions.empty()) closed = "it is in no partition that is up, and that the site lends";
+  if (facts.partitions.empty())
+    closed = "it is in no partition that is up, and that the site lends";
   for (const std::string& name : node.partitions) {
     if (!rules.except_partitions.contains(name)) continue;
     facts.partitions.clear();
@@ -57,7 +64,8 @@ void plan(NodeFacts& facts, std::int64_t start) {
 }
 
 /// Visits those of `names` that `nodes` has.
-void each_of(std::map<std::string, NodeFacts>& nodes, const std::vector<std::string>& names, const auto& visit) {
+void each_of(std::map<std::string, NodeFacts>& nodes, const std::vector<std::string>& names,
+             const auto& visit) {
   for (const std::string& name : names) {
     if (const auto found = nodes.find(name); found != nodes.end()) visit(name, found->second);
   }
@@ -66,42 +74,52 @@ void each_of(std::map<std::string, NodeFacts>& nodes, const std::vector<std::str
 }  // namespace
 
 std::string why_unfit(const Snapshot& snapshot, const Rules& rules) {
-  if (!snapshot.setup.has_prolog && !rules.observe_only) return "slurm.conf has no Prolog. Install Fallow's hooks";
+  if (!snapshot.setup.has_prolog && !rules.observe_only)
+    return "slurm.conf has no Prolog. Install Fallow's hooks";
   // A misspelt exception would lend the very nodes that it is to protect.
   for (const std::string& name : rules.except_partitions) {
     if (!snapshot.partitions.contains(name))
-      return fmt::format("slurm.except_partitions has {}, and Slurm has no such partition. Mend the manager's config", quote(name));
+      return fmt::format(
+          "slurm.except_partitions has {}, and Slurm has no such partition. Mend the manager's "
+          "config",
+          quote(name));
   }
   return "";
 }
 
-node::JobShare share_of(const Job& job, const std::string& node, const Snapshot& snapshot, const Rules& rules) {
+node::JobShare share_of(const Job& job, const std::string& node, const Snapshot& snapshot,
+                        const Rules& rules) {
   const Node& machine = snapshot.nodes.at(node);
   node::JobShare share{.job = job.id, .user = job.user};
   if (job.state == Job::State::completing) share.phase = node::JobShare::Phase::completing;
   if (const auto part = job.parts.find(node); part != job.parts.end()) {
     share.cores = cores_with(part->second.cpus, machine);
     if (part->second.may_have_more && !share.cores.empty()) {
-      for (unsigned core = *share.cores.rbegin(); core < std::min<unsigned>(machine.cores, limits::kCoresPerNode); ++core) share.cores.insert(core);
+      for (unsigned core = *share.cores.rbegin();
+           core < std::min<unsigned>(machine.cores, limits::kCoresPerNode); ++core)
+        share.cores.insert(core);
     }
     share.memory = part->second.memory;
     // Where Slurm does not allocate memory, a job is taken to use its cores' share.
-    if (share.memory == 0) share.memory = machine.memory / std::max(machine.cores, 1U) * share.cores.size();
+    if (share.memory == 0)
+      share.memory = machine.memory / std::max(machine.cores, 1U) * share.cores.size();
   }
 
   const auto partition = snapshot.partitions.find(job.partition);
   if (share.cores.empty() && job.state != Job::State::completing) {
     share.closes = fmt::format("Slurm does not say which cores job {} has", job.id);
-  } else if (job.is_exclusive || machine.has_owner || (partition != snapshot.partitions.end() && partition->second.is_exclusive)) {
+  } else if (job.is_exclusive || machine.has_owner ||
+             (partition != snapshot.partitions.end() && partition->second.is_exclusive)) {
     share.closes = fmt::format("job {} has it exclusively", job.id);
-  } else if (!rules.opt_out.empty() && lower(job.comment).find(lower(rules.opt_out)) != std::string::npos) {
+  } else if (!rules.opt_out.empty() &&
+             lower(job.comment).find(lower(rules.opt_out)) != std::string::npos) {
     share.closes = fmt::format("job {} has opted out", job.id);
   }
   return share;
 }
 
-std::map<std::string, NodeFacts> survey(const Snapshot& snapshot, const Rules& rules, std::int64_t now,
-                                        std::int64_t horizon) {
+std::map<std::string, NodeFacts> survey(const Snapshot& snapshot, const Rules& rules,
+                                        std::int64_t now, std::int64_t horizon) {
   std::map<std::string, NodeFacts> nodes;
   for (const auto& [name, node] : snapshot.nodes) nodes[name] = facts_of(node, snapshot, rules);
   for (const Reservation& reservation : snapshot.reservations) {
@@ -117,7 +135,8 @@ std::map<std::string, NodeFacts> survey(const Snapshot& snapshot, const Rules& r
     each_of(nodes, job.nodes, [&](const std::string& name, NodeFacts& facts) {
       if (job.state == Job::State::pending) return plan(facts, job.start);
       node::JobShare& share = facts.view.jobs.emplace_back(share_of(job, name, snapshot, rules));
-      if (checks_prologs && job.state == Job::State::running && job.start + kPrologsBeginWithin < now)
+      if (checks_prologs && job.state == Job::State::running &&
+          job.start + kPrologsBeginWithin < now)
         share.phase = node::JobShare::Phase::running;
     });
   }

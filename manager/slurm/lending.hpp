@@ -17,13 +17,14 @@ struct Rules {
   bool observe_only = false;
 
   [[nodiscard]] bool lends(const std::string& partition) const {
-    return (partitions.empty() || partitions.contains(partition)) && !except_partitions.contains(partition);
+    return (partitions.empty() || partitions.contains(partition)) &&
+           !except_partitions.contains(partition);
   }
 };
 
 struct NodeFacts {
   node::NodeView view{};
-  Names partitions{};           ///< Those that are lent.
+  Names partitions{};        ///< Those that are lent.
   std::int64_t planned = 0;  ///< When a job or a reservation is next to start there; 0 is never.
 };
 
@@ -31,10 +32,11 @@ struct NodeFacts {
 std::string why_unfit(const Snapshot& snapshot, const Rules& rules);
 
 /// What `job` holds of a node that the snapshot has.
-node::JobShare share_of(const Job& job, const std::string& node, const Snapshot& snapshot, const Rules& rules);
+node::JobShare share_of(const Job& job, const std::string& node, const Snapshot& snapshot,
+                        const Rules& rules);
 
 /// For every node. A reservation that starts by `horizon` counts as begun.
-std::map<std::string, NodeFacts> survey(const Snapshot& snapshot, const Rules& rules, std::int64_t now,
-                                        std::int64_t horizon);
+std::map<std::string, NodeFacts> survey(const Snapshot& snapshot, const Rules& rules,
+                                        std::int64_t now, std::int64_t horizon);
 
 }  // namespace fallow::manager::slurm

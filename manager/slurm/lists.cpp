@@ -1,8 +1,9 @@
 #include "manager/slurm/lists.hpp"
 
+#include <utility>
+
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
-#include <utility>
 
 namespace fallow::manager::slurm {
 namespace {
@@ -12,7 +13,8 @@ constexpr std::size_t kLongestList = 1'000'000;
 bool is_nothing(std::string_view text) { return text.empty() || text == "(null)"; }
 
 [[noreturn]] void refuse_list(std::string_view text) {
-  fail(ErrorCode::protocol, "Slurm printed {}, which is no list that this release can read", quote(text));
+  fail(ErrorCode::protocol, "Slurm printed {}, which is no list that this release can read",
+       quote(text));
 }
 
 /// Visits each number of "0-3,08", with the digits that it is padded to.
@@ -25,7 +27,8 @@ void each_number(std::string_view text, const auto& visit) {
     if (!first || !last || *last < *first || ends.size() > 2) refuse_list(text);
     count += std::size_t{*last - *first} + 1;
     if (count > kLongestList) refuse_list(text);
-    for (std::uint64_t number = *first; number <= *last; ++number) visit(static_cast<unsigned>(number), ends.front().size());
+    for (std::uint64_t number = *first; number <= *last; ++number)
+      visit(static_cast<unsigned>(number), ends.front().size());
   }
 }
 
@@ -39,7 +42,8 @@ std::set<std::string> parse_names(std::string_view text) {
 
 std::set<unsigned> parse_ids(std::string_view text) {
   std::set<unsigned> ids;
-  if (!is_nothing(text)) each_number(text, [&](unsigned id, std::size_t /*digits*/) { ids.insert(id); });
+  if (!is_nothing(text))
+    each_number(text, [&](unsigned id, std::size_t /*digits*/) { ids.insert(id); });
   return ids;
 }
 
@@ -60,10 +64,11 @@ std::vector<std::string> parse_hosts(std::string_view text) {
     const std::size_t close = rest.find(']', stop);
     if (close == std::string_view::npos) refuse_list(text);
     for (const std::string& stem : std::exchange(stems, {})) {
-      each_number(rest.substr(stop + 1, close - stop - 1), [&](unsigned number, std::size_t digits) {
-        if (hosts.size() + stems.size() >= kLongestList) refuse_list(text);
-        stems.push_back(fmt::format("{}{:0{}}", stem, number, digits));
-      });
+      each_number(rest.substr(stop + 1, close - stop - 1),
+                  [&](unsigned number, std::size_t digits) {
+                    if (hosts.size() + stems.size() >= kLongestList) refuse_list(text);
+                    stems.push_back(fmt::format("{}{:0{}}", stem, number, digits));
+                  });
     }
     rest.remove_prefix(close + 1);
   }

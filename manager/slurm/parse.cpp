@@ -1,10 +1,10 @@
 #include "manager/slurm/parse.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "manager/slurm/fields.hpp"
 #include "manager/slurm/lists.hpp"
-#include <array>
 
 namespace fallow::manager::slurm {
 namespace {
@@ -34,16 +34,20 @@ Setup parse_setup(std::string_view scontrol_show_config) {
   std::map<std::string, std::string> values;
   for (const std::string_view line : lines_in(scontrol_show_config)) {
     const std::size_t equals = line.find('=');
-    if (equals != std::string_view::npos) values.emplace(trim(line.substr(0, equals)), trim(line.substr(equals + 1)));
+    if (equals != std::string_view::npos)
+      values.emplace(trim(line.substr(0, equals)), trim(line.substr(equals + 1)));
   }
-  const auto lists = [&](const char* key, const char* word) { return parse_names(lower(values[key])).contains(word); };
+  const auto lists = [&](const char* key, const char* word) {
+    return parse_names(lower(values[key])).contains(word);
+  };
   const auto is_set = [&](const char* key) { return !parse_names(values[key]).empty(); };
   if (!is_set("ClusterName") || !is_set("SLURM_VERSION"))
     fail(ErrorCode::protocol, "`scontrol show config` printed no ClusterName or SLURM_VERSION");
   return {.cluster = values["ClusterName"],
           .slurm_user = number_in_brackets(values["SlurmUser"]).value_or(0),
-          .has_private_data = std::ranges::any_of(std::array{"jobs", "nodes", "partitions", "reservations", "users", "accounts"},
-                                                  [&](const char* word) { return lists("PrivateData", word); }),
+          .has_private_data = std::ranges::any_of(
+              std::array{"jobs", "nodes", "partitions", "reservations", "users", "accounts"},
+              [&](const char* word) { return lists("PrivateData", word); }),
           .has_prolog = is_set("Prolog") || is_set("Prolog[0]"),
           .has_prolog_at_allocation = lists("PrologFlags", "alloc"),
           .has_accounting = values["AccountingStorageType"].ends_with("slurmdbd"),
@@ -58,12 +62,15 @@ std::map<std::string, Node> parse_nodes(std::string_view text) {
     // Sockets counts those of all boards.
     nodes[std::string(fields.text("NodeName"))] = {
         .state = std::string(fields.text("State")),
-        .cores = unsigned{fields.number<std::uint16_t>("Sockets")} * fields.number<std::uint16_t>("CoresPerSocket"),
+        .cores = unsigned{fields.number<std::uint16_t>("Sockets")} *
+                 fields.number<std::uint16_t>("CoresPerSocket"),
         .threads = std::max<unsigned>(fields.number<std::uint16_t>("ThreadsPerCore"), 1),
         .memory = kMiB * fields.number<std::uint32_t>("RealMemory"),
         .system_cpus = parse_ids(fields.text_or("CPUSpecList", "")),
-        .system_memory = fields.has("MemSpecLimit") ? kMiB * fields.number<std::uint32_t>("MemSpecLimit") : 0,
-        .has_owner = fields.text_or("Owner", "N/A") != "N/A" || fields.text_or("MCS_label", "N/A") != "N/A",
+        .system_memory =
+            fields.has("MemSpecLimit") ? kMiB * fields.number<std::uint32_t>("MemSpecLimit") : 0,
+        .has_owner =
+            fields.text_or("Owner", "N/A") != "N/A" || fields.text_or("MCS_label", "N/A") != "N/A",
         .partitions = parse_names(fields.text_or("Partitions", ""))};
   }
   return nodes;
@@ -90,7 +97,8 @@ std::map<std::string, Partition> parse_partitions(std::string_view text) {
 std::vector<Reservation> parse_reservations(std::string_view text) {
   std::vector<Reservation> reservations;
   for (const Fields& fields : records_in(text, "ReservationName")) {
-    reservations.push_back({std::string(fields.text("ReservationName")), parse_hosts(fields.text("Nodes")),
+    reservations.push_back({std::string(fields.text("ReservationName")),
+                            parse_hosts(fields.text("Nodes")),
                             fields.number<std::int64_t>("StartTime"),
                             to_number<std::int64_t>(fields.text("EndTime")).value_or(INT64_MAX)});
   }
@@ -106,7 +114,8 @@ Accounting parse_accounting(std::string_view associations, std::string_view user
     const bool has_no_jobs_each = columns[5] == "0" || columns[6] == "0";
     const bool has_no_jobs_together = columns[7] == "0" || columns[8] == "0";
     if (!user.empty()) {
-      accounting.of_users.emplace(user, Association{account, columns[2], parse_names(columns[4]), has_no_jobs_each || has_no_jobs_together});
+      accounting.of_users.emplace(user, Association{account, columns[2], parse_names(columns[4]),
+                                                    has_no_jobs_each || has_no_jobs_together});
       continue;
     }
     accounting.parents[account] = columns[3];

@@ -16,7 +16,8 @@ namespace {
 /// For the executor, its launcher and its spares.
 constexpr Bytes kExecutorMemory = 128 * kMiB;
 
-// When a job is preempted with a GraceTime, only its steps are told. So it has one, to pass that on.
+// When a job is preempted with a GraceTime, only its steps are told. So it has one, to pass that
+// on.
 constexpr const char* kScript = R"(#!/bin/sh
 {srun} --overlap --quiet --mpi=none --ntasks=1 --job-name=fallow-watch /bin/sh -c \
   'trap "kill -TERM $0; kill \$!" TERM; sleep 2147483647 & wait' $$ >/dev/null 2>&1 &
@@ -26,20 +27,26 @@ exec {executor} --config /dev/fd/3 3<<'END'
 
 }  // namespace
 
-PilotJobs::PilotJobs(const Controller& controller, PilotSettings settings, const std::string& manager,
-                     const std::string& key_file)
-    : controller_(controller), settings_(std::move(settings)), name_("fallow-pilot-" + random_hex(4)) {
+PilotJobs::PilotJobs(const Controller& controller, PilotSettings settings,
+                     const std::string& manager, const std::string& key_file)
+    : controller_(controller),
+      settings_(std::move(settings)),
+      name_("fallow-pilot-" + random_hex(4)) {
   const Prospect& size = settings_.limits.most;
   const std::string config = fmt::format(
-      "manager = {}\nkey_file = {}\ncores = {}\nmemory = '{}B'\nlog_level = 'warning'\nslurm.mode = 'job'\n"
+      "manager = {}\nkey_file = {}\ncores = {}\nmemory = '{}B'\nlog_level = 'warning'\nslurm.mode "
+      "= 'job'\n"
       "network.address = {}\nnetwork.transports = {}\n",
-      toml_string(manager), toml_string(std::filesystem::absolute(key_file).string()), size.cores, size.memory,
-      toml_string(settings_.address), toml_string(join(settings_.transports, ",")));
-  script_ = fmt::format(kScript, fmt::arg("srun", shell_word(controller.command({"srun"}).arguments.front())),
-                        fmt::arg("executor", shell_word(sibling_program("fallow-executor"))), fmt::arg("config", config));
+      toml_string(manager), toml_string(std::filesystem::absolute(key_file).string()), size.cores,
+      size.memory, toml_string(settings_.address), toml_string(join(settings_.transports, ",")));
+  script_ = fmt::format(
+      kScript, fmt::arg("srun", shell_word(controller.command({"srun"}).arguments.front())),
+      fmt::arg("executor", shell_word(sibling_program("fallow-executor"))),
+      fmt::arg("config", config));
   make_folder_for(log_path(""));
   if (access(settings_.log_folder.c_str(), W_OK) != 0) {
-    fail(ErrorCode::bad_config, "cannot write pilots' logs to {}: {}. Name a folder that the nodes share",
+    fail(ErrorCode::bad_config,
+         "cannot write pilots' logs to {}: {}. Name a folder that the nodes share",
          quote(settings_.log_folder), errno_text());
   }
 }
@@ -53,25 +60,31 @@ JobId PilotJobs::submit() const {
   Command sbatch = controller_.command(
       {"sbatch", fmt::format("--cpus-per-task={}", limits.most.cores), "--threads-per-core=1",
        fmt::format("--mem={}M", (limits.most.memory + kExecutorMemory) / kMiB),
-       fmt::format("--time={}", std::chrono::ceil<std::chrono::minutes>(limits.time_limit).count()), "--export=ALL"});
+       fmt::format("--time={}", std::chrono::ceil<std::chrono::minutes>(limits.time_limit).count()),
+       "--export=ALL"});
   // The user's may replace those above, but not those below.
-  sbatch.arguments.insert(sbatch.arguments.end(), settings_.sbatch_options.begin(), settings_.sbatch_options.end());
+  sbatch.arguments.insert(sbatch.arguments.end(), settings_.sbatch_options.begin(),
+                          settings_.sbatch_options.end());
   const std::string log = join(split(settings_.log_folder, '%'), "%%") + "/" + name_ + ".%j.log";
-  sbatch.arguments.insert(sbatch.arguments.end(), {"--parsable", "--nodes=1", "--ntasks=1", "--no-requeue", "--chdir=/",
-                                                   "--job-name=" + name_, "--output=" + log, "--error=" + log});
+  sbatch.arguments.insert(sbatch.arguments.end(),
+                          {"--parsable", "--nodes=1", "--ntasks=1", "--no-requeue", "--chdir=/",
+                           "--job-name=" + name_, "--output=" + log, "--error=" + log});
   // An enclosing job's would clash with the pilot's own, and an enclosing cluster's key with ours.
   std::erase_if(sbatch.environment, [](const std::string& entry) {
-    return (entry.starts_with("SLURM_") && !entry.starts_with("SLURM_CONF")) || entry.starts_with("SRUN_") || entry.starts_with("FALLOW_KEY=");
+    return (entry.starts_with("SLURM_") && !entry.starts_with("SLURM_CONF")) ||
+           entry.starts_with("SRUN_") || entry.starts_with("FALLOW_KEY=");
   });
   // "ID", or "ID;CLUSTER". A site's wrapper may print more first.
   const std::string said = controller_.run(sbatch, script_);
   const auto lines = lines_in(said);
-  if (const auto job = to_number<JobId>(lines.empty() ? "" : split(lines.back(), ';').front())) return *job;
+  if (const auto job = to_number<JobId>(lines.empty() ? "" : split(lines.back(), ';').front()))
+    return *job;
   fail(ErrorCode::protocol, "sbatch printed {}, and no job's id", quote(said));
 }
 
 std::map<JobId, Fleet::Listed> PilotJobs::list() const {
-  const std::string text = controller_.run(controller_.command({"squeue", "--me", "--all", "--noheader", "--name=" + name_, "--format=%A|%T|%e|%r"}));
+  const std::string text = controller_.run(controller_.command(
+      {"squeue", "--me", "--all", "--noheader", "--name=" + name_, "--format=%A|%T|%e|%r"}));
   std::map<JobId, Fleet::Listed> queue;
   for (const std::string_view line : lines_in(text)) {
     const auto columns = split(line, '|');
@@ -79,7 +92,8 @@ std::map<JobId, Fleet::Listed> PilotJobs::list() const {
     if (columns.size() < 4 || !job) fail(ErrorCode::protocol, "squeue printed {}", quote(line));
     if (columns[1] == "COMPLETING") continue;
     Fleet::Listed& listed = queue[*job] = {columns[1] == "PENDING", printable(columns[3])};
-    if (const auto end = to_number<std::uint32_t>(columns[2]); end && columns[1] == "RUNNING") listed.ends = time_at(*end);
+    if (const auto end = to_number<std::uint32_t>(columns[2]); end && columns[1] == "RUNNING")
+      listed.ends = time_at(*end);
   }
   return queue;
 }
@@ -93,14 +107,17 @@ void PilotJobs::cancel_all() const {
   (void)controller_.run(controller_.command({"scancel", "--quiet", "--me", "--name=" + name_}));
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(settings_.log_folder, ignored)) {
-    if (entry.path().filename().string().starts_with(name_)) std::filesystem::remove(entry.path(), ignored);
+    if (entry.path().filename().string().starts_with(name_))
+      std::filesystem::remove(entry.path(), ignored);
   }
 }
 
 std::string PilotJobs::take_last_words(JobId job) const {
   const std::string path = log_path(std::to_string(job));
   std::ifstream log(path);
-  if (!log) return fmt::format("it was cancelled, or its node cannot write to {}", quote(settings_.log_folder));
+  if (!log)
+    return fmt::format("it was cancelled, or its node cannot write to {}",
+                       quote(settings_.log_folder));
   std::string last = "it said nothing";
   for (std::string line; std::getline(log, line);) {
     if (!trim(line).empty()) last = printable(line.substr(0, 500));

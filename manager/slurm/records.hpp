@@ -71,7 +71,8 @@ struct Job {
   bool is_exclusive = false;
   std::string comment{};
   std::int64_t start = 0;
-  std::vector<std::string> nodes{};  ///< While it is pending, those that the backfill plan has for it.
+  std::vector<std::string>
+      nodes{};  ///< While it is pending, those that the backfill plan has for it.
   std::map<std::string, Part> parts{};
 };
 

@@ -13,10 +13,15 @@ class Recorder : Pinned {
   using OnStored = std::function<void(const UsageRecord&)>;
 
   Recorder(const std::string& database, const std::string& audit_log, OnStored on_stored)
-      : store_(database), first_drains_(store_.drains()), audit_(audit_log), on_stored_(std::move(on_stored)) {}
+      : store_(database),
+        first_drains_(store_.drains()),
+        audit_(audit_log),
+        on_stored_(std::move(on_stored)) {}
 
   /// What the store held at the start.
-  [[nodiscard]] const std::map<std::string, std::string>& first_drains() const { return first_drains_; }
+  [[nodiscard]] const std::map<std::string, std::string>& first_drains() const {
+    return first_drains_;
+  }
 
   /// If it cannot be stored it is dropped: its node will send it again.
   void add(UsageRecord record);

@@ -2,9 +2,10 @@
 
 #include <fcntl.h>
 
+#include <array>
+
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
-#include <array>
 
 namespace fallow::manager {
 namespace {
@@ -33,7 +34,8 @@ constexpr std::array<const char*, UsageStore::kSchemaVersion> kSchemaSteps{R"(
     held REAL NOT NULL, in_functions REAL NOT NULL, polling REAL NOT NULL, memory REAL NOT NULL,
     calls INTEGER NOT NULL,
     PRIMARY KEY (hour, id)) WITHOUT ROWID;
-)", R"(
+)",
+                                                                           R"(
   ALTER TABLE grants ADD COLUMN account TEXT NOT NULL DEFAULT '';
   CREATE TABLE drains (node TEXT PRIMARY KEY, reason TEXT NOT NULL);
 )"};
@@ -168,7 +170,8 @@ void UsageStore::spread(std::int64_t row, std::int64_t from_ms, std::int64_t to_
 std::vector<UsageRow> UsageStore::query(const UsageQuery& query) {
   Statement statement(
       database_,
-      "SELECT CASE WHEN ?6 THEN 0 ELSE uid END AS who, CASE WHEN ?1 THEN lease ELSE '' END AS name, "
+      "SELECT CASE WHEN ?6 THEN 0 ELSE uid END AS who, CASE WHEN ?1 THEN lease ELSE '' END AS "
+      "name, "
       "CASE WHEN ?1 THEN max(label) ELSE '' END, count(DISTINCT lease), total(h.held), "
       "total(h.in_functions), total(h.polling), total(h.memory), sum(h.calls), "
       "CASE WHEN ?1 OR ?6 THEN account ELSE '' END AS payer "

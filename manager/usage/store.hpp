@@ -1,12 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 #include <vector>
 
 #include "manager/usage/record.hpp"
 #include "manager/usage/sqlite.hpp"
-#include <map>
 
 namespace fallow::manager {
 

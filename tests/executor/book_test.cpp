@@ -38,7 +38,8 @@ TEST(Book, WhatAJobNeedsIsNotAdmittedAndCostsTheFewestWorkers) {
   book.shrink({1, 1});
   book.shrink({2, 0});
   EXPECT_THAT(book.held_cores(), ElementsAre(0, 3));
-  EXPECT_FAILS(admit(book, {.id = 4, .workers = 1, .cores = {2}, .memory_per_worker = 1}), reclaimed);
+  EXPECT_FAILS(admit(book, {.id = 4, .workers = 1, .cores = {2}, .memory_per_worker = 1}),
+               reclaimed);
   book.release(1);
   admit(book, {.id = 4, .workers = 1, .cores = {2}, .memory_per_worker = kGiB});
 }

@@ -17,7 +17,8 @@ constexpr unsigned kNodeCores = 4;
 /// An executor that has the cores from `first` on. Each core's CPU is ten more than its place.
 Tenancy tenancy_from(unsigned first = 0) {
   node::Topology lent{.memory = 8 * kGiB, .machine_cores = kNodeCores};
-  for (unsigned place = first; place < kNodeCores; ++place) lent.cores.push_back({{10 + static_cast<int>(place)}, 0, place});
+  for (unsigned place = first; place < kNodeCores; ++place)
+    lent.cores.push_back({{10 + static_cast<int>(place)}, 0, place});
   return Tenancy(lent);
 }
 
@@ -100,7 +101,10 @@ class SlurmWorld {
     if (jobs_.contains(id) || held().contains(core) || !unanswered_.insert(id).second) return;
     jobs_[id] = {.job = id, .cores = {core}};
     tenancy_.on_prolog(id);
-    answers_.emplace_back([this, share = jobs_[id]] { tenancy_.on_share(share); unanswered_.erase(share.job); });
+    answers_.emplace_back([this, share = jobs_[id]] {
+      tenancy_.on_share(share);
+      unanswered_.erase(share.job);
+    });
   }
 
   void end(node::JobId id) {
@@ -135,7 +139,8 @@ TEST(Tenancy, HoweverStaleTheViewsAJobsCoreIsNeverLentAndInTheEndEveryOtherIs) {
       world.step();
       const node::Supply supply = world.supply();
       if (!supply.reason.empty()) continue;
-      ASSERT_TRUE(std::ranges::includes(supply.withheld, world.held())) << "seed " << seed << ", step " << step;
+      ASSERT_TRUE(std::ranges::includes(supply.withheld, world.held()))
+          << "seed " << seed << ", step " << step;
       lent_beside_jobs += world.held().empty() ? 0U : 1U;
     }
     world.settle();

@@ -12,6 +12,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+
 #include "stream.hpp"
 #include "work.hpp"
 
@@ -121,8 +122,10 @@ FALLOW_FUNCTION(work) {
   const auto& order = *static_cast<const fallow::test::WorkOrder*>(call->input);
   const std::clock_t start = std::clock();
   volatile std::uint64_t value = order.seed;
-  for (std::uint64_t step = 0; step < order.steps; ++step) value = value * fallow::test::kWorkFactor;
-  const fallow::test::WorkDone done{value, static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC};
+  for (std::uint64_t step = 0; step < order.steps; ++step)
+    value = value * fallow::test::kWorkFactor;
+  const fallow::test::WorkDone done{value,
+                                    static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC};
   return reply_with(call, {reinterpret_cast<const char*>(&done), sizeof done});
 }
 

@@ -57,8 +57,10 @@ void text(std::string_view input) {
 /// Users write part of what scontrol prints of their jobs.
 void from_slurm(std::string_view input) {
   using namespace manager::slurm;
-  Snapshot snapshot{.nodes = parse_nodes(input), .partitions = parse_partitions(input),
-                    .reservations = parse_reservations(input), .jobs = parse_jobs(input, "seal@")};
+  Snapshot snapshot{.nodes = parse_nodes(input),
+                    .partitions = parse_partitions(input),
+                    .reservations = parse_reservations(input),
+                    .jobs = parse_jobs(input, "seal@")};
   snapshot.nodes.try_emplace("n1", Node{.cores = 4, .memory = 4 * kGiB});
   survey(snapshot, {}, 1'800'000'000, 1'800'000'005);
 }
@@ -108,10 +110,14 @@ void numbers(std::string_view input) {
 }  // namespace
 
 const std::map<std::string, Target>& targets() {
-  static const std::map<std::string, Target> all{
-      {"client", frames_to_client}, {"control", control_messages}, {"elf", libraries},
-      {"numbers", numbers},         {"page", from_a_worker},       {"slurm", from_slurm}, {"text", text},
-      {"worker", frames_to_worker}};
+  static const std::map<std::string, Target> all{{"client", frames_to_client},
+                                                 {"control", control_messages},
+                                                 {"elf", libraries},
+                                                 {"numbers", numbers},
+                                                 {"page", from_a_worker},
+                                                 {"slurm", from_slurm},
+                                                 {"text", text},
+                                                 {"worker", frames_to_worker}};
   return all;
 }
 

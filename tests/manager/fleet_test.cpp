@@ -12,7 +12,8 @@ class FleetTest : public testing::Test {
   /// Submits all that it is told to, and returns how many that was.
   unsigned submit_for(unsigned workers) {
     unsigned count = 0;
-    for (; fleet.review({{{}, workers}}, {}, now).submit; ++count) fleet.on_submitted(++last_job, now);
+    for (; fleet.review({{{}, workers}}, {}, now).submit; ++count)
+      fleet.on_submitted(++last_job, now);
     return count;
   }
 

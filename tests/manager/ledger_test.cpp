@@ -81,10 +81,15 @@ TEST_F(LedgerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHaveBot
 
 TEST_F(LedgerTest, AUserWhoWaitsForOnePartitionHoldsNobodyBackInAnother) {
   for (const char* name : {"main", "small"})
-    ledger.on_register({.name = name, .core_domains = {0, 0, 0, 0}, .memory = kGiB, .standing = {{name}}}, now);
+    ledger.on_register(
+        {.name = name, .core_domains = {0, 0, 0, 0}, .memory = kGiB, .standing = {{name}}}, now);
   const auto ask_in = [&](const std::string& partition, UserId who, unsigned workers) {
     const Ticket ticket{++tickets};
-    const Request request{.lease = {who, std::to_string(tickets)}, .workers = workers, .min_workers = workers, .wait = 10s, .partitions = std::set{partition}};
+    const Request request{.lease = {who, std::to_string(tickets)},
+                          .workers = workers,
+                          .min_workers = workers,
+                          .wait = 10s,
+                          .partitions = std::set{partition}};
     return all<Offer>(ledger.on_request(ticket, request, now)).size();
   };
   EXPECT_EQ(ask_in("small", 1, 3), 1U);

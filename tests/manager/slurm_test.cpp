@@ -15,12 +15,16 @@ class EverySlurm : public testing::TestWithParam<const char*> {
  protected:
   static std::string recorded(const std::string& name) {
     std::ostringstream text;
-    text << std::ifstream(fmt::format("{}/manager/data/slurm-{}/{}", FALLOW_TESTS, GetParam(), name)).rdbuf();
+    text << std::ifstream(
+                fmt::format("{}/manager/data/slurm-{}/{}", FALLOW_TESTS, GetParam(), name))
+                .rdbuf();
     return text.str();
   }
 
-  Snapshot snapshot{parse_setup(recorded("config")), parse_nodes(recorded("nodes")), parse_partitions(recorded("partitions")),
-                    parse_reservations(recorded("reservations")), parse_jobs(recorded("jobs"), "seal@")};
+  Snapshot snapshot{parse_setup(recorded("config")), parse_nodes(recorded("nodes")),
+                    parse_partitions(recorded("partitions")),
+                    parse_reservations(recorded("reservations")),
+                    parse_jobs(recorded("jobs"), "seal@")};
 };
 
 INSTANTIATE_TEST_SUITE_P(Slurm, EverySlurm, testing::Values("22.05", "24.11", "26.05"));
@@ -46,12 +50,15 @@ TEST_P(EverySlurm, TheSameClusterReadsTheSame) {
   EXPECT_THAT(nodes.at("n4").view.closed, HasSubstr("DRAIN"));
   const std::int64_t reserved = nodes.at("n3").planned;
   EXPECT_EQ(survey(snapshot, {}, reserved - 9, reserved - 1).at("n3").view.closed, "");
-  EXPECT_THAT(survey(snapshot, {}, reserved - 9, reserved).at("n3").view.closed, HasSubstr("later"));
+  EXPECT_THAT(survey(snapshot, {}, reserved - 9, reserved).at("n3").view.closed,
+              HasSubstr("later"));
 }
 
 TEST_P(EverySlurm, APartitionsAccountsCoverTheirHeirsWhereSlurmsDo) {
   const Accounting accounting = parse_accounting(recorded("associations"), recorded("users"));
-  const auto permit = [&](const char* account) { return permit_for({0, "root"}, account, "", snapshot, accounting, {}); };
+  const auto permit = [&](const char* account) {
+    return permit_for({0, "root"}, account, "", snapshot, accounting, {});
+  };
   EXPECT_EQ(permit("").account, "root");
   EXPECT_THAT(permit("").partitions, ElementsAre("main"));
   EXPECT_EQ(permit("heir").partitions.contains("lab"), std::string(GetParam()) != "22.05");
@@ -68,8 +75,9 @@ TEST_P(EverySlurm, JobsThatCannotBeSeenAreNeverTakenForIdleCores) {
 }
 
 TEST(SlurmLists, HostsAreExpandedAsSlurmWritesThem) {
-  EXPECT_THAT(parse_hosts("n[08-10,7],login,r[1-2]-g[0-1]x"),
-              ElementsAre("n08", "n09", "n10", "n7", "login", "r1-g0x", "r1-g1x", "r2-g0x", "r2-g1x"));
+  EXPECT_THAT(
+      parse_hosts("n[08-10,7],login,r[1-2]-g[0-1]x"),
+      ElementsAre("n08", "n09", "n10", "n7", "login", "r1-g0x", "r1-g1x", "r2-g0x", "r2-g1x"));
   EXPECT_TRUE(parse_hosts("(null)").empty());
   for (const char* wrong : {"n[1-", "n[2-1]", "n[a]", "n[]", "n[0-4000000000]"})
     EXPECT_FAILS(parse_hosts(wrong), protocol, "no list");
@@ -77,7 +85,8 @@ TEST(SlurmLists, HostsAreExpandedAsSlurmWritesThem) {
 }
 
 TEST(SlurmUsers, GroupsMayHaveSpacesInTheirNames) {
-  const Identity ann = parse_identity(7, "uid=7(ann) gid=1(users) groups=1(users),9,2(domain users)\n");
+  const Identity ann =
+      parse_identity(7, "uid=7(ann) gid=1(users) groups=1(users),9,2(domain users)\n");
   EXPECT_EQ(ann.name, "ann");
   EXPECT_THAT(ann.groups, ElementsAre("domain users", "users"));
 }

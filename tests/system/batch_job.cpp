@@ -1,6 +1,7 @@
 // What harvest.py has Slurm run. Times are seconds of the monotonic clock.
-//   batch_job watch DURATION    Prints "START END CPUS SIGHTINGS", having looked for workers on its CPUs.
-//   batch_job stream DURATION   Prints the bytes a second that it moved through memory.
+//   batch_job watch DURATION    Prints "START END CPUS SIGHTINGS", having looked for workers on its
+//   CPUs. batch_job stream DURATION   Prints the bytes a second that it moved through memory.
+#include <fmt/core.h>
 #include <sched.h>
 
 #include <filesystem>
@@ -9,15 +10,16 @@
 
 #include "common/base/affinity.hpp"
 #include "common/base/text.hpp"
-#include "tests/functions/stream.hpp"
-#include <fmt/core.h>
 #include "common/base/units.hpp"
+#include "tests/functions/stream.hpp"
 
 namespace {
 
 using namespace fallow;
 
-double seconds_now() { return std::chrono::duration<double>(Clock::now().time_since_epoch()).count(); }
+double seconds_now() {
+  return std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
+}
 
 /// Those that are allowed on our CPUs, whether or not they are running at this moment.
 int workers_in_the_way() {
@@ -28,7 +30,9 @@ int workers_in_the_way() {
     const auto pid = to_number<pid_t>(entry.path().filename().string());
     std::string name;
     cpu_set_t theirs;
-    if (!pid || !(std::ifstream(entry.path() / "comm") >> name) || name != "fallow-worker" || sched_getaffinity(*pid, sizeof theirs, &theirs) != 0) continue;
+    if (!pid || !(std::ifstream(entry.path() / "comm") >> name) || name != "fallow-worker" ||
+        sched_getaffinity(*pid, sizeof theirs, &theirs) != 0)
+      continue;
     CPU_AND(&theirs, &theirs, &ours);
     // A spare has no code yet, and sleeps.
     std::string maps;

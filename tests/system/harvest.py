@@ -81,7 +81,7 @@ def replay(slurm, seconds, job_seconds, seed):
 def time_start(slurm, cores=1):
     """From running srun to the job's first instruction, in milliseconds."""
     eventually(lambda: not slurm.queue())
-    time.sleep(0.05)
+    time.sleep(0.25)  # Until spare workers have been replaced.
     began = time.monotonic()
     return 1000 * (float(run_job(slurm, cores, "watch", "0")[0]) - began)
 
@@ -101,7 +101,9 @@ def busy_workers(slurm, count):
 def report(name, samples, baseline, target=""):
     middle, tail = statistics.median(samples), statistics.quantiles(samples, n=10)[-1]
     base = statistics.median(baseline)
-    print(f"{name:52} {middle:7.1f} {tail:7.1f} {middle - base:+7.1f} {middle / base:6.2f} {target}")
+    print(
+        f"{name:52} {middle:7.1f} {tail:7.1f} {middle - base:+7.1f} {middle / base:6.2f} {target}"
+    )
 
 
 def measure_starts(bare, empty, slurm):
@@ -124,7 +126,9 @@ def measure_starts(bare, empty, slurm):
     report("With a prolog that does nothing", times["empty"], times["bare"])
     report("With Fallow, and no worker", times["none"], times["bare"], "+20")
     report("With Fallow, and a worker on another core", times["beside"], times["bare"], "+20")
-    report("With Fallow, and busy workers on all of its cores", times["busy"], times["bare"], "+150")
+    report(
+        "With Fallow, and busy workers on all of its cores", times["busy"], times["bare"], "+150"
+    )
 
 
 def measure_refill(slurm):
@@ -140,8 +144,10 @@ def measure_refill(slurm):
         times.append(1000 * (time.monotonic() - began))
         job.end()
     lease.release()
-    print(f"\nFrom a job's end to a call's result on its cores: median {statistics.median(times):.0f} ms,"
-          f" worst {max(times):.0f} ms (target 1,000)")
+    print(
+        f"\nFrom a job's end to a call's result on its cores: median {statistics.median(times):.0f} ms,"
+        f" worst {max(times):.0f} ms (target 1,000)"
+    )
 
 
 def measure_slowdown(slurm):
@@ -160,8 +166,10 @@ def measure_slowdown(slurm):
             lease.ask("release")
             lease.release()
     for name, found in zip(("compute", "memory"), ratios.values()):
-        print(f"A memory-bound job beside {name}-bound workers takes {statistics.median(found):.2f}"
-              f" times as long ({min(found):.2f} to {max(found):.2f})")
+        print(
+            f"A memory-bound job beside {name}-bound workers takes {statistics.median(found):.2f}"
+            f" times as long ({min(found):.2f} to {max(found):.2f})"
+        )
 
 
 def main(seconds=120):
@@ -177,10 +185,14 @@ def main(seconds=120):
     with installed() as prefix, new_site(prefix) as site:
         lend(slurm := real_node(site))
         tally = replay(slurm, seconds, job_seconds=3, seed=1)
-    print(f"\n{tally.jobs} jobs left {tally.idle:.0f} of {tally.total:.0f} core-seconds idle, and"
-          f" {100 * tally.useful / tally.idle:.1f}% of those went to functions (target 90%).")
-    print(f"{tally.wrong} of {tally.calls} results were wrong. Jobs saw a worker on their cores"
-          f" {tally.sightings} times.")
+    print(
+        f"\n{tally.jobs} jobs left {tally.idle:.0f} of {tally.total:.0f} core-seconds idle, and"
+        f" {100 * tally.useful / tally.idle:.1f}% of those went to functions (target 90%)."
+    )
+    print(
+        f"{tally.wrong} of {tally.calls} results were wrong. Jobs saw a worker on their cores"
+        f" {tally.sightings} times."
+    )
     return 1 if tally.wrong or tally.sightings else 0
 
 

@@ -1,6 +1,6 @@
 // Keeps a lease's workers busy with repeatable calls, until its standard input ends.
-// Usage: harvest_load CODE WORKERS CALL_LENGTH. It prints "ready", and at the end a line for each call:
-// when it ended, the CPU seconds of its function, and whether its result was right.
+// Usage: harvest_load CODE WORKERS CALL_LENGTH. It prints "ready", and at the end a line for each
+// call: when it ended, the CPU seconds of its function, and whether its result was right.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -19,7 +19,8 @@ using namespace fallow::test;
 
 std::uint64_t expected(const WorkOrder& order) {
   std::uint64_t result = order.seed;
-  for (std::uint64_t power = kWorkFactor, steps = order.steps; steps > 0; steps /= 2, power *= power) {
+  for (std::uint64_t power = kWorkFactor, steps = order.steps; steps > 0;
+       steps /= 2, power *= power) {
     if (steps % 2 == 1) result *= power;
   }
   return result;
@@ -40,7 +41,8 @@ int main(int argc, char** argv) {
   const Function work = lease.function("work", {.repeatable = true});
   constexpr double kTrialSteps = 2e7;
   const double trial = run(work, {1, static_cast<std::uint64_t>(kTrialSteps)}).cpu_seconds;
-  const auto steps = static_cast<std::uint64_t>(kTrialSteps * std::chrono::duration<double>(parse_duration(argv[3])).count() / trial);
+  const auto steps = static_cast<std::uint64_t>(
+      kTrialSteps * std::chrono::duration<double>(parse_duration(argv[3])).count() / trial);
   fmt::print("ready\n");
   (void)std::fflush(stdout);
 
@@ -49,11 +51,13 @@ int main(int argc, char** argv) {
   std::vector<std::jthread> callers;
   for (int caller = 0; caller < workers; ++caller) {
     callers.emplace_back([&, caller] {
-      for (WorkOrder order{(std::uint64_t{1} << 40) * static_cast<unsigned>(caller) + 1, steps}; !wait_readable(STDIN_FILENO, Clock::now()); order.seed += 2) {
+      for (WorkOrder order{(std::uint64_t{1} << 40) * static_cast<unsigned>(caller) + 1, steps};
+           !wait_readable(STDIN_FILENO, Clock::now()); order.seed += 2) {
         const WorkDone done = run(work, order);
         const std::lock_guard lock(mutex);
-        lines += fmt::format("{} {} {}\n", std::chrono::duration<double>(Clock::now().time_since_epoch()).count(), done.cpu_seconds,
-                             done.result == expected(order) ? "right" : "wrong");
+        lines += fmt::format("{} {} {}\n",
+                             std::chrono::duration<double>(Clock::now().time_since_epoch()).count(),
+                             done.cpu_seconds, done.result == expected(order) ? "right" : "wrong");
       }
     });
   }

@@ -92,8 +92,16 @@ class Slurm:
         """What `first` prints, as the job's first act, is in the job's `said`."""
         script = f"echo $SLURM_JOB_ID $({first}); exec cat"
         process = self.site.start(
-            "jobs", *under, "srun", "--ntasks=1", *options, "sh", "-c", script,
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+            "jobs",
+            *under,
+            "srun",
+            "--ntasks=1",
+            *options,
+            "sh",
+            "-c",
+            script,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
         )
         return Job(process)
 

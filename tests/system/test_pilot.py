@@ -48,7 +48,9 @@ def test_pilots_come_when_leases_wait_within_the_limit_and_go_when_idle(site):
     slurm = cluster_for_ann(site)
     pilot = serve(site, "--cores=2", "--max-pilots=3", "--idle=1s")
     for options, why in (
-        (dict(cores=3), "2 cores"), (dict(memory="2G"), "1 GiB"), (dict(workers=7), "room for 6")
+        (dict(cores=3), "2 cores"),
+        (dict(memory="2G"), "1 GiB"),
+        (dict(workers=7), "room for 6"),
     ):
         said = lease_of_ann(site, ready=False, **options).failure(None)
         assert said.startswith("never_fits") and why in said
@@ -74,7 +76,9 @@ def test_pilots_come_when_leases_wait_within_the_limit_and_go_when_idle(site):
 
 
 def test_a_failing_sbatch_backs_off_and_its_message_reaches_the_waiting_user(site):
-    slurm = cluster_for_ann(site, "PartitionName=lab Nodes=ALL AllowGroups=olga\nEnforcePartLimits=ALL")
+    slurm = cluster_for_ann(
+        site, "PartitionName=lab Nodes=ALL AllowGroups=olga\nEnforcePartLimits=ALL"
+    )
     pilot = serve(site, "-p", "lab")
     said = lease_of_ann(site, wait="1s", ready=False).failure(None)
     assert "sbatch" in said and "not permitted to use this partition" in said
@@ -136,7 +140,10 @@ def test_a_pilot_near_its_time_limit_finishes_its_calls_and_is_replaced(site):
 
 
 def test_wrong_options_and_a_missing_slurm_are_refused_before_anything_is_submitted(site):
-    assert "use `fallow local`" in site.run("fallow", "pilot", status=1, env={"PATH": f"{site.prefix}/bin"}).said
+    assert (
+        "use `fallow local`"
+        in site.run("fallow", "pilot", status=1, env={"PATH": f"{site.prefix}/bin"}).said
+    )
     slurm = cluster_for_ann(site)
     for option, words in (
         ("--time=30", "unit"),

@@ -46,8 +46,16 @@ def test_a_lease_is_allowed_just_where_slurm_would_take_the_job(accounted, site)
         return site.run(*as_user(uid), *command, status=None).returncode == 0
 
     verdicts = {}
-    for uid, account in [(ANN, ""), (ANN, "RICH"), (ANN, "heir"), (ANN, "barred"), (BOB, ""),
-                         (BOB, "rich"), (BOB, "barred"), (OLGA, "")]:
+    for uid, account in [
+        (ANN, ""),
+        (ANN, "RICH"),
+        (ANN, "heir"),
+        (ANN, "barred"),
+        (BOB, ""),
+        (BOB, "rich"),
+        (BOB, "barred"),
+        (OLGA, ""),
+    ]:
         for partition in ("main", "lab", "paid", "free", "gold", "plain", "admin"):
             terms = ["-p", partition] + ["-A", account] * bool(account)
             submit = ["sbatch", "--hold", "--wrap=true", *terms]

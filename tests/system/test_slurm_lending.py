@@ -28,7 +28,9 @@ def test_it_lends_what_jobs_and_the_reserve_leave_and_no_more(site):
     lease = site.lease(workers=8, min_workers=4)
     assert sorted(worker["node"] for worker in lease.workers()) == ["n1", "n2", "n2", "n2"]
     assert "Slurm's jobs hold 2 cores" in site.listing("leases")[0]["reason"]
-    assert re.search(r"n1 +4 +2 +0 +1 +3 GiB +2.5 GiB +0 bytes .* lending", slurm("fallow", "nodes"))
+    assert re.search(
+        r"n1 +4 +2 +0 +1 +3 GiB +2.5 GiB +0 bytes .* lending", slurm("fallow", "nodes")
+    )
     job.end()
     eventually(lambda: len(lease.workers()) == 6)
     assert "largest node has 3 cores" in site.lease(cores=4, ready=False).failure(None)
@@ -36,8 +38,12 @@ def test_it_lends_what_jobs_and_the_reserve_leave_and_no_more(site):
 
 def test_cpu_ids_are_mapped_as_slurm_maps_them_and_siblings_stay_with_the_job(site):
     # Numbered as on many two-socket machines: sockets alternate, and second threads come last.
-    order = ",".join(str(2 * core + socket + 8 * thread)
-                     for socket in range(2) for core in range(4) for thread in range(2))
+    order = ",".join(
+        str(2 * core + socket + 8 * thread)
+        for socket in range(2)
+        for core in range(4)
+        for thread in range(2)
+    )
     layout = f"pack:2 [numa(memory=4GB)] core:4 pu:2(indexes={order})"
     site.run("lstopo-no-graphics", "--input", layout, "machine.xml")
     machine = {"HWLOC_XMLFILE": str(site.folder / "machine.xml")}
@@ -66,8 +72,15 @@ def test_a_cpu_list_that_scontrol_cuts_short_still_protects_the_job(site):
     slurm.start_manager()
     slurm.start_executor(cores=96, spare_workers=0)
     # One core of each socket.
-    job = slurm("sbatch", "--parsable", "-n48", "--ntasks-per-socket=1", "--mem=100",
-                "-o/dev/null", "--wrap=sleep 600")
+    job = slurm(
+        "sbatch",
+        "--parsable",
+        "-n48",
+        "--ntasks-per-socket=1",
+        "--mem=100",
+        "-o/dev/null",
+        "--wrap=sleep 600",
+    )
     node = eventually(lambda: (found := slurm.node())["job_cores"] and found)
     listed = re.search(r"CPU_IDs=(\S+)", slurm("scontrol", "-d", "show", "job", job))[1]
     assert listed.startswith("0,2,4,") and 48 <= node["job_cores"] < 60

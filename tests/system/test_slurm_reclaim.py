@@ -172,8 +172,9 @@ def test_a_worker_that_will_not_die_is_moved_and_reported_and_lending_stops(free
     need(len(cores := real_cores()) > 1, "two cores")
     slurm = Slurm(site, node="Sockets=1 CoresPerSocket=2 ThreadsPerCore=1 RealMemory=4096")
     slurm.start_manager()
-    executor = slurm.start_executor(under=["taskset", "-c", ",".join(cores[:2])], cores=2,
-                                    reclaim__deadline="200ms")
+    executor = slurm.start_executor(
+        under=["taskset", "-c", ",".join(cores[:2])], cores=2, reclaim__deadline="200ms"
+    )
     lease = site.lease(transport="fabric")
     worker = lease.start_spinning()
     assert status_of(worker)["Cpus_allowed_list"] == cores[0]
@@ -185,7 +186,10 @@ def test_a_worker_that_will_not_die_is_moved_and_reported_and_lending_stops(free
     assert job.said[1] == cores[1] and is_alive(worker)
     assert "reclaimed" in lease.failure()
     slurm.await_node(reason=f"worker {worker} was killed, and will not die", idle_cores=0)
-    assert "will not die" in executor.log.read_text() and "will not die" in slurm.manager.log.read_text()
+    assert (
+        "will not die" in executor.log.read_text()
+        and "will not die" in slurm.manager.log.read_text()
+    )
 
     (freezer / "freezer.state").write_text("THAWED")
     assert lease.call("echo", "again") == "again"

@@ -11,7 +11,10 @@ pytestmark = pytest.mark.root
 
 
 def shapes_in(listing):
-    return [(node["name"].split(".")[0], node["cores"], node["memory"] >> 20) for node in json.loads(listing)]
+    return [
+        (node["name"].split(".")[0], node["cores"], node["memory"] >> 20)
+        for node in json.loads(listing)
+    ]
 
 
 def test_a_batch_jobs_own_nodes_become_a_cluster_for_one_program(site):
@@ -25,7 +28,9 @@ def test_a_batch_jobs_own_nodes_become_a_cluster_for_one_program(site):
         squeue --noheader --steps --format=%j >steps
         """
     )
-    slurm(*as_user(ANN), "sbatch", "-w", "n[2-3]", "-N2", "--mem=600", "-Dwork", "-oout", "work/job")
+    slurm(
+        *as_user(ANN), "sbatch", "-w", "n[2-3]", "-N2", "--mem=600", "-Dwork", "-oout", "work/job"
+    )
     eventually(lambda: not slurm.queue())
     ready, workers, status = (work / "out").read_text().splitlines()
     assert (ready, status) == ("ok ", "status 7")
