@@ -145,7 +145,8 @@ def measure_refill(slurm):
         job.end()
     lease.release()
     print(
-        f"\nFrom a job's end to a call's result on its cores: median {statistics.median(times):.0f} ms,"
+        "\nFrom a job's end to a call's result on its cores:"
+        f" median {statistics.median(times):.0f} ms,"
         f" worst {max(times):.0f} ms (target 1,000)"
     )
 

@@ -23,7 +23,8 @@ def test_a_batch_jobs_own_nodes_become_a_cluster_for_one_program(site):
     work.chmod(0o777)
     (work / "job").write_text(
         f"""#!/bin/sh
-        fallow up -- sh -c 'fallow nodes --json >nodes; echo workers | {site.prefix}/tests/driver {site.probe} workers=2; exit 7'
+        fallow up -- sh -c 'fallow nodes --json >nodes
+            echo workers | {site.prefix}/tests/driver {site.probe} workers=2; exit 7'
         echo status $?
         squeue --noheader --steps --format=%j >steps
         """
