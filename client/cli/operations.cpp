@@ -48,6 +48,17 @@ void add_release(const CommandLine& line) {
   });
 }
 
+/// A node may be drained by name and with all the others, and one `resume` undoes only one.
+void tell_of_other_drains(detail::Connection& connection, const std::string& name) {
+  const auto reply = connection.rpc().list_nodes();
+  for (const auto& node : reply.nodes()) {
+    const bool is_meant = name.empty() ? !node.drained().empty() : node.contact().name() == name;
+    if (is_meant && !node.reason().empty())
+      notice(printable(
+          fmt::format("{} still lends nothing: {}", node.contact().name(), node.reason())));
+  }
+}
+
 void add_drain(const CommandLine& line, bool drains) {
   struct Arguments {
     v1::DrainRequest request;
@@ -76,7 +87,9 @@ void add_drain(const CommandLine& line, bool drains) {
       fail(ErrorCode::invalid_argument, "give a NODE, or --all");
     request.set_all(arguments->all);
     request.set_now(arguments->now);
-    detail::Connection().rpc().drain(request);
+    detail::Connection connection;
+    connection.rpc().drain(request);
+    if (request.reason().empty()) tell_of_other_drains(connection, request.node());
     return 0;
   });
 }

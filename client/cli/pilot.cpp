@@ -9,6 +9,7 @@
 #include "common/base/config.hpp"
 #include "common/base/locations.hpp"
 #include "common/base/text.hpp"
+#include "common/node/slurm_commands.hpp"
 #include "common/rpc/key.hpp"
 #include "common/wire/limits.hpp"
 
@@ -131,6 +132,7 @@ void add_pilot(const CommandLine& fallow, std::vector<std::string> command) {
         if (!text.starts_with('-'))
           fail(ErrorCode::invalid_argument,
                "give one of sbatch's options, as in --sbatch=--exclusive");
+        node::check_pilot_option(text);
         given.sbatch_options.push_back(text);
       },
       "Any other option of sbatch, as in --sbatch=--exclude=n7");

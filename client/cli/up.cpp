@@ -31,15 +31,19 @@ struct UpArguments {
   std::vector<std::string> command;
 };
 
-/// Under salloc, the environment has the job's memory only if the user named it.
+/// Under salloc, the environment has the job's memory only if the user named it; and 0 is a node's
+/// all.
 void add_jobs_memory(Environment& environment) {
-  if (!value_of(environment, "SLURM_MEM_PER_CPU").empty() ||
-      !value_of(environment, "SLURM_MEM_PER_NODE").empty())
-    return;
-  const std::string job = output_of(node::slurm_command({"scontrol", "--oneliner", "show", "job",
-                                                         value_of(environment, "SLURM_JOB_ID")}),
-                                    1min);
-  for (const std::string& word : split(job, ' ')) {
+  const auto is_set = [&](const char* name) {
+    return to_number<Bytes>(value_of(environment, name)).value_or(0) > 0;
+  };
+  if (is_set("SLURM_MEM_PER_CPU") || is_set("SLURM_MEM_PER_NODE")) return;
+  const auto ask = [](std::vector<std::string> words) {
+    return output_of(node::slurm_command(std::move(words)), 1min);
+  };
+  for (const std::string& word :
+       split(ask({"scontrol", "--oneliner", "show", "job", value_of(environment, "SLURM_JOB_ID")}),
+             ' ')) {
     const auto halves = split(word, '=');
     if (halves.size() != 2 || halves[1] == "0" ||
         (halves[0] != "MinMemoryCPU" && halves[0] != "MinMemoryNode"))
@@ -48,6 +52,16 @@ void add_jobs_memory(Environment& environment) {
                                                  halves[0] == "MinMemoryCPU" ? "CPU" : "NODE",
                                                  parse_bytes(halves[1]) / kMiB));
   }
+  std::set<Bytes> sizes;
+  for (const std::string& line :
+       split(ask({"sinfo", "--all", "--noheader", "--Node", "--format=%m",
+                  "--nodes=" + value_of(environment, "SLURM_JOB_NODELIST")}),
+             '\n')) {
+    if (const auto size = to_number<Bytes>(line)) sizes.insert(*size);
+  }
+  // A site that does not count memory leaves RealMemory at 1.
+  if (!sizes.empty() && *sizes.begin() > 1)
+    set_variable(environment, fmt::format("FALLOW_JOB_MEMORY={}", *sizes.begin()));
 }
 
 /// An executor on each of the job's nodes, for as long as this lasts.
@@ -119,6 +133,9 @@ void await_nodes(const client::PrivateCluster& cluster, Step& step, int nodes) {
 
 int run_up(const UpArguments& arguments) {
   require_command(arguments.command, "up");
+  if (environment_variable("SLURM_HET_SIZE"))
+    fail(ErrorCode::invalid_argument,
+         "`fallow up` cannot lend a heterogeneous job. Use an ordinary one, or `fallow pilot`");
   const auto names = environment_variable("SLURM_JOB_NODELIST");
   const auto nodes = to_number<int>(environment_variable("SLURM_JOB_NUM_NODES").value_or(""));
   if (!names || !nodes) {

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <array>
 
+#include "common/base/fail.hpp"
+#include "common/base/text.hpp"
+
 namespace fallow::node {
 
 Command slurm_command(std::vector<std::string> arguments, const std::string& folder) {
-  constexpr std::array kShaping{"SCANCEL_",        "SCONTROL_",   "SINFO_",     "SQUEUE_",
-                                "SLURM_CLUSTERS=", "SLURM_JSON=", "SLURM_YAML="};
+  constexpr std::array kShaping{
+      "SCANCEL_",         "SCONTROL_",         "SINFO_",       "SQUEUE_",     "SLURM_CLUSTERS=",
+      "SBATCH_CLUSTERS=", "SBATCH_ARRAY_INX=", "SBATCH_WAIT=", "SLURM_JSON=", "SLURM_YAML="};
   Command command{std::move(arguments)};
   if (!folder.empty()) command.arguments.at(0).insert(0, folder + "/");
   std::erase_if(command.environment, [&](const std::string& entry) {
@@ -16,6 +20,19 @@ Command slurm_command(std::vector<std::string> arguments, const std::string& fol
   });
   set_variable(command.environment, "SLURM_TIME_FORMAT=%s");
   return command;
+}
+
+void check_pilot_option(const std::string& option) {
+  constexpr std::array kPrefixes{"-M",        "--cluster=", "--clusters",  "-a", "--array",  "-W",
+                                 "--wait=",   "--wrap",     "--test-only", "-N", "--nodes=", "-n",
+                                 "--ntasks=", "-J",         "--job-name",  "-o", "--output", "-e",
+                                 "--error",   "-D",         "--chdir"};
+  const std::string word = option + "=";
+  if (std::ranges::none_of(kPrefixes, [&](const char* prefix) { return word.starts_with(prefix); }))
+    return;
+  fail(ErrorCode::invalid_argument,
+       "a pilot is one task on this cluster, which Fallow names and logs, so leave out {}",
+       quote(option));
 }
 
 }  // namespace fallow::node

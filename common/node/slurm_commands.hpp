@@ -8,4 +8,7 @@ namespace fallow::node {
 /// variables that would filter or reshape what it prints. Times come as seconds since 1970.
 Command slurm_command(std::vector<std::string> arguments, const std::string& folder = "");
 
+/// Throws for an option of sbatch with which a manager would lose track of its pilots.
+void check_pilot_option(const std::string& option);
+
 }  // namespace fallow::node

@@ -39,6 +39,7 @@ struct NodeView {
   bool only_when_idle = false;
   bool one_user = false;
   std::vector<JobShare> jobs{};
+  unsigned threads = 1;
 
   bool operator==(const NodeView&) const = default;
 };

@@ -56,6 +56,7 @@ Topology Topology::discover() {
        (cpu = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_PU, cpu)) != nullptr;) {
     const hwloc_obj* core = hwloc_get_ancestor_obj_by_type(machine, HWLOC_OBJ_CORE, cpu);
     if (std::exchange(last_core, core) != core || core == nullptr) ++result.machine_cores;
+    ++result.machine_cpus;
     const auto number = static_cast<int>(cpu->os_index);
     if (is_real && !std::ranges::binary_search(allowed, number)) continue;
     const unsigned place = result.machine_cores - 1;

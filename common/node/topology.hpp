@@ -19,6 +19,7 @@ struct Topology {
   std::vector<Core> cores{};  ///< In hwloc's logical order, so that neighbours share caches.
   Bytes memory = 0;
   unsigned machine_cores = 0;         ///< Those that the process may not use included.
+  unsigned machine_cpus = 0;          ///< Likewise.
   std::vector<int> domain_numbers{};  ///< Each NUMA node, as the OS numbers them.
 
   /// Keeps within the affinity mask, the cpuset and the memory cgroup's limit.

@@ -20,6 +20,7 @@ v1::NodeView to_wire(const node::NodeView& view) {
   result.set_covers(view.covers);
   result.set_closed(printable(view.closed));
   result.set_cores(view.cores);
+  result.set_threads(view.threads);
   result.mutable_system_cores()->Add(view.system_cores.begin(), view.system_cores.end());
   result.set_memory(view.memory);
   result.set_reserve_cores(view.reserve_cores);
@@ -62,7 +63,8 @@ node::NodeView from_wire(const v1::NodeView& view) {
                         .memory = view.memory(),
                         .reserve_cores = view.reserve_cores(),
                         .only_when_idle = view.only_when_idle(),
-                        .one_user = view.one_user()};
+                        .one_user = view.one_user(),
+                        .threads = view.threads()};
   for (const v1::JobShare& share : view.jobs()) result.jobs.push_back(from_wire(share));
   return result;
 }

@@ -45,6 +45,7 @@ void try_to_confine(const Settings& settings, const char* otherwise, const Task&
 Premises prepare_premises(const Settings& settings) {
   Premises premises{sibling_program("fallow-worker")};
   premises.is_in_a_job = settings.slurm == SlurmMode::job;
+  premises.is_beside_jobs = settings.slurm == SlurmMode::resident;
   if (settings.access.is_site) {
     if (geteuid() != 0)
       fail(ErrorCode::bad_config,

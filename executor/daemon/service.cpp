@@ -168,6 +168,7 @@ rpc::Handlers<v1::HostRequest> Service::host(const rpc::Caller& caller,
 }
 
 void Service::on_request(Visitors::iterator visitor, v1::HostRequest& request) {
+  if (steward_) steward_->hear_hooks();  // The request may start a worker.
   if (visitor->session) return visitor->session->on_request(request);
   if (!request.has_start() || visitor->start) {
     fail(ErrorCode::protocol, "a stream begins with one start order, and waits for admission");

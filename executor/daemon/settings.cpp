@@ -13,7 +13,7 @@ namespace {
 
 node::Topology read_lent(Config& config, const node::Topology& machine) {
   int cores = 0;
-  node::Topology lent{.machine_cores = machine.machine_cores};
+  node::Topology lent{.machine_cores = machine.machine_cores, .machine_cpus = machine.machine_cpus};
   config.read("cores", cores, 0, limits::kCoresPerNode);
   config.read_bytes("memory", lent.memory);
   config.check("memory", [&] {
@@ -27,7 +27,8 @@ node::Topology read_lent(Config& config, const node::Topology& machine) {
     // It stands in for a larger machine.
     if (count > machine.machine_cores) lent.cores.back().place = static_cast<unsigned>(id);
   }
-  lent.machine_cores = std::max(lent.machine_cores, static_cast<unsigned>(count));
+  if (count > machine.machine_cores)
+    lent.machine_cores = lent.machine_cpus = static_cast<unsigned>(count);
   return lent;
 }
 

@@ -122,14 +122,19 @@ void WorkerProcess::on_event(const launch::Event& event) {
   output_watch_ = {};
   is_dead_ = true;
   const auto& ended = std::get<launch::Ended>(event);
-  if (ended.signal != SIGTERM || !launcher_.premises().is_in_a_job || is_reclaimed_)
-    return finish(ended);
+  if (!may_be_jobs_end(ended) || is_reclaimed_) return finish(ended);
   ending_ = loop_.after(kJobEndsWithin, [this, ended] { finish(ended); });
+}
+
+/// The code may have a handler for SIGTERM, which exits.
+bool WorkerProcess::may_be_jobs_end(const launch::Ended& ended) const {
+  return launcher_.premises().is_in_a_job && (ended.signal == SIGTERM || ended.signal == 0);
 }
 
 void WorkerProcess::finish(const launch::Ended& ended) {
   // The launcher is killing them.
-  if (is_reclaimed_ && !launcher_.premises().cgroups.processes_of(id_).empty()) {
+  const Premises& premises = launcher_.premises();
+  if ((is_reclaimed_ || premises.is_beside_jobs) && !premises.cgroups.processes_of(id_).empty()) {
     ending_ = loop_.after(is_stuck_ ? 500ms : 1ms, [this, ended] { finish(ended); });
     return;
   }
@@ -147,7 +152,7 @@ WorkerProcess::Exit WorkerProcess::explain(const launch::Ended& ended) const {
   const bool was_killed_for_memory = ended.out_of_memory && by_sigkill && !is_stopped_for_a_call_;
   const bool hit_rlimit = !launcher_.premises().cgroups.exist() && page_.was_refused_memory();
   const bool is_wanted_gone = (is_reclaimed_ || ended.was_evicted) && !is_stopped_for_a_call_;
-  if (is_wanted_gone && (by_sigkill || ended.signal == SIGTERM)) {
+  if (is_wanted_gone && (by_sigkill || may_be_jobs_end(ended))) {
     exit.cause = Cause::reclaimed;
   } else if (was_killed_for_memory || hit_rlimit) {
     exit.cause = Cause::out_of_memory;

@@ -59,6 +59,7 @@ class WorkerProcess : Pinned {
  private:
   void stop_as(Cause cause);
   [[nodiscard]] Exit explain(const launch::Ended& ended) const;
+  [[nodiscard]] bool may_be_jobs_end(const launch::Ended& ended) const;
   void order(const wire::Order& order, std::span<const int> fds);
   void on_event(const launch::Event& event);
   void watch_last_call(Time grace_ends, bool was_idle);

@@ -15,6 +15,8 @@ struct Premises {
   ScratchFolders scratch{};
   /// The executor is part of a Slurm job, at whose end every process gets SIGTERM at once.
   bool is_in_a_job = false;
+  /// A job may get a worker's cores as soon as they are free.
+  bool is_beside_jobs = false;
 };
 
 /// The launcher process's whole life: it starts, kills and reaps workers for the executor, and

@@ -15,7 +15,7 @@ JobPart JobPart::from(const Environment& environment, const node::Topology& mach
     fail(ErrorCode::bad_config, "the executor is not in a Slurm job. Start it with sbatch or srun");
   JobPart part{fmt::format("{}.{}", node, number("SLURM_JOB_ID")), machine};
 
-  const Bytes per_node = number("SLURM_MEM_PER_NODE");
+  const Bytes per_node = std::max(number("SLURM_MEM_PER_NODE"), number("FALLOW_JOB_MEMORY"));
   const Bytes memory =
       kMiB * (per_node != 0 ? per_node : Bytes{number("SLURM_MEM_PER_CPU")} * cpus);
   if (memory != 0) part.topology.memory = std::min(machine.memory, memory);

@@ -63,7 +63,9 @@ void Steward::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   const node::JobId job = prolog.job;
   log::debug("job {} is starting", job);
   tenancy_.on_prolog(job);
-  if (!report_event(job)) tenancy_.on_no_share(job);
+  // A prolog that has given up on us has let its job start.
+  const bool has_given_up = wait_readable(socket.fd(), Clock::now());
+  if (!report_event(job) || has_given_up) tenancy_.on_no_share(job);
   const Settings& settings = facilities_.settings;
   if (!book_.held_cores().empty())
     (void)socket.try_send(wire::encode(

@@ -82,8 +82,10 @@ std::vector<JobShare> Tenancy::known_shares() const {
 std::string Tenancy::why_closed(const std::vector<JobShare>& shares) const {
   if (!view_->closed.empty()) return view_->closed;
   if (missed_prolog_)
-    return fmt::format("job {} started without Fallow's prolog, which may not be installed here",
-                       *missed_prolog_);
+    return fmt::format(
+        "job {} started without Fallow's prolog, which is not installed here, or has another "
+        "--folder",
+        *missed_prolog_);
   for (const JobShare& share : shares) {
     if (!share.closes.empty()) return share.closes;
     if (view_->one_user && share.user != shares.front().user)
@@ -91,11 +93,13 @@ std::string Tenancy::why_closed(const std::vector<JobShare>& shares) const {
   }
   if (shares.empty() && claims_.empty()) return "";
   if (view_->only_when_idle) return "it has a job, and the site lends only idle nodes";
-  if (view_->cores == lent_.machine_cores) return "";
+  // With other counts, how Slurm binds a job depends on its plugins and its release.
+  const unsigned cpus = view_->cores * view_->threads;
+  if (view_->cores == lent_.machine_cores && cpus == lent_.machine_cpus) return "";
   return fmt::format(
-      "Slurm counts {} cores here and the machine has {}, so its job's cannot be told from the "
-      "rest",
-      view_->cores, lent_.machine_cores);
+      "Slurm counts {} cores with {} threads in all and the machine has {} with {}, so its job's "
+      "cannot be told from the rest",
+      view_->cores, cpus, lent_.machine_cores, lent_.machine_cpus);
 }
 
 /// Why nothing new is admitted, though the workers may stay.

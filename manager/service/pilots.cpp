@@ -41,7 +41,8 @@ void Pilots::on_left(const std::string& node) {
   const auto job = slurm::job_of_node(node);
   if (!job) return;
   nodes_.erase(*job);
-  fleet_.on_left(*job);
+  fleet_.on_left(*job, Clock::now());
+  next_asking_ = Clock::now() + 250ms;  // Its job may have ended.
   review_soon();
 }
 

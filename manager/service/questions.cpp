@@ -40,6 +40,7 @@ void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request
                      const rpc::Answer<v1::Done>& answer) {
   answer([&] {
     const Duration time_left = from_milliseconds(request.time_left_ms());
+    if (resident_) resident_->check_extension(caller.uid, request.lease());
     std::set<GrantId> expected;
     for (const std::uint64_t grant : request.grants()) expected.insert(GrantId{grant});
     for (const Place& place :
@@ -84,12 +85,17 @@ void Service::apply_drain(const v1::DrainRequest& request, const std::string& re
     order(node, [&](v1::NodeOrder& order) { order.set_drained(reason); });
     carry_out(ledger_.on_drain(node, reason, Clock::now()));
   }
-  for (const auto& [name, executor] : by_name_) {
-    if (!request.now() || reason.empty() || (!request.all() && name != node)) continue;
-    order(name, [&](v1::NodeOrder& order) {
-      order.mutable_reclaim()->set_reason("an operator has drained the node");
-    });
-  }
+  if (reason.empty()) evacuations_.erase(node);
+  if (reason.empty() || !request.now()) return;
+  evacuations_.insert(node);
+  for (const auto& [name, executor] : by_name_) evacuate_if_ordered(name);
+}
+
+void Service::evacuate_if_ordered(const std::string& node) {
+  if (!evacuations_.contains(node) && !evacuations_.contains("")) return;
+  order(node, [](v1::NodeOrder& order) {
+    order.mutable_reclaim()->set_reason("an operator has drained the node");
+  });
 }
 
 void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,

@@ -30,6 +30,14 @@ void Registrar::apply(Ticket ticket, Application application) {
   review(ticket);
 }
 
+Partitions Registrar::renew(const LeaseName& lease) {
+  look_up(lease.user);  // For the next time.
+  const auto& identity = users_.at(lease.user).identity;
+  if (!accounting_ || !identity) return {};
+  return slurm::permit_for(*identity, lease.account, "", *snapshot_, *accounting_, settings_.rules)
+      .partitions;
+}
+
 void Registrar::on_snapshot(std::shared_ptr<const slurm::Snapshot> snapshot) {
   if (!std::exchange(snapshot_, std::move(snapshot))) {
     problem_.clear();
@@ -66,7 +74,7 @@ void Registrar::look_up(UserId uid) {
   if (user.is_being_asked ||
       (user.identity && Clock::now() - user.asked < settings_.accounts_every))
     return;
-  user = {{}, Clock::now(), true};
+  user = {user.identity, Clock::now(), true};
   look_ups_.run([=, this] { return controller_.identity(uid); },
                 [=, this](slurm::Outcome<slurm::Identity> outcome) {
                   users_.at(uid).is_being_asked = false;
@@ -74,6 +82,7 @@ void Registrar::look_up(UserId uid) {
                     users_.at(uid).identity = std::move(*identity);
                     return review_all();
                   }
+                  users_.at(uid).identity.reset();
                   const Error refusal = make_error(
                       ErrorCode::forbidden,
                       "the manager cannot look up the groups of uid {} ({}). Ask the operator", uid,
@@ -93,8 +102,8 @@ void Registrar::review_all() {
 void Registrar::review(Ticket ticket) {
   Open& open = open_.at(ticket);
   Request request = open.application.request;
-  const auto& identity = users_.at(request.lease.user).identity;
-  if (!accounting_ || !identity) {
+  const auto& [identity, asked, is_being_asked] = users_.at(request.lease.user);
+  if (!accounting_ || !identity || is_being_asked) {
     const std::string why = !accounting_ && !problem_.empty()
                                 ? problem_
                                 : "the manager is looking up your account and groups";

@@ -25,6 +25,8 @@ class Registrar : Pinned {
 
   void apply(Ticket ticket, Application application);
   void withdraw(Ticket ticket) { open_.erase(ticket); }
+  /// The partitions in which a lease may go on, if that is known. Throws if there are none.
+  Partitions renew(const LeaseName& lease);
 
   void on_snapshot(std::shared_ptr<const slurm::Snapshot> snapshot);
   /// Why there is no snapshot.

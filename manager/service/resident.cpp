@@ -11,6 +11,9 @@ namespace {
 constexpr std::size_t kMostInquiries = 8;
 /// A job's prologs run at about the same time on all of its nodes.
 constexpr Duration kInquiryLasts = 5s;
+/// By then the prolog has given up.
+constexpr Duration kInquiryStaleAfter = 1s;
+constexpr Duration kLongestRest = 1min;
 
 }  // namespace
 
@@ -47,20 +50,21 @@ void Resident::poll() {
     setup = survey_.snapshot->setup;
   if (!setup) setup_read_ = began;
 
-  const auto ask = [this, setup] {
+  const auto ask = [this, setup, next_within = settings_.poll_every + 4 * last_poll_took_] {
     Survey survey{std::make_shared<slurm::Snapshot>(
                       controller_.snapshot(setup ? *setup : controller_.setup())),
                   {}};
     const std::int64_t now = unix_milliseconds() / 1000;
     survey.nodes =
-        slurm::survey(*survey.snapshot, settings_.rules, now, now + settings_.poll_every / 1s + 1);
+        slurm::survey(*survey.snapshot, settings_.rules, now, now + next_within / 1s + 1);
     return survey;
   };
   polls_.run(ask, [=, this](slurm::Outcome<Survey> outcome) {
     is_polling_ = false;
     // However slow the controller is, it is left alone for most of the time.
     const Time now = Clock::now();
-    rest_until_ = now + std::min(3 * (now - began), settings_.poll_every);
+    last_poll_took_ = now - began;
+    rest_until_ = now + std::min<Duration>(3 * last_poll_took_, kLongestRest);
     if (const auto* error = std::get_if<Error>(&outcome)) {
       hold(fmt::format("the manager cannot ask Slurm ({})", error->what()));
       return poll_at(now + settings_.poll_every);
@@ -84,8 +88,11 @@ void Resident::on_survey(Survey survey) {
             : node::NodeView{
                   .closed =
                       "Slurm has no node of this name. Set the executor's `name` to its NodeName"};
+    const bool is_new = !follower.told;
     view.covers = *follower.covered;
     if (std::exchange(follower.told, view) == view) continue;
+    if (facts == survey_.nodes.end() && is_new)
+      log::warning("node {} lends nothing: {}", node, view.closed);
     levers_.order(node, [&](v1::NodeOrder& order) { *order.mutable_view() = rpc::to_wire(view); });
   }
   hold(slurm::why_unfit(*survey_.snapshot, settings_.rules));
@@ -122,9 +129,25 @@ void Resident::on_left(const std::string& node) {
   meters_[node].now = {};
 }
 
+void Resident::check_extension(UserId user, const std::string& lease) {
+  for (const LeaseSummary& summary : levers_.ledger.leases(user)) {
+    if (summary.name.id != lease) continue;
+    const Partitions allowed = registrar_.renew(summary.name);
+    for (const std::string& node : summary.nodes) {
+      if (allows(allowed, standing_of(node).partitions)) continue;
+      fail(ErrorCode::forbidden, "Slurm's rules no longer allow you {}. Take a new lease", node);
+    }
+  }
+}
+
 void Resident::on_hook(const std::string& node, const v1::HookEvent& event) {
   followers_.at(node).last_event = event.number();
-  if (event.starting_job() != 0) inquire(node, event.starting_job());
+  if (event.starting_job() == 0) return;
+  // No job waits for a node that has no worker, and the next poll will do for it.
+  const Stock& stock = levers_.ledger.inventory().stocks().at(node);
+  const bool can_wait = inquiries_under_way_ >= kMostInquiries / 2 || !stock.drained.empty() ||
+                        !levers_.ledger.hold().empty();
+  if (stock.leased_cores() > 0 || !can_wait) inquire(node, event.starting_job());
 }
 
 void Resident::inquire(const std::string& node, JobId job) {
@@ -135,16 +158,19 @@ void Resident::inquire(const std::string& node, JobId job) {
   if (inquiry.waiting.size() > 1) return;
   inquiry.job.reset();
   inquiry.expiry = {};
-  job_errands_.run([=, this] { return controller_.job(job); },
-                   [=, this](slurm::Outcome<std::optional<slurm::Job>> outcome) {
-                     Inquiry& answered = inquiries_.at(job);
-                     if (auto* found = std::get_if<std::optional<slurm::Job>>(&outcome))
-                       answered.job = std::move(*found);
-                     for (const std::string& waiting : std::exchange(answered.waiting, {}))
-                       tell_share(waiting, job, answered.job);
-                     answered.expiry =
-                         loop_.after(kInquiryLasts, [=, this] { inquiries_.erase(job); });
-                   });
+  ++inquiries_under_way_;
+  const auto ask = [=, this, stale = Clock::now() + kInquiryStaleAfter] {
+    return Clock::now() < stale ? controller_.job(job) : std::nullopt;
+  };
+  job_errands_.run(ask, [=, this](slurm::Outcome<std::optional<slurm::Job>> outcome) {
+    --inquiries_under_way_;
+    Inquiry& answered = inquiries_.at(job);
+    if (auto* found = std::get_if<std::optional<slurm::Job>>(&outcome))
+      answered.job = std::move(*found);
+    for (const std::string& waiting : std::exchange(answered.waiting, {}))
+      tell_share(waiting, job, answered.job);
+    answered.expiry = loop_.after(kInquiryLasts, [=, this] { inquiries_.erase(job); });
+  });
 }
 
 void Resident::tell_share(const std::string& node, JobId id, std::optional<slurm::Job>& job) {

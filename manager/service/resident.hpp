@@ -20,6 +20,9 @@ class Resident : Pinned {
   /// Call it when the ledger has a node's new supply.
   void on_supply(const std::string& node);
 
+  /// Throws unless Slurm's rules still allow the lease, where it is.
+  void check_extension(UserId user, const std::string& lease);
+
   /// Adds Slurm's part to each node, and the nodes that have no executor.
   void complete(v1::ListNodesReply& reply) const;
 
@@ -67,10 +70,12 @@ class Resident : Pinned {
   Time setup_read_;
   bool is_polling_ = false;
   Time rest_until_;
+  Duration last_poll_took_{};
   Time next_poll_ = Time::max();
   std::string problem_;
   std::map<std::string, Follower> followers_;
   std::map<node::JobId, Inquiry> inquiries_;
+  std::size_t inquiries_under_way_ = 0;
   std::map<std::string, Meter> meters_;
   Subscription poll_timer_;
   Subscription log_timer_;

@@ -160,6 +160,7 @@ void Service::enrol(Executors::iterator executor,
   if (node.drained != registration.drained()) {
     order(node.name, [&](v1::NodeOrder& order) { order.set_drained(node.drained); });
   }
+  evacuate_if_ordered(node.name);
   if (resident_) resident_->on_registered(node.name, registration.last_hook_event());
   if (pilots_) pilots_->on_registered(node.name);
   carry_out(decisions);

@@ -57,6 +57,7 @@ class Service final : public rpc::ManagerService {
   static std::string halt_reason(const std::string& given);
   void on_supply(const std::string& node, const node::Supply& supply);
   void apply_drain(const v1::DrainRequest& request, const std::string& reason);
+  void evacuate_if_ordered(const std::string& node);
   void on_report(Executors::iterator executor, const v1::NodeReport& report);
   void enrol(Executors::iterator executor, const v1::NodeReport::Registration& registration);
   void on_detach(Executors::iterator executor);
@@ -78,6 +79,8 @@ class Service final : public rpc::ManagerService {
   std::map<std::string, Executors::iterator> by_name_;
   /// What operators have ordered, as the store keeps it.
   std::map<std::string, std::string> drain_orders_;
+  /// Those that were given with --now, for nodes that were out of touch then.
+  std::set<std::string> evacuations_;
   Subscription next_tick_;
   Recorder recorder_;
   std::unique_ptr<Resident> resident_;

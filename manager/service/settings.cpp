@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "common/base/text.hpp"
+#include "common/node/slurm_commands.hpp"
 #include "common/rpc/target.hpp"
 #include "common/wire/limits.hpp"
 
@@ -94,6 +95,8 @@ slurm::PilotSettings read_pilots(Config& config) {
                       std::back_inserter(pilots.sbatch_options));
   }
   std::erase(pilots.sbatch_options, "");
+  config.check("pilots.sbatch_options",
+               [&] { std::ranges::for_each(pilots.sbatch_options, node::check_pilot_option); });
   config.read("pilots.address", pilots.address);
   config.read("pilots.transports", pilots.transports);
   config.read_path("pilots.log_folder", pilots.log_folder);

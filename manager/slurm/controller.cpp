@@ -22,10 +22,12 @@ std::string Controller::run(const Command& command, std::string_view input) cons
 
 Setup Controller::setup() const {
   Setup setup = parse_setup(run(command({"scontrol", "show", "config"})));
-  if (setup.has_private_data && geteuid() != 0 && geteuid() != setup.slurm_user) {
+  // To others it may hide jobs, and give wrong CPU ids for the nodes of partitions that are not
+  // theirs.
+  if (geteuid() != 0 && geteuid() != setup.slurm_user)
     fail(ErrorCode::bad_config,
-         "PrivateData hides part of the cluster from the manager. Run it as SlurmUser or root");
-  }
+         "Slurm shows the whole cluster only to root and its SlurmUser. Run the manager as one of "
+         "them");
   return setup;
 }
 

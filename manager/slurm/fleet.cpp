@@ -10,6 +10,8 @@ namespace {
 
 constexpr Duration kFirstPause = 2s;
 constexpr Duration kLongestPause = 5min;
+/// A lost connection does not cost a pilot its place, or its running calls.
+constexpr Duration kMayStayAway = 1min;
 
 }  // namespace
 
@@ -20,7 +22,13 @@ void Fleet::on_submitted(JobId job, Time now) {
 
 void Fleet::on_submit_failed(const std::string& why, Time now) {
   is_submitting_ = false;
-  on_failure(why, now);
+  on_failure(why + size_hint(), now);
+}
+
+std::string Fleet::size_hint() const {
+  return fmt::format(". Each pilot asks for {} and {} for {}: see `fallow pilot --help`",
+                     counted(limits_.most.cores, "core"), format_bytes(limits_.most.memory),
+                     format_duration(limits_.time_limit));
 }
 
 void Fleet::on_failure(const std::string& why, Time now) {
@@ -48,17 +56,19 @@ std::vector<JobId> Fleet::on_queue(const std::map<JobId, Listed>& queue, Time as
 
 void Fleet::on_registered(JobId job, Time now) {
   Pilot& pilot = pilots_.try_emplace(job, Pilot{now, now}).first->second;
-  pilot.stage = pilot.stage == Stage::coming ? Stage::lending : Stage::unwanted;
+  pilot.stage =
+      pilot.stage == Stage::coming || pilot.stage == Stage::away ? Stage::lending : Stage::unwanted;
   pilot.wanted_until = now;
   failures_ = 0;
   last_failure_.clear();
   next_try_ = {};
 }
 
-void Fleet::on_left(JobId job) {
+void Fleet::on_left(JobId job, Time now) {
   const auto found = pilots_.find(job);
-  if (found != pilots_.end() && found->second.stage != Stage::cancelled)
-    found->second.stage = Stage::unwanted;
+  if (found == pilots_.end() || found->second.stage >= Stage::unwanted) return;
+  found->second.stage = Stage::away;
+  found->second.wanted_until = now;
 }
 
 unsigned Fleet::pilots_for(const std::vector<Demand>& demand) const {
@@ -77,7 +87,9 @@ void Fleet::review(JobId job, Pilot& pilot, bool is_busy, Time now, Moves& moves
     pilot.stage = Stage::retiring;
     moves.retire[job] = left;
   }
-  const bool is_done = pilot.stage == Stage::retiring || now - pilot.wanted_until >= limits_.idle;
+  const bool is_done =
+      pilot.stage == Stage::retiring ||
+      now - pilot.wanted_until >= (pilot.stage == Stage::away ? kMayStayAway : limits_.idle);
   if (pilot.stage == Stage::unwanted || (pilot.stage != Stage::cancelled && !is_busy && is_done)) {
     pilot.stage = Stage::cancelled;
     moves.cancel.push_back(job);
@@ -111,6 +123,11 @@ std::string Fleet::note() const {
     parts = {
         fmt::format("pilot job {} {}", job,
                     has_reason ? "is queued (" + pilot.listed.reason + ")" : "has been submitted")};
+    // Waiting will not mend these.
+    for (const char* word :
+         {"PartitionConfig", "PartitionTimeLimit", "BadConstraints", "PerJob", "PerNode"}) {
+      if (pilot.listed.reason.find(word) != std::string::npos) parts.back() += size_hint();
+    }
     break;
   }
   if (parts.empty() && pilots_.size() >= limits_.most.nodes)

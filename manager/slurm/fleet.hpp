@@ -33,7 +33,7 @@ class Fleet {
   /// All that Slurm had of ours when it was `asked`. Returns the jobs that ended before they lent.
   std::vector<JobId> on_queue(const std::map<JobId, Listed>& queue, Time asked, Time now);
   void on_registered(JobId job, Time now);
-  void on_left(JobId job);
+  void on_left(JobId job, Time now);
 
   struct Moves {
     bool submit = false;
@@ -50,7 +50,7 @@ class Fleet {
   [[nodiscard]] std::string note() const;
 
  private:
-  enum class Stage { coming, lending, retiring, unwanted, cancelled };
+  enum class Stage { coming, lending, away, retiring, unwanted, cancelled };
   struct Pilot {
     Time known_since;
     Time wanted_until;  ///< The last time at which it was busy, or waited for.
@@ -58,6 +58,7 @@ class Fleet {
     Listed listed{};
   };
 
+  [[nodiscard]] std::string size_hint() const;
   [[nodiscard]] unsigned pilots_for(const std::vector<Demand>& demand) const;
   void review(JobId job, Pilot& pilot, bool is_busy, Time now, Moves& moves) const;
 

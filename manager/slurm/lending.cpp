@@ -38,7 +38,8 @@ NodeFacts facts_of(const Node& node, const Snapshot& snapshot, const Rules& rule
                                                        std::min(node.memory, rules.reserve_memory)),
                    .reserve_cores = rules.reserve_cores,
                    .only_when_idle = rules.only_idle_nodes,
-                   .one_user = rules.one_user_per_node}};
+                   .one_user = rules.one_user_per_node,
+                   .threads = node.threads}};
   std::string& closed = facts.view.closed;
   if (facts.view.memory == 0)
     closed = fmt::format("slurm.reserve_memory leaves nothing of its RealMemory, {}",
@@ -49,7 +50,10 @@ NodeFacts facts_of(const Node& node, const Snapshot& snapshot, const Rules& rule
       facts.partitions.insert(name);
   }
   if (facts.partitions.empty())
-    closed = "it is in no partition that is up, and that the site lends";
+    closed = "it is in no partition that is up, and that the site lends" +
+             (rules.partitions.empty()
+                  ? ""
+                  : " (" + join({rules.partitions.begin(), rules.partitions.end()}, ", ") + ")");
   for (const std::string& name : node.partitions) {
     if (!rules.except_partitions.contains(name)) continue;
     facts.partitions.clear();
@@ -57,6 +61,17 @@ NodeFacts facts_of(const Node& node, const Snapshot& snapshot, const Rules& rule
   }
   if (!is_in_service(node.state)) closed = "Slurm has it as " + node.state;
   return facts;
+}
+
+bool has_word(const std::string& text, const std::string& word) {
+  const auto is_letter = [&](std::size_t at) {
+    return at < text.size() && std::isalnum(static_cast<unsigned char>(text[at])) != 0;
+  };
+  for (auto at = text.find(word); !word.empty() && at != std::string::npos;
+       at = text.find(word, at + 1)) {
+    if (!is_letter(at - 1) && !is_letter(at + word.size())) return true;
+  }
+  return false;
 }
 
 void plan(NodeFacts& facts, std::int64_t start) {
@@ -111,8 +126,7 @@ node::JobShare share_of(const Job& job, const std::string& node, const Snapshot&
   } else if (job.is_exclusive || machine.has_owner ||
              (partition != snapshot.partitions.end() && partition->second.is_exclusive)) {
     share.closes = fmt::format("job {} has it exclusively", job.id);
-  } else if (!rules.opt_out.empty() &&
-             lower(job.comment).find(lower(rules.opt_out)) != std::string::npos) {
+  } else if (has_word(lower(job.comment), lower(rules.opt_out))) {
     share.closes = fmt::format("job {} has opted out", job.id);
   }
   return share;

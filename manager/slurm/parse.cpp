@@ -1,7 +1,6 @@
 #include "manager/slurm/parse.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "manager/slurm/fields.hpp"
 #include "manager/slurm/lists.hpp"
@@ -45,9 +44,6 @@ Setup parse_setup(std::string_view scontrol_show_config) {
     fail(ErrorCode::protocol, "`scontrol show config` printed no ClusterName or SLURM_VERSION");
   return {.cluster = values["ClusterName"],
           .slurm_user = number_in_brackets(values["SlurmUser"]).value_or(0),
-          .has_private_data = std::ranges::any_of(
-              std::array{"jobs", "nodes", "partitions", "reservations", "users", "accounts"},
-              [&](const char* word) { return lists("PrivateData", word); }),
           .has_prolog = is_set("Prolog") || is_set("Prolog[0]"),
           .has_prolog_at_allocation = lists("PrologFlags", "alloc"),
           .has_accounting = values["AccountingStorageType"].ends_with("slurmdbd"),
@@ -80,16 +76,20 @@ std::map<std::string, Partition> parse_partitions(std::string_view text) {
   std::map<std::string, Partition> partitions;
   for (const Fields& fields : records_in(text, "PartitionName")) {
     const auto is_on = [&](const char* key) { return fields.text_or(key, "NO") != "NO"; };
+    const auto names = [&](const char* key) { return parse_names(lower(fields.text_or(key, ""))); };
+    const auto allowed = [&](const char* key) {
+      return fields.text_or(key, "ALL") == "ALL" ? std::nullopt : std::optional(names(key));
+    };
     partitions[std::string(fields.text("PartitionName"))] = {
         .is_open = fields.text("State") == "UP" && !is_on("ReqResv"),
         .is_exclusive = is_on("Exclusive") || is_on("ExclusiveUser") || is_on("ExclusiveTopo"),
         .is_for_root = is_on("RootOnly"),
         .bars_root = is_on("DisableRootJobs"),
         .groups = allowed_by(fields.text("AllowGroups")),
-        .accounts = allowed_by(fields.text_or("AllowAccounts", "ALL")),
-        .qos = allowed_by(fields.text_or("AllowQos", "ALL")),
-        .denied_accounts = parse_names(fields.text_or("DenyAccounts", "")),
-        .denied_qos = parse_names(fields.text_or("DenyQos", ""))};
+        .accounts = allowed("AllowAccounts"),
+        .qos = allowed("AllowQos"),
+        .denied_accounts = names("DenyAccounts"),
+        .denied_qos = names("DenyQos")};
   }
   return partitions;
 }

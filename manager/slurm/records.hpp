@@ -14,7 +14,6 @@ using Names = std::set<std::string>;
 struct Setup {
   std::string cluster{};
   UserId slurm_user = 0;
-  bool has_private_data = false;
   bool has_prolog = false;
   bool has_prolog_at_allocation = false;
   bool has_accounting = false;

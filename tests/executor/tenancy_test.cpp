@@ -16,7 +16,7 @@ constexpr unsigned kNodeCores = 4;
 
 /// An executor that has the cores from `first` on. Each core's CPU is ten more than its place.
 Tenancy tenancy_from(unsigned first = 0) {
-  node::Topology lent{.memory = 8 * kGiB, .machine_cores = kNodeCores};
+  node::Topology lent{.memory = 8 * kGiB, .machine_cores = kNodeCores, .machine_cpus = kNodeCores};
   for (unsigned place = first; place < kNodeCores; ++place)
     lent.cores.push_back({{10 + static_cast<int>(place)}, 0, place});
   return Tenancy(lent);
@@ -34,6 +34,9 @@ TEST(Tenancy, SlurmsNumbersAreTheMachinesWhateverPartTheExecutorHas) {
   tenancy.on_view(view);
   EXPECT_THAT(tenancy.terms({}).lendable_cpus, ElementsAre(11));
   EXPECT_EQ(tenancy.terms({}).supply.lendable_memory, 3 * kGiB);
+  view.threads = 2;
+  tenancy.on_view(view);
+  EXPECT_THAT(tenancy.terms({}).supply.reason, HasSubstr("with 8 threads"));
   view.cores = 8;
   tenancy.on_view(view);
   EXPECT_THAT(tenancy.terms({}).supply.reason, HasSubstr("Slurm counts 8 cores"));

@@ -118,6 +118,10 @@ FALLOW_FUNCTION(await_removal) {
   return reply_with(call, std::to_string(getpid()));
 }
 
+FALLOW_FUNCTION(exit_on_sigterm) {
+  return std::signal(SIGTERM, [](int /*number*/) { _exit(3); }) == SIG_ERR ? 1 : 0;
+}
+
 FALLOW_FUNCTION(work) {
   const auto& order = *static_cast<const fallow::test::WorkOrder*>(call->input);
   const std::clock_t start = std::clock();

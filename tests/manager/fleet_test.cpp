@@ -36,7 +36,7 @@ TEST_F(FleetTest, EachFailureDoublesThePauseUntilAPilotLends) {
     EXPECT_FALSE(fleet.review({{{}, 1}}, {}, now + pause - 1ms).submit);
     now += pause;
   }
-  EXPECT_EQ(fleet.note(), "no such account");
+  EXPECT_THAT(fleet.note(), HasSubstr("no such account. Each pilot asks for 4 cores and 4 GiB"));
   fleet.on_registered(9, now);
   EXPECT_EQ(fleet.note(), "");
   fleet.on_failure("again", now);
@@ -61,6 +61,17 @@ TEST_F(FleetTest, APilotRetiresOnceBeforeItsTimeLimitAndGoesWhenItsWorkersHave) 
   const Fleet::Moves later = fleet.review({}, {1}, now + 59min);
   EXPECT_TRUE(later.retire.empty() && later.cancel.empty());
   EXPECT_THAT(fleet.review({}, {}, now + 59min).cancel, ElementsAre(1));
+}
+
+TEST_F(FleetTest, APilotThatLosesItsConnectionHasAMinuteToComeBack) {
+  submit_for(8);
+  for (const node::JobId job : {1U, 2U}) {
+    fleet.on_registered(job, now);
+    fleet.on_left(job, now);
+  }
+  EXPECT_TRUE(fleet.review({}, {}, now += 59s).cancel.empty());
+  fleet.on_registered(1, now);
+  EXPECT_THAT(fleet.review({}, {1}, now + 1s).cancel, ElementsAre(2));
 }
 
 TEST_F(FleetTest, TheQueueCorrectsWhatCommandsSeemedToDo) {

@@ -47,6 +47,7 @@ TEST_P(EverySlurm, TheSameClusterReadsTheSame) {
 
   EXPECT_THAT(nodes.at("n2").view.jobs.at(0).closes, HasSubstr("exclusively"));
   EXPECT_THAT(nodes.at("n3").view.jobs.at(0).closes, HasSubstr("opted out"));
+  EXPECT_EQ(survey(snapshot, {.opt_out = "no-fall"}, now, now).at("n3").view.jobs.at(0).closes, "");
   EXPECT_THAT(nodes.at("n4").view.closed, HasSubstr("DRAIN"));
   const std::int64_t reserved = nodes.at("n3").planned;
   EXPECT_EQ(survey(snapshot, {}, reserved - 9, reserved - 1).at("n3").view.closed, "");

@@ -46,6 +46,10 @@ class Driver {
     if (command == "retries") return std::to_string(options_.retries = std::stoi(line));
     if (command == "repeatable") return (options_.repeatable = line != "no") ? "yes" : "no";
     if (command == "expose") return expose();
+    if (command == "extend") {
+      lease_.extend(parse_duration(line));
+      return "";
+    }
     if (command == "release") {
       lease_.release();
       return "";

@@ -108,6 +108,7 @@ def test_a_preempted_pilot_leaves_at_once_and_repeatable_calls_go_on_elsewhere(s
     serve(site, "-p", "spare")
     lease = lease_of_ann(site)
     lease.ask("repeatable")
+    lease.call("exit_on_sigterm")
     gate = slurm.home / "gate"
     (worker,) = start_waiting(lease, gate, 1)
     eventually(lambda: "fallow-watch" in slurm("squeue", "--steps", "--format=%j"))
@@ -148,6 +149,7 @@ def test_wrong_options_and_a_missing_slurm_are_refused_before_anything_is_submit
     for option, words in (
         ("--time=30", "unit"),
         ("--max-pilots=0", "--max-pilots"),
+        ("--sbatch=--clusters=other", "leave out"),
         ("--sbatch=script.sh", "one of sbatch's options"),
         ("--partition=nope", "Check the partition"),
     ):

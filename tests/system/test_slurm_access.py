@@ -1,4 +1,6 @@
 """Who may lease what at a Slurm site, and how an operator stops the lending."""
+import signal
+
 import pytest
 
 from harness import as_user, eventually, is_alive
@@ -13,7 +15,7 @@ PartitionName=lab Nodes=n1 AllowGroups=physics
 PartitionName=paid Nodes=n1 AllowAccounts=rich
 PartitionName=free Nodes=n1 DenyAccounts=rich
 PartitionName=gold Nodes=n2 AllowQos=gold
-PartitionName=plain Nodes=n2 DenyQos=normal
+PartitionName=plain Nodes=n2 DenyQos=Normal
 PartitionName=admin Nodes=n2 RootOnly=YES
 """
 ACCOUNTS = """
@@ -97,6 +99,12 @@ def test_refusals_name_the_rule_and_usage_is_by_account(accounted, site):
     accounted("sacctmgr", "--immediate", "add", "user", "olga", "account=poor")
     eventually(lambda: "has no account" not in lease(OLGA).failure(None))
 
+    held = site.lease(under=as_user(ANN), account="heir", time_limit="1h")
+    held.ask("extend 1m")
+    accounted("sacctmgr", "--immediate", "delete", "user", "ann", "account=heir")
+    eventually(lambda: "not one of your" in lease(ANN, account="heir", workers=9).failure(None))
+    assert "not one of your" in held.failure("extend 1m")
+
 
 def test_a_site_can_keep_users_off_each_others_nodes(site):
     slurm = Slurm(site, nodes=2)
@@ -132,7 +140,18 @@ def test_one_command_stops_all_lending_until_it_is_undone(site):
     slurm.lend()
     assert "benchmark day" in site.lease(wait="0s", ready=False).failure(None)
     assert slurm("fallow", "nodes").count("benchmark day") >= 1
-    slurm("fallow", "resume", "--all")
+    assert "n1 still lends nothing" in site.run("fallow", "resume", "--all").said
     assert lease.ask("get") == "later"
     eventually(lambda: len(lease.workers()) == 4)
     assert slurm.node("n1")["drained"] and not slurm.node("n2")["drained"]
+
+
+def test_a_node_that_was_out_of_touch_gives_its_workers_back_when_it_returns(site):
+    site.manager(heartbeat_timeout="500ms")
+    executor = site.executor()
+    worker = site.lease().workers()[0]["pid"]
+    executor.send_signal(signal.SIGSTOP)
+    eventually(lambda: not site.listing("nodes"))
+    site.run("fallow", "drain", "--all", "--now")
+    executor.send_signal(signal.SIGCONT)
+    eventually(lambda: not is_alive(worker))

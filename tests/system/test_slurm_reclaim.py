@@ -7,7 +7,7 @@ import pytest
 
 import harvest
 from harness import eventually, is_alive, status_of
-from slurm import Slurm, real_cores, start_waiting
+from slurm import Slurm, real_cores, start_waiting, this_machine
 
 pytestmark = pytest.mark.root
 
@@ -168,9 +168,15 @@ def freezer():
     group.rmdir()
 
 
+def freeze(freezer, pid):
+    (freezer / "cgroup.procs").write_text(str(pid))
+    (freezer / "freezer.state").write_text("FROZEN")
+    eventually(lambda: (freezer / "freezer.state").read_text() == "FROZEN\n")
+
+
 def test_a_worker_that_will_not_die_is_moved_and_reported_and_lending_stops(freezer, site):
     need(len(cores := real_cores()) > 1, "two cores")
-    slurm = Slurm(site, node="Sockets=1 CoresPerSocket=2 ThreadsPerCore=1 RealMemory=4096")
+    slurm = Slurm(site, node=this_machine())
     slurm.start_manager()
     executor = slurm.start_executor(
         under=["taskset", "-c", ",".join(cores[:2])], cores=2, reclaim__deadline="200ms"
@@ -178,9 +184,7 @@ def test_a_worker_that_will_not_die_is_moved_and_reported_and_lending_stops(free
     lease = site.lease(transport="fabric")
     worker = lease.start_spinning()
     assert status_of(worker)["Cpus_allowed_list"] == cores[0]
-    (freezer / "cgroup.procs").write_text(str(worker))
-    (freezer / "freezer.state").write_text("FROZEN")
-    eventually(lambda: (freezer / "freezer.state").read_text() == "FROZEN\n")
+    freeze(freezer, worker)
 
     job = slurm.job(first=f"grep Cpus_allowed_list /proc/{worker}/status")
     assert job.said[1] == cores[1] and is_alive(worker)
@@ -221,3 +225,19 @@ def test_over_a_mix_of_jobs_every_result_is_right_and_no_job_meets_a_worker(site
     tally = harvest.replay(slurm, seconds=5, job_seconds=0.2, seed=1)
     assert tally.jobs > 5 and tally.calls > 20
     assert tally.wrong == 0 and tally.sightings == 0
+
+
+def test_a_released_workers_child_that_will_not_die_is_moved_too(freezer, site):
+    need(len(cores := real_cores()) > 1, "two cores")
+    slurm = Slurm(site, node=this_machine())
+    slurm.start_manager()
+    slurm.start_executor(cores=0, reclaim__deadline="200ms")
+    lease = site.lease()
+    child = int(lease.call("shell", "sleep 600 >/dev/null & echo $!"))
+    freeze(freezer, child)
+    lease.process.kill()
+    job = slurm.job(first=f"grep Cpus_allowed_list /proc/{child}/status")
+    assert job.said[1] != cores[0]
+    slurm.await_node(reason="will not die")
+    (freezer / "freezer.state").write_text("THAWED")
+    slurm.await_node(leased_cores=0)

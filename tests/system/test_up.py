@@ -46,6 +46,8 @@ def test_under_salloc_it_lends_all_that_the_job_has_however_its_tasks_are_laid_o
     most = min(4, len(real_cores()))
     lent = shapes_in(slurm("salloc", "-n5", "--distribution=block", *up))
     assert lent == [("n1", most, 1024), ("n2", 1, 256)]
+    assert shapes_in(slurm("salloc", "--mem=0", *up)) == [("n1", 1, 4096)]
+    assert "heterogeneous" in site.run("salloc", "-n1", ":", "-n1", *up, status=2).said
     # The program may start steps of its own, and has the terminal's input.
     assert slurm("salloc", "-N2", "fallow", "up", "--", "srun", "cat", input=b"x\n") == "x\nx"
 
