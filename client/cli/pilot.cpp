@@ -121,8 +121,8 @@ void add_pilot(const CommandLine& fallow, std::vector<std::string> command) {
     line.option(
         names, "NAME",
         [name, &given = *arguments](const std::string& text) {
-          given.sbatch_options.push_back(name + "=" + text);
-          if (name == "--partition") given.node_filter = {name + "=" + text};
+          given.sbatch_options.push_back(fmt::format("{}={}", name, text));
+          if (name == "--partition") given.node_filter = {given.sbatch_options.back()};
         },
         "As for sbatch");
   }

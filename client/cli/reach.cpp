@@ -23,7 +23,7 @@ IpAddress address_towards_nodes(const std::vector<std::string>& filter) {
          "cannot ask Slurm for its nodes: {}. Without Slurm, use `fallow local`", error.what());
   }
   std::erase(nodes, "");
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
   nodes.resize(std::min(nodes.size(), kMostNodesTried));
   std::optional<IpAddress> found;
   std::string problem = "sinfo lists none with " + quote(join(filter, " "));
