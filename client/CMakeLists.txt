@@ -1,14 +1,15 @@
 # The parts that need no gRPC.
 fallow_part(fallow_client_core
-  lib/code_file.cpp lib/console.cpp lib/dialer.cpp lib/elf.cpp lib/plan.cpp lib/private_cluster.cpp
-  lib/settings.cpp
-  USES fallow_access fallow_config fallow_digest fallow_runtime)
+  lib/code_file.cpp lib/console.cpp lib/dialer.cpp lib/image_code.cpp lib/plan.cpp
+  lib/private_cluster.cpp lib/sandbox_plan.cpp lib/settings.cpp
+  USES fallow_access fallow_config fallow_image fallow_runtime)
 target_include_directories(fallow_client_core PUBLIC include)
 
 add_library(fallow_client_objects OBJECT
-  lib/calls.cpp lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp lib/member.cpp)
+  lib/calls.cpp lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp lib/member.cpp
+  lib/start_order.cpp)
 target_link_libraries(fallow_client_objects PUBLIC fallow_client_core fallow_rpc)
-set_source_files_properties(lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp
+set_source_files_properties(lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp lib/start_order.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
 
 add_library(fallow_client SHARED)
@@ -25,12 +26,30 @@ set_target_properties(fallow_client PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
 
+fallow_part(fallow_cli cli/files.cpp cli/lease_options.cpp USES fallow_client_core fallow_command_line)
+
 # It takes the library's objects, not the library: protobuf forbids two copies of a message.
 add_executable(fallow
-  cli/files.cpp cli/guest.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
+  cli/guest.cpp cli/image.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
   cli/operations.cpp cli/pilot.cpp cli/reach.cpp cli/up.cpp cli/usage.cpp)
 # One unit, so that protobuf's headers are read once.
 set_target_properties(fallow PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(fallow PRIVATE
-  fallow_client_objects fallow_command_line fallow_node nlohmann_json::nlohmann_json)
-fallow_off_hot_path(fallow_client_core fallow)
+  fallow_client_objects fallow_cli fallow_node)
+
+set(header ${PROJECT_SOURCE_DIR}/common/include/fallow/function.h)
+file(READ ${header} function_header)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+configure_file(pack/function_header.hpp.in ${PROJECT_BINARY_DIR}/made/client/pack/function_header.hpp @ONLY)
+fallow_part(fallow_pack
+  pack/binary_kind.cpp pack/bitcode.cpp pack/cmake_syntax.cpp pack/discovery.cpp pack/ir_kind.cpp
+  pack/levels.cpp pack/prebuilt.cpp pack/project.cpp pack/script.cpp pack/source_kind.cpp
+  pack/sources.cpp pack/stage.cpp pack/switches.cpp pack/units.cpp pack/variants.cpp pack/writer.cpp
+  USES fallow_client_core fallow_node fallow_tar)
+target_include_directories(fallow_pack PRIVATE ${PROJECT_BINARY_DIR}/made)
+add_executable(fallow-image
+  pack/build_command.cpp pack/discover_command.cpp pack/inspect_command.cpp pack/main.cpp pack/nodes.cpp
+  pack/tune_command.cpp)
+target_link_libraries(fallow-image PRIVATE fallow_client_objects fallow_cli fallow_pack)
+set_target_properties(fallow_pack fallow-image PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+fallow_off_hot_path(fallow_client_core fallow_cli fallow fallow_pack fallow-image)

@@ -8,7 +8,7 @@ target_include_directories(fallow_function INTERFACE
 fallow_part(fallow_base
   base/address.cpp base/affinity.cpp base/calendar.cpp base/capture.cpp base/event_loop.cpp
   base/fail.cpp base/family.cpp base/fd.cpp base/locations.cpp base/mapping.cpp base/packet_socket.cpp base/process.cpp base/secret.cpp
-  base/port_range.cpp base/table.cpp base/text.cpp base/units.cpp base/users.cpp
+  base/port_range.cpp base/table.cpp base/text.cpp base/tree.cpp base/units.cpp base/users.cpp
   USES fallow::function fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(fallow_base PUBLIC FALLOW_VERSION="${PROJECT_VERSION}")
 
@@ -19,8 +19,14 @@ fallow_part(fallow_log base/log.cpp USES fallow_base)
 target_link_libraries(fallow_log PRIVATE spdlog::spdlog)
 fallow_part(fallow_command_line base/command_line.cpp USES fallow_base CLI11::CLI11)
 fallow_part(fallow_daemon base/daemon.cpp USES fallow_config fallow_log fallow_command_line)
-fallow_part(fallow_node node/own_cgroup.cpp node/slurm_commands.cpp node/topology.cpp
-  USES fallow_base PkgConfig::hwloc)
+
+fallow_part(fallow_needs image/choice.cpp image/cuda.cpp image/elf.cpp image/libraries.cpp image/needs.cpp
+  USES fallow_base)
+fallow_part(fallow_image image/description.cpp image/layout.cpp image/registry.cpp
+  USES fallow_digest fallow_needs nlohmann_json::nlohmann_json)
+fallow_part(fallow_tar image/tar.cpp USES fallow_digest PkgConfig::archive)
+fallow_part(fallow_node node/features.cpp node/own_cgroup.cpp node/slurm_commands.cpp node/topology.cpp
+  USES fallow_needs PkgConfig::hwloc)
 
 fallow_part(fallow_transport
   wire/page.cpp
@@ -43,9 +49,9 @@ fallow_part(fallow_runtime
 # What a daemon's door needs, without gRPC.
 fallow_part(fallow_access rpc/certificates.cpp rpc/gate.cpp rpc/key.cpp rpc/munge.cpp rpc/target.cpp
   USES fallow_config OpenSSL::Crypto PkgConfig::munge)
-fallow_part(fallow_rpc rpc/client.cpp rpc/executor_server.cpp rpc/slurm_messages.cpp
-  USES fallow_access fallow_proto)
+fallow_part(fallow_rpc rpc/client.cpp rpc/executor_server.cpp rpc/image_messages.cpp rpc/slurm_messages.cpp
+  USES fallow_access fallow_needs fallow_proto)
 fallow_part(fallow_manager_rpc rpc/manager_server.cpp USES fallow_rpc ${FALLOW_GRPC_REFLECTION})
 
 fallow_off_hot_path(fallow_config fallow_log fallow_command_line fallow_daemon fallow_node
-                    fallow_access fallow_rpc fallow_manager_rpc)
+                    fallow_needs fallow_image fallow_tar fallow_access fallow_rpc fallow_manager_rpc)

@@ -1,20 +1,31 @@
+# It links no library that a worker would not load anyway.
+fallow_part(fallow_sandbox sandbox/container.cpp specialize/cache.cpp worker/enter.cpp worker/inside.cpp
+  USES fallow_needs nlohmann_json::nlohmann_json)
 add_executable(fallow-worker worker/main.cpp)
-target_link_libraries(fallow-worker PRIVATE fallow_runtime)
+target_link_libraries(fallow-worker PRIVATE fallow_runtime fallow_sandbox)
+
+fallow_part(fallow_specialize specialize/build.cpp specialize/kit.cpp specialize/unpacker.cpp
+  USES fallow_sandbox fallow_tar)
+add_executable(fallow-specialize specialize/main.cpp)
+target_link_libraries(fallow-specialize PRIVATE fallow_specialize)
 
 # The parts that need no gRPC.
 fallow_part(fallow_executor_core
-  daemon/book.cpp daemon/code_cache.cpp daemon/environment.cpp daemon/output.cpp
-  daemon/settings.cpp daemon/spares.cpp daemon/worker_process.cpp
+  daemon/book.cpp daemon/code_cache.cpp daemon/environment.cpp daemon/image_settings.cpp
+  daemon/output.cpp daemon/porter.cpp daemon/settings.cpp daemon/spares.cpp daemon/worker_process.cpp
   launcher/launcher.cpp launcher/nursery.cpp
   sandbox/cgroups.cpp sandbox/gpus.cpp sandbox/scratch.cpp
   slurm/hook_door.cpp slurm/job_part.cpp slurm/tenancy.cpp
   USES fallow_access fallow_config fallow_digest fallow_log fallow_node fallow_transport)
 
 add_executable(fallow-executor
-  daemon/main.cpp daemon/reclaim.cpp daemon/service.cpp daemon/session.cpp daemon/uplink.cpp
-  slurm/steward.cpp)
+  daemon/containment.cpp daemon/entry_order.cpp daemon/main.cpp daemon/reclaim.cpp daemon/service.cpp
+  daemon/session.cpp daemon/uplink.cpp slurm/steward.cpp)
+# One unit, so that protobuf's headers are read once.
+set_target_properties(fallow-executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon fallow_rpc)
 
 add_executable(fallow-hook hook/main.cpp)
 target_link_libraries(fallow-hook PRIVATE fallow_executor_core fallow_command_line)
-fallow_off_hot_path(fallow_executor_core fallow-executor fallow-hook)
+fallow_off_hot_path(fallow_executor_core fallow-executor fallow-hook fallow_sandbox fallow_specialize
+                    fallow-specialize)

@@ -1,6 +1,6 @@
 fallow_part(fallow_ledger
   ledger/accounts.cpp ledger/inventory.cpp ledger/ledger.cpp ledger/queue.cpp ledger/stock.cpp
-  USES fallow_base)
+  USES fallow_needs)
 fallow_part(fallow_usage usage/audit.cpp usage/recorder.cpp usage/store.cpp
   USES fallow_log PkgConfig::sqlite nlohmann_json::nlohmann_json)
 fallow_part(fallow_slurm

@@ -1,6 +1,6 @@
 set(messages)
 set(stubs)
-foreach(name manager executor slurm usage)
+foreach(name manager executor image slurm usage)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/fallow/v1/${name})
   add_custom_command(
     OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h

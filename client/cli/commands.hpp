@@ -17,4 +17,7 @@ void add_listings(const CommandLine& fallow);
 void add_usage(const CommandLine& fallow);
 void add_operations(const CommandLine& fallow);
 
+/// Becomes fallow-image, or returns an exit status.
+int run_image(std::vector<std::string> arguments);
+
 }  // namespace fallow::cli

@@ -2,12 +2,12 @@
 
 #include "client/cli/commands.hpp"
 #include "client/cli/files.hpp"
+#include "client/cli/lease_options.hpp"
 #include "client/lib/code_file.hpp"
 #include "common/base/affinity.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
-#include "common/transport/rendezvous.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::cli {
@@ -31,14 +31,17 @@ Abi parse_abi(const std::string& text) {
 void describe(const WorkerInfo& worker) {
   notice(fmt::format("worker {} on {}, CPUs {}, over {}", worker.pid, worker.node,
                      format_cpus(worker.cpus), worker.transport));
+  if (!worker.variant.empty() || worker.sandbox != "process")
+    notice(printable(fmt::format("in the sandbox {}{}", worker.sandbox,
+                                 worker.variant.empty() ? "" : ", running " + worker.variant)));
   for (const std::string& reason : worker.passed_over) notice("passed over " + reason);
 }
 
 int run_invoke(const InvokeArguments& arguments) {
   // What is wrong with the arguments is said before any wait for input or cores.
-  const std::string& code = arguments.lease.code;
-  client::find_function(client::CodeFile::read(code, arguments.lease.abi).functions,
-                        arguments.function, code);
+  const LeaseOptions& options = arguments.lease;
+  const client::CodeFile code = client::CodeFile::read(options.code, options.abi);
+  client::find_function(code.functions, arguments.function, options.code);
   OutputFile output(arguments.output);
   const InputFile input(arguments.input, limits::kPayload);
 
@@ -56,7 +59,7 @@ void add_invoke(const CommandLine& fallow) {
   const auto arguments = std::make_shared<InvokeArguments>();
   LeaseOptions& lease = arguments->lease;
   const CommandLine line = fallow.subcommand("invoke", "Lease one worker and call a function once");
-  line.option("CODE", "", lease.code, "A shared library");
+  line.option("CODE", "", lease.code, "A shared library, or an image: oci:PATH or docker://NAME");
   line.option("FUNCTION", "", arguments->function, "A function in it");
   line.option("--input", "FILE", arguments->input, "Default: standard input");
   line.option("--output", "FILE", arguments->output, "Default: standard output");
@@ -66,19 +69,8 @@ void add_invoke(const CommandLine& fallow) {
               "How often to run it again if it loses its worker (default: 0)");
   line.flag("--repeatable", arguments->call.repeatable,
             "It is safe to run again, if the site takes its cores back");
-  line.option("--wait", "T", into(lease.wait, parse_duration),
-              "How long to wait for an idle core (default: 60s)");
-  line.option("--memory", "SIZE", into(lease.memory, parse_bytes),
-              "The worker's memory, such as 2G (default: its cores' share)");
-  line.number("--cores", lease.cores_per_worker, 1, limits::kCoresPerNode,
-              "The worker's cores (default: 1)");
   line.option("--abi", "NAME", into(lease.abi, parse_abi), "fallow (default) or rfaas");
-  line.option("--transport", "NAME", into(lease.transport, transport::check_choice),
-              "auto (default), shm, verbs, fabric or fabric:PROVIDER");
-  line.option("-A,--account", "NAME", lease.account,
-              "The Slurm account to charge (default: yours)");
-  line.option("-p,--partition", "NAME", lease.partition,
-              "The Slurm partition whose nodes to use (default: any that you may)");
+  add_lease_options(line, lease);
   line.flag("-v,--verbose", arguments->verbose,
             "Name the worker and transport, and why not a better one");
   line.action([arguments] { return run_invoke(*arguments); });

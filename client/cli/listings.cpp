@@ -4,6 +4,7 @@
 #include "common/base/calendar.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
+#include "common/rpc/image_messages.hpp"
 #include "fallow/v1/manager.pb.h"
 
 namespace fallow::cli {
@@ -41,6 +42,7 @@ Json node_entry(const Node& node) {
           {"address", contact.address()},
           {"transports", to_vector(contact.transports())},
           {"limits", contact.limits()},
+          {"features", rpc::from_wire(contact.features())},
           {"drained", text_or_null(node.drained())},
           {"reason", text_or_null(node.reason())},
           {"slurm", node.has_slurm() ? slurm_entry(node.slurm()) : Json()}};

@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
   const std::span words(argv, static_cast<std::size_t>(argc));
   std::vector<std::string> command;
   const std::string_view first = argc > 1 ? words[1] : "";
+  if (first == "image") return fallow::cli::run_image({argv + 2, argv + argc});
   if (first == "local" || first == "up" || first == "pilot") {
     (void)std::signal(SIGCHLD, SIG_DFL);
     const auto dashes = std::ranges::find(words, std::string_view("--"));
@@ -20,15 +21,16 @@ int main(int argc, char** argv) {
     // It will say that the dashes are missing.
     if (argc > 2 && words[2][0] != '-' && first != "pilot") argc = 2;
   }
-  return fallow::CommandLine::main(argc, argv, "fallow",
-                                   "Call functions on a cluster's idle cores.",
-                                   [&](const fallow::CommandLine& line) {
-                                     fallow::cli::add_invoke(line);
-                                     fallow::cli::add_local(line, command);
-                                     fallow::cli::add_up(line, command);
-                                     fallow::cli::add_pilot(line, command);
-                                     fallow::cli::add_listings(line);
-                                     fallow::cli::add_usage(line);
-                                     fallow::cli::add_operations(line);
-                                   });
+  return fallow::CommandLine::main(
+      argc, argv, "fallow", "Call functions on a cluster's idle cores.",
+      [&](const fallow::CommandLine& line) {
+        fallow::cli::add_invoke(line);
+        (void)line.subcommand("image", "Build, inspect, tune, push and pull images");
+        fallow::cli::add_local(line, command);
+        fallow::cli::add_up(line, command);
+        fallow::cli::add_pilot(line, command);
+        fallow::cli::add_listings(line);
+        fallow::cli::add_usage(line);
+        fallow::cli::add_operations(line);
+      });
 }

@@ -2,24 +2,27 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <filesystem>
 
-#include "client/lib/elf.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
+#include "common/image/elf.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::client {
 namespace {
 
-std::string read_file(const std::string& name) {
+std::string read_library(const std::string& name) {
   const Fd file(open(name.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file || fstat(file.get(), &status) != 0) {
     fail(ErrorCode::bad_code, "{}. Give the path of a shared library", errno_text());
   }
+  if (access((name + "/oci-layout").c_str(), F_OK) == 0)
+    fail(ErrorCode::bad_code, "it is an image. Write oci: before its path");
   if (!S_ISREG(status.st_mode)) {
     fail(ErrorCode::bad_code, "it is {}. Give the path of a shared library",
          S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
@@ -30,7 +33,7 @@ std::string read_file(const std::string& name) {
 std::vector<std::string> list_functions(std::string_view library, Abi abi) {
   const std::string_view prefix = abi == Abi::rfaas ? "" : "fallow_function_";
   std::vector<std::string> functions;
-  for (const std::string& symbol : exported_functions(library)) {
+  for (const std::string& symbol : image::exported_functions(library)) {
     if (abi == Abi::rfaas && symbol.starts_with("fallow_function_")) {
       fail(ErrorCode::bad_code, "it is written with FALLOW_FUNCTION. Leave out --abi rfaas");
     }
@@ -55,8 +58,21 @@ std::vector<std::string> list_functions(std::string_view library, Abi abi) {
 
 CodeFile CodeFile::read(const std::string& name, Abi abi) {
   try {
-    CodeFile code{name, {}, read_file(name), {}};
+    if (image::is_reference(name)) {
+      if (abi != Abi::fallow)
+        fail(ErrorCode::bad_code,
+             "an image is written with FALLOW_FUNCTION. Leave out --abi rfaas");
+      const auto image = std::make_shared<const ImageCode>(name);
+      return {name, {}, {}, image->description().functions, image};
+    }
+    CodeFile code{name, {}, read_library(name), {}};
     code.functions = list_functions(code.bytes, abi);
+    for (const std::string& needed : image::needed_libraries(code.bytes)) {
+      if (needed == "libc.so" || needed.starts_with("libc.musl-"))
+        fail(ErrorCode::bad_code,
+             "it was built for musl, as on Alpine, and a worker needs glibc. Build it on a system "
+             "such as Debian or Rocky");
+    }
     std::error_code ignored;
     code.path = std::filesystem::absolute(name, ignored);
     return code;

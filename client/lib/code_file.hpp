@@ -4,16 +4,19 @@
 #include <string>
 #include <vector>
 
+#include "client/lib/image_code.hpp"
+
 namespace fallow::client {
 
-/// A user's library, read once, so that a rebuild cannot change a lease that is running.
+/// A user's library or image, read once, so that a rebuild cannot change a lease that is running.
 struct CodeFile {
   std::string name;  ///< As the user gave it.
   std::string path;  ///< Absolute.
   std::string bytes;
-  std::vector<std::string> functions;  ///< In order.
+  std::vector<std::string> functions;        ///< In order.
+  std::shared_ptr<const ImageCode> image{};  ///< In place of a path and bytes.
 
-  /// Throws `bad_code` unless it is a shared library with at least one function.
+  /// Throws `bad_code` unless it is a shared library or an image with at least one function.
   static CodeFile read(const std::string& name, Abi abi);
 };
 

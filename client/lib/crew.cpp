@@ -1,7 +1,9 @@
 #include "client/lib/crew.hpp"
 
+#include "client/lib/start_order.hpp"
 #include "common/base/address.hpp"
 #include "common/base/text.hpp"
+#include "common/rpc/image_messages.hpp"
 
 namespace fallow::client {
 namespace {
@@ -23,6 +25,14 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
       first_number_(
           std::exchange(quarters.workers_numbered, quarters.workers_numbered + grant.workers())),
       members_(grant.workers()) {
+  const Plan& plan = quarters_.plan;
+  const image::Features features = rpc::from_wire(grant.node().features());
+  // Daemons from before there were images pay no heed to needs.
+  if (const std::string why = image::why_unfit(plan.sandbox.points, features); !why.empty())
+    fail(ErrorCode::version_mismatch,
+         "{} cannot run the code: {}. Its executor or the manager may need an upgrade", node_, why);
+  if (plan.code.image)
+    variant_ = plan.code.image->description().variant_for(plan.sandbox.points, features);
   const auto& allowed = grant.node().transports();
   for (const std::string& name : quarters_.plan.transports) {
     if (std::ranges::count(allowed, name) == 0) {
@@ -36,7 +46,7 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
   stream_ = quarters_.rpc.host(grant.node().address(), quarters_.loop,
                                {[this](const v1::HostEvent& event) { on_event(event); },
                                 [this](const auto& error) { on_end(error); }});
-  send_start();
+  send_start(features);
 }
 
 Crew::~Crew() {
@@ -51,24 +61,20 @@ void Crew::list_workers(std::vector<WorkerInfo>& workers) const {
 
 // Talking to the executor.
 
-void Crew::send_start() {
-  const Plan& plan = quarters_.plan;
+void Crew::send_start(const image::Features& features) {
   v1::HostRequest request;
-  auto& start = *request.mutable_start();
+  auto& start = *request.mutable_start() = start_order(quarters_.plan, variant_, features);
   start.set_grant(grant_);
-  start.set_code_digest(plan.digest);
-  start.set_code_size(plan.code.bytes.size());
-  start.set_code_path(plan.code.path);
-  start.set_abi(plan.options.abi == Abi::rfaas ? v1::ABI_RFAAS : v1::ABI_FALLOW);
-  for (const std::string& name : plan.code.functions) start.add_functions(name);
-  start.set_init(plan.options.init);
-  for (const std::string& entry : plan.environment) start.add_environment(entry);
-  start.set_directory(plan.directory);
-  start.set_umask(plan.umask);
-  start.set_hot_for_ns(static_cast<std::uint64_t>(plan.hot_for.count()));
-  start.set_secret(plan.secret);
   start.set_transport(members_.front().info.transport);
-  start.set_takes_reclaim(true);
+  stream_->send(std::move(request));
+}
+
+void Crew::send_piece(v1::LayerPiece piece) {
+  if (!quarters_.plan.code.image)
+    fail(ErrorCode::protocol, "{} asked for a layer of a library", node_);
+  piece.set_data(quarters_.plan.code.image->read_piece(piece.digest(), piece.offset()));
+  v1::HostRequest request;
+  *request.mutable_piece() = std::move(piece);
   stream_->send(std::move(request));
 }
 
@@ -90,6 +96,8 @@ void Crew::on_event(const v1::HostEvent& event) {
     switch (event.event_case()) {
       case v1::HostEvent::kAdmitted: is_admitted_ = true; return handlers_.on_change();
       case v1::HostEvent::kSendCode: return send_code(0);
+      case v1::HostEvent::kWant: return send_piece(event.want());
+      case v1::HostEvent::kPreparing: return await_loading(member_at(event.preparing()));
       case v1::HostEvent::kListening: return on_listening(event.listening());
       case v1::HostEvent::kExited: return on_exited(event.exited());
       case v1::HostEvent::kReclaimed: return on_reclaimed(event.reclaimed());
@@ -111,7 +119,7 @@ void Crew::on_event(const v1::HostEvent& event) {
 void Crew::on_load_failed(const v1::HostEvent::LoadFailed& failure) const {
   auto code = static_cast<ErrorCode>(failure.code());
   if (code != ErrorCode::init_failed && code != ErrorCode::forbidden && code != ErrorCode::system &&
-      code != ErrorCode::version_mismatch) {
+      code != ErrorCode::version_mismatch && code != ErrorCode::limit_exceeded) {
     code = ErrorCode::bad_code;
   }
   fail(code, "cannot load {} on {}: {}", quote(quarters_.plan.code.name), node_,
@@ -154,10 +162,17 @@ Member& Crew::member_at(std::uint32_t index) {
 void Crew::expect(Member& member) {
   member = {.tenant = ++quarters_.last_tenant, .info = {.node = node_}, .barren = member.barren};
   choose_way(member);
+  member.info.variant = image::to_text(variant_);
+  await_loading(member);
+}
+
+void Crew::await_loading(Member& member) {
+  if (member.info.pid != 0 || member.complaint || member.tenant == 0) return;
   const Duration limit = quarters_.plan.options.start_timeout;
   member.timer = quarters_.loop.after(limit, [=, this] {
     give_up(make_error(ErrorCode::timed_out,
-                       "a worker on {} had not loaded {} after {}. If FALLOW_INIT needs longer, "
+                       "a worker on {} had not loaded {} after {}. If FALLOW_INIT, or a step of an "
+                       "image's build, needs longer, "
                        "raise start_timeout",
                        node_, quote(quarters_.plan.code.name), format_duration(limit)));
   });
@@ -178,6 +193,7 @@ void Crew::on_listening(const v1::HostEvent::Listening& offer) {
   if (member.seat || member.complaint || offer.transport() != member.info.transport) return;
   member.info.pid = static_cast<int>(offer.pid());
   member.info.address = printable(offer.address());
+  member.info.sandbox = offer.sandbox().empty() ? "process" : printable(offer.sandbox());
   member.info.cpus.assign(offer.cpus().begin(), offer.cpus().end());
   member.timer = quarters_.loop.after(kConnectWithin, [this, &member] {
     stop(member,

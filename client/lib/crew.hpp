@@ -58,7 +58,8 @@ class Crew : Pinned {
   void release(const Error& why);
 
  private:
-  void send_start();
+  void send_start(const image::Features& features);
+  void send_piece(v1::LayerPiece piece);
   void on_load_failed(const v1::HostEvent::LoadFailed& failure) const;
   void send_code(std::size_t offset);
   void on_event(const v1::HostEvent& event);
@@ -67,6 +68,7 @@ class Crew : Pinned {
   Member& member_at(std::uint32_t index);
 
   void expect(Member& member);
+  void await_loading(Member& member);
   bool choose_way(Member& member) const;
   void on_listening(const v1::HostEvent::Listening& offer);
   void pass_over(Member& member, const std::string& why);
@@ -90,6 +92,7 @@ class Crew : Pinned {
   Handlers handlers_;
   std::uint64_t grant_;
   std::string node_;
+  image::Variant variant_;
   unsigned first_number_;
   std::vector<Member> members_;
   unsigned seated_ = 0;

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "common/base/text.hpp"
+#include "common/rpc/image_messages.hpp"
 
 namespace fallow::client {
 namespace {
@@ -165,6 +166,7 @@ void Keeper::ask() {
   request.set_account(options.account);
   request.set_partition(options.partition);
   request.set_call_length_ms(to_milliseconds(options.call_length));
+  *request.mutable_needs() = rpc::to_wire(plan_.sandbox.points);
   for (const std::string& node : failed_nodes_) request.add_avoid(node);
   try {
     request_ =

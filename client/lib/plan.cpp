@@ -31,7 +31,7 @@ void check_size(const char* name, Bytes size, Bytes limit, const char* remedy) {
 
 LeaseOptions checked(LeaseOptions options) {
   if (options.code.empty())
-    fail(ErrorCode::invalid_argument, "set `code` to the path of a shared library");
+    fail(ErrorCode::invalid_argument, "set `code` to the path of a shared library, or to an image");
   check_range("workers", options.workers, 1, limits::kWorkers);
   check_range("min_workers", options.min_workers.value_or(0), 0, options.workers);
   check_range("cores_per_worker", options.cores_per_worker, 1, limits::kCoresPerNode);
@@ -87,7 +87,8 @@ Plan::Plan(LeaseOptions given)
       min_workers(static_cast<unsigned>(options.min_workers.value_or(options.workers))),
       transports(transport::expand_choice(options.transport)),
       code(CodeFile::read(options.code, options.abi)),
-      digest(sha256(code.bytes)),
+      sandbox(options, code),
+      digest(code.image ? code.image->image().digest : sha256(code.bytes)),
       id(random_hex(6)),
       secret(random_bytes(wire::kSecretBytes)),
       environment(gather_environment(options.environment)),

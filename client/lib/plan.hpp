@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/lib/code_file.hpp"
+#include "client/lib/sandbox_plan.hpp"
 #include "common/base/process.hpp"
 
 namespace fallow::client {
@@ -16,6 +17,7 @@ struct Plan {
   std::vector<std::string> transports;  ///< Best first.
   Duration hot_for{};
   CodeFile code;
+  SandboxPlan sandbox;
   std::string digest;
   std::string id;
   std::string secret;

@@ -57,4 +57,29 @@ std::string output_of(Command command, Duration limit, std::string_view input, i
   throw Error(ErrorCode::system, said.empty() ? program + " " + describe_exit(*status) : said);
 }
 
+Transcript run_aloud(Command command, const std::function<void()>& on_output, bool echoes) {
+  constexpr std::size_t kLongestEnding = 4000;
+  const Fd nothing = make_memfd("fallow-input");
+  Pipe pipe = make_pipe();
+  command.fds = {nothing.get(), pipe.write.get(), pipe.write.get()};
+  Child child(command);
+  pipe.write.reset();
+  std::string ending;
+  std::string piece(64 * kKiB, '\0');
+  // Not to the pipe's end alone: a compiler's cache may leave a server running.
+  while (wait_readable(pipe.read.get(), Clock::now() + 100ms) || !child.wait(Clock::now())) {
+    if (!wait_readable(pipe.read.get(), Clock::now())) continue;
+    const ssize_t count = read(pipe.read.get(), piece.data(), piece.size());
+    if (count <= 0) break;
+    const std::string_view text(piece.data(), static_cast<std::size_t>(count));
+    if (echoes) write_all(STDERR_FILENO, text, "standard error");
+    if (on_output) on_output();
+    ending += text;
+    if (ending.size() > kLongestEnding)
+      ending.erase(0, std::min(ending.find('\n', ending.size() - kLongestEnding),
+                               ending.size() - kLongestEnding / 2));
+  }
+  return {child.wait(Clock::now() + kForever).value(), printable(trim(ending), "\n\t")};
+}
+
 }  // namespace fallow

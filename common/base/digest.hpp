@@ -22,5 +22,8 @@ class Digest {
 };
 
 std::string sha256(std::string_view data);
+inline bool is_sha256(std::string_view text) {
+  return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
 
 }  // namespace fallow

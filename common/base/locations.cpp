@@ -22,6 +22,10 @@ std::string user_config_folder() {
   return home_folder() + "/.config/fallow";
 }
 
+std::string user_cache_folder() {
+  return environment_variable("XDG_CACHE_HOME").value_or(home_folder() + "/.cache") + "/fallow";
+}
+
 std::string default_key_file() {
   return (geteuid() == 0 ? kSiteConfigFolder : user_config_folder()) + "/cluster.key";
 }

@@ -9,6 +9,9 @@ inline constexpr const char* kSiteConfigFolder = "/etc/fallow";
 /// $XDG_CONFIG_HOME/fallow, or ~/.config/fallow.
 std::string user_config_folder();
 
+/// $XDG_CACHE_HOME/fallow, or ~/.cache/fallow.
+std::string user_cache_folder();
+
 /// Where the cluster's key is unless configured: in the site's folder for root, else the user's.
 std::string default_key_file();
 

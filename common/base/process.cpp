@@ -157,6 +157,18 @@ int shell_status(int wait_status) {
   return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
 }
 
+std::string find_program(const std::string& name, const Environment& environment) {
+  const std::string folders = value_of(environment, "PATH");
+  for (const std::string& folder :
+       split(folders.empty() ? "/usr/local/bin:/usr/bin:/bin" : folders, ':')) {
+    const fs::path path = fs::path(folder) / name;
+    std::error_code ignored;
+    if (path.is_absolute() && access(path.c_str(), X_OK) == 0 && !is_directory(path, ignored))
+      return path;
+  }
+  return "";
+}
+
 std::string installed_file(const std::string& relative) {
   return (kOwnFolder / relative).lexically_normal();
 }

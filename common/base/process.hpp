@@ -59,6 +59,9 @@ std::string describe_exit(int wait_status);
 /// The status that a shell would report.
 int shell_status(int wait_status);
 
+/// Its path, by the PATH of `environment`; empty if there is none.
+std::string find_program(const std::string& name,
+                         const Environment& environment = current_environment());
 /// The path of a file that is installed with the code that calls this, from that code's folder.
 std::string installed_file(const std::string& relative);
 /// The path of a program that is installed with the code that calls this.

@@ -19,6 +19,8 @@ class Code : Pinned {
 
 /// Loads the shared library in `file` and runs its FALLOW_INIT.
 std::unique_ptr<Code> load_library(const wire::Load& order, Fd file);
+/// Likewise. An image may list functions that only its other variants have: calling one fails.
+std::unique_ptr<Code> load_images_library(const wire::Load& order, const std::string& path);
 
 /// Wraps entry points of the form `uint32_t f(void* in, uint32_t size, void* out)`.
 std::unique_ptr<Code> adapt_rfaas(std::vector<void*> entries);

@@ -73,12 +73,14 @@ std::string choose_path(const wire::Load& order, int file) {
   return needs_origin && holds_same_bytes(order.code_path, bytes) ? order.code_path : path_of(file);
 }
 
-[[noreturn]] void explain_load_failure(const std::string& path) {
+[[noreturn]] void explain_load_failure(const std::string& path, bool is_of_image) {
   std::string why = dlerror();
   if (why.starts_with(path + ": ")) why.erase(0, path.size() + 2);
   const char* remedy = "";
   if (why.find("undefined symbol") != std::string::npos) {
     remedy = ". Link the library against whatever defines it";
+  } else if (is_of_image) {
+    remedy = ". Add what it needs to the image's base, or mount that";
   } else if (why.find("cannot open shared object") != std::string::npos) {
     remedy =
         ". Only the library itself is sent to the node: install what it needs there, put that "
@@ -101,23 +103,36 @@ void run_init(void* entry, const std::string& bytes) {
   }
 }
 
-}  // namespace
+int absent_function(fallow_call* call) {
+  return fallow_fail(call, "the image's variant for this node has no such function");
+}
 
-std::unique_ptr<Code> load_library(const wire::Load& order, Fd file) {
-  // It stays open: the loader knows libraries by name, and the number is part of this one's.
-  const std::string path = choose_path(order, file.release());
+std::unique_ptr<Code> load(const wire::Load& order, const std::string& path, bool is_of_image) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) explain_load_failure(path);
+  if (library == nullptr) explain_load_failure(path, is_of_image);
 
   const bool is_rfaas = order.abi == wire::Abi::rfaas;
   std::vector<void*> entries;
   for (const std::string& name : order.functions) {
     entries.push_back(dlsym(library, (is_rfaas ? name : "fallow_function_" + name).c_str()));
+    if (entries.back() == nullptr && is_of_image)
+      entries.back() = reinterpret_cast<void*>(absent_function);
     if (entries.back() == nullptr) fail(ErrorCode::bad_code, "it does not export {}", quote(name));
   }
   if (is_rfaas) return adapt_rfaas(std::move(entries));
   if (void* init = dlsym(library, "fallow_init")) run_init(init, order.init);
   return std::make_unique<Library>(std::move(entries));
+}
+
+}  // namespace
+
+std::unique_ptr<Code> load_library(const wire::Load& order, Fd file) {
+  // It stays open: the loader knows libraries by name, and the number is part of this one's.
+  return load(order, choose_path(order, file.release()), false);
+}
+
+std::unique_ptr<Code> load_images_library(const wire::Load& order, const std::string& path) {
+  return load(order, path, true);
 }
 
 std::string describe_current_exception() {

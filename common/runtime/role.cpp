@@ -20,7 +20,7 @@ namespace {
 
 /// Runs as root, in a process that has seen nothing of the user's yet. The look-ups may be slow,
 /// and hold up only this worker.
-void become(const wire::User& user) {
+void become(const wire::User& user, const std::string& cache) {
   const auto account = find_account(user.uid);
   if (!account) {
     fail(ErrorCode::forbidden, "uid {} has no account on the node. Ask the operator for one",
@@ -29,6 +29,10 @@ void become(const wire::User& user) {
   check_system(initgroups(account->name.c_str(), user.gid), "take the user's groups");
   check_system(mkdir(user.scratch.c_str(), S_IRWXU), "make a scratch folder");
   check_system(lchown(user.scratch.c_str(), user.uid, user.gid), "hand over the scratch folder");
+  if (!cache.empty()) {
+    mkdir(cache.c_str(), S_IRWXU);
+    check_system(lchown(cache.c_str(), user.uid, user.gid), "hand over the image cache");
+  }
   // So that /dev/stderr can be opened.
   check_system(fchown(STDERR_FILENO, user.uid, user.gid), "hand over standard error");
   // The daemon's may hold its Kerberos tickets. A kernel without keyrings refuses, and no matter.
@@ -40,6 +44,15 @@ void become(const wire::User& user) {
   check_system(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");
   prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0);
   close_from(wire::kControlFd + 1);
+}
+
+Environment under_images_own(Environment environment) {
+  // They name the node's files.
+  std::erase_if(environment, [](const std::string& entry) { return entry.starts_with("LD_"); });
+  for (const std::string& entry : current_environment()) {
+    if (!entry.starts_with("HOME=") && !entry.starts_with("PWD=")) set_variable(environment, entry);
+  }
+  return environment;
 }
 
 void limit_memory(std::uint64_t data_limit) {
@@ -63,7 +76,7 @@ void stay_with_parent() {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-void assume_role(const wire::Role& role) {
+void assume_role(const wire::Role& role, bool is_in_a_sandbox) {
   if (role.version < wire::kOldestVersion || role.version > wire::kVersion) {
     fail(ErrorCode::version_mismatch,
          "the executor speaks protocol {}, and fallow-worker (Fallow {}) speaks {} to {}. Restart "
@@ -73,9 +86,11 @@ void assume_role(const wire::Role& role) {
   const bool changes_user = !role.user.scratch.empty();
   pin_to(role.cpus);
   limit_memory(role.data_limit);
-  if (changes_user) become(role.user);
+  if (changes_user) become(role.user, role.cache);
+  const Environment environment =
+      is_in_a_sandbox ? under_images_own(role.environment) : role.environment;
   clearenv();
-  for (const std::string& entry : role.environment) {
+  for (const std::string& entry : environment) {
     const std::string name(variable_name(entry));
     if (name.size() < entry.size()) setenv(name.c_str(), &entry[name.size() + 1], 1);
   }

@@ -9,6 +9,7 @@ void stay_with_parent();
 
 /// Gives the process its cores, and what it would have had as a child of the caller. If the order
 /// asks for a fresh start this does not return: the program begins again, at the next order.
-void assume_role(const wire::Role& role);
+/// In a sandbox, the variables that the process has are its image's, and stay.
+void assume_role(const wire::Role& role, bool is_in_a_sandbox);
 
 }  // namespace fallow::runtime

@@ -10,11 +10,14 @@
 #include "common/base/port_range.hpp"
 #include "common/base/users.hpp"
 #include "common/wire/frame.hpp"
+#include "common/wire/sandbox.hpp"
 
 /// What an executor and its workers say to each other on the control descriptor.
 namespace fallow::wire {
 
 inline constexpr int kControlFd = 3;
+/// Leaves room for the rest of a report in a message that is sent inline.
+inline constexpr std::size_t kLongestProblem = 8192;
 
 enum class Abi : std::uint8_t { fallow, rfaas };
 
@@ -39,13 +42,15 @@ struct Role {
   std::uint64_t data_limit = 0;  ///< For where no cgroup limits the memory. 0 is none.
   /// An upgrade may replace the worker's program under a running executor.
   std::uint32_t version = kVersion;
+  std::string
+      cache{};  ///< A folder to make for the user, as the scratch folder is, unless it exists.
 
   void fields(auto& visit) {
-    visit(version, cpus, environment, directory, umask, fresh_start, user, data_limit);
+    visit(version, cpus, environment, directory, umask, fresh_start, user, data_limit, cache);
   }
 };
 
-/// Follows the Role. It comes with two descriptors: the code and a WorkerPage.
+/// Follows the Role. It comes with the code, unless that is in an image, and then a WorkerPage.
 struct Load {
   std::string code_path;  ///< Where the client found the code. The node may not have it.
   Abi abi = Abi::fallow;
@@ -66,7 +71,7 @@ struct Listen {
   void fields(auto& visit) { visit(transport, address, ports); }
 };
 
-using Order = std::variant<Role, Load, Listen>;
+using Order = std::variant<Role, Load, Listen, Enter>;
 
 struct LoadFailed {
   ErrorCode code = ErrorCode::bad_code;
@@ -80,8 +85,9 @@ struct Listening {
   std::string transport;
   std::string endpoint;
   std::string problem;
+  std::int32_t pid = 0;  ///< In a sandbox, the launcher's child is not the worker.
 
-  void fields(auto& visit) { visit(transport, endpoint, problem); }
+  void fields(auto& visit) { visit(transport, endpoint, problem, pid); }
 };
 
 using Report = std::variant<LoadFailed, Listening>;

@@ -54,6 +54,10 @@ Premises prepare_premises(const Settings& settings) {
   } else {
     premises.environment = spare_environment(current_environment());
   }
+  premises.trimmer = {
+      sibling_program("fallow-specialize"), settings.access.is_site ? "trim-all" : "trim",
+      settings.access.is_site ? premises.scratch.base().string() : settings.images.cache,
+      std::to_string(settings.images.cache_size)};
   if (settings.limits != "rlimits") {
     try_to_confine(settings, "workers are limited only by affinity and rlimits",
                    [&] { premises.cgroups = Cgroups::make(); });

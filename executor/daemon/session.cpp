@@ -14,8 +14,7 @@ void check_limits(const v1::HostRequest::Start& start) {
   for (const std::string& entry : start.environment()) environment += entry.size() + 1;
   if (start.secret().size() != wire::kSecretBytes || !v1::Abi_IsValid(start.abi()) ||
       start.functions_size() > limits::kFunctions || start.init().size() > limits::kInit ||
-      environment > limits::kEnvironment || start.code_digest().size() != 64 ||
-      start.code_digest().find_first_not_of("0123456789abcdef") != std::string::npos) {
+      environment > limits::kEnvironment || !is_sha256(start.code_digest())) {
     fail(ErrorCode::protocol, "the start order is malformed, or past a limit");
   }
 }
@@ -107,8 +106,11 @@ void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
              .hot_for = Duration(std::min<std::uint64_t>(start.hot_for_ns(), kForever.count())),
              .secret = start.secret()};
     first_transport_ = start.transport();
-    code_ = facilities_.cache.claim({grant_.user, start.code_digest(), start.code_size()},
-                                    [this] { guarded([this] { on_code_change(); }); });
+    plan_entry(start);
+    if (!start.has_image()) {
+      code_ = facilities_.cache.claim({grant_.user, start.code_digest(), start.code_size()},
+                                      [this] { guarded([this] { on_code_change(); }); });
+    }
     v1::HostEvent event;
     event.mutable_admitted();
     stream_->send(std::move(event));
@@ -117,13 +119,13 @@ void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
 }
 
 void Session::on_code_change() {
-  if (code_->must_supply()) {
+  if (code_ && code_->must_supply()) {
     log::info("lease {}: fetching {} ({})", grant_.lease, grant_.label, digest_);
     v1::HostEvent event;
     event.mutable_send_code();
     stream_->send(std::move(event));
   }
-  if (!code_->is_ready()) return;
+  if (code_ && !code_->is_ready()) return;
   for (std::uint32_t index = 0; index < grant_.workers; ++index)
     start_worker(index, first_transport_);
 }
@@ -137,7 +139,9 @@ void Session::obey(const v1::HostRequest& request) {
   if (stream_->backlog() > 1024 + 16 * workers_.size())
     fail(ErrorCode::protocol, "the client does not read");
   switch (request.request_case()) {
+    case v1::HostRequest::kPiece: hand_over(request.piece()); break;
     case v1::HostRequest::kCode:
+      if (!code_) fail(ErrorCode::protocol, "the client sent code that was not asked for");
       code_->supply(request.code());
       if (code_->is_ready()) on_code_change();
       break;
@@ -200,7 +204,7 @@ std::vector<int> Session::cpus_of(std::uint32_t index) const {
 void Session::start_worker(std::uint32_t index, const std::string& transport) {
   auto& worker = worker_at(index);
   if (departures_.contains(index)) return;  // The client is about to hear.
-  if (worker || !code_->is_ready())
+  if (worker || (code_ && !code_->is_ready()))
     fail(ErrorCode::protocol, "worker {} cannot be started now", index);
   const wire::Listen listen = way_in(transport);
   worker = facilities_.spares.take();
@@ -211,7 +215,8 @@ void Session::start_worker(std::uint32_t index, const std::string& transport) {
                       [=, this] { on_stuck(index); },
                       [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
   role_.cpus = cpus_of(index);
-  worker->load(role_, grant_.memory_per_worker, load_, code_->fd());
+  if (enter_) contain(index);
+  worker->load(role_, grant_.memory_per_worker, load_, code_ ? code_->fd() : -1);
   worker->listen(listen);
 }
 
@@ -231,7 +236,8 @@ void Session::tell(std::uint32_t index, const wire::Listening& listening) {
   v1::HostEvent event;
   auto& offer = *event.mutable_listening();
   offer.set_worker(index);
-  offer.set_pid(static_cast<std::uint32_t>(workers_[index]->pid()));
+  offer.set_pid(static_cast<std::uint32_t>(enter_ ? listening.pid : workers_[index]->pid()));
+  offer.set_sandbox(enter_ ? enter_->sandbox : "process");
   for (const int cpu : cpus_of(index)) offer.add_cpus(static_cast<std::uint32_t>(cpu));
   offer.set_transport(printable(listening.transport));
   offer.set_address(facilities_.settings.worker_address());
@@ -268,6 +274,7 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   }
   work_of_dead_ += workers_[index]->work();
   workers_[index].reset();
+  porters_.erase(index);
   if (departures_.contains(index)) vacate(index, exit.calls_started);
   finish_if_empty();
 }

@@ -4,6 +4,7 @@
 #include "common/rpc/stream.hpp"
 #include "executor/daemon/book.hpp"
 #include "executor/daemon/code_cache.hpp"
+#include "executor/daemon/porter.hpp"
 #include "executor/daemon/settings.hpp"
 #include "executor/daemon/spares.hpp"
 #include "fallow/v1/executor.pb.h"
@@ -78,6 +79,11 @@ class Session : Pinned {
   void on_exit(std::uint32_t index, const WorkerProcess::Exit& exit);
   void finish_if_empty();
 
+  // In containment.cpp.
+  void plan_entry(const v1::HostRequest::Start& start);
+  void contain(std::uint32_t index);
+  void hand_over(const v1::LayerPiece& piece);
+
   // In reclaim.cpp.
   void tell_of_reclaim(std::uint32_t index, std::uint64_t calls_started);
   void on_stuck(std::uint32_t index);
@@ -94,7 +100,10 @@ class Session : Pinned {
   wire::Role role_;
   wire::Load load_;
   std::string first_transport_;
-  std::unique_ptr<CodeCache::Claim> code_;
+  std::unique_ptr<CodeCache::Claim> code_;  ///< An image has none.
+  std::optional<wire::Enter> enter_;
+  std::map<std::uint32_t, std::unique_ptr<Porter>> porters_;
+  bool has_filled_cache_ = false;
   std::vector<std::unique_ptr<WorkerProcess>> workers_;
   std::map<unsigned, Departure> departures_;  ///< They stay when the worker has gone.
   Duration held_by_reclaimed_{};

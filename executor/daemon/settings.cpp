@@ -114,6 +114,7 @@ Settings Settings::read(Config& config, const node::Topology& machine) {
   config.read("network.ports", ports);
   config.check("network.ports", [&] { settings.ports = PortRange::parse(ports); });
   settings.transports = read_transports(config);
+  settings.images = ImageSettings::read(config, settings.access.is_site);
   return settings;
 }
 

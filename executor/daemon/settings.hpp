@@ -6,6 +6,7 @@
 #include "common/base/port_range.hpp"
 #include "common/node/topology.hpp"
 #include "common/rpc/gate.hpp"
+#include "executor/daemon/image_settings.hpp"
 #include "executor/hook/messages.hpp"
 
 namespace fallow::executor {
@@ -39,6 +40,7 @@ struct Settings {
   SlurmMode slurm = SlurmMode::off;
   std::string hook_folder = hook::kDefaultFolder;
   Duration leave_after = 60s;
+  ImageSettings images;
 
   [[nodiscard]] std::string worker_address() const {
     return address ? address->host() : "127.0.0.1";

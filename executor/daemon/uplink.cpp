@@ -2,6 +2,7 @@
 
 #include "common/base/log.hpp"
 #include "common/base/secret.hpp"
+#include "common/rpc/image_messages.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -50,6 +51,7 @@ void Uplink::connect() {
   contact.set_address(identity_.address);
   contact.set_limits(identity_.limits);
   contact.set_host(host_identity());
+  *contact.mutable_features() = rpc::to_wire(settings_.images.outfit.features);
   for (const std::string& name : settings_.transports) contact.add_transports(name);
   registration.set_instance(instance_);
   registration.set_is_site(settings_.access.is_site);

@@ -87,16 +87,30 @@ void WorkerProcess::keep_spare_to(const std::vector<int>& cpus) const {
   if (pid_ != 0) move_process(pid_, cpus);
 }
 
-void WorkerProcess::load(wire::Role role, Bytes memory, const wire::Load& load, int code) {
+void WorkerProcess::assign(wire::Role role, Bytes memory) {
   const Premises& premises = launcher_.premises();
   memory_ = memory;
   loaded_at_ = Clock::now();
   premises.cgroups.limit(id_, role.cpus, memory);
   if (!premises.cgroups.exist()) role.data_limit = memory;
   role.user.scratch = premises.scratch.path_for(id_);
-  const Fd page = page_.take_file();
   order(role, {});
-  order(load, std::array{code, page.get()});
+}
+
+PacketSocket WorkerProcess::enter(const wire::Role& outside, Bytes memory,
+                                  const wire::Enter& entry) {
+  is_in_a_sandbox_ = true;
+  assign(outside, memory);
+  auto [ours, theirs] = PacketSocket::pair();
+  order(entry, std::array{theirs.fd()});
+  return std::move(ours);
+}
+
+void WorkerProcess::load(wire::Role role, Bytes memory, const wire::Load& load, int code) {
+  // In a sandbox it has its user and its limits already.
+  is_in_a_sandbox_ ? order(role, {}) : assign(std::move(role), memory);
+  const Fd page = page_.take_file();
+  order(load, code < 0 ? std::vector{page.get()} : std::vector{code, page.get()});
 }
 
 void WorkerProcess::order(const wire::Order& order, std::span<const int> fds) {
@@ -121,7 +135,12 @@ void WorkerProcess::on_event(const launch::Event& event) {
   control_watch_ = {};
   output_watch_ = {};
   is_dead_ = true;
-  const auto& ended = std::get<launch::Ended>(event);
+  launch::Ended ended = std::get<launch::Ended>(event);
+  // A sandbox reports a signal as a shell does.
+  if (const int signal = ended.exit_status - 128; is_in_a_sandbox_ && signal > 0 && signal < NSIG) {
+    ended.signal = signal;
+    ended.how = describe_exit(signal);
+  }
   if (!may_be_jobs_end(ended) || is_reclaimed_) return finish(ended);
   ending_ = loop_.after(kJobEndsWithin, [this, ended] { finish(ended); });
 }
@@ -134,7 +153,11 @@ bool WorkerProcess::may_be_jobs_end(const launch::Ended& ended) const {
 void WorkerProcess::finish(const launch::Ended& ended) {
   // The launcher is killing them.
   const Premises& premises = launcher_.premises();
-  if ((is_reclaimed_ || premises.is_beside_jobs) && !premises.cgroups.processes_of(id_).empty()) {
+  const bool has_offspring =
+      (is_reclaimed_ || premises.is_beside_jobs) && !premises.cgroups.processes_of(id_).empty();
+  // The sandbox's program is dead, but the worker in it only once its socket has closed.
+  pollfd hang_up{control_.fd(), 0, 0};
+  if (has_offspring || (is_in_a_sandbox_ && poll(&hang_up, 1, 0) == 0)) {
     ending_ = loop_.after(is_stuck_ ? 500ms : 1ms, [this, ended] { finish(ended); });
     return;
   }

@@ -29,7 +29,10 @@ class WorkerProcess : Pinned {
   WorkerProcess(Launcher& launcher, EventLoop& loop);
   ~WorkerProcess();
 
-  /// Holds it to the role's CPUs and to `memory`, and has it load the code.
+  /// Comes before `load`, if the worker is to be in a sandbox. Returns the socket for its pleas.
+  PacketSocket enter(const wire::Role& outside, Bytes memory, const wire::Enter& entry);
+  /// Holds it to the role's CPUs and to `memory`, and has it load the code, which is -1 for an
+  /// image.
   void load(wire::Role role, Bytes memory, const wire::Load& load, int code);
   void listen(const wire::Listen& listen) { order(listen, {}); }
   void stop() { stop_as(Cause::stopped); }
@@ -58,6 +61,7 @@ class WorkerProcess : Pinned {
 
  private:
   void stop_as(Cause cause);
+  void assign(wire::Role role, Bytes memory);
   [[nodiscard]] Exit explain(const launch::Ended& ended) const;
   [[nodiscard]] bool may_be_jobs_end(const launch::Ended& ended) const;
   void order(const wire::Order& order, std::span<const int> fds);
@@ -77,6 +81,7 @@ class WorkerProcess : Pinned {
   bool is_reclaimed_ = false;
   bool is_stuck_ = false;
   bool is_dead_ = false;
+  bool is_in_a_sandbox_ = false;
   std::vector<int> moved_to_;
   Bytes memory_ = 0;
   Time loaded_at_ = Clock::now();

@@ -48,6 +48,13 @@ void Launcher::confine(const std::vector<int>& cpus) {
 
 void Launcher::kill(std::uint64_t id) { send(launch::Kill{id}, {}); }
 
+void Launcher::trim_cache_soon() {
+  trim_ = loop_.at(next_trim_, [this] {
+    next_trim_ = Clock::now() + 1s;
+    send(launch::TrimCache{}, {});
+  });
+}
+
 void Launcher::send(const launch::Order& order, std::vector<Fd> fds) {
   unsent_.push_back({wire::encode(order), std::move(fds)});
   if (unsent_.size() == 1) flush();

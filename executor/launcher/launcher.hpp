@@ -30,6 +30,7 @@ class Launcher : Pinned {
   std::uint64_t start(Fd control, Fd output, Listener listener);
   void kill(std::uint64_t id);
   void forget(std::uint64_t id) { listeners_.erase(id); }
+  void trim_cache_soon();
 
  private:
   void send(const launch::Order& order, std::vector<Fd> fds);
@@ -46,6 +47,8 @@ class Launcher : Pinned {
   /// The launcher blocks when we do not read, so we must never block when it does not.
   std::deque<Packet> unsent_;
   Subscription retry_;
+  Time next_trim_;
+  Subscription trim_;
   Subscription watch_;
 };
 

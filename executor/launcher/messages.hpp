@@ -26,7 +26,11 @@ struct Kill {
   void fields(auto& visit) { visit(id); }
 };
 
-using Order = std::variant<Start, Kill>;
+struct TrimCache {
+  void fields(auto& /*visit*/) {}
+};
+
+using Order = std::variant<Start, Kill, TrimCache>;
 
 struct Started {
   std::uint64_t id = 0;
@@ -42,8 +46,9 @@ struct Ended {
   int signal = 0;              ///< That killed it, if one did.
   bool out_of_memory = false;  ///< The kernel killed something in its cgroup for lack of it.
   bool was_evicted = false;
+  int exit_status = 0;
 
-  void fields(auto& visit) { visit(id, how, signal, out_of_memory, was_evicted); }
+  void fields(auto& visit) { visit(id, how, signal, out_of_memory, was_evicted, exit_status); }
 };
 
 using Event = std::variant<Started, Ended>;

@@ -122,6 +122,15 @@ class Nursery {
     }
   }
 
+  void obey(const launch::TrimCache& /*order*/, const std::vector<Fd>& /*fds*/) {
+    janitors_.insert(in_child([&] {
+      close_from(STDERR_FILENO + 1);
+      execve(premises_.trimmer.front().c_str(), c_array(premises_.trimmer).data(),
+             c_array(premises_.environment).data());
+      fail_errno("run " + premises_.trimmer.front());
+    }));
+  }
+
   void bury(launch::Ended ended) {
     ended.out_of_memory = premises_.cgroups.ran_out_of_memory(ended.id);
     ended.was_evicted = evicted_.erase(ended.id) > 0;
@@ -154,7 +163,10 @@ class Nursery {
       waitpid(death.si_pid, &status, 0);
       janitors_.erase(death.si_pid);
       if (worker)
-        bury({worker.mapped(), describe_exit(status), WIFSIGNALED(status) ? WTERMSIG(status) : 0});
+        bury({.id = worker.mapped(),
+              .how = describe_exit(status),
+              .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
+              .exit_status = shell_status(status)});
     }
     // What a dead worker left outside its group is ours now. Each death brings us the next level.
     for (const pid_t child : children_of(getpid())) {

@@ -17,6 +17,8 @@ struct Premises {
   bool is_in_a_job = false;
   /// A job may get a worker's cores as soon as they are free.
   bool is_beside_jobs = false;
+  /// The command that keeps the image caches to their size.
+  std::vector<std::string> trimmer{};
 };
 
 /// The launcher process's whole life: it starts, kills and reaps workers for the executor, and

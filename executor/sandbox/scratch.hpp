@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "common/base/fd.hpp"
+#include "common/base/users.hpp"
 
 namespace fallow::executor {
 
@@ -12,6 +13,8 @@ namespace fallow::executor {
 /// One that is default-constructed has none.
 class ScratchFolders {
  public:
+  static constexpr const char* kCachePrefix = "images-";
+
   ScratchFolders() = default;
   /// Throws unless `base` is root's alone, and no other executor is using it.
   explicit ScratchFolders(const std::filesystem::path& base);
@@ -19,6 +22,11 @@ class ScratchFolders {
   [[nodiscard]] bool exist() const { return !base_.empty(); }
   /// Empty if there are none.
   [[nodiscard]] std::string path_for(std::uint64_t worker) const;
+  /// A user's images, which outlast their workers.
+  [[nodiscard]] std::string cache_for(UserId user) const {
+    return base_ / (kCachePrefix + std::to_string(user));
+  }
+  [[nodiscard]] const std::filesystem::path& base() const { return base_; }
 
   // These fork, and may block.
   void wipe(std::uint64_t worker) const;

@@ -4,11 +4,21 @@
 
 #include "common/runtime/worker.hpp"
 #include "common/wire/control.hpp"
+#include "executor/specialize/places.hpp"
+#include "executor/worker/enter.hpp"
+#include "executor/worker/inside.hpp"
 
-int main(int argc, char** /*argv*/) {
-  if (argc > 1 || fcntl(fallow::wire::kControlFd, F_GETFD) < 0) {
+int main(int argc, char** argv) {
+  using namespace fallow;
+  const auto inside = executor::Inside::from_arguments({argv + 1, argv + argc});
+  if ((argc > 1 && !inside) || fcntl(wire::kControlFd, F_GETFD) < 0) {
     (void)std::fputs("fallow-worker: only fallow-executor starts this program\n", stderr);
     return 2;
   }
-  return fallow::runtime::run_worker(fallow::wire::kControlFd);
+  runtime::Surroundings surroundings{.enter = executor::enter_sandbox};
+  if (inside) {
+    surroundings.settle = [&] { inside->settle(); };
+    if (!inside->code.empty()) surroundings.library = inside->code + "/" + executor::kLibraryName;
+  }
+  return runtime::run_worker(wire::kControlFd, surroundings);
 }

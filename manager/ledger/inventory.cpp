@@ -10,7 +10,8 @@ namespace fallow::manager {
 namespace {
 
 auto kind_of(const Stock& stock) {
-  return std::tuple(stock.supply().cores, stock.memory(), stock.standing.partitions);
+  return std::tuple(stock.supply().cores, stock.memory(), stock.standing.partitions,
+                    stock.features);
 }
 
 /// Applies `change` to each total, with the stock's part of it.
@@ -31,7 +32,18 @@ bool allows(const Partitions& allowed, const std::set<std::string>& of_node) {
                          of_node, [&](const std::string& name) { return allowed->contains(name); });
 }
 
-void Inventory::add(const std::string& node, Stock stock) {
+const std::string& CodeNeeds::why_unfit(
+    const std::shared_ptr<const image::Features>& features) const {
+  const auto [verdict, is_new] = verdicts_.try_emplace(points_.empty() ? nullptr : features);
+  if (is_new && !points_.empty()) verdict->second = image::why_unfit(points_, *features);
+  return verdict->second;
+}
+
+void Inventory::add(const std::string& node, Stock stock, const image::Features& features) {
+  const auto alike = std::ranges::find_if(
+      kinds_, [&](const auto& kind) { return *std::get<3>(kind.first) == features; });
+  stock.features = alike != kinds_.end() ? std::get<3>(alike->first)
+                                         : std::make_shared<const image::Features>(features);
   list(node, stocks_.emplace(node, std::move(stock)).first->second);
 }
 
@@ -75,15 +87,36 @@ std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned 
   return shares;
 }
 
-std::string Inventory::why_never(const Shape& shape, unsigned workers,
-                                 const Partitions& allowed) const {
+std::string Inventory::why_none_fits(const Partitions& allowed, const CodeNeeds& needs) const {
+  constexpr std::size_t kMostReasons = 3;
+  const auto fits = [&](const auto& kind) {
+    return allows(allowed, std::get<2>(kind.first)) &&
+           needs.why_unfit(std::get<3>(kind.first)).empty();
+  };
+  if (std::ranges::any_of(kinds_, fits)) return "";
+  std::set<std::string> seen;
+  std::vector<std::string> reasons;
+  for (const auto& [node, stock] : stocks_) {
+    const std::string& why = needs.why_unfit(stock.features);
+    if (allows(allowed, stock.standing.partitions) && reasons.size() < kMostReasons &&
+        seen.insert(why).second)
+      reasons.push_back(fmt::format("On {}, {}", node, why));
+  }
+  return reasons.empty() ? ""
+                         : "no node can run the code. " + join(reasons, ". ") +
+                               ". See `fallow image inspect`, and `fallow nodes --json`";
+}
+
+std::string Inventory::why_never(const Shape& shape, unsigned workers, const Partitions& allowed,
+                                 const CodeNeeds& needs) const {
+  if (std::string why = why_none_fits(allowed, needs); !why.empty()) return why;
   std::uint64_t nodes = 0;
   std::uint64_t most = 0;
   unsigned most_cores = 0;
   Bytes most_memory = 0;
   for (const auto& [kind, of_kind] : kinds_) {
-    const auto& [cores, memory, partitions] = kind;
-    if (!allows(allowed, partitions)) continue;
+    const auto& [cores, memory, partitions, features] = kind;
+    if (!allows(allowed, partitions) || !needs.why_unfit(features).empty()) continue;
     nodes += of_kind;
     most += of_kind * workers_on(cores, memory, shape);
     most_cores = std::max(most_cores, cores);

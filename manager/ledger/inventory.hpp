@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "common/image/choice.hpp"
 #include "manager/ledger/stock.hpp"
 
 namespace fallow::manager {
@@ -10,6 +11,22 @@ namespace fallow::manager {
 using Partitions = std::optional<std::set<std::string>>;
 
 bool allows(const Partitions& allowed, const std::set<std::string>& of_node);
+
+/// What a request's code needs of a node. It judges each kind of node once.
+class CodeNeeds {
+ public:
+  CodeNeeds() = default;
+  explicit CodeNeeds(image::Points points) : points_(std::move(points)) {}
+
+  /// Empty if a node with those features can run the code.
+  [[nodiscard]] const std::string& why_unfit(
+      const std::shared_ptr<const image::Features>& features) const;
+  [[nodiscard]] const image::Points& points() const { return points_; }
+
+ private:
+  image::Points points_;
+  mutable std::map<std::shared_ptr<const image::Features>, std::string> verdicts_;
+};
 
 /// Nodes that can be had on demand.
 struct Prospect {
@@ -35,7 +52,7 @@ class Inventory {
     unsigned workers = 0;
   };
 
-  void add(const std::string& node, Stock stock);
+  void add(const std::string& node, Stock stock, const image::Features& features);
   void remove(const std::string& node);
   /// The only way to alter a stock, so that the index stays true. `alter` must not throw.
   template <class Alter>
@@ -56,7 +73,9 @@ class Inventory {
   /// Why `workers` would not fit even an idle cluster; empty if they would, or if it has no node
   /// to judge by.
   [[nodiscard]] std::string why_never(const Shape& shape, unsigned workers,
-                                      const Partitions& allowed) const;
+                                      const Partitions& allowed, const CodeNeeds& needs) const;
+  /// Why none of the nodes can run the code; empty if one can, or there are none.
+  [[nodiscard]] std::string why_none_fits(const Partitions& allowed, const CodeNeeds& needs) const;
 
  private:
   void list(const std::string& node, const Stock& stock);
@@ -65,8 +84,12 @@ class Inventory {
   std::map<std::string, Stock> stocks_;
   /// The nodes that have both a core and memory to give.
   std::map<std::pair<unsigned, std::string>, const Stock*> by_idle_cores_;
-  /// How many nodes there are with each number of cores, amount of memory and set of partitions.
-  std::map<std::tuple<unsigned, Bytes, std::set<std::string>>, std::uint64_t> kinds_;
+  /// How many nodes there are with each number of cores, amount of memory, set of partitions and
+  /// features.
+  std::map<
+      std::tuple<unsigned, Bytes, std::set<std::string>, std::shared_ptr<const image::Features>>,
+      std::uint64_t>
+      kinds_;
   Totals totals_;
 };
 

@@ -34,7 +34,7 @@ Decisions Ledger::on_register(const Registration& node, Time now) {
   }
   if (node.supply) stock.set_supply(*node.supply);
   on_node_lost(node.name);
-  inventory_.add(node.name, std::move(stock));
+  inventory_.add(node.name, std::move(stock), node.features);
   for (const Holding& holding : node.holdings) record(node.name, holding);
   if (!std::exchange(has_had_a_node_, true) && node.is_returning)
     unsure_until_ = now + kNodesReturnWithin;

@@ -30,6 +30,7 @@ struct Request {
   std::set<std::string> avoid{};  ///< Nodes to use only if there is no room elsewhere.
   Partitions partitions{};
   Duration call_length{};
+  CodeNeeds needs{};
 };
 
 /// What one grant holds on one node.
@@ -55,6 +56,7 @@ struct Registration {
   std::set<unsigned> near_domains{};
   std::optional<node::Supply> supply{};  ///< If it does not lend all that it has.
   Standing standing{};
+  image::Features features{};
 };
 
 struct Waiting {
@@ -172,11 +174,21 @@ class Ledger {
     /// The fewest workers that are of use to it now.
     [[nodiscard]] unsigned least() const { return begun ? 1 : request.min_workers; }
   };
+  /// The nodes that a request may use.
+  struct Reach {
+    Partitions partitions;
+    const CodeNeeds* needs;
+
+    bool operator<(const Reach& other) const {
+      return std::tie(partitions, needs->points()) <
+             std::tie(other.partitions, other.needs->points());
+    }
+  };
   struct Contention {
     Load share;
     /// Users who wait for something within their share, by where they may have it: one, or two
     /// of several.
-    std::map<Partitions, std::set<UserId>> entitled{};
+    std::map<Reach, std::set<UserId>> entitled{};
 
     /// Whether `user` may have no more than their share of the cluster, if it is to be there.
     [[nodiscard]] bool holds_back(UserId user, const Stock& stock) const;

@@ -34,8 +34,11 @@ std::string describe(const Load& load) {
 }
 
 std::string Ledger::why_never(const Request& request, unsigned workers) const {
-  return policy_.pilots ? manager::why_never(request.shape, workers, *policy_.pilots)
-                        : inventory_.why_never(request.shape, workers, request.partitions);
+  if (!policy_.pilots)
+    return inventory_.why_never(request.shape, workers, request.partitions, request.needs);
+  // More pilots would be like those that there are.
+  const std::string why = inventory_.why_none_fits({}, request.needs);
+  return why.empty() ? manager::why_never(request.shape, workers, *policy_.pilots) : why;
 }
 
 bool Ledger::may_use(const Request& request, const std::string& node, const Stock& stock) const {
@@ -43,6 +46,7 @@ bool Ledger::may_use(const Request& request, const std::string& node, const Stoc
   if (!allows(request.partitions, stock.standing.partitions) ||
       stock.supply().owner.value_or(user) != user)
     return false;
+  if (!request.needs.why_unfit(stock.features).empty()) return false;
   if (!stock.supply().one_user || stock.leased_cores() == 0) return true;
   return std::ranges::all_of(holdings_.at(node),
                              [&](const auto& held) { return held.second.lease.user == user; });
@@ -73,7 +77,8 @@ bool Ledger::Contention::holds_back(UserId user) const {
 bool Ledger::Contention::holds_back(UserId user, const Stock& stock) const {
   return !stock.supply().owner && std::ranges::any_of(entitled, [&](const auto& entry) {
     return entry.second.size() > entry.second.count(user) &&
-           allows(entry.first, stock.standing.partitions);
+           allows(entry.first.partitions, stock.standing.partitions) &&
+           entry.first.needs->why_unfit(stock.features).empty();
   });
 }
 
@@ -84,7 +89,7 @@ Ledger::Contention Ledger::find_contention() const {
   for (const auto& [ticket, open] : open_) {
     if (users == 1) break;
     const Request& request = open.request;
-    std::set<UserId>& entitled = contention.entitled[request.partitions];
+    std::set<UserId>& entitled = contention.entitled[{request.partitions, &request.needs}];
     const Load needed = least_load(request.shape, open.least());
     // Two are enough to hold everybody back.
     if (entitled.size() < 2 && !entitled.contains(request.lease.user) &&
@@ -207,6 +212,9 @@ void Ledger::tell_waiting(Decisions& decisions) const {
 
 std::string Ledger::why_waiting(const Open& open, const Contention& contention) const {
   if (!holds_.empty()) return hold();
+  if (std::string why = inventory_.why_none_fits(open.request.partitions, open.request.needs);
+      !why.empty())
+    return why;
   if (!inventory_.stocks().empty())
     return why_no_room(open, contention) + (note_.empty() ? "" : "; " + note_);
   if (!note_.empty()) return note_;

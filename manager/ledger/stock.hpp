@@ -1,7 +1,9 @@
 #pragma once
 
 #include <map>
+#include <memory>
 
+#include "common/image/needs.hpp"
 #include "common/node/slurm_view.hpp"
 
 namespace fallow::manager {
@@ -59,6 +61,8 @@ class Stock {
   /// Why an operator wants nothing more of it granted; empty if none does.
   std::string drained;
   Standing standing;
+  /// Nodes that are alike share one.
+  std::shared_ptr<const image::Features> features;
 
  private:
   void lease(unsigned core);

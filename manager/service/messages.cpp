@@ -4,6 +4,7 @@
 
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
+#include "common/rpc/image_messages.hpp"
 #include "common/rpc/slurm_messages.hpp"
 #include "common/wire/limits.hpp"
 
@@ -40,7 +41,8 @@ Request from_wire(const v1::LeaseRequest& request, UserId user) {
           .wait = from_milliseconds(request.wait_ms()),
           .refill = request.refill(),
           .avoid = {request.avoid().begin(), request.avoid().end()},
-          .call_length = from_milliseconds(request.call_length_ms())};
+          .call_length = from_milliseconds(request.call_length_ms()),
+          .needs = CodeNeeds(rpc::from_wire(request.needs()))};
 }
 
 Registration from_wire(const v1::NodeReport::Registration& registration) {
@@ -51,6 +53,7 @@ Registration from_wire(const v1::NodeReport::Registration& registration) {
       .is_returning = registration.is_returning(),
       .drained = as_label(registration.drained()),
       .near_domains = {registration.near_domains().begin(), registration.near_domains().end()}};
+  node.features = rpc::from_wire(registration.node().features());
   if (registration.has_supply()) node.supply = rpc::from_wire(registration.supply());
   for (const v1::Holding& holding : registration.holdings()) {
     node.holdings.push_back({GrantId{holding.id()},

@@ -59,6 +59,7 @@ void Service::on_request(Ticket ticket, const rpc::Caller& caller,
   }
   if (std::exchange(requesters_.at(ticket).has_asked, true))
     fail(ErrorCode::protocol, "a stream carries one request");
+  requesters_.at(ticket).has_needs = !request.needs().empty();
   if (!resident_)
     return carry_out(ledger_.on_request(ticket, from_wire(request, caller.uid), Clock::now()));
   if (settings_.slurm.rules.observe_only)
@@ -215,6 +216,7 @@ void Service::tell(Ticket ticket, const Offer& offer) {
   event.mutable_grant()->set_id(static_cast<std::uint64_t>(offer.holding.id));
   event.mutable_grant()->set_workers(offer.holding.workers);
   *event.mutable_grant()->mutable_node() = by_name_.at(offer.node)->contact;
+  if (!requesters_.at(ticket).has_needs) event.mutable_grant()->mutable_node()->clear_features();
   requesters_.at(ticket).stream->send(event);
   requesters_.at(ticket).offers.emplace_back(offer.node, offer.holding.id);
   log::info("lease {} of uid {}: offered {} on {}", offer.holding.lease.id,

@@ -43,6 +43,7 @@ class Service final : public rpc::ManagerService {
   struct Requester {
     rpc::StreamPtr<v1::LeaseEvent> stream;
     bool has_asked = false;
+    bool has_needs = false;
     std::vector<Place> offers;
   };
   struct Executor {

@@ -1,7 +1,7 @@
 #include "client/lib/code_file.hpp"
 
-#include "client/lib/elf.hpp"
 #include "client/lib/plan.hpp"
+#include "common/image/elf.hpp"
 #include "tests/support/property.hpp"
 
 namespace fallow::test {
@@ -42,7 +42,7 @@ TEST(CodeFile, ADamagedLibraryIsReadOrRefusedButNeverOverrun) {
       library[place % 2 == 0 ? place / 2U % 1024U : library.size() - 1 - place / 2U % 2048U] = byte;
     }
     try {
-      for (const std::string& name : client::exported_functions(library)) {
+      for (const std::string& name : image::exported_functions(library)) {
         RC_ASSERT(library.find(name) != std::string::npos);
       }
     } catch (const Error& error) {

@@ -1,8 +1,8 @@
 #include "tests/fuzz/targets.hpp"
 
-#include "client/lib/elf.hpp"
 #include "common/base/calendar.hpp"
 #include "common/base/text.hpp"
+#include "common/image/elf.hpp"
 #include "common/rpc/gate.hpp"
 #include "common/wire/codec.hpp"
 #include "common/wire/control.hpp"
@@ -24,7 +24,7 @@ void control_messages(std::string_view input) {
   }
 }
 
-void libraries(std::string_view input) { client::exported_functions(input); }
+void libraries(std::string_view input) { image::exported_functions(input); }
 
 /// What a worker's code can put before its executor: its page, and its output.
 void from_a_worker(std::string_view input) {

@@ -43,7 +43,7 @@ enum class Polling {
 
 /// Later releases add members only at the end.
 struct LeaseOptions {
-  /// The path of a shared library.
+  /// The path of a shared library; or an image, as "oci:PATH" or "docker://NAME".
   std::string code{};
   int workers = 1;
   /// `lease()` returns once this many are ready, and the rest join later. Unset means all.
@@ -74,6 +74,16 @@ struct LeaseOptions {
   std::string partition{};
   /// How long a call is expected to take. Nodes that Slurm plans to use sooner come last.
   std::chrono::nanoseconds call_length = std::chrono::seconds(10);
+  /// "process", "bubblewrap", "oci" or "apptainer". Empty leaves it to the site.
+  std::string sandbox{};
+  /// The node's files that a sandbox shows: "PATH" or "PATH:/TARGET", and ":ro" to forbid writing.
+  std::vector<std::string> mounts{};
+  /// A .sif that the nodes can read, in which to run a library.
+  std::string container{};
+  /// Pins an image's choice, or part of it, as in "simd=avx2".
+  std::string variant{};
+  /// What the nodes must have besides what an image needs, such as "avx2".
+  std::vector<std::string> needs{};
 };
 
 /// Later releases add members only at the end.
@@ -215,6 +225,9 @@ struct WorkerInfo {
   std::string address{};
   /// The better transports that could not be used, each as "NAME: why".
   std::vector<std::string> passed_over{};
+  std::string sandbox{};
+  /// What it runs of an image, as in "openmp=on,simd=avx2".
+  std::string variant{};
 };
 
 /// The right to some workers. Any number of threads may use it.

@@ -1,0 +1,37 @@
+#include "client/cli/lease_options.hpp"
+
+#include "common/transport/rendezvous.hpp"
+#include "common/wire/limits.hpp"
+#include "common/wire/sandbox.hpp"
+
+namespace fallow::cli {
+
+void add_lease_options(const CommandLine& line, LeaseOptions& lease) {
+  line.option("--wait", "T", into(lease.wait, parse_duration),
+              "How long to wait for an idle core (default: 60s)");
+  line.option("--memory", "SIZE", into(lease.memory, parse_bytes),
+              "The worker's memory, such as 2G (default: its cores' share)");
+  line.number("--cores", lease.cores_per_worker, 1, limits::kCoresPerNode,
+              "The worker's cores (default: 1)");
+  line.option("--transport", "NAME", into(lease.transport, transport::check_choice),
+              "auto (default), shm, verbs, fabric or fabric:PROVIDER");
+  line.option("-A,--account", "NAME", lease.account,
+              "The Slurm account to charge (default: yours)");
+  line.option("-p,--partition", "NAME", lease.partition,
+              "The Slurm partition whose nodes to use (default: any that you may)");
+  line.option(
+      "--sandbox", "NAME", into(lease.sandbox, wire::check_sandbox),
+      "process, bubblewrap, oci or apptainer (default: the site's; for images, bubblewrap)");
+  line.repeated(
+      "--mount", "PATH[:TARGET][:ro]",
+      [&lease](const std::string& text) { lease.mounts.push_back(text); },
+      "Show the node's PATH in the sandbox");
+  line.option("--container", "FILE.sif", lease.container,
+              "Run the library in this Apptainer image");
+  line.option("--variant", "CHOICE", lease.variant, "Pin an image's choice, as in simd=avx2");
+  line.repeated(
+      "--needs", "FEATURE", [&lease](const std::string& text) { lease.needs.push_back(text); },
+      "Use only nodes that have it, as in avx512f");
+}
+
+}  // namespace fallow::cli

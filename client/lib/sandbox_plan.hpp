@@ -1,0 +1,20 @@
+#pragma once
+
+#include "client/lib/code_file.hpp"
+#include "common/image/choice.hpp"
+#include "common/wire/sandbox.hpp"
+
+namespace fallow::client {
+
+/// What a lease asks of a node beyond cores and memory, checked.
+struct SandboxPlan {
+  SandboxPlan(const LeaseOptions& options, const CodeFile& code);
+
+  std::string name;  ///< Empty leaves it to the node.
+  std::vector<wire::Mount> mounts;
+  std::string container;
+  /// The image's, less what the lease has ruled out, and with what else it needs.
+  image::Points points;
+};
+
+}  // namespace fallow::client

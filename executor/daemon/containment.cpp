@@ -1,0 +1,58 @@
+// The part of a Session that gets workers into a sandbox, with their image.
+#include "executor/daemon/entry_order.hpp"
+#include "executor/daemon/session.hpp"
+
+namespace fallow::executor {
+
+void Session::plan_entry(const v1::HostRequest::Start& start) {
+  const Settings& settings = facilities_.settings;
+  enter_ = entry_order(start, settings, grant_.cores_per_worker());
+  if (!enter_) return;
+  const Premises& premises = facilities_.launcher.premises();
+  enter_->cache =
+      premises.scratch.exist() ? premises.scratch.cache_for(grant_.user) : settings.images.cache;
+  role_.fresh_start = false;
+}
+
+void Session::contain(std::uint32_t index) {
+  const wire::Enter& order = enter_.value();
+  // Until it is inside, it runs the node's programs and none of the user's.
+  wire::Role outside{.cpus = role_.cpus,
+                     .environment = facilities_.launcher.premises().environment,
+                     .directory = "/",
+                     .user = role_.user,
+                     .cache = order.cache};
+  set_variable(outside.environment,
+               "PATH=" + value_of(facilities_.settings.images.outfit.build_environment, "PATH"));
+  const auto tell_busy = [=, this] {
+    has_filled_cache_ = true;
+    if (stream_->backlog() > 64 + 4 * workers_.size()) return;
+    v1::HostEvent event;
+    event.set_preparing(index);
+    stream_->send(std::move(event));
+  };
+  const auto on_want = [=, this](const wire::WantPiece& want) {
+    tell_busy();
+    v1::HostEvent event;
+    event.mutable_want()->set_worker(index);
+    event.mutable_want()->set_digest(want.digest);
+    event.mutable_want()->set_offset(want.offset);
+    stream_->send(std::move(event));
+  };
+  const auto on_done = [this,
+                        leaves_bundles = order.sandbox == "oci" || order.sandbox == "apptainer"] {
+    if (std::exchange(has_filled_cache_, false) || leaves_bundles)
+      facilities_.launcher.trim_cache_soon();
+  };
+  porters_[index] =
+      std::make_unique<Porter>(workers_[index]->enter(outside, grant_.memory_per_worker, order),
+                               facilities_.loop, Porter::Handlers{on_want, tell_busy, on_done});
+}
+
+void Session::hand_over(const v1::LayerPiece& piece) {
+  // The worker may have died while this was on its way.
+  if (const auto porter = porters_.find(piece.worker()); porter != porters_.end())
+    porter->second->hand_over(piece.data());
+}
+
+}  // namespace fallow::executor

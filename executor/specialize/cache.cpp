@@ -1,0 +1,142 @@
+#include "executor/specialize/cache.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <thread>
+
+#include "common/base/fail.hpp"
+#include "common/base/secret.hpp"
+#include "common/base/text.hpp"
+#include "common/base/tree.hpp"
+
+namespace fallow::executor {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kEntry = "entry-";
+constexpr std::string_view kTemporary = "temporary-";
+constexpr std::string_view kTurn = "turn-";
+
+/// Nothing if the folder is absent, or if the lock is not to be had at once.
+Fd lock_folder(const fs::path& path, int how) {
+  Fd folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  struct stat locked{};
+  struct stat named{};
+  // It may have been removed before we had the lock.
+  const bool is_ours = folder && flock(folder.get(), how) == 0 &&
+                       fstat(folder.get(), &locked) == 0 && lstat(path.c_str(), &named) == 0 &&
+                       locked.st_ino == named.st_ino;
+  return is_ours ? std::move(folder) : Fd();
+}
+
+Fd make_and_lock(const fs::path& path, int how) {
+  if (mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST)
+    fail_errno("write to the image cache at " + quote(path.parent_path().string()));
+  return lock_folder(path, how);
+}
+
+fs::path temporary_name(const fs::path& folder) {
+  return folder / (std::string(kTemporary) + random_hex(8));
+}
+
+}  // namespace
+
+ImageCache::ImageCache(fs::path folder) : folder_(std::move(folder)) {
+  struct stat status{};
+  if (lstat(folder_.c_str(), &status) != 0) {
+    make_folder_for(folder_);
+    mkdir(folder_.c_str(), S_IRWXU);
+  }
+  if (lstat(folder_.c_str(), &status) != 0)
+    fail_errno("make the image cache " + quote(folder_.string()) + " (images.cache moves it)");
+  if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
+      (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+    fail(ErrorCode::system,
+         "the image cache {} is not a folder of yours alone. Remove it, or set images.cache",
+         quote(folder_.string()));
+}
+
+fs::path ImageCache::files_of(const std::string& key) const {
+  return folder_ / (std::string(kEntry) + key) / "files";
+}
+
+Fd ImageCache::hold(const std::string& key) const {
+  Fd entry = lock_folder(files_of(key).parent_path(), LOCK_SH);
+  if (!entry) return {};
+  // For `trim`, of this cache and of all users'.
+  futimens(entry.get(), nullptr);
+  utimensat(AT_FDCWD, folder_.c_str(), nullptr, 0);
+  return entry;
+}
+
+std::pair<fs::path, Fd> ImageCache::make_temporary() const {
+  for (;;) {
+    fs::path path = temporary_name(folder_);
+    if (Fd lock = make_and_lock(path, LOCK_SH)) return {std::move(path), std::move(lock)};
+  }
+}
+
+Fd ImageCache::provide(const std::string& key, Bytes limit,
+                       const std::function<void(const fs::path&)>& fill,
+                       const std::function<void()>& on_waiting) const {
+  Fd turn;
+  for (;;) {
+    if (Fd entry = hold(key)) return entry;
+    if (turn) break;
+    turn = make_and_lock(folder_ / (std::string(kTurn) + key), LOCK_EX | LOCK_NB);
+    if (turn) continue;
+    on_waiting();
+    std::this_thread::sleep_for(10ms);
+  }
+  auto [draft, lock] = make_temporary();
+  try {
+    fs::create_directory(draft / "files");
+    fill(draft / "files");
+    const Bytes size = size_of_tree(draft);
+    if (size > limit)
+      fail(ErrorCode::limit_exceeded, "it takes {}, and the node's limit (images.max_size) is {}",
+           format_bytes(size), format_bytes(limit));
+    write_file(draft / "size", std::to_string(size));
+    fs::rename(draft, files_of(key).parent_path());
+  } catch (...) {
+    remove_tree(draft);
+    throw;
+  }
+  return std::move(lock);
+}
+
+Bytes ImageCache::trim(Bytes budget) const {
+  std::vector<std::tuple<fs::file_time_type, Bytes, fs::path>> entries;
+  Bytes total = 0;
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder_)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kEntry)) {
+      Bytes size = 0;
+      std::ifstream(entry.path() / "size") >> size;
+      total += size;
+      entries.emplace_back(entry.last_write_time(ignored), size, entry.path());
+    } else if (name.starts_with(kTemporary) || name.starts_with(kTurn)) {
+      if (const Fd lock = lock_folder(entry.path(), LOCK_EX | LOCK_NB)) remove_tree(entry.path());
+    }
+  }
+  std::ranges::sort(entries);
+  for (const auto& [used, size, path] : entries) {
+    Fd lock = total > budget ? lock_folder(path, LOCK_EX | LOCK_NB) : Fd();
+    if (!lock) continue;
+    const fs::path doomed = temporary_name(folder_);
+    fs::rename(path, doomed);
+    lock.reset();  // Whoever waits for it must make it anew.
+    remove_tree(doomed);
+    total -= size;
+  }
+  return total;
+}
+
+}  // namespace fallow::executor
