@@ -10,3 +10,9 @@ target_link_libraries(fallow-bench PRIVATE
   fallow::client fallow_bare fallow_command_line nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cpp report.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
 target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
+
+if(FALLOW_BUILD_TESTS)
+  add_executable(images images.cpp pairs.cpp)
+  target_link_libraries(images PRIVATE fallow::client fallow_base)
+  set_target_properties(images PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endif()

@@ -43,6 +43,9 @@ fallow_test(parts_test
   executor/tenancy_test.cpp fuzz/finds_test.cpp manager/fleet_test.cpp manager/ledger_test.cpp
   manager/simulation_test.cpp manager/slurm_test.cpp manager/usage_test.cpp
   USES fallow_executor_core fallow_fuzz_targets fallow_simulation fallow_usage rapidcheck)
+fallow_test(image_test
+  client/discovery_test.cpp common/image/choice_test.cpp executor/image_cache_test.cpp
+  USES fallow_pack fallow_specialize rapidcheck)
 set(schedules 3000)
 if(FALLOW_SANITIZE)
   set(schedules 100)  # Each is thirty times as slow.
@@ -56,8 +59,8 @@ fallow_test(transport_test
 add_dependencies(transport_test fallow-worker)
 
 # What the sanitizers run: everything that needs no gRPC, whose Debian build they cannot see into.
-add_custom_target(core_tests DEPENDS common_test parts_test transport_test)
-foreach(test common_test parts_test transport_test)
+add_custom_target(core_tests DEPENDS common_test image_test parts_test transport_test)
+foreach(test common_test image_test parts_test transport_test)
   gtest_discover_tests(${test} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120 LABELS core)
 endforeach()
 

@@ -81,7 +81,7 @@ void add_copy(const CommandLine& line, const char* from_name, const char* to_nam
   line.action([=] {
     const std::string& local = is_push ? names->first : names->second;
     image::Place place = image::Place::parse(local);
-    if (is_push) (void)image::Image::read(place);
+    if (is_push) place = image::Image::read(place).place;
     if (!is_push) check_output(place);
     if (!is_push && place.tag.empty()) place.tag = "latest";
     is_push ? image::copy_image(place.reference(), names->second)

@@ -157,7 +157,7 @@ class Classifier {
 
  private:
   static bool is_filler(const std::string& word) {
-    return is_one_of(word, "use enable with build want have using support tpl");
+    return is_one_of(word, "use enable with build want support tpl");
   }
 
   void add_toggle(const std::string& name, const Switch& entry) {

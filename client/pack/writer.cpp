@@ -119,21 +119,17 @@ class Layout : Pinned {
     const auto tag_of = [](const json& other) {
       return other.value("annotations", json::object()).value(kTagKey, "");
     };
-    // With no tag it is the folder's only image, as it is for readers.
-    const bool is_only =
-        place_.tag.empty() && others.size() == 1 && (replaces_any_ || tag_of(others[0]).empty());
-    std::string tag = place_.tag.empty() ? "latest" : place_.tag;
-    if (is_only) tag = tag_of(others[0]);
-    entry["annotations"][kTagKey] = tag.empty() ? "latest" : tag;
+    const std::string tag = place_.tag.empty() ? "latest" : place_.tag;
+    entry["annotations"][kTagKey] = tag;
+    // Other tools leave a folder's only image without one.
+    const bool replaces_all = place_.tag.empty() && others.size() == 1 && tag_of(others[0]).empty();
     json index = old;
     index["manifests"] = json::array({entry});
     std::ranges::copy_if(others, std::back_inserter(index["manifests"]),
-                         [&](const json& other) { return tag_of(other) != tag; });
+                         [&](const json& other) { return !replaces_all && tag_of(other) != tag; });
     put(index_path, index.dump());
     remove_unused(old, index);
   }
-
-  void replace_only_image() { replaces_any_ = true; }
 
  private:
   void put(const fs::path& path, const std::string& contents) {
@@ -180,7 +176,6 @@ class Layout : Pinned {
   image::Place place_;
   fs::path draft_ = place_.folder / (".draft-" + random_hex(6));
   Fd lock_;
-  bool replaces_any_ = false;
 };
 
 image::Layer write_layer(const fs::path& root, const fs::path& path) {
@@ -239,9 +234,7 @@ void write_image(Stage& stage, const image::Place& place) {
 }
 
 void write_description(const image::Image& image, const image::Description& description) {
-  Layout layout(image.place);
-  layout.replace_only_image();
-  layout.set_image(image.layers, json::parse(image.config), description);
+  Layout(image.place).set_image(image.layers, json::parse(image.config), description);
 }
 
 }  // namespace fallow::pack

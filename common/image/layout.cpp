@@ -54,12 +54,16 @@ json list_in(const json& object, const char* key) {
                                                                                  : json::array();
 }
 
+std::string tag_of(const json& entry) {
+  return entry.value("/annotations/org.opencontainers.image.ref.name"_json_pointer, "");
+}
+
 json find_tagged(const json& index, const std::string& tag) {
   const json entries = list_in(index, "manifests");
   if (tag.empty() && entries.size() == 1) return entries.front();
   std::vector<std::string> tags;
   for (const json& entry : entries) {
-    tags.push_back(entry.value("/annotations/org.opencontainers.image.ref.name"_json_pointer, ""));
+    tags.push_back(tag_of(entry));
     if (tags.back() == (tag.empty() ? "latest" : tag)) return entry;
   }
   fail(ErrorCode::bad_code, "it has no tag {}. Write oci:PATH:TAG, with one of: {}",
@@ -121,6 +125,7 @@ Image Image::read(const Place& place) {
   try {
     Image image{place};
     json descriptor = find_tagged(json::parse(read_part(place.folder / "index.json")), place.tag);
+    image.place.tag = tag_of(descriptor);
     json manifest = json::parse(read_blob(place, descriptor));
     if (manifest.contains("manifests")) {
       descriptor = find_platform(manifest);

@@ -34,7 +34,7 @@ struct Layer {
 };
 
 struct Image {
-  Place place;
+  Place place;                 ///< With the tag that it has, if any.
   std::string digest{};        ///< Of its manifest.
   std::string architecture{};  ///< As uname has it.
   std::string config{};        ///< Its JSON.

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/statvfs.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +18,8 @@ namespace fallow::executor {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kPidFile = "pid";
 
 void append(std::vector<std::string>& words, const std::vector<std::string>& more) {
   words.insert(words.end(), more.begin(), more.end());
@@ -57,6 +60,14 @@ void put_below(Container& container, const Container& below) {
   container.links = below.links;
 }
 
+void make_point(const wire::Mount& mount, const fs::path& path) {
+  if (fs::is_directory(mount.source)) {
+    fs::create_directories(path);
+  } else {
+    write_file(path, "");
+  }
+}
+
 /// A root with the links, and a point for each mount.
 fs::path make_root(const Container& container, const fs::path& bundle) {
   const std::string root = bundle / "root";
@@ -69,11 +80,7 @@ fs::path make_root(const Container& container, const fs::path& bundle) {
     if (std::ranges::any_of(container.links, is_above) ||
         std::ranges::any_of(container.mounts, is_above))
       continue;
-    if (fs::is_directory(mount.source)) {
-      fs::create_directories(root + mount.target);
-    } else {
-      write_file(root + mount.target, "");
-    }
+    make_point(mount, root + mount.target);
   }
   for (const wire::Mount& link : container.links) {
     fs::create_directories(fs::path(root + link.target).parent_path());
@@ -160,7 +167,7 @@ Command in_apptainer(const Container& container, const std::string& program,
                      const fs::path& bundle) {
   Command command{
       {program, "--silent", "exec", "--userns", "--contain", "--cleanenv", "--no-eval",
-       "--no-privs", "--no-home", "--no-mount", "cwd,home,bind-paths,hostfs", "--pwd", "/tmp"},
+       "--no-privs", "--no-home", "--no-mount", "cwd,home,tmp,bind-paths,hostfs", "--pwd", "/tmp"},
       {"PATH=" + environment_variable("PATH").value_or(""), "HOME=" + bundle.string(),
        "APPTAINER_CONFIGDIR=" + bundle.string(), "APPTAINER_TMPDIR=" + bundle.string()}};
   const auto bind = [&](const wire::Mount& mount) {
@@ -169,20 +176,29 @@ Command in_apptainer(const Container& container, const std::string& program,
             fmt::format("type=bind,{},{}{}", csv_field("source=" + mount.source),
                         csv_field("destination=" + mount.target), mount.read_only ? ",ro" : "")});
   };
-  if (!container.scratch.empty()) bind({container.scratch, "/tmp", false});
+  // Its own /tmp is small, and it makes no mount points in one.
+  const std::string scratch =
+      container.scratch.empty() ? (bundle / "tmp").string() : container.scratch;
+  fs::create_directories(scratch);
+  bind({scratch, "/tmp", false});
   for (const wire::Mount& mount : container.mounts) {
+    if (mount.target.starts_with("/tmp/"))
+      make_point(mount, scratch + mount.target.substr(std::string_view("/tmp").size()));
     if (!mount.target.starts_with("/sys/")) bind(mount);  // It mounts all of that itself.
   }
   for (const std::string& device : container.devices) bind({device, device, false});
   for (const std::string& entry : container.environment)
     command.environment.push_back("APPTAINERENV_" + entry);
-  command.arguments.push_back(container.image.empty() ? make_root(container, bundle).string()
-                                                      : container.image);
+  // The root is ours and has its mount points, and otherwise it would want an overlay, and FUSE.
+  append(command.arguments,
+         container.image.empty()
+             ? std::vector<std::string>{"--writable", make_root(container, bundle)}
+             : std::vector{container.image});
   append(command.arguments, container.arguments);
   return command;
 }
 
-Command in_oci_runtime(const Container& container, const std::string& program,
+int run_in_oci_runtime(const Container& container, const std::string& program,
                        const fs::path& bundle, int last_fd) {
   using nlohmann::json;
   json mounts = json::array();
@@ -234,11 +250,21 @@ Command in_oci_runtime(const Container& container, const std::string& program,
   unshare_as(0, 0, CLONE_NEWNS);
   const bool is_crun = fs::path(program).filename() == "crun";
   keep_off_cgroups(is_crun);
-  return {{program, "--root", bundle / "state",
-           is_crun ? "--cgroup-manager=disabled" : "--rootless=true", "--log",
-           is_crun ? "/dev/stderr" : bundle / "log", "run", "--bundle", bundle, "--no-new-keyring",
-           "--preserve-fds", std::to_string(last_fd - STDERR_FILENO), bundle.filename()},
-          {}};
+  // Attached, the runtime would stay, and outlive the program for as long as any child of that did.
+  Child runtime({{program, "--root", bundle / "state",
+                  is_crun ? "--cgroup-manager=disabled" : "--rootless=true", "--log",
+                  is_crun ? "/dev/stderr" : bundle / "log", "run", "--detach", "--pid-file",
+                  bundle / kPidFile, "--bundle", bundle, "--no-new-keyring", "--preserve-fds",
+                  std::to_string(last_fd - STDERR_FILENO), bundle.filename()},
+                 {}});
+  int status = 0;
+  waitpid(runtime.pid(), &status, 0);
+  runtime.wait(Clock::now());
+  const auto pid =
+      status == 0 ? to_number<pid_t>(trim(read_file(bundle / kPidFile))) : std::nullopt;
+  for (pid_t ended = 0; pid && ended != *pid;)
+    ended = check_system(wait(&status), "wait for the container");
+  return shell_status(status);
 }
 
 }  // namespace fallow::executor

@@ -30,9 +30,10 @@ Command in_bubblewrap(const Container& container, const std::string& program, bo
 /// These two keep what they need in `bundle`, an empty folder.
 Command in_apptainer(const Container& container, const std::string& program,
                      const std::filesystem::path& bundle);
-/// The process enters a user namespace, and must then run the command itself. The program inside
-/// is root there, and gets descriptors 3 to `last_fd`.
-Command in_oci_runtime(const Container& container, const std::string& program,
+/// Returns the program's status, as a shell would. This process enters a user namespace, and must
+/// be a subreaper: it becomes the program's parent. That is root inside, and gets descriptors 3 to
+/// `last_fd`.
+int run_in_oci_runtime(const Container& container, const std::string& program,
                        const std::filesystem::path& bundle, int last_fd);
 
 /// Enters a new user namespace, in which this process has those ids.

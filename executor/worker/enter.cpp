@@ -65,6 +65,7 @@ Inside lay_out(Container& container, const ImageCache& cache, const wire::Enter&
   };
   Inside inside{
       .kit = place(cache.files_of(order.kit), kKitFolder), .uid = geteuid(), .gid = getegid()};
+  if (order.sandbox == "oci") inside.parent = getpid();
   if (order.has_image()) inside.image = place(image_folder(cache, order), kImageFolder);
   if (!order.variant.empty()) inside.code = inside.image + "/variants/" + order.variant;
   if (!order.build.key.empty()) inside.code = place(cache.files_of(order.build.key), kBuildFolder);
@@ -118,7 +119,7 @@ void enter_sandbox(const wire::Enter& order, Fd executor) {
   const int last_fd = pass_on(held);
   Command command{container.arguments, container.environment};
   if (order.sandbox == "bubblewrap") command = in_bubblewrap(container, order.program, true);
-  if (order.sandbox == "oci") command = in_oci_runtime(container, order.program, bundle, last_fd);
+  if (order.sandbox == "oci") _exit(run_in_oci_runtime(container, order.program, bundle, last_fd));
   if (order.sandbox == "apptainer") command = in_apptainer(container, order.program, bundle);
   execve(command.arguments.front().c_str(), c_array(command.arguments).data(),
          c_array(command.environment).data());

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
+#include <thread>
 
 #include "common/base/fail.hpp"
 #include "common/base/mapping.hpp"
@@ -101,6 +103,7 @@ std::vector<std::string> command_for(const Inside& inside, const std::string& lo
           inside.code,
           std::to_string(inside.uid),
           std::to_string(inside.gid),
+          std::to_string(inside.parent),
           path};
 }
 
@@ -117,13 +120,14 @@ void refuse_musl() {
 }  // namespace
 
 std::optional<Inside> Inside::from_arguments(const std::vector<std::string>& arguments) {
-  if (arguments.size() != 7 || arguments[0] != kInsideWord) return {};
+  if (arguments.size() != 8 || arguments[0] != kInsideWord) return {};
   return Inside{arguments[1],
                 arguments[2],
                 arguments[3],
                 to_number<unsigned>(arguments[4]).value_or(0),
                 to_number<unsigned>(arguments[5]).value_or(0),
-                arguments[6]};
+                to_number<int>(arguments[6]).value_or(0),
+                arguments[7]};
 }
 
 std::vector<std::string> Inside::first_command(const std::string& kit_outside,
@@ -131,6 +135,11 @@ std::vector<std::string> Inside::first_command(const std::string& kit_outside,
   return command_for(
       *this, kit + kKitGlibc + "/" + loader_in(kit_outside + kKitGlibc),
       path_with(*this, kit + kKitGlibc, kit + kKitCxx, folders_of(*this, images_path)));
+}
+
+void Inside::await_parent() const {
+  while (parent != 0 && getppid() != parent && kill(parent, 0) == 0)
+    std::this_thread::sleep_for(200us);
 }
 
 void Inside::settle() const {

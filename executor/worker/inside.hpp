@@ -17,6 +17,7 @@ struct Inside {
   std::string code{};   ///< The folder that has the image's library.
   unsigned uid = 0;
   unsigned gid = 0;
+  int parent = 0;  ///< Set if that process is to adopt this one.
   /// What this process was started with.
   std::string library_path{};
 
@@ -26,6 +27,8 @@ struct Inside {
   /// The kit is at `kit_outside` until the sandbox has been entered.
   [[nodiscard]] std::vector<std::string> first_command(const std::string& kit_outside,
                                                        const std::string& images_path) const;
+  /// A worker dies with its parent, so it must not begin under one that is about to exit.
+  void await_parent() const;
   /// Returns once the process has the right libraries and user. Throws if it cannot have.
   void settle() const;
 };

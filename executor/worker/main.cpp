@@ -17,6 +17,7 @@ int main(int argc, char** argv) {
   }
   runtime::Surroundings surroundings{.enter = executor::enter_sandbox};
   if (inside) {
+    inside->await_parent();
     surroundings.settle = [&] { inside->settle(); };
     if (!inside->code.empty()) surroundings.library = inside->code + "/" + executor::kLibraryName;
   }

@@ -2,6 +2,8 @@
 
 #include "common/base/calendar.hpp"
 #include "common/base/text.hpp"
+#include "common/image/cuda.hpp"
+#include "common/image/description.hpp"
 #include "common/image/elf.hpp"
 #include "common/rpc/gate.hpp"
 #include "common/wire/codec.hpp"
@@ -24,7 +26,21 @@ void control_messages(std::string_view input) {
   }
 }
 
-void libraries(std::string_view input) { image::exported_functions(input); }
+void libraries(std::string_view input) {
+  image::exported_functions(input);
+  image::needed_libraries(input);
+  image::defined_versions(input);
+  image::section_of(input, ".nv_fatbin");
+}
+
+/// What a manager and an executor read of an image, and a client of a library's kernels.
+void images(std::string_view input) {
+  (void)image::CudaCode::in_fatbins(input).as_need();
+  const std::string need(input);
+  image::why_unmet({need}, {{"clang", "19"}, {"cuda.driver", "550.1"}, {"cuda.sm", "80"}});
+  image::check_need(need);
+  image::Description::parse(need);
+}
 
 /// What a worker's code can put before its executor: its page, and its output.
 void from_a_worker(std::string_view input) {
@@ -110,14 +126,12 @@ void numbers(std::string_view input) {
 }  // namespace
 
 const std::map<std::string, Target>& targets() {
-  static const std::map<std::string, Target> all{{"client", frames_to_client},
-                                                 {"control", control_messages},
-                                                 {"elf", libraries},
-                                                 {"numbers", numbers},
-                                                 {"page", from_a_worker},
-                                                 {"slurm", from_slurm},
-                                                 {"text", text},
-                                                 {"worker", frames_to_worker}};
+  static const std::map<std::string, Target> all{
+      {"client", frames_to_client}, {"control", control_messages},
+      {"elf", libraries},           {"images", images},
+      {"numbers", numbers},         {"page", from_a_worker},
+      {"slurm", from_slurm},        {"text", text},
+      {"worker", frames_to_worker}};
   return all;
 }
 

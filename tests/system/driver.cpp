@@ -30,6 +30,12 @@ void set_option(LeaseOptions& options, std::string value) {
   if (name == "wait") options.wait = parse_duration(value);
   if (name == "time_limit") options.time_limit = parse_duration(value);
   if (name == "transport") options.transport = value;
+  if (name == "sandbox") options.sandbox = value;
+  if (name == "mount") options.mounts.push_back(value);
+  if (name == "container") options.container = value;
+  if (name == "variant") options.variant = value;
+  if (name == "environment") options.environment.push_back(value);
+  if (name == "start_timeout") options.start_timeout = parse_duration(value);
   if (name == "account") options.account = value;
   if (name == "partition") options.partition = value;
   if (name == "call_length") options.call_length = parse_duration(value);

@@ -19,6 +19,8 @@ CODES = """invalid_argument bad_config unreachable unauthenticated version_misma
     worker_crashed node_lost cancelled timed_out lease_ended no_transport limit_exceeded protocol
     system out_of_memory forbidden reclaimed""".split()
 RDMA_ADDRESS = os.environ.get("RDMA_ADDR")
+# What `./dev test` installs from conda-forge.
+TOOLS = Path(os.environ.get("FALLOW_TOOLS", f"/var/tmp/fallow-tools-{os.geteuid()}"))
 
 
 def eventually(condition, patience=PATIENCE):
@@ -141,6 +143,8 @@ class Site:
         # What every command runs under.
         self.within = []
         self.env = {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "HOME": str(folder)}
+        self.env["PATH"] += f":{TOOLS}/apptainer/bin"
+        self.env["FALLOW_IMAGE_CACHE"] = str(folder / "cache")
         self.common = {"key_file": folder / "cluster.key"}
         self.stored = {"audit_log": folder / "audit.jsonl", "usage__database": folder / "usage.db"}
         self.address = f"unix:{folder}/manager.sock"
@@ -208,7 +212,10 @@ class Site:
         )
 
     def lease(self, code=None, under=(), env=None, ready=True, **options):
-        words = [f"{name}={value}" for name, value in options.items()]
+        lists = {
+            name: value if isinstance(value, list) else [value] for name, value in options.items()
+        }
+        words = [f"{name}={value}" for name, values in lists.items() for value in values]
         process = self.start(
             f"client-{len(self.processes)}",
             *under,

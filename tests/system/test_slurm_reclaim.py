@@ -7,15 +7,10 @@ import pytest
 
 import harvest
 from harness import eventually, is_alive, status_of
+from needs import need
 from slurm import Slurm, real_cores, start_waiting, this_machine
 
 pytestmark = pytest.mark.root
-
-
-def need(condition, what):
-    if not condition and not os.environ.get("CI"):
-        pytest.skip(f"it needs {what}")
-    assert condition, f"CI skips nothing, and this test needs {what}"
 
 
 def pids_of(lease):

@@ -1,0 +1,28 @@
+#!/bin/bash
+# Measures images and sandboxes: images.sh BUILD_FOLDER. docs/performance.md has the method.
+set -euo pipefail
+build=$(realpath "$1")
+kernels=$(realpath "$(dirname "$0")/../examples/kernels")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+export PATH=$build/bin:$PATH:${FALLOW_TOOLS:-/var/tmp/fallow-tools-$EUID}/apptainer/bin
+export FALLOW_IMAGE_CACHE=$work/cache CLANG=${CLANG:-clang-19}
+
+for kind in source ir binary; do
+  fallow image build "$kernels" --kind $kind --output oci:$kind 2>/dev/null
+done
+compile() { "${@:2}" -O3 -fno-math-errno -shared -fPIC -I"$kernels/../../common/include" "$kernels"/*.c -lm -o "$1"; }
+compile source-native.so cc -march=native
+compile source-portable.so cc
+compile ir-native.so "$CLANG" -march=native
+compile ir-portable.so "$CLANG"
+cp "$build/tests/probe.so" "$work"
+mkdir probe
+cp probe.so probe/probe.baseline.so
+fallow image build probe --output oci:echo &>/dev/null
+
+# Every worker on one core, and the caller on another.
+read -r caller workers < <(/usr/bin/python3 -c 'import os; cpus = sorted(os.sched_getaffinity(0)); print(cpus[0], cpus[-1])')
+taskset -c "$workers" fallow local --cores 8 -- taskset -c "$caller" "$build/benchmarks/images" warm
+fallow local -- "$build/benchmarks/images" cold
