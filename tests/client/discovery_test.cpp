@@ -39,20 +39,19 @@ TEST(Discovery, AProjectsOwnMacrosAndListsAreRead) {
 }
 
 TEST(Discovery, WhatOnlyMentionsAThingIsNoPoint) {
-  EXPECT_THAT(discover(R"(option(MY_THREAD_MPI "a b") option(MY_CUDA_STREAMS "a b") option(CUDA_MPS_SUPPORT "a b")
-                          option(BUILD_VECTOR_HIP "a b") option(FFT_MKL_THREADS "a b") option(EXAMPLES_ENABLE_CUDA "a b")
-                          set(MY_HAVE_MPI ON CACHE BOOL "" FORCE) target_compile_options(mpi PRIVATE "a b")
-                          # option(USE_CUDA "a b")
-                          #[[ option(USE_HIP "a b") ]] message("option(USE_MPI)"))",
-                       "MY_HAVE_MPI:BOOL=ON\nMPI_CXX_SKIP_MPICXX:BOOL=OFF\n"),
-              IsEmpty());
+  const char* cmake = R"cmake(
+      option(MY_THREAD_MPI "a b") option(MY_CUDA_STREAMS "a b") option(CUDA_MPS_SUPPORT "a b")
+      option(BUILD_VECTOR_HIP "a b") option(FFT_MKL_THREADS "a b") option(EXAMPLES_ENABLE_CUDA "a b")
+      set(MY_HAVE_MPI ON CACHE BOOL "" FORCE) target_compile_options(mpi PRIVATE "a b")
+      # option(USE_CUDA "a b")
+      #[[ option(USE_HIP "a b") ]] message("option(USE_MPI)"))cmake";
+  EXPECT_THAT(discover(cmake, "MY_HAVE_MPI:BOOL=ON\nMPI_CXX_SKIP_MPICXX:BOOL=OFF\n"), IsEmpty());
 }
 
 TEST(Discovery, ABackEndComesWithTheSwitchThatItDependsOn) {
   EXPECT_THAT(
-      discover(
-          R"(set_property(CACHE GPU_API PROPERTY STRINGS opencl cuda) option(NO_OPENMP "a b"))",
-          "PKG_GPU:BOOL=OFF\n"),
+      discover("set_property(CACHE GPU_API PROPERTY STRINGS opencl cuda) option(NO_OPENMP x)",
+               "PKG_GPU:BOOL=OFF\n"),
       ElementsAre("gpu=cuda GPU_API=cuda PKG_GPU=ON", "gpu=opencl GPU_API=opencl PKG_GPU=ON",
                   "gpu=off PKG_GPU=OFF", "openmp=on NO_OPENMP=OFF", "openmp=off NO_OPENMP=ON"));
 }
