@@ -47,6 +47,10 @@ SandboxPlan::SandboxPlan(const LeaseOptions& options, const CodeFile& code) {
     container = plain_path(options.container);
   }
   std::ranges::transform(options.mounts, std::back_inserter(mounts), parse_mount);
+  if (name == "process" && !mounts.empty())
+    fail(ErrorCode::invalid_argument,
+         "a plain process sees the node's files as they are. Leave out the mounts, or choose "
+         "another sandbox");
   // Or a folder would hide what was mounted below it.
   std::ranges::stable_sort(mounts, {}, &wire::Mount::target);
 
@@ -59,7 +63,7 @@ SandboxPlan::SandboxPlan(const LeaseOptions& options, const CodeFile& code) {
   image::Needs needs;
   std::ranges::transform(options.needs, std::back_inserter(needs), image::check_need);
   if (!name.empty()) needs.push_back("sandbox." + name);
-  if (name.empty() && code.image) needs.emplace_back("sandbox");
+  if (name.empty() && (code.image || !mounts.empty())) needs.emplace_back("sandbox");
   if (!needs.empty()) points.push_back({"", {{"", needs}}});
 }
 

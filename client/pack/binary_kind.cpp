@@ -26,10 +26,15 @@ void pack_prebuilt(const Project& project, Stage& stage,
   for (const Project::Prebuilt& library : libraries) {
     stage.take_note_of(library.file);
     point.options.push_back({library.name, needs_of(library)});
+    Command ldd{{"ldd", fs::absolute(library.file)}};
+    const std::string path = value_of(ldd.environment, "LD_LIBRARY_PATH");
+    set_variable(ldd.environment,
+                 "LD_LIBRARY_PATH=" + fs::absolute(library.file).parent_path().string() +
+                     (path.empty() ? "" : ":" + path));
     const bool is_native = stage.architecture == image::own_architecture();
-    add_variant(stage, {{point.name, library.name}}, library.file,
-                is_native ? image::parse_ldd(output_of({{"ldd", fs::absolute(library.file)}}, 1min))
-                          : std::map<std::string, std::string>());
+    add_variant(
+        stage, {{point.name, library.name}}, library.file,
+        is_native ? image::parse_ldd(output_of(ldd, 1min)) : std::map<std::string, std::string>());
   }
   std::ranges::stable_sort(point.options, {}, rank_of);
   stage.description.points = {project.points.front(), point};
@@ -73,11 +78,15 @@ void refuse_native_flags(const fs::path& work, std::vector<std::string> texts) {
 void pack_built(const Project& project, Stage& stage) {
   stage.add_sources(project);
   image::Points points = with_flags(points_to_build_here(project), Aim::portable);
+  bool has_warned = false;
   for (const image::Variant& variant : all_variants(points)) {
     const Stage::Built built = stage.build(image::to_text(variant), arguments_for(points, variant));
     refuse_native_flags(built.work, arguments_for(points, variant));
     const fs::path library = built.output / "function.so";
     stage.take_note_of(library);
+    add_needs_of_flags(points, variant, built.work);
+    has_warned = has_warned || warn_if_it_may_need_more(library, image::to_text(variant),
+                                                        needs_for(points, variant));
     std::map<std::string, std::string> needed;
     for (const auto& entry : fs::directory_iterator(built.output)) {
       if (entry.path() != library) needed[entry.path().filename()] = entry.path();

@@ -83,6 +83,7 @@ void add_copy(const CommandLine& line, const char* from_name, const char* to_nam
     image::Place place = image::Place::parse(local);
     if (is_push) place = image::Image::read(place).place;
     if (!is_push) check_output(place);
+    if (!is_push) start_layout(place);
     if (!is_push && place.tag.empty()) place.tag = "latest";
     is_push ? image::copy_image(place.reference(), names->second)
             : image::copy_image(names->first, place.reference());

@@ -22,19 +22,19 @@ struct Thing {
   const char* spellings;
 };
 
-/// Best first, within each point.
+/// Best first, within each point. MKL comes late, since it loads libraries that an image lacks.
 constexpr auto kThings = std::to_array<Thing>(
     {{"gpu", "cuda", "cuda nvcc", "cuda"},
      {"gpu", "hip", "amdgpu hipcc", "hip rocm"},
      {"gpu", "sycl", "gpu icpx", "sycl dpcpp"},
      {"gpu", "opencl", "gpu opencl", "opencl ocl"},
      {"gpu", "openacc", "gpu nvc", "openacc"},
-     {"blas", "mkl", "mkl", "mkl intel intel1064lp"},
      {"blas", "openblas", "openblas", "openblas"},
      {"blas", "blis", "blis", "blis flame"},
      {"blas", "system", "blas lapack", "blas cblas lapack externalblas generic netlib"},
-     {"fft", "mkl", "mkl", "mkl inteldfti"},
+     {"blas", "mkl", "mkl", "mkl intel intel1064lp"},
      {"fft", "fftw3", "fftw3", "fftw fftw3"},
+     {"fft", "mkl", "mkl", "mkl inteldfti"},
      {"fft", "builtin", "", "kiss kissfft fftpack internal builtin pocketfft"},
      {"openmp", "on", "", "openmp omp"},
      {"mpi", "on", "mpi", "mpi"}});
@@ -93,8 +93,7 @@ class Classifier {
     } else {
       Words subjects;
       for (const auto& [subject, toggle] : toggles_) {
-        if (is_level(subject) && subject.size() <= std::string_view("avx512vnni").size())
-          subjects.push_back(subject);
+        if (is_level(subject)) subjects.push_back(subject);
       }
       for (const std::string& subject : subjects)
         point.options.push_back(
@@ -145,7 +144,7 @@ class Classifier {
       return point;
     // What CMake's own FindBLAS takes.
     for (const auto& [name, vendor] :
-         {std::pair("mkl", "Intel10_64lp"), {"openblas", "OpenBLAS"}, {"blis", "FLAME"}})
+         {std::pair("openblas", "OpenBLAS"), {"blis", "FLAME"}, {"mkl", "Intel10_64lp"}})
       point.options.push_back({name, {name}, {setting("BLA_VENDOR", vendor)}});
     return point;
   }
@@ -157,7 +156,7 @@ class Classifier {
 
  private:
   static bool is_filler(const std::string& word) {
-    return is_one_of(word, "use enable with build want support tpl");
+    return is_one_of(word, "use enable with build want support tpl lib");
   }
 
   void add_toggle(const std::string& name, const Switch& entry) {

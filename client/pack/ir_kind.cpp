@@ -3,6 +3,7 @@
 
 #include "client/pack/bitcode.hpp"
 #include "client/pack/kinds.hpp"
+#include "client/pack/prebuilt.hpp"
 #include "client/pack/script.hpp"
 #include "client/pack/variants.hpp"
 #include "common/base/affinity.hpp"
@@ -61,10 +62,14 @@ class IrPacker {
         emitter_(clang),
         compilers_{"CC=" + clang, "CXX=" + clang + " --driver-mode=g++"} {}
 
-  void add(const image::Variant& variant, const Words& arguments) {
-    // Variants may differ only in how they are lowered.
+  void add(const image::Variant& variant, const Words& arguments, image::Points& points) {
+    // Variants may differ only in how they are lowered. Their level is then that of the last build.
     auto [script, is_new] = scripts_.try_emplace(arguments);
     if (is_new) script->second = build(variant, arguments);
+    add_needs_of_flags(points, variant, last_.work);
+    has_warned_ = has_warned_ ||
+                  warn_if_it_may_need_more(last_.output / "function.so", image::to_text(variant),
+                                           needs_for(points, variant));
     write_file(stage_.folder() / "variants" / image::folder_of(variant) / "build", script->second);
   }
 
@@ -72,7 +77,8 @@ class IrPacker {
   /// The project is really built, which makes any sources that it generates, and proves that it
   /// links.
   std::string build(const image::Variant& variant, const Words& arguments) {
-    const Stage::Built built = stage_.build(image::to_text(variant), arguments, compilers_);
+    const Stage::Built& built = last_ =
+        stage_.build(image::to_text(variant), arguments, compilers_);
     stage_.take_note_of(built.output / "function.so");
     const Units units = Units::of(project_, built.work, arguments);
     const Words digests = emit_all(units.units, built.work);
@@ -150,6 +156,8 @@ class IrPacker {
   Environment compilers_;
   std::map<Words, std::string> scripts_;
   std::mutex mutex_;
+  bool has_warned_ = false;
+  Stage::Built last_;
 };
 
 }  // namespace
@@ -160,11 +168,11 @@ void pack_ir(const Project& project, Stage& stage) {
     fail(ErrorCode::system,
          "an IR image is built with clang, which is not in PATH. Install it, or use --kind source");
   stage.add_sources(project);
-  const image::Points points = points_to_build_here(project);
+  image::Points points = points_to_build_here(project);
   const image::Points portable = with_wide_vectors_as(with_flags(points, Aim::portable), "");
   IrPacker packer(project, stage, value_of(outfit.build_environment, "CLANG"));
   for (const image::Variant& variant : all_variants(points))
-    packer.add(variant, arguments_for(portable, variant));
+    packer.add(variant, arguments_for(portable, variant), points);
   stage.remove_sources();
   write_file(stage.folder() / "build", ir_script());
   stage.carry_glibc();

@@ -48,10 +48,12 @@ const Level* level_named(std::string_view word) {
        {"avx", "avx"},       {"sse4", "sse4"},     {"ssse3", "sse4"},        {"sse3", "sse4"},
        {"x8664v2", "sse4"},  {"sse", "baseline"},  {"baseline", "baseline"}, {"sve", "sve"},
        {"neon", "neon"},     {"asimd", "neon"},    {"vsx", "vsx"},           {"altivec", "vsx"}});
-  // AVX2_256 and AVX_256 differ only in what was erased.
-  if (lower(word).starts_with("avx2")) return find_level("avx2");
   for (const auto& [stem, level] : kStems) {
-    if (plain.starts_with(stem)) return find_level(level);
+    if (!plain.starts_with(stem)) continue;
+    // AVX512_VNNI needs more than its level does.
+    const std::string rest = plain.substr(std::string_view(stem).size());
+    if (rest.find_first_not_of("0123456789") == std::string::npos || rest == "f" || rest == "asimd")
+      return find_level(level);
   }
   return std::ranges::count(std::array{"none", "off", "scalar", "generic", "portable"}, plain) > 0
              ? find_level("none")

@@ -152,21 +152,33 @@ image::Needs gpu_needs_of(const fs::path& library) {
   return {code.as_need()};
 }
 
+bool warn_if_it_may_need_more(const fs::path& library, const std::string& name,
+                              const image::Needs& needs) {
+  image::Needs more = needs_of_instructions(library).value_or(image::Needs());
+  std::erase_if(more, [&](const std::string& need) {
+    // Their encodings are the same.
+    const bool is_avx = need == "x86-64-v3" && std::ranges::count(needs, "avx") > 0;
+    return is_avx || std::ranges::count(needs, need) > 0 ||
+           (need.starts_with("x86-64") && level_rank({need}) >= level_rank(needs));
+  });
+  if (more.empty()) return false;
+  notice(
+      fmt::format("{} has instructions of {}, and is tagged with less. Unless it checks for them, "
+                  "it will crash on some nodes: see `needs` in fallow.toml",
+                  name, join(more, ", ")));
+  return true;
+}
+
 image::Needs needs_of(const Project::Prebuilt& library) {
   const std::string name = quote(library.file.filename().string());
-  const auto found = needs_of_instructions(library.file);
-  if (!found && !library.needs)
+  const auto found = library.needs ? library.needs : needs_of_instructions(library.file);
+  if (!found)
     fail(ErrorCode::bad_config,
          "what {} needs cannot be read from it here. Say so in fallow.toml: [variants.NAME], with "
          "`file` and `needs`",
          name);
-  image::Needs needs = library.needs ? *library.needs : *found;
-  // Such a library may choose among its instructions as it runs, so the tags stand.
-  if (found && level_rank(*found) < level_rank(needs))
-    notice(
-        fmt::format("{} has instructions of {}, and is tagged with less. Unless it checks for "
-                    "them, it will crash on some nodes",
-                    name, found->front()));
+  image::Needs needs = *found;
+  if (library.needs) warn_if_it_may_need_more(library.file, name, needs);
   if (std::ranges::none_of(needs, image::is_cuda_need))
     std::ranges::copy(gpu_needs_of(library.file), std::back_inserter(needs));
   return needs;

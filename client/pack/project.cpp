@@ -80,7 +80,8 @@ void choose_options(Config& config, const std::string& key, Point& point) {
       const auto found = std::ranges::find(all, lower(name), &Option::name);
       if (found == all.end())
         fail(ErrorCode::bad_config, "there is no option {}. Give it a table, or choose from: {}",
-             quote(name), join(names, ", "));
+             quote(name),
+             names.empty() ? "nothing, as no such point was found" : join(names, ", "));
       find_or_add(point.options, found->name) = *found;
     }
   });
@@ -170,6 +171,10 @@ image::Points scan_sources(Project& project) {
   bool uses_openmp = false;
   bool needs_openmp = false;
   for (const fs::path& file : project.files) {
+    if (!project.cmake_folder && std::ranges::count(std::array{".cu", ".hip", ".f", ".f90"},
+                                                    lower(file.extension().string())) > 0)
+      notice(fmt::format("{} is not compiled: without CMake, only C and C++ are",
+                         quote(file.string())));
     const bool is_source = is_c_source(file) || is_cxx_source(file);
     if (!is_source && std::ranges::count(std::array{".h", ".hh", ".hpp", ".cu", ".hip"},
                                          file.extension().string()) == 0)
@@ -224,6 +229,10 @@ Project Project::read(const fs::path& folder) {
   read_option(config, "", project.points.front().options.front());
   read_prebuilt(config, project);
 
+  config.check("target", [&] {
+    if (!project.cmake_folder && !project.target.empty())
+      fail(ErrorCode::bad_config, "it is for a CMake project, and there is no CMakeLists.txt");
+  });
   image::Points found = scan_sources(project);
   if (project.cmake_folder) found = discover_with_cmake(project);
   if (found.empty() || found.front().name != "simd")

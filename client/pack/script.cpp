@@ -47,9 +47,23 @@ if [ "$(wc -l <library)" != 1 ]; then
   [ $built = no ] || echo "The build made $(wc -l <library) shared libraries with a FALLOW_FUNCTION, and must make one. Set target in fallow.toml."
   exit 1
 fi
+linked=$(find build -name link.txt -exec grep -lF -e "$(sed 's|.*/||' library) CMakeFiles/" {} + || :)
+[ ! -f "$linked" ] || FLAGS=$(grep -E '^(C|CXX)_FLAGS' "${linked%/*}/flags.make" || :)
 )sh";
 
-constexpr const char* kClosing = R"sh(library=$(cat library)
+constexpr const char* kClosing =
+    R"sh(instruction_sets() { $CC "$@" -dM -E -x c /dev/null | grep -oE '__(AVX|SSS?E|FMA|BMI|AMX)[A-Z0-9_]*__' | sed 's/__//g'; }
+own=
+for flag in $FLAGS; do
+  case $flag in -march=native | -march=x86-64 | -mno-* | -mprefer*) ;; -march=* | -m[abfs]*) own="$own $flag" ;; esac
+done
+: >instruction-sets
+[ -z "$own" ] || instruction_sets $own >instruction-sets
+if [ -s instruction-sets ] && [ -z "${FOR_OTHER_CPUS-}" ] && lacking=$(instruction_sets -march=native | grep -vxFf - instruction-sets); then
+  echo "The project's own flags ($own ) need" $lacking "and this node lacks that. Take them out, or set needs in fallow.toml."
+  exit 1
+fi
+library=$(cat library)
 cp "$library" "$OUT/function.so"
 ldd "$library" | while read -r name arrow path; do
   case " $not_carried " in *" $name "*) continue ;; esac

@@ -45,6 +45,12 @@ void pack_source(const Project& project, Stage& stage) {
       node::software_among([&](const std::string& name) { return stage.base_has(name); });
   description.builds_in_base = base.contains("cc");
   if (description.builds_in_base) leave_software_to(base, description.points);
+  for (const char* tool : {"sh", "cp", "cat", "xargs", "ldd", "grep", "sed"}) {
+    if (description.builds_in_base && !stage.base_has(tool))
+      fail(ErrorCode::bad_code,
+           "the base has a compiler, so the build runs in it, but it lacks {}. Add that to it",
+           tool);
+  }
   if (stage.architecture.empty()) stage.architecture = image::own_architecture();
 }
 

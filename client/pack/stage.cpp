@@ -100,6 +100,7 @@ Stage::Built Stage::build(const std::string& what, const std::vector<std::string
   }
   Command script{{"/bin/sh", folder() / "build"}};
   std::ranges::copy(arguments, std::back_inserter(script.arguments));
+  set_variable(script.environment, "FOR_OTHER_CPUS=1");
   for (const std::string& entry : more) set_variable(script.environment, entry);
   for (const std::string& entry :
        {"IMAGE=" + folder().string(), "WORK=" + built.work.string(), "OUT=" + built.output.string(),

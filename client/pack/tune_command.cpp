@@ -122,6 +122,7 @@ int run_tune(const TuneArguments& arguments) {
   client::find_function(code.functions, arguments.function, reference);
   const image::Points points = image::pinned(
       code.image->points(), image::parse_variant(arguments.lease.variant, code.image->points()));
+  check_output(code.image->image().place);
   const cli::InputFile input(arguments.input, limits::kPayload);
 
   image::Description description = code.image->description();

@@ -58,7 +58,11 @@ class CodeModel {
     }
     for (const json& dependency : all_of(target, "dependencies")) {
       const std::string other = dependency.at("id");
-      add_target(other, is_archived || targets_.at(other).at("type") != "OBJECT_LIBRARY");
+      const std::string its_type = targets_.at(other).at("type");
+      // What nothing refers to may still register itself.
+      const bool takes_all = target.dump().find("whole-archive") != std::string::npos;
+      add_target(other, its_type == "STATIC_LIBRARY" ? !takes_all
+                                                     : its_type == "OBJECT_LIBRARY" && is_archived);
     }
   }
 

@@ -14,7 +14,7 @@ struct Unit {
   bool is_cxx = false;
   /// As a shell reads them, in the build's folder.
   std::string flags{};
-  /// It is from a library of the project's, and is linked only if it is needed.
+  /// It is from a static library of the project's, and is linked only if it is needed.
   bool is_archived = false;
 };
 

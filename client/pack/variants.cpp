@@ -3,6 +3,7 @@
 #include "client/pack/levels.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
+#include "common/base/tree.hpp"
 #include "common/image/layout.hpp"
 #include "common/node/features.hpp"
 
@@ -10,6 +11,18 @@ namespace fallow::pack {
 namespace {
 
 constexpr std::size_t kMostVariants = 64;
+
+/// From the compiler's name for it.
+std::string feature_named(const std::string& macro) {
+  std::string name = lower(macro);
+  for (const std::string ending :
+       {"vnni", "vbmi2", "bf16", "fp16", "bitalg", "vpopcntdq", "vp2intersect", "4vnniw"}) {
+    if (name == "avx512" + ending || name == "avx" + ending)
+      name.insert(name.size() - ending.size(), "_");
+  }
+  if (name.ends_with("_math") || name == "sse" || name == "sse2") return "";
+  return name == "bmi" ? "bmi1" : name;
+}
 
 }  // namespace
 
@@ -40,10 +53,10 @@ image::Points points_to_build_here(const Project& project) {
              (*level->native_flags == '\0' && !is_listed);
     });
     if (!is_listed && !point.name.empty() && point.name != "simd" && point.name != "openmp") {
-      // It stays as a node with none of those things would have it.
+      // A library stays as the project has it. But most nodes would lack a GPU, or our MPI.
+      if (point.name != "gpu" && point.name != "mpi") continue;
       std::erase_if(point.options,
                     [](const image::Option& option) { return !option.needs.empty(); });
-      point.options.resize(1);
     }
     for (image::Option& option : point.options) std::erase_if(option.needs, node::is_software);
     if (!point.options.empty()) points.push_back(std::move(point));
@@ -68,6 +81,26 @@ std::vector<image::Variant> all_variants(const image::Points& points) {
            kMostVariants);
   }
   return variants;
+}
+
+void add_needs_of_flags(image::Points& points, const image::Variant& variant,
+                        const std::filesystem::path& work) {
+  const image::Needs had = image::without_levels(needs_for(points, variant));
+  image::Option* option = &points.front().options.front();
+  if (const auto simd = std::ranges::find(points, "simd", &image::Point::name);
+      simd != points.end())
+    option = &*std::ranges::find(simd->options, variant.at("simd"), &image::Option::name);
+  for (const std::string& macro : split(read_file(work / "instruction-sets"), '\n')) {
+    const std::string feature = feature_named(macro);
+    if (!feature.empty() && std::ranges::count(had, feature) == 0) option->needs.push_back(feature);
+  }
+}
+
+image::Needs needs_for(const image::Points& points, const image::Variant& variant) {
+  image::Needs needs;
+  for (const image::Option& option : image::options_of(points, variant))
+    std::ranges::copy(option.needs, std::back_inserter(needs));
+  return needs;
 }
 
 std::vector<std::string> arguments_for(const image::Points& points, const image::Variant& variant) {

@@ -17,6 +17,10 @@ image::Points points_to_build_here(const Project& project);
 
 /// Every combination. Throws if there are too many.
 std::vector<image::Variant> all_variants(const image::Points& points);
+/// Adds to a variant's needs what the project's own flags made the build in `work` use.
+void add_needs_of_flags(image::Points& points, const image::Variant& variant,
+                        const std::filesystem::path& work);
+image::Needs needs_for(const image::Points& points, const image::Variant& variant);
 std::vector<std::string> arguments_for(const image::Points& points, const image::Variant& variant);
 
 }  // namespace fallow::pack

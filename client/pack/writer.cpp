@@ -203,11 +203,18 @@ void check_output(const image::Place& place) {
       !json::accept(read_file(place.folder / "index.json")))
     fail(ErrorCode::invalid_argument,
          "the index of {} is damaged. Remove the folder, or name another", name);
+  fs::path nearest = fs::absolute(place.folder);
+  while (!fs::exists(nearest, ignored)) nearest = nearest.parent_path();
+  if (access(nearest.c_str(), W_OK) != 0)
+    fail(ErrorCode::invalid_argument, "cannot write to {}: {}. Name another folder", name,
+         errno_text());
   if (place.tag.find_first_not_of(
           "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-") != std::string::npos)
     fail(ErrorCode::invalid_argument, "{} cannot be a tag. Use letters, digits, _ - and .",
          quote(place.tag));
 }
+
+void start_layout(const image::Place& place) { const Layout layout(place); }
 
 void write_image(Stage& stage, const image::Place& place) {
   const fs::path layer_file = stage.root().parent_path() / "layer";

@@ -8,6 +8,9 @@ namespace fallow::pack {
 /// Throws unless an image can be written there without harm to what is not one.
 void check_output(const image::Place& place);
 
+/// Marks the folder as one for images, so that a copy into it that fails can be tried again.
+void start_layout(const image::Place& place);
+
 /// The same stage gives the same image, bit for bit.
 void write_image(Stage& stage, const image::Place& place);
 /// Changes no layer.

@@ -9,6 +9,8 @@
 namespace fallow::image {
 namespace {
 
+constexpr std::size_t kMostNamed = 32;
+
 struct Comparison {
   std::string name;
   std::string sign{};
@@ -25,7 +27,7 @@ Comparison parse_comparison(const std::string& need) {
 
 /// The levels of the x86-64 psABI, as Linux names their parts.
 Needs parts_of_level(const std::string& name) {
-  if (name == "x86-64-v2") return {"sse2", "cx16", "popcnt", "ssse3", "sse4_1", "sse4_2"};
+  if (name == "x86-64-v2") return {"sse2", "cx16", "popcnt", "sse3", "ssse3", "sse4_1", "sse4_2"};
   if (name == "x86-64-v3")
     return {"x86-64-v2", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe"};
   if (name == "x86-64-v4")
@@ -55,6 +57,7 @@ std::vector<unsigned> version_in(std::string_view text) {
 }
 
 std::string check_need(const std::string& need) {
+  if (lower(need) == "sse4.1" || lower(need) == "sse4.2") return join(split(lower(need), '.'), "_");
   if (is_cuda_need(need)) return CudaCode::parse(need).as_need();
   const Comparison parts = parse_comparison(need);
   const bool is_name =
@@ -68,21 +71,27 @@ std::string check_need(const std::string& need) {
        quote(need));
 }
 
+Needs without_levels(const Needs& needs) {
+  Needs plain;
+  for (const std::string& need : needs) {
+    const Needs parts = parts_of_level(need);
+    std::ranges::copy(parts.empty() ? Needs{need} : without_levels(parts),
+                      std::back_inserter(plain));
+  }
+  return plain;
+}
+
 std::string why_unmet(const Needs& needs, const Features& features) {
   std::vector<std::string> lacking;
   std::vector<std::string> clauses;
-  for (Needs left(needs.rbegin(), needs.rend()); !left.empty();) {
-    const std::string need = std::move(left.back());
-    left.pop_back();
+  for (const std::string& need : without_levels(needs)) {
     const Comparison parts = parse_comparison(need);
     const auto found = features.find(parts.name);
-    if (const Needs level = parts_of_level(parts.name); !level.empty()) {
-      left.insert(left.end(), level.rbegin(), level.rend());
-    } else if (is_cuda_need(need)) {
+    if (is_cuda_need(need)) {
       clauses.push_back(CudaCode::parse(need).why_not_on(features));
     } else if (found != features.end()) {
       clauses.push_back(why_compares_badly(parts, found->second));
-    } else if (std::ranges::count(lacking, need) == 0) {
+    } else if (lacking.size() < kMostNamed && std::ranges::count(lacking, need) == 0) {
       lacking.push_back(need);
     }
   }

@@ -14,6 +14,8 @@ using Needs = std::vector<std::string>;
 
 /// Passes a need through, or throws if it is malformed.
 std::string check_need(const std::string& need);
+/// With each x86-64-vN replaced by its parts.
+Needs without_levels(const Needs& needs);
 /// What the node lacks, as a clause; empty if it has all.
 std::string why_unmet(const Needs& needs, const Features& features);
 

@@ -3,6 +3,9 @@
 #include <archive.h>
 #include <archive_entry.h>
 
+#include <optional>
+#include <utility>
+
 #include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/handle.hpp"
@@ -10,6 +13,12 @@
 
 namespace fallow::image {
 namespace {
+
+/// Three blocks of zeros, as gzip. `umoci insert` ends a layer without padding its last file.
+constexpr std::string_view kPadding(
+    "\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\x03\x63\x60\x18\x05\xa3\x60\x14\x8c\x82\x51\x30\x12\x01"
+    "\x00\x7e\xe1\x1c\x6c\x00\x06\x00\x00",
+    32);
 
 TarEntry describe_entry(archive_entry* entry) {
   const auto text = [](const char* given) { return given == nullptr ? "" : given; };
@@ -48,7 +57,9 @@ class LayerReader : Pinned {
   static la_ssize_t on_hungry(archive* /*archive*/, void* self, const void** data) {
     auto& reader = *static_cast<LayerReader*>(self);
     try {
-      const std::string_view piece = reader.next_piece();
+      std::string_view piece = reader.next_piece();
+      if (!reader.needs_padding_) reader.needs_padding_ = piece.starts_with(kPadding.substr(0, 2));
+      if (piece.empty() && std::exchange(*reader.needs_padding_, false)) piece = kPadding;
       *data = piece.data();
       return static_cast<la_ssize_t>(piece.size());
     } catch (...) {
@@ -93,6 +104,7 @@ class LayerReader : Pinned {
   const Pieces& blob_;
   Digest digest_;
   std::exception_ptr failure_;
+  std::optional<bool> needs_padding_;
   std::string buffer_ = std::string(256 * kKiB, '\0');
   Handle<archive, archive_read_free> archive_{archive_read_new()};
 };

@@ -68,6 +68,7 @@ void add_cpu(image::Features& features) {
         trim(line.substr(line.find(':') + 1));
   for (const std::string& flag : split(fields["flags"] + " " + fields["Features"], ' ')) {
     if (is_instruction_set(flag)) features[flag];
+    if (flag == "pni") features["sse3"];
   }
   utsname names{};
   uname(&names);
@@ -120,7 +121,10 @@ class Surveyor {
  public:
   Surveyor(Outfit& outfit, const Environment& environment)
       : outfit_(outfit), environment_(environment) {
-    keep("PATH");
+    for (const char* name : {"PATH", "FC"}) keep(name);
+    for (const char* name : {"CC", "CXX"}) {
+      if (const std::string tool = keep(name).front(); !tool.empty()) find_tool(tool);
+    }
     for (const char* name : kOtherPaths) show(keep(name));
     for (const char* name : kLibraryPaths)
       std::ranges::copy(show(keep(name)), std::back_inserter(library_folders_));

@@ -9,6 +9,7 @@ inline constexpr Bytes kPayload = 64 * kGiB;
 inline constexpr Bytes kCode = kGiB;
 inline constexpr Bytes kImageMetadata = 8 * kMiB;
 inline constexpr std::size_t kLayers = 256;
+inline constexpr int kNeeds = 1024;
 inline constexpr Bytes kInit = 16 * kMiB;
 inline constexpr Bytes kEnvironment = kMiB;
 inline constexpr Bytes kLeastMemory = 8 * kMiB;

@@ -32,7 +32,11 @@ void insist(bool is_well_formed) {
 
 std::string choose_sandbox(const v1::HostRequest::Start& start, const ImageSettings& images) {
   std::string name = start.sandbox().name();
-  if (name.empty()) name = start.has_image() ? images.for_images : images.for_libraries;
+  if (name.empty())
+    name = start.has_image() ||
+                   (images.for_libraries == "process" && !start.sandbox().mounts().empty())
+               ? images.for_images
+               : images.for_libraries;
   if (images.outfit.features.contains("sandbox." + name)) return name;
   fail(ErrorCode::forbidden,
        "it has no sandbox {}, or the site does not allow it. See `fallow nodes --json`",
@@ -77,6 +81,7 @@ void add_build(wire::Enter& order, const v1::ImageOrder& image, const ImageSetti
 
 void add_image(wire::Enter& order, const v1::ImageOrder& image, const ImageSettings& images,
                std::size_t cores) {
+  insist(image.needs_size() <= limits::kNeeds);
   const std::string why =
       image::why_unmet({image.needs().begin(), image.needs().end()}, images.outfit.features);
   if (!why.empty()) fail(ErrorCode::never_fits, "it cannot run the image: {}", why);

@@ -90,6 +90,16 @@ ImageSettings ImageSettings::read(Config& config, bool is_site) {
            "at a site each user's cache is below `scratch`. Set that instead");
   });
   settings.cache = std::filesystem::absolute(settings.cache);
+  std::vector<std::string> folders;
+  config.read("images.build_folders", folders);
+  config.check("images.build_folders", [&] {
+    for (const std::string& folder : folders) {
+      if (!folder.starts_with('/') || folder == "/")
+        fail(ErrorCode::bad_config, "{} is not the full path of a folder below /", quote(folder));
+      settings.outfit.build_folders.push_back(
+          (std::filesystem::path(folder) / "").lexically_normal().parent_path());
+    }
+  });
   config.read_bytes("images.cache_size", settings.cache_size);
   settings.max_size = std::min(settings.max_size, settings.cache_size);
   config.read_bytes("images.max_size", settings.max_size);

@@ -275,6 +275,7 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   work_of_dead_ += workers_[index]->work();
   workers_[index].reset();
   porters_.erase(index);
+  if (std::exchange(has_filled_cache_, false)) facilities_.launcher.trim_cache_soon();
   if (departures_.contains(index)) vacate(index, exit.calls_started);
   finish_if_empty();
 }

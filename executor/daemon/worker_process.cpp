@@ -13,6 +13,7 @@ namespace {
 constexpr Duration kReplyLeavesWithin = 5ms;
 /// At a job's end, a worker may get its SIGTERM before the executor does.
 constexpr Duration kJobEndsWithin = 250ms;
+constexpr Duration kSandboxEmptiesWithin = 5s;
 
 }  // namespace
 
@@ -135,6 +136,7 @@ void WorkerProcess::on_event(const launch::Event& event) {
   control_watch_ = {};
   output_watch_ = {};
   is_dead_ = true;
+  died_at_ = Clock::now();
   launch::Ended ended = std::get<launch::Ended>(event);
   // A sandbox reports a signal as a shell does.
   if (const int signal = ended.exit_status - 128; is_in_a_sandbox_ && signal > 0 && signal < NSIG) {
@@ -153,12 +155,17 @@ bool WorkerProcess::may_be_jobs_end(const launch::Ended& ended) const {
 void WorkerProcess::finish(const launch::Ended& ended) {
   // The launcher is killing them.
   const Premises& premises = launcher_.premises();
-  const bool has_offspring =
-      (is_reclaimed_ || premises.is_beside_jobs) && !premises.cgroups.processes_of(id_).empty();
-  // The sandbox's program is dead, but the worker in it only once its socket has closed.
+  const bool waits_for_all = is_reclaimed_ || premises.is_beside_jobs || is_in_a_sandbox_;
+  const bool has_offspring = waits_for_all && !premises.cgroups.processes_of(id_).empty();
+  // A sandbox's program may die before the worker in it. With no cgroup, only its socket tells.
   pollfd hang_up{control_.fd(), 0, 0};
-  if (has_offspring || (is_in_a_sandbox_ && poll(&hang_up, 1, 0) == 0)) {
-    ending_ = loop_.after(is_stuck_ ? 500ms : 1ms, [this, ended] { finish(ended); });
+  const bool may_live = is_in_a_sandbox_ && !premises.cgroups.exist() &&
+                        Clock::now() < died_at_ + kSandboxEmptiesWithin &&
+                        poll(&hang_up, 1, 0) == 0;
+  if (has_offspring || may_live) {
+    ending_ =
+        loop_.after(is_stuck_ || Clock::now() > died_at_ + kSandboxEmptiesWithin ? 500ms : 1ms,
+                    [this, ended] { finish(ended); });
     return;
   }
   const Exit exit = explain(ended);

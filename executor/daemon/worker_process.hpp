@@ -88,6 +88,7 @@ class WorkerProcess : Pinned {
   /// The call that the client awaited and the count, when the worker was first found in none.
   std::pair<std::uint64_t, std::uint64_t> idle_at_;
   Time idle_since_;
+  Time died_at_;
   int reports_owed_ = 0;
   PacketSocket control_;
   Fd output_pipe_;

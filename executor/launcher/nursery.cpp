@@ -41,6 +41,7 @@ class Nursery {
       std::array fds{pollfd{executor_.fd(), POLLIN, 0}, pollfd{deaths_.get(), POLLIN, 0}};
       poll_until(fds, Clock::now() + kForever);
       if (fds[1].revents != 0) reap();
+      trim_if_due();
       if (auto packet = executor_.try_receive()) {
         std::visit([&](const auto& order) { obey(order, packet->fds); },
                    wire::decode<launch::Order>(packet->data));
@@ -123,12 +124,20 @@ class Nursery {
   }
 
   void obey(const launch::TrimCache& /*order*/, const std::vector<Fd>& /*fds*/) {
-    janitors_.insert(in_child([&] {
+    is_trim_due_ = true;
+    trim_if_due();
+  }
+
+  /// One at a time, however slow a cache is.
+  void trim_if_due() {
+    if (janitors_.contains(trimmer_) || !std::exchange(is_trim_due_, false)) return;
+    trimmer_ = in_child([&] {
       close_from(STDERR_FILENO + 1);
       execve(premises_.trimmer.front().c_str(), c_array(premises_.trimmer).data(),
              c_array(premises_.environment).data());
       fail_errno("run " + premises_.trimmer.front());
-    }));
+    });
+    if (trimmer_ > 0) janitors_.insert(trimmer_);
   }
 
   void bury(launch::Ended ended) {
@@ -181,6 +190,8 @@ class Nursery {
   Fd deaths_ = watch_children();
   std::map<pid_t, std::uint64_t> ids_;
   std::set<pid_t> janitors_;
+  pid_t trimmer_ = 0;
+  bool is_trim_due_ = false;
   std::set<std::uint64_t> evicted_;
 };
 

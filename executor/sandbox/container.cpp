@@ -189,10 +189,10 @@ Command in_apptainer(const Container& container, const std::string& program,
   for (const std::string& device : container.devices) bind({device, device, false});
   for (const std::string& entry : container.environment)
     command.environment.push_back("APPTAINERENV_" + entry);
-  // The root is ours and has its mount points, and otherwise it would want an overlay, and FUSE.
+  // The root has its mount points, and an overlay may need FUSE.
   append(command.arguments,
          container.image.empty()
-             ? std::vector<std::string>{"--writable", make_root(container, bundle)}
+             ? std::vector<std::string>{"--underlay", make_root(container, bundle)}
              : std::vector{container.image});
   append(command.arguments, container.arguments);
   return command;

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <thread>
 
 #include "common/base/fail.hpp"
@@ -23,26 +22,50 @@ constexpr std::string_view kEntry = "entry-";
 constexpr std::string_view kTemporary = "temporary-";
 constexpr std::string_view kTurn = "turn-";
 
-/// Nothing if the folder is absent, or if the lock is not to be had at once.
-Fd lock_folder(const fs::path& path, int how) {
-  Fd folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+/// Nothing if the folder is absent, or if the lock is not to be had at once. It is on a file, since
+/// a folder's descriptor would lead out of a sandbox.
+Fd lock_folder(const fs::path& folder, int how) {
+  const fs::path path = folder / "lock";
+  Fd file(open(path.c_str(), O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, S_IRUSR));
   struct stat locked{};
   struct stat named{};
   // It may have been removed before we had the lock.
-  const bool is_ours = folder && flock(folder.get(), how) == 0 &&
-                       fstat(folder.get(), &locked) == 0 && lstat(path.c_str(), &named) == 0 &&
-                       locked.st_ino == named.st_ino;
-  return is_ours ? std::move(folder) : Fd();
+  const bool is_ours = file && flock(file.get(), how) == 0 && fstat(file.get(), &locked) == 0 &&
+                       lstat(path.c_str(), &named) == 0 && locked.st_ino == named.st_ino;
+  return is_ours ? std::move(file) : Fd();
 }
 
 Fd make_and_lock(const fs::path& path, int how) {
   if (mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST)
     fail_errno("write to the image cache at " + quote(path.parent_path().string()));
-  return lock_folder(path, how);
+  errno = 0;
+  Fd lock = lock_folder(path, how);
+  // Anything but a lost race would only happen again.
+  if (!lock && errno != 0 && errno != ENOENT && errno != EWOULDBLOCK)
+    fail_errno("lock " + quote(path.string()));
+  return lock;
 }
 
 fs::path temporary_name(const fs::path& folder) {
   return folder / (std::string(kTemporary) + random_hex(8));
+}
+
+/// Returns false if somebody holds it.
+bool remove_unless_held(const fs::path& path) {
+  Fd lock = lock_folder(path, LOCK_EX | LOCK_NB);
+  const fs::path doomed = temporary_name(path.parent_path());
+  if (!lock || rename(path.c_str(), doomed.c_str()) != 0) return false;
+  lock.reset();  // Whoever waits for it must make it anew.
+  remove_tree(doomed);
+  return true;
+}
+
+Bytes recorded_size(const fs::path& entry) {
+  try {
+    return to_number<Bytes>(read_file(entry / "size", kKiB)).value_or(0);
+  } catch (const Error&) {
+    return 0;
+  }
 }
 
 }  // namespace
@@ -70,7 +93,7 @@ Fd ImageCache::hold(const std::string& key) const {
   Fd entry = lock_folder(files_of(key).parent_path(), LOCK_SH);
   if (!entry) return {};
   // For `trim`, of this cache and of all users'.
-  futimens(entry.get(), nullptr);
+  utimensat(AT_FDCWD, files_of(key).parent_path().c_str(), nullptr, 0);
   utimensat(AT_FDCWD, folder_.c_str(), nullptr, 0);
   return entry;
 }
@@ -118,23 +141,16 @@ Bytes ImageCache::trim(Bytes budget) const {
   for (const auto& entry : fs::directory_iterator(folder_)) {
     const std::string name = entry.path().filename();
     if (name.starts_with(kEntry)) {
-      Bytes size = 0;
-      std::ifstream(entry.path() / "size") >> size;
+      const Bytes size = recorded_size(entry.path());
       total += size;
       entries.emplace_back(entry.last_write_time(ignored), size, entry.path());
     } else if (name.starts_with(kTemporary) || name.starts_with(kTurn)) {
-      if (const Fd lock = lock_folder(entry.path(), LOCK_EX | LOCK_NB)) remove_tree(entry.path());
+      remove_unless_held(entry.path());
     }
   }
   std::ranges::sort(entries);
   for (const auto& [used, size, path] : entries) {
-    Fd lock = total > budget ? lock_folder(path, LOCK_EX | LOCK_NB) : Fd();
-    if (!lock) continue;
-    const fs::path doomed = temporary_name(folder_);
-    fs::rename(path, doomed);
-    lock.reset();  // Whoever waits for it must make it anew.
-    remove_tree(doomed);
-    total -= size;
+    if (total > budget && remove_unless_held(path)) total -= size;
   }
   return total;
 }

@@ -136,7 +136,7 @@ Bytes trim_as_owner(const fs::path& folder, const struct stat& owner, Bytes budg
   }
   answer.write.reset();
   // Its user can stop it, and must not so hold up the others.
-  const std::string said = wait_readable(answer.read.get(), Clock::now() + 10min)
+  const std::string said = wait_readable(answer.read.get(), Clock::now() + 1min)
                                ? read_all(answer.read.get(), kKiB, "the answer")
                                : "";
   kill(child, SIGKILL);

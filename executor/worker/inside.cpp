@@ -85,7 +85,15 @@ std::string path_with(const Inside& inside, const std::string& glibc, const std:
                       const Folders& folders) {
   // The folder of the one may have an older copy of the other.
   const bool is_glibc_alone = glibc.ends_with(kKitGlibc);
-  Folders path{inside.kit + kKitStack, is_glibc_alone ? glibc : cxx, is_glibc_alone ? cxx : glibc};
+  Folders path{inside.kit + kKitStack};
+  // And those that are the system's must not hide the code's own choices.
+  for (const std::string& folder :
+       glibc.starts_with(inside.kit) && cxx.starts_with(inside.kit) ? Folders() : folders) {
+    if (std::ranges::count(image::usual_library_folders(), folder) > 0) break;
+    if (!is_there(folder + "/libc.so.6") && !is_there(folder + "/libstdc++.so.6"))
+      path.push_back(folder);
+  }
+  path.insert(path.end(), {is_glibc_alone ? glibc : cxx, is_glibc_alone ? cxx : glibc});
   std::ranges::copy(folders, std::back_inserter(path));
   path.push_back(inside.kit + kKitRest);
   return join(path, ":");

@@ -35,12 +35,12 @@ TEST(Discovery, AProjectsOwnMacrosAndListsAreRead) {
                           "fft=fftw3 FFT=FFTW3", "fft=builtin FFT=KISS"));
   EXPECT_THAT(
       discover(R"(set(MY_BLAS AUTO CACHE STRING "Which [OpenBLAS, MKL]"))"),
-      ElementsAre("blas=mkl MY_BLAS=MKL", "blas=openblas MY_BLAS=OpenBLAS", "blas=default"));
+      ElementsAre("blas=openblas MY_BLAS=OpenBLAS", "blas=mkl MY_BLAS=MKL", "blas=default"));
 }
 
 TEST(Discovery, WhatOnlyMentionsAThingIsNoPoint) {
   const char* cmake = R"cmake(
-      option(MY_THREAD_MPI "a b") option(MY_CUDA_STREAMS "a b") option(CUDA_MPS_SUPPORT "a b")
+      option(MY_AVX512_VNNI "a b") option(MY_THREAD_MPI "a b") option(MY_CUDA_STREAMS "a b") option(CUDA_MPS_SUPPORT "a b")
       option(BUILD_VECTOR_HIP "a b") option(FFT_MKL_THREADS "a b") option(EXAMPLES_ENABLE_CUDA "a b")
       set(MY_HAVE_MPI ON CACHE BOOL "" FORCE) target_compile_options(mpi PRIVATE "a b")
       # option(USE_CUDA "a b")

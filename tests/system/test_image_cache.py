@@ -20,7 +20,8 @@ def cmake_that_runs(script):
         "script": script,
         "CMakeLists.txt": """cmake_minimum_required(VERSION 3.16)
             project(p C)
-            execute_process(COMMAND sh ${CMAKE_SOURCE_DIR}/script OUTPUT_VARIABLE seen OUTPUT_STRIP_TRAILING_WHITESPACE)
+            execute_process(COMMAND sh ${CMAKE_SOURCE_DIR}/script
+                            OUTPUT_VARIABLE seen OUTPUT_STRIP_TRAILING_WHITESPACE)
             add_library(f MODULE f.c)
             target_compile_definitions(f PRIVATE SEEN="${seen}")""",
     }
@@ -37,7 +38,8 @@ def is_whole(cache):
 @pytest.mark.root
 def test_a_build_runs_once_for_each_user_as_that_user_in_a_sandbox_within_the_lease(site):
     look = f"""[ -d /fallow ] || exit 0
-        echo $(id -u) $(nproc) $(grep -c : /proc/net/dev) $(grep -o fallow-executor /proc/self/cgroup | uniq) \\
+        echo $(id -u) $(nproc) \\
+            $(grep -o fallow-executor /proc/self/cgroup | uniq) \\
             $(ls {site.folder} 2>/dev/null) $(touch /usr/x /fallow/x 2>/dev/null && echo wrote)"""
     code = build(site, "image", cmake_that_runs(look), "source")
     make_site(site).manager()
@@ -48,7 +50,7 @@ def test_a_build_runs_once_for_each_user_as_that_user_in_a_sandbox_within_the_le
     assert sum(map(builds_in, anns)) == 1
     assert any("Building C object" in lease.log.read_text() for lease in anns)
     threads = anns[0].workers()[0]["cpus"].count(",") + anns[0].workers()[0]["cpus"].count("-") + 1
-    uid, cpus, _, *rest = anns[0].call("seen").split()
+    uid, cpus, *rest = anns[0].call("seen").split()
     assert (int(uid), int(cpus), rest) == (ANN, threads, ["fallow-executor"])
     assert builds_in(site.lease(code, under=as_user(ANN))) == 0
 
@@ -65,7 +67,8 @@ def test_a_build_has_no_network_and_no_more_than_the_leases_memory(cluster):
     assert invoke(site, code, "seen") != os.readlink("/proc/self/ns/net")
     huge = (
         LEVEL
-        + "#define X(a) a a a a a a a a a a\nint f(int x) { X(X(X(X(X(X(x += x * 3;)))))) return x; }"
+        + "#define X(a) a a a a a a a a a a\n"
+        + "int f(int x) { X(X(X(X(X(X(x += x * 3;)))))) return x; }"
     )
     code = build(site, "huge", {"f.c": huge}, "source")
     assert "lack of memory" in refusal(site, code, "level", "--memory=64M")
@@ -135,7 +138,7 @@ def test_a_base_crosses_the_network_once_and_a_rebuild_does_not_touch_a_running_
 
 def test_a_base_that_has_a_compiler_is_where_the_build_runs(site):
     root = make_root(site.folder / "root")
-    for name in ("cp", "xargs"):
+    for name in ("cp", "grep", "sed", "xargs"):
         (root / "usr/bin" / name).symlink_to("busybox")
     site.compile(LEVEL, "root/ready.so")
     (root / "usr/bin/cc").write_text(

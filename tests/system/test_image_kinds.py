@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import as_user, eventually
+from harness import as_user, eventually, is_alive
 from images import HEADER, LEVEL, Layout, base_of, best_level, build, inspect, invoke
 from images import make_root, refusal, write_files
 
@@ -30,7 +30,7 @@ CMAKE_PROJECT = {
           find_package(OpenMP REQUIRED)
           target_link_libraries(core PUBLIC OpenMP::OpenMP_C)
         endif()
-        add_library(helper SHARED helper.cpp)
+        add_library(helper SHARED helper.cpp unnamed.c)
         add_library(functions MODULE level.c report.cpp)
         target_compile_definitions(functions PRIVATE [[QUOTED="a b"]])
         target_link_libraries(functions PRIVATE core helper fallow::function)
@@ -40,6 +40,8 @@ CMAKE_PROJECT = {
     "fallow.toml": 'cmake = ["-DWORD=it\'s $made"]\ndata = "tables"',
     "tables/one.txt": "1",
     "level.c": LEVEL,
+    "unnamed.c": """#include <stdlib.h>
+        __attribute__((constructor)) static void start(void) { setenv("STARTED", "1", 1); }""",
     "main.cpp": "#include <fallow/client.hpp>\nint main() {}",
     "unused.c": "int nowhere(void); int unused(void) { return nowhere(); }",
     "helper.cpp": "#include <string>\nstd::string file() { return __FILE__; }",
@@ -56,6 +58,7 @@ CMAKE_PROJECT = {
         extern "C" const char* made();
         std::string file();
         FALLOW_FUNCTION(report) {
+          if (!getenv("STARTED")) return 1;
           std::string table;
           std::ifstream(getenv("FALLOW_IMAGE") + std::string("/data/tables/one.txt")) >> table;
           const std::string name = file().substr(file().rfind('/'));
@@ -107,8 +110,8 @@ def test_a_cmake_project_is_built_with_its_own_switches_and_carries_its_librarie
     assert "std::runtime_error: up" in lease.failure("call raise")
     assert invoke(cluster, code, "report", "--variant=openmp=off,none").startswith("1")
     if kind == "ir":
-        # Six units in each of four variants. Only level.c and threads.c come in two forms.
-        assert "24 translation units, of which 8 differ" in cluster.built.stdout.decode()
+        # Seven units in each of four variants. Only level.c and threads.c come in two forms.
+        assert "28 translation units, of which 9 differ" in cluster.built.stdout.decode()
 
 
 def test_discovery_lists_the_points_with_their_flags_and_fallow_toml_corrects_it(site):
@@ -286,6 +289,10 @@ def test_other_tools_accept_an_image_and_it_survives_them_and_a_registry(cluster
     assert invoke(site, code + ":changed", "level") == best_level()
     assert "one of: " in refusal(site, code + ":nope", "level")
 
+    (site.folder / "odd").write_bytes(bytes(1000))
+    site.run("umoci", "insert", "--rootless", "--image", "image:changed", "odd", "/odd")
+    assert invoke(site, code + ":changed", "level") == best_level()
+
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = "127.0.0.1:%d" % free.getsockname()[1]
     config = {
@@ -300,6 +307,7 @@ def test_other_tools_accept_an_image_and_it_survives_them_and_a_registry(cluster
     eventually(lambda: "listening on" in registry.log.read_text())
     remote = f"docker://{address}/lab/level"
     site.run("fallow", "image", "push", code, remote + ":1")
+    site.run("fallow", "image", "pull", remote + ":mistyped", "oci:pulled", status=1)
     site.run("fallow", "image", "pull", remote + ":1", "oci:pulled")
     assert inspect(site, "oci:pulled")["digest"] == digest
     assert (
@@ -342,3 +350,30 @@ def test_building_and_running_need_no_root(site):
         for k in range(8)
     )
     assert float(done.stdout.split()[-1]) == pytest.approx(expected, 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["binary", "source", "ir"])
+def test_a_projects_own_instruction_flags_give_a_refusal_and_no_illegal_instruction(cluster, kind):
+    # No CPU has both.
+    cmake = """cmake_minimum_required(VERSION 3.16)
+        project(p C)
+        add_library(f SHARED f.c)
+        target_compile_options(f PRIVATE -mfma4 -mavx512f)"""
+    toml = "[points.simd]\noptions = ['baseline']"
+    code = build(
+        cluster, "image", {"f.c": LEVEL, "CMakeLists.txt": cmake, "fallow.toml": toml}, kind
+    )
+    said = refusal(cluster, code, "level").lower()
+    assert "lacks" in said and ("fma4" in said or "avx512f" in said)
+
+
+def test_an_interrupted_build_leaves_no_file_and_no_process(site):
+    (temporary := site.folder / "tmp").mkdir()
+    cmake = f'execute_process(COMMAND sh -c "echo $$ >{site.folder}/pid; exec sleep 600")'
+    folder = write_files(site.folder / "project", {"CMakeLists.txt": "project(p NONE)\n" + cmake})
+    command = ["fallow", "image", "build", folder, "-o", "oci:image"]
+    building = site.start("build", *command, env={"TMPDIR": str(temporary)})
+    pid = eventually(lambda: (site.folder / "pid").exists() and (site.folder / "pid").read_text())
+    building.terminate()
+    assert building.wait() == 143 and list(temporary.iterdir()) == []
+    eventually(lambda: not is_alive(int(pid)))

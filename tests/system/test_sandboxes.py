@@ -81,6 +81,7 @@ def test_a_worker_is_its_user_and_sees_the_image_and_what_was_asked_for(site, sa
         f"ls {site.folder}/kept",
         f"ls {site.prefix}",
         "ls /usr/share",
+        f"ls -d /proc/{pid}/fd/*/..",
         f"ls /proc/{lease.process.pid}/root/",
     ):
         assert shell(script) == ["no"], script
@@ -170,6 +171,9 @@ def test_the_site_chooses_which_sandboxes_there_are_and_a_library_can_be_in_one(
     assert "lacks sandbox.process" in refusal(site, site.probe, "echo", "--sandbox=process")
     assert "cannot be had on the node" in refusal(site, site.probe, "echo", "--mount=/no/such")
     assert "Choose from" in refusal(site, site.probe, "echo", "--sandbox=docker", status=2)
+    assert "plain process" in refusal(
+        site, site.probe, "echo", "--mount=secret", "--sandbox=process", status=2
+    )
     assert "is no mount" in refusal(site, site.probe, "echo", "--mount=a:b", status=2)
     (site.folder / "wrong.toml").write_text("[sandbox]\nallowed = 'process'\nimages = 'oci'")
     assert (
@@ -245,3 +249,16 @@ def test_one_image_runs_on_another_cpu_and_sandboxes_keep_rdma(site):
         line for line in done.stdout.decode().splitlines() if not line.startswith(("+", "[worker"))
     ]
     assert lines == ["sse4", "sse4", "it lacks avx, avx2", "ok ", f"ok {1 << 20}"]
+
+
+def test_a_newer_base_does_not_hide_the_libraries_that_the_image_prefers(cluster):
+    site = cluster
+    root = make_root(site.folder / "root", "new-glibc")
+    for folder in ("opt", "usr/lib64"):
+        site.compile(
+            f'const char* word(void) {{ return "{folder}"; }}', f"root/{folder}/libword.so"
+        )
+    source = HEADER + "const char* word(void); FALLOW_FUNCTION(f) { return say(call, word()); }"
+    site.compile(source, "image-project/f.so", "-Lroot/opt", "-lword")
+    code = build(site, "image", {}, "binary", "--base", base_of(root, "LD_LIBRARY_PATH=/opt"))
+    assert invoke(site, code, "f") == "opt"
