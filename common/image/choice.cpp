@@ -27,7 +27,7 @@ std::string why_no_option(const Point& point, const Features& features) {
 
 std::string to_text(const Variant& variant) {
   std::vector<std::string> parts;
-  for (const auto& [point, option] : variant) parts.push_back(point + "=" + option);
+  for (const auto& [point, option] : variant) parts.push_back(join({point, option}, "="));
   return join(parts, ",");
 }
 

@@ -3,6 +3,9 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <algorithm>
+#include <array>
+
 #include "common/base/capture.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
@@ -16,12 +19,11 @@ constexpr Duration kCopyWithin = 1h;
 
 /// As for Docker, such a registry need not have TLS.
 bool is_on_loopback(const std::string& reference) {
-  for (const std::string host : {"localhost", "127.0.0.1", "[::1]"}) {
-    if (reference.starts_with("docker://" + host + ":") ||
-        reference.starts_with("docker://" + host + "/"))
-      return true;
-  }
-  return false;
+  return std::ranges::any_of(std::array{"localhost", "127.0.0.1", "[::1]"},
+                             [&](const std::string& host) {
+                               return reference.starts_with("docker://" + host + ":") ||
+                                      reference.starts_with("docker://" + host + "/");
+                             });
 }
 
 }  // namespace

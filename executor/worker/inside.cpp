@@ -166,7 +166,7 @@ void Inside::settle() const {
 
   const std::string loader = loader_in(kit + kKitGlibc);
   for (const std::string& part : {loader, std::string("libm.so.6")}) {
-    if (is_there(glibc + "/" + part)) continue;
+    if (is_there(fs::path(glibc) / part)) continue;
     fail(ErrorCode::bad_code,
          "its C library, in {}, is newer than the node's and so must be used, but {} is not beside "
          "it. Add the whole of glibc to the image",

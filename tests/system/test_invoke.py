@@ -36,7 +36,7 @@ def test_a_failed_call_leaves_the_output_file_as_it_was(cluster):
     [
         (["missing.so", "f"], "", 1, ["missing.so", "No such file"]),
         (["manager.toml", "f"], "", 1, ["not an ELF file", "-shared -fPIC"]),
-        (["PROBE", "ecko"], "", 1, ["no function 'ecko'", "echo, fail"]),
+        (["PROBE", "ecko"], "", 1, ["no function 'ecko'", "echo, exit_on_sigterm, fail"]),
         (["PROBE", "fail"], "no good", 1, ["'fail' on node returned 1: no good"]),
         (["PROBE", "raise"], "too far", 1, ["'raise' on node threw std::out_of_range: too far"]),
         (["PROBE", "crash"], "", 1, ["'crash' on node", "SIGSEGV", "my last words"]),
