@@ -33,7 +33,7 @@ image::Points from_wire(const WirePoints& points) {
 WireFeatures to_wire(const image::Features& features) {
   WireFeatures result;
   for (const auto& [name, value] : features)
-    result.Add(printable(value.empty() ? name : name + "=" + value));
+    result.Add(printable(value.empty() ? name : join({name, value}, "=")));
   return result;
 }
 
