@@ -52,7 +52,7 @@ SandboxPlan::SandboxPlan(const LeaseOptions& options, const CodeFile& code) {
          "a plain process sees the node's files as they are. Leave out the mounts, or choose "
          "another sandbox");
   // Or a folder would hide what was mounted below it.
-  std::ranges::stable_sort(mounts, {}, &wire::Mount::target);
+  std::ranges::sort(mounts, {}, &wire::Mount::target);
 
   if (code.image)
     points = image::pinned(code.image->points(),

@@ -36,7 +36,9 @@ void pack_prebuilt(const Project& project, Stage& stage,
         stage, {{point.name, library.name}}, library.file,
         is_native ? image::parse_ldd(output_of(ldd, 1min)) : std::map<std::string, std::string>());
   }
-  std::ranges::stable_sort(point.options, {}, rank_of);
+  std::ranges::sort(point.options, {}, [](const image::Option& option) {
+    return std::pair(rank_of(option), option.name);
+  });
   stage.description.points = {project.points.front(), point};
 }
 

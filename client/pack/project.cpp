@@ -87,6 +87,15 @@ void choose_options(Config& config, const std::string& key, Point& point) {
   });
 }
 
+/// What any node can run would hide those after it.
+void put_needless_last(Point& point) {
+  const std::vector<Option> all = std::exchange(point.options, {});
+  for (const bool is_needless : {false, true}) {
+    std::ranges::copy_if(all, std::back_inserter(point.options),
+                         [&](const Option& option) { return option.needs.empty() == is_needless; });
+  }
+}
+
 void correct_points(Config& config, Project& project) {
   const std::set<std::string> tables = config.tables_in("points");
   for (const std::string& table : tables) {
@@ -103,10 +112,7 @@ void correct_points(Config& config, Project& project) {
   for (const std::string& table : tables) {
     const std::string name = table.substr(0, table.find('.'));
     Point& point = find_or_add(project.points, lower(name));
-    // What any node can run would hide those after it.
-    if (name != table)
-      std::ranges::stable_partition(point.options,
-                                    [](const Option& option) { return !option.needs.empty(); });
+    if (name != table) put_needless_last(point);
   }
   for (const std::string& table : tables) {
     if (table.find('.') == std::string::npos)
