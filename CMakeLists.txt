@@ -1,9 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(fallow VERSION 0.2.0 LANGUAGES C CXX
+project(fallow VERSION 0.3.0 LANGUAGES C CXX
         DESCRIPTION "Call functions on a cluster's idle cores")
 
 option(FALLOW_BUILD_TESTS "Build the tests" OFF)
 option(FALLOW_WERROR "Treat warnings as errors" OFF)
+option(FALLOW_PYTHON "Build the Python package" ON)
 set(FALLOW_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(GNUInstallDirs)

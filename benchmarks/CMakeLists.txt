@@ -12,7 +12,9 @@ set_source_files_properties(main.cpp report.cpp PROPERTIES COMPILE_OPTIONS $<$<C
 target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
 
 if(FALLOW_BUILD_TESTS)
-  add_executable(images images.cpp pairs.cpp)
-  target_link_libraries(images PRIVATE fallow::client fallow_base)
-  set_target_properties(images PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  foreach(program idioms images)
+    add_executable(${program} ${program}.cpp pairs.cpp)
+    target_link_libraries(${program} PRIVATE fallow::client fallow_base)
+    set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  endforeach()
 endif()

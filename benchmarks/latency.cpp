@@ -16,21 +16,15 @@ constexpr Pace kSharedMemoryPace{.samples = 200, .group = 16};
 constexpr Pace kNetworkPace{.samples = 100};
 constexpr Pace kWarmPace{.samples = 40, .gap = 300us};
 
-std::string find_code() {
-  for (const char* relative : {FALLOW_BIN_TO_LIB "/fallow/bench.so", "../lib/fallow/bench.so"}) {
-    std::string path = installed_file(relative);
-    if (access(path.c_str(), R_OK) == 0) return path;
-  }
-  fail(ErrorCode::bad_config, "cannot find lib/fallow/bench.so: install it with fallow-bench");
-}
-
 ByteView bytes_of(const std::string& text) { return std::as_bytes(std::span(text)); }
 
 /// One worker, with the calling thread pinned to another core for as long as this lasts.
 class Bench : Pinned {
  public:
   Bench(const Client& client, const std::string& transport, Polling polling, Duration length)
-      : lease_(client.lease({.code = find_code(), .transport = transport, .polling = polling})),
+      : lease_(client.lease({.code = installed_library(FALLOW_BIN_TO_LIB, "bench.so"),
+                             .transport = transport,
+                             .polling = polling})),
         worker_(lease_.workers().at(0)),
         state_(polling == Polling::hot ? "hot" : "warm"),
         length_(length) {

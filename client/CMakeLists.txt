@@ -1,18 +1,19 @@
 # The parts that need no gRPC.
 fallow_part(fallow_client_core
-  lib/code_file.cpp lib/console.cpp lib/dialer.cpp lib/image_code.cpp lib/plan.cpp
-  lib/private_cluster.cpp lib/sandbox_plan.cpp lib/settings.cpp
+  lib/code_file.cpp lib/console.cpp lib/dialer.cpp lib/image_code.cpp lib/own_program.cpp
+  lib/plan.cpp lib/private_cluster.cpp lib/renewer.cpp lib/sandbox_plan.cpp lib/settings.cpp
+  lib/token.cpp
   USES fallow_access fallow_config fallow_image fallow_runtime)
 target_include_directories(fallow_client_core PUBLIC include)
 
 add_library(fallow_client_objects OBJECT
-  lib/calls.cpp lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp lib/member.cpp
-  lib/start_order.cpp)
+  lib/calls.cpp lib/connection.cpp lib/crew.cpp lib/joining.cpp lib/keeper.cpp lib/lease.cpp
+  lib/member.cpp lib/serving.cpp lib/start_order.cpp lib/waiting.cpp)
 target_link_libraries(fallow_client_objects PUBLIC fallow_client_core fallow_rpc)
-set_source_files_properties(lib/connection.cpp lib/crew.cpp lib/keeper.cpp lib/lease.cpp lib/start_order.cpp
+set_source_files_properties(lib/connection.cpp lib/crew.cpp lib/joining.cpp lib/keeper.cpp lib/start_order.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
 
-add_library(fallow_client SHARED)
+add_library(fallow_client SHARED lib/c_api.cpp)
 add_library(fallow::client ALIAS fallow_client)
 target_link_libraries(fallow_client PRIVATE fallow_client_objects PUBLIC fallow::function)
 target_include_directories(fallow_client INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
@@ -26,12 +27,21 @@ set_target_properties(fallow_client PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
 
-fallow_part(fallow_cli cli/files.cpp cli/lease_options.cpp USES fallow_client_core fallow_command_line)
+fallow_part(fallow_cli cli/files.cpp cli/lease_options.cpp cli/lines.cpp cli/progress.cpp
+  USES fallow_client_core fallow_command_line)
+
+add_library(fallow_tool MODULE cli/tool.cpp)
+target_link_libraries(fallow_tool PRIVATE fallow::function)
+target_include_directories(fallow_tool PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(fallow_tool PROPERTIES PREFIX "" OUTPUT_NAME tool
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)
 
 # It takes the library's objects, not the library: protobuf forbids two copies of a message.
 add_executable(fallow
-  cli/guest.cpp cli/image.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
-  cli/operations.cpp cli/pilot.cpp cli/reach.cpp cli/up.cpp cli/usage.cpp)
+  cli/batch.cpp cli/guest.cpp cli/image.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
+  cli/map.cpp cli/operations.cpp cli/pilot.cpp cli/reach.cpp cli/run.cpp cli/up.cpp cli/usage.cpp)
+add_dependencies(fallow fallow_tool)
+target_compile_definitions(fallow PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
 # One unit, so that protobuf's headers are read once.
 set_target_properties(fallow PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(fallow PRIVATE
@@ -53,3 +63,7 @@ add_executable(fallow-image
 target_link_libraries(fallow-image PRIVATE fallow_client_objects fallow_cli fallow_pack)
 set_target_properties(fallow_pack fallow-image PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 fallow_off_hot_path(fallow_client_core fallow_cli fallow fallow_pack fallow-image)
+
+if(FALLOW_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -20,7 +20,8 @@ list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 
 find_program(FALLOW_CCACHE ccache)
 if(FALLOW_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${FALLOW_CCACHE})
+  # With relative paths, a second checkout, such as pip's, finds what the first has compiled.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${FALLOW_CCACHE})
 endif()
 
 add_compile_options(-Wall -Wextra -Wconversion -fstack-protector-strong)

@@ -42,8 +42,8 @@ target_include_directories(fallow_transport SYSTEM PUBLIC ${fabric_INCLUDE_DIRS}
 
 fallow_part(fallow_runtime
   runtime/attendant.cpp runtime/call_queue.cpp runtime/channel.cpp runtime/dispatcher.cpp
-  runtime/faults.cpp runtime/flights.cpp runtime/invocation.cpp runtime/library.cpp runtime/patience.cpp runtime/rfaas.cpp
-  runtime/role.cpp runtime/server.cpp runtime/worker.cpp
+  runtime/faults.cpp runtime/flights.cpp runtime/hall.cpp runtime/invocation.cpp runtime/library.cpp
+  runtime/patience.cpp runtime/rfaas.cpp runtime/role.cpp runtime/server.cpp runtime/worker.cpp
   USES fallow_transport)
 
 # What a daemon's door needs, without gRPC.

@@ -12,10 +12,21 @@ target_link_libraries(text PRIVATE fallow::function)
 add_library(kernels MODULE kernels/heat.c kernels/matmul.c kernels/nbody.c)
 target_link_libraries(kernels PRIVATE fallow::function m)
 
-foreach(program hello word_count)
+set(programs hello monte_carlo word_count)
+set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Leave out MPI's withdrawn C++ bindings")
+find_package(MPI COMPONENTS CXX QUIET)
+if(MPI_FOUND)
+  list(APPEND programs skewed_mpi)
+endif()
+
+foreach(program ${programs})
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE fallow::client)
 endforeach()
 
-set_target_properties(text kernels hello word_count PROPERTIES PREFIX ""
+if(MPI_FOUND)
+  target_link_libraries(skewed_mpi PRIVATE MPI::MPI_CXX)
+endif()
+
+set_target_properties(text kernels ${programs} PROPERTIES PREFIX ""
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

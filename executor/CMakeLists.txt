@@ -1,5 +1,6 @@
 # It links no library that a worker would not load anyway.
 fallow_part(fallow_sandbox sandbox/container.cpp specialize/cache.cpp worker/enter.cpp worker/inside.cpp
+  worker/program.cpp
   USES fallow_needs nlohmann_json::nlohmann_json)
 add_executable(fallow-worker worker/main.cpp)
 target_link_libraries(fallow-worker PRIVATE fallow_runtime fallow_sandbox)
@@ -19,8 +20,8 @@ fallow_part(fallow_executor_core
   USES fallow_access fallow_config fallow_digest fallow_log fallow_node fallow_transport)
 
 add_executable(fallow-executor
-  daemon/containment.cpp daemon/entry_order.cpp daemon/main.cpp daemon/reclaim.cpp daemon/service.cpp
-  daemon/session.cpp daemon/uplink.cpp slurm/steward.cpp)
+  daemon/containment.cpp daemon/entry_order.cpp daemon/guests.cpp daemon/main.cpp daemon/reclaim.cpp
+  daemon/service.cpp daemon/session.cpp daemon/uplink.cpp slurm/steward.cpp)
 # One unit, so that protobuf's headers are read once.
 set_target_properties(fallow-executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon fallow_rpc)

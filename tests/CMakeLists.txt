@@ -7,6 +7,7 @@ set(rigs ${CMAKE_CURRENT_SOURCE_DIR}/rigs)
 
 fallow_functions(probe tests functions/probe.cpp)
 fallow_functions(rfaas tests functions/rfaas.c)
+fallow_functions(typed tests functions/typed.cpp)
 
 fallow_part(fallow_test_support support/support.cpp USES fallow_base GTest::gmock GTest::gtest_main)
 
@@ -78,11 +79,18 @@ else()
 endif()
 
 fallow_test(api_test system/api_calls_test.cpp system/api_lease_test.cpp USES fallow::client)
+fallow_test(idioms_test
+  system/idioms_main.cpp system/map_test.cpp system/shared_test.cpp system/typed_test.cpp USES fallow::client)
+add_dependencies(idioms_test tests_typed)
 foreach(transport shm fabric)
-  add_test(NAME Api.${transport}
-           COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} -- $<TARGET_FILE:api_test>)
-  set_tests_properties(Api.${transport} PROPERTIES TIMEOUT 300 RUN_SERIAL ON)
+  foreach(suite Api Idioms)
+    string(TOLOWER ${suite}_test program)
+    add_test(NAME ${suite}.${transport}
+             COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} -- $<TARGET_FILE:${program}>)
+    set_tests_properties(${suite}.${transport} PROPERTIES TIMEOUT 300 RUN_SERIAL ON)
+  endforeach()
 endforeach()
+fallow_guest_test(Idioms system idioms)
 fallow_guest_test(Api system api)
 fallow_guest_test(LockedMemory system locked-memory)
 fallow_guest_test(FaultsAndCgroupV2 system faults)

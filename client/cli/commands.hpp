@@ -8,10 +8,12 @@
 namespace fallow::cli {
 
 void add_invoke(const CommandLine& fallow);
+void add_map(const CommandLine& fallow);
 // `command` is what followed "--".
 void add_local(const CommandLine& fallow, std::vector<std::string> command);
 void add_up(const CommandLine& fallow, std::vector<std::string> command);
 void add_pilot(const CommandLine& fallow, std::vector<std::string> command);
+void add_run(const CommandLine& fallow, std::vector<std::string> command);
 
 void add_listings(const CommandLine& fallow);
 void add_usage(const CommandLine& fallow);

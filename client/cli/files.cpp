@@ -76,4 +76,11 @@ void OutputFile::commit(std::string_view data) {
   }
 }
 
+void prepare_folder(const std::string& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) refuse("make the folder", path, error.value());
+  if (access(path.c_str(), W_OK | X_OK) != 0) refuse("write in", path);
+}
+
 }  // namespace fallow::cli

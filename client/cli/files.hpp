@@ -13,6 +13,7 @@ class InputFile {
   InputFile(const std::string& path, std::size_t limit);
 
   [[nodiscard]] ByteView bytes() const { return std::as_bytes(std::span(data_)); }
+  [[nodiscard]] std::string_view text() const { return data_; }
 
  private:
   std::string data_;
@@ -30,5 +31,8 @@ class OutputFile : Pinned {
   std::string path_;
   Fd stream_;  ///< Set if it is a pipe or a device, which cannot be replaced.
 };
+
+/// Makes the folder if it is not there, and throws unless files can be written in it.
+void prepare_folder(const std::string& path);
 
 }  // namespace fallow::cli

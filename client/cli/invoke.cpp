@@ -1,4 +1,4 @@
-#include <fallow/client.hpp>
+#include <fallow/lease.hpp>
 
 #include "client/cli/commands.hpp"
 #include "client/cli/files.hpp"
@@ -21,12 +21,6 @@ struct InvokeArguments {
   CallOptions call;
   bool verbose = false;
 };
-
-Abi parse_abi(const std::string& text) {
-  if (lower(text) == "fallow") return Abi::fallow;
-  if (lower(text) == "rfaas") return Abi::rfaas;
-  fail(ErrorCode::invalid_argument, "there is no ABI {}. Choose from: fallow, rfaas", quote(text));
-}
 
 void describe(const WorkerInfo& worker) {
   notice(fmt::format("worker {} on {}, CPUs {}, over {}", worker.pid, worker.node,
@@ -59,8 +53,7 @@ void add_invoke(const CommandLine& fallow) {
   const auto arguments = std::make_shared<InvokeArguments>();
   LeaseOptions& lease = arguments->lease;
   const CommandLine line = fallow.subcommand("invoke", "Lease one worker and call a function once");
-  line.option("CODE", "", lease.code, "A shared library, or an image: oci:PATH or docker://NAME");
-  line.option("FUNCTION", "", arguments->function, "A function in it");
+  add_code_and_function(line, lease, arguments->function);
   line.option("--input", "FILE", arguments->input, "Default: standard input");
   line.option("--output", "FILE", arguments->output, "Default: standard output");
   line.option("--timeout", "T", into(arguments->call.timeout, parse_duration),
@@ -69,7 +62,6 @@ void add_invoke(const CommandLine& fallow) {
               "How often to run it again if it loses its worker (default: 0)");
   line.flag("--repeatable", arguments->call.repeatable,
             "It is safe to run again, if the site takes its cores back");
-  line.option("--abi", "NAME", into(lease.abi, parse_abi), "fallow (default) or rfaas");
   add_lease_options(line, lease);
   line.flag("-v,--verbose", arguments->verbose,
             "Name the worker and transport, and why not a better one");

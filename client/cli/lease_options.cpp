@@ -1,10 +1,26 @@
 #include "client/cli/lease_options.hpp"
 
+#include "common/base/text.hpp"
 #include "common/transport/rendezvous.hpp"
 #include "common/wire/limits.hpp"
 #include "common/wire/sandbox.hpp"
 
 namespace fallow::cli {
+namespace {
+
+Abi parse_abi(const std::string& text) {
+  if (lower(text) == "fallow") return Abi::fallow;
+  if (lower(text) == "rfaas") return Abi::rfaas;
+  fail(ErrorCode::invalid_argument, "there is no ABI {}. Choose from: fallow, rfaas", quote(text));
+}
+
+}  // namespace
+
+void add_code_and_function(const CommandLine& line, LeaseOptions& lease, std::string& function) {
+  line.option("CODE", "", lease.code, "A shared library, or an image: oci:PATH or docker://NAME");
+  line.option("FUNCTION", "", function, "A function in it");
+  line.option("--abi", "NAME", into(lease.abi, parse_abi), "fallow (default) or rfaas");
+}
 
 void add_lease_options(const CommandLine& line, LeaseOptions& lease) {
   line.option("--wait", "T", into(lease.wait, parse_duration),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fallow/client.hpp>
+#include <fallow/lease.hpp>
 
 #include "common/base/command_line.hpp"
 
@@ -8,5 +8,8 @@ namespace fallow::cli {
 
 /// The options of every command that takes a lease.
 void add_lease_options(const CommandLine& line, LeaseOptions& lease);
+
+/// The first two positionals, and --abi.
+void add_code_and_function(const CommandLine& line, LeaseOptions& lease, std::string& function);
 
 }  // namespace fallow::cli

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fallow/client.hpp>
+#include <fallow/lease.hpp>
 #include <string>
 #include <vector>
 
@@ -10,11 +10,13 @@ namespace fallow::client {
 
 /// A user's library or image, read once, so that a rebuild cannot change a lease that is running.
 struct CodeFile {
-  std::string name;  ///< As the user gave it.
-  std::string path;  ///< Absolute.
-  std::string bytes;
-  std::vector<std::string> functions;        ///< In order.
+  std::string name{};  ///< As the user gave it.
+  std::string path{};  ///< Absolute.
+  std::string bytes{};
+  std::vector<std::string> functions{};      ///< A library's are in order.
   std::shared_ptr<const ImageCode> image{};  ///< In place of a path and bytes.
+  bool is_program = false;                   ///< The bytes are a wire::Program.
+  std::string digest{};                      ///< If it is known already.
 
   /// Throws `bad_code` unless it is a shared library or an image with at least one function.
   static CodeFile read(const std::string& name, Abi abi);

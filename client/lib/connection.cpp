@@ -34,6 +34,13 @@ rpc::Credentials credentials_from(const client::Settings& settings) {
 }  // namespace
 
 Connection::Connection() {
+  // gRPC's threads are not there, and it would wait for them.
+  static const Lineage kFirstUse;
+  if (kFirstUse.is_inherited()) {
+    fail(ErrorCode::invalid_argument,
+         "a child that was forked after its parent had used Fallow cannot use it. Fork first, or "
+         "have the child exec a program (in Python, use the start method 'spawn')");
+  }
   fill_standard_streams();
   attendant_ = std::make_shared<runtime::Attendant>();
   client::Settings settings = client::Settings::find();

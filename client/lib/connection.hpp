@@ -20,10 +20,12 @@ class Connection : Pinned {
  public:
   Connection();
 
+  [[nodiscard]] bool is_inherited() const { return lineage_.is_inherited(); }
   rpc::Client& rpc() { return *rpc_; }
   [[nodiscard]] const std::shared_ptr<runtime::Attendant>& attendant() const { return attendant_; }
 
  private:
+  Lineage lineage_;
   std::shared_ptr<client::PrivateCluster> cluster_;
   std::unique_ptr<rpc::Client> rpc_;
   std::shared_ptr<runtime::Attendant> attendant_;

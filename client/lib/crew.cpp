@@ -45,7 +45,10 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
   if (members_.front().info.transport.empty()) throw no_way_for(members_.front());
   stream_ = quarters_.rpc.host(grant.node().address(), quarters_.loop,
                                {[this](const v1::HostEvent& event) { on_event(event); },
-                                [this](const auto& error) { on_end(error); }});
+                                [this](const auto& error) {
+                                  if (is_leaving_ && !error) last_word_.is_fenced = true;
+                                  on_end(error);
+                                }});
   send_start(features);
 }
 
@@ -63,9 +66,33 @@ void Crew::list_workers(std::vector<WorkerInfo>& workers) const {
 
 void Crew::send_start(const image::Features& features) {
   v1::HostRequest request;
-  auto& start = *request.mutable_start() = start_order(quarters_.plan, variant_, features);
-  start.set_grant(grant_);
-  start.set_transport(members_.front().info.transport);
+  if (quarters_.plan.is_guest) {
+    request.mutable_join()->set_grant(grant_);
+    request.mutable_join()->set_secret(quarters_.plan.secret);
+  } else {
+    auto& start = *request.mutable_start() = start_order(quarters_.plan, variant_, features);
+    start.set_grant(grant_);
+    start.set_transport(members_.front().info.transport);
+  }
+  stream_->send(std::move(request));
+}
+
+void Crew::on_admitted(unsigned workers) {
+  if (!std::exchange(is_admitted_, true) && quarters_.plan.is_guest) {
+    // Reclaimed ones too, which the manager no longer counts. We hear of those next.
+    members_ = std::vector<Member>(std::min(workers, quarters_.plan.workers));
+    for (Member& member : members_) {
+      expect(member);
+      ask_for_way(member);
+    }
+  }
+  handlers_.on_change();
+}
+
+void Crew::ask_for_way(const Member& member) {
+  v1::HostRequest request;
+  request.mutable_listen()->set_worker(index_of(member));
+  request.mutable_listen()->set_transport(member.info.transport);
   stream_->send(std::move(request));
 }
 
@@ -94,7 +121,8 @@ void Crew::on_event(const v1::HostEvent& event) {
   if (is_leaving_) return;
   try {
     switch (event.event_case()) {
-      case v1::HostEvent::kAdmitted: is_admitted_ = true; return handlers_.on_change();
+      case v1::HostEvent::kAdmitted: return on_admitted(event.admitted().workers());
+      case v1::HostEvent::kDeferred: return on_deferred(event.deferred());
       case v1::HostEvent::kSendCode: return send_code(0);
       case v1::HostEvent::kWant: return send_piece(event.want());
       case v1::HostEvent::kPreparing: return await_loading(member_at(event.preparing()));
@@ -215,10 +243,7 @@ void Crew::pass_over(Member& member, const std::string& why) {
   ++member.way;
   // Its death may be why, which only the executor can tell us.
   if (!choose_way(member)) return stop(member, {no_way_for(member)});
-  v1::HostRequest request;
-  request.mutable_listen()->set_worker(index_of(member));
-  request.mutable_listen()->set_transport(member.info.transport);
-  stream_->send(std::move(request));
+  ask_for_way(member);
 }
 
 void Crew::seat(Member& member, transport::AnyLink link) {
@@ -265,12 +290,14 @@ Time Crew::enforce_timeouts(Time now) {
   for (Member& member : members_) {
     if (!member.seat || is_leaving_) continue;
     const auto oldest = quarters_.dispatcher.look_at(*member.seat);
-    if (oldest.due > now) {
-      next = std::min(next, oldest.due);
+    const Time due = std::max(
+        oldest.due, oldest.number == member.deferred_call ? member.deferred_until : Time());
+    if (due > now) {
+      next = std::min(next, due);
     } else {
       stop(member, {make_error(ErrorCode::timed_out, "it ran past its timeout of {}",
                                format_duration(oldest.timeout)),
-                    oldest.number});
+                    oldest.number, oldest.timeout});
     }
   }
   return next;
@@ -290,6 +317,13 @@ void Crew::look_for_stalls() {
 // A worker's end.
 
 void Crew::stop(Member& member, runtime::Complaint complaint) {
+  // That a guest cannot reach a worker is no reason for the others to lose it. In a moment, since
+  // this may be the news of its death.
+  if (quarters_.plan.is_guest && !member.was_seated()) {
+    member.dial = {};
+    member.timer = quarters_.loop.after(500ms, [this, why = complaint.why] { give_up(why); });
+    return;
+  }
   if (member.complaint) {
     if (complaint.call == 0) member.next_complaint = std::move(complaint);
     return;
@@ -301,6 +335,7 @@ void Crew::stop(Member& member, runtime::Complaint complaint) {
   v1::HostRequest request;
   request.mutable_stop()->set_worker(index_of(member));
   request.mutable_stop()->set_number(complaint.call);
+  request.mutable_stop()->set_allowance_ns(static_cast<std::uint64_t>(complaint.allowance.count()));
   stream_->send(std::move(request));
   member.dial = {};
   member.timer = quarters_.loop.after(kDeathWithin, [this, &member] { on_slow_death(member); });
@@ -332,33 +367,61 @@ void Crew::on_spared(Member& member) {
   if (const auto next = std::exchange(member.next_complaint, std::nullopt)) stop(member, *next);
 }
 
-void Crew::on_exited(const v1::HostEvent::Exited& exited) {
+/// The call has been waiting behind another client's.
+void Crew::on_deferred(const v1::HostEvent::Deferred& deferred) {
+  Member& member = member_at(deferred.worker());
+  if (!member.seat || !member.complaint || member.complaint->call == 0) return;
+  member.deferred_call = member.complaint->call;
+  member.deferred_until =
+      Clock::now() + Duration(std::min<std::uint64_t>(deferred.for_ns(), kForever.count()));
+  member.complaint.reset();
+  member.timer =
+      quarters_.loop.at(member.deferred_until, [this] { enforce_timeouts(Clock::now()); });
+  if (const auto next = std::exchange(member.next_complaint, std::nullopt)) stop(member, *next);
+}
+
+/// Throws if this death shows that the code cannot be started here.
+void Crew::check_start(Member& member, const v1::HostEvent::Exited& exited,
+                       const std::string& cause) const {
   using Exited = v1::HostEvent::Exited;
-  Member& member = member_at(exited.worker());
-  const runtime::Verdict verdict = judge(member, exited);
-  const std::string code = quote(quarters_.plan.code.name);
+  const CodeFile& code = quarters_.plan.code;
   if (!member.was_seated() && exited.cause() == Exited::STOPPED && member.complaint)
     throw Error(member.complaint->why);
   if (!member.was_seated() &&
       (exited.cause() == Exited::CRASHED_LOADING || exited.cause() == Exited::OUT_OF_MEMORY)) {
     fail(
         exited.cause() == Exited::OUT_OF_MEMORY ? ErrorCode::out_of_memory : ErrorCode::init_failed,
-        "cannot load {} on {}: in its constructors or FALLOW_INIT, {}", code, node_, verdict.cause);
+        "cannot load {} on {}: {}, {}", quote(code.name), node_,
+        code.is_program ? "as it started" : "in its constructors or FALLOW_INIT", cause);
   }
-  const bool was_of_use =
-      exited.calls_started() > 0 || (member.was_seated() && Clock::now() - member.seated_at > 1s);
+  const bool was_of_use = exited.calls_started() > 0 || exited.served_guests() ||
+                          (member.was_seated() && Clock::now() - member.seated_at > 1s);
   member.barren = was_of_use ? 0 : member.barren + 1;
+}
+
+void Crew::on_exited(const v1::HostEvent::Exited& exited) {
+  const Plan& plan = quarters_.plan;
+  Member& member = member_at(exited.worker());
+  runtime::Verdict verdict = judge(member, exited);
+  if (plan.runs_lambdas && exited.how().find("SIGSEGV") != std::string::npos)
+    verdict.cause +=
+        "\nA pointer that a lambda captures, `this` too, points at nothing on a worker";
+  if (!plan.is_guest) check_start(member, exited, verdict.cause);
   retire(member, verdict);
   if (member.barren == kMostBarren) {
-    fail(ErrorCode::worker_crashed, "cannot start {} on {}: {} times in a row, {}", code, node_,
-         kMostBarren, verdict.cause);
+    fail(ErrorCode::worker_crashed, "cannot start {} on {}: {} times in a row, {}",
+         quote(plan.code.name), node_, kMostBarren, verdict.cause);
   }
 
   expect(member);
-  v1::HostRequest request;
-  request.mutable_restart()->set_worker(exited.worker());
-  request.mutable_restart()->set_transport(member.info.transport);
-  stream_->send(std::move(request));
+  if (plan.is_guest) {
+    ask_for_way(member);
+  } else {
+    v1::HostRequest request;
+    request.mutable_restart()->set_worker(exited.worker());
+    request.mutable_restart()->set_transport(member.info.transport);
+    stream_->send(std::move(request));
+  }
   handlers_.on_change();
 }
 

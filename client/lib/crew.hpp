@@ -23,7 +23,7 @@ struct Quarters {
 };
 
 /// The workers of one grant: it has their executor start them, connects to each, and has those
-/// that die replaced.
+/// that die replaced. A guest's crew only connects.
 class Crew : Pinned {
  public:
   struct Handlers {
@@ -59,6 +59,8 @@ class Crew : Pinned {
 
  private:
   void send_start(const image::Features& features);
+  void on_admitted(unsigned workers);
+  void ask_for_way(const Member& member);
   void send_piece(v1::LayerPiece piece);
   void on_load_failed(const v1::HostEvent::LoadFailed& failure) const;
   void send_code(std::size_t offset);
@@ -79,6 +81,9 @@ class Crew : Pinned {
   void stop(Member& member, runtime::Complaint complaint);
   void on_slow_death(Member& member);
   void on_spared(Member& member);
+  void on_deferred(const v1::HostEvent::Deferred& deferred);
+  void check_start(Member& member, const v1::HostEvent::Exited& exited,
+                   const std::string& cause) const;
   void on_exited(const v1::HostEvent::Exited& exited);
   void on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed);
   void retire(Member& member, const runtime::Verdict& verdict);

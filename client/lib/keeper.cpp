@@ -63,6 +63,15 @@ auto Keeper::ask_loop(const Question& question) {
   return answer.get();
 }
 
+void Keeper::wait_until_ready(const std::function<void()>& meanwhile) {
+  while (meanwhile && readiness_.wait_for(50ms) != std::future_status::ready) meanwhile();
+  readiness_.get();
+}
+
+Duration Keeper::term() {
+  return ask_loop([this] { return term_; });
+}
+
 std::vector<WorkerInfo> Keeper::workers() {
   return ask_loop([this] {
     std::vector<WorkerInfo> found;
@@ -76,6 +85,7 @@ Duration Keeper::time_left() {
 }
 
 void Keeper::extend(Duration more) {
+  if (plan_.is_guest) fail(ErrorCode::forbidden, "only the lease's owner can extend it");
   const auto current_end = [this] {
     if (ended_) throw Error(*ended_);
     return ends_.value();
@@ -136,14 +146,8 @@ void Keeper::recall(std::uint64_t tenant, runtime::CallRange calls) {
   for (const auto& crew : crews_) crew->recall(tenant, calls);
 }
 
-template <class Count>
-unsigned Keeper::total(Count count) const {
-  unsigned sum = 0;
-  for (const auto& crew : crews_) sum += std::invoke(count, *crew);
-  return sum;
-}
-
 void Keeper::ask() {
+  if (plan_.is_guest) return look_around();
   // Replacing the request would withdraw the grants that are still on their way to admission.
   if (total(&Crew::is_admitted) < crews_.size()) return ask_again_soon();
   request_.reset();
@@ -153,7 +157,7 @@ void Keeper::ask() {
   const LeaseOptions& options = plan_.options;
   v1::LeaseRequest request;
   request.set_lease(plan_.id);
-  request.set_label(printable(std::filesystem::path(options.code).filename().string()));
+  request.set_label(printable(std::filesystem::path(plan_.code.name).filename().string()));
   request.set_workers(ungranted_);
   request.set_min_workers(ends_ ? 0 : plan_.min_workers);
   request.set_cores_per_worker(static_cast<std::uint32_t>(options.cores_per_worker));
@@ -194,8 +198,10 @@ void Keeper::on_event(const v1::LeaseEvent& event) {
                                   is_ready_ ? "a worker" : "a lease", shortage_));
     });
   }
-  if (event.has_begun() && !ends_)
-    set_end(Clock::now() + from_milliseconds(event.begun().time_limit_ms()));
+  if (event.has_begun() && !ends_) {
+    term_ = from_milliseconds(event.begun().time_limit_ms());
+    set_end(Clock::now() + term_);
+  }
   if (event.has_grant()) {
     announcement_ = {};
     take_up(event.grant());
@@ -257,6 +263,7 @@ bool Keeper::is_hopeless(const Error& why, bool node_failed_before) const {
 void Keeper::on_crew_failed(const std::string& node, const Error& why) {
   if (ended_) return;
   if (why.code() == ErrorCode::reclaimed) return on_reclaim(why.what());
+  if (plan_.is_guest) return on_shut_out(node, why);
   ++setbacks_;
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
   // A node that missed an extension ends its part early, and is replaced like any other.
@@ -286,7 +293,8 @@ void Keeper::on_reclaim(const std::string& why) {
 void Keeper::review() {
   if (is_released_ && crews_.empty()) loop_.stop();
   if (ended_ || !ends_) return;
-  if (ungranted_ == 0 && total(&Crew::is_admitted) == crews_.size()) request_.reset();
+  const bool is_all_admitted = total(&Crew::is_admitted) == crews_.size();
+  if (ungranted_ == 0 && is_all_admitted && !plan_.is_guest) request_.reset();
 
   const unsigned seated = total(&Crew::seated);
   if (seated > 0) has_had_a_worker_ = true;
@@ -294,7 +302,10 @@ void Keeper::review() {
     setbacks_ = 0;
     was_reclaimed_ = false;
   }
-  if (!is_ready_ && seated >= plan_.min_workers) {
+  const bool has_enough =
+      plan_.is_guest ? has_looked_around_ && is_all_admitted && seated == total(&Crew::size)
+                     : seated >= plan_.min_workers;
+  if (!is_ready_ && has_enough) {
     is_ready_ = true;
     ready_.set_value();
   }

@@ -17,9 +17,11 @@ class Keeper : Pinned {
   ~Keeper();
 
   /// Returns once `min_workers` can take calls. Throws if they never will.
-  void wait_until_ready() { readiness_.get(); }
+  void wait_until_ready(const std::function<void()>& meanwhile);
   std::vector<WorkerInfo> workers();
   Duration time_left();
+  /// The time limit that it began with.
+  Duration term();
   void extend(Duration more);
   void expect_timeout(Duration timeout);
 
@@ -38,7 +40,11 @@ class Keeper : Pinned {
   void look_for_stalls();
   void set_end(Time ends);
   template <class Count>
-  [[nodiscard]] unsigned total(Count count) const;
+  [[nodiscard]] unsigned total(Count count) const {
+    unsigned sum = 0;
+    for (const auto& crew : crews_) sum += std::invoke(count, *crew);
+    return sum;
+  }
 
   void ask();
   void ask_again_soon();
@@ -51,6 +57,12 @@ class Keeper : Pinned {
   [[nodiscard]] bool is_hopeless(const Error& why, bool node_failed_before) const;
   void review();
   void end(const Error& why);
+
+  // In joining.cpp: what a guest does in place of asking for grants.
+  void look_around();
+  void on_sighting(const v1::LeaseEvent& event);
+  void on_looked_around(const std::optional<Error>& error);
+  void on_shut_out(const std::string& node, const Error& why);
 
   Plan plan_;
   std::shared_ptr<detail::Connection> connection_;
@@ -65,6 +77,9 @@ class Keeper : Pinned {
   unsigned ungranted_ = 0;  ///< What the open request has yet to get.
   bool was_heard_ = false;
   std::optional<Time> ends_;  ///< Set once the lease has begun.
+  Duration term_{};
+  bool has_looked_around_ = false;
+  Time last_seen_;  ///< When the manager last told a guest of the lease.
   /// When it last had the workers that it needs.
   Time short_since_ = Clock::now();
   bool was_short_ = true;

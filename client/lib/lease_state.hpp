@@ -1,10 +1,11 @@
 #pragma once
 
-#include <fallow/client.hpp>
+#include <fallow/detail/core.hpp>
 #include <mutex>
 
 #include "client/lib/connection.hpp"
 #include "client/lib/plan.hpp"
+#include "client/lib/renewer.hpp"
 #include "common/runtime/dispatcher.hpp"
 
 namespace fallow::client {
@@ -16,12 +17,15 @@ namespace fallow::detail {
 /// What a Lease, its Functions and their calls share. After a release it only refuses calls.
 class LeaseState : Pinned {
  public:
-  LeaseState(client::Plan plan, const std::shared_ptr<Connection>& connection);
+  LeaseState(client::Plan plan, const std::shared_ptr<Connection>& connection,
+             const Binding& binding);
   ~LeaseState();
 
   runtime::Dispatcher& dispatcher() { return dispatcher_; }
   [[nodiscard]] const std::string& id() const { return id_; }
   std::uint16_t find_function(std::string_view name);
+  std::uint16_t find_task(std::size_t enrolled) const;
+  [[nodiscard]] const std::string& token() const;
   Buffer buffer(std::size_t size) { return to_buffer(arena_->allocate(size), size); }
   static Buffer to_buffer(transport::Block block, std::size_t size);
 
@@ -33,13 +37,26 @@ class LeaseState : Pinned {
   void extend(Duration more);
   /// Calls with this timeout may follow.
   void expect_timeout(Duration timeout);
+  /// The lease is renewed for as long as what this returns is kept.
+  std::shared_ptr<void> keep_renewed();
+  void note_call() {
+    if (!was_used_.load(std::memory_order_relaxed)) was_used_ = true;
+  }
   void release() noexcept;
 
  private:
   runtime::Dispatcher::Petitions petitions();
+  void start_renewing();
 
   std::string id_;
   std::string code_name_;
+  std::string token_;
+  bool is_guest_;
+  bool runs_lambdas_;
+  bool renews_;
+  std::atomic<bool> was_used_{false};
+  std::shared_ptr<int> renewals_ = std::make_shared<int>();
+  std::atomic<Duration> shortest_timeout_{Duration::max()};
   Lineage lineage_;
   std::shared_ptr<transport::Arena> arena_ = std::make_shared<transport::Arena>();
   std::unique_ptr<EventLoop> loop_ = std::make_unique<EventLoop>();
@@ -48,6 +65,9 @@ class LeaseState : Pinned {
   runtime::Dispatcher dispatcher_;
   std::mutex keeper_mutex_;
   std::unique_ptr<client::Keeper> keeper_;
+  std::mutex renewer_mutex_;
+  bool is_released_ = false;
+  std::optional<client::Renewer> renewer_;
 };
 
 }  // namespace fallow::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fallow/client.hpp>
+#include <fallow/lease.hpp>
 
 #include "common/base/event_loop.hpp"
 #include "common/runtime/dispatcher.hpp"
@@ -24,6 +24,9 @@ struct Member {
   /// The call for which the executor declined to stop it, and when.
   std::uint64_t spared_call = 0;
   Time spared_at{};
+  /// The call that had not had its time at a shared worker, and when it may have.
+  std::uint64_t deferred_call = 0;
+  Time deferred_until{};
   /// The call that was out at the last look for stalls.
   std::uint64_t seen_call = 0;
   /// How many of its forerunners in a row died before they were of any use.

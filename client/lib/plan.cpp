@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "client/lib/own_program.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
@@ -30,8 +31,6 @@ void check_size(const char* name, Bytes size, Bytes limit, const char* remedy) {
 }
 
 LeaseOptions checked(LeaseOptions options) {
-  if (options.code.empty())
-    fail(ErrorCode::invalid_argument, "set `code` to the path of a shared library, or to an image");
   check_range("workers", options.workers, 1, limits::kWorkers);
   check_range("min_workers", options.min_workers.value_or(0), 0, options.workers);
   check_range("cores_per_worker", options.cores_per_worker, 1, limits::kCoresPerNode);
@@ -69,6 +68,17 @@ Environment gather_environment(const std::vector<std::string>& additions) {
   return environment;
 }
 
+CodeFile find_code(const LeaseOptions& options, const detail::Binding& binding) {
+  if (!binding.command.empty()) return code_of_command(binding.command, binding.function);
+  if (options.code.empty()) return OwnProgram::get().code();
+  return CodeFile::read(options.code, options.abi);
+}
+
+std::string digest_of(const CodeFile& code) {
+  if (code.image) return code.image->image().digest;
+  return code.digest.empty() ? sha256(code.bytes) : code.digest;
+}
+
 /// umask(2) can only read by setting, which another thread might see.
 unsigned read_umask() {
   std::ifstream status("/proc/self/status");
@@ -81,22 +91,59 @@ unsigned read_umask() {
 
 }  // namespace
 
-Plan::Plan(LeaseOptions given)
+Plan::Plan(LeaseOptions given, const detail::Binding& binding)
     : options(checked(std::move(given))),
       workers(static_cast<unsigned>(options.workers)),
       min_workers(static_cast<unsigned>(options.min_workers.value_or(options.workers))),
       transports(transport::expand_choice(options.transport)),
-      code(CodeFile::read(options.code, options.abi)),
+      code(find_code(options, binding)),
       sandbox(options, code),
-      digest(code.image ? code.image->image().digest : sha256(code.bytes)),
+      digest(digest_of(code)),
       id(random_hex(6)),
       secret(random_bytes(wire::kSecretBytes)),
       environment(gather_environment(options.environment)),
-      umask(read_umask()) {
+      umask(read_umask()),
+      runs_lambdas(options.code.empty() && binding.command.empty()) {
   if (options.polling == Polling::hot) hot_for = kForever;
   if (options.polling == Polling::adaptive) hot_for = options.hot_for;
   std::error_code ignored;
   directory = std::filesystem::current_path(ignored);
+}
+
+Plan::Plan(AsGuest /*tag*/, const Token& token)
+    : options(checked({.workers = token.workers,
+                       .wait = token.wait,
+                       .transport = token.transport,
+                       .max_queued = token.max_queued,
+                       .start_timeout = token.start_timeout,
+                       .shared = true})),
+      workers(static_cast<unsigned>(options.workers)),
+      min_workers(0),
+      transports(transport::expand_choice(options.transport)),
+      code{.name = token.code, .functions = token.functions},
+      sandbox(options, code),
+      id(token.id),
+      secret(token.secret),
+      umask(0),
+      is_guest(true),
+      runs_lambdas(!token.fingerprint.empty()) {
+  if (runs_lambdas && token.fingerprint != OwnProgram::get().fingerprint()) {
+    fail(ErrorCode::bad_code, "the lease runs the lambdas of {}, and only that program can join it",
+         quote(token.code));
+  }
+}
+
+Token Plan::token() const {
+  return {id,
+          secret,
+          code.name,
+          code.functions,
+          runs_lambdas ? OwnProgram::get().fingerprint() : "",
+          options.transport,
+          options.workers,
+          options.max_queued,
+          options.wait,
+          options.start_timeout};
 }
 
 }  // namespace fallow::client

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <fallow/detail/core.hpp>
+
 #include "client/lib/code_file.hpp"
 #include "client/lib/sandbox_plan.hpp"
+#include "client/lib/token.hpp"
 #include "common/base/process.hpp"
 
 namespace fallow::client {
@@ -9,7 +12,11 @@ namespace fallow::client {
 /// A lease's options, checked, with all that the caller's surroundings add to them. It is fixed at
 /// the start, so a worker that joins late gets what the first one got.
 struct Plan {
-  explicit Plan(LeaseOptions given);
+  explicit Plan(LeaseOptions given, const detail::Binding& binding = {});
+  struct AsGuest {};
+  Plan(AsGuest /*tag*/, const Token& token);
+
+  [[nodiscard]] Token token() const;
 
   LeaseOptions options;
   unsigned workers;
@@ -24,6 +31,9 @@ struct Plan {
   Environment environment;
   std::string directory;
   unsigned umask;
+  bool is_guest = false;
+  /// The code is the caller's own program, and the functions are its lambdas.
+  bool runs_lambdas = false;
 };
 
 }  // namespace fallow::client

@@ -40,6 +40,8 @@ v1::HostRequest::Start start_order(const Plan& plan, const image::Variant& varia
   start.set_code_size(plan.code.bytes.size());
   start.set_code_path(plan.code.path);
   start.set_abi(plan.options.abi == Abi::rfaas ? v1::ABI_RFAAS : v1::ABI_FALLOW);
+  if (plan.code.is_program) start.set_abi(v1::ABI_PROGRAM);
+  start.set_is_shared(plan.options.shared);
   for (const std::string& name : plan.code.functions) start.add_functions(name);
   start.set_init(plan.options.init);
   for (const std::string& entry : plan.environment) start.add_environment(entry);

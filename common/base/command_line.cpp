@@ -92,6 +92,15 @@ void CommandLine::repeated(const std::string& name, const std::string& type, Rea
   app_->get_options().back()->trigger_on_parse();
 }
 
+void CommandLine::rest(const std::string& name, std::vector<std::string>& values,
+                       const std::string& help) const {
+  // With extra arguments allowed, CLI11 would take "[a,b]" for a list.
+  app_->add_option(name, values, help)
+      ->type_name("")
+      ->allow_extra_args(false)
+      ->expected(0, 1 << 28);
+}
+
 void CommandLine::number(const std::string& name, int& value, int least, int most,
                          const std::string& help) const {
   option(

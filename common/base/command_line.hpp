@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace CLI {
 class App;
@@ -41,6 +42,9 @@ class CommandLine {
   /// One that may be given many times.
   void repeated(const std::string& name, const std::string& type, Reader reader,
                 const std::string& help) const;
+  /// Any number of positionals, after the others.
+  void rest(const std::string& name, std::vector<std::string>& values,
+            const std::string& help) const;
   void number(const std::string& name, int& value, int least, int most,
               const std::string& help) const;
   /// Text for the end of the help.

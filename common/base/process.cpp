@@ -184,6 +184,16 @@ std::string sibling_program(const std::string& name) {
        quote(kOwnFolder.string()));
 }
 
+std::string installed_library(const std::string& lib, const std::string& name) {
+  // The build tree has no lib64.
+  for (const std::string& folder : {lib, std::string("../lib")}) {
+    std::string path = installed_file(fmt::format("{}/fallow/{}", folder, name));
+    if (access(path.c_str(), R_OK) == 0) return path;
+  }
+  fail(ErrorCode::bad_config, "cannot find {} near {}: install Fallow again", name,
+       quote(kOwnFolder.string()));
+}
+
 void with_signals_blocked(const std::function<void()>& body) {
   sigset_t all;
   sigfillset(&all);

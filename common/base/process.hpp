@@ -66,6 +66,8 @@ std::string find_program(const std::string& name,
 std::string installed_file(const std::string& relative);
 /// The path of a program that is installed with the code that calls this.
 std::string sibling_program(const std::string& name);
+/// The path of one of our libraries of functions. `lib` leads from a program to the libraries.
+std::string installed_library(const std::string& lib, const std::string& name);
 
 /// Starts a thread that takes none of the host program's signals.
 std::thread start_thread(const char* name, std::function<void()> body);

@@ -2,12 +2,14 @@
 
 #include <atomic>
 #include <exception>
+#include <fallow/detail/loan.hpp>
 #include <string>
 #include <vector>
 
 #include "common/base/fail.hpp"
 #include "common/base/futex.hpp"
 #include "common/base/text.hpp"
+#include "common/runtime/tray.hpp"
 #include "common/transport/arena.hpp"
 
 namespace fallow::runtime {
@@ -37,7 +39,7 @@ class Call : Pinned {
     }
   }
 
-  [[nodiscard]] bool done() const { return state_.load(std::memory_order_acquire) == kDone; }
+  [[nodiscard]] bool done() const { return (state_.load(std::memory_order_acquire) & kDone) != 0; }
 
   /// The caller may destroy the call as soon as either of these has begun.
   void succeed(std::size_t size) {
@@ -52,10 +54,24 @@ class Call : Pinned {
 
   /// Sleeps until the call is done. May return early.
   void park(Duration timeout) {
-    std::uint32_t state = kRunning;
-    if (state_.compare_exchange_strong(state, kParked) || state == kParked) {
-      futex_wait(state_, kParked, timeout);
+    const std::uint32_t state = state_.fetch_or(kParked) | kParked;
+    if ((state & kDone) == 0) futex_wait(state_, state, timeout);
+  }
+
+  /// Sleeps until one of them is done. May return early.
+  static void park_for_any(std::span<Call* const> calls, Duration timeout) {
+    const std::uint32_t seen = chimes;
+    for (Call* call : calls) {
+      if ((call->state_.fetch_or(kChimes) & kDone) != 0) return;
     }
+    futex_wait(chimes, seen, timeout);
+  }
+
+  /// Has `tag` put in the tray once the call is done. It can be asked once.
+  void report_to(const std::shared_ptr<Tray>& tray, std::uint64_t tag) {
+    tray_ = tray;
+    tag_ = tag;
+    if ((state_.fetch_or(kReports) & kDone) != 0) tray->put(tag);
   }
 
   const std::uint16_t function;
@@ -63,7 +79,13 @@ class Call : Pinned {
   const ByteSpan output;
   const Policy policy;
   int failed_tries = 0;
-  /// The reply goes into `reply`, whatever its size, and `output` is not used.
+  /// It failed because the lease takes no calls.
+  bool was_refused = false;
+  /// How often it has been recalled from behind another client's call.
+  unsigned moves = 0;
+  /// Their tickets are written into the input, which must be the call's own.
+  std::span<const detail::Loan> loans;
+  /// A reply that does not fit `output`, which must be small, goes into `reply`.
   bool takes_any_size = false;
   /// The caller does not wait at once, so others may be sent behind this call.
   bool is_pipelined = false;
@@ -80,16 +102,36 @@ class Call : Pinned {
  private:
   friend class CallQueue;
 
-  static constexpr std::uint32_t kRunning = 0;
-  static constexpr std::uint32_t kParked = 1;
-  static constexpr std::uint32_t kDone = 2;
+  // The bits of the state: whether it is done, and who must be told.
+  static constexpr std::uint32_t kDone = 1;
+  static constexpr std::uint32_t kParked = 2;
+  static constexpr std::uint32_t kChimes = 4;
+  static constexpr std::uint32_t kReports = 8;
+
+  static inline std::atomic<std::uint32_t> chimes{0};
 
   void finish() {
     auto* word = &state_;
-    if (word->exchange(kDone) == kParked) futex_wake(word);
+    std::shared_ptr<Tray> tray;
+    std::uint64_t tag = 0;
+    std::uint32_t state = word->load(std::memory_order_acquire);
+    do {
+      if ((state & kReports) != 0 && !tray) {
+        tray = std::move(tray_);
+        tag = tag_;
+      }
+    } while (!word->compare_exchange_weak(state, kDone));
+    if ((state & kParked) != 0) futex_wake(word);
+    if (tray) tray->put(tag);
+    if ((state & kChimes) != 0) {
+      ++chimes;
+      futex_wake(&chimes);
+    }
   }
 
-  std::atomic<std::uint32_t> state_{kRunning};
+  std::atomic<std::uint32_t> state_{0};
+  std::shared_ptr<Tray> tray_;
+  std::uint64_t tag_ = 0;
   Call* next_ = nullptr;
   Call* previous_ = nullptr;
   bool queued_ = false;

@@ -5,8 +5,9 @@ namespace fallow::runtime {
 void CallQueue::turn_away(Call& call) const {
   const std::string name = catalog_.name_of(call);
   const char* again = call.failed_tries > 0 ? " again" : "";
+  call.was_refused = refusal_ && !call.cancelled;
   call.fail(
-      refusal_ && !call.cancelled
+      call.was_refused
           ? make_error(refusal_->code(), "{} could not start{}: {}", name, again, refusal_->what())
           : make_error(ErrorCode::cancelled, "{} was cancelled before it started{}", name, again));
 }
@@ -45,6 +46,15 @@ void CallQueue::cancel(Call& call) {
   if (!call.queued_) return;
   unlink(call);
   turn_away(call);
+}
+
+bool CallQueue::withdraw(Call& call) {
+  const std::lock_guard lock(mutex_);
+  if (!call.queued_) return false;
+  call.cancelled = true;
+  unlink(call);
+  turn_away(call);
+  return true;
 }
 
 void CallQueue::refuse(std::optional<Error> why, Spare spare) {

@@ -25,6 +25,8 @@ class CallQueue : Pinned {
 
   /// Marks the call, and ends it if it is here.
   void cancel(Call& call);
+  /// Ends the call if it is here, and otherwise leaves it alone.
+  bool withdraw(Call& call);
   /// Ends every call here, and every later one, with `why`; or with nothing, stops doing so.
   void refuse(std::optional<Error> why, Spare spare);
 

@@ -62,6 +62,7 @@ class ChannelOver final : public Channel {
                     .flags = call.is_pipelined ? wire::kTimed : wire::kStay,
                     .capacity = capacity_of(call)};
     try {
+      if (!call.loans.empty()) write_tickets(call);
       if (call.output.size() > kSmall) offer_room(flight, call, request);
       if (call.input.size() > kSmall) offer_input(flight, call, request);
     } catch (const Error& error) {
@@ -90,13 +91,16 @@ class ChannelOver final : public Channel {
   int arm() override { return link_->arm(); }
   void interrupt() override { link_->interrupt(); }
 
-  std::vector<Orphan> close() override {
+  std::vector<Orphan> close(bool is_fenced) override {
     try {
       // A provider may need a few turns to hand over what it has already received.
       for (int turn = 0; turn < 4; ++turn) poll();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the reason is known already.
     }
-    link_->fence();
+    // That fence kills the worker, which its other clients would rather it did not.
+    const bool is_needless = Link::kSharesMemory && flights_.is_shared() &&
+                             (is_fenced || idle() || oldest().call == nullptr);
+    if (!is_needless) link_->fence();
     std::vector<Orphan> orphans;
     while (!idle()) {
       if (oldest().call != nullptr) orphans.push_back({oldest().call, flights_.oldest_number()});
@@ -184,6 +188,20 @@ class ChannelOver final : public Channel {
     return reference;
   }
 
+  void write_tickets(const Call& call) {
+    static_assert(sizeof(wire::Ticket) == detail::kTicketBytes);
+    wire::Ticket ticket;
+    for (const detail::Loan& loan : call.loans) {
+      const auto where = reach(loan.bytes);
+      ticket.where = where.value_or(Reference());
+      ticket.size = loan.bytes.size();
+      ticket.is_reachable = where ? 1 : 0;
+      ticket.is_writable = loan.is_writable ? 1 : 0;
+      std::memcpy(const_cast<std::byte*>(&call.input[loan.ticket_at]), &ticket, sizeof ticket);
+      ++ticket.number;
+    }
+  }
+
   void offer_room(Flight& flight, const Call& call, Request& request) {
     const ByteSpan output = call.output.first(request.capacity);
     auto where = reach_directly(output);
@@ -228,7 +246,13 @@ class ChannelOver final : public Channel {
     require(flight.call != nullptr, "an answer to a call that was recalled");
     switch (head.kind) {
       case Kind::done: return take_reply(flight, head);
-      case Kind::want_input: return send_chunk(flight, head.size);
+      case Kind::want_input:
+        if (flight.offered_input) say_once_that_payloads_stream(false);
+        return send_chunk(flight.call->input, head.size);
+      case Kind::want_loan: return send_chunk(loan_in(head).bytes, head.size);
+      case Kind::return_loan:
+        require(loan_in(head).is_writable, "a change to what it may only read");
+        return begin_stream(flight, loan_in(head).bytes);
       case Kind::want_room: return make_room(flight, head);
       case Kind::reply_chunk: return take_chunk(flight, head.size);
       default: return take_failure(flight, head);
@@ -260,12 +284,14 @@ class ChannelOver final : public Channel {
       }
     } else {
       require(fits_slot(head.size), "a reply that is longer than its slot");
-      if (call.takes_any_size && !allocate(call.reply, head.size)) {
+      const bool needs_block =
+          call.takes_any_size && (call.output.empty() || head.size > call.output.size());
+      if (needs_block && !allocate(call.reply, head.size)) {
         flights_.land();
         call.fail({ErrorCode::system, "there is no memory for the reply. Check `ulimit -v`"});
         return;
       }
-      std::byte* into = call.takes_any_size ? call.reply.data() : call.output.data();
+      std::byte* into = needs_block ? call.reply.data() : call.output.data();
       require(copy_inline(head, flight.slot, into, head.size), "a malformed reply");
     }
     flights_.land();
@@ -320,10 +346,13 @@ class ChannelOver final : public Channel {
     link_->send(geometry().window(), kind == Kind::input_chunk ? size : 0);
   }
 
-  void send_chunk(const Flight& flight, std::size_t offset) {
-    const ByteView input = flight.call->input;
+  const detail::Loan& loan_in(const Head& head) {
+    require(head.capacity < oldest().call->loans.size(), "a request for what was not lent");
+    return oldest().call->loans[head.capacity];
+  }
+
+  void send_chunk(ByteView input, std::size_t offset) {
     require(offset < input.size(), "a request for input past its end");
-    if (flight.offered_input) say_once_that_payloads_stream(false);
     const std::size_t size = std::min(input.size() - offset, geometry().chunk_bytes());
     std::memcpy(link_->outbox(geometry().window()), &input[offset], size);
     answer(Kind::input_chunk, size);
@@ -344,8 +373,13 @@ class ChannelOver final : public Channel {
       flight.room = call.output;
     }
     if (!head.has(wire::kHasRoom)) say_once_that_payloads_stream(false);
+    begin_stream(flight, flight.room.first(head.size));
+  }
+
+  void begin_stream(Flight& flight, ByteSpan sink) {
+    flight.sink = sink;
     flight.streamed = 0;
-    flight.to_stream = head.size;
+    flight.to_stream = sink.size();
     answer(Kind::stream, 0);
   }
 
@@ -353,7 +387,7 @@ class ChannelOver final : public Channel {
     require(
         size > 0 && size <= std::min(geometry().chunk_bytes(), flight.to_stream - flight.streamed),
         "a chunk of the wrong size");
-    std::memcpy(&flight.room[flight.streamed], link_->inbox(geometry().window()), size);
+    std::memcpy(&flight.sink[flight.streamed], link_->inbox(geometry().window()), size);
     flight.streamed += size;
     answer(Kind::stream, 0);
   }

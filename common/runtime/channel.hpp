@@ -20,6 +20,7 @@ class Channel : Pinned {
     std::shared_ptr<transport::Arena> arena;
     Catalog& catalog;
     Flights::Requeue requeue;
+    bool is_shared = false;
   };
 
   static std::unique_ptr<Channel> over(transport::AnyLink link, Setting setting);
@@ -50,11 +51,13 @@ class Channel : Pinned {
     std::uint64_t number;
   };
   /// Takes the last replies, fences the worker, and gives up the calls that are still out.
-  virtual std::vector<Orphan> close() = 0;
+  /// `is_fenced` says that the executor has seen to the fence already.
+  virtual std::vector<Orphan> close(bool is_fenced) = 0;
 
  protected:
   Channel(const transport::Geometry& geometry, Setting setting)
-      : flights_(geometry, std::move(setting.arena), setting.catalog, std::move(setting.requeue)),
+      : flights_(geometry, std::move(setting.arena), setting.catalog, std::move(setting.requeue),
+                 setting.is_shared),
         node_(std::move(setting.node)) {}
 
   Flights flights_;

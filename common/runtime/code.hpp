@@ -22,6 +22,12 @@ std::unique_ptr<Code> load_library(const wire::Load& order, Fd file);
 /// Likewise. An image may list functions that only its other variants have: calling one fails.
 std::unique_ptr<Code> load_images_library(const wire::Load& order, const std::string& path);
 
+using Entry = int (*)(fallow_call*);
+
+/// Functions that are in this program already. Runs `init`, if there is one, as FALLOW_INIT.
+std::unique_ptr<Code> adopt_entries(const wire::Load& order, std::span<const Entry> entries,
+                                    Entry init);
+
 /// Wraps entry points of the form `uint32_t f(void* in, uint32_t size, void* out)`.
 std::unique_ptr<Code> adapt_rfaas(std::vector<void*> entries);
 

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "common/base/secret.hpp"
 #include "common/runtime/patience.hpp"
 
 namespace fallow::runtime {
@@ -18,17 +19,24 @@ constexpr Duration kRecallSleep = 5ms;
 /// How long a cancelled call may go on before its worker is killed.
 constexpr Duration kCancelGrace = 100ms;
 
+/// How long a call waits at a worker that has other clients, before it tries another.
+constexpr Duration kHeldUpAfter = 2ms;
+
 constexpr Time kNever = Time::max();
 
 }  // namespace
 
 Dispatcher::Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions,
-                       std::size_t seats, std::size_t most_queued, Petitions petitions)
+                       std::size_t seats, std::size_t most_queued, Petitions petitions,
+                       bool is_shared)
     : seats_(seats),
       catalog_(std::move(functions)),
       queue_(catalog_, most_queued),
       petitions_(std::move(petitions)),
-      attendant_(std::move(attendant)) {
+      attendant_(std::move(attendant)),
+      is_shared_(is_shared) {
+  // Or all who share a lease would begin with the same worker.
+  if (is_shared) turn_ = random_number() % seats;
   attendant_->add(*this);
 }
 
@@ -62,10 +70,28 @@ void Dispatcher::requeue(Call& call) {
 }
 
 /// Returns whether the seat needs another look soon, even if no reply comes.
-bool Dispatcher::recall_if_stuck(Seat& seat) const {
+bool Dispatcher::recall_if_stuck(Seat& seat) {
+  if (is_shared_) return recall_if_held_up(seat);
   Flights& flights = seat.channel->flights();
   if (!flights.has_followers()) return false;
   if (const auto stuck = flights.find_stuck(Clock::now())) petitions_.recall(seat.tenant, *stuck);
+  return true;
+}
+
+/// A channel stays closed to us until its worker has skipped what was recalled. So a call tries
+/// each worker once, and after that moves only to one that has just been free.
+bool Dispatcher::recall_if_held_up(Seat& seat) {
+  Flights& flights = seat.channel->flights();
+  const Call* call = flights.empty() ? nullptr : flights.oldest().call;
+  if (call == nullptr) return false;
+  const auto is_idle = [](const Seat& other) { return other.state == State::idle; };
+  if (!call->cancelled && std::ranges::none_of(seats(), is_idle)) return true;
+  // Ever more patient, or busy workers could pass it back and forth for ever.
+  const std::size_t extra = call->moves - std::min<std::size_t>(call->moves, seated_);
+  const Duration patience =
+      call->cancelled ? 0s : kHeldUpAfter * (1 << std::min<std::size_t>(extra, 20));
+  if (const auto held_up = flights.find_held_up(Clock::now(), patience))
+    petitions_.recall(seat.tenant, *held_up);
   return true;
 }
 
@@ -165,6 +191,24 @@ void Dispatcher::submit(Call& call) {
   if (!queue_.empty() || !try_start(call)) enqueue(call);
 }
 
+bool Dispatcher::try_submit(Call& call) {
+  call.is_pipelined = true;
+  if (!queue_.empty()) serve_all();
+  return queue_.empty() && try_start(call);
+}
+
+std::size_t Dispatcher::count_idle() {
+  serve_all();
+  return static_cast<std::size_t>(
+      std::ranges::count_if(seats(), [](const Seat& seat) { return seat.state == State::idle; }));
+}
+
+bool Dispatcher::has_work() {
+  return !queue_.empty() || std::ranges::any_of(seats(), [](const Seat& seat) {
+    return seat.state != State::idle && seat.state != State::empty;
+  });
+}
+
 /// Offers the call to each worker in turn, starting after the one that took the last.
 bool Dispatcher::try_start(Call& call) {
   const std::span all = seats();
@@ -254,23 +298,51 @@ void Dispatcher::doze(Seat*& held, Call& call, Duration timeout) {
       return false;
     });
   };
-  if (queue_.empty() || seats().size() == 1) {
+  // In a shared lease, another channel may be about to say that its worker is free.
+  if ((queue_.empty() && !is_shared_) || seats().size() == 1) {
     sleep_on_channel();
   } else {
     sleep_with_help(sleep_on_channel);
   }
 }
 
-void Dispatcher::cancel(Call& call) {
-  if (call.done()) return;
-  queue_.cancel(call);
-  // Calls that are ahead of it at its worker are not ours to end: it is recalled from behind them.
-  for (std::uint64_t number = call.oldest_as; !wait(call, Clock::now() + kCancelGrace);
-       number = call.oldest_as) {
-    const Seat* seat = call.seat.load(std::memory_order_acquire);
-    if (number == 0 || seat == nullptr) continue;
-    const std::uint64_t tenant = seat->tenant;
-    if (!call.done() && call.oldest_as == number) {
+bool Dispatcher::await(std::span<Dispatcher* const> dispatchers,
+                       const std::function<bool()>& is_over,
+                       const std::function<void(Duration)>& park, Time deadline) {
+  for (Patience patience(kCallerHotFor); !is_over();) {
+    for (Dispatcher* dispatcher : dispatchers) {
+      if (dispatcher->serve_all()) patience.renew();
+    }
+    if (is_over()) break;
+    if (deadline != kNever && Clock::now() >= deadline) return false;
+    if (patience.keep_polling()) continue;
+    for (Dispatcher* dispatcher : dispatchers) {
+      ++dispatcher->sleepers_;
+      dispatcher->attendant_->summon();
+    }
+    park(std::min(time_until(deadline), kLongestSleep));
+    for (Dispatcher* dispatcher : dispatchers) --dispatcher->sleepers_;
+  }
+  return true;
+}
+
+void Dispatcher::cancel(std::span<Call* const> calls) {
+  std::vector<std::pair<Call*, std::uint64_t>> left;
+  // Newest first, or each that is cancelled would only make way for the next.
+  for (Call* call : calls | std::views::reverse) {
+    if (!call->done()) queue_.cancel(*call);
+    if (!call->done()) left.emplace_back(call, 0);
+  }
+  // Calls that are ahead of one at its worker are not ours to end: it is recalled from behind them.
+  while (!left.empty()) {
+    for (auto& [call, number] : left) number = call->oldest_as;
+    const Time grace_ends = Clock::now() + kCancelGrace;
+    std::erase_if(left, [&](const auto& entry) { return wait(*entry.first, grace_ends); });
+    for (const auto& [call, number] : left) {
+      const Seat* seat = call->seat.load(std::memory_order_acquire);
+      if (number == 0 || seat == nullptr) continue;
+      const std::uint64_t tenant = seat->tenant;
+      if (call->done() || call->oldest_as != number) continue;
       petitions_.stop(tenant,
                       {{ErrorCode::cancelled, "its worker was stopped to cancel a call"}, number});
     }
@@ -311,8 +383,10 @@ std::size_t Dispatcher::seat(transport::AnyLink link, std::shared_ptr<transport:
                              std::string node, std::uint64_t tenant) {
   const std::size_t index = vacated_.empty() ? used_.load() : vacated_.back();
   Seat& seat = seats_.at(index);
-  seat.channel = Channel::over(std::move(link), {std::move(node), std::move(arena), catalog_,
-                                                 [this](Call& call) { requeue(call); }});
+  seat.channel =
+      Channel::over(std::move(link), {std::move(node), std::move(arena), catalog_,
+                                      [this](Call& call) { requeue(call); }, is_shared_});
+  ++seated_;
   seat.tenant = tenant;
   seat.wanted_back = false;
   seat.state = State::idle;
@@ -335,7 +409,8 @@ void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
   seat.channel->interrupt();
   while (!seat.take() && !seat.take(State::broken)) std::this_thread::sleep_for(50us);
 
-  const auto orphans = seat.channel->close();
+  const auto orphans = seat.channel->close(verdict.is_fenced);
+  --seated_;
   const std::string node = seat.channel->node();
   seat.channel.reset();
   seat.state = State::empty;

@@ -30,6 +30,8 @@ struct Complaint {
   Error why;
   /// The call that is at fault, if one is. A worker that has got past it may be spared.
   std::uint64_t call = 0;
+  /// How long that call must have run for. It may have waited behind another client's.
+  Duration allowance{};
 };
 
 /// Why a worker's channel is being closed.
@@ -38,6 +40,8 @@ struct Verdict {
   std::string cause;
   /// Known if the worker is confirmed dead. Later calls never started, and go to other workers.
   std::optional<std::uint64_t> calls_started{};
+  /// The executor has confirmed that the worker runs no call of ours, and will start none.
+  bool is_fenced = false;
 };
 
 /// Spreads a lease's calls over its workers. Any number of threads may call; one more, the lease's
@@ -51,7 +55,8 @@ class Dispatcher : Pinned {
   };
 
   Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions,
-             std::size_t seats, std::size_t most_queued, Petitions petitions);
+             std::size_t seats, std::size_t most_queued, Petitions petitions,
+             bool is_shared = false);
   ~Dispatcher();
 
   Catalog& catalog() { return catalog_; }
@@ -82,7 +87,22 @@ class Dispatcher : Pinned {
   /// Returns whether the call is done. It makes progress even if the deadline has passed.
   bool wait(Call& call, Time deadline) { return call.done() || wait_from(nullptr, call, deadline); }
   /// Returns once the call has ended. One that keeps running costs its worker its life.
-  void cancel(Call& call);
+  void cancel(Call& call) { cancel(std::array{&call}); }
+  void cancel(std::span<Call* const> calls);
+  /// Starts the call only if a worker can take it at once.
+  bool try_submit(Call& call);
+  /// Ends the call as cancelled only if no worker has it.
+  bool withdraw(Call& call) { return queue_.withdraw(call); }
+
+  /// Serves all of `dispatchers` until `is_over`, and returns false if the deadline comes first.
+  /// `park` sleeps for at most the time that it is given.
+  static bool await(std::span<Dispatcher* const> dispatchers, const std::function<bool()>& is_over,
+                    const std::function<void(Duration)>& park, Time deadline);
+
+  [[nodiscard]] std::size_t seated() const { return seated_; }
+  /// The workers that have no call of ours.
+  std::size_t count_idle();
+  bool has_work();
 
   // For the keeper.
 
@@ -133,7 +153,8 @@ class Dispatcher : Pinned {
   bool use(Seat*& held, const Use& action);
   static void start(Seat& seat, Call& call);
   void requeue(Call& call);
-  bool recall_if_stuck(Seat& seat) const;
+  bool recall_if_stuck(Seat& seat);
+  bool recall_if_held_up(Seat& seat);
   void attend_to(Seat& seat, Attendant::Round& round);
   void leave_after_wait(Seat& seat);
   bool serve(Seat& seat);
@@ -150,6 +171,8 @@ class Dispatcher : Pinned {
   Petitions petitions_;
   std::shared_ptr<Attendant> attendant_;
   std::vector<std::size_t> vacated_;
+  std::atomic<std::size_t> seated_{0};
+  bool is_shared_;
 };
 
 }  // namespace fallow::runtime

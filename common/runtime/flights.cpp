@@ -18,6 +18,13 @@ std::optional<CallRange> Flights::find_stuck(Time now) {
   return asked_ = {oldest_number(), started_};
 }
 
+std::optional<CallRange> Flights::find_held_up(Time now, Duration patience) {
+  if (asked_.up_to == oldest_number()) return {};
+  if (std::exchange(watched_, oldest_number()) != oldest_number()) watched_since_ = now;
+  if (now - watched_since_ < patience) return {};
+  return asked_ = {finished_, oldest_number()};
+}
+
 void Flights::confirm_recall(CallRange range) {
   // In this order, a reader that sees half of it sees a range that is too small, never too large.
   confirmed_after_ = range.after;
@@ -27,6 +34,7 @@ void Flights::confirm_recall(CallRange range) {
 bool Flights::requeue_confirmed() {
   applied_up_to_ = confirmed_up_to_;
   requeue({confirmed_after_, applied_up_to_});
+  if (is_shared_) announce_oldest();  // It may have gone, and its timeout with it.
   return true;
 }
 
@@ -41,7 +49,10 @@ void Flights::requeue(CallRange range) {
   // Newest first, since each goes to the front of the queue.
   for (auto number = std::min(range.up_to, started_); number > std::max(range.after, finished_);
        --number) {
-    if (Call* call = std::exchange(at(number).call, nullptr)) requeue_(*call);
+    if (Call* call = std::exchange(at(number).call, nullptr)) {
+      ++call->moves;
+      requeue_(*call);
+    }
   }
 }
 

@@ -18,6 +18,7 @@ struct Flight {
   transport::Block staged_input;
   transport::Block staged_room;
   transport::Block outgrown_room;  ///< The worker is still moving the reply out of it.
+  ByteSpan sink;                   ///< Where chunks go: the room, or a loan.
   std::size_t streamed = 0;
   std::size_t to_stream = 0;
 };
@@ -36,8 +37,9 @@ class Flights : Pinned {
   using Requeue = std::function<void(Call&)>;
 
   Flights(const transport::Geometry& geometry, std::shared_ptr<transport::Arena> arena,
-          Catalog& catalog, Requeue requeue)
+          Catalog& catalog, Requeue requeue, bool is_shared)
       : geometry_(geometry),
+        is_shared_(is_shared),
         staging_(std::move(arena)),
         catalog_(catalog),
         requeue_(std::move(requeue)) {}
@@ -63,8 +65,9 @@ class Flights : Pinned {
     Flight& flight = at(++started_);
     flight.call = &call;
     flight.slot = next_slot_;
-    // A call that keeps its slot must have the channel to itself.
-    flight.cost = call.is_pipelined ? catalog_.cost(call.function) : kShortBacklog;
+    // A call that keeps its slot must have the channel to itself. So must one that may be recalled
+    // from behind another client's.
+    flight.cost = call.is_pipelined && !is_shared_ ? catalog_.cost(call.function) : kShortBacklog;
     backlog_ += flight.cost;
     if (call.is_pipelined) next_slot_ = geometry_.after(next_slot_);
     if (was_empty) announce_oldest();
@@ -95,6 +98,10 @@ class Flights : Pinned {
   }
   /// The followers, once, if the oldest call has kept them waiting. Call it now and then.
   std::optional<CallRange> find_stuck(Time now);
+  /// The worker has other clients, so even the oldest call may not have started.
+  [[nodiscard]] bool is_shared() const { return is_shared_; }
+  /// That call, once, if it has been out for `patience`. Call it now and then.
+  std::optional<CallRange> find_held_up(Time now, Duration patience);
   /// The worker will skip these. Any thread may say so.
   void confirm_recall(CallRange range);
   /// Requeues what has been confirmed, and returns whether anything had been.
@@ -133,6 +140,7 @@ class Flights : Pinned {
   }
 
   transport::Geometry geometry_;
+  bool is_shared_;
   unsigned next_slot_ = 0;
   std::uint64_t started_ = 0;
   std::uint64_t finished_ = 0;

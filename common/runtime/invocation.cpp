@@ -10,7 +10,8 @@ constexpr std::size_t kLongestMessage = 4096;
 }  // namespace
 
 Invocation::Invocation() : fallow_call{} {
-  static constexpr fallow_services kServices{sizeof(fallow_services), resize_reply, record_failure};
+  static constexpr fallow_services kServices{sizeof(fallow_services), resize_reply, record_failure,
+                                             redeem};
   size = sizeof(fallow_call);
   services = &kServices;
   message_.reserve(kLongestMessage);
@@ -36,6 +37,12 @@ int Invocation::record_failure(fallow_call* call, const char* message) noexcept 
     static_cast<Invocation*>(call)->message_.assign(message, strnlen(message, kLongestMessage));
   }
   return 1;
+}
+
+void* Invocation::redeem(fallow_call* call, const void* ticket) noexcept {
+  wire::Ticket copy;
+  std::memcpy(static_cast<void*>(&copy), ticket, sizeof copy);
+  return static_cast<Invocation*>(call)->borrow(copy);
 }
 
 }  // namespace fallow::runtime

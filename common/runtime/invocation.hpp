@@ -6,6 +6,7 @@
 
 #include "common/base/handle.hpp"
 #include "common/base/mapping.hpp"
+#include "common/wire/frame.hpp"
 
 namespace fallow::runtime {
 
@@ -33,6 +34,8 @@ class Invocation : public fallow_call, Pinned {
 
   /// Room for at least `size` bytes that starts with the reply so far; empty if there is none.
   virtual ByteSpan move_reply(std::size_t size) noexcept = 0;
+  /// Null if the memory cannot be had.
+  virtual std::byte* borrow(const wire::Ticket& /*ticket*/) noexcept { return nullptr; }
 
   [[nodiscard]] ByteSpan reply() const { return room_.first(reply_size_); }
   /// The size that the function last asked for, if it was refused; otherwise 0.
@@ -41,6 +44,7 @@ class Invocation : public fallow_call, Pinned {
  private:
   static void* resize_reply(fallow_call* call, std::size_t size) noexcept;
   static int record_failure(fallow_call* call, const char* message) noexcept;
+  static void* redeem(fallow_call* call, const void* ticket) noexcept;
 
   ByteSpan room_;
   std::size_t capacity_ = 0;

@@ -15,8 +15,6 @@ extern "C" const ElfW(Ehdr) __ehdr_start;  // NOLINT: the linker's name for our 
 namespace fallow::runtime {
 namespace {
 
-using Entry = int (*)(fallow_call*);
-
 class Library final : public Code {
  public:
   explicit Library(std::vector<void*> entries) : entries_(std::move(entries)) {}
@@ -89,7 +87,7 @@ std::string choose_path(const wire::Load& order, int file) {
   fail(ErrorCode::bad_code, "{}{}", why, remedy);
 }
 
-void run_init(void* entry, const std::string& bytes) {
+void run_init(void* entry, const std::string& bytes, bool is_programs) {
   InitCall call(bytes);
   int status = 0;
   try {
@@ -97,6 +95,7 @@ void run_init(void* entry, const std::string& bytes) {
   } catch (...) {
     fail(ErrorCode::init_failed, "FALLOW_INIT threw {}", describe_current_exception());
   }
+  if (status != 0 && is_programs) fail(ErrorCode::init_failed, "{}", call.message());
   if (status != 0) {
     fail(ErrorCode::init_failed, "FALLOW_INIT returned {}{}{}", status,
          call.message().empty() ? "" : ": ", call.message());
@@ -120,7 +119,7 @@ std::unique_ptr<Code> load(const wire::Load& order, const std::string& path, boo
     if (entries.back() == nullptr) fail(ErrorCode::bad_code, "it does not export {}", quote(name));
   }
   if (is_rfaas) return adapt_rfaas(std::move(entries));
-  if (void* init = dlsym(library, "fallow_init")) run_init(init, order.init);
+  if (void* init = dlsym(library, "fallow_init")) run_init(init, order.init, false);
   return std::make_unique<Library>(std::move(entries));
 }
 
@@ -133,6 +132,18 @@ std::unique_ptr<Code> load_library(const wire::Load& order, Fd file) {
 
 std::unique_ptr<Code> load_images_library(const wire::Load& order, const std::string& path) {
   return load(order, path, true);
+}
+
+std::unique_ptr<Code> adopt_entries(const wire::Load& order, std::span<const Entry> entries,
+                                    Entry init) {
+  if (entries.size() != order.functions.size()) {
+    fail(ErrorCode::bad_code, "it has {} on the node, and {} at the caller",
+         counted(entries.size(), "function"), order.functions.size());
+  }
+  if (init != nullptr) run_init(reinterpret_cast<void*>(init), order.init, true);
+  std::vector<void*> addresses;
+  for (const Entry entry : entries) addresses.push_back(reinterpret_cast<void*>(entry));
+  return std::make_unique<Library>(std::move(addresses));
 }
 
 std::string describe_current_exception() {

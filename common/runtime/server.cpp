@@ -16,6 +16,13 @@ using wire::Kind;
 using wire::Place;
 using wire::require;
 
+/// A loan that the worker cannot reach in place.
+struct Copy {
+  Scratch scratch;
+  wire::Ticket ticket;
+  ByteSpan bytes;
+};
+
 template <transport::Link Link>
 class Server final : Invocation {
  public:
@@ -26,24 +33,55 @@ class Server final : Invocation {
       request_ = await_call();
       // A reply that still needs us would wait for the whole of the next call, or die with it.
       link_.flush();
-      if (meter_.begin_call()) {
-        answer();
-      } else {
-        send_text(Kind::skipped, 0, "");
-      }
-      meter_.end_call();
-      if (!request_.has(wire::kStay)) slot_ = geometry().after(slot_);
-      if constexpr (Link::kSharesMemory) {
-        link_.drop_old_views();
-      } else {
-        input_scratch_.trim();
-        reply_scratch_.trim();
-      }
+      take_call();
+      move_on();
     }
+  }
+
+  bool has_call() { return link_.poll(slot_) != nullptr; }
+
+  bool serve_one() {
+    const Head* head = link_.poll(slot_);
+    if (head == nullptr) return false;
+    link_.consume(slot_);
+    request_ = *head;
+    meter_.note_start();
+    try {
+      take_call();
+      // Still in the call, so that a client that dies now has us stopped, and not waiting for ever.
+      link_.flush();
+    } catch (const Error&) {
+      meter_.end_call();
+      throw;
+    }
+    move_on();
+    return true;
   }
 
  private:
   [[nodiscard]] const transport::Geometry& geometry() const { return link_.geometry(); }
+
+  [[gnu::always_inline]] void take_call() {
+    if (meter_.begin_call()) {
+      answer();
+    } else {
+      send_text(Kind::skipped, 0, "");
+    }
+  }
+
+  [[gnu::always_inline]] void move_on() {
+    meter_.end_call();
+    if (!request_.has(wire::kStay)) slot_ = geometry().after(slot_);
+    if (borrowed_ > 0) [[unlikely]] {
+      for (; borrowed_ > 0; --borrowed_) copies_[borrowed_ - 1].scratch.trim();
+    }
+    if constexpr (Link::kSharesMemory) {
+      link_.drop_old_views();
+    } else {
+      input_scratch_.trim();
+      reply_scratch_.trim();
+    }
+  }
 
   /// Polls without a look at the clock, and returns how often that found nothing.
   int poll_blindly(const Head*& head) {
@@ -114,6 +152,9 @@ class Server final : Invocation {
       return;
     }
     const Duration elapsed = request_.has(wire::kTimed) ? Clock::now() - started : 0s;
+    if (borrowed_ > 0) [[unlikely]] {
+      return_loans();
+    }
     send_reply(static_cast<std::uint32_t>(std::min<Duration>(elapsed, 4s).count()));
   }
 
@@ -149,15 +190,15 @@ class Server final : Invocation {
       if (region != nullptr) {
         link_.read(*region, into, where);
       } else {
-        stream_in(into);
+        stream_in(into, Kind::want_input, 0);
       }
       return into.data();
     }
   }
 
-  void stream_in(ByteSpan into) {
+  void stream_in(ByteSpan into, Kind kind, std::size_t loan) {
     for (std::size_t offset = 0; offset < into.size();) {
-      const Head chunk = ask(slot_, Kind::want_input, offset, 0);
+      const Head chunk = ask(slot_, kind, offset, 0, loan);
       require(chunk.kind == Kind::input_chunk && chunk.size > 0 &&
                   chunk.size <= std::min(geometry().chunk_bytes(), into.size() - offset),
               "a chunk of the wrong size");
@@ -167,13 +208,59 @@ class Server final : Invocation {
   }
 
   /// Says something during a call, and returns the client's answer.
-  Head ask(unsigned slot, Kind kind, std::size_t size, std::uint8_t flags) {
+  Head ask(unsigned slot, Kind kind, std::size_t size, std::uint8_t flags, std::size_t loan = 0) {
     Head& head = link_.compose(slot);
+    head.capacity = loan;
     head.kind = kind;
     head.flags = flags;
     head.size = size;
     link_.send(slot, kind == Kind::reply_chunk ? size : 0);
     return await_answer();
+  }
+
+  std::byte* borrow(const wire::Ticket& ticket) noexcept override {
+    try {
+      require(ticket.size > 0 && ticket.size <= limits::kPayload,
+              "a loan of a size that cannot be");
+      if constexpr (Link::kSharesMemory) {
+        if (ticket.is_reachable != 0 && ticket.is_writable != 0)
+          return link_.room_at(ticket.where, ticket.size);
+        if (ticket.is_reachable != 0)
+          return const_cast<std::byte*>(link_.input_at(ticket.where, ticket.size));
+      }
+      if (copies_.size() == borrowed_) copies_.emplace_back();
+      Copy& copy = copies_[borrowed_];
+      copy.ticket = ticket;
+      copy.bytes = copy.scratch.reserve(ticket.size).first(ticket.size);
+      if (!transfer(copy, false)) stream_in(copy.bytes, Kind::want_loan, ticket.number);
+      ++borrowed_;
+      return copy.bytes.data();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::system) broken_ = std::current_exception();
+      return nullptr;
+    }
+  }
+
+  void return_loans() {
+    for (Copy& copy : std::span(copies_).first(borrowed_)) {
+      if (copy.ticket.is_writable == 0 || transfer(copy, true)) continue;
+      const Head answer = ask(slot_, Kind::return_loan, 0, 0, copy.ticket.number);
+      require(answer.kind == Kind::stream, "no leave to return a loan");
+      stream_out(copy.bytes);
+    }
+  }
+
+  /// Returns false if the device cannot do it.
+  bool transfer(Copy& copy, bool is_outward) {
+    if constexpr (Link::kSharesMemory) {
+      return false;
+    } else {
+      const auto* region =
+          copy.ticket.is_reachable != 0 ? copy.scratch.region(link_, copy.bytes.size()) : nullptr;
+      if (region != nullptr && is_outward) link_.write(*region, copy.bytes, copy.ticket.where);
+      if (region != nullptr && !is_outward) link_.read(*region, copy.bytes, copy.ticket.where);
+      return region != nullptr;
+    }
   }
 
   ByteSpan move_reply(std::size_t size) noexcept override {
@@ -270,6 +357,7 @@ class Server final : Invocation {
 
   [[gnu::cold]] void send_exception(Kind kind) {
     if (lineage_.is_inherited()) _exit(1);
+    if (broken_) std::rethrow_exception(broken_);
     send_text(kind, 0, describe_current_exception());
   }
 
@@ -307,10 +395,35 @@ class Server final : Invocation {
   alignas(16) std::array<std::byte, wire::kTinyBytes> tiny_reply_{};
   Scratch input_scratch_;
   Scratch reply_scratch_;
+  std::vector<Copy> copies_;
+  std::size_t borrowed_ = 0;  ///< How many of them this call uses.
   std::exception_ptr broken_;
 };
 
+template <transport::Link Link>
+class DeskOver final : public Desk {
+ public:
+  DeskOver(std::unique_ptr<Link> link, const Service& service)
+      : link_(std::move(link)), server_(*link_, service) {}
+
+  bool has_call() override { return server_.has_call(); }
+  bool serve_one() override { return server_.serve_one(); }
+  int arm() override { return link_->arm(); }
+
+ private:
+  std::unique_ptr<Link> link_;
+  Server<Link> server_;
+};
+
 }  // namespace
+
+std::unique_ptr<Desk> Desk::over(transport::AnyLink link, const Service& service) {
+  return std::visit(
+      [&]<class Link>(std::unique_ptr<Link>& owner) -> std::unique_ptr<Desk> {
+        return std::make_unique<DeskOver<Link>>(std::move(owner), service);
+      },
+      link);
+}
 
 void serve(transport::AnyLink link, const Service& service) {
   std::visit([&](auto& owner) { Server(*owner, service).run(); }, link);

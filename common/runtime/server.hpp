@@ -16,4 +16,17 @@ struct Service {
 /// The worker's loop: answers calls on `link` until it breaks, which it reports by throwing.
 [[noreturn]] void serve(transport::AnyLink link, const Service& service);
 
+/// One channel of a worker that has several. Its methods throw once the link has broken.
+class Desk : Pinned {
+ public:
+  static std::unique_ptr<Desk> over(transport::AnyLink link, const Service& service);
+  virtual ~Desk() = default;
+
+  virtual bool has_call() = 0;
+  /// Answers the call that is waiting, if one is.
+  virtual bool serve_one() = 0;
+  /// As a link's.
+  virtual int arm() = 0;
+};
+
 }  // namespace fallow::runtime

@@ -4,108 +4,187 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <filesystem>
 
+#include "common/base/process.hpp"
+#include "common/base/text.hpp"
 #include "common/runtime/faults.hpp"
+#include "common/runtime/hall.hpp"
 #include "common/runtime/role.hpp"
-#include "common/runtime/server.hpp"
-#include "common/wire/codec.hpp"
 #include "common/wire/limits.hpp"
+#include "common/wire/program.hpp"
 
 namespace fallow::runtime {
 namespace {
 
+using Loader = std::function<std::unique_ptr<Code>(const wire::Load&)>;
+
+Mapping map_page(int file) {
+  return Mapping::shared(file, 0, sizeof(wire::WorkerPage), Mapping::Access::write);
+}
+
+/// Takes the handover, and clears away what only the dynamic loader needed.
+wire::Handover take_handover() {
+  const Fd file(to_number<int>(*environment_variable(wire::kHandoverVariable)).value_or(-1));
+  unsetenv(wire::kHandoverVariable);
+  auto handover =
+      wire::decode<wire::Handover>(read_all(file.get(), limits::kMessage, "the worker's orders"));
+  if (handover.folder.empty()) return handover;
+  std::error_code ignored;
+  std::filesystem::remove_all(handover.folder, ignored);
+  for (const int descriptor : handover.descriptors) close(descriptor);
+  const auto restore = [](const char* name, const std::string& value) {
+    value.empty() ? unsetenv(name) : setenv(name, value.c_str(), 1);
+  };
+  restore("LD_LIBRARY_PATH", handover.library_path);
+  restore("LD_PRELOAD", handover.preload);
+  return handover;
+}
+
 class Worker {
  public:
-  Worker(int control_fd, const Surroundings& surroundings)
-      : control_(Fd(control_fd)), surroundings_(surroundings) {}
+  explicit Worker(int control_fd) : control_(Fd(control_fd)) {}
 
-  void run() {
+  /// `prepare` loads the code, or returns false if the executor has gone.
+  int run(const std::function<bool()>& prepare) {
+    // A worker is killed, not asked to exit, so nothing would flush a buffer.
+    (void)setvbuf(stdout, nullptr, _IONBF, 0);
+    stay_with_parent();
     try {
-      if (!prepare()) return;
-    } catch (const std::exception& failure) {
-      const Error error = as_error(failure);
-      report(wire::LoadFailed{error.code(),
-                              std::string(error.what()).substr(0, wire::kLongestProblem)});
-      return;
+      if (report_failure_of(prepare)) serve_clients();
+      return 0;
+    } catch (const transport::LinkBroken& broken) {
+      notice(fmt::format("the worker lost its channel: {}", broken.what()));
+    } catch (const std::exception& error) {
+      notice(fmt::format("the worker failed: {}", error.what()));
     }
-    if (auto link = await_client()) {
-      serve(std::move(*link), {*code_, load_.functions.size(), load_.hot_for, page()});
+    if (hall_) _exit(1);  // The other thread still uses all of this.
+    return 1;
+  }
+
+  bool follow_orders(const Surroundings& surroundings) {
+    if (surroundings.settle) surroundings.settle();
+    while (auto packet = next_packet()) {
+      auto order = wire::decode<wire::Order>(packet->data);
+      if (const auto* role = std::get_if<wire::Role>(&order)) {
+        assume_role(*role, surroundings.settle != nullptr);
+        continue;
+      }
+      if (const auto* entry = std::get_if<wire::Enter>(&order))
+        surroundings.enter(*entry, std::move(packet->fds.at(0)));
+      const std::string& library = surroundings.library;
+      Fd& page = packet->fds.at(library.empty() ? 1 : 0);
+      load(std::get<wire::Load>(std::move(order)), page.get(), [&](const wire::Load& what) {
+        if (!library.empty()) return load_images_library(what, library);
+        if (what.abi == wire::Abi::program)
+          surroundings.launch(what, std::move(packet->fds.at(0)), std::move(page));
+        return load_library(what, std::move(packet->fds.at(0)));
+      });
+      return true;
     }
+    return false;
+  }
+
+  void load(wire::Load order, int page_file, const Loader& loader) {
+    load_ = std::move(order);
+    fcntl(control_.fd(), F_SETFD, FD_CLOEXEC);
+    page_ = map_page(page_file);
+    watch_for_faults(page());
+    page().is_loading = 1;
+    code_ = loader(load_);
+    page().is_loading = 0;
+    load_.init = {};
   }
 
  private:
+  struct Arrival {
+    transport::AnyLink link;
+    Mapping page;
+    std::uint32_t guest;
+  };
+
   wire::WorkerPage& page() { return *reinterpret_cast<wire::WorkerPage*>(page_.data()); }
 
   std::optional<Packet> next_packet() {
     return control_.receive(Clock::now() + kForever, limits::kMessage);
   }
 
-  /// Follows orders until the code is loaded. Returns false if the executor has gone.
-  bool prepare() {
-    if (surroundings_.settle) surroundings_.settle();
-    while (auto packet = next_packet()) {
-      auto order = wire::decode<wire::Order>(packet->data);
-      if (const auto* role = std::get_if<wire::Role>(&order)) {
-        assume_role(*role, surroundings_.settle != nullptr);
-        continue;
-      }
-      if (const auto* entry = std::get_if<wire::Enter>(&order))
-        surroundings_.enter(*entry, std::move(packet->fds.at(0)));
-      load_ = std::get<wire::Load>(std::move(order));
-      fcntl(control_.fd(), F_SETFD, FD_CLOEXEC);
-      page_ = Mapping::shared(packet->fds.at(surroundings_.library.empty() ? 1 : 0).get(), 0,
-                              sizeof(wire::WorkerPage), Mapping::Access::write);
-      watch_for_faults(page());
-      page().is_loading = 1;
-      code_ = surroundings_.library.empty() ? load_library(load_, std::move(packet->fds.at(0)))
-                                            : load_images_library(load_, surroundings_.library);
-      page().is_loading = 0;
-      load_.init = {};
-      return true;
-    }
-    return false;
-  }
-
   void report(const wire::Report& message) { control_.send(wire::encode(message)); }
 
-  /// Offers one transport after another, until the client comes in through one.
-  std::optional<transport::AnyLink> await_client() {
+  bool report_failure_of(const std::function<bool()>& prepare) {
+    try {
+      return prepare();
+    } catch (const std::exception& failure) {
+      const Error error = as_error(failure);
+      report(wire::LoadFailed{error.code(),
+                              std::string(error.what()).substr(0, wire::kLongestProblem)});
+      return false;
+    }
+  }
+
+  void serve_clients() {
+    auto owner = await_client();
+    if (!owner) return;
+    const Service service{*code_, load_.functions.size(), load_.hot_for, page()};
+    if (!load_.is_shared) serve(std::move(owner->link), service);
+
+    raise_file_limit();
+    hall_.emplace(service);
+    seat(std::move(*owner));
+    // A thread of its own, so that a long call keeps no guest from the other workers.
+    start_thread("fallow-door", [this] {
+      while (auto guest = await_client()) seat(std::move(*guest));
+    }).detach();
+    hall_->run();
+  }
+
+  void seat(Arrival arrival) {
+    hall_->admit(std::move(arrival.link), std::move(arrival.page));
+    report(wire::Seated{arrival.guest});
+  }
+
+  /// Offers one transport after another, until a client comes in through one.
+  std::optional<Arrival> await_client() {
     while (const auto packet = next_packet()) {
       const auto order = std::get<wire::Listen>(wire::decode<wire::Order>(packet->data));
       try {
-        const auto listener =
-            transport::listen(order.transport, {order.address, load_.secret, order.ports});
-        report(wire::Listening{order.transport, listener->endpoint(), "", getpid()});
-        if (auto link = listener->accept(control_.fd())) return link;
+        Mapping own_page = order.guest == 0 ? Mapping() : map_page(packet->fds.at(0).get());
+        const auto listener = transport::listen(
+            order.transport, {order.address, load_.secret, order.ports, load_.is_shared});
+        report(wire::Listening{order.transport, listener->endpoint(), "", getpid(), order.guest});
+        if (auto link = listener->accept(control_.fd()))
+          return Arrival{std::move(*link), std::move(own_page), order.guest};
       } catch (const Error& error) {
-        report(wire::Listening{order.transport, "", error.what(), getpid()});
+        report(wire::Listening{order.transport, "", error.what(), getpid(), order.guest});
       }
     }
     return {};
   }
 
   PacketSocket control_;
-  const Surroundings& surroundings_;
   wire::Load load_;
   Mapping page_;
   std::unique_ptr<Code> code_;
+  std::optional<Hall> hall_;
 };
 
 }  // namespace
 
 int run_worker(int control_fd, const Surroundings& surroundings) {
-  // A worker is killed, not asked to exit, so nothing would flush a buffer.
-  (void)setvbuf(stdout, nullptr, _IONBF, 0);
-  stay_with_parent();
-  try {
-    Worker(control_fd, surroundings).run();
-    return 0;
-  } catch (const transport::LinkBroken& broken) {
-    notice(fmt::format("the worker lost its channel: {}", broken.what()));
-  } catch (const std::exception& error) {
-    notice(fmt::format("the worker failed: {}", error.what()));
-  }
-  return 1;
+  Worker worker(control_fd);
+  return worker.run([&] { return worker.follow_orders(surroundings); });
+}
+
+bool is_launched() { return environment_variable(wire::kHandoverVariable).has_value(); }
+
+int resume_worker(const Loader& load) {
+  Worker worker(wire::kControlFd);
+  return worker.run([&] {
+    wire::Handover handover = take_handover();
+    const Fd page(handover.page);
+    worker.load(std::move(handover.load), page.get(), load);
+    return true;
+  });
 }
 
 }  // namespace fallow::runtime

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "common/base/fd.hpp"
-#include "common/wire/sandbox.hpp"
+#include "common/runtime/code.hpp"
 
 namespace fallow::runtime {
 
@@ -15,10 +15,17 @@ struct Surroundings {
   std::function<void()> settle{};
   /// Set if the code is in an image.
   std::string library{};
+  /// Becomes the program that is the code, which must be handed the page. It does not return.
+  std::function<void(wire::Load, Fd code, Fd page)> launch{};
 };
 
 /// Makes this process a worker: takes its orders on `control_fd`, loads the code, waits for the
 /// lease's client and serves it. Returns an exit status.
 int run_worker(int control_fd, const Surroundings& surroundings);
+
+/// Whether a worker has become this program.
+bool is_launched();
+/// Carries on from there: `load` makes the code, and what it throws fails the lease.
+int resume_worker(const std::function<std::unique_ptr<Code>(const wire::Load&)>& load);
 
 }  // namespace fallow::runtime

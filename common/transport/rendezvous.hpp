@@ -30,6 +30,7 @@ struct ListenOptions {
   std::string address;
   std::string secret;
   PortRange ports{};
+  bool is_shared = false;  ///< The worker has other clients, and must outlive this one.
 };
 
 /// A worker's way in.

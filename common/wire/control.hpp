@@ -9,6 +9,7 @@
 #include "common/base/fail.hpp"
 #include "common/base/port_range.hpp"
 #include "common/base/users.hpp"
+#include "common/wire/codec.hpp"
 #include "common/wire/frame.hpp"
 #include "common/wire/sandbox.hpp"
 
@@ -19,7 +20,8 @@ inline constexpr int kControlFd = 3;
 /// Leaves room for the rest of a report in a message that is sent inline.
 inline constexpr std::size_t kLongestProblem = 8192;
 
-enum class Abi : std::uint8_t { fallow, rfaas };
+/// With `program`, the code is a Program (see program.hpp).
+enum class Abi : std::uint8_t { fallow, rfaas, program };
 
 /// Whom a worker of a root executor runs as.
 struct User {
@@ -58,17 +60,22 @@ struct Load {
   std::string init;
   Duration hot_for{};
   std::string secret;
+  bool is_shared = false;  ///< Guests may open channels too, once the lease's owner has.
 
-  void fields(auto& visit) { visit(code_path, abi, functions, init, hot_for, secret); }
+  void fields(auto& visit) {
+    visit(code_path, abi, functions, init, hot_for, secret, Later{is_shared});
+  }
 };
 
 /// Asks for a way in. It replaces any earlier one that the client has not used.
+/// For a guest it comes with the WorkerPage that counts that guest's calls.
 struct Listen {
   std::string transport;
   std::string address;
   PortRange ports{};
+  std::uint32_t guest = 0;  ///< 0 is the owner.
 
-  void fields(auto& visit) { visit(transport, address, ports); }
+  void fields(auto& visit) { visit(transport, address, ports, Later{guest}); }
 };
 
 using Order = std::variant<Role, Load, Listen, Enter>;
@@ -86,10 +93,18 @@ struct Listening {
   std::string endpoint;
   std::string problem;
   std::int32_t pid = 0;  ///< In a sandbox, the launcher's child is not the worker.
+  std::uint32_t guest = 0;
 
-  void fields(auto& visit) { visit(transport, endpoint, problem, pid); }
+  void fields(auto& visit) { visit(transport, endpoint, problem, pid, Later{guest}); }
 };
 
-using Report = std::variant<LoadFailed, Listening>;
+/// In a shared lease: a client has come in, and the worker can listen for the next.
+struct Seated {
+  std::uint32_t guest = 0;
+
+  void fields(auto& visit) { visit(guest); }
+};
+
+using Report = std::variant<LoadFailed, Listening, Seated>;
 
 }  // namespace fallow::wire

@@ -22,6 +22,15 @@ struct Reference {
   std::uint64_t key = 0;
 };
 
+/// Stands in a call's input for memory that the caller lends to the function.
+struct Ticket {
+  Reference where;
+  std::uint64_t size = 0;
+  std::uint32_t number = 0;
+  std::uint16_t is_reachable = 0;  ///< If not, it goes through the window.
+  std::uint16_t is_writable = 0;
+};
+
 enum class Kind : std::uint8_t {
   // From the client.
   call = 1,
@@ -40,6 +49,8 @@ enum class Kind : std::uint8_t {
   want_input = 32,
   want_room = 33,
   reply_chunk = 34,
+  want_loan = 35,    ///< Asks for loan number `capacity`, from offset `size`, as input_chunks.
+  return_loan = 36,  ///< Loan number `capacity` follows, as reply_chunks.
 };
 
 enum Flags : std::uint8_t {

@@ -15,10 +15,15 @@ inline constexpr Bytes kEnvironment = kMiB;
 inline constexpr Bytes kLeastMemory = 8 * kMiB;
 inline constexpr int kFunctions = 65535;
 inline constexpr int kWorkers = 65536;
+/// The clients that may join one shared lease.
+inline constexpr std::size_t kGuests = 1024;
 inline constexpr int kCoresPerNode = 16384;
 inline constexpr Bytes kMemoryPerNode = kMiB * kGiB / 4;
 /// Names of nodes and functions, and labels.
 inline constexpr std::size_t kName = 255;
+/// The list of `fallow map` or `fallow run`, and one line of it.
+inline constexpr Bytes kList = 256 * kMiB;
+inline constexpr Bytes kLine = 64 * kKiB;
 /// One message between the parts, which the largest start order fits in.
 inline constexpr Bytes kMessage = 40 * kMiB;
 

@@ -48,6 +48,16 @@ bool WatchedPage::doom(std::uint64_t number) {
   return doomed_at_.has_value();
 }
 
+void WatchedPage::dismiss() {
+  const auto count = mark(WorkerPage::kDismissed, WorkerPage::kCount);
+  if (!doomed_at_) doomed_at_ = count;
+}
+
+Duration WatchedPage::time_in_call(Time now) const {
+  const Duration clock = now.time_since_epoch();
+  return clock - std::clamp(Duration(page().call_began), Duration(0), clock);
+}
+
 bool WatchedPage::recall(std::uint64_t after, std::uint64_t up_to) {
   if ((page().calls & WorkerPage::kRecalled) != 0 || up_to <= after) return false;
   page().recalled_after = after;

@@ -11,12 +11,15 @@ namespace fallow::wire {
 
 /// A page that a worker shares with its executor, which can read it even after the worker's death.
 /// The user's code can write to it too, so it may mislead nobody but that user.
+/// In a shared lease each guest's channel has one more, for its calls alone.
 struct WorkerPage {
   // The executor's marks in `calls`. Both ends change that word atomically, so a call either has
   // started or will see the mark.
   static constexpr std::uint64_t kDoomed = 1ULL << 63;    ///< Start nothing more.
   static constexpr std::uint64_t kRecalled = 1ULL << 62;  ///< Skip the recalled calls.
-  static constexpr std::uint64_t kCount = kRecalled - 1;
+  static constexpr std::uint64_t kDismissed = 1ULL
+                                              << 61;  ///< The guest has left: close its channel.
+  static constexpr std::uint64_t kCount = kDismissed - 1;
 
   /// Counted before each call, so an exit report proves which calls never started.
   std::atomic<std::uint64_t> calls;
@@ -34,6 +37,9 @@ struct WorkerPage {
   // Not bool, for which most of what might be written here is no value at all.
   std::atomic<std::uint8_t> is_loading;  ///< The user's constructors or FALLOW_INIT are running.
   std::atomic<std::uint8_t> was_refused_memory;
+
+  /// Kept only in a shared lease, where a call may first wait behind another client's.
+  std::atomic<std::int64_t> call_began;
 };
 
 /// The executor's side of a WorkerPage.
@@ -58,14 +64,17 @@ class WatchedPage {
   Fd take_file() { return std::move(file_); }
 
   [[nodiscard]] std::uint64_t calls_started() const;
-  [[nodiscard]] bool is_in_a_call() const { return page().calls_finished != calls_started(); }
+  [[nodiscard]] bool is_in_a_call() const { return page().calls_finished < calls_started(); }
   [[nodiscard]] bool is_loading() const { return page().is_loading != 0; }
   [[nodiscard]] bool was_refused_memory() const { return page().was_refused_memory != 0; }
+  [[nodiscard]] Duration time_in_call(Time now) const;
   /// Neither time is more than the worker has had since `began`.
   [[nodiscard]] Work work(Time began, Time now) const;
 
   /// Keeps the worker from starting another call, unless it is past call `number` already.
   bool doom(std::uint64_t number);
+  /// Keeps it from starting another call of this channel, and lets it serve the others.
+  void dismiss();
   /// Makes it skip the calls after `after`, to `up_to`, unless it has started one of them.
   bool recall(std::uint64_t after, std::uint64_t up_to);
 

@@ -12,7 +12,7 @@ void Session::reclaim(unsigned worker, const std::string& why, Duration grace) {
   if (workers_.at(worker)) {
     workers_[worker]->reclaim(grace, facilities_.settings.death_deadline);
   } else if (is_new) {
-    departure->second.soon = facilities_.loop.after(0s, [=, this] { vacate(worker, 0); });
+    departure->second.soon = facilities_.loop.after(0s, [=, this] { vacate(worker, nullptr); });
   }
 }
 
@@ -36,7 +36,7 @@ std::vector<WorkerProcess*> Session::stuck_workers() const {
   return found;
 }
 
-void Session::tell_of_reclaim(std::uint32_t index, std::uint64_t calls_started) {
+void Session::tell_of_reclaim(std::uint32_t index, const WorkerProcess* worker) {
   Departure& departure = departures_.at(index);
   if (is_ending_ || std::exchange(departure.is_told, true)) return;
   if (!client_takes_reclaim_)
@@ -44,7 +44,8 @@ void Session::tell_of_reclaim(std::uint32_t index, std::uint64_t calls_started) 
   v1::HostEvent event;
   event.mutable_reclaimed()->set_worker(index);
   event.mutable_reclaimed()->set_reason(departure.why);
-  event.mutable_reclaimed()->set_calls_started(calls_started);
+  event.mutable_reclaimed()->set_calls_started(worker != nullptr ? worker->calls_started() : 0);
+  tell_guests(index, worker, event);
   stream_->send(std::move(event));
 }
 
@@ -54,17 +55,17 @@ void Session::on_stuck(std::uint32_t index) {
              fmt::format("lease {} of uid {}: worker {} was killed, and will not die. It may be "
                          "waiting for a file system or a device",
                          grant_.lease, grant_.user, workers_[index]->pid()));
-  tell_of_reclaim(index, workers_[index]->calls_started());
+  tell_of_reclaim(index, workers_[index].get());
   handlers_.on_stuck();
 }
 
-void Session::vacate(std::uint32_t index, std::uint64_t calls_started) {
+void Session::vacate(std::uint32_t index, const WorkerProcess* worker) {
   const std::string why = departures_.at(index).why;
   log::info("lease {}: reclaimed a worker, as {}", grant_.lease, why);
   held_by_reclaimed_ += Clock::now() - began_;
   // The manager hears first, so the client's new request is not counted beside the old worker.
   handlers_.on_reclaimed(index);
-  tell_of_reclaim(index, calls_started);
+  tell_of_reclaim(index, worker);
   if (grant_.held_workers() == 0) end(Error(ErrorCode::reclaimed, "it was reclaimed, as " + why));
 }
 

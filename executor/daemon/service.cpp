@@ -157,9 +157,20 @@ rpc::Handlers<v1::HostRequest> Service::host(const rpc::Caller& caller,
   visitor->patience = facilities_.loop.after(kOfferLasts, [=, this] {
     turn_away(visitor, {ErrorCode::protocol, "the client did not name its grant in time"});
   });
-  return {[=, this](v1::HostRequest& request) { on_request(visitor, request); },
+  const auto stay = std::make_shared<Stay>();
+  return {[=, this](v1::HostRequest& request) {
+            if (stay->guest != 0)
+              return sessions_.at(stay->grant)->on_guest_request(stay->guest, request);
+            if (request.has_join() && !visitor->session && !visitor->start) {
+              *stay = join(visitor, request.join());
+            } else {
+              on_request(visitor, request);
+            }
+          },
           [=, this](const std::optional<Error>& error) {
-            if (visitor->session) {
+            if (stay->guest != 0) {
+              sessions_.at(stay->grant)->see_off(stay->guest);
+            } else if (visitor->session) {
               visitor->session->end(error);
             } else {
               visitors_.erase(visitor);
@@ -213,6 +224,18 @@ void Service::admit(Visitors::iterator visitor) {
   sessions_[id] = visitor->session.get();
   visitor->session->start(start, visitor->caller.gid);
   uplink_->report_usage(visitor->session->usage());
+}
+
+Service::Stay Service::join(Visitors::iterator visitor, const v1::HostRequest::Join& join) {
+  const auto found = sessions_.find(join.grant());
+  const rpc::Caller& caller = visitor->caller;
+  if (found == sessions_.end() || (facilities_.settings.access.is_site &&
+                                   (caller.holds_key || caller.uid != found->second->user())))
+    fail(ErrorCode::no_capacity, "the grant has not begun, has ended, or is not yours");
+  found->second->check_guest(join.secret());
+  const Stay stay{join.grant(), found->second->seat_guest(std::move(visitor->stream))};
+  visitors_.erase(visitor);
+  return stay;
 }
 
 void Service::on_reclaimed(WorkerPlace worker) {

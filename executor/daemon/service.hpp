@@ -32,12 +32,19 @@ class Service final : public rpc::ExecutorService {
   };
   using Visitors = std::list<Visitor>;
 
+  /// Where a guest's stream has gone. Its number is 0 until it has joined.
+  struct Stay {
+    std::uint64_t grant = 0;
+    std::uint32_t guest = 0;
+  };
+
   void on_order(const v1::NodeOrder& order);
   void on_offer(const Grant& grant);
   void lapse(std::uint64_t grant);
   void on_request(Visitors::iterator visitor, v1::HostRequest& request);
   [[nodiscard]] bool has_offer_for(const Visitor& visitor) const;
   void admit(Visitors::iterator visitor);
+  Stay join(Visitors::iterator visitor, const v1::HostRequest::Join& join);
   void on_reclaimed(WorkerPlace worker);
   void on_manager_lost();
   void review();

@@ -100,11 +100,12 @@ void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
     role_.directory = start.directory();
     role_.umask = start.umask() & 0777U;
     load_ = {.code_path = start.code_path(),
-             .abi = start.abi() == v1::ABI_RFAAS ? wire::Abi::rfaas : wire::Abi::fallow,
+             .abi = static_cast<wire::Abi>(start.abi()),
              .functions = {start.functions().begin(), start.functions().end()},
              .init = start.init(),
              .hot_for = Duration(std::min<std::uint64_t>(start.hot_for_ns(), kForever.count())),
-             .secret = start.secret()};
+             .secret = start.secret(),
+             .is_shared = start.is_shared()};
     first_transport_ = start.transport();
     plan_entry(start);
     if (!start.has_image()) {
@@ -151,35 +152,61 @@ void Session::obey(const v1::HostRequest& request) {
         worker->listen(way_in(request.listen().transport()));
       }
       break;
-    case v1::HostRequest::kStop: stop_worker(request.stop()); break;
-    case v1::HostRequest::kRecall: recall(request.recall()); break;
-    case v1::HostRequest::kOverdue:
-      if (const auto& worker = worker_at(request.overdue().worker()))
-        worker->suspect(request.overdue().number());
-      break;
     case v1::HostRequest::kRestart:
       start_worker(request.restart().worker(), request.restart().transport());
       break;
+    default: obey_about_calls(0, request);
+  }
+}
+
+void Session::send(std::uint32_t guest, v1::HostEvent event) {
+  if (guest == 0) return stream_->send(std::move(event));
+  if (const auto found = guests_.find(guest); found != guests_.end())
+    found->second.stream->send(std::move(event));
+}
+
+void Session::obey_about_calls(std::uint32_t guest, const v1::HostRequest& request) {
+  switch (request.request_case()) {
+    case v1::HostRequest::kStop: return stop_worker(guest, request.stop());
+    case v1::HostRequest::kRecall: return recall(guest, request.recall());
+    case v1::HostRequest::kOverdue:
+      if (const auto& worker = worker_at(request.overdue().worker());
+          worker && worker->knows(guest))
+        worker->suspect(guest, request.overdue().number());
+      return;
     default: fail(ErrorCode::protocol, "the client sent a request that has no place here");
   }
 }
 
-void Session::stop_worker(const v1::HostRequest::Call& call) {
+void Session::stop_worker(std::uint32_t guest, const v1::HostRequest::Call& call) {
   const auto& worker = worker_at(call.worker());
-  if (!worker) return;
+  if (!worker || !worker->knows(guest)) return;
   if (call.number() == 0) return worker->stop();
-  if (worker->stop_in_call(call.number())) return;
   v1::HostEvent event;
   event.set_spared(call.worker());
-  stream_->send(std::move(event));
+  if (load_.is_shared) {
+    // Before the call and after it, the worker may be running somebody else's.
+    const wire::WatchedPage& page = worker->page_of(guest);
+    const bool has_started = page.calls_started() >= call.number();
+    if (has_started && !page.is_in_a_call()) return send(guest, std::move(event));
+    const Duration allowance(std::min<std::uint64_t>(call.allowance_ns(), kForever.count()));
+    const Duration left = allowance - (has_started ? page.time_in_call(Clock::now()) : 0s);
+    if (!has_started || left > 0s) {
+      event.mutable_deferred()->set_worker(call.worker());
+      event.mutable_deferred()->set_for_ns(static_cast<std::uint64_t>(left.count()));
+      return send(guest, std::move(event));
+    }
+  }
+  if (!worker->stop_in_call(guest, call.number())) send(guest, std::move(event));
 }
 
-void Session::recall(const v1::Calls& calls) {
+void Session::recall(std::uint32_t guest, const v1::Calls& calls) {
   const auto& worker = worker_at(calls.worker());
-  if (!worker || !worker->recall(calls.after(), calls.up_to())) return;
+  if (!worker || !worker->knows(guest) || !worker->recall(guest, calls.after(), calls.up_to()))
+    return;
   v1::HostEvent event;
   *event.mutable_recalled() = calls;
-  stream_->send(std::move(event));
+  send(guest, std::move(event));
 }
 
 std::unique_ptr<WorkerProcess>& Session::worker_at(std::uint32_t index) {
@@ -243,7 +270,7 @@ void Session::tell(std::uint32_t index, const wire::Listening& listening) {
   offer.set_address(facilities_.settings.worker_address());
   offer.set_endpoint(listening.endpoint);
   offer.set_problem(printable(listening.problem));
-  stream_->send(std::move(event));
+  send(listening.guest, std::move(event));
 }
 
 void Session::on_output(std::uint32_t index, const std::string& lines) {
@@ -270,13 +297,16 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
     exited.set_cause(to_wire(exit.cause));
     exited.set_calls_started(exit.calls_started);
     exited.set_last_output(exit.last_output);
+    exited.set_served_guests(workers_[index]->calls_of_guests() > 0);
+    tell_guests(index, workers_[index].get(), event);
     stream_->send(std::move(event));
   }
   work_of_dead_ += workers_[index]->work();
-  workers_[index].reset();
+  // The guests' counts go with it, and a reclaim is told only once its cores are free.
+  const auto dead = std::move(workers_[index]);
   porters_.erase(index);
   if (std::exchange(has_filled_cache_, false)) facilities_.launcher.trim_cache_soon();
-  if (departures_.contains(index)) vacate(index, exit.calls_started);
+  if (departures_.contains(index)) vacate(index, dead.get());
   finish_if_empty();
 }
 
@@ -300,6 +330,7 @@ void Session::finish_if_empty() {
     // The manager hears first, so a client that asks again at once finds the cores idle.
     const auto stream = std::move(stream_);
     const auto why = why_ended_;
+    close_guests();
     std::exchange(handlers_.on_over, {})();
     stream->close(why);
   });

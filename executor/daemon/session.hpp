@@ -50,6 +50,16 @@ class Session : Pinned {
   [[nodiscard]] std::vector<unsigned> leaving() const;
   [[nodiscard]] std::vector<WorkerProcess*> stuck_workers() const;
 
+  // In guests.cpp.
+  /// Throws unless the lease is shared, and this is its secret.
+  void check_guest(const std::string& secret) const;
+  /// Returns the guest's number.
+  std::uint32_t seat_guest(rpc::StreamPtr<v1::HostEvent> stream);
+  void on_guest_request(std::uint32_t guest, const v1::HostRequest& request);
+  /// The guest's stream ends once no worker runs a call of its.
+  void see_off(std::uint32_t guest);
+  [[nodiscard]] UserId user() const { return grant_.user; }
+
   /// What the grant has used so far.
   [[nodiscard]] v1::GrantUsage usage() const;
 
@@ -61,11 +71,28 @@ class Session : Pinned {
     Subscription soon{};
   };
 
+  struct Guest {
+    rpc::StreamPtr<v1::HostEvent> stream;
+    Subscription leaving{};
+  };
+  /// A shared worker listens for one client at a time, and for its owner first.
+  struct Door {
+    std::map<std::uint32_t, std::string> wishes;  ///< Each waiting guest's transport.
+    std::optional<std::uint32_t> turn = 0;
+    std::string transport;  ///< Of the turn.
+    std::set<std::uint32_t> seated;
+    Subscription patience;
+  };
+
   /// Whatever a step throws ends this session, and nothing else.
   void guarded(const Task& step);
   void watch_time_limit();
-  void stop_worker(const v1::HostRequest::Call& call);
-  void recall(const v1::Calls& calls);
+  // These are for a guest's channels, or with 0 for the owner's.
+  void send(std::uint32_t guest, v1::HostEvent event);
+  void obey_about_calls(std::uint32_t guest, const v1::HostRequest& request);
+  void stop_worker(std::uint32_t guest, const v1::HostRequest::Call& call);
+  void recall(std::uint32_t guest, const v1::Calls& calls);
+
   void obey(const v1::HostRequest& request);
   void on_code_change();
   void start_worker(std::uint32_t index, const std::string& transport);
@@ -79,15 +106,26 @@ class Session : Pinned {
   void on_exit(std::uint32_t index, const WorkerProcess::Exit& exit);
   void finish_if_empty();
 
+  // In guests.cpp.
+  void tell(std::uint32_t index, const wire::Seated& seated);
+  void wish(std::uint32_t guest, const v1::HostRequest::Way& way);
+  void end_turn(std::uint32_t index, std::uint32_t guest);
+  void call_next(std::uint32_t index);
+  void watch_leaving(std::uint32_t guest, Time grace_ends);
+  /// Tells each guest of a worker's end, with its own count of calls.
+  void tell_guests(std::uint32_t index, const WorkerProcess* worker, const v1::HostEvent& event);
+  void close_guests();
+
   // In containment.cpp.
   void plan_entry(const v1::HostRequest::Start& start);
   void contain(std::uint32_t index);
   void hand_over(const v1::LayerPiece& piece);
 
   // In reclaim.cpp.
-  void tell_of_reclaim(std::uint32_t index, std::uint64_t calls_started);
+  /// `worker` is null if it had not been started.
+  void tell_of_reclaim(std::uint32_t index, const WorkerProcess* worker);
   void on_stuck(std::uint32_t index);
-  void vacate(std::uint32_t index, std::uint64_t calls_started);
+  void vacate(std::uint32_t index, const WorkerProcess* worker);
 
   const Facilities& facilities_;
   const Grant& grant_;
@@ -105,6 +143,9 @@ class Session : Pinned {
   std::map<std::uint32_t, std::unique_ptr<Porter>> porters_;
   bool has_filled_cache_ = false;
   std::vector<std::unique_ptr<WorkerProcess>> workers_;
+  std::map<std::uint32_t, Guest> guests_;
+  std::uint32_t last_guest_ = 0;
+  std::map<std::uint32_t, Door> doors_;       ///< By worker.
   std::map<unsigned, Departure> departures_;  ///< They stay when the worker has gone.
   Duration held_by_reclaimed_{};
   bool client_takes_reclaim_ = false;

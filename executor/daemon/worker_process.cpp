@@ -38,28 +38,65 @@ void WorkerProcess::stop_as(Cause cause) {
   if (stopping_) return;
   stopping_ = cause;
   // The signal takes a while, in which it must start no call that could have gone elsewhere.
-  page_.doom(wire::WorkerPage::kCount);
+  doom();
   launcher_.kill(id_);
 }
 
-bool WorkerProcess::stop_in_call(std::uint64_t number) {
-  if (!page_.doom(number)) return false;
+void WorkerProcess::doom() {
+  for (auto& [guest, watched] : pages_) watched.page.doom(wire::WorkerPage::kCount);
+}
+
+bool WorkerProcess::is_in_a_call() const {
+  return std::ranges::any_of(pages_,
+                             [](const auto& entry) { return entry.second.page.is_in_a_call(); });
+}
+
+std::uint64_t WorkerProcess::calls_of_guests() const {
+  std::uint64_t calls = calls_of_former_guests_;
+  for (const auto& [guest, watched] : pages_) {
+    if (guest != 0) calls += watched.page.work(loaded_at_, Clock::now()).calls;
+  }
+  return calls;
+}
+
+void WorkerProcess::listen(const wire::Listen& listen) {
+  if (listen.guest == 0) return order(listen, {});
+  pages_.erase(listen.guest);  // An earlier way in was not used.
+  wire::WatchedPage& page = pages_[listen.guest].page;
+  if (stopping_ || is_reclaimed_) page.doom(wire::WorkerPage::kCount);
+  const Fd file = page.take_file();
+  order(listen, std::array{file.get()});
+}
+
+bool WorkerProcess::dismiss(std::uint32_t guest) {
+  if (!knows(guest)) return true;
+  wire::WatchedPage& page = pages_.at(guest).page;
+  page.dismiss();
+  if (page.is_in_a_call()) return false;
+  calls_of_former_guests_ += page.work(loaded_at_, Clock::now()).calls;
+  pages_.erase(guest);
+  return true;
+}
+
+bool WorkerProcess::stop_in_call(std::uint32_t guest, std::uint64_t number) {
+  if (!pages_.at(guest).page.doom(number)) return false;
   is_stopped_for_a_call_ = !stopping_;
   stop();
   return true;
 }
 
-void WorkerProcess::suspect(std::uint64_t number) {
-  const std::pair state(number, page_.calls_started());
-  if (page_.is_in_a_call()) return;
+void WorkerProcess::suspect(std::uint32_t guest, std::uint64_t number) {
+  const std::pair state(number, page_.calls_started() + calls_of_guests());
+  if (is_in_a_call()) return;
   // Once is not enough: its reply may be on the way.
-  if (std::exchange(idle_at_, state) != state) idle_since_ = Clock::now();
-  if (Clock::now() - idle_since_ >= 1s) stop_as(Cause::stalled);
+  Watched& watched = pages_.at(guest);
+  if (std::exchange(watched.idle_at, state) != state) watched.idle_since = Clock::now();
+  if (Clock::now() - watched.idle_since >= 1s) stop_as(Cause::stalled);
 }
 
 void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
   is_reclaimed_ = true;
-  page_.doom(wire::WorkerPage::kCount);
+  doom();
   watch_last_call(Clock::now() + grace, false);
   deadline_ = loop_.after(grace + death_deadline, [this] {
     is_stuck_ = true;
@@ -69,8 +106,8 @@ void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
 
 void WorkerProcess::watch_last_call(Time grace_ends, bool was_idle) {
   const Time now = Clock::now();
-  const bool is_idle = !page_.is_in_a_call();
-  if (now >= grace_ends || (was_idle && is_idle) || page_.calls_started() == 0)
+  const bool is_idle = !is_in_a_call();
+  if (now >= grace_ends || (was_idle && is_idle) || page_.calls_started() + calls_of_guests() == 0)
     return stop_as(Cause::reclaimed);
   grace_ = loop_.at(std::min(grace_ends, now + kReplyLeavesWithin),
                     [=, this] { watch_last_call(grace_ends, is_idle); });

@@ -34,13 +34,23 @@ class WorkerProcess : Pinned {
   /// Holds it to the role's CPUs and to `memory`, and has it load the code, which is -1 for an
   /// image.
   void load(wire::Role role, Bytes memory, const wire::Load& load, int code);
-  void listen(const wire::Listen& listen) { order(listen, {}); }
+  void listen(const wire::Listen& listen);
   void stop() { stop_as(Cause::stopped); }
+
+  // Each of these is about the channel of one guest of the lease, or with 0 of its owner.
+  [[nodiscard]] bool knows(std::uint32_t guest) const { return pages_.contains(guest); }
+  [[nodiscard]] const wire::WatchedPage& page_of(std::uint32_t guest) const {
+    return pages_.at(guest).page;
+  }
   /// Returns false, and spares it, if it has started a later call.
-  bool stop_in_call(std::uint64_t number);
-  bool recall(std::uint64_t after, std::uint64_t up_to) { return page_.recall(after, up_to); }
+  bool stop_in_call(std::uint32_t guest, std::uint64_t number);
+  bool recall(std::uint32_t guest, std::uint64_t after, std::uint64_t up_to) {
+    return pages_.at(guest).page.recall(after, up_to);
+  }
   /// The client still waits for this call. Stops the worker if it has been in none for a while.
-  void suspect(std::uint64_t number);
+  void suspect(std::uint32_t guest, std::uint64_t number);
+  /// Lets it start no other call of the guest's. Returns false while it still runs one.
+  bool dismiss(std::uint32_t guest);
 
   /// Lets it start no other call, and kills it once its call is over or `grace` has passed. It
   /// then counts as exited only when all that it started is dead too.
@@ -53,13 +63,26 @@ class WorkerProcess : Pinned {
   [[nodiscard]] int pid() const { return pid_; }
   [[nodiscard]] std::uint64_t calls_started() const { return page_.calls_started(); }
 
+  [[nodiscard]] std::uint64_t calls_of_guests() const;
+
   [[nodiscard]] wire::WatchedPage::Work work() const {
-    return page_.work(loaded_at_, Clock::now());
+    auto work = page_.work(loaded_at_, Clock::now());
+    work.calls += calls_of_guests();
+    return work;
   }
 
   Handlers handlers;
 
  private:
+  struct Watched {
+    wire::WatchedPage page;
+    /// The call that the client awaited and the count, when the worker was first found in none.
+    std::pair<std::uint64_t, std::uint64_t> idle_at;
+    Time idle_since;
+  };
+
+  [[nodiscard]] bool is_in_a_call() const;
+  void doom();
   void stop_as(Cause cause);
   void assign(wire::Role role, Bytes memory);
   [[nodiscard]] Exit explain(const launch::Ended& ended) const;
@@ -85,15 +108,14 @@ class WorkerProcess : Pinned {
   std::vector<int> moved_to_;
   Bytes memory_ = 0;
   Time loaded_at_ = Clock::now();
-  /// The call that the client awaited and the count, when the worker was first found in none.
-  std::pair<std::uint64_t, std::uint64_t> idle_at_;
-  Time idle_since_;
   Time died_at_;
   int reports_owed_ = 0;
   PacketSocket control_;
   Fd output_pipe_;
   Output output_;
-  wire::WatchedPage page_;
+  std::map<std::uint32_t, Watched> pages_;
+  wire::WatchedPage& page_ = pages_[0].page;
+  std::uint64_t calls_of_former_guests_ = 0;
   Subscription control_watch_;
   Subscription output_watch_;
   Subscription grace_;

@@ -7,6 +7,7 @@
 #include "executor/specialize/places.hpp"
 #include "executor/worker/enter.hpp"
 #include "executor/worker/inside.hpp"
+#include "executor/worker/program.hpp"
 
 int main(int argc, char** argv) {
   using namespace fallow;
@@ -16,6 +17,9 @@ int main(int argc, char** argv) {
     return 2;
   }
   runtime::Surroundings surroundings{.enter = executor::enter_sandbox};
+  surroundings.launch = [&](wire::Load order, const Fd& code, const Fd& page) {
+    executor::launch_program(std::move(order), code, page, inside.has_value());
+  };
   if (inside) {
     inside->await_parent();
     surroundings.settle = [&] { inside->settle(); };

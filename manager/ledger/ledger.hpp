@@ -163,6 +163,11 @@ class Ledger {
     std::vector<Ticket> requests;
   };
   [[nodiscard]] Parts parts_of(std::optional<UserId> user, const std::string& lease) const;
+  [[nodiscard]] const Holding& holding_at(const Place& place) const {
+    return holdings_.at(place.first).at(place.second);
+  }
+  /// When an open request's wait, or once it has begun its lease, ends.
+  [[nodiscard]] Time deadline_of(Ticket ticket) const { return open_.at(ticket).deadline; }
 
  private:
   struct Open {

@@ -59,6 +59,7 @@ void Service::on_request(Ticket ticket, const rpc::Caller& caller,
   }
   if (std::exchange(requesters_.at(ticket).has_asked, true))
     fail(ErrorCode::protocol, "a stream carries one request");
+  if (request.is_guest()) return guide_guest(ticket, caller.uid, request.lease());
   requesters_.at(ticket).has_needs = !request.needs().empty();
   if (!resident_)
     return carry_out(ledger_.on_request(ticket, from_wire(request, caller.uid), Clock::now()));
@@ -72,6 +73,33 @@ void Service::on_request(Ticket ticket, const rpc::Caller& caller,
   resident_->registrar().apply(
       ticket, {from_wire(request, caller.uid), request.partition(),
                [=, this](const std::string& why) { tell(ticket, Waiting{why}); }, on_answer});
+}
+
+void Service::guide_guest(Ticket ticket, UserId user, const std::string& lease) {
+  const Ledger::Parts parts = ledger_.parts_of(user, lease);
+  if (parts.grants.empty() && parts.requests.empty()) {
+    fail(ErrorCode::lease_ended,
+         "the manager knows no lease {} of yours. Its owner may have released it, or may use "
+         "another manager",
+         quote(lease));
+  }
+  Time ends;
+  for (const Place& place : parts.grants) ends = std::max(ends, ledger_.holding_at(place).ends);
+  for (const Ticket open : parts.requests) ends = std::max(ends, ledger_.deadline_of(open));
+  tell(ticket, Begun{time_until(ends)});
+  const auto& stream = requesters_.at(ticket).stream;
+  for (const Place& place : parts.grants) {
+    const auto executor = by_name_.find(place.first);
+    if (executor == by_name_.end()) continue;
+    v1::LeaseEvent event;
+    event.mutable_grant()->set_id(static_cast<std::uint64_t>(place.second));
+    event.mutable_grant()->set_workers(ledger_.holding_at(place).workers);
+    *event.mutable_grant()->mutable_node() = executor->second->contact;
+    event.mutable_grant()->mutable_node()->clear_features();
+    stream->send(event);
+  }
+  stream->close({});
+  dismiss(ticket);
 }
 
 void Service::dismiss(Ticket ticket) {

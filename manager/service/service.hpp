@@ -54,6 +54,7 @@ class Service final : public rpc::ManagerService {
   using Executors = std::list<Executor>;
 
   void on_request(Ticket ticket, const rpc::Caller& caller, const v1::LeaseRequest& request);
+  void guide_guest(Ticket ticket, UserId user, const std::string& lease);
   void dismiss(Ticket ticket);
   static std::string halt_reason(const std::string& given);
   void on_supply(const std::string& node, const node::Supply& supply);

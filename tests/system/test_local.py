@@ -82,7 +82,7 @@ def test_nothing_is_left_behind(site, wrapper, number):
         "--wait",
         "1s",
         stdin=subprocess.PIPE,
-        env={"TMPDIR": str(site.folder / "tmp")}
+        env={"TMPDIR": str(site.folder / "tmp")},
     )
     owner.stdin.write(bytes(marker))
     owner.stdin.close()

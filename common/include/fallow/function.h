@@ -21,6 +21,7 @@ typedef struct fallow_services {
   size_t size;
   void* (*reply)(fallow_call* call, size_t size);
   int (*fail)(fallow_call* call, const char* message);
+  void* (*borrow)(fallow_call* call, const void* ticket); /* For <fallow/typed.hpp> alone. */
 } fallow_services;
 
 struct fallow_call {

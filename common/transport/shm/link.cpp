@@ -66,7 +66,7 @@ int ShmLink::arm() {
 void ShmLink::wake_peer() {
   const std::uint32_t how = peer_->exchange(kAwake);
   if (how == kOnFutex) futex_wake(peer_);
-  if (how == kOnBell) bell_.raise();
+  if (how == kOnBell) (peers_bell_ ? *peers_bell_ : bell_).raise();
 }
 
 void ShmLink::interrupt() {
@@ -78,7 +78,11 @@ void ShmLink::interrupt() {
 void ShmLink::fence() {
   // The kernel sends the worker SIGKILL before this returns, and hangs up once it has exited.
   // One that is stuck in the kernel past the deadline can never run its own code again.
-  shutdown(lifeline_.fd(), SHUT_WR);
+  if (trigger_) {
+    (void)trigger_->try_send("!");
+  } else {
+    shutdown(lifeline_.fd(), SHUT_WR);
+  }
   pollfd hang_up{lifeline_.fd(), 0, 0};
   poll_until({&hang_up, 1}, Clock::now() + 3s);
 }

@@ -27,6 +27,13 @@ class ShmLink : Pinned {
   /// The worker must have arranged to die when `lifeline` is shut down. It alone passes `arena`.
   ShmLink(End end, const Fd& memory, EventFd bell, PacketSocket lifeline, Fd arena);
 
+  /// For a worker with several clients. It waits on bells too, so each end needs its own; and it
+  /// dies only if a client sends through `trigger`.
+  void share(EventFd peers_bell, std::shared_ptr<PacketSocket> trigger) {
+    peers_bell_ = std::move(peers_bell);
+    trigger_ = std::move(trigger);
+  }
+
   [[nodiscard]] static const Geometry& geometry() { return kGeometry; }
 
   wire::Head& compose(unsigned slot) { return head(slot); }
@@ -108,6 +115,8 @@ class ShmLink : Pinned {
   std::array<std::uint32_t, kGeometry.slots + 1> stamps_{};
   std::atomic<bool> interrupted_{false};
   EventFd bell_;
+  std::optional<EventFd> peers_bell_;
+  std::shared_ptr<PacketSocket> trigger_;
   PacketSocket lifeline_;
   Fd arena_;
   View view_;

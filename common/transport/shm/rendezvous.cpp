@@ -30,9 +30,22 @@ void die_with(int socket) {
   check_system(fcntl(socket, F_SETFL, O_ASYNC | O_NONBLOCK), "arm the lifeline");
 }
 
+/// A lifeline that a client's death does not break, since we hold its other end too.
+struct Trigger : Pinned {
+  Trigger() {
+    std::tie(armed, handle) = PacketSocket::pair();
+    die_with(armed.fd());
+  }
+  ~Trigger() { fcntl(armed.fd(), F_SETFL, 0); }
+
+  PacketSocket armed;
+  PacketSocket handle;
+};
+
 class ShmListener final : public Listener {
  public:
-  explicit ShmListener(std::string secret) : secret_(std::move(secret)) {}
+  explicit ShmListener(const ListenOptions& options)
+      : secret_(options.secret), is_shared_(options.is_shared) {}
 
   [[nodiscard]] std::string endpoint() const override { return wire::encode(endpoint_); }
 
@@ -47,7 +60,7 @@ class ShmListener final : public Listener {
         try {
           auto hello = caller->try_receive();
           if (hello && hello->fds.size() == 3 && same_secret(hello->data, secret_)) {
-            return admit(std::move(*caller), hello->fds);
+            return (is_shared_ ? admit_one_of_many : admit)(std::move(*caller), hello->fds);
           }
           done = hello || caller->closed();
         } catch (const Error& error) {
@@ -77,7 +90,19 @@ class ShmListener final : public Listener {
                                      std::move(client), std::move(fds[2]));
   }
 
+  static AnyLink admit_one_of_many(PacketSocket client, std::vector<Fd>& fds) {
+    const auto trigger = std::make_shared<Trigger>();
+    EventFd bell;
+    if (!client.send("welcome", std::array{bell.get(), trigger->handle.fd()}))
+      throw LinkBroken("the client has gone");
+    auto link = std::make_unique<ShmLink>(ShmLink::End::worker, fds[0], std::move(bell),
+                                          std::move(client), std::move(fds[2]));
+    link->share(EventFd(std::move(fds[1])), {trigger, &trigger->handle});
+    return link;
+  }
+
   std::string secret_;
+  bool is_shared_;
   Endpoint endpoint_{"fallow-worker-" + random_hex(12), random_bytes(16)};
   Fd socket_ = PacketSocket::listen(endpoint_.name);
   std::list<PacketSocket> callers_;
@@ -86,7 +111,7 @@ class ShmListener final : public Listener {
 }  // namespace
 
 std::unique_ptr<Listener> listen(const ListenOptions& options) {
-  return std::make_unique<ShmListener>(options.secret);
+  return std::make_unique<ShmListener>(options);
 }
 
 std::unique_ptr<ShmLink> dial(const std::string& endpoint, const DialContext& context,
@@ -104,9 +129,15 @@ std::unique_ptr<ShmLink> dial(const std::string& endpoint, const DialContext& co
     fail(ErrorCode::unreachable, "the worker does not answer at its socket");
   }
   socket.send(context.secret, std::array{memory.get(), bell.get(), context.arena->fd()});
-  if (!hear()) fail(ErrorCode::unauthenticated, "the worker refused the channel");
-  return std::make_unique<ShmLink>(ShmLink::End::client, memory, std::move(bell), std::move(socket),
-                                   Fd());
+  auto welcome = hear();
+  if (!welcome) fail(ErrorCode::unauthenticated, "the worker refused the channel");
+  auto link = std::make_unique<ShmLink>(ShmLink::End::client, memory, std::move(bell),
+                                        std::move(socket), Fd());
+  if (welcome->fds.size() == 2) {
+    link->share(EventFd(std::move(welcome->fds[0])),
+                std::make_shared<PacketSocket>(std::move(welcome->fds[1])));
+  }
+  return link;
 }
 
 }  // namespace fallow::transport::shm

@@ -1,0 +1,64 @@
+"""A Python round trip beside ProcessPoolExecutor's and Dask's. docs/performance.md has the method."""
+
+import concurrent.futures
+import logging
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from typing import Any, Callable
+
+import distributed
+
+import fallow
+
+ROUNDS = 21
+
+
+def increment(value: int) -> int:
+    return value + 1
+
+
+def time_run(submit: Callable[..., Any], trips: int) -> float:
+    """The median, in microseconds."""
+    time.sleep(0.02)  # Until the others' workers have gone to sleep.
+    samples = []
+    for value in range(trips):
+        start = time.perf_counter()
+        result = submit(increment, value).result()
+        samples.append(time.perf_counter() - start)
+        assert result == value + 1
+    return 1e6 * statistics.median(samples)
+
+
+def main(workers_cpu: int) -> None:
+    # Every worker is on the core that Fallow's has. Dask's scheduler shares the caller's.
+    pin = os.sched_setaffinity
+    context = multiprocessing.get_context("spawn")
+    pool = concurrent.futures.ProcessPoolExecutor(1, context, pin, (0, {workers_cpu}))
+    dask = distributed.Client(  # type: ignore[no-untyped-call]
+        n_workers=1,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        silence_logs=logging.ERROR,
+    )
+    with pool, dask, fallow.Executor(1) as executor:
+        dask.run(pin, 0, {workers_cpu})
+        peers: dict[str, tuple[Callable[..., Any], int]] = {
+            "ProcessPoolExecutor": (pool.submit, 300),
+            "fallow.Executor": (executor.submit, 2000),
+            "Dask distributed": (lambda *call: dask.submit(*call, pure=False), 20),
+        }
+        rounds = [{name: time_run(*peer) for name, peer in peers.items()} for _ in range(ROUNDS)]
+    print(f"{'ROUND TRIP':20} {'MEDIAN':>11} {'TO THE POOL':>12}  QUARTILES")
+    for name in peers:
+        median = statistics.median(times[name] for times in rounds)
+        ratios = [times[name] / times["ProcessPoolExecutor"] for times in rounds]
+        low, ratio, high = statistics.quantiles(ratios)
+        print(f"{name:20} {median:8.1f} us {ratio:12.3f}  {low:.3f} to {high:.3f}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <fallow/function.h>
+
+#include <fallow/detail/loan.hpp>
+#include <fallow/lease.hpp>
+#include <functional>
+#include <typeinfo>
+
+/// What the templates and the bindings for other languages need of the library. No program should
+/// use it: it changes from one release to the next.
+namespace fallow::detail {
+
+using Entry = int (*)(fallow_call*);
+
+/// An input or a reply up to this size needs no memory of its own.
+inline constexpr std::size_t kSmallBytes = 192;
+
+/// A call's input.
+struct Parcel {
+  std::span<const std::byte> bytes{};
+  /// The call keeps it. If `bytes` are neither in it nor borrowed, the call copies them.
+  Buffer holder{};
+  bool is_borrowed = false;
+  std::vector<Loan> loans{};
+  /// Borrowed. Without it, the reply may have any size.
+  std::optional<std::span<std::byte>> output{};
+};
+
+/// What a binding adds to a lease's options.
+struct Binding {
+  /// Joins this lease, and ignores the options.
+  std::string token{};
+  /// A program of the nodes that the workers become. It must call `Core::serve`.
+  std::vector<std::string> command{};
+  std::string function{};  ///< The name of its one function.
+  /// The lease is extended while it has calls.
+  bool renews = false;
+  /// Runs often while the lease is awaited. What it throws ends the wait.
+  std::function<void()> meanwhile{};
+};
+
+struct FALLOW_API Core {
+  static Lease lease(const Client& client, const LeaseOptions& options, const Binding& binding);
+  static Function function(const Lease& lease, std::uint16_t number, const CallOptions& options);
+  static Function with(const Function& function, const MapOptions& options);
+  static Buffer buffer(const Function& function, std::size_t size);
+  static const std::shared_ptr<LeaseState>& state(const Lease& lease);
+  static const std::shared_ptr<LeaseState>& state(const Function& function) {
+    return function.lease_;
+  }
+
+  // The program as its own code.
+
+  /// Before `main`. Returns a number for `task`.
+  static std::size_t enrol(const std::type_info& name, Entry entry);
+  static Function task(const Lease& lease, std::size_t enrolled, const CallOptions& options);
+  /// A function's address in a form that holds in a worker, and back.
+  static std::uint64_t locate(const void* function);
+  static void* resolve(std::uint64_t location);
+  [[noreturn]] static void serve(Entry function, Entry init);
+
+  // Calls.
+
+  enum class Start { or_wait, or_give_up };
+  /// Null if it gave up. The caller must hand the job to an Underway.
+  static Job* start(const Function& function, Parcel& parcel, Start how = Start::or_wait);
+  static Pending pending(Job* job) { return Pending(job); }
+  /// Waits, and throws the call's error.
+  static std::span<const std::byte> reply(const Underway& call);
+  static Buffer take_reply(const Underway& call);
+  static bool has_failed(const Underway& call);
+  /// Unlike `ready`, it only looks.
+  static bool has_ended(const Underway& call);
+  static bool has_a_worker(const Underway& call);
+  /// Cancels a call only if no worker has it.
+  static bool withdraw(const Underway& call);
+  static Job* job(const Underway& call) { return call.job_; }
+  /// The place of one that has ended, or nothing at the limit. Null ones do not count.
+  static std::optional<std::size_t> wait_any(std::span<Job* const> jobs,
+                                             std::chrono::nanoseconds limit);
+};
+
+/// Tells which of many calls of one lease have ended. Any thread may watch, and one may collect.
+class FALLOW_API Watch {
+ public:
+  explicit Watch(const Lease& lease);
+
+  /// A call can be watched once.
+  void add(const Underway& call, std::uint64_t tag) const;
+  /// Waits until there is a tag, or for `limit`.
+  [[nodiscard]] std::vector<std::uint64_t> collect(std::chrono::nanoseconds limit) const;
+  /// Adds a tag that stands for no call.
+  void ring(std::uint64_t tag) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+/// The calls of one map that have started and have not been handed over.
+class FALLOW_API Window {
+ public:
+  struct Landed {
+    Job* job = nullptr;
+    std::size_t index = 0;
+  };
+
+  Window(const Function& function, bool in_order);
+  Window(Window&& other) noexcept;
+  /// Cancels them.
+  ~Window();
+
+  [[nodiscard]] bool has_room() const;
+  [[nodiscard]] bool empty() const;
+  void add(Job* job);
+  /// Waits for the next call to hand over. It has no job if there may be room instead, or at the
+  /// limit. Throws if the lease can run nothing more.
+  Landed next(std::chrono::nanoseconds limit = std::chrono::nanoseconds::max());
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace fallow::detail

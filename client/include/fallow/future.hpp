@@ -1,0 +1,89 @@
+#pragma once
+
+#include <fallow/detail/codec.hpp>
+#include <fallow/detail/core.hpp>
+
+namespace fallow {
+
+/// A typed call. `ready`, `wait_for`, `cancel` and the destructor are those of a Pending.
+template <class T>
+class Future : public detail::Underway {
+ public:
+  Future() = default;
+  /// Not for programs: it takes over a call that the library has started.
+  explicit Future(detail::Job* job) : Underway(job) {}
+
+  /// Waits, and returns the result or throws the call's error. A Buffer can be had once.
+  T get() const {  // NOLINT(modernize-use-nodiscard)
+    if constexpr (std::same_as<T, Buffer>) {
+      return detail::Core::take_reply(*this);
+    } else {
+      detail::Reader in(detail::Core::reply(*this), nullptr);
+      if constexpr (!std::is_void_v<T>) return std::get<0>(detail::take_all<T>(in));
+    }
+  }
+};
+
+namespace detail {
+
+/// Writes a call's input, on the stack for as long as it is small.
+class InputWriter final : public Writer {
+ public:
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only what is written is read.
+  explicit InputWriter(const Function& function) : Writer(small_), function_(function) {}
+
+  void lend(std::span<std::byte> bytes, bool is_writable) override {
+    std::memset(claim(kTicketBytes, 8), 0, kTicketBytes);
+    parcel_.loans.push_back({bytes, written().size() - kTicketBytes, is_writable});
+  }
+
+  template <class... Values>
+  void write(const Values&... values) {
+    put_all(*this, values...);
+    parcel_.bytes = written();
+  }
+
+  void borrow(std::span<const std::byte> bytes) {
+    parcel_.bytes = bytes;
+    parcel_.is_borrowed = true;
+  }
+
+  Job* start(Core::Start how = Core::Start::or_wait) {
+    return Core::start(function_, parcel_, how);
+  }
+
+  template <class Result>
+  Result call() {
+    if constexpr (!std::is_void_v<Result> && !std::same_as<Result, Buffer>) {
+      if constexpr (Plain<Result> && sizeof(Result) <= kSmallBytes) {
+        if (parcel_.loans.empty()) {
+          alignas(kAlignment) std::array<std::byte, sizeof(Result)> reply;
+          Reader in({reply.data(), function_(parcel_.bytes, reply)}, nullptr);
+          return std::get<0>(take_all<Result>(in));
+        }
+      }
+    }
+    return Future<Result>(start()).get();
+  }
+
+ private:
+  std::span<std::byte> grow(std::size_t size) override {
+    Buffer larger = Core::buffer(function_, std::max(size + kSmallBytes, 2 * written().size()));
+    std::ranges::copy(written(), larger.data());
+    parcel_.holder = std::move(larger);
+    return parcel_.holder;
+  }
+
+  alignas(kAlignment) std::byte small_[kSmallBytes];  // NOLINT(modernize-avoid-c-arrays)
+  const Function& function_;
+  Parcel parcel_;
+};
+
+template <class Result>
+std::optional<Future<Result>> if_started(Job* job) {
+  if (job == nullptr) return {};
+  return Future<Result>(job);
+}
+
+}  // namespace detail
+}  // namespace fallow

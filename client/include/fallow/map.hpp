@@ -1,0 +1,201 @@
+#pragma once
+
+#include <fallow/future.hpp>
+
+namespace fallow {
+
+/// How the call on one of a map's inputs ended. `get()` gives its result, or throws its error.
+template <class T>
+class Outcome : public Future<T> {
+ public:
+  Outcome() = default;
+  explicit Outcome(detail::Window::Landed landed) : Future<T>(landed.job), index_(landed.index) {}
+
+  /// The input's place, from 0.
+  [[nodiscard]] std::size_t index() const { return index_; }
+  [[nodiscard]] bool ok() const { return !detail::Core::has_failed(*this); }
+
+ private:
+  std::size_t index_ = 0;
+};
+
+namespace detail {
+
+/// A range of Outcomes that can be gone through once. It reads its inputs as there is room.
+template <class T, std::ranges::view Inputs, class Start>
+class Mapped {
+ public:
+  class Iterator {
+   public:
+    using value_type = Outcome<T>;
+    using difference_type = std::ptrdiff_t;
+
+    Iterator() = default;
+    explicit Iterator(Mapped* map) : map_(map) {}
+
+    Outcome<T>& operator*() const { return map_->current_; }
+    Outcome<T>* operator->() const { return &map_->current_; }
+    Iterator& operator++() {
+      map_->advance();
+      return *this;
+    }
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return map_->is_over_; }
+
+   private:
+    Mapped* map_ = nullptr;
+  };
+
+  Mapped(const Function& function, const MapOptions& options, Inputs inputs, Start start)
+      : function_(Core::with(function, options)),
+        inputs_(std::move(inputs)),
+        start_(std::move(start)),
+        window_(function_, options.in_order) {}
+  Mapped(Mapped&&) = delete;  // Iterators, and calls, may point into the inputs.
+  ~Mapped() = default;
+
+  Iterator begin() {
+    if (!next_) {
+      next_ = std::ranges::begin(inputs_);
+      advance();
+    }
+    return Iterator(this);
+  }
+  [[nodiscard]] std::default_sentinel_t end() const { return {}; }
+
+ private:
+  void advance() {
+    current_ = {};
+    for (;;) {
+      for (auto& next = *next_; next != std::ranges::end(inputs_) && window_.has_room(); ++next)
+        window_.add(start_(function_, *next));
+      is_over_ = window_.empty();
+      if (is_over_) return;
+      if (const Window::Landed landed = window_.next(); landed.job != nullptr) {
+        current_ = Outcome<T>(landed);
+        return;
+      }
+    }
+  }
+
+  Function function_;
+  Inputs inputs_;
+  Start start_;
+  std::optional<std::ranges::iterator_t<Inputs>> next_;
+  Window window_;
+  Outcome<T> current_;
+  bool is_over_ = false;
+};
+
+/// `start(function, input)` starts one call.
+template <class T, class Range, class Start>
+auto make_map(const Function& function, const MapOptions& options, Range&& inputs, Start start) {
+  return Mapped<T, std::views::all_t<Range>, Start>(
+      function, options, std::views::all(std::forward<Range>(inputs)), std::move(start));
+}
+
+/// Whether a call can borrow an item. What a range makes up as it goes is gone too soon.
+template <class Range, class Item = std::ranges::range_value_t<Range>>
+inline constexpr bool kItemsLast =
+    kIsSpan<Item> || (std::same_as<Item, Buffer> && std::ranges::forward_range<Range> &&
+                      std::is_lvalue_reference_v<std::ranges::range_reference_t<Range>>);
+
+template <class T>
+std::span<const std::byte> bytes_in(const T& input) {
+  if constexpr (std::convertible_to<const T&, std::string_view>) {
+    return std::as_bytes(std::span(std::string_view(input)));
+  } else if constexpr (std::ranges::contiguous_range<const T>) {
+    static_assert(Plain<std::ranges::range_value_t<const T>>,
+                  "fallow: an input must hold trivially copyable values");
+    return std::as_bytes(std::span(std::ranges::data(input), std::ranges::size(input)));
+  } else {
+    static_assert(Plain<T>, "fallow: an input must be trivially copyable, or a range of such");
+    return std::as_bytes(std::span(&input, 1));
+  }
+}
+
+}  // namespace detail
+
+template <std::ranges::input_range Range>
+auto Function::map(Range&& inputs, const MapOptions& options) const {
+  return detail::make_map<Buffer>(*this, options, std::forward<Range>(inputs),
+                                  [](const Function& function, const auto& input) {
+                                    detail::Parcel parcel{.bytes = detail::bytes_in(input),
+                                                          .is_borrowed = detail::kItemsLast<Range>};
+                                    return detail::Core::start(function, parcel);
+                                  });
+}
+
+/// A function of a library, with the types that it takes and gives. Arguments are copied as a call
+/// starts, except that a span's memory is borrowed until the call ends.
+template <class Result, class... Arguments>
+class TypedFunction<Result(Arguments...)> {
+  static constexpr bool is_sound() {
+    if constexpr (std::same_as<Result, Buffer>) {
+      return (detail::check_value<std::remove_cvref_t<Arguments>>() && ...);
+    } else {
+      return detail::check_result<Result>() &&
+             (detail::check_value<std::remove_cvref_t<Arguments>>() && ...);
+    }
+  }
+
+ public:
+  explicit TypedFunction(Function function) : function_(std::move(function)) {}
+
+  Result operator()(const std::remove_cvref_t<Arguments>&... arguments) const {
+    detail::InputWriter input(function_);
+    write(input, arguments...);
+    return input.call<Result>();
+  }
+
+  [[nodiscard]] Future<Result> submit(const std::remove_cvref_t<Arguments>&... arguments) const {
+    return Future<Result>(start(function_, detail::Core::Start::or_wait, arguments...));
+  }
+
+  /// Starts a call only if a worker can take it at once.
+  [[nodiscard]] std::optional<Future<Result>> try_submit(
+      const std::remove_cvref_t<Arguments>&... arguments) const {
+    return detail::if_started<Result>(
+        start(function_, detail::Core::Start::or_give_up, arguments...));
+  }
+
+  /// Gives a range of Outcome<Result>. With several arguments, each input is a tuple of them.
+  template <std::ranges::input_range Range>
+  [[nodiscard]] auto map(Range&& inputs, const MapOptions& options = {}) const {
+    static_assert(!(detail::kIsSpan<std::remove_cvref_t<Arguments>> && ...) ||
+                      !detail::OwningTemporary<std::ranges::range_reference_t<Range>>,
+                  "fallow: a span of a temporary would dangle. Give the function a std::vector");
+    return detail::make_map<Result>(function_, options, std::forward<Range>(inputs),
+                                    [](const Function& function, auto&& input) {
+                                      const auto start_with = [&](auto&&... parts) {
+                                        return start(function, detail::Core::Start::or_wait,
+                                                     parts...);
+                                      };
+                                      if constexpr (sizeof...(Arguments) == 1) {
+                                        return start_with(input);
+                                      } else {
+                                        return std::apply(start_with, input);
+                                      }
+                                    });
+  }
+
+ private:
+  static void write(detail::InputWriter& input, const std::remove_cvref_t<Arguments>&... values) {
+    if constexpr (is_sound() && detail::kIsBareSpan<std::remove_cvref_t<Arguments>...>) {
+      input.borrow(std::as_bytes(values...));
+    } else if constexpr (is_sound()) {
+      input.write(values...);
+    }
+  }
+
+  static detail::Job* start(const Function& function, detail::Core::Start how,
+                            const std::remove_cvref_t<Arguments>&... arguments) {
+    detail::InputWriter input(function);
+    write(input, arguments...);
+    return input.start(how);
+  }
+
+  Function function_;
+};
+
+}  // namespace fallow

@@ -1,0 +1,21 @@
+set(FALLOW_PYTHON_PACKAGE ${CMAKE_INSTALL_LIBDIR}/fallow/python/fallow CACHE STRING
+    "Where the Python package is installed, from the prefix")
+set(package ${PROJECT_BINARY_DIR}/python/fallow)
+
+Python_add_library(fallow_python MODULE WITH_SOABI native/calls.cpp native/module.cpp)
+target_link_libraries(fallow_python PRIVATE fallow::client fallow_base pybind11::headers)
+file(RELATIVE_PATH package_to_lib /prefix/prefix/${FALLOW_PYTHON_PACKAGE} /prefix/prefix/${CMAKE_INSTALL_LIBDIR})
+# One unit, so that pybind11's headers are read once.
+set_target_properties(fallow_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/${package_to_lib}"
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+file(GLOB sources CONFIGURE_DEPENDS fallow/*.py fallow/*.pyi fallow/py.typed)
+file(MAKE_DIRECTORY ${package})
+foreach(source ${sources})
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()
+
+install(TARGETS fallow_python DESTINATION ${FALLOW_PYTHON_PACKAGE})
+install(FILES ${sources} DESTINATION ${FALLOW_PYTHON_PACKAGE})

@@ -1,0 +1,18 @@
+"""Run Python, and native functions, on a cluster's idle cores."""
+
+import sys
+
+try:
+    from ._native import VERSION, Buffer, Worker
+except ModuleNotFoundError as missing:
+    raise ImportError(
+        f"the fallow in {__path__[0]} was not built for Python {sys.version.split()[0]}. "
+        "Install it with this Python's pip"
+    ) from missing
+
+from ._errors import Error, ErrorCode
+from ._executor import Executor
+from ._lease import Function, Lease
+
+__version__ = VERSION
+__all__ = ["Buffer", "Error", "ErrorCode", "Executor", "Function", "Lease", "Worker"]

@@ -1,0 +1,218 @@
+"""Futures of a lease's calls.
+
+A thread that wants a result waits for it in the library, since a hand-over from another thread would
+cost more than the call. A collector's own thread sees to the calls that nobody has asked for.
+"""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import itertools
+import os
+import sys
+import threading
+import time
+from typing import Any, Callable, Iterable, Iterator, TypeVar
+
+from . import _native
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+# While calls keep coming, the collector looks for new ones; after that they must wake it.
+_TICK = 0.001
+_STAYS_AWAKE = 0.05
+_NAP = 60.0
+
+
+class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
+    def __init__(
+        self, collector: Collector, call: _native.Call, read: Callable[[_native.Call], object]
+    ) -> None:
+        super().__init__()
+        self._collector = collector
+        self._call: _native.Call | None = call
+        self._read = read
+        self._tag = next(collector.tags)
+
+    def result(self, timeout: float | None = None) -> Any:
+        self._wait(timeout)
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._wait(timeout)
+        return super().exception(timeout)
+
+    def running(self) -> bool:
+        call = self._call
+        return call is not None and call.has_a_worker()
+
+    def cancel(self) -> bool:
+        call = self._call
+        with self._collector.cancelling:
+            if call is None or not call.withdraw():
+                return self.cancelled()
+            self._collector.open.pop(self._tag, None)
+        self._collector.unwatched.pop(self._tag, None)
+        self._call = None
+        super().cancel()
+        self.set_running_or_notify_cancel()
+        self._collector.rouse()
+        return True
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        super().add_done_callback(fn)
+        self._collector.watch_now(self._tag)
+
+    def _wait(self, timeout: float | None) -> None:
+        call, collector = self._call, self._collector
+        if call is None:
+            return
+        was_unwatched = collector.unwatched.pop(self._tag, None)
+        try:
+            if not call.wait(timeout):
+                raise concurrent.futures.TimeoutError()
+        except BaseException:
+            if was_unwatched:
+                collector.unwatched[self._tag] = call
+                collector.rouse()
+            raise
+        self._settle(call)
+
+    def _settle(self, call: _native.Call) -> None:
+        collector = self._collector
+        with collector.cancelling:
+            if collector.open.pop(self._tag, None) is None:
+                return
+        self._call = None
+        try:
+            value = self._read(call)
+        except BaseException as error:
+            self.set_exception(error)
+        else:
+            self.set_result(value)
+        if collector.is_closing:
+            collector.rouse()
+
+
+class Collector:
+    """Holds a lease until it is closed and its calls have ended."""
+
+    def __init__(self, lease: _native.Lease) -> None:
+        self.lease = lease
+        self.tags = itertools.count(1)
+        # Whoever takes a future out of `open` ends it, and whoever takes a call out of `unwatched`
+        # sees that somebody will.
+        self.open: dict[int, CallFuture] = {}
+        self.unwatched: dict[int, _native.Call] = {}
+        # A call that is withdrawn ends at once, and must not be taken for one that failed.
+        self.cancelling = threading.RLock()
+        self.is_closing = False
+        self._pid = os.getpid()
+        self._watch = _native.Watch(lease)
+        self._watched: set[int] = set()
+        self._bell = threading.Event()
+        self._last_call = 0.0
+        self._is_napping = False
+        self._thread = threading.Thread(target=self._run, name="fallow-collector", daemon=True)
+        _collectors.add(self)
+        self._thread.start()
+
+    def follow(self, call: _native.Call, read: Callable[[_native.Call], object]) -> CallFuture:
+        future = CallFuture(self, call, read)
+        self.open[future._tag] = future
+        self.unwatched[future._tag] = call
+        self._last_call = time.monotonic()
+        if self._is_napping:
+            self.rouse()
+        return future
+
+    def watch_now(self, tag: int) -> None:
+        if self._start_watching(tag):
+            self._bell.set()
+
+    def rouse(self) -> None:
+        self._is_napping = False
+        self._bell.set()
+        self._watch.ring(0)
+
+    def close(self, wait: bool) -> None:
+        """The lease is released once its calls have ended."""
+        if self._pid != os.getpid():
+            return
+        self.is_closing = True
+        self.rouse()
+        if wait and threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def abort(self) -> None:
+        """Releases the lease now, which fails its calls."""
+        self.lease.release()
+        self.close(wait=True)
+
+    def _start_watching(self, tag: int) -> bool:
+        call = self.unwatched.pop(tag, None)
+        if call is not None:
+            self._watched.add(tag)
+            self._watch.add(call, tag)
+        return call is not None
+
+    def _run(self) -> None:
+        while self.open or not self.is_closing:
+            self._is_napping = time.monotonic() > self._last_call + _STAYS_AWAKE
+            pause = _NAP if self._is_napping else _TICK
+            for tag in list(self.unwatched):
+                self._start_watching(tag)
+            if self._watched:
+                for tag in self._watch.collect(pause):
+                    self._collect(tag)
+            elif self._bell.wait(pause):
+                self._bell.clear()
+        self.lease.release()
+        _collectors.discard(self)
+
+    def _collect(self, tag: int) -> None:
+        self._watched.discard(tag)
+        future = self.open.get(tag)
+        call = future._call if future else None
+        if future and call:
+            future._settle(call)
+
+
+def mapped(
+    window: _native.Window,
+    add: Callable[[Item], None],
+    inputs: Iterable[Item],
+    read: Callable[[_native.Call], T],
+) -> Iterator[T]:
+    """Reads the inputs only as there is room. Closing it cancels the calls that are left."""
+    try:
+        for item in inputs:
+            add(item)
+            while not window.has_room():
+                if call := window.next():
+                    yield read(call)
+        while not window.is_empty():
+            if call := window.next():
+                yield read(call)
+    finally:
+        window.close()
+
+
+_collectors: set[Collector] = set()
+
+
+@atexit.register
+def _finish() -> None:
+    """As with the standard executors, calls that are out are waited for, unless Ctrl-C ends us."""
+    is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    try:
+        for collector in [] if is_interrupted else list(_collectors):
+            collector.close(wait=True)
+    finally:
+        for collector in list(_collectors):
+            collector.abort()
+
+
+os.register_at_fork(after_in_child=_collectors.clear)

@@ -1,0 +1,66 @@
+"""A lease's options as people write them, made ready for the library."""
+
+from __future__ import annotations
+
+import datetime
+import difflib
+import os
+from typing import Any, Callable, Mapping, Union
+
+from . import _native
+
+Seconds = Union[float, str, datetime.timedelta]
+
+
+def to_seconds(value: Seconds | None) -> float:
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    return _native.parse_seconds(value) if isinstance(value, str) else value or 0
+
+
+def _to_bytes(value: float | str) -> int:
+    return _native.parse_bytes(value) if isinstance(value, str) else int(value)
+
+
+def _to_names(value: Any) -> list[bytes]:
+    names = [value] if isinstance(value, (str, bytes, os.PathLike)) else value
+    return [os.fsencode(name) for name in names]
+
+
+def _to_variables(value: Any) -> list[bytes]:
+    is_mapping = isinstance(value, Mapping)
+    return _to_names([f"{name}={text}" for name, text in value.items()] if is_mapping else value)
+
+
+def _same(value: object) -> object:
+    return value
+
+
+_READERS: dict[str, Callable[[Any], object]] = {
+    "account": _same,
+    "call_length": to_seconds,
+    "container": os.fsencode,
+    "cores_per_worker": _same,
+    "environment": _to_variables,
+    "hot_for": to_seconds,
+    "memory": _to_bytes,
+    "min_workers": _same,
+    "mounts": _to_names,
+    "needs": _to_names,
+    "partition": _same,
+    "sandbox": _same,
+    "start_timeout": to_seconds,
+    "time_limit": to_seconds,
+    "transport": _same,
+    "variant": _same,
+    "wait": to_seconds,
+}
+
+
+def read_options(given: Mapping[str, object]) -> dict[str, object]:
+    for name in given.keys() - _READERS.keys():
+        guess = "".join(
+            f"Did you mean {n!r}? " for n in difflib.get_close_matches(name, _READERS, 1)
+        )
+        raise TypeError(f"there is no option {name!r}. {guess}There are: {', '.join(_READERS)}")
+    return {name: _READERS[name](value) for name, value in given.items() if value is not None}

@@ -1,0 +1,119 @@
+"""Python calls as bytes. docs/protocol.md has the layout."""
+
+from __future__ import annotations
+
+import functools
+import io
+import operator
+import pickle
+import struct
+import sys
+import types
+from typing import Any, Callable
+
+import cloudpickle
+
+PROTOCOL = 5
+# Before a function: its length, and whether a worker may use it again for the same bytes.
+HEAD = struct.Struct("<Q?")
+SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_MOST_KEPT = 256
+
+# On a worker, the globals of every function from the caller's main script.
+_main_globals: dict[str, object] = {"__name__": "__main__", "__package__": None}
+
+
+def main_globals() -> dict[str, object]:
+    return _main_globals
+
+
+class _MainGlobals:
+    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
+        return main_globals, ()
+
+
+def dumps(value: object) -> bytes:
+    """Left alone, cloudpickle would give an initializer globals that no later call sees."""
+    file = io.BytesIO()
+    pickler = cloudpickle.CloudPickler(file, PROTOCOL)
+    pickler.globals_ref[id(vars(sys.modules["__main__"]))] = _MainGlobals()
+    pickler.dump(value)
+    return file.getvalue()
+
+
+def dump_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
+    if not kwargs and SCALARS.issuperset(map(type, args)):
+        return pickle.dumps((args, kwargs), PROTOCOL)
+    return dumps((args, kwargs))
+
+
+# Pickling a function costs several calls' time. So it is done again only if anything that the
+# function holds is another object now, or is of a kind that can change.
+_kept: dict[int, tuple[list[object], bytes]] = {}
+
+
+def dump_function(function: object) -> bytes:
+    facts: list[object] = []
+    is_fixed = _note(function, facts, 0)
+    key = id(facts[0]) if is_fixed else 0
+    before, head = _kept.get(key, ([], b""))
+    if is_fixed and len(before) == len(facts) and all(map(operator.is_, before, facts)):
+        return head
+    data = dumps(function)
+    # A script's globals last from call to call, as in a process pool. An object's state does not.
+    has_no_state = isinstance(function, types.FunctionType) and not function.__closure__
+    head = HEAD.pack(len(data), is_fixed or has_no_state) + data
+    if is_fixed and len(data) < 65536 and not cloudpickle.list_registry_pickle_by_value():
+        if len(_kept) == _MOST_KEPT:
+            _kept.clear()
+        _kept[key] = facts, head
+    return head
+
+
+def _is_importable(value: Any) -> bool:
+    module = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
+    return module is not None and getattr(module, value.__qualname__, None) is value
+
+
+@functools.lru_cache(_MOST_KEPT)
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
+    inner = (_names_in(part) for part in code.co_consts if isinstance(part, types.CodeType))
+    return tuple(sorted(set(code.co_names).union(*inner)))
+
+
+def _note(value: Any, facts: list[object], depth: int) -> bool:
+    """Adds the objects that decide how `value` is pickled. False if they are not all fixed."""
+    kind = type(value)
+    if kind is types.FunctionType and not _is_importable(value):
+        return depth < 8 and _note_function(value, facts, depth + 1)
+    facts.append(value)
+    if kind is tuple:
+        return len(value) < 32 and depth < 8 and all(_note(v, facts, depth + 1) for v in value)
+    if kind is types.ModuleType:
+        return sys.modules.get(value.__name__) is value
+    if kind is types.BuiltinFunctionType or kind is type:
+        return _is_importable(value)
+    return kind in SCALARS or kind is types.FunctionType
+
+
+def _note_function(function: types.FunctionType, facts: list[object], depth: int) -> bool:
+    space = function.__globals__
+    facts += function.__code__, space, function.__qualname__
+    if function.__kwdefaults__ or function.__dict__:
+        return False
+    held = [function.__defaults__]
+    try:
+        for cell in function.__closure__ or ():
+            held.append(cell.cell_contents)
+    except ValueError:
+        return False
+    for name in _names_in(function.__code__):
+        if name in space:
+            facts.append(name)
+            held.append(space[name])
+    for value in held:
+        if type(value) in SCALARS or value is function:
+            facts.append(value)
+        elif not _note(value, facts, depth):
+            return False
+    return True

@@ -1,0 +1,175 @@
+#include <unordered_map>
+
+#include "client/python/native/binding.hpp"
+#include "common/base/handle.hpp"
+
+namespace fallow::python {
+namespace {
+
+using detail::Core;
+
+/// How long Ctrl-C may go unnoticed.
+constexpr Duration kSlice = 50ms;
+/// Up to here a copy costs less than a Buffer, and than letting go of the GIL.
+constexpr std::size_t kCheapToCopy = 65536;
+
+/// Keeps an object's memory alive, and in its place. Use it with the GIL.
+class View {
+ public:
+  View() = default;
+  View(const py::handle& object, bool is_writable) : view_(new Py_buffer()) {
+    if (PyObject_GetBuffer(object.ptr(), view_.get(),
+                           is_writable ? PyBUF_WRITABLE : PyBUF_SIMPLE) != 0)
+      throw py::error_already_set();
+  }
+
+  [[nodiscard]] std::span<std::byte> bytes() const {
+    return {static_cast<std::byte*>(view_->buf), static_cast<std::size_t>(view_->len)};
+  }
+
+ private:
+  static void release(Py_buffer* view) {
+    PyBuffer_Release(view);
+    delete view;
+  }
+
+  Handle<Py_buffer, release> view_;
+};
+
+class Call : Pinned {
+ public:
+  explicit Call(detail::Job* job, View in = {}, View out = {})
+      : in_(std::move(in)), out_(std::move(out)), future_(job) {}
+  ~Call() {
+    if (!Core::has_ended(future_)) without_gil([&] { future_.cancel(); });
+  }
+
+  [[nodiscard]] const Future<Buffer>& future() const { return future_; }
+
+  [[nodiscard]] bool wait(std::optional<double> seconds) const {
+    const Time deadline = seconds ? Clock::now() + from_seconds(*seconds) : Time::max();
+    for (bool has_ended = Core::has_ended(future_); !has_ended; heed_signals()) {
+      without_gil([&] { has_ended = future_.wait_for(std::min(time_until(deadline), kSlice)); });
+      if (!has_ended && Clock::now() >= deadline) return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] py::object data() const {
+    const auto reply = Core::reply(future_);
+    if (reply.size() > kCheapToCopy) return py::cast(future_.get());
+    return py::bytes(reinterpret_cast<const char*>(reply.data()), reply.size());
+  }
+
+ private:
+  View in_;
+  View out_;
+  Future<Buffer> future_;
+};
+
+detail::Job* start_borrowing(const Function& function, const View& in, const View* out) {
+  detail::Parcel parcel{.bytes = in.bytes(), .is_borrowed = true};
+  if (out != nullptr) parcel.output = out->bytes();
+  detail::Job* job = nullptr;
+  without_gil([&] { job = Core::start(function, parcel); });
+  return job;
+}
+
+detail::Job* start_copying(const Function& function, std::string_view head, std::string_view tail) {
+  detail::Job* job = nullptr;
+  const auto start = [&] {
+    detail::InputWriter input(function);
+    input.put(head.data(), head.size());
+    input.write(tail);
+    job = input.start();
+  };
+  head.size() + tail.size() > kCheapToCopy ? without_gil(start) : start();
+  return job;
+}
+
+class Window : Pinned {
+ public:
+  Window(Function function, bool in_order)
+      : function_(std::move(function)), window_(std::in_place, function_, in_order) {}
+  ~Window() { close(); }
+
+  detail::Window& window() { return window_.value(); }
+
+  void add(const py::handle& input) {
+    View view(input, false);
+    window().add(start_borrowing(function_, view, nullptr));
+    views_[added_++] = std::move(view);
+  }
+
+  void add_joined(std::string_view head, std::string_view tail) {
+    window().add(start_copying(function_, head, tail));
+    ++added_;
+  }
+
+  /// Null if there may be room instead.
+  std::unique_ptr<Call> next() {
+    detail::Window::Landed landed;
+    without_gil([&] { landed = window().next(kSlice); });
+    if (landed.job == nullptr) return nullptr;
+    views_.erase(landed.index);
+    return std::make_unique<Call>(landed.job);
+  }
+
+  void close() {
+    without_gil([&] { window_.reset(); });
+    views_.clear();
+  }
+
+ private:
+  Function function_;
+  std::unordered_map<std::size_t, View> views_;
+  std::size_t added_ = 0;
+  std::optional<detail::Window> window_;
+};
+
+}  // namespace
+
+void bind_calls(py::module_& module) {
+  py::class_<Call>(module, "Call")
+      .def("wait", &Call::wait)
+      .def("data", &Call::data)
+      .def("buffer", [](const Call& call) { return call.future().get(); })
+      .def("size", [](const Call& call) { return Core::reply(call.future()).size(); })
+      .def("has_a_worker", [](const Call& call) { return Core::has_a_worker(call.future()); })
+      .def("withdraw", [](const Call& call) { return Core::withdraw(call.future()); });
+
+  py::class_<Function>(module, "Function")
+      .def("start",
+           [](const Function& function, const py::handle& input, const py::handle& output) {
+             View in(input, false);
+             View out = output.is_none() ? View() : View(output, true);
+             detail::Job* job = start_borrowing(function, in, output.is_none() ? nullptr : &out);
+             return std::make_unique<Call>(job, std::move(in), std::move(out));
+           })
+      .def("start_joined",
+           [](const Function& function, std::string_view head, std::string_view tail) {
+             return std::make_unique<Call>(start_copying(function, head, tail));
+           });
+
+  py::class_<Window>(module, "Window")
+      .def(py::init<Function, bool>())
+      .def("has_room", [](Window& self) { return self.window().has_room(); })
+      .def("is_empty", [](Window& self) { return self.window().empty(); })
+      .def("add", &Window::add)
+      .def("add_joined", &Window::add_joined)
+      .def("next", &Window::next)
+      .def("close", &Window::close);
+
+  py::class_<detail::Watch>(module, "Watch")
+      .def(py::init<const Lease&>())
+      .def("add", [](const detail::Watch& watch, const Call& call,
+                     std::uint64_t tag) { watch.add(call.future(), tag); })
+      .def("ring", &detail::Watch::ring)
+      .def("collect", [](const detail::Watch& watch, double seconds) {
+        std::vector<std::uint64_t> tags;
+        without_gil([&] { tags = watch.collect(from_seconds(seconds)); });
+        return tags;
+      });
+}
+
+}  // namespace fallow::python

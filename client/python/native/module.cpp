@@ -1,0 +1,181 @@
+// fallow._native: what the Python package needs of the library. fallow/_native.pyi has its types.
+#include "client/python/native/binding.hpp"
+#include "common/base/units.hpp"
+
+namespace fallow::python {
+namespace {
+
+void raise_in_python(std::exception_ptr failure) {  // NOLINT(performance-unnecessary-value-param)
+  try {
+    if (failure) std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    const py::object type = py::module_::import("fallow._errors").attr("Error");
+    const py::object text = py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+    PyErr_SetObject(type.ptr(), type(static_cast<int>(error.code()), text).ptr());
+  }
+}
+
+LeaseOptions to_options(const py::dict& given) {
+  LeaseOptions options;
+  const auto read = [&]<class Value>(const char* name, Value& value) {
+    if (!given.contains(name) || given[name].is_none()) return;
+    try {
+      if constexpr (std::same_as<Value, Duration>) {
+        value = from_seconds(given[name].cast<double>());
+      } else {
+        value = given[name].cast<Value>();
+      }
+    } catch (const py::cast_error&) {
+      throw py::type_error(std::string(name) + " cannot be " + std::string(py::repr(given[name])));
+    }
+  };
+  read("code", options.code);
+  read("workers", options.workers);
+  read("min_workers", options.min_workers);
+  read("cores_per_worker", options.cores_per_worker);
+  read("memory", options.memory);
+  read("time_limit", options.time_limit);
+  read("wait", options.wait);
+  read("init", options.init);
+  read("transport", options.transport);
+  read("hot_for", options.hot_for);
+  read("environment", options.environment);
+  read("start_timeout", options.start_timeout);
+  read("account", options.account);
+  read("partition", options.partition);
+  read("call_length", options.call_length);
+  read("sandbox", options.sandbox);
+  read("mounts", options.mounts);
+  read("container", options.container);
+  read("variant", options.variant);
+  read("needs", options.needs);
+  read("shared", options.shared);
+  // A Python `submit` never blocks.
+  options.max_queued = std::numeric_limits<int>::max();
+  return options;
+}
+
+Lease open_lease(const py::dict& given, std::vector<std::string> command, std::string token) {
+  const LeaseOptions options = to_options(given);
+  const auto meanwhile = [] {
+    const py::gil_scoped_acquire gil;
+    heed_signals();
+  };
+  const detail::Binding binding{std::move(token), std::move(command), "a Python call", true,
+                                meanwhile};
+  std::optional<Lease> lease;
+  without_gil([&] { lease = detail::Core::lease(Client(), options, binding); });
+  return std::move(*lease);
+}
+
+CallOptions to_call_options(double timeout, int retries, bool repeatable) {
+  return {from_seconds(timeout), retries, repeatable};
+}
+
+void bind_lease(py::module_& module) {
+  py::class_<WorkerInfo>(module, "Worker", "A worker that can take calls.")
+      .def_readonly("node", &WorkerInfo::node)
+      .def_readonly("pid", &WorkerInfo::pid)
+      .def_readonly("cpus", &WorkerInfo::cpus)
+      .def_readonly("transport", &WorkerInfo::transport)
+      .def_readonly("sandbox", &WorkerInfo::sandbox)
+      .def_readonly("variant", &WorkerInfo::variant)
+      .def("__repr__", [](const WorkerInfo& worker) {
+        return py::str("<fallow.Worker {} on {}, over {}>")
+            .format(worker.pid, worker.node, worker.transport);
+      });
+
+  py::class_<Buffer>(module, "Buffer", py::buffer_protocol(),
+                     "Bytes that workers reach without a copy.")
+      .def_buffer([](const Buffer& buffer) {
+        return py::buffer_info(reinterpret_cast<unsigned char*>(buffer.data()),
+                               static_cast<py::ssize_t>(buffer.size()));
+      })
+      .def("__len__", &Buffer::size)
+      .def("__bytes__",
+           [](const Buffer& buffer) { return py::bytes(buffer.text().data(), buffer.size()); })
+      .def("__repr__", [](const Buffer& buffer) {
+        return py::str("<fallow.Buffer of {} bytes>").format(buffer.size());
+      });
+
+  py::class_<Lease>(module, "Lease")
+      .def(py::init(&open_lease))
+      .def("function",
+           [](const Lease& lease, std::optional<std::string> name, double timeout, int retries,
+              bool repeatable) {
+             const CallOptions options = to_call_options(timeout, retries, repeatable);
+             return name ? lease.function(*name, options)
+                         : detail::Core::function(lease, 0, options);
+           })
+      .def("buffer", &Lease::buffer)
+      .def("id", &Lease::id)
+      .def("token", &Lease::token)
+      .def("ready_workers", &Lease::ready_workers)
+      .def("workers",
+           [](const Lease& lease) {
+             std::vector<WorkerInfo> workers;
+             without_gil([&] { workers = lease.workers(); });
+             return workers;
+           })
+      .def("time_left",
+           [](const Lease& lease) {
+             std::chrono::duration<double> left{};
+             without_gil([&] { left = lease.time_left(); });
+             return left.count();
+           })
+      .def("release", [](Lease& lease) { without_gil([&] { lease.release(); }); });
+}
+
+// In a worker. Neither is ever let go of.
+py::handle start_hook;
+py::handle call_hook;
+
+/// The GIL is free between calls, for any thread that the user's code has started.
+template <class Use>
+int run_hook(const py::handle& hook, fallow_call* call, const Use& use_result) {
+  const py::gil_scoped_acquire gil;
+  try {
+    const py::object result =
+        hook(py::memoryview::from_memory(call->input, static_cast<py::ssize_t>(call->input_size)));
+    return use_result(result.cast<std::string_view>());
+  } catch (const py::error_already_set& error) {
+    return fallow_fail(call, error.what());
+  }
+}
+
+int start_worker(fallow_call* call) {
+  return run_hook(start_hook, call, [&](std::string_view problem) {
+    return problem.empty() ? 0 : fallow_fail(call, std::string(problem).c_str());
+  });
+}
+
+int answer_call(fallow_call* call) {
+  return run_hook(call_hook, call, [&](std::string_view reply) {
+    void* room = fallow_reply(call, reply.size());
+    if (room == nullptr) return FALLOW_NO_ROOM;
+    reply.copy(static_cast<char*>(room), reply.size());
+    return 0;
+  });
+}
+
+}  // namespace
+}  // namespace fallow::python
+
+// NOLINTNEXTLINE: pybind11's macro.
+PYBIND11_MODULE(_native, module) {
+  using namespace fallow;
+  using namespace fallow::python;
+  py::register_local_exception_translator(raise_in_python);
+  module.attr("VERSION") = FALLOW_VERSION;
+  module.def("parse_bytes", &parse_bytes);
+  module.def("parse_seconds", [](std::string_view text) {
+    return std::chrono::duration<double>(parse_duration(text)).count();
+  });
+  module.def("serve", [](const py::object& start, const py::object& call) {
+    start_hook = start.inc_ref();
+    call_hook = call.inc_ref();
+    without_gil([] { detail::Core::serve(answer_call, start_worker); });
+  });
+  bind_lease(module);
+  bind_calls(module);
+}
