@@ -90,6 +90,13 @@ foreach(transport shm fabric)
     set_tests_properties(${suite}.${transport} PROPERTIES TIMEOUT 300 RUN_SERIAL ON)
   endforeach()
 endforeach()
+foreach(transport shm fabric)
+  add_test(NAME Python.${transport}
+           COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} --
+                   ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(Python.${transport} PROPERTIES TIMEOUT 600 RUN_SERIAL ON ENVIRONMENT
+    "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1;FALLOW_PROBE=${CMAKE_CURRENT_BINARY_DIR}/probe.so")
+endforeach()
 fallow_guest_test(Idioms system idioms)
 fallow_guest_test(Api system api)
 fallow_guest_test(LockedMemory system locked-memory)
@@ -103,3 +110,6 @@ foreach(program chaos_load driver harvest_load)
 endforeach()
 add_executable(batch_job system/batch_job.cpp)
 target_link_libraries(batch_job PRIVATE fallow_base)
+# pytest builds it against an installed prefix. This is for the linter.
+add_library(c_caller OBJECT system/programs/caller.c)
+target_link_libraries(c_caller PRIVATE fallow::client)

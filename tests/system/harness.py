@@ -21,6 +21,9 @@ CODES = """invalid_argument bad_config unreachable unauthenticated version_misma
 RDMA_ADDRESS = os.environ.get("RDMA_ADDR")
 # What `./dev test` installs from conda-forge.
 TOOLS = Path(os.environ.get("FALLOW_TOOLS", f"/var/tmp/fallow-tools-{os.geteuid()}"))
+# On this machine alone, with more ranks than it has cores.
+MPIRUN = """mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader
+    --mca oob_tcp_if_include lo""".split()
 
 
 def eventually(condition, patience=PATIENCE):

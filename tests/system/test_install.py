@@ -69,11 +69,10 @@ def test_the_function_header_is_clean_in_any_dialect(cluster, compiler):
 def test_the_library_exports_only_its_api(site):
     table = site.run("nm", "-DC", "--defined-only", site.prefix / "lib/libfallow.so").stdout
     names = [line.split(None, 2)[2] for line in table.decode().splitlines()]
-    public = (
-        r"fallow::(Buffer|Client|Error|Function|Lease|Pending|PendingBuffer|detail::Underway)\b"
-    )
-    assert "fallow::Client::Client()" in names
-    assert [name for name in names if not re.search(public, name.split("(")[0])] == []
+    own = r"((typeinfo|typeinfo name|vtable) for )?fallow(::|_)"
+    assert {"fallow::Client::Client()", "fallow_lease_open"} <= set(names)
+    assert [name for name in names if not re.match(own, name)] == []
+    assert [name for name in names if re.match(r"fallow::[a-z0-9]+::(?<!detail::)", name)] == []
 
 
 def test_the_benchmark_reports_each_case_beside_its_baseline(site):
