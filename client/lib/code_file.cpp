@@ -63,11 +63,11 @@ CodeFile CodeFile::read(const std::string& name, Abi abi) {
         fail(ErrorCode::bad_code,
              "an image is written with FALLOW_FUNCTION. Leave out --abi rfaas");
       const auto image = std::make_shared<const ImageCode>(name);
-      return {name, {}, {}, image->description().functions, image};
+      return {.name = name, .functions = image->description().functions, .image = image};
     }
-    CodeFile code{name, {}, read_library(name), {}};
-    code.functions = list_functions(code.bytes, abi);
-    for (const std::string& needed : image::needed_libraries(code.bytes)) {
+    CodeFile code{.name = name, .bytes = std::make_shared<std::string>(read_library(name))};
+    code.functions = list_functions(*code.bytes, abi);
+    for (const std::string& needed : image::needed_libraries(*code.bytes)) {
       if (needed == "libc.so" || needed.starts_with("libc.musl-"))
         fail(ErrorCode::bad_code,
              "it was built for musl, as on Alpine, and a worker needs glibc. Build it on a system "

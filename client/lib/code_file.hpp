@@ -12,7 +12,7 @@ namespace fallow::client {
 struct CodeFile {
   std::string name{};  ///< As the user gave it.
   std::string path{};  ///< Absolute.
-  std::string bytes{};
+  std::shared_ptr<const std::string> bytes = std::make_shared<std::string>();
   std::vector<std::string> functions{};      ///< A library's are in order.
   std::shared_ptr<const ImageCode> image{};  ///< In place of a path and bytes.
   bool is_program = false;                   ///< The bytes are a wire::Program.

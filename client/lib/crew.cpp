@@ -107,7 +107,7 @@ void Crew::send_piece(v1::LayerPiece piece) {
 
 /// A few pieces at a time, or a lease of many nodes would hold a copy for each.
 void Crew::send_code(std::size_t offset) {
-  const std::string& bytes = quarters_.plan.code.bytes;
+  const std::string& bytes = *quarters_.plan.code.bytes;
   for (; offset < bytes.size() && stream_->backlog() < 4; offset += kCodePiece) {
     v1::HostRequest request;
     request.set_code(bytes.substr(offset, kCodePiece));

@@ -178,24 +178,25 @@ CodeFile OwnProgram::read_code() const {
     program.files.push_back({module.path, static_cast<std::uint64_t>(status.st_size)});
     total += program.files.back().size;
   }
-  code.bytes = wire::encode(program);
-  if (total + code.bytes.size() > limits::kCode) {
+  std::string bytes = wire::encode(program);
+  if (total + bytes.size() > limits::kCode) {
     fail(ErrorCode::limit_exceeded,
          "the program and its libraries come to {}, and the limit is {}. Strip them, or put the "
          "functions in a library of their own",
          format_bytes(total), format_bytes(limits::kCode));
   }
-  code.bytes.reserve(total + code.bytes.size());
+  bytes.reserve(total + bytes.size());
   for (std::size_t i = 0; i < files.size(); ++i)
-    code.bytes += read_all(files[i].get(), limits::kCode, quote(modules_[i].path));
+    bytes += read_all(files[i].get(), limits::kCode, quote(modules_[i].path));
   for (const std::type_info* name : names_) code.functions.push_back(readable(*name));
-  code.digest = sha256(code.bytes);
+  code.digest = sha256(bytes);
+  code.bytes = std::make_shared<std::string>(std::move(bytes));
   return code;
 }
 
 CodeFile code_of_command(const std::vector<std::string>& command, const std::string& function) {
   return {.name = command.at(0),
-          .bytes = wire::encode(wire::Program{command}),
+          .bytes = std::make_shared<std::string>(wire::encode(wire::Program{command})),
           .functions = {function},
           .is_program = true};
 }

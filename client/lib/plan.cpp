@@ -76,7 +76,7 @@ CodeFile find_code(const LeaseOptions& options, const detail::Binding& binding) 
 
 std::string digest_of(const CodeFile& code) {
   if (code.image) return code.image->image().digest;
-  return code.digest.empty() ? sha256(code.bytes) : code.digest;
+  return code.digest.empty() ? sha256(*code.bytes) : code.digest;
 }
 
 /// umask(2) can only read by setting, which another thread might see.

@@ -37,7 +37,7 @@ v1::HostRequest::Start start_order(const Plan& plan, const image::Variant& varia
                                    const image::Features& features) {
   v1::HostRequest::Start start;
   start.set_code_digest(plan.digest);
-  start.set_code_size(plan.code.bytes.size());
+  start.set_code_size(plan.code.bytes->size());
   start.set_code_path(plan.code.path);
   start.set_abi(plan.options.abi == Abi::rfaas ? v1::ABI_RFAAS : v1::ABI_FALLOW);
   if (plan.code.is_program) start.set_abi(v1::ABI_PROGRAM);

@@ -117,7 +117,7 @@ void Stage::take_note_of(const fs::path& library) {
   std::set<std::string> functions(description.functions.begin(), description.functions.end());
   functions.insert(code.functions.begin(), code.functions.end());
   description.functions = {functions.begin(), functions.end()};
-  const std::string its = image::architecture_of(code.bytes);
+  const std::string its = image::architecture_of(*code.bytes);
   if (architecture.empty()) architecture = its;
   if (architecture != its)
     fail(ErrorCode::bad_code,

@@ -94,11 +94,12 @@ void CommandLine::repeated(const std::string& name, const std::string& type, Rea
 
 void CommandLine::rest(const std::string& name, std::vector<std::string>& values,
                        const std::string& help) const {
-  // With extra arguments allowed, CLI11 would take "[a,b]" for a list.
+  // With extra arguments allowed, CLI11 would take "[a,b]" for a list. So it always expects more.
   app_->add_option(name, values, help)
-      ->type_name("")
+      ->expected(CLI::detail::expected_max_vector_size)
       ->allow_extra_args(false)
-      ->expected(0, 1 << 28);
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->option_text("...");
 }
 
 void CommandLine::number(const std::string& name, int& value, int least, int most,

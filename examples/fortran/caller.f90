@@ -4,6 +4,7 @@ program caller
   use fallow_client
   implicit none
   integer, parameter :: n = 1000, columns = 16
+  integer(c_size_t), parameter :: bytes = n*c_sizeof(0.0_c_double)
   real(c_double), asynchronous :: x(n, columns), y(n, columns)
   type(fallow_lease) :: lease
   type(fallow_remote) :: roots
@@ -15,7 +16,7 @@ program caller
 
   x = reshape([(real(i, c_double)**2, i=1, size(x))], shape(x))
   do i = 1, columns
-    call check(fallow_try_submit(roots, x(:, i), c_sizeof(x(:, 1)), y(:, i), c_sizeof(y(:, 1)), calls(i)))
+    call check(fallow_try_submit(roots, x(:, i), bytes, y(:, i), bytes, calls(i)))
     if (.not. fallow_pending_started(calls(i))) y(:, i) = sqrt(x(:, i))
   end do
   do while (any(fallow_pending_started(calls)))

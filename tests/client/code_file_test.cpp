@@ -18,7 +18,7 @@ TEST(CodeFile, ALibrarysFunctionsAreListedWithoutLoadingIt) {
 
 TEST(CodeFile, WhatIsNoLibraryIsRefusedWithTheRemedy) {
   const Folder folder;
-  const std::string whole = CodeFile::read(functions("probe"), Abi::fallow).bytes;
+  const std::string whole = *CodeFile::read(functions("probe"), Abi::fallow).bytes;
   const auto read = [](const std::string& path) { return CodeFile::read(path, Abi::fallow); };
   EXPECT_FAILS(read(folder / "none.so"), bad_code, "none.so", "No such file");
   EXPECT_FAILS(read(folder / "."), bad_code, "a folder");
@@ -34,7 +34,7 @@ TEST(CodeFile, WhatIsNoLibraryIsRefusedWithTheRemedy) {
 }
 
 TEST(CodeFile, ADamagedLibraryIsReadOrRefusedButNeverOverrun) {
-  const std::string whole = CodeFile::read(functions("rfaas"), Abi::rfaas).bytes;
+  const std::string whole = *CodeFile::read(functions("rfaas"), Abi::rfaas).bytes;
   check_property([&](const std::vector<std::pair<std::uint16_t, char>>& damage) {
     std::string library = whole;
     // The headers are at the two ends.

@@ -242,7 +242,11 @@ def test_the_lease_is_renewed_while_work_remains_and_replaced_after_a_rest():
         ({"cores_per_worker": "2"}, TypeError, "cores_per_worker cannot be '2'"),
         ({"cores_per_worker": 999}, fallow.Error, "can never fit"),
         ({"timeout": -1}, fallow.Error, "must not be negative"),
-        ({"initializer": lambda: 1 / 0}, fallow.Error, "initializer failed(.|\n)*ZeroDivisionError"),
+        (
+            {"initializer": lambda: 1 / 0},
+            fallow.Error,
+            "initializer failed(.|\n)*ZeroDivisionError",
+        ),
     ],
 )
 def test_bad_options_are_explained(options, kind, said):

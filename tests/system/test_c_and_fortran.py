@@ -22,12 +22,18 @@ def test_a_c_program_uses_all_of_the_api(site, transport):
 
 
 def test_fortran_calls_fortran_as_the_manual_says_and_from_mpi_ranks(cluster):
-    shutil.copytree(cluster.prefix / "share/fallow/examples/fortran", cluster.folder, dirs_exist_ok=True)
-    (block,) = re.findall(r"^```console\n(.*?)^```", (ROOT / "docs/fortran.md").read_text(), re.M | re.S)
+    shutil.copytree(
+        cluster.prefix / "share/fallow/examples/fortran", cluster.folder, dirs_exist_ok=True
+    )
+    (block,) = re.findall(
+        r"^```console\n(.*?)^```", (ROOT / "docs/fortran.md").read_text(), re.M | re.S
+    )
     script = "\n".join(line[2:] for line in block.splitlines() if line.startswith("$ "))
     assert with_pkg_config(cluster, script) == f"sum of the roots: {16000 * 16001 // 2}.0\n"
 
     modules = f"{cluster.prefix}/include/fallow/*.f90"
     with_pkg_config(cluster, f"gfortran -std=f2018 -Wall -Wextra -Werror -O2 -c {modules}")
-    with_pkg_config(cluster, f"mpif90 -O2 client.o {PROGRAMS}/ranks.f90 $(pkg-config --libs fallow)")
+    with_pkg_config(
+        cluster, f"mpif90 -O2 client.o {PROGRAMS}/ranks.f90 $(pkg-config --libs fallow)"
+    )
     assert cluster.run(*MPIRUN, "-n", 3, "./a.out").stdout == b"all is well\n" * 3

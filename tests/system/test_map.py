@@ -148,7 +148,9 @@ def test_a_map_outlasts_its_time_limit_and_a_reclaim(cluster):
 def test_a_line_is_one_argument_and_no_shell_sees_it(cluster):
     lines = ["a b", "$(touch hacked); *", "'\" \\", "{}", " -n ", "é"]
     text = "\ufeff" + "\r\n\r\n".join(lines)
-    done = fallow_run(cluster, text.encode(), "--in-order", "--", "printf", "<%s|%s>", "{}", "x{}{}")
+    done = fallow_run(
+        cluster, text.encode(), "--in-order", "--", "printf", "<%s|%s>", "{}", "x{}{}"
+    )
     assert done.stdout.decode() == "".join(f"<{line}|x{line}{line}>" for line in lines)
     assert fallow_run(cluster, b"\xff\n", "--", "echo", "end").stdout == b"end \xff\n"
     assert not (cluster.folder / "hacked").exists()
@@ -167,7 +169,11 @@ def test_exit_codes_and_output_are_kept_and_only_failures_run_again(cluster):
     tool = ["--", "sh", "-c", script, "sh"]
     said = fallow_run(cluster, b"0\n\n3\nkill\n", "--output-dir", "out", *tool, status=1).said
     kept = results(cluster)
-    assert [kept[f"{n}.status"].split("\n")[1] for n in (1, 3, 4)] == ["status 0", "status 3", "status 137"]
+    assert [kept[f"{n}.status"].split("\n")[1] for n in (1, 3, 4)] == [
+        "status 0",
+        "status 3",
+        "status 137",
+    ]
     assert (kept["3.out"], kept["3.err"]) == ("out\n", "err\n")
     assert "line 3 ('3'): 'sh' exited with status 3" in said and "SIGKILL" in said
     assert "1 of 3 done, and 2 failed" in said

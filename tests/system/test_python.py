@@ -117,7 +117,10 @@ def test_what_the_node_lacks_is_named(site):
     said = run(site, script, status=1).said
     assert f"ModuleNotFoundError: No module named 'private' on {os.uname().nodename}" in said
     said = run(site, script, site.folder / "swapped/bin/python", status=1).said
-    assert "is Python 3.9 on the node, and Python {}.{} at the caller".format(*sys.version_info) in said
+    assert (
+        "is Python 3.9 on the node, and Python {}.{} at the caller".format(*sys.version_info)
+        in said
+    )
     said = run(site, script, site.folder / "login/bin/python", status=1).said
     assert "the node cannot run" in said and "login/bin/python': No such file" in said
 

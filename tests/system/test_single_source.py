@@ -17,7 +17,9 @@ def compile_main(site, body, *flags, top="", compiler="c++", **options):
     (site.folder / "main.cpp").write_text(
         f"#include <fallow/client.hpp>\n#include <iostream>\n{top}\nint main() {{\n{body}\n}}"
     )
-    return site.run(compiler, "-std=c++20", f"-I{site.prefix}/include", "main.cpp", *flags, **options)
+    return site.run(
+        compiler, "-std=c++20", f"-I{site.prefix}/include", "main.cpp", *flags, **options
+    )
 
 
 def linked_with_fallow(site):
@@ -37,7 +39,9 @@ def test_mpi_ranks_even_out_a_skewed_kernel_on_one_lease(cluster, transport):
         for ranks in (1, 5)
     )
     assert alone.splitlines()[-1] == shared.splitlines()[-1]
-    ranks = [tuple(map(int, found)) for found in re.findall(r"(\d+) iterations, (\d+) rows", shared)]
+    ranks = [
+        tuple(map(int, found)) for found in re.findall(r"(\d+) iterations, (\d+) rows", shared)
+    ]
     assert len(ranks) == 5 and ranks[2][0] > 20 * ranks[0][0]
     assert all(offloaded > 0 for _, offloaded in ranks)
 
@@ -86,7 +90,9 @@ def test_mistakes_that_only_show_at_run_time_are_explained(cluster):
     shutil.copy(cluster.folder / "a.out", cluster.folder / "other")
     assert cluster.run("./a.out").stdout == b"11"
     assert b"serve_if_worker() at the top" in cluster.run("./a.out", env={"FORGET": "1"}).stdout
-    (cluster.folder / "main.cpp").write_text((cluster.folder / "main.cpp").read_text().replace("1; }", "1L; }), lease.call([] {}"))
+    (cluster.folder / "main.cpp").write_text(
+        (cluster.folder / "main.cpp").read_text().replace("1; }", "1L; }), lease.call([] {}")
+    )
     flags = [f"-I{cluster.prefix}/include", *linked_with_fallow(cluster)]
     cluster.run("c++", "-std=c++20", "main.cpp", "-o", "other", *flags)
     assert b"only that program can join it" in cluster.run("./a.out").stdout

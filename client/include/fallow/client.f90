@@ -41,17 +41,6 @@ module fallow_client
     integer(c_int) :: retries = 0, repeatable = 0
   end type
 
-  abstract interface
-    integer(c_int) function starter(function, in, in_size, out, out_size, pending) bind(C)
-      import
-      type(c_ptr), value :: function, in, out
-      integer(c_size_t), value :: in_size, out_size
-      type(c_ptr), intent(out) :: pending
-    end function
-  end interface
-  procedure(starter), bind(C, name="fallow_submit") :: c_submit
-  procedure(starter), bind(C, name="fallow_try_submit") :: c_try_submit
-
   interface
     integer(c_size_t) function c_strlen(text) bind(C, name="strlen")
       import
@@ -107,6 +96,20 @@ module fallow_client
       type(c_ptr), value :: function, in, out
       integer(c_size_t), value :: in_size, out_size
       integer(c_size_t), intent(out), optional :: written
+    end function
+    integer(c_int) function c_submit(function, in, in_size, out, out_size, pending) &
+      bind(C, name="fallow_submit")
+      import
+      type(c_ptr), value :: function, in, out
+      integer(c_size_t), value :: in_size, out_size
+      type(c_ptr), intent(out) :: pending
+    end function
+    integer(c_int) function c_try_submit(function, in, in_size, out, out_size, pending) &
+      bind(C, name="fallow_try_submit")
+      import
+      type(c_ptr), value :: function, in, out
+      integer(c_size_t), value :: in_size, out_size
+      type(c_ptr), intent(out) :: pending
     end function
     integer(c_int) function c_ready(pending) bind(C, name="fallow_pending_ready")
       import
@@ -242,8 +245,7 @@ contains
     lease%handle = c_null_ptr
   end subroutine
 
-  ! `in` and `out` are scalars or contiguous arrays of any type, with their sizes in bytes, as
-  ! c_sizeof gives them.
+  ! `in` and `out` are scalars or contiguous arrays of any type, with their sizes in bytes.
   integer function fallow_invoke(function, in, in_size, out, out_size, written)
     type(fallow_remote), intent(in) :: function
     type(*), target, intent(in) :: in(..)

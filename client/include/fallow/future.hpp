@@ -19,7 +19,11 @@ class Future : public detail::Underway {
       return detail::Core::take_reply(*this);
     } else {
       detail::Reader in(detail::Core::reply(*this), nullptr);
-      if constexpr (!std::is_void_v<T>) return std::get<0>(detail::take_all<T>(in));
+      if constexpr (!detail::check_result<T>()) {
+        in.refuse();
+      } else if constexpr (!std::is_void_v<T>) {
+        return std::get<0>(detail::take_all<T>(in));
+      }
     }
   }
 };

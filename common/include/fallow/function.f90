@@ -30,13 +30,13 @@ module fallow_function
     type(c_funptr) :: reply, fail
   end type
 
-  abstract interface
-    type(c_ptr) function reply_service(call, size) bind(C)
+  interface
+    type(c_ptr) function reply_service(call, size) bind(C, name="")
       import
       type(fallow_call), intent(inout) :: call
       integer(c_size_t), value :: size
     end function
-    integer(c_int) function fail_service(call, message) bind(C)
+    integer(c_int) function fail_service(call, message) bind(C, name="")
       import
       type(fallow_call), intent(inout) :: call
       character(kind=c_char), intent(in) :: message(*)

@@ -28,7 +28,8 @@ static void call(fallow_lease* lease) {
   CHECK(fallow_lease_allocate(lease, SIZE, &memory) == 0);
   unsigned char* bytes = memory;
   for (size_t i = 0; i < SIZE; ++i) bytes[i] = 1;
-  CHECK(fallow_invoke(find(lease, "invert"), bytes, SIZE / 2, bytes + SIZE / 2, SIZE / 2, NULL) == 0);
+  CHECK(fallow_invoke(find(lease, "invert"), bytes, SIZE / 2, bytes + SIZE / 2, SIZE / 2, NULL) ==
+        0);
   CHECK(bytes[0] == 1 && bytes[SIZE - 1] == 254);
   fallow_free(memory);
 }
@@ -55,7 +56,8 @@ static void submit(fallow_lease* lease) {
 static void fail(fallow_lease* lease) {
   const fallow_function* function = NULL;
   const fallow_call_options hasty = {.timeout = 0.05};
-  CHECK(fallow_invoke(find(lease, "fail"), "why", 3, NULL, 0, NULL) == FALLOW_ERROR_FUNCTION_FAILED);
+  CHECK(fallow_invoke(find(lease, "fail"), "why", 3, NULL, 0, NULL) ==
+        FALLOW_ERROR_FUNCTION_FAILED);
   CHECK(strstr(fallow_last_error(), "why") != NULL);
   CHECK(fallow_invoke(NULL, NULL, 0, NULL, 0, NULL) == FALLOW_ERROR_INVALID_ARGUMENT);
   CHECK(fallow_lease_function(lease, "none", NULL, &function) == FALLOW_ERROR_UNKNOWN_FUNCTION);
