@@ -40,8 +40,8 @@ class BuildWithCMake(build_ext):  # type: ignore[misc]
             sys.exit(
                 f"{error}\nFallow needs CMake, a compiler and some libraries: ./dev lists them"
             )
-        for targets in (["--target", "fallow_python"], []):
-            subprocess.run(["cmake", "--build", BUILD, f"-j{jobs}", *targets], check=True)
+        for target in ("fallow_python", "all"):  # CMake leaves out the first if it cannot make it.
+            subprocess.run(["cmake", "--build", BUILD, f"-j{jobs}", "-t", target], check=True)
         subprocess.run(["cmake", "--install", BUILD, "--prefix", package / "_prefix"], check=True)
 
 

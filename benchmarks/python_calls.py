@@ -1,4 +1,4 @@
-"""A Python round trip beside ProcessPoolExecutor's and Dask's. docs/performance.md has the method."""
+"""A Python round trip beside a process pool's and Dask's. docs/performance.md has the method."""
 
 import concurrent.futures
 import logging
@@ -37,7 +37,7 @@ def main(workers_cpu: int) -> None:
     pin = os.sched_setaffinity
     context = multiprocessing.get_context("spawn")
     pool = concurrent.futures.ProcessPoolExecutor(1, context, pin, (0, {workers_cpu}))
-    dask = distributed.Client(  # type: ignore[no-untyped-call]
+    dask: Any = distributed.Client(  # type: ignore[no-untyped-call]
         n_workers=1,
         threads_per_worker=1,
         host="127.0.0.1",

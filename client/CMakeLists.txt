@@ -6,12 +6,12 @@ fallow_part(fallow_client_core
   USES fallow_access fallow_config fallow_image fallow_runtime)
 target_include_directories(fallow_client_core PUBLIC include)
 
+set(keeping lib/crew.cpp lib/joining.cpp lib/keeper.cpp lib/lease_state.cpp lib/member.cpp
+            lib/partings.cpp lib/start_order.cpp)
 add_library(fallow_client_objects OBJECT
-  lib/calls.cpp lib/connection.cpp lib/crew.cpp lib/joining.cpp lib/keeper.cpp lib/lease.cpp
-  lib/member.cpp lib/serving.cpp lib/start_order.cpp lib/waiting.cpp)
+  lib/calls.cpp lib/connection.cpp lib/lease.cpp lib/serving.cpp lib/waiting.cpp ${keeping})
 target_link_libraries(fallow_client_objects PUBLIC fallow_client_core fallow_rpc)
-set_source_files_properties(lib/connection.cpp lib/crew.cpp lib/joining.cpp lib/keeper.cpp lib/start_order.cpp
-                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+set_source_files_properties(lib/connection.cpp ${keeping} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
 
 add_library(fallow_client SHARED lib/c_api.cpp)
 add_library(fallow::client ALIAS fallow_client)

@@ -78,6 +78,8 @@ class Crew : Pinned {
   [[nodiscard]] Error no_way_for(const Member& member) const;
 
   Member* find_member(std::uint64_t tenant);
+
+  // In partings.cpp.
   void stop(Member& member, runtime::Complaint complaint);
   void on_slow_death(Member& member);
   void on_spared(Member& member);

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "client/lib/connection.hpp"
+#include "client/lib/own_program.hpp"
 #include "client/lib/plan.hpp"
 #include "client/lib/renewer.hpp"
 #include "common/runtime/dispatcher.hpp"
@@ -24,7 +25,10 @@ class LeaseState : Pinned {
   runtime::Dispatcher& dispatcher() { return dispatcher_; }
   [[nodiscard]] const std::string& id() const { return id_; }
   std::uint16_t find_function(std::string_view name);
-  std::uint16_t find_task(std::size_t enrolled) const;
+  [[nodiscard]] std::uint16_t find_task(std::size_t enrolled) const {
+    if (program_ == nullptr) refuse_task();
+    return program_->function_of(enrolled);
+  }
   [[nodiscard]] const std::string& token() const;
   Buffer buffer(std::size_t size) { return to_buffer(arena_->allocate(size), size); }
   static Buffer to_buffer(transport::Block block, std::size_t size);
@@ -47,12 +51,13 @@ class LeaseState : Pinned {
  private:
   runtime::Dispatcher::Petitions petitions();
   void start_renewing();
+  [[noreturn]] void refuse_task() const;
 
   std::string id_;
   std::string code_name_;
   std::string token_;
   bool is_guest_;
-  bool runs_lambdas_;
+  const client::OwnProgram* program_;  ///< Null unless the lease runs its lambdas.
   bool renews_;
   std::atomic<bool> was_used_{false};
   std::shared_ptr<int> renewals_ = std::make_shared<int>();

@@ -123,8 +123,7 @@ void OwnProgram::find_modules() {
   dl_iterate_phdr(add, &modules_);
 }
 
-std::uint16_t OwnProgram::function_of(std::size_t enrolled) const {
-  if (enrolled < functions_.size()) return functions_[enrolled];
+void OwnProgram::refuse_latecomer() {
   fail(ErrorCode::unknown_function,
        "this lambda is in a library that was loaded after main began, which the workers do not "
        "have. Link the program against it");

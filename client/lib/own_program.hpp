@@ -19,7 +19,10 @@ class OwnProgram {
 
   /// In an order that every copy of the program agrees on.
   [[nodiscard]] const std::vector<detail::Entry>& entries() const { return entries_; }
-  [[nodiscard]] std::uint16_t function_of(std::size_t enrolled) const;
+  [[nodiscard]] std::uint16_t function_of(std::size_t enrolled) const {
+    if (enrolled >= functions_.size()) refuse_latecomer();
+    return functions_[enrolled];
+  }
   /// Tells two programs apart by where their functions are.
   [[nodiscard]] std::string fingerprint() const;
   /// The files are read once.
@@ -40,6 +43,7 @@ class OwnProgram {
 
   OwnProgram();
   void find_modules();
+  [[noreturn]] static void refuse_latecomer();
   [[nodiscard]] CodeFile read_code() const;
 
   std::vector<Module> modules_;  ///< Those that travel, the executable first.

@@ -185,8 +185,8 @@ Decisions Ledger::on_refuse(const std::vector<Ticket>& tickets, const Error& why
 Decisions Ledger::on_tick(Time now) {
   Decisions decisions;
   std::optional<Contention> contention;
-  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
-    const Ticket ticket = deadlines_.begin()->second;
+  for (const auto& [deadline, ticket] : deadlines_) {
+    if (deadline > now) break;
     const Open& open = open_.at(ticket);
     if (!contention) contention = find_contention();
     const Error error =
@@ -195,8 +195,9 @@ Decisions Ledger::on_tick(Time now) {
                                 "no lease after {}: {}. Wait longer, or ask for less",
                                 format_duration(open.request.wait), why_waiting(open, *contention));
     decisions.push_back({ticket, Refused{error}});
-    close(ticket);
   }
+  // Only now: the contention points into the requests.
+  for (const Decision& refusal : decisions) close(refusal.ticket);
   grant_all(now, decisions);
   return decisions;
 }

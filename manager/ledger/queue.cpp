@@ -86,8 +86,8 @@ Ledger::Contention Ledger::find_contention() const {
   const std::size_t users = std::max<std::size_t>(accounts_.all().size(), 1);
   const Inventory::Totals& totals = inventory_.totals();
   Contention contention{{std::max<std::uint64_t>(totals.cores / users, 1), totals.memory / users}};
+  if (users == 1) return contention;
   for (const auto& [ticket, open] : open_) {
-    if (users == 1) break;
     const Request& request = open.request;
     std::set<UserId>& entitled = contention.entitled[{request.partitions, &request.needs}];
     const Load needed = least_load(request.shape, open.least());

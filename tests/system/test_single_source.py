@@ -61,7 +61,7 @@ def test_the_executable_travels_with_its_libraries(site, compiler, sandbox):
         f"""fallow::serve_if_worker();
         auto lease = fallow::Client().lease({{.sandbox = "{sandbox}"}});
         std::cout << lease.call([] {{ return plain(); }}) + lease.call(named)
-                  << lease.call([] {{ return std::getenv("LD_PRELOAD") ? " preloaded" : ""s; }});""",
+                  << lease.call([] {{ return std::getenv("LD_PRELOAD") ? "!" : ""s; }});""",
         *["-o", home / "main", f"-L{home}", "-lplain", "-l:libnamed.so.1"],
         *[f"-Wl,--disable-new-dtags,-rpath,{home}", *linked_with_fallow(site)],
         top='extern "C" int plain();\nextern "C" int named();\nusing namespace std::literals;',
@@ -80,7 +80,8 @@ def test_mistakes_that_only_show_at_run_time_are_explained(cluster):
         """if (!std::getenv("FORGET")) fallow::serve_if_worker();
         try {
           const char* token = std::getenv("TOKEN");
-          auto lease = token ? fallow::Client().join(token) : fallow::Client().lease({.shared = true});
+          fallow::Client client;
+          auto lease = token ? client.join(token) : client.lease({.shared = true});
           if (!token) std::system(("TOKEN=" + lease.token() + " ./other").c_str());
           std::cout << lease.call([] { return 1; });
         } catch (const fallow::Error& error) { std::cout << error.what(); }""",
@@ -107,7 +108,7 @@ MISTAKES = {
     "lease.submit([] { return std::string_view(); })": "a result cannot be a span",
     "lease.submit([](int& i) { ++i; }, n)": "by value or by const reference",
     "lease.function<int*(int)>(text)(1)": "a pointer, an iterator or a view",
-    "lease.parallel_for(0, 1, [](int, auto) { return 0; }, 0, std::plus(), std::span(text))": "one span",
+    "lease.parallel_for(0, 1, [](int, auto) { return 0; }, 0, std::plus(), span)": "one span",
 }
 
 
@@ -116,7 +117,8 @@ MISTAKES = {
 def test_what_cannot_be_sent_does_not_compile_and_gets_one_message(site, compiler, call, said):
     done = compile_main(
         site,
-        f"int n = 0; std::string text; auto lease = fallow::Client().lease({{}}); (void){call};",
+        "int n = 0; std::string text; std::span<int> span;"
+        f"auto lease = fallow::Client().lease({{}}); (void){call};",
         "-fsyntax-only",
         top="struct Own { std::string name; };",
         compiler=compiler,

@@ -92,7 +92,8 @@ class Executor(concurrent.futures.Executor):
             raise TypeError("initializer must be a callable")
         # Dask reads it.
         self._max_workers = max_workers or len(os.sched_getaffinity(0))
-        self._options = {"workers": self._max_workers, "min_workers": 1, **read_options(options)}
+        self._options = read_options({"min_workers": 1, **options})
+        self._options["workers"] = self._max_workers
         if initializer is not None:
             self._options["init"] = dumps((initializer, tuple(initargs)))
         self._policy = to_seconds(timeout), retries, repeatable

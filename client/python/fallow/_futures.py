@@ -1,7 +1,7 @@
 """Futures of a lease's calls.
 
-A thread that wants a result waits for it in the library, since a hand-over from another thread would
-cost more than the call. A collector's own thread sees to the calls that nobody has asked for.
+A thread that wants a result waits for it in the library, since a hand-over from another thread
+would cost more than the call. A collector's own thread sees to those that nobody has asked for.
 """
 
 from __future__ import annotations

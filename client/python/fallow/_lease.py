@@ -45,7 +45,7 @@ class Function:
         self._function = function
 
     @overload
-    def __call__(self, data: object = b"", out: None = None) -> _native.Buffer:
+    def __call__(self, data: object = b"") -> _native.Buffer:
         ...
 
     @overload

@@ -18,6 +18,8 @@ PROTOCOL = 5
 HEAD = struct.Struct("<Q?")
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _MOST_KEPT = 256
+_MODULES = frozenset({types.ModuleType})
+_NAMED = frozenset({types.BuiltinFunctionType, type})
 
 # On a worker, the globals of every function from the caller's main script.
 _main_globals: dict[str, object] = {"__name__": "__main__", "__package__": None}
@@ -83,17 +85,19 @@ def _names_in(code: types.CodeType) -> tuple[str, ...]:
 
 def _note(value: Any, facts: list[object], depth: int) -> bool:
     """Adds the objects that decide how `value` is pickled. False if they are not all fixed."""
-    kind = type(value)
-    if kind is types.FunctionType and not _is_importable(value):
+    is_function = isinstance(value, types.FunctionType)
+    if is_function and not _is_importable(value):
         return depth < 8 and _note_function(value, facts, depth + 1)
     facts.append(value)
+    # Exactly these: an object of a subclass may have state.
+    kind = type(value)
     if kind is tuple:
         return len(value) < 32 and depth < 8 and all(_note(v, facts, depth + 1) for v in value)
-    if kind is types.ModuleType:
+    if kind in _MODULES:
         return sys.modules.get(value.__name__) is value
-    if kind is types.BuiltinFunctionType or kind is type:
+    if kind in _NAMED:
         return _is_importable(value)
-    return kind in SCALARS or kind is types.FunctionType
+    return kind in SCALARS or is_function
 
 
 def _note_function(function: types.FunctionType, facts: list[object], depth: int) -> bool:
@@ -101,7 +105,7 @@ def _note_function(function: types.FunctionType, facts: list[object], depth: int
     facts += function.__code__, space, function.__qualname__
     if function.__kwdefaults__ or function.__dict__:
         return False
-    held = [function.__defaults__]
+    held: list[object] = [function.__defaults__]
     try:
         for cell in function.__closure__ or ():
             held.append(cell.cell_contents)

@@ -80,7 +80,8 @@ class Worker:
             args, kwargs = self._unpack(data)
             result = self._function(*args, **kwargs)
             dumps = pickle.dumps if type(result) in SCALARS else cloudpickle.dumps
-            return dumps((True, result), PROTOCOL)
+            reply: bytes = dumps((True, result), PROTOCOL)
+            return reply
         except BaseException as error:
             return _dump_failure(error)
 
