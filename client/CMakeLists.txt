@@ -38,7 +38,7 @@ set_target_properties(fallow_tool PROPERTIES PREFIX "" OUTPUT_NAME tool
 
 # It takes the library's objects, not the library: protobuf forbids two copies of a message.
 add_executable(fallow
-  cli/batch.cpp cli/guest.cpp cli/image.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
+  cli/batch.cpp cli/interrupts.cpp cli/guest.cpp cli/image.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
   cli/map.cpp cli/operations.cpp cli/pilot.cpp cli/reach.cpp cli/run.cpp cli/up.cpp cli/usage.cpp)
 add_dependencies(fallow fallow_tool)
 target_compile_definitions(fallow PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")

@@ -1,9 +1,8 @@
 #include "client/cli/batch.hpp"
 
-#include <atomic>
-#include <csignal>
 #include <map>
 
+#include "client/cli/interrupts.hpp"
 #include "client/cli/lease_options.hpp"
 #include "client/cli/progress.hpp"
 #include "common/base/affinity.hpp"
@@ -15,24 +14,6 @@ namespace fallow::cli {
 namespace {
 
 constexpr std::size_t kMostFailuresListed = 100;
-
-std::atomic<int> caught_signal{0};
-
-/// A second one ends the command at once.
-void catch_interrupts() {
-  struct sigaction action{};
-  action.sa_handler = [](int number) { caught_signal = number; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction old{};
-    sigaction(number, nullptr, &old);
-    if (old.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
-  }
-}
-
-void check_interrupt() {
-  if (caught_signal != 0) fail(ErrorCode::cancelled, "interrupted");
-}
 
 class Batch {
  public:
@@ -99,6 +80,7 @@ class Batch {
       step(task);
       if (is_last_step) ++done_;
     } catch (const Error& error) {
+      check_interrupt();
       if (error.code() == ErrorCode::system && is_last_step) throw;
       progress_.hide();
       notice(fmt::format("{}: {}", tasks_.name(task), error.what()));
@@ -155,7 +137,7 @@ int run_batch(BatchOptions options, const std::string& function, Tasks& tasks) {
     status = exit_status(error);
   }
   if (status != 2 && batch.report()) return 0;
-  if (caught_signal != 0) (void)std::raise(caught_signal);
+  die_if_interrupted();
   return status;
 }
 

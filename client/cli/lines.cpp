@@ -12,7 +12,8 @@ std::vector<Line> read_lines(const std::string& path) {
   std::string_view text = file.text();
   if (text.find('\0') != std::string_view::npos) {
     fail(ErrorCode::invalid_argument,
-         "{} has zero bytes, as UTF-16 has. It must be UTF-8 text, with one entry to a line",
+         "{} has zero bytes, as UTF-16 and the output of `find -print0` have. It must be UTF-8 "
+         "text, with one entry to a line",
          quote(path));
   }
   std::vector<Line> lines;
@@ -28,6 +29,8 @@ std::vector<Line> read_lines(const std::string& path) {
     text.remove_prefix(line.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
   }
+  if (lines.empty())
+    notice(fmt::format("{} lists nothing", path == "-" ? "standard input" : quote(path)));
   return lines;
 }
 

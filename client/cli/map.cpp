@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <map>
 #include <unordered_map>
 
 #include "client/cli/batch.hpp"
@@ -25,6 +26,10 @@ struct MapArguments {
 
 std::string_view file_name_in(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
+std::string result_of(const std::string& file, const std::string& folder) {
+  return fmt::format("{}/{}", folder, file_name_in(file));
+}
+
 /// People leave blanks around a name, but a file may really have them.
 std::string as_meant(std::string line) {
   std::error_code ignored;
@@ -41,10 +46,31 @@ void refuse_clashes(const std::vector<std::string>& files) {
       fail(ErrorCode::invalid_argument, "{} does not name a file. Give the files in it",
            quote(file));
     if (const auto [first, is_new] = by_name.emplace(name, &file); !is_new) {
+      if (*first->second == file)
+        fail(ErrorCode::invalid_argument, "{} is given twice. Give each input once", quote(file));
       fail(ErrorCode::invalid_argument,
            "{} and {} have one file name, so one result would replace the other. Rename one, or "
            "map them into different folders",
            quote(*first->second), quote(file));
+    }
+  }
+}
+
+/// A result is written through a link, which may lead to any of the inputs.
+void refuse_overwriting(const std::vector<std::string>& files, const std::string& folder) {
+  std::map<std::pair<dev_t, ino_t>, const std::string*> results;
+  struct stat status{};
+  for (const std::string& file : files) {
+    if (stat(result_of(file, folder).c_str(), &status) == 0 && S_ISREG(status.st_mode))
+      results[{status.st_dev, status.st_ino}] = &file;
+  }
+  if (results.empty()) return;
+  for (const std::string& file : files) {
+    if (stat(file.c_str(), &status) != 0) continue;
+    if (const auto found = results.find({status.st_dev, status.st_ino}); found != results.end()) {
+      fail(ErrorCode::invalid_argument,
+           "the result of {} would replace {}. Choose another --output-dir", quote(*found->second),
+           found->second == &file ? "it" : quote(file));
     }
   }
 }
@@ -54,8 +80,9 @@ class FileTasks final : public Tasks {
   FileTasks(std::vector<std::string> files, const BatchOptions& options)
       : folder_(options.output_folder) {
     refuse_clashes(files);
+    refuse_overwriting(files, folder_);
     for (std::string& file : files) {
-      if (has_fresh_result(file) && options.resumes) {
+      if (options.resumes && has_fresh_result(file)) {
         ++done_before;
       } else {
         files_.push_back(std::move(file));
@@ -76,24 +103,15 @@ class FileTasks final : public Tasks {
 
   void finish(std::size_t task, detail::Job* job) override {
     const Buffer reply = Future<Buffer>(job).get();
-    OutputFile(result_of(files_[task])).commit(reply.text());
+    OutputFile(result_of(files_[task], folder_)).commit(reply.text());
   }
 
  private:
-  [[nodiscard]] std::string result_of(const std::string& file) const {
-    return fmt::format("{}/{}", folder_, file_name_in(file));
-  }
-
-  /// Throws if the result would take the input's place.
   [[nodiscard]] bool has_fresh_result(const std::string& file) const {
     struct stat result{};
     struct stat input{};
-    if (stat(result_of(file).c_str(), &result) != 0 || stat(file.c_str(), &input) != 0)
+    if (stat(result_of(file, folder_).c_str(), &result) != 0 || stat(file.c_str(), &input) != 0)
       return false;
-    if (result.st_dev == input.st_dev && result.st_ino == input.st_ino) {
-      fail(ErrorCode::invalid_argument,
-           "the result of {} would replace it. Choose another --output-dir", quote(file));
-    }
     return S_ISREG(result.st_mode) && std::tie(result.st_mtim.tv_sec, result.st_mtim.tv_nsec) >=
                                           std::tie(input.st_mtim.tv_sec, input.st_mtim.tv_nsec);
   }

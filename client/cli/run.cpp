@@ -6,6 +6,7 @@
 #include "client/cli/batch.hpp"
 #include "client/cli/commands.hpp"
 #include "client/cli/files.hpp"
+#include "client/cli/interrupts.hpp"
 #include "client/cli/lines.hpp"
 #include "client/cli/tool.hpp"
 #include "common/base/fail.hpp"
@@ -14,6 +15,10 @@
 
 namespace fallow::cli {
 namespace {
+
+// The statuses that timeout(1) gives.
+constexpr int kTimedOut = 124;
+constexpr int kLost = 125;
 
 struct RunArguments {
   BatchOptions batch;
@@ -52,11 +57,11 @@ class ToolTasks final : public Tasks {
   }
 
   void finish(std::size_t task, detail::Job* job) override {
-    const auto [status, out, errors] = Future<ToolResult>(job).get();
     const Line& line = lines_[task];
+    const auto [status, out, errors] = result_of(line, Future<ToolResult>(job));
     if (folder_.empty()) {
-      write_all(STDOUT_FILENO, out, "standard output");
-      write_all(STDERR_FILENO, errors, "standard error");
+      print_until_interrupted(STDOUT_FILENO, out, "standard output");
+      print_until_interrupted(STDERR_FILENO, errors, "standard error");
     } else {
       OutputFile(file_of(line, "out")).commit(out);
       OutputFile(file_of(line, "err")).commit(errors);
@@ -68,6 +73,23 @@ class ToolTasks final : public Tasks {
   }
 
  private:
+  [[nodiscard]] ToolResult result_of(const Line& line, const Future<ToolResult>& call) const {
+    try {
+      return call.get();
+    } catch (const Error& error) {
+      // The user knows the tool by its own name, and not by the function's that runs it.
+      std::string text = error.what();
+      if (text.starts_with("'tool'")) text.replace(0, 6, quote(words_for(line).front()));
+      if (!folder_.empty()) {
+        OutputFile(file_of(line, "out")).commit("");
+        OutputFile(file_of(line, "err")).commit("fallow: " + text + "\n");
+        OutputFile(file_of(line, "status"))
+            .commit(record_of(line, error.code() == ErrorCode::timed_out ? kTimedOut : kLost));
+      }
+      throw Error(error.code(), text);
+    }
+  }
+
   [[nodiscard]] std::vector<std::string> words_for(const Line& line) const {
     std::vector<std::string> words = command_;
     for (std::string& word : words) {

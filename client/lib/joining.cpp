@@ -8,6 +8,12 @@ namespace {
 /// An owner asks again, and nodes find a manager that has restarted, within this.
 constexpr Duration kMayBeUnknownFor = 10s;
 
+/// Many ranks that join at once run into the daemons' limits on a user's requests.
+bool is_for_now(const Error& error) {
+  return error.code() == ErrorCode::limit_exceeded &&
+         std::string_view(error.what()).find(" guests") == std::string_view::npos;
+}
+
 }  // namespace
 
 void Keeper::look_around() {
@@ -44,7 +50,9 @@ void Keeper::on_looked_around(const std::optional<Error>& error) {
   has_looked_around_ = true;
   const bool is_gone = error && error->code() == ErrorCode::lease_ended && crews_.empty() &&
                        Clock::now() > last_seen_ + kMayBeUnknownFor;
-  if (error && (!ends_ || is_gone)) return end(*error);
+  const bool may_return =
+      error && is_for_now(*error) && Clock::now() < short_since_ + plan_.options.wait;
+  if (error && ((!ends_ && !may_return) || is_gone)) return end(*error);
   if (error || total(&Crew::size) < plan_.workers) {
     if (error || shortage_.empty()) shortage_ = error ? error->what() : "its owner waits for cores";
     if (!crews_.empty()) last_seen_ = Clock::now();
@@ -57,7 +65,8 @@ void Keeper::on_looked_around(const std::optional<Error>& error) {
 void Keeper::on_shut_out(const std::string& node, const Error& why) {
   // A grant that its owner has yet to take up is refused as no_capacity.
   const bool may_pass = why.code() == ErrorCode::no_capacity ||
-                        why.code() == ErrorCode::node_lost || why.code() == ErrorCode::lease_ended;
+                        why.code() == ErrorCode::node_lost ||
+                        why.code() == ErrorCode::lease_ended || is_for_now(why);
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
   if (!is_ready_ && !may_pass && crews_.empty()) return end(why);
   if (std::exchange(shortage_, why.what()) != why.what() && !may_pass)

@@ -1,6 +1,7 @@
 #include "client/lib/keeper.hpp"
 
 #include <filesystem>
+#include <random>
 
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
@@ -183,7 +184,9 @@ void Keeper::ask() {
 }
 
 void Keeper::ask_again_soon() {
-  const Duration pause = std::min<Duration>(10ms * (1 << std::min(setbacks_, 10)), 2s);
+  Duration pause = std::min<Duration>(10ms * (1 << std::min(setbacks_, 10)), 2s);
+  // Guests come by the thousand, and must not all ask again at one time.
+  if (plan_.is_guest) pause += pause * (std::random_device()() % 200) / 100;
   retry_ = loop_.after(pause, [this] { ask(); });
 }
 

@@ -104,9 +104,9 @@ void OwnProgram::find_modules() {
     const bool is_executable = modules.empty();
     const std::string name = is_executable ? "" : fs::path(info->dlpi_name).filename().string();
     struct stat status{};
-    // The kernel's own has no file.
-    if (!is_executable && (!travels(name) || name == info->dlpi_name)) return 0;
-    stat(is_executable ? kOwnFile : info->dlpi_name, &status);
+    const bool has_file = stat(is_executable ? kOwnFile : info->dlpi_name, &status) == 0;
+    // The kernel's own has neither a file nor a folder.
+    if (!is_executable && (!travels(name) || (!has_file && name == info->dlpi_name))) return 0;
     std::error_code ignored;
     Module module{is_executable ? fs::read_symlink(kOwnFile, ignored)
                                 : fs::absolute(info->dlpi_name, ignored),

@@ -103,11 +103,12 @@ class Window::State : Pinned {
   }
 
   void add(std::unique_ptr<Job> job) {
-    if (!renewal_) renewal_ = lease_->keep_renewed();
     Job& added = *held_.emplace(added_, Held{std::move(job)}).first->second.job;
     bytes_ += added.input.size();
     ++out_;
     added.report_to(tray_, added_++);
+    // Last, since it may throw, and only a job that is held gets cancelled.
+    if (!renewal_) renewal_ = lease_->keep_renewed();
   }
 
   Landed next(Duration limit) {

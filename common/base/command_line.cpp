@@ -96,7 +96,7 @@ void CommandLine::rest(const std::string& name, std::vector<std::string>& values
                        const std::string& help) const {
   // With extra arguments allowed, CLI11 would take "[a,b]" for a list. So it always expects more.
   app_->add_option(name, values, help)
-      ->expected(CLI::detail::expected_max_vector_size)
+      ->expected(CLI::detail::expected_max_vector_size, CLI::detail::expected_max_vector_size)
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->option_text("...");

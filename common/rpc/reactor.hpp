@@ -113,6 +113,7 @@ class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, Pinne
 
   /// Its owner is done with it.
   virtual void abandon() = 0;
+  virtual void return_pass() {}
 
   // Used on the loop's thread alone.
   Handlers<In> handlers;
@@ -198,6 +199,7 @@ class StreamHandle final : public Stream<Out> {
   void send(Out message) override { core_->send(std::move(message)); }
   [[nodiscard]] std::size_t backlog() const override { return core_->backlog(); }
   void close(const std::optional<Error>& error) override { core_->close(error); }
+  void return_pass() override { core_->return_pass(); }
 
  private:
   std::shared_ptr<Core> core_;

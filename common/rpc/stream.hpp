@@ -22,6 +22,8 @@ class Stream : Pinned {
   [[nodiscard]] virtual std::size_t backlog() const = 0;
   /// After what has been sent: a client says that it has no more, a server ends the stream.
   virtual void close(const std::optional<Error>& error) = 0;
+  /// At a server: it no longer counts among its user's open requests.
+  virtual void return_pass() {}
 };
 
 template <class Out>

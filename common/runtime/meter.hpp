@@ -19,6 +19,9 @@ class Meter {
     return (page_.calls.fetch_add(1) & ~wire::WorkerPage::kCount) == 0 || obey_marks();
   }
   void end_call() { page_.calls_finished.store(number_, std::memory_order_relaxed); }
+  [[nodiscard]] bool is_dismissed() const {
+    return (page_.calls & wire::WorkerPage::kDismissed) != 0;
+  }
   void note_start() { page_.call_began = nanoseconds(Clock::now()); }
 
   void polled(Duration time) {
@@ -41,7 +44,7 @@ class Meter {
   static std::int64_t nanoseconds(Time time) { return Duration(time.time_since_epoch()).count(); }
 
   [[gnu::cold]] bool obey_marks() {
-    if ((page_.calls & wire::WorkerPage::kDismissed) != 0) return false;
+    if (is_dismissed()) return false;
     while ((page_.calls & wire::WorkerPage::kDoomed) != 0) pause();
     const bool skips = number_ > page_.recalled_after && number_ <= page_.recalled_up_to;
     if (number_ >= page_.recalled_up_to) page_.calls &= ~wire::WorkerPage::kRecalled;

@@ -33,7 +33,7 @@ class Server final : Invocation {
       request_ = await_call();
       // A reply that still needs us would wait for the whole of the next call, or die with it.
       link_.flush();
-      take_call();
+      take_call(meter_.begin_call());
       move_on();
     }
   }
@@ -46,8 +46,11 @@ class Server final : Invocation {
     link_.consume(slot_);
     request_ = *head;
     meter_.note_start();
+    const bool runs = meter_.begin_call();
+    // Its client has been told that we are done with its memory.
+    if (!runs && meter_.is_dismissed()) return false;
     try {
-      take_call();
+      take_call(runs);
       // Still in the call, so that a client that dies now has us stopped, and not waiting for ever.
       link_.flush();
     } catch (const Error&) {
@@ -61,8 +64,8 @@ class Server final : Invocation {
  private:
   [[nodiscard]] const transport::Geometry& geometry() const { return link_.geometry(); }
 
-  [[gnu::always_inline]] void take_call() {
-    if (meter_.begin_call()) {
+  [[gnu::always_inline]] void take_call(bool runs) {
+    if (runs) {
       answer();
     } else {
       send_text(Kind::skipped, 0, "");

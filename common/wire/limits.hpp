@@ -17,6 +17,8 @@ inline constexpr int kFunctions = 65535;
 inline constexpr int kWorkers = 65536;
 /// The clients that may join one shared lease.
 inline constexpr std::size_t kGuests = 1024;
+/// Guests times workers, on one node. Each pair costs the executor a mapping, of Linux's 65,530.
+inline constexpr std::size_t kSeats = 32768;
 inline constexpr int kCoresPerNode = 16384;
 inline constexpr Bytes kMemoryPerNode = kMiB * kGiB / 4;
 /// Names of nodes and functions, and labels.

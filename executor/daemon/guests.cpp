@@ -13,7 +13,7 @@ constexpr Duration kLeavingGrace = 100ms;
 
 }  // namespace
 
-void Session::check_guest(const std::string& secret) const {
+void Session::check_guest(const std::string& secret, const Sessions& on_node) const {
   if (is_ending_) fail(ErrorCode::lease_ended, "its owner has released the lease");
   if (!load_.is_shared || !same_secret(secret, load_.secret))
     fail(ErrorCode::forbidden, "that is not the lease's token");
@@ -21,10 +21,25 @@ void Session::check_guest(const std::string& secret) const {
     fail(ErrorCode::limit_exceeded, "a lease can have {} guests. Give each group of ranks its own",
          limits::kGuests);
   }
+  std::size_t all = grant_.workers;
+  std::size_t own = grant_.workers;
+  for (const auto& [id, other] : on_node) {
+    const std::size_t seats = other->guests_.size() * other->grant_.workers;
+    all += seats;
+    if (other->user() == user()) own += seats;
+  }
+  if (all > limits::kSeats || (facilities_.settings.access.is_site && own > limits::kSeats / 2)) {
+    fail(ErrorCode::limit_exceeded,
+         "a node can have {} guests times workers, and at a site half that for one user. "
+         "Give each group of ranks a smaller lease of its own",
+         limits::kSeats);
+  }
 }
 
 std::uint32_t Session::seat_guest(rpc::StreamPtr<v1::HostEvent> stream) {
   const std::uint32_t guest = ++last_guest_;
+  // Guests have limits of their own, far above those of a user's requests.
+  stream->return_pass();
   guests_[guest].stream = std::move(stream);
   v1::HostEvent event;
   event.mutable_admitted()->set_workers(grant_.workers);
@@ -54,8 +69,11 @@ void Session::wish(std::uint32_t guest, const v1::HostRequest::Way& way) {
   (void)way_in(way.transport());
   Door& door = doors_[index];
   // A wish that crossed the news of the last worker's death is made twice.
-  if (door.seated.contains(guest) || (door.turn == guest && door.transport == way.transport()))
+  const auto seat = door.seated.find(guest);
+  if ((seat != door.seated.end() && seat->second == way.transport()) ||
+      (door.turn == guest && door.transport == way.transport()))
     return;
+  door.seated.erase(guest);
   door.wishes[guest] = way.transport();
   if (door.turn == guest) door.turn.reset();
   call_next(index);
@@ -81,7 +99,9 @@ void Session::end_turn(std::uint32_t index, std::uint32_t guest) {
 }
 
 void Session::tell(std::uint32_t index, const wire::Seated& seated) {
-  if (guests_.contains(seated.guest)) doors_[index].seated.insert(seated.guest);
+  Door& door = doors_[index];
+  if (guests_.contains(seated.guest) && door.turn == seated.guest)
+    door.seated[seated.guest] = door.transport;
   end_turn(index, seated.guest);
 }
 

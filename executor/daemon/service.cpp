@@ -232,7 +232,7 @@ Service::Stay Service::join(Visitors::iterator visitor, const v1::HostRequest::J
   if (found == sessions_.end() || (facilities_.settings.access.is_site &&
                                    (caller.holds_key || caller.uid != found->second->user())))
     fail(ErrorCode::no_capacity, "the grant has not begun, has ended, or is not yours");
-  found->second->check_guest(join.secret());
+  found->second->check_guest(join.secret(), sessions_);
   const Stay stay{join.grant(), found->second->seat_guest(std::move(visitor->stream))};
   visitors_.erase(visitor);
   return stay;

@@ -51,8 +51,9 @@ class Session : Pinned {
   [[nodiscard]] std::vector<WorkerProcess*> stuck_workers() const;
 
   // In guests.cpp.
-  /// Throws unless the lease is shared, and this is its secret.
-  void check_guest(const std::string& secret) const;
+  /// Throws unless the lease is shared, this is its secret, and the node has room.
+  void check_guest(const std::string& secret,
+                   const std::map<std::uint64_t, Session*>& on_node) const;
   /// Returns the guest's number.
   std::uint32_t seat_guest(rpc::StreamPtr<v1::HostEvent> stream);
   void on_guest_request(std::uint32_t guest, const v1::HostRequest& request);
@@ -80,7 +81,7 @@ class Session : Pinned {
     std::map<std::uint32_t, std::string> wishes;  ///< Each waiting guest's transport.
     std::optional<std::uint32_t> turn = 0;
     std::string transport;  ///< Of the turn.
-    std::set<std::uint32_t> seated;
+    std::map<std::uint32_t, std::string> seated;
     Subscription patience;
   };
 

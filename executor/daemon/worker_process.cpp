@@ -61,7 +61,8 @@ std::uint64_t WorkerProcess::calls_of_guests() const {
 
 void WorkerProcess::listen(const wire::Listen& listen) {
   if (listen.guest == 0) return order(listen, {});
-  pages_.erase(listen.guest);  // An earlier way in was not used.
+  // The guest has given up an earlier way in, whose channel the worker may hold.
+  if (!dismiss(listen.guest)) return stop();
   wire::WatchedPage& page = pages_[listen.guest].page;
   if (stopping_ || is_reclaimed_) page.doom(wire::WorkerPage::kCount);
   const Fd file = page.take_file();

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import functools
 import gc
 import itertools
@@ -98,7 +99,10 @@ def test_an_exception_comes_back_with_its_traceback(executor):
     def awkward():
         raise Awkward(1, 2)
 
-    assert "Awkward: 1 and 2" in str(executor.submit(awkward).exception())
+    error = executor.submit(awkward).exception()
+    assert type(error) is Awkward and str(error) == "1 and 2"
+    locked = executor.submit(lambda: exec("raise Exception(lock)", {"lock": threading.Lock()}))
+    assert "cannot be pickled" in str(locked.exception())
     assert isinstance(executor.submit(sys.exit, 3).exception(), SystemExit)
     assert "cannot pickle" in str(executor.submit(threading.Lock).exception())
     with pytest.raises(TypeError, match="cannot pickle"):
@@ -179,6 +183,24 @@ def test_futures_end_with_nobody_asking_for_their_results(executor, tmp_path):
         return await asyncio.gather(*(loop.run_in_executor(executor, pow, i, 2) for i in range(50)))
 
     assert asyncio.run(gather()) == [i * i for i in range(50)]
+
+
+def test_neither_a_callback_that_exits_nor_ctrl_c_spoils_a_future(executor):
+    executor.submit(time.sleep, 0.05).add_done_callback(sys.exit)
+    assert not concurrent.futures.wait([executor.submit(time.sleep, 0.1)], PATIENCE).not_done
+
+    class Interrupting:
+        def __reduce__(self):
+            return eval, (
+                "1 if os.environ.pop('PRESSED', 0) == 0 else press()",
+                {"os": os, "press": functools.partial(signal.default_int_handler, 2, None)},
+            )
+
+    os.environ["PRESSED"] = "1"
+    future = executor.submit(lambda: (time.sleep(0.05), Interrupting())[1])
+    with contextlib.suppress(KeyboardInterrupt):
+        future.result()
+    assert future.result() == 1 and "PRESSED" not in os.environ
 
 
 def test_the_gil_is_free_while_a_thread_waits(executor, tmp_path):

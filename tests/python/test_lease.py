@@ -53,9 +53,11 @@ def test_failures_are_named(lease):
     with pytest.raises(fallow.Error, match="Did you mean 'echo'"):
         lease.function("ecko")
     assert echo.submit("long", bytearray(1)).exception().code is fallow.ErrorCode.REPLY_TOO_LARGE
+    assert echo(numpy.array([7], "datetime64[s]")) == numpy.int64(7).tobytes() != echo("other")
     for arguments, said in [
         ([[1, 2]], "of type list"),
         ([numpy.array([None])], "Python objects"),
+        ([numpy.zeros(1, "i4,O")], "Python objects"),
         ([numpy.zeros((4, 4)).T], "ascontiguousarray"),
         (["a", b"b"], "read-only"),
     ]:

@@ -131,6 +131,14 @@ TEST(Shared, AGuestFollowsTheLeaseFromNoWorkersToItsEnd) {
   EXPECT_FAILS(Client().join(token), lease_ended, "knows no lease");
 }
 
+TEST(Shared, GuestsAreNotHeldToAUsersOpenRequests) {
+  const Lease owner = Client().lease({.transport = "shm", .shared = true});
+  const Client client;
+  std::vector<Lease> guests;
+  while (guests.size() < 50) guests.push_back(client.join(owner.token()));
+  for (const Lease& guest : guests) EXPECT_EQ(guest.call(own_pid), owner.call(own_pid));
+}
+
 TEST(Shared, ABadTokenIsRefusedWithoutBeingShown) {
   const Lease owner = Client().lease({.code = functions("probe"), .shared = true});
   const std::string token = owner.token();

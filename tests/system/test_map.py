@@ -88,6 +88,8 @@ def test_retries_run_a_crashed_call_again(cluster):
         (["x/a", "y/a"], "'x/a' and 'y/a' have one file name"),
         (["x/a", "--files-from", "list"], "'x/a' and 'y/a' have one file name"),
         (["out/b"], "would replace it"),
+        (["x/a", "x/a"], "'x/a' is given twice"),
+        (["x/b", "link"], "the result of 'x/b' would replace 'link'"),
         (["x/"], "does not name a file"),
         ([], "--files-from"),
         (["--files-from", "none"], "cannot read 'none'"),
@@ -99,6 +101,7 @@ def test_retries_run_a_crashed_call_again(cluster):
 def test_what_cannot_work_is_refused_before_any_work(site, words, said):
     write(site, **{"x/a": "1", "y/a": "2", "out/b": "3", "list": "y/a"})
     (site.folder / "wide").write_text("x/a", "utf-16")
+    (site.folder / "link").symlink_to("out/b")
     done = fallow_map(site, "echo", *words, status=2)
     assert said in done.said and "private cluster" not in done.said
     assert results(site) == {"b": "3"}
@@ -187,8 +190,22 @@ def test_a_tool_that_is_missing_hangs_or_leaves_a_child_fails_at_most_its_line(c
     said = fallow_run(cluster, b"a", "--", "no-such-tool", status=1).said
     assert "cannot run no-such-tool: No such file" in said and "status 127" in said
     tool = ["--", "sh", "-c", 'echo $$ >"pid$1"; sleep 3600 & exec sleep "$1"', "sh"]
-    said = fallow_run(cluster, b"3600\n0\n", "--timeout", "2s", *tool, status=1).said
-    assert "timeout of 2 s" in said and "1 of 2 done" in said
+    tool = ["--timeout", "2s", "--output-dir", "out", *tool]
+    said = fallow_run(cluster, b"3600\n0\n", *tool, status=1).said
+    assert "): 'sh' " in said and "timeout of 2 s" in said and "1 of 2 done" in said
+    assert "status 124" in results(cluster)["1.status"] and "timeout" in results(cluster)["1.err"]
     eventually(lambda: not is_alive(int((cluster.folder / "pid3600").read_text())))
     for words in ([], ["tool"], ["--resume", "--", "tool"]):
         fallow_run(cluster, b"a", *words, status=2)
+
+
+def test_an_interrupt_is_heeded_though_nobody_reads_the_output(cluster):
+    (cluster.folder / "lines").write_text("999999\n")
+    command = ["fallow", "run", "--each-line", "lines", "--", "seq"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, cwd=cluster.folder, env=cluster.env
+    ) as process:
+        cluster.processes.append(process)
+        assert process.stdout.read(2) == b"1\n"
+        process.terminate()
+        assert process.wait(PATIENCE) == -signal.SIGTERM

@@ -56,6 +56,55 @@ def test_inference_loads_its_model_once_on_each_worker(cluster):
     assert b"10000 inputs" in cluster.run(sys.executable, example).stdout
 
 
+def test_what_a_script_defines_works_on_both_sides(cluster):
+    script = write(
+        cluster,
+        """
+        import dataclasses, functools
+        unit = 1
+        @functools.lru_cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        @dataclasses.dataclass
+        class Box:
+            size: int
+            tags: list = dataclasses.field(default_factory=list)
+            @functools.cached_property
+            def area(self):
+                return self.size ** 2 * unit
+        with fallow.Executor(1, mp_context=None) as executor:
+            print(executor.submit(fibonacci, 80).result(), executor.submit(lambda: sys.argv[1]).result())
+            print(executor.submit(dataclasses.asdict, Box(2)).result())
+            box = executor.submit(lambda box: Box(box.area), Box(2)).result()
+        unit = 10
+        print(box, type(box) is Box, box.area)
+        """,
+    )
+    assert cluster.run(sys.executable, script, "word").stdout.decode().splitlines() == [
+        "23416728348467685 word",
+        "{'size': 2, 'tags': []}",
+        "Box(size=4, tags=[]) True 160",
+    ]
+
+
+def test_a_scripts_globals_last_while_the_same_function_comes(cluster):
+    done = run(
+        cluster,
+        """
+        import functools
+        seen = []
+        def count(*_):
+            seen.append(0)
+            return len(seen)
+        with fallow.Executor(1) as executor:
+            print(*executor.map(count, range(5)))
+            print(*executor.map(count, range(5), chunksize=2))
+            print(*executor.map(functools.partial(count, []), range(5)))
+        """,
+    )
+    assert done.stdout.splitlines() == [b"1 2 3 4 5"] * 3
+
+
 def test_an_initializers_globals_stay_and_the_scripts_others_follow_it(cluster):
     done = run(
         cluster,

@@ -109,6 +109,15 @@ MISTAKES = {
     "lease.submit([](int& i) { ++i; }, n)": "by value or by const reference",
     "lease.function<int*(int)>(text)(1)": "a pointer, an iterator or a view",
     "lease.parallel_for(0, 1, [](int, auto) { return 0; }, 0, std::plus(), span)": "one span",
+    "lease.parallel_for(0, 1, [](int) { return 0.5; }, 0, std::plus())": "write 0.0 for",
+    "lease.submit([](auto) {}, Derived())": "include <fallow/cereal.hpp>",
+    "lease.submit([](auto) {}, std::set<int, bool (*)(int, int)>())": "comparator",
+    "lease.submit([] { return std::array<int, 999'999>(); })": "overflow the stack",
+    "lease.submit(&std::string::size, text)": "pointer to a member",
+    "lease.submit([](auto) {}, lease.buffer(1))": "temporary Buffer",
+    "lease.function<int(int, Text)>(text).submit(1, text + text)": "span of a temporary",
+    "lease.function<int(Text)>(text).try_submit(text + text)": "span of a temporary",
+    "lease.function<int(Text)>(text).map(std::views::istream<std::string>(std::cin))": "dangle",
 }
 
 
@@ -120,7 +129,8 @@ def test_what_cannot_be_sent_does_not_compile_and_gets_one_message(site, compile
         "int n = 0; std::string text; std::span<int> span;"
         f"auto lease = fallow::Client().lease({{}}); (void){call};",
         "-fsyntax-only",
-        top="struct Own { std::string name; };",
+        top="#include <set>\nstruct Own { std::string name; };"
+        "struct Derived : std::vector<int> { int more; }; using Text = std::span<const char>;",
         compiler=compiler,
         status=1,
     )

@@ -25,7 +25,7 @@ template <class... Values>
 void expect_round_trips(const Lease& lease, const Values&... values) {
   const auto expect = [&]<class T>(const T& value) {
     EXPECT_TRUE(lease.call([](T copy) { return copy; }, value) == value) << typeid(T).name();
-    // Not last, where it needs a count, and not aligned.
+    // Not alone, where it needs a count, and not aligned.
     const auto wrap = [](char before, const T& copy, short after) {
       return std::tuple(before, copy, after);
     };
@@ -49,6 +49,12 @@ TEST(Lambdas, RunElsewhereWithWhatTheyCapture) {
   EXPECT_EQ(lease.call([](const std::string& text) { return text + "!"; }, "hello"), "hello!");
   EXPECT_EQ(lease.call([](auto text) { return text.size(); }, std::string_view("four")), 4U);
   lease.submit([] {}).get();
+  const struct {
+    char tag[2]{'o', 'k'}, next = '!';
+  } record;  // NOLINT(modernize-avoid-c-arrays)
+  EXPECT_EQ(lease.call(
+                {.timeout = 1min}, [](const std::string& text) { return text; }, record.tag),
+            "ok");
   EXPECT_EQ(lease.call([] { return std::getenv("FALLOW_HANDOVER") == nullptr; }), true);
 }
 
@@ -135,6 +141,11 @@ TEST(ParallelFor, FoldsEachIndexOnceAndInOrder) {
   const auto picky = [](int i) { return i == 5 ? throw std::logic_error("five") : i; };
   EXPECT_FAILS(lease.parallel_for(0, 9, picky, 0, std::plus()), function_threw, "parallel_for",
                "five");
+  EXPECT_EQ(lease.parallel_for(-2, short{3}, same, 1L, std::plus()), 1);
+  EXPECT_EQ(lease.parallel_for(1L << 32, 5, same, 1L, std::plus()), 1);
+  EXPECT_FAILS(lease.parallel_for(
+                   -1, 2UL, [](auto) { return 1; }, 0, std::plus()),
+               invalid_argument, "Make both signed");
 }
 
 TEST(TypedFunctions, CallALibrarysFunctions) {
@@ -156,6 +167,11 @@ TEST(TypedFunctions, CallALibrarysFunctions) {
             (Sample{"b", {1}}));
   EXPECT_FAILS(lease.function<std::string(char)>("repeat")('a'), function_threw,
                "does not fit the signature");
+  EXPECT_FAILS(lease.function<Sample(Sample, int)>("rename")({}, 1), function_threw,
+               "does not fit the signature");
+  EXPECT_FAILS(
+      lease.function<void(double, std::span<float>)>("scale")(2, buffer.as<float>().first(3)),
+      function_threw, "does not fit the signature");
   EXPECT_FAILS(lease.function<std::string(std::string, int)>("repat"), unknown_function, "repeat");
 }
 

@@ -1,7 +1,12 @@
 #pragma once
 
+#if __cplusplus < 202002L
+#error "fallow: this header needs C++20. Compile with -std=c++20"
+#endif
+
 // All that a caller needs. Include this, and not its parts.
 #include <fallow/lease.hpp>
+#include <fallow/loop.hpp>
 #include <fallow/map.hpp>
 #include <fallow/task.hpp>
 #include <fallow/wait.hpp>

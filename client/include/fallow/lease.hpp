@@ -297,29 +297,33 @@ class FALLOW_API Lease {
   /// Gives a Future of `task(arguments...)`.
   template <class Task, class... Arguments>
     requires(!std::same_as<Task, CallOptions>)
-  [[nodiscard]] auto submit(const Task& task, const Arguments&... arguments) const;
+  [[nodiscard]] auto submit(const Task& task, Arguments&&... arguments) const;
   template <class Task, class... Arguments>
   [[nodiscard]] auto submit(const CallOptions& options, const Task& task,
-                            const Arguments&... arguments) const;
+                            Arguments&&... arguments) const;
   /// Gives an optional Future, which is empty unless a worker can take the call at once.
   template <class Task, class... Arguments>
-  [[nodiscard]] auto try_submit(const Task& task, const Arguments&... arguments) const;
+  [[nodiscard]] auto try_submit(const Task& task, Arguments&&... arguments) const;
   /// Waits for the result.
   template <class Task, class... Arguments>
+    requires(!std::same_as<Task, CallOptions>)
   auto call(const Task& task, const Arguments&... arguments) const;
+  template <class Task, class... Arguments>
+  auto call(const CallOptions& options, const Task& task, const Arguments&... arguments) const;
   /// Gives a range with an Outcome of `task(input)` for each of `inputs`.
   template <std::ranges::input_range Range, class Task>
   [[nodiscard]] auto map(Range&& inputs, const Task& task, const MapOptions& options = {}) const;
   /// Folds `body(i, arguments...)` for each i from `first` to before `last` into `initial`, in
-  /// order, with `reduce`, which must be associative.
-  template <std::integral Index, class Body, class Value, class Reduce, class... Arguments>
-  [[nodiscard]] Value parallel_for(std::type_identity_t<Index> first, Index last, const Body& body,
-                                   Value initial, const Reduce& reduce,
-                                   const Arguments&... arguments) const;
-  template <std::integral Index, class Body, class Value, class Reduce, class... Arguments>
-  [[nodiscard]] Value parallel_for(const LoopOptions& options, std::type_identity_t<Index> first,
-                                   Index last, const Body& body, Value initial,
+  /// order, with `reduce`, which must be associative: it joins two partial results too.
+  template <std::integral First, std::integral Last, class Body, class Value, class Reduce,
+            class... Arguments>
+  [[nodiscard]] Value parallel_for(First first, Last last, const Body& body, Value initial,
                                    const Reduce& reduce, const Arguments&... arguments) const;
+  template <std::integral First, std::integral Last, class Body, class Value, class Reduce,
+            class... Arguments>
+  [[nodiscard]] Value parallel_for(const LoopOptions& options, First first, Last last,
+                                   const Body& body, Value initial, const Reduce& reduce,
+                                   const Arguments&... arguments) const;
 
   /// What `fallow leases` calls it.
   [[nodiscard]] std::string id() const;

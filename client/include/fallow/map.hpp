@@ -100,6 +100,25 @@ inline constexpr bool kItemsLast =
     kIsSpan<Item> || (std::same_as<Item, Buffer> && std::ranges::forward_range<Range> &&
                       std::is_lvalue_reference_v<std::ranges::range_reference_t<Range>>);
 
+/// Whether a span that is made of a `Given` would outlive the memory.
+template <class Parameter, class Given>
+concept Dangles = kIsSpan<std::remove_cvref_t<Parameter>> && OwningTemporary<Given>;
+
+/// The same for the arguments of a map's calls, where an input may itself be gone at once.
+template <class Range, class... Parameters>
+constexpr bool dangles_in_map() {
+  using Item = std::ranges::range_reference_t<Range>;
+  using Value = std::remove_cvref_t<Item>;
+  constexpr bool kLasts = std::ranges::forward_range<Range> && std::is_lvalue_reference_v<Item>;
+  if constexpr (sizeof...(Parameters) == 1) {
+    return !kLasts && (Dangles<Parameters, Value> || ...);
+  } else {
+    return []<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+      return !kLasts && (Dangles<Parameters, std::tuple_element_t<kIndex, Value>> || ...);
+    }(std::index_sequence_for<Parameters...>());
+  }
+}
+
 template <class T>
 std::span<const std::byte> bytes_in(const T& input) {
   if constexpr (std::convertible_to<const T&, std::string_view>) {
@@ -159,11 +178,22 @@ class TypedFunction<Result(Arguments...)> {
         start(function_, detail::Core::Start::or_give_up, arguments...));
   }
 
+  template <class... Given>
+    requires(sizeof...(Given) == sizeof...(Arguments) && (detail::Dangles<Arguments, Given> || ...))
+  Future<Result> submit(Given&&... /*arguments*/) const {
+    static_assert(sizeof...(Given) == 0, "fallow: a span of a temporary would dangle. Name it");
+    return {};
+  }
+  template <class... Given>
+    requires(sizeof...(Given) == sizeof...(Arguments) && (detail::Dangles<Arguments, Given> || ...))
+  std::optional<Future<Result>> try_submit(Given&&... arguments) const {
+    return submit(std::forward<Given>(arguments)...);
+  }
+
   /// Gives a range of Outcome<Result>. With several arguments, each input is a tuple of them.
   template <std::ranges::input_range Range>
   [[nodiscard]] auto map(Range&& inputs, const MapOptions& options = {}) const {
-    static_assert(!(detail::kIsSpan<std::remove_cvref_t<Arguments>> && ...) ||
-                      !detail::OwningTemporary<std::ranges::range_reference_t<Range>>,
+    static_assert(!detail::dangles_in_map<Range, Arguments...>(),
                   "fallow: a span of a temporary would dangle. Give the function a std::vector");
     return detail::make_map<Result>(function_, options, std::forward<Range>(inputs),
                                     [](const Function& function, auto&& input) {

@@ -30,7 +30,10 @@ decltype(auto) portable(const Task& task) {
 /// What an argument travels as.
 template <class T>
 decltype(auto) sent(const T& argument) {
-  if constexpr (std::same_as<std::decay_t<const T>, const char*> || std::same_as<T, char*>) {
+  if constexpr (std::same_as<std::remove_extent_t<T>, char> && std::is_array_v<T>) {
+    return std::string(argument, std::ranges::find(argument, '\0'));
+  } else if constexpr (std::same_as<T, const char*> || std::same_as<T, char*>) {
+    if (argument == nullptr) throw Error(ErrorCode::invalid_argument, "a string argument is null");
     return std::string(argument);
   } else if constexpr (std::same_as<T, Buffer>) {
     return std::span<std::byte>(argument);
@@ -76,7 +79,10 @@ class Errand {
   }
 
   static void write(InputWriter& input, const Task& task, const Arguments&... arguments) {
-    if constexpr (kIsSound) input.write(Closure{std::bit_cast<Bytes>(task)}, arguments...);
+    if constexpr (kIsSound) {
+      input.put(std::addressof(task), sizeof task);
+      input.write(arguments...);
+    }
   }
 
   static Job* start(const Function& function, Core::Start how, const Task& task,
@@ -89,14 +95,11 @@ class Errand {
  private:
   static constexpr bool kIsSound = !std::same_as<Result, Unsendable>;
   using Bytes = std::array<unsigned char, sizeof(Task)>;
-  struct Closure {
-    Bytes bytes;
-  };
 
   static int entry(fallow_call* call) {
     if constexpr (kIsSound) {
       return answer(call, [](Reader& in) -> Result {
-        auto task = std::bit_cast<Task>(take<Closure>(in).bytes);
+        auto task = std::bit_cast<Task>(take<Bytes>(in));
         return std::apply(task, take_all<Arguments...>(in));
       });
     } else {
@@ -111,49 +114,49 @@ class Errand {
 template <class Task, class... Arguments>
 using ErrandFor = Errand<Portable<Task>, Sent<Arguments>...>;
 
-/// The indices from `first` to before `last`, of a parallel_for.
-template <class Index, class Body, class Value, class Reduce>
-struct Stretch {
-  Body body;
-  Reduce reduce;
-
-  template <class... Arguments>
-  Value operator()(Index first, Index last, const Arguments&... arguments) {
-    auto value = static_cast<Value>(body(Index(first), arguments...));
-    while (++first < last) value = reduce(std::move(value), body(Index(first), arguments...));
-    return value;
-  }
-};
+template <class... Arguments>
+constexpr void check_lasting() {
+  static_assert(!(std::same_as<std::remove_const_t<Arguments>, Buffer> || ...),
+                "fallow: a temporary Buffer would be gone before its call has ended. Name it");
+}
 
 }  // namespace detail
 
 template <class Task, class... Arguments>
   requires(!std::same_as<Task, CallOptions>)
-auto Lease::submit(const Task& task, const Arguments&... arguments) const {
-  return submit(CallOptions(), task, arguments...);
+auto Lease::submit(const Task& task, Arguments&&... arguments) const {
+  return submit(CallOptions(), task, std::forward<Arguments>(arguments)...);
 }
 
 template <class Task, class... Arguments>
-auto Lease::submit(const CallOptions& options, const Task& task,
-                   const Arguments&... arguments) const {
-  using Errand = detail::ErrandFor<Task, Arguments...>;
+auto Lease::submit(const CallOptions& options, const Task& task, Arguments&&... arguments) const {
+  detail::check_lasting<Arguments...>();
+  using Errand = detail::ErrandFor<Task, std::remove_cvref_t<Arguments>...>;
   return Future<typename Errand::Result>(
       Errand::start(Errand::on(*this, options), detail::Core::Start::or_wait,
                     detail::portable(task), detail::sent(arguments)...));
 }
 
 template <class Task, class... Arguments>
-auto Lease::try_submit(const Task& task, const Arguments&... arguments) const {
-  using Errand = detail::ErrandFor<Task, Arguments...>;
+auto Lease::try_submit(const Task& task, Arguments&&... arguments) const {
+  detail::check_lasting<Arguments...>();
+  using Errand = detail::ErrandFor<Task, std::remove_cvref_t<Arguments>...>;
   return detail::if_started<typename Errand::Result>(
       Errand::start(Errand::on(*this, {}), detail::Core::Start::or_give_up, detail::portable(task),
                     detail::sent(arguments)...));
 }
 
 template <class Task, class... Arguments>
+  requires(!std::same_as<Task, CallOptions>)
 auto Lease::call(const Task& task, const Arguments&... arguments) const {
+  return call(CallOptions(), task, arguments...);
+}
+
+template <class Task, class... Arguments>
+auto Lease::call(const CallOptions& options, const Task& task,
+                 const Arguments&... arguments) const {
   using Errand = detail::ErrandFor<Task, Arguments...>;
-  const Function function = Errand::on(*this, {});
+  const Function function = Errand::on(*this, options);
   detail::InputWriter input(function);
   Errand::write(input, detail::portable(task), detail::sent(arguments)...);
   return input.call<typename Errand::Result>();
@@ -171,46 +174,6 @@ auto Lease::map(Range&& inputs, const Task& task, const MapOptions& options) con
       [task = detail::portable(task)](const Function& function, const Input& input) {
         return Errand::start(function, detail::Core::Start::or_wait, task, detail::sent(input));
       });
-}
-
-template <std::integral Index, class Body, class Value, class Reduce, class... Arguments>
-Value Lease::parallel_for(std::type_identity_t<Index> first, Index last, const Body& body,
-                          Value initial, const Reduce& reduce,
-                          const Arguments&... arguments) const {
-  return parallel_for<Index>(LoopOptions(), first, last, body, std::move(initial), reduce,
-                             arguments...);
-}
-
-template <std::integral Index, class Body, class Value, class Reduce, class... Arguments>
-Value Lease::parallel_for(const LoopOptions& options, std::type_identity_t<Index> first, Index last,
-                          const Body& body, Value initial, const Reduce& reduce,
-                          const Arguments&... arguments) const {
-  static_assert(!(detail::holds<detail::Sent<Arguments>, detail::IsWritableSpan>() || ...),
-                "fallow: calls on different nodes cannot write to one span. Make it a span of "
-                "const values, or map over its parts");
-  using Stretch = detail::Stretch<Index, detail::Portable<Body>, Value, detail::Portable<Reduce>>;
-  using Errand = detail::Errand<Stretch, Index, Index, detail::Sent<Arguments>...>;
-  if (first >= last) return initial;
-
-  // The cuts do not depend on the workers, so neither does a sum of floating-point numbers.
-  const std::size_t count = static_cast<std::size_t>(last) - static_cast<std::size_t>(first);
-  const std::size_t grain = options.grain > 0 ? options.grain : (count - 1) / 1024 + 1;
-  const auto at = [&](std::size_t offset) {
-    return static_cast<Index>(static_cast<std::size_t>(first) + offset);
-  };
-  const Stretch stretch{detail::portable(body), detail::portable(reduce)};
-  const auto start = [&](const Function& function, std::size_t part) {
-    const std::size_t offset = part * grain;
-    return Errand::start(function, detail::Core::Start::or_wait, stretch, at(offset),
-                         at(offset + std::min(grain, count - offset)), detail::sent(arguments)...);
-  };
-  for (const auto& part : detail::make_map<typename Errand::Result>(
-           Errand::on(*this, {}), {true, options.timeout, options.retries, options.repeatable},
-           std::views::iota(std::size_t{0}, (count - 1) / grain + 1), start)) {
-    if constexpr (std::same_as<typename Errand::Result, Value>)
-      initial = reduce(std::move(initial), part.get());
-  }
-  return initial;
 }
 
 }  // namespace fallow

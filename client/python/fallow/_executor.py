@@ -15,7 +15,8 @@ from . import _native
 from ._errors import RemoteTraceback
 from ._futures import Collector, mapped
 from ._options import Seconds, read_options, to_seconds
-from ._pickling import dump_arguments, dump_function, dumps
+from ._pickler import dump_for_worker
+from ._pickling import dump_arguments, dump_for_map, dump_function
 
 if TYPE_CHECKING:
     from typing_extensions import ParamSpec
@@ -62,15 +63,12 @@ def _read(call: _native.Call) -> Any:
     raise error from RemoteTraceback(where)
 
 
-def _run_chunk(function: Callable[..., T], chunk: list[tuple[Any, ...]]) -> list[T]:
-    return [function(*arguments) for arguments in chunk]
-
-
 class Executor(concurrent.futures.Executor):
     """Runs Python functions on up to `max_workers` leased cores, and starts with the first.
 
     `timeout`, `retries` and `repeatable` hold for each call. `options` are a lease's, such as
-    `memory="4G"`, `cores_per_worker`, `min_workers`, `account` and `partition`.
+    `memory="4G"`, `cores_per_worker`, `min_workers`, `account` and `partition`. `mp_context` is
+    ignored: it lets this stand in for a process pool.
     """
 
     __module__ = "fallow"
@@ -84,6 +82,7 @@ class Executor(concurrent.futures.Executor):
         timeout: Seconds | None = None,
         retries: int = 0,
         repeatable: bool = True,
+        mp_context: object = None,
         **options: Any,
     ) -> None:
         if max_workers is not None and max_workers <= 0:
@@ -94,8 +93,7 @@ class Executor(concurrent.futures.Executor):
         self._max_workers = max_workers or len(os.sched_getaffinity(0))
         self._options = read_options({"min_workers": 1, **options})
         self._options["workers"] = self._max_workers
-        if initializer is not None:
-            self._options["init"] = dumps((initializer, tuple(initargs)))
+        self._options["init"] = dump_for_worker((sys.argv, initializer, tuple(initargs)))
         self._policy = to_seconds(timeout), retries, repeatable
         self._command = _worker_command()
         self._lock = threading.RLock()
@@ -121,11 +119,12 @@ class Executor(concurrent.futures.Executor):
         """As a process pool's, it submits every input at once. For long inputs, see `imap`."""
         if chunksize < 1:
             raise ValueError("chunksize must be at least 1")
+        dumped: Any = dump_for_map(fn, takes_chunks=chunksize > 1)
         if chunksize == 1:
-            return super().map(fn, *iterables, timeout=timeout)
+            return super().map(dumped, *iterables, timeout=timeout)
         inputs = zip(*iterables)
         chunks = iter(lambda: list(itertools.islice(inputs, chunksize)), [])
-        parts = super().map(_run_chunk, itertools.repeat(fn), chunks, timeout=timeout)
+        parts = super().map(dumped, chunks, timeout=timeout)
         return (result for part in parts for result in part)
 
     def imap(

@@ -13,9 +13,11 @@ import os
 import sys
 import threading
 import time
+import traceback
 from typing import Any, Callable, Iterable, Iterator, TypeVar
 
 from . import _native
+from ._errors import RemoteTraceback
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -87,13 +89,23 @@ class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
                 return
         self._call = None
         try:
+            self._take(call, may_be_interrupted=True)
+        finally:
+            if collector.is_closing:
+                collector.rouse()
+
+    def _take(self, call: _native.Call, may_be_interrupted: bool) -> None:
+        try:
             value = self._read(call)
         except BaseException as error:
+            is_ours = not isinstance(error.__cause__, RemoteTraceback)
+            if may_be_interrupted and isinstance(error, KeyboardInterrupt) and is_ours:
+                # Ctrl-C is for the thread that reads, and is not the call's outcome.
+                self._take(call, may_be_interrupted=False)
+                raise
             self.set_exception(error)
         else:
             self.set_result(value)
-        if collector.is_closing:
-            collector.rouse()
 
 
 class Collector:
@@ -177,7 +189,10 @@ class Collector:
         future = self.open.get(tag)
         call = future._call if future else None
         if future and call:
-            future._settle(call)
+            try:
+                future._settle(call)
+            except BaseException:  # A callback's sys.exit() must not leave other futures hanging.
+                traceback.print_exc()
 
 
 def mapped(

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 
 def _view(data: Any, name: str) -> memoryview:
+    dtype = getattr(data, "dtype", None)
+    if getattr(dtype, "hasobject", False):
+        raise TypeError(f"{name} holds Python objects. Give the array a dtype of numbers")
+    if getattr(dtype, "kind", "") in ("m", "M"):  # Times have no buffer format.
+        data = data.view("i8")
     try:
         view = memoryview(data.encode() if isinstance(data, str) else data)
     except TypeError:

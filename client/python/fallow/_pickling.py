@@ -3,50 +3,41 @@
 from __future__ import annotations
 
 import functools
-import io
 import operator
 import pickle
 import struct
 import sys
 import types
-from typing import Any, Callable
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-PROTOCOL = 5
-# Before a function: its length, and whether a worker may use it again for the same bytes.
-HEAD = struct.Struct("<Q?")
+from ._pickler import PROTOCOL, dump_for_worker, is_importable
+
+# Before a function: its length, whether a worker may use it again for the same bytes, and whether
+# its one argument is a list of the arguments of many calls.
+HEAD = struct.Struct("<Q??")
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _MOST_KEPT = 256
 _MODULES = frozenset({types.ModuleType})
 _NAMED = frozenset({types.BuiltinFunctionType, type})
 
-# On a worker, the globals of every function from the caller's main script.
-_main_globals: dict[str, object] = {"__name__": "__main__", "__package__": None}
+
+class Dumped(NamedTuple):
+    """Stands for a function that is pickled already."""
+
+    head: bytes
 
 
-def main_globals() -> dict[str, object]:
-    return _main_globals
-
-
-class _MainGlobals:
-    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
-        return main_globals, ()
-
-
-def dumps(value: object) -> bytes:
-    """Left alone, cloudpickle would give an initializer globals that no later call sees."""
-    file = io.BytesIO()
-    pickler = cloudpickle.CloudPickler(file, PROTOCOL)
-    pickler.globals_ref[id(vars(sys.modules["__main__"]))] = _MainGlobals()
-    pickler.dump(value)
-    return file.getvalue()
+def dump_for_map(function: object, takes_chunks: bool) -> Dumped:
+    head = dump_function(function)
+    return Dumped(HEAD.pack(*HEAD.unpack_from(head)[:2], takes_chunks) + head[HEAD.size :])
 
 
 def dump_arguments(args: tuple[object, ...], kwargs: dict[str, object]) -> bytes:
     if not kwargs and SCALARS.issuperset(map(type, args)):
         return pickle.dumps((args, kwargs), PROTOCOL)
-    return dumps((args, kwargs))
+    return dump_for_worker((args, kwargs))
 
 
 # Pickling a function costs several calls' time. So it is done again only if anything that the
@@ -55,26 +46,23 @@ _kept: dict[int, tuple[list[object], bytes]] = {}
 
 
 def dump_function(function: object) -> bytes:
+    if type(function) is Dumped:
+        return function.head
     facts: list[object] = []
     is_fixed = _note(function, facts, 0)
     key = id(facts[0]) if is_fixed else 0
     before, head = _kept.get(key, ([], b""))
     if is_fixed and len(before) == len(facts) and all(map(operator.is_, before, facts)):
         return head
-    data = dumps(function)
-    # A script's globals last from call to call, as in a process pool. An object's state does not.
+    data = dump_for_worker(function)
+    # As in a process pool, each call gets its own copy of an object's state.
     has_no_state = isinstance(function, types.FunctionType) and not function.__closure__
-    head = HEAD.pack(len(data), is_fixed or has_no_state) + data
+    head = HEAD.pack(len(data), is_fixed or has_no_state, False) + data
     if is_fixed and len(data) < 65536 and not cloudpickle.list_registry_pickle_by_value():
         if len(_kept) == _MOST_KEPT:
             _kept.clear()
         _kept[key] = facts, head
     return head
-
-
-def _is_importable(value: Any) -> bool:
-    module = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
-    return module is not None and getattr(module, value.__qualname__, None) is value
 
 
 @functools.lru_cache(_MOST_KEPT)
@@ -86,7 +74,7 @@ def _names_in(code: types.CodeType) -> tuple[str, ...]:
 def _note(value: Any, facts: list[object], depth: int) -> bool:
     """Adds the objects that decide how `value` is pickled. False if they are not all fixed."""
     is_function = isinstance(value, types.FunctionType)
-    if is_function and not _is_importable(value):
+    if is_function and not is_importable(value):
         return depth < 8 and _note_function(value, facts, depth + 1)
     facts.append(value)
     # Exactly these: an object of a subclass may have state.
@@ -96,7 +84,7 @@ def _note(value: Any, facts: list[object], depth: int) -> bool:
     if kind in _MODULES:
         return sys.modules.get(value.__name__) is value
     if kind in _NAMED:
-        return _is_importable(value)
+        return is_importable(value)
     return kind in SCALARS or is_function
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import faulthandler
 import os
 import pickle
@@ -10,10 +11,9 @@ import traceback
 import types
 from typing import Any
 
-import cloudpickle
-
 from . import _native
-from ._pickling import HEAD, PROTOCOL, SCALARS, main_globals
+from ._pickler import PROTOCOL, dump_for_caller, main_globals
+from ._pickling import HEAD, SCALARS
 
 # What a message from the start of a worker has room for.
 _LONGEST_PROBLEM = 4000
@@ -41,11 +41,16 @@ def _describe(error: BaseException) -> str:
 def _dump_failure(error: BaseException) -> bytes:
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
     try:
-        data = cloudpickle.dumps(error, PROTOCOL)
+        data = dump_for_caller(error)
     except Exception:
         data = b""
     where = f"on worker {os.getpid()} of {os.uname().nodename}:\n{_describe(error)}"
     return pickle.dumps((False, (data, summary, where)), PROTOCOL)
+
+
+def _globals_set_by(function: object) -> set[str]:
+    steps = dis.get_instructions(function) if isinstance(function, types.FunctionType) else ()
+    return {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
 
 
 class Worker:
@@ -53,56 +58,63 @@ class Worker:
         self._head = b""
         self._function: Any = None
         # The globals that the initializer made, which the caller's own must not replace.
-        self._own: list[str] = []
+        self._own: set[str] = set()
 
     def start(self, data: memoryview) -> bytes:
         """Returns what went wrong."""
         faulthandler.enable()
-        if not data:
-            return b""
         try:
-            initializer, arguments = _load(data)
+            sys.argv[:], initializer, arguments = _load(data)
+            if initializer is None:
+                return b""
             brought = dict(main_globals())
             initializer(*arguments)
         except BaseException as error:
             text = _describe(error).encode(errors="backslashreplace")[-_LONGEST_PROBLEM:]
             return b"the initializer failed:\n" + text
         fixed = SCALARS | {types.FunctionType, types.ModuleType, type}
-        self._own = [
+        made = {
             name
             for name, value in main_globals().items()
             if name not in brought or brought[name] is not value or type(value) not in fixed
-        ]
+        }
+        self._own = made | _globals_set_by(initializer)
         return b""
 
     def call(self, data: memoryview) -> bytes:
         try:
-            args, kwargs = self._unpack(data)
-            result = self._function(*args, **kwargs)
-            dumps = pickle.dumps if type(result) in SCALARS else cloudpickle.dumps
-            reply: bytes = dumps((True, result), PROTOCOL)
-            return reply
+            (args, kwargs), takes_chunks = self._unpack(data)
+            if takes_chunks:
+                result = [self._function(*arguments) for arguments in args[0]]
+            else:
+                result = self._function(*args, **kwargs)
+            if type(result) in SCALARS:
+                return pickle.dumps((True, result), PROTOCOL)
+            return dump_for_caller((True, result))
         except BaseException as error:
             return _dump_failure(error)
 
-    def _unpack(self, data: memoryview) -> Any:
-        length, may_be_kept = HEAD.unpack_from(data)
+    def _unpack(self, data: memoryview) -> tuple[Any, bool]:
+        length, may_be_kept, takes_chunks = HEAD.unpack_from(data)
         end = HEAD.size + length
         space = main_globals()
-        own = {name: space[name] for name in self._own if name in space} if self._own else None
+        kept = {name: space[name] for name in self._own if name in space} if self._own else None
         try:
-            head = bytes(data[:end]) if may_be_kept else b""
-            if not head or head != self._head:
+            head = bytes(data[:end])
+            is_same = head == self._head
+            if not is_same or not may_be_kept:
+                # A script's globals last for as long as the same function comes.
+                kept = dict(space) if is_same else kept
                 self._head = b""
                 self._function = _load(data[HEAD.size : end])
                 self._head = head
-            return _load(data[end:])
+            return _load(data[end:]), takes_chunks
         finally:
-            if own:
-                space.update(own)
+            if kept:
+                space.update(kept)
 
 
 def main() -> None:
-    del sys.argv[1:]
+    sys.modules["__main__"] = types.ModuleType("__main__")
     worker = Worker()
     _native.serve(worker.start, worker.call)

@@ -94,6 +94,10 @@ void bind_lease(py::module_& module) {
       .def("__len__", &Buffer::size)
       .def("__bytes__",
            [](const Buffer& buffer) { return py::bytes(buffer.text().data(), buffer.size()); })
+      .def("__eq__",
+           [](const py::object& buffer, const py::object& other) {
+             return py::memoryview(buffer).attr("__eq__")(other);
+           })
       .def("__repr__", [](const Buffer& buffer) {
         return py::str("<fallow.Buffer of {} bytes>").format(buffer.size());
       });

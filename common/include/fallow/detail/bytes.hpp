@@ -1,5 +1,9 @@
 #pragma once
 
+#if __cplusplus < 202002L
+#error "fallow: this header needs C++20. Compile with -std=c++20"
+#endif
+
 #include <fallow/function.h>
 
 #include <algorithm>

@@ -4,19 +4,18 @@
 #include <fallow/detail/kinds.hpp>
 #include <utility>
 
-/// Typed values as bytes: each at its own alignment, as in a C struct. A string or a vector that
-/// comes last has no count, so one argument, or a result, is nothing but its values.
+/// Typed values as bytes, each at its own alignment. A string or a vector comes after its size in
+/// bytes, unless it is alone: one argument, or a result, is nothing but its values.
 namespace fallow::detail {
 
-enum class Position { inner, last };
+enum class Position { inner, alone };
 
 /// A span that is only read is copied up to this size, which costs less than a loan.
 inline constexpr std::size_t kLargestCopiedSpan = 1024;
 
 template <class T>
-constexpr bool is_lent(std::size_t count) {
-  return kIsSpan<T> && count > 0 &&
-         (IsWritableSpan<T>::value || count * sizeof(typename T::value_type) > kLargestCopiedSpan);
+constexpr bool is_lent(std::size_t size) {
+  return kIsSpan<T> && size > (IsWritableSpan<T>::value ? 0 : kLargestCopiedSpan);
 }
 
 /// A span that is the only argument of a library's function is the call's input.
@@ -32,8 +31,9 @@ T take(Reader& in, Position position = Position::inner);
 template <Run T>
 void put_run(Writer& out, const T& run, Position position) {
   using Item = typename T::value_type;
-  if (kIsSpan<T> || position == Position::inner) put<std::uint64_t>(out, run.size());
-  if (!is_lent<T>(run.size())) return out.put(run.data(), run.size() * sizeof(Item), alignof(Item));
+  const std::size_t size = run.size() * sizeof(Item);
+  if (kIsSpan<T> || position == Position::inner) put<std::uint64_t>(out, size);
+  if (!is_lent<T>(size)) return out.put(run.data(), size, alignof(Item));
   out.lend(std::as_writable_bytes(std::span(const_cast<Item*>(run.data()), run.size())),
            IsWritableSpan<T>::value);
 }
@@ -61,11 +61,11 @@ T take_rest(Reader& in) {
 template <Run T>
 T take_run(Reader& in, Position position) {
   using Item = typename T::value_type;
-  if (!kIsSpan<T> && position == Position::last) return take_rest<T>(in);
-  const auto count = take<std::uint64_t>(in);
-  if (count > SIZE_MAX / sizeof(Item)) in.refuse();
-  return make_run<T>(is_lent<T>(count) ? in.borrow() : in.take(count * sizeof(Item), alignof(Item)),
-                     count, in);
+  if (!kIsSpan<T> && position == Position::alone) return take_rest<T>(in);
+  const auto size = take<std::uint64_t>(in);
+  if (size % sizeof(Item) != 0) in.refuse();
+  return make_run<T>(is_lent<T>(size) ? in.borrow() : in.take(size, alignof(Item)),
+                     size / sizeof(Item), in);
 }
 
 template <class T, std::size_t kIndex = 0>
@@ -131,19 +131,18 @@ T take(Reader& in, Position position) {
 }
 
 template <class... Values>
+inline constexpr Position kPosition = sizeof...(Values) == 1 ? Position::alone : Position::inner;
+
+template <class... Values>
 void put_all(Writer& out, const Values&... values) {
-  [[maybe_unused]] std::size_t left = sizeof...(Values);
-  (detail::put(out, values, --left == 0 ? Position::last : Position::inner), ...);
+  (detail::put(out, values, kPosition<Values...>), ...);
 }
 
 template <class... Values>
 std::tuple<Values...> take_all(Reader& in) {
-  return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-    std::tuple<Values...> values{
-        take<Values>(in, kIndex + 1 == sizeof...(Values) ? Position::last : Position::inner)...};
-    in.finish();
-    return values;
-  }(std::index_sequence_for<Values...>());
+  std::tuple<Values...> values{take<Values>(in, kPosition<Values...>)...};
+  in.finish();
+  return values;
 }
 
 /// At the worker: runs `work`, which is given the input, and replies with what it returns.

@@ -45,9 +45,25 @@ concept Address =
 template <class T>
 concept Product = kIs<T, std::pair> || kIs<T, std::tuple>;
 
+/// Not true of a class that derives from a container, whose own members would be lost.
+template <class T>
+inline constexpr bool kEndsInItsAllocator = false;
+template <template <class...> class Template, class... Parts>
+  requires requires { typename Template<Parts...>::allocator_type; }
+inline constexpr bool kEndsInItsAllocator<Template<Parts...>> =
+    std::is_same_v<std::tuple_element_t<sizeof...(Parts), std::tuple<void, Parts...>>,
+                   typename Template<Parts...>::allocator_type>;
+
+/// The worker makes its own, so it would order or hash the items differently.
+template <class T>
+concept RuledByState =
+    (requires { typename T::key_compare; } && !std::is_empty_v<typename T::key_compare>) ||
+    (requires { typename T::hasher; } &&
+     !(std::is_empty_v<typename T::hasher> && std::is_empty_v<typename T::key_equal>));
+
 template <class T>
 concept Container =
-    std::ranges::sized_range<const T> && std::default_initializable<T> &&
+    kEndsInItsAllocator<T> && std::ranges::sized_range<const T> && std::default_initializable<T> &&
     requires(T items, typename T::value_type item) { items.insert(items.end(), std::move(item)); };
 
 /// The types that a standard type holds, as a pointer to a tuple.
@@ -81,6 +97,14 @@ struct IsWritableSpan : std::false_type {};
 template <class T, std::size_t kCount>
 struct IsWritableSpan<std::span<T, kCount>> : std::bool_constant<!std::is_const_v<T>> {};
 
+template <class T>
+struct IsRuledByState : std::bool_constant<Container<T> && RuledByState<T>> {};
+
+/// A value is copied to the stack a few times on its way.
+inline constexpr std::size_t kLargestValue = std::size_t{512} * 1024;
+template <class T>
+struct IsHuge : std::bool_constant<(sizeof(T) > kLargestValue)> {};
+
 /// It travels as its own bytes.
 template <class T>
 concept Plain = std::is_trivially_copyable_v<T> && !holds<T, IsAddress>() && !holds<T, IsView>();
@@ -106,8 +130,15 @@ constexpr bool check_value() {
                 "values, in a container or a std::span");
   static_assert(!holds<T, IsUnknown>(),
                 "fallow: this type cannot be sent. Give it a cereal `serialize` function and "
-                "include <fallow/cereal.hpp>; a span must be of trivially copyable values");
-  return !holds<T, IsAddress>() && !holds<T, IsUnknown>();
+                "include <fallow/cereal.hpp>, or for a standard type its <cereal/types/...> too; a "
+                "span must be of trivially copyable values");
+  static_assert(!holds<T, IsRuledByState>(),
+                "fallow: a container's comparator or hasher cannot have a state, nor be a function "
+                "pointer. Send its items in a std::vector");
+  static_assert(!holds<T, IsHuge>(),
+                "fallow: a value of over 512 KiB would overflow the stack. Use a std::vector");
+  return !holds<T, IsAddress>() && !holds<T, IsUnknown>() && !holds<T, IsRuledByState>() &&
+         !holds<T, IsHuge>();
 }
 
 template <class T>
@@ -133,8 +164,14 @@ constexpr bool check_task() {
   constexpr bool kIsCopyable = std::is_trivially_copyable_v<Task>;
   static_assert(kIsCopyable,
                 "fallow: a lambda may capture only trivially copyable values. Pass strings, "
-                "containers and the like as arguments: lease.submit(lambda, argument...)");
-  if constexpr (kIsCopyable && !std::is_standard_layout_v<Task>) {
+                "containers, pairs and the like as arguments: lease.submit(lambda, argument...)");
+  static_assert(!std::is_member_pointer_v<Task>,
+                "fallow: a task cannot be a pointer to a member. Call it from a lambda");
+  static_assert(!IsHuge<Task>::value,
+                "fallow: captures of over 512 KiB would overflow the stack. Pass a std::vector");
+  if constexpr (std::is_member_pointer_v<Task> || IsHuge<Task>::value) {
+    return false;
+  } else if constexpr (kIsCopyable && !std::is_standard_layout_v<Task>) {
     static_assert(ProvenFreeOfReferences<Task>,
                   "fallow: this lambda captures a reference, which means nothing on a worker (or "
                   "an object with a base class). Capture with [=], or pass it as an argument");
