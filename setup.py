@@ -26,6 +26,7 @@ class BuildWithCMake(build_ext):  # type: ignore[misc]
             f"-DPython_EXECUTABLE={sys.executable}",
             "-DCMAKE_INSTALL_LIBDIR=lib",
             "-DFALLOW_PYTHON_PACKAGE=..",
+            "-DFALLOW_BENCH=OFF",
             *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]
         with contextlib.suppress(ImportError):  # The system's will do.

@@ -27,8 +27,10 @@ set_target_properties(fallow_client PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map)
 
-fallow_part(fallow_cli cli/files.cpp cli/lease_options.cpp cli/lines.cpp cli/progress.cpp
-  USES fallow_client_core fallow_command_line)
+fallow_part(fallow_cli
+  cli/files.cpp cli/interrupts.cpp cli/job_step.cpp cli/lease_options.cpp cli/lines.cpp cli/progress.cpp
+  cli/ssh_host.cpp
+  USES fallow_client_core fallow_command_line fallow_node)
 
 add_library(fallow_tool MODULE cli/tool.cpp)
 target_link_libraries(fallow_tool PRIVATE fallow::function)
@@ -38,7 +40,7 @@ set_target_properties(fallow_tool PROPERTIES PREFIX "" OUTPUT_NAME tool
 
 # It takes the library's objects, not the library: protobuf forbids two copies of a message.
 add_executable(fallow
-  cli/batch.cpp cli/interrupts.cpp cli/guest.cpp cli/image.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
+  cli/batch.cpp cli/guest.cpp cli/image.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
   cli/map.cpp cli/operations.cpp cli/pilot.cpp cli/reach.cpp cli/run.cpp cli/up.cpp cli/usage.cpp)
 add_dependencies(fallow fallow_tool)
 target_compile_definitions(fallow PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")

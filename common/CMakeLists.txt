@@ -6,8 +6,9 @@ target_include_directories(fallow_function INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 fallow_part(fallow_base
-  base/address.cpp base/affinity.cpp base/calendar.cpp base/capture.cpp base/event_loop.cpp
-  base/fail.cpp base/family.cpp base/fd.cpp base/locations.cpp base/mapping.cpp base/packet_socket.cpp base/process.cpp base/secret.cpp
+  base/address.cpp base/affinity.cpp base/calendar.cpp base/capture.cpp base/conversation.cpp
+  base/event_loop.cpp base/fail.cpp base/family.cpp base/fd.cpp base/host_list.cpp base/locations.cpp
+  base/mapping.cpp base/packet_socket.cpp base/process.cpp base/secret.cpp
   base/port_range.cpp base/table.cpp base/text.cpp base/tree.cpp base/units.cpp base/users.cpp
   USES fallow::function fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(fallow_base PUBLIC FALLOW_VERSION="${PROJECT_VERSION}")

@@ -35,6 +35,12 @@ void add_lease_options(const CommandLine& line, LeaseOptions& lease) {
               "The Slurm account to charge (default: yours)");
   line.option("-p,--partition", "NAME", lease.partition,
               "The Slurm partition whose nodes to use (default: any that you may)");
+  line.repeated(
+      "-w,--nodelist", "NODES", [&lease](const std::string& text) { lease.nodes.push_back(text); },
+      "Use only these nodes, as in a,b or n[01-16]");
+  line.repeated(
+      "-x,--exclude", "NODES", [&lease](const std::string& text) { lease.exclude.push_back(text); },
+      "Never use these nodes");
   line.option(
       "--sandbox", "NAME", into(lease.sandbox, wire::check_sandbox),
       "process, bubblewrap, oci or apptainer (default: the site's; for images, bubblewrap)");

@@ -1,6 +1,7 @@
 #include "client/cli/commands.hpp"
 #include "client/cli/listing.hpp"
 #include "client/lib/connection.hpp"
+#include "common/base/address.hpp"
 #include "common/base/calendar.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
@@ -31,6 +32,7 @@ Json slurm_entry(const v1::ListNodesReply::SlurmNode& part) {
 }
 
 Json node_entry(const Node& node) {
+  static const std::string kHere = host_identity();
   const v1::NodeContact& contact = node.contact();
   return {{"name", contact.name()},
           {"cores", node.cores()},
@@ -40,6 +42,7 @@ Json node_entry(const Node& node) {
           {"idle_memory", node.idle_memory()},
           {"numa_nodes", node.numa_nodes()},
           {"address", contact.address()},
+          {"is_this_machine", contact.host() == kHere},
           {"transports", to_vector(contact.transports())},
           {"limits", contact.limits()},
           {"features", rpc::from_wire(contact.features())},

@@ -1,13 +1,14 @@
-#include <fcntl.h>
+#include <list>
 
 #include "client/cli/commands.hpp"
 #include "client/cli/guest.hpp"
+#include "client/cli/job_step.hpp"
 #include "client/cli/reach.hpp"
+#include "client/cli/ssh_host.hpp"
 #include "client/lib/private_cluster.hpp"
-#include "common/base/capture.hpp"
 #include "common/base/config.hpp"
+#include "common/base/host_list.hpp"
 #include "common/base/text.hpp"
-#include "common/node/slurm_commands.hpp"
 #include "common/rpc/client.hpp"
 #include "common/rpc/key.hpp"
 #include "fallow/v1/manager.pb.h"
@@ -16,100 +17,19 @@ namespace fallow::cli {
 namespace {
 
 /// The site's prologs may run first.
-constexpr Duration kNodesWithin = 5min;
-
-/// The executor stops when srun's input ends, as it does however `fallow up` ends. One that cannot
-/// start ends the whole step, and one that is killed does not.
-constexpr const char* kOnEachNode = R"(trap : TERM
-"$0" --lifeline 4 --config /dev/fd/3 4<&0 3<<END
-$1
-END
-[ $(($? > 0 && $? < 128)) = 0 ])";
+constexpr Duration kJobsNodesWithin = 5min;
+constexpr Duration kHostsWithin = 30s;
 
 struct UpArguments {
   Reach reach;
+  std::vector<std::string> hosts;
+  std::string ssh = "ssh";
   std::vector<std::string> command;
 };
 
-/// Under salloc, the environment has the job's memory only if the user named it; and 0 is a node's
-/// all.
-void add_jobs_memory(Environment& environment) {
-  const auto is_set = [&](const char* name) {
-    return to_number<Bytes>(value_of(environment, name)).value_or(0) > 0;
-  };
-  if (is_set("SLURM_MEM_PER_CPU") || is_set("SLURM_MEM_PER_NODE")) return;
-  const auto ask = [](std::vector<std::string> words) {
-    return output_of(node::slurm_command(std::move(words)), 1min);
-  };
-  for (const std::string& word :
-       split(ask({"scontrol", "--oneliner", "show", "job", value_of(environment, "SLURM_JOB_ID")}),
-             ' ')) {
-    const auto halves = split(word, '=');
-    if (halves.size() != 2 || halves[1] == "0" ||
-        (halves[0] != "MinMemoryCPU" && halves[0] != "MinMemoryNode"))
-      continue;
-    return set_variable(environment, fmt::format("SLURM_MEM_PER_{}={}",
-                                                 halves[0] == "MinMemoryCPU" ? "CPU" : "NODE",
-                                                 parse_bytes(halves[1]) / kMiB));
-  }
-  std::set<Bytes> sizes;
-  for (const std::string& line :
-       split(ask({"sinfo", "--all", "--noheader", "--Node", "--format=%m",
-                  "--nodes=" + value_of(environment, "SLURM_JOB_NODELIST")}),
-             '\n')) {
-    if (const auto size = to_number<Bytes>(line)) sizes.insert(*size);
-  }
-  // A site that does not count memory leaves RealMemory at 1.
-  if (!sizes.empty() && *sizes.begin() > 1)
-    set_variable(environment, fmt::format("FALLOW_JOB_MEMORY={}", *sizes.begin()));
-}
-
-/// An executor on each of the job's nodes, for as long as this lasts.
-class Step : Pinned {
- public:
-  Step(int nodes, const std::string& config, const std::string& key_variable)
-      : srun_(srun(nodes, config, key_variable)) {
-    input_.read.reset();
-  }
-  ~Step() {
-    input_.write.reset();
-    if (srun_.wait(Clock::now() + 10s)) return;
-    srun_.signal(SIGTERM);
-    srun_.wait(Clock::now() + 10s);
-  }
-
-  std::optional<int> wait(Duration limit) { return srun_.wait(Clock::now() + limit); }
-
- private:
-  [[nodiscard]] Command srun(int nodes, const std::string& config,
-                             const std::string& key_variable) const {
-    const std::string count = std::to_string(nodes);
-    Command command{
-        .arguments = {"srun", "--overlap", "--whole", "--nodes=" + count, "--ntasks=" + count,
-                      "--ntasks-per-node=1", "--mpi=none", "--export=ALL", "--input=all", "--quiet",
-                      "--wait=0", "--kill-on-bad-exit=1", "--job-name=fallow", "/bin/sh", "-c",
-                      kOnEachNode, sibling_program("fallow-executor"), config},
-        .fds = {input_.read.get(), nothing_.get()},
-        .own_group = true};
-    // They shape the user's own steps, and would leave ours a part of each node.
-    std::erase_if(command.environment, [](const std::string& entry) {
-      return std::ranges::any_of(
-          std::array{"SRUN_", "SLURM_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=", "SLURM_NTASKS",
-                     "SLURM_NPROCS=", "SLURM_CPU_BIND",
-                     "SLURM_DISTRIBUTION=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=", "SLURM_HINT="},
-          [&](const char* prefix) { return entry.starts_with(prefix); });
-    });
-    add_jobs_memory(command.environment);
-    set_variable(command.environment, key_variable);
-    return command;
-  }
-
-  Pipe input_ = make_pipe();
-  Fd nothing_{open("/dev/null", O_WRONLY | O_CLOEXEC)};
-  Child srun_;
-};
-
-void await_nodes(const client::PrivateCluster& cluster, Step& step, int nodes) {
+/// `check` throws if they never will.
+void await_nodes(const client::PrivateCluster& cluster, std::size_t nodes, Duration limit,
+                 const Task& check) {
   std::optional<rpc::Client> manager;
   // gRPC's threads must not take the signals that are meant for the command.
   with_signals_blocked([&] {
@@ -119,43 +39,96 @@ void await_nodes(const client::PrivateCluster& cluster, Step& step, int nodes) {
   });
   const Time began = Clock::now();
   bool has_told = false;
-  for (int found = 0; (found = manager->list_nodes().nodes_size()) < nodes;) {
-    if (const auto status = step.wait(20ms))
-      fail(ErrorCode::system, "srun {} before the job's nodes had joined", describe_exit(*status));
-    const std::string state = fmt::format("{} of the job's {} joined", found,
-                                          counted(static_cast<unsigned>(nodes), "node"));
-    if (Clock::now() > began + kNodesWithin)
+  for (int found = 0; std::cmp_less(found = manager->list_nodes().nodes_size(), nodes);) {
+    std::this_thread::sleep_for(20ms);
+    check();
+    const std::string state = fmt::format("{} of {} joined", found, counted(nodes, "node"));
+    if (Clock::now() > began + limit)
       fail(ErrorCode::timed_out, "only {} in {}. They must reach {}; see --address", state,
-           format_duration(kNodesWithin), cluster.manager());
+           format_duration(limit), cluster.manager());
     if (Clock::now() > began + 10s && !std::exchange(has_told, true)) notice(state + " so far");
   }
 }
 
-int run_up(const UpArguments& arguments) {
-  require_command(arguments.command, "up");
+std::string executor_config(const UpArguments& arguments, const client::PrivateCluster& cluster) {
+  return fmt::format(
+      "manager = {}\nlog_level = 'warning'\nnetwork.address = {}\nnetwork.transports = {}",
+      toml_string(cluster.manager()), toml_string(arguments.reach.node_address()),
+      toml_string(arguments.reach.transport));
+}
+
+std::string key_variable(const client::PrivateCluster& cluster) {
+  return fmt::format("{}={}", rpc::kKeyVariable, trim(cluster.key_text()));
+}
+
+int run_against(const client::PrivateCluster& cluster, const UpArguments& arguments) {
+  return run_guest(arguments.command,
+                   {"FALLOW_MANAGER=" + cluster.manager(), key_variable(cluster)});
+}
+
+int run_in_job(const UpArguments& arguments) {
   if (environment_variable("SLURM_HET_SIZE"))
     fail(ErrorCode::invalid_argument,
          "`fallow up` cannot lend a heterogeneous job. Use an ordinary one, or `fallow pilot`");
   const auto names = environment_variable("SLURM_JOB_NODELIST");
   const auto nodes = to_number<int>(environment_variable("SLURM_JOB_NUM_NODES").value_or(""));
   if (!names || !nodes) {
-    fail(ErrorCode::invalid_argument,
-         "this is not a Slurm job. Run `fallow up` in a batch script or under salloc; or see "
-         "`fallow pilot` and `fallow local`");
+    fail(
+        ErrorCode::invalid_argument,
+        "this is not a Slurm job. Name machines with --hosts, or run `fallow up` in a batch script "
+        "or under salloc; or see `fallow pilot` and `fallow local`");
   }
   const client::PrivateCluster cluster(
       {.nodes = {}, .listen = arguments.reach.listen({"--all", "--nodes=" + *names})});
-  const std::string key = fmt::format("{}={}", rpc::kKeyVariable, trim(cluster.key_text()));
-  Step step(
+  Conversation step(job_step(
       *nodes,
-      fmt::format(
-          "manager = {}\nlog_level = 'warning'\nslurm.mode = 'job'\nslurm.leave_after = '20s'\n"
-          "network.address = {}\nnetwork.transports = {}",
-          toml_string(cluster.manager()), toml_string(arguments.reach.node_address()),
-          toml_string(arguments.reach.transport)),
-      key);
-  await_nodes(cluster, step, *nodes);
-  return run_guest(arguments.command, {"FALLOW_MANAGER=" + cluster.manager(), key});
+      executor_config(arguments, cluster) + "\nslurm.mode = 'job'\nslurm.leave_after = '20s'",
+      key_variable(cluster)));
+  await_nodes(cluster, static_cast<std::size_t>(*nodes), kJobsNodesWithin, [&] {
+    if (const auto status = step.wait(Clock::now()))
+      fail(ErrorCode::system, "srun {} before the job's nodes had joined", describe_exit(*status));
+  });
+  return run_against(cluster, arguments);
+}
+
+IpAddress address_towards(const std::list<SshHost>& hosts) {
+  std::optional<IpAddress> found;
+  for (const SshHost& host : hosts) {
+    // This machine may be one of them.
+    if (const auto ours = host.our_address(); ours && (!found || found->is_loopback()))
+      found = ours;
+  }
+  if (found) return *found;
+  fail(ErrorCode::invalid_argument,
+       "cannot tell which address of this machine the hosts reach. Name it with --address");
+}
+
+int run_on_hosts(const UpArguments& arguments) {
+  std::vector<std::string> ssh = split(trim(arguments.ssh), ' ');
+  std::erase(ssh, "");
+  if (ssh.empty())
+    fail(ErrorCode::invalid_argument, "--ssh is empty. Give a command, or leave it out");
+  // It outlasts the hosts, or they would complain of its end.
+  std::optional<client::PrivateCluster> cluster;
+  std::list<SshHost> hosts;
+  for (const std::string& name : read_hosts(arguments.hosts, "--hosts"))
+    hosts.emplace_back(ssh, name);
+  {
+    std::string bundle;
+    for (SshHost& host : hosts) host.prepare(bundle);
+  }
+  const std::string& interface = arguments.reach.interface;
+  cluster.emplace(client::PrivateCluster::Options{
+      .nodes = {},
+      .listen =
+          (interface.empty() ? address_towards(hosts) : IpAddress::local(interface)).with_port(0)});
+  for (SshHost& host : hosts)
+    host.start(std::string(trim(cluster->key_text())), executor_config(arguments, *cluster));
+  await_nodes(*cluster, hosts.size(), kHostsWithin,
+              [&] { std::ranges::for_each(hosts, &SshHost::check); });
+  const int status = run_against(*cluster, arguments);
+  std::ranges::for_each(hosts, &SshHost::hang_up);
+  return status;
 }
 
 }  // namespace
@@ -163,11 +136,19 @@ int run_up(const UpArguments& arguments) {
 void add_up(const CommandLine& fallow, std::vector<std::string> command) {
   const auto arguments = std::make_shared<UpArguments>();
   arguments->command = std::move(command);
-  const CommandLine line =
-      fallow.subcommand("up", "Run a command against a cluster of this Slurm job's nodes");
+  const CommandLine line = fallow.subcommand(
+      "up", "Run a command against a cluster of this Slurm job's nodes, or of hosts over ssh");
   line.footer("Put the command last: fallow up [OPTIONS] -- COMMAND...");
+  line.repeated(
+      "--hosts", "HOSTS",
+      [arguments](const std::string& text) { arguments->hosts.push_back(text); },
+      "Machines to log in to, as in a,b or me@n[01-16] (default: the job's nodes)");
+  line.option("--ssh", "COMMAND", arguments->ssh, "How to log in, as in 'ssh -p 2222'");
   arguments->reach.add_options(line);
-  line.action([arguments] { return run_up(*arguments); });
+  line.action([arguments] {
+    require_command(arguments->command, "up");
+    return arguments->hosts.empty() ? run_in_job(*arguments) : run_on_hosts(*arguments);
+  });
 }
 
 }  // namespace fallow::cli

@@ -89,6 +89,8 @@ LeaseOptions from_c(const fallow_lease_options& c) {
   if (c.cores_per_worker != 0) options.cores_per_worker = c.cores_per_worker;
   if (c.wait != 0) options.wait = from_seconds(c.wait, "wait");
   if (*text(c.transport) != '\0') options.transport = c.transport;
+  if (*text(c.nodes) != '\0') options.nodes = {c.nodes};
+  if (*text(c.exclude) != '\0') options.exclude = {c.exclude};
   const auto init = bytes_at<const char>(c.init, c.init_size, "init");
   options.init.assign(init.begin(), init.end());
   return options;

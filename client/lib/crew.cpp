@@ -22,6 +22,7 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
       first_number_(
           std::exchange(quarters.workers_numbered, quarters.workers_numbered + grant.workers())),
       members_(grant.workers()) {
+  quarters_.reach(&detail::Milestones::granted);
   const Plan& plan = quarters_.plan;
   const image::Features features = rpc::from_wire(grant.node().features());
   // Daemons from before there were images pay no heed to needs.
@@ -75,6 +76,7 @@ void Crew::send_start(const image::Features& features) {
 }
 
 void Crew::on_admitted(unsigned workers) {
+  quarters_.reach(&detail::Milestones::admitted);
   if (!std::exchange(is_admitted_, true) && quarters_.plan.is_guest) {
     // Reclaimed ones too, which the manager no longer counts. We hear of those next.
     members_ = std::vector<Member>(std::min(workers, quarters_.plan.workers));
@@ -216,6 +218,7 @@ bool Crew::choose_way(Member& member) const {
 void Crew::on_listening(const v1::HostEvent::Listening& offer) {
   Member& member = member_at(offer.worker());
   if (member.seat || member.complaint || offer.transport() != member.info.transport) return;
+  quarters_.reach(&detail::Milestones::loaded);
   member.info.pid = static_cast<int>(offer.pid());
   member.info.address = printable(offer.address());
   member.info.sandbox = offer.sandbox().empty() ? "process" : printable(offer.sandbox());
@@ -250,6 +253,7 @@ void Crew::seat(Member& member, transport::AnyLink link) {
     ruled_out_.emplace(name, member.info.passed_over[way].substr(name.size() + 2));
   }
   member.seat = quarters_.dispatcher.seat(std::move(link), quarters_.arena, node_, member.tenant);
+  quarters_.reach(&detail::Milestones::connected);
   member.seated_at = Clock::now();
   member.timer = {};
   ++seated_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fallow/detail/core.hpp>
+
 #include "client/lib/console.hpp"
 #include "client/lib/dialer.hpp"
 #include "client/lib/member.hpp"
@@ -20,6 +22,11 @@ struct Quarters {
   std::shared_ptr<transport::Arena> arena;
   std::uint64_t last_tenant = 0;
   unsigned workers_numbered = 0;
+  detail::Milestones milestones{};
+
+  void reach(Time detail::Milestones::* step) {
+    if (milestones.*step == Time()) milestones.*step = Clock::now();
+  }
 };
 
 /// The workers of one grant: it has their executor start them, connects to each, and has those

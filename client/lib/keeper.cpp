@@ -81,6 +81,10 @@ std::vector<WorkerInfo> Keeper::workers() {
   });
 }
 
+detail::Milestones Keeper::milestones() {
+  return ask_loop([this] { return quarters_.milestones; });
+}
+
 Duration Keeper::time_left() {
   return ask_loop([this] { return ended_ ? Duration(0) : time_until(ends_.value()); });
 }
@@ -149,6 +153,7 @@ void Keeper::recall(std::uint64_t tenant, runtime::CallRange calls) {
 
 void Keeper::ask() {
   if (plan_.is_guest) return look_around();
+  quarters_.reach(&detail::Milestones::asked);
   // Replacing the request would withdraw the grants that are still on their way to admission.
   if (total(&Crew::is_admitted) < crews_.size()) return ask_again_soon();
   request_.reset();
@@ -172,6 +177,8 @@ void Keeper::ask() {
   request.set_partition(options.partition);
   request.set_call_length_ms(to_milliseconds(options.call_length));
   *request.mutable_needs() = rpc::to_wire(plan_.sandbox.points);
+  request.mutable_nodes()->Add(options.nodes.begin(), options.nodes.end());
+  request.mutable_exclude()->Add(options.exclude.begin(), options.exclude.end());
   for (const std::string& node : failed_nodes_) request.add_avoid(node);
   try {
     request_ =
@@ -229,6 +236,13 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
   if (!ends_ || grant.workers() == 0 || grant.workers() > ungranted_) {
     return end({ErrorCode::protocol, "the manager granted what was not asked for"});
   }
+  const auto has_it = [&](const auto& names) {
+    return std::ranges::count(names, grant.node().name()) > 0;
+  };
+  if (has_it(plan_.options.exclude) ||
+      !(plan_.options.nodes.empty() || has_it(plan_.options.nodes)))
+    return end({ErrorCode::version_mismatch,
+                "the manager is too old to heed `nodes` and `exclude`. Upgrade it"});
   ungranted_ -= grant.workers();
   if (plan_.options.memory != 0 && grant.node().limits() == "rlimits" &&
       !std::exchange(has_told_of_rlimits_, true)) {

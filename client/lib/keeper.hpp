@@ -19,6 +19,7 @@ class Keeper : Pinned {
   /// Returns once `min_workers` can take calls. Throws if they never will.
   void wait_until_ready(const std::function<void()>& meanwhile);
   std::vector<WorkerInfo> workers();
+  detail::Milestones milestones();
   Duration time_left();
   /// The time limit that it began with.
   Duration term();

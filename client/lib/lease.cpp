@@ -77,6 +77,10 @@ const std::shared_ptr<detail::LeaseState>& detail::Core::state(const Lease& leas
   return lease.state_;
 }
 
+detail::Milestones detail::Core::milestones(const Lease& lease) {
+  return state(lease)->milestones();
+}
+
 Function Lease::function(std::string_view name, const CallOptions& options) const {
   return detail::Core::function(*this, present(state_, "Lease").find_function(name), options);
 }

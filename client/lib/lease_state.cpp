@@ -76,6 +76,11 @@ std::vector<WorkerInfo> LeaseState::workers() {
   return keeper_ ? keeper_->workers() : std::vector<WorkerInfo>();
 }
 
+Milestones LeaseState::milestones() {
+  const std::lock_guard lock(keeper_mutex_);
+  return keeper_ ? keeper_->milestones() : Milestones();
+}
+
 Duration LeaseState::time_left() {
   const std::lock_guard lock(keeper_mutex_);
   return keeper_ ? keeper_->time_left() : 0s;

@@ -37,6 +37,7 @@ class LeaseState : Pinned {
   [[nodiscard]] bool is_inherited() const { return lineage_.is_inherited(); }
 
   std::vector<WorkerInfo> workers();
+  Milestones milestones();
   Duration time_left();
   void extend(Duration more);
   /// Calls with this timeout may follow.

@@ -41,8 +41,7 @@ std::atomic<const OwnProgram*> surveyed{nullptr};
 bool travels(const std::string& name) {
   const image::Family family = image::family_of(name);
   return family != image::Family::glibc && family != image::Family::gpu_driver &&
-         !name.starts_with("libibverbs.") && !name.starts_with("librdmacm.") &&
-         !name.starts_with("libnl-");
+         !image::is_of_verbs(name);
 }
 
 std::string identity_of(const struct stat& status) {

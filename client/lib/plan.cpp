@@ -5,6 +5,7 @@
 
 #include "client/lib/own_program.hpp"
 #include "common/base/digest.hpp"
+#include "common/base/host_list.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 #include "common/transport/rendezvous.hpp"
@@ -50,6 +51,11 @@ LeaseOptions checked(LeaseOptions options) {
   }
   if (!options.account.empty()) check_name(options.account, "account");
   if (!options.partition.empty()) check_name(options.partition, "partition");
+  options.nodes = read_hosts(options.nodes, "`nodes`");
+  options.exclude = read_hosts(options.exclude, "`exclude`");
+  for (const auto* names : {&options.nodes, &options.exclude}) {
+    for (const std::string& name : *names) check_name(name, "a node's name");
+  }
   check_size("init", options.init.size(), limits::kInit, "Pass the data in a call, or in a file");
   return options;
 }

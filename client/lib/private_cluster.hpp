@@ -38,6 +38,7 @@ class PrivateCluster : Pinned {
   [[nodiscard]] const std::string& key_text() const { return key_text_; }
   /// It is readable once the manager has gone.
   [[nodiscard]] int manager_lifeline() const { return daemons_.front().lifeline.fd(); }
+  [[nodiscard]] pid_t manager_pid() const { return daemons_.front().process.pid(); }
 
  private:
   struct Daemon {

@@ -4,7 +4,9 @@ set(package ${PROJECT_BINARY_DIR}/python/fallow)
 
 Python_add_library(fallow_python MODULE WITH_SOABI native/calls.cpp native/module.cpp)
 target_link_libraries(fallow_python PRIVATE fallow::client fallow_base pybind11::headers)
-file(RELATIVE_PATH package_to_lib /prefix/prefix/${FALLOW_PYTHON_PACKAGE} /prefix/prefix/${CMAKE_INSTALL_LIBDIR})
+# pip's package is above the prefix, which lies in it.
+cmake_path(SET in_prefix NORMALIZE /package/_prefix/${FALLOW_PYTHON_PACKAGE})
+file(RELATIVE_PATH package_to_lib ${in_prefix} /package/_prefix/${CMAKE_INSTALL_LIBDIR})
 # One unit, so that pybind11's headers are read once.
 set_target_properties(fallow_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/${package_to_lib}"

@@ -18,6 +18,7 @@ class Daemon : Pinned {
   Config& config() { return config_; }
   /// Call it when every key has been read. Returns false if the command was only to check them.
   bool finish_config();
+  [[nodiscard]] bool has_lifeline() const { return static_cast<bool>(lifeline_); }
 
   /// Tells whoever started this daemon with a lifeline that it serves, and where.
   void announce_ready(const std::string& address);

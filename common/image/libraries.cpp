@@ -9,6 +9,11 @@
 
 namespace fallow::image {
 
+bool is_of_verbs(std::string_view soname) {
+  return soname.starts_with("libibverbs.") || soname.starts_with("librdmacm.") ||
+         soname.starts_with("libnl-");
+}
+
 std::vector<std::string> members_of(Family family) {
   switch (family) {
     case Family::glibc:

@@ -11,6 +11,8 @@ namespace fallow::image {
 enum class Family { glibc, cxx, gpu_driver, other };
 
 Family family_of(std::string_view soname);
+/// Whether it belongs with a node's RDMA drivers.
+bool is_of_verbs(std::string_view soname);
 /// Those that a program may load, whether or not it links them.
 std::vector<std::string> members_of(Family family);
 

@@ -151,7 +151,10 @@ class Client::State {
     auto stream = std::make_shared<ClientStream<In, Out>>(reactor_, loop, peer(role, target));
     stream->handlers = std::move(handlers);
     sign(stream->context);
-    stream->start((Stub(channel_to(target)).*prepare)(&stream->context, reactor_.queue()));
+    // A node's stream is all that it has with the manager, and lasts as long as the connection.
+    const auto channel =
+        std::same_as<Out, v1::NodeReport> ? new_channel(target) : channel_to(target);
+    stream->start((Stub(channel).*prepare)(&stream->context, reactor_.queue()));
     return std::make_unique<StreamHandle<Out, ClientStream<In, Out>>>(stream);
   }
 
@@ -205,7 +208,10 @@ class Client::State {
       std::erase_if(channels_, std::not_fn(is_live));
       sweep_at_ = 2 * channels_.size() + 4;
     }
-    auto& channel = channels_[target];
+    return channels_[target] = new_channel(target);
+  }
+
+  [[nodiscard]] std::shared_ptr<grpc::Channel> new_channel(const std::string& target) const {
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     // Login nodes set http_proxy for the outside world.
@@ -215,8 +221,7 @@ class Client::State {
       arguments.SetInt(name, value);
     arguments.SetSslTargetNameOverride(kDaemonName);
     arguments.SetMaxReceiveMessageSize(limits::kMessage);
-    channel = grpc::CreateCustomChannel(target, tls_, arguments);
-    return channel;
+    return grpc::CreateCustomChannel(target, tls_, arguments);
   }
 
   std::string manager_;

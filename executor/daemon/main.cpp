@@ -13,9 +13,11 @@
 namespace fallow::executor {
 namespace {
 
-std::optional<std::string> find_key(const Settings& settings) {
+/// One that `fallow up` has started has no key file.
+std::optional<std::string> find_key(const Settings& settings, bool is_tethered) {
   const auto text = environment_variable(rpc::kKeyVariable);
-  if (!text || settings.slurm != SlurmMode::job) return rpc::read_key(settings.access.key_file);
+  if (!text || (settings.slurm != SlurmMode::job && !is_tethered))
+    return rpc::read_key(settings.access.key_file);
   return rpc::parse_key(*text, std::string("$") + rpc::kKeyVariable);
 }
 
@@ -87,7 +89,8 @@ std::string listen(std::unique_ptr<rpc::Server>& server, Service& service, const
 
 void run(Daemon& daemon) {
   const Settings settings = Settings::read(daemon.config(), node::Topology::discover());
-  const auto known_key = find_key(settings);
+  const auto known_key =
+      find_key(settings, daemon.has_lifeline() && settings.access.key_file == default_key_file());
   if (!daemon.finish_config()) {
     if (!known_key)
       fmt::print("It will need the cluster's key at {}\n", quote(settings.access.key_file));

@@ -14,6 +14,10 @@ auto kind_of(const Stock& stock) {
                     stock.features);
 }
 
+bool has_some_to_give(const Stock& stock) {
+  return stock.lends() && stock.idle_cores() > 0 && stock.idle_memory() > 0;
+}
+
 /// Applies `change` to each total, with the stock's part of it.
 void count(Inventory::Totals& totals, const Stock& stock, const auto& change) {
   change(totals.job_cores, stock.supply().job_cores);
@@ -52,8 +56,7 @@ void Inventory::remove(const std::string& node) {
 }
 
 void Inventory::list(const std::string& node, const Stock& stock) {
-  if (stock.lends() && stock.idle_cores() > 0 && stock.idle_memory() > 0)
-    by_idle_cores_[{stock.idle_cores(), node}] = &stock;
+  if (has_some_to_give(stock)) by_idle_cores_[{stock.idle_cores(), node}] = &stock;
   ++kinds_[kind_of(stock)];
   count(totals_, stock, [](std::uint64_t& total, std::uint64_t part) { total += part; });
 }
@@ -65,41 +68,74 @@ void Inventory::unlist(const std::string& node, const Stock& stock) {
 }
 
 std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned workers,
+                                                   const Reach& reach,
                                                    const Filter& accepts) const {
   if (workers == 0) return {};
+  Index named;
+  for (const std::string& node : reach.only) {
+    if (const auto found = stocks_.find(node);
+        found != stocks_.end() && has_some_to_give(found->second))
+      named[{found->second.idle_cores(), node}] = &found->second;
+  }
+  const Index& index = reach.only.empty() ? by_idle_cores_ : named;
+  const auto room_on = [&](const Index::value_type& entry) {
+    const auto& [key, stock] = entry;
+    return reach.covers(key.second, *stock) && accepts(key.second, *stock) ? stock->room_for(shape)
+                                                                           : 0;
+  };
   // The tightest node that takes them all leaves the emptier ones for larger requests.
   constexpr int kMostTried = 8;
-  auto tight = by_idle_cores_.lower_bound({workers * shape.cores, ""});
-  for (int tried = 0; tried < kMostTried && tight != by_idle_cores_.end(); ++tried, ++tight) {
-    const std::string& node = tight->first.second;
-    if (tight->second->room_for(shape) >= workers && accepts(node, *tight->second))
-      return {{node, workers}};
+  auto tight = index.lower_bound({workers * shape.cores, ""});
+  for (int tried = 0; tried < kMostTried && tight != index.end(); ++tried, ++tight) {
+    if (room_on(*tight) >= workers) return {{tight->first.second, workers}};
   }
 
   std::vector<Share> shares;
-  for (const auto& [key, stock] : by_idle_cores_ | std::views::reverse) {
-    if (workers == 0 || key.first < shape.cores) break;
-    const unsigned fitting =
-        accepts(key.second, *stock) ? std::min(workers, stock->room_for(shape)) : 0;
-    if (fitting > 0) shares.push_back({key.second, fitting});
+  for (const auto& entry : index | std::views::reverse) {
+    if (workers == 0 || entry.first.first < shape.cores) break;
+    const unsigned fitting = std::min(workers, room_on(entry));
+    if (fitting > 0) shares.push_back({entry.first.second, fitting});
     workers -= fitting;
   }
   return shares;
 }
 
-std::string Inventory::why_none_fits(const Partitions& allowed, const CodeNeeds& needs) const {
+Inventory::Kinds Inventory::kinds_named_by(const Reach& reach) const {
+  Kinds kinds = reach.only.empty() ? kinds_ : Kinds();
+  for (const std::string& node : reach.only.empty() ? reach.except : reach.only) {
+    const auto found = stocks_.find(node);
+    if (found == stocks_.end()) continue;
+    const auto kind = kind_of(found->second);
+    if (reach.allows_name(node)) ++kinds[kind];
+    if (reach.only.empty() && --kinds[kind] == 0) kinds.erase(kind);
+  }
+  return kinds;
+}
+
+std::string Inventory::why_no_name_fits(const Reach& reach) const {
+  const auto wanted =
+      std::ranges::find_if(reach.only, [&](const auto& node) { return reach.allows_name(node); });
+  if (wanted == reach.only.end()) return "every node is excluded. See `fallow nodes`";
+  return fmt::format("the cluster has no node {}{}. See `fallow nodes`", quote(*wanted),
+                     reach.only.size() > 1 ? ", nor any other that is named" : "");
+}
+
+std::string Inventory::why_none_fits(const Reach& reach) const {
   constexpr std::size_t kMostReasons = 3;
+  const auto& [allowed, needs, only, except] = reach;
   const auto fits = [&](const auto& kind) {
-    return allows(allowed, std::get<2>(kind.first)) &&
-           needs.why_unfit(std::get<3>(kind.first)).empty();
+    return allows(reach.partitions, std::get<2>(kind.first)) &&
+           reach.needs.why_unfit(std::get<3>(kind.first)).empty();
   };
-  if (std::ranges::any_of(kinds_, fits)) return "";
+  const Kinds kinds = kinds_named_by(reach);
+  if (stocks_.empty() || std::ranges::any_of(kinds, fits)) return "";
+  if (kinds.empty()) return why_no_name_fits(reach);
   std::set<std::string> seen;
   std::vector<std::string> reasons;
   for (const auto& [node, stock] : stocks_) {
     const std::string& why = needs.why_unfit(stock.features);
-    if (allows(allowed, stock.standing.partitions) && reasons.size() < kMostReasons &&
-        seen.insert(why).second)
+    if (reach.allows_name(node) && allows(allowed, stock.standing.partitions) &&
+        reasons.size() < kMostReasons && seen.insert(why).second)
       reasons.push_back(fmt::format("On {}, {}", node, why));
   }
   return reasons.empty() ? ""
@@ -107,16 +143,15 @@ std::string Inventory::why_none_fits(const Partitions& allowed, const CodeNeeds&
                                ". See `fallow image inspect`, and `fallow nodes --json`";
 }
 
-std::string Inventory::why_never(const Shape& shape, unsigned workers, const Partitions& allowed,
-                                 const CodeNeeds& needs) const {
-  if (std::string why = why_none_fits(allowed, needs); !why.empty()) return why;
+std::string Inventory::why_never(const Shape& shape, unsigned workers, const Reach& reach) const {
+  if (std::string why = why_none_fits(reach); !why.empty()) return why;
   std::uint64_t nodes = 0;
   std::uint64_t most = 0;
   unsigned most_cores = 0;
   Bytes most_memory = 0;
-  for (const auto& [kind, of_kind] : kinds_) {
+  for (const auto& [kind, of_kind] : kinds_named_by(reach)) {
     const auto& [cores, memory, partitions, features] = kind;
-    if (!allows(allowed, partitions) || !needs.why_unfit(features).empty()) continue;
+    if (!allows(reach.partitions, partitions) || !reach.needs.why_unfit(features).empty()) continue;
     nodes += of_kind;
     most += of_kind * workers_on(cores, memory, shape);
     most_cores = std::max(most_cores, cores);

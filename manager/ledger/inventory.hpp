@@ -28,6 +28,26 @@ class CodeNeeds {
   mutable std::map<std::shared_ptr<const image::Features>, std::string> verdicts_;
 };
 
+/// The nodes that a request may use.
+struct Reach {
+  Partitions partitions{};
+  CodeNeeds needs{};
+  std::set<std::string> only{};  ///< Empty means any.
+  std::set<std::string> except{};
+
+  [[nodiscard]] bool allows_name(const std::string& node) const {
+    return (only.empty() || only.contains(node)) && !except.contains(node);
+  }
+  [[nodiscard]] bool covers(const std::string& node, const Stock& stock) const {
+    return allows_name(node) && allows(partitions, stock.standing.partitions) &&
+           needs.why_unfit(stock.features).empty();
+  }
+  bool operator<(const Reach& other) const {
+    return std::tie(partitions, needs.points(), only, except) <
+           std::tie(other.partitions, other.needs.points(), other.only, other.except);
+  }
+};
+
 /// Nodes that can be had on demand.
 struct Prospect {
   unsigned nodes = 0;
@@ -69,27 +89,33 @@ class Inventory {
   using Filter = std::function<bool(const std::string& node, const Stock&)>;
   /// Room for as many of `workers` as fit now, on few nodes.
   [[nodiscard]] std::vector<Share> find_room(const Shape& shape, unsigned workers,
-                                             const Filter& accepts) const;
+                                             const Reach& reach, const Filter& accepts) const;
   /// Why `workers` would not fit even an idle cluster; empty if they would, or if it has no node
   /// to judge by.
   [[nodiscard]] std::string why_never(const Shape& shape, unsigned workers,
-                                      const Partitions& allowed, const CodeNeeds& needs) const;
-  /// Why none of the nodes can run the code; empty if one can, or there are none.
-  [[nodiscard]] std::string why_none_fits(const Partitions& allowed, const CodeNeeds& needs) const;
+                                      const Reach& reach) const;
+  /// Why none of the nodes is within reach by its name and its features; empty if one is, or there
+  /// are none.
+  [[nodiscard]] std::string why_none_fits(const Reach& reach) const;
 
  private:
-  void list(const std::string& node, const Stock& stock);
-  void unlist(const std::string& node, const Stock& stock);
-
-  std::map<std::string, Stock> stocks_;
   /// The nodes that have both a core and memory to give.
-  std::map<std::pair<unsigned, std::string>, const Stock*> by_idle_cores_;
+  using Index = std::map<std::pair<unsigned, std::string>, const Stock*>;
   /// How many nodes there are with each number of cores, amount of memory, set of partitions and
   /// features.
-  std::map<
+  using Kinds = std::map<
       std::tuple<unsigned, Bytes, std::set<std::string>, std::shared_ptr<const image::Features>>,
-      std::uint64_t>
-      kinds_;
+      std::uint64_t>;
+
+  void list(const std::string& node, const Stock& stock);
+  void unlist(const std::string& node, const Stock& stock);
+  /// Those of the nodes whose names it allows.
+  [[nodiscard]] Kinds kinds_named_by(const Reach& reach) const;
+  [[nodiscard]] std::string why_no_name_fits(const Reach& reach) const;
+
+  std::map<std::string, Stock> stocks_;
+  Index by_idle_cores_;
+  Kinds kinds_;
   Totals totals_;
 };
 

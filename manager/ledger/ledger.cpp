@@ -152,6 +152,8 @@ Decisions Ledger::on_request(Ticket ticket, const Request& request, Time now) {
     open.request.time_limit = policy_.longest_lease;
   }
   accounts_.open_request(request.lease.user);
+  lines_[request.lease.user].emplace(false, ticket);
+  by_reach_[request.reach][request.lease.user].insert(ticket);
   set_deadline(ticket, now + request.wait);
 
   Decisions decisions;
@@ -163,10 +165,18 @@ Decisions Ledger::on_request(Ticket ticket, const Request& request, Time now) {
 }
 
 void Ledger::close(Ticket ticket) {
-  if (const auto open = open_.extract(ticket)) {
-    deadlines_.erase({open.mapped().deadline, ticket});
-    accounts_.close_request(open.mapped().request.lease.user);
-  }
+  const auto closed = open_.extract(ticket);
+  if (!closed) return;
+  const Open& open = closed.mapped();
+  const UserId user = open.request.lease.user;
+  deadlines_.erase({open.deadline, ticket});
+  accounts_.close_request(user);
+  lines_.at(user).erase({open.begun, ticket});
+  if (lines_.at(user).empty()) lines_.erase(user);
+  const auto alike = by_reach_.find(open.request.reach);
+  alike->second.at(user).erase(ticket);
+  if (alike->second.at(user).empty()) alike->second.erase(user);
+  if (alike->second.empty()) by_reach_.erase(alike);
 }
 
 Decisions Ledger::on_withdraw(Ticket ticket, Time now) {
@@ -215,6 +225,9 @@ void Ledger::set_deadline(Ticket ticket, Time deadline) {
 void Ledger::begin(Ticket ticket, Time now, Decisions& decisions) {
   Open& open = open_.at(ticket);
   if (std::exchange(open.begun, true)) return;
+  Line& line = lines_.at(open.request.lease.user);
+  line.erase({false, ticket});
+  line.emplace(true, ticket);
   set_deadline(ticket, now + open.request.time_limit);
   decisions.push_back({ticket, Begun{open.request.time_limit}});
 }
@@ -250,7 +263,7 @@ std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duratio
                             accounts_.all().size() > inventory_.totals().cores;
   const Parts parts = parts_of(user, lease);
   const auto is_wanted = [&](const Place& place) {
-    return contention.holds_back(user, inventory_.stocks().at(place.first));
+    return contention.holds_back(user, place.first, inventory_.stocks().at(place.first));
   };
   if (has_too_much && std::ranges::any_of(parts.grants, is_wanted)) {
     fail(ErrorCode::no_capacity,

@@ -28,9 +28,8 @@ struct Request {
   Duration wait{};
   bool refill = false;
   std::set<std::string> avoid{};  ///< Nodes to use only if there is no room elsewhere.
-  Partitions partitions{};
   Duration call_length{};
-  CodeNeeds needs{};
+  Reach reach{};
 };
 
 /// What one grant holds on one node.
@@ -179,24 +178,17 @@ class Ledger {
     /// The fewest workers that are of use to it now.
     [[nodiscard]] unsigned least() const { return begun ? 1 : request.min_workers; }
   };
-  /// The nodes that a request may use.
-  struct Reach {
-    Partitions partitions;
-    const CodeNeeds* needs;
-
-    bool operator<(const Reach& other) const {
-      return std::tie(partitions, needs->points()) <
-             std::tie(other.partitions, other.needs->points());
-    }
-  };
+  /// One user's open requests, in their turn: leases that cannot start come before leases that
+  /// would grow, and then the oldest.
+  using Line = std::set<std::pair<bool, Ticket>>;
   struct Contention {
     Load share;
     /// Users who wait for something within their share, by where they may have it: one, or two
     /// of several.
-    std::map<Reach, std::set<UserId>> entitled{};
+    std::map<const Reach*, std::set<UserId>> entitled{};
 
     /// Whether `user` may have no more than their share of the cluster, if it is to be there.
-    [[nodiscard]] bool holds_back(UserId user, const Stock& stock) const;
+    [[nodiscard]] bool holds_back(UserId user, const std::string& node, const Stock& stock) const;
     [[nodiscard]] bool holds_back(UserId user) const;
   };
 
@@ -213,6 +205,7 @@ class Ledger {
   [[nodiscard]] unsigned room_for(const Request& request, unsigned workers) const;
   [[nodiscard]] Load quota_left(UserId user) const;
   [[nodiscard]] Load share_left(const Open& open, const Load& share) const;
+  [[nodiscard]] bool is_entitled(const Open& open, const Load& share) const;
   [[nodiscard]] Contention find_contention() const;
   [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Load allowed, Time now,
                                                         const Contention* shunned = nullptr) const;
@@ -228,6 +221,8 @@ class Ledger {
   Accounts accounts_;
   std::map<std::string, std::map<GrantId, Holding>> holdings_;  ///< By node.
   std::map<Ticket, Open> open_;
+  std::map<UserId, Line> lines_;
+  std::map<Reach, std::map<UserId, std::set<Ticket>>> by_reach_;
   std::set<std::pair<Time, Ticket>> deadlines_;
   std::map<Hold, std::string> holds_;
   std::string note_;

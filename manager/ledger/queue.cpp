@@ -34,19 +34,16 @@ std::string describe(const Load& load) {
 }
 
 std::string Ledger::why_never(const Request& request, unsigned workers) const {
-  if (!policy_.pilots)
-    return inventory_.why_never(request.shape, workers, request.partitions, request.needs);
+  if (!policy_.pilots || !request.reach.only.empty())
+    return inventory_.why_never(request.shape, workers, request.reach);
   // More pilots would be like those that there are.
-  const std::string why = inventory_.why_none_fits({}, request.needs);
+  const std::string why = inventory_.why_none_fits({.needs = request.reach.needs});
   return why.empty() ? manager::why_never(request.shape, workers, *policy_.pilots) : why;
 }
 
 bool Ledger::may_use(const Request& request, const std::string& node, const Stock& stock) const {
   const UserId user = request.lease.user;
-  if (!allows(request.partitions, stock.standing.partitions) ||
-      stock.supply().owner.value_or(user) != user)
-    return false;
-  if (!request.needs.why_unfit(stock.features).empty()) return false;
+  if (stock.supply().owner.value_or(user) != user) return false;
   if (!stock.supply().one_user || stock.leased_cores() == 0) return true;
   return std::ranges::all_of(holdings_.at(node),
                              [&](const auto& held) { return held.second.lease.user == user; });
@@ -54,7 +51,7 @@ bool Ledger::may_use(const Request& request, const std::string& node, const Stoc
 
 unsigned Ledger::room_for(const Request& request, unsigned workers) const {
   return count_workers(inventory_.find_room(
-      request.shape, workers,
+      request.shape, workers, request.reach,
       [&](const std::string& node, const Stock& stock) { return may_use(request, node, stock); }));
 }
 
@@ -74,12 +71,18 @@ bool Ledger::Contention::holds_back(UserId user) const {
       entitled, [&](const auto& entry) { return entry.second.size() > entry.second.count(user); });
 }
 
-bool Ledger::Contention::holds_back(UserId user, const Stock& stock) const {
+bool Ledger::Contention::holds_back(UserId user, const std::string& node,
+                                    const Stock& stock) const {
   return !stock.supply().owner && std::ranges::any_of(entitled, [&](const auto& entry) {
-    return entry.second.size() > entry.second.count(user) &&
-           allows(entry.first.partitions, stock.standing.partitions) &&
-           entry.first.needs->why_unfit(stock.features).empty();
+    return entry.second.size() > entry.second.count(user) && entry.first->covers(node, stock);
   });
+}
+
+bool Ledger::is_entitled(const Open& open, const Load& share) const {
+  const Request& request = open.request;
+  const Load needed = least_load(request.shape, open.least());
+  return needed.fits_in(share_left(open, share)) &&
+         needed.fits_in(quota_left(request.lease.user)) && why_never(request, open.least()).empty();
 }
 
 Ledger::Contention Ledger::find_contention() const {
@@ -87,16 +90,16 @@ Ledger::Contention Ledger::find_contention() const {
   const Inventory::Totals& totals = inventory_.totals();
   Contention contention{{std::max<std::uint64_t>(totals.cores / users, 1), totals.memory / users}};
   if (users == 1) return contention;
-  for (const auto& [ticket, open] : open_) {
-    const Request& request = open.request;
-    std::set<UserId>& entitled = contention.entitled[{request.partitions, &request.needs}];
-    const Load needed = least_load(request.shape, open.least());
-    // Two are enough to hold everybody back.
-    if (entitled.size() < 2 && !entitled.contains(request.lease.user) &&
-        needed.fits_in(share_left(open, contention.share)) &&
-        needed.fits_in(quota_left(request.lease.user)) &&
-        why_never(request, open.least()).empty()) {
-      entitled.insert(request.lease.user);
+  const auto is_due = [&](Ticket ticket) {
+    return is_entitled(open_.at(ticket), contention.share);
+  };
+  for (const auto& [reach, waiting] : by_reach_) {
+    for (const auto& [user, tickets] : waiting) {
+      if (accounts_.of(user).held.cores >= contention.share.cores || quota_left(user).cores == 0 ||
+          std::ranges::none_of(tickets, is_due))
+        continue;
+      contention.entitled[&reach].insert(user);
+      if (contention.entitled[&reach].size() == 2) break;  // Enough to hold everybody back.
     }
   }
   return contention;
@@ -121,10 +124,10 @@ std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed, 
   for (const Tier tier : {Tier::calm, Tier::planned, Tier::avoided}) {
     const unsigned found = count_workers(shares);
     if (tier == Tier::avoided && (found >= open.least() || open.request.avoid.empty())) break;
-    const auto more =
-        inventory_.find_room(shape, most - found, [&](const std::string& node, const Stock& stock) {
+    const auto more = inventory_.find_room(
+        shape, most - found, open.request.reach, [&](const std::string& node, const Stock& stock) {
           return tier_of(node, stock) == tier && may_use(open.request, node, stock) &&
-                 (shunned == nullptr || !shunned->holds_back(open.request.lease.user, stock));
+                 (shunned == nullptr || !shunned->holds_back(open.request.lease.user, node, stock));
         });
     shares.insert(shares.end(), more.begin(), more.end());
   }
@@ -166,22 +169,27 @@ bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now,
   return true;
 }
 
-/// The user who holds least comes first, then the one served longest ago. Among a user's own,
-/// leases that cannot start come before leases that would grow, and then the oldest.
+/// The user who holds least comes first, then the one served longest ago, then the one whose line
+/// has the first claim.
 void Ledger::grant_all(Time now, Decisions& decisions) {
   const Inventory::Totals& totals = inventory_.totals();
   for (bool granted = holds_.empty(); granted && totals.idle_cores > 0;) {
-    std::vector<std::tuple<double, std::uint64_t, bool, Ticket>> order;
-    for (const auto& [ticket, open] : open_) {
-      const Accounts::Account& account = accounts_.of(open.request.lease.user);
+    std::vector<std::tuple<double, std::uint64_t, Line::value_type, UserId>> order;
+    for (const auto& [user, line] : lines_) {
+      if (quota_left(user).cores == 0) continue;
+      const Accounts::Account& account = accounts_.of(user);
       order.emplace_back(std::max(fraction(account.held.cores, totals.cores),
                                   fraction(account.held.memory, totals.memory)),
-                         account.last_served, open.begun, ticket);
+                         account.last_served, *line.begin(), user);
     }
     std::ranges::sort(order);
     const Contention contention = find_contention();
     granted = std::ranges::any_of(order, [&](const auto& entry) {
-      return try_grant(std::get<Ticket>(entry), contention, now, decisions);
+      // A grant changes the line, so nothing of it is touched after one.
+      for (const auto& [has_begun, ticket] : lines_.at(std::get<3>(entry))) {
+        if (try_grant(ticket, contention, now, decisions)) return true;
+      }
+      return false;
     });
   }
 }
@@ -196,7 +204,9 @@ std::vector<Demand> Ledger::demand() const {
     const auto wanted = static_cast<unsigned>(
         std::min({std::uint64_t{open.missing}, quota.cores / request.shape.cores,
                   quota.memory / std::max<Bytes>(request.shape.memory, 1)}));
-    if (!holds_.empty() || wanted < open.least() || !why_never(request, open.least()).empty())
+    // A new pilot would hardly come under a name that is asked for.
+    if (!holds_.empty() || wanted < open.least() || !request.reach.only.empty() ||
+        !why_never(request, open.least()).empty())
       continue;
     quota = quota.less(least_load(request.shape, wanted));
     demands.push_back({request.shape, wanted - room_for(request, wanted)});
@@ -212,9 +222,7 @@ void Ledger::tell_waiting(Decisions& decisions) const {
 
 std::string Ledger::why_waiting(const Open& open, const Contention& contention) const {
   if (!holds_.empty()) return hold();
-  if (std::string why = inventory_.why_none_fits(open.request.partitions, open.request.needs);
-      !why.empty())
-    return why;
+  if (std::string why = inventory_.why_none_fits(open.request.reach); !why.empty()) return why;
   if (!inventory_.stocks().empty())
     return why_no_room(open, contention) + (note_.empty() ? "" : "; " + note_);
   if (!note_.empty()) return note_;
@@ -242,9 +250,10 @@ std::string Ledger::why_no_room(const Open& open, const Contention& contention) 
   std::string others;
   if (totals.job_cores > 0) others += "; Slurm's jobs hold " + counted(totals.job_cores, "core");
   if (totals.drained > 0) others += "; " + counted(totals.drained, "node") + " drained";
-  if (request.partitions)
-    others += ". You may use " +
-              join({request.partitions->begin(), request.partitions->end()}, ", ") +
+  if (!request.reach.only.empty() || !request.reach.except.empty())
+    others += "; the lease names or excludes nodes";
+  if (const Partitions& partitions = request.reach.partitions)
+    others += ". You may use " + join({partitions->begin(), partitions->end()}, ", ") +
               "; see `fallow nodes`";
   return fmt::format("{}, and there is room for {} ({} of {} and {} of {} are idle{})", needs, room,
                      totals.idle_cores, counted(totals.cores, "core"),

@@ -31,7 +31,7 @@ std::string why_nothing_from(const Stock& stock) {
 
 Request from_wire(const v1::LeaseRequest& request, UserId user) {
   if (request.ByteSizeLong() > 32 * kKiB)
-    fail(ErrorCode::limit_exceeded, "a request may have 32 KiB");
+    fail(ErrorCode::limit_exceeded, "a request may have 32 KiB. Name fewer nodes");
   return {.lease = {user, check_name(request.lease(), "a lease's id"), as_label(request.label()),
                     lower(as_label(request.account()))},
           .shape = {request.cores_per_worker(), request.memory_per_worker()},
@@ -42,7 +42,9 @@ Request from_wire(const v1::LeaseRequest& request, UserId user) {
           .refill = request.refill(),
           .avoid = {request.avoid().begin(), request.avoid().end()},
           .call_length = from_milliseconds(request.call_length_ms()),
-          .needs = CodeNeeds(rpc::from_wire(request.needs()))};
+          .reach = {.needs = CodeNeeds(rpc::from_wire(request.needs())),
+                    .only = {request.nodes().begin(), request.nodes().end()},
+                    .except = {request.exclude().begin(), request.exclude().end()}}};
 }
 
 Registration from_wire(const v1::NodeReport::Registration& registration) {

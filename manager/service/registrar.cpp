@@ -115,7 +115,7 @@ void Registrar::review(Ticket ticket) {
         slurm::permit_for(*identity, request.lease.account, open.application.partition, *snapshot_,
                           *accounting_, settings_.rules);
     request.lease.account = std::move(permit.account);
-    request.partitions = std::move(permit.partitions);
+    request.reach.partitions = std::move(permit.partitions);
   } catch (const Error& refusal) {
     return answer(ticket, refusal);
   }

@@ -1,8 +1,7 @@
 #include "manager/slurm/lists.hpp"
 
-#include <utility>
-
 #include "common/base/fail.hpp"
+#include "common/base/host_list.hpp"
 #include "common/base/text.hpp"
 
 namespace fallow::manager::slurm {
@@ -17,21 +16,6 @@ bool is_nothing(std::string_view text) { return text.empty() || text == "(null)"
        quote(text));
 }
 
-/// Visits each number of "0-3,08", with the digits that it is padded to.
-void each_number(std::string_view text, const auto& visit) {
-  std::size_t count = 0;
-  for (const std::string& range : split(text, ',')) {
-    const auto ends = split(range, '-');
-    const auto first = to_number<unsigned>(ends.front());
-    const auto last = to_number<unsigned>(ends.back());
-    if (!first || !last || *last < *first || ends.size() > 2) refuse_list(text);
-    count += std::size_t{*last - *first} + 1;
-    if (count > kLongestList) refuse_list(text);
-    for (std::uint64_t number = *first; number <= *last; ++number)
-      visit(static_cast<unsigned>(number), ends.front().size());
-  }
-}
-
 }  // namespace
 
 std::set<std::string> parse_names(std::string_view text) {
@@ -42,36 +26,15 @@ std::set<std::string> parse_names(std::string_view text) {
 
 std::set<unsigned> parse_ids(std::string_view text) {
   std::set<unsigned> ids;
-  if (!is_nothing(text))
-    each_number(text, [&](unsigned id, std::size_t /*digits*/) { ids.insert(id); });
+  const auto add = [&](unsigned id, std::size_t /*digits*/) { ids.insert(id); };
+  if (!is_nothing(text) && !each_number(text, kLongestList, add)) refuse_list(text);
   return ids;
 }
 
 std::vector<std::string> parse_hosts(std::string_view text) {
-  std::vector<std::string> hosts;
-  if (is_nothing(text)) return hosts;
-  std::vector<std::string> stems{""};
-  for (std::string_view rest = text;;) {
-    const std::size_t stop = rest.find_first_of(",[");
-    for (std::string& stem : stems) stem += rest.substr(0, stop);
-    if (stop == std::string_view::npos || rest[stop] == ',') {
-      hosts.insert(hosts.end(), stems.begin(), stems.end());
-      if (stop == std::string_view::npos) return hosts;
-      stems = {""};
-      rest.remove_prefix(stop + 1);
-      continue;
-    }
-    const std::size_t close = rest.find(']', stop);
-    if (close == std::string_view::npos) refuse_list(text);
-    for (const std::string& stem : std::exchange(stems, {})) {
-      each_number(rest.substr(stop + 1, close - stop - 1),
-                  [&](unsigned number, std::size_t digits) {
-                    if (hosts.size() + stems.size() >= kLongestList) refuse_list(text);
-                    stems.push_back(fmt::format("{}{:0{}}", stem, number, digits));
-                  });
-    }
-    rest.remove_prefix(close + 1);
-  }
+  auto hosts = expand_hosts(is_nothing(text) ? "" : text, kLongestList);
+  if (!hosts) refuse_list(text);
+  return std::move(*hosts);
 }
 
 }  // namespace fallow::manager::slurm

@@ -89,7 +89,7 @@ TEST_F(LedgerTest, AUserWhoWaitsForOnePartitionHoldsNobodyBackInAnother) {
                           .workers = workers,
                           .min_workers = workers,
                           .wait = 10s,
-                          .partitions = std::set{partition}};
+                          .reach = {.partitions = std::set{partition}}};
     return all<Offer>(ledger.on_request(ticket, request, now)).size();
   };
   EXPECT_EQ(ask_in("small", 1, 3), 1U);

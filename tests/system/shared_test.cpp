@@ -132,7 +132,7 @@ TEST(Shared, AGuestFollowsTheLeaseFromNoWorkersToItsEnd) {
 }
 
 TEST(Shared, GuestsAreNotHeldToAUsersOpenRequests) {
-  const Lease owner = Client().lease({.transport = "shm", .shared = true});
+  const Lease owner = Client().lease({.shared = true});
   const Client client;
   std::vector<Lease> guests;
   while (guests.size() < 50) guests.push_back(client.join(owner.token()));

@@ -34,6 +34,7 @@ module fallow_client
     integer(c_size_t) :: init_size = 0
     type(c_ptr) :: transport = c_null_ptr, account = c_null_ptr
     type(c_ptr) :: partition = c_null_ptr, sandbox = c_null_ptr
+    type(c_ptr) :: nodes = c_null_ptr, exclude = c_null_ptr
   end type
 
   type, bind(C) :: call_options
@@ -170,7 +171,7 @@ contains
   ! Times are in seconds, and `memory` in bytes.
   integer function fallow_lease_open(lease, code, workers, min_workers, cores_per_worker, shared, &
                                      memory, time_limit, wait, init, transport, account, &
-                                     partition, sandbox)
+                                     partition, sandbox, nodes, exclude)
     type(fallow_lease), intent(out) :: lease
     character(*), intent(in) :: code
     integer, intent(in), optional :: workers, min_workers, cores_per_worker
@@ -178,14 +179,16 @@ contains
     integer(c_int64_t), intent(in), optional :: memory
     real(c_double), intent(in), optional :: time_limit, wait
     character(*), target, intent(in), optional :: init
-    character(*), intent(in), optional :: transport, account, partition, sandbox
-    character(:, kind=c_char), allocatable, target :: text1, text2, text3, text4, text5
+    character(*), intent(in), optional :: transport, account, partition, sandbox, nodes, exclude
+    character(:, kind=c_char), allocatable, target :: text1, text2, text3, text4, text5, text6, text7
     type(lease_options) :: options
     options%code = to_c(text1, code)
     options%transport = to_c(text2, transport)
     options%account = to_c(text3, account)
     options%partition = to_c(text4, partition)
     options%sandbox = to_c(text5, sandbox)
+    options%nodes = to_c(text6, nodes)
+    options%exclude = to_c(text7, exclude)
     if (present(workers)) options%workers = workers
     if (present(min_workers)) options%min_workers = merge(FALLOW_NO_WORKERS, min_workers, min_workers == 0)
     if (present(cores_per_worker)) options%cores_per_worker = cores_per_worker

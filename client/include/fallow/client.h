@@ -67,6 +67,8 @@ typedef struct fallow_lease_options {
   const char* account;
   const char* partition;
   const char* sandbox;
+  const char* nodes; /* Each is a list, such as "n[01-16],m". */
+  const char* exclude;
 } fallow_lease_options;
 
 /* As fallow::CallOptions. */

@@ -88,6 +88,9 @@ struct LeaseOptions {
   std::vector<std::string> needs{};
   /// Other processes of yours may join it, with its `token()`.
   bool shared = false;
+  /// The only nodes to use, and nodes never to use. Each entry is a name, or a list: "n[01-16],m".
+  std::vector<std::string> nodes{};
+  std::vector<std::string> exclude{};
 };
 
 /// Later releases add members only at the end.

@@ -50,6 +50,8 @@ LeaseOptions to_options(const py::dict& given) {
   read("variant", options.variant);
   read("needs", options.needs);
   read("shared", options.shared);
+  read("nodes", options.nodes);
+  read("exclude", options.exclude);
   // A Python `submit` never blocks.
   options.max_queued = std::numeric_limits<int>::max();
   return options;

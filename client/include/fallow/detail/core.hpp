@@ -40,6 +40,11 @@ struct Binding {
   std::function<void()> meanwhile{};
 };
 
+/// When a lease first got as far as each step.
+struct Milestones {
+  std::chrono::steady_clock::time_point asked, granted, admitted, loaded, connected;
+};
+
 struct FALLOW_API Core {
   static Lease lease(const Client& client, const LeaseOptions& options, const Binding& binding);
   static Function function(const Lease& lease, std::uint16_t number, const CallOptions& options);
@@ -49,6 +54,7 @@ struct FALLOW_API Core {
   static const std::shared_ptr<LeaseState>& state(const Function& function) {
     return function.lease_;
   }
+  static Milestones milestones(const Lease& lease);
 
   // The program as its own code.
 

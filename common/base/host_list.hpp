@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+/// Lists with ranges, as Slurm writes them.
+namespace fallow {
+
+/// Visits each number of "0-3,08", with the digits that it is padded to. Returns false if the text
+/// is malformed, or has more than `most`.
+bool each_number(std::string_view text, std::size_t most,
+                 const std::function<void(unsigned number, std::size_t digits)>& visit);
+
+/// "n[01-03,7],rack[1-2]-gpu[0-1]". Likewise, it may give nothing.
+std::optional<std::vector<std::string>> expand_hosts(std::string_view text, std::size_t most);
+
+/// The names in lists that a person has typed, each once and in order. `what` is for errors.
+std::vector<std::string> read_hosts(const std::vector<std::string>& lists, std::string_view what);
+
+}  // namespace fallow
