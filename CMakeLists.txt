@@ -5,6 +5,7 @@ project(fallow VERSION 0.3.0 LANGUAGES C CXX
 option(FALLOW_BUILD_TESTS "Build the tests" OFF)
 option(FALLOW_WERROR "Treat warnings as errors" OFF)
 option(FALLOW_PYTHON "Build the Python package" ON)
+option(FALLOW_BENCH "Build fallow-bench, which needs libjpeg and zlib" ON)
 set(FALLOW_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(GNUInstallDirs)
@@ -17,7 +18,9 @@ add_subdirectory(manager)
 add_subdirectory(executor)
 add_subdirectory(client)
 add_subdirectory(examples)
-add_subdirectory(benchmarks)
+if(FALLOW_BENCH OR FALLOW_BUILD_TESTS)
+  add_subdirectory(benchmarks)
+endif()
 include(cmake/Install.cmake)
 
 if(FALLOW_BUILD_TESTS)

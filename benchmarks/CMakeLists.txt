@@ -1,20 +1,67 @@
-fallow_part(fallow_bare bare/fabric.cpp bare/path.cpp bare/shm.cpp bare/verbs.cpp USES fallow_transport)
+find_package(JPEG REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(MPI COMPONENTS C)
 
-add_library(fallow_bench_functions MODULE functions.cpp)
-target_link_libraries(fallow_bench_functions PRIVATE fallow_bare)
-set_target_properties(fallow_bench_functions PROPERTIES PREFIX "" OUTPUT_NAME bench
-                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)
+fallow_part(fallow_measure measure/machine.cpp measure/pairs.cpp measure/statistics.cpp USES fallow_base)
+fallow_part(fallow_bare bare/fabric.cpp bare/path.cpp bare/shm.cpp bare/verbs.cpp measure/verbs_counts.cpp
+  USES fallow_transport)
+fallow_part(fallow_grpc_peer peers/grpc.cpp USES fallow_base PkgConfig::grpc)
+fallow_part(fallow_workloads
+  workloads/black_scholes.cpp workloads/compression.cpp workloads/graphs.cpp workloads/thumbnail.cpp
+  USES fallow_base JPEG::JPEG ZLIB::ZLIB)
+fallow_part(fallow_report
+  report/csv.cpp report/html.cpp report/json.cpp report/plot.cpp report/report.cpp report/table.cpp
+  USES fallow_measure nlohmann_json::nlohmann_json)
+fallow_off_hot_path(fallow_report)
 
-add_executable(fallow-bench latency.cpp main.cpp pairs.cpp report.cpp)
+# What the workers run: lib/fallow/NAME.so. Each is apart so that it needs few libraries on a node.
+function(bench_functions name)
+  cmake_parse_arguments(PARSE_ARGV 1 part "" "" USES)
+  add_library(fallow_${name} MODULE ${part_UNPARSED_ARGUMENTS})
+  target_include_directories(fallow_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(fallow_${name} PRIVATE fallow::function ${part_USES})
+  set_target_properties(fallow_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)
+  install(TARGETS fallow_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)
+  add_dependencies(fallow-bench fallow_${name})
+endfunction()
+
+add_executable(fallow-bench
+  experiments/calls.cpp experiments/cold.cpp experiments/idleness.cpp experiments/manager.cpp
+  experiments/peers.cpp experiments/spread.cpp experiments/workloads.cpp
+  main.cpp programme.cpp stand.cpp study.cpp)
 target_link_libraries(fallow-bench PRIVATE
-  fallow::client fallow_bare fallow_command_line nlohmann_json::nlohmann_json)
-set_source_files_properties(main.cpp report.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
-target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
+  fallow::client fallow_bare fallow_client_core fallow_command_line fallow_grpc_peer fallow_report fallow_workloads)
+set_source_files_properties(main.cpp programme.cpp study.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}"
+  FALLOW_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+
+add_library(fallow_far_ends OBJECT functions/bare.cpp functions/plain.cpp)
+target_link_libraries(fallow_far_ends PUBLIC fallow_bare)
+bench_functions(bench_plain functions/plain.cpp)
+bench_functions(bench functions/probes.cpp USES fallow_far_ends fallow_measure)
+bench_functions(bench_grpc functions/grpc.cpp USES fallow_far_ends fallow_grpc_peer)
+bench_functions(bench_workloads functions/workloads.cpp USES fallow_workloads)
+
+# Apart, since protobuf forbids a second copy of libfallow's messages.
+add_executable(fallow-bench-manager peers/manager_main.cpp ${PROJECT_SOURCE_DIR}/executor/daemon/uplink.cpp)
+set_target_properties(fallow-bench-manager PROPERTIES UNITY_BUILD ON)
+target_link_libraries(fallow-bench-manager PRIVATE fallow_client_core fallow_executor_core fallow_measure fallow_rpc)
+fallow_off_hot_path(fallow-bench-manager)
+install(TARGETS fallow-bench fallow-bench-manager)
+
+if(MPI_C_FOUND)
+  add_executable(fallow-bench-mpi peers/mpi_main.cpp)
+  target_compile_definitions(fallow-bench-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(fallow-bench-mpi PRIVATE fallow_measure MPI::MPI_C)
+  set_target_properties(fallow-bench-mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS fallow-bench-mpi)
+endif()
 
 if(FALLOW_BUILD_TESTS)
   foreach(program idioms images)
-    add_executable(${program} ${program}.cpp pairs.cpp)
-    target_link_libraries(${program} PRIVATE fallow::client fallow_base)
+    add_executable(${program} ${program}.cpp)
+    target_link_libraries(${program} PRIVATE fallow::client fallow_measure)
     set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   endforeach()
 endif()

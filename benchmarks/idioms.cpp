@@ -5,7 +5,7 @@
 #include <fstream>
 #include <thread>
 
-#include "benchmarks/pairs.hpp"
+#include "benchmarks/measure/pairs.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/table.hpp"
 

@@ -1,5 +1,9 @@
-#include "benchmarks/report.hpp"
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "benchmarks/programme.hpp"
 #include "common/base/command_line.hpp"
+#include "common/base/fd.hpp"
 #include "common/base/text.hpp"
 #include "common/transport/rendezvous.hpp"
 
@@ -7,40 +11,105 @@ namespace fallow::bench {
 namespace {
 
 struct Arguments {
-  std::string transport = "auto";
-  Duration length = 2s;
+  std::string command;
+  Options options;
   bool json = false;
+  bool csv = false;
+  bool samples = false;
+  std::string html;
 };
 
-int run(const Arguments& arguments) {
-  const bool is_chosen = arguments.transport != "auto";
-  const Client client;
-  Report report;
-  for (const std::string& transport :
-       is_chosen ? std::vector{arguments.transport} : split("shm,verbs,fabric", ',')) {
-    try {
-      std::ranges::move(measure_latency(client, transport, arguments.length),
-                        std::back_inserter(report.results));
-    } catch (const Error& error) {
-      if (is_chosen || error.code() != ErrorCode::no_transport) throw;
-      report.skipped[transport] = error.what();
-    }
+std::string today() {
+  const std::time_t now = std::time(nullptr);
+  std::array<char, 32> text{};
+  (void)std::strftime(text.data(), text.size(), "%Y-%m-%dT%H:%M:%SZ", std::gmtime(&now));
+  return text.data();
+}
+
+/// Before the work, and not after; but what is in it stays until there is something better.
+Fd open_page(const std::string& path) {
+  if (path.empty()) return {};
+  Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (!file)
+    fail(ErrorCode::invalid_argument, "cannot write {}: {}. Give --html another place", quote(path),
+         errno_text());
+  return file;
+}
+
+int run(std::span<const Experiment> chosen, const Arguments& arguments) {
+  if (arguments.json && arguments.csv)
+    fail(ErrorCode::invalid_argument, "give --json or --csv, not both");
+  if (arguments.samples && !arguments.json && !arguments.csv)
+    fail(ErrorCode::invalid_argument, "--samples needs --json or --csv");
+  const Fd page = open_page(arguments.html);
+
+  Report report{
+      arguments.command, today(), {{"fallow", FALLOW_VERSION}, {"compiler", FALLOW_COMPILER}}};
+  carry_out(chosen, arguments.options, report);
+  report.client = describe_machine();
+
+  if (arguments.json) fmt::print("{}", as_json(report, arguments.samples));
+  if (arguments.csv) fmt::print("{}", as_csv(report, arguments.samples));
+  if (!arguments.json && !arguments.csv) fmt::print("{}", as_table(report));
+  if (arguments.csv) {
+    for (const std::string& caution : report.cautions()) notice(caution);
+    for (const auto& [what, why] : report.skipped)
+      notice(fmt::format("{} was not measured: {}", what, why));
   }
-  fmt::print("{}", arguments.json ? report.as_json() : report.as_table());
-  return report.results.empty() ? 1 : 0;
+  for (const auto& [what, why] : report.failed) notice(fmt::format("{} failed: {}", what, why));
+  if (page) {
+    [[maybe_unused]] const int unless_a_pipe = ftruncate(page.get(), 0);
+    write_all(page.get(), as_html(report), quote(arguments.html));
+  }
+  return report.chapters.empty() || !report.failed.empty() ? 1 : 0;
+}
+
+Bytes parse_largest(const std::string& text) {
+  const Bytes bytes = parse_bytes(text);
+  if (bytes == 0 || bytes > kGiB) fail(ErrorCode::invalid_argument, "it must be from 1B to 1G");
+  return bytes;
+}
+
+void add_options(const CommandLine& line, Arguments& arguments) {
+  Options& options = arguments.options;
+  LeaseOptions& lease = options.lease;
+  line.option(
+      "--transport", "NAME",
+      [&](const std::string& text) { options.transport = lower(transport::check_choice(text)); },
+      "shm, verbs, fabric or fabric:PROVIDER (default: each that works)");
+  line.repeated(
+      "-w,--nodelist", "NODES", [&](const std::string& text) { lease.nodes.push_back(text); },
+      "Use only these nodes");
+  line.repeated(
+      "-x,--exclude", "NODES", [&](const std::string& text) { lease.exclude.push_back(text); },
+      "Never use these nodes");
+  line.option("-A,--account", "NAME", lease.account, "The Slurm account to charge");
+  line.option("-p,--partition", "NAME", lease.partition, "The Slurm partition whose nodes to use");
+  line.option("--time", "T", into(options.length, parse_duration),
+              "How long to measure each case (default: 200ms to 3s)");
+  line.option("--max-size", "SIZE", into(options.largest, parse_largest),
+              "The largest payload (default: 64M)");
+  line.number("--workers", options.most_workers, 1, 4096,
+              "The most idle cores to take (default: 128)");
+  line.number("--fleet", options.fleet, 10, 50'000,
+              "How many nodes `manager` simulates (default: 5000)");
+  line.option("--mpirun", "COMMAND", options.mpirun,
+              "How `peers` starts Open MPI, with any options of the site's");
+  line.flag("--json", arguments.json, "Print one JSON object");
+  line.flag("--csv", arguments.csv, "Print CSV, with a row for each case");
+  line.flag("--samples", arguments.samples, "With either, print every sample");
+  line.option("--html", "FILE", arguments.html, "Also write a report with plots");
 }
 
 void declare(const CommandLine& program, Arguments& arguments) {
-  const CommandLine line = program.subcommand("latency", "Time a call beside the bare transport");
-  line.option(
-      "--transport", "NAME",
-      [&](const std::string& text) { arguments.transport = lower(transport::check_choice(text)); },
-      "shm, verbs, fabric or fabric:PROVIDER (default: each that works)");
-  line.option(
-      "--time", "T", [&](const std::string& text) { arguments.length = parse_duration(text); },
-      "How long to measure each case (default: 2s)");
-  line.flag("--json", arguments.json, "Print one JSON object");
-  line.action([&] { return run(arguments); });
+  const auto add = [&](const char* name, const char* purpose, std::span<const Experiment> chosen) {
+    const CommandLine line = program.subcommand(name, purpose);
+    add_options(line, arguments);
+    line.action([&arguments, chosen] { return run(chosen, arguments); });
+  };
+  for (const Experiment& experiment : experiments())
+    add(experiment.name, experiment.purpose, {&experiment, 1});
+  add("all", "All of these, which takes some minutes", experiments());
 }
 
 }  // namespace
@@ -49,6 +118,9 @@ void declare(const CommandLine& program, Arguments& arguments) {
 int main(int argc, char** argv) {
   setenv("GRPC_VERBOSITY", "NONE", 0);
   fallow::bench::Arguments arguments;
+  arguments.command = "fallow-bench";
+  for (const char* word : std::span(argv, static_cast<std::size_t>(argc)).subspan(1))
+    arguments.command += fmt::format(" {}", word);
   return fallow::CommandLine::main(
       argc, argv, "fallow-bench", "Measures Fallow on this cluster.",
       [&](const auto& line) { fallow::bench::declare(line, arguments); });

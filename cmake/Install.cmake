@@ -1,8 +1,8 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS fallow fallow-image fallow-manager fallow-executor fallow-hook fallow-specialize
-                fallow-worker fallow-bench)
-install(TARGETS fallow_bench_functions fallow_tool DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)
+                fallow-worker)
+install(TARGETS fallow_tool DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)
 install(TARGETS fallow_client fallow_function EXPORT fallow)
 install(DIRECTORY common/include/ client/include/ TYPE INCLUDE)
 install(DIRECTORY proto config examples DESTINATION ${CMAKE_INSTALL_DATADIR}/fallow

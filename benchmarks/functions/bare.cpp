@@ -1,9 +1,7 @@
-// What fallow-bench runs on its worker. The baselines run here too, so they use the same core.
-#include <fallow/function.h>
+// The far ends of the baselines. They run as functions of the same worker, so on the same core.
+#include "benchmarks/functions/bare.hpp"
 
-#include <cstring>
-
-#include "benchmarks/bare/path.hpp"
+#include "benchmarks/functions/calls.hpp"
 #include "common/base/text.hpp"
 
 namespace {
@@ -11,70 +9,60 @@ namespace {
 using namespace fallow;
 using namespace fallow::bench;
 
-std::unique_ptr<Doorway> doorway;
 std::unique_ptr<Path> path;
-
-std::string text_of(const fallow_call* call) {
-  return {static_cast<const char*>(call->input), call->input_size};
-}
-
-int reply_with(fallow_call* call, const std::string& text) {
-  void* room = fallow_reply(call, text.size());
-  if (room == nullptr) return FALLOW_NO_ROOM;
-  text.copy(static_cast<char*>(room), text.size());
-  return 0;
-}
+Terms terms;
 
 }  // namespace
 
-/// Copies 8 bytes.
-FALLOW_FUNCTION(echo) {
-  void* room = fallow_reply(call, 8);
-  if (room == nullptr || call->input_size != 8)
-    return fallow_fail(call, "it takes and gives 8 bytes");
-  std::memcpy(room, call->input, 8);
+std::unique_ptr<Doorway>& fallow::bench::waiting_doorway() {
+  static std::unique_ptr<Doorway> doorway;
+  return doorway;
+}
+
+/// Takes the Terms of the next path.
+FALLOW_FUNCTION(bare_agree) {
+  path.reset();
+  terms = value_in<Terms>(input_of(call));
   return 0;
 }
 
-/// Reads one byte of the input, and replies with as many as it got, of which it writes one.
-FALLOW_FUNCTION(touch) {
-  auto* room = static_cast<char*>(fallow_reply(call, call->input_size));
-  if (room == nullptr || call->input_size == 0)
-    return fallow_fail(call, "it needs a byte each way");
-  *room = *static_cast<const char*>(call->input);
-  return 0;
-}
-
-/// Takes "futex" or "spin". The path lies in the caller's output Buffer, which must outlive it.
+/// The path lies in the caller's Buffers, which must outlive it: the input is the request's room,
+/// and the reply, which is a page longer, holds the lines and then the reply's room.
 FALLOW_FUNCTION(bare_share) {
-  constexpr std::size_t kBytes = 4096;
-  const ByteSpan memory(static_cast<std::byte*>(fallow_reply(call, kBytes)), kBytes);
+  const std::size_t size = SharedMemory::kLinesBytes + call->input_size;
+  const ByteSpan memory(static_cast<std::byte*>(fallow_reply(call, size)), size);
   if (memory.data() == nullptr) return FALLOW_NO_ROOM;
-  path = text_of(call) == "futex" ? futex_path(memory) : cache_line_path(memory);
+  path = shared_path({memory.first(SharedMemory::kLinesBytes),
+                      {const_cast<std::byte*>(input_of(call).data()), call->input_size},
+                      memory.subspan(SharedMemory::kLinesBytes)},
+                     terms);
   return 0;
 }
 
 /// Takes "TRANSPORT ADDRESS", and replies with an endpoint.
 FALLOW_FUNCTION(bare_listen) {
   const auto words = split(text_of(call), ' ');
-  doorway = words.at(0) == "verbs" ? verbs_doorway(words.at(1))
-                                   : fabric_doorway(words.at(0), words.at(1));
-  return reply_with(call, doorway->endpoint());
+  waiting_doorway() = words.at(0) == "verbs" ? verbs_doorway(words.at(1), terms)
+                                             : fabric_doorway(words.at(0), words.at(1), terms);
+  return reply_with(call, bytes_of(waiting_doorway()->endpoint()));
 }
 
 FALLOW_FUNCTION(bare_accept) {
-  if (!doorway) return fallow_fail(call, "call bare_listen first");
-  path = doorway->accept(text_of(call));
+  if (!waiting_doorway()) return fallow_fail(call, "call bare_listen first");
+  path = waiting_doorway()->accept(text_of(call));
   return 0;
 }
 
-/// Takes the number of round trips, in decimal.
+/// Takes the caller's target, and replies with its own.
+FALLOW_FUNCTION(bare_aim) {
+  if (!path) return fallow_fail(call, "there is no path");
+  path->aim(text_of(call));
+  return reply_with(call, bytes_of(path->target()));
+}
+
+/// Takes the number of round trips.
 FALLOW_FUNCTION(bare_pong) {
   if (!path) return fallow_fail(call, "there is no path");
-  path->pong(std::stoul(text_of(call)));
+  path->pong(value_in<std::size_t>(input_of(call)));
   return 0;
-}
-
-FALLOW_FUNCTION(requests_posted) {
-  return reply_with(call, std::to_string(verbs_requests_posted()));
 }

@@ -1,46 +1,80 @@
-#include "benchmarks/pairs.hpp"
+#include "benchmarks/measure/pairs.hpp"
 
 namespace fallow::bench {
 namespace {
 
 constexpr std::size_t kFewestPairs = 5;
+constexpr std::size_t kMostKept = 1024;
 
-double quantile(std::vector<double> values, double fraction) {
-  const auto place =
-      values.begin() + static_cast<std::ptrdiff_t>(fraction * static_cast<double>(values.size()));
-  std::ranges::nth_element(values, place);
-  return *place;
-}
-
-}  // namespace
-
-double time_run(const Pace& pace, const Trips& trips) {
-  std::vector<double> samples(pace.samples);
-  trips(pace.warm_up());
+Run sample_with_clock(const Pace& pace, const Trips& trips) {
+  Run samples(pace.groups());
   for (double& sample : samples) {
     Time start = Clock::now();
     for (const Time until = start + pace.gap; start < until;) start = Clock::now();
     trips(pace.group);
-    sample = static_cast<double>((Clock::now() - start).count()) / static_cast<double>(pace.group);
+    sample = nanoseconds_since(start);
   }
-  return quantile(std::move(samples), 0.5);
+  samples.erase(samples.begin(), samples.begin() + static_cast<std::ptrdiff_t>(pace.warm_up()));
+  return samples;
+}
+
+/// Keeps the first and the last of every four, which took their turns in different orders.
+void halve(std::vector<Run>& runs) {
+  for (std::size_t i = 1; 2 * i < runs.size(); ++i) runs[i] = std::move(runs[2 * i + i % 2]);
+  runs.resize(runs.size() / 2);
+}
+
+}  // namespace
+
+Pace Pace::for_trips_of(double nanoseconds, Duration gap) {
+  const double each = nanoseconds + static_cast<double>(gap.count());
+  const double length = gap > 0s ? 12e6 : 3e6;
+  return {.samples = static_cast<std::size_t>(std::clamp(length / each, 2.0, 400.0)), .gap = gap};
+}
+
+Run sample_run(const Pace& pace, const Trips& trips) {
+  static const double kClockCost =
+      quantile(sample_with_clock({.samples = 2000}, [](std::size_t) {}), 0.5);
+  Run samples = sample_with_clock(pace, trips);
+  for (double& sample : samples)
+    sample = std::max(sample - kClockCost, 1.0) / static_cast<double>(pace.group);
+  return samples;
+}
+
+double time_once(const std::function<void()>& action) {
+  const Time start = Clock::now();
+  action();
+  return nanoseconds_since(start);
+}
+
+Pairs alternate(Duration length, const Runner& product, const Runner& baseline) {
+  Pairs pairs;
+  std::size_t stride = 1;
+  const Time end = Clock::now() + length;
+  for (std::size_t turn = 0; turn < kFewestPairs || Clock::now() < end; ++turn) {
+    // Neither always goes first.
+    const bool leads = pairs.product.size() % 2 == 0;
+    Run ours = leads ? product() : Run();
+    Run theirs = baseline ? baseline() : Run();
+    if (!leads) ours = product();
+    if (turn % stride != 0) continue;
+    pairs.product.push_back(std::move(ours));
+    if (baseline) pairs.baseline.push_back(std::move(theirs));
+    if (pairs.product.size() < kMostKept) continue;
+    halve(pairs.product);
+    halve(pairs.baseline);
+    stride *= 2;
+  }
+  return pairs;
 }
 
 Comparison compare(Duration length, const std::function<double()>& product,
                    const std::function<double()>& baseline) {
-  std::vector<double> ours;
-  std::vector<double> bare;
-  std::vector<double> ratios;
-  for (const Time end = Clock::now() + length;
-       ratios.size() < kFewestPairs || Clock::now() < end;) {
-    // Neither always goes first.
-    if (ratios.size() % 2 == 0) ours.push_back(product());
-    bare.push_back(baseline());
-    if (ratios.size() % 2 == 1) ours.push_back(product());
-    ratios.push_back(ours.back() / bare.back());
-  }
-  return {quantile(ours, 0.5),    quantile(bare, 0.5),    quantile(ratios, 0.5),
-          quantile(ratios, 0.25), quantile(ratios, 0.75), ratios.size()};
+  const Pairs pairs =
+      alternate(length, [&] { return Run{product()}; }, [&] { return Run{baseline()}; });
+  const Ratio ratio = ratio_of(pairs.product, pairs.baseline);
+  return {summarise(pairs.product).median.value, summarise(pairs.baseline).median.value,
+          ratio.median.value, ratio.first_quartile, ratio.third_quartile};
 }
 
 }  // namespace fallow::bench

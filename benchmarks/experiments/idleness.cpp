@@ -1,0 +1,80 @@
+// What a worker's way of waiting gives, and what it costs.
+#include <cmath>
+#include <thread>
+
+#include "benchmarks/experiments/experiments.hpp"
+#include "benchmarks/experiments/tasks.hpp"
+#include "benchmarks/stand.hpp"
+
+namespace fallow::bench {
+
+void measure_cooling(Study& study) {
+  const Stand stand(study, Code::plain, Polling::adaptive);
+  const Function nothing = stand.lease().function("nothing");
+  Payloads payloads(stand.lease(), 8);
+  const auto after = [&](double pause) {
+    return sample_run({.samples = 3, .gap = Duration(std::llround(pause))},
+                      [&](std::size_t count) { payloads.call(nothing, {}, count); });
+  };
+  std::vector<std::pair<double, double>> medians;
+  for (const double pause : {0.1e6, 0.3e6, 1e6, 3e6, 7e6, 14e6, 30e6}) {
+    Result result = stand.result("a call after a pause");
+    result.worker.clear();
+    result.x = pause;
+    result.samples = alternate(study.length(), [&] { return after(pause); });
+    medians.emplace_back(pause, study.add(std::move(result)).times.median.value);
+  }
+
+  // Caches cool too, so the turn is looked for within the steepest step.
+  std::size_t step = 1;
+  const auto rise = [&](std::size_t i) { return medians[i].second - medians[i - 1].second; };
+  for (std::size_t i = 2; i < medians.size(); ++i) step = rise(i) > rise(step) ? i : step;
+  double hot = medians[step - 1].first;
+  double warm = medians[step].first;
+  const double between = (medians[step - 1].second + medians[step].second) / 2;
+  while (warm - hot > warm / 50) {
+    const double pause = (hot + warm) / 2;
+    (summarise(alternate(0s, [&] { return after(pause); }).product).median.value < between ? hot
+                                                                                           : warm) =
+        pause;
+  }
+  Result turn = stand.result("from hot to warm");
+  turn.worker.clear();
+  turn.figures = {
+      {"turns after", (hot + warm) / 2, Unit::nanoseconds},
+      {"hot_for", static_cast<double>(LeaseOptions().hot_for.count()), Unit::nanoseconds}};
+  study.add(std::move(turn));
+}
+
+void measure_cost(Study& study) {
+  constexpr Duration kEvery = 1ms;
+  const Task task(100us);
+  for (const Polling polling : {Polling::hot, Polling::warm}) {
+    std::optional<Stand> stand(std::in_place, study, Code::plain, polling);
+    const Function function = stand->lease().function("churn");
+    const std::string id = stand->lease().id();
+    Result result = stand->result("100 us of work each ms");
+    std::size_t calls = 0;
+    result.samples = alternate(study.length(), [&] {
+      Run run(20);
+      for (double& sample : run) {
+        const Time start = Clock::now();
+        task.check(function(task.input()));
+        sample = nanoseconds_since(start);
+        ++calls;
+        while (Clock::now() < start + kEvery) {
+        }
+      }
+      return run;
+    });
+    stand.reset();
+    const Charge charge = charge_for(id, calls);
+    const double thousands = static_cast<double>(calls) / 1000;
+    result.figures = {{"held", charge.held / thousands, Unit::core_seconds},
+                      {"in functions", charge.in_functions / thousands, Unit::core_seconds},
+                      {"polling", charge.polling / thousands, Unit::core_seconds}};
+    study.add(std::move(result));
+  }
+}
+
+}  // namespace fallow::bench

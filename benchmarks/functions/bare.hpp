@@ -1,0 +1,10 @@
+#pragma once
+
+#include "benchmarks/bare/path.hpp"
+
+namespace fallow::bench {
+
+/// The door that the function `bare_accept` opens.
+std::unique_ptr<Doorway>& waiting_doorway();
+
+}  // namespace fallow::bench

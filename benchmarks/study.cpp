@@ -1,0 +1,183 @@
+#include "benchmarks/study.hpp"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "client/lib/private_cluster.hpp"
+#include "client/lib/settings.hpp"
+#include "common/base/capture.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/host_list.hpp"
+#include "common/base/text.hpp"
+#include "common/rpc/key.hpp"
+
+namespace fallow::bench {
+namespace {
+
+std::string path_of(Code code) {
+  constexpr std::array kNames{"bench_plain.so", "bench.so", "bench_grpc.so", "bench_workloads.so"};
+  return installed_library(FALLOW_BIN_TO_LIB, kNames.at(static_cast<std::size_t>(code)));
+}
+
+/// Clears the line of progress, and writes `text` on it.
+void show_progress(const std::string& text) {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K{}", printable(text).substr(0, 78));
+}
+
+}  // namespace
+
+/// A Client's own would be out of reach of the commands that we run.
+struct Study::Cluster : client::PrivateCluster {
+  Cluster() : PrivateCluster(Options()) {
+    notice("no manager is configured (FALLOW_MANAGER), so a private cluster runs on this machine");
+    setenv("FALLOW_MANAGER", manager().c_str(), 1);
+    setenv(rpc::kKeyVariable, key_text().c_str(), 1);
+  }
+};
+
+Study::Study(Options options, Report& report) : options_(std::move(options)), report_(report) {
+  options_.lease.nodes = read_hosts(options_.lease.nodes, "--nodelist");
+  options_.lease.exclude = read_hosts(options_.lease.exclude, "--exclude");
+  if (const auto settings = client::Settings::find();
+      settings.manager.empty() && settings.private_cluster)
+    own_cluster_ = std::make_unique<Cluster>();
+  client_.emplace();
+}
+
+Study::~Study() { show_progress(""); }
+
+void Study::turn_to(Chapter& chapter, const std::string& transport, Duration length) {
+  chapter_ = &chapter;
+  transport_ = transport;
+  length_ = options_.length.value_or(length);
+  show_progress(fmt::format("{} {}", chapter.name, transport));
+}
+
+std::vector<Study::Node> Study::list_nodes() const {
+  const LeaseOptions& lease = options_.lease;
+  std::vector<Node> nodes;
+  bool is_any_allowed = false;
+  for (const auto& entry : nlohmann::json::parse(run_fallow({"nodes", "--json"}))) {
+    const Node node{entry.at("name"), entry.at("idle_cores"), entry.at("is_this_machine")};
+    is_this_machine_[node.name] = node.is_this_machine;
+    if (std::ranges::count(lease.exclude, node.name) > 0 ||
+        (!lease.nodes.empty() && std::ranges::count(lease.nodes, node.name) == 0))
+      continue;
+    is_any_allowed = true;
+    if (node.is_this_machine || transport_ != "shm") nodes.push_back(node);
+  }
+  // With no node at all, the manager has the better explanation; or it starts a pilot.
+  if (nodes.empty() && is_any_allowed)
+    fail(ErrorCode::no_transport, "shared memory needs a node that is this machine. Run it on one");
+  return nodes;
+}
+
+LeaseOptions Study::many_workers(Code code, int workers) const {
+  LeaseOptions lease = options_.lease;
+  lease.code = path_of(code);
+  lease.transport = transport_;
+  lease.workers = workers;
+  if (transport_ == "shm") {
+    std::vector<std::string> here;
+    for (const Node& node : list_nodes()) here.push_back(node.name);
+    if (!here.empty()) lease.nodes = here;
+  }
+  return lease;
+}
+
+std::string Study::choose_node() {
+  LeaseOptions scout = many_workers(Code::baselines, 1);
+  const auto nodes = list_nodes();
+  if (std::ranges::any_of(
+          nodes, [](const Node& node) { return !node.is_this_machine && node.idle_cores > 0; })) {
+    for (const Node& node : nodes) {
+      if (node.is_this_machine) scout.exclude.push_back(node.name);
+    }
+  }
+  const Lease lease = client_->lease(scout);
+  std::string node = lease.workers().at(0).node;
+  const Buffer facts = lease.function("describe")("");
+  for (const std::string& line : split(trim(facts.text()), '\n')) {
+    const std::size_t equals = line.find('=');
+    report_.nodes[node][line.substr(0, equals)] = line.substr(equals + 1);
+  }
+  return node;
+}
+
+LeaseOptions Study::one_worker(Code code, Polling polling) {
+  if (!chosen_nodes_.contains(transport_)) chosen_nodes_.emplace(transport_, choose_node());
+  LeaseOptions lease = options_.lease;
+  lease.code = path_of(code);
+  lease.transport = transport_;
+  lease.polling = polling;
+  lease.nodes = {chosen_nodes_.at(transport_)};
+  return lease;
+}
+
+int Study::idle_cores() const {
+  int cores = 0;
+  for (const Node& node : list_nodes()) cores += node.idle_cores;
+  return std::clamp(cores, 1, options_.most_workers);
+}
+
+Place Study::place_of(const Lease& lease) const {
+  std::set<std::string> transports;
+  std::set<std::string> nodes;
+  bool is_here = true;
+  for (const WorkerInfo& worker : lease.workers()) {
+    transports.insert(worker.transport);
+    nodes.insert(worker.node);
+    if (!is_this_machine_.contains(worker.node)) (void)list_nodes();
+    is_here = is_here && is_this_machine_[worker.node];
+  }
+  return {
+      join({transports.begin(), transports.end()}, "+"),
+      nodes.size() > 3 ? counted(nodes.size(), "node") : join({nodes.begin(), nodes.end()}, ","),
+      is_here};
+}
+
+std::vector<std::size_t> Study::sizes(std::size_t least) const {
+  std::vector<std::size_t> sizes{1,          8,    64,       512,       4 * kKiB,  32 * kKiB,
+                                 256 * kKiB, kMiB, 4 * kMiB, 16 * kMiB, 64 * kMiB, 256 * kMiB};
+  std::erase_if(sizes, [&](std::size_t size) { return size < least || size >= options_.largest; });
+  sizes.push_back(options_.largest);
+  return sizes;
+}
+
+Result& Study::add(Result result) {
+  result.sum_up();
+  show_progress(fmt::format("{} {}: {}", chapter_->name, transport_,
+                            counted(chapter_->results.size() + 1, "case")));
+  return chapter_->results.emplace_back(std::move(result));
+}
+
+void Study::attempt(const std::string& what, const std::function<void()>& part) {
+  try {
+    part();
+  } catch (const Error& error) {
+    // A wrong reply is no want of anything.
+    if (error.code() == ErrorCode::protocol || error.code() == ErrorCode::no_transport) throw;
+    report_.skipped[what] = error.what();
+  }
+}
+
+std::string run_fallow(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), sibling_program("fallow"));
+  return output_of({std::move(arguments)}, 5min);
+}
+
+Charge charge_for(const std::string& lease, std::size_t calls) {
+  for (const Time deadline = Clock::now() + 30s; Clock::now() < deadline;
+       std::this_thread::sleep_for(100ms)) {
+    for (const auto& row :
+         nlohmann::json::parse(run_fallow({"usage", "--json", "--by-lease", "--since", "1h"}))) {
+      if (row.at("lease") == lease && row.at("calls") >= calls)
+        return {row.at("core_seconds"), row.at("function_seconds"), row.at("polling_seconds")};
+    }
+  }
+  fail(ErrorCode::timed_out, "`fallow usage` does not show the calls of lease {}", lease);
+}
+
+}  // namespace fallow::bench

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <fallow/client.hpp>
+
+#include "benchmarks/report/report.hpp"
+#include "common/base/handle.hpp"
+
+namespace fallow::bench {
+
+struct Options {
+  std::string transport = "auto";
+  /// For each case. Unset leaves it to the experiment.
+  std::optional<Duration> length;
+  Bytes largest = 64 * kMiB;
+  int most_workers = 128;
+  int fleet = 5000;
+  std::string mpirun = "mpirun";
+  /// What every lease has: nodes, account and partition.
+  LeaseOptions lease;
+};
+
+/// The libraries of functions: see CMakeLists.txt.
+enum class Code { plain, baselines, grpc, workloads };
+
+/// One run of the benchmark: its cluster, and what it has found so far.
+class Study : Pinned {
+ public:
+  Study(Options options, Report& report);
+  ~Study();
+
+  [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] const Client& client() const { return *client_; }
+
+  /// Has what follows go into `chapter`, and its leases use `transport`, with `length` for a case.
+  void turn_to(Chapter& chapter, const std::string& transport, Duration length);
+  [[nodiscard]] const std::string& transport() const { return transport_; }
+  [[nodiscard]] Duration length() const { return length_; }
+
+  /// For one worker, always on the same node. A network transport gets another machine, if there is
+  /// one.
+  LeaseOptions one_worker(Code code, Polling polling);
+  /// For workers on any node that the transport reaches.
+  [[nodiscard]] LeaseOptions many_workers(Code code, int workers) const;
+  /// How many such a lease could have now, up to the most that the user allows.
+  [[nodiscard]] int idle_cores() const;
+  /// Names each transport and node that it has.
+  [[nodiscard]] Place place_of(const Lease& lease) const;
+  /// The payloads from `least` to the largest that the user allows.
+  [[nodiscard]] std::vector<std::size_t> sizes(std::size_t least = 1) const;
+
+  /// Returns the copy that is kept, with its summaries.
+  Result& add(Result result);
+  /// Runs `part`. If it fails for want of something, the report says so, and the study goes on.
+  void attempt(const std::string& what, const std::function<void()>& part);
+  void note_version(const std::string& name, const std::string& version) {
+    report_.versions[name] = version;
+  }
+
+ private:
+  struct Cluster;
+  struct Node {
+    std::string name;
+    int idle_cores = 0;
+    bool is_this_machine = false;
+  };
+
+  /// Those that the user allows, and that the transport may reach.
+  [[nodiscard]] std::vector<Node> list_nodes() const;
+  std::string choose_node();
+
+  Options options_;
+  Report& report_;
+  std::unique_ptr<Cluster> own_cluster_;
+  std::optional<Client> client_;
+  std::map<std::string, std::string> chosen_nodes_;  ///< By transport.
+  mutable std::map<std::string, bool> is_this_machine_;
+  Chapter* chapter_ = nullptr;
+  std::string transport_;
+  Duration length_{};
+};
+
+/// Runs `fallow` on the study's cluster, and returns what it printed.
+std::string run_fallow(std::vector<std::string> arguments);
+
+/// What `fallow usage` says of one lease.
+struct Charge {
+  double held = 0;
+  double in_functions = 0;
+  double polling = 0;
+};
+/// Waits until that many calls have been accounted for.
+Charge charge_for(const std::string& lease, std::size_t calls);
+
+}  // namespace fallow::bench
