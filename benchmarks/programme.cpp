@@ -69,7 +69,7 @@ std::vector<std::string> transports_for(const Experiment& experiment, const Opti
 std::span<const Experiment> experiments() { return kExperiments; }
 
 void carry_out(std::span<const Experiment> chosen, const Options& options, Report& report) {
-  Study study(options, report);
+  Study study(options, report, chosen.front().over != Over::none);
   for (const Experiment& experiment : chosen) {
     Chapter chapter{experiment.name, experiment.method, experiment.x_name, experiment.x_unit};
     for (const std::string& transport : transports_for(experiment, options)) {

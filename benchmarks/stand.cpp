@@ -1,5 +1,7 @@
 #include "benchmarks/stand.hpp"
 
+#include <unistd.h>
+
 #include "benchmarks/functions/calls.hpp"
 #include "common/base/address.hpp"
 #include "common/base/affinity.hpp"
@@ -70,15 +72,11 @@ Stand::Stand(Study& study, const LeaseOptions& options)
          "the baselines need a core beside the worker's: allow two or more");
   own_cpu_ = (others.empty() ? allowed_ : others).front();
   pin_to({own_cpu_});
+  // A thread of ours that ticks on a sleeping worker's core changes how fast that core wakes.
+  move_process(getpid(), {own_cpu_});
 }
 
-Stand::~Stand() {
-  try {
-    pin_to(allowed_);
-  } catch (const Error& error) {
-    notice(error.what());
-  }
-}
+Stand::~Stand() { move_process(getpid(), allowed_); }
 
 Result Stand::result(std::string name) const {
   return {.name = std::move(name), .place = place_, .worker = sleeps_ ? "warm" : "hot"};

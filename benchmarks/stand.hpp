@@ -26,7 +26,7 @@ inline const char* function_for(const Shape& shape) {
   return shape.touches_all ? "copy" : "nothing";
 }
 
-/// One worker, with the calling thread pinned to another core for as long as this lasts.
+/// One worker, with this process pinned to another core for as long as this lasts.
 class Stand : Pinned {
  public:
   Stand(Study& study, Code code, Polling polling);

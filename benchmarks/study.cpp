@@ -37,9 +37,11 @@ struct Study::Cluster : client::PrivateCluster {
   }
 };
 
-Study::Study(Options options, Report& report) : options_(std::move(options)), report_(report) {
+Study::Study(Options options, Report& report, bool needs_cluster)
+    : options_(std::move(options)), report_(report) {
   options_.lease.nodes = read_hosts(options_.lease.nodes, "--nodelist");
   options_.lease.exclude = read_hosts(options_.lease.exclude, "--exclude");
+  if (!needs_cluster) return;
   if (const auto settings = client::Settings::find();
       settings.manager.empty() && settings.private_cluster)
     own_cluster_ = std::make_unique<Cluster>();

@@ -25,7 +25,7 @@ enum class Code { plain, baselines, grpc, workloads };
 /// One run of the benchmark: its cluster, and what it has found so far.
 class Study : Pinned {
  public:
-  Study(Options options, Report& report);
+  Study(Options options, Report& report, bool needs_cluster);
   ~Study();
 
   [[nodiscard]] const Options& options() const { return options_; }

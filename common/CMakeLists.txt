@@ -46,6 +46,8 @@ fallow_part(fallow_runtime
   runtime/faults.cpp runtime/flights.cpp runtime/hall.cpp runtime/invocation.cpp runtime/library.cpp
   runtime/patience.cpp runtime/rfaas.cpp runtime/role.cpp runtime/server.cpp runtime/worker.cpp
   USES fallow_transport)
+# Pairing up stores costs these loops more instructions than it saves.
+set_source_files_properties(runtime/channel.cpp runtime/server.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 
 # What a daemon's door needs, without gRPC.
 fallow_part(fallow_access rpc/certificates.cpp rpc/gate.cpp rpc/key.cpp rpc/munge.cpp rpc/target.cpp

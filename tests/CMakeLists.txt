@@ -34,7 +34,8 @@ endfunction()
 target_compile_options(fallow_test_support PRIVATE -O2)
 
 fallow_test(common_test
-  common/base/config_test.cpp common/base/event_loop_test.cpp common/base/packet_socket_test.cpp
+  common/base/config_test.cpp common/base/event_loop_test.cpp common/base/host_list_test.cpp
+  common/base/packet_socket_test.cpp
   common/base/text_test.cpp common/base/units_test.cpp common/rpc/access_test.cpp
   common/transport/arena_test.cpp common/wire/codec_test.cpp common/wire/page_test.cpp
   USES fallow_access fallow_config fallow_transport rapidcheck)
@@ -47,6 +48,8 @@ fallow_test(parts_test
 fallow_test(image_test
   client/discovery_test.cpp common/image/choice_test.cpp executor/image_cache_test.cpp
   USES fallow_pack fallow_specialize rapidcheck)
+fallow_test(bench_test benchmarks/statistics_test.cpp benchmarks/workloads_test.cpp
+  USES fallow_measure fallow_workloads)
 set(schedules 3000)
 if(FALLOW_SANITIZE)
   set(schedules 100)  # Each is thirty times as slow.
@@ -60,8 +63,8 @@ fallow_test(transport_test
 add_dependencies(transport_test fallow-worker)
 
 # What the sanitizers run: everything that needs no gRPC, whose Debian build they cannot see into.
-add_custom_target(core_tests DEPENDS common_test image_test parts_test transport_test)
-foreach(test common_test image_test parts_test transport_test)
+add_custom_target(core_tests DEPENDS bench_test common_test image_test parts_test transport_test)
+foreach(test bench_test common_test image_test parts_test transport_test)
   gtest_discover_tests(${test} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120 LABELS core)
 endforeach()
 
@@ -99,6 +102,7 @@ foreach(transport shm fabric)
 endforeach()
 fallow_guest_test(Idioms system idioms)
 fallow_guest_test(Api system api)
+fallow_guest_test(Bench system bench)
 fallow_guest_test(LockedMemory system locked-memory)
 fallow_guest_test(FaultsAndCgroupV2 system faults)
 

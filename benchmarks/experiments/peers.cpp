@@ -32,8 +32,8 @@ Command mpi_command(const Study& study, const Stand& stand, const Place& place) 
     std::ranges::copy(words_in(text), std::back_inserter(command.arguments));
   };
   add("--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 0 -np 2");
-  add(place.is_this_machine ? "--host localhost:2 --mca oob_tcp_if_include lo"
-                            : "--host localhost," + place.node);
+  add(place.is_this_machine ? "--mca oob_tcp_if_include lo --host" : "--host");
+  command.arguments.push_back(place.is_this_machine ? "localhost:2" : "localhost," + place.node);
   if (place.transport == "shm") add("--mca pml ob1 --mca btl self,vader");
   if (place.transport == "fabric:net" || place.transport == "fabric:tcp") {
     add("--mca pml ob1 --mca btl self,tcp");

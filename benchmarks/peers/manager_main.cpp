@@ -120,7 +120,6 @@ class Simulation : Pinned {
 
   /// From the new manager's start until it has every node and lease again, in nanoseconds.
   double restart() {
-    const int leases = user_->list_leases().leases_size();
     const std::string address = manager_->manager();
     manager_.reset();
     await_nodes(0);
@@ -128,9 +127,12 @@ class Simulation : Pinned {
     start_manager(address);
     await_nodes(size_);
     const double time = nanoseconds_since(start);
-    if (std::cmp_not_equal(user_->list_nodes().nodes_size(), size_) ||
-        user_->list_leases().leases_size() != leases)
-      fail(ErrorCode::protocol, "the manager came back without some of its nodes or leases");
+    const int nodes = user_->list_nodes().nodes_size();
+    const int leases = user_->list_leases().leases_size();
+    if (std::cmp_not_equal(nodes, size_) || nodes != leases)
+      fail(ErrorCode::protocol,
+           "the manager came back with {} of {} nodes, and {} of as many leases", nodes, size_,
+           leases);
     return time;
   }
 

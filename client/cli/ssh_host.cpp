@@ -16,8 +16,8 @@ constexpr Duration kHostAnswersWithin = 60s;
 constexpr int kSshFailed = 255;
 
 /// One command, so that the shell has read all of it before anything else comes on its input.
-/// A copy uses the host's own libraries if those do. The host's verbs library belongs with its
-/// drivers, so ours stands in only for one that is missing.
+/// The host's verbs library belongs with its drivers, so ours stands in only for one that is
+/// missing.
 constexpr const char* kOnHost = R"sh({{
 runs() {{ [ "$("$1/fallow-executor" --version 2>&1)" = "fallow-executor {version}" ]; }}
 bin={bin}
@@ -29,14 +29,9 @@ if ! runs "$bin"; then
   printf '\nfallow-up copy\n'
   read -r size && head -c "$size" | tar -xmf - -C "$copy" || exit
   bin=$copy/bin
-  if ! runs "$bin"; then
-    export LD_LIBRARY_PATH="$copy/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
-    for name in $(cd "$copy/verbs" && ls); do
-      ! ldd "$bin/fallow-worker" 2>&1 | grep -q "$name => not found" || ln "$copy/verbs/$name" "$copy/lib"
-    done
-    runs "$bin" || ln -f "$copy"/verbs/* "$copy/lib"
-    runs "$bin" || {{ "$bin/fallow-executor" --version >&2; exit 3; }}
-  fi
+  export LD_LIBRARY_PATH="$copy/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+  runs "$bin" || ln "$copy"/verbs/* "$copy/lib"
+  runs "$bin" || {{ "$bin/fallow-executor" --version >&2; exit 3; }}
 fi
 printf '\nfallow-up ready %s\n' "$SSH_CONNECTION"
 IFS= read -r {key} && read -r size && config=$(head -c "$size") || exit 0
@@ -77,14 +72,22 @@ Command log_in(std::vector<std::string> ssh, const std::string& host) {
 }  // namespace
 
 SshHost::SshHost(std::vector<std::string> ssh, const std::string& host)
-    : host_(host),
-      name_(check_name(host.substr(host.rfind('@') + 1), "a host's name")),
-      shell_(log_in(std::move(ssh), host)) {
+    : host_(host), name_(name_in(host)), shell_(log_in(std::move(ssh), host)) {
   const std::filesystem::path executor = sibling_program("fallow-executor");
   shell_.say(fmt::format(fmt::runtime(kOnHost), fmt::arg("version", FALLOW_VERSION),
                          fmt::arg("bin", shell_word(executor.parent_path())),
                          fmt::arg("key", rpc::kKeyVariable)),
              kHostAnswersWithin);
+}
+
+std::string SshHost::name_in(const std::string& login) {
+  // ssh may put it into a ProxyCommand, which a shell reads.
+  const std::size_t odd =
+      lower(login).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_:@");
+  if (odd != std::string::npos || login.starts_with('-'))
+    fail(ErrorCode::invalid_argument, "{} is not a host's name. Write HOST or USER@HOST",
+         quote(login));
+  return check_name(login.substr(login.rfind('@') + 1), "a host's name");
 }
 
 void SshHost::prepare(std::string& bundle) {

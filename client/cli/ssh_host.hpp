@@ -12,6 +12,9 @@ class SshHost : Pinned {
   /// Starts to log in. `ssh` is the command, without the host.
   SshHost(std::vector<std::string> ssh, const std::string& host);
 
+  /// What the node is called: the login, less any user. Throws if it can be no name.
+  static std::string name_in(const std::string& login);
+
   /// Returns once an executor can start there. `bundle` is filled when it is first needed.
   void prepare(std::string& bundle);
   /// The address of ours that the host reaches, if that can be told.

@@ -1,4 +1,5 @@
 #include <list>
+#include <set>
 
 #include "client/cli/commands.hpp"
 #include "client/cli/guest.hpp"
@@ -111,8 +112,14 @@ int run_on_hosts(const UpArguments& arguments) {
   // It outlasts the hosts, or they would complain of its end.
   std::optional<client::PrivateCluster> cluster;
   std::list<SshHost> hosts;
-  for (const std::string& name : read_hosts(arguments.hosts, "--hosts"))
-    hosts.emplace_back(ssh, name);
+  const std::vector<std::string> logins = read_hosts(arguments.hosts, "--hosts");
+  std::set<std::string> names;
+  for (const std::string& login : logins) {
+    if (!names.insert(SshHost::name_in(login)).second)
+      fail(ErrorCode::invalid_argument, "--hosts has {} twice. Name each machine once",
+           SshHost::name_in(login));
+  }
+  for (const std::string& login : logins) hosts.emplace_back(ssh, login);
   {
     std::string bundle;
     for (SshHost& host : hosts) host.prepare(bundle);

@@ -20,7 +20,7 @@ struct SpareJobs : Pinned {
   std::size_t count = 0;
 };
 
-thread_local SpareJobs spare_jobs;
+[[gnu::tls_model("initial-exec")]] thread_local SpareJobs spare_jobs;
 
 }  // namespace
 
@@ -117,8 +117,9 @@ std::size_t Pending::get() const { return finish().written; }
 
 Buffer PendingBuffer::get() { return detail::Core::take_reply(*this); }
 
-std::size_t Function::operator()(Input in, Output out) const {
-  return dispatcher_of(lease_).call(number_, in, out, policy_of(options_));
+// It has no array to overrun.
+[[gnu::no_stack_protector]] std::size_t Function::operator()(Input in, Output out) const {
+  return dispatcher_of(lease_).call({number_, in, out}, [this] { return policy_of(options_); });
 }
 
 Buffer Function::operator()(Input in) const {

@@ -8,10 +8,15 @@ inline runtime::Policy policy_of(const CallOptions& options) {
   return {options.timeout, options.retries, options.repeatable};
 }
 
-inline runtime::Dispatcher& dispatcher_of(const std::shared_ptr<LeaseState>& lease) {
-  if (!lease) fail(ErrorCode::invalid_argument, "this Function has been moved from");
-  if (lease->is_inherited())
+[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_calls(bool is_inherited) {
+  if (is_inherited)
     fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's lease");
+  fail(ErrorCode::invalid_argument, "this Function has been moved from");
+}
+
+inline runtime::Dispatcher& dispatcher_of(const std::shared_ptr<LeaseState>& lease) {
+  if (!lease || lease->is_inherited()) [[unlikely]]
+    refuse_calls(lease != nullptr);
   return lease->dispatcher();
 }
 

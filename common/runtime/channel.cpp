@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "common/base/text.hpp"
+#include "common/runtime/exact_link.hpp"
 #include "common/runtime/patience.hpp"
 #include "common/wire/limits.hpp"
 
@@ -32,22 +33,32 @@ class ChannelOver final : public Channel {
   ChannelOver(std::unique_ptr<Link> link, Setting setting)
       : Channel(link->geometry(), std::move(setting)), link_(std::move(link)) {}
 
-  std::size_t exchange(std::uint16_t function, ByteView input, ByteSpan output) noexcept override {
+  std::size_t exchange(const Ask& ask) noexcept override {
+    const auto& [function, input, output] = ask;
+    Link& link = *link_;
     const unsigned slot = flights_.next_slot();
     try {
-      send_call(slot, {.function = function, .flags = wire::kStay, .capacity = output.size()},
-                input);
-      const Head* head = spin_on(slot);
-      if (head == nullptr || head->kind != Kind::done) return kUnfinished;
+      if (Head& head = link.compose(slot);
+          wire::copy_tiny(head.tiny.data(), input.data(), input.size())) [[likely]] {
+        head.open(function, Kind::call, wire::kStay);
+        head.size = input.size();
+        head.capacity = output.size();
+        link.send(slot, 0);
+      } else {
+        send_in_body(slot, ask);
+      }
+      const Head* head = link.poll(slot);
+      if (head == nullptr) head = spin_on(slot);
+      if (head == nullptr && (head = outlast_wake_up(slot)) == nullptr) return kUnfinished;
       const std::size_t size = head->size;
-      if (size > output.size() || !copy_inline(*head, slot, output.data(), size))
+      if (head->kind != Kind::done || size > output.size() ||
+          !copy_inline(*head, slot, output.data(), size)) [[unlikely]]
         return kUnfinished;
-      link_->consume(slot);
+      link.consume(slot);
       flights_.count_exchange();
       return size;
     } catch (...) {
-      exchange_failure_ = std::current_exception();
-      return kUnfinished;
+      return keep_failure();
     }
   }
 
@@ -58,9 +69,8 @@ class ChannelOver final : public Channel {
 
   void start(Call& call) override {
     Flight& flight = flights_.next();
-    Request request{.function = call.function,
-                    .flags = call.is_pipelined ? wire::kTimed : wire::kStay,
-                    .capacity = capacity_of(call)};
+    Request request{
+        .function = call.function, .flags = flags_for(call), .capacity = capacity_of(call)};
     try {
       if (!call.loans.empty()) write_tickets(call);
       if (call.output.size() > kSmall) offer_room(flight, call, request);
@@ -123,19 +133,43 @@ class ChannelOver final : public Channel {
   unsigned expected_slot() {
     return oldest().streamed < oldest().to_stream ? geometry().window() : oldest().slot;
   }
+  std::uint8_t flags_for(const Call& call) {
+    if (!call.is_pipelined) return wire::kStay;
+    // Reading the clock twice would take longer than such a call, so one in eight stands for all.
+    const bool is_tiny = flights_.catalog().cost(call.function) < 1us;
+    return is_tiny && ++untimed_ % 8 != 0 ? 0 : wire::kTimed;
+  }
   static std::size_t capacity_of(const Call& call) {
     return call.takes_any_size ? limits::kPayload : std::min(call.output.size(), limits::kPayload);
   }
 
-  const Head* spin_on(unsigned slot) {
-    for (int i = 0; i < kBlindPolls<Link>; ++i) {
-      if (const Head* head = link_->poll(slot)) return head;
+  [[gnu::always_inline]] const Head* spin_on(unsigned slot) {
+    for (int i = 0; i < Link::kBlindPolls; ++i) {
       relax_cpu();
+      if (const Head* head = link_->poll(slot)) return head;
+    }
+    return nullptr;
+  }
+
+  /// A reply from a network, or from a worker that slept, should need no bookkeeping either.
+  [[gnu::noinline]] const Head* outlast_wake_up(unsigned slot) {
+    for (Patience patience(100us); patience.keep_polling();) {
+      if (const Head* head = spin_on(slot)) return head;
     }
     return nullptr;
   }
 
   // Sending.
+
+  [[gnu::noinline]] void send_in_body(unsigned slot, const Ask& ask) {
+    send_call(slot, {.function = ask.function, .flags = wire::kStay, .capacity = ask.output.size()},
+              ask.input);
+  }
+
+  [[gnu::noinline]] std::size_t keep_failure() noexcept {
+    exchange_failure_ = std::current_exception();
+    return kUnfinished;
+  }
 
   [[gnu::always_inline]] void send_call(unsigned slot, const Request& request, ByteView input) {
     std::uint8_t flags = request.flags;
@@ -146,9 +180,7 @@ class ChannelOver final : public Channel {
       std::memcpy(link_->outbox(slot), input.data(), input.size());
     }
     Head& head = link_->compose(slot);
-    head.function = request.function;
-    head.kind = Kind::call;
-    head.flags = flags;
+    head.open(request.function, Kind::call, flags);
     head.size = input.size();
     head.capacity = request.capacity;
     if (is_inline && !in_body) wire::copy_tiny(head.tiny.data(), input.data(), input.size());
@@ -260,11 +292,10 @@ class ChannelOver final : public Channel {
   }
 
   /// Returns false unless the payload came in the slot.
-  bool copy_inline(const Head& head, unsigned slot, std::byte* into, std::size_t size) {
-    if (head.flags == 0 && size <= wire::kTinyBytes) {
-      wire::copy_tiny(into, head.tiny.data(), size);
-      return true;
-    }
+  [[gnu::always_inline]] bool copy_inline(const Head& head, unsigned slot, std::byte* into,
+                                          std::size_t size) {
+    if (head.flags == 0) [[likely]]
+      return wire::copy_tiny(into, head.tiny.data(), size);
     if (head.flags != wire::kInBody || !fits_slot(size)) return false;
     std::copy_n(link_->inbox(slot), size, into);
     return true;
@@ -273,7 +304,7 @@ class ChannelOver final : public Channel {
   void take_reply(Flight& flight, const Head& head) {
     Call& call = *flight.call;
     require(head.size <= capacity_of(call), "a reply that is too long");
-    if (call.is_pipelined) flights_.catalog().observe(call.function, head.elapsed_ns);
+    if (head.elapsed_ns != 0) flights_.catalog().observe(call.function, head.elapsed_ns);
     if (head.flags == wire::kByReference || head.flags == wire::kStreamed) {
       require(head.size <= flight.room.size(), "a reply that is longer than its room");
       if (call.takes_any_size) {
@@ -394,16 +425,16 @@ class ChannelOver final : public Channel {
 
   std::unique_ptr<Link> link_;
   std::exception_ptr exchange_failure_;
+  unsigned untimed_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<Channel> Channel::over(transport::AnyLink link, Setting setting) {
-  return std::visit(
-      [&]<class Link>(std::unique_ptr<Link>& owner) -> std::unique_ptr<Channel> {
+  return with_exact_type(
+      std::move(link), [&]<class Link>(std::unique_ptr<Link> owner) -> std::unique_ptr<Channel> {
         return std::make_unique<ChannelOver<Link>>(std::move(owner), std::move(setting));
-      },
-      link);
+      });
 }
 
 }  // namespace fallow::runtime

@@ -7,6 +7,13 @@
 
 namespace fallow::runtime {
 
+/// A synchronous call, before it has cost any bookkeeping.
+struct Ask {
+  std::uint16_t function;
+  ByteView input;
+  ByteSpan output;
+};
+
 /// The client's end of a channel. One thread uses it at a time, except for `interrupt`.
 /// Its methods throw when the channel can carry nothing more; the calls on it then stay out.
 class Channel : Pinned {
@@ -32,8 +39,7 @@ class Channel : Pinned {
 
   /// The whole of a small synchronous call on an idle channel, with no bookkeeping. Returns the
   /// reply's size; or, if it is slow or fails, kUnfinished, and then `adopt` must follow.
-  virtual std::size_t exchange(std::uint16_t function, ByteView input,
-                               ByteSpan output) noexcept = 0;
+  virtual std::size_t exchange(const Ask& ask) noexcept = 0;
   virtual void adopt(Call& call) = 0;
 
   virtual void start(Call& call) = 0;

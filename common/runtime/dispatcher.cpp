@@ -147,9 +147,8 @@ Seat* Dispatcher::take_any_idle() {
   return nullptr;
 }
 
-std::size_t Dispatcher::finish_exchange(Seat& seat, std::uint16_t function, ByteView input,
-                                        ByteSpan output, const Policy& policy) {
-  Call call(function, input, output, policy);
+std::size_t Dispatcher::finish_exchange(Seat& seat, const Ask& ask, const Policy& policy) {
+  Call call(ask.function, ask.input, ask.output, policy);
   call.seat.store(&seat, std::memory_order_relaxed);
   Seat* held = &seat;
   std::exception_ptr failure;
@@ -164,9 +163,8 @@ std::size_t Dispatcher::finish_exchange(Seat& seat, std::uint16_t function, Byte
   return call.written;
 }
 
-std::size_t Dispatcher::call_slowly(std::uint16_t function, ByteView input, ByteSpan output,
-                                    const Policy& policy) {
-  Call call(function, input, output, policy);
+std::size_t Dispatcher::call_slowly(const Ask& ask, const Policy& policy) {
+  Call call(ask.function, ask.input, ask.output, policy);
   run(call);
   return call.written;
 }

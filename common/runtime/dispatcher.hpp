@@ -12,10 +12,11 @@ namespace fallow::runtime {
 struct alignas(64) Seat {
   enum class State : std::uint8_t { empty, idle, busy, owned, broken };
 
-  bool take(State from) {
-    return state.load(std::memory_order_relaxed) == from &&
-           state.compare_exchange_strong(from, State::owned, std::memory_order_acquire);
+  bool seize(State from) {
+    return state.compare_exchange_strong(from, State::owned, std::memory_order_acquire);
   }
+  /// For a seat that is as likely another thread's, whose cache line it should keep.
+  bool take(State from) { return state.load(std::memory_order_relaxed) == from && seize(from); }
   bool take() { return take(State::busy) || take(State::idle); }
 
   std::atomic<State> state{State::empty};
@@ -63,21 +64,20 @@ class Dispatcher : Pinned {
 
   // For callers.
 
+  /// `policy` gives the Policy, which a call that is over at once never needs.
+  template <std::invocable GivePolicy>
+  [[gnu::always_inline]] std::size_t call(const Ask& ask, GivePolicy policy) {
+    const std::size_t last = last_seat;
+    if (!is_small(ask) || !queue_.empty() || last >= used_.load(std::memory_order_acquire))
+        [[unlikely]]
+      return call_elsewhere(ask, policy);
+    Seat& seat = seats_[last];
+    if (!seat.seize(Seat::State::idle)) [[unlikely]]
+      return call_elsewhere(ask, policy);
+    return call_at(seat, ask, policy);
+  }
   std::size_t call(std::uint16_t function, ByteView input, ByteSpan output, const Policy& policy) {
-    if (input.size() <= Channel::kSmall && output.size() <= Channel::kSmall && queue_.empty()) {
-      if (Seat* seat = take_idle()) {
-        const std::size_t size = seat->channel->exchange(function, input, output);
-        if (size == Channel::kUnfinished)
-          return finish_exchange(*seat, function, input, output, policy);
-        if (queue_.empty()) {
-          seat->state.store(Seat::State::idle, std::memory_order_release);
-        } else {
-          serve_and_leave(*seat);
-        }
-        return size;
-      }
-    }
-    return call_slowly(function, input, output, policy);
+    return call({function, input, output}, [&] { return policy; });
   }
 
   /// Starts the call and waits for it. Throws its error.
@@ -138,10 +138,30 @@ class Dispatcher : Pinned {
   }
   Seat* take_any_idle();
 
-  std::size_t call_slowly(std::uint16_t function, ByteView input, ByteSpan output,
-                          const Policy& policy);
-  std::size_t finish_exchange(Seat& seat, std::uint16_t function, ByteView input, ByteSpan output,
-                              const Policy& policy);
+  static bool is_small(const Ask& ask) {
+    return ask.input.size() <= Channel::kSmall && ask.output.size() <= Channel::kSmall;
+  }
+
+  // What is rare is kept out of line, where it costs `call` no registers.
+  [[gnu::always_inline]] std::size_t call_at(Seat& seat, const Ask& ask, auto policy) {
+    const std::size_t size = seat.channel->exchange(ask);
+    if (size == Channel::kUnfinished || !queue_.empty()) [[unlikely]]
+      return follow_up(seat, ask, size, policy);
+    seat.state.store(Seat::State::idle, std::memory_order_release);
+    return size;
+  }
+  [[gnu::noinline]] std::size_t call_elsewhere(const Ask& ask, auto policy) {
+    Seat* seat = is_small(ask) && queue_.empty() ? take_any_idle() : nullptr;
+    return seat != nullptr ? call_at(*seat, ask, policy) : call_slowly(ask, policy());
+  }
+  [[gnu::noinline]] std::size_t follow_up(Seat& seat, const Ask& ask, std::size_t size,
+                                          auto policy) {
+    if (size == Channel::kUnfinished) return finish_exchange(seat, ask, policy());
+    serve_and_leave(seat);
+    return size;
+  }
+  std::size_t call_slowly(const Ask& ask, const Policy& policy);
+  std::size_t finish_exchange(Seat& seat, const Ask& ask, const Policy& policy);
   bool try_start(Call& call);
   void enqueue(Call& call);
   bool wait_from(Seat* held, Call& call, Time deadline);

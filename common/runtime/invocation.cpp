@@ -19,20 +19,29 @@ Invocation::Invocation() : fallow_call{} {
 
 void* Invocation::resize_reply(fallow_call* call, std::size_t size) noexcept {
   auto& self = *static_cast<Invocation*>(call);
-  if (size > self.capacity_ || size > self.room_.size()) [[unlikely]] {
-    const ByteSpan room = size > self.capacity_ ? ByteSpan() : self.move_reply(size);
-    if (room.empty()) {
-      self.refused_size_ = size;
-      return nullptr;
-    }
-    self.room_ = room;
-  }
+  if (size > self.capacity_ || size > self.room_.size() || self.was_served_) [[unlikely]]
+    return self.grow_reply(size);
   self.reply_size_ = size;
-  self.refused_size_ = 0;
   return self.room_.data();
 }
 
+[[gnu::noinline]] void* Invocation::grow_reply(std::size_t new_size) noexcept {
+  was_served_ = true;
+  if (new_size > capacity() || new_size > room_.size()) {
+    const ByteSpan room = new_size > capacity() ? ByteSpan() : move_reply(new_size);
+    if (room.empty()) {
+      refused_size_ = new_size;
+      return nullptr;
+    }
+    room_ = room;
+  }
+  reply_size_ = new_size;
+  refused_size_ = 0;
+  return room_.data();
+}
+
 int Invocation::record_failure(fallow_call* call, const char* message) noexcept {
+  static_cast<Invocation*>(call)->was_served_ = true;
   if (message != nullptr) {
     static_cast<Invocation*>(call)->message_.assign(message, strnlen(message, kLongestMessage));
   }
@@ -40,6 +49,7 @@ int Invocation::record_failure(fallow_call* call, const char* message) noexcept 
 }
 
 void* Invocation::redeem(fallow_call* call, const void* ticket) noexcept {
+  static_cast<Invocation*>(call)->was_served_ = true;
   wire::Ticket copy;
   std::memcpy(static_cast<void*>(&copy), ticket, sizeof copy);
   return static_cast<Invocation*>(call)->borrow(copy);

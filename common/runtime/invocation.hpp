@@ -7,6 +7,7 @@
 #include "common/base/handle.hpp"
 #include "common/base/mapping.hpp"
 #include "common/wire/frame.hpp"
+#include "common/wire/limits.hpp"
 
 namespace fallow::runtime {
 
@@ -14,7 +15,7 @@ namespace fallow::runtime {
 class Invocation : public fallow_call, Pinned {
  public:
   /// The most that the caller can take.
-  [[nodiscard]] std::size_t capacity() const { return capacity_; }
+  [[nodiscard]] std::size_t capacity() const { return std::min(capacity_, limits::kPayload); }
   /// What the function gave to `fallow_fail`.
   [[nodiscard]] const std::string& message() const { return message_; }
 
@@ -30,7 +31,17 @@ class Invocation : public fallow_call, Pinned {
     reply_size_ = 0;
     refused_size_ = 0;
     message_.clear();
+    was_served_ = false;
   }
+  /// The same, in the room of a call for which `was_served` is false.
+  void begin_again(ByteView new_input, std::size_t capacity) {
+    input = new_input.data();
+    input_size = new_input.size();
+    capacity_ = capacity;
+    reply_size_ = 0;
+  }
+  /// Whether the function has asked for more than the room that it began with.
+  [[nodiscard]] bool was_served() const { return was_served_; }
 
   /// Room for at least `size` bytes that starts with the reply so far; empty if there is none.
   virtual ByteSpan move_reply(std::size_t size) noexcept = 0;
@@ -43,6 +54,7 @@ class Invocation : public fallow_call, Pinned {
 
  private:
   static void* resize_reply(fallow_call* call, std::size_t size) noexcept;
+  void* grow_reply(std::size_t size) noexcept;
   static int record_failure(fallow_call* call, const char* message) noexcept;
   static void* redeem(fallow_call* call, const void* ticket) noexcept;
 
@@ -50,6 +62,7 @@ class Invocation : public fallow_call, Pinned {
   std::size_t capacity_ = 0;
   std::size_t reply_size_ = 0;
   std::size_t refused_size_ = 0;
+  bool was_served_ = false;
   std::string message_;
 };
 

@@ -4,6 +4,7 @@
 
 namespace fallow::runtime {
 
+/// Between polls. Without it they take a shared cache line from the peer as it writes.
 inline void relax_cpu() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -12,15 +13,11 @@ inline void relax_cpu() {
 #endif
 }
 
-/// Polls that come before the first look at the clock: about a microsecond's worth.
-template <class Link>
-inline constexpr int kBlindPolls = Link::kSharesMemory ? 64 : 2;
-
 /// Decides, during one wait, when to stop polling and sleep.
 ///
 /// Two pollers on one core would cost each other a time slice for every call. So a poller yields
-/// every 2 us; and a yield that takes long shows that the core has real work, after which the
-/// thread sleeps at once for a while.
+/// every 2 us, or less often while nobody takes the core; and a yield that takes long shows that
+/// the core has real work, after which the thread sleeps at once for a while.
 class Patience {
  public:
   explicit Patience(Duration hot_for) : hot_for_(hot_for) {}

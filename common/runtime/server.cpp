@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/base/lineage.hpp"
+#include "common/runtime/exact_link.hpp"
 #include "common/runtime/meter.hpp"
 #include "common/runtime/patience.hpp"
 #include "common/runtime/scratch.hpp"
@@ -26,9 +27,10 @@ struct Copy {
 template <transport::Link Link>
 class Server final : Invocation {
  public:
-  Server(Link& link, const Service& service) : link_(link), service_(service) {}
+  Server(Link& link, const Service& service) : link_(link), service_(service) { tidy(); }
 
-  [[noreturn]] void run() {
+  [[noreturn, gnu::noinline]] void run() {
+    errno_ = &errno;
     for (;;) {
       request_ = await_call();
       // A reply that still needs us would wait for the whole of the next call, or die with it.
@@ -45,6 +47,7 @@ class Server final : Invocation {
     if (head == nullptr) return false;
     link_.consume(slot_);
     request_ = *head;
+    errno_ = &errno;
     meter_.note_start();
     const bool runs = meter_.begin_call();
     // Its client has been told that we are done with its memory.
@@ -65,19 +68,22 @@ class Server final : Invocation {
   [[nodiscard]] const transport::Geometry& geometry() const { return link_.geometry(); }
 
   [[gnu::always_inline]] void take_call(bool runs) {
-    if (runs) {
-      answer();
-    } else {
-      send_text(Kind::skipped, 0, "");
-    }
+    if (!runs) [[unlikely]]
+      return send_text(Kind::skipped, 0, "");
+    if ((request_.flags & ~wire::kStay) != 0 || request_.size > wire::kTinyBytes) [[unlikely]]
+      return answer_in_full();
+    answer_plainly();
   }
 
   [[gnu::always_inline]] void move_on() {
     meter_.end_call();
     if (!request_.has(wire::kStay)) slot_ = geometry().after(slot_);
-    if (borrowed_ > 0) [[unlikely]] {
-      for (; borrowed_ > 0; --borrowed_) copies_[borrowed_ - 1].scratch.trim();
-    }
+  }
+
+  /// Leaves things as a plain call expects them.
+  void tidy() {
+    begin({}, tiny_reply_, 0);
+    for (; borrowed_ > 0; --borrowed_) copies_[borrowed_ - 1].scratch.trim();
     if constexpr (Link::kSharesMemory) {
       link_.drop_old_views();
     } else {
@@ -89,7 +95,7 @@ class Server final : Invocation {
   /// Polls without a look at the clock, and returns how often that found nothing.
   int poll_blindly(const Head*& head) {
     int misses = 0;
-    while ((head = link_.poll(slot_)) == nullptr && ++misses < kBlindPolls<Link>) relax_cpu();
+    while ((head = link_.poll(slot_)) == nullptr && ++misses < Link::kBlindPolls) relax_cpu();
     return misses;
   }
 
@@ -98,27 +104,34 @@ class Server final : Invocation {
     Duration least = 1us;
     for (int attempt = 0; attempt < 4; ++attempt) {
       const Time start = Clock::now();
-      for (int i = 0; i < kBlindPolls<Link>; ++i) relax_cpu();
-      least = std::min(least, (Clock::now() - start) / kBlindPolls<Link>);
+      for (int i = 0; i < Link::kBlindPolls; ++i) relax_cpu();
+      least = std::min(least, (Clock::now() - start) / Link::kBlindPolls);
     }
     return least;
   }
 
   /// The caller copies the head, so that what is checked is what is used.
-  const Head& await_call() {
+  [[gnu::always_inline]] const Head& await_call() {
     const Head* head = nullptr;
     // A network's polls vary too much to be counted instead of timed.
-    if (Link::kSharesMemory && service_.hot_for > 0s)
-      meter_.polled(poll_blindly(head) * blind_poll_);
-    Patience patience(service_.hot_for);
-    for (Time mark; head == nullptr && (head = link_.poll(slot_)) == nullptr;) {
-      const bool is_hot = patience.keep_polling();
-      if (mark != Time()) meter_.polled(patience.last_look() - mark);
-      mark = patience.last_look();
-      if (!is_hot) mark = meter_.asleep_since(mark, [&] { link_.sleep(slot_, patience.nap()); });
+    if constexpr (Link::kSharesMemory) {
+      if (service_.hot_for > 0s) meter_.polled(poll_blindly(head) * blind_poll_);
+    } else {
+      head = link_.poll(slot_);
+    }
+    if (head == nullptr) {
+      Patience patience(service_.hot_for);
+      for (Time mark; (head = link_.poll(slot_)) == nullptr;) wait_a_little(patience, mark);
     }
     link_.consume(slot_);
     return *head;
+  }
+
+  void wait_a_little(Patience& patience, Time& mark) {
+    const bool is_hot = patience.keep_polling();
+    if (mark != Time()) meter_.polled(patience.last_look() - mark);
+    mark = patience.last_look();
+    if (!is_hot) mark = meter_.asleep_since(mark, [&] { link_.sleep(slot_, patience.nap()); });
   }
 
   Head await_answer() {
@@ -131,34 +144,57 @@ class Server final : Invocation {
     return *head;
   }
 
-  void answer() {
+  /// A call that is all in its head. Most likely its reply is too, and then it needs nothing more.
+  [[gnu::always_inline]] void answer_plainly() {
+    check_function();
+    begin_again({request_.tiny.data(), request_.size}, request_.capacity);
+    int status = 0;
+    if (!invoke(status)) return tidy();
+    if (status != 0 || was_served() || lineage_.is_inherited()) [[unlikely]] {
+      conclude(status, {});
+      return tidy();
+    }
+    send_head(0, 0);
+  }
+
+  [[gnu::noinline]] void answer_in_full() {
+    check_function();
+    if (const std::byte* data = find_input()) {
+      begin_again({data, request_.size}, request_.capacity);
+      const Time started = request_.has(wire::kTimed) ? Clock::now() : Time();
+      if (int status = 0; invoke(status))
+        conclude(status, request_.has(wire::kTimed) ? Clock::now() - started + 1ns : 0s);
+    }
+    tidy();
+  }
+
+  void check_function() const {
     require(request_.kind == Kind::call && request_.function < service_.function_count,
             "a call to no function");
-    const std::byte* data = find_input();
-    if (data == nullptr) return;
-    begin({data, request_.size}, tiny_reply_, std::min(request_.capacity, limits::kPayload));
+  }
 
-    const Time started = request_.has(wire::kTimed) ? Clock::now() : Time();
-    int status = 0;
-    errno = 0;  // If the call crashes, this says whether it was refused memory.
+  /// Returns false if it threw, which the client has then been told.
+  [[gnu::always_inline]] bool invoke(int& status) {
+    *errno_ = 0;  // If the call crashes, this says whether it was refused memory.
     try {
       status = service_.code.run(request_.function, *this);
+      return true;
     } catch (const std::bad_alloc&) {
-      return send_exception(Kind::no_memory);
+      send_exception(Kind::no_memory);
     } catch (...) {
-      return send_exception(Kind::threw);
+      send_exception(Kind::threw);
     }
+    return false;
+  }
+
+  [[gnu::noinline]] void conclude(int status, Duration elapsed) {
     // A child that the function forked must not go on to serve the channel beside its parent.
     if (lineage_.is_inherited()) _exit(status);
-    if (status != 0 || refused_size() != 0 || broken_) [[unlikely]] {
-      send_failure(status);
-      return;
-    }
-    const Duration elapsed = request_.has(wire::kTimed) ? Clock::now() - started : 0s;
-    if (borrowed_ > 0) [[unlikely]] {
-      return_loans();
-    }
-    send_reply(static_cast<std::uint32_t>(std::min<Duration>(elapsed, 4s).count()));
+    if (status != 0 || refused_size() != 0 || broken_) return send_failure(status);
+    return_loans();
+    const auto flags = reply().data() == tiny_reply_.data() ? wire::Flags() : deliver(reply());
+    if (!flags) return send_text(Kind::no_memory, 0, "the client has no memory for the reply");
+    send_head(*flags, static_cast<std::uint32_t>(std::min<Duration>(elapsed, 4s).count()));
   }
 
   /// Null if the call has been refused.
@@ -302,25 +338,15 @@ class Server final : Invocation {
     return room_at(offer, offer.size);
   }
 
-  void send_reply(std::uint32_t elapsed_ns) {
-    const ByteSpan bytes = reply();
-    std::uint8_t flags = 0;
-    if (bytes.data() != tiny_reply_.data()) {
-      const auto delivered = deliver(bytes);
-      if (!delivered) {
-        send_text(Kind::no_memory, 0, "the client has no memory for the reply");
-        return;
-      }
-      flags = *delivered;
-    }
-    // Written in one burst: over shared memory the client is polling this very line.
+  /// Written in one burst: over shared memory the client is polling this very line.
+  [[gnu::always_inline]] void send_head(std::uint8_t flags, std::uint32_t elapsed_ns) {
     Head& head = link_.compose(slot_);
     head.kind = Kind::done;
     head.flags = flags;
     head.elapsed_ns = elapsed_ns;
-    head.size = bytes.size();
-    if (flags == 0) wire::copy_tiny(head.tiny.data(), bytes.data(), bytes.size());
-    link_.send(slot_, flags == wire::kInBody ? bytes.size() : 0);
+    head.size = reply().size();
+    head.tiny = tiny_reply_;
+    link_.send(slot_, flags == wire::kInBody ? reply().size() : 0);
   }
 
   /// Gets a reply that is not tiny to the client, and returns the flag that says how.
@@ -391,6 +417,7 @@ class Server final : Invocation {
   Link& link_;
   const Service service_;
   unsigned slot_ = 0;
+  int* errno_ = nullptr;  ///< That of the thread that serves.
   Head request_;
   Lineage lineage_;
   Duration blind_poll_ = time_blind_poll();
@@ -421,15 +448,14 @@ class DeskOver final : public Desk {
 }  // namespace
 
 std::unique_ptr<Desk> Desk::over(transport::AnyLink link, const Service& service) {
-  return std::visit(
-      [&]<class Link>(std::unique_ptr<Link>& owner) -> std::unique_ptr<Desk> {
-        return std::make_unique<DeskOver<Link>>(std::move(owner), service);
-      },
-      link);
+  return with_exact_type(std::move(link),
+                         [&]<class Link>(std::unique_ptr<Link> owner) -> std::unique_ptr<Desk> {
+                           return std::make_unique<DeskOver<Link>>(std::move(owner), service);
+                         });
 }
 
 void serve(transport::AnyLink link, const Service& service) {
-  std::visit([&](auto& owner) { Server(*owner, service).run(); }, link);
+  with_exact_type(std::move(link), [&](auto owner) { Server(*owner, service).run(); });
   std::abort();
 }
 

@@ -28,17 +28,19 @@ class Staging {
   }
 
   void give_back(transport::Block& block) {
-    if (!block) return;
-    transport::Block returned = std::move(block);
+    if (block) keep(std::move(block));
+  }
+
+ private:
+  static constexpr std::size_t kMostKept = 32;
+
+  void keep(transport::Block returned) {
     if (returned.size() > kLargestKept) return;
     while (spare_.size() == kMostKept || kept_bytes_ + returned.size() > 2 * kLargestKept)
       remove(0);
     kept_bytes_ += returned.size();
     spare_.push_back(std::move(returned));
   }
-
- private:
-  static constexpr std::size_t kMostKept = 32;
 
   transport::Block remove(std::size_t index) {
     transport::Block block = std::move(spare_[index]);

@@ -22,6 +22,8 @@ class LinkBroken : public Error {
 template <class T>
 concept Link = requires(T link, unsigned slot, std::size_t body_bytes, Duration timeout) {
   { T::kSharesMemory } -> std::convertible_to<bool>;
+  // How many polls come before the first look at the clock: a few microseconds' worth at most.
+  { T::kBlindPolls } -> std::convertible_to<int>;
   { link.geometry() } -> std::same_as<const Geometry&>;
 
   // Sending: fill in the head (all but its stamp) and perhaps the body, then send.

@@ -14,6 +14,7 @@ namespace fallow::transport {
 class NetworkLink : Pinned {
  public:
   static constexpr bool kSharesMemory = false;
+  static constexpr int kBlindPolls = 2;
 
   virtual ~NetworkLink() = default;
 
@@ -26,7 +27,7 @@ class NetworkLink : Pinned {
     while (sending_ != 0) keep_waiting();
   }
 
-  const wire::Head* poll(unsigned slot) {
+  virtual const wire::Head* poll(unsigned slot) {
     if (!has_arrived(slot)) progress();
     if (has_arrived(slot)) return reinterpret_cast<const wire::Head*>(incoming(slot));
     if (!failure_.empty()) throw LinkBroken(failure_);
@@ -35,7 +36,7 @@ class NetworkLink : Pinned {
   [[nodiscard]] const std::byte* inbox(unsigned slot) const {
     return incoming(slot) + wire::kHeadBytes;
   }
-  void consume(unsigned slot) {
+  virtual void consume(unsigned slot) {
     arrived_ &= ~bit(slot);
     consumed_ |= bit(slot);
   }
@@ -81,6 +82,7 @@ class NetworkLink : Pinned {
   void note_failure(const std::string& why) {
     if (failure_.empty()) failure_ = why;
   }
+  [[nodiscard]] bool has_failed() const { return !failure_.empty(); }
   /// One turn of a wait for the device, which ends if the link has failed or been interrupted.
   void keep_waiting();
 

@@ -78,6 +78,11 @@ struct alignas(16) Head {
   std::array<std::byte, kTinyBytes> tiny{};
 
   [[nodiscard]] bool has(Flags flag) const { return (flags & flag) != 0; }
+  void open(std::uint16_t new_function, Kind new_kind, std::uint8_t new_flags) {
+    function = new_function;
+    kind = new_kind;
+    flags = new_flags;
+  }
 };
 
 inline constexpr std::size_t kHeadBytes = 64;
@@ -109,23 +114,30 @@ constexpr std::size_t tiny_input_bytes(std::uint8_t flags) {
   return (flags & kHasRoom) != 0 ? sizeof(Reference) : kTinyBytes;
 }
 
-/// Copies at most kTinyBytes, without the call and the size dispatch of memcpy.
-inline void copy_tiny(std::byte* to, const std::byte* from, std::size_t size) {
-  const auto both_ends = [&]<std::size_t kWidth>() {
-    std::memcpy(to, from, kWidth);
-    std::memcpy(to + size - kWidth, from + size - kWidth, kWidth);
-  };
-  if (size >= 16) {
-    both_ends.operator()<16>();
-  } else if (size >= 8) {
-    both_ends.operator()<8>();
+template <std::size_t kWidth>
+[[gnu::always_inline]] inline void copy_both_ends(std::byte* to, const std::byte* from,
+                                                  std::size_t size) {
+  std::memcpy(to, from, kWidth);
+  std::memcpy(to + size - kWidth, from + size - kWidth, kWidth);
+}
+
+/// Copies without the call and the size dispatch of memcpy. Returns false if it is past kTinyBytes.
+[[gnu::always_inline]] inline bool copy_tiny(std::byte* to, const std::byte* from,
+                                             std::size_t size) {
+  if (size - 8 <= 8) [[likely]] {
+    copy_both_ends<8>(to, from, size);
+  } else if (size > kTinyBytes) {
+    return false;
+  } else if (size >= 16) {
+    copy_both_ends<16>(to, from, size);
   } else if (size >= 4) {
-    both_ends.operator()<4>();
+    copy_both_ends<4>(to, from, size);
   } else if (size >= 2) {
-    both_ends.operator()<2>();
+    copy_both_ends<2>(to, from, size);
   } else if (size == 1) {
     *to = *from;
   }
+  return true;
 }
 
 }  // namespace fallow::wire

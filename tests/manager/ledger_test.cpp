@@ -100,6 +100,37 @@ TEST_F(LedgerTest, AUserWhoWaitsForOnePartitionHoldsNobodyBackInAnother) {
   EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "share");
 }
 
+TEST_F(LedgerTest, ALeaseGetsOnlyTheNodesThatItNamesAndNoneThatItExcludes) {
+  for (const char* name : {"a", "b", "c"}) add_node(name, {0, 0});
+  const auto ask_for = [&](unsigned workers, Reach reach) {
+    const Ticket ticket{++tickets};
+    return ledger.on_request(ticket,
+                             {.lease = {user, std::to_string(tickets)},
+                              .workers = workers,
+                              .min_workers = workers,
+                              .wait = 10s,
+                              .reach = std::move(reach)},
+                             now);
+  };
+  const auto nodes_in = [](const Decisions& decisions) {
+    std::set<std::string> nodes;
+    for (const Offer& offer : all<Offer>(decisions)) nodes.insert(offer.node);
+    return nodes;
+  };
+  EXPECT_FAILS(throw_refusal(ask_for(1, {.only = {"d"}})), never_fits, "no node 'd'");
+  EXPECT_FAILS(throw_refusal(ask_for(1, {.except = {"a", "b", "c"}})), never_fits, "excluded");
+  EXPECT_FAILS(throw_refusal(ask_for(3, {.only = {"a", "b"}, .except = {"b"}})), never_fits,
+               "at most 2");
+
+  const Decisions first = ask_for(2, {.only = {"b", "d"}});
+  EXPECT_THAT(nodes_in(first), ElementsAre("b"));
+  EXPECT_THAT(nodes_in(ask_for(1, {.only = {"b"}})), IsEmpty());
+  // The one that waits for its node holds up none that can do without.
+  EXPECT_THAT(nodes_in(ask_for(2, {.except = {"c"}})), ElementsAre("a"));
+  EXPECT_THAT(nodes_in(ledger.on_grant_ended("b", all<Offer>(first).at(0).holding.id, now)),
+              ElementsAre("b"));
+}
+
 TEST_F(LedgerTest, WhatCanNeverFitIsRefusedAtOnceWithTheReason) {
   add_node("a", {0, 0});
   add_node("b", {0, 0});

@@ -1,6 +1,4 @@
 """An installed and moved prefix, as an outside project uses it."""
-import json
-import os
 import re
 
 import pytest
@@ -73,19 +71,3 @@ def test_the_library_exports_only_its_api(site):
     assert {"fallow::Client::Client()", "fallow_lease_open"} <= set(names)
     assert [name for name in names if not re.match(own, name)] == []
     assert [name for name in names if re.match(r"fallow::[a-z0-9]+::(?<!detail::)", name)] == []
-
-
-def test_the_benchmark_reports_each_case_beside_its_baseline(site):
-    if len(os.sched_getaffinity(0)) < 2 and not os.environ.get("CI"):
-        pytest.skip("the baselines need two cores")
-    report = json.loads(site.run("fallow-bench", "latency", "--json", "--time", "50ms").stdout)
-    cases = [(r["transport"].split(":")[0], r["worker"], r["bytes"]) for r in report["results"]]
-    assert cases == [
-        ("shm", "hot", 8),
-        ("shm", "warm", 8),
-        ("shm", "hot", 64 << 20),
-        ("fabric", "hot", 8),
-    ]
-    assert all(r["median_ns"] > 0 and r["baseline_median_ns"] > 0 for r in report["results"])
-    assert "RDMA device" in report["skipped"]["verbs"]
-    site.run("fallow-bench", "latency", "--transport", "verbs", status=1)

@@ -29,7 +29,7 @@ FabricLink::FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const
   for (unsigned slot = 0; slot <= geometry.window(); ++slot) {
     receives_[slot] = {.work = Work::receive, .slot = slot};
     sends_[slot] = {.work = Work::frame, .slot = slot};
-    consume(slot);
+    NetworkLink::consume(slot);
   }
   repost();
 }

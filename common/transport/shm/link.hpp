@@ -17,6 +17,7 @@ namespace fallow::transport::shm {
 class ShmLink : Pinned {
  public:
   static constexpr bool kSharesMemory = true;
+  static constexpr int kBlindPolls = 64;
   static constexpr Geometry kGeometry = kGeometries[0];
 
   enum class End { client, worker };

@@ -15,22 +15,22 @@ using ConnectionId = Handle<rdma_cm_id, rdma_destroy_id>;
 /// Queue depths follow from the credits.
 struct Depths {
   explicit constexpr Depths(const Geometry& geometry)
-      : signal_every(2 * geometry.slots),
+      : signal_every(4 * geometry.slots),
         repost_every(geometry.slots / 2),
         send(signal_every + 2 * (geometry.slots + 1) + 1),
-        receive(2 * (geometry.slots + 1)) {}
+        receive(signal_every + repost_every + geometry.slots + 2) {}
 
   unsigned signal_every;
   unsigned repost_every;
   /// A run of unsignalled requests, two requests for every frame in flight, and one transfer.
   unsigned send;
-  /// One for every frame in flight, and as many again so that reposting can wait for the reply.
+  /// One for every frame in flight, and those that come while reposting waits for a signalled send.
   unsigned receive;
 };
 
 static_assert(Depths(kGeometries[kTightest]).repost_every >= 1);
-static_assert(Depths(kGeometries[0]).receive >
-              kMostSlots + 2 + Depths(kGeometries[0]).repost_every);
+static_assert(kGeometries[kTightest].total_bytes() + 4 * Depths(kGeometries[kTightest]).receive <=
+              4096);
 
 /// What a work request was: a failed completion has no valid opcode.
 enum class Work : std::uint8_t { receive, frame, transfer };
