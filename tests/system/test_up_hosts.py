@@ -30,7 +30,7 @@ cd /
 BARE = """
 mkdir /run/upper /run/work
 mount -t overlay -o lowerdir={lib},upperdir=/run/upper,workdir=/run/work overlay {lib}
-rm {lib}/libgrpc* {lib}/libfmt* {lib}/libibverbs* {lib}/libnl-route*
+rm {lib}/libgrpc* {lib}/libfmt* {lib}/libibverbs.* {lib}/libnl-route*
 """
 SSHD = """/usr/sbin/sshd -D -e -f /dev/null -h /run/keys/host -p 2222 -o PidFile=none
     -o AuthorizedKeysFile=/run/keys/user.pub -o StrictModes=no""".split()
