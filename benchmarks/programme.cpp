@@ -70,6 +70,7 @@ std::span<const Experiment> experiments() { return kExperiments; }
 
 void carry_out(std::span<const Experiment> chosen, const Options& options, Report& report) {
   Study study(options, report, chosen.front().over != Over::none);
+  std::set<std::string> have_worked;
   for (const Experiment& experiment : chosen) {
     Chapter chapter{experiment.name, experiment.method, experiment.x_name, experiment.x_unit};
     for (const std::string& transport : transports_for(experiment, options)) {
@@ -81,9 +82,10 @@ void carry_out(std::span<const Experiment> chosen, const Options& options, Repor
       study.turn_to(chapter, transport, experiment.length);
       try {
         experiment.measure(study);
+        have_worked.insert(transport);
       } catch (const Error& error) {
-        const bool is_missing =
-            error.code() == ErrorCode::no_transport && options.transport == "auto";
+        const bool is_missing = error.code() == ErrorCode::no_transport &&
+                                options.transport == "auto" && !have_worked.contains(transport);
         if (is_missing) report.skipped[transport] = error.what();
         if (is_missing) continue;
         // What fails from the start is wrong with the set-up, and would fail them all.

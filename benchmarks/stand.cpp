@@ -20,10 +20,10 @@ bool shares_our_cores(const WorkerInfo& worker, const Place& place) {
 
 }  // namespace
 
-Payloads::Payloads(const Lease& lease, std::size_t bytes)
+Payloads::Payloads(const Lease& lease, std::size_t bytes, Pages pages)
     : side_(round_up(bytes, SharedMemory::kLinesBytes)),
       buffer_(lease.buffer(2 * side_ + SharedMemory::kLinesBytes)) {
-  std::ranges::fill(buffer_, std::byte{0});
+  if (pages == Pages::touched) std::ranges::fill(buffer_, std::byte{0});
 }
 
 SharedMemory Payloads::memory() const {

@@ -8,7 +8,8 @@ namespace fallow::bench {
 /// Room for a request and its reply, which Fallow and its baseline both use.
 class Payloads {
  public:
-  Payloads(const Lease& lease, std::size_t bytes);
+  enum class Pages { touched, fresh };
+  Payloads(const Lease& lease, std::size_t bytes, Pages pages = Pages::touched);
 
   [[nodiscard]] SharedMemory memory() const;
   /// Makes calls of that shape, one at a time, and checks their replies.

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "client/lib/private_cluster.hpp"
 #include "client/lib/settings.hpp"
@@ -60,19 +59,38 @@ void Study::turn_to(Chapter& chapter, const std::string& transport, Duration len
 std::vector<Study::Node> Study::list_nodes() const {
   const LeaseOptions& lease = options_.lease;
   std::vector<Node> nodes;
-  bool is_any_allowed = false;
   for (const auto& entry : nlohmann::json::parse(run_fallow({"nodes", "--json"}))) {
     const Node node{entry.at("name"), entry.at("idle_cores"), entry.at("is_this_machine")};
     is_this_machine_[node.name] = node.is_this_machine;
-    if (std::ranges::count(lease.exclude, node.name) > 0 ||
-        (!lease.nodes.empty() && std::ranges::count(lease.nodes, node.name) == 0))
-      continue;
-    is_any_allowed = true;
-    if (node.is_this_machine || transport_ != "shm") nodes.push_back(node);
+    const auto& slurm = entry.at("slurm");
+    const bool is_in_partition =
+        lease.partition.empty() || slurm.is_null() ||
+        slurm.at("partitions").get<std::set<std::string>>().contains(lease.partition);
+    if (is_in_partition && !names_node(lease.exclude, node.name) &&
+        (lease.nodes.empty() || names_node(lease.nodes, node.name)))
+      nodes.push_back(node);
+  }
+  return nodes;
+}
+
+std::vector<Study::Node> Study::nodes_to_use() const {
+  std::vector<Node> nodes = list_nodes();
+  const auto has_idle = [&](bool here) {
+    return std::ranges::any_of(nodes, [&](const Node& node) {
+      return node.is_this_machine == here && node.idle_cores > 0;
+    });
+  };
+  if (transport_ != "shm") {
+    if (has_idle(false)) std::erase_if(nodes, std::mem_fn(&Node::is_this_machine));
+    return nodes;
   }
   // With no node at all, the manager has the better explanation; or it starts a pilot.
-  if (nodes.empty() && is_any_allowed)
-    fail(ErrorCode::no_transport, "shared memory needs a node that is this machine. Run it on one");
+  if (nodes.empty()) return nodes;
+  const bool is_better_elsewhere = !has_idle(true) && has_idle(false);
+  std::erase_if(nodes, std::not_fn(&Node::is_this_machine));
+  if (nodes.empty() || (is_better_elsewhere && !chosen_nodes_.contains(transport_)))
+    fail(ErrorCode::no_transport,
+         "shared memory needs a node that is this machine, with an idle core. Run it on one");
   return nodes;
 }
 
@@ -81,24 +99,22 @@ LeaseOptions Study::many_workers(Code code, int workers) const {
   lease.code = path_of(code);
   lease.transport = transport_;
   lease.workers = workers;
+  const std::vector<Node> nodes = nodes_to_use();
+  if (nodes.empty()) return lease;
+  // Either way it is those of this machine that are named, as the others may be thousands.
   if (transport_ == "shm") {
-    std::vector<std::string> here;
-    for (const Node& node : list_nodes()) here.push_back(node.name);
-    if (!here.empty()) lease.nodes = here;
+    lease.nodes.clear();
+    for (const Node& node : nodes) lease.nodes.push_back(node.name);
+  } else if (std::ranges::none_of(nodes, &Node::is_this_machine)) {
+    for (const auto& [node, is_here] : is_this_machine_) {
+      if (is_here) lease.exclude.push_back(node);
+    }
   }
   return lease;
 }
 
 std::string Study::choose_node() {
-  LeaseOptions scout = many_workers(Code::baselines, 1);
-  const auto nodes = list_nodes();
-  if (std::ranges::any_of(
-          nodes, [](const Node& node) { return !node.is_this_machine && node.idle_cores > 0; })) {
-    for (const Node& node : nodes) {
-      if (node.is_this_machine) scout.exclude.push_back(node.name);
-    }
-  }
-  const Lease lease = client_->lease(scout);
+  const Lease lease = client_->lease(many_workers(Code::baselines, 1));
   std::string node = lease.workers().at(0).node;
   const Buffer facts = lease.function("describe")("");
   for (const std::string& line : split(trim(facts.text()), '\n')) {
@@ -120,19 +136,29 @@ LeaseOptions Study::one_worker(Code code, Polling polling) {
 
 int Study::idle_cores() const {
   int cores = 0;
-  for (const Node& node : list_nodes()) cores += node.idle_cores;
+  for (const Node& node : nodes_to_use()) cores += node.idle_cores;
   return std::clamp(cores, 1, options_.most_workers);
 }
 
-Place Study::place_of(const Lease& lease) const {
-  std::set<std::string> transports;
-  std::set<std::string> nodes;
-  bool is_here = true;
+void Whereabouts::note(const Lease& lease) {
   for (const WorkerInfo& worker : lease.workers()) {
     transports.insert(worker.transport);
     nodes.insert(worker.node);
-    if (!is_this_machine_.contains(worker.node)) (void)list_nodes();
-    is_here = is_here && is_this_machine_[worker.node];
+  }
+}
+
+Place Study::place_of(const Lease& lease) const {
+  Whereabouts where;
+  where.note(lease);
+  return place_of(where);
+}
+
+Place Study::place_of(const Whereabouts& where) const {
+  const auto& [transports, nodes] = where;
+  bool is_here = true;
+  for (const std::string& node : nodes) {
+    if (!is_this_machine_.contains(node)) (void)list_nodes();
+    is_here = is_here && is_this_machine_[node];
   }
   return {
       join({transports.begin(), transports.end()}, "+"),
@@ -159,9 +185,11 @@ void Study::attempt(const std::string& what, const std::function<void()>& part) 
   try {
     part();
   } catch (const Error& error) {
-    // A wrong reply is no want of anything.
-    if (error.code() == ErrorCode::protocol || error.code() == ErrorCode::no_transport) throw;
-    report_.skipped[what] = error.what();
+    if (error.code() == ErrorCode::no_transport) throw;
+    constexpr std::array kWants{ErrorCode::system, ErrorCode::no_capacity, ErrorCode::never_fits,
+                                ErrorCode::limit_exceeded, ErrorCode::out_of_memory};
+    const bool is_a_want = std::ranges::count(kWants, error.code()) > 0;
+    (is_a_want ? report_.skipped : report_.failed)[what] = error.what();
   }
 }
 

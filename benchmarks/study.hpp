@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fallow/client.hpp>
+#include <set>
 
 #include "benchmarks/report/report.hpp"
 #include "common/base/handle.hpp"
@@ -22,6 +23,14 @@ struct Options {
 /// The libraries of functions: see CMakeLists.txt.
 enum class Code { plain, baselines, grpc, workloads };
 
+/// The transports and nodes of some leases.
+struct Whereabouts {
+  std::set<std::string> transports;
+  std::set<std::string> nodes;
+
+  void note(const Lease& lease);
+};
+
 /// One run of the benchmark: its cluster, and what it has found so far.
 class Study : Pinned {
  public:
@@ -36,22 +45,25 @@ class Study : Pinned {
   [[nodiscard]] const std::string& transport() const { return transport_; }
   [[nodiscard]] Duration length() const { return length_; }
 
-  /// For one worker, always on the same node. A network transport gets another machine, if there is
-  /// one.
+  /// For one worker, always on the same node, whose hardware goes into the report.
   LeaseOptions one_worker(Code code, Polling polling);
-  /// For workers on any node that the transport reaches.
+  /// For workers on any node that the transport reaches. A network transport gets other machines,
+  /// if any has an idle core.
   [[nodiscard]] LeaseOptions many_workers(Code code, int workers) const;
   /// How many such a lease could have now, up to the most that the user allows.
   [[nodiscard]] int idle_cores() const;
   /// Names each transport and node that it has.
   [[nodiscard]] Place place_of(const Lease& lease) const;
+  [[nodiscard]] Place place_of(const Whereabouts& where) const;
   /// The payloads from `least` to the largest that the user allows.
   [[nodiscard]] std::vector<std::size_t> sizes(std::size_t least = 1) const;
 
   /// Returns the copy that is kept, with its summaries.
   Result& add(Result result);
-  /// Runs `part`. If it fails for want of something, the report says so, and the study goes on.
+  /// Runs `part`. If it fails, or fails for want of something, the report says which, and the study
+  /// goes on.
   void attempt(const std::string& what, const std::function<void()>& part);
+  void skip(const std::string& what, const std::string& why) { report_.skipped[what] = why; }
   void note_version(const std::string& name, const std::string& version) {
     report_.versions[name] = version;
   }
@@ -64,8 +76,10 @@ class Study : Pinned {
     bool is_this_machine = false;
   };
 
-  /// Those that the user allows, and that the transport may reach.
+  /// Those that the user allows.
   [[nodiscard]] std::vector<Node> list_nodes() const;
+  /// Those of them that the transport is to be measured on.
+  [[nodiscard]] std::vector<Node> nodes_to_use() const;
   std::string choose_node();
 
   Options options_;

@@ -29,7 +29,7 @@ set_target_properties(fallow_client PROPERTIES
 
 fallow_part(fallow_cli
   cli/files.cpp cli/interrupts.cpp cli/job_step.cpp cli/lease_options.cpp cli/lines.cpp cli/progress.cpp
-  cli/ssh_host.cpp
+  cli/error_relay.cpp cli/ssh_host.cpp
   USES fallow_client_core fallow_command_line fallow_node)
 
 add_library(fallow_tool MODULE cli/tool.cpp)

@@ -109,10 +109,12 @@ void measure_sizes(Study& study) {
     const std::string name = touches_all ? "every byte touched" : "doing nothing";
     for (const Polling polling : {Polling::hot, Polling::warm}) {
       Stand stand(study, Code::baselines, polling);
-      study.attempt(fmt::format("Each size over {}", study.transport()), [&] {
-        for (const std::size_t size : study.sizes())
-          study.add(stand.against_bare(name, Shape::of(size, touches_all))).x = size;
-      });
+      study.attempt(fmt::format("Each size over {}, {}, {}", study.transport(),
+                                stand.result(name).worker, name),
+                    [&] {
+                      for (const std::size_t size : study.sizes())
+                        study.add(stand.against_bare(name, Shape::of(size, touches_all))).x = size;
+                    });
     }
     measure_cold_sizes(study, name, touches_all);
   }
@@ -152,6 +154,9 @@ void measure_instructions(Study& study) {
   constexpr std::size_t kCalls = 256;
   if (study.transport() != "verbs")
     fail(ErrorCode::no_transport, "instructions are counted only on verbs");
+#if !defined(__x86_64__)
+  return study.skip("Instructions", "they are counted only on x86-64");
+#endif
   const Stand stand(study, Code::baselines, Polling::hot);
   const Trips trips = echoes(stand.lease());
   const Function stop = stand.lease().function("stop_counting");

@@ -16,7 +16,8 @@
 namespace fallow::bench {
 namespace {
 
-/// Before each start, so that the last lease has gone and the node has its spares again.
+/// Before each start and each run of its baseline, so that the last lease has gone and the node has
+/// its spares again.
 constexpr Duration kRest = 50ms;
 
 constexpr std::array kSteps{"read the code", "get a grant", "be admitted",
@@ -32,7 +33,8 @@ Start start_cold(const Study& study, const LeaseOptions& options, const Shape& s
                  const std::function<void(const Lease&)>& before_release = {}) {
   const Time began = Clock::now();
   const Lease lease = study.client().lease(options);
-  Payloads(lease, shape.request_bytes).call(lease.function(function_for(shape)), shape, 1);
+  Payloads payloads(lease, shape.request_bytes, Payloads::Pages::fresh);
+  payloads.call(lease.function(function_for(shape)), shape, 1);
   const Time ended = Clock::now();
   const detail::Milestones at = detail::Core::milestones(lease);
   const std::array marks{began, at.asked, at.granted, at.admitted, at.loaded, at.connected, ended};
@@ -70,16 +72,18 @@ class ColdCases {
   Result& add(const std::string& name, const Runner& start,
               const char* baseline_name = "spawning /bin/true",
               const Runner& baseline = spawn_true) {
-    const auto rested = [&] {
-      std::this_thread::sleep_for(kRest);
-      return start();
+    const auto rested = [](const Runner& runner) {
+      return [&runner] {
+        std::this_thread::sleep_for(kRest);
+        return runner();
+      };
     };
     return study_.add({.name = name,
                        .place = place_,
                        .worker = "cold",
                        .bytes = 8,
                        .baseline = baseline_name,
-                       .samples = alternate(study_.length(), rested, baseline)});
+                       .samples = alternate(study_.length(), rested(start), rested(baseline))});
   }
 
   void add_step(const std::string& name, std::vector<Run> samples) {
@@ -129,25 +133,33 @@ void measure_burst(Study& study, ColdCases& cases) {
   // A user may have only so many requests open.
   const int leases = std::min(study.idle_cores(), 16);
   const LeaseOptions options = study.many_workers(Code::plain, 1);
-  cases.add(fmt::format("a burst of {}", counted(static_cast<unsigned>(leases), "lease")), [&] {
-    std::latch all_have_started(leases);
-    std::vector<std::future<double>> starts;
-    while (std::cmp_less(starts.size(), leases)) {
-      starts.push_back(std::async(std::launch::async, [&] {
-        try {
-          return start_cold(study, options, {},
-                            [&](const Lease& /*lease*/) { all_have_started.arrive_and_wait(); })
-              .nanoseconds;
-        } catch (const Error&) {
-          all_have_started.count_down();
-          throw;
+  Whereabouts where;
+  std::mutex mutex;
+  Result& result =
+      cases.add(fmt::format("a burst of {}", counted(static_cast<unsigned>(leases), "lease")), [&] {
+        std::latch all_have_started(leases);
+        std::vector<std::future<double>> starts;
+        while (std::cmp_less(starts.size(), leases)) {
+          starts.push_back(std::async(std::launch::async, [&] {
+            try {
+              return start_cold(study, options, {},
+                                [&](const Lease& lease) {
+                                  all_have_started.arrive_and_wait();
+                                  const std::scoped_lock lock(mutex);
+                                  where.note(lease);
+                                })
+                  .nanoseconds;
+            } catch (const Error&) {
+              all_have_started.count_down();
+              throw;
+            }
+          }));
         }
-      }));
-    }
-    Run run;
-    for (auto& start : starts) run.push_back(start.get());
-    return run;
-  });
+        Run run;
+        for (auto& start : starts) run.push_back(start.get());
+        return run;
+      });
+  result.place = study.place_of(where);
 }
 
 void measure_against_srun(Study& study, ColdCases& cases) {
@@ -160,7 +172,11 @@ void measure_against_srun(Study& study, ColdCases& cases) {
   if (!lease.partition.empty()) srun.arguments.push_back("--partition=" + lease.partition);
   srun.arguments.emplace_back("/bin/true");
   // With no Slurm behind it, srun would look for one for a minute.
-  output_of({{"sinfo", "--version"}}, 3s);
+  try {
+    output_of({{"sinfo", "--version"}}, 3s);
+  } catch (const Error& error) {
+    fail(ErrorCode::system, "Slurm does not answer: {}", error.what());
+  }
   cases.add(
       "cached code", [&] { return Run{start_cold(study, lease, {}).nanoseconds}; },
       "srun /bin/true", [&] { return Run{time_once([&] { output_of(srun, 30s); })}; });

@@ -16,22 +16,27 @@ void measure_cooling(Study& study) {
     return sample_run({.samples = 3, .gap = Duration(std::llround(pause))},
                       [&](std::size_t count) { payloads.call(nothing, {}, count); });
   };
-  std::vector<std::pair<double, double>> medians;
+  std::vector<std::pair<double, Estimate>> medians;
   for (const double pause : {0.1e6, 0.3e6, 1e6, 3e6, 7e6, 14e6, 30e6}) {
     Result result = stand.result("a call after a pause");
     result.worker.clear();
     result.x = pause;
     result.samples = alternate(study.length(), [&] { return after(pause); });
-    medians.emplace_back(pause, study.add(std::move(result)).times.median.value);
+    medians.emplace_back(pause, study.add(std::move(result)).times.median);
   }
 
   // Caches cool too, so the turn is looked for within the steepest step.
   std::size_t step = 1;
-  const auto rise = [&](std::size_t i) { return medians[i].second - medians[i - 1].second; };
+  const auto rise = [&](std::size_t i) {
+    return medians[i].second.value - medians[i - 1].second.value;
+  };
   for (std::size_t i = 2; i < medians.size(); ++i) step = rise(i) > rise(step) ? i : step;
-  double hot = medians[step - 1].first;
-  double warm = medians[step].first;
-  const double between = (medians[step - 1].second + medians[step].second) / 2;
+  auto [hot, quick] = medians[step - 1];
+  auto [warm, slow] = medians[step];
+  if (slow.low <= quick.high)
+    return study.skip("The turn from hot to warm over " + study.transport(),
+                      "no step stands out from the noise. Raise --time");
+  const double between = (quick.value + slow.value) / 2;
   while (warm - hot > warm / 50) {
     const double pause = (hot + warm) / 2;
     (summarise(alternate(0s, [&] { return after(pause); }).product).median.value < between ? hot

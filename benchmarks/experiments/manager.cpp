@@ -39,8 +39,8 @@ void measure_manager(Study& study) {
              .place = place,
              .baseline = fmt::format("among {}", kFew),
              .samples = {all.at("held"), few.at("held")},
-             .figures = {{"resident", memory(all), Unit::bytes},
-                         {"resident with a tenth", memory(tenth), Unit::bytes}}});
+             .figures = {{"peak resident", memory(all), Unit::bytes},
+                         {"peak with a tenth", memory(tenth), Unit::bytes}}});
   study.add({.name = "whole again after a restart",
              .place = place,
              .figures = {{"restart", all.at("restart")[0][0], Unit::nanoseconds},

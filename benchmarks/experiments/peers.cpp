@@ -22,6 +22,19 @@ std::vector<std::string> words_in(const std::string& text) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
+bool is_tcp(const Place& place) {
+  return place.transport == "fabric:net" || place.transport == "fabric:tcp";
+}
+
+/// Which of Open MPI's components reach an RDMA device differs from site to site.
+const char* name_of_mpi(const Place& place) {
+  if (place.transport == "shm") return "MPI over shared memory";
+  if (is_tcp(place)) return "MPI over TCP";
+  if (place.is_this_machine)
+    fail(ErrorCode::system, "on one machine, Open MPI would use shared memory instead");
+  return "MPI over the wire that it picks";
+}
+
 /// Two ranks, on the client's core and the worker's, and over the same kind of wire.
 Command mpi_command(const Study& study, const Stand& stand, const Place& place) {
   Command command{words_in(study.options().mpirun)};
@@ -35,12 +48,9 @@ Command mpi_command(const Study& study, const Stand& stand, const Place& place) 
   add(place.is_this_machine ? "--mca oob_tcp_if_include lo --host" : "--host");
   command.arguments.push_back(place.is_this_machine ? "localhost:2" : "localhost," + place.node);
   if (place.transport == "shm") add("--mca pml ob1 --mca btl self,vader");
-  if (place.transport == "fabric:net" || place.transport == "fabric:tcp") {
-    add("--mca pml ob1 --mca btl self,tcp");
-    if (place.is_this_machine)
-      add("--mca btl_tcp_if_include " +
-          IpAddress::parse(stand.worker().address).value().interface());
-  }
+  if (is_tcp(place))
+    add("--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include " +
+        IpAddress::parse(stand.worker().address, 1).value().source().interface());
   command.arguments.push_back(sibling_program("fallow-bench-mpi"));
   add(fmt::format("{} {}", stand.own_cpu(), stand.worker().cpus.at(0)));
   return command;
@@ -72,7 +82,9 @@ void measure_against_mpi(Study& study) {
   const std::vector<int> allowed = allowed_cpus();
   options.hot_for = kHotFor;
   std::optional<Stand> stand(std::in_place, study, options);
-  Command command = mpi_command(study, *stand, study.place_of(stand->lease()));
+  const Place place = study.place_of(stand->lease());
+  const char* peer = name_of_mpi(place);
+  Command command = mpi_command(study, *stand, place);
   const Fd complaints = make_memfd("mpirun");
   command.fds = {-1, -1, complaints.get()};
   pin_to(allowed);
@@ -86,7 +98,7 @@ void measure_against_mpi(Study& study) {
          trim(read_all(again.get(), kGiB, "it").substr(0, 600)));
   };
   study.note_version("mpi", printable(hear("ready ")));
-  sweep_against(study, *stand, "MPI ping-pong", [&](const Shape& shape, const Pace& pace) {
+  sweep_against(study, *stand, peer, [&](const Shape& shape, const Pace& pace) {
     return [&, shape, pace] {
       std::this_thread::sleep_for(2 * kHotFor);
       ranks.say(fmt::format("{} 1 {}\n", shape.request_bytes, pace.samples), 60s);
@@ -98,7 +110,7 @@ void measure_against_mpi(Study& study) {
 void measure_against_grpc(Study& study) {
   study.note_version("grpc", grpc_version());
   Stand stand(study, Code::grpc, Polling::hot);
-  sweep_against(study, stand, "gRPC unary", [&](const Shape& shape, const Pace& pace) {
+  sweep_against(study, stand, "gRPC unary over TCP", [&](const Shape& shape, const Pace& pace) {
     Terms terms{shape};
     const ByteSpan head = bytes_in(terms);
     const std::string order = std::string(reinterpret_cast<const char*>(head.data()), head.size()) +

@@ -38,7 +38,8 @@ struct Footprint {
 };
 
 /// Does the work in two sizes, of which one is ten times the other, and compares it by the piece.
-void measure_tenfold(Study& study, const Place& place, const std::string& pieces, int few,
+/// `where` is read once the work is done.
+void measure_tenfold(Study& study, const Whereabouts& where, const std::string& pieces, int few,
                      const std::function<Footprint(int count, double heap_before)>& work) {
   std::array<Run, 2> bytes;
   const auto of = [&](int count, Run& sizes) {
@@ -49,23 +50,24 @@ void measure_tenfold(Study& study, const Place& place, const std::string& pieces
     };
   };
   Result result{.name = fmt::format("each of {} {}", 10 * few, pieces),
-                .place = place,
                 .baseline = fmt::format("each of {}", few),
                 .samples = alternate(study.length(), of(10 * few, bytes[0]), of(few, bytes[1]))};
+  result.place = study.place_of(where);
   result.figures = {{"heap", quantile(bytes[0], 0.5), Unit::bytes},
                     {"baseline heap", quantile(bytes[1], 0.5), Unit::bytes}};
   study.add(std::move(result));
 }
 
-Place measure_calls_in_flight(Study& study) {
+void measure_calls_in_flight(Study& study) {
   // Both are past the few thousand whose memory a thread keeps.
   constexpr int kFew = 20'000;
   LeaseOptions options = study.one_worker(Code::plain, Polling::adaptive);
   options.max_queued = 10 * kFew;
   const Stand stand(study, options);
   const Function nothing = stand.lease().function("nothing");
-  Place place = study.place_of(stand.lease());
-  measure_tenfold(study, place, "calls in flight", kFew, [&](int count, double heap_before) {
+  Whereabouts where;
+  where.note(stand.lease());
+  measure_tenfold(study, where, "calls in flight", kFew, [&](int count, double heap_before) {
     const Time start = Clock::now();
     std::vector<Pending> calls(static_cast<std::size_t>(count));
     for (Pending& call : calls) call = nothing.submit(Function::Input(), Function::Output());
@@ -76,12 +78,11 @@ Place measure_calls_in_flight(Study& study) {
     calls.clear();
     return Footprint{nanoseconds_since(start) - pause, bytes};
   });
-  return place;
 }
 
 /// Takes the leases, calls each worker's share of them, and gives them back.
 Footprint lease_and_call(const Study& study, const LeaseOptions& options, int count,
-                         double heap_before) {
+                         double heap_before, Whereabouts& where) {
   std::this_thread::sleep_for(50ms);
   const Time start = Clock::now();
   std::vector<Lease> leases;
@@ -92,6 +93,7 @@ Footprint lease_and_call(const Study& study, const LeaseOptions& options, int co
     for (const Pending& call : calls) call.get();
   }
   const double bytes = heap_bytes() - heap_before;
+  for (const Lease& lease : leases) where.note(lease);
   leases.clear();
   return {nanoseconds_since(start), bytes};
 }
@@ -102,15 +104,16 @@ void measure_map(Study& study) {
   const Stand stand(study, Code::plain, Polling::adaptive);
   const Task task(100us);
   const Function function = stand.lease().function("churn");
-  std::vector<Run> in_function;
   Result result = stand.result("100 us tasks");
   result.baseline = "time in the function";
   result.samples = alternate(study.length(), [&] {
     const Mapped mapped = map_tasks(function, task, 1000);
-    if (in_function.size() < 1000) in_function.push_back({mapped.in_function});
-    return Run{mapped.wall};
+    return Run{mapped.wall, mapped.in_function};
   });
-  result.samples.baseline = std::move(in_function);
+  for (Run& both : result.samples.product) {
+    result.samples.baseline.push_back({both.back()});
+    both.pop_back();
+  }
   Result& added = study.add(std::move(result));
   added.figures = {{"in the function", 1 / added.ratio.median.value, Unit::share}};
 }
@@ -118,6 +121,7 @@ void measure_map(Study& study) {
 void measure_scaling(Study& study) {
   const Task task(1ms);
   const int most = study.idle_cores();
+  study.one_worker(Code::plain, Polling::adaptive);  // For the record of its hardware.
   for (int workers = 1;; workers = std::min(2 * workers, most)) {
     const Lease lease = study.client().lease(study.many_workers(Code::plain, workers));
     const Function function = lease.function("churn");
@@ -137,7 +141,7 @@ void measure_scaling(Study& study) {
 }
 
 void measure_growth(Study& study) {
-  const Place place = measure_calls_in_flight(study);
+  measure_calls_in_flight(study);
   study.attempt("Growth in workers and leases", [&] {
     // With fewer, the node's spare workers would serve all of the smaller case.
     constexpr int kFewest = 4;
@@ -150,12 +154,14 @@ void measure_growth(Study& study) {
     raise_file_limit();
     LeaseOptions options = study.many_workers(Code::plain, 1);
     options.polling = Polling::warm;
-    measure_tenfold(study, place, "leases", few, [&](int count, double heap_before) {
-      return lease_and_call(study, options, count, heap_before);
+    Whereabouts where;
+    measure_tenfold(study, where, "leases", few, [&](int count, double heap_before) {
+      return lease_and_call(study, options, count, heap_before, where);
     });
-    measure_tenfold(study, place, "workers", few, [&](int count, double heap_before) {
+    where = {};
+    measure_tenfold(study, where, "workers", few, [&](int count, double heap_before) {
       options.workers = count;
-      return lease_and_call(study, options, 1, heap_before);
+      return lease_and_call(study, options, 1, heap_before, where);
     });
   });
 }

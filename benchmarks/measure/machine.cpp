@@ -71,9 +71,8 @@ Facts describe_machine() {
   return facts;
 }
 
-Bytes resident_bytes(int pid) {
-  const std::string path = pid == 0 ? "/proc/self/status" : fmt::format("/proc/{}/status", pid);
-  return parse_bytes(look_up(path, "VmRSS"));
+Bytes peak_resident_bytes(int pid) {
+  return parse_bytes(look_up(fmt::format("/proc/{}/status", pid), "VmHWM"));
 }
 
 }  // namespace fallow::bench

@@ -12,7 +12,7 @@ using Facts = std::map<std::string, std::string>;
 /// The hardware and the system that this process runs on.
 Facts describe_machine();
 
-/// What a process has in memory. 0 stands for this one.
-Bytes resident_bytes(int pid = 0);
+/// The most that a process has had in memory.
+Bytes peak_resident_bytes(int pid);
 
 }  // namespace fallow::bench

@@ -4,7 +4,9 @@ namespace fallow::bench {
 namespace {
 
 constexpr std::size_t kFewestPairs = 5;
-constexpr std::size_t kMostKept = 1024;
+/// Runs are thinned out only past both.
+constexpr std::size_t kEnoughRuns = 1024;
+constexpr std::size_t kEnoughSamples = 32'768;
 
 Run sample_with_clock(const Pace& pace, const Trips& trips) {
   Run samples(pace.groups());
@@ -60,7 +62,8 @@ Pairs alternate(Duration length, const Runner& product, const Runner& baseline) 
     if (turn % stride != 0) continue;
     pairs.product.push_back(std::move(ours));
     if (baseline) pairs.baseline.push_back(std::move(theirs));
-    if (pairs.product.size() < kMostKept) continue;
+    const std::size_t kept = pairs.product.size();
+    if (kept % kEnoughRuns != 0 || kept * pairs.product.back().size() < kEnoughSamples) continue;
     halve(pairs.product);
     halve(pairs.baseline);
     stride *= 2;

@@ -9,7 +9,8 @@ namespace {
 
 constexpr int kDraws = 200;
 constexpr std::array kFractions{0.5, 0.99, 0.999};
-constexpr double kFewestBeyond = 2;
+/// With fewer, even the largest sample is too often below the true quantile for a 95% interval.
+constexpr double kFewestBeyond = 5;
 
 using Quantiles = std::array<double, kFractions.size()>;
 /// A sample, and the number of its run.

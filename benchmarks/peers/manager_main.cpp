@@ -137,7 +137,7 @@ class Simulation : Pinned {
   }
 
   [[nodiscard]] double memory() const {
-    return static_cast<double>(resident_bytes(manager_->manager_pid()));
+    return static_cast<double>(peak_resident_bytes(manager_->manager_pid()));
   }
 
  private:

@@ -17,11 +17,17 @@ constexpr int kSshFailed = 255;
 
 /// One command, so that the shell has read all of it before anything else comes on its input.
 /// The host's verbs library belongs with its drivers, so ours stands in only for one that is
-/// missing.
+/// missing. Below a folder such as /tmp, what is at our own path may be another user's.
 constexpr const char* kOnHost = R"sh({{
 runs() {{ [ "$("$1/fallow-executor" --version 2>&1)" = "fallow-executor {version}" ]; }}
+has() {{ [ -n "$(find "$@" 2>/dev/null)" ]; }}
+is_safe() {{
+  [ "$1" != / ] || return 0
+  has "${{1%/*}}/." -prune ! -perm -002 || has "$1" -prune '(' -user 0 -o -user "$(id -u)" ')' || return
+  is_safe "$(dirname "$1")"
+}}
 bin={bin}
-runs "$bin" || bin=$(dirname "$(command -v fallow-executor || echo /)")
+is_safe "$bin/fallow-executor" && runs "$bin" || bin=$(dirname "$(command -v fallow-executor || echo /)")
 if ! runs "$bin"; then
   copy=$(mktemp -d "${{TMPDIR:-/tmp}}/fallow-up-XXXXXXXX") || exit
   trap 'rm -rf "$copy"' EXIT
@@ -62,17 +68,17 @@ std::string make_bundle() {
   return output_of({{"tar", "-chf", "-", "-C", folder.path(), "bin", "lib", "verbs"}}, 5min);
 }
 
-Command log_in(std::vector<std::string> ssh, const std::string& host) {
+Command log_in(std::vector<std::string> ssh, const std::string& host, int errors) {
   // With no terminal it can ask for no password. The user's own options come first, and so win.
   ssh.insert(ssh.end(), {"-T", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=15",
                          "--", host, "/bin/sh -s"});
-  return {.arguments = std::move(ssh), .own_group = true};
+  return {.arguments = std::move(ssh), .fds = {-1, -1, errors}, .own_group = true};
 }
 
 }  // namespace
 
-SshHost::SshHost(std::vector<std::string> ssh, const std::string& host)
-    : host_(host), name_(name_in(host)), shell_(log_in(std::move(ssh), host)) {
+SshHost::SshHost(std::vector<std::string> ssh, const std::string& host, int errors)
+    : host_(host), name_(name_in(host)), shell_(log_in(std::move(ssh), host, errors)) {
   const std::filesystem::path executor = sibling_program("fallow-executor");
   shell_.say(fmt::format(fmt::runtime(kOnHost), fmt::arg("version", FALLOW_VERSION),
                          fmt::arg("bin", shell_word(executor.parent_path())),

@@ -9,8 +9,8 @@ namespace fallow::cli {
 /// and tar: if it lacks this release of Fallow, it gets a copy, which goes when the executor does.
 class SshHost : Pinned {
  public:
-  /// Starts to log in. `ssh` is the command, without the host.
-  SshHost(std::vector<std::string> ssh, const std::string& host);
+  /// Starts to log in. `ssh` is the command, without the host; `errors` is its standard error.
+  SshHost(std::vector<std::string> ssh, const std::string& host, int errors);
 
   /// What the node is called: the login, less any user. Throws if it can be no name.
   static std::string name_in(const std::string& login);

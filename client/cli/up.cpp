@@ -1,7 +1,9 @@
+#include <deque>
 #include <list>
 #include <set>
 
 #include "client/cli/commands.hpp"
+#include "client/cli/error_relay.hpp"
 #include "client/cli/guest.hpp"
 #include "client/cli/job_step.hpp"
 #include "client/cli/reach.hpp"
@@ -53,7 +55,8 @@ void await_nodes(const client::PrivateCluster& cluster, std::size_t nodes, Durat
 
 std::string executor_config(const UpArguments& arguments, const client::PrivateCluster& cluster) {
   return fmt::format(
-      "manager = {}\nlog_level = 'warning'\nnetwork.address = {}\nnetwork.transports = {}",
+      "manager = {}\nlog_level = 'warning'\nnetwork.address = {}\nnetwork.transports = {}\n"
+      "slurm.leave_after = '20s'",
       toml_string(cluster.manager()), toml_string(arguments.reach.node_address()),
       toml_string(arguments.reach.transport));
 }
@@ -81,10 +84,8 @@ int run_in_job(const UpArguments& arguments) {
   }
   const client::PrivateCluster cluster(
       {.nodes = {}, .listen = arguments.reach.listen({"--all", "--nodes=" + *names})});
-  Conversation step(job_step(
-      *nodes,
-      executor_config(arguments, cluster) + "\nslurm.mode = 'job'\nslurm.leave_after = '20s'",
-      key_variable(cluster)));
+  Conversation step(job_step(*nodes, executor_config(arguments, cluster) + "\nslurm.mode = 'job'",
+                             key_variable(cluster)));
   await_nodes(cluster, static_cast<std::size_t>(*nodes), kJobsNodesWithin, [&] {
     if (const auto status = step.wait(Clock::now()))
       fail(ErrorCode::system, "srun {} before the job's nodes had joined", describe_exit(*status));
@@ -104,6 +105,25 @@ IpAddress address_towards(const std::list<SshHost>& hosts) {
        "cannot tell which address of this machine the hosts reach. Name it with --address");
 }
 
+std::list<SshHost> log_in_to(const std::vector<std::string>& logins,
+                             const std::vector<std::string>& ssh, int errors) {
+  // The sshd of a jump host drops logins at random once ten are under way.
+  constexpr std::size_t kAtOnce = 8;
+  // Only if need be, since the command inherits it.
+  if (logins.size() > 200) raise_file_limit();
+  std::list<SshHost> hosts;
+  std::deque<SshHost*> under_way;
+  std::string bundle;
+  for (const std::string& login : logins) {
+    under_way.push_back(&hosts.emplace_back(ssh, login, errors));
+    if (under_way.size() < kAtOnce) continue;
+    under_way.front()->prepare(bundle);
+    under_way.pop_front();
+  }
+  for (SshHost* host : under_way) host->prepare(bundle);
+  return hosts;
+}
+
 int run_on_hosts(const UpArguments& arguments) {
   std::vector<std::string> ssh = split(trim(arguments.ssh), ' ');
   std::erase(ssh, "");
@@ -111,7 +131,7 @@ int run_on_hosts(const UpArguments& arguments) {
     fail(ErrorCode::invalid_argument, "--ssh is empty. Give a command, or leave it out");
   // It outlasts the hosts, or they would complain of its end.
   std::optional<client::PrivateCluster> cluster;
-  std::list<SshHost> hosts;
+  const ErrorRelay errors;
   const std::vector<std::string> logins = read_hosts(arguments.hosts, "--hosts");
   std::set<std::string> names;
   for (const std::string& login : logins) {
@@ -119,11 +139,7 @@ int run_on_hosts(const UpArguments& arguments) {
       fail(ErrorCode::invalid_argument, "--hosts has {} twice. Name each machine once",
            SshHost::name_in(login));
   }
-  for (const std::string& login : logins) hosts.emplace_back(ssh, login);
-  {
-    std::string bundle;
-    for (SshHost& host : hosts) host.prepare(bundle);
-  }
+  std::list<SshHost> hosts = log_in_to(logins, ssh, errors.fd());
   const std::string& interface = arguments.reach.interface;
   cluster.emplace(client::PrivateCluster::Options{
       .nodes = {},

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <random>
 
+#include "common/base/host_list.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
 
@@ -236,9 +237,7 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
   if (!ends_ || grant.workers() == 0 || grant.workers() > ungranted_) {
     return end({ErrorCode::protocol, "the manager granted what was not asked for"});
   }
-  const auto has_it = [&](const auto& names) {
-    return std::ranges::count(names, grant.node().name()) > 0;
-  };
+  const auto has_it = [&](const auto& names) { return names_node(names, grant.node().name()); };
   if (has_it(plan_.options.exclude) ||
       !(plan_.options.nodes.empty() || has_it(plan_.options.nodes)))
     return end({ErrorCode::version_mismatch,

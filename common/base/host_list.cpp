@@ -70,4 +70,10 @@ std::vector<std::string> read_hosts(const std::vector<std::string>& lists, std::
   return *hosts;
 }
 
+std::string host_of_node(const std::string& node) {
+  const std::size_t dot = node.find_last_not_of("0123456789");
+  const bool has_job = dot != std::string::npos && node[dot] == '.' && dot + 1 < node.size();
+  return has_job ? node.substr(0, dot) : node;
+}
+
 }  // namespace fallow

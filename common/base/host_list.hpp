@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -18,5 +19,20 @@ std::optional<std::vector<std::string>> expand_hosts(std::string_view text, std:
 
 /// The names in lists that a person has typed, each once and in order. `what` is for errors.
 std::vector<std::string> read_hosts(const std::vector<std::string>& lists, std::string_view what);
+
+/// A node that is a Slurm job's part of a host is HOST.JOB, and answers to HOST too.
+std::string host_of_node(const std::string& node);
+
+bool names_node(const auto& names, const std::string& node) {
+  if (names.empty()) return false;
+  const auto has = [&](const std::string& name) {
+    if constexpr (requires { names.contains(name); }) {
+      return names.contains(name);
+    } else {
+      return std::ranges::find(names, name) != names.end();
+    }
+  };
+  return has(node) || has(host_of_node(node));
+}
 
 }  // namespace fallow

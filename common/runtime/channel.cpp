@@ -136,8 +136,10 @@ class ChannelOver final : public Channel {
   std::uint8_t flags_for(const Call& call) {
     if (!call.is_pipelined) return wire::kStay;
     // Reading the clock twice would take longer than such a call, so one in eight stands for all.
+    // Steps of the golden ratio fall in with no pattern of calls.
+    constexpr std::uint32_t kGolden = 0x9E3779B9;
     const bool is_tiny = flights_.catalog().cost(call.function) < 1us;
-    return is_tiny && ++untimed_ % 8 != 0 ? 0 : wire::kTimed;
+    return is_tiny && (phase_ += kGolden) > UINT32_MAX / 8 ? 0 : wire::kTimed;
   }
   static std::size_t capacity_of(const Call& call) {
     return call.takes_any_size ? limits::kPayload : std::min(call.output.size(), limits::kPayload);
@@ -425,7 +427,7 @@ class ChannelOver final : public Channel {
 
   std::unique_ptr<Link> link_;
   std::exception_ptr exchange_failure_;
-  unsigned untimed_ = 0;
+  std::uint32_t phase_ = 0;
 };
 
 }  // namespace

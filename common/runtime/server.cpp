@@ -35,8 +35,7 @@ class Server final : Invocation {
       request_ = await_call();
       // A reply that still needs us would wait for the whole of the next call, or die with it.
       link_.flush();
-      take_call(meter_.begin_call());
-      move_on();
+      move_on(take_call(meter_.begin_call()));
     }
   }
 
@@ -52,31 +51,40 @@ class Server final : Invocation {
     const bool runs = meter_.begin_call();
     // Its client has been told that we are done with its memory.
     if (!runs && meter_.is_dismissed()) return false;
+    bool is_tidy = false;
     try {
-      take_call(runs);
+      is_tidy = take_call(runs);
       // Still in the call, so that a client that dies now has us stopped, and not waiting for ever.
       link_.flush();
     } catch (const Error&) {
       meter_.end_call();
       throw;
     }
-    move_on();
+    move_on(is_tidy);
     return true;
   }
 
  private:
   [[nodiscard]] const transport::Geometry& geometry() const { return link_.geometry(); }
 
-  [[gnu::always_inline]] void take_call(bool runs) {
-    if (!runs) [[unlikely]]
-      return send_text(Kind::skipped, 0, "");
-    if ((request_.flags & ~wire::kStay) != 0 || request_.size > wire::kTinyBytes) [[unlikely]]
-      return answer_in_full();
-    answer_plainly();
+  /// Returns false if it has left something to tidy.
+  [[gnu::always_inline]] bool take_call(bool runs) {
+    if (!runs) [[unlikely]] {
+      send_text(Kind::skipped, 0, "");
+      return false;
+    }
+    if ((request_.flags & ~wire::kStay) != 0 || request_.size > wire::kTinyBytes) [[unlikely]] {
+      answer_in_full();
+      return false;
+    }
+    return answer_plainly();
   }
 
-  [[gnu::always_inline]] void move_on() {
+  [[gnu::always_inline]] void move_on(bool is_tidy) {
     meter_.end_call();
+    // Freeing gigabytes takes long enough for a call to be stopped as overdue.
+    if (!is_tidy) [[unlikely]]
+      tidy();
     if (!request_.has(wire::kStay)) slot_ = geometry().after(slot_);
   }
 
@@ -145,16 +153,17 @@ class Server final : Invocation {
   }
 
   /// A call that is all in its head. Most likely its reply is too, and then it needs nothing more.
-  [[gnu::always_inline]] void answer_plainly() {
+  [[gnu::always_inline]] bool answer_plainly() {
     check_function();
     begin_again({request_.tiny.data(), request_.size}, request_.capacity);
     int status = 0;
-    if (!invoke(status)) return tidy();
+    if (!invoke(status)) return false;
     if (status != 0 || was_served() || lineage_.is_inherited()) [[unlikely]] {
       conclude(status, {});
-      return tidy();
+      return false;
     }
     send_head(0, 0);
+    return true;
   }
 
   [[gnu::noinline]] void answer_in_full() {
@@ -165,7 +174,6 @@ class Server final : Invocation {
       if (int status = 0; invoke(status))
         conclude(status, request_.has(wire::kTimed) ? Clock::now() - started + 1ns : 0s);
     }
-    tidy();
   }
 
   void check_function() const {

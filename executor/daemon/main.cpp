@@ -88,7 +88,8 @@ std::string listen(std::unique_ptr<rpc::Server>& server, Service& service, const
 }
 
 void run(Daemon& daemon) {
-  const Settings settings = Settings::read(daemon.config(), node::Topology::discover());
+  Settings settings = Settings::read(daemon.config(), node::Topology::discover());
+  settings.is_tethered_from_afar = daemon.has_lifeline() && !rpc::is_local(settings.manager);
   const auto known_key =
       find_key(settings, daemon.has_lifeline() && settings.access.key_file == default_key_file());
   if (!daemon.finish_config()) {

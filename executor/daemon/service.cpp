@@ -69,8 +69,11 @@ void Service::on_manager_lost() {
   lapses_.clear();
   if (steward_) steward_->on_manager_lost();
   const Settings& settings = facilities_.settings;
-  if (settings.slurm != SlurmMode::job || orphaned_ || is_stopping_) return;
-  // A job that nobody can use must not go on costing its user.
+  // A job that nobody can use must not go on costing its user; and sshd takes hours to notice that
+  // a machine has vanished.
+  if ((settings.slurm != SlurmMode::job && !settings.is_tethered_from_afar) || orphaned_ ||
+      is_stopping_)
+    return;
   orphaned_ = facilities_.loop.after(settings.leave_after, [this, &settings] {
     if (sessions_.empty()) {
       fail(ErrorCode::unreachable, "the manager at {} has not answered for {}", settings.manager,

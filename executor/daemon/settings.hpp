@@ -40,6 +40,7 @@ struct Settings {
   SlurmMode slurm = SlurmMode::off;
   std::string hook_folder = hook::kDefaultFolder;
   Duration leave_after = 60s;
+  bool is_tethered_from_afar = false;
   ImageSettings images;
 
   [[nodiscard]] std::string worker_address() const {

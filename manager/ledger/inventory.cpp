@@ -67,17 +67,28 @@ void Inventory::unlist(const std::string& node, const Stock& stock) {
   count(totals_, stock, [](std::uint64_t& total, std::uint64_t part) { total -= part; });
 }
 
+std::map<std::string, const Stock*> Inventory::named(const std::set<std::string>& names) const {
+  std::map<std::string, const Stock*> found;
+  for (const std::string& name : names) {
+    if (const auto exact = stocks_.find(name); exact != stocks_.end()) found[name] = &exact->second;
+    const std::string stem = name + '.';
+    for (auto part = stocks_.lower_bound(stem);
+         part != stocks_.end() && part->first.starts_with(stem); ++part) {
+      if (host_of_node(part->first) == name) found[part->first] = &part->second;
+    }
+  }
+  return found;
+}
+
 std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned workers,
                                                    const Reach& reach,
                                                    const Filter& accepts) const {
   if (workers == 0) return {};
-  Index named;
-  for (const std::string& node : reach.only) {
-    if (const auto found = stocks_.find(node);
-        found != stocks_.end() && has_some_to_give(found->second))
-      named[{found->second.idle_cores(), node}] = &found->second;
+  Index chosen;
+  for (const auto& [node, stock] : named(reach.only)) {
+    if (has_some_to_give(*stock)) chosen[{stock->idle_cores(), node}] = stock;
   }
-  const Index& index = reach.only.empty() ? by_idle_cores_ : named;
+  const Index& index = reach.only.empty() ? by_idle_cores_ : chosen;
   const auto room_on = [&](const Index::value_type& entry) {
     const auto& [key, stock] = entry;
     return reach.covers(key.second, *stock) && accepts(key.second, *stock) ? stock->room_for(shape)
@@ -102,10 +113,8 @@ std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned 
 
 Inventory::Kinds Inventory::kinds_named_by(const Reach& reach) const {
   Kinds kinds = reach.only.empty() ? kinds_ : Kinds();
-  for (const std::string& node : reach.only.empty() ? reach.except : reach.only) {
-    const auto found = stocks_.find(node);
-    if (found == stocks_.end()) continue;
-    const auto kind = kind_of(found->second);
+  for (const auto& [node, stock] : named(reach.only.empty() ? reach.except : reach.only)) {
+    const auto kind = kind_of(*stock);
     if (reach.allows_name(node)) ++kinds[kind];
     if (reach.only.empty() && --kinds[kind] == 0) kinds.erase(kind);
   }
@@ -113,8 +122,9 @@ Inventory::Kinds Inventory::kinds_named_by(const Reach& reach) const {
 }
 
 std::string Inventory::why_no_name_fits(const Reach& reach) const {
-  const auto wanted =
-      std::ranges::find_if(reach.only, [&](const auto& node) { return reach.allows_name(node); });
+  const auto wanted = std::ranges::find_if(reach.only, [&](const auto& name) {
+    return reach.allows_name(name) && named({name}).empty();
+  });
   if (wanted == reach.only.end()) return "every node is excluded. See `fallow nodes`";
   return fmt::format("the cluster has no node {}{}. See `fallow nodes`", quote(*wanted),
                      reach.only.size() > 1 ? ", nor any other that is named" : "");

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "common/base/host_list.hpp"
 #include "common/image/choice.hpp"
 #include "manager/ledger/stock.hpp"
 
@@ -36,7 +37,7 @@ struct Reach {
   std::set<std::string> except{};
 
   [[nodiscard]] bool allows_name(const std::string& node) const {
-    return (only.empty() || only.contains(node)) && !except.contains(node);
+    return (only.empty() || names_node(only, node)) && !names_node(except, node);
   }
   [[nodiscard]] bool covers(const std::string& node, const Stock& stock) const {
     return allows_name(node) && allows(partitions, stock.standing.partitions) &&
@@ -109,6 +110,7 @@ class Inventory {
 
   void list(const std::string& node, const Stock& stock);
   void unlist(const std::string& node, const Stock& stock);
+  [[nodiscard]] std::map<std::string, const Stock*> named(const std::set<std::string>& names) const;
   /// Those of the nodes whose names it allows.
   [[nodiscard]] Kinds kinds_named_by(const Reach& reach) const;
   [[nodiscard]] std::string why_no_name_fits(const Reach& reach) const;

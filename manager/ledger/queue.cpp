@@ -34,6 +34,9 @@ std::string describe(const Load& load) {
 }
 
 std::string Ledger::why_never(const Request& request, unsigned workers) const {
+  if (policy_.pilots && !request.reach.only.empty() && inventory_.stocks().empty())
+    return "no pilot runs, and none is started for a lease that names its nodes. Name them in "
+           "`fallow pilot --sbatch=--nodelist=NODES` instead";
   if (!policy_.pilots || !request.reach.only.empty())
     return inventory_.why_never(request.shape, workers, request.reach);
   // More pilots would be like those that there are.

@@ -49,7 +49,7 @@ TEST(Statistics, PairsTakeTurnsToGoFirstAndStayPairsWhenThinnedOut) {
   const auto side = [&](char name) {
     return [&, name] {
       order += name;
-      return bench::Run{std::floor(static_cast<double>(order.size() - 1) / 2)};
+      return bench::Run(32, std::floor(static_cast<double>(order.size() - 1) / 2));
     };
   };
   bench::alternate(0s, side('a'), side('b'));

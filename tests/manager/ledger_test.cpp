@@ -15,6 +15,23 @@ class LedgerTest : public testing::Test {
     ledger.on_register({name, std::move(domains), memory}, now);
   }
 
+  Decisions ask_for(unsigned workers, Reach reach) {
+    const Ticket ticket{++tickets};
+    return ledger.on_request(ticket,
+                             {.lease = {user, std::to_string(tickets)},
+                              .workers = workers,
+                              .min_workers = workers,
+                              .wait = 10s,
+                              .reach = std::move(reach)},
+                             now);
+  }
+
+  static std::set<std::string> nodes_in(const Decisions& decisions) {
+    std::set<std::string> nodes;
+    for (const Offer& offer : all<Offer>(decisions)) nodes.insert(offer.node);
+    return nodes;
+  }
+
   Decisions ask(unsigned workers, Shape shape = {}, std::optional<unsigned> least = {}) {
     const Ticket ticket{++tickets};
     return ledger.on_request(ticket,
@@ -102,21 +119,6 @@ TEST_F(LedgerTest, AUserWhoWaitsForOnePartitionHoldsNobodyBackInAnother) {
 
 TEST_F(LedgerTest, ALeaseGetsOnlyTheNodesThatItNamesAndNoneThatItExcludes) {
   for (const char* name : {"a", "b", "c"}) add_node(name, {0, 0});
-  const auto ask_for = [&](unsigned workers, Reach reach) {
-    const Ticket ticket{++tickets};
-    return ledger.on_request(ticket,
-                             {.lease = {user, std::to_string(tickets)},
-                              .workers = workers,
-                              .min_workers = workers,
-                              .wait = 10s,
-                              .reach = std::move(reach)},
-                             now);
-  };
-  const auto nodes_in = [](const Decisions& decisions) {
-    std::set<std::string> nodes;
-    for (const Offer& offer : all<Offer>(decisions)) nodes.insert(offer.node);
-    return nodes;
-  };
   EXPECT_FAILS(throw_refusal(ask_for(1, {.only = {"d"}})), never_fits, "no node 'd'");
   EXPECT_FAILS(throw_refusal(ask_for(1, {.except = {"a", "b", "c"}})), never_fits, "excluded");
   EXPECT_FAILS(throw_refusal(ask_for(3, {.only = {"a", "b"}, .except = {"b"}})), never_fits,
@@ -129,6 +131,16 @@ TEST_F(LedgerTest, ALeaseGetsOnlyTheNodesThatItNamesAndNoneThatItExcludes) {
   EXPECT_THAT(nodes_in(ask_for(2, {.except = {"c"}})), ElementsAre("a"));
   EXPECT_THAT(nodes_in(ledger.on_grant_ended("b", all<Offer>(first).at(0).holding.id, now)),
               ElementsAre("b"));
+}
+
+TEST_F(LedgerTest, AHostsNameStandsForEachJobsPartOfIt) {
+  for (const char* name : {"n1.7", "n1.8", "n1.site", "n10.7"}) add_node(name, {0});
+  EXPECT_FAILS(throw_refusal(ask_for(3, {.only = {"n1", "n1.7"}})), never_fits, "at most 2");
+  EXPECT_FAILS(throw_refusal(ask_for(3, {.except = {"n1", "n1.7"}})), never_fits, "at most 2");
+  EXPECT_FAILS(throw_refusal(ask_for(1, {.only = {"n10"}, .except = {"n10.7"}})), never_fits,
+               "excluded");
+  EXPECT_THAT(nodes_in(ask_for(2, {.except = {"n1"}})), ElementsAre("n1.site", "n10.7"));
+  EXPECT_THAT(nodes_in(ask_for(2, {.only = {"n1"}})), ElementsAre("n1.7", "n1.8"));
 }
 
 TEST_F(LedgerTest, WhatCanNeverFitIsRefusedAtOnceWithTheReason) {

@@ -23,15 +23,6 @@ def test_the_baselines_carry_each_size_and_are_checked_against_perftest(site):
     assert len(found(on_verbs(site, "bandwidth"), bytes=32 << 10, transport="verbs")) == 2
     assert found(on_verbs(site, "throughput"), baseline="bare stream")
     assert found(on_verbs(site, "sizes"), baseline="RDMA write wake", case="every byte touched")
-    without_mpi = report_of(
-        site,
-        "peers",
-        "--transport",
-        "verbs",
-        "--max-size",
-        "1B",
-        "--mpirun",
-        "absent",
-        before=["fallow", "local", "--address", RDMA_ADDRESS, "--"],
-    )
-    assert found(without_mpi, baseline="ib_write_lat")[0]["baseline_median_ns"] > 0
+    peers = on_verbs(site, "peers")
+    assert found(peers, baseline="ib_write_lat")[0]["baseline_median_ns"] > 0
+    assert "would use shared memory" in peers["skipped"]["MPI beside verbs"]

@@ -6,6 +6,7 @@ import os
 import shutil
 import statistics
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import pytest
 
@@ -33,7 +34,8 @@ def test_latency_reports_each_case_beside_its_baseline(site):
         assert 0 < low <= result["median_ns"] <= high and result["baseline_median_ns"] > 0
         assert result["pairs"] >= 5 and len(result["ratio_quartiles"]) == 2
     hot = report["results"][0]
-    assert hot["median_ns"] <= hot["p99_ns"] <= hot["p999_ns"]
+    assert hot["median_ns"] <= hot["p99_ns"]
+    assert (hot["p999_ns"] is None) == (hot["samples"] < 5000)
     assert (
         report["client"]["kernel"] == report["nodes"][hot["node"]]["kernel"] == os.uname().release
     )
@@ -56,13 +58,15 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
         "4",
     ]
     report = report_of(site, *words)
+    no_turn = report["skipped"].pop(f"The turn from hot to warm over {transport}", None)
     assert set(report["skipped"]) == {"srun", "Growth in workers and leases"}
     assert {r["transport"].split(":")[0] for r in report["results"]} == {transport, "gRPC over TLS"}
     sizes = [1, 8, 64, 512, 4096, 32768]
     for worker in ("hot", "warm", "cold"):
         for case in ("doing nothing", "every byte touched"):
             assert [r["bytes"] for r in found(report, case=case, worker=worker)] == sizes
-    for peer in ("MPI ping-pong", "gRPC unary"):
+    mpi = "MPI over " + {"shm": "shared memory", "fabric": "TCP"}[transport]
+    for peer in (mpi, "gRPC unary over TCP"):
         assert [r["bytes"] for r in found(report, baseline=peer)] == sizes
     assert "Open MPI" in report["versions"]["mpi"]
     if transport == "fabric":
@@ -71,7 +75,12 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
     assert names == ["thumbnail", "compression", "pagerank", "bfs", "black_scholes"]
     assert [r["workers"] for r in found(report, experiment="scaling")][:2] == [1, 2]
     assert "pays" in found(report, experiment="offload")[-1]["case"]
-    assert found(report, case="from hot to warm")[0]["turns_after_ns"] > 0
+    steps = pairwise(found(report, case="a call after a pause"))
+    quick, slow = max(steps, key=lambda step: step[1]["median_ns"] - step[0]["median_ns"])
+    assert bool(no_turn) == (slow["median_interval_ns"][0] <= quick["median_interval_ns"][1])
+    if not no_turn:
+        turn = found(report, case="from hot to warm")[0]["turns_after_ns"]
+        assert quick["pause_ns"] < turn < slow["pause_ns"]
     assert found(report, case="whole again after a restart")[0]["restart_ns"] > 0
     assert 0 < found(report, experiment="map")[0]["in_the_function_share"] <= 1
     hot, warm = found(report, experiment="cost")
@@ -156,7 +165,8 @@ def test_it_keeps_to_the_nodes_that_it_is_given(site):
     for name in ("n1", "n2", "n3"):
         site.executor(name, cores=1)
     for words, node in ((["-w", "n2"], "n2"), (["-x", "n[1-2]"], "n3")):
-        assert {r["node"] for r in report_of(site, "scaling", *words)["results"]} == {node}
+        report = report_of(site, "scaling", *words)
+        assert {r["node"] for r in report["results"]} == set(report["nodes"]) == {node}
     assert "no node 'n9'" in bench(site, "latency", "-w", "n9", status=1).said
     invoke = ["fallow", "invoke", site.probe, "echo", "--verbose"]
     assert " on n3" in site.run(*invoke, "--nodelist", "n[2-3]", "--exclude", "n2").said

@@ -154,4 +154,6 @@ def test_wrong_options_and_a_missing_slurm_are_refused_before_anything_is_submit
         ("--partition=nope", "Check the partition"),
     ):
         assert words in site.run("fallow", "pilot", option, "--", "true", status=2).said
+    named = ["fallow", "invoke", site.probe, "echo", "-w", "n1"]
+    assert "--sbatch=--nodelist" in site.run("fallow", "pilot", "--", *named, status=1).said
     assert slurm.queue("--states=all") == []

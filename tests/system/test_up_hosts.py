@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -107,11 +108,11 @@ class Machines:
             "--",
         ]
 
+    def left_on(self, name):
+        return os.listdir(f"/proc/{self.sshds[name].pid}/root/tmp")
+
     def are_clean(self):
-        return not any(
-            descendants(sshd.pid) or os.listdir(f"/proc/{sshd.pid}/root/tmp")
-            for sshd in self.sshds.values()
-        )
+        return not any(descendants(s.pid) or self.left_on(name) for name, s in self.sshds.items())
 
 
 @pytest.fixture
@@ -158,3 +159,26 @@ def test_it_fails_with_the_cause_and_leaves_nothing_when_killed(machines, site):
         assert why in site.run(*machines.up(hosts), "true", status=status).said
     site.run(*machines.up("a"), "sh", "-c", "kill -KILL $PPID", status=-9)
     eventually(machines.are_clean)
+
+
+def test_another_users_program_at_our_path_is_not_run_and_our_streams_stay_blocking(machines, site):
+    planted = site.prefix / "bin/fallow-executor"
+    assert planted.is_relative_to("/tmp")
+    machines.add(
+        "a",
+        f"mkdir -p {planted.parent}; printf '#!/bin/sh\\ntouch /tmp/ran' >{planted}\n"
+        f"chmod -R 755 /tmp/*; chown -R {ANN + 1} /tmp/*",
+    )
+    look = "import os, sys; sys.exit(not os.get_blocking(2))"
+    assert "gets a copy" in site.run(*machines.up("a"), sys.executable, "-c", look).said
+    assert "ran" not in machines.left_on("a")
+
+
+def test_a_host_tidies_up_when_the_login_machine_vanishes(machines, site):
+    machines.add("a")
+    site.start("up", *machines.up("a"), "sh", "-c", "touch joined; exec sleep 600")
+    eventually((site.folder / "joined").exists)
+    assert machines.left_on("a")
+    machines.shell("ip link set dev to-a nomaster")
+    eventually(lambda: not machines.left_on("a"), 120)
+    machines.shell("ip link set dev to-a master eth0")
