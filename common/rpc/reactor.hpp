@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/synchronization/mutex.h>
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/support/status.h>
 
@@ -44,7 +45,11 @@ class Reactor : Pinned {
   using Step = std::function<void(bool ok)>;
 
   explicit Reactor(std::unique_ptr<grpc::CompletionQueue> queue)
-      : queue_(std::move(queue)), thread_(start_thread("fallow-rpc", [this] { run(); })) {}
+      : queue_(std::move(queue)), thread_(start_thread("fallow-rpc", [this] { run(); })) {
+    // Debian's Abseil has its debugging aid on, which costs more with each connection, and aborts
+    // on cycles in gRPC that are no deadlocks.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  }
 
   /// Every stream must have been ended.
   ~Reactor() {
