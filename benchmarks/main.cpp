@@ -1,6 +1,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "benchmarks/programme.hpp"
 #include "common/base/command_line.hpp"
 #include "common/base/fd.hpp"
@@ -26,9 +28,7 @@ std::string today() {
   return text.data();
 }
 
-/// Before the work, and not after; but what is in it stays until there is something better.
 Fd open_page(const std::string& path) {
-  if (path.empty()) return {};
   Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (!file)
     fail(ErrorCode::invalid_argument, "cannot write {}: {}. Give --html another place", quote(path),
@@ -36,31 +36,55 @@ Fd open_page(const std::string& path) {
   return file;
 }
 
+/// Before the work, and not after; but nothing changes there until there is a report.
+Fd try_page(const std::string& path) {
+  if (path.empty()) return {};
+  const bool is_new = !std::filesystem::exists(std::filesystem::symlink_status(path));
+  Fd file = open_page(path);
+  if (!is_new) return file;
+  unlink(path.c_str());
+  return {};
+}
+
+std::string parse_page(const std::string& text) {
+  if (text.empty() || text.starts_with('-'))
+    fail(ErrorCode::invalid_argument, "give it a file, as in report.html, and not {}", quote(text));
+  return text;
+}
+
 int run(std::span<const Experiment> chosen, const Arguments& arguments) {
   if (arguments.json && arguments.csv)
     fail(ErrorCode::invalid_argument, "give --json or --csv, not both");
   if (arguments.samples && !arguments.json && !arguments.csv)
     fail(ErrorCode::invalid_argument, "--samples needs --json or --csv");
-  const Fd page = open_page(arguments.html);
+  Fd page = try_page(arguments.html);
 
   Report report{
       arguments.command, today(), {{"fallow", FALLOW_VERSION}, {"compiler", FALLOW_COMPILER}}};
   carry_out(chosen, arguments.options, report);
   report.client = describe_machine();
 
-  if (arguments.json) fmt::print("{}", as_json(report, arguments.samples));
-  if (arguments.csv) fmt::print("{}", as_csv(report, arguments.samples));
-  if (!arguments.json && !arguments.csv) fmt::print("{}", as_table(report));
+  // First, since a reader of our output that has gone would be the end of us.
+  std::optional<Error> page_failure;
+  if (!arguments.html.empty()) {
+    try {
+      if (!page) page = open_page(arguments.html);
+      [[maybe_unused]] const int unless_a_pipe = ftruncate(page.get(), 0);
+      write_all(page.get(), as_html(report), quote(arguments.html));
+    } catch (const Error& error) {
+      page_failure = error;
+    }
+  }
+  std::string text = arguments.json ? as_json(report, arguments.samples) : "";
+  if (!arguments.json) text = arguments.csv ? as_csv(report, arguments.samples) : as_table(report);
+  write_all(STDOUT_FILENO, text, "standard output");
   if (arguments.csv) {
     for (const std::string& caution : report.cautions()) notice(caution);
     for (const auto& [what, why] : report.skipped)
       notice(fmt::format("{} was not measured: {}", what, why));
   }
   for (const auto& [what, why] : report.failed) notice(fmt::format("{} failed: {}", what, why));
-  if (page) {
-    [[maybe_unused]] const int unless_a_pipe = ftruncate(page.get(), 0);
-    write_all(page.get(), as_html(report), quote(arguments.html));
-  }
+  if (page_failure) throw Error(*page_failure);
   return report.chapters.empty() || !report.failed.empty() ? 1 : 0;
 }
 
@@ -88,7 +112,7 @@ void add_options(const CommandLine& line, Arguments& arguments) {
   line.option("--time", "T", into(options.length, parse_duration),
               "How long to measure each case (default: 200ms to 3s)");
   line.option("--max-size", "SIZE", into(options.largest, parse_largest),
-              "The largest payload (default: 64M)");
+              "The largest payload of a sweep, up to 1G (default: 64M)");
   line.number("--workers", options.most_workers, 1, 4096,
               "The most idle cores to take (default: 128)");
   line.number("--fleet", options.fleet, 10, 50'000,
@@ -98,7 +122,7 @@ void add_options(const CommandLine& line, Arguments& arguments) {
   line.flag("--json", arguments.json, "Print one JSON object");
   line.flag("--csv", arguments.csv, "Print CSV, with a row for each case");
   line.flag("--samples", arguments.samples, "With either, print every sample");
-  line.option("--html", "FILE", arguments.html, "Also write a report with plots");
+  line.option("--html", "FILE", into(arguments.html, parse_page), "Also write a report with plots");
 }
 
 void declare(const CommandLine& program, Arguments& arguments) {

@@ -64,6 +64,18 @@ std::vector<std::string> transports_for(const Experiment& experiment, const Opti
   return split(experiment.over == Over::verbs ? "verbs" : "shm,verbs,fabric", ',');
 }
 
+/// Records it in the report, or throws it again.
+void note_failure(const Error& error, const Chapter& chapter, const std::string& transport,
+                  bool may_be_missing, Report& report) {
+  if (may_be_missing && error.code() == ErrorCode::no_transport) {
+    report.skipped[transport] = error.what();
+    return;
+  }
+  // What fails from the start is wrong with the set-up, and would fail them all.
+  if (report.chapters.empty() && chapter.results.empty()) throw Error(error);
+  report.failed[chapter.name + (transport.empty() ? "" : " over " + transport)] = error.what();
+}
+
 }  // namespace
 
 std::span<const Experiment> experiments() { return kExperiments; }
@@ -76,6 +88,7 @@ void carry_out(std::span<const Experiment> chosen, const Options& options, Repor
     for (const std::string& transport : transports_for(experiment, options)) {
       const bool is_beside_the_point =
           experiment.over == Over::verbs && transport != "verbs" && chosen.size() > 1;
+      if (is_beside_the_point) study.skip(experiment.name, "it is only for verbs");
       if (is_beside_the_point || report.skipped.contains(transport) ||
           (experiment.over == Over::best && !chapter.results.empty()))
         continue;
@@ -84,14 +97,8 @@ void carry_out(std::span<const Experiment> chosen, const Options& options, Repor
         experiment.measure(study);
         have_worked.insert(transport);
       } catch (const Error& error) {
-        const bool is_missing = error.code() == ErrorCode::no_transport &&
-                                options.transport == "auto" && !have_worked.contains(transport);
-        if (is_missing) report.skipped[transport] = error.what();
-        if (is_missing) continue;
-        // What fails from the start is wrong with the set-up, and would fail them all.
-        if (report.chapters.empty() && chapter.results.empty()) throw;
-        report.failed[experiment.name + (transport.empty() ? "" : " over " + transport)] =
-            error.what();
+        note_failure(error, chapter, transport,
+                     options.transport == "auto" && !have_worked.contains(transport), report);
       }
     }
     if (!chapter.results.empty()) report.chapters.push_back(std::move(chapter));

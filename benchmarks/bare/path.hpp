@@ -117,7 +117,8 @@ class Watchdog {
   template <class IsDone>
   static void until(const IsDone& is_done, bool sleeps = false) {
     for (Watchdog dog; !is_done();) {
-      if (++dog.turns_ % 65536 == 0 || (sleeps && dog.turns_ > 4)) dog.check();
+      ++dog.turns_;
+      if (dog.turns_ % 65536 == 0 || (sleeps && dog.turns_ > 4)) dog.check();
     }
   }
 

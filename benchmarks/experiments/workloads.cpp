@@ -80,12 +80,14 @@ void measure_workloads(Study& study) {
 void measure_offload(Study& study) {
   const Stand stand(study, Code::workloads, Polling::hot);
   const Job job(kBlackScholes, stand.lease());
-  Result least = stand.result("it never pays");
+  const Result none = stand.result("at no size does it surely pay");
+  Result least = none;
   for (std::size_t each = 1; 2 * each * kOptionBytes <= job.input.size(); each *= 2) {
     const Result& result = offload_half(study, stand, job, each);
-    if (result.ratio.median.high >= 1) {
-      least = stand.result("it never pays");
-    } else if (least.figures.empty()) {
+    // A size that is lost in the noise decides nothing.
+    if (result.ratio.median.low > 1) {
+      least = none;
+    } else if (result.ratio.median.high < 1 && least.figures.empty()) {
       least.name = "the smallest task that pays";
       least.figures = {{"options", static_cast<double>(each)},
                        {"task", result.baseline_times.median.value / 2, Unit::nanoseconds}};

@@ -33,7 +33,8 @@ class Axis {
   void each_tick(const auto& visit) const {
     const double span = most_ / least_;
     const bool is_binary = unit_ == Unit::bytes;
-    const double base = is_binary ? (span > 5000 ? 32 : 4) : 10;
+    const double binary_base = span > 5000 ? 32 : 4;
+    const double base = is_binary ? binary_base : 10;
     std::vector<double> steps{1};
     if (!is_binary && span < 300)
       steps = span < 4 ? std::vector{1.0, 1.5, 2.0, 3.0, 5.0, 7.0} : std::vector{1.0, 2.0, 5.0};

@@ -31,7 +31,7 @@ std::string result_of(const std::string& file, const std::string& folder) {
 }
 
 /// People leave blanks around a name, but a file may really have them.
-std::string as_meant(std::string line) {
+std::string as_meant(const std::string& line) {
   std::error_code ignored;
   const std::string_view bare = trim(line);
   return bare.size() == line.size() || std::filesystem::exists(line, ignored) ? line

@@ -21,7 +21,10 @@ std::string explain(const CLI::App* app, const CLI::Error& error) {
   std::string problem = printable(error.what());
   // CLI11 lists them backwards.
   if (!app->remaining().empty()) problem = "it does not take " + quote(app->remaining().front());
-  if (!choices.empty()) problem = "give one of the commands " + join(choices, ", ");
+  if (!choices.empty()) {
+    problem = fmt::format("{}give one of the commands {}",
+                          app->remaining().empty() ? "" : problem + "; ", join(choices, ", "));
+  }
   return fmt::format("{0}: {1}. See `{0} --help`\n", command, problem);
 }
 

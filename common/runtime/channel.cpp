@@ -49,7 +49,8 @@ class ChannelOver final : public Channel {
       }
       const Head* head = link.poll(slot);
       if (head == nullptr) head = spin_on(slot);
-      if (head == nullptr && (head = outlast_wake_up(slot)) == nullptr) return kUnfinished;
+      if (head == nullptr) head = outlast_wake_up(slot);
+      if (head == nullptr) return kUnfinished;
       const std::size_t size = head->size;
       if (head->kind != Kind::done || size > output.size() ||
           !copy_inline(*head, slot, output.data(), size)) [[unlikely]]

@@ -59,7 +59,9 @@ std::string place(const Part& part, wire::Handover& handover) {
 }
 
 /// The loader's lists have no way to quote these.
-bool can_be_listed(const std::string& path) { return path.find_first_of(" :;$") == path.npos; }
+bool can_be_listed(const std::string& path) {
+  return path.find_first_of(" :;$") == std::string::npos;
+}
 
 std::string make_folder() {
   for (const std::string& parent : {environment_variable("TMPDIR").value_or("/tmp"),

@@ -59,7 +59,7 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
     ]
     report = report_of(site, *words)
     no_turn = report["skipped"].pop(f"The turn from hot to warm over {transport}", None)
-    assert set(report["skipped"]) == {"srun", "Growth in workers and leases"}
+    assert set(report["skipped"]) == {"srun", "instructions", "Growth in workers and leases"}
     assert {r["transport"].split(":")[0] for r in report["results"]} == {transport, "gRPC over TLS"}
     sizes = [1, 8, 64, 512, 4096, 32768]
     for worker in ("hot", "warm", "cold"):
@@ -74,7 +74,11 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
     names = [r["case"] for r in found(report, experiment="workloads")]
     assert names == ["thumbnail", "compression", "pagerank", "bfs", "black_scholes"]
     assert [r["workers"] for r in found(report, experiment="scaling")][:2] == [1, 2]
-    assert "pays" in found(report, experiment="offload")[-1]["case"]
+    *tasks, verdict = found(report, experiment="offload")
+    losses = [r["options"] for r in tasks if r["ratio_interval"][0] > 1]
+    gains = [r["options"] for r in tasks if r["ratio_interval"][1] < 1]
+    lasting = [options for options in gains if options > max(losses, default=0)]
+    assert verdict.get("options") == min(lasting, default=None)
     steps = pairwise(found(report, case="a call after a pause"))
     quick, slow = max(steps, key=lambda step: step[1]["median_ns"] - step[0]["median_ns"])
     assert bool(no_turn) == (slow["median_interval_ns"][0] <= quick["median_interval_ns"][1])
@@ -160,6 +164,17 @@ def test_a_browser_shows_the_report_with_its_plots_and_text_as_text(site):
     assert all(link.startswith("#") for link in shown.links)
 
 
+def test_the_page_outlasts_a_failing_output_and_a_failed_run_leaves_none(site):
+    page = site.folder / "page.html"
+    words = ["map", "--transport", "shm", "--html", page]
+    bench(site, *words, "-w", "absent", status=1)
+    assert not page.exists()
+    full = ["sh", "-c", 'exec "$@" >/dev/full', "sh"]
+    assert "standard output" in bench(site, *words, "--json", before=full, status=1).said
+    assert page.read_text().endswith("</html>\n")
+    assert "'latncy'" in bench(site, "latncy", status=2).said
+
+
 def test_it_keeps_to_the_nodes_that_it_is_given(site):
     site.manager()
     for name in ("n1", "n2", "n3"):
@@ -177,6 +192,7 @@ def test_what_cannot_work_is_refused_before_any_work(site):
         (["--json", "--csv"], "not both"),
         (["--samples"], "--json or --csv"),
         (["--html", "/nowhere/page.html"], "/nowhere/page.html"),
+        (["--html", "--json"], "give it a file"),
         (["--max-size", "2G"], "1G"),
         (["--nodelist", "n[1-"], "n[01-16]"),
     ):

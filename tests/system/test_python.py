@@ -73,7 +73,8 @@ def test_what_a_script_defines_works_on_both_sides(cluster):
             def area(self):
                 return self.size ** 2 * unit
         with fallow.Executor(1, mp_context=None) as executor:
-            print(executor.submit(fibonacci, 80).result(), executor.submit(lambda: sys.argv[1]).result())
+            number = executor.submit(fibonacci, 80).result()
+            print(number, executor.submit(lambda: sys.argv[1]).result())
             print(executor.submit(dataclasses.asdict, Box(2)).result())
             box = executor.submit(lambda box: Box(box.area), Box(2)).result()
         unit = 10

@@ -142,8 +142,8 @@ def test_a_host_that_has_this_release_gets_no_copy(machines, site):
     said = site.run(*machines.up("a"), "sh", "-c", "exit 7", status=7).said
     assert "gets a copy" in said
     # The shell that ssh starts has /usr/local/bin in its PATH.
-    more = f"cp -a /proc/{os.getpid()}/root{site.prefix} /run/fallow; mount --bind /run/fallow /usr/local"
-    machines.add("b", more)
+    copy = f"cp -a /proc/{os.getpid()}/root{site.prefix} /run/fallow"
+    machines.add("b", copy + "; mount --bind /run/fallow /usr/local")
     assert site.run(*machines.up("b"), "true").said == ""
 
 

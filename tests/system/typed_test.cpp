@@ -50,8 +50,8 @@ TEST(Lambdas, RunElsewhereWithWhatTheyCapture) {
   EXPECT_EQ(lease.call([](auto text) { return text.size(); }, std::string_view("four")), 4U);
   lease.submit([] {}).get();
   const struct {
-    char tag[2]{'o', 'k'}, next = '!';
-  } record;  // NOLINT(modernize-avoid-c-arrays)
+    char tag[2]{'o', 'k'}, next = '!';  // NOLINT(modernize-avoid-c-arrays)
+  } record;
   EXPECT_EQ(lease.call(
                 {.timeout = 1min}, [](const std::string& text) { return text; }, record.tag),
             "ok");

@@ -55,19 +55,7 @@ class ShmListener final : public Listener {
       for (const PacketSocket& caller : callers_) fds.push_back({caller.fd(), POLLIN, 0});
       poll_until(fds, Clock::now() + kForever);
       if (fds[0].revents != 0) return {};
-      for (auto caller = callers_.begin(); caller != callers_.end();) {
-        bool done = true;
-        try {
-          auto hello = caller->try_receive();
-          if (hello && hello->fds.size() == 3 && same_secret(hello->data, secret_)) {
-            return (is_shared_ ? admit_one_of_many : admit)(std::move(*caller), hello->fds);
-          }
-          done = hello || caller->closed();
-        } catch (const Error& error) {
-          if (error.code() != ErrorCode::protocol) throw;
-        }
-        caller = done ? callers_.erase(caller) : std::next(caller);
-      }
+      if (auto link = hear_callers()) return link;
       if (fds[1].revents != 0) greet_next();
     }
   }
@@ -75,6 +63,23 @@ class ShmListener final : public Listener {
  private:
   /// Strangers that connect and say nothing must not keep the client out.
   static constexpr std::size_t kMostCallers = 64;
+
+  std::optional<AnyLink> hear_callers() {
+    for (auto caller = callers_.begin(); caller != callers_.end();) {
+      bool done = true;
+      try {
+        auto hello = caller->try_receive();
+        if (hello && hello->fds.size() == 3 && same_secret(hello->data, secret_)) {
+          return (is_shared_ ? admit_one_of_many : admit)(std::move(*caller), hello->fds);
+        }
+        done = hello || caller->closed();
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::protocol) throw;
+      }
+      caller = done ? callers_.erase(caller) : std::next(caller);
+    }
+    return {};
+  }
 
   void greet_next() {
     Fd fd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));

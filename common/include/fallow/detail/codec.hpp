@@ -20,8 +20,9 @@ constexpr bool is_lent(std::size_t size) {
 
 /// A span that is the only argument of a library's function is the call's input.
 template <class... Arguments>
-inline constexpr bool kIsBareSpan =
-    sizeof...(Arguments) == 1 && ((kIsSpan<Arguments> && !IsWritableSpan<Arguments>::value) && ...);
+inline constexpr bool kIsBareSpan = false;
+template <class T>
+inline constexpr bool kIsBareSpan<T> = kIsSpan<T> && !IsWritableSpan<T>::value;
 
 template <class T>
 void put(Writer& out, const T& value, Position position = Position::inner);
