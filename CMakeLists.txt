@@ -4,6 +4,9 @@ project(fallow VERSION 0.3.0 LANGUAGES C CXX
 
 option(FALLOW_BUILD_TESTS "Build the tests" OFF)
 option(FALLOW_WERROR "Treat warnings as errors" OFF)
+option(FALLOW_VERBS "Build the verbs transport, which needs rdma-core" ON)
+option(FALLOW_FABRIC "Build the libfabric transports, TCP among them" ON)
+option(FALLOW_MUNGE "Build site mode, which needs MUNGE" ON)
 option(FALLOW_PYTHON "Build the Python package" ON)
 option(FALLOW_BENCH "Build fallow-bench, which needs libjpeg and zlib" ON)
 set(FALLOW_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
@@ -22,6 +25,7 @@ if(FALLOW_BENCH OR FALLOW_BUILD_TESTS)
   add_subdirectory(benchmarks)
 endif()
 include(cmake/Install.cmake)
+include(cmake/Manual.cmake)
 
 if(FALLOW_BUILD_TESTS)
   enable_testing()

@@ -38,16 +38,25 @@ target_include_directories(fallow_tool PRIVATE ${PROJECT_SOURCE_DIR})
 set_target_properties(fallow_tool PROPERTIES PREFIX "" OUTPUT_NAME tool
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)
 
+add_library(fallow_probe MODULE doctor/probe.c)
+target_link_libraries(fallow_probe PRIVATE fallow::function)
+target_include_directories(fallow_probe PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(fallow_probe PROPERTIES PREFIX "" OUTPUT_NAME doctor
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)
+fallow_part(fallow_doctor
+  doctor/calls.cpp doctor/cluster.cpp doctor/findings.cpp doctor/machine.cpp doctor/node.cpp doctor/slurm.cpp
+  USES fallow_client_core fallow_node fallow_rpc)
+
 # It takes the library's objects, not the library: protobuf forbids two copies of a message.
 add_executable(fallow
-  cli/batch.cpp cli/guest.cpp cli/image.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
+  cli/batch.cpp cli/doctor.cpp cli/guest.cpp cli/image.cpp cli/invoke.cpp cli/listings.cpp cli/local.cpp cli/main.cpp
   cli/map.cpp cli/operations.cpp cli/pilot.cpp cli/reach.cpp cli/run.cpp cli/up.cpp cli/usage.cpp)
-add_dependencies(fallow fallow_tool)
+add_dependencies(fallow fallow_probe fallow_tool)
 target_compile_definitions(fallow PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
 # One unit, so that protobuf's headers are read once.
-set_target_properties(fallow PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(fallow fallow_doctor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(fallow PRIVATE
-  fallow_client_objects fallow_cli fallow_node)
+  fallow_client_objects fallow_cli fallow_doctor)
 
 set(header ${PROJECT_SOURCE_DIR}/common/include/fallow/function.h)
 file(READ ${header} function_header)
@@ -64,7 +73,7 @@ add_executable(fallow-image
   pack/tune_command.cpp)
 target_link_libraries(fallow-image PRIVATE fallow_client_objects fallow_cli fallow_pack)
 set_target_properties(fallow_pack fallow-image PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-fallow_off_hot_path(fallow_client_core fallow_cli fallow fallow_pack fallow-image)
+fallow_off_hot_path(fallow_client_core fallow_cli fallow fallow_doctor fallow_pack fallow-image)
 
 if(FALLOW_PYTHON)
   add_subdirectory(python)

@@ -2,7 +2,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS fallow fallow-image fallow-manager fallow-executor fallow-hook fallow-specialize
                 fallow-worker)
-install(TARGETS fallow_tool DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)
+install(TARGETS fallow_probe fallow_tool DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)
 install(TARGETS fallow_client fallow_function EXPORT fallow)
 install(DIRECTORY common/include/ client/include/ TYPE INCLUDE)
 install(DIRECTORY proto config examples DESTINATION ${CMAKE_INSTALL_DATADIR}/fallow
@@ -22,6 +22,3 @@ install(FILES ${PROJECT_BINARY_DIR}/fallowConfigVersion.cmake DESTINATION ${pack
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/fallow.pc.in fallow.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/fallow.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-
-set(CPACK_GENERATOR TGZ)
-include(CPack)

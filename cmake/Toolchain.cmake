@@ -51,6 +51,23 @@ function(fallow_part name)
   target_link_libraries(${name} PUBLIC ${part_USES})
 endfunction()
 
+# What differs if OPTION leaves a library out:
+# fallow_either(NAME OPTION WITH SOURCES... [USES TARGETS...] WITHOUT SOURCES...).
+function(fallow_either name option)
+  cmake_parse_arguments(PARSE_ARGV 2 part "" "" "WITH;USES;WITHOUT")
+  if(${option})
+    target_sources(${name} PRIVATE ${part_WITH})
+    target_link_libraries(${name} PUBLIC ${part_USES})
+    # Built with the tests, so that they stay sound and are linted.
+    if(FALLOW_BUILD_TESTS AND NOT FALLOW_SANITIZE)
+      add_library(${name}_no_${option} OBJECT ${part_WITHOUT})
+      target_link_libraries(${name}_no_${option} PRIVATE ${name})
+    endif()
+  else()
+    target_sources(${name} PRIVATE ${part_WITHOUT})
+  endif()
+endfunction()
+
 # A library of functions, as a user would build one: FOLDER/NAME.so in the build tree.
 function(fallow_functions name folder)
   add_library(${folder}_${name} MODULE ${ARGN})

@@ -17,9 +17,9 @@ target_compile_definitions(fallow_base PUBLIC FALLOW_VERSION="${PROJECT_VERSION}
 fallow_part(fallow_config base/config.cpp USES fallow_base tomlplusplus::tomlplusplus)
 fallow_part(fallow_digest base/digest.cpp USES fallow_base OpenSSL::Crypto)
 fallow_part(fallow_log base/log.cpp USES fallow_base)
-target_link_libraries(fallow_log PRIVATE spdlog::spdlog)
-fallow_part(fallow_command_line base/command_line.cpp USES fallow_base CLI11::CLI11)
-fallow_part(fallow_daemon base/daemon.cpp USES fallow_config fallow_log fallow_command_line)
+target_link_libraries(fallow_log PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json)
+fallow_part(fallow_command_line base/command_line.cpp base/synopsis.cpp USES fallow_base CLI11::CLI11)
+fallow_part(fallow_daemon base/daemon.cpp base/service_manager.cpp USES fallow_config fallow_log fallow_command_line)
 
 fallow_part(fallow_needs image/choice.cpp image/cuda.cpp image/elf.cpp image/libraries.cpp image/needs.cpp
   USES fallow_base)
@@ -31,14 +31,18 @@ fallow_part(fallow_node node/features.cpp node/own_cgroup.cpp node/slurm_command
 
 fallow_part(fallow_transport
   wire/page.cpp
-  transport/arena.cpp transport/exposures.cpp transport/locked_memory.cpp
+  transport/arena.cpp transport/devices.cpp transport/exposures.cpp transport/locked_memory.cpp
   transport/network_link.cpp transport/rendezvous.cpp
   transport/shm/link.cpp transport/shm/rendezvous.cpp
-  transport/verbs/connection.cpp transport/verbs/domain.cpp transport/verbs/handshake.cpp
-  transport/verbs/link.cpp
-  transport/fabric/endpoint.cpp transport/fabric/library.cpp transport/fabric/link.cpp
-  transport/fabric/rendezvous.cpp
-  USES fallow_base PkgConfig::verbs)
+  USES fallow_base)
+fallow_either(fallow_transport FALLOW_VERBS
+  WITH transport/verbs/connection.cpp transport/verbs/domain.cpp transport/verbs/handshake.cpp
+       transport/verbs/link.cpp
+  USES PkgConfig::verbs WITHOUT transport/verbs/absent.cpp)
+fallow_either(fallow_transport FALLOW_FABRIC
+  WITH transport/fabric/endpoint.cpp transport/fabric/library.cpp transport/fabric/link.cpp
+       transport/fabric/rendezvous.cpp
+  WITHOUT transport/fabric/absent.cpp)
 target_include_directories(fallow_transport SYSTEM PUBLIC ${fabric_INCLUDE_DIRS})
 
 fallow_part(fallow_runtime
@@ -48,13 +52,22 @@ fallow_part(fallow_runtime
   USES fallow_transport)
 # Pairing up stores costs these loops more instructions than it saves.
 set_source_files_properties(runtime/channel.cpp runtime/server.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
+if(NOT FALLOW_VERBS)
+  set_source_files_properties(runtime/channel.cpp runtime/server.cpp PROPERTIES COMPILE_DEFINITIONS FALLOW_NO_VERBS)
+endif()
 
 # What a daemon's door needs, without gRPC.
-fallow_part(fallow_access rpc/certificates.cpp rpc/gate.cpp rpc/key.cpp rpc/munge.cpp rpc/target.cpp
-  USES fallow_config OpenSSL::Crypto PkgConfig::munge)
+fallow_part(fallow_access rpc/certificates.cpp rpc/gate.cpp rpc/key.cpp rpc/target.cpp
+  web/settings.cpp web/tokens.cpp
+  USES fallow_config OpenSSL::Crypto)
+fallow_either(fallow_access FALLOW_MUNGE WITH rpc/munge.cpp USES PkgConfig::munge WITHOUT rpc/no_munge.cpp)
 fallow_part(fallow_rpc rpc/client.cpp rpc/executor_server.cpp rpc/image_messages.cpp rpc/slurm_messages.cpp
   USES fallow_access fallow_needs fallow_proto)
 fallow_part(fallow_manager_rpc rpc/manager_server.cpp USES fallow_rpc ${FALLOW_GRPC_REFLECTION})
 
+fallow_part(fallow_web web/metrics.cpp web/server.cpp USES fallow_access fallow_log)
+target_link_libraries(fallow_web PRIVATE PkgConfig::http ${FALLOW_PROMETHEUS})
+target_include_directories(fallow_web SYSTEM PRIVATE ${FALLOW_PROMETHEUS_HEADERS})
+
 fallow_off_hot_path(fallow_config fallow_log fallow_command_line fallow_daemon fallow_node
-                    fallow_needs fallow_image fallow_tar fallow_access fallow_rpc fallow_manager_rpc)
+                    fallow_needs fallow_image fallow_tar fallow_access fallow_rpc fallow_manager_rpc fallow_web)

@@ -21,10 +21,10 @@ fallow_part(fallow_executor_core
 
 add_executable(fallow-executor
   daemon/containment.cpp daemon/entry_order.cpp daemon/guests.cpp daemon/main.cpp daemon/reclaim.cpp
-  daemon/service.cpp daemon/session.cpp daemon/uplink.cpp slurm/steward.cpp)
+  daemon/service.cpp daemon/session.cpp daemon/tally.cpp daemon/uplink.cpp slurm/steward.cpp)
 # One unit, so that protobuf's headers are read once.
 set_target_properties(fallow-executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon fallow_rpc)
+target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon fallow_rpc fallow_web)
 
 add_executable(fallow-hook hook/main.cpp)
 target_link_libraries(fallow-hook PRIVATE fallow_executor_core fallow_command_line)

@@ -8,11 +8,22 @@ fallow_part(fallow_slurm
   slurm/lists.cpp slurm/parse.cpp slurm/parse_jobs.cpp slurm/pilot_jobs.cpp
   USES fallow_config fallow_ledger fallow_node)
 
+# The page is part of the program, which so serves no file.
+foreach(name index.html page.css page.js parts.js pictures.js)
+  file(READ web/page/${name} ${name})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS web/page/${name})
+endforeach()
+configure_file(web/assets.hpp.in ${PROJECT_BINARY_DIR}/made/manager/web/assets.hpp @ONLY)
+fallow_part(fallow_window web/journal.cpp web/status.cpp web/window.cpp
+  USES fallow_ledger fallow_rpc fallow_usage fallow_web)
+target_include_directories(fallow_window PRIVATE ${PROJECT_BINARY_DIR}/made)
+
 add_executable(fallow-manager
   service/main.cpp service/messages.cpp service/pilots.cpp service/questions.cpp
-  service/registrar.cpp service/resident.cpp service/service.cpp service/settings.cpp)
+  service/registrar.cpp service/resident.cpp service/service.cpp service/settings.cpp
+  service/survey.cpp)
 target_link_libraries(fallow-manager PRIVATE
-  fallow_slurm fallow_usage fallow_daemon fallow_manager_rpc)
-fallow_off_hot_path(fallow_slurm fallow_usage fallow-manager)
+  fallow_slurm fallow_window fallow_daemon fallow_manager_rpc)
+fallow_off_hot_path(fallow_slurm fallow_usage fallow_window fallow-manager)
 # One unit, so that protobuf's headers are read once.
-set_target_properties(fallow_slurm fallow-manager PROPERTIES UNITY_BUILD ON)
+set_target_properties(fallow_slurm fallow_window fallow-manager PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -7,7 +7,6 @@
 #include "benchmarks/measure/machine.hpp"
 #include "benchmarks/measure/pairs.hpp"
 #include "client/lib/private_cluster.hpp"
-#include "common/base/log.hpp"
 #include "common/base/text.hpp"
 #include "common/base/tree.hpp"
 #include "common/rpc/key.hpp"
@@ -29,8 +28,10 @@ class SimulatedNode : Pinned {
                 {.on_registering = [](auto& /*registration*/) {},
                  .on_welcome = [&, this] { welcomed += std::exchange(is_welcome_, true) ? 0 : 1; },
                  .on_order = [this](const v1::NodeOrder& order) { obey(order); },
-                 .on_lost = [&, this] { welcomed -= std::exchange(is_welcome_, false) ? 1 : 0; }}) {
-  }
+                 .on_lost =
+                     [&, this](const auto& /*why*/) {
+                       welcomed -= std::exchange(is_welcome_, false) ? 1 : 0;
+                     }}) {}
 
  private:
   static executor::Settings settings_of(std::size_t number) {
@@ -181,7 +182,6 @@ void print_grants(const char* name, Simulation& simulation, Duration length) {
 }
 
 void measure(std::size_t nodes, Duration length) {
-  log::start("fallow-bench-manager", log::Level::error);
   raise_file_limit();
   if (sysconf(_SC_OPEN_MAX) < static_cast<long>(nodes) + 100)
     fail(ErrorCode::limit_exceeded,

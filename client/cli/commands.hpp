@@ -17,6 +17,7 @@ void add_run(const CommandLine& fallow, std::vector<std::string> command);
 
 void add_listings(const CommandLine& fallow);
 void add_usage(const CommandLine& fallow);
+void add_doctor(const CommandLine& fallow);
 void add_operations(const CommandLine& fallow);
 
 /// Becomes fallow-image, or returns an exit status.

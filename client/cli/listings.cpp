@@ -45,6 +45,7 @@ Json node_entry(const Node& node) {
           {"is_this_machine", contact.host() == kHere},
           {"transports", to_vector(contact.transports())},
           {"limits", contact.limits()},
+          {"release", text_or_null(node.release())},
           {"features", rpc::from_wire(contact.features())},
           {"drained", text_or_null(node.drained())},
           {"reason", text_or_null(node.reason())},

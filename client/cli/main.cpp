@@ -33,6 +33,7 @@ int main(int argc, char** argv) {
         fallow::cli::add_pilot(line, command);
         fallow::cli::add_listings(line);
         fallow::cli::add_usage(line);
+        fallow::cli::add_doctor(line);
         fallow::cli::add_operations(line);
       });
 }

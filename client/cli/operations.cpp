@@ -1,15 +1,20 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <set>
+#include <thread>
 
 #include "client/cli/commands.hpp"
 #include "client/cli/files.hpp"
 #include "client/lib/connection.hpp"
 #include "common/base/fail.hpp"
+#include "common/base/host_list.hpp"
 #include "common/base/locations.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/certificates.hpp"
 #include "common/rpc/key.hpp"
+#include "common/rpc/target.hpp"
+#include "common/web/tokens.hpp"
 #include "fallow/v1/manager.pb.h"
 
 namespace fallow::cli {
@@ -26,6 +31,10 @@ int make_keys(const std::string& folder) {
   fmt::print("{} {}: secret; the manager and every executor need it\n", is_new ? "Made" : "Kept",
              printable(key_file));
   fmt::print("Made {}: public; at a site, every client needs it\n", printable(certificate));
+  umask(077);
+  const std::string token = folder + "/metrics.token";
+  OutputFile(token).commit(web::metrics_token(*key) + "\n");
+  fmt::print("Made {}: secret; Prometheus needs it\n", printable(token));
   return 0;
 }
 
@@ -35,6 +44,25 @@ void add_keys(const CommandLine& line) {
   line.option("[FOLDER]", "", *folder, "Default: /etc/fallow for root, else ~/.config/fallow");
   line.footer("A key that exists is kept, so running this again only renews the certificate.");
   line.action([folder] { return make_keys(*folder); });
+}
+
+void add_page(const CommandLine& line) {
+  const auto valid = std::make_shared<Duration>(12h);
+  line.option("--for", "T", into(*valid, parse_duration), "How long the link works (default: 12h)");
+  line.footer("Whoever has the link sees what you may: keep it to yourself.");
+  line.action([valid] {
+    v1::OpenPageRequest request;
+    request.set_valid_ms(to_milliseconds(*valid));
+    const std::string link = detail::Connection().rpc().open_page(request);
+    fmt::print("{}\n", printable(link));
+    const std::vector<std::string> parts = split(link, '/');
+    if (const std::string place = parts.size() > 2 ? parts[2] : ""; rpc::is_local(place)) {
+      notice(printable(fmt::format(
+          "only the manager's machine can open it. From another, first run `ssh -N -L {}:{} HOST`",
+          place.substr(place.rfind(':') + 1), place)));
+    }
+    return 0;
+  });
 }
 
 void add_release(const CommandLine& line) {
@@ -49,28 +77,47 @@ void add_release(const CommandLine& line) {
 }
 
 /// A node may be drained by name and with all the others, and one `resume` undoes only one.
-void tell_of_other_drains(detail::Connection& connection, const std::string& name) {
+void tell_of_other_drains(detail::Connection& connection, const std::set<std::string>& names) {
   const auto reply = connection.rpc().list_nodes();
   for (const auto& node : reply.nodes()) {
-    const bool is_meant = name.empty() ? !node.drained().empty() : node.contact().name() == name;
+    const bool is_meant =
+        names.empty() ? !node.drained().empty() : names.contains(node.contact().name());
     if (is_meant && !node.reason().empty())
       notice(printable(
           fmt::format("{} still lends nothing: {}", node.contact().name(), node.reason())));
   }
 }
 
+/// Goes on past a name that the manager does not know, and returns the exit status.
+int drain_each(rpc::Client& rpc, v1::DrainRequest request, const std::set<std::string>& names) {
+  int status = 0;
+  for (const std::string& name : names) {
+    request.set_node(check_name(name, "a node's name"));
+    for (const Time deadline = Clock::now() + 5s;; std::this_thread::sleep_for(100ms)) {
+      try {
+        rpc.drain(request);
+      } catch (const Error& error) {
+        if (error.code() == ErrorCode::limit_exceeded && Clock::now() < deadline) continue;
+        if (error.code() != ErrorCode::invalid_argument) throw;
+        notice(error.what());
+        status = exit_status(error);
+      }
+      break;
+    }
+  }
+  return status;
+}
+
 void add_drain(const CommandLine& line, bool drains) {
   struct Arguments {
     v1::DrainRequest request;
+    std::vector<std::string> lists;
     bool all = false;
     bool now = false;
   };
   const auto arguments = std::make_shared<Arguments>();
   v1::DrainRequest& request = arguments->request;
-  line.option(
-      "[NODE]", "",
-      [&request](const std::string& name) { request.set_node(check_name(name, "it")); },
-      "Its name, from `fallow nodes`");
+  line.rest("NODE", arguments->lists, "A name from `fallow nodes`, or a list such as n[01-16]");
   line.flag("--all", arguments->all,
             drains ? "The whole cluster, nodes that join later included"
                    : "Undo `fallow drain --all`. Nodes drained by name stay so");
@@ -83,24 +130,28 @@ void add_drain(const CommandLine& line, bool drains) {
     line.flag("--now", arguments->now, "Also reclaim the running workers");
   }
   line.action([arguments, &request] {
-    if (arguments->all != request.node().empty())
+    if (arguments->all != arguments->lists.empty())
       fail(ErrorCode::invalid_argument, "give a NODE, or --all");
     request.set_all(arguments->all);
     request.set_now(arguments->now);
+    const auto listed = read_hosts(arguments->lists, "NODE", kMostInAFile);
+    const std::set names(listed.begin(), listed.end());
     detail::Connection connection;
-    connection.rpc().drain(request);
-    if (request.reason().empty()) tell_of_other_drains(connection, request.node());
-    return 0;
+    if (arguments->all) connection.rpc().drain(request);
+    const int status = drain_each(connection.rpc(), request, names);
+    if (request.reason().empty()) tell_of_other_drains(connection, names);
+    return status;
   });
 }
 
 }  // namespace
 
 void add_operations(const CommandLine& fallow) {
+  add_page(fallow.subcommand("page", "Print a link to the manager's status page"));
   add_release(fallow.subcommand("release", "End a lease of yours; an operator may end anybody's"));
   add_drain(fallow.subcommand("drain", "Grant nothing more on a node (operators)"), true);
   add_drain(fallow.subcommand("resume", "Let a drained node lend again (operators)"), false);
-  add_keys(fallow.subcommand("keys", "Make the cluster's key and certificate"));
+  add_keys(fallow.subcommand("keys", "Make the cluster's key, certificate and metrics token"));
 }
 
 }  // namespace fallow::cli

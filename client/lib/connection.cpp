@@ -1,6 +1,5 @@
 #include "client/lib/connection.hpp"
 
-#include "client/lib/settings.hpp"
 #include "common/base/fail.hpp"
 #include "common/rpc/certificates.hpp"
 #include "common/rpc/key.hpp"
@@ -33,7 +32,7 @@ rpc::Credentials credentials_from(const client::Settings& settings) {
 
 }  // namespace
 
-Connection::Connection() {
+Connection::Connection(client::Settings settings) {
   // gRPC's threads are not there, and it would wait for them.
   static const Lineage kFirstUse;
   if (kFirstUse.is_inherited()) {
@@ -43,7 +42,6 @@ Connection::Connection() {
   }
   fill_standard_streams();
   attendant_ = std::make_shared<runtime::Attendant>();
-  client::Settings settings = client::Settings::find();
   if (settings.manager.empty()) {
     if (!settings.private_cluster) {
       fail(ErrorCode::bad_config,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/lib/private_cluster.hpp"
+#include "client/lib/settings.hpp"
 #include "common/base/lineage.hpp"
 #include "common/rpc/client.hpp"
 #include "common/runtime/attendant.hpp"
@@ -18,7 +19,7 @@ std::shared_ptr<T> make_for_this_process(Args&&... args) {
 /// What a Client and its leases share.
 class Connection : Pinned {
  public:
-  Connection();
+  explicit Connection(client::Settings settings = client::Settings::find());
 
   [[nodiscard]] bool is_inherited() const { return lineage_.is_inherited(); }
   rpc::Client& rpc() { return *rpc_; }

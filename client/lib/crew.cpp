@@ -4,6 +4,8 @@
 #include "common/base/address.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
+#include "common/rpc/target.hpp"
+#include "common/transport/devices.hpp"
 
 namespace fallow::client {
 namespace {
@@ -31,12 +33,23 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
          "{} cannot run the code: {}. Its executor or the manager may need an upgrade", node_, why);
   if (plan.code.image)
     variant_ = plan.code.image->description().variant_for(plan.sandbox.points, features);
+  const bool is_here = grant.node().host() == host_identity();
+  if (!is_here && rpc::is_local(grant.node().address())) {
+    fail(ErrorCode::unreachable,
+         "{} listens at {}, which only that machine can reach. Set its executor's network.address "
+         "to an interface, such as \"ib0\"",
+         node_, printable(grant.node().address()));
+  }
+  static const std::set<std::string> kOurs = transport::native_transports();
   const auto& allowed = grant.node().transports();
   for (const std::string& name : quarters_.plan.transports) {
     if (std::ranges::count(allowed, name) == 0) {
       ruled_out_[name] = "the node's config does not allow it";
-    } else if (name == "shm" && grant.node().host() != host_identity()) {
+    } else if (name == "shm" && !is_here) {
       ruled_out_[name] = "the node is another machine";
+    } else if (name == "shm" || kOurs.contains(name) ||
+               std::ranges::count(grant.node().native_transports(), name) > 0) {
+      hoped_for_.insert(name);
     }
   }
   for (Member& member : members_) expect(member);
@@ -252,12 +265,25 @@ void Crew::seat(Member& member, transport::AnyLink link) {
     const std::string& name = quarters_.plan.transports[way];
     ruled_out_.emplace(name, member.info.passed_over[way].substr(name.size() + 2));
   }
+  if (quarters_.plan.tells_of_fall_backs) tell_of_fall_back(member);
   member.seat = quarters_.dispatcher.seat(std::move(link), quarters_.arena, node_, member.tenant);
   quarters_.reach(&detail::Milestones::connected);
   member.seated_at = Clock::now();
   member.timer = {};
   ++seated_;
   handlers_.on_change();
+}
+
+/// Once for each pair of transports. A transport for which neither end has a device is not missed.
+void Crew::tell_of_fall_back(const Member& member) const {
+  const auto tried = std::span(quarters_.plan.transports).first(member.way);
+  const auto missed = std::ranges::find_if(
+      tried, [this](const std::string& name) { return hoped_for_.contains(name); });
+  if (missed == tried.end() || !quarters_.fall_backs.emplace(*missed, member.info.transport).second)
+    return;
+  quarters_.console.notice(
+      fmt::format("calls to {} go over {}, which is slower than {}: {}. `fallow doctor` tells more",
+                  node_, member.info.transport, *missed, ruled_out_.at(*missed)));
 }
 
 Error Crew::no_way_for(const Member& member) const {

@@ -23,6 +23,7 @@ struct Quarters {
   std::uint64_t last_tenant = 0;
   unsigned workers_numbered = 0;
   detail::Milestones milestones{};
+  std::set<std::pair<std::string, std::string>> fall_backs{};  ///< Those that have been announced.
 
   void reach(Time detail::Milestones::* step) {
     if (milestones.*step == Time()) milestones.*step = Clock::now();
@@ -82,6 +83,7 @@ class Crew : Pinned {
   void on_listening(const v1::HostEvent::Listening& offer);
   void pass_over(Member& member, const std::string& why);
   void seat(Member& member, transport::AnyLink link);
+  void tell_of_fall_back(const Member& member) const;
   [[nodiscard]] Error no_way_for(const Member& member) const;
 
   Member* find_member(std::uint64_t tenant);
@@ -113,6 +115,7 @@ class Crew : Pinned {
   unsigned reclaimed_ = 0;
   /// Transports that are no use for this node, and why.
   std::map<std::string, std::string> ruled_out_;
+  std::set<std::string> hoped_for_;  ///< The transports that ought to work.
   bool is_admitted_ = false;
   bool is_leaving_ = false;
   std::optional<Error> failure_;  ///< Why it is leaving, unless it was released.

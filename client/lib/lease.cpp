@@ -23,6 +23,10 @@ CallOptions vetted(CallOptions options, detail::LeaseState& lease) {
 
 Client::Client() : connection_(detail::make_for_this_process<detail::Connection>()) {}
 
+Client detail::Core::client(std::shared_ptr<Connection> connection) {
+  return Client(std::move(connection));
+}
+
 Lease detail::Core::lease(const Client& client, const LeaseOptions& options,
                           const Binding& binding) {
   present(client.connection_, "Client");

@@ -109,7 +109,8 @@ Plan::Plan(LeaseOptions given, const detail::Binding& binding)
       secret(random_bytes(wire::kSecretBytes)),
       environment(gather_environment(options.environment)),
       umask(read_umask()),
-      runs_lambdas(options.code.empty() && binding.command.empty()) {
+      runs_lambdas(options.code.empty() && binding.command.empty()),
+      tells_of_fall_backs(!binding.knows_of_fall_backs) {
   if (options.polling == Polling::hot) hot_for = kForever;
   if (options.polling == Polling::adaptive) hot_for = options.hot_for;
   std::error_code ignored;

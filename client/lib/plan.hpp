@@ -34,6 +34,7 @@ struct Plan {
   bool is_guest = false;
   /// The code is the caller's own program, and the functions are its lambdas.
   bool runs_lambdas = false;
+  bool tells_of_fall_backs = true;
 };
 
 }  // namespace fallow::client

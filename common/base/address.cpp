@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -63,7 +65,9 @@ IpAddress IpAddress::local(const std::string& address_or_interface) {
   const Interfaces list = list_interfaces();
   std::optional<IpAddress> v6;
   std::vector<std::string> known;
+  bool is_an_interface = false;
   for (const ifaddrs* entry = list.get(); entry != nullptr; entry = entry->ifa_next) {
+    is_an_interface = is_an_interface || address_or_interface == entry->ifa_name;
     if (!is_usable(entry->ifa_addr)) continue;
     const IpAddress address(entry->ifa_addr);
     if (numeric && numeric->host() == address.host()) return address;
@@ -74,34 +78,66 @@ IpAddress IpAddress::local(const std::string& address_or_interface) {
     known.push_back(fmt::format("{} ({})", entry->ifa_name, address.host()));
   }
   if (v6) return *v6;
+  if (is_an_interface) {
+    fail(ErrorCode::invalid_argument,
+         "the interface {} has no IPv4 address, and no IPv6 address beyond its link. Give it one, "
+         "or choose from: {}",
+         quote(address_or_interface), join(known, ", "));
+  }
   fail(ErrorCode::invalid_argument,
        "{} is neither an address of this machine nor an interface that has one. Choose from: {}",
        quote(address_or_interface), join(known, ", "));
 }
 
-IpAddress IpAddress::resolve(const std::string& host) {
-  addrinfo* found = nullptr;
-  if (const int failure = getaddrinfo(host.c_str(), nullptr, nullptr, &found); failure != 0)
-    fail(ErrorCode::unreachable, "cannot resolve {}: {}", quote(host), gai_strerror(failure));
-  const Handle<addrinfo, freeaddrinfo> owner(found);
-  for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
-    if (entry->ai_family == AF_INET) return IpAddress(entry->ai_addr);
+std::vector<IpAddress> IpAddress::all_local() {
+  std::vector<IpAddress> addresses;
+  const Interfaces list = list_interfaces();
+  for (const ifaddrs* entry = list.get(); entry != nullptr; entry = entry->ifa_next) {
+    if (is_usable(entry->ifa_addr) && (entry->ifa_flags & IFF_UP) != 0)
+      addresses.emplace_back(entry->ifa_addr);
   }
-  return IpAddress(found->ai_addr);
+  return addresses;
+}
+
+std::vector<IpAddress> IpAddress::resolve_all(const std::string& host, std::uint16_t port) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  if (const int failure = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
+      failure != 0) {
+    fail(ErrorCode::unreachable,
+         "the name {} does not resolve ({}). Add it to DNS or /etc/hosts, or use its IP address",
+         quote(host), gai_strerror(failure));
+  }
+  const Handle<addrinfo, freeaddrinfo> owner(found);
+  std::vector<IpAddress> addresses;
+  for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next)
+    addresses.emplace_back(entry->ai_addr);
+  return addresses;
+}
+
+IpAddress IpAddress::resolve(const std::string& host) {
+  const auto rank = [](const IpAddress& address) {
+    return std::tuple(!address.route(), address.is_loopback(), address.get()->sa_family != AF_INET);
+  };
+  return std::ranges::min(resolve_all(host), {}, rank);
+}
+
+std::optional<IpAddress> IpAddress::route() const {
+  // Connecting a datagram socket consults the routing table and sends nothing.
+  const Fd probe(socket(storage_.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  IpAddress from = *this;
+  socklen_t length = sizeof from.storage_;
+  if (!probe || connect(probe.get(), get(), size()) != 0 ||
+      getsockname(probe.get(), from.get(), &length) != 0)
+    return {};
+  return from;
 }
 
 IpAddress IpAddress::source() const {
-  // Connecting a datagram socket consults the routing table and sends nothing.
-  const Fd probe(
-      check_system(socket(storage_.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket"));
-  IpAddress from = *this;
-  socklen_t length = sizeof from.storage_;
-  if (connect(probe.get(), get(), size()) != 0 ||
-      getsockname(probe.get(), from.get(), &length) != 0) {
-    const int number = errno;
-    fail_errno("find a route to " + host(), number);
-  }
-  return from;
+  if (const auto from = route()) return *from;
+  const int number = errno;
+  fail_errno("find a route to " + host(), number);
 }
 
 std::string IpAddress::host() const {

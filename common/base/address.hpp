@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace fallow {
 
@@ -17,7 +18,10 @@ class IpAddress {
   static std::optional<IpAddress> parse(const std::string& host, std::uint16_t port = 0);
   /// An address of this machine, given as itself or as the name of its interface.
   static IpAddress local(const std::string& address_or_interface);
-  /// Asks the name service, which may be slow.
+  static std::vector<IpAddress> all_local();
+  /// These two ask the name service, which may be slow.
+  static std::vector<IpAddress> resolve_all(const std::string& host, std::uint16_t port = 0);
+  /// One that there is a route to, and that is not loopback, if the name has such.
   static IpAddress resolve(const std::string& host);
 
   /// The address of this machine that packets to this one would leave from.
@@ -36,6 +40,8 @@ class IpAddress {
   [[nodiscard]] socklen_t size() const;
 
  private:
+  [[nodiscard]] std::optional<IpAddress> route() const;
+
   sockaddr_storage storage_{};
 };
 

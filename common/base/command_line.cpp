@@ -4,6 +4,7 @@
 
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
+#include "common/base/synopsis.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 
@@ -28,6 +29,18 @@ std::string explain(const CLI::App* app, const CLI::Error& error) {
   return fmt::format("{0}: {1}. See `{0} --help`\n", command, problem);
 }
 
+/// Returns whether that was all that the words ask for.
+bool describe(const Synopsis& synopsis, const std::vector<std::string>& words) {
+  if (words == std::vector<std::string>{"--man-page"}) {
+    fmt::print("{}", synopsis.man_page());
+    return true;
+  }
+  if (words.empty() || words.front() != "--complete") return false;
+  for (const std::string& word : synopsis.completions(std::span(words).subspan(1)))
+    fmt::print("{}\n", word);
+  return true;
+}
+
 }  // namespace
 
 int CommandLine::main(int argc, char** argv, const std::string& name, const std::string& purpose,
@@ -39,7 +52,9 @@ int CommandLine::main(int argc, char** argv, const std::string& name, const std:
       CLI::App app(purpose, name);
       app.set_version_flag("--version", name + " " FALLOW_VERSION);
       app.failure_message(explain);
-      declare({&app, &chosen});
+      Synopsis synopsis{name, purpose};
+      declare({&app, &synopsis, &chosen});
+      if (describe(synopsis, {argv + std::min(argc, 1), argv + argc})) return 0;
       try {
         app.parse(argc, argv);
       } catch (const CLI::ParseError& error) {
@@ -58,7 +73,7 @@ int CommandLine::main(int argc, char** argv, const std::string& name, const std:
 CommandLine CommandLine::subcommand(const std::string& name, const std::string& purpose) const {
   CLI::App* inner = app_->add_subcommand(name, purpose)->require_subcommand(0, 1);
   app_->require_subcommand(1);
-  return {inner, chosen_};
+  return {inner, &synopsis_->commands.emplace_back(Synopsis{name, purpose}), chosen_};
 }
 
 void CommandLine::action(Action action) const {
@@ -67,6 +82,7 @@ void CommandLine::action(Action action) const {
 
 void CommandLine::flag(const std::string& name, bool& value, const std::string& help) const {
   app_->add_flag(name, value, help);
+  synopsis_->options.push_back({name, "", help});
 }
 
 void CommandLine::option(const std::string& name, const std::string& type, Reader reader,
@@ -81,7 +97,11 @@ void CommandLine::option(const std::string& name, const std::string& type, Reade
   CLI::Option* option = app_->add_option_function<std::string>(
       name.starts_with('[') ? name.substr(1, name.size() - 2) : name, read, help);
   option->type_name(type)->required(!name.starts_with('-') && !name.starts_with('['));
-  if (help.empty()) option->group("");
+  if (help.empty()) {
+    option->group("");
+  } else {
+    synopsis_->options.push_back({name, type, help});
+  }
 }
 
 void CommandLine::option(const std::string& name, const std::string& type, std::string& value,
@@ -103,6 +123,7 @@ void CommandLine::rest(const std::string& name, std::vector<std::string>& values
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->option_text("...");
+  synopsis_->options.push_back({name + "...", "", help});
 }
 
 void CommandLine::number(const std::string& name, int& value, int least, int most,
@@ -112,6 +133,6 @@ void CommandLine::number(const std::string& name, int& value, int least, int mos
       help);
 }
 
-void CommandLine::footer(const std::string& text) const { app_->footer(text); }
+void CommandLine::footer(const std::string& text) const { app_->footer(synopsis_->footer = text); }
 
 }  // namespace fallow

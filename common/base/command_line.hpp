@@ -10,6 +10,8 @@ class App;
 
 namespace fallow {
 
+struct Synopsis;
+
 /// A reader of an option, which stores what `parse` makes of it.
 template <class Value, class Parse>
 auto into(Value& value, Parse parse) {
@@ -25,7 +27,8 @@ class CommandLine {
   using Reader = std::function<void(const std::string&)>;
 
   /// Has `declare` describe the program, parses the arguments, and runs the chosen action.
-  /// Whatever is thrown becomes one message and the exit status.
+  /// Whatever is thrown becomes one message and the exit status. For the build and the shell, a
+  /// first argument of --man-page or --complete prints what `Synopsis` makes.
   static int main(int argc, char** argv, const std::string& name, const std::string& purpose,
                   const std::function<void(CommandLine)>& declare);
 
@@ -51,9 +54,11 @@ class CommandLine {
   void footer(const std::string& text) const;
 
  private:
-  CommandLine(CLI::App* app, Action* chosen) : app_(app), chosen_(chosen) {}
+  CommandLine(CLI::App* app, Synopsis* synopsis, Action* chosen)
+      : app_(app), synopsis_(synopsis), chosen_(chosen) {}
 
   CLI::App* app_;
+  Synopsis* synopsis_;
   Action* chosen_;
 };
 

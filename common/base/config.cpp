@@ -12,6 +12,55 @@
 
 namespace fallow {
 
+namespace {
+
+/// Each costs another reading of the file.
+constexpr int kMostMended = 256;
+
+/// `line` with quotes around a value that people type without them: 4G, 90s, n[01-16], [ann, bob].
+std::optional<std::string> with_quotes(const std::string& line) {
+  const std::size_t equals = line.find('=');
+  if (equals == std::string::npos || line.find_first_of("#[") < equals) return {};
+  std::string_view value = std::string_view(line).substr(equals + 1);
+  value = trim(value.substr(0, std::min(value.find(" #"), value.find("\t#"))));
+  if (value.starts_with('[') && value.ends_with(']')) value = value.substr(1, value.size() - 2);
+  // Quotes that are unmatched or curly leave it in doubt where the value ends.
+  if (value.empty() || value.starts_with('[') || value.starts_with('{') ||
+      value.find_first_of("\"'#=`") != std::string_view::npos ||
+      value.find("\xE2\x80") != std::string_view::npos)
+    return {};
+  return fmt::format("{}= {}", line.substr(0, equals), toml_string(value));
+}
+
+[[noreturn]] void refuse_line(const std::string& path, const toml::parse_error& error,
+                              const std::string& line) {
+  const char* hint = "";
+  if (error.description().find("utf-8") != std::string_view::npos) {
+    hint = ". Save the file as UTF-8";
+  } else if (line.find('=') != std::string::npos && line.find('"') == std::string::npos) {
+    hint = ". Put the value in plain quotes, as in name = \"n01\"";
+  }
+  fail(ErrorCode::bad_config, "{}:{}: {}, in {}{}", printable(path), error.source().begin.line,
+       printable(error.description()), quote(trim(line)), hint);
+}
+
+toml::table parse_as_typed(std::string_view text, const std::string& path) {
+  std::vector<std::string> lines = split(text, '\n');
+  for (int mended = 0;; ++mended) {
+    try {
+      return toml::parse(join(lines, "\n"));
+    } catch (const toml::parse_error& error) {
+      const std::size_t index = error.source().begin.line - std::size_t{1};
+      if (index >= lines.size()) refuse_line(path, error, "");
+      const auto better = mended < kMostMended ? with_quotes(lines[index]) : std::nullopt;
+      if (!better) refuse_line(path, error, lines[index]);
+      lines[index] = *better;
+    }
+  }
+}
+
+}  // namespace
+
 /// Flattens TOML's tables into dotted keys.
 class ConfigLoader {
  public:
@@ -64,21 +113,7 @@ Config Config::parse(std::string_view text, const std::string& path) {
     fail(ErrorCode::bad_config, "{}: this is UTF-16 or binary. Save the file as UTF-8",
          printable(path));
   }
-  try {
-    ConfigLoader::add(config, toml::parse(text), "");
-  } catch (const toml::parse_error& error) {
-    const unsigned number = error.source().begin.line;
-    const auto lines = split(text, '\n');
-    const std::string line = number >= 1 && number <= lines.size() ? lines[number - 1] : "";
-    const char* hint = "";
-    if (error.description().find("utf-8") != std::string_view::npos) {
-      hint = ". Save the file as UTF-8";
-    } else if (line.find('=') != std::string::npos && line.find('"') == std::string::npos) {
-      hint = ". Text, sizes and durations need plain quotes, as in memory = \"4G\"";
-    }
-    fail(ErrorCode::bad_config, "{}:{}: {}, in {}{}", printable(path), number,
-         printable(error.description()), quote(trim(line)), hint);
-  }
+  ConfigLoader::add(config, parse_as_typed(text, path), "");
   int version = kVersion;
   config.read("version", version, 1, 1'000'000);
   if (version > kVersion) {
@@ -170,6 +205,17 @@ void Config::read_path(const std::string& key, std::string& path) {
     if (text->empty()) refuse(key, "the path is empty");
     path = std::filesystem::path(path_).parent_path() / expand_home(*text);
   }
+}
+
+std::vector<std::string> Config::keys_unlike(const Config& other) const {
+  std::set<std::string> keys;
+  for (const auto& [one, another] : {std::pair(this, &other), std::pair(&other, this)}) {
+    for (const auto& [key, entry] : one->entries_) {
+      const auto twin = another->entries_.find(key);
+      if (twin == another->entries_.end() || twin->second.value != entry.value) keys.insert(key);
+    }
+  }
+  return {keys.begin(), keys.end()};
 }
 
 void Config::finish() const {

@@ -49,6 +49,9 @@ class Config {
     }
   }
 
+  /// Those that only one of the two has, or to which they give different values.
+  [[nodiscard]] std::vector<std::string> keys_unlike(const Config& other) const;
+
   /// Refuses any key that nothing has read.
   void finish() const;
 

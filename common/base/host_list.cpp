@@ -7,12 +7,6 @@
 #include "common/base/text.hpp"
 
 namespace fallow {
-namespace {
-
-/// Two lists of this many, with names of any usual length, fit one request to the manager.
-constexpr std::size_t kMostTyped = 1024;
-
-}  // namespace
 
 bool each_number(std::string_view text, std::size_t most,
                  const std::function<void(unsigned, std::size_t)>& visit) {
@@ -57,13 +51,14 @@ std::optional<std::vector<std::string>> expand_hosts(std::string_view text, std:
   }
 }
 
-std::vector<std::string> read_hosts(const std::vector<std::string>& lists, std::string_view what) {
+std::vector<std::string> read_hosts(const std::vector<std::string>& lists, std::string_view what,
+                                    std::size_t most) {
   const std::string text = join(lists, ",");
-  auto hosts = expand_hosts(text, kMostTyped);
+  auto hosts = expand_hosts(text, most);
   if (!hosts || (hosts->empty() && !lists.empty())) {
     fail(ErrorCode::invalid_argument,
          "{} is {}. Write a list such as a,b or n[01-16], of 1 to {} names", what, quote(text),
-         kMostTyped);
+         most);
   }
   std::set<std::string> seen;
   std::erase_if(*hosts, [&](const std::string& host) { return !seen.insert(host).second; });

@@ -194,7 +194,8 @@ class Surveyor {
   std::vector<std::string> library_folders_ = image::usual_library_folders();
 };
 
-/// Every sandbox is made of one.
+}  // namespace
+
 bool has_user_namespaces() {
   for (const char* path :
        {"/proc/sys/user/max_user_namespaces", "/proc/sys/kernel/unprivileged_userns_clone"}) {
@@ -202,8 +203,6 @@ bool has_user_namespaces() {
   }
   return true;
 }
-
-}  // namespace
 
 image::Features software_among(const std::function<bool(const std::string& name)>& has_file) {
   image::Features features;

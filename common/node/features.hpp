@@ -21,6 +21,9 @@ struct Outfit {
   static Outfit discover(const Environment& environment, bool with_gpus);
 };
 
+/// Every sandbox is made of one.
+bool has_user_namespaces();
+
 /// The compilers and libraries of a system that has files of those names.
 image::Features software_among(const std::function<bool(const std::string& name)>& has_file);
 /// Whether a need is one that `software_among` may meet.

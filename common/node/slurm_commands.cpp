@@ -22,6 +22,16 @@ Command slurm_command(std::vector<std::string> arguments, const std::string& fol
   return command;
 }
 
+std::map<std::string, std::string> parse_slurm_config(std::string_view text) {
+  std::map<std::string, std::string> values;
+  for (const std::string& line : split(text, '\n')) {
+    const std::size_t equals = line.find('=');
+    if (equals != std::string::npos)
+      values.emplace(trim(line.substr(0, equals)), trim(line.substr(equals + 1)));
+  }
+  return values;
+}
+
 void check_pilot_option(const std::string& option) {
   constexpr std::array kPrefixes{"-M",        "--cluster=", "--clusters",  "-a", "--array",  "-W",
                                  "--wait=",   "--wrap",     "--test-only", "-N", "--nodes=", "-n",

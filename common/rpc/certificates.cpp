@@ -109,6 +109,16 @@ DaemonIdentity make_daemon_identity(const std::string& key) {
                  {NID_ext_key_usage, "serverAuth"}})};
 }
 
+int days_left(const std::string& certificate) {
+  const Handle<BIO, BIO_free> memory(
+      BIO_new_mem_buf(certificate.data(), static_cast<int>(certificate.size())));
+  const Certificate parsed(PEM_read_bio_X509(memory.get(), nullptr, nullptr, nullptr));
+  int days = 0;
+  int seconds = 0;
+  expect(parsed && ASN1_TIME_diff(&days, &seconds, nullptr, X509_get0_notAfter(parsed.get())) == 1);
+  return days;
+}
+
 std::string read_authority(const std::string& path) {
   try {
     const Fd file(check_system(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), "open it"));

@@ -21,5 +21,7 @@ DaemonIdentity make_daemon_identity(const std::string& key);
 
 /// Throws `bad_config` unless the file holds a certificate that has not expired.
 std::string read_authority(const std::string& path);
+/// Whole days until it expires.
+int days_left(const std::string& certificate);
 
 }  // namespace fallow::rpc

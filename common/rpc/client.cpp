@@ -56,6 +56,17 @@ struct Peer {
       return make_error(ErrorCode::unauthenticated, "the {} at {} is not one that we can trust: {}",
                         role, printable(target), key_advice);
     }
+    if (status.error_code() == grpc::UNIMPLEMENTED) {
+      return make_error(ErrorCode::version_mismatch,
+                        "the {} at {} is too old for this, or is not Fallow's. Upgrade it", role,
+                        printable(target));
+    }
+    if (text.find("DNS") != std::string::npos || text.find("resolving") != std::string::npos) {
+      return make_error(ErrorCode::unreachable,
+                        "no {} answers at {}: its name does not resolve. Add it to DNS or "
+                        "/etc/hosts, or use its IP address",
+                        role, printable(target));
+    }
     // gRPC nests the cause at the end of a long chain.
     const std::size_t cut = text.rfind(": ");
     const std::string cause = cut == std::string::npos ? text : text.substr(cut + 2);
@@ -274,6 +285,10 @@ void Client::end_lease(const v1::EndLeaseRequest& request) {
 
 void Client::drain(const v1::DrainRequest& request) {
   state_->ask(&v1::Manager::Stub::Drain, request);
+}
+
+std::string Client::open_page(const v1::OpenPageRequest& request) {
+  return state_->ask(&v1::Manager::Stub::OpenPage, request).link();
 }
 
 v1::GetUsageReply Client::get_usage(const v1::GetUsageRequest& request) {

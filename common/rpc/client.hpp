@@ -20,6 +20,7 @@ class ListLeasesReply;
 class ListNodesReply;
 class NodeOrder;
 class NodeReport;
+class OpenPageRequest;
 }  // namespace fallow::v1
 
 namespace fallow::rpc {
@@ -58,6 +59,7 @@ class Client : Pinned {
   void extend(const v1::ExtendRequest& request);
   void end_lease(const v1::EndLeaseRequest& request);
   void drain(const v1::DrainRequest& request);
+  std::string open_page(const v1::OpenPageRequest& request);
   v1::GetUsageReply get_usage(const v1::GetUsageRequest& request);
 
  private:

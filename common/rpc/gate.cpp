@@ -27,10 +27,22 @@ std::uint32_t version_in(std::string_view text) {
 Access Access::read(Config& config) {
   Access access;
   access.is_site = config.read_choice("mode", {"personal", "site"}) == "site";
+  if (access.is_site) config.check("mode", require_munge);
   config.read_path("key_file", access.key_file);
   config.read("munge_socket", access.munge_socket);
   config.read("requests_per_second", access.requests_per_second, 1, 1'000'000);
   return access;
+}
+
+void Gate::update(const Access& access) {
+  const std::lock_guard lock(mutex_);
+  access_.operators = access.operators;
+  access_.requests_per_second = access.requests_per_second;
+}
+
+bool Gate::is_operator(UserId user) const {
+  const std::lock_guard lock(mutex_);
+  return user == 0 || user == geteuid() || access_.operators.contains(user);
 }
 
 bool Gate::asks_munge(const std::optional<std::string>& authorization) const {
@@ -43,7 +55,7 @@ Caller Gate::identify(const std::optional<std::string>& authorization) const {
   if (asks_munge(authorization)) {
     const auto [uid, gid] =
         check_credential(authorization->substr(kMunge.size()), access_.munge_socket);
-    return {uid, gid, false, uid == 0 || uid == geteuid() || access_.operators.contains(uid)};
+    return {uid, gid, false, is_operator(uid)};
   }
   if (authorization->starts_with(kMunge)) {
     fail(ErrorCode::unauthenticated,

@@ -19,6 +19,7 @@ struct Caller {
   /// Nodes do; in personal mode, so does the one user.
   bool holds_key = false;
   bool is_operator = false;
+  std::string release{};
 };
 
 /// The config keys that say who may talk to a daemon.
@@ -46,6 +47,10 @@ class Gate {
   [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] bool is_site() const { return access_.is_site; }
 
+  /// Takes the operators and the rate from a config that has been reloaded.
+  void update(const Access& access);
+  [[nodiscard]] bool is_operator(UserId user) const;
+
   /// Whether `identify` would wait for munged.
   [[nodiscard]] bool asks_munge(const std::optional<std::string>& authorization) const;
   /// Throws unless it is the cluster's key or, at a site, a good MUNGE credential.
@@ -61,7 +66,7 @@ class Gate {
 
   Access access_;
   std::string key_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::map<UserId, Allowance> allowances_;
 };
 

@@ -132,7 +132,8 @@ class GrpcServer final : public Server {
     const auto authorization = metadata(context, kAuthorization);
     const auto check = [=, this, &context] {
       try {
-        const Caller caller = gate_.identify(authorization);
+        Caller caller = gate_.identify(authorization);
+        caller.release = printable(metadata(context, kRelease).value_or("").substr(0, 40));
         const auto version =
             agree_on_version(metadata(context, kProtocol), metadata(context, kRelease));
         context.AddInitialMetadata(kProtocol, std::to_string(version));

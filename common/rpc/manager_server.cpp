@@ -66,6 +66,7 @@ std::unique_ptr<Server> serve(ManagerService& service, const ServerOptions& opti
   server->route(&Routes::RequestListLeases, service, &ManagerService::list_leases);
   server->route(&Routes::RequestExtend, service, &ManagerService::extend);
   server->route(&Routes::RequestEndLease, service, &ManagerService::end_lease);
+  server->route(&Routes::RequestOpenPage, service, &ManagerService::open_page);
   server->route(&Routes::RequestDrain, service, &ManagerService::drain);
   server->route(&Routes::RequestGetUsage, service, &ManagerService::get_usage);
   return server;

@@ -29,6 +29,8 @@ std::string why(const Context& context, munge_err_t result) {
 
 }  // namespace
 
+void require_munge() {}
+
 std::string make_credential(const std::string& socket) {
   const Context context = make_context(socket);
   char* text = nullptr;

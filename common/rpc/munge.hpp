@@ -7,6 +7,9 @@
 /// MUNGE credentials. Both wait for the local munged, at `socket` or, if that is empty, its own.
 namespace fallow::rpc {
 
+/// Throws if this build has no MUNGE.
+void require_munge();
+
 /// Says who this process is, once.
 std::string make_credential(const std::string& socket);
 

@@ -34,6 +34,8 @@ class ManagerService : Pinned {
                          const Answer<v1::Done>& answer) = 0;
   virtual void drain(const Caller& caller, const v1::DrainRequest& request,
                      const Answer<v1::Done>& answer) = 0;
+  virtual void open_page(const Caller& caller, const v1::OpenPageRequest& request,
+                         const Answer<v1::OpenPageReply>& answer) = 0;
   virtual void get_usage(const Caller& caller, const v1::GetUsageRequest& request,
                          const Answer<v1::GetUsageReply>& answer) = 0;
 };

@@ -26,11 +26,11 @@ struct HostAndPort {
   std::uint16_t port = kDefaultPort;
 };
 
-std::optional<HostAndPort> split_port(const std::string& text) {
+std::optional<HostAndPort> split_port(const std::string& text, std::uint16_t usual = kDefaultPort) {
   // The resolver would take a bare number, such as a port, for an address.
   if (text.find_first_not_of("0123456789") == std::string::npos) return {};
-  if (IpAddress::parse(text)) return HostAndPort{text};
-  HostAndPort result{text};
+  if (IpAddress::parse(text)) return HostAndPort{text, usual};
+  HostAndPort result{text, usual};
   if (const std::size_t colon = text.rfind(':'); colon != std::string::npos && text.back() != ']') {
     const char* end = text.data() + text.size();
     const auto read = std::from_chars(&text[colon + 1], end, result.port);
@@ -46,13 +46,26 @@ std::optional<HostAndPort> split_port(const std::string& text) {
   return result;
 }
 
+bool is_own_name(const std::string& host) {
+  return lower(split(host, '.').front()) == lower(short_host_name()) &&
+         !host.starts_with("localhost");
+}
+
+/// 0, or errno.
+int try_to_bind(const IpAddress& address) {
+  const Fd probe(socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  return probe && bind(probe.get(), address.get(), address.size()) == 0 ? 0 : errno;
+}
+
 [[noreturn]] void refuse_to_listen(const std::string& target, std::string_view problem) {
   fail(ErrorCode::system, "cannot listen at {}: {}", printable(target), problem);
 }
 
 }  // namespace
 
-std::string parse_target(const std::string& text) {
+std::string parse_target(const std::string& text, std::uint16_t usual_port) {
   std::string target(trim(text));
   if (target.starts_with('/') || target.starts_with("~/")) target.insert(0, kUnix);
   if (target.starts_with(kAbstract)) return target;
@@ -68,7 +81,7 @@ std::string parse_target(const std::string& text) {
     }
     return std::string(kUnix) + path;
   }
-  const auto parts = split_port(target);
+  const auto parts = split_port(target, usual_port);
   if (!parts) {
     fail(ErrorCode::invalid_argument, "{} is not an address: write HOST, HOST:PORT or unix:PATH",
          quote(text));
@@ -95,21 +108,51 @@ IpAddress address_towards(const std::string& target) {
       .source();
 }
 
+Berth find_berth(const std::string& target) {
+  const auto parts = target.starts_with(kUnix) ? std::nullopt : split_port(target);
+  if (!parts || target.starts_with(kAbstract) || IpAddress::parse(parts->host)) return {target};
+  const bool is_own = is_own_name(parts->host);
+  std::string problem = "does not resolve";
+  try {
+    const IpAddress address = IpAddress::resolve(parts->host);
+    if (!is_own || !address.is_loopback()) return {target};
+    problem = "resolves to " + address.host();
+  } catch (const Error& error) {
+    if (!is_own) refuse_to_listen(target, error.what());
+  }
+  const bool has_v6 = try_to_bind(IpAddress::parse("::").value()) == 0;
+  return {fmt::format("{}:{}", has_v6 ? "[::]" : "0.0.0.0", parts->port),
+          fmt::format("this machine's name, {}, {} here, so it listens on every address",
+                      quote(parts->host), problem)};
+}
+
+std::vector<IpAddress> addresses_of(const std::string& target) {
+  if (target.starts_with(kUnix) || target.starts_with(kAbstract)) return {};
+  const HostAndPort parts = split_port(target).value();
+  return IpAddress::resolve_all(parts.host, parts.port);
+}
+
 TargetClaim::TargetClaim(const std::string& target, bool is_public) : is_public_(is_public) {
   if (target.starts_with(kAbstract)) return;
   if (target.starts_with(kUnix)) {
     claim_path(target.substr(kUnix.size()));
     return;
   }
-  const auto parts = split_port(target);
-  const auto address = parts ? IpAddress::parse(parts->host, parts->port) : std::nullopt;
-  if (!address) return;
-  const Fd probe(socket(address->get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const int on = 1;
-  setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (bind(probe.get(), address->get(), address->size()) != 0) {
-    refuse_to_listen(target, errno_text() + ". Choose another address or port");
+  // A name may also have addresses that are not this machine's.
+  std::optional<int> failure;
+  for (const IpAddress& address : addresses_of(target)) {
+    const int number = try_to_bind(address);
+    if (number == EADDRINUSE) {
+      refuse_to_listen(target, fmt::format("the port is taken, by the program that `ss -ltnp "
+                                           "sport = {}` names. Stop that, or choose another port",
+                                           address.port()));
+    }
+    if (failure != 0) failure = number;
   }
+  if (failure == EADDRNOTAVAIL)
+    refuse_to_listen(target, "that is not an address of this machine. `ip address` lists them");
+  if (failure.value_or(0) != 0)
+    refuse_to_listen(target, errno_text(*failure) + ". Choose another address or port");
 }
 
 void TargetClaim::claim_path(const std::string& path) {

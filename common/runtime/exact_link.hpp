@@ -1,16 +1,20 @@
 #pragma once
 
 #include "common/transport/rendezvous.hpp"
+#ifndef FALLOW_NO_VERBS
 #include "common/transport/verbs/link.hpp"
+#endif
 
 namespace fallow::runtime {
 
 /// Hands `link` to `use` as the class that the loops are compiled for.
 auto with_exact_type(transport::AnyLink link, const auto& use) {
+#ifndef FALLOW_NO_VERBS
   using transport::verbs::VerbsLink;
   auto* network = std::get_if<std::unique_ptr<transport::NetworkLink>>(&link);
   if (network != nullptr && dynamic_cast<VerbsLink*>(network->get()) != nullptr)
     return use(std::unique_ptr<VerbsLink>(static_cast<VerbsLink*>(network->release())));
+#endif
   return std::visit(use, std::move(link));
 }
 

@@ -6,6 +6,7 @@
 #include "common/base/text.hpp"
 #include "common/rpc/key.hpp"
 #include "common/rpc/target.hpp"
+#include "common/web/server.hpp"
 #include "common/wire/limits.hpp"
 #include "executor/daemon/environment.hpp"
 #include "executor/daemon/service.hpp"
@@ -39,7 +40,7 @@ void try_to_confine(const Settings& settings, const char* otherwise, const Task&
     const char* remedy = "Give the executor a cgroup of its own, as systemd's Delegate=yes does";
     if (settings.limits == "cgroups")
       fail(ErrorCode::bad_config, "limits = \"cgroups\", but {}. {}", error.what(), remedy);
-    log::write(settings.access.is_site ? log::Level::warning : log::Level::info,
+    log::write(settings.access.is_site ? log::Level::warning : log::Level::info, {},
                fmt::format("{}, because {}. {}", otherwise, error.what(), remedy));
   }
 }
@@ -87,12 +88,28 @@ std::string listen(std::unique_ptr<rpc::Server>& server, Service& service, const
   return settings.address->with_port(server->port());
 }
 
+/// How long running calls have when we are told to stop. One that its owner has left has no calls
+/// worth waiting for, and a job's time is Slurm's.
+std::optional<Duration> stop_grace(const Settings& settings, bool is_tethered) {
+  if (settings.slurm == SlurmMode::job) return settings.grace;
+  return is_tethered ? std::nullopt : std::optional(std::max(settings.stop_grace, settings.grace));
+}
+
+void warn_if_unreachable(const Settings& settings) {
+  if (rpc::is_local(settings.manager) || (settings.address && !settings.address->is_loopback()))
+    return;
+  log::warning(
+      "only clients on this machine can use it: set network.address to an interface, such as "
+      "\"ib0\"");
+}
+
 void run(Daemon& daemon) {
-  Settings settings = Settings::read(daemon.config(), node::Topology::discover());
+  const node::Topology machine = node::Topology::discover();
+  Settings settings = Settings::read(daemon.config(), machine);
   settings.is_tethered_from_afar = daemon.has_lifeline() && !rpc::is_local(settings.manager);
   const auto known_key =
       find_key(settings, daemon.has_lifeline() && settings.access.key_file == default_key_file());
-  if (!daemon.finish_config()) {
+  if (!daemon.finish_config(settings.name)) {
     if (!known_key)
       fmt::print("It will need the cluster's key at {}\n", quote(settings.access.key_file));
     return;
@@ -106,6 +123,7 @@ void run(Daemon& daemon) {
   rpc::Gate gate(settings.access, key);
   rpc::Client manager(settings.manager, {.key = key, .file = settings.access.key_file},
                       settings.heartbeat_timeout);
+  std::unique_ptr<web::Server> web;
   std::unique_ptr<rpc::Server> server;
   Service service(settings, loop, launcher);
 
@@ -114,11 +132,32 @@ void run(Daemon& daemon) {
             settings.slurm == SlurmMode::resident ? "what Slurm leaves of " : "",
             counted(settings.lent.cores.size(), "core"), format_bytes(settings.lent.memory),
             address, premises.cgroups.kind());
-  if (!settings.address && !rpc::is_local(settings.manager)) {
-    log::warning("only clients on this machine can use it: set network.address");
+  warn_if_unreachable(settings);
+  if (!settings.web.listen.empty()) {
+    const auto metrics = [&, mailbox = loop.mailbox()] {
+      return web::ask_loop(*mailbox, [&] { return service.metrics(daemon.is_config_stale()); });
+    };
+    web = std::make_unique<web::Server>(settings.web, key, web::Server::Routes{metrics});
+    log::info("metrics: {}metrics", web->url());
   }
-  service.register_with(manager, address, [&] { daemon.announce_ready(address); });
-  daemon.run(loop);
+  service.register_with(manager, address, [&](const std::string& problem) {
+    if (problem.empty()) daemon.announce_ready(address);
+    daemon.set_status(problem.empty() ? "registered as " + settings.name : problem);
+  });
+
+  const auto reload = [&](Config& config) -> Task {
+    return [&, fresh = Settings::read(config, machine)] {
+      service.reconsider(settings.adopt(fresh));
+      gate.update(settings.access);
+      if (web) web->update(settings.web);
+    };
+  };
+  daemon.run(loop, {Settings::live_keys(), reload});
+  const auto grace = stop_grace(settings, daemon.has_lifeline());
+  service.stop(grace);
+  const Subscription hurry = daemon.linger(loop, grace.value_or(0s) + 10s, [&] {
+    if (grace) service.stop(settings.grace);
+  });
   service.wind_down();
 }
 

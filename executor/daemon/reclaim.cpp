@@ -51,17 +51,19 @@ void Session::tell_of_reclaim(std::uint32_t index, const WorkerProcess* worker) 
 
 /// It can never run its own code again, so its calls need not wait for it.
 void Session::on_stuck(std::uint32_t index) {
-  log::write(log::Level::error,
-             fmt::format("lease {} of uid {}: worker {} was killed, and will not die. It may be "
-                         "waiting for a file system or a device",
-                         grant_.lease, grant_.user, workers_[index]->pid()));
+  const std::string what = fmt::format(
+      "worker {} was killed, and will not die. It may be waiting for a file system or a device",
+      workers_[index]->pid());
+  log::error({.lease = grant_.lease}, "lease {} of uid {}: {}", grant_.lease, grant_.user, what);
+  note(v1::Incident::WORKER_STUCK, what);
   tell_of_reclaim(index, workers_[index].get());
   handlers_.on_stuck();
 }
 
 void Session::vacate(std::uint32_t index, const WorkerProcess* worker) {
   const std::string why = departures_.at(index).why;
-  log::info("lease {}: reclaimed a worker, as {}", grant_.lease, why);
+  log::info({.lease = grant_.lease}, "lease {}: reclaimed a worker, as {}", grant_.lease, why);
+  note(v1::Incident::RECLAIMED, why);
   held_by_reclaimed_ += Clock::now() - began_;
   // The manager hears first, so the client's new request is not counted beside the old worker.
   handlers_.on_reclaimed(index);

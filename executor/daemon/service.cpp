@@ -30,7 +30,8 @@ Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
       spares_(launcher, loop, static_cast<std::size_t>(settings.spare_workers)),
       // At a site no user may fill it alone.
       cache_(settings.code_cache, settings.code_cache / (settings.access.is_site ? 2 : 1)),
-      facilities_{settings, launcher, loop, spares_, cache_} {
+      tally_(loop, [this](v1::NodeReport report) { uplink_->report(std::move(report)); }),
+      facilities_{settings, launcher, loop, spares_, cache_, tally_} {
   if (settings.slurm != SlurmMode::resident) return;
   steward_ = std::make_unique<Steward>(
       facilities_, book_, sessions_,
@@ -45,18 +46,23 @@ void Service::end_sessions() {
     session->end(Error(ErrorCode::node_lost, "the executor is stopping"));
 }
 
-void Service::register_with(rpc::Client& manager, const std::string& address, Task on_welcome) {
+void Service::register_with(rpc::Client& manager, const std::string& address,
+                            const std::function<void(const std::string&)>& on_link) {
   Uplink::Handlers handlers{.on_registering =
                                 [this](v1::NodeReport::Registration& registration) {
                                   if (steward_) steward_->complete(registration);
                                 },
                             .on_welcome =
-                                [this, on_welcome = std::move(on_welcome)] {
+                                [this, on_link] {
                                   orphaned_ = {};
-                                  on_welcome();
+                                  on_link("");
                                 },
                             .on_order = [this](const v1::NodeOrder& order) { on_order(order); },
-                            .on_lost = [this] { on_manager_lost(); }};
+                            .on_lost =
+                                [this, on_link](const std::string& why) {
+                                  on_manager_lost();
+                                  on_link(why);
+                                }};
   uplink_ = std::make_unique<Uplink>(
       facilities_.settings,
       Uplink::Identity{address, facilities_.launcher.premises().cgroups.kind()}, book_, manager,
@@ -87,23 +93,65 @@ void Service::reclaim_all(const std::string& why, Duration grace) {
   for (const auto& [grant, session] : sessions_) session->reclaim_all(why, grace);
 }
 
-void Service::wind_down() {
-  const Settings& settings = facilities_.settings;
-  is_stopping_ = true;
+void Service::reconsider(bool must_tell_manager) {
+  spares_.resize(static_cast<std::size_t>(facilities_.settings.spare_workers));
+  report_usage();
+  if (must_tell_manager) uplink_->register_again();
+}
+
+void Service::stop(std::optional<Duration> grace) {
+  if (!std::exchange(is_stopping_, true)) uplink_->leave();
   orphaned_ = {};
-  if (settings.slurm == SlurmMode::off) {
-    end_sessions();
-  } else {
-    reclaim_all(
-        settings.slurm == SlurmMode::job ? "its Slurm job is ending" : "its executor is stopping",
-        settings.grace);
-  }
+  stop_by_ = Clock::now() + grace.value_or(0s) + 3s;
+  while (!book_.offered().empty()) lapse(book_.offered().begin()->first);
+  if (!grace) return end_sessions();
+  is_handing_over_ = true;
+  reclaim_all(facilities_.settings.slurm == SlurmMode::job ? "its Slurm job is ending"
+                                                           : "its executor is stopping",
+              *grace);
+}
+
+void Service::wind_down() {
   EventLoop& loop = facilities_.loop;
-  const Time deadline = Clock::now() + settings.grace + 3s;
-  while ((!sessions_.empty() || uplink_->awaits_storage()) && Clock::now() < deadline) {
+  while ((!sessions_.empty() || uplink_->awaits_storage()) && Clock::now() < stop_by_) {
     const Subscription pause = loop.after(2ms, [&loop] { loop.stop(); });
     loop.run();
   }
+}
+
+std::string Service::metrics(bool is_config_stale) const {
+  const node::Supply& supply = book_.supply();
+  const std::set<unsigned>& held = book_.held_cores();
+  const auto is_held = [&](unsigned core) { return held.contains(core); };
+  const auto cores = static_cast<double>(facilities_.settings.lent.cores.size());
+  const auto leased = static_cast<double>(held.size());
+  const double barred = static_cast<double>(supply.withheld.size()) -
+                        static_cast<double>(std::ranges::count_if(supply.withheld, is_held));
+  const bool lends = supply.reason.empty() && uplink_->lends();
+  const double idle = lends ? cores - leased - barred : 0;
+  double workers = 0;
+  double memory = 0;
+  for (const auto& [id, grant] : book_.admitted()) {
+    workers += grant.held_workers();
+    memory += static_cast<double>(grant.held_workers() * grant.memory_per_worker);
+  }
+  std::vector<v1::Consumption> running;
+  for (const auto& [id, session] : sessions_) running.push_back(session->usage().used());
+
+  web::Metrics metrics("fallow_executor_");
+  metrics.add("registered", "Whether the manager knows this node.", uplink_->is_welcome() ? 1 : 0);
+  metrics.add("config_stale", "Whether the last reload left anything undone.",
+              is_config_stale ? 1 : 0);
+  metrics.add("cores", "Cores, by who has them.", "state",
+              {{"slurm", supply.job_cores},
+               {"leased", leased},
+               {"idle", idle},
+               {"withheld", std::max(0.0, cores - supply.job_cores - leased - idle)}});
+  metrics.add("leased_memory_bytes", "Memory held by leases.", memory);
+  metrics.add("workers", "Workers that leases hold.", workers);
+  metrics.add("spare_workers", "Workers kept started.", static_cast<double>(spares_.size()));
+  tally_.describe(metrics, running);
+  return metrics.text();
 }
 
 void Service::report_usage() {
@@ -138,8 +186,8 @@ void Service::on_order(const v1::NodeOrder& order) {
 }
 
 void Service::on_offer(const Grant& grant) {
-  // It goes with the node, in a moment. Reported as ended, it would only be offered again.
-  if (is_stopping_) return;
+  // It crossed with the news that we are leaving.
+  if (is_stopping_) return uplink_->report_ended(grant.id);
   book_.offer(grant);
   lapses_[grant.id] = facilities_.loop.after(kOfferLasts, [this, id = grant.id] { lapse(id); });
   const auto early = std::ranges::find_if(
@@ -188,7 +236,7 @@ void Service::on_request(Visitors::iterator visitor, v1::HostRequest& request) {
     fail(ErrorCode::protocol, "a stream begins with one start order, and waits for admission");
   }
   if (is_stopping_)
-    fail(facilities_.settings.slurm == SlurmMode::off ? ErrorCode::node_lost : ErrorCode::reclaimed,
+    fail(is_handing_over_ ? ErrorCode::reclaimed : ErrorCode::node_lost,
          "the executor is stopping");
   visitor->start = std::move(*request.mutable_start());
   if (has_offer_for(*visitor)) return admit(visitor);
@@ -212,7 +260,8 @@ void Service::admit(Visitors::iterator visitor) {
   if (steward_) steward_->hear_hooks();
   try {
     const Grant& grant = book_.admit(id);
-    log::info("lease {} of uid {}: admitted {}", grant.lease, grant.user,
+    tally_.on_admitted();
+    log::info({.lease = grant.lease}, "lease {} of uid {}: admitted {}", grant.lease, grant.user,
               counted(grant.workers, "worker"));
     visitor->session = std::make_unique<Session>(
         facilities_, grant, std::move(visitor->stream),
@@ -244,7 +293,7 @@ Service::Stay Service::join(Visitors::iterator visitor, const v1::HostRequest::J
 void Service::on_reclaimed(WorkerPlace worker) {
   book_.shrink(worker);
   const Grant& grant = book_.admitted().at(worker.first);
-  if (!is_stopping_) uplink_->report_shrunk(grant.id, grant.cores_of(worker.second));
+  uplink_->report_shrunk(grant.id, grant.cores_of(worker.second));
   review();
 }
 
@@ -258,8 +307,9 @@ void Service::on_session_over(Visitors::iterator visitor, std::uint64_t grant) {
   sessions_.erase(grant);
   visitors_.erase(visitor);
   book_.release(grant);
-  // A node that is stopping keeps its cores out of the ledger until it has gone.
-  if (!is_stopping_) uplink_->report_ended(grant);
+  tally_.on_over(usage.used());
+  tally_.flush();
+  uplink_->report_ended(grant);
   uplink_->report_usage(usage);
   review();
 }

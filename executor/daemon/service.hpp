@@ -13,10 +13,17 @@ class Service final : public rpc::ExecutorService {
   Service(const Settings& settings, EventLoop& loop, Launcher& launcher);
   ~Service() override;
 
-  /// Starts lending. `address` is where clients find this executor.
-  void register_with(rpc::Client& manager, const std::string& address, Task on_welcome);
-  /// Ends every session, and runs the loop until their usage is stored, or for a few seconds.
+  /// Starts lending. `address` is where clients find this executor. `on_link` is told why the
+  /// manager is away, or with an empty text that it has taken us in.
+  void register_with(rpc::Client& manager, const std::string& address,
+                     const std::function<void(const std::string&)>& on_link);
+  /// Call it when the settings have changed.
+  void reconsider(bool must_tell_manager);
+  /// Takes every worker back. Running calls have `grace`; with none, the sessions just end.
+  void stop(std::optional<Duration> grace);
+  /// Runs the loop until the sessions' usage is stored, or until a few seconds after the grace.
   void wind_down();
+  [[nodiscard]] std::string metrics(bool is_config_stale) const;
 
   rpc::Handlers<v1::HostRequest> host(const rpc::Caller& caller,
                                       rpc::StreamPtr<v1::HostEvent> stream) override;
@@ -57,6 +64,7 @@ class Service final : public rpc::ExecutorService {
   Book book_;
   Spares spares_;
   CodeCache cache_;
+  Tally tally_;
   Facilities facilities_;
   std::unique_ptr<Uplink> uplink_;
   std::map<std::uint64_t, Subscription> lapses_;
@@ -65,6 +73,8 @@ class Service final : public rpc::ExecutorService {
   std::unique_ptr<Steward> steward_;  ///< Only in resident mode.
   Subscription orphaned_;
   bool is_stopping_ = false;
+  bool is_handing_over_ = false;  ///< It is stopping, and its clients are to go elsewhere.
+  Time stop_by_;
   Subscription next_report_;
 };
 

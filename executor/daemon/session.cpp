@@ -30,6 +30,15 @@ v1::HostEvent::Exited::Cause to_wire(WorkerProcess::Cause cause) {
   }
 }
 
+v1::Incident::Kind incident_of(WorkerProcess::Cause cause) {
+  switch (cause) {
+    case WorkerProcess::Cause::stalled: return v1::Incident::CHANNEL_STALLED;
+    case WorkerProcess::Cause::out_of_memory: return v1::Incident::OUT_OF_MEMORY;
+    case WorkerProcess::Cause::crashed_loading: return v1::Incident::LOAD_FAILED;
+    default: return v1::Incident::WORKER_CRASHED;
+  }
+}
+
 }  // namespace
 
 Session::Session(const Facilities& facilities, const Grant& grant,
@@ -47,6 +56,15 @@ void Session::watch_time_limit() {
     if (Clock::now() < grant_.ends) return watch_time_limit();  // It has been extended.
     end(Error(ErrorCode::lease_ended, "the lease reached its time limit"));
   });
+}
+
+void Session::note(v1::Incident::Kind kind, const std::string& detail) const {
+  v1::Incident incident;
+  incident.set_kind(kind);
+  incident.set_lease(grant_.lease);
+  incident.set_uid(grant_.user);
+  incident.set_detail(printable(detail.substr(0, limits::kName)));
+  facilities_.tally.on_incident(std::move(incident));
 }
 
 v1::GrantUsage Session::usage() const {
@@ -121,7 +139,8 @@ void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
 
 void Session::on_code_change() {
   if (code_ && code_->must_supply()) {
-    log::info("lease {}: fetching {} ({})", grant_.lease, grant_.label, digest_);
+    log::info({.lease = grant_.lease}, "lease {}: fetching {} ({})", grant_.lease, grant_.label,
+              digest_);
     v1::HostEvent event;
     event.mutable_send_code();
     stream_->send(std::move(event));
@@ -250,7 +269,8 @@ void Session::start_worker(std::uint32_t index, const std::string& transport) {
 void Session::tell(std::uint32_t index, const wire::LoadFailed& failure) {
   // The node's fault, not the code's, so the operator should hear of it.
   if (failure.code == ErrorCode::system)
-    log::warning("lease {}: {}", grant_.lease, failure.message);
+    log::warning({.lease = grant_.lease}, "lease {}: {}", grant_.lease, failure.message);
+  note(v1::Incident::LOAD_FAILED, failure.message);
   v1::HostEvent event;
   auto& failed = *event.mutable_load_failed();
   failed.set_worker(index);
@@ -289,7 +309,11 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   // A worker may crash or time out during its grace.
   if (!is_ending_ && !is_reclaimed &&
       !(departures_.contains(index) && departures_.at(index).is_told)) {
-    log::info("lease {}: worker {} {}", grant_.lease, workers_[index]->pid(), exit.how);
+    log::info({.lease = grant_.lease}, "lease {}: worker {} {}", grant_.lease,
+              workers_[index]->pid(), exit.how);
+    // A client stops its own workers, to cancel a call.
+    if (exit.cause != WorkerProcess::Cause::stopped)
+      note(incident_of(exit.cause), "it " + exit.how);
     v1::HostEvent event;
     auto& exited = *event.mutable_exited();
     exited.set_worker(index);
@@ -312,7 +336,7 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
 
 void Session::end(const std::optional<Error>& why) {
   if (std::exchange(is_ending_, true)) return;
-  log::info("lease {}: {}", grant_.lease,
+  log::info({.lease = grant_.lease}, "lease {}: {}", grant_.lease,
             why ? why->what() : "its client has released it, or gone");
   why_ended_ = why;
   for (const auto& worker : workers_) {

@@ -7,8 +7,8 @@
 #include "executor/daemon/porter.hpp"
 #include "executor/daemon/settings.hpp"
 #include "executor/daemon/spares.hpp"
+#include "executor/daemon/tally.hpp"
 #include "fallow/v1/executor.pb.h"
-#include "fallow/v1/usage.pb.h"
 
 namespace fallow::executor {
 
@@ -19,6 +19,7 @@ struct Facilities {
   EventLoop& loop;
   Spares& spares;
   CodeCache& cache;
+  Tally& tally;
 };
 
 /// An admitted grant: its client's stream, its code and its workers.
@@ -88,6 +89,7 @@ class Session : Pinned {
   /// Whatever a step throws ends this session, and nothing else.
   void guarded(const Task& step);
   void watch_time_limit();
+  void note(v1::Incident::Kind kind, const std::string& detail) const;
   // These are for a guest's channels, or with 0 for the owner's.
   void send(std::uint32_t guest, v1::HostEvent event);
   void obey_about_calls(std::uint32_t guest, const v1::HostRequest& request);

@@ -11,6 +11,8 @@
 namespace fallow::executor {
 namespace {
 
+constexpr std::uint16_t kMetricsPort = 7472;
+
 node::Topology read_lent(Config& config, const node::Topology& machine) {
   int cores = 0;
   node::Topology lent{.machine_cores = machine.machine_cores, .machine_cpus = machine.machine_cpus};
@@ -64,6 +66,7 @@ void read_slurm(Config& config, Settings& settings) {
   config.read("slurm.leave_after", settings.leave_after, 1s);
   read_short_time(config, "reclaim.grace", settings.grace, 0s, 2s);
   read_short_time(config, "reclaim.deadline", settings.death_deadline, 100ms, 4s);
+  config.read("reclaim.stop_grace", settings.stop_grace, 0s);
 }
 
 void read_address(Config& config, Settings& settings) {
@@ -115,7 +118,34 @@ Settings Settings::read(Config& config, const node::Topology& machine) {
   config.check("network.ports", [&] { settings.ports = PortRange::parse(ports); });
   settings.transports = read_transports(config);
   settings.images = ImageSettings::read(config, settings.access.is_site);
+  settings.web = web::Settings::read(config, kMetricsPort, false);
   return settings;
+}
+
+std::vector<std::string> Settings::live_keys() {
+  return {"requests_per_second", "spare_workers",
+          "report_usage_every",  "reclaim.",
+          "network.transports",  "sandbox.",
+          "images.max_size",     "images.build_folders",
+          "images.add_features", "images.hide_features",
+          "web.open_metrics"};
+}
+
+bool Settings::adopt(const Settings& fresh) {
+  const bool offers_another =
+      transports != fresh.transports || images.outfit.features != fresh.images.outfit.features;
+  access.requests_per_second = fresh.access.requests_per_second;
+  spare_workers = fresh.spare_workers;
+  report_every = fresh.report_every;
+  grace = fresh.grace;
+  stop_grace = fresh.stop_grace;
+  death_deadline = fresh.death_deadline;
+  transports = fresh.transports;
+  const ImageSettings old = std::exchange(images, fresh.images);
+  images.cache = old.cache;
+  images.cache_size = old.cache_size;
+  web.has_open_metrics = fresh.web.has_open_metrics;
+  return offers_another;
 }
 
 }  // namespace fallow::executor

@@ -6,6 +6,7 @@
 #include "common/base/port_range.hpp"
 #include "common/node/topology.hpp"
 #include "common/rpc/gate.hpp"
+#include "common/web/settings.hpp"
 #include "executor/daemon/image_settings.hpp"
 #include "executor/hook/messages.hpp"
 
@@ -36,18 +37,24 @@ struct Settings {
   std::vector<std::string> transports;
   std::set<unsigned> near_domains;  ///< The NUMA nodes nearest to the network device.
   Duration grace = 50ms;
+  Duration stop_grace = 10s;
   Duration death_deadline = 2s;
   SlurmMode slurm = SlurmMode::off;
   std::string hook_folder = hook::kDefaultFolder;
   Duration leave_after = 60s;
   bool is_tethered_from_afar = false;
   ImageSettings images;
+  web::Settings web;
 
   [[nodiscard]] std::string worker_address() const {
     return address ? address->host() : "127.0.0.1";
   }
 
   static Settings read(Config& config, const node::Topology& machine);
+  /// The keys whose values `adopt` takes.
+  static std::vector<std::string> live_keys();
+  /// Returns whether the manager must be told.
+  bool adopt(const Settings& fresh);
 };
 
 }  // namespace fallow::executor

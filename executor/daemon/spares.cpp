@@ -33,6 +33,12 @@ void Spares::confine(const std::vector<int>& cpus) {
   refill_after(kAfterTaking);
 }
 
+void Spares::resize(std::size_t wanted) {
+  wanted_ = wanted;
+  while (ready_.size() > wanted_) ready_.pop_back();
+  refill_after(0s);
+}
+
 void Spares::refill_after(Duration delay) {
   refill_ = loop_.after(delay, [this] { refill(); });
 }

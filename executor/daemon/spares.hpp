@@ -16,6 +16,8 @@ class Spares : Pinned {
   std::unique_ptr<WorkerProcess> take();
   /// Keeps spares to `cpus`. With none, there are no spares.
   void confine(const std::vector<int>& cpus);
+  void resize(std::size_t wanted);
+  [[nodiscard]] std::size_t size() const { return ready_.size(); }
 
  private:
   void refill();

@@ -3,6 +3,7 @@
 #include "common/base/log.hpp"
 #include "common/base/secret.hpp"
 #include "common/rpc/image_messages.hpp"
+#include "common/transport/devices.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -53,6 +54,8 @@ void Uplink::connect() {
   contact.set_host(host_identity());
   *contact.mutable_features() = rpc::to_wire(settings_.images.outfit.features);
   for (const std::string& name : settings_.transports) contact.add_transports(name);
+  for (const std::string& name : transport::native_transports())
+    contact.add_native_transports(name);
   registration.set_instance(instance_);
   registration.set_is_site(settings_.access.is_site);
   registration.set_is_returning(was_ever_welcome_);
@@ -65,6 +68,23 @@ void Uplink::connect() {
   }
   handlers_.on_registering(registration);
   stream_->send(std::move(report));
+  if (is_leaving_) say_leaving();
+}
+
+void Uplink::say_leaving() {
+  v1::NodeReport leaving;
+  leaving.mutable_leaving();
+  report(std::move(leaving));
+}
+
+void Uplink::leave() {
+  is_leaving_ = true;
+  say_leaving();
+}
+
+void Uplink::register_again() {
+  say_leaving();
+  if (stream_) stream_->close({});
 }
 
 bool Uplink::report(v1::NodeReport report) {
@@ -89,7 +109,8 @@ void Uplink::report_usage(const v1::GrantUsage& usage) {
   if (usage.is_final() && unstored_.size() < kMostUnstored) {
     unstored_[usage.grant()] = usage;
   } else if (usage.is_final()) {
-    log::warning("lease {}: its usage may be lost, as the manager has stored none for so long",
+    log::warning({.lease = usage.lease()},
+                 "lease {}: its usage may be lost, as the manager has stored none for so long",
                  usage.lease());
   }
   send_usage(usage);
@@ -122,13 +143,13 @@ void Uplink::on_order(const v1::NodeOrder& order) {
 void Uplink::on_end(const std::optional<Error>& error) {
   stream_.reset();
   is_welcome_ = false;
-  handlers_.on_lost();
+  const std::string problem = error ? error->what() : "the manager has stopped";
+  handlers_.on_lost(problem);
   // Waiting will not mend a wrong key. But with leases to serve, the executor must stay.
   const bool is_refusal = error && (error->code() == ErrorCode::unauthenticated ||
                                     error->code() == ErrorCode::version_mismatch ||
                                     error->code() == ErrorCode::bad_config);
   if (is_refusal && !was_ever_welcome_) throw Error(*error);
-  const std::string problem = error ? error->what() : "the manager has stopped";
   // Not at the first miss: daemons that start or stop together do so in any order.
   if (pause_ >= 16 * kShortestPause && std::exchange(last_problem_, problem) != problem) {
     log::warning("{}. Trying again", problem);

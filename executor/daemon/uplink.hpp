@@ -18,7 +18,7 @@ class Uplink : Pinned {
     /// Those that are not about the stream itself.
     std::function<void(const v1::NodeOrder&)> on_order;
     /// The manager has forgotten its offers.
-    std::function<void()> on_lost;
+    std::function<void(const std::string& why)> on_lost;
   };
 
   struct Identity {
@@ -32,6 +32,12 @@ class Uplink : Pinned {
 
   /// Returns false if the manager is away.
   bool report(v1::NodeReport report);
+  /// Has the manager, and any later one, grant nothing more here.
+  void leave();
+  /// For the manager to learn of new settings.
+  void register_again();
+  [[nodiscard]] bool is_welcome() const { return is_welcome_; }
+  [[nodiscard]] bool lends() const { return is_welcome_ && !is_leaving_ && drained_.empty(); }
   /// The grant's cores are free.
   void report_ended(std::uint64_t grant);
   void report_shrunk(std::uint64_t grant, std::span<const unsigned> cores);
@@ -43,6 +49,7 @@ class Uplink : Pinned {
 
  private:
   void connect();
+  void say_leaving();
   void send_usage(const v1::GrantUsage& usage);
   void on_order(const v1::NodeOrder& order);
   void on_end(const std::optional<Error>& error);
@@ -56,6 +63,7 @@ class Uplink : Pinned {
   std::string instance_;
   bool is_welcome_ = false;
   bool was_ever_welcome_ = false;
+  bool is_leaving_ = false;
   std::string drained_;
   std::map<std::uint64_t, v1::GrantUsage> unstored_;
   std::string last_problem_;

@@ -67,6 +67,10 @@ void Steward::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   const bool has_given_up = wait_readable(socket.fd(), Clock::now());
   if (!report_event(job) || has_given_up) tenancy_.on_no_share(job);
   const Settings& settings = facilities_.settings;
+  // An executor that is stopping gives calls longer than a job should wait.
+  for (const auto& [grant, session] : sessions_) {
+    for (const unsigned worker : session->leaving()) session->reclaim(worker, "", settings.grace);
+  }
   if (!book_.held_cores().empty())
     (void)socket.try_send(wire::encode(
         hook::Answer(hook::Clearing{kShareWithin + settings.grace + settings.death_deadline})));

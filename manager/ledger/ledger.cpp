@@ -107,6 +107,13 @@ Decisions Ledger::on_hold(Hold hold, const std::string& reason, Time now) {
   return decisions;
 }
 
+Decisions Ledger::on_policy(Policy policy, Time now) {
+  policy_ = std::move(policy);
+  Decisions decisions = on_tick(now);
+  tell_waiting(decisions);
+  return decisions;
+}
+
 Decisions Ledger::on_note(const std::string& note) {
   Decisions decisions;
   if (std::exchange(note_, note) != note) tell_waiting(decisions);

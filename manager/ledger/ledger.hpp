@@ -134,6 +134,8 @@ class Ledger {
   /// Follow it with `on_tick`.
   void on_standing(const std::string& node, const Standing& standing);
 
+  /// What is held stays so, even past a new quota.
+  Decisions on_policy(Policy policy, Time now);
   // With an empty text, each is lifted. Those who wait are told.
   Decisions on_hold(Hold hold, const std::string& reason, Time now);
   /// Something to add to the reason why a request waits.

@@ -9,7 +9,7 @@ namespace fallow::manager {
 namespace {
 
 void run(Daemon& daemon) {
-  const Settings settings = Settings::read(daemon.config());
+  Settings settings = Settings::read(daemon.config());
   auto key = rpc::read_key(settings.access.key_file);
   if (!daemon.finish_config()) return;
 
@@ -24,17 +24,38 @@ void run(Daemon& daemon) {
 
   rpc::Gate gate(settings.access, *key);
   EventLoop loop;
+  const rpc::Berth berth = rpc::find_berth(settings.listen);
+  if (!berth.remark.empty()) log::warning("{}", berth.remark);
+  std::unique_ptr<Window> window;
   std::unique_ptr<rpc::Server> server;
   Service service(settings, loop);
-  server = rpc::serve(service, {settings.listen, gate, loop, settings.heartbeat_timeout, 8 * kMiB});
+  server = rpc::serve(service, {berth.target, gate, loop, settings.heartbeat_timeout, 8 * kMiB});
+  if (!settings.web.listen.empty()) {
+    window = std::make_unique<Window>(settings.web, gate, loop, [&] {
+      Status status = service.status();
+      status.is_config_stale = daemon.is_config_stale();
+      return status;
+    });
+    log::info("page and metrics: {}", window->url());
+  }
   const bool chose_port = settings.listen.ends_with(":0");
   const std::string address = chose_port ? settings.listen.substr(0, settings.listen.size() - 1) +
                                                std::to_string(server->port())
                                          : settings.listen;
-  service.start(rpc::reachable_form(address));
+  service.start(rpc::reachable_form(address), window.get());
   log::info("listening: FALLOW_MANAGER={}", address);
   daemon.announce_ready(address);
-  daemon.run(loop);
+  daemon.set_status("listening at " + address);
+
+  const auto reload = [&](Config& config) -> Task {
+    return [&, fresh = Settings::read(config)] {
+      settings.adopt(fresh);
+      gate.update(settings.access);
+      if (window) window->update(settings.web);
+      service.reconsider();
+    };
+  };
+  daemon.run(loop, {Settings::live_keys(), reload});
 }
 
 }  // namespace

@@ -102,10 +102,8 @@ v1::Holding to_wire(const Holding& holding) {
   return result;
 }
 
-v1::ListNodesReply::Node to_wire(const Stock& stock, const v1::NodeContact& contact,
-                                 const std::string& hold) {
+v1::ListNodesReply::Node to_wire(const Stock& stock, const std::string& hold) {
   v1::ListNodesReply::Node node;
-  *node.mutable_contact() = contact;
   node.set_reason(printable(hold.empty() ? why_nothing_from(stock) : hold));
   node.set_cores(stock.cores());
   node.set_idle_cores(stock.lends() && hold.empty() ? stock.idle_cores() : 0);

@@ -13,8 +13,7 @@ UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node);
 
 v1::Holding to_wire(const Holding& holding);
 /// `hold` is why the whole cluster grants nothing, if that is so.
-v1::ListNodesReply::Node to_wire(const Stock& stock, const v1::NodeContact& contact,
-                                 const std::string& hold);
+v1::ListNodesReply::Node to_wire(const Stock& stock, const std::string& hold);
 v1::ListLeasesReply::Lease to_wire(const LeaseSummary& summary);
 v1::GetUsageReply::Row to_wire(const UsageRow& row);
 

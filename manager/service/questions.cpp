@@ -7,6 +7,8 @@
 namespace fallow::manager {
 namespace {
 
+constexpr Duration kLongestLink = 366 * 24h;
+
 /// Whose leases and usage the caller may see. Nothing means everybody's.
 std::optional<UserId> visible_to(const rpc::Caller& caller) {
   return caller.is_operator ? std::nullopt : std::optional(caller.uid);
@@ -16,12 +18,22 @@ std::optional<UserId> visible_to(const rpc::Caller& caller) {
 
 void Service::list_nodes(const rpc::Caller& /*caller*/, const v1::ListNodesRequest& /*request*/,
                          const rpc::Answer<v1::ListNodesReply>& answer) {
+  answer([&] { return nodes(true); });
+}
+
+void Service::open_page(const rpc::Caller& caller, const v1::OpenPageRequest& request,
+                        const rpc::Answer<v1::OpenPageReply>& answer) {
   answer([&] {
-    v1::ListNodesReply reply;
-    for (const auto& [name, stock] : ledger_.inventory().stocks()) {
-      *reply.add_nodes() = to_wire(stock, by_name_.at(name)->contact, ledger_.hold());
+    if (window_ == nullptr) {
+      fail(ErrorCode::bad_config,
+           "the manager serves no page. Its operator can set listen = \"localhost:7471\" under "
+           "[web] in its config, and restart it");
     }
-    if (resident_) resident_->complete(reply);
+    const Duration valid = from_milliseconds(request.valid_ms());
+    if (valid < 1s || valid > kLongestLink)
+      fail(ErrorCode::invalid_argument, "a link may last from 1 s to {} days", kLongestLink / 24h);
+    v1::OpenPageReply reply;
+    reply.set_link(window_->link_for(caller.uid, valid));
     return reply;
   });
 }
@@ -81,7 +93,7 @@ void Service::apply_drain(const v1::DrainRequest& request, const std::string& re
   drain_orders_[node] = reason;
   if (request.all()) {
     carry_out(ledger_.on_hold(Hold::of_operator, halt_reason(reason), Clock::now()));
-  } else if (by_name_.contains(node)) {
+  } else if (by_name_.contains(node) && !by_name_.at(node)->is_leaving) {
     order(node, [&](v1::NodeOrder& order) { order.set_drained(reason); });
     carry_out(ledger_.on_drain(node, reason, Clock::now()));
   }
@@ -116,7 +128,7 @@ void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
     return answer([&]() -> v1::Done { throw Error(refusal); });
   }
   apply_drain(request, reason);
-  log::info("{} is {}", request.all() ? "the cluster" : "node " + node,
+  log::info({.node = node}, "{} is {}", request.all() ? "the cluster" : "node " + node,
             reason.empty() ? "resumed" : "drained: " + reason);
   recorder_.note_action(caller.uid, reason.empty() ? "resume" : "drain", request.all() ? "*" : node,
                         reason);

@@ -50,13 +50,13 @@ void Resident::poll() {
     setup = survey_.snapshot->setup;
   if (!setup) setup_read_ = began;
 
-  const auto ask = [this, setup, next_within = settings_.poll_every + 4 * last_poll_took_] {
+  const auto ask = [this, setup, rules = settings_.rules,
+                    next_within = settings_.poll_every + 4 * last_poll_took_] {
     Survey survey{std::make_shared<slurm::Snapshot>(
                       controller_.snapshot(setup ? *setup : controller_.setup())),
                   {}};
     const std::int64_t now = unix_milliseconds() / 1000;
-    survey.nodes =
-        slurm::survey(*survey.snapshot, settings_.rules, now, now + next_within / 1s + 1);
+    survey.nodes = slurm::survey(*survey.snapshot, rules, now, now + next_within / 1s + 1);
     return survey;
   };
   polls_.run(ask, [=, this](slurm::Outcome<Survey> outcome) {
@@ -92,7 +92,7 @@ void Resident::on_survey(Survey survey) {
     view.covers = *follower.covered;
     if (std::exchange(follower.told, view) == view) continue;
     if (facts == survey_.nodes.end() && is_new)
-      log::warning("node {} lends nothing: {}", node, view.closed);
+      log::warning({.node = node}, "node {} lends nothing: {}", node, view.closed);
     levers_.order(node, [&](v1::NodeOrder& order) { *order.mutable_view() = rpc::to_wire(view); });
   }
   hold(slurm::why_unfit(*survey_.snapshot, settings_.rules));
@@ -101,7 +101,7 @@ void Resident::on_survey(Survey survey) {
 
 void Resident::hold(const std::string& problem) {
   if (std::exchange(problem_, problem) != problem) {
-    log::write(problem.empty() ? log::Level::info : log::Level::warning,
+    log::write(problem.empty() ? log::Level::info : log::Level::warning, {},
                problem.empty() ? "lending again" : "lending nothing new, as " + problem);
   }
   registrar_.on_problem(problem);

@@ -12,6 +12,8 @@ class Resident : Pinned {
   ~Resident() { controller_.cancel(); }
 
   Registrar& registrar() { return registrar_; }
+  /// Call it when the rules have changed.
+  void poll_soon() { poll_at(rest_until_); }
 
   [[nodiscard]] Standing standing_of(const std::string& node) const;
   void on_registered(const std::string& node, std::uint64_t last_hook_event);

@@ -22,7 +22,8 @@ Service::Service(const Settings& settings, EventLoop& loop)
   ledger_.on_hold(Hold::of_operator, halt_reason(drain_orders_[""]), Clock::now());
 }
 
-void Service::start(const std::string& address) {
+void Service::start(const std::string& address, const Window* window) {
+  window_ = window;
   const Levers levers{
       ledger_, [this](const Decisions& decisions) { carry_out(decisions); },
       [this](const std::string& node, const auto& compose) { order(node, compose); }};
@@ -30,6 +31,11 @@ void Service::start(const std::string& address) {
     resident_ = std::make_unique<Resident>(settings_.slurm, loop_, levers);
   if (settings_.slurm.mode == SlurmSettings::Mode::pilot)
     pilots_ = std::make_unique<Pilots>(settings_, address, loop_, levers);
+}
+
+void Service::reconsider() {
+  carry_out(ledger_.on_policy(settings_.policy, Clock::now()));
+  if (resident_) resident_->poll_soon();
 }
 
 std::string Service::halt_reason(const std::string& given) {
@@ -61,6 +67,7 @@ void Service::on_request(Ticket ticket, const rpc::Caller& caller,
     fail(ErrorCode::protocol, "a stream carries one request");
   if (request.is_guest()) return guide_guest(ticket, caller.uid, request.lease());
   requesters_.at(ticket).has_needs = !request.needs().empty();
+  requesters_.at(ticket).lease = {caller.uid, request.lease()};
   if (!resident_)
     return carry_out(ledger_.on_request(ticket, from_wire(request, caller.uid), Clock::now()));
   if (settings_.slurm.rules.observe_only)
@@ -114,7 +121,7 @@ void Service::dismiss(Ticket ticket) {
 
 rpc::Handlers<v1::NodeReport> Service::attach(const rpc::Caller& caller,
                                               rpc::StreamPtr<v1::NodeOrder> stream) {
-  const auto executor = executors_.insert(executors_.end(), {std::move(stream)});
+  const auto executor = executors_.insert(executors_.end(), {std::move(stream), caller.release});
   return {[=, this](const v1::NodeReport& report) {
             if (!caller.holds_key)
               fail(ErrorCode::forbidden, "only a node, with the cluster's key, may register");
@@ -142,12 +149,17 @@ void Service::on_report(Executors::iterator executor, const v1::NodeReport& repo
   if (report.has_usage()) recorder_.add(from_wire(report.usage(), name));
   if (report.has_supply()) on_supply(name, rpc::from_wire(report.supply()));
   if (report.has_hook() && resident_) resident_->on_hook(name, report.hook());
+  if (report.has_incident()) note(name, report.incident());
+  if (report.has_leaving()) {
+    executor->is_leaving = true;
+    carry_out(ledger_.on_drain(name, "its executor is stopping", Clock::now()));
+  }
 }
 
 void Service::on_supply(const std::string& node, const node::Supply& supply) {
   const std::string& before = ledger_.inventory().stocks().at(node).supply().reason;
   if (supply.needs_operator && supply.reason != before)
-    log::warning("node {} lends nothing, as {}", node, supply.reason);
+    log::warning({.node = node}, "node {} lends nothing, as {}", node, supply.reason);
   const Decisions decisions = ledger_.on_supply(node, supply, Clock::now());
   if (resident_) resident_->on_supply(node);
   carry_out(decisions);
@@ -183,7 +195,7 @@ void Service::enrol(Executors::iterator executor,
   executor->contact = registration.node();
   executor->instance = registration.instance();
   by_name_[node.name] = executor;
-  log::info("node {} has registered, with {} and {}", node.name,
+  log::info({.node = node.name}, "node {} has registered, with {} and {}", node.name,
             counted(node.core_domains.size(), "core"), format_bytes(node.memory));
   order(node.name, [](v1::NodeOrder& order) { order.mutable_welcome(); });
   if (node.drained != registration.drained()) {
@@ -197,7 +209,15 @@ void Service::enrol(Executors::iterator executor,
 
 void Service::on_detach(Executors::iterator executor) {
   if (const std::string& name = executor->contact.name(); !name.empty()) {
-    log::info("node {} has left", name);
+    log::write(
+        executor->is_leaving ? log::Level::info : log::Level::warning, {.node = name},
+        fmt::format("node {} has left{}", name, executor->is_leaving ? "" : ", unannounced"));
+    if (!executor->is_leaving) {
+      v1::Incident incident;
+      incident.set_kind(v1::Incident::NODE_LOST);
+      incident.set_detail("its executor died, or was cut off");
+      note(name, std::move(incident));
+    }
     ledger_.on_node_lost(name);
     if (resident_) resident_->on_left(name);
     if (pilots_) pilots_->on_left(name);
@@ -246,13 +266,29 @@ void Service::tell(Ticket ticket, const Offer& offer) {
   *event.mutable_grant()->mutable_node() = by_name_.at(offer.node)->contact;
   if (!requesters_.at(ticket).has_needs) event.mutable_grant()->mutable_node()->clear_features();
   requesters_.at(ticket).stream->send(event);
-  requesters_.at(ticket).offers.emplace_back(offer.node, offer.holding.id);
-  log::info("lease {} of uid {}: offered {} on {}", offer.holding.lease.id,
+  Requester& requester = requesters_.at(ticket);
+  if (requester.offers.empty()) journal_.waits.add(Clock::now() - requester.asked);
+  ++journal_.grants;
+  requester.offers.emplace_back(offer.node, offer.holding.id);
+  log::info({.lease = offer.holding.lease.id, .node = offer.node},
+            "lease {} of uid {}: offered {} on {}", offer.holding.lease.id,
             offer.holding.lease.user, counted(offer.holding.workers, "worker"), offer.node);
 }
 
 void Service::tell(Ticket ticket, const Refused& refused) {
-  requesters_.at(ticket).stream->close(refused.error);
+  const Requester& requester = requesters_.at(ticket);
+  requester.stream->close(refused.error);
+  if (const ErrorCode code = refused.error.code();
+      code != ErrorCode::cancelled && code != ErrorCode::lease_ended) {
+    v1::Incident incident;
+    incident.set_kind(v1::Incident::LEASE_REFUSED);
+    incident.set_lease(requester.lease.id);
+    incident.set_uid(requester.lease.user);
+    incident.set_detail(printable(refused.error.what()));
+    note("", std::move(incident));
+    log::info({.lease = requester.lease.id}, "lease {} of uid {}: refused: {}", requester.lease.id,
+              requester.lease.user, refused.error.what());
+  }
   dismiss(ticket);
 }
 

@@ -7,7 +7,7 @@
 #include "manager/service/pilots.hpp"
 #include "manager/service/resident.hpp"
 #include "manager/service/settings.hpp"
-#include "manager/usage/recorder.hpp"
+#include "manager/web/window.hpp"
 
 namespace fallow::manager {
 
@@ -16,8 +16,14 @@ class Service final : public rpc::ManagerService {
  public:
   Service(const Settings& settings, EventLoop& loop);
 
-  /// Begins to follow Slurm, if the config says so. `address` is where the server listens.
-  void start(const std::string& address);
+  /// Begins to follow Slurm, if the config says so. `address` is where the server listens, and
+  /// `window` is null if there is no page.
+  void start(const std::string& address, const Window* window);
+  /// Call it when the settings have changed.
+  void reconsider();
+
+  // In survey.cpp.
+  [[nodiscard]] Status status() const;
 
   // In service.cpp.
   rpc::Handlers<v1::LeaseRequest> acquire(const rpc::Caller& caller,
@@ -36,6 +42,8 @@ class Service final : public rpc::ManagerService {
                  const rpc::Answer<v1::Done>& answer) override;
   void drain(const rpc::Caller& caller, const v1::DrainRequest& request,
              const rpc::Answer<v1::Done>& answer) override;
+  void open_page(const rpc::Caller& caller, const v1::OpenPageRequest& request,
+                 const rpc::Answer<v1::OpenPageReply>& answer) override;
   void get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request,
                  const rpc::Answer<v1::GetUsageReply>& answer) override;
 
@@ -45,11 +53,15 @@ class Service final : public rpc::ManagerService {
     bool has_asked = false;
     bool has_needs = false;
     std::vector<Place> offers;
+    LeaseName lease{};
+    Time asked = Clock::now();
   };
   struct Executor {
     rpc::StreamPtr<v1::NodeOrder> stream;
+    std::string release;
     v1::NodeContact contact{};  ///< Its name is empty until it has registered.
     std::string instance{};
+    bool is_leaving = false;
   };
   using Executors = std::list<Executor>;
 
@@ -65,6 +77,10 @@ class Service final : public rpc::ManagerService {
   void on_detach(Executors::iterator executor);
   /// Does nothing if the node has left.
   void order(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose);
+
+  // In survey.cpp.
+  [[nodiscard]] v1::ListNodesReply nodes(bool with_features) const;
+  void note(const std::string& node, v1::Incident incident);
 
   void carry_out(const Decisions& decisions);
   void tell(Ticket ticket, const Waiting& waiting);
@@ -85,6 +101,8 @@ class Service final : public rpc::ManagerService {
   std::set<std::string> evacuations_;
   Subscription next_tick_;
   Recorder recorder_;
+  Journal journal_;
+  const Window* window_ = nullptr;
   std::unique_ptr<Resident> resident_;
   std::unique_ptr<Pilots> pilots_;
 };

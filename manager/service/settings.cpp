@@ -10,6 +10,8 @@
 namespace fallow::manager {
 namespace {
 
+constexpr std::uint16_t kPagePort = 7471;
+
 /// In the file, 0 is no limit.
 Load read_quota(Config& config, const std::string& table, const Load& inherited) {
   int cores = inherited.cores == kUnlimited.cores ? 0 : static_cast<int>(inherited.cores);
@@ -56,6 +58,13 @@ SlurmSettings read_slurm(Config& config) {
   slurm::Rules& rules = settings.rules;
   rules.partitions = read_names(config, "slurm.partitions");
   rules.except_partitions = read_names(config, "slurm.except_partitions");
+  std::vector<std::string> lists;
+  config.read("slurm.except_nodes", lists);
+  std::erase(lists, "");
+  config.check("slurm.except_nodes", [&] {
+    for (std::string& name : read_hosts(lists, "it", kMostInAFile))
+      rules.except_nodes.insert(std::move(name));
+  });
   config.read("slurm.only_idle_nodes", rules.only_idle_nodes);
   config.read("slurm.one_user_per_node", rules.one_user_per_node);
   config.read("slurm.opt_out", rules.opt_out);
@@ -124,6 +133,7 @@ Settings Settings::read(Config& config) {
   if (settings.usage_database.ends_with("/:memory:")) settings.usage_database = ":memory:";
   settings.slurm = read_slurm(config);
   settings.pilots = read_pilots(config);
+  settings.web = web::Settings::read(config, kPagePort, true);
   if (settings.slurm.mode != SlurmSettings::Mode::pilot) return settings;
   settings.policy.pilots = settings.pilots.limits.most;
   config.check("slurm.mode", [&] {
@@ -133,6 +143,36 @@ Settings Settings::read(Config& config) {
       fail(ErrorCode::bad_config, "pilots must reach the manager: set `listen` to HOST:PORT");
   });
   return settings;
+}
+
+std::vector<std::string> Settings::live_keys() {
+  return {"operators",
+          "requests_per_second",
+          "leases.",
+          "quotas.",
+          "web.open_metrics",
+          "web.open_page",
+          "slurm.accounts_every",
+          "slurm.observe_only",
+          "slurm.partitions",
+          "slurm.except_partitions",
+          "slurm.except_nodes",
+          "slurm.only_idle_nodes",
+          "slurm.one_user_per_node",
+          "slurm.opt_out",
+          "slurm.reserve_cores",
+          "slurm.reserve_memory"};
+}
+
+void Settings::adopt(const Settings& fresh) {
+  access.operators = fresh.access.operators;
+  access.requests_per_second = fresh.access.requests_per_second;
+  policy.longest_lease = fresh.policy.longest_lease;
+  policy.quotas = fresh.policy.quotas;
+  web.has_open_metrics = fresh.web.has_open_metrics;
+  web.has_open_page = fresh.web.has_open_page;
+  slurm.accounts_every = fresh.slurm.accounts_every;
+  slurm.rules = fresh.slurm.rules;
 }
 
 }  // namespace fallow::manager

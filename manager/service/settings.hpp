@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/rpc/gate.hpp"
+#include "common/web/settings.hpp"
 #include "manager/ledger/ledger.hpp"
 #include "manager/slurm/lending.hpp"
 #include "manager/slurm/pilot_jobs.hpp"
@@ -28,8 +29,12 @@ struct Settings {
   std::string audit_log = default_state_folder() + "/audit.log";
   SlurmSettings slurm;
   manager::slurm::PilotSettings pilots;
+  web::Settings web;
 
   static Settings read(Config& config);
+  /// The keys whose values `adopt` takes.
+  static std::vector<std::string> live_keys();
+  void adopt(const Settings& fresh);
 };
 
 }  // namespace fallow::manager

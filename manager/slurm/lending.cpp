@@ -99,6 +99,12 @@ std::string why_unfit(const Snapshot& snapshot, const Rules& rules) {
           "config",
           quote(name));
   }
+  for (const std::string& name : rules.except_nodes) {
+    if (!snapshot.nodes.contains(name))
+      return fmt::format(
+          "slurm.except_nodes has {}, and Slurm has no such node. Mend the manager's config",
+          quote(name));
+  }
   return "";
 }
 
@@ -136,6 +142,11 @@ std::map<std::string, NodeFacts> survey(const Snapshot& snapshot, const Rules& r
                                         std::int64_t now, std::int64_t horizon) {
   std::map<std::string, NodeFacts> nodes;
   for (const auto& [name, node] : snapshot.nodes) nodes[name] = facts_of(node, snapshot, rules);
+  each_of(nodes, {rules.except_nodes.begin(), rules.except_nodes.end()},
+          [](const std::string& /*name*/, NodeFacts& facts) {
+            facts.partitions.clear();
+            facts.view.closed = "it is in slurm.except_nodes";
+          });
   for (const Reservation& reservation : snapshot.reservations) {
     if (reservation.end <= now) continue;
     each_of(nodes, reservation.nodes, [&](const std::string& /*name*/, NodeFacts& facts) {

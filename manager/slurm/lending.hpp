@@ -15,6 +15,7 @@ struct Rules {
   unsigned reserve_cores = 0;
   Bytes reserve_memory = kGiB;
   bool observe_only = false;
+  Names except_nodes{};
 
   [[nodiscard]] bool lends(const std::string& partition) const {
     return (partitions.empty() || partitions.contains(partition)) &&

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/node/slurm_commands.hpp"
 #include "manager/slurm/fields.hpp"
 #include "manager/slurm/lists.hpp"
 
@@ -30,12 +31,7 @@ std::vector<std::string> columns_of(std::string_view line, std::size_t count) {
 }  // namespace
 
 Setup parse_setup(std::string_view scontrol_show_config) {
-  std::map<std::string, std::string> values;
-  for (const std::string_view line : lines_in(scontrol_show_config)) {
-    const std::size_t equals = line.find('=');
-    if (equals != std::string_view::npos)
-      values.emplace(trim(line.substr(0, equals)), trim(line.substr(equals + 1)));
-  }
+  auto values = node::parse_slurm_config(scontrol_show_config);
   const auto lists = [&](const char* key, const char* word) {
     return parse_names(lower(values[key])).contains(word);
   };

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/base/users.hpp"
 
@@ -31,6 +32,25 @@ struct UsageRecord {
   Consumption used{};
   bool is_final = false;
   std::string account{};
+};
+
+struct Mishaps {
+  std::int64_t reclaims = 0;
+  std::int64_t failures = 0;
+};
+
+/// The whole cluster's figures.
+struct Harvest {
+  struct Period {
+    std::int64_t start = 0;  ///< Seconds since 1970.
+    double held = 0;         ///< Core-seconds.
+    double in_functions = 0;
+    std::int64_t calls = 0;
+    Mishaps mishaps{};
+  };
+
+  std::vector<Period> hours;  ///< The latest that had anything, oldest first.
+  Period ever;
 };
 
 struct UsageQuery {

@@ -1,5 +1,6 @@
 #include "manager/usage/recorder.hpp"
 
+#include "common/base/calendar.hpp"
 #include "common/base/log.hpp"
 
 namespace fallow::manager {
@@ -7,6 +8,7 @@ namespace {
 
 /// A disk that hangs must not take the manager's memory too.
 constexpr std::size_t kLargestBatch = 200'000;
+constexpr std::int64_t kSecondsShown = 31 * 86'400;
 
 }  // namespace
 
@@ -14,22 +16,53 @@ void Recorder::add(UsageRecord record) {
   const std::lock_guard lock(mutex_);
   if (batch_.size() == kLargestBatch) return;
   batch_.push_back(std::move(record));
-  if (batch_.size() == 1) thread_.post([this] { commit(); });
+  if (!std::exchange(is_commit_due_, true)) thread_.post([this] { commit(); });
+}
+
+void Recorder::add(const Mishaps& mishaps) {
+  const std::lock_guard lock(mutex_);
+  mishaps_.reclaims += mishaps.reclaims;
+  mishaps_.failures += mishaps.failures;
+  if (!std::exchange(is_commit_due_, true)) thread_.post([this] { commit(); });
+}
+
+Recorder::Summary Recorder::summary() const {
+  const std::lock_guard lock(mutex_);
+  return summary_;
+}
+
+void Recorder::summarise() {
+  auto harvest =
+      std::make_shared<Harvest>(store_.harvest(unix_milliseconds() / 1000 - kSecondsShown));
+  const std::lock_guard lock(mutex_);
+  summary_ = {std::move(harvest), ""};
 }
 
 void Recorder::commit() {
   std::vector<UsageRecord> records;
+  Mishaps mishaps;
   {
     const std::lock_guard lock(mutex_);
     records.swap(batch_);
+    mishaps = std::exchange(mishaps_, {});
+    is_commit_due_ = false;
   }
   try {
-    // The log first: a crash between the two repeats a line, and never loses one.
-    store_.add(records, [this](const UsageStore::News& news) { audit_.write(news); });
+    store_.add(records, [&](const UsageStore::News& news) {
+      if (mishaps.reclaims + mishaps.failures > 0)
+        store_.add_mishaps(unix_milliseconds() / 1000, mishaps);
+      // The log first: a crash between the two repeats a line, and never loses one.
+      audit_.write(news);
+    });
+    mishaps = {};
+    summarise();
   } catch (const std::exception& failure) {
-    return complain(failure);
+    complain(failure);
+    // Nobody will send these again.
+    const std::lock_guard lock(mutex_);
+    mishaps_ = {mishaps_.reclaims + mishaps.reclaims, mishaps_.failures + mishaps.failures};
+    return;
   }
-  last_problem_.clear();
   for (const UsageRecord& record : records) on_stored_(record);
 }
 
@@ -50,9 +83,11 @@ void Recorder::with_store(std::function<void(UsageStore&)> task) {
 }
 
 void Recorder::complain(const std::exception& failure) {
-  if (std::exchange(last_problem_, failure.what()) == failure.what()) return;
-  log::write(log::Level::error,
-             fmt::format("usage is not being recorded, and the nodes keep it: {}", failure.what()));
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(summary_.problem, failure.what()) == failure.what()) return;
+  }
+  log::error("usage is not being recorded, and the nodes keep it: {}", failure.what());
 }
 
 }  // namespace fallow::manager

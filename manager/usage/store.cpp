@@ -18,6 +18,7 @@ constexpr std::int64_t kHourMs = 3'600'000;
 
 // Each step makes the next schema from the last, and never changes.
 // `grants` has each grant's latest totals, and `hours` the same amounts by when they were used.
+// `harvest` has each hour's sums, so that the page need not add up every grant.
 constexpr std::array<const char*, UsageStore::kSchemaVersion> kSchemaSteps{R"(
   CREATE TABLE grants (
     id INTEGER PRIMARY KEY,
@@ -38,6 +39,15 @@ constexpr std::array<const char*, UsageStore::kSchemaVersion> kSchemaSteps{R"(
                                                                            R"(
   ALTER TABLE grants ADD COLUMN account TEXT NOT NULL DEFAULT '';
   CREATE TABLE drains (node TEXT PRIMARY KEY, reason TEXT NOT NULL);
+)",
+                                                                           R"(
+  CREATE TABLE harvest (
+    hour INTEGER PRIMARY KEY,
+    held REAL NOT NULL DEFAULT 0, in_functions REAL NOT NULL DEFAULT 0,
+    calls INTEGER NOT NULL DEFAULT 0,
+    reclaims INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0);
+  INSERT INTO harvest (hour, held, in_functions, calls)
+    SELECT hour, total(held), total(in_functions), CAST(total(calls) AS INTEGER) FROM hours GROUP BY hour;
 )"};
 
 int number_from(const sqlite::Database& database, const char* sql) {
@@ -164,7 +174,40 @@ void UsageStore::spread(std::int64_t row, std::int64_t from_ms, std::int64_t to_
               start / kHourMs, row, part * added.held, part * added.in_functions,
               part * added.polling, part * added.memory, calls)
         .step();
+    Statement(database_,
+              "INSERT INTO harvest (hour, held, in_functions, calls) VALUES (?1, ?2, ?3, ?4) "
+              "ON CONFLICT (hour) DO UPDATE SET "
+              "held = held + ?2, in_functions = in_functions + ?3, calls = calls + ?4",
+              start / kHourMs, part * added.held, part * added.in_functions, calls)
+        .step();
   }
+}
+
+void UsageStore::add_mishaps(std::int64_t time, const Mishaps& mishaps) {
+  Statement(database_,
+            "INSERT INTO harvest (hour, reclaims, failures) VALUES (?1, ?2, ?3) "
+            "ON CONFLICT (hour) DO UPDATE SET reclaims = reclaims + ?2, failures = failures + ?3",
+            time / 3600, mishaps.reclaims, mishaps.failures)
+      .step();
+}
+
+Harvest UsageStore::harvest(std::int64_t since) {
+  const auto read = [](const Statement& statement, Harvest::Period& period) {
+    statement.read(period.start, period.held, period.in_functions, period.calls,
+                   period.mishaps.reclaims, period.mishaps.failures);
+  };
+  Harvest harvest;
+  for (Statement hours(database_,
+                       "SELECT hour * 3600, held, in_functions, calls, reclaims, failures "
+                       "FROM harvest WHERE hour >= ? ORDER BY hour",
+                       since / 3600);
+       hours.step();)
+    read(hours, harvest.hours.emplace_back());
+  Statement ever(database_,
+                 "SELECT min(hour) * 3600, total(held), total(in_functions), total(calls), "
+                 "total(reclaims), total(failures) FROM harvest");
+  if (ever.step()) read(ever, harvest.ever);
+  return harvest;
 }
 
 std::vector<UsageRow> UsageStore::query(const UsageQuery& query) {

@@ -14,7 +14,7 @@ namespace fallow::manager {
 /// It waits for the disk. Not thread-safe.
 class UsageStore {
  public:
-  static constexpr int kSchemaVersion = 2;
+  static constexpr int kSchemaVersion = 3;
   static constexpr std::size_t kMostRows = 100'000;
 
   /// What the store had not heard before.
@@ -30,6 +30,10 @@ class UsageStore {
   void add(std::span<const UsageRecord> records,
            const std::function<void(const News&)>& before_commit);
   std::vector<UsageRow> query(const UsageQuery& query);
+
+  /// `time` and `since` are in seconds since 1970.
+  void add_mishaps(std::int64_t time, const Mishaps& mishaps);
+  Harvest harvest(std::int64_t since);
 
   /// Operators' reasons by node, and by "" for the whole cluster. An empty reason is a resumption.
   std::map<std::string, std::string> drains();

@@ -84,28 +84,49 @@ void write_database(const std::string& path, const std::string& sql) {
   sqlite::execute(sqlite::Database(opened), sql.c_str());
 }
 
+UsageStore store_of_schema(int version, const Folder& folder) {
+  std::ostringstream dump;
+  dump << std::ifstream(fmt::format(FALLOW_TESTS "/manager/data/usage-v{}.sql", version)).rdbuf();
+  write_database(folder / "usage.db", dump.str());
+  return UsageStore(folder / "usage.db");
+}
+
 TEST(Usage, ADatabaseOfSchemaOneOpensWholeAndCarriesOn) {
   const Folder folder;
-  std::ostringstream dump;
-  dump << std::ifstream(FALLOW_TESTS "/manager/data/usage-v1.sql").rdbuf();
-  write_database(folder / "usage.db", dump.str());
-  UsageStore store(folder / "usage.db");
+  UsageStore store = store_of_schema(1, folder);
   EXPECT_EQ(store.query({}).at(0).used.held, 100);
+  EXPECT_EQ(store.harvest(0).ever.held, 100);
   add(store, record_of(1, 7, 150, true));
   EXPECT_EQ(store.query({}).at(0).used.held, 150);
+  EXPECT_EQ(store.harvest(0).ever.held, 150);
   store.set_drain("node", "why");
   EXPECT_EQ(UsageStore(folder / "usage.db").drains().at("node"), "why");
 }
 
-TEST(Usage, ADatabaseOfSchemaTwoOpensWhole) {
-  const Folder folder;
-  std::ostringstream dump;
-  dump << std::ifstream(FALLOW_TESTS "/manager/data/usage-v2.sql").rdbuf();
-  write_database(folder / "usage.db", dump.str());
-  UsageStore store(folder / "usage.db");
-  EXPECT_EQ(store.query({.by_account = true}).at(0).account, "physics");
-  EXPECT_EQ(store.query({.account = "physics"}).at(0).used.held, 100);
-  EXPECT_EQ(store.drains().at("node"), "bad fan");
+TEST(Usage, DatabasesOfLaterSchemasOpenWhole) {
+  for (const int version : {2, 3}) {
+    const Folder folder;
+    UsageStore store = store_of_schema(version, folder);
+    EXPECT_EQ(store.query({.by_account = true}).at(0).account, "physics");
+    EXPECT_EQ(store.query({.account = "physics"}).at(0).used.held, 100);
+    EXPECT_EQ(store.drains().at("node"), "bad fan");
+    const Harvest::Period hour = store.harvest(0).hours.at(0);
+    EXPECT_EQ(std::tuple(hour.start, hour.held, hour.in_functions, hour.calls),
+              std::tuple(1'764'000'000, 100, 50, 100));
+    EXPECT_EQ(hour.mishaps.reclaims, version == 3 ? 4 : 0);
+  }
+}
+
+TEST(Usage, TheHarvestHasEachHourSinceATimeAndTheSumOfAll) {
+  UsageStore store(":memory:");
+  store.add_mishaps(3600, {1, 2});
+  store.add_mishaps(7199, {10, 20});
+  store.add_mishaps(7200, {100, 0});
+  const Harvest harvest = store.harvest(7200);
+  ASSERT_EQ(harvest.hours.size(), 1U);
+  EXPECT_EQ(harvest.hours[0].mishaps.reclaims, 100);
+  EXPECT_EQ(harvest.ever.mishaps.reclaims, 111);
+  EXPECT_EQ(harvest.ever.mishaps.failures, 22);
 }
 
 TEST(Usage, AFileThatIsNotOursToReadIsLeftAsItIs) {
@@ -113,8 +134,8 @@ TEST(Usage, AFileThatIsNotOursToReadIsLeftAsItIs) {
   const UsageStore made(folder / "new/usage.db");
   EXPECT_EQ(std::filesystem::status(folder / "new/usage.db").permissions(),
             std::filesystem::perms(0600));
-  write_database(folder / "new/usage.db", "PRAGMA user_version = 3");
-  EXPECT_FAILS(UsageStore(folder / "new/usage.db"), bad_config, "schema 3", "later release");
+  write_database(folder / "new/usage.db", "PRAGMA user_version = 99");
+  EXPECT_FAILS(UsageStore(folder / "new/usage.db"), bad_config, "schema 99", "later release");
   write_database(folder / "other.db", "CREATE TABLE t (x)");
   EXPECT_FAILS(UsageStore(folder / "other.db"), bad_config, "another program's");
   const std::string notes = folder.write("notes", std::string(200, 'x'));

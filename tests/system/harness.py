@@ -2,6 +2,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import shutil
 import signal
@@ -193,6 +194,19 @@ class Site:
         eventually(lambda: log.read_text().count(word) > before or daemon.poll() is not None)
         assert daemon.poll() is None, log.read_text()
         return daemon
+
+    def reload(self, daemon, **changes):
+        """Changes its config, sends SIGHUP, and returns what it logs about that."""
+        config = daemon.log.with_suffix(".toml")
+        changed = tuple(key.replace("__", ".") + " =" for key in changes)
+        kept = [
+            line for line in config.read_text().splitlines(True) if not line.startswith(changed)
+        ]
+        config.write_text("".join(kept) + toml(changes))
+        before = len(daemon.log.read_text())
+        daemon.send_signal(signal.SIGHUP)
+        eventually(lambda: re.search("reloaded|stays in effect", daemon.log.read_text()[before:]))
+        return daemon.log.read_text()[before:]
 
     def manager(self, under=(), **settings):
         self.env["FALLOW_MANAGER"] = self.address

@@ -141,6 +141,7 @@ def test_every_route_refuses_a_stranger_and_survives_nonsense(cluster):
             "EndLease",
             "Drain",
             "GetUsage",
+            "OpenPage",
         )
     ]
     for address, route in routes + [(executor, "Executor/Host")]:
@@ -198,6 +199,20 @@ def test_requests_past_the_rate_are_refused_with_the_limit(site):
     assert "limit of 1 request a second" in said
     # Nodes are not users.
     site.executor()
+
+
+def test_drain_and_resume_take_host_lists(site):
+    site.manager()
+    for name in ("n01", "n02", "n10"):
+        site.executor(name, spare_workers=0)
+
+    def drained():
+        return [node["name"] for node in site.listing("nodes") if node["drained"]]
+
+    assert "no node 'n03'" in site.run("fallow", "drain", "n[01-03,10]", status=2).said
+    assert drained() == ["n01", "n02", "n10"]
+    site.run("fallow", "resume", "n01", "n1[0]")
+    assert drained() == ["n02"]
 
 
 def test_a_drained_node_stays_so_through_either_daemons_restart(site):

@@ -71,3 +71,36 @@ def test_the_library_exports_only_its_api(site):
     assert {"fallow::Client::Client()", "fallow_lease_open"} <= set(names)
     assert [name for name in names if not re.match(own, name)] == []
     assert [name for name in names if re.match(r"fallow::[a-z0-9]+::(?<!detail::)", name)] == []
+
+
+def test_the_man_pages_are_clean_and_have_every_command_and_key(site):
+    pages = {}
+    for path in (site.prefix / "share/man").glob("man?/*"):
+        done = site.run("man", "--warnings", "--local-file", path, env={"MANWIDTH": "100"})
+        assert done.said == ""
+        pages[path.stem] = done.stdout.decode()
+    for command in site.run("fallow", "--complete", "").stdout.decode().split():
+        assert re.search(rf"^ +{command}$", pages["fallow"], re.M)
+    assert "--each-line" in pages["fallow"] and "--check" in pages["fallow-executor"]
+    for sample in (site.prefix / "share/fallow/config").iterdir():
+        for line in re.findall(r"^#?(\w+ = .*)", sample.read_text(), re.M):
+            assert line in pages[f"fallow-{sample.name}"]
+
+
+@pytest.mark.parametrize(
+    "line, offered",
+    [
+        ("fallow d", ["doctor", "drain"]),
+        ("fallow doctor --no", ["--no-calls", "--nodes"]),
+        ("fallow image bu", ["build"]),
+        ("fallow-manager --c", ["--check", "--config"]),
+        ("fallow invoke te", []),
+        ("fallow local -- ls --", []),
+    ],
+)
+def test_bash_completes_commands_and_options(site, line, offered):
+    script = """source /usr/share/bash-completion/bash_completion; __load_completion "$1"
+        COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _fallow "$1"; echo "${COMPREPLY[@]}" """
+    shared = {"XDG_DATA_DIRS": str(site.prefix / "share")}
+    done = site.run("bash", "-c", script, "bash", *line.split(), env=shared)
+    assert sorted(done.stdout.decode().split()) == offered and done.said == ""

@@ -366,6 +366,8 @@ class FALLOW_API Client {
 
  private:
   friend struct detail::Core;
+  explicit Client(std::shared_ptr<detail::Connection> connection)
+      : connection_(std::move(connection)) {}
 
   std::shared_ptr<detail::Connection> connection_;
 };

@@ -62,7 +62,10 @@ Library load() {
   const TemporarySettings settings;
   const SavedHandlers handlers;
   void* handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) fail(ErrorCode::no_transport, "cannot load libfabric: {}", dlerror());
+  const std::string problem = handle == nullptr ? dlerror() : "";
+  // The relocatable archive has one under this name, for a host that has none.
+  if (handle == nullptr) handle = dlopen("libfallow-fabric.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) fail(ErrorCode::no_transport, "cannot load libfabric: {}", problem);
   const auto find = [handle]<class Function>(Function& function, const char* name) {
     function = reinterpret_cast<Function>(dlsym(handle, name));
     if (function == nullptr) fail(ErrorCode::no_transport, "libfabric has no {}", name);

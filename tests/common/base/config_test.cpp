@@ -41,11 +41,38 @@ TEST(Config, FilesWorkAsPeopleTypeThem) {
   EXPECT_EQ(sample.key_file, "/site/keys/k");
 }
 
+TEST(Config, ValuesNeedNoQuotes) {
+  for (const std::string size : {"4G", "4 GiB", "4096M", "4g  # of 8\r"})
+    EXPECT_EQ(Sample::from("memory = " + size + "\n").memory, 4 * kGiB) << size;
+  EXPECT_EQ(Sample::from("leases.limit=90s").limit, 90s);
+  EXPECT_EQ(Sample::from("leases.limit = 10m").limit, 10min);
+  EXPECT_EQ(Sample::from("leases.limit = 1-12:00:00").limit, 36h);
+  EXPECT_EQ(Sample::from("leases.limit = 36:00:00").limit, 36h);
+  EXPECT_EQ(Sample::from("leases.limit = 10:00").limit, 10min);
+  const Sample sample = Sample::from(
+      "\xEF\xBB\xBFname = n[01-16]\r\ncores = 08\r\ntransports = [shm, verbs]\r\nkey_file = /a "
+      "b/k");
+  EXPECT_EQ(sample.name, "n[01-16]");
+  EXPECT_EQ(sample.cores, 8);
+  EXPECT_THAT(sample.transports, ElementsAre("shm", "verbs"));
+  EXPECT_EQ(sample.key_file, "/a b/k");
+}
+
+TEST(Config, TwoFilesDifferInTheirValuesAndNotInTheirLayout) {
+  const Config one = Config::parse("a = 1\nb = 2\n[t]\nc = 4G", "");
+  EXPECT_THAT(one.keys_unlike(Config::parse("\nt.c = '4G'\nb = 3\nd = 1", "")),
+              ElementsAre("a", "b", "d"));
+}
+
 TEST(Config, AMistakeIsNamedWithItsLineAndItsRemedy) {
   EXPECT_FAILS(Sample::from("\ncorse = 2"), bad_config, "a.toml:2: corse", "Did you mean 'cores'");
   EXPECT_FAILS(Sample::from("limit = '5s'"), bad_config, "Did you mean 'leases.limit'");
   EXPECT_FAILS(Sample::from("cores = 65"), bad_config, "a.toml:1: cores", "from 1 to 64");
-  EXPECT_FAILS(Sample::from("memory = 4G"), bad_config, "a.toml:1", "need plain quotes");
+  EXPECT_FAILS(Sample::from("name = \u201cn1\u201d"), bad_config, "a.toml:1", "plain quotes");
+  EXPECT_FAILS(Sample::from("name = 'n1"), bad_config, "a.toml:1");
+  EXPECT_FAILS(Sample::from("name = a\nname = b"), bad_config, "a.toml:2", "redefine");
+  EXPECT_FAILS(Sample::from("name = a cores = 2"), bad_config, "a.toml:1");
+  EXPECT_FAILS(Sample::from("\r\nmemory = 4 Gigs"), bad_config, "a.toml:2: memory", "not a size");
   EXPECT_FAILS(Sample::from("memory = 4096"), bad_config, "with a unit");
   EXPECT_FAILS(Sample::from("leases.limit = '1ms'"), bad_config, "at least 1 s");
   EXPECT_FAILS(Sample::from("version = 2"), bad_config, "Upgrade Fallow");

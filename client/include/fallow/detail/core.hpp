@@ -38,6 +38,8 @@ struct Binding {
   bool renews = false;
   /// Runs often while the lease is awaited. What it throws ends the wait.
   std::function<void()> meanwhile{};
+  /// The caller tells of slower transports itself.
+  bool knows_of_fall_backs = false;
 };
 
 /// When a lease first got as far as each step.
@@ -46,6 +48,7 @@ struct Milestones {
 };
 
 struct FALLOW_API Core {
+  static Client client(std::shared_ptr<Connection> connection);
   static Lease lease(const Client& client, const LeaseOptions& options, const Binding& binding);
   static Function function(const Lease& lease, std::uint16_t number, const CallOptions& options);
   static Function with(const Function& function, const MapOptions& options);

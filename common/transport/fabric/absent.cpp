@@ -1,0 +1,22 @@
+// In place of the rest of this folder, in a build without libfabric.
+#include "common/transport/fabric/rendezvous.hpp"
+
+namespace fallow::transport::fabric {
+namespace {
+
+[[noreturn]] void refuse_fabric() {
+  fail(ErrorCode::no_transport, "this Fallow was built with -DFALLOW_FABRIC=OFF");
+}
+
+}  // namespace
+
+std::unique_ptr<Listener> listen(const Provider& /*provider*/, const ListenOptions& /*options*/) {
+  refuse_fabric();
+}
+
+std::unique_ptr<NetworkLink> dial(const Provider& /*provider*/, const std::string& /*endpoint*/,
+                                  const DialContext& /*context*/, const Attempt& /*attempt*/) {
+  refuse_fabric();
+}
+
+}  // namespace fallow::transport::fabric

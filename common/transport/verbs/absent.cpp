@@ -1,0 +1,20 @@
+// In place of the rest of this folder, in a build without verbs.
+#include "common/transport/verbs/rendezvous.hpp"
+
+namespace fallow::transport::verbs {
+namespace {
+
+[[noreturn]] void refuse_verbs() {
+  fail(ErrorCode::no_transport, "this Fallow was built with -DFALLOW_VERBS=OFF");
+}
+
+}  // namespace
+
+std::unique_ptr<Listener> listen(const ListenOptions& /*options*/) { refuse_verbs(); }
+
+std::unique_ptr<NetworkLink> dial(const std::string& /*endpoint*/, DialContext& /*context*/,
+                                  const Attempt& /*attempt*/) {
+  refuse_verbs();
+}
+
+}  // namespace fallow::transport::verbs

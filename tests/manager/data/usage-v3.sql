@@ -1,0 +1,29 @@
+-- A usage database as schema 3 writes it. Never change this file: every release must open it.
+PRAGMA application_id = 1178684503;
+PRAGMA user_version = 3;
+CREATE TABLE grants (
+  id INTEGER PRIMARY KEY,
+  node TEXT NOT NULL, grant_id INTEGER NOT NULL,
+  lease TEXT NOT NULL, uid INTEGER NOT NULL, label TEXT NOT NULL, code_digest TEXT NOT NULL,
+  cores INTEGER NOT NULL, started_ms INTEGER NOT NULL,
+  elapsed_ms INTEGER NOT NULL DEFAULT 0, ended INTEGER NOT NULL DEFAULT 0,
+  held REAL NOT NULL DEFAULT 0, in_functions REAL NOT NULL DEFAULT 0,
+  polling REAL NOT NULL DEFAULT 0, memory REAL NOT NULL DEFAULT 0,
+  calls INTEGER NOT NULL DEFAULT 0, account TEXT NOT NULL DEFAULT '',
+  UNIQUE (node, grant_id));
+CREATE TABLE hours (
+  hour INTEGER NOT NULL, id INTEGER NOT NULL REFERENCES grants,
+  held REAL NOT NULL, in_functions REAL NOT NULL, polling REAL NOT NULL, memory REAL NOT NULL,
+  calls INTEGER NOT NULL,
+  PRIMARY KEY (hour, id)) WITHOUT ROWID;
+CREATE TABLE drains (node TEXT PRIMARY KEY, reason TEXT NOT NULL);
+INSERT INTO grants VALUES
+  (1, 'node', 1, 'lease-1', 7, 'a.so', 'abc', 1, 1764000000000, 100000, 0, 100, 50, 25, 102400, 100, 'physics');
+INSERT INTO hours VALUES (490000, 1, 100, 50, 25, 102400, 100);
+INSERT INTO drains VALUES ('node', 'bad fan');
+CREATE TABLE harvest (
+  hour INTEGER PRIMARY KEY,
+  held REAL NOT NULL DEFAULT 0, in_functions REAL NOT NULL DEFAULT 0,
+  calls INTEGER NOT NULL DEFAULT 0,
+  reclaims INTEGER NOT NULL DEFAULT 0, failures INTEGER NOT NULL DEFAULT 0);
+INSERT INTO harvest VALUES (490000, 100, 50, 100, 4, 2);
