@@ -13,6 +13,10 @@ int main(int argc, char** argv) {
   std::vector<std::string> command;
   const std::string_view first = argc > 1 ? words[1] : "";
   if (first == "image") return fallow::cli::run_image({argv + 2, argv + argc});
+  if (first == "--complete" && argc > 3 && std::string_view(words[2]) == "image") {
+    std::swap(words[1], words[2]);
+    return fallow::cli::run_image({argv + 2, argv + argc});
+  }
   if (first == "local" || first == "up" || first == "pilot" || first == "run") {
     (void)std::signal(SIGCHLD, SIG_DFL);
     const auto dashes = std::ranges::find(words, std::string_view("--"));

@@ -89,6 +89,15 @@ IpAddress IpAddress::local(const std::string& address_or_interface) {
        quote(address_or_interface), join(known, ", "));
 }
 
+IpAddress IpAddress::loopback() {
+  static const IpAddress kFound = [] {
+    const IpAddress v4 = parse("127.0.0.1").value();
+    const IpAddress v6 = parse("::1").value();
+    return v4.route() || !v6.route() ? v4 : v6;
+  }();
+  return kFound;
+}
+
 std::vector<IpAddress> IpAddress::all_local() {
   std::vector<IpAddress> addresses;
   const Interfaces list = list_interfaces();

@@ -16,6 +16,8 @@ class IpAddress {
 
   /// Reads a numeric address; never asks a name service.
   static std::optional<IpAddress> parse(const std::string& host, std::uint16_t port = 0);
+  /// 127.0.0.1, or ::1 on a machine that has no IPv4 at all.
+  static IpAddress loopback();
   /// An address of this machine, given as itself or as the name of its interface.
   static IpAddress local(const std::string& address_or_interface);
   static std::vector<IpAddress> all_local();

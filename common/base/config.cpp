@@ -88,8 +88,13 @@ class ConfigLoader {
     if (array == nullptr) return {};
     std::vector<std::string> texts;
     for (const toml::node& element : *array) {
-      if (!element.is_string()) return {};
-      texts.push_back(element.as_string()->get());
+      if (const auto* number = element.as_integer()) {
+        texts.push_back(std::to_string(number->get()));
+      } else if (const auto* text = element.as_string()) {
+        texts.push_back(text->get());
+      } else {
+        return {};
+      }
     }
     return texts;
   }
@@ -169,6 +174,8 @@ void Config::read(const std::string& key, std::vector<std::string>& values) {
     values = *list;
   } else if (const auto* text = std::get_if<std::string>(value)) {
     values = split(*text, ',');
+  } else if (const auto* number = std::get_if<std::int64_t>(value)) {
+    values = {std::to_string(*number)};
   } else {
     refuse(key, R"(expected a list of texts, such as ["a", "b"])");
   }

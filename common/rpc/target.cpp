@@ -104,8 +104,8 @@ std::string reachable_form(const std::string& target) {
 }
 
 IpAddress address_towards(const std::string& target) {
-  return IpAddress::resolve(is_local(target) ? "127.0.0.1" : split_port(target).value().host)
-      .source();
+  if (is_local(target)) return IpAddress::loopback();
+  return IpAddress::resolve(split_port(target).value().host).source();
 }
 
 Berth find_berth(const std::string& target) {

@@ -1,7 +1,6 @@
 #include "common/runtime/role.hpp"
 
 #include <grp.h>
-#include <linux/keyctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -36,7 +35,8 @@ void become(const wire::User& user, const std::string& cache) {
   // So that /dev/stderr can be opened.
   check_system(fchown(STDERR_FILENO, user.uid, user.gid), "hand over standard error");
   // The daemon's may hold its Kerberos tickets. A kernel without keyrings refuses, and no matter.
-  syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr);
+  constexpr int kJoinSessionKeyring = 1;  // RHEL 8's linux/keyctl.h is not valid C++.
+  syscall(SYS_keyctl, kJoinSessionKeyring, nullptr);
 
   check_system(setresgid(user.gid, user.gid, user.gid), "take the user's group");
   check_system(setresuid(user.uid, user.uid, user.uid), "become the user");

@@ -33,11 +33,11 @@ std::string await_key(const std::string& path) {
 }
 
 /// Runs `attempt`. If it fails, that is fatal where the config demands cgroups, and else is said.
-void try_to_confine(const Settings& settings, const char* otherwise, const Task& attempt) {
+void try_to_confine(const Settings& settings, const char* otherwise, const char* remedy,
+                    const Task& attempt) {
   try {
     attempt();
   } catch (const Error& error) {
-    const char* remedy = "Give the executor a cgroup of its own, as systemd's Delegate=yes does";
     if (settings.limits == "cgroups")
       fail(ErrorCode::bad_config, "limits = \"cgroups\", but {}. {}", error.what(), remedy);
     log::write(settings.access.is_site ? log::Level::warning : log::Level::info, {},
@@ -63,10 +63,13 @@ Premises prepare_premises(const Settings& settings) {
       std::to_string(settings.images.cache_size)};
   if (settings.limits != "rlimits") {
     try_to_confine(settings, "workers are limited only by affinity and rlimits",
+                   "Give the executor a cgroup of its own, as systemd's Delegate=yes does",
                    [&] { premises.cgroups = Cgroups::make(); });
   }
   if (settings.access.is_site) {
     try_to_confine(settings, "GPUs are hidden from workers only by their environment",
+                   "Give the executor a cgroup of its own, as systemd's Delegate=yes does, and let "
+                   "it call bpf()",
                    [&] { premises.cgroups.deny_gpus(); });
   }
   return premises;

@@ -47,7 +47,7 @@ struct Settings {
   web::Settings web;
 
   [[nodiscard]] std::string worker_address() const {
-    return address ? address->host() : "127.0.0.1";
+    return address.value_or(IpAddress::loopback()).host();
   }
 
   static Settings read(Config& config, const node::Topology& machine);

@@ -72,11 +72,9 @@ Bytes recorded_size(const fs::path& entry) {
 
 ImageCache::ImageCache(fs::path folder) : folder_(std::move(folder)) {
   struct stat status{};
-  if (lstat(folder_.c_str(), &status) != 0) {
-    make_folder_for(folder_);
-    mkdir(folder_.c_str(), S_IRWXU);
-  }
-  if (lstat(folder_.c_str(), &status) != 0)
+  if (lstat(folder_.c_str(), &status) != 0) make_folder_for(folder_);
+  if ((mkdir(folder_.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
+      lstat(folder_.c_str(), &status) != 0)
     fail_errno("make the image cache " + quote(folder_.string()) + " (images.cache moves it)");
   if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
       (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)

@@ -90,7 +90,7 @@ def test_it_is_closed_to_strangers_and_to_links_that_are_forged_or_old(site, bro
 
 
 def test_without_web_listen_the_command_says_what_to_set(cluster):
-    assert "web.listen" in cluster.run("fallow", "page", status=2).said
+    assert "under [web]" in cluster.run("fallow", "page", status=2).said
 
 
 @pytest.mark.root

@@ -34,9 +34,10 @@ def test_a_tmpdir_of_200_characters_or_one_that_is_gone_works(site):
 def test_a_read_only_home_works_or_is_named(site):
     read_only = with_mounts("mount --bind -o ro $HOME $HOME")
     main_job(site, read_only)
-    site.run(*read_only, "fallow", "doctor")
+    said = site.run(*read_only, "fallow", "doctor", status=1).stdout.decode()
+    assert "images.cache moves it): Read-only file system" in said
     (site.folder / "manager.toml").write_text('key_file = "~/cluster.key"\n')
-    said = site.run(*read_only, "fallow-manager", "--config", "manager.toml", status=1).said
+    said = site.run(*read_only, "fallow-manager", "--config", "manager.toml", status=2).said
     assert "cluster.key" in said and "Read-only" in said
 
 
@@ -57,11 +58,12 @@ def test_spaces_and_accents_work_in_every_path(site):
     site.manager()
     site.executor()
     main_job(site)
-    (site.folder / "mon code é.c").write_text(
+    (site.folder / "mon code é").mkdir()
+    (site.folder / "mon code é/l'été.c").write_text(
         '#include <fallow/function.h>\nFALLOW_FUNCTION(f) { return fallow_fail(call, "reached"); }'
     )
-    site.run("fallow", "image", "build", "mon code é.c", "-o", "mon image é")
-    assert "reached" in site.run("fallow", "invoke", "mon image é", "f", status=1).said
+    site.run("fallow", "image", "build", "mon code é", "-o", "oci:mon image é")
+    assert "reached" in site.run("fallow", "invoke", "oci:mon image é", "f", status=1).said
     eventually(lambda: site.listing("usage"))
 
 
@@ -83,7 +85,7 @@ def test_a_full_disk_is_named_and_no_usage_is_lost(site):
     assert "No space left" in site.run("fallow", "keys", disk, status=1).said
     assert site.run("ls", disk).stdout == b"filler\n"
     (site.folder / "input").write_text("text")
-    done = site.run("fallow", "map", site.probe, "echo", "input", "--output", disk, status=1)
+    done = site.run("fallow", "map", site.probe, "echo", "input", "--output-dir", disk, status=1)
     assert "No space left" in done.said
     site.stored = {"audit_log": disk / "audit", "usage__database": disk / "usage.db"}
     with pytest.raises(AssertionError, match="usage.db.* full"):
