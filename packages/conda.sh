@@ -44,7 +44,7 @@ enter_conda() {
 configure_with_conda() {
   local root
   root=$("$CC" -print-sysroot)
-  cmake -S . -B "$1" -G Ninja -DCMAKE_INSTALL_LIBDIR=lib "-DPython_EXECUTABLE=$python" \
+  cmake --fresh -S . -B "$1" -G Ninja -DCMAKE_INSTALL_LIBDIR=lib "-DPython_EXECUTABLE=$python" \
     "-DCMAKE_FIND_ROOT_PATH=$deps;$root" -DCMAKE_FIND_ROOT_PATH_MODE_{LIBRARY,INCLUDE,PACKAGE}=ONLY \
     -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON "${@:2}" >/dev/null
 }

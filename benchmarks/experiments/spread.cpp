@@ -27,7 +27,11 @@ Mapped map_tasks(const Function& function, const Task& task, std::size_t count) 
 }
 
 double heap_bytes() {
-  const struct mallinfo2 heap = mallinfo2();
+#if __GLIBC_PREREQ(2, 33)
+  const auto heap = mallinfo2();
+#else
+  const auto heap = mallinfo();
+#endif
   return static_cast<double>(heap.uordblks + heap.hblkhd);
 }
 
