@@ -70,10 +70,7 @@ class Bundle:
     def adapt(self, path: Path, is_own: bool) -> None:
         """Points it at its libraries, which are taken in turn."""
         output_of(tool("strip"), "--strip-unneeded", path)
-        # OpenSSL and others read config and plugins from where they were installed. On another
-        # machine a stranger could own that folder.
-        old = bytes(self.deps)
-        path.write_bytes(path.read_bytes().replace(old, b"/dev/null".ljust(len(old), b"/")))
+        self.scrub(path)
 
         lib = "$ORIGIN/" + os.path.relpath(self.lib, path.parent)
         folders = [lib, *self.host_folders, f"{lib}/{STAND_INS}"] if is_own else [lib]
@@ -90,6 +87,12 @@ class Bundle:
         output_of("patchelf", *changes, path)
         if is_own and "libstdc++.so.6" in output_of("patchelf", "--print-needed", path):
             self.pin_runtime(path)
+
+    def scrub(self, path: Path) -> None:
+        """OpenSSL and others read config and plugins from where they were installed. On another
+        machine a stranger could own that folder."""
+        old = bytes(self.deps)
+        path.write_bytes(path.read_bytes().replace(old, b"/dev/null".ljust(len(old), b"/")))
 
     def pin_runtime(self, path: Path) -> None:
         """A module's older libstdc++ in LD_LIBRARY_PATH would win, unless ours is loaded first."""
@@ -116,6 +119,7 @@ class Bundle:
         library = self.lib / STAND_INS / name
         output_of(tool("gcc"), *options, source, "-o", library)
         output_of("patchelf", "--remove-rpath", library)
+        self.scrub(library)
 
     def copy_licences(self) -> None:
         headers_only = ("cereal", "cli11", "nlohmann_json", "tomlplusplus")

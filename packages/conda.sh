@@ -36,7 +36,8 @@ enter_conda() {
   unset CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH PYTHONPATH PYTHONHOME
   export PATH=$deps/bin:$PATH CMAKE_PREFIX_PATH=$deps PKG_CONFIG_LIBDIR=$deps/lib/pkgconfig:$deps/share/pkgconfig
   export CC=$deps/bin/$machine-conda-linux-gnu-gcc CXX=$deps/bin/$machine-conda-linux-gnu-g++
-  export CFLAGS="-isystem $deps/include" CXXFLAGS="-isystem $deps/include" LDFLAGS="-L$deps/lib -Wl,-rpath,$deps/lib"
+  export CFLAGS="-isystem $deps/include" CXXFLAGS="-isystem $deps/include"
+  export LDFLAGS="-L$deps/lib -Wl,-rpath,$deps/lib,-rpath-link,$deps/lib"
   python=$deps/bin/python
 }
 

@@ -25,10 +25,10 @@ cp -a "%{tree}" .%{home}
 cp .%{home}/share/fallow/config/* etc/fallow
 cp .%{home}/share/fallow/deploy/systemd/* usr/lib/systemd/system
 for name in fallow fallow-bench fallow-executor fallow-hook fallow-manager; do
-  ln -s %{home}/bin/$name usr/bin
+  ln -sr .%{home}/bin/$name usr/bin
 done
 for path in .%{home}/share/{man/man?,modulefiles/fallow,bash-completion/completions}/*; do
-  ln -s "${path#.}" "usr${path#.%{home}}"
+  ln -sr "$path" "usr${path#.%{home}}"
 done
 
 %post

@@ -1,4 +1,4 @@
-"""Makes the relocatable archive and its RPM: portable.py BUILD_FOLDER CONDA_FOLDER OUTPUT_FOLDER."""
+"""Makes the relocatable archive and its RPM: portable.py BUILD CONDA_FOLDER OUTPUT_FOLDER."""
 
 import os
 import re
@@ -14,8 +14,8 @@ HOME = "/opt/fallow"
 
 
 def prefer_our_runtime(prefix: Path) -> None:
-    """In users' programs too, our libstdc++ must win over an older one in LD_LIBRARY_PATH."""
-    option = "-Wl,--disable-new-dtags"
+    """Users' programs link with their compiler's libstdc++, and must run with our newer one."""
+    option = "-Wl,--disable-new-dtags,--allow-shlib-undefined"
     description = prefix / "lib/pkgconfig/fallow.pc"
     description.write_text(description.read_text().replace("Libs: ", f"Libs: {option} "))
     with (prefix / "lib/cmake/fallow/fallowConfig.cmake").open("a") as file:

@@ -83,8 +83,8 @@ void tell_of_other_drains(detail::Connection& connection, const std::set<std::st
     const bool is_meant =
         names.empty() ? !node.drained().empty() : names.contains(node.contact().name());
     if (is_meant && !node.reason().empty())
-      notice(printable(
-          fmt::format("{} still lends nothing: {}", node.contact().name(), node.reason())));
+      notice(printable(fmt::format("{} still lends nothing: {}{}", node.contact().name(),
+                                   node.reason(), names.empty() ? ". Resume it by its name" : "")));
   }
 }
 

@@ -149,7 +149,11 @@ void check_calls(Findings& findings, const Cluster& cluster, const std::string& 
       findings.add(std::move(finding));
     }
   }
-  if (chosen != nullptr) try_sandboxes(findings, cluster, probe, *chosen);
+  if (chosen != nullptr) return try_sandboxes(findings, cluster, probe, *chosen);
+  if (!nodes.empty() && !findings.has_fault_in({"calls"})) {
+    findings.add({"calls", Level::warning, "no call could be made, so none is known to work",
+                  "Run this again when `fallow nodes` shows an idle core"});
+  }
 }
 
 }  // namespace fallow::doctor

@@ -136,7 +136,7 @@ std::optional<Cluster> check_manager(Findings& findings, const std::optional<Nod
 }
 
 void check_nodes(Findings& findings, const Cluster& cluster) {
-  if (cluster.listing.nodes().empty()) {
+  if (cluster.listing.nodes().empty() && !findings.has_fault_in({"executor"})) {
     findings.add(
         {"executor", Level::warning, "the manager has no nodes",
          "Start fallow-executor on each; a pilot's manager submits them when they are needed"});

@@ -69,6 +69,14 @@ std::optional<NodeConfig> check_node_config(Findings& findings, const std::strin
                            "this machine is a node, and was not checked as one",
                            "Run `fallow doctor` as root, or give --config"});
     }
+    std::string listen;
+    config.read("listen", listen);
+    if (!listen.empty()) {
+      fail(ErrorCode::bad_config,
+           "{} is a manager's, and not an executor's. Check it with `fallow-manager --check "
+           "--config FILE`",
+           quote(path));
+    }
     have_executor_check(path);
     node = read_node_config(config, path);
     findings.ok("node config", printable(path) + " is valid");

@@ -30,6 +30,11 @@ void Renewer::run() {
         was_refused = false;
       }
     } catch (const Error& error) {
+      // The site has lowered its limit since the lease began.
+      if (error.code() == ErrorCode::never_fits && term_ > 200ms) {
+        term_ /= 2;
+        continue;
+      }
       if (!std::exchange(was_refused, true) && error.code() != ErrorCode::lease_ended) {
         notice(fmt::format("the lease ends in {}, unless a later try renews it: {}",
                            format_duration(left), error.what()));

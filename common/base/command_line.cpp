@@ -22,6 +22,9 @@ std::string explain(const CLI::App* app, const CLI::Error& error) {
   std::string problem = printable(error.what());
   // CLI11 lists them backwards.
   if (!app->remaining().empty()) problem = "it does not take " + quote(app->remaining().front());
+  if (!app->remaining().empty() && app->remaining().front().ends_with(".toml") &&
+      app->get_option_no_throw("--config") != nullptr)
+    problem += "; put --config before it";
   if (!choices.empty()) {
     problem = fmt::format("{}give one of the commands {}",
                           app->remaining().empty() ? "" : problem + "; ", join(choices, ", "));

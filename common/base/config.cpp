@@ -234,6 +234,8 @@ void Config::finish() const {
     for (const std::string& known : known_) {
       if (!guess && leaf(known) == leaf(key)) guess = known;
     }
+    if (guess && *guess != key && *guess == leaf(key))
+      refuse(key, "no such key in that table. Move it above the file's first [table]");
     refuse(key, guess ? fmt::format("no such key. Did you mean '{}'?", *guess)
                       : "no such key. The keys are: " + join(known_, ", "));
   }

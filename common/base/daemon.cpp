@@ -80,7 +80,9 @@ bool Daemon::finish_config(const std::string& node) {
   const log::Style style = read_log_style(config_);
   config_.finish();
   if (only_check_) {
-    fmt::print("{}: the config is valid\n", name_);
+    fmt::print("{}: {}\n", name_,
+               path_.empty() ? "the defaults are valid. To check a file, give --config FILE"
+                             : "the config is valid");
     return false;
   }
   log::start(name_, node);
@@ -106,11 +108,11 @@ bool Daemon::take_signal() {
   return signal.ssi_signo != SIGHUP || has_lifeline();
 }
 
-void Daemon::run(EventLoop& loop, const Reloading& reloading) {
+void Daemon::run(EventLoop& loop, const Reloading& reloading, const Task& wind_down) {
   const sigset_t signals = daemon_signals();
   signals_.reset(check_system(signalfd(-1, &signals, SFD_CLOEXEC), "watch for signals"));
   ThreadLoop reader("fallow-reload");
-  const Subscription on_signal = loop.watch(signals_.get(), [&] {
+  Subscription on_signal = loop.watch(signals_.get(), [&] {
     if (take_signal()) return loop.stop();
     if (path_.empty()) return log::warning("there is nothing to reload: it was given no --config");
     service_manager_.tell(
@@ -123,13 +125,16 @@ void Daemon::run(EventLoop& loop, const Reloading& reloading) {
       });
     });
   });
-  const Subscription on_orphaned =
+  Subscription on_orphaned =
       lifeline_ ? loop.watch(lifeline_.get(), [&loop] { loop.stop(); }) : Subscription();
   service_manager_.tell("READY=1");
   loop.run();
   is_stopping_ = true;
   service_manager_.tell("STOPPING=1");
   log::info("stopping");
+  on_signal = {};
+  on_orphaned = {};
+  if (wind_down) wind_down();
 }
 
 Subscription Daemon::linger(EventLoop& loop, Duration limit, Task hurry) {

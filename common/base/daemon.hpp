@@ -34,8 +34,9 @@ class Daemon : Pinned {
   /// The line that `systemctl status` shows.
   void set_status(const std::string& status);
   /// Runs until SIGTERM or SIGINT, or until the lifeline closes. SIGHUP reloads the config.
-  void run(EventLoop& loop, const Reloading& reloading);
-  /// After `run`: says that stopping may take `limit`, and runs `hurry` at a second signal.
+  /// It ends with `wind_down`, which a slow reload does not hold up.
+  void run(EventLoop& loop, const Reloading& reloading, const Task& wind_down = {});
+  /// In `wind_down`: says that stopping may take `limit`, and runs `hurry` at a second signal.
   [[nodiscard]] Subscription linger(EventLoop& loop, Duration limit, Task hurry);
 
   /// Whether the file held anything, when it was last read, that is not in effect.

@@ -52,6 +52,10 @@ struct Peer {
                         printable(text));
     }
     if (status.error_code() == grpc::DEADLINE_EXCEEDED) return silent();
+    if (text.find("Ssl handshake failed") != std::string::npos &&
+        (lower(text).find("wrong version") != std::string::npos ||
+         text.find("too long") != std::string::npos))
+      return unreachable("what listens there is something else, such as the status page");
     if (text.find("Ssl handshake failed") != std::string::npos) {
       return make_error(ErrorCode::unauthenticated, "the {} at {} is not one that we can trust: {}",
                         role, printable(target), key_advice);

@@ -47,7 +47,8 @@ std::optional<HostAndPort> split_port(const std::string& text, std::uint16_t usu
 }
 
 bool is_own_name(const std::string& host) {
-  return lower(split(host, '.').front()) == lower(short_host_name()) &&
+  // Not head.mgmt: such a name is chosen to keep a port off the other networks.
+  return (lower(host) == lower(host_name()) || lower(host) == lower(short_host_name())) &&
          !host.starts_with("localhost");
 }
 

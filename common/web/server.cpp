@@ -82,7 +82,7 @@ Server::Server(const Settings& settings, const std::string& key, Routes routes)
   std::uint16_t port = 0;
   try {
     const rpc::Berth berth = rpc::find_berth(settings.listen);
-    if (!berth.remark.empty()) log::info("web.listen: {}", berth.remark);
+    if (!berth.remark.empty()) log::warning("web.listen: {}", berth.remark);
     listener = listen_at(berth.target, port);
   } catch (const Error& error) {
     fail(error.code(), "web.listen: {}", error.what());

@@ -155,13 +155,14 @@ void run(Daemon& daemon) {
       if (web) web->update(settings.web);
     };
   };
-  daemon.run(loop, {Settings::live_keys(), reload});
-  const auto grace = stop_grace(settings, daemon.has_lifeline());
-  service.stop(grace);
-  const Subscription hurry = daemon.linger(loop, grace.value_or(0s) + 10s, [&] {
-    if (grace) service.stop(settings.grace);
+  daemon.run(loop, {Settings::live_keys(), reload}, [&] {
+    const auto grace = stop_grace(settings, daemon.has_lifeline());
+    service.stop(grace);
+    const Subscription hurry = daemon.linger(loop, grace.value_or(0s) + 10s, [&] {
+      if (grace) service.stop(settings.grace);
+    });
+    service.wind_down();
   });
-  service.wind_down();
 }
 
 }  // namespace

@@ -96,11 +96,16 @@ void Service::reclaim_all(const std::string& why, Duration grace) {
 void Service::reconsider(bool must_tell_manager) {
   spares_.resize(static_cast<std::size_t>(facilities_.settings.spare_workers));
   report_usage();
-  if (must_tell_manager) uplink_->register_again();
+  if (must_tell_manager) uplink_->report_contact();
 }
 
 void Service::stop(std::optional<Duration> grace) {
-  if (!std::exchange(is_stopping_, true)) uplink_->leave();
+  if (!std::exchange(is_stopping_, true)) {
+    uplink_->leave();
+    if (grace > 1s && !sessions_.empty())
+      log::info("running calls have {} to end. A second signal cuts that short",
+                format_duration(*grace));
+  }
   orphaned_ = {};
   stop_by_ = Clock::now() + grace.value_or(0s) + 3s;
   while (!book_.offered().empty()) lapse(book_.offered().begin()->first);

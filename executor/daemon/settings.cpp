@@ -132,8 +132,11 @@ std::vector<std::string> Settings::live_keys() {
 }
 
 bool Settings::adopt(const Settings& fresh) {
+  // What a node may offer depends on its mode, which only a restart changes.
+  const ImageSettings old = images;
+  if (fresh.access.is_site == access.is_site) images = fresh.images;
   const bool offers_another =
-      transports != fresh.transports || images.outfit.features != fresh.images.outfit.features;
+      transports != fresh.transports || images.outfit.features != old.outfit.features;
   access.requests_per_second = fresh.access.requests_per_second;
   spare_workers = fresh.spare_workers;
   report_every = fresh.report_every;
@@ -141,7 +144,6 @@ bool Settings::adopt(const Settings& fresh) {
   stop_grace = fresh.stop_grace;
   death_deadline = fresh.death_deadline;
   transports = fresh.transports;
-  const ImageSettings old = std::exchange(images, fresh.images);
   images.cache = old.cache;
   images.cache_size = old.cache_size;
   web.has_open_metrics = fresh.web.has_open_metrics;

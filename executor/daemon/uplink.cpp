@@ -42,12 +42,8 @@ Uplink::Uplink(const Settings& settings, Identity identity, const Book& book, rp
 
 Uplink::~Uplink() = default;
 
-void Uplink::connect() {
-  stream_ = rpc_.attach(loop_, {[this](const v1::NodeOrder& order) { on_order(order); },
-                                [this](const auto& error) { on_end(error); }});
-  v1::NodeReport report;
-  auto& registration = *report.mutable_registration();
-  v1::NodeContact& contact = *registration.mutable_node();
+v1::NodeContact Uplink::contact() const {
+  v1::NodeContact contact;
   contact.set_name(settings_.name);
   contact.set_address(identity_.address);
   contact.set_limits(identity_.limits);
@@ -56,6 +52,15 @@ void Uplink::connect() {
   for (const std::string& name : settings_.transports) contact.add_transports(name);
   for (const std::string& name : transport::native_transports())
     contact.add_native_transports(name);
+  return contact;
+}
+
+void Uplink::connect() {
+  stream_ = rpc_.attach(loop_, {[this](const v1::NodeOrder& order) { on_order(order); },
+                                [this](const auto& error) { on_end(error); }});
+  v1::NodeReport report;
+  auto& registration = *report.mutable_registration();
+  *registration.mutable_node() = contact();
   registration.set_instance(instance_);
   registration.set_is_site(settings_.access.is_site);
   registration.set_is_returning(was_ever_welcome_);
@@ -82,9 +87,10 @@ void Uplink::leave() {
   say_leaving();
 }
 
-void Uplink::register_again() {
-  say_leaving();
-  if (stream_) stream_->close({});
+void Uplink::report_contact() {
+  v1::NodeReport changed;
+  *changed.mutable_contact() = contact();
+  report(std::move(changed));
 }
 
 bool Uplink::report(v1::NodeReport report) {

@@ -35,7 +35,7 @@ class Uplink : Pinned {
   /// Has the manager, and any later one, grant nothing more here.
   void leave();
   /// For the manager to learn of new settings.
-  void register_again();
+  void report_contact();
   [[nodiscard]] bool is_welcome() const { return is_welcome_; }
   [[nodiscard]] bool lends() const { return is_welcome_ && !is_leaving_ && drained_.empty(); }
   /// The grant's cores are free.
@@ -48,6 +48,7 @@ class Uplink : Pinned {
   [[nodiscard]] bool awaits_storage() const { return is_welcome_ && !unstored_.empty(); }
 
  private:
+  [[nodiscard]] v1::NodeContact contact() const;
   void connect();
   void say_leaving();
   void send_usage(const v1::GrantUsage& usage);

@@ -50,6 +50,13 @@ void Ledger::on_node_lost(const std::string& node) {
   }
 }
 
+Decisions Ledger::on_features(const std::string& node, const image::Features& features, Time now) {
+  Stock stock = inventory_.stocks().at(node);
+  inventory_.remove(node);
+  inventory_.add(node, std::move(stock), features);
+  return on_tick(now);
+}
+
 Decisions Ledger::on_drain(const std::string& node, const std::string& reason, Time now) {
   inventory_.change(node, [&](Stock& stock) { stock.drained = reason; });
   return on_tick(now);
@@ -146,6 +153,7 @@ std::optional<Error> Ledger::vet(const Request& request, Time now) const {
   if (why.empty() && !least_load(request.shape, least).fits_in(quota))
     why = "your quota is " + describe(quota) + ". Ask for less";
   if (why.empty()) return {};
+  if (least > 1 && why.ends_with("Ask for less")) why += ", or set min_workers";
   return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.shape, least),
                     why);
 }

@@ -124,6 +124,8 @@ class Ledger {
   Decisions on_register(const Registration& node, Time now);
   /// Follow it with `on_tick`.
   void on_node_lost(const std::string& node);
+  /// The node must be registered.
+  Decisions on_features(const std::string& node, const image::Features& features, Time now);
   /// An empty reason resumes the node, which must be registered.
   Decisions on_drain(const std::string& node, const std::string& reason, Time now);
   Decisions on_grant_ended(const std::string& node, GrantId grant, Time now);

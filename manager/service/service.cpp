@@ -3,6 +3,7 @@
 #include "common/base/log.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
+#include "common/rpc/image_messages.hpp"
 #include "common/rpc/slurm_messages.hpp"
 #include "manager/service/messages.hpp"
 
@@ -150,6 +151,11 @@ void Service::on_report(Executors::iterator executor, const v1::NodeReport& repo
   if (report.has_supply()) on_supply(name, rpc::from_wire(report.supply()));
   if (report.has_hook() && resident_) resident_->on_hook(name, report.hook());
   if (report.has_incident()) note(name, report.incident());
+  if (report.has_contact()) {
+    *executor->contact.mutable_transports() = report.contact().transports();
+    *executor->contact.mutable_features() = report.contact().features();
+    carry_out(ledger_.on_features(name, rpc::from_wire(report.contact().features()), Clock::now()));
+  }
   if (report.has_leaving()) {
     executor->is_leaving = true;
     carry_out(ledger_.on_drain(name, "its executor is stopping", Clock::now()));

@@ -134,6 +134,10 @@ Settings Settings::read(Config& config) {
   settings.slurm = read_slurm(config);
   settings.pilots = read_pilots(config);
   settings.web = web::Settings::read(config, kPagePort, true);
+  config.check("web.listen", [&] {
+    if (settings.web.listen == settings.listen && !settings.listen.ends_with(":0"))
+      fail(ErrorCode::bad_config, "`listen` has that port. Choose another");
+  });
   if (settings.slurm.mode != SlurmSettings::Mode::pilot) return settings;
   settings.policy.pilots = settings.pilots.limits.most;
   config.check("slurm.mode", [&] {

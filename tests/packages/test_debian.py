@@ -72,8 +72,10 @@ def test_the_services_run_a_site_under_systemd(root):
     # A kernel of its own, since systemd takes over cgroups.
     boot = """mkdir /tmp/root; tar -xf root.tar -C /tmp/root
         SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1 systemd-nspawn --quiet --register=no --keep-unit \\
-            --directory=/tmp/root --bind=$PWD/out:/out --resolv-conf=off --timezone=off \\
-            --capability=all --system-call-filter=bpf --console=pipe --boot systemd.unit=trial.service"""
+            --directory=/tmp/root --bind=$PWD/out:/out --bind=/dev/infiniband \\
+            --resolv-conf=off --timezone=off \\
+            --capability=all --system-call-filter=bpf --console=pipe \\
+            --boot systemd.unit=trial.service"""
     guest = os.environ | {"WITH_RDMA_MEMORY": "6G", "WITH_RDMA_TIMEOUT": "900"}
     run(ROOT / "tests/rigs/with-rdma", "sh", "-ec", boot, cwd=root.parent, env=guest)
     said = (root.parent / "out/trial.log").read_text()

@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from harness import eventually, with_mounts
+from web import ANY_PORT, url_of
 
 pytestmark = pytest.mark.root
 
@@ -78,6 +79,12 @@ def test_a_manager_whose_name_is_unknown_is_named_by_clients_and_executors(site)
     site.start_daemon("fallow-executor", "node", settings, "does not resolve", pair.on("node"))
     said = pair.refusal("fallow-executor", manager="head", network__address="auto")
     assert "'head' does not resolve" in said
+
+
+def test_a_name_for_one_network_that_does_not_resolve_opens_no_other(site):
+    pair = Pair(site, V4, dict.fromkeys(V4, ""))
+    said = pair.refusal("fallow-manager", listen="node.mgmt", **site.stored)
+    assert "'node.mgmt' does not resolve" in said
 
 
 def test_of_several_interfaces_auto_takes_the_reachable_one_and_a_wrong_one_is_named(site):
@@ -156,3 +163,9 @@ def test_a_port_that_is_taken_is_named(site, program, key):
         with pytest.raises(AssertionError, match=f"{port}.*taken|taken.*{port}"):
             site.start_daemon(f"fallow-{program}", "refused", settings, "never")
         assert site.processes[-1].returncode == 1
+
+
+def test_the_pages_port_is_not_taken_for_a_manager_with_another_key(site):
+    address = url_of(site.manager(**ANY_PORT)).split("/")[2]
+    said = site.run("fallow", "nodes", env={"FALLOW_MANAGER": address}, status=1).said
+    assert "no manager answers" in said and "key" not in said

@@ -66,6 +66,11 @@ def test_it_calls_each_node_and_names_those_that_fail_or_are_missing(site):
     report.says("note", "transports", "^verbs is unusable.*no RDMA device")
     report.says("ok", "transports", "^fabric:tcp")
     assert Report(site, "--no-calls").faults() == []
+    Report(site, "-w", "n3").says("warning", "calls", "no call could be made")
+    assert "has no nodes" not in json.dumps(Report(site, "-w", "n5").entries)
+    Report(site, "--config", "manager.toml", "--no-calls").says(
+        "fault", "node config", "a manager's"
+    )
 
 
 def test_a_nodes_config_key_and_registration_are_checked(site):

@@ -37,6 +37,30 @@ def test_a_reload_changes_what_an_executor_offers_and_keeps_its_workers(site):
     assert site.listing("nodes")[0]["leased_cores"] == 2
 
 
+def test_a_node_that_reloads_still_counts_against_quotas(site):
+    site.manager(quotas__cores=1)
+    executor = site.executor("a")
+    site.lease()
+    site.executor("b")
+    waiting = site.lease(ready=False)
+    eventually(lambda: "quota" in waiting.log.read_text())
+    site.reload(executor, images__add_features=["lustre"])
+    eventually(lambda: "lustre" in json.dumps(site.listing("nodes")))
+    assert sorted(lease["state"] for lease in site.listing("leases")) == ["running", "waiting"]
+
+
+def test_a_renewing_lease_outlives_a_lowered_time_limit(site):
+    manager = site.manager(leases__max_time_limit="6s")
+    site.executor()
+    (site.folder / "lines").write_text("1\n" * 8)
+    run = site.start(
+        "run", "fallow", "run", "--each-line=lines", "--workers=1", "--", "sleep", "{}"
+    )
+    eventually(lambda: site.listing("leases"))
+    site.reload(manager, leases__max_time_limit="5s")
+    assert run.wait(PATIENCE) == 0, run.log.read_text()
+
+
 @pytest.mark.parametrize("kind", ["manager", "executor"])
 def test_a_reload_says_what_it_could_not_do(site, kind):
     daemon = {"manager": site.manager(), "executor": site.executor()}[kind]

@@ -1,5 +1,6 @@
 """Folders, disks and leftovers as users really have them."""
 
+import re
 import shutil
 
 import pytest
@@ -132,3 +133,20 @@ def test_a_config_works_as_people_type_it(site):
     site.start("typed", "fallow-executor", "--config", "typed.toml")
     (node,) = eventually(lambda: site.listing("nodes"))
     assert (node["name"], node["memory"]) == ("n01", 4 << 30)
+
+
+@pytest.mark.parametrize(
+    "text, remedy",
+    [
+        ("[web]\nlog_format = json", "a.toml:2: .*Move it above"),
+        ("[web]\nlisten = 7471", "a.toml:2: .*localhost:7471"),
+        ("listen = localhost:80\nweb.listen = localhost:80", "a.toml:2: .*has that port"),
+        ("[slurm]\nexcept_nodes = 'n[01-'", r"a.toml:2: .*n\[01-"),
+        ("[quotas]\n\nmemroy = 4G", "a.toml:3: .*Did you mean 'quotas.memory'"),
+    ],
+)
+def test_check_names_a_mistake_with_its_line_and_remedy(site, text, remedy):
+    (site.folder / "a.toml").write_text(text)
+    assert re.search(
+        remedy, site.run("fallow-manager", "--config=a.toml", "--check", status=2).said
+    )
