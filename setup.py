@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,8 @@ class BuildWithCMake(build_ext):  # type: ignore[misc]
             "-DFALLOW_BENCH=OFF",
             *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]
+        if shutil.which("ninja"):  # As ./dev does, so that ccache has most of it.
+            options.append("-GNinja")
         with contextlib.suppress(ImportError):  # The system's will do.
             import pybind11
 

@@ -68,7 +68,7 @@ foreach(test bench_test common_test image_test parts_test transport_test)
   gtest_discover_tests(${test} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120 LABELS core)
 endforeach()
 
-# The guest boots once for each of these, and runs many tests.
+# The guest boots once for each of these, and runs many tests. `./dev test-release` runs the long ones.
 function(fallow_guest_test name label)
   add_test(NAME Guest.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${rigs}/with-rdma tests/system/in-guest ${PROJECT_BINARY_DIR} ${ARGN})
@@ -76,7 +76,7 @@ function(fallow_guest_test name label)
                        ENVIRONMENT "WITH_RDMA_MEMORY=6G;WITH_RDMA_TIMEOUT=840")
 endfunction()
 if(FALLOW_SANITIZE)
-  fallow_guest_test(Transports core sanitized)
+  fallow_guest_test(Transports long sanitized)
 else()
   fallow_guest_test(Transports core transports)
 endif()
@@ -102,7 +102,7 @@ foreach(transport shm fabric)
 endforeach()
 fallow_guest_test(Idioms system idioms)
 fallow_guest_test(Api system api)
-fallow_guest_test(Bench system bench)
+fallow_guest_test(Bench long bench)
 fallow_guest_test(LockedMemory system locked-memory)
 fallow_guest_test(FaultsAndCgroupV2 system faults)
 

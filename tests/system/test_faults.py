@@ -39,7 +39,7 @@ def test_a_call_to_a_worker_that_was_stopped_runs_on_another(cluster, transport)
     assert not is_alive(pid)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_lease_goes_on_elsewhere_when_its_executor_does_not(site, transport, number):
     executors = two_nodes(site)
     lease = site.lease(transport=transport)

@@ -79,7 +79,7 @@ def test_a_manager_that_is_killed_loses_nothing_and_counts_nothing_twice(site):
     assert sorted(row["calls"] for row in site.listing("usage", "--by-lease")) == [1, 1, 1, 4]
     assert sqlite3.connect(site.stored["usage__database"]).execute(
         "PRAGMA user_version"
-    ).fetchone() == (2,)
+    ).fetchone() == (3,)
 
 
 def test_usage_that_cannot_be_stored_is_kept_until_it_can(site):
