@@ -130,8 +130,8 @@ int run_map(MapArguments& arguments) {
   client::find_function(client::CodeFile::read(code, options.lease.abi).functions,
                         arguments.function, code);
   if (!arguments.list.empty()) {
-    for (Line& line : read_lines(arguments.list))
-      arguments.files.push_back(as_meant(std::move(line.text)));
+    for (const Line& line : read_lines(arguments.list))
+      arguments.files.push_back(as_meant(line.text));
   }
   FileTasks tasks(std::move(arguments.files), options);
   prepare_folder(options.output_folder);

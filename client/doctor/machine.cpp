@@ -97,7 +97,8 @@ void check_transports(Findings& findings, const std::optional<IpAddress>& addres
                     [&](const auto& it) { return it.is_loopback() == native.contains(name); });
     try {
       const std::string host = open_at_any(name, addresses);
-      findings.ok("transports", name + (name == "shm" ? " opens" : " opens at " + host));
+      findings.ok("transports",
+                  name == "shm" ? "shm opens" : fmt::format("{} opens at {}", name, host));
       crosses_machines = crosses_machines || name != "shm";
     } catch (const Error& error) {
       last_problem = error.what();

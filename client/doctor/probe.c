@@ -11,7 +11,7 @@ FALLOW_FUNCTION(examine) {
   struct doctor_report* report = fallow_reply(call, sizeof *report);
   if (!report) return FALLOW_NO_ROOM;
   struct timespec now = {0};
-  clock_gettime(CLOCK_REALTIME, &now);
+  (void)clock_gettime(CLOCK_REALTIME, &now);
   struct rlimit limit = {0};
   getrlimit(RLIMIT_MEMLOCK, &limit);
   const char* folder = getenv("TMPDIR");
