@@ -25,7 +25,7 @@ chown {ann} home
 def start_unit(site, name):
     """No test may start a systemd, so this has it check the unit, and runs the unit's command."""
     unit = f"/etc/systemd/system/{name}.service"
-    assert name not in site.run("systemd-analyze", "verify", unit).said
+    assert name not in site.run("systemd-analyze", "verify", "--man=no", unit).said
     command = re.search(r"^ExecStart=(.*)", site.run("cat", unit).stdout.decode(), re.M)[1]
     site.start(name, "unshare", "--uts", "env", "-C/", "sh", "-c", f"hostname n1; exec {command}")
 
