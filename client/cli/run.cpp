@@ -68,8 +68,9 @@ class ToolTasks final : public Tasks {
       OutputFile(file_of(line, "status")).commit(record_of(line, shell_status(status)));
     }
     if (status != 0)
-      fail(ErrorCode::function_failed, "{} {}", quote(words_for(line).front()),
-           describe_exit(status));
+      fail(ErrorCode::function_failed, "{} {}{}", quote(words_for(line).front()),
+           describe_exit(status),
+           folder_.empty() || errors.empty() ? "" : ". See " + quote(file_of(line, "err")));
   }
 
  private:

@@ -128,8 +128,8 @@ int run_tune(const TuneArguments& arguments) {
   image::Description description = code.image->description();
   cli::Json entries = cli::Json::array();
   Table table({"KIND OF NODE", "VARIANT", ">MEDIAN", "NOTE"});
+  const Client client;  // First, so that a private cluster is started only once.
   const auto kinds = kinds_for(points);
-  const Client client;
   for (const auto& [kind, features] : kinds) {
     Tuner tuner(arguments, client, input.bytes(), features);
     const image::Variant& best = description.tuned[kind] = tuner.find_fastest(points);

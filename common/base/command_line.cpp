@@ -25,6 +25,9 @@ std::string explain(const CLI::App* app, const CLI::Error& error) {
   if (!app->remaining().empty() && app->remaining().front().ends_with(".toml") &&
       app->get_option_no_throw("--config") != nullptr)
     problem += "; put --config before it";
+  if (!app->remaining().empty() && !app->remaining().front().starts_with('-') &&
+      app->get_footer().find(" -- ") != std::string::npos)
+    problem += "; put -- before a command";
   if (!choices.empty()) {
     problem = fmt::format("{}give one of the commands {}",
                           app->remaining().empty() ? "" : problem + "; ", join(choices, ", "));

@@ -163,12 +163,13 @@ class Client::State {
                       Handlers<In> handlers,
                       std::unique_ptr<grpc::ClientAsyncReaderWriter<Out, In>> (Stub::*prepare)(
                           grpc::ClientContext*, grpc::CompletionQueue*)) {
-    auto stream = std::make_shared<ClientStream<In, Out>>(reactor_, loop, peer(role, target));
+    constexpr bool kIsNode = std::same_as<Out, v1::NodeReport>;
+    auto stream =
+        std::make_shared<ClientStream<In, Out>>(reactor_, loop, peer(role, target, kIsNode));
     stream->handlers = std::move(handlers);
     sign(stream->context);
     // A node's stream is all that it has with the manager, and lasts as long as the connection.
-    const auto channel =
-        std::same_as<Out, v1::NodeReport> ? new_channel(target) : channel_to(target);
+    const auto channel = kIsNode ? new_channel(target) : channel_to(target);
     stream->start((Stub(channel).*prepare)(&stream->context, reactor_.queue()));
     return std::make_unique<StreamHandle<Out, ClientStream<In, Out>>>(stream);
   }
@@ -182,7 +183,7 @@ class Client::State {
     Reply reply;
     const grpc::Status status =
         (v1::Manager::Stub(channel_to(manager_)).*method)(&context, request, &reply);
-    if (const auto error = peer("manager", manager_).explain(status, context, false))
+    if (const auto error = peer("manager", manager_, false).explain(status, context, false))
       throw Error(*error);
     return reply;
   }
@@ -190,16 +191,16 @@ class Client::State {
  private:
   [[nodiscard]] bool uses_munge() const { return !credentials_.certificate.empty(); }
 
-  [[nodiscard]] Peer peer(const char* role, const std::string& target) const {
+  [[nodiscard]] Peer peer(const char* role, const std::string& target, bool of_a_node) const {
     const std::string file = quote(credentials_.file);
     if (uses_munge())
       return {role, target,
               file + " is not its cluster's certificate. Copy the one that `fallow keys` made"};
-    return {
-        role, target,
-        (credentials_.key.empty() ? "there is no key at " + file
-                                  : file + " is not its cluster's key") +
-            ". Copy the manager's key file there; or at a site, set `certificate` in client.toml"};
+    return {role, target,
+            (credentials_.key.empty() ? "there is no key at " + file
+                                      : file + " is not its cluster's key") +
+                ". Copy the manager's key file there" +
+                (of_a_node ? "" : "; or at a site, set `certificate` in client.toml")};
   }
 
   void sign(grpc::ClientContext& context) const {

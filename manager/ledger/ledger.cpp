@@ -214,11 +214,12 @@ Decisions Ledger::on_tick(Time now) {
     if (deadline > now) break;
     const Open& open = open_.at(ticket);
     if (!contention) contention = find_contention();
+    const bool may_less_fit = holds_.empty() && inventory_.totals().idle_cores > 0;
     const Error error =
         open.begun ? Error(ErrorCode::lease_ended, "the lease reached its time limit")
-                   : make_error(ErrorCode::no_capacity,
-                                "no lease after {}: {}. Wait longer, or ask for less",
-                                format_duration(open.request.wait), why_waiting(open, *contention));
+                   : make_error(ErrorCode::no_capacity, "no lease after {}: {}. Wait longer, or {}",
+                                format_duration(open.request.wait), why_waiting(open, *contention),
+                                may_less_fit ? "ask for less" : "see `fallow nodes`");
     decisions.push_back({ticket, Refused{error}});
   }
   // Only now: the contention points into the requests.

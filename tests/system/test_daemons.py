@@ -70,10 +70,8 @@ def test_a_wrong_or_missing_or_readable_key_is_refused(cluster):
             assert reason in done.said
 
     (cluster.folder / "b.toml").write_text(f"manager = '{cluster.address}'\nkey_file = '{wrong}'")
-    assert (
-        "not its cluster's key"
-        in cluster.run("fallow-executor", "--config", "b.toml", status=1).said
-    )
+    said = cluster.run("fallow-executor", "--config", "b.toml", status=1).said
+    assert "not its cluster's key" in said and "client.toml" not in said
 
     cluster.common["key_file"].chmod(0o644)
     for command in (
@@ -219,7 +217,8 @@ def test_a_drained_node_stays_so_through_either_daemons_restart(site):
     manager, executor = site.manager(), site.executor()
     running = site.lease()
     site.run("fallow", "drain", "node", "--reason", "bad fan")
-    assert "1 node drained" in site.lease(wait="0s", ready=False).failure("")
+    said = site.lease(wait="0s", ready=False).failure("")
+    assert "1 node drained" in said and "ask for less" not in said
     assert running.call("echo", "on") == "on"
 
     def state():

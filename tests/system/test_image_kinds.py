@@ -245,6 +245,12 @@ def test_a_gpu_variant_goes_only_where_the_driver_and_the_gpu_can_run_it(site):
     assert site.listing("nodes")[0]["features"]["gpu"] == "nvidia-a40"
 
 
+def test_tuning_with_no_manager_starts_one_private_cluster(site):
+    code = build(site, "image", {"f.c": LEVEL}, "binary")
+    said = site.run("fallow", "image", "tune", code, "level", "--time=0").said
+    assert said.count("a private cluster runs") == 1
+
+
 def test_tuning_records_the_fastest_for_each_kind_of_node_and_a_pin_still_wins(site):
     # Slower by so much that no noise can matter.
     slow = LEVEL.replace(

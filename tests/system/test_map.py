@@ -178,7 +178,7 @@ def test_exit_codes_and_output_are_kept_and_only_failures_run_again(cluster):
         "status 137",
     ]
     assert (kept["3.out"], kept["3.err"]) == ("out\n", "err\n")
-    assert "line 3 ('3'): 'sh' exited with status 3" in said and "SIGKILL" in said
+    assert "line 3 ('3'): 'sh' exited with status 3. See 'out/3.err'" in said and "SIGKILL" in said
     assert "1 of 3 done, and 2 failed" in said
 
     (cluster.folder / "log").write_text("")
@@ -195,8 +195,9 @@ def test_a_tool_that_is_missing_hangs_or_leaves_a_child_fails_at_most_its_line(c
     assert "): 'sh' " in said and "timeout of 2 s" in said and "1 of 2 done" in said
     assert "status 124" in results(cluster)["1.status"] and "timeout" in results(cluster)["1.err"]
     eventually(lambda: not is_alive(int((cluster.folder / "pid3600").read_text())))
-    for words in ([], ["tool"], ["--resume", "--", "tool"]):
+    for words in ([], ["--resume", "--", "tool"]):
         fallow_run(cluster, b"a", *words, status=2)
+    assert "put -- before a command" in fallow_run(cluster, b"a", "tool", status=2).said
 
 
 def test_an_interrupt_is_heeded_though_nobody_reads_the_output(cluster):
