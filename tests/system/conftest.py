@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 import subprocess
 import sys
 
@@ -47,6 +48,13 @@ def cluster(site):
     site.manager()
     site.executor()
     return site
+
+
+def pytest_configure():
+    """Under `&` or nohup these are ignored, which the programs that get them would inherit."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_runtest_setup(item):
