@@ -42,6 +42,11 @@ def this_machine():
     return " ".join(word for word in said if word.startswith(keys)) + " RealMemory=4096"
 
 
+def list_living(*pids):
+    """A command that prints those that still run. A zombie holds neither cores nor memory."""
+    return f"ps -o pid=,stat= -p {','.join(map(str, pids))} | awk '!/Z/ {{ print $1 }}'"
+
+
 class Job:
     """A job that has started, and runs until it is ended."""
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness import PATIENCE, as_user, eventually, is_alive
-from slurm import Slurm, read_line, start_waiting
+from slurm import Slurm, list_living, read_line, start_waiting
 from users import ANN
 
 pytestmark = pytest.mark.root
@@ -114,7 +114,7 @@ def test_a_preempted_pilot_leaves_at_once_and_repeatable_calls_go_on_elsewhere(s
     eventually(lambda: "fallow-watch" in slurm("squeue", "--steps", "--format=%j"))
     node = lease.workers()[0]["node"].split(".")[0]
 
-    assert slurm.job("-w", node, "-c4", first=f"ps -o pid= -p {worker}").said == []
+    assert slurm.job("-w", node, "-c4", first=list_living(worker)).said == []
     eventually(lambda: len(gate.read_text().split()) == 2)
     gate.unlink()
     assert int(lease.ask("get")) != worker and not lease.workers()[0]["node"].startswith(node)

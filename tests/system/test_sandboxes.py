@@ -9,7 +9,7 @@ import pytest
 
 from harness import ROOT, as_user, eventually, is_alive, status_of
 from images import HEADER, LEVEL, base_of, build, invoke, make_root, probe_image, refusal, tool
-from slurm import Slurm
+from slurm import Slurm, list_living
 from users import ANN, PHYSICS, make_site, site_executor
 
 LIBC = (
@@ -202,7 +202,7 @@ def test_a_prolog_clears_a_sandboxed_worker_off_its_core(site):
     lease = site.lease(code, cores=4, mount=site.folder)
     worker = lease.start_spinning()
     assert str(worker) in slurm("fallow-hook", "workers").split()
-    assert slurm.job(first=f"ps -o stat= -p {worker} | grep -v Z").said == []
+    assert slurm.job(first=list_living(worker)).said == []
     assert lease.failure().startswith("reclaimed")
 
 

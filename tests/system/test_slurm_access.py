@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from harness import as_user, eventually, is_alive
-from slurm import HOOKS, Slurm
+from slurm import HOOKS, Slurm, list_living
 from users import ANN, BOB, OLGA, fallow_as
 
 pytestmark = pytest.mark.root
@@ -116,7 +116,7 @@ def test_a_site_can_keep_users_off_each_others_nodes(site):
     assert "no_capacity" in site.lease(under=as_user(OLGA), wait="0s", ready=False).failure(None)
 
     # Whichever core her job gets, it has his node to itself.
-    job = slurm.job("-w", bob["node"], under=as_user(ANN), first=f"ps -o pid= -p {bob['pid']}")
+    job = slurm.job("-w", bob["node"], under=as_user(ANN), first=list_living(bob["pid"]))
     assert job.said == []
     assert len(site.lease(under=as_user(ANN), workers=3).workers()) == 3
     assert bobs.workers() == []

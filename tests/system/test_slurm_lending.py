@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness import eventually, with_mounts
-from slurm import HOOKS, Slurm
+from slurm import HOOKS, Slurm, list_living
 
 pytestmark = pytest.mark.root
 GIB = 1 << 30
@@ -125,8 +125,8 @@ def test_a_job_that_wants_its_node_to_itself_has_it_from_its_first_instruction(s
         (["--partition=solo"], "exclusively"),
         (["--comment=timing run, NO-FALLOW"], "opted out"),
     ):
-        pids = " ".join(str(worker["pid"]) for worker in lease.workers())
-        job = slurm.job(*options, first=f"ps -o pid= -p '{pids}'")
+        pids = [worker["pid"] for worker in lease.workers()]
+        job = slurm.job(*options, first=list_living(*pids))
         assert job.said == []
         slurm.await_node(reason=reason, idle_cores=0, leased_cores=0)
         job.end()

@@ -8,7 +8,7 @@ import pytest
 import harvest
 from harness import eventually, is_alive, status_of
 from needs import need
-from slurm import Slurm, real_cores, start_waiting, this_machine
+from slurm import Slurm, list_living, real_cores, start_waiting, this_machine
 
 pytestmark = pytest.mark.root
 
@@ -19,8 +19,7 @@ def pids_of(lease):
 
 def job_that_sees(slurm, pids, *options):
     """A job, and those of the processes that were alive when it began."""
-    listed = ",".join(map(str, pids))
-    job = slurm.job(*options, first=f"ps -o pid=,stat= -p {listed} | grep -v Z | cut -c1-8")
+    job = slurm.job(*options, first=list_living(*pids))
     return job, {int(word) for word in job.said if word.isdigit()}
 
 
