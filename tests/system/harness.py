@@ -305,10 +305,13 @@ def installed():
 @contextlib.contextmanager
 def new_site(prefix):
     # Not pytest's tmp_path, which is too long for a socket and closed to other users.
-    with tempfile.TemporaryDirectory(prefix="fallow-") as name:
+    folder = tempfile.TemporaryDirectory(prefix="fallow-", ignore_cleanup_errors=True)
+    with folder as name:
         os.chmod(name, 0o755)
         site = Site(prefix, Path(name))
         try:
             yield site
         finally:
             site.close()
+    # What a killed executor started may still be tidying up in there.
+    eventually(lambda: folder.cleanup() or not os.path.exists(name))
