@@ -1,6 +1,7 @@
 """A build from a git URL into a prefix, whose checkout is then removed."""
 
 import os
+import re
 import shutil
 
 from harness import TOOLS
@@ -31,7 +32,8 @@ def test_verbs_libfabric_munge_and_python_can_be_left_out(tmp_path):
     shell = installed_from_git(tmp_path, " ".join(off))
     assert shell(readme_job()).endswith("idle cores\n")
     linked = shell("ldd prefix/bin/* prefix/lib/*.so prefix/lib/fallow/*.so")
-    assert not [name for name in ("ibverbs", "rdmacm", "libfabric", "munge") if name in linked]
+    names = set(re.findall(r"lib(\S+)\.so\S* =>", linked))
+    assert "c" in names and not names & {"ibverbs", "rdmacm", "fabric", "munge"}
     assert not (tmp_path / "prefix/lib/fallow/python").exists()
     doctor = shell("fallow doctor")
     assert "FALLOW_VERBS" in doctor and "FALLOW_FABRIC" in doctor
