@@ -42,6 +42,10 @@ def this_machine():
     return " ".join(word for word in said if word.startswith(keys)) + " RealMemory=4096"
 
 
+def pids_of(lease):
+    return {worker["pid"] for worker in lease.workers()}
+
+
 def list_living(*pids):
     """A command that prints those that still run. A zombie holds neither cores nor memory."""
     return f"ps -o pid=,stat= -p {','.join(map(str, pids))} | awk '!/Z/ {{ print $1 }}'"

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from harness import ROOT, as_user
-from slurm import Slurm, list_living, this_machine
+from slurm import Slurm, list_living, pids_of, this_machine
 from users import ANN
 
 pytestmark = pytest.mark.root
@@ -46,8 +46,7 @@ def test_the_operators_page_leads_from_nothing_to_a_first_call(site):
 
     site.env["PATH"] += ":/opt/fallow/bin"
     lease = site.lease(under=as_user(ANN), workers=slurm.node()["cores"])
-    workers = [worker["pid"] for worker in lease.workers()]
-    job = slurm.job("--exclusive", under=as_user(ANN), first=list_living(*workers))
+    job = slurm.job("--exclusive", under=as_user(ANN), first=list_living(*pids_of(lease)))
     assert job.said == []
     job.end()
     assert lease.call("shell", "id -un") == "ann\n"

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness import eventually, with_mounts
-from slurm import HOOKS, Slurm, list_living
+from slurm import HOOKS, Slurm, list_living, pids_of
 
 pytestmark = pytest.mark.root
 GIB = 1 << 30
@@ -125,8 +125,7 @@ def test_a_job_that_wants_its_node_to_itself_has_it_from_its_first_instruction(s
         (["--partition=solo"], "exclusively"),
         (["--comment=timing run, NO-FALLOW"], "opted out"),
     ):
-        pids = [worker["pid"] for worker in lease.workers()]
-        job = slurm.job(*options, first=list_living(*pids))
+        job = slurm.job(*options, first=list_living(*pids_of(lease)))
         assert job.said == []
         slurm.await_node(reason=reason, idle_cores=0, leased_cores=0)
         job.end()

@@ -8,19 +8,15 @@ import pytest
 import harvest
 from harness import eventually, is_alive, status_of
 from needs import need
-from slurm import Slurm, list_living, real_cores, start_waiting, this_machine
+from slurm import Slurm, list_living, pids_of, real_cores, start_waiting, this_machine
 
 pytestmark = pytest.mark.root
-
-
-def pids_of(lease):
-    return {worker["pid"] for worker in lease.workers()}
 
 
 def job_that_sees(slurm, pids, *options):
     """A job, and those of the processes that were alive when it began."""
     job = slurm.job(*options, first=list_living(*pids))
-    return job, {int(word) for word in job.said if word.isdigit()}
+    return job, {int(word) for word in job.said}
 
 
 def test_a_prolog_takes_only_its_jobs_cores_and_repeatable_calls_never_notice(site, transport):
