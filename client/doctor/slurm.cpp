@@ -121,8 +121,10 @@ void check_flags(Findings& findings, SlurmConfig& config) {
   } else {
     findings.add({"Slurm", Level::warning,
                   "PrologFlags lacks Alloc, so cores that salloc holds are taken back late",
-                  "Add Alloc to PrologFlags in slurm.conf"});
+                  "Add Alloc and DeferBatch to PrologFlags in slurm.conf"});
   }
+  if (node::may_skip_prologs(config))
+    findings.add({"Slurm", Level::warning, node::kWhyPrologsAreSkipped, node::kHowToKeepPrologs});
   for (const char* key : {"PrologEpilogTimeout", "PrologTimeout", "EpilogTimeout"}) {
     const auto seconds = to_number<unsigned>(split(config[key], ' ').front());
     if (!seconds || *seconds == 0 || *seconds > kHookSeconds) continue;

@@ -32,6 +32,15 @@ std::map<std::string, std::string> parse_slurm_config(std::string_view text) {
   return values;
 }
 
+/// With NoHold, or without DeferBatch, a job's first step may reach a node before Alloc's request
+/// for the prolog. 22.05 then notes the job as it checks the step's credential, and so takes the
+/// prolog to have run. By 25.05 it waits first; which release began to is not known.
+bool may_skip_prologs(std::map<std::string, std::string> config) {
+  const std::vector<std::string> flags = split(lower(config["PrologFlags"]), ',');
+  const auto has = [&](const char* flag) { return std::ranges::count(flags, flag) > 0; };
+  return config["SLURM_VERSION"] < "25" && has("alloc") && (has("nohold") || !has("deferbatch"));
+}
+
 void check_pilot_option(const std::string& option) {
   constexpr std::array kPrefixes{"-M",        "--cluster=", "--clusters",  "-a", "--array",  "-W",
                                  "--wait=",   "--wrap",     "--test-only", "-N", "--nodes=", "-n",

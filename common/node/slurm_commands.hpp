@@ -13,6 +13,14 @@ Command slurm_command(std::vector<std::string> arguments, const std::string& fol
 /// What `scontrol show config` prints, by key.
 std::map<std::string, std::string> parse_slurm_config(std::string_view text);
 
+/// Whether a Slurm with that config may start a job without its prolog.
+bool may_skip_prologs(std::map<std::string, std::string> config);
+inline constexpr const char* kWhyPrologsAreSkipped =
+    "with its PrologFlags, this Slurm may start a job without its prolog, on cores that workers "
+    "still have";
+inline constexpr const char* kHowToKeepPrologs =
+    "In slurm.conf, give PrologFlags DeferBatch and not NoHold";
+
 /// Throws for an option of sbatch with which a manager would lose track of its pilots.
 void check_pilot_option(const std::string& option);
 

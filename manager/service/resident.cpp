@@ -3,6 +3,7 @@
 #include "common/base/calendar.hpp"
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
+#include "common/node/slurm_commands.hpp"
 #include "common/rpc/slurm_messages.hpp"
 
 namespace fallow::manager {
@@ -77,6 +78,9 @@ void Resident::poll() {
 }
 
 void Resident::on_survey(Survey survey) {
+  const bool has_warned = survey_.snapshot && survey_.snapshot->setup.may_skip_prologs;
+  if (survey.snapshot->setup.may_skip_prologs && !has_warned)
+    log::warning("{}. {}", node::kWhyPrologsAreSkipped, node::kHowToKeepPrologs);
   survey_ = std::move(survey);
   for (auto& [node, follower] : followers_) {
     levers_.ledger.on_standing(node, standing_of(node));

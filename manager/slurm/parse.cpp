@@ -42,6 +42,7 @@ Setup parse_setup(std::string_view scontrol_show_config) {
           .slurm_user = number_in_brackets(values["SlurmUser"]).value_or(0),
           .has_prolog = is_set("Prolog") || is_set("Prolog[0]"),
           .has_prolog_at_allocation = lists("PrologFlags", "alloc"),
+          .may_skip_prologs = node::may_skip_prologs(values),
           .has_accounting = values["AccountingStorageType"].ends_with("slurmdbd"),
           .enforces_associations = lists("AccountingStorageEnforce", "associations"),
           .enforces_limits = lists("AccountingStorageEnforce", "limits"),

@@ -16,6 +16,7 @@ struct Setup {
   UserId slurm_user = 0;
   bool has_prolog = false;
   bool has_prolog_at_allocation = false;
+  bool may_skip_prologs = false;
   bool has_accounting = false;
   bool enforces_associations = false;
   bool enforces_limits = false;

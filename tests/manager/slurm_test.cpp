@@ -66,6 +66,16 @@ TEST_P(EverySlurm, APartitionsAccountsCoverTheirHeirsWhereSlurmsDo) {
   EXPECT_FAILS(permit("rich"), forbidden, "heir, root");
 }
 
+TEST_P(EverySlurm, FlagsThatLetAStepOvertakeItsPrologAreTrustedOnlyWhereItWaits) {
+  const auto may_skip = [](const std::string& flags) {
+    return parse_setup("PrologFlags = " + flags + "\n" + recorded("config")).may_skip_prologs;
+  };
+  for (const char* flags : {"(null)", "Serial", "Alloc,DeferBatch", "Alloc,Contain,DeferBatch"})
+    EXPECT_FALSE(may_skip(flags)) << flags;
+  for (const char* flags : {"Alloc", "Alloc,Contain", "Alloc,NoHold", "Alloc,DeferBatch,NoHold"})
+    EXPECT_EQ(may_skip(flags), GetParam() != std::string("26.05")) << flags;
+}
+
 TEST_P(EverySlurm, JobsThatCannotBeSeenAreNeverTakenForIdleCores) {
   EXPECT_FAILS(parse_jobs(recorded("jobs"), "other@"), protocol, "SLURM_TIME_FORMAT");
   EXPECT_TRUE(parse_jobs("No jobs in the system\n", "seal@").empty());

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from harness import eventually, installed, new_site
-from slurm import HOOKS, Slurm, read_line, real_cores, this_machine
+from slurm import FLAGS, HOOKS, Slurm, read_line, real_cores, this_machine
 
 ROUNDS = 40
 CORES = len(real_cores())
@@ -174,13 +174,18 @@ def measure_slowdown(slurm):
 
 
 def main(seconds=120):
-    with installed() as prefix, contextlib.ExitStack() as sites:
-        bare, empty, slurm = (
-            real_node(sites.enter_context(new_site(prefix)), hooks)
-            for hooks in ("", "Prolog=/bin/true\nPrologFlags=Alloc,NoHold", HOOKS)
-        )
-        lend(slurm)
-        measure_starts(bare, empty, slurm)
+    # With Alloc, srun sleeps 100 ms as it waits for the prolog, which hides what that takes.
+    for flags in (FLAGS, ""):
+        print(f"\nWith {flags or 'no PrologFlags'}")
+        with installed() as prefix, contextlib.ExitStack() as sites:
+            bare, empty, slurm = (
+                real_node(sites.enter_context(new_site(prefix)), hooks)
+                for hooks in ("", f"Prolog=/bin/true\n{flags}", HOOKS.replace(FLAGS, flags))
+            )
+            lend(slurm)
+            measure_starts(bare, empty, slurm)
+    with installed() as prefix, new_site(prefix) as site:
+        lend(slurm := real_node(site))
         measure_refill(slurm)
         measure_slowdown(slurm)
     with installed() as prefix, new_site(prefix) as site:

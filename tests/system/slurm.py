@@ -3,6 +3,7 @@
 There the prefix is at /opt/fallow, /etc and /run are the test's own, and it has a few users.
 """
 import os
+import re
 import select
 import subprocess
 from pathlib import Path
@@ -10,10 +11,12 @@ from pathlib import Path
 from harness import PATIENCE, ROOT, eventually, with_mounts
 from users import ANN, BOB, OLGA, PHYSICS
 
-HOOKS = """
+# Those that sites are given.
+FLAGS = re.search(r"^PrologFlags=.*", (ROOT / "deploy/slurm/slurm.conf").read_text(), re.M)[0]
+HOOKS = f"""
 Prolog=/opt/fallow/share/fallow/deploy/slurm/prolog
 Epilog=/opt/fallow/share/fallow/deploy/slurm/epilog
-PrologFlags=Alloc,NoHold
+{FLAGS}
 """
 SURROUNDINGS = """
 mount -t tmpfs -o mode=755 tmpfs /run

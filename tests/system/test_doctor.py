@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import as_user, with_mounts
-from slurm import HOOKS, Slurm
+from slurm import FLAGS, HOOKS, Slurm
 from users import ANN, make_site, site_executor
 
 
@@ -193,9 +193,20 @@ def test_slurms_hooks_are_checked_on_the_node(site):
 
 
 @pytest.mark.root
+@pytest.mark.parametrize("flags", [FLAGS, FLAGS + ",NoHold", "PrologFlags=Alloc"])
+def test_flags_with_which_slurm_skips_prologs_are_warned_of_and_ours_are_not(site, flags):
+    slurm = Slurm(site, HOOKS + flags).lend(poll_every="100ms")
+    may_skip = flags != FLAGS and slurm("scontrol", "--version").split()[-1] < "25"
+    assert site.lease().call("echo", "lent") == "lent"
+    warnings = [entry for entry in Report(site).entries if entry["level"] == "warning"]
+    assert sum("DeferBatch and not NoHold" in entry["remedy"] for entry in warnings) == may_skip
+    assert slurm.manager.log.read_text().count("DeferBatch and not NoHold") == may_skip
+
+
+@pytest.mark.root
 def test_a_slurm_without_hooks_or_prologflags_is_seen_from_a_client(site):
     Slurm(site, conf="").lend(observe_only=True)
     report = Report(site)
     report.says("fault", "Slurm", "no Prolog")
     report.says("fault", "Slurm", "no Epilog")
-    report.says("warning", "Slurm", "Add Alloc to PrologFlags")
+    report.says("warning", "Slurm", "Add Alloc and DeferBatch to PrologFlags")

@@ -6,11 +6,19 @@ from pathlib import Path
 import pytest
 
 import harvest
-from harness import eventually, is_alive, status_of
+from harness import as_user, eventually, is_alive, status_of
 from needs import need
 from slurm import Slurm, list_living, pids_of, real_cores, start_waiting, this_machine
+from users import ANN
 
 pytestmark = pytest.mark.root
+
+# Root's next connection to n2's slurmd loses its first packet, and so is a second late.
+DELAY_CONTROLLER = """
+add table ip late
+add chain ip late out { type filter hook output priority 0; }
+add rule ip late out meta skuid 0 tcp dport 17002 limit rate 1/day burst 1 packets counter drop
+"""
 
 
 def job_that_sees(slurm, pids, *options):
@@ -43,6 +51,23 @@ def test_a_prolog_takes_only_its_jobs_cores_and_repeatable_calls_never_notice(si
     assert {int(lease.ask("get")) for _ in range(4)} == pids_of(lease)
     assert len(lease.log.read_text().splitlines()) == 1
     assert slurm.node_states() <= {"idle", "completing"}
+
+
+@pytest.mark.parametrize("command", ["srun", "salloc", "sbatch"])
+def test_a_job_waits_for_a_prolog_that_the_controller_is_late_to_ask_for(site, command):
+    slurm = Slurm(site, nodes=2).lend()
+    workers = pids_of(site.lease(workers=8))
+    seen, step = site.folder / "seen", site.folder / "step"
+    seen.touch()
+    seen.chmod(0o666)
+    step.write_text(f"{{ {list_living(*workers)}; echo ran; }} >>{seen}")
+    start = {"srun": ["sh", step], "salloc": ["srun", "sh", step]}
+    start["sbatch"] = ["--output=/dev/null", f"--wrap=srun sh {step}"]
+    slurm("nft", DELAY_CONTROLLER)
+    slurm(*as_user(ANN), command, "--nodes=2", "--exclusive", *start[command])
+    eventually(lambda: seen.read_text().count("ran") == 2)
+    assert seen.read_text().split() == ["ran", "ran"]
+    assert "counter packets 1 " in slurm("nft", "list ruleset")
 
 
 def test_only_a_started_call_that_is_not_repeatable_fails_and_retries_are_not_spent(site):
