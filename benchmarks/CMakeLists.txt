@@ -28,9 +28,9 @@ function(bench_functions name)
 endfunction()
 
 add_executable(fallow-bench
-  experiments/calls.cpp experiments/cold.cpp experiments/idleness.cpp experiments/manager.cpp
-  experiments/peers.cpp experiments/spread.cpp experiments/workloads.cpp
-  main.cpp programme.cpp stand.cpp study.cpp)
+  experiments/calls.cpp experiments/cold.cpp experiments/groups.cpp experiments/idleness.cpp
+  experiments/manager.cpp experiments/memory.cpp experiments/peers.cpp experiments/spread.cpp
+  experiments/workloads.cpp main.cpp peers/mpi.cpp programme.cpp stand.cpp study.cpp)
 target_link_libraries(fallow-bench PRIVATE
   fallow::client fallow_bare fallow_client_core fallow_command_line fallow_grpc_peer fallow_report fallow_workloads)
 set_source_files_properties(main.cpp programme.cpp study.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
@@ -40,7 +40,7 @@ target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}
 add_library(fallow_far_ends OBJECT functions/bare.cpp functions/plain.cpp)
 target_link_libraries(fallow_far_ends PUBLIC fallow_bare)
 bench_functions(bench_plain functions/plain.cpp)
-bench_functions(bench functions/probes.cpp USES fallow_far_ends fallow_measure)
+bench_functions(bench functions/probes.cpp functions/ranks.cpp USES fallow_far_ends fallow_measure)
 bench_functions(bench_grpc functions/grpc.cpp USES fallow_far_ends fallow_grpc_peer)
 bench_functions(bench_workloads functions/workloads.cpp USES fallow_workloads)
 
@@ -60,7 +60,10 @@ if(MPI_C_FOUND)
 endif()
 
 if(FALLOW_BUILD_TESTS)
-  foreach(program idioms images)
+  # modules.sh builds it. This is for the warnings and the linter.
+  add_library(mpi_pair OBJECT peers/pair.c)
+  target_link_libraries(mpi_pair PRIVATE MPI::MPI_C)
+  foreach(program idioms images modules)
     add_executable(${program} ${program}.cpp)
     target_link_libraries(${program} PRIVATE fallow::client fallow_measure)
     set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

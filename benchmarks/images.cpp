@@ -1,11 +1,10 @@
 // What images.sh runs, in the folder that has its images and libraries: images warm|cold.
 #include <sys/wait.h>
 
-#include <cmath>
 #include <fallow/client.hpp>
 #include <thread>
 
-#include "benchmarks/measure/pairs.hpp"
+#include "benchmarks/kernels.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/process.hpp"
 #include "common/base/table.hpp"
@@ -14,22 +13,7 @@
 namespace fallow::bench {
 namespace {
 
-constexpr Duration kLength = 4s;
 const std::vector<std::string> kSandboxes{"process", "bubblewrap", "oci", "apptainer"};
-
-std::string time_text(double nanoseconds) {
-  return format_duration(Duration(std::llround(nanoseconds)));
-}
-
-std::string ratio_text(const Comparison& result) {
-  return fmt::format("{:.2f} ({:.2f}-{:.2f})", result.ratio, result.ratio_low, result.ratio_high);
-}
-
-double time_once(const std::function<void()>& body) {
-  const Time began = Clock::now();
-  body();
-  return static_cast<double>((Clock::now() - began).count());
-}
 
 void measure_kernels(const Client& client) {
   Table table({"KIND", "KERNEL", ">IMAGE", ">NATIVE", ">IMAGE/NATIVE", ">PORTABLE/NATIVE"});
@@ -40,23 +24,10 @@ void measure_kernels(const Client& client) {
     const Lease image = lease("oci:" + kind);
     const Lease native = lease(kind + "-native.so");
     const Lease portable = lease(kind + "-portable.so");
-    for (const auto& kernel : {std::pair<std::string, std::string>("matmul", "256"),
-                               {"nbody", "2048"},
-                               {"heat", "192"}}) {
-      const double expected =
-          std::stod(std::string(native.function(kernel.first)(kernel.second).text()));
-      const auto timer = [&](const Lease& of) {
-        return [&, function = of.function(kernel.first)] {
-          Buffer reply;
-          const double time = time_once([&] { reply = function(kernel.second); });
-          if (std::abs(std::stod(std::string(reply.text())) / expected - 1) > 1e-4)
-            fail(ErrorCode::function_failed, "{} gave {}, not {}", kernel.first, reply.text(),
-                 expected);
-          return time;
-        };
-      };
+    for (const Kernel& kernel : kKernels) {
+      const auto timer = [&](const Lease& of) { return kernel.timer(of, native); };
       const Comparison result = compare(kLength, timer(image), timer(native));
-      table.add({kind, kernel.first, time_text(result.nanoseconds),
+      table.add({kind, kernel.name, time_text(result.nanoseconds),
                  time_text(result.baseline_nanoseconds), ratio_text(result),
                  ratio_text(compare(kLength / 2, timer(portable), timer(native)))});
     }
@@ -76,19 +47,10 @@ void in_sandbox(const std::string& sandbox, const std::function<void()>& measure
 void measure_hot_calls(const Client& client) {
   Table table({"HOT CALL IN", ">8 BYTES", ">BARE PROCESS", ">RATIO"});
   const Lease bare = client.lease({.code = "probe.so", .hot_for = 500us});
-  const auto timer = [](const Lease& lease) {
-    return [echo = lease.function("echo")] {
-      std::this_thread::sleep_for(2ms);  // Until the other worker has gone to sleep.
-      std::array<std::byte, 8> bytes{};
-      return time_run({.samples = 200, .group = 16}, [&](std::size_t trips) {
-        for (std::size_t trip = 0; trip < trips; ++trip) echo(bytes, bytes);
-      });
-    };
-  };
   for (const std::string& sandbox : kSandboxes) {
     in_sandbox(sandbox, [&] {
       const Lease lease = client.lease({.code = "oci:echo", .hot_for = 500us, .sandbox = sandbox});
-      const Comparison result = compare(kLength, timer(lease), timer(bare));
+      const Comparison result = compare(kLength, hot_timer(lease), hot_timer(bare));
       table.add({sandbox, time_text(result.nanoseconds), time_text(result.baseline_nanoseconds),
                  ratio_text(result)});
     });

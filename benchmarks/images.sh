@@ -1,7 +1,8 @@
 #!/bin/bash
 # Measures images and sandboxes: images.sh BUILD_FOLDER. docs/performance.md has the method.
 set -euo pipefail
-build=$(realpath "$1")
+# shellcheck source=benchmarks/pinning.sh
+source "$(dirname "$0")/pinning.sh"
 kernels=$(realpath "$(dirname "$0")/../examples/kernels")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -22,7 +23,5 @@ mkdir probe
 cp probe.so probe/probe.baseline.so
 fallow image build probe --output oci:echo &>/dev/null
 
-# Every worker on one core, and the caller on another.
-read -r caller workers < <(/usr/bin/python3 -c 'import os; cpus = sorted(os.sched_getaffinity(0)); print(cpus[0], cpus[-1])')
-taskset -c "$workers" fallow local --cores 8 -- taskset -c "$caller" "$build/benchmarks/images" warm
+pinned 8 "$build/benchmarks/images" warm
 fallow local -- "$build/benchmarks/images" cold

@@ -48,6 +48,11 @@ constexpr std::array kExperiments{
         "peers", "Calls beside Open MPI and gRPC",
         "Round trips between the same two cores, with every byte written and read at both ends.",
         measure_peers, 300ms},
+    Experiment{"groups", "Messages and allreduce between workers, beside Open MPI",
+               "Two ranks on the same two cores: round trips, and sums of doubles.", measure_groups,
+               500ms},
+    Experiment{"memory", "Reads and writes of leased memory, beside the bare transport",
+               "One access at a time, from the client.", measure_memory, 500ms},
     Experiment{
         "growth", "Ten times the calls, leases and workers",
         "The time and the client's heap for each piece. A ratio of 1 is growth in proportion.",

@@ -1,15 +1,17 @@
 # The parts that need no gRPC.
 fallow_part(fallow_client_core
-  lib/code_file.cpp lib/console.cpp lib/dialer.cpp lib/image_code.cpp lib/own_program.cpp
-  lib/plan.cpp lib/private_cluster.cpp lib/renewer.cpp lib/sandbox_plan.cpp lib/settings.cpp
-  lib/token.cpp
+  lib/code_file.cpp lib/console.cpp lib/depot.cpp lib/dialer.cpp lib/image_code.cpp lib/matchmaker.cpp
+  lib/own_program.cpp
+  lib/plan.cpp lib/private_cluster.cpp lib/renewer.cpp lib/roster.cpp lib/sandbox_plan.cpp lib/settings.cpp
+  lib/token.cpp lib/vigil.cpp
   USES fallow_access fallow_config fallow_image fallow_runtime)
 target_include_directories(fallow_client_core PUBLIC include)
 
 set(keeping lib/crew.cpp lib/joining.cpp lib/keeper.cpp lib/lease_state.cpp lib/member.cpp
-            lib/partings.cpp lib/start_order.cpp)
+            lib/notes.cpp lib/partings.cpp lib/start_order.cpp)
 add_library(fallow_client_objects OBJECT
-  lib/calls.cpp lib/connection.cpp lib/lease.cpp lib/serving.cpp lib/waiting.cpp ${keeping})
+  lib/calls.cpp lib/connection.cpp lib/group_call.cpp lib/lease.cpp lib/memory.cpp
+  lib/serving.cpp lib/waiting.cpp ${keeping})
 target_link_libraries(fallow_client_objects PUBLIC fallow_client_core fallow_rpc)
 set_source_files_properties(lib/connection.cpp ${keeping} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
 
@@ -32,6 +34,23 @@ fallow_part(fallow_cli
   cli/error_relay.cpp cli/ssh_host.cpp
   USES fallow_client_core fallow_command_line fallow_node)
 
+fallow_part(fallow_mpicc mpicc/compiler.cpp mpicc/options.cpp USES fallow_node)
+target_compile_definitions(fallow_mpicc PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
+foreach(compiler fallow-mpicc fallow-mpicxx)
+  add_executable(${compiler} mpicc/main.cpp)
+  target_compile_definitions(${compiler} PRIVATE FALLOW_IS_CXX=$<IF:$<STREQUAL:${compiler},fallow-mpicxx>,true,false>)
+  target_link_libraries(${compiler} PRIVATE fallow_mpicc)
+endforeach()
+# What they compile against. It has its own copy of the headers, since clang must not see /usr/include.
+set(sdk ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow/wasm)
+foreach(file include/fstream include/mpi.h include/pthread.h support.c throw.cpp)
+  configure_file(mpicc/sdk/${file} ${sdk}/${file} COPYONLY)
+endforeach()
+file(GLOB_RECURSE headers RELATIVE ${PROJECT_SOURCE_DIR}/common ../common/include/*.h ../common/include/*.hpp)
+foreach(file ${headers})
+  configure_file(../common/${file} ${sdk}/${file} COPYONLY)
+endforeach()
+
 add_library(fallow_tool MODULE cli/tool.cpp)
 target_link_libraries(fallow_tool PRIVATE fallow::function)
 target_include_directories(fallow_tool PRIVATE ${PROJECT_SOURCE_DIR})
@@ -45,7 +64,8 @@ set_target_properties(fallow_probe PROPERTIES PREFIX "" OUTPUT_NAME doctor
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)
 fallow_part(fallow_doctor
   doctor/calls.cpp doctor/cluster.cpp doctor/findings.cpp doctor/machine.cpp doctor/node.cpp doctor/slurm.cpp
-  USES fallow_client_core fallow_node fallow_rpc)
+  doctor/wasm.cpp
+  USES fallow_client_core fallow_mpicc fallow_rpc)
 
 # It takes the library's objects, not the library: protobuf forbids two copies of a message.
 add_executable(fallow
@@ -58,22 +78,19 @@ set_target_properties(fallow fallow_doctor PROPERTIES UNITY_BUILD ON UNITY_BUILD
 target_link_libraries(fallow PRIVATE
   fallow_client_objects fallow_cli fallow_doctor)
 
-set(header ${PROJECT_SOURCE_DIR}/common/include/fallow/function.h)
-file(READ ${header} function_header)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
-configure_file(pack/function_header.hpp.in ${PROJECT_BINARY_DIR}/made/client/pack/function_header.hpp @ONLY)
 fallow_part(fallow_pack
   pack/binary_kind.cpp pack/bitcode.cpp pack/cmake_syntax.cpp pack/discovery.cpp pack/ir_kind.cpp
   pack/levels.cpp pack/prebuilt.cpp pack/project.cpp pack/script.cpp pack/source_kind.cpp
-  pack/sources.cpp pack/stage.cpp pack/switches.cpp pack/units.cpp pack/variants.cpp pack/writer.cpp
-  USES fallow_client_core fallow_node fallow_tar)
-target_include_directories(fallow_pack PRIVATE ${PROJECT_BINARY_DIR}/made)
+  pack/sources.cpp pack/stage.cpp pack/switches.cpp pack/units.cpp pack/variants.cpp pack/wasm_kind.cpp
+  pack/writer.cpp
+  USES fallow_client_core fallow_mpicc fallow_tar)
+fallow_embed(fallow_pack client/pack/function_header.hpp kFunctionHeader ../common/include/fallow/function.h)
 add_executable(fallow-image
   pack/build_command.cpp pack/discover_command.cpp pack/inspect_command.cpp pack/main.cpp pack/nodes.cpp
   pack/tune_command.cpp)
 target_link_libraries(fallow-image PRIVATE fallow_client_objects fallow_cli fallow_pack)
 set_target_properties(fallow_pack fallow-image PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-fallow_off_hot_path(fallow_client_core fallow_cli fallow fallow_doctor fallow_pack fallow-image)
+fallow_off_hot_path(fallow_client_core fallow_cli fallow fallow_doctor fallow_mpicc fallow_pack fallow-image)
 
 if(FALLOW_PYTHON)
   add_subdirectory(python)

@@ -1,7 +1,8 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS fallow fallow-image fallow-manager fallow-executor fallow-hook fallow-specialize
-                fallow-worker)
+                fallow-worker fallow-mpicc fallow-mpicxx fallow-wasm)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/fallow/wasm DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)
 install(TARGETS fallow_probe fallow_tool DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)
 install(TARGETS fallow_client fallow_function EXPORT fallow)
 install(DIRECTORY common/include/ client/include/ TYPE INCLUDE)

@@ -2,7 +2,7 @@
 set(man ${PROJECT_BINARY_DIR}/man)
 file(MAKE_DIRECTORY ${man})
 
-set(programs fallow fallow-executor fallow-hook fallow-image fallow-manager)
+set(programs fallow fallow-executor fallow-hook fallow-image fallow-manager fallow-wasm)
 if(TARGET fallow-bench)
   list(APPEND programs fallow-bench)
 endif()

@@ -82,3 +82,18 @@ function(fallow_off_hot_path)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
   endforeach()
 endfunction()
+
+# Makes the header PATH, in which NAME is an array of each file's name and text:
+# fallow_embed(TARGET PATH NAME FILES...).
+function(fallow_embed target path name)
+  set(entries "")
+  foreach(file ${ARGN})
+    get_filename_component(file ${file} ABSOLUTE)
+    get_filename_component(short ${file} NAME)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    file(READ ${file} text)
+    string(APPEND entries "{\"${short}\", R\"embedded(${text})embedded\"},\n")
+  endforeach()
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/embedded.hpp.in ${PROJECT_BINARY_DIR}/made/${path} @ONLY)
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/made)
+endfunction()

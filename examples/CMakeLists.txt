@@ -12,9 +12,9 @@ target_link_libraries(text PRIVATE fallow::function)
 add_library(kernels MODULE kernels/heat.c kernels/matmul.c kernels/nbody.c)
 target_link_libraries(kernels PRIVATE fallow::function m)
 
-set(programs hello monte_carlo word_count)
+set(programs hello monte_carlo poisson word_count)
 set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Leave out MPI's withdrawn C++ bindings")
-find_package(MPI COMPONENTS CXX QUIET)
+find_package(MPI COMPONENTS C CXX QUIET)
 if(MPI_FOUND)
   list(APPEND programs skewed_mpi)
 endif()
@@ -26,6 +26,10 @@ endforeach()
 
 if(MPI_FOUND)
   target_link_libraries(skewed_mpi PRIVATE MPI::MPI_CXX)
+  # It has nothing of Fallow's: build it with fallow-mpicc too.
+  add_executable(jacobi_mpi jacobi_mpi.c)
+  target_link_libraries(jacobi_mpi PRIVATE MPI::MPI_C m)
+  set_target_properties(jacobi_mpi PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()
 
 set_target_properties(text kernels ${programs} PROPERTIES PREFIX ""

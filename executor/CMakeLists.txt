@@ -5,10 +5,21 @@ fallow_part(fallow_sandbox sandbox/container.cpp specialize/cache.cpp worker/ent
 add_executable(fallow-worker worker/main.cpp)
 target_link_libraries(fallow-worker PRIVATE fallow_runtime fallow_sandbox)
 
-fallow_part(fallow_specialize specialize/build.cpp specialize/kit.cpp specialize/unpacker.cpp
-  USES fallow_sandbox fallow_tar)
+fallow_part(fallow_specialize
+  specialize/build.cpp specialize/glue.cpp specialize/kit.cpp specialize/module.cpp specialize/unpacker.cpp
+  USES fallow_node fallow_sandbox fallow_tar fallow_wasm)
+fallow_embed(fallow_specialize executor/specialize/compiled_header.hpp kCompiledHeader ../common/wasm/compiled.h)
 add_executable(fallow-specialize specialize/main.cpp)
 target_link_libraries(fallow-specialize PRIVATE fallow_specialize)
+
+# It links no MPI: the bridge is compiled on the node, with the site's.
+add_executable(fallow-wasm mpi/builds.cpp mpi/main.cpp mpi/program.cpp)
+target_link_libraries(fallow-wasm PRIVATE fallow_command_line fallow_specialize)
+set(bridge bridge.h collectives.c communicators.c datatypes.c environment.c guest.h handles.c messages.c
+           operators.c requests.c)
+list(TRANSFORM bridge PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/mpi/bridge/)
+fallow_embed(fallow-wasm executor/mpi/bridge_sources.hpp kBridgeSources ${bridge})
+set(FALLOW_BRIDGE_SOURCES ${bridge} PARENT_SCOPE)
 
 # The parts that need no gRPC.
 fallow_part(fallow_executor_core
@@ -20,7 +31,7 @@ fallow_part(fallow_executor_core
   USES fallow_access fallow_config fallow_digest fallow_log fallow_node fallow_transport)
 
 add_executable(fallow-executor
-  daemon/containment.cpp daemon/entry_order.cpp daemon/guests.cpp daemon/main.cpp daemon/reclaim.cpp
+  daemon/containment.cpp daemon/entry_order.cpp daemon/guests.cpp daemon/main.cpp daemon/reclaim.cpp daemon/relay.cpp
   daemon/service.cpp daemon/session.cpp daemon/tally.cpp daemon/uplink.cpp slurm/steward.cpp)
 # One unit, so that protobuf's headers are read once.
 set_target_properties(fallow-executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -29,4 +40,4 @@ target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon
 add_executable(fallow-hook hook/main.cpp)
 target_link_libraries(fallow-hook PRIVATE fallow_executor_core fallow_command_line)
 fallow_off_hot_path(fallow_executor_core fallow-executor fallow-hook fallow_sandbox fallow_specialize
-                    fallow-specialize)
+                    fallow-specialize fallow-wasm)

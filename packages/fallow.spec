@@ -24,7 +24,7 @@ mkdir -p opt etc/fallow usr/bin usr/lib/systemd/system usr/share/{man/man1,man/m
 cp -a "%{tree}" .%{home}
 cp .%{home}/share/fallow/config/* etc/fallow
 cp .%{home}/share/fallow/deploy/systemd/* usr/lib/systemd/system
-for name in fallow fallow-bench fallow-executor fallow-hook fallow-manager; do
+for name in fallow fallow-bench fallow-executor fallow-hook fallow-manager fallow-mpicc fallow-mpicxx fallow-wasm; do
   ln -sr .%{home}/bin/$name usr/bin
 done
 for path in .%{home}/share/{man/man?,modulefiles/fallow,bash-completion/completions}/*; do

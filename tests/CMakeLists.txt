@@ -5,6 +5,7 @@ include(GoogleTest)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(rigs ${CMAKE_CURRENT_SOURCE_DIR}/rigs)
 
+fallow_functions(drill tests functions/drill.cpp)
 fallow_functions(probe tests functions/probe.cpp)
 fallow_functions(rfaas tests functions/rfaas.c)
 fallow_functions(typed tests functions/typed.cpp)
@@ -37,10 +38,11 @@ fallow_test(common_test
   common/base/config_test.cpp common/base/event_loop_test.cpp common/base/host_list_test.cpp
   common/base/packet_socket_test.cpp
   common/base/text_test.cpp common/base/units_test.cpp common/rpc/access_test.cpp
-  common/transport/arena_test.cpp common/wire/codec_test.cpp common/wire/page_test.cpp
-  USES fallow_access fallow_config fallow_transport rapidcheck)
+  common/transport/arena_test.cpp common/wasm/folders_test.cpp common/wire/codec_test.cpp
+  common/wire/page_test.cpp
+  USES fallow_access fallow_config fallow_transport fallow_wasm rapidcheck)
 fallow_test(parts_test
-  client/code_file_test.cpp client/settings_test.cpp executor/book_test.cpp
+  client/code_file_test.cpp client/settings_test.cpp client/vigil_test.cpp executor/book_test.cpp
   executor/code_cache_test.cpp executor/environment_test.cpp executor/output_test.cpp
   executor/tenancy_test.cpp fuzz/finds_test.cpp manager/fleet_test.cpp manager/ledger_test.cpp
   manager/simulation_test.cpp manager/slurm_test.cpp manager/usage_test.cpp
@@ -58,7 +60,7 @@ target_compile_definitions(parts_test PRIVATE
   FALLOW_TESTS="${CMAKE_CURRENT_SOURCE_DIR}" FALLOW_SCHEDULES=${schedules})
 fallow_test(transport_test
   common/runtime/dispatcher_test.cpp common/runtime/payload_test.cpp
-  common/transport/contract_test.cpp support/bare_worker.cpp
+  common/transport/contract_test.cpp common/transport/handshake_test.cpp support/bare_worker.cpp
   USES fallow_runtime)
 add_dependencies(transport_test fallow-worker)
 
@@ -83,7 +85,8 @@ endif()
 
 fallow_test(api_test system/api_calls_test.cpp system/api_lease_test.cpp USES fallow::client)
 fallow_test(idioms_test
-  system/idioms_main.cpp system/map_test.cpp system/shared_test.cpp system/typed_test.cpp USES fallow::client)
+  system/group_test.cpp system/idioms_main.cpp system/map_test.cpp system/memory_test.cpp
+  system/shared_test.cpp system/typed_test.cpp USES fallow::client)
 add_dependencies(idioms_test tests_typed)
 foreach(transport shm fabric)
   foreach(suite Api Idioms)
@@ -100,6 +103,33 @@ foreach(transport shm fabric)
   set_tests_properties(Python.${transport} PROPERTIES TIMEOUT 600 RUN_SERIAL ON ENVIRONMENT
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1;FALLOW_PROBE=${CMAKE_CURRENT_BINARY_DIR}/probe.so")
 endforeach()
+find_package(MPI REQUIRED COMPONENTS C)
+add_executable(drill_mpi system/programs/drill_mpi.cpp)
+target_compile_definitions(drill_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_include_directories(drill_mpi PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(drill_mpi PRIVATE fallow::function MPI::MPI_C)
+# What is compiled only on a node, or for Wasm. These are for the warnings and the linter.
+add_library(mpi_bridge OBJECT ${FALLOW_BRIDGE_SOURCES})
+add_library(mpi_mishaps OBJECT system/programs/mishaps.c)
+add_library(mpi_tour OBJECT
+  system/programs/tour/collectives.c system/programs/tour/communicators.c system/programs/tour/datatypes.c
+  system/programs/tour/main.c system/programs/tour/messages.c)
+add_library(wasm_hazards OBJECT system/programs/hazards.c)
+add_library(wasm_support OBJECT ../client/mpicc/sdk/support.c)
+foreach(target mpi_bridge mpi_mishaps mpi_tour wasm_hazards)
+  target_link_libraries(${target} PRIVATE fallow::function MPI::MPI_C)
+endforeach()
+set(same_as_mpi ${CMAKE_CURRENT_SOURCE_DIR}/system/same-as-mpi)
+add_test(NAME Collectives.OpenMPI COMMAND ${same_as_mpi} record ${PROJECT_BINARY_DIR})
+set_tests_properties(Collectives.OpenMPI PROPERTIES FIXTURES_SETUP drilled TIMEOUT 300)
+foreach(transport shm fabric)
+  add_test(NAME Collectives.${transport}
+           COMMAND fallow local --nodes 2 --cores 5 --memory 16G --transport ${transport} --
+                   ${same_as_mpi} check ${PROJECT_BINARY_DIR})
+endforeach()
+fallow_guest_test(Groups system groups)
+set_tests_properties(Collectives.shm Collectives.fabric PROPERTIES TIMEOUT 300 RUN_SERIAL ON)
+set_tests_properties(Collectives.shm Collectives.fabric Guest.Groups PROPERTIES FIXTURES_REQUIRED drilled)
 fallow_guest_test(Idioms system idioms)
 fallow_guest_test(Api system api)
 fallow_guest_test(Bench long bench)

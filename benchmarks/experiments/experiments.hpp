@@ -19,12 +19,11 @@ void measure_growth(Study& study);
 void measure_workloads(Study& study);
 void measure_offload(Study& study);
 void measure_peers(Study& study);
+void measure_groups(Study& study);
+void measure_memory(Study& study);
 void measure_manager(Study& study);
 
 /// The part of `sizes` in which the worker does not exist yet.
 void measure_cold_sizes(Study& study, const std::string& name, bool touches_all);
-
-/// The numbers on a helper's line.
-Run numbers_in(const std::string& line);
 
 }  // namespace fallow::bench

@@ -1,5 +1,6 @@
 // A manager of the benchmark's own, under simulated nodes. No real node is touched.
 #include "benchmarks/experiments/experiments.hpp"
+#include "benchmarks/peers/lines.hpp"
 #include "common/base/capture.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"

@@ -1,60 +1,17 @@
 // Fallow beside Open MPI and gRPC, and its baselines beside the usual tools.
-#include <fcntl.h>
-
-#include <sstream>
-
 #include "benchmarks/experiments/experiments.hpp"
 #include "benchmarks/functions/calls.hpp"
 #include "benchmarks/peers/grpc.hpp"
+#include "benchmarks/peers/lines.hpp"
+#include "benchmarks/peers/mpi.hpp"
 #include "benchmarks/stand.hpp"
-#include "common/base/address.hpp"
 #include "common/base/affinity.hpp"
 #include "common/base/capture.hpp"
-#include "common/base/conversation.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 
 namespace fallow::bench {
 namespace {
-
-std::vector<std::string> words_in(const std::string& text) {
-  std::istringstream stream(text);
-  return {std::istream_iterator<std::string>(stream), {}};
-}
-
-bool is_tcp(const Place& place) {
-  return place.transport == "fabric:net" || place.transport == "fabric:tcp";
-}
-
-/// Which of Open MPI's components reach an RDMA device differs from site to site.
-const char* name_of_mpi(const Place& place) {
-  if (place.transport == "shm") return "MPI over shared memory";
-  if (is_tcp(place)) return "MPI over TCP";
-  if (place.is_this_machine)
-    fail(ErrorCode::system, "on one machine, Open MPI would use shared memory instead");
-  return "MPI over the wire that it picks";
-}
-
-/// Two ranks, on the client's core and the worker's, and over the same kind of wire.
-Command mpi_command(const Study& study, const Stand& stand, const Place& place) {
-  Command command{words_in(study.options().mpirun)};
-  if (command.arguments.empty() || find_program(command.arguments.front()).empty())
-    fail(ErrorCode::system, "there is no {} in PATH. Load an MPI module, or see --mpirun",
-         quote(study.options().mpirun));
-  const auto add = [&](const std::string& text) {
-    std::ranges::copy(words_in(text), std::back_inserter(command.arguments));
-  };
-  add("--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 0 -np 2");
-  add(place.is_this_machine ? "--mca oob_tcp_if_include lo --host" : "--host");
-  command.arguments.push_back(place.is_this_machine ? "localhost:2" : "localhost," + place.node);
-  if (place.transport == "shm") add("--mca pml ob1 --mca btl self,vader");
-  if (is_tcp(place))
-    add("--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include " +
-        IpAddress::parse(stand.worker().address, 1).value().source().interface());
-  command.arguments.push_back(sibling_program("fallow-bench-mpi"));
-  add(fmt::format("{} {}", stand.own_cpu(), stand.worker().cpus.at(0)));
-  return command;
-}
 
 /// Times calls that touch every byte, at each size, against what `prepare` gives for it.
 void sweep_against(Study& study, Stand& stand, const std::string& peer,
@@ -76,34 +33,18 @@ void sweep_against(Study& study, Stand& stand, const std::string& peer,
 }
 
 void measure_against_mpi(Study& study) {
-  // It must be asleep while a rank has its core.
-  constexpr Duration kHotFor = 200us;
   LeaseOptions options = study.one_worker(Code::plain, Polling::adaptive);
+  options.hot_for = Mpi::kWorkersHotFor;
   const std::vector<int> allowed = allowed_cpus();
-  options.hot_for = kHotFor;
-  std::optional<Stand> stand(std::in_place, study, options);
-  const Place place = study.place_of(stand->lease());
-  const char* peer = name_of_mpi(place);
-  Command command = mpi_command(study, *stand, place);
-  const Fd complaints = make_memfd("mpirun");
-  command.fds = {-1, -1, complaints.get()};
+  Stand stand(study, options);
+  const WorkerInfo& worker = stand.worker();
   pin_to(allowed);
-  Conversation ranks(command);
-  pin_to({stand->own_cpu()});
-  const auto hear = [&](const char* mark) {
-    auto line = ranks.hear(mark, Clock::now() + 60s);
-    if (line) return *line;
-    const Fd again(open(path_of(complaints.get()).c_str(), O_RDONLY | O_CLOEXEC));
-    fail(ErrorCode::system, "`{}` gave no answer: {}", join(command.arguments, " "),
-         trim(read_all(again.get(), kGiB, "it").substr(0, 600)));
-  };
-  study.note_version("mpi", printable(hear("ready ")));
-  sweep_against(study, *stand, peer, [&](const Shape& shape, const Pace& pace) {
-    return [&, shape, pace] {
-      std::this_thread::sleep_for(2 * kHotFor);
-      ranks.say(fmt::format("{} 1 {}\n", shape.request_bytes, pace.samples), 60s);
-      return numbers_in(hear("run"));
-    };
+  Mpi mpi(study, study.place_of(stand.lease()), worker,
+          {{{"localhost", stand.own_cpu()}, {worker.node, worker.cpus.at(0)}}});
+  pin_to({stand.own_cpu()});
+  sweep_against(study, stand, mpi.name(), [&](const Shape& shape, const Pace& pace) {
+    return [&mpi, drill = Drill{Drill::Kind::touched_ping_pong, shape.request_bytes,
+                                pace.samples}] { return mpi.run(drill); };
   });
 }
 
@@ -190,15 +131,6 @@ void check_baseline(Study& study, const std::string& name) {
 }
 
 }  // namespace
-
-Run numbers_in(const std::string& line) {
-  Run numbers;
-  for (const std::string& word : words_in(line)) {
-    if (const auto number = to_number<double>(word)) numbers.push_back(*number);
-  }
-  if (numbers.empty()) fail(ErrorCode::protocol, "a helper printed {}", quote(line));
-  return numbers;
-}
 
 void measure_peers(Study& study) {
   const std::string beside = " beside " + study.transport();

@@ -44,6 +44,7 @@ int run_doctor(const DoctorArguments& arguments) {
   check_host_name(findings);
   check_folder(findings, "TMPDIR", environment_variable("TMPDIR").value_or("/tmp"),
                "Set TMPDIR to another");
+  check_wasm_compiler(findings);
   if (node) {
     check_cgroups(findings, *node);
     check_user_namespaces(findings);

@@ -19,6 +19,7 @@ struct InvokeArguments {
   std::string input = "-";
   std::string output = "-";
   CallOptions call;
+  int group = 0;
   bool verbose = false;
 };
 
@@ -33,15 +34,18 @@ void describe(const WorkerInfo& worker) {
 
 int run_invoke(const InvokeArguments& arguments) {
   // What is wrong with the arguments is said before any wait for input or cores.
-  const LeaseOptions& options = arguments.lease;
+  LeaseOptions options = arguments.lease;
+  options.workers = std::max(arguments.group, 1);
   const client::CodeFile code = client::CodeFile::read(options.code, options.abi);
   client::find_function(code.functions, arguments.function, options.code);
   OutputFile output(arguments.output);
   const InputFile input(arguments.input, limits::kPayload);
 
-  Lease lease = Client().lease(arguments.lease);
+  Lease lease = Client().lease(options);
   if (arguments.verbose) std::ranges::for_each(lease.workers(), describe);
-  const Buffer reply = lease.function(arguments.function, arguments.call)(input.bytes());
+  const Function function = lease.function(arguments.function, arguments.call);
+  const Buffer reply = arguments.group == 0 ? function(input.bytes())
+                                            : std::move(function.call_group(input.bytes()).front());
   lease.release();
   output.commit(reply.text());
   return 0;
@@ -52,7 +56,8 @@ int run_invoke(const InvokeArguments& arguments) {
 void add_invoke(const CommandLine& fallow) {
   const auto arguments = std::make_shared<InvokeArguments>();
   LeaseOptions& lease = arguments->lease;
-  const CommandLine line = fallow.subcommand("invoke", "Lease one worker and call a function once");
+  const CommandLine line =
+      fallow.subcommand("invoke", "Lease a worker, or a group, and call a function once");
   add_code_and_function(line, lease, arguments->function);
   line.option("--input", "FILE", arguments->input, "Default: standard input");
   line.option("--output", "FILE", arguments->output, "Default: standard output");
@@ -62,6 +67,8 @@ void add_invoke(const CommandLine& fallow) {
               "How often to run it again if it loses its worker (default: 0)");
   line.flag("--repeatable", arguments->call.repeatable,
             "It is safe to run again, if the site takes its cores back");
+  line.number("--group", arguments->group, 1, limits::kRanks,
+              "Run it on so many workers as a group, and print rank 0's reply");
   add_lease_options(line, lease);
   line.flag("-v,--verbose", arguments->verbose,
             "Name the worker and transport, and why not a better one");

@@ -17,7 +17,8 @@ Abi parse_abi(const std::string& text) {
 }  // namespace
 
 void add_code_and_function(const CommandLine& line, LeaseOptions& lease, std::string& function) {
-  line.option("CODE", "", lease.code, "A shared library, or an image: oci:PATH or docker://NAME");
+  line.option("CODE", "", lease.code,
+              "A shared library, a Wasm module, or an image: oci:PATH or docker://NAME");
   line.option("FUNCTION", "", function, "A function in it");
   line.option("--abi", "NAME", into(lease.abi, parse_abi), "fallow (default) or rfaas");
 }
@@ -41,13 +42,14 @@ void add_lease_options(const CommandLine& line, LeaseOptions& lease) {
   line.repeated(
       "-x,--exclude", "NODES", [&lease](const std::string& text) { lease.exclude.push_back(text); },
       "Never use these nodes");
+  line.flag("--spread", lease.spread, "Put the workers on as many nodes as there are with room");
   line.option(
       "--sandbox", "NAME", into(lease.sandbox, wire::check_sandbox),
       "process, bubblewrap, oci or apptainer (default: the site's; for images, bubblewrap)");
   line.repeated(
       "--mount", "PATH[:TARGET][:ro]",
       [&lease](const std::string& text) { lease.mounts.push_back(text); },
-      "Show the node's PATH in the sandbox");
+      "Show the node's PATH in the sandbox, or to the Wasm module");
   line.option("--container", "FILE.sif", lease.container,
               "Run the library in this Apptainer image");
   line.option("--variant", "CHOICE", lease.variant, "Pin an image's choice, as in simd=avx2");

@@ -14,7 +14,7 @@ constexpr std::size_t kMostNodesTried = 4;
 /// Our own name may resolve to nothing, or to a network that the nodes are not on.
 IpAddress address_towards_nodes(const std::vector<std::string>& filter) {
   Command sinfo = node::slurm_command({"sinfo", "--noheader", "--Node", "--format=%o"});
-  sinfo.arguments.insert(sinfo.arguments.end(), filter.begin(), filter.end());
+  append(sinfo.arguments, filter);
   std::vector<std::string> nodes;
   try {
     nodes = split(trim(output_of(sinfo, 30s)), '\n');

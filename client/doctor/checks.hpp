@@ -58,6 +58,11 @@ void check_nodes(Findings& findings, const Cluster& cluster);
 /// `lead_ms` is how far `whose` clock is ahead of `other`.
 Finding judge_clock(std::int64_t lead_ms, const std::string& whose, const std::string& other);
 
+// In wasm.cpp.
+
+void check_wasm_compiler(Findings& findings);
+Finding judge_wasm_tools(const v1::NodeContact& node);
+
 // In calls.cpp.
 
 /// Calls a function on each node, and on one of them in each of its sandboxes.

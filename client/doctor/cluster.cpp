@@ -160,6 +160,7 @@ void check_nodes(Findings& findings, const Cluster& cluster) {
                        release_or_unknown(cluster.listing.release())),
            "Upgrade the older, and restart it"});
     }
+    add(judge_wasm_tools(contact));
     if (contact.limits() == "rlimits") {
       add({"cgroups", Level::warning,
            "the executor has none, so only affinity and rlimits hold workers",

@@ -1,6 +1,7 @@
 #include <fallow/client.h>
 
 #include <fallow/detail/core.hpp>
+#include <fallow/memory.hpp>
 #include <map>
 #include <mutex>
 
@@ -23,12 +24,16 @@ struct fallow_lease {
 struct fallow_pending {
   fallow::Pending pending;
 };
+
+struct fallow_memory {
+  fallow::Memory memory;
+};
 // NOLINTEND(readability-identifier-naming)
 
 namespace fallow {
 namespace {
 
-static_assert(FALLOW_ERROR_RECLAIMED == static_cast<int>(ErrorCode::reclaimed));
+static_assert(FALLOW_ERROR_GROUP_MISMATCH == static_cast<int>(ErrorCode::group_mismatch));
 
 thread_local std::string last_error;
 
@@ -72,25 +77,41 @@ std::span<Byte> bytes_at(Void* memory, std::size_t size, const char* name) {
   return {static_cast<Byte*>(memory), size};
 }
 
+const char* text(const char* value) { return value == nullptr ? "" : value; }
+
+/// What leases of cores and of memory have in common.
+template <class Options>
+void read_place_and_time(const auto& c, Options& options) {
+  options.time_limit = from_seconds(c.time_limit, "time_limit");
+  options.account = text(c.account);
+  options.partition = text(c.partition);
+  if (c.wait != 0) options.wait = from_seconds(c.wait, "wait");
+  if (*text(c.transport) != '\0') options.transport = c.transport;
+  if (*text(c.nodes) != '\0') options.nodes = {c.nodes};
+  if (*text(c.exclude) != '\0') options.exclude = {c.exclude};
+}
+
+MemoryOptions from_c(const fallow_memory_options& c) {
+  MemoryOptions options{.size = c.size};
+  read_place_and_time(c, options);
+  if (c.parts != 0) options.parts = c.parts;
+  if (c.headroom != 0) options.headroom = c.headroom;
+  return options;
+}
+
 LeaseOptions from_c(const fallow_lease_options& c) {
-  const auto text = [](const char* value) { return value == nullptr ? "" : value; };
   LeaseOptions options{.code = text(c.code),
                        .memory = c.memory,
-                       .time_limit = from_seconds(c.time_limit, "time_limit"),
-                       .account = text(c.account),
-                       .partition = text(c.partition),
                        .sandbox = text(c.sandbox),
-                       .shared = c.shared != 0};
+                       .shared = c.shared != 0,
+                       .spread = c.spread != 0};
   if (options.code.empty())
     fail(ErrorCode::invalid_argument, "set `code` to the path of a shared library, or to an image");
   if (c.workers != 0) options.workers = c.workers;
   if (c.min_workers != 0)
     options.min_workers = c.min_workers == FALLOW_NO_WORKERS ? 0 : c.min_workers;
   if (c.cores_per_worker != 0) options.cores_per_worker = c.cores_per_worker;
-  if (c.wait != 0) options.wait = from_seconds(c.wait, "wait");
-  if (*text(c.transport) != '\0') options.transport = c.transport;
-  if (*text(c.nodes) != '\0') options.nodes = {c.nodes};
-  if (*text(c.exclude) != '\0') options.exclude = {c.exclude};
+  read_place_and_time(c, options);
   const auto init = bytes_at<const char>(c.init, c.init_size, "init");
   options.init.assign(init.begin(), init.end());
   return options;
@@ -204,6 +225,23 @@ int fallow_invoke(const fallow_function* function, const void* in, size_t in_siz
   });
 }
 
+int fallow_invoke_group(const fallow_function* function, const void* in, size_t in_size, void* out,
+                        size_t out_size, size_t* written) {
+  return reported([&] {
+    std::byte* room = bytes_at<std::byte>(out, out_size, "out").data();
+    const auto replies = given(function, "function")
+                             .function.call_group(bytes_at<const std::byte>(in, in_size, "in"));
+    for (std::size_t rank = 0; rank < replies.size(); ++rank) {
+      if (replies[rank].size() > out_size)
+        fallow::fail(fallow::ErrorCode::reply_too_large,
+                     "rank {} has a reply of {} bytes, and out_size is {}. Pass a larger one", rank,
+                     replies[rank].size(), out_size);
+      std::ranges::copy(replies[rank], room + rank * out_size);
+      if (written != nullptr) written[rank] = replies[rank].size();
+    }
+  });
+}
+
 int fallow_submit(const fallow_function* function, const void* in, size_t in_size, void* out,
                   size_t out_size, fallow_pending** pending) {
   return fallow::start(function, in, in_size, out, out_size, pending, Core::Start::or_wait);
@@ -241,3 +279,39 @@ int fallow_pending_get(fallow_pending** pending, size_t* written) {
 void fallow_pending_cancel(fallow_pending** pending) {
   if (pending != nullptr) delete std::exchange(*pending, nullptr);
 }
+
+int fallow_memory_open(const fallow_memory_options* options, fallow_memory** memory) {
+  return reported([&] {
+    fallow_memory*& result = cleared(memory, "memory");
+    const fallow::MemoryOptions wanted = fallow::from_c(given(options, "options"));
+    result = new fallow_memory{fallow::Client().lease_memory(wanted)};
+  });
+}
+
+int fallow_memory_read(const fallow_memory* memory, uint64_t offset, void* into, size_t size) {
+  return reported([&] {
+    given(memory, "memory").memory.read(offset, bytes_at<std::byte>(into, size, "into"));
+  });
+}
+
+int fallow_memory_write(const fallow_memory* memory, uint64_t offset, const void* from,
+                        size_t size) {
+  return reported([&] {
+    given(memory, "memory").memory.write(offset, bytes_at<const std::byte>(from, size, "from"));
+  });
+}
+
+int fallow_memory_notice(const fallow_memory* memory, double limit, double* left) {
+  return reported([&] {
+    double& result = given(left, "left");
+    const auto time =
+        given(memory, "memory").memory.wait_for_notice(fallow::from_seconds(limit, "limit"));
+    result = time ? std::chrono::duration<double>(*time).count() : -1;
+  });
+}
+
+int fallow_lease_attach(fallow_lease* lease, const fallow_memory* memory) {
+  return reported([&] { given(lease, "lease").lease.attach(given(memory, "memory").memory); });
+}
+
+void fallow_memory_close(fallow_memory* memory) { delete memory; }

@@ -10,6 +10,7 @@
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
 #include "common/image/elf.hpp"
+#include "common/wasm/outline.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::client {
@@ -19,12 +20,13 @@ std::string read_library(const std::string& name) {
   const Fd file(open(name.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file || fstat(file.get(), &status) != 0) {
-    fail(ErrorCode::bad_code, "{}. Give the path of a shared library", errno_text());
+    fail(ErrorCode::bad_code, "{}. Give the path of a shared library, or of a Wasm module",
+         errno_text());
   }
   if (access((name + "/oci-layout").c_str(), F_OK) == 0)
     fail(ErrorCode::bad_code, "it is an image. Write oci: before its path");
   if (!S_ISREG(status.st_mode)) {
-    fail(ErrorCode::bad_code, "it is {}. Give the path of a shared library",
+    fail(ErrorCode::bad_code, "it is {}. Give the path of a shared library, or of a Wasm module",
          S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   }
   return read_all(file.get(), limits::kCode, "it");
@@ -66,6 +68,16 @@ CodeFile CodeFile::read(const std::string& name, Abi abi) {
       return {.name = name, .functions = image->description().functions, .image = image};
     }
     CodeFile code{.name = name, .bytes = std::make_shared<std::string>(read_library(name))};
+    if (wasm::is_module(*code.bytes)) {
+      if (abi != Abi::fallow)
+        fail(ErrorCode::bad_code,
+             "a module is written with FALLOW_FUNCTION. Leave out --abi rfaas");
+      const auto image = std::make_shared<const ImageCode>(ImageCode::of_module(*code.bytes));
+      return {.name = name, .functions = image->description().functions, .image = image};
+    }
+    if (name.ends_with(".wasm"))
+      fail(ErrorCode::bad_code,
+           "it is malformed: it does not begin as a Wasm module does. Build or copy it again");
     code.functions = list_functions(*code.bytes, abi);
     for (const std::string& needed : image::needed_libraries(*code.bytes)) {
       if (needed == "libc.so" || needed.starts_with("libc.musl-"))

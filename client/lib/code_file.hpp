@@ -18,7 +18,8 @@ struct CodeFile {
   bool is_program = false;                   ///< The bytes are a wire::Program.
   std::string digest{};                      ///< If it is known already.
 
-  /// Throws `bad_code` unless it is a shared library or an image with at least one function.
+  /// Throws `bad_code` unless it is a shared library, a module or an image with at least one
+  /// function.
   static CodeFile read(const std::string& name, Abi abi);
 };
 

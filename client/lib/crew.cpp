@@ -21,6 +21,7 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
       handlers_(std::move(handlers)),
       grant_(grant.id()),
       node_(printable(grant.node().name())),
+      host_(grant.node().host()),
       first_number_(
           std::exchange(quarters.workers_numbered, quarters.workers_numbered + grant.workers())),
       members_(grant.workers()) {
@@ -43,6 +44,7 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
   static const std::set<std::string> kOurs = transport::native_transports();
   const auto& allowed = grant.node().transports();
   for (const std::string& name : quarters_.plan.transports) {
+    if (std::ranges::count(allowed, name) > 0) allowed_.push_back(name);
     if (std::ranges::count(allowed, name) == 0) {
       ruled_out_[name] = "the node's config does not allow it";
     } else if (name == "shm" && !is_here) {
@@ -133,7 +135,11 @@ void Crew::on_event(const v1::HostEvent& event) {
   if (is_leaving_) return;
   try {
     switch (event.event_case()) {
-      case v1::HostEvent::kAdmitted: return on_admitted(event.admitted().workers());
+      case v1::HostEvent::kAdmitted:
+        passes_notes_ = event.admitted().passes_notes();
+        return on_admitted(event.admitted().workers());
+      case v1::HostEvent::kNote: return on_note(event.note());
+      case v1::HostEvent::kNotice: return on_notice(event.notice());
       case v1::HostEvent::kDeferred: return on_deferred(event.deferred());
       case v1::HostEvent::kSendCode: return send_code(0);
       case v1::HostEvent::kWant: return send_piece(event.want());
@@ -269,6 +275,7 @@ void Crew::seat(Member& member, transport::AnyLink link) {
   member.seat = quarters_.dispatcher.seat(std::move(link), quarters_.arena, node_, member.tenant);
   quarters_.reach(&detail::Milestones::connected);
   member.seated_at = Clock::now();
+  enrol(member);
   member.timer = {};
   ++seated_;
   handlers_.on_change();

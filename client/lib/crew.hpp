@@ -13,6 +13,9 @@ namespace fallow::client {
 
 /// What a lease's crews share. All of it belongs to the keeper's thread.
 struct Quarters {
+  /// Gets a note to the worker with that tenant number. Any thread may call it, at any time.
+  using Postman = std::function<void(std::uint64_t tenant, std::string note)>;
+
   const Plan& plan;
   EventLoop& loop;
   rpc::Client& rpc;
@@ -20,6 +23,8 @@ struct Quarters {
   Dialer& dialer;
   Console& console;
   std::shared_ptr<transport::Arena> arena;
+  Registry& registry;
+  Postman postman;
   std::uint64_t last_tenant = 0;
   unsigned workers_numbered = 0;
   detail::Milestones milestones{};
@@ -39,6 +44,8 @@ class Crew : Pinned {
     Task on_change;
     /// The site has taken a worker's cores.
     std::function<void(const std::string& why)> on_reclaim;
+    /// It will take a store's memory.
+    std::function<void(const std::string& why, Duration left)> on_notice;
     /// The crew has no workers any more, and must be destroyed. After `release` there is no error.
     std::function<void(const std::optional<Error>&)> on_over;
   };
@@ -55,9 +62,10 @@ class Crew : Pinned {
   [[nodiscard]] unsigned seated() const { return seated_; }
   void list_workers(std::vector<WorkerInfo>& workers) const;
 
-  // These two do nothing unless the worker is one of ours.
+  // These three do nothing unless the worker is one of ours.
   void complain(std::uint64_t tenant, const runtime::Complaint& complaint);
   void recall(std::uint64_t tenant, runtime::CallRange calls);
+  void pass_on(std::uint64_t tenant, const std::string& note);
   /// Has the workers of calls that are past their timeout stopped. Returns when the next is due.
   Time enforce_timeouts(Time now);
   /// Tells the executor of calls that have been out since the last time.
@@ -88,6 +96,11 @@ class Crew : Pinned {
 
   Member* find_member(std::uint64_t tenant);
 
+  // In notes.cpp.
+  void enrol(Member& member);
+  void on_note(const v1::Note& note);
+  void on_notice(const v1::HostEvent::Notice& notice) const;
+
   // In partings.cpp.
   void stop(Member& member, runtime::Complaint complaint);
   void on_slow_death(Member& member);
@@ -108,6 +121,9 @@ class Crew : Pinned {
   Handlers handlers_;
   std::uint64_t grant_;
   std::string node_;
+  std::string host_;
+  std::vector<std::string> allowed_;  ///< The lease's transports that the node allows.
+  bool passes_notes_ = false;
   image::Variant variant_;
   unsigned first_number_;
   std::vector<Member> members_;

@@ -9,6 +9,8 @@ class ImageCode {
  public:
   /// Pulls it if need be. Throws unless it is whole, and has functions.
   explicit ImageCode(const std::string& reference);
+  /// An image, in memory, of a Wasm module and nothing else. Throws unless a worker could run it.
+  static ImageCode of_module(std::string_view module);
 
   [[nodiscard]] const image::Image& image() const { return image_; }
   [[nodiscard]] const image::Description& description() const { return image_.described(); }
@@ -19,6 +21,8 @@ class ImageCode {
   [[nodiscard]] std::string read_piece(const std::string& digest, Bytes offset) const;
 
  private:
+  ImageCode() = default;
+
   image::Image image_;
   std::map<std::string, Fd> layers_;
 };

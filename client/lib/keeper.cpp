@@ -24,13 +24,15 @@ bool may_pass(const Error& error) {
 }  // namespace
 
 Keeper::Keeper(Plan plan, std::shared_ptr<detail::Connection> connection, EventLoop& loop,
-               runtime::Dispatcher& dispatcher, const std::shared_ptr<transport::Arena>& arena)
+               runtime::Dispatcher& dispatcher, Registry& registry,
+               const std::shared_ptr<transport::Arena>& arena)
     : plan_(std::move(plan)),
       connection_(std::move(connection)),
       loop_(loop),
       dial_context_{arena, plan_.secret, plan_.options.workers},
       dialer_(loop_, dial_context_),
-      quarters_{plan_, loop_, connection_->rpc(), dispatcher, dialer_, console_, arena},
+      quarters_{plan_,    loop_, connection_->rpc(), dispatcher, dialer_,
+                console_, arena, registry,           postman()},
       thread_(start_thread("fallow-lease", [this] { run(); })) {}
 
 Keeper::~Keeper() {
@@ -55,6 +57,14 @@ void Keeper::run() {
       end(as_error(failure));  // Out of memory, threads or descriptors.
     }
   }
+}
+
+Quarters::Postman Keeper::postman() {
+  return [this, mailbox = loop_.mailbox()](std::uint64_t tenant, std::string note) {
+    mailbox->post([this, tenant, note = std::move(note)] {
+      for (const auto& crew : crews_) crew->pass_on(tenant, note);
+    });
+  };
 }
 
 template <class Question>
@@ -167,7 +177,10 @@ void Keeper::ask() {
   request.set_label(printable(std::filesystem::path(plan_.code.name).filename().string()));
   request.set_workers(ungranted_);
   request.set_min_workers(ends_ ? 0 : plan_.min_workers);
-  request.set_cores_per_worker(static_cast<std::uint32_t>(options.cores_per_worker));
+  request.set_is_memory(plan_.layout.has_value());
+  if (!plan_.layout)
+    request.set_cores_per_worker(static_cast<std::uint32_t>(options.cores_per_worker));
+  request.set_spread(options.spread);
   request.set_memory_per_worker(options.memory);
   request.set_time_limit_ms(
       to_milliseconds(ends_ ? std::max<Duration>(time_until(*ends_), 1ms) : options.time_limit));
@@ -227,6 +240,8 @@ void Keeper::on_request_ended(const std::optional<Error>& error) {
   const bool may_return = why.code() == ErrorCode::unreachable && was_heard_ &&
                           Clock::now() < short_since_ + plan_.options.wait;
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
+  if (plan_.layout && std::string_view(why.what()).ends_with("of at least one core"))
+    return end({ErrorCode::version_mismatch, "the manager is too old to lease memory. Upgrade it"});
   if (!ends_ && !may_return) return end(why);
   shortage_ = why.what();
   ++setbacks_;
@@ -243,7 +258,7 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
     return end({ErrorCode::version_mismatch,
                 "the manager is too old to heed `nodes` and `exclude`. Upgrade it"});
   ungranted_ -= grant.workers();
-  if (plan_.options.memory != 0 && grant.node().limits() == "rlimits" &&
+  if (plan_.options.memory != 0 && !plan_.layout && grant.node().limits() == "rlimits" &&
       !std::exchange(has_told_of_rlimits_, true)) {
     console_.notice(
         fmt::format("{} has no cgroups to use, so an rlimit holds the workers' memory, and counts "
@@ -261,6 +276,7 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
     *place = std::make_unique<Crew>(
         quarters_, grant,
         Crew::Handlers{[this] { review(); }, [this](const std::string& why) { on_reclaim(why); },
+                       [this](const std::string& why, Duration left) { on_notice(why, left); },
                        on_over});
   } catch (const std::exception& failure) {
     on_over(as_error(failure));
@@ -279,6 +295,8 @@ bool Keeper::is_hopeless(const Error& why, bool node_failed_before) const {
 void Keeper::on_crew_failed(const std::string& node, const Error& why) {
   if (ended_) return;
   if (why.code() == ErrorCode::reclaimed) return on_reclaim(why.what());
+  // Other memory would not have the data.
+  if (plan_.layout && is_ready_ && why.code() != ErrorCode::cancelled) return end(why);
   if (plan_.is_guest) return on_shut_out(node, why);
   ++setbacks_;
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
@@ -298,11 +316,20 @@ void Keeper::on_crew_failed(const std::string& node, const Error& why) {
 /// It is routine: nobody is told, and the node has not failed.
 void Keeper::on_reclaim(const std::string& why) {
   if (ended_) return;
+  if (plan_.layout && is_ready_) return end({ErrorCode::reclaimed, why});
   was_reclaimed_ = true;
   shortage_ = why;
   // A job takes many cores at once, and one request will do for all.
   retry_ = loop_.after(5ms, [this] { ask(); });
   review();
+}
+
+/// The executor tells of the end only once the memory is free, which takes a while.
+void Keeper::on_notice(const std::string& why, Duration left) {
+  if (!is_ready_ || Clock::now() + left >= evicted_at_) return;
+  quarters_.registry.warn(evicted_at_ = Clock::now() + left);
+  eviction_ =
+      loop_.at(evicted_at_, [=, this] { quarters_.registry.end({ErrorCode::reclaimed, why}); });
 }
 
 /// Draws the consequences of any change.
@@ -339,7 +366,8 @@ void Keeper::review() {
 }
 
 void Keeper::run_out_of_patience() {
-  const Error why = make_error(ErrorCode::no_capacity, "the lease has had no worker for {}: {}",
+  const Error why = make_error(ErrorCode::no_capacity, "the lease has had no {} for {}: {}",
+                               plan_.layout ? "memory" : "worker",
                                format_duration(Clock::now() - short_since_), shortage_);
   if (!is_ready_) return end(why);
   using Spare = runtime::CallQueue::Spare;
@@ -355,6 +383,7 @@ void Keeper::end(const Error& why) {
   for (Subscription* timer : {&announcement_, &retry_, &patience_, &expiry_, &timeouts_, &stalls_})
     *timer = {};
   quarters_.dispatcher.refuse(why);
+  quarters_.registry.end(why);
   for (const auto& crew : crews_) crew->release(why);
   if (!std::exchange(is_ready_, true)) ready_.set_exception(std::make_exception_ptr(why));
 }

@@ -12,7 +12,8 @@ namespace fallow::client {
 class Keeper : Pinned {
  public:
   Keeper(Plan plan, std::shared_ptr<detail::Connection> connection, EventLoop& loop,
-         runtime::Dispatcher& dispatcher, const std::shared_ptr<transport::Arena>& arena);
+         runtime::Dispatcher& dispatcher, Registry& registry,
+         const std::shared_ptr<transport::Arena>& arena);
   /// Releases the lease, and returns once its workers are dead or fenced.
   ~Keeper();
 
@@ -37,6 +38,7 @@ class Keeper : Pinned {
   /// Runs `question` on the loop's thread, and waits for its answer.
   template <class Question>
   auto ask_loop(const Question& question);
+  Quarters::Postman postman();
   void enforce_timeouts();
   void look_for_stalls();
   void set_end(Time ends);
@@ -54,6 +56,7 @@ class Keeper : Pinned {
   void take_up(const v1::LeaseEvent::Grant& grant);
   void on_crew_failed(const std::string& node, const Error& why);
   void on_reclaim(const std::string& why);
+  void on_notice(const std::string& why, Duration left);
   void run_out_of_patience();
   [[nodiscard]] bool is_hopeless(const Error& why, bool node_failed_before) const;
   void review();
@@ -102,6 +105,8 @@ class Keeper : Pinned {
   Subscription expiry_;
   Subscription timeouts_;
   Subscription stalls_;
+  Subscription eviction_;
+  Time evicted_at_ = Time::max();
 
   std::promise<void> ready_;
   std::future<void> readiness_ = ready_.get_future();

@@ -3,13 +3,7 @@
 namespace fallow {
 namespace {
 
-template <class T>
-T& present(const std::shared_ptr<T>& pointer, const char* what) {
-  if (!pointer) fail(ErrorCode::invalid_argument, "this {} has been moved from", what);
-  if (pointer->is_inherited())
-    fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's {}", what);
-  return *pointer;
-}
+using detail::present;
 
 CallOptions vetted(CallOptions options, detail::LeaseState& lease) {
   if (options.timeout < 0s || options.retries < 0)

@@ -5,8 +5,11 @@
 namespace fallow::detail {
 
 LeaseState::LeaseState(client::Plan plan, const std::shared_ptr<Connection>& connection,
-                       const Binding& binding)
+                       const Binding& binding, const std::shared_ptr<client::Depot>& depot)
     : id_(plan.id),
+      options_{.workers = plan.options.workers,
+               .wait = plan.options.wait,
+               .shared = plan.options.shared},
       code_name_(plan.code.name),
       token_(plan.options.shared ? plan.token().text() : ""),
       is_guest_(plan.is_guest),
@@ -15,8 +18,10 @@ LeaseState::LeaseState(client::Plan plan, const std::shared_ptr<Connection>& con
       dispatcher_(connection->attendant(), plan.code.functions, plan.workers,
                   static_cast<std::size_t>(plan.options.max_queued), petitions(),
                   plan.options.shared),
-      keeper_(std::make_unique<client::Keeper>(std::move(plan), connection, *loop_, dispatcher_,
-                                               arena_)) {
+      roster_(plan.workers),
+      keeper_(std::make_unique<client::Keeper>(
+          std::move(plan), connection, *loop_, dispatcher_,
+          depot ? static_cast<client::Registry&>(*depot) : roster_, arena_)) {
   listener_ = keeper_.get();
   keeper_->wait_until_ready(binding.meanwhile);
   if (renews_) start_renewing();
@@ -32,6 +37,14 @@ runtime::Dispatcher::Petitions LeaseState::petitions() {
           [=, this](std::uint64_t tenant, runtime::CallRange calls) {
             mailbox->post([=, this] { listener_.load()->recall(tenant, calls); });
           }};
+}
+
+Buffer LeaseState::reachable_copy(ByteView bytes) {
+  if (bytes.size() <= transport::kGeometries[0].body_bytes() || arena_->find(bytes) != nullptr)
+    return {};
+  Buffer copy = buffer(bytes.size());
+  std::ranges::copy(bytes, copy.data());
+  return copy;
 }
 
 void LeaseState::refuse_task() const {

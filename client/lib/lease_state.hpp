@@ -7,6 +7,7 @@
 #include "client/lib/own_program.hpp"
 #include "client/lib/plan.hpp"
 #include "client/lib/renewer.hpp"
+#include "client/lib/roster.hpp"
 #include "common/runtime/dispatcher.hpp"
 
 namespace fallow::client {
@@ -15,15 +16,30 @@ class Keeper;
 
 namespace fallow::detail {
 
+template <class T>
+T& present(const std::shared_ptr<T>& pointer, const char* what) {
+  if (!pointer) fail(ErrorCode::invalid_argument, "this {} has been moved from", what);
+  if (pointer->is_inherited())
+    fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's {}", what);
+  return *pointer;
+}
+
 /// What a Lease, its Functions and their calls share. After a release it only refuses calls.
 class LeaseState : Pinned {
  public:
+  /// A memory lease has a depot in place of its roster.
   LeaseState(client::Plan plan, const std::shared_ptr<Connection>& connection,
-             const Binding& binding);
+             const Binding& binding, const std::shared_ptr<client::Depot>& depot = nullptr);
   ~LeaseState();
 
   runtime::Dispatcher& dispatcher() { return dispatcher_; }
   [[nodiscard]] const std::string& id() const { return id_; }
+  /// Those that say what it has, and not what its workers start with.
+  [[nodiscard]] const LeaseOptions& options() const { return options_; }
+  [[nodiscard]] bool is_guest() const { return is_guest_; }
+  client::Roster& roster() { return roster_; }
+  /// Held for the whole of a group call.
+  std::timed_mutex& group_turn() { return group_turn_; }
   std::uint16_t find_function(std::string_view name);
   [[nodiscard]] std::uint16_t find_task(std::size_t enrolled) const {
     if (program_ == nullptr) refuse_task();
@@ -31,6 +47,9 @@ class LeaseState : Pinned {
   }
   [[nodiscard]] const std::string& token() const;
   Buffer buffer(std::size_t size) { return to_buffer(arena_->allocate(size), size); }
+  /// Empty if workers reach `bytes` as well as they are.
+  Buffer reachable_copy(ByteView bytes);
+  [[nodiscard]] const std::shared_ptr<transport::Arena>& arena() const { return arena_; }
   static Buffer to_buffer(transport::Block block, std::size_t size);
 
   /// A forked child's copy must leave the calls and the workers alone.
@@ -55,6 +74,7 @@ class LeaseState : Pinned {
   [[noreturn]] void refuse_task() const;
 
   std::string id_;
+  LeaseOptions options_;
   std::string code_name_;
   std::string token_;
   bool is_guest_;
@@ -69,6 +89,8 @@ class LeaseState : Pinned {
   /// Set before any worker can be complained of, and used on the keeper's thread alone.
   std::atomic<client::Keeper*> listener_{nullptr};
   runtime::Dispatcher dispatcher_;
+  client::Roster roster_;
+  std::timed_mutex group_turn_;
   std::mutex keeper_mutex_;
   std::unique_ptr<client::Keeper> keeper_;
   std::mutex renewer_mutex_;

@@ -2,6 +2,7 @@
 
 #include <fallow/lease.hpp>
 
+#include "client/lib/registry.hpp"
 #include "common/base/event_loop.hpp"
 #include "common/runtime/dispatcher.hpp"
 #include "fallow/v1/executor.pb.h"
@@ -16,6 +17,8 @@ struct Member {
   std::size_t way = 0;
   std::optional<std::size_t> seat{};
   Time seated_at{};
+  PartyPtr party{};  ///< Set while it has a seat.
+  std::vector<wire::WorkerNote> early_notes{};
   /// Why we asked for it to be stopped.
   std::optional<runtime::Complaint> complaint{};
   /// One that came meanwhile. It is most likely the stop's own echo, and counts only if that is

@@ -105,6 +105,7 @@ void Crew::on_exited(const v1::HostEvent::Exited& exited) {
         "\nA pointer that a lambda captures, `this` too, points at nothing on a worker";
   if (!plan.is_guest) check_start(member, exited, verdict.cause);
   retire(member, verdict);
+  if (plan.layout && member.was_seated()) fail(verdict.code, "on {}, {}", node_, verdict.cause);
   if (member.barren == kMostBarren) {
     fail(ErrorCode::worker_crashed, "cannot start {} on {}: {} times in a row, {}",
          quote(plan.code.name), node_, kMostBarren, verdict.cause);
@@ -125,12 +126,13 @@ void Crew::on_exited(const v1::HostEvent::Exited& exited) {
 void Crew::on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed) {
   Member& member = member_at(reclaimed.worker());
   const std::string why = printable(reclaimed.reason());
-  retire(
-      member,
-      {ErrorCode::reclaimed,
-       fmt::format(
-           "its cores were reclaimed, as {}. If it is safe to run twice, make it repeatable", why),
-       reclaimed.calls_started()});
+  const std::string cause =
+      quarters_.plan.layout
+          ? "it was reclaimed, as " + why
+          : fmt::format(
+                "its cores were reclaimed, as {}. If it is safe to run twice, make it repeatable",
+                why);
+  retire(member, {ErrorCode::reclaimed, cause, reclaimed.calls_started()});
   member = {};  // Its place stays empty.
   ++reclaimed_;
   handlers_.on_reclaim(fmt::format("{} was reclaimed, as {}", node_, why));
@@ -138,6 +140,8 @@ void Crew::on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed) {
 
 void Crew::retire(Member& member, const runtime::Verdict& verdict) {
   if (!member.seat) return;
+  // First, so that a group call that the retirement ends can tell why.
+  quarters_.registry.leave(std::exchange(member.party, {}), {verdict.code, verdict.cause});
   quarters_.dispatcher.retire(*member.seat, verdict);
   member.seat.reset();
   --seated_;

@@ -60,6 +60,34 @@ LeaseOptions checked(LeaseOptions options) {
   return options;
 }
 
+wire::Layout layout_of(const MemoryOptions& memory) {
+  if (memory.size == 0)
+    fail(ErrorCode::invalid_argument, "size is 0. Give the memory's size, in bytes");
+  check_range("parts", memory.parts, 1, limits::kParts);
+  const auto parts = static_cast<Bytes>(memory.parts);
+  check_size("each part", memory.size / parts, limits::kMemoryPerNode, "Ask for less");
+  check_size("headroom", memory.headroom, limits::kMemoryPerNode, "Ask for less");
+  if (memory.headroom < limits::kLeastHeadroom)
+    fail(ErrorCode::invalid_argument,
+         "headroom is {}, and a store needs at least {}. It is in bytes",
+         format_bytes(memory.headroom), format_bytes(limits::kLeastHeadroom));
+  return {memory.size, round_up((memory.size + parts - 1) / parts, 4 * kKiB)};
+}
+
+LeaseOptions options_of(const MemoryOptions& memory) {
+  const auto [size, part] = layout_of(memory);
+  return {.workers = static_cast<int>((size + part - 1) / part),
+          .memory = round_up(part + limits::upkeep_of(part) + memory.headroom, kMiB),
+          .time_limit = memory.time_limit,
+          .wait = memory.wait,
+          .transport = memory.transport,
+          .account = memory.account,
+          .partition = memory.partition,
+          .call_length = memory.time_limit == 0s ? 1h : memory.time_limit,
+          .nodes = memory.nodes,
+          .exclude = memory.exclude};
+}
+
 Environment gather_environment(const std::vector<std::string>& additions) {
   Environment environment = current_environment();
   for (const std::string& entry : additions) {
@@ -116,6 +144,20 @@ Plan::Plan(LeaseOptions given, const detail::Binding& binding)
   std::error_code ignored;
   directory = std::filesystem::current_path(ignored);
 }
+
+Plan::Plan(const MemoryOptions& given)
+    : options(checked(options_of(given))),
+      workers(static_cast<unsigned>(options.workers)),
+      min_workers(workers),
+      transports(transport::expand_choice(options.transport)),
+      code{.name = "memory"},
+      sandbox(options, code),
+      digest(sha256("")),
+      id(random_hex(6)),
+      secret(random_bytes(wire::kSecretBytes)),
+      environment(gather_environment({})),
+      umask(read_umask()),
+      layout(layout_of(given)) {}
 
 Plan::Plan(AsGuest /*tag*/, const Token& token)
     : options(checked({.workers = token.workers,

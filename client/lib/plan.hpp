@@ -1,11 +1,13 @@
 #pragma once
 
 #include <fallow/detail/core.hpp>
+#include <fallow/memory.hpp>
 
 #include "client/lib/code_file.hpp"
 #include "client/lib/sandbox_plan.hpp"
 #include "client/lib/token.hpp"
 #include "common/base/process.hpp"
+#include "common/wire/post.hpp"
 
 namespace fallow::client {
 
@@ -13,6 +15,8 @@ namespace fallow::client {
 /// the start, so a worker that joins late gets what the first one got.
 struct Plan {
   explicit Plan(LeaseOptions given, const detail::Binding& binding = {});
+  /// Each part is a worker.
+  explicit Plan(const MemoryOptions& given);
   struct AsGuest {};
   Plan(AsGuest /*tag*/, const Token& token);
 
@@ -32,6 +36,7 @@ struct Plan {
   std::string directory;
   unsigned umask;
   bool is_guest = false;
+  std::optional<wire::Layout> layout{};  ///< Set for a memory lease.
   /// The code is the caller's own program, and the functions are its lambdas.
   bool runs_lambdas = false;
   bool tells_of_fall_backs = true;

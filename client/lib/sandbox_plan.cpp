@@ -1,29 +1,12 @@
 #include "client/lib/sandbox_plan.hpp"
 
-#include <filesystem>
-
-#include "common/base/locations.hpp"
+#include "common/image/mounts.hpp"
 
 namespace fallow::client {
 namespace {
 
-namespace fs = std::filesystem;
-
-std::string plain_path(const std::string& path) {
-  std::string normal = fs::absolute(expand_home(path)).lexically_normal();
-  if (normal.size() > 1 && normal.ends_with('/')) normal.pop_back();
-  return normal;
-}
-
-wire::Mount parse_mount(const std::string& text) {
-  std::vector<std::string> parts = split(text, ':');
-  const bool read_only = parts.size() > 1 && parts.back() == "ro";
-  if (read_only || (parts.size() > 1 && parts.back() == "rw")) parts.pop_back();
-  if (parts.size() > 2 || parts.front().empty() ||
-      (parts.size() == 2 && !parts.back().starts_with('/')) || text.find('\0') != std::string::npos)
-    fail(ErrorCode::invalid_argument,
-         "{} is no mount. Write PATH, or PATH:/TARGET, and then :ro if you like", quote(text));
-  wire::Mount mount{plain_path(parts.front()), plain_path(parts.back()), read_only};
+wire::Mount read_mount(const std::string& text) {
+  wire::Mount mount = image::parse_mount(text);
   for (const std::string kept : {"/", "/fallow", "/.fallow", "/proc", "/dev"}) {
     if (mount.target == kept)
       fail(ErrorCode::invalid_argument, "the sandbox needs {} itself. Mount {} elsewhere", kept,
@@ -44,10 +27,12 @@ SandboxPlan::SandboxPlan(const LeaseOptions& options, const CodeFile& code) {
       fail(ErrorCode::invalid_argument,
            "only the sandbox apptainer runs a container. Leave the sandbox out");
     name = "apptainer";
-    container = plain_path(options.container);
+    container = image::plain_path(options.container);
   }
-  std::ranges::transform(options.mounts, std::back_inserter(mounts), parse_mount);
-  if (name == "process" && !mounts.empty())
+  std::ranges::transform(options.mounts, std::back_inserter(mounts), read_mount);
+  // A module keeps to its mounts with no sandbox around it.
+  const bool is_module = code.image && code.image->description().is_wasm();
+  if (name == "process" && !mounts.empty() && !is_module)
     fail(ErrorCode::invalid_argument,
          "a plain process sees the node's files as they are. Leave out the mounts, or choose "
          "another sandbox");
@@ -63,7 +48,7 @@ SandboxPlan::SandboxPlan(const LeaseOptions& options, const CodeFile& code) {
   image::Needs needs;
   std::ranges::transform(options.needs, std::back_inserter(needs), image::check_need);
   if (!name.empty()) needs.push_back("sandbox." + name);
-  if (name.empty() && (code.image || !mounts.empty())) needs.emplace_back("sandbox");
+  if (name.empty() && !is_module && (code.image || !mounts.empty())) needs.emplace_back("sandbox");
   if (!needs.empty()) points.push_back({"", {{"", needs}}});
 }
 

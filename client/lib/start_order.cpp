@@ -41,6 +41,11 @@ v1::HostRequest::Start start_order(const Plan& plan, const image::Variant& varia
   start.set_code_path(plan.code.path);
   start.set_abi(plan.options.abi == Abi::rfaas ? v1::ABI_RFAAS : v1::ABI_FALLOW);
   if (plan.code.is_program) start.set_abi(v1::ABI_PROGRAM);
+  if (plan.code.image && plan.code.image->description().is_wasm()) start.set_abi(v1::ABI_WASM);
+  if (plan.layout) {
+    start.set_abi(v1::ABI_STORE);
+    start.set_stored(plan.layout->part_size);
+  }
   start.set_is_shared(plan.options.shared);
   for (const std::string& name : plan.code.functions) start.add_functions(name);
   start.set_init(plan.options.init);

@@ -16,8 +16,8 @@ struct BuildArguments {
 };
 
 std::string check_kind(const std::string& text) {
-  if (lower(text) == "binary" || lower(text) == "source" || lower(text) == "ir") return lower(text);
-  fail(ErrorCode::invalid_argument, "there is no kind {}. Choose from: binary, source, ir",
+  if (std::ranges::count(image::kKinds, lower(text)) > 0) return lower(text);
+  fail(ErrorCode::invalid_argument, "there is no kind {}. Choose from: binary, source, ir, wasm",
        quote(text));
 }
 
@@ -50,10 +50,12 @@ int run_build(const BuildArguments& arguments) {
   image::Description& description = stage.description;
   const bool is_prebuilt = !project.prebuilt.empty() || !project.has_sources();
   description.kind = is_prebuilt ? "binary" : "source";
+  if (find_module(project)) description.kind = "wasm";
   if (!arguments.kind.empty()) description.kind = arguments.kind;
   if (description.kind == "binary") pack_binary(project, stage);
   if (description.kind == "source") pack_source(project, stage);
   if (description.kind == "ir") pack_ir(project, stage);
+  if (description.is_wasm()) pack_wasm(project, stage);
   add_data(project, stage);
   write_image(stage, place);
 
@@ -99,7 +101,7 @@ void add_build(const CommandLine& image) {
   line.option("DIR", "", arguments->folder,
               "C or C++ files, a CMake project, or libraries that are built");
   line.option("--kind", "KIND", into(arguments->kind, check_kind),
-              "binary, source or ir (default: source; for libraries, binary)");
+              "binary, source, ir or wasm (default: source; for libraries, binary)");
   line.option("-o,--output", "IMAGE", into(arguments->output, check_reference),
               "oci:PATH, oci:PATH:TAG or docker://NAME");
   line.option("--base", "IMAGE", arguments->base, "An image for it to stand on");

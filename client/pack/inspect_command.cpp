@@ -96,9 +96,11 @@ int run_inspect(const InspectArguments& arguments) {
                         description.units);
   for (const auto& [kind, variant] : description.tuned)
     text += fmt::format("Tuned:      {} on {}\n", image::to_text(variant), kind);
-  fmt::print("{}\n{}\n{}\n", printable(text, "\n"), table.text(),
-             printable(refusal.empty() ? "It would run " + image::to_text(chosen) + "."
-                                       : "It cannot run the image: " + refusal + "."));
+  std::string verdict = "It would run " + image::to_text(chosen);
+  if (description.is_wasm()) verdict = "It can compile and run the module";
+  if (!refusal.empty()) verdict = "It cannot run the image: " + refusal;
+  fmt::print("{}\n{}{}.\n", printable(text, "\n"), description.is_wasm() ? "" : table.text() + "\n",
+             printable(verdict));
   return 0;
 }
 

@@ -122,7 +122,7 @@ std::string source_script(const Project& project) {
 std::string ir_script() { return std::string(kOpening) + ". \"$IMAGE/variants/$VARIANT/build\"\n"; }
 
 void write_sdk(const std::filesystem::path& folder) {
-  write_file(folder / "include/fallow/function.h", kFunctionHeader);
+  write_file(folder / "include/fallow/function.h", kFunctionHeader.front().second);
   write_file(folder / "lib/cmake/fallow/fallowConfig.cmake", kCMakePackage);
   write_file(folder / "lib/cmake/fallow/fallowConfigVersion.cmake",
              "set(PACKAGE_VERSION " FALLOW_VERSION ")\nset(PACKAGE_VERSION_COMPATIBLE TRUE)\n");

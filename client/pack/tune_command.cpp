@@ -75,7 +75,8 @@ class Tuner {
     LeaseOptions options = arguments_.lease;
     options.variant = image::to_text(variant);
     options.needs.push_back("kind=" + features_.at("kind"));
-    notice(printable(fmt::format("timing {} on {}", options.variant, features_.at("kind"))));
+    notice(printable(fmt::format("timing {} on {}", variant.empty() ? "it" : options.variant,
+                                 features_.at("kind"))));
     const Lease lease = client_.lease(options);
     const Function function =
         lease.function(arguments_.function, {.timeout = arguments_.timeout, .repeatable = true});

@@ -223,7 +223,7 @@ void write_image(Stage& stage, const image::Place& place) {
 
   Layout layout(place);
   std::vector<image::Layer> layers;
-  json config{{"os", "linux"},
+  json config{{"os", stage.description.is_wasm() ? "wasip1" : "linux"},
               {"architecture", image::oci_architecture(stage.architecture)},
               {"rootfs", {{"type", "layers"}}}};
   if (const auto& base = stage.base()) {

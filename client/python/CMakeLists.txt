@@ -2,7 +2,8 @@ set(FALLOW_PYTHON_PACKAGE ${CMAKE_INSTALL_LIBDIR}/fallow/python/fallow CACHE STR
     "Where the Python package is installed, from the prefix")
 set(package ${PROJECT_BINARY_DIR}/python/fallow)
 
-Python_add_library(fallow_python MODULE WITH_SOABI native/calls.cpp native/module.cpp)
+Python_add_library(fallow_python MODULE WITH_SOABI
+  native/calls.cpp native/memory.cpp native/module.cpp native/operations.cpp)
 target_link_libraries(fallow_python PRIVATE fallow::client fallow_base pybind11::headers)
 # pip's package is above the prefix, which lies in it.
 cmake_path(SET in_prefix NORMALIZE /package/_prefix/${FALLOW_PYTHON_PACKAGE})

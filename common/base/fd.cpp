@@ -85,12 +85,16 @@ void fill_standard_streams() {
   }
 }
 
-void close_from(int first) {
+std::vector<int> open_descriptors() {
   std::vector<int> numbers;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     numbers.push_back(std::stoi(entry.path().filename()));
   }
-  for (const int number : numbers) {
+  return numbers;
+}
+
+void close_from(int first) {
+  for (const int number : open_descriptors()) {
     if (number >= first) close(number);
   }
 }

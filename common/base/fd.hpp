@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "common/base/clock.hpp"
 
@@ -70,6 +71,8 @@ void make_folder_for(const std::string& path);
 /// Opens /dev/null as any of descriptors 0 to 2 that is closed. Otherwise one of our files would
 /// take its number, and messages would be written into that.
 void fill_standard_streams();
+/// All of this process's. Some may have been closed by the time that it returns.
+std::vector<int> open_descriptors();
 /// Closes every descriptor from `first` on.
 void close_from(int first);
 

@@ -31,7 +31,7 @@ std::optional<std::vector<std::string>> expand_hosts(std::string_view text, std:
     const std::size_t stop = rest.find_first_of(",[ \t\r\n");
     for (std::string& stem : stems) stem += rest.substr(0, stop);
     if (stop == std::string_view::npos || rest[stop] != '[') {
-      if (!stems.front().empty()) hosts.insert(hosts.end(), stems.begin(), stems.end());
+      if (!stems.front().empty()) append(hosts, stems);
       if (hosts.size() > most) return {};
       if (stop == std::string_view::npos) return hosts;
       stems = {""};

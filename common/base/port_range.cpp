@@ -1,11 +1,33 @@
 #include "common/base/port_range.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/base/address.hpp"
 #include "common/base/fail.hpp"
+#include "common/base/fd.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 
 namespace fallow {
+namespace {
+
+bool listens_at(int fd, const IpAddress& address) {
+  int is_listening = 0;
+  socklen_t size = sizeof is_listening;
+  if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &size) != 0 || is_listening == 0)
+    return false;
+  sockaddr_storage name{};
+  size = sizeof name;
+  auto* bound = reinterpret_cast<sockaddr*>(&name);
+  if (getsockname(fd, bound, &size) != 0 || name.ss_family != address.get()->sa_family)
+    return false;
+  const IpAddress found(bound);
+  return found.port() == address.port() && found.host() == address.host();
+}
+
+}  // namespace
 
 PortRange PortRange::parse(std::string_view text) {
   if (text.empty()) return {};
@@ -31,6 +53,15 @@ void PortRange::take_one(const std::function<void(std::uint16_t)>& take) const {
       fail(ErrorCode::system, "no port from {} to {} is free ({}). Widen network.ports", first,
            last, error.what());
     }
+  }
+}
+
+void stop_listening_at(const IpAddress& address) {
+  for (const int fd : open_descriptors()) {
+    if (!listens_at(fd, address)) continue;
+    // A socket that is only shut down would wake the library's every wait.
+    if (dup3(EventFd().get(), fd, O_CLOEXEC) < 0) fail_errno("free a port");
+    return;
   }
 }
 

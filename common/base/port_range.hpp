@@ -6,6 +6,8 @@
 
 namespace fallow {
 
+class IpAddress;
+
 /// The ports that a firewall lets through. The default stands for any port.
 struct PortRange {
   std::uint16_t first = 0;
@@ -19,5 +21,9 @@ struct PortRange {
 
   void fields(auto& visit) { visit(first, last); }
 };
+
+/// Frees the TCP port on which a library in this process listens at `address`, and leaves it the
+/// connections that it has. It is left a descriptor that is never ready.
+void stop_listening_at(const IpAddress& address);
 
 }  // namespace fallow

@@ -13,6 +13,7 @@ std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
+void append(std::vector<std::string>& words, const std::vector<std::string>& more);
 
 /// Nothing unless all of `text` is a number that fits.
 template <class Number>

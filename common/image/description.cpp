@@ -27,7 +27,7 @@ Description Description::parse(const std::string& json) {
     fail(ErrorCode::bad_code, "its description is damaged ({}). Build it again",
          printable(failure.what()));
   }
-  if (description.kind != "binary" && description.kind != "source" && description.kind != "ir")
+  if (std::ranges::count(kKinds, description.kind) == 0)
     fail(ErrorCode::bad_code, "its kind, {}, is from a later release. Upgrade Fallow",
          quote(description.kind));
   if (description.functions.empty() || description.functions.size() > limits::kFunctions)

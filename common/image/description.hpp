@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "common/image/choice.hpp"
@@ -9,11 +10,16 @@ namespace fallow::image {
 /// The label of an OCI config that holds the description.
 inline constexpr const char* kDescriptionLabel = "org.fallow.description";
 
+inline constexpr std::array kKinds{"binary", "source", "ir", "wasm"};
+
+/// What a node compiles a module with.
+inline Needs needs_of_modules() { return {"cc", "simde", "wasm2c"}; }
+
 /// What Fallow adds to an OCI image. docs/protocol.md has the stored form.
 struct Description {
   static constexpr int kVersion = 1;
 
-  std::string kind{};                    ///< "binary", "source" or "ir".
+  std::string kind{};                    ///< One of kKinds.
   std::vector<std::string> functions{};  ///< In order.
   Points points{};
   /// The diff id of the layer that has /fallow, and nothing else.
@@ -28,6 +34,7 @@ struct Description {
 
   static Description parse(const std::string& json);
   [[nodiscard]] std::string json() const;
+  [[nodiscard]] bool is_wasm() const { return kind == "wasm"; }
 
   /// What a node would run. `allowed` are the points, less what a lease has ruled out.
   [[nodiscard]] Variant variant_for(const Points& allowed, const Features& features) const;

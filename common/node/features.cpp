@@ -14,6 +14,7 @@
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
 #include "common/image/libraries.hpp"
+#include "common/node/wasm_tools.hpp"
 
 namespace fallow::node {
 namespace {
@@ -223,6 +224,12 @@ Outfit Outfit::discover(const Environment& environment, bool with_gpus) {
   outfit.features =
       software_among([&](const std::string& name) { return surveyor.has_file(name); });
   surveyor.add_clang();
+  const WasmTools wasm = WasmTools::find(environment);
+  if (!wasm.simde.empty()) outfit.features["simde"];
+  if (!wasm.wasm2c.empty()) {
+    outfit.features["wasm2c"];
+    outfit.build_environment.push_back("WASM2C=" + wasm.wasm2c);
+  }
   outfit.features["glibc"] = gnu_get_libc_version();
   add_cpu(outfit.features);
   if (with_gpus) add_gpus(outfit.features, environment);

@@ -37,13 +37,13 @@ void Attendant::nudge_slowly() {
 
 void Attendant::run() {
   Round round;
-  Time awake_until;
+  Time nudged_at;
   Duration poll_every = kQuickestPoll;
   while (!stopping_) {
     const Time now = Clock::now();
-    if (nudged_.exchange(false)) awake_until = now + kStayAwake;
+    if (nudged_.exchange(false)) nudged_at = now;
     round.fds.assign(1, {bell_.get(), POLLIN, 0});
-    round.must_poll = round.progressed = false;
+    round.must_poll = round.progressed = round.has_passed_over = round.has_sleeper = false;
     {
       const std::lock_guard lock(mutex_);
       for (Dispatcher* dispatcher : dispatchers_) dispatcher->attend(round);
@@ -51,7 +51,9 @@ void Attendant::run() {
 
     poll_every = round.progressed ? kQuickestPoll : std::min(2 * poll_every, kTick);
     Duration pause = round.must_poll ? poll_every : kTick;
-    if (!round.must_poll && now >= awake_until) {
+    // A caller that sleeps is not about to submit, and a tick holds up a rank on the same core.
+    const Time awake_until = nudged_at + (round.has_sleeper ? kTick : kStayAwake);
+    if (!round.must_poll && !round.has_passed_over && now >= awake_until) {
       asleep_ = true;
       if (!nudged_) pause = kForever;
     }

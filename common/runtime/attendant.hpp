@@ -24,6 +24,8 @@ class Attendant : Pinned {
     std::vector<pollfd> fds;  ///< Readable when an attended channel needs a look.
     bool must_poll = false;   ///< Some attended channel has no descriptor.
     bool progressed = false;
+    bool has_passed_over = false;  ///< Some channel was left to its caller, who may not be back.
+    bool has_sleeper = false;      ///< Some caller is asleep until we find its reply.
   };
 
   Attendant();

@@ -11,6 +11,7 @@
 #include "common/base/text.hpp"
 #include "common/runtime/tray.hpp"
 #include "common/transport/arena.hpp"
+#include "common/wire/frame.hpp"
 
 namespace fallow::runtime {
 
@@ -40,6 +41,8 @@ class Call : Pinned {
   }
 
   [[nodiscard]] bool done() const { return (state_.load(std::memory_order_acquire) & kDone) != 0; }
+
+  [[nodiscard]] bool is_of_group() const { return standing.epoch != 0; }
 
   /// The caller may destroy the call as soon as either of these has begun.
   void succeed(std::size_t size) {
@@ -89,6 +92,10 @@ class Call : Pinned {
   bool takes_any_size = false;
   /// The caller does not wait at once, so others may be sent behind this call.
   bool is_pipelined = false;
+  /// One of a group call is for one worker, and never moves to another.
+  wire::Standing standing;
+  /// It has left its group, and its reply says why.
+  bool has_quit = false;
 
   std::size_t written = 0;
   transport::Block reply;
@@ -150,7 +157,10 @@ class Catalog {
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
 
   /// For messages.
-  [[nodiscard]] std::string name_of(const Call& call) const { return quote(names_[call.function]); }
+  [[nodiscard]] std::string name_of(const Call& call) const {
+    const std::string name = quote(names_[call.function]);
+    return call.is_of_group() ? fmt::format("rank {} of {}", call.standing.rank, name) : name;
+  }
 
   [[nodiscard]] Duration cost(std::size_t function) const {
     const std::uint32_t known = costs_[function].load(std::memory_order_relaxed);

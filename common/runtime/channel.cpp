@@ -2,9 +2,9 @@
 
 #include <mutex>
 
+#include "common/base/patience.hpp"
 #include "common/base/text.hpp"
 #include "common/runtime/exact_link.hpp"
-#include "common/runtime/patience.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::runtime {
@@ -82,6 +82,7 @@ class ChannelOver final : public Channel {
       return;
     }
     flights_.board(call);
+    if (call.is_of_group()) put_standing(link_->compose(flight.slot), call.standing);
     send_call(flight.slot, request, call.input);
   }
 
@@ -135,7 +136,7 @@ class ChannelOver final : public Channel {
     return oldest().streamed < oldest().to_stream ? geometry().window() : oldest().slot;
   }
   std::uint8_t flags_for(const Call& call) {
-    if (!call.is_pipelined) return wire::kStay;
+    if (!call.is_pipelined) return call.is_of_group() ? wire::kStay | wire::kOfGroup : wire::kStay;
     // Reading the clock twice would take longer than such a call, so one in eight stands for all.
     // Steps of the golden ratio fall in with no pattern of calls.
     constexpr std::uint32_t kGolden = 0x9E3779B9;
@@ -328,6 +329,7 @@ class ChannelOver final : public Channel {
       std::byte* into = needs_block ? call.reply.data() : call.output.data();
       require(copy_inline(head, flight.slot, into, head.size), "a malformed reply");
     }
+    call.has_quit = call.is_of_group() && head.status != 0;
     flights_.land();
     call.succeed(head.size);
   }
@@ -337,6 +339,9 @@ class ChannelOver final : public Channel {
     Call& call = *flight.call;
     const std::string text =
         printable({reinterpret_cast<const char*>(link_->inbox(flight.slot)), head.size}, "\n\t");
+    require(head.kind != Kind::stopped ||
+                (head.status > 0 && head.status <= static_cast<int>(ErrorCode::trapped)),
+            "an error of an unknown kind");
     const Error error = describe_failure(call, head, text);
     flights_.land();
     call.fail(error);
@@ -350,6 +355,8 @@ class ChannelOver final : public Channel {
         return make_error(ErrorCode::function_failed, "{} returned {}{}{}", who, head.status,
                           text.empty() ? "" : ": ", text);
       case Kind::threw: return make_error(ErrorCode::function_threw, "{} threw {}", who, text);
+      case Kind::stopped:
+        return make_error(static_cast<ErrorCode>(head.status), "{} failed: {}", who, text);
       case Kind::no_memory:
         return make_error(ErrorCode::out_of_memory, "{} ran out of memory ({}). Lease more", who,
                           text);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "common/base/fd.hpp"
@@ -7,6 +8,11 @@
 #include "common/wire/control.hpp"
 
 namespace fallow::runtime {
+
+/// Ends a call with this very error, and leaves the worker running. Users' code cannot name it.
+struct Halt : Error {
+  explicit Halt(const Error& why) : Error(why) {}
+};
 
 /// What a worker runs.
 class Code : Pinned {
@@ -21,6 +27,15 @@ class Code : Pinned {
 std::unique_ptr<Code> load_library(const wire::Load& order, Fd file);
 /// Likewise. An image may list functions that only its other variants have: calling one fails.
 std::unique_ptr<Code> load_images_library(const wire::Load& order, const std::string& path);
+
+/// Likewise for the Wasm module in the folder `image`, which has been compiled to `library`.
+std::unique_ptr<Code> load_module(const wire::Load& order, const std::string& image,
+                                  const std::string& library);
+
+/// Runs `init` as FALLOW_INIT, and throws `init_failed` unless it succeeds. A program's own has
+/// said all that there is to say.
+void run_init(const std::function<int(Invocation&)>& init, const std::string& bytes,
+              bool is_programs = false);
 
 using Entry = int (*)(fallow_call*);
 

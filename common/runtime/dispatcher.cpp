@@ -2,8 +2,8 @@
 
 #include <ranges>
 
+#include "common/base/patience.hpp"
 #include "common/base/secret.hpp"
-#include "common/runtime/patience.hpp"
 
 namespace fallow::runtime {
 namespace {
@@ -97,7 +97,7 @@ bool Dispatcher::recall_if_held_up(Seat& seat) {
 
 bool Dispatcher::serve(Seat& seat) {
   bool progressed = seat.channel->poll();
-  while (!queue_.empty() && seat.channel->flights().accepts()) {
+  while (!queue_.empty() && seat.is_open() && seat.channel->flights().accepts()) {
     Call* call = queue_.pop();
     if (call == nullptr) break;
     start(seat, *call);
@@ -108,7 +108,7 @@ bool Dispatcher::serve(Seat& seat) {
 
 void Dispatcher::leave(Seat& seat) {
   if (seat.channel->idle()) {
-    seat.state.store(State::idle, std::memory_order_release);
+    seat.state.store(seat.rest(), std::memory_order_release);
     return;
   }
   seat.visited.store(true, std::memory_order_relaxed);
@@ -215,7 +215,7 @@ bool Dispatcher::try_start(Call& call) {
   for (std::size_t i = 0; i < all.size() && !started; ++i) {
     index = index + 1 < all.size() ? index + 1 : 0;
     Seat* held = &all[index];
-    if (!held->take()) continue;
+    if (!held->is_open() || !held->take()) continue;
     use(held, [&](Seat& seat) {
       if (!seat.channel->flights().accepts()) seat.channel->poll();
       started = seat.channel->flights().accepts();
@@ -225,6 +225,27 @@ bool Dispatcher::try_start(Call& call) {
     if (held != nullptr) leave(*held);
   }
   turn_.store(index, std::memory_order_relaxed);
+  return started;
+}
+
+void Dispatcher::reserve(std::size_t index, bool is_reserved) {
+  Seat& seat = seats_[index];
+  seat.is_reserved = is_reserved;
+  if (seat.take()) serve_and_leave(seat);
+}
+
+bool Dispatcher::start_at(std::size_t index, std::uint64_t tenant, Call& call) {
+  Seat* held = &seats_[index];
+  if (!held->take()) return false;
+  bool started = false;
+  use(held, [&](Seat& seat) {
+    seat.channel->poll();
+    started = seat.tenant == tenant && seat.channel->idle();
+    if (started) start(seat, call);
+    return started;
+  });
+  if (started) seats_[index].is_reserved = false;
+  if (held != nullptr) leave(*held);
   return started;
 }
 
@@ -349,17 +370,21 @@ void Dispatcher::cancel(std::span<Call* const> calls) {
 
 void Dispatcher::attend(Attendant::Round& round) {
   const bool is_urgent = sleepers_ > 0;
+  if (is_urgent) round.has_sleeper = true;
   for (Seat& seat : seats()) {
     // A caller that keeps coming back serves it better than we would.
-    if (seat.visited.exchange(false, std::memory_order_relaxed) && !is_urgent) continue;
-    if (!seat.take(State::busy) && (queue_.empty() || !seat.take(State::idle))) continue;
+    if (seat.visited.exchange(false, std::memory_order_relaxed) && !is_urgent) {
+      round.has_passed_over = true;
+      continue;
+    }
+    if (!seat.take(State::busy) && (queue_.empty() || !seat.take())) continue;
     Seat* held = &seat;
     use(held, [&](Seat& own) {
       attend_to(own, round);
       return false;
     });
     if (held != nullptr) {
-      seat.state.store(seat.channel->idle() ? State::idle : State::busy, std::memory_order_release);
+      seat.state.store(seat.channel->idle() ? seat.rest() : State::busy, std::memory_order_release);
     }
   }
 }
@@ -419,6 +444,8 @@ void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
     const std::string who = fmt::format("{} on {}", catalog_.name_of(*call), node);
     if (may_have_started && call->cancelled) {
       call->fail(make_error(ErrorCode::cancelled, "{} was cancelled", who));
+    } else if (call->is_of_group()) {
+      call->fail(make_error(verdict.code, "{} failed: {}", who, verdict.cause));
     } else if (!may_have_started ||
                (verdict.code == ErrorCode::reclaimed && call->policy.may_repeat()) ||
                call->failed_tries++ < call->policy.retries) {

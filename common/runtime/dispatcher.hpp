@@ -10,18 +10,22 @@ namespace fallow::runtime {
 
 /// A place for one worker's channel. Whichever thread turns `state` to `owned` may use the channel.
 struct alignas(64) Seat {
-  enum class State : std::uint8_t { empty, idle, busy, owned, broken };
+  enum class State : std::uint8_t { empty, idle, busy, owned, broken, kept };
 
   bool seize(State from) {
     return state.compare_exchange_strong(from, State::owned, std::memory_order_acquire);
   }
   /// For a seat that is as likely another thread's, whose cache line it should keep.
   bool take(State from) { return state.load(std::memory_order_relaxed) == from && seize(from); }
-  bool take() { return take(State::busy) || take(State::idle); }
+  bool take() { return take(State::busy) || take(State::idle) || take(State::kept); }
+  [[nodiscard]] bool is_open() const { return !is_reserved.load(std::memory_order_relaxed); }
+  /// What its owner leaves it as, if no call is out.
+  [[nodiscard]] State rest() const { return is_open() ? State::idle : State::kept; }
 
   std::atomic<State> state{State::empty};
   std::atomic<bool> wanted_back{false};  ///< It is being retired: its owner must let go.
   std::atomic<bool> visited{false};      ///< A caller has served it since the attendant looked.
+  std::atomic<bool> is_reserved{false};  ///< A group call waits for it, so it takes no other.
   std::unique_ptr<Channel> channel;
   std::atomic<std::uint64_t> tenant{0};  ///< Tells a worker from the next one in the same seat.
 };
@@ -93,6 +97,14 @@ class Dispatcher : Pinned {
   bool try_submit(Call& call);
   /// Ends the call as cancelled only if no worker has it.
   bool withdraw(Call& call) { return queue_.withdraw(call); }
+
+  /// Gives the worker no new call, except through `start_at`; or with false, lifts that.
+  void reserve(std::size_t index, bool is_reserved);
+  [[nodiscard]] bool is_kept(std::size_t index) const {
+    return seats_[index].state == Seat::State::kept;
+  }
+  /// Starts the call at that very worker, if it is still there and has no other.
+  bool start_at(std::size_t index, std::uint64_t tenant, Call& call);
 
   /// Serves all of `dispatchers` until `is_over`, and returns false if the deadline comes first.
   /// `park` sleeps for at most the time that it is given.

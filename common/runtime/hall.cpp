@@ -1,7 +1,7 @@
 #include "common/runtime/hall.hpp"
 
+#include "common/base/patience.hpp"
 #include "common/runtime/meter.hpp"
-#include "common/runtime/patience.hpp"
 
 namespace fallow::runtime {
 namespace {
@@ -21,8 +21,9 @@ wire::WorkerPage& page_in(const Mapping& memory) {
 
 void Hall::admit(transport::AnyLink link, Mapping page) {
   // A desk notes in its page when the serving began, which for the owner's is also true of ours.
-  auto desk = Desk::over(std::move(link), {service_.code, service_.function_count, service_.hot_for,
-                                           page.size() > 0 ? page_in(page) : service_.page});
+  auto desk = Desk::over(std::move(link),
+                         {service_.code, service_.function_count, service_.hot_for,
+                          page.size() > 0 ? page_in(page) : service_.page, service_.outreach});
   const std::lock_guard lock(mutex_);
   arrivals_.push_back({std::move(page), std::move(desk)});
   has_arrivals_ = true;

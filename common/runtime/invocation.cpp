@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "common/runtime/outreach.hpp"
+
 namespace fallow::runtime {
 namespace {
 
@@ -9,9 +11,9 @@ constexpr std::size_t kLongestMessage = 4096;
 
 }  // namespace
 
-Invocation::Invocation() : fallow_call{} {
+Invocation::Invocation(Outreach* outreach) : fallow_call{}, outreach_(outreach) {
   static constexpr fallow_services kServices{sizeof(fallow_services), resize_reply, record_failure,
-                                             redeem};
+                                             redeem, perform};
   size = sizeof(fallow_call);
   services = &kServices;
   message_.reserve(kLongestMessage);
@@ -53,6 +55,22 @@ void* Invocation::redeem(fallow_call* call, const void* ticket) noexcept {
   wire::Ticket copy;
   std::memcpy(static_cast<void*>(&copy), ticket, sizeof copy);
   return static_cast<Invocation*>(call)->borrow(copy);
+}
+
+int Invocation::perform(fallow_call* call, fallow_order* order) noexcept {
+  auto& self = *static_cast<Invocation*>(call);
+  if (self.outreach_ == nullptr) {
+    constexpr const char* kWhy = "FALLOW_INIT has no group, and no attached memory";
+    if (order->what == FALLOW_DETAIL_PLACE) return 0;
+    order->in = kWhy;
+    order->tag = static_cast<int>(ErrorCode::invalid_argument);
+    record_failure(call, kWhy);
+    return FALLOW_BAD_ARGUMENT;
+  }
+  // A function's threads may be here together.
+  std::atomic_ref(self.was_served_).store(true, std::memory_order_relaxed);
+  std::atomic_ref(self.has_reached_out_).store(true, std::memory_order_relaxed);
+  return self.outreach_->perform(*order);
 }
 
 }  // namespace fallow::runtime

@@ -11,6 +11,8 @@
 
 namespace fallow::runtime {
 
+class Outreach;
+
 /// The worker's side of a `fallow_call`: the services that a running function uses.
 class Invocation : public fallow_call, Pinned {
  public:
@@ -20,7 +22,8 @@ class Invocation : public fallow_call, Pinned {
   [[nodiscard]] const std::string& message() const { return message_; }
 
  protected:
-  Invocation();
+  /// With no outreach, the function has no group and no memory.
+  explicit Invocation(Outreach* outreach = nullptr);
   ~Invocation() = default;
 
   void begin(ByteView new_input, ByteSpan room, std::size_t capacity) {
@@ -43,6 +46,10 @@ class Invocation : public fallow_call, Pinned {
   /// Whether the function has asked for more than the room that it began with.
   [[nodiscard]] bool was_served() const { return was_served_; }
 
+  /// Makes the call one that needs the outreach's `end_call`.
+  void reach_out() { was_served_ = has_reached_out_ = true; }
+  bool take_reached_out() { return std::exchange(has_reached_out_, false); }
+
   /// Room for at least `size` bytes that starts with the reply so far; empty if there is none.
   virtual ByteSpan move_reply(std::size_t size) noexcept = 0;
   /// Null if the memory cannot be had.
@@ -57,7 +64,10 @@ class Invocation : public fallow_call, Pinned {
   void* grow_reply(std::size_t size) noexcept;
   static int record_failure(fallow_call* call, const char* message) noexcept;
   static void* redeem(fallow_call* call, const void* ticket) noexcept;
+  static int perform(fallow_call* call, fallow_order* order) noexcept;
 
+  Outreach* outreach_;
+  bool has_reached_out_ = false;
   ByteSpan room_;
   std::size_t capacity_ = 0;
   std::size_t reply_size_ = 0;

@@ -87,21 +87,6 @@ std::string choose_path(const wire::Load& order, int file) {
   fail(ErrorCode::bad_code, "{}{}", why, remedy);
 }
 
-void run_init(void* entry, const std::string& bytes, bool is_programs) {
-  InitCall call(bytes);
-  int status = 0;
-  try {
-    status = reinterpret_cast<Entry>(entry)(&call);
-  } catch (...) {
-    fail(ErrorCode::init_failed, "FALLOW_INIT threw {}", describe_current_exception());
-  }
-  if (status != 0 && is_programs) fail(ErrorCode::init_failed, "{}", call.message());
-  if (status != 0) {
-    fail(ErrorCode::init_failed, "FALLOW_INIT returned {}{}{}", status,
-         call.message().empty() ? "" : ": ", call.message());
-  }
-}
-
 int absent_function(fallow_call* call) {
   return fallow_fail(call, "the image's variant for this node has no such function");
 }
@@ -119,11 +104,30 @@ std::unique_ptr<Code> load(const wire::Load& order, const std::string& path, boo
     if (entries.back() == nullptr) fail(ErrorCode::bad_code, "it does not export {}", quote(name));
   }
   if (is_rfaas) return adapt_rfaas(std::move(entries));
-  if (void* init = dlsym(library, "fallow_init")) run_init(init, order.init, false);
+  if (void* init = dlsym(library, "fallow_init"))
+    run_init([=](Invocation& call) { return reinterpret_cast<Entry>(init)(&call); }, order.init);
   return std::make_unique<Library>(std::move(entries));
 }
 
 }  // namespace
+
+void run_init(const std::function<int(Invocation&)>& init, const std::string& bytes,
+              bool is_programs) {
+  InitCall call(bytes);
+  int status = 0;
+  try {
+    status = init(call);
+  } catch (const Halt& halt) {
+    fail(ErrorCode::init_failed, "FALLOW_INIT failed: {}", halt.what());
+  } catch (...) {
+    fail(ErrorCode::init_failed, "FALLOW_INIT threw {}", describe_current_exception());
+  }
+  if (status != 0 && is_programs) fail(ErrorCode::init_failed, "{}", call.message());
+  if (status != 0) {
+    fail(ErrorCode::init_failed, "FALLOW_INIT returned {}{}{}", status,
+         call.message().empty() ? "" : ": ", call.message());
+  }
+}
 
 std::unique_ptr<Code> load_library(const wire::Load& order, Fd file) {
   // It stays open: the loader knows libraries by name, and the number is part of this one's.
@@ -140,7 +144,7 @@ std::unique_ptr<Code> adopt_entries(const wire::Load& order, std::span<const Ent
     fail(ErrorCode::bad_code, "it has {} on the node, and {} at the caller",
          counted(entries.size(), "function"), order.functions.size());
   }
-  if (init != nullptr) run_init(reinterpret_cast<void*>(init), order.init, true);
+  if (init != nullptr) run_init([=](Invocation& call) { return init(&call); }, order.init, true);
   std::vector<void*> addresses;
   for (const Entry entry : entries) addresses.push_back(reinterpret_cast<void*>(entry));
   return std::make_unique<Library>(std::move(addresses));

@@ -3,9 +3,10 @@
 #include <unistd.h>
 
 #include "common/base/lineage.hpp"
+#include "common/base/patience.hpp"
 #include "common/runtime/exact_link.hpp"
 #include "common/runtime/meter.hpp"
-#include "common/runtime/patience.hpp"
+#include "common/runtime/outreach.hpp"
 #include "common/runtime/scratch.hpp"
 #include "common/wire/limits.hpp"
 
@@ -27,7 +28,10 @@ struct Copy {
 template <transport::Link Link>
 class Server final : Invocation {
  public:
-  Server(Link& link, const Service& service) : link_(link), service_(service) { tidy(); }
+  Server(Link& link, const Service& service)
+      : Invocation(service.outreach), link_(link), service_(service) {
+    tidy();
+  }
 
   [[noreturn, gnu::noinline]] void run() {
     errno_ = &errno;
@@ -170,10 +174,26 @@ class Server final : Invocation {
     check_function();
     if (const std::byte* data = find_input()) {
       begin_again({data, request_.size}, request_.capacity);
+      if (request_.has(wire::kOfGroup)) join_group();
       const Time started = request_.has(wire::kTimed) ? Clock::now() : Time();
       if (int status = 0; invoke(status))
         conclude(status, request_.has(wire::kTimed) ? Clock::now() - started + 1ns : 0s);
     }
+  }
+
+  void join_group() {
+    require(service_.outreach != nullptr, "a group call that has no place here");
+    service_.outreach->begin_call(get_standing(request_));
+    reach_out();
+  }
+
+  /// Returns false if the call has failed by that, which the client has then been told.
+  bool stop_reaching_out(int status) {
+    const auto ending = service_.outreach->end_call(status);
+    has_quit_ = ending.has_quit;
+    if (ending.failure)
+      send_text(Kind::stopped, static_cast<int>(ending.failure->code()), ending.failure->what());
+    return !ending.failure;
   }
 
   void check_function() const {
@@ -189,6 +209,8 @@ class Server final : Invocation {
       return true;
     } catch (const std::bad_alloc&) {
       send_exception(Kind::no_memory);
+    } catch (const Halt& halt) {
+      send_exception(Kind::stopped, &halt);
     } catch (...) {
       send_exception(Kind::threw);
     }
@@ -198,10 +220,13 @@ class Server final : Invocation {
   [[gnu::noinline]] void conclude(int status, Duration elapsed) {
     // A child that the function forked must not go on to serve the channel beside its parent.
     if (lineage_.is_inherited()) _exit(status);
-    if (status != 0 || refused_size() != 0 || broken_) return send_failure(status);
+    const bool has_failed = status != 0 || refused_size() != 0 || broken_;
+    if (take_reached_out() && !stop_reaching_out(has_failed && status == 0 ? 1 : status)) return;
+    if (has_failed) return send_failure(status);
     return_loans();
     const auto flags = reply().data() == tiny_reply_.data() ? wire::Flags() : deliver(reply());
     if (!flags) return send_text(Kind::no_memory, 0, "the client has no memory for the reply");
+    if (request_.has(wire::kOfGroup)) link_.compose(slot_).status = has_quit_ ? 1 : 0;
     send_head(*flags, static_cast<std::uint32_t>(std::min<Duration>(elapsed, 4s).count()));
   }
 
@@ -392,9 +417,13 @@ class Server final : Invocation {
     return wire::kStreamed;
   }
 
-  [[gnu::cold]] void send_exception(Kind kind) {
+  [[gnu::cold]] void send_exception(Kind kind, const Halt* halt = nullptr) {
     if (lineage_.is_inherited()) _exit(1);
     if (broken_) std::rethrow_exception(broken_);
+    if (take_reached_out() &&
+        !stop_reaching_out(service_.outreach->is_thrown_on() ? FALLOW_BAD_ARGUMENT : 1))
+      return;
+    if (halt != nullptr) return send_text(kind, static_cast<int>(halt->code()), halt->what());
     send_text(kind, 0, describe_current_exception());
   }
 
@@ -436,6 +465,7 @@ class Server final : Invocation {
   std::vector<Copy> copies_;
   std::size_t borrowed_ = 0;  ///< How many of them this call uses.
   std::exception_ptr broken_;
+  bool has_quit_ = false;
 };
 
 template <transport::Link Link>

@@ -11,6 +11,7 @@ struct Service {
   std::size_t function_count;
   Duration hot_for;
   wire::WorkerPage& page;
+  Outreach* outreach = nullptr;
 };
 
 /// The worker's loop: answers calls on `link` until it breaks, which it reports by throwing.

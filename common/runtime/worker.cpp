@@ -8,8 +8,10 @@
 
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
+#include "common/memory/store.hpp"
 #include "common/runtime/faults.hpp"
 #include "common/runtime/hall.hpp"
+#include "common/runtime/outreach.hpp"
 #include "common/runtime/role.hpp"
 #include "common/wire/limits.hpp"
 #include "common/wire/program.hpp"
@@ -52,13 +54,14 @@ class Worker {
     stay_with_parent();
     try {
       if (report_failure_of(prepare)) serve_clients();
-      return 0;
+      if (!store_) return 0;
     } catch (const transport::LinkBroken& broken) {
       notice(fmt::format("the worker lost its channel: {}", broken.what()));
     } catch (const std::exception& error) {
       notice(fmt::format("the worker failed: {}", error.what()));
     }
-    if (hall_) _exit(1);  // The other thread still uses all of this.
+    // Other threads still use all of this.
+    if (hall_ || store_ || (outreach_ && outreach_->has_threads())) _exit(1);
     return 1;
   }
 
@@ -73,8 +76,13 @@ class Worker {
       if (const auto* entry = std::get_if<wire::Enter>(&order))
         surroundings.enter(*entry, std::move(packet->fds.at(0)));
       const std::string& library = surroundings.library;
-      Fd& page = packet->fds.at(library.empty() ? 1 : 0);
+      Fd& page = packet->fds.at(packet->fds.size() - 1);
       load(std::get<wire::Load>(std::move(order)), page.get(), [&](const wire::Load& what) {
+        if (what.abi == wire::Abi::store) {
+          store_.emplace(what.stored, what.headroom);
+          return adopt_entries(what, {}, nullptr);
+        }
+        if (what.abi == wire::Abi::wasm) return load_module(what, surroundings.image, library);
         if (!library.empty()) return load_images_library(what, library);
         if (what.abi == wire::Abi::program)
           surroundings.launch(what, std::move(packet->fds.at(0)), std::move(page));
@@ -125,7 +133,8 @@ class Worker {
   void serve_clients() {
     auto owner = await_client();
     if (!owner) return;
-    const Service service{*code_, load_.functions.size(), load_.hot_for, page()};
+    const Service service{*code_, load_.functions.size(), load_.hot_for, page(),
+                          &outreach_.emplace(std::exchange(premises_, {}), load_.hot_for)};
     if (!load_.is_shared) serve(std::move(owner->link), service);
 
     raise_file_limit();
@@ -143,10 +152,16 @@ class Worker {
     report(wire::Seated{arrival.guest});
   }
 
+  void open_post(Fd socket, const wire::Listen& order) {
+    premises_ = {PacketSocket(std::move(socket)), &page().notes, order.address, order.ports};
+    if (store_) store_->open(*std::exchange(premises_, {}));
+  }
+
   /// Offers one transport after another, until a client comes in through one.
   std::optional<Arrival> await_client() {
-    while (const auto packet = next_packet()) {
+    while (auto packet = next_packet()) {
       const auto order = std::get<wire::Listen>(wire::decode<wire::Order>(packet->data));
+      if (order.guest == 0 && !packet->fds.empty()) open_post(std::move(packet->fds[0]), order);
       try {
         Mapping own_page = order.guest == 0 ? Mapping() : map_page(packet->fds.at(0).get());
         const auto listener = transport::listen(
@@ -165,6 +180,9 @@ class Worker {
   wire::Load load_;
   Mapping page_;
   std::unique_ptr<Code> code_;
+  std::optional<post::Premises> premises_;
+  std::optional<memory::Store> store_;
+  std::optional<Outreach> outreach_;
   std::optional<Hall> hall_;
 };
 

@@ -13,7 +13,8 @@ struct Surroundings {
   std::function<void(const wire::Enter&, Fd)> enter{};
   /// Set if the process is in one, and runs first.
   std::function<void()> settle{};
-  /// Set if the code is in an image.
+  /// Set if the code is in an image: where its /fallow is, and its library.
+  std::string image{};
   std::string library{};
   /// Becomes the program that is the code, which must be handed the page. It does not return.
   std::function<void(wire::Load, Fd code, Fd page)> launch{};

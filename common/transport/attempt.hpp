@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "common/base/fd.hpp"
 
@@ -10,9 +11,13 @@ namespace fallow::transport {
 class Attempt {
  public:
   explicit Attempt(Duration limit = 20s) : deadline_(Clock::now() + limit) {}
+  /// The thread that connects asks `is_moot` as it waits, and that may throw.
+  explicit Attempt(std::function<bool()> is_moot) : Attempt() { is_moot_ = std::move(is_moot); }
 
   void abandon() { abandoned_ = true; }
-  [[nodiscard]] bool is_over() const { return abandoned_ || Clock::now() >= deadline_; }
+  [[nodiscard]] bool is_over() const {
+    return abandoned_ || Clock::now() >= deadline_ || (is_moot_ && is_moot_());
+  }
 
   /// Returns false if the attempt is over before `fd` is readable.
   [[nodiscard]] bool await(int fd) const {
@@ -25,6 +30,7 @@ class Attempt {
  private:
   Time deadline_;
   std::atomic<bool> abandoned_{false};
+  std::function<bool()> is_moot_;
 };
 
 }  // namespace fallow::transport

@@ -13,15 +13,15 @@ Exposures::~Exposures() {
   std::erase(arena_->exposures_, this);
 }
 
-std::optional<wire::Reference> Exposures::expose(const Pool& pool) {
+const Region* Exposures::region_of(const Pool& pool) {
   const std::lock_guard lock(mutex_);
   auto found = regions_.find(pool.serial);
   if (found == regions_.end()) {
     auto region = registrar_(pool.bytes);
-    if (!region) return {};
+    if (!region) return nullptr;
     found = regions_.emplace(pool.serial, std::move(region)).first;
   }
-  return found->second->start;
+  return found->second.get();
 }
 
 void Exposures::withdraw(const Pool& pool) {

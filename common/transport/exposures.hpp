@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "common/transport/arena.hpp"
 #include "common/transport/locked_memory.hpp"
@@ -29,7 +28,8 @@ class Exposures : Pinned {
   Exposures(std::shared_ptr<Arena> arena, Registrar registrar);
   ~Exposures();
 
-  std::optional<wire::Reference> expose(const Pool& pool);
+  /// Null if it cannot be registered. It lasts until the pool is withdrawn.
+  const Region* region_of(const Pool& pool);
   void withdraw(const Pool& pool);
 
  private:

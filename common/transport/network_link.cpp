@@ -7,9 +7,9 @@ namespace fallow::transport {
 std::optional<wire::Reference> NetworkLink::expose(const Pool& pool, const std::byte* bytes) {
   Exposed& entry = exposed_[pool.serial % exposed_.size()];
   if (entry.serial != pool.serial) {
-    const auto start = exposures().expose(pool);
-    if (!start) return {};
-    entry = {pool.serial, *start};
+    const Region* region = region_of(pool);
+    if (region == nullptr) return {};
+    entry = {pool.serial, region->start};
   }
   return wire::Reference{entry.start.address + static_cast<std::size_t>(bytes - pool.bytes.data()),
                          entry.start.key};
@@ -20,15 +20,22 @@ void NetworkLink::keep_waiting() {
   if (interrupted_) throw LinkBroken("the channel was closed");
   // The peer may need this very core to do its part.
   if (++turns_ % 8 == 0) sched_yield();
+  if (check_) check_();
   progress();
+}
+
+std::size_t NetworkLink::begin_transfer(Direction direction, const Region& region, ByteSpan local,
+                                        wire::Reference remote) {
+  const std::size_t size = std::min(local.size(), largest_transfer_);
+  transferring_ = true;
+  start_transfer(direction, region, local.first(size), remote);
+  return size;
 }
 
 void NetworkLink::transfer(Direction direction, const Region& region, ByteSpan local,
                            wire::Reference remote) {
   while (!local.empty()) {
-    const std::size_t size = std::min(local.size(), largest_transfer_);
-    transferring_ = true;
-    start_transfer(direction, region, local.first(size), remote);
+    const std::size_t size = begin_transfer(direction, region, local, remote);
     while (transferring_) keep_waiting();
     local = local.subspan(size);
     remote.address += size;

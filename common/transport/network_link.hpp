@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -62,6 +63,24 @@ class NetworkLink : Pinned {
     transfer(Direction::write, region, from, into);
   }
 
+  // For links between workers, and to leased memory.
+
+  /// Lets the other end read `bytes`, or returns null if it cannot.
+  virtual std::unique_ptr<Region> offer(ByteView bytes) = 0;
+  /// The registration that `expose` makes, which serves for `read` and `write` too; or null.
+  const Region* region_of(const Pool& pool) { return exposures().region_of(pool); }
+  /// Starts a read of the start of `into`, and returns how much. There can be one at a time.
+  std::size_t begin_read(const Region& region, ByteSpan into, wire::Reference from) {
+    return begin_transfer(Direction::read, region, into, from);
+  }
+  [[nodiscard]] bool is_transferring() const { return transferring_; }
+  /// Whether an earlier poll has seen a frame come to the slot.
+  [[nodiscard]] bool has_arrived(unsigned slot) const { return (arrived_ & bit(slot)) != 0; }
+  /// Makes room for more frames, which otherwise only sending does.
+  virtual void replenish() = 0;
+  /// `check` runs now and then in every wait for the device, and may end it by throwing.
+  void heed(std::function<void()> check) { check_ = std::move(check); }
+
  protected:
   enum class Direction { read, write };
 
@@ -70,7 +89,6 @@ class NetworkLink : Pinned {
       : geometry_(geometry), memory_(memory), largest_transfer_(largest_transfer) {}
 
   static constexpr std::uint32_t bit(unsigned slot) { return 1U << slot; }
-  [[nodiscard]] bool has_arrived(unsigned slot) const { return (arrived_ & bit(slot)) != 0; }
   [[nodiscard]] std::byte* incoming(unsigned slot) const {
     return memory_ + geometry_.offset(slot);
   }
@@ -107,6 +125,8 @@ class NetworkLink : Pinned {
     return outgoing(slot);
   }
   void transfer(Direction direction, const Region& region, ByteSpan local, wire::Reference remote);
+  std::size_t begin_transfer(Direction direction, const Region& region, ByteSpan local,
+                             wire::Reference remote);
 
   struct Exposed {
     std::uint64_t serial = 0;
@@ -118,6 +138,7 @@ class NetworkLink : Pinned {
   std::size_t largest_transfer_;
   std::string failure_;
   unsigned turns_ = 0;
+  std::function<void()> check_;
   std::array<Exposed, 16> exposed_{};  ///< Keeps the domain's lock off the path of a call.
 };
 

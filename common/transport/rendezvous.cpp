@@ -25,6 +25,10 @@ std::vector<std::string> expand_choice(const std::string& choice) {
   return chosen;
 }
 
+void prepare(const std::string& transport) noexcept {
+  if (transport.starts_with("fabric")) fabric::prepare();
+}
+
 std::unique_ptr<Listener> listen(const std::string& transport, const ListenOptions& options) {
   if (transport == "shm") return shm::listen(options);
   if (transport == "verbs") return verbs::listen(options);

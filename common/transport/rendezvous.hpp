@@ -26,12 +26,20 @@ inline std::string check_choice(const std::string& choice) {
   return choice;
 }
 
+struct DialContext;
+
 struct ListenOptions {
   std::string address;
   std::string secret;
   PortRange ports{};
   bool is_shared = false;  ///< The worker has other clients, and must outlive this one.
+  /// If it is set, the link uses its protection domains, and can expose as a client's does.
+  DialContext* context = nullptr;
 };
+
+/// Does now what a transport's first use does to the whole process. That changes the environment
+/// for a moment, which a thread beside the user's code must not.
+void prepare(const std::string& transport) noexcept;
 
 /// A worker's way in.
 class Listener : Pinned {

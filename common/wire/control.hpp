@@ -20,8 +20,9 @@ inline constexpr int kControlFd = 3;
 /// Leaves room for the rest of a report in a message that is sent inline.
 inline constexpr std::size_t kLongestProblem = 8192;
 
-/// With `program`, the code is a Program (see program.hpp).
-enum class Abi : std::uint8_t { fallow, rfaas, program };
+/// With `program`, the code is a Program (see program.hpp). With `store` there is no code, and the
+/// worker serves leased memory. With `wasm`, the image has a module.
+enum class Abi : std::uint8_t { fallow, rfaas, program, store, wasm };
 
 /// Whom a worker of a root executor runs as.
 struct User {
@@ -61,14 +62,21 @@ struct Load {
   Duration hot_for{};
   std::string secret;
   bool is_shared = false;  ///< Guests may open channels too, once the lease's owner has.
+  Bytes stored = 0;        ///< What a store serves.
+  Bytes headroom = 0;      ///< What it may use for itself and its links.
+  Bytes memory = 0;        ///< The worker's.
+  std::vector<Mount>
+      folders{};  ///< What a module is granted. Each source is as the worker sees it.
 
   void fields(auto& visit) {
-    visit(code_path, abi, functions, init, hot_for, secret, Later{is_shared});
+    visit(code_path, abi, functions, init, hot_for, secret, Later{is_shared}, Later{stored},
+          Later{headroom}, Later{memory}, Later{folders});
   }
 };
 
 /// Asks for a way in. It replaces any earlier one that the client has not used.
-/// For a guest it comes with the WorkerPage that counts that guest's calls.
+/// For a guest it comes with the WorkerPage that counts that guest's calls; and for the owner,
+/// the first time, with the socket for notes (see post.hpp).
 struct Listen {
   std::string transport;
   std::string address;

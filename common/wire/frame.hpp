@@ -45,6 +45,7 @@ enum class Kind : std::uint8_t {
   too_large = 19,  ///< The function wanted `capacity` bytes.
   no_memory = 20,  ///< The payload says for what.
   skipped = 21,    ///< The call was recalled, and did not run.
+  stopped = 22,    ///< Its group, or the attached memory, failed it with the ErrorCode in `status`.
   // From the worker, during a call.
   want_input = 32,
   want_room = 33,
@@ -60,6 +61,7 @@ enum Flags : std::uint8_t {
   kHasRoom = 8,      ///< call: the reply may go to a Reference. want_room: the worker can use one.
   kTimed = 16,       ///< call: report how long the function took.
   kStay = 32,        ///< call: the next call comes in this same slot, whose cache line is warm.
+  kOfGroup = 64,     ///< call: one of a group call. The head has its Standing.
 };
 
 inline constexpr std::size_t kTinyBytes = 32;
@@ -100,6 +102,24 @@ inline Reference get_reference(const Head& head, Place place) {
   std::memcpy(static_cast<void*>(&reference), &head.tiny[static_cast<std::size_t>(place)],
               sizeof reference);
   return reference;
+}
+
+/// A call's place in a group call.
+struct Standing {
+  std::uint32_t epoch = 0;  ///< 0 for a call that is by itself.
+  std::uint16_t rank = 0;
+  std::uint16_t size = 1;
+};
+
+/// It takes the two fields that only a reply has other use for.
+inline void put_standing(Head& head, const Standing& standing) {
+  head.status = standing.rank | standing.size << 16;
+  head.elapsed_ns = standing.epoch;
+}
+
+inline Standing get_standing(const Head& head) {
+  return {head.elapsed_ns, static_cast<std::uint16_t>(head.status),
+          static_cast<std::uint16_t>(head.status >> 16)};
 }
 
 /// Checks something in a frame from the other end.

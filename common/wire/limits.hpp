@@ -15,6 +15,14 @@ inline constexpr Bytes kEnvironment = kMiB;
 inline constexpr Bytes kLeastMemory = 8 * kMiB;
 inline constexpr int kFunctions = 65535;
 inline constexpr int kWorkers = 65536;
+inline constexpr int kRanks = 1024;
+/// Of a memory lease.
+inline constexpr int kParts = 1024;
+/// Each is a process, which no core pays for.
+inline constexpr unsigned kPartsPerNode = 4;
+inline constexpr Bytes kLeastHeadroom = 64 * kMiB;
+/// Page tables take 1 byte in 512, and the kernel's index of the pages and RDMA's as much again.
+constexpr Bytes upkeep_of(Bytes stored) { return stored / 128; }
 /// The clients that may join one shared lease.
 inline constexpr std::size_t kGuests = 1024;
 /// Guests times workers, on one node. Each pair costs the executor a mapping, of Linux's 65,530.

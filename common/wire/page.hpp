@@ -40,6 +40,9 @@ struct WorkerPage {
 
   /// Kept only in a shared lease, where a call may first wait behind another client's.
   std::atomic<std::int64_t> call_began;
+
+  /// Counts the notes that have been posted to the worker, which so needs no system call to look.
+  std::atomic<std::uint32_t> notes;
 };
 
 /// The executor's side of a WorkerPage.
@@ -70,6 +73,8 @@ class WatchedPage {
   [[nodiscard]] Duration time_in_call(Time now) const;
   /// Neither time is more than the worker has had since `began`.
   [[nodiscard]] Work work(Time began, Time now) const;
+
+  void count_note() { ++page().notes; }
 
   /// Keeps the worker from starting another call, unless it is past call `number` already.
   bool doom(std::uint64_t number);

@@ -15,6 +15,9 @@ namespace fallow::wire {
 
 inline constexpr std::array kSandboxes{"process", "bubblewrap", "oci", "apptainer"};
 
+/// In the /fallow of a Wasm image.
+inline constexpr const char* kModuleName = "module.wasm";
+
 /// Returns a sandbox's proper name, or throws.
 inline std::string check_sandbox(const std::string& given) {
   const std::string name = lower(given) == "bwrap" ? "bubblewrap" : lower(given);
@@ -53,7 +56,7 @@ struct Build {
   bool is_in_base = false;
   /// What it sees of the node besides the system's own, unless it is in the base.
   std::vector<std::string> folders{};
-  std::string bubblewrap{};
+  std::string bubblewrap{};  ///< Empty for a module, which has no script and needs no sandbox.
 
   void fields(auto& visit) { visit(key, arguments, environment, is_in_base, folders, bubblewrap); }
 };

@@ -23,8 +23,9 @@ bool Book::may_lend(UserId user, std::span<const unsigned> cores) const {
 const Grant& Book::admit(std::uint64_t id) {
   const Grant& grant = offered_.at(id);
   const std::set<unsigned> wanted(grant.cores.begin(), grant.cores.end());
-  if (grant.workers == 0 || wanted.empty() || wanted.size() != grant.cores.size() ||
-      wanted.size() % grant.workers != 0 || *wanted.rbegin() >= cores_) {
+  if (grant.workers == 0 || wanted.size() != grant.cores.size() ||
+      wanted.size() % grant.workers != 0 ||
+      (grant.is_memory() ? grant.memory_per_worker == 0 : *wanted.rbegin() >= cores_)) {
     fail(ErrorCode::protocol, "the manager's grant does not fit this node");
   }
   const auto is_held = [this](unsigned core) { return held_.contains(core); };

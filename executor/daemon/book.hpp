@@ -21,6 +21,8 @@ struct Grant {
   std::string account{};
   std::set<unsigned> reclaimed{};  ///< Workers whose cores and memory it no longer holds.
 
+  /// Its workers are stores, and have no cores.
+  [[nodiscard]] bool is_memory() const { return cores.empty(); }
   [[nodiscard]] std::size_t cores_per_worker() const { return cores.size() / workers; }
   [[nodiscard]] std::span<const unsigned> cores_of(unsigned worker) const {
     return std::span(cores).subspan(worker * cores_per_worker(), cores_per_worker());
@@ -61,6 +63,7 @@ class Book {
   [[nodiscard]] std::set<WorkerPlace> in_the_way(const std::set<WorkerPlace>& leaving) const;
 
   [[nodiscard]] const node::Supply& supply() const { return supply_; }
+  [[nodiscard]] bool holds_nothing() const { return held_.empty() && held_memory_ == 0; }
   [[nodiscard]] const std::set<unsigned>& held_cores() const { return held_; }
   [[nodiscard]] const std::map<std::uint64_t, Grant>& offered() const { return offered_; }
   [[nodiscard]] const std::map<std::uint64_t, Grant>& admitted() const { return admitted_; }

@@ -12,6 +12,11 @@ void Session::plan_entry(const v1::HostRequest::Start& start) {
   enter_->cache =
       premises.scratch.exist() ? premises.scratch.cache_for(grant_.user) : settings.images.cache;
   role_.fresh_start = false;
+  load_.memory = grant_.memory_per_worker;
+  load_.folders = enter_->mounts;
+  for (wire::Mount& folder : load_.folders) {
+    if (enter_->sandbox != "process") folder.source = folder.target;
+  }
 }
 
 void Session::contain(std::uint32_t index) {

@@ -32,6 +32,8 @@ void insist(bool is_well_formed) {
 
 std::string choose_sandbox(const v1::HostRequest::Start& start, const ImageSettings& images) {
   std::string name = start.sandbox().name();
+  // A module is its own sandbox.
+  if (name.empty() && start.abi() == v1::ABI_WASM) name = images.for_libraries;
   if (name.empty())
     name = start.has_image() ||
                    (images.for_libraries == "process" && !start.sandbox().mounts().empty())
@@ -60,9 +62,9 @@ void add_layers(wire::Enter& order, const v1::ImageOrder& image, const ImageSett
 }
 
 void add_build(wire::Enter& order, const v1::ImageOrder& image, const ImageSettings& images,
-               std::size_t cores) {
+               std::size_t cores, bool is_module) {
   const node::Outfit& outfit = images.outfit;
-  if (!outfit.sandboxes.contains("bubblewrap"))
+  if (!is_module && !outfit.sandboxes.contains("bubblewrap"))
     fail(ErrorCode::forbidden, "it cannot build, for lack of bwrap");
   insist(!image.builds_in_base() || !order.base.key.empty());
   order.build = {"",
@@ -70,7 +72,7 @@ void add_build(wire::Enter& order, const v1::ImageOrder& image, const ImageSetti
                  outfit.build_environment,
                  image.builds_in_base(),
                  outfit.build_folders,
-                 outfit.sandboxes.at("bubblewrap")};
+                 is_module ? "" : outfit.sandboxes.at("bubblewrap")};
   std::vector<std::string> features;
   for (const auto& [name, value] : outfit.features) features.insert(features.end(), {name, value});
   // Nodes of several kinds may have been given one folder.
@@ -80,7 +82,9 @@ void add_build(wire::Enter& order, const v1::ImageOrder& image, const ImageSetti
 }
 
 void add_image(wire::Enter& order, const v1::ImageOrder& image, const ImageSettings& images,
-               std::size_t cores) {
+               std::size_t cores, bool is_module) {
+  insist(!is_module ||
+         (image.layers_size() == 1 && image.has_own_layer() && image.variant().empty()));
   insist(image.needs_size() <= limits::kNeeds);
   const std::string why =
       image::why_unmet({image.needs().begin(), image.needs().end()}, images.outfit.features);
@@ -93,7 +97,7 @@ void add_image(wire::Enter& order, const v1::ImageOrder& image, const ImageSetti
   order.variant = image.variant();
   insist(order.variant.find('/') == std::string::npos && order.variant != ".." &&
          order.variant.empty() != image.build_arguments().empty());
-  if (order.variant.empty()) add_build(order, image, images, cores);
+  if (order.variant.empty()) add_build(order, image, images, cores, is_module);
 }
 
 }  // namespace
@@ -119,7 +123,7 @@ std::optional<wire::Enter> entry_order(const v1::HostRequest::Start& start,
     order.mounts.push_back({mount.source(), mount.target(), mount.read_only()});
   }
   if (start.has_image()) {
-    add_image(order, start.image(), images, cores);
+    add_image(order, start.image(), images, cores, start.abi() == v1::ABI_WASM);
   } else if (order.container.empty()) {
     const std::string path =
         value_of({start.environment().begin(), start.environment().end()}, "LD_LIBRARY_PATH");

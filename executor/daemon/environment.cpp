@@ -75,6 +75,14 @@ Environment worker_environment(const Environment& caller, const Environment& spa
   return result;
 }
 
+Environment store_environment(const Environment& caller, const Environment& spare) {
+  Environment result = spare;
+  std::ranges::copy_if(caller, std::back_inserter(result), [](const std::string& entry) {
+    return entry.starts_with("FI_") && !entry.starts_with("FI_PROVIDER_PATH=");
+  });
+  return result;
+}
+
 void hide_gpus(Environment& environment) {
   for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}) {
     set_variable(environment, fmt::format("{}=-1", name));

@@ -12,6 +12,10 @@ Environment spare_environment(const Environment& executor);
 Environment worker_environment(const Environment& caller, const Environment& spare,
                                std::size_t cores);
 
+/// A store holds no core, so nothing of the caller's may make it run code. It has only libfabric's
+/// settings.
+Environment store_environment(const Environment& caller, const Environment& spare);
+
 /// Tells every GPU runtime that there is no device.
 void hide_gpus(Environment& environment);
 

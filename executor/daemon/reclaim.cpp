@@ -9,6 +9,12 @@ void Session::reclaim(unsigned worker, const std::string& why, Duration grace) {
   const auto [departure, is_new] = departures_.try_emplace(worker, Departure{why, grace_ends});
   if (!is_new && departure->second.grace_ends <= grace_ends) return;
   departure->second.grace_ends = grace_ends;
+  if (grant_.is_memory() && !is_ending_) {
+    v1::HostEvent event;
+    event.mutable_notice()->set_reason(departure->second.why);
+    event.mutable_notice()->set_in_ns(static_cast<std::uint64_t>(grace.count()));
+    stream_->send(std::move(event));
+  }
   if (workers_.at(worker)) {
     workers_[worker]->reclaim(grace, facilities_.settings.death_deadline);
   } else if (is_new) {

@@ -4,19 +4,28 @@
 #include "common/base/text.hpp"
 #include "common/wire/frame.hpp"
 #include "common/wire/limits.hpp"
+#include "common/wire/post.hpp"
 #include "executor/daemon/environment.hpp"
 
 namespace fallow::executor {
 namespace {
 
-void check_limits(const v1::HostRequest::Start& start) {
+void check_limits(const v1::HostRequest::Start& start, const Grant& grant) {
   std::size_t environment = 0;
   for (const std::string& entry : start.environment()) environment += entry.size() + 1;
   if (start.secret().size() != wire::kSecretBytes || !v1::Abi_IsValid(start.abi()) ||
       start.functions_size() > limits::kFunctions || start.init().size() > limits::kInit ||
-      environment > limits::kEnvironment || !is_sha256(start.code_digest())) {
+      environment > limits::kEnvironment || !is_sha256(start.code_digest()) ||
+      (start.abi() == v1::ABI_WASM && !start.has_image()) ||
+      grant.is_memory() != (start.abi() == v1::ABI_STORE) ||
+      (grant.is_memory() && (start.stored() == 0 || start.stored() >= grant.memory_per_worker))) {
     fail(ErrorCode::protocol, "the start order is malformed, or past a limit");
   }
+}
+
+Bytes headroom_of(const v1::HostRequest::Start& start, const Grant& grant) {
+  const Bytes spare = grant.memory_per_worker - std::min(grant.memory_per_worker, start.stored());
+  return spare - std::min(spare, limits::upkeep_of(start.stored()));
 }
 
 v1::HostEvent::Exited::Cause to_wire(WorkerProcess::Cause cause) {
@@ -106,16 +115,18 @@ void Session::guarded(const Task& step) {
 
 void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
   guarded([&] {
-    check_limits(start);
+    check_limits(start, grant_);
     client_takes_reclaim_ = start.takes_reclaim();
     digest_ = start.code_digest();
     const Environment& spare = facilities_.launcher.premises().environment;
-    role_.environment = worker_environment({start.environment().begin(), start.environment().end()},
-                                           spare, grant_.cores_per_worker());
+    const Environment callers(start.environment().begin(), start.environment().end());
+    role_.environment = grant_.is_memory()
+                            ? store_environment(callers, spare)
+                            : worker_environment(callers, spare, grant_.cores_per_worker());
     if (facilities_.settings.access.is_site) hide_gpus(role_.environment);
     role_.user = {grant_.user, gid, ""};
     role_.fresh_start = needs_fresh_start(role_.environment, spare);
-    role_.directory = start.directory();
+    role_.directory = grant_.is_memory() ? "/" : start.directory();
     role_.umask = start.umask() & 0777U;
     load_ = {.code_path = start.code_path(),
              .abi = static_cast<wire::Abi>(start.abi()),
@@ -123,15 +134,17 @@ void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
              .init = start.init(),
              .hot_for = Duration(std::min<std::uint64_t>(start.hot_for_ns(), kForever.count())),
              .secret = start.secret(),
-             .is_shared = start.is_shared()};
+             .is_shared = start.is_shared(),
+             .stored = start.stored(),
+             .headroom = headroom_of(start, grant_)};
     first_transport_ = start.transport();
-    plan_entry(start);
-    if (!start.has_image()) {
+    if (!grant_.is_memory()) plan_entry(start);
+    if (!grant_.is_memory() && !start.has_image()) {
       code_ = facilities_.cache.claim({grant_.user, start.code_digest(), start.code_size()},
                                       [this] { guarded([this] { on_code_change(); }); });
     }
     v1::HostEvent event;
-    event.mutable_admitted();
+    event.mutable_admitted()->set_passes_notes(true);
     stream_->send(std::move(event));
     on_code_change();
   });
@@ -170,6 +183,12 @@ void Session::obey(const v1::HostRequest& request) {
       if (const auto& worker = worker_at(request.listen().worker())) {
         worker->listen(way_in(request.listen().transport()));
       }
+      break;
+    case v1::HostRequest::kNote:
+      if (request.note().data().size() > wire::kLongestNote)
+        fail(ErrorCode::protocol, "the client sent too long a note");
+      if (const auto& worker = worker_at(request.note().worker()))
+        worker->pass_on(request.note().data());
       break;
     case v1::HostRequest::kRestart:
       start_worker(request.restart().worker(), request.restart().transport());
@@ -243,8 +262,12 @@ wire::Listen Session::way_in(const std::string& transport) const {
 }
 
 std::vector<int> Session::cpus_of(std::uint32_t index) const {
-  const auto cores = grant_.cores_of(index);
-  return facilities_.settings.lent.cpus_of({cores.begin(), cores.end()});
+  const node::Topology& lent = facilities_.settings.lent;
+  const auto own = grant_.cores_of(index);
+  std::set<unsigned> cores(own.begin(), own.end());
+  for (unsigned core = 0; grant_.is_memory() && core < lent.cores.size(); ++core)
+    cores.insert(core);
+  return lent.cpus_of(cores);
 }
 
 void Session::start_worker(std::uint32_t index, const std::string& transport) {
@@ -259,7 +282,9 @@ void Session::start_worker(std::uint32_t index, const std::string& transport) {
                       },
                       [=, this](const std::string& lines) { on_output(index, lines); },
                       [=, this] { on_stuck(index); },
-                      [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); }};
+                      [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); },
+                      {[this] { return stream_->backlog() < 512 + 8 * workers_.size(); },
+                       [=, this](const std::string& note) { on_note(index, note); }}};
   role_.cpus = cpus_of(index);
   if (enter_) contain(index);
   worker->load(role_, grant_.memory_per_worker, load_, code_ ? code_->fd() : -1);
@@ -299,6 +324,13 @@ void Session::on_output(std::uint32_t index, const std::string& lines) {
   v1::HostEvent event;
   event.mutable_output()->set_worker(index);
   event.mutable_output()->set_lines(lines);
+  stream_->send(std::move(event));
+}
+
+void Session::on_note(std::uint32_t index, const std::string& note) {
+  v1::HostEvent event;
+  event.mutable_note()->set_worker(index);
+  event.mutable_note()->set_data(note);
   stream_->send(std::move(event));
 }
 

@@ -106,6 +106,7 @@ class Session : Pinned {
   void tell(std::uint32_t index, const wire::LoadFailed& failure);
   void tell(std::uint32_t index, const wire::Listening& listening);
   void on_output(std::uint32_t index, const std::string& lines);
+  void on_note(std::uint32_t index, const std::string& note);
   void on_exit(std::uint32_t index, const WorkerProcess::Exit& exit);
   void finish_if_empty();
 

@@ -13,6 +13,8 @@ namespace {
 constexpr Duration kReplyLeavesWithin = 5ms;
 /// At a job's end, a worker may get its SIGTERM before the executor does.
 constexpr Duration kJobEndsWithin = 250ms;
+/// Once a store has begun to free its memory, no signal stops it.
+constexpr Duration kStoreWakesWithin = 50ms;
 constexpr Duration kSandboxEmptiesWithin = 5s;
 
 }  // namespace
@@ -60,13 +62,24 @@ std::uint64_t WorkerProcess::calls_of_guests() const {
 }
 
 void WorkerProcess::listen(const wire::Listen& listen) {
-  if (listen.guest == 0) return order(listen, {});
+  if (listen.guest == 0 && relay_) return order(listen, {});
+  if (listen.guest == 0) {
+    auto [ours, theirs] = PacketSocket::pair();
+    relay_.emplace(std::move(ours), page_, loop_, handlers.of_notes);
+    return order(listen, std::array{theirs.fd()});
+  }
   // The guest has given up an earlier way in, whose channel the worker may hold.
   if (!dismiss(listen.guest)) return stop();
   wire::WatchedPage& page = pages_[listen.guest].page;
   if (stopping_ || is_reclaimed_) page.doom(wire::WorkerPage::kCount);
   const Fd file = page.take_file();
   order(listen, std::array{file.get()});
+}
+
+void WorkerProcess::pass_on(const std::string& note) {
+  if (!relay_ || relay_->send(note)) return;
+  relay_.reset();
+  stop_as(Cause::stalled);
 }
 
 bool WorkerProcess::dismiss(std::uint32_t guest) {
@@ -98,11 +111,21 @@ void WorkerProcess::suspect(std::uint32_t guest, std::uint64_t number) {
 void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
   is_reclaimed_ = true;
   doom();
-  watch_last_call(Clock::now() + grace, false);
+  if (is_store_ && !page_.is_loading()) {
+    grace_ = loop_.after(grace, [this] { clear_out_store(); });
+  } else {
+    watch_last_call(Clock::now() + grace, false);
+  }
   deadline_ = loop_.after(grace + death_deadline, [this] {
     is_stuck_ = true;
     handlers.on_stuck();
   });
+}
+
+/// Killing it would leave its pages with whoever else on the node has them mapped.
+void WorkerProcess::clear_out_store() {
+  relay_.reset();
+  grace_ = loop_.after(kStoreWakesWithin, [this] { stop_as(Cause::reclaimed); });
 }
 
 void WorkerProcess::watch_last_call(Time grace_ends, bool was_idle) {
@@ -131,7 +154,7 @@ void WorkerProcess::assign(wire::Role role, Bytes memory) {
   memory_ = memory;
   loaded_at_ = Clock::now();
   premises.cgroups.limit(id_, role.cpus, memory);
-  if (!premises.cgroups.exist()) role.data_limit = memory;
+  if (!premises.cgroups.exist() && !is_store_) role.data_limit = memory;
   role.user.scratch = premises.scratch.path_for(id_);
   order(role, {});
 }
@@ -146,6 +169,7 @@ PacketSocket WorkerProcess::enter(const wire::Role& outside, Bytes memory,
 }
 
 void WorkerProcess::load(wire::Role role, Bytes memory, const wire::Load& load, int code) {
+  is_store_ = load.abi == wire::Abi::store;
   // In a sandbox it has its user and its limits already.
   is_in_a_sandbox_ ? order(role, {}) : assign(std::move(role), memory);
   const Fd page = page_.take_file();

@@ -3,6 +3,7 @@
 #include "common/wire/control.hpp"
 #include "common/wire/page.hpp"
 #include "executor/daemon/output.hpp"
+#include "executor/daemon/relay.hpp"
 #include "executor/launcher/launcher.hpp"
 
 namespace fallow::executor {
@@ -24,6 +25,7 @@ class WorkerProcess : Pinned {
     Task on_stuck = [] {};
     /// Comes last, and may destroy the worker.
     std::function<void(const Exit&)> on_exit = [](const auto&) {};
+    Relay::Receiver of_notes{};
   };
 
   WorkerProcess(Launcher& launcher, EventLoop& loop);
@@ -35,6 +37,7 @@ class WorkerProcess : Pinned {
   /// image.
   void load(wire::Role role, Bytes memory, const wire::Load& load, int code);
   void listen(const wire::Listen& listen);
+  void pass_on(const std::string& note);
   void stop() { stop_as(Cause::stopped); }
 
   // Each of these is about the channel of one guest of the lease, or with 0 of its owner.
@@ -53,7 +56,7 @@ class WorkerProcess : Pinned {
   bool dismiss(std::uint32_t guest);
 
   /// Lets it start no other call, and kills it once its call is over or `grace` has passed. It
-  /// then counts as exited only when all that it started is dead too.
+  /// then counts as exited only when all that it started is dead too. A store has all of `grace`.
   void reclaim(Duration grace, Duration death_deadline);
   [[nodiscard]] bool is_stuck() const { return is_stuck_; }
   /// Moves it, with all that it started.
@@ -89,6 +92,7 @@ class WorkerProcess : Pinned {
   [[nodiscard]] bool may_be_jobs_end(const launch::Ended& ended) const;
   void order(const wire::Order& order, std::span<const int> fds);
   void on_event(const launch::Event& event);
+  void clear_out_store();
   void watch_last_call(Time grace_ends, bool was_idle);
   void finish(const launch::Ended& ended);
   bool read_report();
@@ -105,6 +109,7 @@ class WorkerProcess : Pinned {
   bool is_stuck_ = false;
   bool is_dead_ = false;
   bool is_in_a_sandbox_ = false;
+  bool is_store_ = false;
   std::vector<int> moved_to_;
   Bytes memory_ = 0;
   Time loaded_at_ = Clock::now();
@@ -116,6 +121,7 @@ class WorkerProcess : Pinned {
   std::map<std::uint32_t, Watched> pages_;
   wire::WatchedPage& page_ = pages_[0].page;
   std::uint64_t calls_of_former_guests_ = 0;
+  std::optional<Relay> relay_;
   Subscription control_watch_;
   Subscription output_watch_;
   Subscription grace_;

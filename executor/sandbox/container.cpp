@@ -21,10 +21,6 @@ namespace fs = std::filesystem;
 
 constexpr const char* kPidFile = "pid";
 
-void append(std::vector<std::string>& words, const std::vector<std::string>& more) {
-  words.insert(words.end(), more.begin(), more.end());
-}
-
 /// Nothing can be made in a read-only mount. So a folder that lacks the point for a later mount is
 /// not mounted whole, but entry by entry.
 void expose(Container& below, const std::vector<wire::Mount>& above, const fs::path& source,
@@ -189,11 +185,10 @@ Command in_apptainer(const Container& container, const std::string& program,
   for (const std::string& device : container.devices) bind({device, device, false});
   for (const std::string& entry : container.environment)
     command.environment.push_back("APPTAINERENV_" + entry);
-  // The root has its mount points, and an overlay may need FUSE.
-  append(command.arguments,
-         container.image.empty()
-             ? std::vector<std::string>{"--underlay", make_root(container, bundle)}
-             : std::vector{container.image});
+  // The root has its mount points, and an overlay may need FUSE. As a flag, this draws a warning.
+  if (container.image.empty()) command.environment.emplace_back("APPTAINER_UNDERLAY=1");
+  command.arguments.push_back(container.image.empty() ? make_root(container, bundle).string()
+                                                      : container.image);
   append(command.arguments, container.arguments);
   return command;
 }

@@ -71,7 +71,7 @@ void Steward::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   for (const auto& [grant, session] : sessions_) {
     for (const unsigned worker : session->leaving()) session->reclaim(worker, "", settings.grace);
   }
-  if (!book_.held_cores().empty())
+  if (!book_.holds_nothing())
     (void)socket.try_send(wire::encode(
         hook::Answer(hook::Clearing{kShareWithin + settings.grace + settings.death_deadline})));
   starting_.push_back({job, std::move(socket), facilities_.loop.after(kShareWithin, [=, this] {
@@ -130,7 +130,7 @@ void Steward::release_prologs(bool is_clear) {
   std::erase_if(starting_, [&](Starting& starting) {
     // With no worker the job need not wait: nothing is admitted until its cores are known.
     const bool awaits_share = tenancy_.awaits(starting.job);
-    if (starting.hook.fd() >= 0 && (book_.held_cores().empty() || (is_clear && !awaits_share))) {
+    if (starting.hook.fd() >= 0 && (book_.holds_nothing() || (is_clear && !awaits_share))) {
       (void)starting.hook.try_send(wire::encode(hook::Answer(hook::Clear{starting.job})));
       starting.hook = {};
     }

@@ -158,7 +158,7 @@ Tenancy::Terms Tenancy::terms(const std::set<unsigned>& leased) {
   supply.needs_operator = missed_prolog_.has_value();
   if (!supply.reason.empty()) return terms;
   supply.reason = why_paused(shares);
-  terms.why_reclaimed = "a Slurm job needs them, or their memory";
+  terms.why_reclaimed = "a Slurm job needs the cores or the memory";
   supply.one_user = view_->one_user;
   if (supply.one_user && !shares.empty()) supply.owner = shares.front().user;
   supply.lendable_memory =

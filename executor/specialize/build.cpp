@@ -6,7 +6,9 @@
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
 #include "common/base/tree.hpp"
+#include "common/wasm/functions.hpp"
 #include "executor/sandbox/container.hpp"
+#include "executor/specialize/module.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -42,11 +44,23 @@ Container build_container(const ImageCache& cache, const wire::Enter& order, con
   return container;
 }
 
+void build_module(const fs::path& file, const wire::Build& build, const fs::path& library,
+                  const fs::path& work, const std::function<void()>& on_progress) {
+  const std::string module = read_file(file);
+  wasm::functions_of(wasm::Outline::of(module));
+  const auto jobs = to_number<unsigned>(value_of(build.environment, "JOBS"));
+  compile_module(module, library, {build.environment, work, jobs.value_or(1), on_progress});
+  remove_tree(work);
+}
+
 }  // namespace
 
 void run_build(const ImageCache& cache, const wire::Enter& order, const fs::path& output,
                const std::function<void()>& on_progress) {
   const auto [work, lock] = cache.make_temporary();
+  if (order.build.bubblewrap.empty())
+    return build_module(image_folder(cache, order) / wire::kModuleName, order.build,
+                        output / kLibraryName, work, on_progress);
   const Transcript transcript = run_aloud(
       in_bubblewrap(build_container(cache, order, output, work), order.build.bubblewrap, false),
       on_progress);

@@ -23,6 +23,7 @@ int main(int argc, char** argv) {
   if (inside) {
     inside->await_parent();
     surroundings.settle = [&] { inside->settle(); };
+    surroundings.image = inside->image;
     if (!inside->code.empty()) surroundings.library = inside->code + "/" + executor::kLibraryName;
   }
   return runtime::run_worker(wire::kControlFd, surroundings);

@@ -14,8 +14,21 @@ auto kind_of(const Stock& stock) {
                     stock.features);
 }
 
-bool has_some_to_give(const Stock& stock) {
-  return stock.lends() && stock.idle_cores() > 0 && stock.idle_memory() > 0;
+/// In cores, or in bytes. A core is of no use without memory.
+std::uint64_t to_give(const Stock& stock, bool of_memory) {
+  if (!stock.lends() || stock.idle_memory() == 0) return 0;
+  return of_memory ? stock.idle_memory() : stock.idle_cores();
+}
+
+/// Each share comes as the most that its node can take, and is cut to an even part of `workers`.
+void even_out(std::vector<Inventory::Share>& shares, unsigned workers) {
+  std::multimap<unsigned, Inventory::Share*> by_room;
+  for (Inventory::Share& share : shares) by_room.emplace(share.workers, &share);
+  auto left = static_cast<unsigned>(shares.size());
+  for (const auto& [room, share] : by_room) {
+    share->workers = std::min(room, workers / left--);
+    workers -= share->workers;
+  }
 }
 
 /// Applies `change` to each total, with the stock's part of it.
@@ -56,13 +69,15 @@ void Inventory::remove(const std::string& node) {
 }
 
 void Inventory::list(const std::string& node, const Stock& stock) {
-  if (has_some_to_give(stock)) by_idle_cores_[{stock.idle_cores(), node}] = &stock;
+  if (to_give(stock, false) > 0) by_idle_cores_[{stock.idle_cores(), node}] = &stock;
+  if (to_give(stock, true) > 0) by_idle_memory_[{stock.idle_memory(), node}] = &stock;
   ++kinds_[kind_of(stock)];
   count(totals_, stock, [](std::uint64_t& total, std::uint64_t part) { total += part; });
 }
 
 void Inventory::unlist(const std::string& node, const Stock& stock) {
   by_idle_cores_.erase({stock.idle_cores(), node});
+  by_idle_memory_.erase({stock.idle_memory(), node});
   if (const auto kind = kinds_.find(kind_of(stock)); --kind->second == 0) kinds_.erase(kind);
   count(totals_, stock, [](std::uint64_t& total, std::uint64_t part) { total -= part; });
 }
@@ -86,9 +101,11 @@ std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned 
   if (workers == 0) return {};
   Index chosen;
   for (const auto& [node, stock] : named(reach.only)) {
-    if (has_some_to_give(*stock)) chosen[{stock->idle_cores(), node}] = stock;
+    if (const auto amount = to_give(*stock, shape.is_memory())) chosen[{amount, node}] = stock;
   }
-  const Index& index = reach.only.empty() ? by_idle_cores_ : chosen;
+  const Index& all = shape.is_memory() ? by_idle_memory_ : by_idle_cores_;
+  const Index& index = reach.only.empty() ? all : chosen;
+  const bool is_spread = shape.is_spread || shape.is_memory();
   const auto room_on = [&](const Index::value_type& entry) {
     const auto& [key, stock] = entry;
     return reach.covers(key.second, *stock) && accepts(key.second, *stock) ? stock->room_for(shape)
@@ -96,18 +113,22 @@ std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned 
   };
   // The tightest node that takes them all leaves the emptier ones for larger requests.
   constexpr int kMostTried = 8;
-  auto tight = index.lower_bound({workers * shape.cores, ""});
+  auto tight = is_spread ? index.end() : index.lower_bound({workers * shape.cores, ""});
   for (int tried = 0; tried < kMostTried && tight != index.end(); ++tried, ++tight) {
     if (room_on(*tight) >= workers) return {{tight->first.second, workers}};
   }
 
   std::vector<Share> shares;
+  unsigned left = workers;
+  const std::uint64_t least = shape.is_memory() ? shape.memory : shape.cores;
   for (const auto& entry : index | std::views::reverse) {
-    if (workers == 0 || entry.first.first < shape.cores) break;
-    const unsigned fitting = std::min(workers, room_on(entry));
-    if (fitting > 0) shares.push_back({entry.first.second, fitting});
-    workers -= fitting;
+    if (left == 0 || entry.first.first < least) break;
+    const unsigned fitting = std::min(left, room_on(entry));
+    if (fitting == 0) continue;
+    shares.push_back({entry.first.second, fitting});
+    left -= is_spread ? 1 : fitting;
   }
+  if (is_spread) even_out(shares, workers);
   return shares;
 }
 
@@ -173,8 +194,9 @@ std::string Inventory::why_never(const Shape& shape, unsigned workers, const Rea
                        counted(most_cores, "core"));
   }
   if (shape.memory > most_memory) {
-    return fmt::format("the largest node has {} of memory. Ask for less per worker",
-                       format_bytes(most_memory));
+    return fmt::format("the largest node has {} of memory. Ask for less{}",
+                       format_bytes(most_memory),
+                       shape.is_memory() ? ", or for more parts" : " per worker");
   }
   return fmt::format("the cluster ({}{}) holds at most {}. Ask for less", counted(nodes, "node"),
                      nodes < stocks_.size() ? " that you may use" : "", most);

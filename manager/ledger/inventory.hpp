@@ -88,7 +88,8 @@ class Inventory {
   [[nodiscard]] const Totals& totals() const { return totals_; }
 
   using Filter = std::function<bool(const std::string& node, const Stock&)>;
-  /// Room for as many of `workers` as fit now, on few nodes.
+  /// Room for as many of `workers` as fit now: on few nodes, unless they are to be spread. Memory
+  /// goes where most is idle, which jobs are least likely to want back.
   [[nodiscard]] std::vector<Share> find_room(const Shape& shape, unsigned workers,
                                              const Reach& reach, const Filter& accepts) const;
   /// Why `workers` would not fit even an idle cluster; empty if they would, or if it has no node
@@ -100,8 +101,8 @@ class Inventory {
   [[nodiscard]] std::string why_none_fits(const Reach& reach) const;
 
  private:
-  /// The nodes that have both a core and memory to give.
-  using Index = std::map<std::pair<unsigned, std::string>, const Stock*>;
+  /// The nodes that have some to give, by how much.
+  using Index = std::map<std::pair<std::uint64_t, std::string>, const Stock*>;
   /// How many nodes there are with each number of cores, amount of memory, set of partitions and
   /// features.
   using Kinds = std::map<
@@ -117,6 +118,7 @@ class Inventory {
 
   std::map<std::string, Stock> stocks_;
   Index by_idle_cores_;
+  Index by_idle_memory_;
   Kinds kinds_;
   Totals totals_;
 };

@@ -23,9 +23,11 @@ Decisions Ledger::on_register(const Registration& node, Time now) {
   Stock stock(node.core_domains, node.memory, node.near_domains);
   stock.standing = node.standing;
   stock.drained = node.drained;
+  stock.lends_memory = node.lends_memory;
   std::set<GrantId> seen;
   for (const Holding& holding : node.holdings) {
-    if (holding.workers == 0 || holding.workers > holding.cores.size() ||
+    if (holding.workers == 0 ||
+        holding.workers > (holding.cores.empty() ? limits::kParts : holding.cores.size()) ||
         holding.cores.size() > stock.cores() || holding.memory_per_worker > node.memory ||
         !seen.insert(holding.id).second) {
       fail(ErrorCode::protocol, "the node reports a grant that cannot be");
@@ -131,7 +133,9 @@ Decisions Ledger::on_note(const std::string& note) {
 
 std::optional<Error> Ledger::vet(const Request& request, Time now) const {
   if (request.workers < 1 || request.workers > limits::kWorkers ||
-      request.min_workers > request.workers || request.shape.cores < 1) {
+      request.min_workers > request.workers ||
+      (request.shape.is_memory() &&
+       (request.shape.memory < limits::kLeastMemory || request.workers > limits::kParts))) {
     return make_error(
         ErrorCode::invalid_argument,
         "a lease has 1 to {} workers, no fewer than min_workers, of at least one core",
@@ -153,7 +157,8 @@ std::optional<Error> Ledger::vet(const Request& request, Time now) const {
   if (why.empty() && !least_load(request.shape, least).fits_in(quota))
     why = "your quota is " + describe(quota) + ". Ask for less";
   if (why.empty()) return {};
-  if (least > 1 && why.ends_with("Ask for less")) why += ", or set min_workers";
+  if (least > 1 && !request.shape.is_memory() && why.ends_with("Ask for less"))
+    why += ", or set min_workers";
   return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.shape, least),
                     why);
 }
@@ -167,6 +172,7 @@ Decisions Ledger::on_request(Ticket ticket, const Request& request, Time now) {
     open.request.time_limit = policy_.longest_lease;
   }
   accounts_.open_request(request.lease.user);
+  if (request.shape.is_memory()) ++open_for_memory_;
   lines_[request.lease.user].emplace(false, ticket);
   by_reach_[request.reach][request.lease.user].insert(ticket);
   set_deadline(ticket, now + request.wait);
@@ -186,6 +192,7 @@ void Ledger::close(Ticket ticket) {
   const UserId user = open.request.lease.user;
   deadlines_.erase({open.deadline, ticket});
   accounts_.close_request(user);
+  if (open.request.shape.is_memory()) --open_for_memory_;
   lines_.at(user).erase({open.begun, ticket});
   if (lines_.at(user).empty()) lines_.erase(user);
   const auto alike = by_reach_.find(open.request.reach);

@@ -56,6 +56,7 @@ struct Registration {
   std::optional<node::Supply> supply{};  ///< If it does not lend all that it has.
   Standing standing{};
   image::Features features{};
+  bool lends_memory = true;
 };
 
 struct Waiting {
@@ -225,6 +226,7 @@ class Ledger {
   Accounts accounts_;
   std::map<std::string, std::map<GrantId, Holding>> holdings_;  ///< By node.
   std::map<Ticket, Open> open_;
+  std::size_t open_for_memory_ = 0;
   std::map<UserId, Line> lines_;
   std::map<Reach, std::map<UserId, std::set<Ticket>>> by_reach_;
   std::set<std::pair<Time, Ticket>> deadlines_;

@@ -47,7 +47,7 @@ std::string Ledger::why_never(const Request& request, unsigned workers) const {
 bool Ledger::may_use(const Request& request, const std::string& node, const Stock& stock) const {
   const UserId user = request.lease.user;
   if (stock.supply().owner.value_or(user) != user) return false;
-  if (!stock.supply().one_user || stock.leased_cores() == 0) return true;
+  if (!stock.supply().one_user || !stock.is_leased()) return true;
   return std::ranges::all_of(holdings_.at(node),
                              [&](const auto& held) { return held.second.lease.user == user; });
 }
@@ -114,7 +114,7 @@ std::vector<Inventory::Share> Ledger::find_room(const Open& open, Load allowed, 
                                                 const Contention* shunned) const {
   const Shape& shape = open.request.shape;
   const auto most =
-      static_cast<unsigned>(std::min<std::uint64_t>(open.missing, allowed.cores / shape.cores));
+      static_cast<unsigned>(std::min<std::uint64_t>(open.missing, shape.within(allowed.cores)));
   if (most < open.least()) return {};
   std::vector<Inventory::Share> shares;
   // First the nodes that Slurm will leave alone for a call's length, then the others. Those that
@@ -176,10 +176,10 @@ bool Ledger::try_grant(Ticket ticket, const Contention& contention, Time now,
 /// has the first claim.
 void Ledger::grant_all(Time now, Decisions& decisions) {
   const Inventory::Totals& totals = inventory_.totals();
-  for (bool granted = holds_.empty(); granted && totals.idle_cores > 0;) {
+  for (bool granted = holds_.empty(); granted && (totals.idle_cores > 0 || open_for_memory_ > 0);) {
     std::vector<std::tuple<double, std::uint64_t, Line::value_type, UserId>> order;
     for (const auto& [user, line] : lines_) {
-      if (quota_left(user).cores == 0) continue;
+      if (quota_left(user).cores == 0 && open_for_memory_ == 0) continue;
       const Accounts::Account& account = accounts_.of(user);
       order.emplace_back(std::max(fraction(account.held.cores, totals.cores),
                                   fraction(account.held.memory, totals.memory)),
@@ -205,7 +205,7 @@ std::vector<Demand> Ledger::demand() const {
     Load& quota =
         quotas.try_emplace(request.lease.user, quota_left(request.lease.user)).first->second;
     const auto wanted = static_cast<unsigned>(
-        std::min({std::uint64_t{open.missing}, quota.cores / request.shape.cores,
+        std::min({std::uint64_t{open.missing}, request.shape.within(quota.cores),
                   quota.memory / std::max<Bytes>(request.shape.memory, 1)}));
     // A new pilot would hardly come under a name that is asked for.
     if (!holds_.empty() || wanted < open.least() || !request.reach.only.empty() ||
@@ -252,6 +252,8 @@ std::string Ledger::why_no_room(const Open& open, const Contention& contention) 
   const Inventory::Totals& totals = inventory_.totals();
   std::string others;
   if (totals.job_cores > 0) others += "; Slurm's jobs hold " + counted(totals.job_cores, "core");
+  if (request.shape.is_memory() && totals.idle_cores + totals.job_cores < totals.cores)
+    others += "; a lease of cores takes their share of the memory, unless it sets `memory`";
   if (totals.drained > 0) others += "; " + counted(totals.drained, "node") + " drained";
   if (!request.reach.only.empty() || !request.reach.except.empty())
     others += "; the lease names or excludes nodes";

@@ -15,20 +15,22 @@ constexpr Bytes kLeastShare = 128 * kMiB;
 
 Bytes share_of(Bytes memory, unsigned cores) { return memory / std::max(cores, 1U); }
 
-unsigned fit(unsigned cores, Bytes memory, unsigned cores_each, Bytes memory_each) {
-  return static_cast<unsigned>(
-      std::min<Bytes>(cores / cores_each, memory / std::max<Bytes>(memory_each, 1)));
+unsigned fit(unsigned cores, Bytes memory, const Shape& shape, Bytes memory_each) {
+  const std::uint64_t most = shape.is_memory() ? limits::kPartsPerNode : shape.within(cores);
+  return static_cast<unsigned>(std::min<Bytes>(most, memory / std::max<Bytes>(memory_each, 1)));
 }
 
 }  // namespace
 
 std::string describe(const Shape& shape, unsigned workers) {
+  if (shape.is_memory())
+    return fmt::format("memory in {} of {}", counted(workers, "part"), format_bytes(shape.memory));
   return fmt::format("{} of {}{}", counted(workers, "worker"), counted(shape.cores, "core"),
                      shape.memory == 0 ? "" : " and " + format_bytes(shape.memory));
 }
 
 unsigned workers_on(unsigned cores, Bytes memory, const Shape& shape) {
-  return fit(cores, memory, shape.cores, shape.memory);
+  return fit(cores, memory, shape, shape.memory);
 }
 
 Stock::Stock(std::vector<unsigned> domains, Bytes memory, std::set<unsigned> near)
@@ -39,14 +41,16 @@ Stock::Stock(std::vector<unsigned> domains, Bytes memory, std::set<unsigned> nea
 Bytes Stock::memory_for(const Shape& shape) const {
   if (shape.memory != 0) return shape.memory;
   const Bytes whole = share_of(supply_.memory, supply_.cores);
-  const Bytes left =
-      share_of(supply_.lendable_memory, cores() - static_cast<unsigned>(supply_.withheld.size()));
+  const Bytes for_cores =
+      supply_.lendable_memory - std::min(supply_.lendable_memory, coreless_memory_);
+  const Bytes left = share_of(for_cores, cores() - static_cast<unsigned>(supply_.withheld.size()));
   return std::max<Bytes>(
       std::min(whole, std::max(left, kLeastShare)) * std::min(shape.cores, cores()), 1);
 }
 
 unsigned Stock::room_for(const Shape& shape) const {
-  return fit(idle_cores_, idle_memory(), shape.cores, memory_for(shape));
+  if (shape.is_memory() && !lends_memory) return 0;
+  return fit(idle_cores_, idle_memory(), shape, memory_for(shape));
 }
 
 void Stock::lease(unsigned core) {
@@ -80,6 +84,7 @@ std::vector<unsigned> Stock::take(const Shape& shape, unsigned workers) {
     }
   }
   leased_memory_ += workers * memory_for(shape);
+  if (shape.is_memory()) coreless_memory_ += workers * shape.memory;
   return taken;
 }
 
@@ -94,6 +99,7 @@ void Stock::take(const std::vector<unsigned>& cores, Bytes memory) {
   }
   for (const unsigned core : cores) lease(core);
   leased_memory_ += memory;
+  if (cores.empty()) coreless_memory_ += memory;
 }
 
 void Stock::give_back(const std::vector<unsigned>& cores, Bytes memory) {
@@ -102,6 +108,7 @@ void Stock::give_back(const std::vector<unsigned>& cores, Bytes memory) {
     free_unless_held(core);
   }
   leased_memory_ -= memory;
+  if (cores.empty()) coreless_memory_ -= memory;
 }
 
 void Stock::set_supply(node::Supply supply) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <memory>
 
@@ -10,8 +11,15 @@ namespace fallow::manager {
 
 /// What one worker needs.
 struct Shape {
-  unsigned cores = 1;
-  Bytes memory = 0;  ///< 0 means the cores' share of the node's memory.
+  unsigned cores = 1;  ///< 0 for a part of a memory lease.
+  Bytes memory = 0;    ///< 0 means the cores' share of the node's memory.
+  bool is_spread = false;
+
+  [[nodiscard]] bool is_memory() const { return cores == 0; }
+  /// How many such workers that many cores allow.
+  [[nodiscard]] std::uint64_t within(std::uint64_t some_cores) const {
+    return is_memory() ? std::numeric_limits<std::uint64_t>::max() : some_cores / cores;
+  }
 };
 
 /// "4 workers of 2 cores and 1 GiB".
@@ -41,6 +49,7 @@ class Stock {
   [[nodiscard]] unsigned domain_count() const { return static_cast<unsigned>(idle_.size()); }
   [[nodiscard]] Bytes memory() const { return supply_.memory; }
   [[nodiscard]] Bytes leased_memory() const { return leased_memory_; }
+  [[nodiscard]] bool is_leased() const { return !leased_.empty() || leased_memory_ > 0; }
   [[nodiscard]] Bytes idle_memory() const {
     return supply_.lendable_memory - std::min(supply_.lendable_memory, leased_memory_);
   }
@@ -61,6 +70,7 @@ class Stock {
   /// Why an operator wants nothing more of it granted; empty if none does.
   std::string drained;
   Standing standing;
+  bool lends_memory = true;  ///< Without cores. An executor of an earlier release does not.
   /// Nodes that are alike share one.
   std::shared_ptr<const image::Features> features;
 
@@ -73,6 +83,7 @@ class Stock {
   node::Supply supply_;
   std::set<unsigned> leased_;
   Bytes leased_memory_ = 0;
+  Bytes coreless_memory_ = 0;                    ///< The part of it that memory leases have.
   std::map<unsigned, std::set<unsigned>> idle_;  ///< By NUMA node.
   unsigned idle_cores_ = 0;
 };

@@ -32,9 +32,11 @@ std::string why_nothing_from(const Stock& stock) {
 Request from_wire(const v1::LeaseRequest& request, UserId user) {
   if (request.ByteSizeLong() > 32 * kKiB)
     fail(ErrorCode::limit_exceeded, "a request may have 32 KiB. Name fewer nodes");
+  if (request.is_memory() != (request.cores_per_worker() == 0))
+    fail(ErrorCode::invalid_argument, "a worker has at least one core, and a memory lease none");
   return {.lease = {user, check_name(request.lease(), "a lease's id"), as_label(request.label()),
                     lower(as_label(request.account()))},
-          .shape = {request.cores_per_worker(), request.memory_per_worker()},
+          .shape = {request.cores_per_worker(), request.memory_per_worker(), request.spread()},
           .workers = request.workers(),
           .min_workers = request.min_workers(),
           .time_limit = from_milliseconds(request.time_limit_ms()),
@@ -55,6 +57,7 @@ Registration from_wire(const v1::NodeReport::Registration& registration) {
       .is_returning = registration.is_returning(),
       .drained = as_label(registration.drained()),
       .near_domains = {registration.near_domains().begin(), registration.near_domains().end()}};
+  node.lends_memory = registration.lends_memory();
   node.features = rpc::from_wire(registration.node().features());
   if (registration.has_supply()) node.supply = rpc::from_wire(registration.supply());
   for (const v1::Holding& holding : registration.holdings()) {

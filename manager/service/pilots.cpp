@@ -53,7 +53,7 @@ void Pilots::review_soon() {
 void Pilots::review() {
   std::set<JobId> busy;
   for (const auto& [job, node] : nodes_) {
-    if (levers_.ledger.inventory().stocks().at(node).leased_cores() > 0) busy.insert(job);
+    if (levers_.ledger.inventory().stocks().at(node).is_leased()) busy.insert(job);
   }
   is_review_due_ = false;
   review_ = fleet_.is_empty() && levers_.ledger.demand().empty() && !may_have_strays_

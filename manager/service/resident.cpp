@@ -151,7 +151,7 @@ void Resident::on_hook(const std::string& node, const v1::HookEvent& event) {
   const Stock& stock = levers_.ledger.inventory().stocks().at(node);
   const bool can_wait = inquiries_under_way_ >= kMostInquiries / 2 || !stock.drained.empty() ||
                         !levers_.ledger.hold().empty();
-  if (stock.leased_cores() > 0 || !can_wait) inquire(node, event.starting_job());
+  if (stock.is_leased() || !can_wait) inquire(node, event.starting_job());
 }
 
 void Resident::inquire(const std::string& node, JobId job) {

@@ -8,6 +8,7 @@
 #include "common/base/calendar.hpp"
 #include "common/base/config.hpp"
 #include "common/base/secret.hpp"
+#include "common/base/text.hpp"
 #include "manager/slurm/fields.hpp"
 
 namespace fallow::manager::slurm {
@@ -63,8 +64,7 @@ JobId PilotJobs::submit() const {
        fmt::format("--time={}", std::chrono::ceil<std::chrono::minutes>(limits.time_limit).count()),
        "--export=ALL"});
   // The user's may replace those above, but not those below.
-  sbatch.arguments.insert(sbatch.arguments.end(), settings_.sbatch_options.begin(),
-                          settings_.sbatch_options.end());
+  append(sbatch.arguments, settings_.sbatch_options);
   const std::string log = join(split(settings_.log_folder, '%'), "%%") + "/" + name_ + ".%j.log";
   sbatch.arguments.insert(sbatch.arguments.end(),
                           {"--parsable", "--nodes=1", "--ntasks=1", "--no-requeue", "--chdir=/",

@@ -59,7 +59,7 @@ TEST(CodeFile, AnUnknownFunctionListsTheKnownOnes) {
 
 TEST(Plan, OptionsThatMakeNoSenseAreRefusedByName) {
   const std::string code = functions("probe");
-  EXPECT_FAILS(client::Plan({}), invalid_argument, "`code`");
+  EXPECT_FAILS(client::Plan(LeaseOptions{}), invalid_argument, "`code`");
   EXPECT_FAILS(client::Plan({.code = code, .workers = 0}), invalid_argument, "workers is 0");
   EXPECT_FAILS(client::Plan({.code = code, .workers = 2, .min_workers = 3}), invalid_argument,
                "min_workers");

@@ -12,6 +12,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "stream.hpp"
 #include "work.hpp"
@@ -224,3 +225,38 @@ FALLOW_FUNCTION(print) { return std::fputs(text_of(call).c_str(), stdout) < 0 ? 
 
 /// Both the parent and the child return.
 FALLOW_FUNCTION(fork) { return reply_with(call, fork() == 0 ? "child" : "parent"); }
+
+/// As a rank, it sums the ranks. Given a file, it adds its pid, and goes on until that is removed.
+FALLOW_FUNCTION(census) {
+  const std::string gate = text_of(call);
+  if (!gate.empty()) std::ofstream(gate, std::ios::app) << getpid() << '\n';
+  std::vector<int> sums;
+  do {
+    sums.assign(50'000, fallow_rank(call));
+    sums[0] = access(gate.c_str(), F_OK) == 0 ? 1 : 0;
+    const int failure =
+        fallow_allreduce(call, sums.data(), sums.data(), sums.size(), FALLOW_INT, FALLOW_SUM);
+    if (failure != 0) return failure;
+  } while (sums[0] > 0);
+  return reply_with(call, std::to_string(fallow_rank(call)) + " of " +
+                              std::to_string(fallow_group_size(call)) + ": " +
+                              std::to_string(sums.back()));
+}
+
+/// Sends to the next rank, slowly and without end. It polls, so that it sees a link close.
+FALLOW_FUNCTION(chatter) {
+  const int next = (fallow_rank(call) + 1) % fallow_group_size(call);
+  fallow_request never{};
+  int failure = fallow_irecv(call, nullptr, 0, next, 1, &never);
+  for (; failure == 0; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+    failure = fallow_test(call, &never, nullptr);
+    if (failure == 0) failure = fallow_send(call, "", 1, next, 0);
+  }
+  return failure;
+}
+
+/// Takes a size, and gives that much from the start of the attached memory.
+FALLOW_FUNCTION(recall) {
+  const std::size_t size = std::stoul(text_of(call));
+  return fallow_read(call, 0, fallow_reply(call, size), size);
+}

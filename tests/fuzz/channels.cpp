@@ -50,6 +50,8 @@ class ScriptedLink final : public transport::NetworkLink {
   std::unique_ptr<transport::Region> pin(ByteSpan bytes) override {
     return bytes.size() % (3 * page_size()) == 0 ? nullptr : std::make_unique<transport::Region>();
   }
+  std::unique_ptr<transport::Region> offer(ByteView /*bytes*/) override { return nullptr; }
+  void replenish() override {}
 
  private:
   void progress() override {

@@ -6,9 +6,11 @@
 #include "common/image/description.hpp"
 #include "common/image/elf.hpp"
 #include "common/rpc/gate.hpp"
+#include "common/wasm/functions.hpp"
 #include "common/wire/codec.hpp"
 #include "common/wire/control.hpp"
 #include "common/wire/page.hpp"
+#include "common/wire/post.hpp"
 #include "executor/daemon/book.hpp"
 #include "executor/daemon/output.hpp"
 #include "manager/ledger/ledger.hpp"
@@ -19,10 +21,11 @@ namespace fallow::fuzz {
 namespace {
 
 void control_messages(std::string_view input) {
-  if (take<char>(input) % 2 == 0) {
-    wire::decode<wire::Order>(input);
-  } else {
-    wire::decode<wire::Report>(input);
+  switch (take<std::uint8_t>(input) % 4) {
+    case 0: wire::decode<wire::Order>(input); break;
+    case 1: wire::decode<wire::Report>(input); break;
+    case 2: wire::decode<wire::ClientNote>(input); break;
+    default: wire::decode<wire::WorkerNote>(input);
   }
 }
 
@@ -31,6 +34,16 @@ void libraries(std::string_view input) {
   image::needed_libraries(input);
   image::defined_versions(input);
   image::section_of(input, ".nv_fatbin");
+}
+
+/// What wasm2c is given must have the outline that the glue is made from.
+void modules(std::string_view input) {
+  const wasm::Outline outline = wasm::Outline::of(input);
+  const wasm::Outline again = wasm::Outline::of(outline.anonymous(input));
+  if (again.types != outline.types || again.imports.size() != outline.imports.size() ||
+      again.has_start)
+    std::abort();
+  wasm::functions_of(outline);
 }
 
 /// What a manager and an executor read of an image, and a client of a library's kernels.
@@ -127,10 +140,9 @@ void numbers(std::string_view input) {
 
 const std::map<std::string, Target>& targets() {
   static const std::map<std::string, Target> all{
-      {"client", frames_to_client}, {"control", control_messages},
-      {"elf", libraries},           {"images", images},
-      {"numbers", numbers},         {"page", from_a_worker},
-      {"slurm", from_slurm},        {"text", text},
+      {"client", frames_to_client}, {"control", control_messages}, {"elf", libraries},
+      {"images", images},           {"modules", modules},          {"numbers", numbers},
+      {"page", from_a_worker},      {"slurm", from_slurm},         {"text", text},
       {"worker", frames_to_worker}};
   return all;
 }

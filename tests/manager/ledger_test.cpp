@@ -73,6 +73,41 @@ TEST_F(LedgerTest, ALeaseTakesTheTightestNodeOrSpreadsOverFew) {
   EXPECT_EQ(ledger.inventory().totals().idle_cores, 0U);
 }
 
+TEST_F(LedgerTest, ASpreadLeaseIsEvenOverTheNodesThatHaveRoom) {
+  add_node("large", {0, 0, 0, 0, 0, 0});
+  add_node("small", {0, 0, 0});
+  add_node("tiny", {0});
+  std::map<std::string, unsigned> workers;
+  for (const Offer& offer : all<Offer>(ask(5, {.is_spread = true})))
+    workers[offer.node] = offer.holding.workers;
+  EXPECT_EQ(workers, (decltype(workers){{"large", 2}, {"small", 2}, {"tiny", 1}}));
+  EXPECT_THAT(all<Offer>(ask(6, {.is_spread = true})), IsEmpty());
+}
+
+TEST_F(LedgerTest, MemoryIsLeasedWhereEveryCoreIsTakenAndNotFromAnOldExecutor) {
+  add_node("busy", {0, 0});
+  ledger.on_register(
+      {.name = "old", .core_domains = {0}, .memory = 64 * kGiB, .lends_memory = false}, now);
+  ask(3, {.memory = kGiB});
+  const Offer offer = all<Offer>(ask(1, {.cores = 0, .memory = 4 * kGiB})).at(0);
+  EXPECT_EQ(offer.node, "busy");
+  EXPECT_THAT(offer.holding.cores, IsEmpty());
+  EXPECT_THAT(all<Offer>(ask(1, {.cores = 0, .memory = 4 * kGiB})), IsEmpty());
+  EXPECT_THAT(all<Offer>(ledger.on_grant_ended("busy", offer.holding.id, now)), testing::SizeIs(1));
+  EXPECT_FAILS(throw_refusal(ask(1, {.cores = 0, .memory = 100 * kGiB})), never_fits, "more parts");
+}
+
+TEST_F(LedgerTest, CoresShareWhatMemoryLeasesLeave) {
+  add_node("a", {0, 0});
+  const GrantId memory = all<Offer>(ask(1, {.cores = 0, .memory = 2 * kGiB})).at(0).holding.id;
+  const Holding cores = all<Offer>(ask(2)).at(0).holding;
+  EXPECT_EQ(cores.memory_per_worker, 3 * kGiB);
+  for (const GrantId grant : {memory, cores.id}) ledger.on_grant_ended("a", grant, now);
+  EXPECT_EQ(all<Offer>(ask(2)).at(0).holding.memory_per_worker, 4 * kGiB);
+  EXPECT_THAT(all<Waiting>(ask(1, {.cores = 0, .memory = kGiB})).at(0).reason,
+              HasSubstr("sets `memory`"));
+}
+
 TEST_F(LedgerTest, AWorkersCoresShareANumaNodeWhereTheyCan) {
   add_node("a", {0, 0, 0, 1, 1, 1});
   EXPECT_THAT(all<Offer>(ask(2, {.cores = 2})).at(0).holding.cores, ElementsAre(0, 1, 3, 4));

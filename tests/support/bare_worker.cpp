@@ -20,7 +20,7 @@ constexpr std::string_view kAsIwarp = "verbs-as-iwarp";
 }  // namespace
 
 BareWorker::BareWorker(const std::string& transport, const wire::Load& load,
-                       const std::vector<int>& cpus) {
+                       const std::vector<int>& cpus, PortRange ports) {
   auto [ours, theirs] = PacketSocket::pair();
   control_ = std::move(ours);
   process_.emplace(Command{.arguments = {sibling_program("fallow-worker")},
@@ -33,7 +33,7 @@ BareWorker::BareWorker(const std::string& transport, const wire::Load& load,
   const std::string address = environment_variable("RDMA_ADDR").value_or("127.0.0.1");
   control_.send(wire::encode(wire::Order(wire::Role{cpus, current_environment(), "/tmp"})));
   control_.send(wire::encode(wire::Order(load)), std::array{code.get(), page.get()});
-  control_.send(wire::encode(wire::Order(wire::Listen{transport, address})));
+  control_.send(wire::encode(wire::Order(wire::Listen{transport, address, ports})));
   const auto answer = control_.receive(Clock::now() + 100s);
   if (!answer) fail(ErrorCode::system, "the worker did not answer");
   const auto report = wire::decode<wire::Report>(answer->data);
@@ -121,7 +121,7 @@ runtime::Dispatcher& EveryTransport::dispatcher() {
 }
 
 BareWorker& EveryTransport::start_worker() {
-  return workers_.emplace_back(transport(), load, cpus);
+  return workers_.emplace_back(transport(), load, cpus, ports);
 }
 
 transport::AnyLink EveryTransport::dial(const BareWorker& worker) {

@@ -14,7 +14,8 @@ namespace fallow::test {
 /// A real fallow-worker, with the test in the executor's place.
 class BareWorker : Pinned {
  public:
-  BareWorker(const std::string& transport, const wire::Load& load, const std::vector<int>& cpus);
+  BareWorker(const std::string& transport, const wire::Load& load, const std::vector<int>& cpus,
+             PortRange ports = {});
 
   [[nodiscard]] const std::string& endpoint() const { return endpoint_; }
   [[nodiscard]] int pid() const { return process_->pid(); }
@@ -66,6 +67,7 @@ class EveryTransport : public testing::TestWithParam<std::string> {
   // Set these before the first worker.
   wire::Load load;
   std::vector<int> cpus;
+  PortRange ports;
   std::size_t most_queued = 64;
   runtime::Policy policy;
 

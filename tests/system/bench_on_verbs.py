@@ -25,4 +25,9 @@ def test_the_baselines_carry_each_size_and_are_checked_against_perftest(site):
     assert found(on_verbs(site, "sizes"), baseline="RDMA write wake", case="every byte touched")
     peers = on_verbs(site, "peers")
     assert found(peers, baseline="ib_write_lat")[0]["baseline_median_ns"] > 0
-    assert "would use shared memory" in peers["skipped"]["MPI beside verbs"]
+    assert found(peers, baseline="MPI over libfabric's verbs", bytes=32 << 10)
+
+
+def test_groups_and_leased_memory_are_measured_on_the_same_wire(site):
+    assert found(on_verbs(site, "groups"), baseline="MPI over libfabric's verbs", case="allreduce")
+    assert len(found(on_verbs(site, "memory"), bytes=32 << 10, transport="verbs")) == 2

@@ -39,11 +39,14 @@ void set_option(LeaseOptions& options, std::string value) {
   if (name == "account") options.account = value;
   if (name == "partition") options.partition = value;
   if (name == "call_length") options.call_length = parse_duration(value);
+  if (name == "init") options.init = value;
+  if (name == "spread") options.spread = true;
 }
 
 class Driver {
  public:
-  explicit Driver(const LeaseOptions& options) : lease_(Client().lease(options)) {}
+  explicit Driver(const LeaseOptions& options)
+      : transport_(options.transport), lease_(Client().lease(options)) {}
 
   std::string obey(std::string line) {
     const std::string command = take(line);
@@ -52,6 +55,8 @@ class Driver {
     if (command == "retries") return std::to_string(options_.retries = std::stoi(line));
     if (command == "repeatable") return (options_.repeatable = line != "no") ? "yes" : "no";
     if (command == "expose") return expose();
+    if (command == "group") return call_group(line);
+    if (command == "memory") return use_memory(line);
     if (command == "extend") {
       lease_.extend(parse_duration(line));
       return "";
@@ -93,7 +98,38 @@ class Driver {
     return std::to_string(lease_.function("invert")(kept_).size());
   }
 
+  [[nodiscard]] std::string call_group(std::string line) const {
+    const Function function = lease_.function(take(line), options_);
+    std::vector<std::string> replies;
+    for (const Buffer& reply : function.call_group(line)) replies.emplace_back(reply.text());
+    return join(replies, ", ");
+  }
+
+  std::string use_memory(std::string line) {
+    const std::string verb = take(line);
+    if (verb == "lease") {
+      MemoryOptions options{.size = parse_bytes(take(line)), .wait = 1s, .transport = transport_};
+      if (!line.empty()) options.parts = std::stoi(take(line));
+      if (!line.empty()) options.headroom = parse_bytes(line);
+      memory_.reset();
+      lease_.attach(memory_.emplace(Client().lease_memory(options)));
+    }
+    const Memory& memory = memory_.value();
+    if (verb == "write") memory.write(0, line);
+    if (verb == "notice") return std::to_string(to_milliseconds(memory.wait_for_notice().value()));
+    if (verb == "read") {
+      std::string text(std::stoul(line), ' ');
+      memory.read(0, text);
+      return text;
+    }
+    std::vector<std::string> words{memory.id()};
+    for (const WorkerInfo& store : memory.stores()) words.push_back(std::to_string(store.pid));
+    return join(words, " ");
+  }
+
+  std::string transport_;
   Lease lease_;
+  std::optional<Memory> memory_;
   CallOptions options_;
   Buffer kept_;
   std::list<Submitted> calls_;

@@ -18,7 +18,7 @@ PATIENCE = int(os.environ.get("FALLOW_PATIENCE", 90))
 CODES = """invalid_argument bad_config unreachable unauthenticated version_mismatch never_fits
     no_capacity bad_code init_failed unknown_function function_failed function_threw reply_too_large
     worker_crashed node_lost cancelled timed_out lease_ended no_transport limit_exceeded protocol
-    system out_of_memory forbidden reclaimed""".split()
+    system out_of_memory forbidden reclaimed group_mismatch trapped""".split()
 RDMA_ADDRESS = os.environ.get("RDMA_ADDR")
 # What `./dev test` installs from conda-forge.
 TOOLS = Path(os.environ.get("FALLOW_TOOLS", f"/var/tmp/fallow-tools-{os.geteuid()}"))
@@ -36,11 +36,34 @@ def eventually(condition, patience=PATIENCE):
     return value
 
 
+def of_each_that_stays(look, paths):
+    """What `look` finds at each path, but for those that go before it gets there."""
+    found = {}
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            found[path] = look(path)
+    return found
+
+
+def paths_below(folder, pattern="*"):
+    """As Path.rglob, which fails if a folder goes while it looks."""
+    walk = os.walk(folder)
+    paths = (Path(parent, name) for parent, folders, files in walk for name in folders + files)
+    return [path for path in paths if path.match(pattern)]
+
+
+def descriptors_of(pid):
+    """What each of its paths in /proc leads to."""
+    return of_each_that_stays(os.readlink, Path(f"/proc/{pid}/fd").iterdir())
+
+
+def proc_text(pid, name):
+    """Empty once the process has gone."""
+    return "".join(of_each_that_stays(Path.read_text, [Path(f"/proc/{pid}/{name}")]).values())
+
+
 def status_of(pid):
-    try:
-        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    except (FileNotFoundError, ProcessLookupError):
-        return {}
+    lines = proc_text(pid, "status").splitlines()
     return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
 
 
@@ -66,7 +89,7 @@ def with_mounts(script):
 
 
 def cgroups_of(executor):
-    return list(Path("/sys/fs/cgroup").glob(f"**/fallow-executor-{executor.pid}"))
+    return paths_below("/sys/fs/cgroup", f"fallow-executor-{executor.pid}")
 
 
 def toml(settings):
@@ -296,7 +319,7 @@ def installed():
         subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
         moved = (folder / "opt/fallow").rename(folder / "moved")
         (moved / "tests").mkdir()
-        for file in ("batch_job", "chaos_load", "driver", "harvest_load", "probe.so", "rfaas.so"):
+        for file in "batch_job chaos_load drill.so driver harvest_load probe.so rfaas.so".split():
             shutil.copy(build / "tests" / file, moved / "tests")
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
         yield moved

@@ -67,8 +67,12 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
             assert [r["bytes"] for r in found(report, case=case, worker=worker)] == sizes
     mpi = "MPI over " + {"shm": "shared memory", "fabric": "TCP"}[transport]
     for peer in (mpi, "gRPC unary over TCP"):
-        assert [r["bytes"] for r in found(report, baseline=peer)] == sizes
+        assert [r["bytes"] for r in found(report, experiment="peers", baseline=peer)] == sizes
     assert "Open MPI" in report["versions"]["mpi"]
+    for case in ("read", "write"):
+        assert [r["bytes"] for r in found(report, experiment="memory", case=case)] == sizes[1:]
+    for case in ("ping-pong", "allreduce"):
+        assert [r["bytes"] for r in found(report, baseline=mpi, case=case)] == sizes[1:]
     if transport == "fabric":
         assert found(report, baseline="fi_pingpong")
     names = [r["case"] for r in found(report, experiment="workloads")]

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, as_user, descendants, eventually, status_of
+from harness import ROOT, as_user, descendants, eventually, of_each_that_stays, paths_below
+from harness import status_of
 from images import HEADER, LEVEL, Layout, base_of, best_level, build, entries_in, invoke
 from images import make_root, probe_image, refusal, tar_of
 from users import ANN, BOB, make_site, site_executor
@@ -57,7 +58,8 @@ def test_a_build_runs_once_for_each_user_as_that_user_in_a_sandbox_within_the_le
     bobs = site.lease(code, under=as_user(BOB))
     assert builds_in(bobs) == 1 and bobs.call("seen").startswith(str(BOB))
     cache = site.folder / f"scratch/fallow-node/images-{ANN}"
-    assert {path.lstat().st_uid for path in cache.rglob("*")} == {ANN}
+    files = of_each_that_stays(os.lstat, paths_below(cache)).values()
+    assert {file.st_uid for file in files} == {ANN}
     site.run(*as_user(BOB), "ls", cache, status=2)
 
 
@@ -110,7 +112,8 @@ def test_the_cache_keeps_to_its_size_and_to_what_is_in_use(site, mode):
         return build(site, name, files, "source")
 
     def names():
-        return {path.read_text() for path in site.folder.glob("**/entry-*/files/fallow/src/name")}
+        paths = paths_below(site.folder, "entry-*/files/fallow/src/name")
+        return set(of_each_that_stays(Path.read_text, paths).values())
 
     users = [as_user(uid) for uid in (ANN, BOB)] if mode == "site" else [(), ()]
     if mode == "site":

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import RDMA_ADDRESS, as_user, cgroups_of, descendants, eventually, is_alive, status_of
+from harness import RDMA_ADDRESS, as_user, cgroups_of, descendants, eventually, is_alive, proc_text
+from harness import status_of
 
 pytestmark = [pytest.mark.root, pytest.mark.guest]
 IS_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
@@ -109,8 +110,7 @@ def test_without_the_right_to_cgroups_it_falls_back_to_rlimits_and_says_so(site)
 def test_a_lease_leaves_no_way_into_the_callers_memory(cluster):
     def ways_in():
         if not RDMA_ADDRESS:
-            maps = (Path(f"/proc/{pid}/maps").read_text() for pid in workers if is_alive(pid))
-            return [text for text in maps if "fallow-buffers" in text]
+            return [pid for pid in workers if "fallow-buffers" in proc_text(pid, "maps")]
         regions = json.loads(cluster.run("rdma", "--json", "resource", "show", "mr").stdout)
         return [region for region in regions if region.get("pid") == lease.process.pid]
 

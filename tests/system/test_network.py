@@ -1,6 +1,8 @@
 """A site of four network namespaces, behind a router that can cut any of them off."""
 
 import os
+import signal
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +12,7 @@ from users import ANN, BOB, make_site, site_executor
 pytestmark = pytest.mark.root
 
 HOSTS = ["head", "login", "a", "b"]
-PORTS = "50000-50007"
+PORTS = "20000-20007"
 
 
 class Network:
@@ -64,6 +66,12 @@ class Network:
             *self.on(name), "sh", "-ec", "PATH=$PATH:/usr/sbin; " + script, input=text.encode()
         )
 
+    def ports_taken(self, name):
+        listening = self.site.run(*self.on(name), "ss", "-Hltn").stdout.decode().splitlines()
+        first, last = map(int, PORTS.split("-"))
+        ports = (int(line.split()[3].rpartition(":")[2]) for line in listening)
+        return [port for port in ports if first <= port <= last]
+
     def drop(self, *rules):
         for rule in rules:
             self.shell("router", f"nft add rule inet site faults {rule} drop")
@@ -105,6 +113,40 @@ def test_two_users_share_two_nodes_through_the_documented_ports(network):
     assert all(worker["transport"].startswith("fabric:") for worker in ann.workers())
     assert (ann.call("shell", "id -un"), bob.call("shell", "id -un")) == ("ann\n", "bob\n")
     assert ann.ask("expose") == str(1 << 20)
+
+
+def test_ranks_share_memory_within_a_node_and_reach_other_nodes_through_the_ports(network):
+    lease = network.lease(ANN, workers=4, memory="512M")
+    assert lease.ask("group census").endswith("3 of 4: 6")
+    for worker in lease.workers():
+        assert "fallow-lane" in Path(f"/proc/{worker['pid']}/maps").read_text()
+    lease.ask("memory lease 1M 2")
+    lease.ask("memory write far")
+    assert lease.ask("group recall 3") == "far, far, far, far"
+    for name, node in network.nodes().items():
+        assert network.ports_taken(name) == [int(node["address"].split(":")[1])]
+
+
+def test_ranks_that_cannot_reach_each_other_say_so(network):
+    lease = network.lease(ANN, workers=2, spread="yes", transport="fabric:net")
+    network.drop("iifname to-a oifname to-b", "iifname to-b oifname to-a")
+    assert "cannot reach rank" in lease.failure("group census")
+
+
+def test_a_link_that_dies_while_its_ends_live_hangs_no_group_call_and_no_access(network):
+    """Each takes a minute to be given up, so they wait together."""
+    group = network.lease(ANN, workers=2, spread="yes", memory="512M", transport="fabric:net")
+    reader = network.lease(BOB, memory="512M", transport="fabric:net")
+    store = int(reader.ask("memory lease 1M").split()[1])
+    reader.ask("memory write kept")
+    group.ask("group census")
+    for rule in ("iifname to-a oifname to-b", "iifname to-b oifname to-a"):
+        network.shell("router", f"nft add rule inet site faults {rule} reject with tcp reset")
+    os.kill(store, signal.SIGSTOP)
+    reader.process.stdin.write(b"memory read 4\n")
+    failure = group.failure("group chatter")
+    assert failure.startswith("node_lost") and "waits for the network" in failure
+    assert "its store has not answered" in reader.failure("")
 
 
 def test_a_node_that_is_cut_off_is_replaced_and_comes_back_empty(network):

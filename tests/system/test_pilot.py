@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, as_user, eventually, is_alive
+from harness import PATIENCE, as_user, eventually, is_alive, paths_below
 from slurm import Slurm, list_living, read_line, start_waiting
 from users import ANN
 
@@ -41,7 +41,7 @@ def test_one_command_runs_a_program_on_pilots_with_the_users_options_and_leaves_
     said = slurm(*as_user(ANN), "fallow", "pilot", "--cores=2", *options, "--", *call, input=ask)
     assert said == "ann\nphysics short n2 it's $mine 7:00 2"
     eventually(lambda: not slurm.queue())
-    assert list(slurm.home.glob("**/*.log")) == list(slurm.home.glob("**/audit.log"))
+    assert {path.name for path in paths_below(slurm.home, "*.log")} <= {"audit.log"}
 
 
 def test_pilots_come_when_leases_wait_within_the_limit_and_go_when_idle(site):

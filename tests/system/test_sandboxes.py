@@ -87,6 +87,16 @@ def test_a_worker_is_its_user_and_sees_the_image_and_what_was_asked_for(site, sa
         assert shell(script) == ["no"], script
 
 
+def test_ranks_in_sandboxes_reach_each_other_and_leased_memory(site, sandbox):
+    site.manager()
+    site.executor()
+    lease = site.lease(probe_image(site), sandbox=sandbox, workers=2, memory="1G")
+    assert lease.ask("group census") == "0 of 2: 1, 1 of 2: 1"
+    lease.ask("memory lease 1M")
+    lease.ask("memory write in")
+    assert lease.call("recall", "2") == "in" and lease.log.read_text() == ""
+
+
 def test_calls_crashes_limits_and_ends_are_as_without_a_sandbox(site, sandbox, transport):
     code = probe_image(site, "--base", base_of(make_root(site.folder / "root")))
     site.manager()

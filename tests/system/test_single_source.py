@@ -31,6 +31,13 @@ def test_monte_carlo_finds_pi_whatever_the_workers(cluster):
     assert one == two and float(one.split()[-1]) == pytest.approx(math.pi, abs=0.01)
 
 
+def test_conjugate_gradients_converge_alike_on_any_number_of_ranks(site, transport):
+    local = ["fallow", "local", "--nodes", 2, "--cores", 3, "--transport", transport, "--"]
+    said = [site.run(*local, EXAMPLES / "poisson", 50, n).stdout.split() for n in (1, 2, 5)]
+    steps = [int(words[0]) for words in said]
+    assert 50 < min(steps) >= max(steps) - 1 and all(float(words[-1]) < 1e-9 for words in said)
+
+
 def test_mpi_ranks_even_out_a_skewed_kernel_on_one_lease(cluster, transport):
     need((EXAMPLES / "skewed_mpi").exists(), "MPI")
     cluster.executor("other", network__transports=transport)

@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from harness import PATIENCE, as_user, descendants, eventually, is_alive, status_of
+from harness import PATIENCE, as_user, descendants, descriptors_of, eventually, is_alive, status_of
 from users import ANN, BOB, GHOST, OLGA, PHYSICS, fallow_as, make_site, site_executor, start_munged
 
 pytestmark = pytest.mark.root
@@ -46,10 +46,8 @@ def test_a_worker_is_its_user_with_no_way_back_to_root(site):
 
     environment = Path(f"/proc/{pid}/environ").read_text()
     assert "MINE=y" in environment and "daemons" not in environment.lower()
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        assert os.readlink(descriptor).startswith(
-            ("/dev/null", "pipe:", "socket:", "/memfd:", "anon_inode:")
-        )
+    for target in descriptors_of(pid).values():
+        assert target.startswith(("/dev/null", "pipe:", "socket:", "/memfd:", "anon_inode:"))
 
     setuid = site.folder / "id"
     setuid.write_bytes(Path("/usr/bin/id").read_bytes())

@@ -35,6 +35,7 @@ module fallow_client
     type(c_ptr) :: transport = c_null_ptr, account = c_null_ptr
     type(c_ptr) :: partition = c_null_ptr, sandbox = c_null_ptr
     type(c_ptr) :: nodes = c_null_ptr, exclude = c_null_ptr
+    integer(c_int) :: spread = 0
   end type
 
   type, bind(C) :: call_options
@@ -171,11 +172,11 @@ contains
   ! Times are in seconds, and `memory` in bytes.
   integer function fallow_lease_open(lease, code, workers, min_workers, cores_per_worker, shared, &
                                      memory, time_limit, wait, init, transport, account, &
-                                     partition, sandbox, nodes, exclude)
+                                     partition, sandbox, nodes, exclude, spread)
     type(fallow_lease), intent(out) :: lease
     character(*), intent(in) :: code
     integer, intent(in), optional :: workers, min_workers, cores_per_worker
-    logical, intent(in), optional :: shared
+    logical, intent(in), optional :: shared, spread
     integer(c_int64_t), intent(in), optional :: memory
     real(c_double), intent(in), optional :: time_limit, wait
     character(*), target, intent(in), optional :: init
@@ -193,6 +194,7 @@ contains
     if (present(min_workers)) options%min_workers = merge(FALLOW_NO_WORKERS, min_workers, min_workers == 0)
     if (present(cores_per_worker)) options%cores_per_worker = cores_per_worker
     if (present(shared)) options%shared = merge(1, 0, shared)
+    if (present(spread)) options%spread = merge(1, 0, spread)
     if (present(memory)) options%memory = memory
     if (present(time_limit)) options%time_limit = time_limit
     if (present(wait)) options%wait = wait

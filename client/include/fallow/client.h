@@ -41,12 +41,15 @@ enum {
   FALLOW_ERROR_SYSTEM = 22,
   FALLOW_ERROR_OUT_OF_MEMORY = 23,
   FALLOW_ERROR_FORBIDDEN = 24,
-  FALLOW_ERROR_RECLAIMED = 25
+  FALLOW_ERROR_RECLAIMED = 25,
+  FALLOW_ERROR_GROUP_MISMATCH = 26,
+  FALLOW_ERROR_TRAPPED = 27
 };
 
 typedef struct fallow_lease fallow_lease;
 typedef struct fallow_function fallow_function;
 typedef struct fallow_pending fallow_pending;
+typedef struct fallow_memory fallow_memory;
 
 /* For min_workers: do not wait for any. */
 #define FALLOW_NO_WORKERS (-1)
@@ -69,7 +72,22 @@ typedef struct fallow_lease_options {
   const char* sandbox;
   const char* nodes; /* Each is a list, such as "n[01-16],m". */
   const char* exclude;
+  int spread;
 } fallow_lease_options;
+
+/* As fallow::MemoryOptions, and likewise. */
+typedef struct fallow_memory_options {
+  uint64_t size;
+  int parts;
+  uint64_t headroom;
+  double time_limit;
+  double wait;
+  const char* transport;
+  const char* account;
+  const char* partition;
+  const char* nodes;
+  const char* exclude;
+} fallow_memory_options;
 
 /* As fallow::CallOptions. */
 typedef struct fallow_call_options {
@@ -100,6 +118,10 @@ void fallow_lease_close(fallow_lease* lease);
 /* Waits for the reply. `written` may be NULL. */
 int fallow_invoke(const fallow_function* function, const void* in, size_t in_size, void* out,
                   size_t out_size, size_t* written);
+/* Calls it on every worker at once, as the ranks of a group. `out` has `out_size` bytes for each
+ * rank's reply, and `written`, which may be NULL, one size for each. */
+int fallow_invoke_group(const fallow_function* function, const void* in, size_t in_size, void* out,
+                        size_t out_size, size_t* written);
 /* `in` and `out` are borrowed until the call ends. */
 int fallow_submit(const fallow_function* function, const void* in, size_t in_size, void* out,
                   size_t out_size, fallow_pending** pending);
@@ -114,6 +136,17 @@ int fallow_pending_wait_any(fallow_pending* const* pending, size_t count, size_t
 /* Each of these two returns once the call has ended, frees it, and sets *pending to NULL. */
 int fallow_pending_get(fallow_pending** pending, size_t* written);
 void fallow_pending_cancel(fallow_pending** pending);
+
+/* Memory that is leased without cores, as fallow::Memory. */
+int fallow_memory_open(const fallow_memory_options* options, fallow_memory** memory);
+int fallow_memory_read(const fallow_memory* memory, uint64_t offset, void* into, size_t size);
+int fallow_memory_write(const fallow_memory* memory, uint64_t offset, const void* from,
+                        size_t size);
+/* Waits for up to `limit`. `left` is then the time until the site takes it back, or negative. */
+int fallow_memory_notice(const fallow_memory* memory, double limit, double* left);
+/* Lets the lease's functions read and write it. */
+int fallow_lease_attach(fallow_lease* lease, const fallow_memory* memory);
+void fallow_memory_close(fallow_memory* memory);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

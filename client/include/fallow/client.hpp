@@ -5,8 +5,10 @@
 #endif
 
 // All that a caller needs. Include this, and not its parts.
+#include <fallow/group.hpp>
 #include <fallow/lease.hpp>
 #include <fallow/loop.hpp>
 #include <fallow/map.hpp>
+#include <fallow/memory.hpp>
 #include <fallow/task.hpp>
 #include <fallow/wait.hpp>

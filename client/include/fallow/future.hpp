@@ -4,6 +4,23 @@
 #include <fallow/detail/core.hpp>
 
 namespace fallow {
+namespace detail {
+
+template <class T>
+T result_of(const Underway& call) {
+  if constexpr (std::same_as<T, Buffer>) {
+    return Core::take_reply(call);
+  } else {
+    Reader in(Core::reply(call), nullptr);
+    if constexpr (!check_result<T>()) {
+      in.refuse();
+    } else if constexpr (!std::is_void_v<T>) {
+      return std::get<0>(take_all<T>(in));
+    }
+  }
+}
+
+}  // namespace detail
 
 /// A typed call. `ready`, `wait_for`, `cancel` and the destructor are those of a Pending.
 template <class T>
@@ -15,16 +32,7 @@ class Future : public detail::Underway {
 
   /// Waits, and returns the result or throws the call's error. A Buffer can be had once.
   T get() const {  // NOLINT(modernize-use-nodiscard)
-    if constexpr (std::same_as<T, Buffer>) {
-      return detail::Core::take_reply(*this);
-    } else {
-      detail::Reader in(detail::Core::reply(*this), nullptr);
-      if constexpr (!detail::check_result<T>()) {
-        in.refuse();
-      } else if constexpr (!std::is_void_v<T>) {
-        return std::get<0>(detail::take_all<T>(in));
-      }
-    }
+    return detail::result_of<T>(*this);
   }
 };
 
@@ -68,6 +76,17 @@ class InputWriter final : public Writer {
       }
     }
     return Future<Result>(start()).get();
+  }
+
+  /// Gives a vector of the ranks' results, unless they are void.
+  template <class Result>
+  auto call_group() {
+    const std::vector<Pending> ranks = Core::call_group(function_, parcel_).all();
+    if constexpr (!std::is_void_v<Result>) {
+      std::vector<Result> results;
+      for (const Pending& rank : ranks) results.push_back(result_of<Result>(rank));
+      return results;
+    }
   }
 
  private:

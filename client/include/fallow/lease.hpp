@@ -91,6 +91,8 @@ struct LeaseOptions {
   /// The only nodes to use, and nodes never to use. Each entry is a name, or a list: "n[01-16],m".
   std::vector<std::string> nodes{};
   std::vector<std::string> exclude{};
+  /// Puts the workers on as many nodes as there are with room, and not on as few.
+  bool spread = false;
 };
 
 /// Later releases add members only at the end.
@@ -125,6 +127,8 @@ struct LoopOptions {
 
 template <class Signature>
 class TypedFunction;
+class Memory;
+struct MemoryOptions;
 
 /// Memory that workers reach without a copy. It is 64-byte aligned and not initialised, converts to
 /// a span of bytes, and outlives its lease as ordinary memory.
@@ -231,6 +235,14 @@ class FALLOW_API Function {
     return (*this)(std::as_bytes(std::span(std::string_view(text))));
   }
 
+  /// Calls it on every worker of the lease at once, as the ranks of a group. Returns each rank's
+  /// reply, or throws the one error that the others follow from.
+  std::vector<Buffer> call_group(Input in = {}) const;
+  template <std::convertible_to<std::string_view> Text>
+  std::vector<Buffer> call_group(const Text& text) const {
+    return call_group(std::as_bytes(std::span(std::string_view(text))));
+  }
+
   /// Starts a call and returns, unless `max_queued` calls are waiting already.
   [[nodiscard]] Pending submit(Input in, Output out) const;
   [[nodiscard]] PendingBuffer submit(Input in) const;
@@ -294,6 +306,9 @@ class FALLOW_API Lease {
     return TypedFunction<Signature>(function(name, options));
   }
   [[nodiscard]] Buffer buffer(std::size_t size) const;
+  /// Lets the lease's functions read and write it, for as long as both last. A lease has one at a
+  /// time.
+  void attach(const Memory& memory) const;
 
   // These run a lambda, or a function, of this program, on a lease that has no `code`.
 
@@ -313,6 +328,13 @@ class FALLOW_API Lease {
   auto call(const Task& task, const Arguments&... arguments) const;
   template <class Task, class... Arguments>
   auto call(const CallOptions& options, const Task& task, const Arguments&... arguments) const;
+  /// Runs it on every worker at once, as the ranks of a Group, and gives a vector of their results.
+  template <class Task, class... Arguments>
+    requires(!std::same_as<Task, CallOptions>)
+  auto call_group(const Task& task, const Arguments&... arguments) const;
+  template <class Task, class... Arguments>
+  auto call_group(const CallOptions& options, const Task& task,
+                  const Arguments&... arguments) const;
   /// Gives a range with an Outcome of `task(input)` for each of `inputs`.
   template <std::ranges::input_range Range, class Task>
   [[nodiscard]] auto map(Range&& inputs, const Task& task, const MapOptions& options = {}) const;
@@ -361,6 +383,7 @@ class FALLOW_API Client {
   Client();
 
   [[nodiscard]] Lease lease(const LeaseOptions& options) const;
+  [[nodiscard]] Memory lease_memory(const MemoryOptions& options) const;
   /// Becomes a guest of a shared lease. Returns once it can call the workers that the lease has.
   [[nodiscard]] Lease join(std::string_view token) const;
 

@@ -167,6 +167,14 @@ class TypedFunction<Result(Arguments...)> {
     return input.call<Result>();
   }
 
+  /// Calls it on every worker at once, as the ranks of a Group, and gives a vector of their
+  /// results.
+  auto call_group(const std::remove_cvref_t<Arguments>&... arguments) const {
+    detail::InputWriter input(function_);
+    write(input, arguments...);
+    return input.call_group<Result>();
+  }
+
   [[nodiscard]] Future<Result> submit(const std::remove_cvref_t<Arguments>&... arguments) const {
     return Future<Result>(start(function_, detail::Core::Start::or_wait, arguments...));
   }

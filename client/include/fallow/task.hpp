@@ -162,6 +162,22 @@ auto Lease::call(const CallOptions& options, const Task& task,
   return input.call<typename Errand::Result>();
 }
 
+template <class Task, class... Arguments>
+  requires(!std::same_as<Task, CallOptions>)
+auto Lease::call_group(const Task& task, const Arguments&... arguments) const {
+  return call_group(CallOptions(), task, arguments...);
+}
+
+template <class Task, class... Arguments>
+auto Lease::call_group(const CallOptions& options, const Task& task,
+                       const Arguments&... arguments) const {
+  using Errand = detail::ErrandFor<Task, Arguments...>;
+  const Function function = Errand::on(*this, options);
+  detail::InputWriter input(function);
+  Errand::write(input, detail::portable(task), detail::sent(arguments)...);
+  return input.call_group<typename Errand::Result>();
+}
+
 template <std::ranges::input_range Range, class Task>
 auto Lease::map(Range&& inputs, const Task& task, const MapOptions& options) const {
   using Input = std::ranges::range_value_t<Range>;

@@ -12,7 +12,20 @@ except ModuleNotFoundError as missing:
 
 from ._errors import Error, ErrorCode
 from ._executor import Executor
+from ._group import Group
 from ._lease import Function, Lease
+from ._memory import Attached, Memory
 
 __version__ = VERSION
-__all__ = ["Buffer", "Error", "ErrorCode", "Executor", "Function", "Lease", "Worker"]
+__all__ = [
+    "Attached",
+    "Buffer",
+    "Error",
+    "ErrorCode",
+    "Executor",
+    "Function",
+    "Group",
+    "Lease",
+    "Memory",
+    "Worker",
+]

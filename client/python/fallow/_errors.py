@@ -31,6 +31,8 @@ class ErrorCode(enum.IntEnum):
     OUT_OF_MEMORY = 23
     FORBIDDEN = 24
     RECLAIMED = 25
+    GROUP_MISMATCH = 26
+    TRAPPED = 27
 
 
 class Error(RuntimeError):

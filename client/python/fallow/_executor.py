@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Literal, Ty
 
 from . import _native
 from ._errors import RemoteTraceback
-from ._futures import Collector, mapped
+from ._futures import Collector, call_group, mapped
+from ._memory import Memory
 from ._options import Seconds, read_options, to_seconds
 from ._pickler import dump_for_worker
 from ._pickling import dump_arguments, dump_for_map, dump_function
@@ -98,6 +99,7 @@ class Executor(concurrent.futures.Executor):
         self._command = _worker_command()
         self._lock = threading.RLock()
         self._is_shut_down = False
+        self._attached: Memory | None = None
         self._take_lease()
 
     def submit(
@@ -144,6 +146,20 @@ class Executor(concurrent.futures.Executor):
 
         return results()
 
+    def call_group(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
+        """Runs it on all `max_workers` at once, as the ranks of a Group. Gives their results."""
+        data = memoryview(dump_function(fn) + dump_arguments(args, kwargs))
+        with self._lock:
+            function = self._function()
+        return [_read(call) for call in call_group(function, data, _read)]
+
+    def attach(self, memory: Memory) -> None:
+        """Lets the functions read and write it, through `fallow.Attached()`."""
+        with self._lock:
+            self._function()
+            self._collector.lease.attach(memory._memory)
+            self._attached = memory
+
     @property
     def workers(self) -> list[_native.Worker]:
         """Those that can take calls now."""
@@ -176,6 +192,8 @@ class Executor(concurrent.futures.Executor):
         lease = _native.Lease(self._options, self._command, "")
         self._remote = lease.function(None, *self._policy)
         self._collector = Collector(lease)
+        if self._attached and self._attached.wait_for_notice(0) is None:
+            lease.attach(self._attached._memory)
         self._check_at = 0.0
         weakref.finalize(self, self._collector.close, False).atexit = False
 

@@ -17,7 +17,7 @@ import traceback
 from typing import Any, Callable, Iterable, Iterator, TypeVar
 
 from . import _native
-from ._errors import RemoteTraceback
+from ._errors import Error, ErrorCode, RemoteTraceback
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -193,6 +193,19 @@ class Collector:
                 future._settle(call)
             except BaseException:  # A callback's sys.exit() must not leave other futures hanging.
                 traceback.print_exc()
+
+
+def call_group(
+    function: _native.Function,
+    data: memoryview,
+    read: Callable[[_native.Call], object] = _native.Call.size,
+) -> list[_native.Call]:
+    """If a rank has left the group, `read` gets to raise what its reply says."""
+    calls, quitter = function.call_group(data)
+    if quitter is None:
+        return calls
+    read(calls[quitter])
+    raise Error(ErrorCode.GROUP_MISMATCH, f"rank {quitter} returned with a request not waited for")
 
 
 def mapped(

@@ -9,31 +9,13 @@ import weakref
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Sequence, overload
 
 from . import _native
-from ._futures import Collector, mapped
+from ._futures import Collector, call_group, mapped
+from ._memory import Memory
 from ._options import Seconds, read_options, to_seconds
+from ._views import view_of
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
-
-
-def _view(data: Any, name: str) -> memoryview:
-    dtype = getattr(data, "dtype", None)
-    if getattr(dtype, "hasobject", False):
-        raise TypeError(f"{name} holds Python objects. Give the array a dtype of numbers")
-    if getattr(dtype, "kind", "") in ("m", "M"):  # Times have no buffer format.
-        data = data.view("i8")
-    try:
-        view = memoryview(data.encode() if isinstance(data, str) else data)
-    except TypeError:
-        kind = type(data).__name__
-        raise TypeError(f"{name} is of type {kind}. Pass an array, bytes or a Buffer") from None
-    if view.format == "O":
-        raise TypeError(f"{name} holds Python objects. Give the array a dtype of numbers")
-    if not view.c_contiguous:
-        raise ValueError(f"{name} is not C-contiguous. Pass it through numpy.ascontiguousarray")
-    if name == "out" and view.readonly:
-        raise ValueError("out is read-only. Pass an array, a bytearray or a Buffer")
-    return view
 
 
 class Function:
@@ -77,11 +59,17 @@ class Function:
         """Lazy, and in bounded memory. An input is borrowed until its reply has been given."""
         window = _native.Window(self._function, in_order)
         yield from mapped(
-            window, lambda data: window.add(_view(data, "an input")), inputs, _native.Call.buffer
+            window, lambda data: window.add(view_of(data, "an input")), inputs, _native.Call.buffer
         )
 
+    def call_group(self, data: object = b"") -> list[_native.Buffer]:
+        """Calls it on every worker at once, as the ranks of a group, and gives their replies."""
+        return [call.buffer() for call in call_group(self._function, view_of(data, "data"))]
+
     def _start(self, data: object, out: object) -> _native.Call:
-        return self._function.start(_view(data, "data"), None if out is None else _view(out, "out"))
+        return self._function.start(
+            view_of(data, "data"), None if out is None else view_of(out, "out")
+        )
 
 
 class Lease:
@@ -143,6 +131,11 @@ class Lease:
         count = int(math.prod(shape) if isinstance(shape, Iterable) else shape)
         memory: Any = self.buffer(count * numpy.dtype(dtype).itemsize)
         return numpy.ndarray(shape, dtype, memory)
+
+    def attach(self, memory: Memory) -> None:
+        """Lets the lease's functions read and write it."""
+        self._lease.attach(memory._memory)
+        self._attached = memory  # Or it would be released with its last name.
 
     @property
     def id(self) -> str:

@@ -51,6 +51,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "nodes": _to_names,
     "partition": _same,
     "sandbox": _same,
+    "spread": _same,
     "start_timeout": to_seconds,
     "time_limit": to_seconds,
     "transport": _same,
@@ -59,10 +60,17 @@ _READERS: dict[str, Callable[[Any], object]] = {
 }
 
 
-def read_options(given: Mapping[str, object]) -> dict[str, object]:
-    for name in given.keys() - _READERS.keys():
+_SHARED = "account exclude nodes partition time_limit transport wait".split()
+MEMORY_READERS = {name: _READERS[name] for name in _SHARED}
+MEMORY_READERS.update(size=_to_bytes, parts=_same, headroom=_to_bytes)
+
+
+def read_options(
+    given: Mapping[str, object], readers: Mapping[str, Callable[[Any], object]] = _READERS
+) -> dict[str, object]:
+    for name in given.keys() - readers.keys():
         guess = "".join(
-            f"Did you mean {n!r}? " for n in difflib.get_close_matches(name, _READERS, 1)
+            f"Did you mean {n!r}? " for n in difflib.get_close_matches(name, readers, 1)
         )
-        raise TypeError(f"there is no option {name!r}. {guess}There are: {', '.join(_READERS)}")
-    return {name: _READERS[name](value) for name, value in given.items() if value is not None}
+        raise TypeError(f"there is no option {name!r}. {guess}There are: {', '.join(readers)}")
+    return {name: readers[name](value) for name, value in given.items() if value is not None}

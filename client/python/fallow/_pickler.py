@@ -106,8 +106,16 @@ class _ReplyPickler(_Pickler):
 
 
 def dump_for_worker(value: object) -> bytes:
+    return _dump_with(_CallPickler, value)
+
+
+def dump_for_rank(value: object) -> bytes:
+    return _dump_with(_Pickler, value)
+
+
+def _dump_with(kind: type[_Pickler], value: object) -> bytes:
     file = io.BytesIO()
-    pickler = _CallPickler(file, PROTOCOL)
+    pickler = kind(file, PROTOCOL)
     # Left alone, cloudpickle would give an initializer globals that no later call sees.
     pickler.globals_ref[id(main_globals())] = _MainGlobals()
     pickler.dump(value)

@@ -12,6 +12,7 @@ import types
 from typing import Any
 
 from . import _native
+from ._group import leave_group
 from ._pickler import PROTOCOL, dump_for_caller, main_globals
 from ._pickling import HEAD, SCALARS
 
@@ -92,6 +93,7 @@ class Worker:
                 return pickle.dumps((True, result), PROTOCOL)
             return dump_for_caller((True, result))
         except BaseException as error:
+            leave_group()
             return _dump_failure(error)
 
     def _unpack(self, data: memoryview) -> tuple[Any, bool]:

@@ -6,6 +6,7 @@
 #include <fallow/future.hpp>
 
 #include "common/base/clock.hpp"
+#include "common/base/handle.hpp"
 
 namespace fallow::python {
 
@@ -37,6 +38,62 @@ inline Duration from_seconds(double seconds) {
   return seconds >= 0 ? std::chrono::ceil<Duration>(time) : Duration(-1);
 }
 
+/// For the library to run while it waits without the GIL.
+inline void heed_signals_meanwhile() {
+  const py::gil_scoped_acquire gil;
+  heed_signals();
+}
+
+/// How long Ctrl-C may go unnoticed.
+inline constexpr Duration kSlice = 50ms;
+
+/// Keeps an object's memory alive, and in its place. Use it with the GIL.
+class View {
+ public:
+  View() = default;
+  View(const py::handle& object, bool is_writable) : view_(new Py_buffer()) {
+    if (PyObject_GetBuffer(object.ptr(), view_.get(),
+                           is_writable ? PyBUF_WRITABLE : PyBUF_SIMPLE) != 0)
+      throw py::error_already_set();
+  }
+
+  [[nodiscard]] std::span<std::byte> bytes() const {
+    return {static_cast<std::byte*>(view_->buf), static_cast<std::size_t>(view_->len)};
+  }
+
+ private:
+  static void release(Py_buffer* view) {
+    PyBuffer_Release(view);
+    delete view;
+  }
+
+  Handle<Py_buffer, release> view_;
+};
+
+/// Sets `value` from the option of that name, if it is given. Times are in seconds.
+template <class Value>
+void read_option(const py::dict& given, const char* name, Value& value) {
+  if (!given.contains(name) || given[name].is_none()) return;
+  try {
+    if constexpr (std::same_as<Value, Duration>) {
+      value = from_seconds(given[name].cast<double>());
+    } else {
+      value = given[name].cast<Value>();
+    }
+  } catch (const py::cast_error&) {
+    throw py::type_error(std::string(name) + " cannot be " + std::string(py::repr(given[name])));
+  }
+}
+
 void bind_calls(py::module_& module);
+void bind_memory(py::module_& module);
+void bind_operations(py::module_& module);
+
+/// In a worker: while this lasts, Python's operations are those of `call`. Use it with the GIL.
+class Operating : Pinned {
+ public:
+  explicit Operating(fallow_call* call);
+  ~Operating();
+};
 
 }  // namespace fallow::python

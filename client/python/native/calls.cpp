@@ -1,45 +1,20 @@
 #include <unordered_map>
 
 #include "client/python/native/binding.hpp"
-#include "common/base/handle.hpp"
 
 namespace fallow::python {
 namespace {
 
 using detail::Core;
 
-/// How long Ctrl-C may go unnoticed.
-constexpr Duration kSlice = 50ms;
 /// Up to here a copy costs less than a Buffer, and than letting go of the GIL.
 constexpr std::size_t kCheapToCopy = 65536;
-
-/// Keeps an object's memory alive, and in its place. Use it with the GIL.
-class View {
- public:
-  View() = default;
-  View(const py::handle& object, bool is_writable) : view_(new Py_buffer()) {
-    if (PyObject_GetBuffer(object.ptr(), view_.get(),
-                           is_writable ? PyBUF_WRITABLE : PyBUF_SIMPLE) != 0)
-      throw py::error_already_set();
-  }
-
-  [[nodiscard]] std::span<std::byte> bytes() const {
-    return {static_cast<std::byte*>(view_->buf), static_cast<std::size_t>(view_->len)};
-  }
-
- private:
-  static void release(Py_buffer* view) {
-    PyBuffer_Release(view);
-    delete view;
-  }
-
-  Handle<Py_buffer, release> view_;
-};
 
 class Call : Pinned {
  public:
   explicit Call(detail::Job* job, View in = {}, View out = {})
       : in_(std::move(in)), out_(std::move(out)), future_(job) {}
+  explicit Call(Pending ended) { static_cast<detail::Underway&>(future_) = std::move(ended); }
   ~Call() {
     if (!Core::has_ended(future_)) without_gil([&] { future_.cancel(); });
   }
@@ -85,6 +60,17 @@ detail::Job* start_copying(const Function& function, std::string_view head, std:
   };
   head.size() + tail.size() > kCheapToCopy ? without_gil(start) : start();
   return job;
+}
+
+/// Gives the ranks' calls, and the rank that left the group, if one did.
+py::tuple call_group(const Function& function, const py::handle& input) {
+  const View in(input, false);
+  detail::GroupReplies replies;
+  without_gil(
+      [&] { replies = Core::call_group(function, {.bytes = in.bytes()}, heed_signals_meanwhile); });
+  py::list calls;
+  for (Pending& rank : replies.ranks) calls.append(std::make_unique<Call>(std::move(rank)));
+  return py::make_tuple(calls, replies.quitter);
 }
 
 class Window : Pinned {
@@ -146,6 +132,7 @@ void bind_calls(py::module_& module) {
              detail::Job* job = start_borrowing(function, in, output.is_none() ? nullptr : &out);
              return std::make_unique<Call>(job, std::move(in), std::move(out));
            })
+      .def("call_group", call_group)
       .def("start_joined",
            [](const Function& function, std::string_view head, std::string_view tail) {
              return std::make_unique<Call>(start_copying(function, head, tail));

@@ -17,18 +17,7 @@ void raise_in_python(std::exception_ptr failure) {  // NOLINT(performance-unnece
 
 LeaseOptions to_options(const py::dict& given) {
   LeaseOptions options;
-  const auto read = [&]<class Value>(const char* name, Value& value) {
-    if (!given.contains(name) || given[name].is_none()) return;
-    try {
-      if constexpr (std::same_as<Value, Duration>) {
-        value = from_seconds(given[name].cast<double>());
-      } else {
-        value = given[name].cast<Value>();
-      }
-    } catch (const py::cast_error&) {
-      throw py::type_error(std::string(name) + " cannot be " + std::string(py::repr(given[name])));
-    }
-  };
+  const auto read = [&](const char* name, auto& value) { read_option(given, name, value); };
   read("code", options.code);
   read("workers", options.workers);
   read("min_workers", options.min_workers);
@@ -52,6 +41,7 @@ LeaseOptions to_options(const py::dict& given) {
   read("shared", options.shared);
   read("nodes", options.nodes);
   read("exclude", options.exclude);
+  read("spread", options.spread);
   // A Python `submit` never blocks.
   options.max_queued = std::numeric_limits<int>::max();
   return options;
@@ -59,12 +49,8 @@ LeaseOptions to_options(const py::dict& given) {
 
 Lease open_lease(const py::dict& given, std::vector<std::string> command, std::string token) {
   const LeaseOptions options = to_options(given);
-  const auto meanwhile = [] {
-    const py::gil_scoped_acquire gil;
-    heed_signals();
-  };
   const detail::Binding binding{std::move(token), std::move(command), "a Python call", true,
-                                meanwhile};
+                                heed_signals_meanwhile};
   std::optional<Lease> lease;
   without_gil([&] { lease = detail::Core::lease(Client(), options, binding); });
   return std::move(*lease);
@@ -114,6 +100,7 @@ void bind_lease(py::module_& module) {
                          : detail::Core::function(lease, 0, options);
            })
       .def("buffer", &Lease::buffer)
+      .def("attach", &Lease::attach)
       .def("id", &Lease::id)
       .def("token", &Lease::token)
       .def("ready_workers", &Lease::ready_workers)
@@ -140,6 +127,7 @@ py::handle call_hook;
 template <class Use>
 int run_hook(const py::handle& hook, fallow_call* call, const Use& use_result) {
   const py::gil_scoped_acquire gil;
+  const Operating operating(call);
   try {
     const py::object result =
         hook(py::memoryview::from_memory(call->input, static_cast<py::ssize_t>(call->input_size)));
@@ -182,6 +170,8 @@ PYBIND11_MODULE(_native, module) {
     call_hook = call.inc_ref();
     without_gil([] { detail::Core::serve(answer_call, start_worker); });
   });
+  bind_memory(module);
   bind_lease(module);
+  bind_operations(module);
   bind_calls(module);
 }

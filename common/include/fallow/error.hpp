@@ -31,7 +31,9 @@ enum class ErrorCode : int {
   system = 22,            ///< The operating system refused something.
   out_of_memory = 23,     ///< The worker ran out of the memory that the lease gave it.
   forbidden = 24,         ///< The site's rules do not allow this user that.
-  reclaimed = 25,         ///< The site took the cores back during a call that is not repeatable.
+  reclaimed = 25,  ///< The site took back memory, or the cores of a call that is not repeatable.
+  group_mismatch = 26,  ///< The ranks of a group made operations that do not fit together.
+  trapped = 27,         ///< A Wasm function did what a module may not, or exited.
 };
 
 /// Every failure that Fallow reports.

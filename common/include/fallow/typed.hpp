@@ -2,6 +2,7 @@
 
 // Write a function of a library with typed arguments. Header only: it links to nothing.
 #include <fallow/detail/codec.hpp>
+#include <fallow/group.hpp>
 
 namespace fallow::detail {
 

@@ -10,6 +10,8 @@ namespace {
 
 }  // namespace
 
+void prepare() noexcept {}
+
 std::unique_ptr<Listener> listen(const Provider& /*provider*/, const ListenOptions& /*options*/) {
   refuse_fabric();
 }

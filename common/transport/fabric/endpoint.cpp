@@ -11,7 +11,8 @@ namespace {
 
 constexpr std::size_t kLongestName = 256;
 
-Owned<fi_info> find_info(const Provider& provider, const std::string& host, std::uint16_t port) {
+/// Null if there is none.
+Owned<fi_info> ask_for_info(const Provider& provider, const std::string& host, std::uint16_t port) {
   const Owned<fi_info> hints(library().dupinfo(nullptr));
   if (!hints) fail_errno("ask libfabric for a provider", ENOMEM);
   // Only what efa and cxi have too: tagged sends in no order, and plain reads and writes.
@@ -40,8 +41,15 @@ Owned<fi_info> find_info(const Provider& provider, const std::string& host, std:
       if (wanted == info->fabric_attr->prov_name) return Owned<fi_info>(library().dupinfo(info));
     }
   }
+  return nullptr;
+}
+
+Owned<fi_info> find_info(const Provider& provider, const std::string& host, std::uint16_t port) {
+  if (auto info = ask_for_info(provider, host, port)) return info;
+  // The verbs provider binds the port as it looks, and finds nothing if that is taken.
+  if (port != 0 && ask_for_info(provider, host, 0)) fail_errno("bind a port", EADDRINUSE);
   fail(ErrorCode::no_transport, "libfabric has no {} provider{}", provider.name,
-       by_ip ? " for " + host : " with a device");
+       provider.has_ip_address ? " for " + host : " with a device");
 }
 
 /// Calls one of libfabric's constructors and takes what it makes.

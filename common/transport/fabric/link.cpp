@@ -23,7 +23,7 @@ FabricLink::FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const
       inject_limit_(endpoint_->info().tx_attr->inject_size) {
   if (arena) {
     exposures_ = std::make_unique<Exposures>(std::move(arena), [this](ByteSpan pool) {
-      return register_payload(pool, FI_REMOTE_READ | FI_REMOTE_WRITE);
+      return register_payload(pool, FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
     });
   }
   for (unsigned slot = 0; slot <= geometry.window(); ++slot) {
@@ -31,7 +31,7 @@ FabricLink::FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const
     sends_[slot] = {.work = Work::frame, .slot = slot};
     NetworkLink::consume(slot);
   }
-  repost();
+  FabricLink::replenish();
 }
 
 /// A provider says "again" while it connects or its queue is full, and for ever to a dead peer.
@@ -43,12 +43,11 @@ void FabricLink::post(const char* action, const Post& attempt) {
     if (result != -FI_EAGAIN) {
       throw LinkBroken(fmt::format("libfabric cannot {}: {}", action, error_text(result)));
     }
-    if (attempt_ != nullptr && attempt_->is_over()) throw LinkBroken("the peer does not answer");
     keep_waiting();
   }
 }
 
-void FabricLink::repost() {
+void FabricLink::replenish() {
   for (; consumed_ != 0; consumed_ &= consumed_ - 1) {
     const auto slot = static_cast<unsigned>(std::countr_zero(consumed_));
     post("post a receive", [&] {
@@ -73,7 +72,7 @@ void FabricLink::send(unsigned slot, std::size_t body_bytes) {
     });
   }
   // After the send, off the caller's clock. The provider holds a frame that comes first.
-  repost();
+  replenish();
 }
 
 void FabricLink::start_transfer(Direction direction, const Region& region, ByteSpan local,
@@ -138,6 +137,10 @@ void FabricLink::fence() {
 
 std::unique_ptr<Region> FabricLink::pin(ByteSpan bytes) {
   return register_payload(bytes, FI_READ | FI_WRITE);
+}
+
+std::unique_ptr<Region> FabricLink::offer(ByteView bytes) {
+  return register_payload({const_cast<std::byte*>(bytes.data()), bytes.size()}, FI_REMOTE_READ);
 }
 
 std::unique_ptr<Region> FabricLink::register_payload(ByteSpan bytes, std::uint64_t access) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "common/transport/attempt.hpp"
 #include "common/transport/fabric/endpoint.hpp"
 #include "common/transport/network_link.hpp"
 
@@ -19,10 +18,8 @@ class FabricLink final : public NetworkLink {
   ~FabricLink() override { fence(); }
 
   Endpoint& endpoint() { return *endpoint_; }
-  /// Bounds the waits of set-up. Afterwards only `interrupt` ends them.
-  void bound_by(const Attempt* attempt) { attempt_ = attempt; }
   /// Posts receives again on the slots that were consumed.
-  void repost();
+  void replenish() override;
 
   void send(unsigned slot, std::size_t body_bytes) override;
   void sleep(unsigned slot, Duration timeout) override;
@@ -30,6 +27,7 @@ class FabricLink final : public NetworkLink {
   int arm() override { return -1; }
   void fence() final;
   std::unique_ptr<Region> pin(ByteSpan bytes) override;
+  std::unique_ptr<Region> offer(ByteView bytes) override;
 
  private:
   enum class Work : std::uint8_t { receive, frame, transfer };
@@ -61,7 +59,6 @@ class FabricLink final : public NetworkLink {
   std::unique_ptr<Exposures> exposures_;
   std::uint64_t tag_prefix_;
   std::size_t inject_limit_;
-  const Attempt* attempt_ = nullptr;
 };
 
 }  // namespace fallow::transport::fabric

@@ -14,6 +14,7 @@ struct Provider {
   const char* name;            ///< libfabric's.
   bool has_ip_address;         ///< Otherwise the provider picks its own device.
   bool pins_memory;            ///< Registration counts against the locked-memory limit.
+  bool is_tcp = false;
   bool prefers_poll = false;  ///< Left to choose, it waits through epoll, which slows each message.
 };
 
@@ -23,8 +24,8 @@ inline constexpr std::array kProviders{
     Provider{"fabric:cxi", "cxi", false, true},
     Provider{"fabric:efa", "efa", false, true},
     Provider{"fabric:verbs", "verbs;ofi_rxm", true, true},
-    Provider{"fabric:net", "net", true, false},
-    Provider{"fabric:tcp", "tcp", true, false, true},
+    Provider{"fabric:net", "net", true, false, true},
+    Provider{"fabric:tcp", "tcp", true, false, true, true},
 };
 
 inline const Provider& find_provider(std::string_view transport) {

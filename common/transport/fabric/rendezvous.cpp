@@ -35,6 +35,20 @@ std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::strin
                                       tag_prefix, std::move(arena));
 }
 
+/// While it lasts, the link waits for its device no longer than the attempt does.
+class Bound : Pinned {
+ public:
+  Bound(FabricLink& link, const Attempt& attempt) : link_(link) {
+    link_.heed([&attempt] {
+      if (attempt.is_over()) throw LinkBroken("the peer does not answer");
+    });
+  }
+  ~Bound() { link_.heed({}); }
+
+ private:
+  FabricLink& link_;
+};
+
 void say(FabricLink& link, const std::string& text) {
   link.compose(kGeometry.window()).size = text.size();
   std::memcpy(link.outbox(kGeometry.window()), text.data(), text.size());
@@ -48,7 +62,7 @@ std::optional<std::string> hear(FabricLink& link) {
   std::string text(reinterpret_cast<const char*>(link.inbox(kGeometry.window())),
                    std::min<std::size_t>(head->size, kGeometry.chunk_bytes()));
   link.consume(kGeometry.window());
-  link.repost();
+  link.replenish();
   return text;
 }
 
@@ -58,7 +72,9 @@ class FabricListener final : public Listener {
       : secret_(options.secret),
         address_{IpAddress::local(options.address).host(), "", FabricLink::random_prefix()} {
     (provider.has_ip_address ? options.ports : PortRange()).take_one([&](std::uint16_t port) {
-      link_ = open_link(provider, address_.host, port, address_.tag_prefix, nullptr);
+      link_ = open_link(provider, address_.host, port, address_.tag_prefix,
+                        options.context != nullptr ? options.context->arena : nullptr);
+      if (provider.is_tcp && port != 0) borrowed_ = IpAddress::parse(address_.host, port);
     });
     address_.name = link_->endpoint().name();
   }
@@ -66,16 +82,23 @@ class FabricListener final : public Listener {
   [[nodiscard]] std::string endpoint() const override { return wire::encode(address_); }
 
   std::optional<AnyLink> accept(int give_up) override {
-    while (!wait_readable(give_up, Clock::now())) {
+    const auto has_given_up = [give_up] { return wait_readable(give_up, Clock::now()); };
+    while (!has_given_up()) {
       const auto text = hear(*link_);
       const auto client = text ? authenticate(*text) : std::nullopt;
       if (!client) continue;
       link_->endpoint().set_peer(*client);
-      const Attempt attempt;
-      link_->bound_by(&attempt);
-      say(*link_, "");
-      link_->bound_by(nullptr);
-      return std::move(link_);
+      // The provider would listen for as long as the link lasts, and one group has more links than
+      // a firewall has ports. libfabric has no call that stops it.
+      if (borrowed_) stop_listening_at(*borrowed_);
+      try {
+        const Attempt attempt(has_given_up);
+        const Bound bound(*link_, attempt);
+        say(*link_, "");
+        return std::move(link_);
+      } catch (const LinkBroken&) {
+        if (!has_given_up()) throw;
+      }
     }
     return {};
   }
@@ -94,10 +117,18 @@ class FabricListener final : public Listener {
 
   std::string secret_;
   Address address_;
+  std::optional<IpAddress> borrowed_;  ///< The TCP port, if it is from the node's range.
   std::unique_ptr<FabricLink> link_;
 };
 
 }  // namespace
+
+void prepare() noexcept {
+  try {
+    library();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first use says why.
+  }
+}
 
 std::unique_ptr<Listener> listen(const Provider& provider, const ListenOptions& options) {
   return std::make_unique<FabricListener>(provider, options);
@@ -112,7 +143,7 @@ std::unique_ptr<NetworkLink> dial(const Provider& provider, const std::string& e
   auto link = open_link(provider, host, 0, worker.tag_prefix, context.arena);
   link->endpoint().set_peer(worker.name);
 
-  link->bound_by(&attempt);
+  const Bound bound(*link, attempt);
   say(*link, wire::encode(Hello{context.secret, link->endpoint().name()}));
   while (!hear(*link)) {
     if (attempt.is_over()) {
@@ -120,7 +151,6 @@ std::unique_ptr<NetworkLink> dial(const Provider& provider, const std::string& e
            worker.host);
     }
   }
-  link->bound_by(nullptr);
   return link;
 }
 

@@ -1,25 +1,14 @@
 #include "common/transport/shm/rendezvous.hpp"
 
 #include <fcntl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <list>
 
-#include "common/base/secret.hpp"
-#include "common/wire/codec.hpp"
+#include "common/transport/shm/doorway.hpp"
 
 namespace fallow::transport::shm {
 namespace {
-
-struct Endpoint {
-  std::string name;
-  /// Anyone may take the name of a worker that has died, so the worker says this first.
-  std::string greeting;
-
-  void fields(auto& visit) { visit(name, greeting); }
-};
 
 /// Has the kernel kill this process, and its children, when the client shuts the socket down or
 /// dies. That is the fence, and it needs neither the executor nor any code of ours to be running.
@@ -45,49 +34,17 @@ struct Trigger : Pinned {
 class ShmListener final : public Listener {
  public:
   explicit ShmListener(const ListenOptions& options)
-      : secret_(options.secret), is_shared_(options.is_shared) {}
+      : doorway_(options.secret), is_shared_(options.is_shared) {}
 
-  [[nodiscard]] std::string endpoint() const override { return wire::encode(endpoint_); }
+  [[nodiscard]] std::string endpoint() const override { return doorway_.endpoint(); }
 
   std::optional<AnyLink> accept(int give_up) override {
-    for (;;) {
-      std::vector<pollfd> fds{{give_up, POLLIN, 0}, {socket_.get(), POLLIN, 0}};
-      for (const PacketSocket& caller : callers_) fds.push_back({caller.fd(), POLLIN, 0});
-      poll_until(fds, Clock::now() + kForever);
-      if (fds[0].revents != 0) return {};
-      if (auto link = hear_callers()) return link;
-      if (fds[1].revents != 0) greet_next();
-    }
+    auto client = doorway_.accept(give_up, 3);
+    if (!client) return {};
+    return (is_shared_ ? admit_one_of_many : admit)(std::move(client->socket), client->fds);
   }
 
  private:
-  /// Strangers that connect and say nothing must not keep the client out.
-  static constexpr std::size_t kMostCallers = 64;
-
-  std::optional<AnyLink> hear_callers() {
-    for (auto caller = callers_.begin(); caller != callers_.end();) {
-      bool done = true;
-      try {
-        auto hello = caller->try_receive();
-        if (hello && hello->fds.size() == 3 && same_secret(hello->data, secret_)) {
-          return (is_shared_ ? admit_one_of_many : admit)(std::move(*caller), hello->fds);
-        }
-        done = hello || caller->closed();
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::protocol) throw;
-      }
-      caller = done ? callers_.erase(caller) : std::next(caller);
-    }
-    return {};
-  }
-
-  void greet_next() {
-    Fd fd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!fd) return;
-    if (callers_.size() == kMostCallers) callers_.pop_front();
-    callers_.emplace_back(std::move(fd)).send(endpoint_.greeting);
-  }
-
   static AnyLink admit(PacketSocket client, std::vector<Fd>& fds) {
     die_with(client.fd());
     if (!client.send("welcome")) throw LinkBroken("the client has gone");
@@ -106,11 +63,8 @@ class ShmListener final : public Listener {
     return link;
   }
 
-  std::string secret_;
+  Doorway doorway_;
   bool is_shared_;
-  Endpoint endpoint_{"fallow-worker-" + random_hex(12), random_bytes(16)};
-  Fd socket_ = PacketSocket::listen(endpoint_.name);
-  std::list<PacketSocket> callers_;
 };
 
 }  // namespace
@@ -121,26 +75,15 @@ std::unique_ptr<Listener> listen(const ListenOptions& options) {
 
 std::unique_ptr<ShmLink> dial(const std::string& endpoint, const DialContext& context,
                               const Attempt& attempt) {
-  const auto worker = wire::decode<Endpoint>(endpoint);
-  PacketSocket socket = PacketSocket::connect(worker.name);
   const Fd memory = ShmLink::make_memory();
   EventFd bell;
-
-  const auto hear = [&] {
-    return attempt.await(socket.fd()) ? socket.try_receive() : std::nullopt;
-  };
-  const auto greeting = hear();
-  if (!greeting || !same_secret(greeting->data, worker.greeting)) {
-    fail(ErrorCode::unreachable, "the worker does not answer at its socket");
-  }
-  socket.send(context.secret, std::array{memory.get(), bell.get(), context.arena->fd()});
-  auto welcome = hear();
-  if (!welcome) fail(ErrorCode::unauthenticated, "the worker refused the channel");
+  Meeting worker = knock(endpoint, context.secret,
+                         std::array{memory.get(), bell.get(), context.arena->fd()}, attempt);
   auto link = std::make_unique<ShmLink>(ShmLink::End::client, memory, std::move(bell),
-                                        std::move(socket), Fd());
-  if (welcome->fds.size() == 2) {
-    link->share(EventFd(std::move(welcome->fds[0])),
-                std::make_shared<PacketSocket>(std::move(welcome->fds[1])));
+                                        std::move(worker.socket), Fd());
+  if (worker.fds.size() == 2) {
+    link->share(EventFd(std::move(worker.fds[0])),
+                std::make_shared<PacketSocket>(std::move(worker.fds[1])));
   }
   return link;
 }

@@ -90,6 +90,7 @@ class Acceptor {
 
  private:
   std::string secret_;
+  DialContext* context_;
   Level level_;
   EventChannel events_;
   ConnectionId id_;

@@ -138,6 +138,7 @@ std::shared_ptr<Domain> domain_for(ibv_context* device, DialContext& context) {
 
 Acceptor::Acceptor(const ListenOptions& options)
     : secret_(options.secret),
+      context_(options.context),
       level_(level_within(locked_memory_limit(), 1)),
       events_(make_event_channel()) {
   const std::string host = IpAddress::local(options.address).host();
@@ -182,7 +183,8 @@ std::unique_ptr<Connection> Acceptor::accept(int give_up) {
     // On a channel of its own, strangers' requests cannot come between its events.
     own_events = make_event_channel();
     check_system(rdma_migrate_id(id.get(), own_events.get()), "move an RDMA endpoint");
-    auto domain = std::make_shared<Domain>(id->verbs, nullptr);
+    auto domain = context_ != nullptr ? domain_for(id->verbs, *context_)
+                                      : std::make_shared<Domain>(id->verbs, nullptr);
     auto connection = std::make_unique<Connection>(std::move(id), domain, hello->level);
     connection->events = std::move(own_events);
     connection->notify_by_send = domain->is_iwarp();
@@ -192,7 +194,14 @@ std::unique_ptr<Connection> Acceptor::accept(int give_up) {
     const std::string answer = introduce(*connection, "");
     rdma_conn_param accepted = parameters(*connection, answer);
     check_system(rdma_accept(connection->id.get(), &accepted), "accept an RDMA connection");
-    expect(connection->events, RDMA_CM_EVENT_ESTABLISHED, Attempt(), "accept the client");
+    const auto has_given_up = [give_up] { return wait_readable(give_up, Clock::now()); };
+    try {
+      expect(connection->events, RDMA_CM_EVENT_ESTABLISHED, Attempt(has_given_up),
+             "accept the client");
+    } catch (const Error&) {
+      if (has_given_up()) return nullptr;
+      throw;
+    }
     shorten_retry_delay(*connection);
     return connection;
   }

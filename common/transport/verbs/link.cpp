@@ -58,8 +58,7 @@ void VerbsLink::send_with_chores(unsigned slot, std::size_t body_bytes) {
     post(write, notify, 2, Work::frame);
   }
   // After the send, off the caller's clock: the spare receives cover what comes meanwhile.
-  if (receives_owed_ >= depths_.repost_every)
-    connection_->post_receives(std::exchange(receives_owed_, 0));
+  replenish();
 }
 
 /// Posts the chain from `first` to `last`. One completion retires every request before it.
@@ -97,8 +96,7 @@ void VerbsLink::start_transfer(Direction direction, const Region& region, ByteSp
   request.wr.rdma.rkey = static_cast<std::uint32_t>(remote.key);
   post(request, request, 1, Work::transfer);
   // Transfers must not put off the reposting that a run of plain sends relies on.
-  if (receives_owed_ >= depths_.repost_every)
-    connection_->post_receives(std::exchange(receives_owed_, 0));
+  replenish();
 }
 
 std::unique_ptr<Region> VerbsLink::pin(ByteSpan bytes) {
@@ -107,7 +105,17 @@ std::unique_ptr<Region> VerbsLink::pin(ByteSpan bytes) {
   return connection_->domain->register_payload(bytes, IBV_ACCESS_LOCAL_WRITE | sink);
 }
 
+std::unique_ptr<Region> VerbsLink::offer(ByteView bytes) {
+  return connection_->domain->register_payload({const_cast<std::byte*>(bytes.data()), bytes.size()},
+                                               IBV_ACCESS_REMOTE_READ);
+}
+
 // Receiving.
+
+void VerbsLink::replenish() {
+  if (receives_owed_ >= depths_.repost_every)
+    connection_->post_receives(std::exchange(receives_owed_, 0));
+}
 
 const wire::Head* VerbsLink::poll_in_full(unsigned slot, int count) {
   complete(count);

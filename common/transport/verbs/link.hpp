@@ -56,6 +56,8 @@ class VerbsLink final : public NetworkLink {
   int arm() override;
   void fence() override;
   std::unique_ptr<Region> pin(ByteSpan bytes) override;
+  std::unique_ptr<Region> offer(ByteView bytes) override;
+  void replenish() override;
 
  private:
   struct alignas(256) Prepared {  // So that finding one takes a shift.

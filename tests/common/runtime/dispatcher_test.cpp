@@ -1,5 +1,6 @@
 // Calls reach workers, from any number of threads, and each ends once.
 #include <deque>
+#include <fstream>
 #include <future>
 #include <set>
 
@@ -8,6 +9,19 @@
 
 namespace fallow::test {
 namespace {
+
+/// How often this process's attendant has gone to sleep; 0 until it has started.
+long attendants_sleeps() {
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::ifstream status(task.path() / "status");
+    std::string word;
+    if (!(status >> word >> word) || word != "fallow-calls") continue;
+    while (status >> word) {
+      if (long count = 0; word == "voluntary_ctxt_switches:" && status >> count) return count;
+    }
+  }
+  return 0;
+}
 
 class Dispatch : public EveryTransport {
  protected:
@@ -91,6 +105,24 @@ TEST_P(Dispatch, SubmittedCallsFinishWhileTheCallerDoesSomethingElse) {
   for (auto& output : outputs) calls.push_back(submit("invert", input, output));
   ASSERT_TRUE(eventually([&] { return std::ranges::all_of(calls, &runtime::Call::done); }));
   for (const auto& output : outputs) EXPECT_TRUE(is_inverted(output, 1));
+}
+
+TEST_P(Dispatch, ACallerThatSleepsHasItsReplyFoundWithNoTickingWhereALinkCanRing) {
+  add_worker();
+  ASSERT_TRUE(eventually([] { return attendants_sleeps() > 0; }));
+  std::array<std::byte, 16> pid{};
+  const auto call = submit("sleep", bytes_of("100"), pid);
+  std::optional<long> before;
+  ASSERT_TRUE(runtime::Dispatcher::await(
+      std::array{&dispatcher()}, [&] { return call->done(); },
+      [&](Duration most) {
+        if (!before) before = attendants_sleeps();
+        call->park(most);
+      },
+      Clock::now() + 60s));
+  EXPECT_GT(finish(*call), 0U);
+  const long sleeps = before ? attendants_sleeps() - *before : 0;
+  EXPECT_TRUE(sleeps < 12 || transport().starts_with("fabric")) << sleeps;
 }
 
 TEST_P(Dispatch, AFullQueueHoldsTheCallerBackUntilAWorkerComes) {

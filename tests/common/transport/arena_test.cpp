@@ -65,7 +65,7 @@ TEST(Arena, ALargeBlockGivesBackItsPagesAndItsRegistration) {
   {
     const Block block = arena->allocate(Arena::kMostCached + 1);
     fill({block.data(), kMiB}, 1);
-    for (int i = 0; i < 2; ++i) exposures.expose(*arena->find({block.data(), 1}));
+    for (int i = 0; i < 2; ++i) exposures.region_of(*arena->find({block.data(), 1}));
     EXPECT_EQ(token.use_count(), 2);
   }
   struct stat status{};

@@ -112,6 +112,32 @@ TEST_P(Contract, AStrangerIsTurnedAwayAndTheClientStillGetsIn) {
   EXPECT_EQ(worker.calls_started(), 1U);
 }
 
+TEST_P(Contract, ALinkThatIsMadeHoldsNoPortOfTheRange) {
+  const auto first = static_cast<std::uint16_t>(21000 + getpid() % 5000 * 2);
+  ports = {first, static_cast<std::uint16_t>(first + 1)};
+  load.hot_for = {};
+  std::vector<std::pair<const BareWorker*, transport::AnyLink>> made;
+  // Under ofi_rxm, verbs does keep its port.
+  const bool keeps_ports = transport() == "fabric:verbs";
+  while (made.size() < (keeps_ports ? 2 : 4)) {
+    const BareWorker& worker = start_worker();
+    made.emplace_back(&worker, dial(worker));
+  }
+  if (keeps_ports) {
+    EXPECT_FAILS(start_worker(), no_transport, "Widen network.ports");
+  }
+  for (const auto& entry : made) {
+    std::visit(
+        [&](const auto& link) {
+          ASSERT_TRUE(eventually(
+              [&] { return link->poll(0) == nullptr && state_of(entry.first->pid()) == 'S'; }));
+          send_call(*link, 0, "echo", bytes_of("in"));
+          EXPECT_EQ(receive(*link, 0).size, 2U);
+        },
+        entry.second);
+  }
+}
+
 TEST_P(Contract, DialingADeadWorkerEnds) {
   BareWorker& worker = start_worker();
   worker.kill();

@@ -65,14 +65,37 @@ static void fail(fallow_lease* lease) {
   CHECK(fallow_invoke(function, "3600000", 7, NULL, 0, NULL) == FALLOW_ERROR_TIMED_OUT);
 }
 
+static void share(fallow_lease* lease) {
+  char replies[2][9];
+  size_t written[2] = {0};
+  fallow_memory_options options = {.size = 100};
+  fallow_memory* memory = NULL;
+  double left = 0;
+  CHECK(fallow_invoke_group(find(lease, "census"), NULL, 0, replies, 9, written) == 0);
+  CHECK(written[1] == 9 && memcmp(replies, "0 of 2: 11 of 2: 1", 18) == 0);
+  CHECK(fallow_invoke_group(find(lease, "census"), NULL, 0, replies, 8, NULL) ==
+        FALLOW_ERROR_REPLY_TOO_LARGE);
+  CHECK(fallow_memory_open(&options, &memory) == 0 && fallow_lease_attach(lease, memory) == 0);
+  CHECK(fallow_memory_write(memory, 1, "ab", 2) == 0);
+  CHECK(fallow_memory_read(memory, 2, replies[0], 2) == 0 && strcmp(replies[0], "b") == 0);
+  CHECK(fallow_memory_read(memory, 99, replies[0], 2) == FALLOW_ERROR_INVALID_ARGUMENT);
+  CHECK(fallow_invoke(find(lease, "recall"), "3", 1, replies[0], 3, NULL) == 0 &&
+        replies[0][1] == 'a');
+  CHECK(fallow_memory_notice(memory, 0, &left) == 0 && left < 0);
+  fallow_memory_close(memory);
+  CHECK(fallow_invoke(find(lease, "recall"), "3", 1, replies[0], 3, NULL) ==
+        FALLOW_ERROR_LEASE_ENDED);
+}
+
 int main(int argc, char** argv) {
-  fallow_lease_options options = {.workers = 2, .init = "hi", .init_size = 2};
+  fallow_lease_options options = {.workers = 2, .memory = 1 << 29, .init = "hi", .init_size = 2};
   fallow_lease* lease = NULL;
   fallow_lease* guest = NULL;
   const char* token = NULL;
   CHECK(argc == 2 && fallow_lease_open(&options, &lease) == FALLOW_ERROR_INVALID_ARGUMENT);
   options.code = argv[1];
   CHECK(fallow_lease_open(&options, &lease) == 0);
+  share(lease);
   submit(lease);
 
   options.shared = 1;

@@ -47,9 +47,21 @@ struct Milestones {
   std::chrono::steady_clock::time_point asked, granted, admitted, loaded, connected;
 };
 
+/// The calls of a group call, which have all ended.
+struct FALLOW_API GroupReplies {
+  std::vector<Pending> ranks{};
+  /// The rank that left the group, if one did. Only its reply is then to be had.
+  std::optional<std::size_t> quitter{};
+
+  /// Throws if one did.
+  std::vector<Pending> all() &&;
+};
+
 struct FALLOW_API Core {
   static Client client(std::shared_ptr<Connection> connection);
   static Lease lease(const Client& client, const LeaseOptions& options, const Binding& binding);
+  static Memory lease_memory(const Client& client, const MemoryOptions& options,
+                             const Binding& binding);
   static Function function(const Lease& lease, std::uint16_t number, const CallOptions& options);
   static Function with(const Function& function, const MapOptions& options);
   static Buffer buffer(const Function& function, std::size_t size);
@@ -74,6 +86,9 @@ struct FALLOW_API Core {
   enum class Start { or_wait, or_give_up };
   /// Null if it gave up. The caller must hand the job to an Underway.
   static Job* start(const Function& function, Parcel& parcel, Start how = Start::or_wait);
+  /// Waits. `meanwhile` is as in a Binding.
+  static GroupReplies call_group(const Function& function, const Parcel& parcel,
+                                 const std::function<void()>& meanwhile = {});
   static Pending pending(Job* job) { return Pending(job); }
   /// Waits, and throws the call's error.
   static std::span<const std::byte> reply(const Underway& call);

@@ -103,7 +103,7 @@ class Reader {
 
   void* borrow() {
     const std::byte* ticket = take(kTicketBytes, 8);
-    if (call_ == nullptr || call_->services->size < sizeof(fallow_services))
+    if (call_ == nullptr || call_->services->size <= offsetof(fallow_services, borrow))
       throw Error(ErrorCode::version_mismatch, "the node's Fallow is too old to pass spans");
     void* memory = call_->services->borrow(call_, ticket);
     if (memory == nullptr) throw std::bad_alloc();

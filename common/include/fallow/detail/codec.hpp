@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <fallow/detail/kinds.hpp>
+#include <fallow/detail/running.hpp>
 #include <utility>
 
 /// Typed values as bytes, each at its own alignment. A string or a vector comes after its size in
@@ -149,6 +150,7 @@ std::tuple<Values...> take_all(Reader& in) {
 /// At the worker: runs `work`, which is given the input, and replies with what it returns.
 template <class Work>
 int answer(fallow_call* call, const Work& work) {
+  const Running running(call);
   Reader in({static_cast<const std::byte*>(call->input), call->input_size}, call);
   if constexpr (std::is_void_v<decltype(work(in))>) {
     work(in);

@@ -1,8 +1,8 @@
-#include "common/runtime/patience.hpp"
+#include "common/base/patience.hpp"
 
 #include <sched.h>
 
-namespace fallow::runtime {
+namespace fallow {
 namespace {
 
 constexpr Duration kShortestSpin = 2us;
@@ -43,4 +43,4 @@ bool Patience::keep_polling() {
   return true;
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow

@@ -2,7 +2,7 @@
 
 #include "common/base/clock.hpp"
 
-namespace fallow::runtime {
+namespace fallow {
 
 /// Between polls. Without it they take a shared cache line from the peer as it writes.
 inline void relax_cpu() {
@@ -38,4 +38,4 @@ class Patience {
   Time looked_;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow

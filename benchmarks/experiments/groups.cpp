@@ -1,0 +1,60 @@
+// Two ranks of a group, beside two of Open MPI on the same cores.
+#include "benchmarks/experiments/experiments.hpp"
+#include "benchmarks/functions/calls.hpp"
+#include "benchmarks/peers/mpi.hpp"
+
+namespace fallow::bench {
+namespace {
+
+Run run_on_group(const Function& function, Drill drill) {
+  const Buffer reply = std::move(function.call_group(bytes_in(drill)).at(0));
+  Run run(reply.size() / sizeof(double));
+  std::memcpy(run.data(), reply.data(), reply.size());
+  return run;
+}
+
+void measure_two_ranks(Study& study) {
+  LeaseOptions options = study.many_workers(Code::baselines, 2);
+  options.spread = study.transport() != "shm";
+  options.hot_for = Mpi::kWorkersHotFor;
+  options.wait = 2s;
+  const Lease lease = study.client().lease(options);
+  const std::vector<WorkerInfo> workers = lease.workers();
+  const Place place = study.place_of(lease);
+  const auto seat = [&](std::size_t rank) {
+    return Mpi::Seat{workers.at(rank).node, workers[rank].cpus.at(0)};
+  };
+  if (place.is_this_machine && seat(0).cpu == seat(1).cpu)
+    fail(ErrorCode::no_capacity, "two ranks need two cores");
+  Mpi mpi(study, place, workers[1], {seat(0), seat(1)});
+  const Function function = lease.function("drill");
+
+  for (const auto& [name, kind] :
+       {std::pair{"ping-pong", Drill::Kind::ping_pong}, {"allreduce", Drill::Kind::allreduce}}) {
+    for (const std::size_t size : study.sizes(sizeof(double))) {
+      // With no clock between them, or a rank that leaves an allreduce first would get a head
+      // start.
+      Drill drill{kind, round_up(size, sizeof(double)), 3, size <= 4 * kKiB ? 8U : 1U};
+      const double each =
+          quantile(run_on_group(function, drill), 0.5) * static_cast<double>(drill.group);
+      drill.samples =
+          std::max<std::size_t>(Pace::for_trips_of(each).samples, size <= 4 * kMiB ? 10 : 2);
+      study.add({.name = name,
+                 .place = place,
+                 .bytes = drill.bytes,
+                 .x = drill.bytes,
+                 .baseline = mpi.name(),
+                 .samples = alternate(
+                     study.length(), [&] { return run_on_group(function, drill); },
+                     [&] { return mpi.run(drill); })});
+    }
+  }
+}
+
+}  // namespace
+
+void measure_groups(Study& study) {
+  study.attempt("Groups over " + study.transport(), [&] { measure_two_ranks(study); });
+}
+
+}  // namespace fallow::bench

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "benchmarks/measure/ranks.hpp"
+#include "benchmarks/study.hpp"
+#include "common/base/conversation.hpp"
+
+namespace fallow::bench {
+
+/// Two ranks of Open MPI, which sleep between runs.
+class Mpi : Pinned {
+ public:
+  /// Fallow's workers must be asleep while the ranks have their cores.
+  static constexpr Duration kWorkersHotFor = 1ms;
+
+  struct Seat {
+    std::string node;
+    int cpu = 0;
+  };
+
+  /// They use the same kind of wire as `worker`, which is at `place`.
+  Mpi(Study& study, const Place& place, const WorkerInfo& worker, const std::array<Seat, 2>& seats);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  Run run(const Drill& drill);
+
+ private:
+  std::string hear(const char* mark);
+
+  std::string name_;
+  Fd complaints_ = make_memfd("mpirun");
+  Command command_;
+  std::optional<Conversation> ranks_;
+};
+
+}  // namespace fallow::bench

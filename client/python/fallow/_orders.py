@@ -1,0 +1,8 @@
+import enum
+
+# As <fallow/function.h> numbers them.
+Order = enum.IntEnum(
+    "Order",
+    "PLACE WHY QUIT SEND RECV ISEND IRECV WAIT TEST BARRIER BROADCAST SCATTER GATHER ALLGATHER "
+    "ALLTOALL REDUCE ALLREDUCE SCAN ATTACHED READ WRITE",
+)

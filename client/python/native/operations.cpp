@@ -1,0 +1,73 @@
+// In a worker: the operations of <fallow/function.h>, for fallow.Group and fallow.Attached.
+#include <fallow/group.hpp>
+#include <map>
+
+#include "client/python/native/binding.hpp"
+
+namespace fallow::python {
+namespace {
+
+fallow_call* running = nullptr;
+
+/// The memory of the requests that have not ended. Never destroyed: that would need the GIL.
+std::map<std::uint64_t, View>& lent() {
+  static auto* views = new std::map<std::uint64_t, View>();
+  return *views;
+}
+
+struct Combiner {
+  py::object combine;
+  std::size_t value_bytes;
+};
+
+void combine_in_python(const void* left, void* right, std::size_t count, void* context) {
+  const auto& [combine, value_bytes] = *static_cast<Combiner*>(context);
+  const auto size = static_cast<py::ssize_t>(count * value_bytes);
+  const py::gil_scoped_acquire gil;
+  try {
+    combine(py::memoryview::from_memory(left, size), py::memoryview::from_memory(right, size));
+  } catch (const py::error_already_set& error) {
+    throw std::runtime_error(error.what());
+  }
+}
+
+/// The caller has checked that the memory is enough for `count`. `op` is a code, or a callable.
+py::tuple perform(int what, const py::handle& data, const py::handle& out, std::size_t count,
+                  int peer, int tag, std::uint64_t number, int type, const py::object& op) {
+  fallow_call* call = running;
+  if (call == nullptr) throw py::value_error("this is for a function that runs on a worker");
+  View in_view = data.is_none() ? View() : View(data, false);
+  View out_view = out.is_none() ? View() : View(out, true);
+  fallow_order order =
+      fallow_detail_order(what, data.is_none() ? nullptr : in_view.bytes().data(),
+                          out.is_none() ? nullptr : out_view.bytes().data(), count, peer, tag);
+  order.number = number;
+  order.type = type;
+  Combiner combiner{op, type == 0 || count == 0 ? 0 : in_view.bytes().size() / count};
+  order.op = py::isinstance<py::int_>(op) ? fallow_detail_op(op.cast<int>())
+                                          : fallow_user_op(combine_in_python, &combiner);
+  without_gil([&] { detail::check(call, fallow_detail_perform(call, &order)); });
+  if (what == FALLOW_DETAIL_ISEND) lent()[order.number] = std::move(in_view);
+  if (what == FALLOW_DETAIL_IRECV) lent()[order.number] = std::move(out_view);
+  if ((what == FALLOW_DETAIL_WAIT || what == FALLOW_DETAIL_TEST) && order.number == 0)
+    lent().erase(number);
+  return py::make_tuple(order.peer, order.tag, order.count, order.number);
+}
+
+}  // namespace
+
+Operating::Operating(fallow_call* call) { running = call; }
+
+Operating::~Operating() {
+  if (!lent().empty()) fallow_detail_ask(running, FALLOW_DETAIL_QUIT);
+  lent().clear();
+  running = nullptr;
+}
+
+void bind_operations(py::module_& module) {
+  module.def("perform", perform, py::arg("what"), py::arg("data") = py::none(),
+             py::arg("out") = py::none(), py::arg("count") = 0, py::arg("peer") = 0,
+             py::arg("tag") = 0, py::arg("number") = 0, py::arg("type") = 0, py::arg("op") = 0);
+}
+
+}  // namespace fallow::python

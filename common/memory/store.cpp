@@ -1,0 +1,140 @@
+#include "common/memory/store.hpp"
+
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "common/base/process.hpp"
+
+namespace fallow::memory {
+namespace {
+
+/// More than any provider takes for one link, and for loading itself.
+constexpr Bytes kRoomForALink = 24 * kMiB;
+
+/// What the process has besides the shelf.
+Bytes own_memory() {
+  std::ifstream status("/proc/self/status");
+  Bytes total = 0;
+  for (std::string word; status >> word;) {
+    if (Bytes kib = 0; word == "RssAnon:" && status >> kib) total += kib * kKiB;
+  }
+  return total;
+}
+
+/// Running out would cost everybody the data.
+void check_room_for_a_link(Bytes headroom) {
+  if (own_memory() + kRoomForALink <= headroom) return;
+  fail(ErrorCode::limit_exceeded, "its links have used up its headroom of {}. Lease more",
+       format_bytes(headroom));
+}
+
+}  // namespace
+
+Store::Store(std::size_t size, Bytes headroom)
+    : shelf_(Shelf::make(size)),
+      headroom_(headroom),
+      context_(std::make_shared<transport::DialContext>(std::make_shared<transport::Arena>())) {
+  // It holds no core, so its user must have no way to run code in it.
+  prctl(PR_SET_DUMPABLE, 0);
+  raise_file_limit();
+}
+
+void Store::open(post::Premises premises) {
+  connector_.emplace(post_.emplace(std::move(premises)));
+  start_thread("fallow-store", [this] { run(); }).detach();
+}
+
+void Store::run() {
+  try {
+    for (std::vector<pollfd> fds; !post_->is_closed(); fds.clear()) {
+      post_->wait(fds, kForever);
+      while (const auto note = post_->take()) {
+        if (const auto* order = std::get_if<wire::Await>(&*note)) on(*order);
+        if (const auto* order = std::get_if<wire::Forget>(&*note)) close(order->ticket);
+      }
+      while (auto made = connector_->take()) {
+        if (made->contact.index() == 0) continue;  // It has been given the shelf.
+        Counter& counter = counters_[made->match.ticket];
+        counter.link = std::get<1>(std::move(made->contact));
+        counter.thread = start_thread("fallow-counter", [this, &counter] { attend(counter); });
+      }
+    }
+  } catch (const std::exception& failure) {
+    notice(fmt::format("the store failed: {}", failure.what()));
+  }
+  // First, or a provider would serve the zeros.
+  while (!counters_.empty()) close(counters_.begin()->first);
+  shelf_.clear_out();
+  for (;;) (void)raise(SIGKILL);
+}
+
+void Store::on(const wire::Await& order) {
+  std::vector<Fd> fds;
+  std::function<void()> admit;
+  try {
+    if (order.match.transport == "shm") {
+      fds.push_back(duplicate(shelf_.fd()));
+      fds.push_back(duplicate(lifeline_.read.get()));
+    } else {
+      admit = [this] { check_room_for_a_link(headroom_); };
+    }
+    connector_->await(order.match, context_, std::move(fds), std::move(admit));
+  } catch (const std::exception& failure) {
+    post_->send(wire::Missed{order.match.ticket, failure.what()});
+  }
+}
+
+void Store::close(std::uint64_t ticket) {
+  connector_->forget(ticket);
+  const auto found = counters_.find(ticket);
+  if (found == counters_.end()) return;
+  Counter& counter = found->second;
+  counter.is_closing = true;
+  counter.link->interrupt();
+  if (counter.thread.joinable()) counter.thread.join();
+  counter.link->fence();
+  counters_.erase(found);
+}
+
+void Store::attend(Counter& counter) const {
+  transport::NetworkLink& link = *counter.link;
+  const unsigned window = link.geometry().window();
+  try {
+    const transport::Pool all{.bytes = shelf_.bytes(), .serial = 1};
+    const auto start = link.expose(all, all.bytes.data());
+    wire::Head& welcome = link.compose(window);
+    welcome.open(0, wire::Kind::room, start ? wire::kHasRoom : 0);
+    welcome.size = all.bytes.size();
+    put_reference(welcome, wire::Place::room, start.value_or(wire::Reference()));
+    link.send(window, 0);
+    while (!counter.is_closing) {
+      if (const wire::Head* head = link.poll(window)) {
+        const wire::Head request = *head;
+        link.consume(window);
+        answer(link, request);
+      } else {
+        link.sleep(window, 1s);
+      }
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the client will say that it has gone.
+  }
+}
+
+/// For an end that cannot lock the memory for RDMA. `capacity` is the offset.
+void Store::answer(transport::NetworkLink& link, const wire::Head& request) const {
+  const unsigned window = link.geometry().window();
+  const ByteSpan all = shelf_.bytes();
+  wire::require(request.size <= link.geometry().chunk_bytes() && request.capacity <= all.size() &&
+                    request.size <= all.size() - request.capacity,
+                "a place outside the memory");
+  const bool is_read = request.kind == wire::Kind::want_input;
+  std::byte* place = &all[request.capacity];
+  std::memcpy(is_read ? link.outbox(window) : place, is_read ? place : link.inbox(window),
+              request.size);
+  link.compose(window).kind = is_read ? wire::Kind::input_chunk : wire::Kind::stream;
+  link.send(window, is_read ? request.size : 0);
+}
+
+}  // namespace fallow::memory

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <thread>
+
+#include "common/memory/shelf.hpp"
+#include "common/post/connector.hpp"
+
+namespace fallow::memory {
+
+/// What a worker of a memory lease does: it holds one part, and lets in those that the client
+/// names. Reads and writes are theirs alone, so it sleeps, except to turn a provider that needs
+/// that.
+class Store : Pinned {
+ public:
+  Store(std::size_t size, Bytes headroom);
+
+  /// Serves on a thread of its own. When the executor hangs up, it frees the memory and ends the
+  /// process.
+  void open(post::Premises premises);
+
+ private:
+  /// One link, and the thread that attends to it.
+  struct Counter {
+    std::unique_ptr<transport::NetworkLink> link;
+    std::atomic<bool> is_closing{false};
+    std::thread thread;
+  };
+
+  [[noreturn]] void run();
+  void on(const wire::Await& order);
+  void close(std::uint64_t ticket);
+  void attend(Counter& counter) const;
+  void answer(transport::NetworkLink& link, const wire::Head& request) const;
+
+  Shelf shelf_;
+  Bytes headroom_;
+  /// Nothing is written to it. Its end tells those who map the shelf that we have died.
+  Pipe lifeline_ = make_pipe();
+  post::Connector::Context context_;
+  std::optional<post::Post> post_;
+  std::optional<post::Connector> connector_;
+  std::map<std::uint64_t, Counter> counters_;  ///< By ticket.
+};
+
+}  // namespace fallow::memory

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "common/wire/codec.hpp"
+
+/// What a client and its workers say to each other through the executor, which only passes it on.
+/// It sets up the links between workers, and to leased memory.
+namespace fallow::wire {
+
+inline constexpr std::size_t kLongestNote = 4096;
+/// Leaves room for the rest of a note.
+inline constexpr std::size_t kLongestRemark = 2048;
+
+/// Names a group for as long as its members and their links last. Counts from 1.
+using Epoch = std::uint32_t;
+/// In place of an epoch: it is about leased memory.
+inline constexpr Epoch kOfMemory = 0;
+
+/// One try at a link.
+struct Match {
+  std::uint64_t ticket = 0;
+  std::string transport{};
+  Epoch epoch = kOfMemory;
+  std::uint32_t other = 0;  ///< The rank, or the part of the memory, at the far end.
+
+  void fields(auto& visit) { visit(ticket, transport, epoch, other); }
+};
+
+/// Where a match's other end is to dial.
+struct Offer {
+  std::uint64_t ticket = 0;
+  std::string endpoint{};
+  std::string secret{};  ///< Good for this link alone.
+
+  void fields(auto& visit) { visit(ticket, endpoint, secret); }
+};
+
+/// Asks for a link to a rank, or to a part of the memory.
+struct Wish {
+  Epoch epoch = kOfMemory;
+  std::uint32_t other = 0;
+
+  void fields(auto& visit) { visit(epoch, other); }
+};
+
+/// Answers an Await or a Dial.
+struct Missed {
+  std::uint64_t ticket = 0;
+  std::string problem;
+
+  void fields(auto& visit) { visit(ticket, problem); }
+};
+
+/// A rank has waited for a while, and nothing has moved.
+struct Stuck {
+  Epoch epoch = 0;
+  std::uint64_t moves = 0;   ///< Changes whenever the rank gets on.
+  std::int64_t balance = 0;  ///< The frames that it has sent, less those that it has taken.
+  bool is_busy = false;      ///< With a transfer, or a frame that cannot leave yet.
+  std::string activity{};
+
+  void fields(auto& visit) { visit(epoch, moves, balance, is_busy, activity); }
+};
+
+struct WantLayout {
+  void fields(auto& /*visit*/) {}
+};
+
+using WorkerNote = std::variant<Wish, Offer, Missed, Stuck, WantLayout>;
+
+/// Has a worker listen, and answer with an Offer.
+struct Await {
+  Match match;
+
+  void fields(auto& visit) { visit(match); }
+};
+
+struct Dial {
+  Match match;
+  Offer offer;
+
+  void fields(auto& visit) { visit(match, offer); }
+};
+
+/// The other end of a match will not come, or has gone.
+struct Forget {
+  std::uint64_t ticket = 0;
+
+  void fields(auto& visit) { visit(ticket); }
+};
+
+/// The group has failed, or the memory cannot be reached.
+struct Abort {
+  Epoch epoch = kOfMemory;
+  ErrorCode code = ErrorCode::cancelled;
+  std::string message;
+
+  void fields(auto& visit) { visit(epoch, code, message); }
+};
+
+/// Of the attached memory. Its size is 0 if there is none.
+struct Layout {
+  std::uint64_t size = 0;
+  std::uint64_t part_size = 0;
+
+  void fields(auto& visit) { visit(size, part_size); }
+};
+
+using ClientNote = std::variant<Await, Dial, Forget, Abort, Layout>;
+
+}  // namespace fallow::wire
