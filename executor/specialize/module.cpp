@@ -84,7 +84,7 @@ std::string share_wrappers(const fs::path& first_file) {
     text.replace(at - kStatic.size(), kStatic.size(), "\nextern ");
     declarations += head + ";\n";
   }
-  write_file(first_file, text);
+  if (!declarations.empty()) write_file(first_file, text);
   return declarations;
 }
 
