@@ -16,7 +16,7 @@ target_link_libraries(fallow-specialize PRIVATE fallow_specialize)
 add_executable(fallow-wasm mpi/builds.cpp mpi/main.cpp mpi/program.cpp)
 target_link_libraries(fallow-wasm PRIVATE fallow_command_line fallow_specialize)
 set(bridge bridge.h collectives.c communicators.c datatypes.c environment.c guest.h handles.c messages.c
-           operators.c requests.c)
+           operators.c requests.c topologies.c)
 list(TRANSFORM bridge PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/mpi/bridge/)
 fallow_embed(fallow-wasm executor/mpi/bridge_sources.hpp kBridgeSources ${bridge})
 set(FALLOW_BRIDGE_SOURCES ${bridge} PARENT_SCOPE)

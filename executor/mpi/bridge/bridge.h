@@ -45,6 +45,11 @@ typedef int32_t Handle;
     const int code = MPI_##name(UNPACK arguments, &value); \
     return give(code, translate(value), result);           \
   }
+#define MAKES_COMM(name, parameters, arguments)                           \
+  IMPORT(name, UNPACK parameters, Address result) {                       \
+    MPI_Comm made = MPI_COMM_NULL;                                        \
+    return give_comm(MPI_##name(UNPACK arguments, &made), &made, result); \
+  }
 /* `member` is the Slot's for that kind. */
 #define FREES(name, kind, member)                \
   IMPORT(name, Address place) {                  \
@@ -77,8 +82,9 @@ typedef struct Slot {
   };
   bool is_used;
   int next_free;
-  /* Of a communicator. */
-  int rank, ranks;
+  /* Of a communicator. The last two count the neighbours that it hears from, and sends to. */
+  int rank, ranks, sources, targets;
+  void* kept; /* What a request needs until it ends. It is freed with the handle. */
   /* Of a datatype. Its bytes are from `low` up to `high`, from where an element starts. */
   int64_t size, extent, low, high;
   bool has_long_double;
@@ -99,6 +105,8 @@ extern Table tables[KINDS];
 
 __attribute__((noreturn, cold, format(printf, 1, 2))) void refuse(const char* format, ...);
 __attribute__((noreturn, cold)) void refuse_handle(Kind kind, Handle handle);
+/* As realloc, but it does not fail. */
+void* resized(void* old, size_t size);
 void enter_predefined(void);
 /* Or MPICH reports a leak. */
 void free_predefined(void);
@@ -126,10 +134,6 @@ MPI_Request* new_request(Address result);
 /* `status` may be 0. */
 int give_status(int code, const MPI_Status* native, Address status);
 
-/* In communicators.c. */
-
-int dimensions_of(Handle comm);
-
 /* In operators.c. */
 
 /* The site's stand-in for `long double`, which in a module is IEEE's 128 bits. */
@@ -138,10 +142,6 @@ void free_long_double(void);
 /* For a reduction. */
 MPI_Datatype type_for(Handle op, Handle type);
 MPI_Op op_for(Handle op, Handle type);
-
-/* In datatypes.c. */
-
-const MPI_Datatype* types_at(int which, Address address, int count);
 
 static inline int outcome(int code) { return code == MPI_SUCCESS ? 0 : guest_error(code); }
 
@@ -160,6 +160,12 @@ static inline void* bytes_at(Address address, int64_t size) {
 
 static inline int* ints_at(Address address, int64_t count) { return bytes_at(address, count * 4); }
 static inline int* int_at(Address address) { return ints_at(address, 1); }
+
+static inline int64_t sum_of(Address ints, int count) {
+  int64_t sum = 0;
+  for (int i = 0; i < count; ++i) sum += ints_at(ints, count)[i];
+  return sum;
+}
 
 static inline int give(int code, int value, Address result) {
   *int_at(result) = value;

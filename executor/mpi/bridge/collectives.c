@@ -1,10 +1,13 @@
 /* The collectives. An argument that MPI ignores on this rank may be anything, and is not looked at.
  */
+#include <stdlib.h>
+
 #include "bridge.h"
 
 static bool is_root(int root, Handle comm) { return slot_of(COMM, comm)->rank == root; }
 
-static int neighbours_of(Handle comm) { return 2 * dimensions_of(comm); }
+static int sources_of(Handle comm) { return slot_of(COMM, comm)->sources; }
+static int targets_of(Handle comm) { return slot_of(COMM, comm)->targets; }
 
 static void* blocks_at(bool is_used, Address address, int64_t count, Handle type) {
   if (address == GUEST_IN_PLACE) return MPI_IN_PLACE;
@@ -57,40 +60,76 @@ PASS_BOTH(Scatterv, Iscatterv, (VECTOR(in), BUFFER(out), int root, Handle comm),
           (SPREAD(is_root(root, comm), ranks_of(comm), in), BLOCKS(true, 1, out), root,
            comm_of(comm)))
 
-/* The four between a rank and each of its `peers`. */
-#define WITH_EACH(prefix, immediate_prefix, peers)                                                \
+/* The four in which a rank sends to each of its `targets`, and hears from each of its `sources`. */
+#define WITH_EACH(prefix, immediate_prefix, targets, sources)                                     \
   PASS_BOTH(prefix##llgather, immediate_prefix##llgather, (BUFFER(in), BUFFER(out), Handle comm), \
-            (BLOCKS(true, 1, in), BLOCKS(true, peers(comm), out), comm_of(comm)))                 \
+            (BLOCKS(true, 1, in), BLOCKS(true, sources(comm), out), comm_of(comm)))               \
   PASS_BOTH(prefix##llgatherv, immediate_prefix##llgatherv,                                       \
             (BUFFER(in), VECTOR(out), Handle comm),                                               \
-            (BLOCKS(true, 1, in), SPREAD(true, peers(comm), out), comm_of(comm)))                 \
+            (BLOCKS(true, 1, in), SPREAD(true, sources(comm), out), comm_of(comm)))               \
   PASS_BOTH(prefix##lltoall, immediate_prefix##lltoall, (BUFFER(in), BUFFER(out), Handle comm),   \
-            (BLOCKS(true, peers(comm), in), BLOCKS(true, peers(comm), out), comm_of(comm)))       \
+            (BLOCKS(true, targets(comm), in), BLOCKS(true, sources(comm), out), comm_of(comm)))   \
   PASS_BOTH(prefix##lltoallv, immediate_prefix##lltoallv, (VECTOR(in), VECTOR(out), Handle comm), \
-            (SPREAD(true, peers(comm), in), SPREAD(true, peers(comm), out), comm_of(comm)))
+            (SPREAD(true, targets(comm), in), SPREAD(true, sources(comm), out), comm_of(comm)))
 
-WITH_EACH(A, Ia, ranks_of)
-WITH_EACH(Neighbor_a, Ineighbor_a, neighbours_of)
+WITH_EACH(A, Ia, ranks_of, ranks_of)
+WITH_EACH(Neighbor_a, Ineighbor_a, targets_of, sources_of)
 
-static void* mixed_at(int blocks, Address address, Address counts, Address offsets, Address types) {
-  if (address == GUEST_IN_PLACE) return MPI_IN_PLACE;
+/* A buffer whose blocks each have their own type. */
+typedef struct Mixture {
+  void* data;
+  const int* counts;
+  const int* offsets;
+  MPI_Aint* wide_offsets;
+  MPI_Datatype* types;
+} Mixture;
+
+/* `room` has two addresses for each block. */
+static Mixture mixture_at(MPI_Aint* room, int blocks, Address address, Address counts,
+                          Address offsets, Address types) {
+  _Static_assert(sizeof(MPI_Datatype) <= sizeof(MPI_Aint), "this MPI's datatype is too large");
+  if (address == GUEST_IN_PLACE) return (Mixture){.data = MPI_IN_PLACE};
+  const Mixture mixture = {bytes_at(address, 0), ints_at(counts, blocks), ints_at(offsets, blocks),
+                           room, (MPI_Datatype*)(room + blocks)};
   for (int i = 0; i < blocks; ++i) {
-    check_elements((int64_t)address + ints_at(offsets, blocks)[i], ints_at(counts, blocks)[i],
-                   slot_of(TYPE, ints_at(types, blocks)[i]));
+    const Slot* type = slot_of(TYPE, ints_at(types, blocks)[i]);
+    check_elements((int64_t)address + mixture.offsets[i], mixture.counts[i], type);
+    room[i] = mixture.offsets[i];
+    mixture.types[i] = type->type;
   }
-  return bytes_at(address, 0);
+  return mixture;
 }
 
-#define MIXED(which, name)                                                     \
-  mixed_at(ranks_of(comm), name, name##_counts, name##_offsets, name##_types), \
-      ints_if(true, name, name##_counts, ranks_of(comm)),                      \
-      ints_if(true, name, name##_offsets, ranks_of(comm)),                     \
-      types_at(which, name##_types, (name) == GUEST_IN_PLACE ? 0 : ranks_of(comm))
+#define MIXTURE(name) \
+  Address name, Address name##_counts, Address name##_offsets, Address name##_types
+#define MIXED(mixture, offsets) (mixture).data, (mixture).counts, (mixture).offsets, (mixture).types
+#define MIX(targets, sources)                                                              \
+  MPI_Aint* room =                                                                         \
+      resized(NULL, (2 * ((size_t)(targets) + (size_t)(sources)) + 1) * sizeof(MPI_Aint)); \
+  const Mixture sent = mixture_at(room, targets, in, in_counts, in_offsets, in_types);     \
+  const Mixture got =                                                                      \
+      mixture_at(room + 2 * (size_t)(targets), sources, out, out_counts, out_offsets, out_types)
 
-PASS(Alltoallw,
-     (Address in, Address in_counts, Address in_offsets, Address in_types, Address out,
-      Address out_counts, Address out_offsets, Address out_types, Handle comm),
-     (MIXED(0, in), MIXED(1, out), comm_of(comm)))
+/* MPI may read the arrays until an immediate call's request ends. */
+#define WITH_EACH_MIXED(name, immediate_name, targets, sources, offsets)                       \
+  IMPORT(name, MIXTURE(in), MIXTURE(out), Handle comm) {                                       \
+    MIX(targets(comm), sources(comm));                                                         \
+    const int code = MPI_##name(MIXED(sent, offsets), MIXED(got, offsets), comm_of(comm));     \
+    free(room);                                                                                \
+    return outcome(code);                                                                      \
+  }                                                                                            \
+  IMPORT(immediate_name, MIXTURE(in), MIXTURE(out), Handle comm, Address request) {            \
+    MIX(targets(comm), sources(comm));                                                         \
+    MPI_Request* begun = new_request(request);                                                 \
+    slot_of(REQUEST, *int_at(request))->kept = room;                                           \
+    const int code =                                                                           \
+        MPI_##immediate_name(MIXED(sent, offsets), MIXED(got, offsets), comm_of(comm), begun); \
+    if (code != MPI_SUCCESS) drop(REQUEST, request);                                           \
+    return outcome(code);                                                                      \
+  }
+
+WITH_EACH_MIXED(Alltoallw, Ialltoallw, ranks_of, ranks_of, offsets)
+WITH_EACH_MIXED(Neighbor_alltoallw, Ineighbor_alltoallw, targets_of, sources_of, wide_offsets)
 
 /* Reductions. */
 
@@ -106,12 +145,6 @@ PASS_BOTH(Reduce, Ireduce, (REDUCTION, int root, Handle comm),
 PASS_BOTH(Allreduce, Iallreduce, (REDUCTION, Handle comm), (REDUCED(true), comm_of(comm)))
 PASS_BOTH(Scan, Iscan, (REDUCTION, Handle comm), (REDUCED(true), comm_of(comm)))
 PASS_BOTH(Exscan, Iexscan, (REDUCTION, Handle comm), (REDUCED(true), comm_of(comm)))
-
-static int64_t sum_of(Address counts, int blocks) {
-  int64_t sum = 0;
-  for (int i = 0; i < blocks; ++i) sum += ints_at(counts, blocks)[i];
-  return sum;
-}
 
 /* In place, `out` starts with all of the values. */
 #define SCATTERED(all, own) \

@@ -1,13 +1,8 @@
-/* Communicators, groups and Cartesian topologies. */
+/* Communicators and groups. */
 #include "bridge.h"
 
-enum { GUEST_TAG_UB = 0, GUEST_WTIME_IS_GLOBAL = 1, GUEST_CART = 1 };
+enum { GUEST_TAG_UB = 0, GUEST_WTIME_IS_GLOBAL = 1 };
 
-#define MAKES_COMM(name, parameters, arguments)                           \
-  IMPORT(name, UNPACK parameters, Address result) {                       \
-    MPI_Comm made = MPI_COMM_NULL;                                        \
-    return give_comm(MPI_##name(UNPACK arguments, &made), &made, result); \
-  }
 #define MAKES_GROUP(name, parameters, arguments)                           \
   IMPORT(name, UNPACK parameters, Address result) {                        \
     MPI_Group made = MPI_GROUP_NULL;                                       \
@@ -87,39 +82,3 @@ IMPORT(Group_translate_ranks, Handle from, int count, Address ranks, Handle to, 
 }
 
 FREES(Group_free, GROUP, group)
-
-/* Topologies. */
-
-int dimensions_of(Handle comm) {
-  int dimensions = 0;
-  MPI_Cartdim_get(comm_of(comm), &dimensions);
-  return dimensions;
-}
-
-static int* coordinates_at(Address address, Handle comm) {
-  return ints_at(address, dimensions_of(comm));
-}
-
-static int guest_topology(int topology) {
-  return topology == MPI_CART ? GUEST_CART : GUEST_UNDEFINED;
-}
-
-PASS(Dims_create, (int ranks, int count, Address sizes), (ranks, count, ints_at(sizes, count)))
-PASS(Cartdim_get, (Handle comm, Address result), (comm_of(comm), int_at(result)))
-PASS(Cart_get, (Handle comm, int count, Address sizes, Address wraps, Address place),
-     (comm_of(comm), count, ints_at(sizes, count), ints_at(wraps, count), ints_at(place, count)))
-PASS(Cart_coords, (Handle comm, int rank, int count, Address place),
-     (comm_of(comm), rank, count, ints_at(place, count)))
-TELLS(Cart_rank, (Handle comm, Address place), (comm_of(comm), coordinates_at(place, comm)),
-      guest_rank)
-TELLS(Topo_test, (Handle comm), (comm_of(comm)), guest_topology)
-MAKES_COMM(Cart_create, (Handle comm, int count, Address sizes, Address wraps, int reorders),
-           (comm_of(comm), count, ints_at(sizes, count), ints_at(wraps, count), reorders))
-MAKES_COMM(Cart_sub, (Handle comm, Address kept), (comm_of(comm), coordinates_at(kept, comm)))
-
-IMPORT(Cart_shift, Handle comm, int dimension, int distance, Address source, Address target) {
-  int ranks[2] = {0};
-  const int code = MPI_Cart_shift(comm_of(comm), dimension, distance, &ranks[0], &ranks[1]);
-  *int_at(source) = guest_rank(ranks[0]);
-  return give(code, guest_rank(ranks[1]), target);
-}

@@ -2,9 +2,9 @@
  * where that starts, so displacements need only be widened. */
 #include "bridge.h"
 
-const MPI_Datatype* types_at(int which, Address address, int count) {
+static const MPI_Datatype* types_at(Address address, int count) {
   const Handle* handles = ints_at(address, count);
-  MPI_Datatype* types = (MPI_Datatype*)scratch(which, count, sizeof(MPI_Datatype));
+  MPI_Datatype* types = (MPI_Datatype*)scratch(1, count, sizeof(MPI_Datatype));
   for (int i = 0; i < count; ++i) types[i] = type_of(handles[i]);
   return types;
 }
@@ -63,7 +63,7 @@ IMPORT(Type_create_struct, int count, Address lengths, Address offsets, Address 
   MPI_Datatype made = MPI_DATATYPE_NULL;
   int code =
       MPI_Type_create_struct(count, ints_at(lengths, count), displacements_at(offsets, count),
-                             types_at(1, types, count), &made);
+                             types_at(types, count), &made);
   bool has_long_double = false;
   for (int i = 0; i < count; ++i)
     has_long_double |= slot_of(TYPE, ints_at(types, count)[i])->has_long_double;

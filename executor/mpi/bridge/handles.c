@@ -25,7 +25,7 @@ void refuse_handle(Kind kind, Handle handle) {
   refuse("%#x is no %s, or has been freed", (unsigned)handle, names[kind]);
 }
 
-static void* resized(void* old, size_t size) {
+void* resized(void* old, size_t size) {
   void* memory = realloc(old, size);
   if (memory == NULL) refuse("there is no memory for %zu bytes of handles", size);
   return memory;
@@ -63,6 +63,7 @@ void forget(Kind kind, Handle handle) {
   Table* table = &tables[kind];
   Slot* slot = slot_of(kind, handle);
   if (slot - table->slots < table->predefined) return;
+  free(slot->kept);
   slot->is_used = false;
   slot->next_free = table->first_free;
   table->first_free = (int)(slot - table->slots);
@@ -72,6 +73,15 @@ static Handle add_comm(MPI_Comm comm) {
   Slot slot = {.comm = comm};
   MPI_Comm_rank(comm, &slot.rank);
   MPI_Comm_size(comm, &slot.ranks);
+  int topology = MPI_UNDEFINED;
+  MPI_Topo_test(comm, &topology);
+  if (topology == MPI_DIST_GRAPH) {
+    MPI_Dist_graph_neighbors_count(comm, &slot.sources, &slot.targets, &(int){0});
+  } else if (topology == MPI_CART) {
+    int dimensions = 0;
+    MPI_Cartdim_get(comm, &dimensions);
+    slot.sources = slot.targets = 2 * dimensions;
+  }
   return add(COMM, slot);
 }
 

@@ -21,6 +21,14 @@ static void trap(void* in, void* out, int* count, MPI_Datatype* type) { /* NOLIN
   __builtin_trap();
 }
 
+static MPI_Comm graph_of(int sources, int targets) {
+  const int zeros[2] = {0};
+  MPI_Comm graph = MPI_COMM_NULL;
+  MPI_Dist_graph_create_adjacent(MPI_COMM_SELF, sources, zeros, zeros, targets, zeros, zeros,
+                                 MPI_INFO_NULL, 0, &graph);
+  return graph;
+}
+
 static void misuse_buffers(void) {
   int small[4] = {0};
   MPI_Comm self = MPI_COMM_SELF;
@@ -37,6 +45,15 @@ static void misuse_buffers(void) {
     MPI_Gatherv(small, 1, MPI_INT, small, (int[]){1}, (int[]){1 << 28}, MPI_INT, 0, self);
   if (is("reduce")) MPI_Allreduce(MPI_IN_PLACE, END - 8, 2, MPI_DOUBLE, MPI_SUM, self);
   if (is("result")) MPI_Comm_rank(self, (int*)END);
+  if (is("edges"))
+    MPI_Dist_graph_create(self, 1, small, (int[]){2}, (int*)END - 1, small, MPI_INFO_NULL, 0,
+                          &self);
+  /* Two sources, or two targets, and room for one. */
+  if (is("sources")) MPI_Neighbor_alltoall(small, 1, MPI_INT, END - 4, 1, MPI_INT, graph_of(2, 0));
+  if (is("targets"))
+    MPI_Neighbor_alltoallw(END - 4, (int[]){1, 1}, (MPI_Aint[]){0, 4},
+                           (MPI_Datatype[]){MPI_INT, MPI_INT}, small, NULL, NULL, NULL,
+                           graph_of(0, 2));
   if (is("pack")) MPI_Pack(small, 4, MPI_INT, END - 8, 8, &(int){0}, self);
 }
 

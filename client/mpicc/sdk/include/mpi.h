@@ -149,6 +149,8 @@ typedef int MPI_Errhandler;
 #define MPI_UNDEFINED (-32766)
 #define MPI_BOTTOM ((void*)0)
 #define MPI_IN_PLACE ((void*)1)
+#define MPI_UNWEIGHTED ((int*)4)
+#define MPI_WEIGHTS_EMPTY ((int*)8)
 #define MPI_STATUS_IGNORE ((MPI_Status*)0)
 #define MPI_STATUSES_IGNORE ((MPI_Status*)0)
 
@@ -298,6 +300,14 @@ FALLOW_MPI(Ineighbor_alltoallv)(const void*, const int[], const int[], MPI_Datat
                                 const int[], const int[], MPI_Datatype, MPI_Comm, MPI_Request*);
 FALLOW_MPI(Alltoallw)(const void*, const int[], const int[], const MPI_Datatype[], void*,
                       const int[], const int[], const MPI_Datatype[], MPI_Comm);
+FALLOW_MPI(Ialltoallw)(const void*, const int[], const int[], const MPI_Datatype[], void*,
+                       const int[], const int[], const MPI_Datatype[], MPI_Comm, MPI_Request*);
+FALLOW_MPI(Neighbor_alltoallw)(const void*, const int[], const MPI_Aint[], const MPI_Datatype[],
+                               void*, const int[], const MPI_Aint[], const MPI_Datatype[],
+                               MPI_Comm);
+FALLOW_MPI(Ineighbor_alltoallw)(const void*, const int[], const MPI_Aint[], const MPI_Datatype[],
+                                void*, const int[], const MPI_Aint[], const MPI_Datatype[],
+                                MPI_Comm, MPI_Request*);
 FALLOW_MPI(Reduce)(const void*, void*, int, MPI_Datatype, MPI_Op, int, MPI_Comm);
 FALLOW_MPI(Ireduce)(const void*, void*, int, MPI_Datatype, MPI_Op, int, MPI_Comm, MPI_Request*);
 FALLOW_MPI(Allreduce)(const void*, void*, int, MPI_Datatype, MPI_Op, MPI_Comm);
@@ -345,7 +355,7 @@ FALLOW_MPI(Group_translate_ranks)(MPI_Group, int, const int[], MPI_Group, int[])
 FALLOW_MPI(Group_compare)(MPI_Group, MPI_Group, int*);
 FALLOW_MPI(Group_free)(MPI_Group*);
 
-/* Cartesian topologies. */
+/* Topologies. */
 FALLOW_MPI(Dims_create)(int, int, int[]);
 FALLOW_MPI(Cart_create)(MPI_Comm, int, const int[], const int[], int, MPI_Comm*);
 FALLOW_MPI(Cart_sub)(MPI_Comm, const int[], MPI_Comm*);
@@ -354,6 +364,12 @@ FALLOW_MPI(Cart_rank)(MPI_Comm, const int[], int*);
 FALLOW_MPI(Cart_coords)(MPI_Comm, int, int, int[]);
 FALLOW_MPI(Cart_shift)(MPI_Comm, int, int, int*, int*);
 FALLOW_MPI(Cartdim_get)(MPI_Comm, int*);
+FALLOW_MPI(Dist_graph_create)(MPI_Comm, int, const int[], const int[], const int[], const int[],
+                              MPI_Info, int, MPI_Comm*);
+FALLOW_MPI(Dist_graph_create_adjacent)(MPI_Comm, int, const int[], const int[], int, const int[],
+                                       const int[], MPI_Info, int, MPI_Comm*);
+FALLOW_MPI(Dist_graph_neighbors_count)(MPI_Comm, int*, int*, int*);
+FALLOW_MPI(Dist_graph_neighbors)(MPI_Comm, int, int[], int[], int, int[], int[]);
 FALLOW_MPI(Topo_test)(MPI_Comm, int*);
 
 /* Datatypes. */

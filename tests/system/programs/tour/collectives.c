@@ -48,20 +48,57 @@ static void moves(void) {
     types[i] = (rank + i) % 2 == 0 ? MPI_INT : MPI_SHORT;
     bytes[i] = 4 * offsets[i];
   }
-  MPI_Alltoallw(given, evens, bytes, types, got, evens, bytes, types, WORLD);
-  show("Alltoallw", got, 5 * ranks);
+  BOTH(Alltoallw, Ialltoallw, given, evens, bytes, types, got, evens, bytes, types, WORLD);
+
+  /* In place, MPICH 4.0's immediate form fails unless the types are alike. */
+  MPI_Datatype others[16];
+  for (int i = 0; i < ranks; ++i) others[i] = MPI_CHAR;
+  BOTH(Alltoallw, Ialltoallw, MPI_IN_PLACE, NULL, NULL, NULL, got, evens, bytes, others, WORLD);
+
+  /* Each keeps its own arrays while the other begins. */
+  MPI_Request requests[2];
+  refill();
+  MPI_Ialltoallw(given, evens, bytes, types, got, evens, bytes, types, WORLD, &requests[0]);
+  MPI_Ialltoallw(given, evens, bytes, others, got + 2, evens, bytes, others, WORLD, &requests[1]);
+  MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+  show("two at once", got, 5 * ranks);
 }
 
-static void with_neighbours(void) {
-  MPI_Comm line = MPI_COMM_NULL;
-  MPI_Cart_create(WORLD, 1, &ranks, (int[]){0}, 0, &line);
-  BOTH(Neighbor_allgather, Ineighbor_allgather, given, 2, MPI_INT, got, 2, MPI_INT, line);
+/* And frees it. */
+static void with_neighbours(MPI_Comm* comm, int is_grid) {
+  MPI_Datatype types[16];
+  MPI_Aint bytes[16];
+  for (int i = 0; i < ranks; ++i) {
+    types[i] = MPI_SHORT;
+    bytes[i] = (MPI_Aint)4 * offsets[i];
+  }
+  BOTH(Neighbor_allgather, Ineighbor_allgather, given, 2, MPI_INT, got, 2, MPI_INT, *comm);
   BOTH(Neighbor_allgatherv, Ineighbor_allgatherv, given, 2, MPI_INT, got, evens, offsets, MPI_INT,
-       line);
-  BOTH(Neighbor_alltoall, Ineighbor_alltoall, given, 2, MPI_INT, got, 2, MPI_INT, line);
+       *comm);
+  BOTH(Neighbor_alltoall, Ineighbor_alltoall, given, 2, MPI_INT, got, 2, MPI_INT, *comm);
   BOTH(Neighbor_alltoallv, Ineighbor_alltoallv, given, evens, offsets, MPI_INT, got, evens, offsets,
-       MPI_INT, line);
-  MPI_Comm_free(&line);
+       MPI_INT, *comm);
+  /* MPICH 4.0 reads memory that it never set, if a rank has more sources than targets. */
+  if (is_grid)
+    BOTH(Neighbor_alltoallw, Ineighbor_alltoallw, given, evens, bytes, types, got, evens, bytes,
+         types, *comm);
+  MPI_Comm_free(comm);
+}
+
+static void on_each_topology(void) {
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Cart_create(WORLD, 1, &ranks, (int[]){0}, 0, &comm);
+  with_neighbours(&comm, 1);
+
+  /* A rank hears from those before it, and sends to those after. */
+  int everybody[16];
+  MPI_Comm graph = MPI_COMM_NULL;
+  for (int i = 0; i < ranks; ++i) everybody[i] = i;
+  MPI_Dist_graph_create_adjacent(WORLD, rank, everybody, everybody, ranks - rank - 1,
+                                 everybody + rank + 1, everybody, MPI_INFO_NULL, 0, &graph);
+  MPI_Comm_dup(graph, &comm);
+  MPI_Comm_free(&graph);
+  with_neighbours(&comm, 0);
 }
 
 static void reductions(MPI_Op op) {
@@ -105,6 +142,10 @@ static void operators(void) {
     MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_LONG_DOUBLE, all[i], WORLD);
     say("%d: a long double %.4Lf\n", rank, value);
   }
+  /* The OSU benchmarks do both. */
+  char letters[2] = {(char)rank, 'a'};
+  MPI_Reduce(rank == 0 ? MPI_IN_PLACE : letters, letters, 1, MPI_CHAR, MPI_SUM, 0, WORLD);
+  say("%d: chars %d %d\n", rank, letters[0], letters[1]);
   struct {
     long value;
     int place;
@@ -157,7 +198,7 @@ void tour_collectives(void) {
     offsets[i] = 4 * (ranks - 1 - i);
   }
   moves();
-  with_neighbours();
+  on_each_topology();
   reductions(MPI_SUM);
   operators();
   own_operators();

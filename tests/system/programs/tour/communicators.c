@@ -66,7 +66,7 @@ static void groups(void) {
   MPI_Group_free(&everybody);
 }
 
-static void topologies(void) {
+static void grids(void) {
   int shape[2] = {0, 0};
   int facts[16] = {0};
   MPI_Comm grid = MPI_COMM_NULL;
@@ -89,6 +89,34 @@ static void topologies(void) {
   show_comm("grid", &grid);
 }
 
+/* GCC must not see that Open MPI's are small numbers, or it takes them for empty arrays. */
+static int* volatile unweighted;
+static int* volatile no_weights;
+
+/* And frees it. A rank has at most one edge each way. */
+static void show_graph(const char* what, MPI_Comm* graph) {
+  int facts[8] = {0};
+  MPI_Dist_graph_neighbors_count(*graph, &facts[0], &facts[1], &facts[2]);
+  MPI_Dist_graph_neighbors(*graph, facts[0], &facts[3], facts[2] ? &facts[4] : unweighted, facts[1],
+                           &facts[5], facts[2] ? &facts[6] : unweighted);
+  MPI_Topo_test(*graph, &facts[7]);
+  facts[7] = facts[7] == MPI_DIST_GRAPH;
+  show(what, facts, LENGTH(facts));
+  show_comm(what, graph);
+}
+
+static void graphs(void) {
+  MPI_Comm graph = MPI_COMM_NULL;
+  unweighted = MPI_UNWEIGHTED;
+  no_weights = MPI_WEIGHTS_EMPTY;
+  MPI_Dist_graph_create_adjacent(WORLD, 1, &previous, unweighted, 1, &next, unweighted,
+                                 MPI_INFO_NULL, 0, &graph);
+  show_graph("ring", &graph);
+  MPI_Dist_graph_create(WORLD, rank == 0 ? 2 : 0, (int[]){2, 0}, (int[]){1, 1}, (int[]){1, 2},
+                        rank == 0 ? (int[]){21, 2} : no_weights, MPI_INFO_NULL, 0, &graph);
+  show_graph("path", &graph);
+}
+
 void tour_communicators(void) {
   MPI_Comm comm = MPI_COMM_NULL;
   char name[MPI_MAX_OBJECT_NAME];
@@ -106,5 +134,6 @@ void tour_communicators(void) {
   MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, -rank, MPI_INFO_NULL, &comm);
   show_comm("split_type", &comm);
   groups();
-  topologies();
+  grids();
+  graphs();
 }

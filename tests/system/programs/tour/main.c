@@ -34,11 +34,30 @@ int plain(int value) {
 }
 
 static int class_of(int code) {
-  const int known[] = {MPI_SUCCESS, MPI_ERR_RANK, MPI_ERR_TRUNCATE, MPI_ERR_COUNT, MPI_ERR_TAG};
+  const int known[] = {MPI_SUCCESS,   MPI_ERR_RANK, MPI_ERR_TRUNCATE,
+                       MPI_ERR_COUNT, MPI_ERR_TAG,  MPI_ERR_IN_STATUS};
   int index = 0;
   MPI_Error_class(code, &code);
   while (index < LENGTH(known) && known[index] != code) ++index;
   return index;
+}
+
+/* Of two messages, the second is too long. MPICH blames a wait's errors on the world. */
+static void fail_one_of_two(MPI_Comm own) {
+  int values[4] = {0};
+  MPI_Request requests[2];
+  MPI_Status statuses[2];
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  for (int i = 0; i < 2; ++i) MPI_Irecv(&values[i], 1, MPI_INT, previous, 5, own, &requests[i]);
+  for (int i = 0; i < 2; ++i) MPI_Send(&values[2], i + 1, MPI_INT, next, 5, own);
+  /* Above MPI_THREAD_SINGLE, Open MPI 4.1's MPI_Waitall hangs on a request that has failed. */
+  int code = MPI_SUCCESS;
+  for (int are_done = 0; !are_done && code == MPI_SUCCESS;)
+    code = MPI_Testall(2, requests, &are_done, statuses);
+  values[0] = class_of(code);
+  for (int i = 0; i < 2; ++i) values[i + 1] = class_of(statuses[i].MPI_ERROR);
+  show("errors in statuses", values, 3);
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
 static void tour_errors(void) {
@@ -61,6 +80,7 @@ static void tour_errors(void) {
   show("a request that never began", values, 2);
   MPI_Error_string(MPI_ERR_RANK, text, &length);
   say("%d: %s, %d\n", rank, text, length);
+  fail_one_of_two(own);
   MPI_Comm_free(&own);
 }
 
