@@ -43,9 +43,16 @@ foreach(compiler fallow-mpicc fallow-mpicxx)
 endforeach()
 # What they compile against. It has its own copy of the headers, since clang must not see /usr/include.
 set(sdk ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow/wasm)
-foreach(file include/fstream include/mpi.h include/pthread.h support.c throw.cpp)
+foreach(file include/fstream include/mpi.h include/pthread.h include/stdio.h include/stdlib.h include/unistd.h
+             support.c throw.cpp)
   configure_file(mpicc/sdk/${file} ${sdk}/${file} COPYONLY)
 endforeach()
+# For configure scripts, which look for a function by linking it without its header.
+file(READ mpicc/sdk/include/mpi.h mpi_header)
+string(REGEX MATCHALL "\nFALLOW_MPI(\\(|_GIVING\\(double, )[A-Za-z_]+" imports "${mpi_header}")
+list(TRANSFORM imports REPLACE ".*[( ]" "MPI_")
+list(JOIN imports "\n" imports)
+file(CONFIGURE OUTPUT ${sdk}/imports.txt CONTENT "${imports}\n")
 file(GLOB_RECURSE headers RELATIVE ${PROJECT_SOURCE_DIR}/common ../common/include/*.h ../common/include/*.hpp)
 foreach(file ${headers})
   configure_file(../common/${file} ${sdk}/${file} COPYONLY)

@@ -87,6 +87,7 @@ int run_clang(const std::string& clang, const Words& arguments, bool is_cxx) {
   // Before the user's, whose size then wins.
   command.insert(command.begin() + 2, kStack);
   append(command, split(kLibraries, ' '));
+  append(command, {"-Xlinker", "--allow-undefined-file=" + (sdk / "imports.txt").string()});
   if (std::ranges::count(arguments, "-shared") > 0) command.emplace_back("-mexec-model=reactor");
   // The C library's debugging information is most of a small module.
   const auto asks_for_debugging = [](const std::string& word) {

@@ -159,6 +159,32 @@ def test_a_makefiles_options_are_taken_and_a_window_fails_to_link_only_if_it_is_
     assert "MPI_Win_free" in shop.run("fallow-mpicc", "-DUSED=1", *options, status=1).said
 
 
+@pytest.mark.parametrize("compiler", ["fallow-mpicc", "fallow-mpicxx"])
+def test_a_program_that_might_start_a_plotter_builds_and_is_told_that_it_cannot(shop, compiler):
+    source = """#include <errno.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        int main(void) {
+          const __int64_t page = getpagesize();
+          FILE* plotter = popen("gnuplot", "w");
+          printf("%d %d ", page == sysconf(_SC_PAGESIZE), plotter == NULL && errno == ENOSYS);
+          printf("%d %d %d", system(NULL), system("true"), WEXITSTATUS(system("true")));
+          return plotter != NULL && pclose(plotter);
+        }\n"""
+    name = "plots.c" if compiler == "fallow-mpicc" else "plots.cpp"
+    write_files(shop.folder, {name: source})
+    shop.run(compiler, "-Wall", "-Werror", name, "-o", "plots.wasm")
+    assert shop.run("fallow-wasm", "plots.wasm").stdout == b"1 1 0 -1 255"
+
+
+def test_a_configure_script_that_tries_to_link_finds_the_functions_that_there_are(shop):
+    for name, status in {"MPI_Init": 0, "MPI_Wtime": 0, "MPI_Put": 1, "MPI_Win_free": 1}.items():
+        probe = f"char {name}(void);\nint main(void) {{ return {name}(); }}\n"
+        write_files(shop.folder, {"conftest.c": probe})
+        shop.run("fallow-mpicc", "conftest.c", "-o", "conftest", status=status)
+
+
 def test_what_cannot_run_is_refused_with_the_remedy(shop):
     def refusal(*words, status=1, **env):
         return shop.run("fallow-wasm", *words, status=status, env=env).said

@@ -1,4 +1,5 @@
 /* Linked into every module that fallow-mpicc makes. What a module does not use is left out. */
+#include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -52,6 +53,26 @@ __attribute__((weak)) long random(void) {
 __attribute__((weak)) int gethostname(char* name, size_t size) {
   const char* known = getenv("HOSTNAME");
   return (size_t)snprintf(name, size, "%s", known ? known : "localhost") < size ? 0 : -1;
+}
+
+__attribute__((weak)) int getpagesize(void) { return (int)sysconf(_SC_PAGESIZE); }
+
+/* As on any system that has no shell. */
+__attribute__((weak)) int system(const char* command) {
+  errno = ENOSYS;
+  return command == NULL ? 0 : -1;
+}
+
+__attribute__((weak)) FILE* popen(const char* command, const char* mode) {
+  (void)command, (void)mode;
+  errno = ENOSYS;
+  return NULL;
+}
+
+__attribute__((weak)) int pclose(FILE* stream) {
+  (void)stream;
+  errno = ECHILD;
+  return -1;
 }
 
 __attribute__((weak)) void srand(unsigned seed) { srandom(seed); }
