@@ -142,8 +142,11 @@ class Slurm:
         return self
 
     def node(self, name="n1"):
-        """Its entry in `fallow nodes`, with Slurm's part among the rest."""
-        entry = next(node for node in self.site.listing("nodes") if node["name"] == name)
+        """Its entry in `fallow nodes`, with Slurm's part among the rest. A manager that has just
+        started lists none."""
+        (entry,) = eventually(
+            lambda: [node for node in self.site.listing("nodes") if node["name"] == name]
+        )
         return entry | entry["slurm"]
 
     def await_node(self, name="n1", reason=None, **wanted):
