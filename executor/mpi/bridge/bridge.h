@@ -28,11 +28,9 @@ typedef int32_t Handle;
 /* Imports that only pass on `arguments`. Both lists are in brackets. */
 #define PASS(name, parameters, arguments) \
   IMPORT(name, UNPACK parameters) { return outcome(MPI_##name arguments); }
-#define PASS_WITH_REQUEST(name, parameters, arguments)                   \
-  IMPORT(name, UNPACK parameters, Address request) {                     \
-    const int code = MPI_##name(UNPACK arguments, new_request(request)); \
-    if (code != MPI_SUCCESS) drop(REQUEST, request);                     \
-    return outcome(code);                                                \
+#define PASS_WITH_REQUEST(name, parameters, arguments)                                \
+  IMPORT(name, UNPACK parameters, Address request) {                                  \
+    return give_request(MPI_##name(UNPACK arguments, new_request(request)), request); \
   }
 #define PASS_BOTH(name, immediate_name, parameters, arguments) \
   PASS(name, parameters, arguments)                            \
@@ -165,6 +163,12 @@ static inline int64_t sum_of(Address ints, int count) {
   int64_t sum = 0;
   for (int i = 0; i < count; ++i) sum += ints_at(ints, count)[i];
   return sum;
+}
+
+/* For a call that was given `new_request(result)`. If it failed, there is no request. */
+static inline int give_request(int code, Address result) {
+  if (code != MPI_SUCCESS) drop(REQUEST, result);
+  return outcome(code);
 }
 
 static inline int give(int code, int value, Address result) {

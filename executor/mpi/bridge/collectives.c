@@ -1,7 +1,5 @@
 /* The collectives. An argument that MPI ignores on this rank may be anything, and is not looked at.
  */
-#include <stdlib.h>
-
 #include "bridge.h"
 
 static bool is_root(int root, Handle comm) { return slot_of(COMM, comm)->rank == root; }
@@ -103,29 +101,27 @@ static Mixture mixture_at(MPI_Aint* room, int blocks, Address address, Address c
 #define MIXTURE(name) \
   Address name, Address name##_counts, Address name##_offsets, Address name##_types
 #define MIXED(mixture, offsets) (mixture).data, (mixture).counts, (mixture).offsets, (mixture).types
-#define MIX(targets, sources)                                                              \
-  MPI_Aint* room =                                                                         \
-      resized(NULL, (2 * ((size_t)(targets) + (size_t)(sources)) + 1) * sizeof(MPI_Aint)); \
-  const Mixture sent = mixture_at(room, targets, in, in_counts, in_offsets, in_types);     \
-  const Mixture got =                                                                      \
-      mixture_at(room + 2 * (size_t)(targets), sources, out, out_counts, out_offsets, out_types)
+#define MIX(room, targets, sources)                                                    \
+  const Mixture sent = mixture_at(room, targets, in, in_counts, in_offsets, in_types); \
+  const Mixture got =                                                                  \
+      mixture_at((room) + 2 * (size_t)(targets), sources, out, out_counts, out_offsets, out_types)
 
 /* MPI may read the arrays until an immediate call's request ends. */
 #define WITH_EACH_MIXED(name, immediate_name, targets, sources, offsets)                       \
   IMPORT(name, MIXTURE(in), MIXTURE(out), Handle comm) {                                       \
-    MIX(targets(comm), sources(comm));                                                         \
-    const int code = MPI_##name(MIXED(sent, offsets), MIXED(got, offsets), comm_of(comm));     \
-    free(room);                                                                                \
-    return outcome(code);                                                                      \
+    MPI_Aint* room = scratch(0, targets(comm) + sources(comm), 2 * sizeof *room);              \
+    MIX(room, targets(comm), sources(comm));                                                   \
+    return outcome(MPI_##name(MIXED(sent, offsets), MIXED(got, offsets), comm_of(comm)));      \
   }                                                                                            \
   IMPORT(immediate_name, MIXTURE(in), MIXTURE(out), Handle comm, Address request) {            \
-    MIX(targets(comm), sources(comm));                                                         \
+    MPI_Aint* room =                                                                           \
+        resized(NULL, (2 * (size_t)(targets(comm) + sources(comm)) + 1) * sizeof *room);       \
+    MIX(room, targets(comm), sources(comm));                                                   \
     MPI_Request* begun = new_request(request);                                                 \
     slot_of(REQUEST, *int_at(request))->kept = room;                                           \
-    const int code =                                                                           \
-        MPI_##immediate_name(MIXED(sent, offsets), MIXED(got, offsets), comm_of(comm), begun); \
-    if (code != MPI_SUCCESS) drop(REQUEST, request);                                           \
-    return outcome(code);                                                                      \
+    return give_request(                                                                       \
+        MPI_##immediate_name(MIXED(sent, offsets), MIXED(got, offsets), comm_of(comm), begun), \
+        request);                                                                              \
   }
 
 WITH_EACH_MIXED(Alltoallw, Ialltoallw, ranks_of, ranks_of, offsets)
