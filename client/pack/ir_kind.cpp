@@ -60,7 +60,7 @@ class IrPacker {
       : project_(project),
         stage_(stage),
         emitter_(clang),
-        compilers_{"CC=" + clang, "CXX=" + clang + " --driver-mode=g++"} {}
+        compilers_(choice_of_compilers(clang, clang, "--driver-mode=g++")) {}
 
   void add(const image::Variant& variant, const Words& arguments, image::Points& points) {
     // Variants may differ only in how they are lowered. Their level is then that of the last build.

@@ -119,6 +119,22 @@ std::string source_script(const Project& project) {
                      project.cmake_folder ? kWithCMake : without_cmake(project), kClosing);
 }
 
+Environment choice_of_compilers(const std::filesystem::path& c, const std::filesystem::path& cxx,
+                                const std::string& cxx_option) {
+  // $CC may hold options, so it is split at blanks. A folder that has one goes in PATH instead.
+  const std::string folder = c.parent_path();
+  const bool is_one_word = folder.find_first_of(" \t\n*?[") == std::string::npos;
+  const auto name = [&](const std::filesystem::path& path) {
+    return (is_one_word ? path : path.filename()).string();
+  };
+  Environment choice{"CC=" + name(c),
+                     "CXX=" + name(cxx) + (cxx_option.empty() ? "" : " " + cxx_option)};
+  if (!is_one_word)
+    choice.push_back("PATH=" + folder + ":" +
+                     environment_variable("PATH").value_or("/usr/bin:/bin"));
+  return choice;
+}
+
 std::string ir_script() { return std::string(kOpening) + ". \"$IMAGE/variants/$VARIANT/build\"\n"; }
 
 void write_sdk(const std::filesystem::path& folder) {

@@ -1,12 +1,17 @@
 #pragma once
 
 #include "client/pack/project.hpp"
+#include "common/base/process.hpp"
 
 /// /fallow/build, the shell script that finishes an image. docs/protocol.md says how it is run.
 namespace fallow::pack {
 
 /// Builds /fallow/src. It leaves the path of the library in $WORK/library.
 std::string source_script(const Project& project);
+
+/// What makes that script use these compilers, which are in one folder.
+Environment choice_of_compilers(const std::filesystem::path& c, const std::filesystem::path& cxx,
+                                const std::string& cxx_option = "");
 
 /// Runs /fallow/variants/VARIANT/build.
 std::string ir_script();

@@ -1,6 +1,7 @@
 #include "client/lib/code_file.hpp"
 #include "client/mpicc/compiler.hpp"
 #include "client/pack/kinds.hpp"
+#include "client/pack/script.hpp"
 #include "common/base/text.hpp"
 #include "common/node/features.hpp"
 #include "common/wire/sandbox.hpp"
@@ -38,7 +39,7 @@ fs::path build_module(const Project& project, const Stage& stage) {
                    {"cmake:-DCMAKE_SYSTEM_NAME=Linux", "cmake:-DCMAKE_SYSTEM_PROCESSOR=wasm32"});
   const Stage::Built built = stage.build(
       "the module", arguments,
-      {"CC=" + sibling_program("fallow-mpicc"), "CXX=" + sibling_program("fallow-mpicxx")});
+      choice_of_compilers(sibling_program("fallow-mpicc"), sibling_program("fallow-mpicxx")));
   stage.remove_sources();
   return built.output / "function.so";
 }

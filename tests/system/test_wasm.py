@@ -440,3 +440,23 @@ def test_it_is_built_and_run_with_no_privileges_and_no_namespaces(site):
     site.within = [*no_namespaces, *as_user(65534)]
     site.run("fallow", "image", "build", "kernels", "--kind", "wasm", "--output", "oci:image")
     assert float(invoke(site, "oci:image", "matmul", input=b"8")) > 0
+
+
+@pytest.mark.parametrize("kind", ["wasm", "ir"])
+@pytest.mark.parametrize("has_cmake", [False, True])
+def test_images_are_built_with_tools_whose_paths_have_blanks(site, kind, has_cmake):
+    prefix = shutil.copytree(site.prefix, site.folder / "my fallow", symlinks=True)
+    clang = site.folder / "my tools/clang"
+    clang.parent.mkdir()
+    clang.symlink_to(shutil.which("clang-19"))
+    equip(site).env |= {"PATH": f"{prefix}/bin:{site.env['PATH']}", "CLANG": str(clang)}
+    files = {
+        "word.c": 'const char* word(void) { return "spaced"; }',
+        "f.cpp": HEADER
+        + """extern "C" const char* word();
+            FALLOW_FUNCTION(f) { return say(call, word()); }""",
+    }
+    if has_cmake:
+        project = "cmake_minimum_required(VERSION 3.20)\nproject(f C CXX)\n"
+        files["CMakeLists.txt"] = project + "add_library(f SHARED f.cpp word.c)"
+    assert invoke(site, build(site, "spaced", files, kind), "f") == "spaced"
