@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness import ROOT, as_user, with_mounts
+from harness import MPIRUN, ROOT, as_user, with_mounts
 
 HOUR = 3600
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -48,6 +48,27 @@ with fallow.Executor(2) as executor:
     print("sum", sum(executor.map(lambda n: n * n, range(10))))'
 """
 TOOL_JOB = "printf 'a\\nb\\n' | fallow run --each-line - --in-order -- echo line {}\n"
+
+
+def group_job(compiler, code):
+    """A script that builds and runs the manual's group function, which prints "10"."""
+    source = re.search(r"^```c\n(.*?)^```", (ROOT / "docs/groups.md").read_text(), re.M | re.S)[1]
+    return f"""cat >total.c <<'END'\n{source}END
+        {compiler} -shared total.c -o {code}
+        fallow local --cores 4 -- fallow invoke {code} total --group 4 </dev/null\n"""
+
+
+# Wants $EXAMPLES and $WASM2C. It fails if an MPI module prints other than its native build.
+MODULE_JOB = f"""fallow image build "$EXAMPLES/kernels" --kind wasm --output oci:kernels
+    echo 64 | fallow invoke oci:kernels matmul
+    mpicc -O2 "$EXAMPLES/jacobi_mpi.c" -lm -o jacobi
+    fallow-mpicc -O2 "$EXAMPLES/jacobi_mpi.c" -o jacobi.wasm
+    {" ".join(MPIRUN)} -np 2 ./jacobi 40 20 >native
+    FALLOW_WASM_CACHE=$PWD/cache {" ".join(MPIRUN)} -np 2 fallow-wasm jacobi.wasm 40 20 >module
+    grep sweep native; cmp native module
+""" + group_job(
+    "fallow-mpicxx -x c++", "total.wasm"
+)
 
 
 def debian_root(folder):

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT
+from images import tool
 from needs import need
-from roots import PYTHON_JOB, TOOL_JOB, debian_root, dev, inside, readme_job, run
+from roots import MODULE_JOB, PYTHON_JOB, TOOL_JOB, debian_root, dev, inside, readme_job, run
 
 USER = 1000
 CLIENT = ("fallow-core", "fallow-client")
@@ -89,3 +90,12 @@ def test_an_upgrade_and_a_removal_keep_config_and_keys(root):
         test ! -e /usr/bin/fallow; test -s /etc/fallow/cluster.key
         tail -1 /etc/fallow/manager.toml"""
     assert inside(root, script).endswith("# mine\n")
+
+
+def test_modules_build_and_run_with_what_the_client_suggests(root):
+    (client,) = root.glob("debs/fallow-client_*.deb")
+    suggested = run("dpkg-deb", "--field", client, "Suggests").replace(",", " ").split()
+    install(root, *CLIENT, *LIBRARY, "libfallow-dev", "gcc", "libopenmpi-dev", *suggested)
+    shutil.copytree(tool("wabt"), root / "opt/wabt", symlinks=True)
+    settings = "export EXAMPLES=/usr/share/fallow/examples WASM2C=/opt/wabt/bin/wasm2c\n"
+    assert inside(root, settings + MODULE_JOB, USER).endswith("\n10\n")

@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from harness import ROOT, TOOLS, as_user, with_mounts
+from images import tool
 from needs import need
-from roots import PYTHON_JOB, SYSTEM_PATH, TOOL_JOB, clone, inside, readme_job, run
+from roots import MODULE_JOB, PYTHON_JOB, SYSTEM_PATH, TOOL_JOB, clone, inside, readme_job, run
 
 # It stays from run to run, for its caches.
 HOME = TOOLS / "stranger"
@@ -79,6 +80,12 @@ def test_the_module_file_gives_a_working_fallow_beside_an_older_libstdcxx(prefix
         echo a b >words; [ "$(out/word_count out/text.so words)" = "2 words" ]; fallow doctor\n"""
     env = {"PATH": SYSTEM_PATH, "HOME": str(tmp_path)}
     assert run("bash", "-ec", script + readme_job(), cwd=tmp_path, env=env).endswith("idle cores\n")
+
+
+def test_the_archive_builds_and_runs_modules_wherever_it_is_moved(prefix, tmp_path):
+    env = {"PATH": f"{prefix}/bin:{SYSTEM_PATH}", "HOME": str(tmp_path)}
+    env |= {"EXAMPLES": f"{prefix}/share/fallow/examples", "WASM2C": f"{tool('wabt')}/bin/wasm2c"}
+    assert run("sh", "-ec", MODULE_JOB, cwd=tmp_path, env=env).endswith("\n10\n")
 
 
 def test_it_uses_the_hosts_verbs_and_munge_and_names_no_folder_of_the_build(prefix):

@@ -5,7 +5,7 @@ import re
 import shutil
 
 from harness import TOOLS
-from roots import PYTHON_JOB, SYSTEM_PATH, TOOL_JOB, clone, readme_job, run
+from roots import PYTHON_JOB, SYSTEM_PATH, TOOL_JOB, clone, group_job, readme_job, run
 
 
 def installed_from_git(folder, options=""):
@@ -31,6 +31,7 @@ def test_verbs_libfabric_munge_and_python_can_be_left_out(tmp_path):
     off = [f"-DFALLOW_{name}=OFF" for name in ("VERBS", "FABRIC", "MUNGE", "PYTHON")]
     shell = installed_from_git(tmp_path, " ".join(off))
     assert shell(readme_job()).endswith("idle cores\n")
+    assert shell(group_job("cc -fPIC -Iprefix/include", "total.so")).endswith("10\n")
     linked = shell("ldd prefix/bin/* prefix/lib/*.so prefix/lib/fallow/*.so")
     names = set(re.findall(r"lib(\S+)\.so\S* =>", linked))
     assert "c" in names and not names & {"ibverbs", "rdmacm", "fabric", "munge"}
