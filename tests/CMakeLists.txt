@@ -81,6 +81,8 @@ if(FALLOW_SANITIZE)
   fallow_guest_test(Transports long sanitized)
 else()
   fallow_guest_test(Transports core transports)
+  # It needs the daemons, which core_tests leaves out.
+  fallow_guest_test(Bench long bench)
 endif()
 
 fallow_test(api_test system/api_calls_test.cpp system/api_lease_test.cpp USES fallow::client)
@@ -132,7 +134,6 @@ set_tests_properties(Collectives.shm Collectives.fabric PROPERTIES TIMEOUT 300 R
 set_tests_properties(Collectives.shm Collectives.fabric Guest.Groups PROPERTIES FIXTURES_REQUIRED drilled)
 fallow_guest_test(Idioms system idioms)
 fallow_guest_test(Api system api)
-fallow_guest_test(Bench long bench)
 fallow_guest_test(LockedMemory system locked-memory)
 fallow_guest_test(FaultsAndCgroupV2 system faults)
 
