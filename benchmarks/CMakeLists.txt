@@ -33,7 +33,6 @@ add_executable(fallow-bench
   experiments/workloads.cpp main.cpp peers/mpi.cpp programme.cpp stand.cpp study.cpp)
 target_link_libraries(fallow-bench PRIVATE
   fallow::client fallow_bare fallow_client_core fallow_command_line fallow_grpc_peer fallow_report fallow_workloads)
-set_source_files_properties(main.cpp programme.cpp study.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
 target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}"
   FALLOW_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 
@@ -46,7 +45,6 @@ bench_functions(bench_workloads functions/workloads.cpp USES fallow_workloads)
 
 # Apart, since protobuf forbids a second copy of libfallow's messages.
 add_executable(fallow-bench-manager peers/manager_main.cpp ${PROJECT_SOURCE_DIR}/executor/daemon/uplink.cpp)
-set_target_properties(fallow-bench-manager PROPERTIES UNITY_BUILD ON)
 target_link_libraries(fallow-bench-manager PRIVATE fallow_client_core fallow_executor_core fallow_measure fallow_rpc)
 fallow_off_hot_path(fallow-bench-manager)
 install(TARGETS fallow-bench fallow-bench-manager)

@@ -7,13 +7,13 @@ fallow_part(fallow_client_core
   USES fallow_access fallow_config fallow_image fallow_runtime)
 target_include_directories(fallow_client_core PUBLIC include)
 
-set(keeping lib/crew.cpp lib/joining.cpp lib/keeper.cpp lib/lease_state.cpp lib/member.cpp
-            lib/notes.cpp lib/partings.cpp lib/start_order.cpp)
+fallow_part(fallow_keeper
+  lib/connection.cpp lib/crew.cpp lib/joining.cpp lib/keeper.cpp lib/lease_state.cpp lib/member.cpp
+  lib/notes.cpp lib/partings.cpp lib/start_order.cpp
+  USES fallow_client_core fallow_rpc)
 add_library(fallow_client_objects OBJECT
-  lib/calls.cpp lib/connection.cpp lib/group_call.cpp lib/lease.cpp lib/memory.cpp
-  lib/serving.cpp lib/waiting.cpp ${keeping})
-target_link_libraries(fallow_client_objects PUBLIC fallow_client_core fallow_rpc)
-set_source_files_properties(lib/connection.cpp ${keeping} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+  lib/calls.cpp lib/group_call.cpp lib/lease.cpp lib/memory.cpp lib/serving.cpp lib/waiting.cpp)
+target_link_libraries(fallow_client_objects PUBLIC fallow_keeper)
 
 add_library(fallow_client SHARED lib/c_api.cpp)
 add_library(fallow::client ALIAS fallow_client)
@@ -80,8 +80,6 @@ add_executable(fallow
   cli/map.cpp cli/operations.cpp cli/pilot.cpp cli/reach.cpp cli/run.cpp cli/up.cpp cli/usage.cpp)
 add_dependencies(fallow fallow_probe fallow_tool)
 target_compile_definitions(fallow PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
-# One unit, so that protobuf's headers are read once.
-set_target_properties(fallow fallow_doctor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(fallow PRIVATE
   fallow_client_objects fallow_cli fallow_doctor)
 
@@ -96,8 +94,7 @@ add_executable(fallow-image
   pack/build_command.cpp pack/discover_command.cpp pack/inspect_command.cpp pack/main.cpp pack/nodes.cpp
   pack/tune_command.cpp)
 target_link_libraries(fallow-image PRIVATE fallow_client_objects fallow_cli fallow_pack)
-set_target_properties(fallow_pack fallow-image PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-fallow_off_hot_path(fallow_client_core fallow_cli fallow fallow_doctor fallow_mpicc fallow_pack fallow-image)
+fallow_off_hot_path(fallow_client_core fallow_keeper fallow_cli fallow fallow_doctor fallow_mpicc fallow_pack fallow-image)
 
 if(FALLOW_PYTHON)
   add_subdirectory(python)

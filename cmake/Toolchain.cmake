@@ -5,6 +5,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# Each target is one unit, since most of a file's time goes into other projects' headers.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -32,10 +35,12 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 sees overlaps and uninitialised values inside std::string and std::variant.
   add_compile_options(-Wshadow=local -Wno-restrict -Wno-maybe-uninitialized)
+  # It takes each file of a unit for a header.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 
 if(FALLOW_SANITIZE)
-  add_compile_options(-O1 -g1 -fsanitize=${FALLOW_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_options(-O0 -g1 -fsanitize=${FALLOW_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${FALLOW_SANITIZE})
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # The fences that TSan cannot follow order one process against another.

@@ -26,8 +26,9 @@ fallow_part(fallow_needs image/choice.cpp image/cuda.cpp image/elf.cpp image/lib
 fallow_part(fallow_image image/description.cpp image/layout.cpp image/registry.cpp
   USES fallow_digest fallow_needs nlohmann_json::nlohmann_json)
 fallow_part(fallow_tar image/tar.cpp USES fallow_digest PkgConfig::archive)
-fallow_part(fallow_node node/features.cpp node/own_cgroup.cpp node/slurm_commands.cpp node/topology.cpp
-  node/wasm_tools.cpp USES fallow_needs PkgConfig::hwloc)
+fallow_part(fallow_own_cgroup node/own_cgroup.cpp USES fallow_base)
+fallow_part(fallow_node node/features.cpp node/slurm_commands.cpp node/topology.cpp node/wasm_tools.cpp
+  USES fallow_needs fallow_own_cgroup PkgConfig::hwloc)
 
 fallow_part(fallow_transport
   wire/page.cpp
@@ -50,15 +51,13 @@ fallow_part(fallow_peers
   group/reductions.cpp group/shared_lane.cpp group/signature.cpp group/waiting.cpp
   memory/reach.cpp memory/shelf.cpp memory/store.cpp memory/tap.cpp post/connector.cpp post/post.cpp
   USES fallow_transport)
-# One unit, so that a small message's path is inlined whole; and its loops are vectorised.
-set_target_properties(fallow_peers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# So that the reductions' loops are vectorised.
 target_compile_options(fallow_peers PRIVATE $<$<CONFIG:Release>:-O3>)
 
 fallow_part(fallow_wasm
   wasm/folders.cpp wasm/function_orders.cpp wasm/functions.cpp wasm/imports.cpp wasm/instance.cpp
   wasm/outline.cpp wasm/wasi.cpp wasm/wasi_files.cpp wasm/wasi_paths.cpp
   USES fallow_base)
-set_target_properties(fallow_wasm PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 fallow_part(fallow_runtime
   runtime/attendant.cpp runtime/call_queue.cpp runtime/channel.cpp runtime/dispatcher.cpp

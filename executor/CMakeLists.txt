@@ -21,23 +21,24 @@ list(TRANSFORM bridge PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/mpi/bridge/)
 fallow_embed(fallow-wasm executor/mpi/bridge_sources.hpp kBridgeSources ${bridge})
 set(FALLOW_BRIDGE_SOURCES ${bridge} PARENT_SCOPE)
 
+# Apart, so that a prolog loads few libraries.
+fallow_part(fallow_cgroups sandbox/cgroups.cpp sandbox/gpus.cpp USES fallow_own_cgroup)
+
 # The parts that need no gRPC.
 fallow_part(fallow_executor_core
   daemon/book.cpp daemon/code_cache.cpp daemon/environment.cpp daemon/image_settings.cpp
-  daemon/output.cpp daemon/porter.cpp daemon/settings.cpp daemon/spares.cpp daemon/worker_process.cpp
+  daemon/output.cpp daemon/porter.cpp daemon/relay.cpp daemon/settings.cpp daemon/spares.cpp daemon/worker_process.cpp
   launcher/launcher.cpp launcher/nursery.cpp
-  sandbox/cgroups.cpp sandbox/gpus.cpp sandbox/scratch.cpp
+  sandbox/scratch.cpp
   slurm/hook_door.cpp slurm/job_part.cpp slurm/tenancy.cpp
-  USES fallow_access fallow_config fallow_digest fallow_log fallow_node fallow_transport)
+  USES fallow_access fallow_cgroups fallow_config fallow_digest fallow_log fallow_node fallow_transport)
 
 add_executable(fallow-executor
-  daemon/containment.cpp daemon/entry_order.cpp daemon/guests.cpp daemon/main.cpp daemon/reclaim.cpp daemon/relay.cpp
+  daemon/containment.cpp daemon/entry_order.cpp daemon/guests.cpp daemon/main.cpp daemon/reclaim.cpp
   daemon/service.cpp daemon/session.cpp daemon/tally.cpp daemon/uplink.cpp slurm/steward.cpp)
-# One unit, so that protobuf's headers are read once.
-set_target_properties(fallow-executor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon fallow_rpc fallow_web)
 
 add_executable(fallow-hook hook/main.cpp)
-target_link_libraries(fallow-hook PRIVATE fallow_executor_core fallow_command_line)
-fallow_off_hot_path(fallow_executor_core fallow-executor fallow-hook fallow_sandbox fallow_specialize
+target_link_libraries(fallow-hook PRIVATE fallow_cgroups fallow_command_line)
+fallow_off_hot_path(fallow_cgroups fallow_executor_core fallow-executor fallow-hook fallow_sandbox fallow_specialize
                     fallow-specialize fallow-wasm)

@@ -25,5 +25,3 @@ add_executable(fallow-manager
 target_link_libraries(fallow-manager PRIVATE
   fallow_slurm fallow_window fallow_daemon fallow_manager_rpc)
 fallow_off_hot_path(fallow_slurm fallow_usage fallow_window fallow-manager)
-# One unit, so that protobuf's headers are read once.
-set_target_properties(fallow_slurm fallow_window fallow-manager PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -14,7 +14,6 @@ endforeach()
 fallow_part(fallow_proto ${messages} ${stubs} USES PkgConfig::grpc PkgConfig::protobuf)
 target_include_directories(fallow_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_options(fallow_proto PRIVATE -w)
-# One unit, so that gRPC's headers are read once.
-set_target_properties(fallow_proto PROPERTIES UNITY_BUILD ON)
+# Their file-local names are the same.
 set_source_files_properties(${messages} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 fallow_off_hot_path(fallow_proto)

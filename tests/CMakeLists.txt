@@ -28,11 +28,8 @@ function(fallow_test name)
   add_executable(${name} ${test_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE fallow_test_support ${test_USES})
   target_compile_options(${name} PRIVATE -O0)
-  # One unit, so that GoogleTest's headers are read once.
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_dependencies(${name} tests_probe tests_rfaas)
 endfunction()
-target_compile_options(fallow_test_support PRIVATE -O2)
 
 fallow_test(common_test
   common/base/config_test.cpp common/base/event_loop_test.cpp common/base/host_list_test.cpp
@@ -70,17 +67,18 @@ foreach(test bench_test common_test image_test parts_test transport_test)
   gtest_discover_tests(${test} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120 LABELS core)
 endforeach()
 
-# The guest boots once for each of these, and runs many tests. `./dev test-release` runs the long ones.
+# The guest boots once for each of these, and runs the suites. `./dev test-release` runs the long ones.
 function(fallow_guest_test name label)
   add_test(NAME Guest.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${rigs}/with-rdma tests/system/in-guest ${PROJECT_BINARY_DIR} ${ARGN})
-  set_tests_properties(Guest.${name} PROPERTIES LABELS "${label};guest" PROCESSORS 2 TIMEOUT 900
-                       ENVIRONMENT "WITH_RDMA_MEMORY=6G;WITH_RDMA_TIMEOUT=840")
+  set_tests_properties(Guest.${name} PROPERTIES LABELS "${label};guest" TIMEOUT 2460
+                       ENVIRONMENT "WITH_RDMA_MEMORY=6G;WITH_RDMA_TIMEOUT=2400")
 endfunction()
 if(FALLOW_SANITIZE)
   fallow_guest_test(Transports long sanitized)
 else()
-  fallow_guest_test(Transports core transports)
+  fallow_guest_test(Suites system transports api idioms groups locked-memory faults)
+  set_tests_properties(Guest.Suites PROPERTIES FIXTURES_REQUIRED drilled COST 1000)
   # It needs the daemons, which core_tests leaves out.
   fallow_guest_test(Bench long bench)
 endif()
@@ -95,14 +93,14 @@ foreach(transport shm fabric)
     string(TOLOWER ${suite}_test program)
     add_test(NAME ${suite}.${transport}
              COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} -- $<TARGET_FILE:${program}>)
-    set_tests_properties(${suite}.${transport} PROPERTIES TIMEOUT 300 RUN_SERIAL ON)
+    set_tests_properties(${suite}.${transport} PROPERTIES TIMEOUT 600)
   endforeach()
 endforeach()
 foreach(transport shm fabric)
   add_test(NAME Python.${transport}
            COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} --
                    ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/python)
-  set_tests_properties(Python.${transport} PROPERTIES TIMEOUT 600 RUN_SERIAL ON ENVIRONMENT
+  set_tests_properties(Python.${transport} PROPERTIES TIMEOUT 600 ENVIRONMENT
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1;FALLOW_PROBE=${CMAKE_CURRENT_BINARY_DIR}/probe.so")
 endforeach()
 find_package(MPI REQUIRED COMPONENTS C)
@@ -129,13 +127,7 @@ foreach(transport shm fabric)
            COMMAND fallow local --nodes 2 --cores 5 --memory 16G --transport ${transport} --
                    ${same_as_mpi} check ${PROJECT_BINARY_DIR})
 endforeach()
-fallow_guest_test(Groups system groups)
-set_tests_properties(Collectives.shm Collectives.fabric PROPERTIES TIMEOUT 300 RUN_SERIAL ON)
-set_tests_properties(Collectives.shm Collectives.fabric Guest.Groups PROPERTIES FIXTURES_REQUIRED drilled)
-fallow_guest_test(Idioms system idioms)
-fallow_guest_test(Api system api)
-fallow_guest_test(LockedMemory system locked-memory)
-fallow_guest_test(FaultsAndCgroupV2 system faults)
+set_tests_properties(Collectives.shm Collectives.fabric PROPERTIES TIMEOUT 300 FIXTURES_REQUIRED drilled)
 
 # For the tests in system/ that pytest runs.
 foreach(program chaos_load driver harvest_load)

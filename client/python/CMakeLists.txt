@@ -8,10 +8,8 @@ target_link_libraries(fallow_python PRIVATE fallow::client fallow_base pybind11:
 # pip's package is above the prefix, which lies in it.
 cmake_path(SET in_prefix NORMALIZE /package/_prefix/${FALLOW_PYTHON_PACKAGE})
 file(RELATIVE_PATH package_to_lib ${in_prefix} /package/_prefix/${CMAKE_INSTALL_LIBDIR})
-# One unit, so that pybind11's headers are read once.
 set_target_properties(fallow_python PROPERTIES
-  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/${package_to_lib}"
-  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/${package_to_lib}")
 
 file(GLOB sources CONFIGURE_DEPENDS fallow/*.py fallow/*.pyi fallow/py.typed)
 file(MAKE_DIRECTORY ${package})

@@ -1,3 +1,4 @@
+import contextlib
 import importlib
 import os
 import signal
@@ -48,6 +49,14 @@ def cluster(site):
     site.manager()
     site.executor()
     return site
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """Installs once for all the processes that run tests."""
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    os.environ["FALLOW_PREFIX"] = str(stack.enter_context(installed()))
 
 
 def pytest_configure():
