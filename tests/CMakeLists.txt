@@ -92,9 +92,13 @@ foreach(transport shm fabric)
   foreach(suite Api Idioms)
     string(TOLOWER ${suite}_test program)
     add_test(NAME ${suite}.${transport}
-             COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} -- $<TARGET_FILE:${program}>)
+             COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} -- $<TARGET_FILE:${program}>
+                     --gtest_filter=-*AHotOne*)
     set_tests_properties(${suite}.${transport} PROPERTIES TIMEOUT 600)
   endforeach()
+  # A worker polls only on a core that nobody else wants.
+  add_test(NAME Polling.${transport} COMMAND fallow local --transport ${transport} -- $<TARGET_FILE:api_test> --gtest_filter=*AHotOne*)
+  set_tests_properties(Polling.${transport} PROPERTIES TIMEOUT 300 RUN_SERIAL ON LABELS alone)
 endforeach()
 foreach(transport shm fabric)
   add_test(NAME Python.${transport}
