@@ -44,7 +44,7 @@ bench_functions(bench_grpc functions/grpc.cpp USES fallow_far_ends fallow_grpc_p
 bench_functions(bench_workloads functions/workloads.cpp USES fallow_workloads)
 
 # Apart, since protobuf forbids a second copy of libfallow's messages.
-add_executable(fallow-bench-manager peers/manager_main.cpp ${PROJECT_SOURCE_DIR}/executor/daemon/uplink.cpp)
+add_executable(fallow-bench-manager peers/manager_main.cpp ../executor/daemon/unsent_file.cpp ../executor/daemon/uplink.cpp)
 target_link_libraries(fallow-bench-manager PRIVATE fallow_client_core fallow_executor_core fallow_measure fallow_rpc)
 fallow_off_hot_path(fallow-bench-manager)
 install(TARGETS fallow-bench fallow-bench-manager)

@@ -1,6 +1,6 @@
 # The parts that need no gRPC.
 fallow_part(fallow_client_core
-  lib/code_file.cpp lib/console.cpp lib/depot.cpp lib/dialer.cpp lib/image_code.cpp lib/matchmaker.cpp
+  lib/code_file.cpp lib/depot.cpp lib/dialer.cpp lib/image_code.cpp lib/matchmaker.cpp
   lib/own_program.cpp
   lib/plan.cpp lib/private_cluster.cpp lib/renewer.cpp lib/roster.cpp lib/sandbox_plan.cpp lib/settings.cpp
   lib/token.cpp lib/vigil.cpp
@@ -31,7 +31,7 @@ set_target_properties(fallow_client PROPERTIES
 
 fallow_part(fallow_cli
   cli/files.cpp cli/interrupts.cpp cli/job_step.cpp cli/lease_options.cpp cli/lines.cpp cli/progress.cpp
-  cli/error_relay.cpp cli/ssh_host.cpp
+  cli/error_relay.cpp cli/results_folder.cpp cli/run_folder.cpp cli/ssh_host.cpp cli/tool_output.cpp
   USES fallow_client_core fallow_command_line fallow_node)
 
 fallow_part(fallow_mpicc mpicc/compiler.cpp mpicc/options.cpp USES fallow_node)
@@ -59,8 +59,7 @@ foreach(file ${headers})
 endforeach()
 
 add_library(fallow_tool MODULE cli/tool.cpp)
-target_link_libraries(fallow_tool PRIVATE fallow::function)
-target_include_directories(fallow_tool PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(fallow_tool PRIVATE fallow_base)
 set_target_properties(fallow_tool PROPERTIES PREFIX "" OUTPUT_NAME tool
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)
 

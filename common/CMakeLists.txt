@@ -27,7 +27,7 @@ fallow_part(fallow_image image/description.cpp image/layout.cpp image/registry.c
   USES fallow_digest fallow_needs nlohmann_json::nlohmann_json)
 fallow_part(fallow_tar image/tar.cpp USES fallow_digest PkgConfig::archive)
 fallow_part(fallow_own_cgroup node/own_cgroup.cpp USES fallow_base)
-fallow_part(fallow_node node/features.cpp node/slurm_commands.cpp node/topology.cpp node/wasm_tools.cpp
+fallow_part(fallow_node node/features.cpp node/sandbox_probe.cpp node/slurm_commands.cpp node/topology.cpp node/wasm_tools.cpp
   USES fallow_needs fallow_own_cgroup PkgConfig::hwloc)
 
 fallow_part(fallow_transport
@@ -62,7 +62,8 @@ fallow_part(fallow_wasm
 fallow_part(fallow_runtime
   runtime/attendant.cpp runtime/call_queue.cpp runtime/channel.cpp runtime/dispatcher.cpp
   runtime/faults.cpp runtime/flights.cpp runtime/hall.cpp runtime/invocation.cpp runtime/library.cpp
-  runtime/module.cpp runtime/outreach.cpp runtime/rfaas.cpp runtime/role.cpp runtime/server.cpp
+  runtime/module.cpp runtime/outreach.cpp runtime/printing.cpp runtime/private_folders.cpp
+  runtime/rfaas.cpp runtime/role.cpp runtime/server.cpp
   runtime/worker.cpp
   USES fallow_peers fallow_wasm)
 # Pairing up stores costs these loops more instructions than it saves.

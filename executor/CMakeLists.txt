@@ -27,15 +27,16 @@ fallow_part(fallow_cgroups sandbox/cgroups.cpp sandbox/gpus.cpp USES fallow_own_
 # The parts that need no gRPC.
 fallow_part(fallow_executor_core
   daemon/book.cpp daemon/code_cache.cpp daemon/environment.cpp daemon/image_settings.cpp
-  daemon/output.cpp daemon/porter.cpp daemon/relay.cpp daemon/settings.cpp daemon/spares.cpp daemon/worker_process.cpp
+  daemon/output.cpp daemon/output_pipes.cpp daemon/porter.cpp daemon/relay.cpp daemon/settings.cpp daemon/spares.cpp daemon/worker_process.cpp
   launcher/launcher.cpp launcher/nursery.cpp
-  sandbox/scratch.cpp
+  sandbox/scratch.cpp sandbox/scratch_meter.cpp
   slurm/hook_door.cpp slurm/job_part.cpp slurm/tenancy.cpp
   USES fallow_access fallow_cgroups fallow_config fallow_digest fallow_log fallow_node fallow_transport)
 
 add_executable(fallow-executor
   daemon/containment.cpp daemon/entry_order.cpp daemon/guests.cpp daemon/main.cpp daemon/reclaim.cpp
-  daemon/service.cpp daemon/session.cpp daemon/tally.cpp daemon/uplink.cpp slurm/steward.cpp)
+  daemon/scratch_guard.cpp daemon/service.cpp daemon/session.cpp daemon/tally.cpp daemon/unsent_file.cpp
+  daemon/uplink.cpp slurm/steward.cpp)
 target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon fallow_rpc fallow_web)
 
 add_executable(fallow-hook hook/main.cpp)

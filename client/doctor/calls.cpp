@@ -140,9 +140,10 @@ void check_calls(Findings& findings, const Cluster& cluster, const std::string& 
     const bool was_called = results[i].size() > 1;
     if (was_called && (chosen == nullptr || contact.host() == host_identity())) chosen = nodes[i];
     if (!rpc::from_wire(contact.features()).contains("sandbox")) {
-      results[i].push_back(
-          {"sandboxes", Level::warning, "it has none, and so runs no images",
-           "Install bubblewrap there, allow it in sandbox.allowed, and reload the executor"});
+      results[i].push_back({"sandboxes", Level::warning, "it has none, and so runs no images",
+                            "Install bubblewrap there, allow it in sandbox.allowed, and reload the "
+                            "executor. Its log "
+                            "says why a sandbox that is installed does not work"});
     }
     for (Finding& finding : results[i]) {
       finding.nodes = {contact.name()};

@@ -8,6 +8,7 @@
 #include "common/base/text.hpp"
 #include "common/node/features.hpp"
 #include "common/node/own_cgroup.hpp"
+#include "common/node/sandbox_probe.hpp"
 #include "common/rpc/target.hpp"
 
 namespace fallow::doctor {
@@ -105,7 +106,14 @@ void check_cgroups(Findings& findings, const NodeConfig& node) {
 }
 
 void check_user_namespaces(Findings& findings) {
-  if (node::has_user_namespaces()) return;
+  if (node::has_user_namespaces()) {
+    const std::string program = find_program("bwrap");
+    const std::string why = program.empty() ? "" : node::why_unusable("bubblewrap", program, true);
+    if (why.empty()) return;
+    return findings.add(
+        {"sandboxes", Level::warning, "an ordinary user cannot run bubblewrap: " + why,
+         "Where AppArmor restricts user namespaces, give bwrap a profile with `userns`"});
+  }
   findings.add({"sandboxes", Level::warning, "user namespaces are off, and every sandbox needs one",
                 "Set user.max_user_namespaces above 0, and any kernel.unprivileged_userns_clone to "
                 "1, with sysctl"});

@@ -149,6 +149,23 @@ using fallow::given;
 using fallow::reported;
 using fallow::detail::Core;
 
+// For client.f90. The standard has every descriptor of an array begin with these two.
+extern "C" FALLOW_API int fallow_detail_check_size(const void* descriptor, std::size_t count,
+                                                   std::size_t bytes, const char* name) {
+  struct Start {
+    void* address;
+    std::size_t element_bytes;
+  };
+  return fallow::reported([&] {
+    const std::size_t size = static_cast<const Start*>(descriptor)->element_bytes * count;
+    if (bytes <= size) return;
+    fallow::fail(fallow::ErrorCode::invalid_argument,
+                 "{0}_size is {1}, and `{0}` has {2} bytes. Pass the whole array, or a section "
+                 "such as x(i:j)",
+                 name, static_cast<std::ptrdiff_t>(bytes), size);
+  });
+}
+
 const char* fallow_last_error() { return fallow::last_error.c_str(); }
 
 int fallow_lease_open(const fallow_lease_options* options, fallow_lease** lease) {

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 
+#include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
@@ -57,6 +58,11 @@ std::vector<std::string> list_functions(std::string_view library, Abi abi) {
 }
 
 }  // namespace
+
+std::string CodeFile::identity() const {
+  if (image) return image->image().digest;
+  return digest.empty() ? sha256(*bytes) : digest;
+}
 
 CodeFile CodeFile::read(const std::string& name, Abi abi) {
   try {

@@ -18,6 +18,9 @@ struct CodeFile {
   bool is_program = false;                   ///< The bytes are a wire::Program.
   std::string digest{};                      ///< If it is known already.
 
+  /// Its SHA-256, or its manifest's.
+  [[nodiscard]] std::string identity() const;
+
   /// Throws `bad_code` unless it is a shared library, a module or an image with at least one
   /// function.
   static CodeFile read(const std::string& name, Abi abi);

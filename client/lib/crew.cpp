@@ -90,11 +90,17 @@ void Crew::send_start(const image::Features& features) {
   stream_->send(std::move(request));
 }
 
-void Crew::on_admitted(unsigned workers) {
+void Crew::on_admitted(const v1::HostEvent::Admitted& admitted) {
+  if (admitted.protocol() != wire::kVersion) {
+    fail(ErrorCode::version_mismatch,
+         "the executor of {} is of another release than this client (Fallow {}). Use the same on "
+         "both",
+         node_, FALLOW_VERSION);
+  }
   quarters_.reach(&detail::Milestones::admitted);
   if (!std::exchange(is_admitted_, true) && quarters_.plan.is_guest) {
     // Reclaimed ones too, which the manager no longer counts. We hear of those next.
-    members_ = std::vector<Member>(std::min(workers, quarters_.plan.workers));
+    members_ = std::vector<Member>(std::min(admitted.workers(), quarters_.plan.workers));
     for (Member& member : members_) {
       expect(member);
       ask_for_way(member);
@@ -135,9 +141,7 @@ void Crew::on_event(const v1::HostEvent& event) {
   if (is_leaving_) return;
   try {
     switch (event.event_case()) {
-      case v1::HostEvent::kAdmitted:
-        passes_notes_ = event.admitted().passes_notes();
-        return on_admitted(event.admitted().workers());
+      case v1::HostEvent::kAdmitted: return on_admitted(event.admitted());
       case v1::HostEvent::kNote: return on_note(event.note());
       case v1::HostEvent::kNotice: return on_notice(event.notice());
       case v1::HostEvent::kDeferred: return on_deferred(event.deferred());
@@ -162,14 +166,16 @@ void Crew::on_event(const v1::HostEvent& event) {
   }
 }
 
-void Crew::on_load_failed(const v1::HostEvent::LoadFailed& failure) const {
+void Crew::on_load_failed(const v1::HostEvent::LoadFailed& failure) {
   auto code = static_cast<ErrorCode>(failure.code());
   if (code != ErrorCode::init_failed && code != ErrorCode::forbidden && code != ErrorCode::system &&
       code != ErrorCode::version_mismatch && code != ErrorCode::limit_exceeded) {
     code = ErrorCode::bad_code;
   }
-  fail(code, "cannot load {} on {}: {}", quote(quarters_.plan.code.name), node_,
-       printable(failure.message(), "\n\t"));
+  const Error why = make_error(code, "cannot load {} on {}: {}", quote(quarters_.plan.code.name),
+                               node_, printable(failure.message(), "\n\t"));
+  if (!can_spare_a_worker()) throw Error(why);
+  stop(member_at(failure.worker()), {why});
 }
 
 void Crew::on_end(const std::optional<Error>& error) {
@@ -179,6 +185,8 @@ void Crew::on_end(const std::optional<Error>& error) {
       code == ErrorCode::node_lost || (code == ErrorCode::unreachable && is_admitted_);
   const std::string cause = error ? error->what() : "its executor has stopped";
   last_word_ = {is_lost ? ErrorCode::node_lost : code, cause};
+  // The executor says so only once no worker runs a call of ours.
+  last_word_.is_fenced = code == ErrorCode::reclaimed;
   const Error failure = make_error(last_word_.code, "node {}: {}", node_, cause);
   // Somebody has ended the lease. The keeper must know that, but to a call it is any other end.
   if (code == ErrorCode::cancelled) last_word_.code = ErrorCode::lease_ended;
@@ -186,14 +194,38 @@ void Crew::on_end(const std::optional<Error>& error) {
                 {})(last_word_.code == ErrorCode::lease_ended ? *error : failure);
 }
 
-void Crew::print(const v1::HostEvent::Output& output) const {
-  std::vector<std::string> lines = split(printable(output.lines(), "\n\t"), '\n');
-  lines.pop_back();
-  std::string text;
-  for (const std::string& line : lines) {
-    text += fmt::format("[worker {} on {}] {}\n", first_number_ + output.worker(), node_, line);
-  }
-  quarters_.console.print(std::move(text));
+void Crew::print(const v1::HostEvent::Output& output) {
+  if (output.worker() >= members_.size()) return;
+  const auto confirm = [crew = std::weak_ptr(self_), worker = output.worker(),
+                        mark = output.mark()] {
+    const auto self = crew.lock();
+    if (!self || (*self)->is_leaving_) return;
+    v1::HostRequest request;
+    request.mutable_printed()->set_worker(worker);
+    request.mutable_printed()->set_number(mark);
+    (*self)->stream_->send(std::move(request));
+  };
+  quarters_.console.post(
+      [output, confirm, mailbox = quarters_.loop.mailbox(), &plan = quarters_.plan,
+       tenant = members_[output.worker()].tenant,
+       label = fmt::format("[worker {} on {}] ", first_number_ + output.worker(), node_)] {
+        std::vector<std::string> lines = split(printable(output.lines(), "\n\t"), '\n');
+        lines.pop_back();
+        std::string text;
+        for (const std::string& line : lines) text.append(label).append(line).append("\n");
+        (void)std::fputs(text.c_str(), stderr);
+        if (!output.bytes().empty() && plan.on_stdout) plan.on_stdout(tenant, output.bytes());
+        mailbox->post(confirm);
+      });
+}
+
+void Crew::tell_of_missing_directory() const {
+  const Plan& plan = quarters_.plan;
+  if (plan.sandbox.is_module || std::exchange(quarters_.has_told_of_directory, true)) return;
+  quarters_.console.notice(fmt::format(
+      "the workers on {} do not have the directory {}, and start in an empty one that they cannot "
+      "write in. For files, use a shared file system; in a sandbox, mount it",
+      node_, quote(plan.inheritance.directory)));
 }
 
 Member& Crew::member_at(std::uint32_t index) {
@@ -206,7 +238,10 @@ Member& Crew::member_at(std::uint32_t index) {
 
 /// Makes the member ready for a new process.
 void Crew::expect(Member& member) {
-  member = {.tenant = ++quarters_.last_tenant, .info = {.node = node_}, .barren = member.barren};
+  member = {.tenant = ++quarters_.last_tenant,
+            .info = {.node = node_},
+            .barren = member.barren,
+            .pause = member.pause};
   choose_way(member);
   member.info.variant = image::to_text(variant_);
   await_loading(member);
@@ -215,12 +250,14 @@ void Crew::expect(Member& member) {
 void Crew::await_loading(Member& member) {
   if (member.info.pid != 0 || member.complaint || member.tenant == 0) return;
   const Duration limit = quarters_.plan.options.start_timeout;
-  member.timer = quarters_.loop.after(limit, [=, this] {
-    give_up(make_error(ErrorCode::timed_out,
-                       "a worker on {} had not loaded {} after {}. If FALLOW_INIT, or a step of an "
-                       "image's build, needs longer, "
-                       "raise start_timeout",
-                       node_, quote(quarters_.plan.code.name), format_duration(limit)));
+  member.timer = quarters_.loop.after(limit, [=, this, &member] {
+    const Error why =
+        make_error(ErrorCode::timed_out,
+                   "a worker on {} had not loaded {} after {}. If FALLOW_INIT, or a step of an "
+                   "image's build, needs longer, "
+                   "raise start_timeout",
+                   node_, quote(quarters_.plan.code.name), format_duration(limit));
+    can_spare_a_worker() ? stop(member, {why}) : give_up(why);
   });
 }
 
@@ -238,6 +275,7 @@ void Crew::on_listening(const v1::HostEvent::Listening& offer) {
   Member& member = member_at(offer.worker());
   if (member.seat || member.complaint || offer.transport() != member.info.transport) return;
   quarters_.reach(&detail::Milestones::loaded);
+  if (offer.lacks_directory() && !quarters_.plan.is_guest) tell_of_missing_directory();
   member.info.pid = static_cast<int>(offer.pid());
   member.info.address = printable(offer.address());
   member.info.sandbox = offer.sandbox().empty() ? "process" : printable(offer.sandbox());

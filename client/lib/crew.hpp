@@ -6,6 +6,7 @@
 #include "client/lib/dialer.hpp"
 #include "client/lib/member.hpp"
 #include "client/lib/plan.hpp"
+#include "client/lib/suspension.hpp"
 #include "common/rpc/client.hpp"
 #include "fallow/v1/manager.pb.h"
 
@@ -25,6 +26,9 @@ struct Quarters {
   std::shared_ptr<transport::Arena> arena;
   Registry& registry;
   Postman postman;
+  SuspensionDetector suspension;
+  bool is_ready = false;  ///< The lease has had its `min_workers`.
+  bool has_told_of_directory = false;
   std::uint64_t last_tenant = 0;
   unsigned workers_numbered = 0;
   detail::Milestones milestones{};
@@ -75,14 +79,15 @@ class Crew : Pinned {
 
  private:
   void send_start(const image::Features& features);
-  void on_admitted(unsigned workers);
+  void on_admitted(const v1::HostEvent::Admitted& admitted);
   void ask_for_way(const Member& member);
   void send_piece(v1::LayerPiece piece);
-  void on_load_failed(const v1::HostEvent::LoadFailed& failure) const;
+  void on_load_failed(const v1::HostEvent::LoadFailed& failure);
   void send_code(std::size_t offset);
   void on_event(const v1::HostEvent& event);
   void on_end(const std::optional<Error>& error);
-  void print(const v1::HostEvent::Output& output) const;
+  void print(const v1::HostEvent::Output& output);
+  void tell_of_missing_directory() const;
   Member& member_at(std::uint32_t index);
 
   void expect(Member& member);
@@ -109,8 +114,11 @@ class Crew : Pinned {
   void check_start(Member& member, const v1::HostEvent::Exited& exited,
                    const std::string& cause) const;
   void on_exited(const v1::HostEvent::Exited& exited);
+  [[nodiscard]] bool can_spare_a_worker() const;
+  void restart(Member& member);
+  void restart_later(Member& member, const Error& why);
   void on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed);
-  void retire(Member& member, const runtime::Verdict& verdict);
+  void retire(Member& member, runtime::Verdict verdict);
   void give_up(const Error& why);
 
   [[nodiscard]] std::uint32_t index_of(const Member& member) const {
@@ -123,7 +131,7 @@ class Crew : Pinned {
   std::string node_;
   std::string host_;
   std::vector<std::string> allowed_;  ///< The lease's transports that the node allows.
-  bool passes_notes_ = false;
+  bool has_told_of_failed_start_ = false;
   image::Variant variant_;
   unsigned first_number_;
   std::vector<Member> members_;
@@ -139,6 +147,8 @@ class Crew : Pinned {
   rpc::StreamPtr<v1::HostRequest> stream_;
   Subscription upload_;
   Subscription departure_;
+  /// What the console holds weakly, since it may finish after the crew has gone.
+  std::shared_ptr<Crew*> self_ = std::make_shared<Crew*>(this);
 };
 
 }  // namespace fallow::client

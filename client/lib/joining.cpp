@@ -68,7 +68,7 @@ void Keeper::on_shut_out(const std::string& node, const Error& why) {
                         why.code() == ErrorCode::node_lost ||
                         why.code() == ErrorCode::lease_ended || is_for_now(why);
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
-  if (!is_ready_ && !may_pass && crews_.empty()) return end(why);
+  if (!quarters_.is_ready && !may_pass && crews_.empty()) return end(why);
   if (std::exchange(shortage_, why.what()) != why.what() && !may_pass)
     console_.notice(
         fmt::format("{}. Going on without the workers on {}", why.what(), printable(node)));

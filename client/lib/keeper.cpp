@@ -31,8 +31,16 @@ Keeper::Keeper(Plan plan, std::shared_ptr<detail::Connection> connection, EventL
       loop_(loop),
       dial_context_{arena, plan_.secret, plan_.options.workers},
       dialer_(loop_, dial_context_),
-      quarters_{plan_,    loop_, connection_->rpc(), dispatcher, dialer_,
-                console_, arena, registry,           postman()},
+      quarters_{plan_,
+                loop_,
+                connection_->rpc(),
+                dispatcher,
+                dialer_,
+                console_,
+                arena,
+                registry,
+                postman(),
+                SuspensionDetector(2 * connection_->rpc().heartbeat_timeout())},
       thread_(start_thread("fallow-lease", [this] { run(); })) {}
 
 Keeper::~Keeper() {
@@ -96,6 +104,12 @@ detail::Milestones Keeper::milestones() {
   return ask_loop([this] { return quarters_.milestones; });
 }
 
+void Keeper::flush_output() {
+  std::promise<void> written;
+  loop_.post([&] { console_.post([&] { written.set_value(); }); });
+  written.get_future().wait();
+}
+
 Duration Keeper::time_left() {
   return ask_loop([this] { return ended_ ? Duration(0) : time_until(ends_.value()); });
 }
@@ -146,12 +160,17 @@ void Keeper::enforce_timeouts() {
   const Time now = Clock::now();
   Time next = now + std::max<Duration>(shortest_timeout_, 1ms);
   for (const auto& crew : crews_) next = std::min(next, crew->enforce_timeouts(now));
-  timeouts_ = loop_.at(next, [this] { enforce_timeouts(); });
+  timeouts_ = loop_.at(next, [=, this] {
+    quarters_.suspension.on_timer(Clock::now(), next);
+    enforce_timeouts();
+  });
 }
 
 void Keeper::look_for_stalls() {
   for (const auto& crew : crews_) crew->look_for_stalls();
-  stalls_ = loop_.after(connection_->rpc().heartbeat_timeout() / 2, [this] { look_for_stalls(); });
+  const Time next = Clock::now() + connection_->rpc().heartbeat_timeout() / 2;
+  quarters_.suspension.on_tick(Clock::now(), next);
+  stalls_ = loop_.at(next, [this] { look_for_stalls(); });
 }
 
 void Keeper::complain(std::uint64_t tenant, const runtime::Complaint& complaint) {
@@ -182,6 +201,7 @@ void Keeper::ask() {
     request.set_cores_per_worker(static_cast<std::uint32_t>(options.cores_per_worker));
   request.set_spread(options.spread);
   request.set_memory_per_worker(options.memory);
+  request.set_most_memory_per_worker(memory_granted_);
   request.set_time_limit_ms(
       to_milliseconds(ends_ ? std::max<Duration>(time_until(*ends_), 1ms) : options.time_limit));
   request.set_wait_ms(
@@ -219,7 +239,7 @@ void Keeper::on_event(const v1::LeaseEvent& event) {
       if (has_had_a_worker_) return;
       console_.notice(fmt::format("waiting up to {} for {}: {}",
                                   format_duration(plan_.options.wait),
-                                  is_ready_ ? "a worker" : "a lease", shortage_));
+                                  quarters_.is_ready ? "a worker" : "a lease", shortage_));
     });
   }
   if (event.has_begun() && !ends_) {
@@ -258,6 +278,8 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
     return end({ErrorCode::version_mismatch,
                 "the manager is too old to heed `nodes` and `exclude`. Upgrade it"});
   ungranted_ -= grant.workers();
+  if (memory_granted_ == 0 || grant.memory_per_worker() < memory_granted_)
+    memory_granted_ = grant.memory_per_worker();
   if (plan_.options.memory != 0 && !plan_.layout && grant.node().limits() == "rlimits" &&
       !std::exchange(has_told_of_rlimits_, true)) {
     console_.notice(
@@ -285,7 +307,7 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
 
 /// Whether to stop trying to start. A lease that has worked once keeps trying.
 bool Keeper::is_hopeless(const Error& why, bool node_failed_before) const {
-  if (is_ready_ && (has_had_a_worker_ || may_pass(why))) return false;
+  if (quarters_.is_ready && (has_had_a_worker_ || may_pass(why))) return false;
   if (why.code() == ErrorCode::bad_code || why.code() == ErrorCode::out_of_memory) return true;
   // The manager grants a node that has failed us only when it has no other.
   return setbacks_ >= kMostEarlySetbacks ||
@@ -296,7 +318,7 @@ void Keeper::on_crew_failed(const std::string& node, const Error& why) {
   if (ended_) return;
   if (why.code() == ErrorCode::reclaimed) return on_reclaim(why.what());
   // Other memory would not have the data.
-  if (plan_.layout && is_ready_ && why.code() != ErrorCode::cancelled) return end(why);
+  if (plan_.layout && quarters_.is_ready && why.code() != ErrorCode::cancelled) return end(why);
   if (plan_.is_guest) return on_shut_out(node, why);
   ++setbacks_;
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
@@ -305,9 +327,11 @@ void Keeper::on_crew_failed(const std::string& node, const Error& why) {
   const bool failed_before = std::erase(failed_nodes_, node) > 0;
   failed_nodes_.push_back(node);
   if (failed_nodes_.size() > kMostAvoided) failed_nodes_.pop_front();
-  if (why.code() == ErrorCode::init_failed || has_expired || is_hopeless(why, failed_before))
+  const bool is_of_no_use = !quarters_.is_ready || total(&Crew::seated) == 0;
+  if ((why.code() == ErrorCode::init_failed && is_of_no_use) || has_expired ||
+      is_hopeless(why, failed_before))
     return end(why);
-  if (std::exchange(shortage_, why.what()) != why.what() && is_ready_) {
+  if (std::exchange(shortage_, why.what()) != why.what() && quarters_.is_ready) {
     console_.notice(fmt::format("{}. Asking for other workers", why.what()));
   }
   ask_again_soon();
@@ -316,7 +340,7 @@ void Keeper::on_crew_failed(const std::string& node, const Error& why) {
 /// It is routine: nobody is told, and the node has not failed.
 void Keeper::on_reclaim(const std::string& why) {
   if (ended_) return;
-  if (plan_.layout && is_ready_) return end({ErrorCode::reclaimed, why});
+  if (plan_.layout && quarters_.is_ready) return end({ErrorCode::reclaimed, why});
   was_reclaimed_ = true;
   shortage_ = why;
   // A job takes many cores at once, and one request will do for all.
@@ -326,7 +350,7 @@ void Keeper::on_reclaim(const std::string& why) {
 
 /// The executor tells of the end only once the memory is free, which takes a while.
 void Keeper::on_notice(const std::string& why, Duration left) {
-  if (!is_ready_ || Clock::now() + left >= evicted_at_) return;
+  if (!quarters_.is_ready || Clock::now() + left >= evicted_at_) return;
   quarters_.registry.warn(evicted_at_ = Clock::now() + left);
   eviction_ =
       loop_.at(evicted_at_, [=, this] { quarters_.registry.end({ErrorCode::reclaimed, why}); });
@@ -348,12 +372,12 @@ void Keeper::review() {
   const bool has_enough =
       plan_.is_guest ? has_looked_around_ && is_all_admitted && seated == total(&Crew::size)
                      : seated >= plan_.min_workers;
-  if (!is_ready_ && has_enough) {
-    is_ready_ = true;
+  if (!quarters_.is_ready && has_enough) {
+    quarters_.is_ready = true;
     ready_.set_value();
   }
 
-  const unsigned needed = is_ready_ ? 1 : plan_.min_workers;
+  const unsigned needed = quarters_.is_ready ? 1 : plan_.min_workers;
   if (!std::exchange(was_short_, seated < needed)) short_since_ = Clock::now();
   if (total(&Crew::size) >= needed) {
     patience_ = {};
@@ -369,7 +393,7 @@ void Keeper::run_out_of_patience() {
   const Error why = make_error(ErrorCode::no_capacity, "the lease has had no {} for {}: {}",
                                plan_.layout ? "memory" : "worker",
                                format_duration(Clock::now() - short_since_), shortage_);
-  if (!is_ready_) return end(why);
+  if (!quarters_.is_ready) return end(why);
   using Spare = runtime::CallQueue::Spare;
   quarters_.dispatcher.refuse(why, was_reclaimed_ ? Spare::repeatable : Spare::none);
   if (was_reclaimed_ && std::exchange(told_of_wait_since_, short_since_) != short_since_)
@@ -385,7 +409,7 @@ void Keeper::end(const Error& why) {
   quarters_.dispatcher.refuse(why);
   quarters_.registry.end(why);
   for (const auto& crew : crews_) crew->release(why);
-  if (!std::exchange(is_ready_, true)) ready_.set_exception(std::make_exception_ptr(why));
+  if (!std::exchange(quarters_.is_ready, true)) ready_.set_exception(std::make_exception_ptr(why));
 }
 
 }  // namespace fallow::client

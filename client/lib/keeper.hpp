@@ -21,6 +21,7 @@ class Keeper : Pinned {
   void wait_until_ready(const std::function<void()>& meanwhile);
   std::vector<WorkerInfo> workers();
   detail::Milestones milestones();
+  void flush_output();
   Duration time_left();
   /// The time limit that it began with.
   Duration term();
@@ -96,7 +97,7 @@ class Keeper : Pinned {
   bool was_reclaimed_ = false;
   bool has_told_of_rlimits_ = false;
   Duration shortest_timeout_ = kForever;
-  bool is_ready_ = false;
+  Bytes memory_granted_ = 0;  ///< The least that any of its workers has had.
   std::optional<Error> ended_;
   bool is_released_ = false;
   Subscription announcement_;

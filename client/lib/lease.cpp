@@ -15,7 +15,9 @@ CallOptions vetted(CallOptions options, detail::LeaseState& lease) {
 
 }  // namespace
 
-Client::Client() : connection_(detail::make_for_this_process<detail::Connection>()) {}
+Client::Client() : connection_(detail::make_for_this_process<detail::Connection>()) {
+  raise_file_limit();  // Each worker takes a few descriptors.
+}
 
 Client detail::Core::client(std::shared_ptr<Connection> connection) {
   return Client(std::move(connection));
@@ -73,6 +75,10 @@ Function detail::Core::with(const Function& function, const MapOptions& options)
 const std::shared_ptr<detail::LeaseState>& detail::Core::state(const Lease& lease) {
   present(lease.state_, "Lease");
   return lease.state_;
+}
+
+void detail::Core::flush_output(const Function& function) {
+  present(function.lease_, "Function").flush_output();
 }
 
 detail::Milestones detail::Core::milestones(const Lease& lease) {

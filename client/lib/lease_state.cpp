@@ -27,7 +27,10 @@ LeaseState::LeaseState(client::Plan plan, const std::shared_ptr<Connection>& con
   if (renews_) start_renewing();
 }
 
-LeaseState::~LeaseState() = default;
+LeaseState::~LeaseState() {
+  release();
+  if (!is_inherited()) arena_->close_file();
+}
 
 runtime::Dispatcher::Petitions LeaseState::petitions() {
   const auto mailbox = loop_->mailbox();
@@ -94,6 +97,11 @@ Milestones LeaseState::milestones() {
   return keeper_ ? keeper_->milestones() : Milestones();
 }
 
+void LeaseState::flush_output() {
+  const std::lock_guard lock(keeper_mutex_);
+  if (keeper_) keeper_->flush_output();
+}
+
 Duration LeaseState::time_left() {
   const std::lock_guard lock(keeper_mutex_);
   return keeper_ ? keeper_->time_left() : 0s;
@@ -124,6 +132,7 @@ void LeaseState::release() noexcept {
   const std::lock_guard lock(keeper_mutex_);
   keeper_.reset();
   loop_.reset();
+  arena_->trim();
 }
 
 }  // namespace fallow::detail

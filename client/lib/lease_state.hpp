@@ -57,6 +57,7 @@ class LeaseState : Pinned {
 
   std::vector<WorkerInfo> workers();
   Milestones milestones();
+  void flush_output();
   Duration time_left();
   void extend(Duration more);
   /// Calls with this timeout may follow.

@@ -9,6 +9,8 @@ runtime::Verdict judge(const Member& member, const v1::HostEvent::Exited& exited
   runtime::Verdict verdict{ErrorCode::worker_crashed, "the worker " + printable(exited.how()),
                            exited.calls_started()};
   if (exited.cause() == Exited::OUT_OF_MEMORY) verdict.code = ErrorCode::out_of_memory;
+  if (exited.cause() == Exited::OUT_OF_SCRATCH) verdict.code = ErrorCode::limit_exceeded;
+  if (exited.cause() == Exited::SPENT) verdict.code = ErrorCode::reclaimed;
   if (exited.cause() == Exited::STALLED) {
     verdict.code = ErrorCode::node_lost;
     verdict.cause = fmt::format("its worker was stopped, or its {} channel carried nothing",
@@ -26,6 +28,7 @@ runtime::Verdict judge(const Member& member, const v1::HostEvent::Exited& exited
                  exited.calls_started()};
     }
   }
+  verdict.last_unrepeatable = exited.last_unrepeatable();
   if (!exited.last_output().empty()) {
     verdict.cause += ". The worker's last output:\n" + printable(exited.last_output(), "\n\t");
   }

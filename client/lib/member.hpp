@@ -34,6 +34,8 @@ struct Member {
   std::uint64_t seen_call = 0;
   /// How many of its forerunners in a row died before they were of any use.
   int barren = 0;
+  /// How long its start was put off, after its forerunner's had failed.
+  Duration pause{};
   Subscription dial{};
   Subscription timer{};
 

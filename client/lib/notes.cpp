@@ -13,10 +13,8 @@ void Crew::enrol(Member& member) {
               member.seat.value(),
               first_number_ + index_of(member),
               member.info.transport};
-  if (passes_notes_) {
-    party.deliver = [postman = quarters_.postman, tenant = member.tenant](
-                        const wire::ClientNote& note) { postman(tenant, wire::encode(note)); };
-  }
+  party.deliver = [postman = quarters_.postman, tenant = member.tenant](
+                      const wire::ClientNote& note) { postman(tenant, wire::encode(note)); };
   member.party = std::make_shared<Party>(std::move(party));
   quarters_.registry.arrive(member.party);
   for (const wire::WorkerNote& note : std::exchange(member.early_notes, {}))

@@ -10,6 +10,7 @@ constexpr int kMostBarren = 3;
 constexpr Duration kDeathWithin = 5s;
 /// After that, how long the worker may keep its replacement waiting.
 constexpr Duration kSlowDeathWithin = 60s;
+constexpr Duration kLongestPause = 60s;
 
 }  // namespace
 
@@ -94,6 +95,11 @@ void Crew::check_start(Member& member, const v1::HostEvent::Exited& exited,
   const bool was_of_use = exited.calls_started() > 0 || exited.served_guests() ||
                           (member.was_seated() && Clock::now() - member.seated_at > 1s);
   member.barren = was_of_use ? 0 : member.barren + 1;
+  if (was_of_use) member.pause = {};
+  if (member.barren >= kMostBarren) {
+    fail(ErrorCode::worker_crashed, "cannot start {} on {}: {} times in a row, {}",
+         quote(code.name), node_, member.barren, cause);
+  }
 }
 
 void Crew::on_exited(const v1::HostEvent::Exited& exited) {
@@ -103,43 +109,66 @@ void Crew::on_exited(const v1::HostEvent::Exited& exited) {
   if (plan.runs_lambdas && exited.how().find("SIGSEGV") != std::string::npos)
     verdict.cause +=
         "\nA pointer that a lambda captures, `this` too, points at nothing on a worker";
-  if (!plan.is_guest) check_start(member, exited, verdict.cause);
   retire(member, verdict);
   if (plan.layout && member.was_seated()) fail(verdict.code, "on {}, {}", node_, verdict.cause);
-  if (member.barren == kMostBarren) {
-    fail(ErrorCode::worker_crashed, "cannot start {} on {}: {} times in a row, {}",
-         quote(plan.code.name), node_, kMostBarren, verdict.cause);
-  }
-
-  expect(member);
-  if (plan.is_guest) {
-    ask_for_way(member);
-  } else {
-    v1::HostRequest request;
-    request.mutable_restart()->set_worker(exited.worker());
-    request.mutable_restart()->set_transport(member.info.transport);
-    stream_->send(std::move(request));
+  try {
+    if (!plan.is_guest) check_start(member, exited, verdict.cause);
+    restart(member);
+  } catch (const Error& why) {
+    if (!can_spare_a_worker()) throw;
+    restart_later(member, why);
   }
   handlers_.on_change();
+}
+
+/// Whether one that does not start is no reason to give up the rest, with their calls.
+bool Crew::can_spare_a_worker() const {
+  return seated_ > 0 && quarters_.is_ready && !quarters_.plan.layout;
+}
+
+void Crew::restart(Member& member) {
+  expect(member);
+  if (quarters_.plan.is_guest) return ask_for_way(member);
+  v1::HostRequest request;
+  request.mutable_restart()->set_worker(index_of(member));
+  request.mutable_restart()->set_transport(member.info.transport);
+  stream_->send(std::move(request));
+}
+
+void Crew::restart_later(Member& member, const Error& why) {
+  if (!std::exchange(has_told_of_failed_start_, true))
+    quarters_.console.notice(fmt::format("{}\nThe other workers go on", why.what()));
+  member = {.barren = member.barren,
+            .pause = std::clamp<Duration>(2 * member.pause, 1s, kLongestPause)};
+  member.timer = quarters_.loop.after(member.pause, [this, &member] { restart(member); });
 }
 
 void Crew::on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed) {
   Member& member = member_at(reclaimed.worker());
   const std::string why = printable(reclaimed.reason());
   const std::string cause =
-      quarters_.plan.layout
+      quarters_.plan.layout ||
+              reclaimed.last_unrepeatable() >= std::max<std::uint64_t>(reclaimed.calls_started(), 1)
           ? "it was reclaimed, as " + why
           : fmt::format(
                 "its cores were reclaimed, as {}. If it is safe to run twice, make it repeatable",
                 why);
-  retire(member, {ErrorCode::reclaimed, cause, reclaimed.calls_started()});
+  retire(member, {ErrorCode::reclaimed, cause, reclaimed.calls_started(), false,
+                  reclaimed.last_unrepeatable()});
   member = {};  // Its place stays empty.
   ++reclaimed_;
   handlers_.on_reclaim(fmt::format("{} was reclaimed, as {}", node_, why));
 }
 
-void Crew::retire(Member& member, const runtime::Verdict& verdict) {
+void Crew::retire(Member& member, runtime::Verdict verdict) {
   if (!member.seat) return;
+  // With no word from the node, any call may have.
+  if (!verdict.calls_started && quarters_.registry.has_memory())
+    verdict.last_unrepeatable = UINT64_MAX;
+  verdict.is_excused =
+      (verdict.code == ErrorCode::node_lost || verdict.code == ErrorCode::timed_out) &&
+      quarters_.suspension.was_recent(Clock::now());
+  if (verdict.is_excused) verdict.cause += ", while this process was suspended";
   // First, so that a group call that the retirement ends can tell why.
   quarters_.registry.leave(std::exchange(member.party, {}), {verdict.code, verdict.cause});
   quarters_.dispatcher.retire(*member.seat, verdict);

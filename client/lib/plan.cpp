@@ -1,5 +1,7 @@
 #include "client/lib/plan.hpp"
 
+#include <sys/resource.h>
+
 #include <filesystem>
 #include <fstream>
 
@@ -88,8 +90,9 @@ LeaseOptions options_of(const MemoryOptions& memory) {
           .exclude = memory.exclude};
 }
 
-Environment gather_environment(const std::vector<std::string>& additions) {
-  Environment environment = current_environment();
+detail::Inheritance with_variables(detail::Inheritance inheritance,
+                                   const std::vector<std::string>& additions) {
+  Environment& environment = inheritance.environment;
   for (const std::string& entry : additions) {
     const std::size_t name = variable_name(entry).size();
     if (name == 0 || name == entry.size() || entry.find('\0') != std::string::npos) {
@@ -99,18 +102,13 @@ Environment gather_environment(const std::vector<std::string>& additions) {
   }
   check_size("the environment", join(environment, " ").size() + 1, limits::kEnvironment,
              "Unset the largest variables");
-  return environment;
+  return inheritance;
 }
 
 CodeFile find_code(const LeaseOptions& options, const detail::Binding& binding) {
   if (!binding.command.empty()) return code_of_command(binding.command, binding.function);
   if (options.code.empty()) return OwnProgram::get().code();
   return CodeFile::read(options.code, options.abi);
-}
-
-std::string digest_of(const CodeFile& code) {
-  if (code.image) return code.image->image().digest;
-  return code.digest.empty() ? sha256(*code.bytes) : code.digest;
 }
 
 /// umask(2) can only read by setting, which another thread might see.
@@ -132,17 +130,19 @@ Plan::Plan(LeaseOptions given, const detail::Binding& binding)
       transports(transport::expand_choice(options.transport)),
       code(find_code(options, binding)),
       sandbox(options, code),
-      digest(digest_of(code)),
+      digest(code.identity()),
       id(random_hex(6)),
       secret(random_bytes(wire::kSecretBytes)),
-      environment(gather_environment(options.environment)),
-      umask(read_umask()),
+      inheritance(with_variables(
+          binding.inheritance ? *binding.inheritance : detail::Inheritance::current(),
+          options.environment)),
+      on_stdout(binding.on_stdout),
+      calls_per_worker(binding.calls_per_worker),
       runs_lambdas(options.code.empty() && binding.command.empty()),
       tells_of_fall_backs(!binding.knows_of_fall_backs) {
   if (options.polling == Polling::hot) hot_for = kForever;
   if (options.polling == Polling::adaptive) hot_for = options.hot_for;
-  std::error_code ignored;
-  directory = std::filesystem::current_path(ignored);
+  inheritance.directory = sandbox.inside(inheritance.directory);
 }
 
 Plan::Plan(const MemoryOptions& given)
@@ -155,8 +155,8 @@ Plan::Plan(const MemoryOptions& given)
       digest(sha256("")),
       id(random_hex(6)),
       secret(random_bytes(wire::kSecretBytes)),
-      environment(gather_environment({})),
-      umask(read_umask()),
+      inheritance(
+          with_variables({.environment = current_environment(), .umask = read_umask()}, {})),
       layout(layout_of(given)) {}
 
 Plan::Plan(AsGuest /*tag*/, const Token& token)
@@ -173,7 +173,6 @@ Plan::Plan(AsGuest /*tag*/, const Token& token)
       sandbox(options, code),
       id(token.id),
       secret(token.secret),
-      umask(0),
       is_guest(true),
       runs_lambdas(!token.fingerprint.empty()) {
   if (runs_lambdas && token.fingerprint != OwnProgram::get().fingerprint()) {
@@ -196,3 +195,18 @@ Token Plan::token() const {
 }
 
 }  // namespace fallow::client
+
+fallow::detail::Inheritance fallow::detail::Inheritance::current() {
+  std::error_code ignored;
+  Inheritance now{current_environment(), std::filesystem::current_path(ignored),
+                  client::read_umask()};
+  // Those that srun passes on. But a worker locks memory for Fallow's sake, and its CPU time is
+  // that of all of its calls and of the polling between them.
+  for (const auto resource : {RLIMIT_AS, RLIMIT_CORE, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NPROC,
+                              RLIMIT_RSS, RLIMIT_STACK}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0)
+      now.limits.emplace_back(resource, limit.rlim_cur);
+  }
+  now.limits.emplace_back(RLIMIT_NOFILE, users_file_limit());
+  return now;
+}

@@ -32,9 +32,9 @@ struct Plan {
   std::string digest;
   std::string id;
   std::string secret;
-  Environment environment;
-  std::string directory;
-  unsigned umask;
+  detail::Inheritance inheritance;
+  decltype(detail::Binding::on_stdout) on_stdout{};
+  std::uint64_t calls_per_worker = 0;
   bool is_guest = false;
   std::optional<wire::Layout> layout{};  ///< Set for a memory lease.
   /// The code is the caller's own program, and the functions are its lambdas.

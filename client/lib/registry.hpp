@@ -13,7 +13,7 @@ struct Party {
   std::string node;
   std::string host;                     ///< Equal for those that can share memory.
   std::vector<std::string> transports;  ///< Best first.
-  /// Any thread may call it, and it does not block. Unset if its executor is too old for notes.
+  /// Any thread may call it, and it does not block.
   std::function<void(const wire::ClientNote&)> deliver{};
   // Of a worker.
   std::uint64_t tenant = 0;
@@ -33,6 +33,8 @@ class Registry : Pinned {
   virtual void hear(const PartyPtr& worker, const wire::WorkerNote& note) = 0;
   /// The site will take its memory back.
   virtual void warn(Time /*when*/) {}
+  /// Whether its workers may have had leased memory.
+  virtual bool has_memory() { return false; }
   /// The lease has ended. The first reason stands.
   virtual void end(const Error& why) = 0;
 };

@@ -12,9 +12,6 @@ std::shared_ptr<const Roster::Formation> Roster::form() {
   formation_ = std::make_shared<Formation>(Formation{formation_->epoch + 1, {}});
   ranks_.clear();
   for (const auto& [number, worker] : present_) {
-    if (!worker->deliver)
-      fail(ErrorCode::version_mismatch, "the executor of {} is too old for groups. Upgrade it",
-           worker->node);
     ranks_[worker] = static_cast<std::uint32_t>(formation_->ranks.size());
     formation_->ranks.push_back(worker);
   }

@@ -33,6 +33,10 @@ class Roster final : public Registry {
   void arrive(const PartyPtr& worker) override;
   void leave(const PartyPtr& worker, const Error& why) override;
   void hear(const PartyPtr& worker, const wire::WorkerNote& note) override;
+  bool has_memory() override {
+    const std::lock_guard lock(mutex_);
+    return depot_ != nullptr;
+  }
   void end(const Error& why) override;
 
  private:

@@ -1,5 +1,7 @@
 #include "client/lib/sandbox_plan.hpp"
 
+#include <filesystem>
+
 #include "common/image/mounts.hpp"
 
 namespace fallow::client {
@@ -31,7 +33,7 @@ SandboxPlan::SandboxPlan(const LeaseOptions& options, const CodeFile& code) {
   }
   std::ranges::transform(options.mounts, std::back_inserter(mounts), read_mount);
   // A module keeps to its mounts with no sandbox around it.
-  const bool is_module = code.image && code.image->description().is_wasm();
+  is_module = code.image && code.image->description().is_wasm();
   if (name == "process" && !mounts.empty() && !is_module)
     fail(ErrorCode::invalid_argument,
          "a plain process sees the node's files as they are. Leave out the mounts, or choose "
@@ -50,6 +52,20 @@ SandboxPlan::SandboxPlan(const LeaseOptions& options, const CodeFile& code) {
   if (!name.empty()) needs.push_back("sandbox." + name);
   if (name.empty() && !is_module && (code.image || !mounts.empty())) needs.emplace_back("sandbox");
   if (!needs.empty()) points.push_back({"", {{"", needs}}});
+}
+
+std::string SandboxPlan::inside(const std::string& directory) const {
+  namespace fs = std::filesystem;
+  std::optional<fs::path> found;
+  for (const wire::Mount& mount : mounts) {
+    std::error_code ignored;
+    const fs::path rest =
+        fs::path(directory).lexically_relative(fs::canonical(mount.source, ignored));
+    if (rest.empty() || *rest.begin() == "..") continue;
+    const fs::path place = rest == "." ? fs::path(mount.target) : mount.target / rest;
+    if (!found || place == directory) found = place;
+  }
+  return found && !is_module ? found->string() : directory;
 }
 
 }  // namespace fallow::client

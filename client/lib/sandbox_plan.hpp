@@ -10,6 +10,10 @@ namespace fallow::client {
 struct SandboxPlan {
   SandboxPlan(const LeaseOptions& options, const CodeFile& code);
 
+  /// Where a worker finds the caller's directory, which a mount may name by another path.
+  [[nodiscard]] std::string inside(const std::string& directory) const;
+
+  bool is_module = false;
   std::string name;  ///< Empty leaves it to the node.
   std::vector<wire::Mount> mounts;
   std::string container;

@@ -1,4 +1,5 @@
 // The library in a program that is its own workers' code.
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "client/lib/own_program.hpp"
@@ -34,6 +35,17 @@ std::size_t Core::enrol(const std::type_info& name, Entry entry) {
 
 std::uint64_t Core::locate(const void* function) {
   return client::OwnProgram::get().locate(function);
+}
+
+void Core::check_capture(std::uintptr_t word) {
+  unsigned char is_resident = 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (mincore(reinterpret_cast<void*>(word - word % page_size()), 1, &is_resident) != 0) return;
+  fail(ErrorCode::invalid_argument,
+       "the lambda has captured a pointer ({:#x}), which points at nothing on a worker. It may be "
+       "`this`, a span, a string_view, a char* or a function, or a member that was never "
+       "initialised. Copy the values to local variables, or pass the data as an argument",
+       word);
 }
 
 void* Core::resolve(std::uint64_t location) { return client::OwnProgram::get().resolve(location); }

@@ -49,12 +49,17 @@ v1::HostRequest::Start start_order(const Plan& plan, const image::Variant& varia
   start.set_is_shared(plan.options.shared);
   for (const std::string& name : plan.code.functions) start.add_functions(name);
   start.set_init(plan.options.init);
-  for (const std::string& entry : plan.environment) start.add_environment(entry);
-  start.set_directory(plan.directory);
-  start.set_umask(plan.umask);
+  for (const std::string& entry : plan.inheritance.environment) start.add_environment(entry);
+  start.set_directory(plan.inheritance.directory);
+  start.set_umask(plan.inheritance.umask);
+  for (const auto& [resource, soft] : plan.inheritance.limits)
+    (*start.mutable_limits())[resource] = soft;
+  start.set_names_memory(plan.options.memory != 0);
+  start.set_takes_stdout(plan.on_stdout != nullptr);
   start.set_hot_for_ns(static_cast<std::uint64_t>(plan.hot_for.count()));
   start.set_secret(plan.secret);
-  start.set_takes_reclaim(true);
+  start.set_calls_per_worker(plan.calls_per_worker);
+  start.set_protocol(wire::kVersion);
   v1::SandboxOrder& sandbox = *start.mutable_sandbox();
   sandbox.set_name(plan.sandbox.name);
   sandbox.set_container(plan.sandbox.container);

@@ -88,7 +88,13 @@ int run_clang(const std::string& clang, const Words& arguments, bool is_cxx) {
   command.insert(command.begin() + 2, kStack);
   append(command, split(kLibraries, ' '));
   append(command, {"-Xlinker", "--allow-undefined-file=" + (sdk / "imports.txt").string()});
-  if (std::ranges::count(arguments, "-shared") > 0) command.emplace_back("-mexec-model=reactor");
+  if (std::ranges::count(arguments, "-shared") > 0) {
+    command.emplace_back("-mexec-model=reactor");
+  } else if (std::ranges::count(arguments, "-mexec-model=reactor") == 0) {
+    // This one runs the constructors itself. Otherwise the linker has every export run them, and
+    // the destructors too, so that each call of fallow_reallocate would reset the globals.
+    append(command, {"-nostartfiles", "-l:crt1.o"});
+  }
   // The C library's debugging information is most of a small module.
   const auto asks_for_debugging = [](const std::string& word) {
     return word.starts_with("-g") && word != "-g0";

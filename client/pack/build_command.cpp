@@ -27,13 +27,8 @@ std::string check_reference(const std::string& text) {
 }
 
 void add_data(const Project& project, const Stage& stage) {
-  for (const std::filesystem::path& file : project.files) {
-    const auto covers = [&](const std::string& path) {
-      return (file / "").string().starts_with(path);
-    };
-    if (std::ranges::any_of(project.data, covers))
-      copy_contents(project.folder / file, stage.folder() / "data" / file);
-  }
+  for (const std::filesystem::path& file : project.data)
+    copy_contents(project.folder / file, stage.folder() / "data" / file);
 }
 
 int run_build(const BuildArguments& arguments) {

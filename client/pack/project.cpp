@@ -219,14 +219,18 @@ Project Project::read(const fs::path& folder) {
   if (project.base.starts_with("oci:") && !project.base.starts_with("oci:/") &&
       !project.base.starts_with("oci:~"))
     project.base.insert(4, (project.folder / "").string());
-  config.read("data", project.data);
+  Words data;
+  config.read("data", data);
   config.check("data", [&] {
-    for (std::string& path : project.data) {
-      path = (fs::path(path) / "").lexically_normal();
-      if (std::ranges::none_of(project.files, [&](const fs::path& file) {
-            return (file / "").string().starts_with(path);
-          }))
-        fail(ErrorCode::bad_config, "the project's folder has no file at or below {}", quote(path));
+    for (const std::string& given : data) {
+      const fs::path path = (fs::path(given) / "").lexically_normal().parent_path();
+      const bool is_inside =
+          path.is_relative() && !path.empty() && path != "." && *path.begin() != "..";
+      const auto files = is_inside ? all_files_at(project.folder, path) : std::vector<fs::path>();
+      if (files.empty())
+        fail(ErrorCode::bad_config, "the project's folder has no file at or below {}",
+             quote((path / "").string()));
+      project.data.insert(files.begin(), files.end());
     }
   });
   Words functions;

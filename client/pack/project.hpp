@@ -27,7 +27,7 @@ struct Project {
   std::set<std::string> listed{};
   std::string target{};
   std::string base{};
-  std::vector<std::string> data{};
+  std::set<std::filesystem::path> data{};  ///< Relative.
   std::vector<Prebuilt> prebuilt{};
 
   /// For a CMake project this runs CMake, in a folder of its own.

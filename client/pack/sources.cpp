@@ -11,17 +11,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void collect(const fs::path& root, const fs::path& relative, std::set<fs::path> above,
-             std::vector<fs::path>& files) {
+void collect(const fs::path& root, const fs::path& relative, bool takes_all,
+             std::set<fs::path> above, std::vector<fs::path>& files) {
   if (!above.insert(fs::canonical(root / relative)).second) return;  // A link to a folder above.
   for (const auto& entry : fs::directory_iterator(root / relative)) {
     const fs::path name = entry.path().filename();
     std::error_code ignored;
-    if (name.string().starts_with('.')) continue;
+    const bool is_aside = name.string().starts_with('.') ||
+                          fs::exists(entry.path() / "CMakeCache.txt", ignored) ||
+                          fs::exists(entry.path() / "oci-layout", ignored);
+    if (is_aside && !takes_all) continue;
     if (entry.is_regular_file(ignored)) files.push_back(relative / name);
-    if (entry.is_directory(ignored) && !fs::exists(entry.path() / "CMakeCache.txt") &&
-        !fs::exists(entry.path() / "oci-layout"))
-      collect(root, relative / name, above, files);
+    if (entry.is_directory(ignored)) collect(root, relative / name, takes_all, above, files);
   }
 }
 
@@ -68,8 +69,16 @@ std::vector<fs::path> files_in(const fs::path& folder) {
     fail(ErrorCode::invalid_argument, "{} is not a folder. Give the one that has the code",
          quote(folder.string()));
   std::vector<fs::path> files;
-  collect(folder, "", {}, files);
+  collect(folder, "", false, {}, files);
   std::ranges::sort(files);
+  return files;
+}
+
+std::vector<fs::path> all_files_at(const fs::path& folder, const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_regular_file(folder / path, ignored)) return {path};
+  std::vector<fs::path> files;
+  if (fs::is_directory(folder / path, ignored)) collect(folder, path, true, {}, files);
   return files;
 }
 

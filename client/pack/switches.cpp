@@ -24,6 +24,10 @@ Words values_in_help(const std::string& help) {
   const std::size_t open = help.find_last_of("[(:");
   if (open == std::string::npos) return {};
   std::string list = help.substr(open + 1, help.find_first_of("])", open) - open - 1);
+  // Words with only blanks between them are a sentence, as in "ggml: BLAS library vendor".
+  if (help[open] == ':' && list.find_first_of(",|/;") == std::string::npos &&
+      list.find(" or ") == std::string::npos)
+    return {};
   std::ranges::replace_if(
       list,
       [](char letter) { return letter == ',' || letter == '|' || letter == '/' || letter == ';'; },

@@ -22,6 +22,7 @@ struct TuneArguments {
   std::string input = "-";
   Duration length = 1s;
   Duration timeout = 10min;
+  bool allows_other_replies = false;
   bool as_json = false;
 };
 
@@ -39,16 +40,18 @@ class Tuner {
       : arguments_(arguments), client_(client), input_(input), features_(std::move(features)) {}
 
   /// One point at a time, with the best of the others: all combinations would be too many.
-  image::Variant find_fastest(const image::Points& points) {
-    image::Variant best = image::choose(points, features_);
+  image::Variant find_fastest(const image::Points& points, image::Variant best) {
     time(best);
     for (const image::Point& point : points) {
       for (const image::Option& option : point.options) {
         if (point.name.empty() || !image::why_unmet(option.needs, features_).empty()) continue;
         image::Variant variant = best;
         variant[point.name] = option.name;
-        const auto median = time(variant).median;
-        if (median && *median < kMargin * trials_.at(best).median.value_or(kForever))
+        const Trial& trial = time(variant);
+        const Trial& so_far = trials_.at(best);
+        const bool is_right = !so_far.median || trial.reply_digest == so_far.reply_digest ||
+                              arguments_.allows_other_replies;
+        if (is_right && trial.median && *trial.median < kMargin * so_far.median.value_or(kForever))
           best = variant;
       }
     }
@@ -133,11 +136,13 @@ int run_tune(const TuneArguments& arguments) {
   const auto kinds = kinds_for(points);
   for (const auto& [kind, features] : kinds) {
     Tuner tuner(arguments, client, input.bytes(), features);
-    const image::Variant& best = description.tuned[kind] = tuner.find_fastest(points);
+    const image::Variant best =
+        tuner.find_fastest(points, description.variant_for(points, features));
+    description.tuned[kind] = best;
     for (const auto& [variant, trial] : tuner.trials()) {
       const bool differs =
           trial.median && trial.reply_digest != tuner.trials().at(best).reply_digest;
-      std::string note = differs ? "its reply differs from the fastest's"
+      std::string note = differs ? "its reply differs from the recorded one's"
                                  : trial.problem.substr(0, trial.problem.find('\n'));
       if (variant == best) note = "fastest: recorded";
       entries.push_back(
@@ -172,6 +177,8 @@ void add_tune(const CommandLine& image) {
               "How long to time each variant, for five calls at least (default: 1s)");
   line.option("--timeout", "T", into(arguments->timeout, parse_duration),
               "How long a call may take (default: 10m)");
+  line.flag("--allow-other-reply", arguments->allows_other_replies,
+            "Record the fastest even if its reply differs from that of the image's choice so far");
   line.flag("--json", arguments->as_json, "Print one JSON array");
   cli::add_lease_options(line, arguments->lease);
   line.action([arguments] { return run_tune(*arguments); });

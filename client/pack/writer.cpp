@@ -86,8 +86,10 @@ class Layout : Pinned {
  public:
   explicit Layout(image::Place place) : place_(std::move(place)) {
     make_folder_for(place_.blob("any"));
-    lock_.reset(check_system(open(place_.folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-                             "write to " + quote(place_.folder.string())));
+    // Not the folder itself: NFS locks only what is open for writing.
+    lock_.reset(
+        check_system(open((place_.folder / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666),
+                     "write to " + quote(place_.folder.string())));
     flock(lock_.get(), LOCK_EX);
     put(place_.folder / "oci-layout", R"({"imageLayoutVersion":"1.0.0"})");
   }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <filesystem>
 #include <vector>
 
@@ -99,6 +100,19 @@ void close_from(int first) {
   }
 }
 
+void close_on_exec_from(int first) {
+  for (const int number : open_descriptors()) {
+    if (number >= first) fcntl(number, F_SETFD, FD_CLOEXEC);
+  }
+}
+
+void signal_on_input(int fd, int signal) {
+  const pid_t target = getpgrp() == getpid() ? -getpid() : getpid();
+  check_system(fcntl(fd, F_SETOWN, target), "own a descriptor");
+  check_system(fcntl(fd, F_SETSIG, signal), "choose a descriptor's signal");
+  check_system(fcntl(fd, F_SETFL, O_ASYNC | O_NONBLOCK), "arm a descriptor");
+}
+
 void write_all(int fd, std::string_view data, std::string_view name) {
   while (!data.empty()) {
     const ssize_t count = write(fd, data.data(), data.size());
@@ -152,11 +166,24 @@ bool wait_readable(int fd, Time deadline) {
   return poll_until({&entry, 1}, deadline);
 }
 
+namespace {
+/// What it was before we raised it, or 0.
+std::atomic<rlim_t> first_file_limit{0};
+}  // namespace
+
 void raise_file_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
+  if (limit.rlim_cur == limit.rlim_max) return;
+  first_file_limit = std::exchange(limit.rlim_cur, limit.rlim_max);
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+std::uint64_t users_file_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur == limit.rlim_max && first_file_limit != 0 ? first_file_limit.load()
+                                                                   : limit.rlim_cur;
 }
 
 }  // namespace fallow

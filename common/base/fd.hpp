@@ -75,6 +75,10 @@ void fill_standard_streams();
 std::vector<int> open_descriptors();
 /// Closes every descriptor from `first` on.
 void close_from(int first);
+/// Keeps them from the programs that this process starts.
+void close_on_exec_from(int first);
+/// Has the kernel signal this process, and the group that it leads, when `fd` becomes readable.
+void signal_on_input(int fd, int signal);
 
 void write_all(int fd, std::string_view data, std::string_view name);
 /// Reads to the end, and refuses more than `limit` bytes.
@@ -86,5 +90,7 @@ bool wait_readable(int fd, Time deadline);
 
 /// Raises the soft limit on open files to the hard one.
 void raise_file_limit();
+/// The soft limit that the user has set, which is the one for the programs that we start.
+std::uint64_t users_file_limit();
 
 }  // namespace fallow

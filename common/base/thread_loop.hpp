@@ -14,6 +14,9 @@ class ThreadLoop : Pinned {
   /// The task must not throw.
   void post(Task task) { loop_.post(std::move(task)); }
 
+  /// Only for its own tasks.
+  EventLoop& loop() { return loop_; }
+
   /// Runs what has been posted, and drops whatever is posted later.
   void stop() {
     if (!thread_.joinable()) return;

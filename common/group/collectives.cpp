@@ -44,8 +44,18 @@ void Collectives::move(const fallow_order& order) {
   const auto all = static_cast<std::size_t>(size_);
   const bool takes_all = what == FALLOW_DETAIL_SCATTER || what == FALLOW_DETAIL_ALLTOALL;
   const bool gives_all = what != FALLOW_DETAIL_SCATTER && what != FALLOW_DETAIL_BROADCAST;
-  if (what != FALLOW_DETAIL_SCATTER || is_root) check_memory(in, each, takes_all ? all : 1, "in");
-  if (what != FALLOW_DETAIL_GATHER || is_root) check_memory(out, each, gives_all ? all : 1, "out");
+  const std::size_t ins = what == FALLOW_DETAIL_SCATTER && !is_root ? 0 : takes_all ? all : 1;
+  const std::size_t outs = what == FALLOW_DETAIL_GATHER && !is_root ? 0 : gives_all ? all : 1;
+  if (ins > 0) check_memory(in, each, ins, "in");
+  if (outs > 0) check_memory(out, each, outs, "out");
+  courier_.check_apart({in, ins * each}, true);
+  const bool only_reads = what == FALLOW_DETAIL_BROADCAST && is_root;
+  courier_.check_apart({out, outs * each}, only_reads);
+  std::vector<std::byte> original;
+  if (what != FALLOW_DETAIL_BROADCAST && overlap({in, ins * each}, {out, outs * each})) {
+    original.assign(in, in + ins * each);
+    in = original.data();
+  }
   begin(order, each);
   switch (what) {
     case FALLOW_DETAIL_BROADCAST: return broadcast(out, each, order.peer);

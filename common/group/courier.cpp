@@ -95,6 +95,20 @@ void Courier::complete(Request& request) {
   --peer_at(request.envelope.peer).awaited;
 }
 
+void Courier::check_requests(ByteView bytes, bool is_read) const {
+  std::size_t left = in_use_;
+  for (auto request = requests_.begin(); left > 0 && !bytes.empty(); ++request) {
+    if (!request->is_in_use) continue;
+    --left;
+    const bool races = is_read ? !request->is_send : request->is_send && !request->is_done;
+    if (races && request->size > 0 && overlap(bytes, {request->data, request->size}))
+      fail(ErrorCode::invalid_argument,
+           "its memory overlaps that of a {} that has not been waited for. Wait for that first, "
+           "use a copy, or use exchange",
+           request->is_send ? "send" : "receive");
+  }
+}
+
 void Courier::release(Request& request) {
   request.is_in_use = false;
   request.next = std::exchange(free_, &request);

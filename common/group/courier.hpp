@@ -62,6 +62,10 @@ class Courier : Pinned {
   /// Null unless it is in use.
   Request* find(std::uint32_t index, std::uint32_t generation);
   void release(Request& request);
+  /// Throws if an operation on these bytes would race with a request that is open.
+  void check_apart(ByteView bytes, bool is_read) const {
+    if (in_use_ > 0) check_requests(bytes, is_read);
+  }
   [[nodiscard]] std::size_t requests_in_use() const { return in_use_; }
 
   // In waiting.cpp.
@@ -110,6 +114,7 @@ class Courier : Pinned {
     std::deque<Request*> fetches{};  ///< The first is under way.
   };
 
+  void check_requests(ByteView bytes, bool is_read) const;
   Peer& peer_at(int rank);
   Request& open(ByteSpan bytes, const Envelope& envelope, bool is_send);
   void complete(Request& request);

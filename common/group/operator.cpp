@@ -1,6 +1,7 @@
 #include "common/group/operator.hpp"
 
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <functional>
 
@@ -23,14 +24,15 @@ T wrapping(T left, T right) {
   }
 }
 
+/// A NaN wins on either side, as it does in a sum.
 template <class T>
 T least(T left, T right) {
-  return right < left ? right : left;
+  return right < left || std::isnan(right) ? right : left;
 }
 
 template <class T>
 T greatest(T left, T right) {
-  return left < right ? right : left;
+  return left < right || std::isnan(right) ? right : left;
 }
 
 /// Through memcpy, since the values need not be aligned.

@@ -48,6 +48,9 @@ Envelope Rank::envelope_of(const fallow_order& order, bool is_send) const {
   if (order.tag < 0 && !is_wild(order.tag)) [[unlikely]]
     fail(ErrorCode::invalid_argument, "a tag is {}, and must be 0 or more", order.tag);
   check_memory(is_send ? order.in : order.out, order.count, 1, "data");
+  if (order.peer != FALLOW_NOBODY)
+    courier_.check_apart(
+        {static_cast<const std::byte*>(is_send ? order.in : order.out), order.count}, is_send);
   return {order.peer, order.tag};
 }
 

@@ -97,6 +97,9 @@ class RemoteTap final : public Tap {
         region = (own = link_->pin(local)).get();
       region != nullptr ? transfer(*region, offset, local, is_read)
                         : bounce(offset, local, is_read);
+      // A read is answered only after the writes before it are in place.
+      if (!is_read && !local.empty() && link_->ends_writes_early())
+        transfer(*bounce_region_, offset, bounce_.bytes().first(1), true);
     } catch (...) {
       // The caller's memory must be left alone from here on.
       is_broken_ = true;

@@ -136,7 +136,18 @@ class ClientStream final : public Duplex<In, Out, grpc::ClientAsyncReaderWriter<
 std::unique_ptr<grpc::CompletionQueue> make_queue() {
   // Never undone: gRPC's shutdown is slow, and races with the program's exit.
   static std::once_flag once;
-  std::call_once(once, [] { with_signals_blocked(grpc_init); });
+  std::call_once(once, [] {
+    // gRPC's default, c-ares, knows nothing of NIS, LDAP or myhostname. The choice is read as the
+    // first channel is made, and is not for workers or other programs to inherit.
+    constexpr const char* kResolver = "GRPC_DNS_RESOLVER";
+    const bool is_chosen = environment_variable(kResolver).has_value();
+    if (!is_chosen) setenv(kResolver, "native", 1);
+    with_signals_blocked([] {
+      grpc_init();
+      grpc::CreateChannel("unix:/", grpc::InsecureChannelCredentials());
+    });
+    if (!is_chosen) unsetenv(kResolver);
+  });
   return std::make_unique<grpc::CompletionQueue>();
 }
 

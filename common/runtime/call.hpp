@@ -44,6 +44,32 @@ class Call : Pinned {
 
   [[nodiscard]] bool is_of_group() const { return standing.epoch != 0; }
 
+  /// Copies what the call may write, before the first try. A repeat must not see that try's work.
+  void keep_loans() {
+    if (!policy.may_repeat() || !kept_loans_.empty()) return;
+    try {
+      for (const detail::Loan& loan : loans) {
+        if (loan.is_writable)
+          kept_loans_.insert(kept_loans_.end(), loan.bytes.begin(), loan.bytes.end());
+      }
+    } catch (const std::bad_alloc&) {
+      kept_loans_ = {};
+      fallow::fail(
+          ErrorCode::system,
+          "there is no memory for a copy of the spans that a repeatable call writes. Pass smaller "
+          "ones, or do not make it repeatable");
+    }
+  }
+  /// Its worker must be fenced.
+  void restore_loans() {
+    ByteView kept = kept_loans_;
+    for (const detail::Loan& loan : loans) {
+      if (!loan.is_writable || kept.empty()) continue;
+      std::ranges::copy(kept.first(loan.bytes.size()), loan.bytes.data());
+      kept = kept.subspan(loan.bytes.size());
+    }
+  }
+
   /// The caller may destroy the call as soon as either of these has begun.
   void succeed(std::size_t size) {
     written = size;
@@ -118,6 +144,7 @@ class Call : Pinned {
   static inline std::atomic<std::uint32_t> chimes{0};
 
   void finish() {
+    if (!loans.empty()) kept_loans_ = std::vector<std::byte>();
     auto* word = &state_;
     std::shared_ptr<Tray> tray;
     std::uint64_t tag = 0;
@@ -143,6 +170,7 @@ class Call : Pinned {
   Call* previous_ = nullptr;
   bool queued_ = false;
   std::vector<std::byte> kept_input_;
+  std::vector<std::byte> kept_loans_;
 };
 
 /// The functions of a lease's code, and how long each has been taking. Thread-safe.

@@ -224,7 +224,8 @@ class ChannelOver final : public Channel {
     return reference;
   }
 
-  void write_tickets(const Call& call) {
+  void write_tickets(Call& call) {
+    call.keep_loans();
     static_assert(sizeof(wire::Ticket) == detail::kTicketBytes);
     wire::Ticket ticket;
     for (const detail::Loan& loan : call.loans) {

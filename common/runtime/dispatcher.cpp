@@ -439,6 +439,7 @@ void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
   seat.state = State::empty;
   vacated_.push_back(index);
 
+  const bool is_blameless = verdict.code == ErrorCode::reclaimed || verdict.is_excused;
   for (const auto& [call, number] : orphans | std::views::reverse) {
     const bool may_have_started = !verdict.calls_started || number <= *verdict.calls_started;
     const std::string who = fmt::format("{} on {}", catalog_.name_of(*call), node);
@@ -446,9 +447,17 @@ void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
       call->fail(make_error(ErrorCode::cancelled, "{} was cancelled", who));
     } else if (call->is_of_group()) {
       call->fail(make_error(verdict.code, "{} failed: {}", who, verdict.cause));
-    } else if (!may_have_started ||
-               (verdict.code == ErrorCode::reclaimed && call->policy.may_repeat()) ||
+    } else if (!may_have_started) {
+      requeue(*call);
+    } else if (number <= verdict.last_unrepeatable && call->policy.may_repeat()) {
+      call->fail(
+          make_error(verdict.code,
+                     "{} failed, and cannot run again, since it may have written over leased "
+                     "memory that it had read. Write results to another part of it: {}",
+                     who, verdict.cause));
+    } else if ((is_blameless && call->policy.may_repeat()) ||
                call->failed_tries++ < call->policy.retries) {
+      call->restore_loans();
       requeue(*call);
     } else {
       const std::string tries =

@@ -47,6 +47,10 @@ struct Verdict {
   std::optional<std::uint64_t> calls_started{};
   /// The executor has confirmed that the worker runs no call of ours, and will start none.
   bool is_fenced = false;
+  /// Calls up to this one may have written over leased memory that they had read.
+  std::uint64_t last_unrepeatable = 0;
+  /// The client was suspended, so that a repeatable call runs again, as after a reclaim.
+  bool is_excused = false;
 };
 
 /// Spreads a lease's calls over its workers. Any number of threads may call; one more, the lease's

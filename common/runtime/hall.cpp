@@ -19,13 +19,14 @@ wire::WorkerPage& page_in(const Mapping& memory) {
 
 }  // namespace
 
-void Hall::admit(transport::AnyLink link, Mapping page) {
+void Hall::admit(transport::AnyLink link, Mapping page, std::uint32_t guest) {
   // A desk notes in its page when the serving began, which for the owner's is also true of ours.
-  auto desk = Desk::over(std::move(link),
-                         {service_.code, service_.function_count, service_.hot_for,
-                          page.size() > 0 ? page_in(page) : service_.page, service_.outreach});
+  Service own{service_.code, service_.function_count, service_.hot_for,
+              page.size() > 0 ? page_in(page) : service_.page, service_.outreach};
+  if (guest != 0) own.has_others_waiting = [=, this] { return has_call_besides(guest); };
+  auto desk = Desk::over(std::move(link), own);
   const std::lock_guard lock(mutex_);
-  arrivals_.push_back({std::move(page), std::move(desk)});
+  arrivals_.push_back({std::move(page), std::move(desk), guest});
   has_arrivals_ = true;
   doorbell_.raise();
 }
@@ -52,12 +53,19 @@ bool Hall::at_each_desk(const Action& action) {
   for (Client& client : clients_) {
     try {
       if (!client.failure && action(*client.desk)) any = true;
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::timed_out) on_abandoned_(client.guest);
       client.failure = std::current_exception();
       client.failed_at = Clock::now();
     }
   }
   return any;
+}
+
+bool Hall::has_call_besides(std::uint32_t guest) {
+  const auto own = std::ranges::find(clients_, guest, &Client::guest);
+  return has_arrivals_ ||
+         at_each_desk([&](Desk& desk) { return &desk != own->desk.get() && desk.has_call(); });
 }
 
 void Hall::sleep(Duration most) {

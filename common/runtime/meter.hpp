@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <csignal>
+
+#include "common/wire/frame.hpp"
 #include "common/wire/page.hpp"
 
 namespace fallow::runtime {
@@ -14,11 +17,15 @@ class Meter {
   }
 
   /// Counts the next call, and returns whether to run it. A doomed worker waits here for its end.
-  bool begin_call() {
+  bool begin_call(const wire::Head& request) {
     ++number_;
-    return (page_.calls.fetch_add(1) & ~wire::WorkerPage::kCount) == 0 || obey_marks();
+    return (page_.calls.fetch_add(1) & ~wire::WorkerPage::kCount) == 0 || obey_marks(request);
   }
   void end_call() { page_.calls_finished.store(number_, std::memory_order_relaxed); }
+  void die_if_terminated() const {
+    if (page_.is_terminated.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      (void)raise(SIGKILL);
+  }
   [[nodiscard]] bool is_dismissed() const {
     return (page_.calls & wire::WorkerPage::kDismissed) != 0;
   }
@@ -43,9 +50,14 @@ class Meter {
  private:
   static std::int64_t nanoseconds(Time time) { return Duration(time.time_since_epoch()).count(); }
 
-  [[gnu::cold]] bool obey_marks() {
+  [[gnu::cold]] bool obey_marks(const wire::Head& request) {
     if (is_dismissed()) return false;
     while ((page_.calls & wire::WorkerPage::kDoomed) != 0) pause();
+    // A group's call cannot go to another worker.
+    if ((page_.calls & wire::WorkerPage::kSpent) != 0 && !request.has(wire::kOfGroup)) {
+      --page_.calls;
+      _exit(0);
+    }
     const bool skips = number_ > page_.recalled_after && number_ <= page_.recalled_up_to;
     if (number_ >= page_.recalled_up_to) page_.calls &= ~wire::WorkerPage::kRecalled;
     if (skips) ++page_.calls_skipped;

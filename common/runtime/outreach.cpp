@@ -2,6 +2,7 @@
 
 #include "common/group/rank.hpp"
 #include "common/memory/reach.hpp"
+#include "common/memory/read_set.hpp"
 
 namespace fallow::runtime {
 
@@ -58,6 +59,7 @@ class Outreach::State final : public memory::Line {
     if (!ending.failure && status <= FALLOW_BAD_ARGUMENT) ending.failure = last_failure_;
     last_failure_.reset();
     has_used_memory_ = false;
+    read_.clear();
     standing_ = {};
     return ending;
   }
@@ -66,6 +68,7 @@ class Outreach::State final : public memory::Line {
     return last_failure_ && std::string_view(thrown.what()) == last_failure_->what();
   }
   [[nodiscard]] bool has_threads() const { return connector_ || reach_; }
+  void count_calls_in(wire::WorkerPage& page) { page_ = &page; }
 
  private:
   std::optional<group::Rank>& current_rank() { return standing_.epoch != 0 ? member_ : alone_; }
@@ -113,7 +116,10 @@ class Outreach::State final : public memory::Line {
         fail(ErrorCode::invalid_argument, "the lease has no memory. Lease some, and attach it");
       } else if (order.what == FALLOW_DETAIL_READ) {
         reach->read(order.number, {static_cast<std::byte*>(order.out), order.count});
+        read_.add(order.number, order.count);
       } else if (order.what == FALLOW_DETAIL_WRITE) {
+        if (read_.overlaps(order.number, order.count))
+          page_.load()->last_unrepeatable = page_.load()->calls & wire::WorkerPage::kCount;
         reach->write(order.number, {static_cast<const std::byte*>(order.in), order.count});
       } else {
         last_failure_ = Error(ErrorCode::version_mismatch,
@@ -231,6 +237,8 @@ class Outreach::State final : public memory::Line {
   std::optional<wire::Dial> dial_;
   std::optional<Error> memory_gone_;
   bool has_used_memory_ = false;  ///< In this call.
+  memory::ReadSet read_;
+  std::atomic<wire::WorkerPage*> page_{nullptr};
   std::optional<memory::Reach> reach_;
 };
 
@@ -259,6 +267,8 @@ bool Outreach::is_thrown_on() const {
     return false;
   }
 }
+
+void Outreach::count_calls_in(wire::WorkerPage& page) { state_->count_calls_in(page); }
 
 bool Outreach::has_threads() const { return state_->has_threads(); }
 

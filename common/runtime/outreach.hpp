@@ -8,6 +8,7 @@
 #include "common/base/lineage.hpp"
 #include "common/post/post.hpp"
 #include "common/wire/frame.hpp"
+#include "common/wire/page.hpp"
 
 namespace fallow::runtime {
 
@@ -24,6 +25,8 @@ class Outreach : Pinned {
   int perform(fallow_order& order) noexcept;
 
   /// The call that is about to run is one of a group call.
+  /// The page of the channel whose calls come next.
+  void count_calls_in(wire::WorkerPage& page);
   void begin_call(const wire::Standing& standing);
 
   struct Ending {

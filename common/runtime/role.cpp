@@ -8,14 +8,19 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 
 #include "common/base/affinity.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/process.hpp"
+#include "common/runtime/private_folders.hpp"
 
 namespace fallow::runtime {
 namespace {
+
+/// Every Linux has it, it stays empty, and not even root can write there.
+constexpr const char* kEmptyFolder = "/proc/tty/ldisc";
 
 /// Runs as root, in a process that has seen nothing of the user's yet. The look-ups may be slow,
 /// and hold up only this worker.
@@ -32,6 +37,7 @@ void become(const wire::User& user, const std::string& cache) {
     mkdir(cache.c_str(), S_IRWXU);
     check_system(lchown(cache.c_str(), user.uid, user.gid), "hand over the image cache");
   }
+  if (!user.private_folders.home.empty()) enter_private_folders(user.private_folders, user.uid);
   // So that /dev/stderr can be opened.
   check_system(fchown(STDERR_FILENO, user.uid, user.gid), "hand over standard error");
   // The daemon's may hold its Kerberos tickets. A kernel without keyrings refuses, and no matter.
@@ -66,6 +72,22 @@ void limit_memory(std::uint64_t data_limit) {
   check_system(setrlimit(RLIMIT_DATA, &limit), "limit the worker's memory");
 }
 
+/// As far as the node's hard limits allow. Returns whether the stack's has changed, which the
+/// kernel heeds only for a new program.
+bool take_limits(const std::vector<wire::Limit>& limits) {
+  bool has_new_stack = false;
+  for (const auto& [number, soft] : limits) {
+    const auto resource = static_cast<__rlimit_resource>(number);
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0) continue;
+    const rlim_t old = std::exchange(limit.rlim_cur, std::min<rlim_t>(soft, limit.rlim_max));
+    if (old == limit.rlim_cur) continue;
+    check_system(setrlimit(resource, &limit), "take the caller's resource limits");
+    if (resource == RLIMIT_STACK) has_new_stack = true;
+  }
+  return has_new_stack;
+}
+
 }  // namespace
 
 void stay_with_parent() {
@@ -76,12 +98,17 @@ void stay_with_parent() {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
+bool is_without_directory() {
+  std::error_code ignored;
+  return std::filesystem::current_path(ignored) == kEmptyFolder;
+}
+
 void assume_role(const wire::Role& role, bool is_in_a_sandbox) {
-  if (role.version < wire::kOldestVersion || role.version > wire::kVersion) {
+  if (role.version != wire::kVersion) {
     fail(ErrorCode::version_mismatch,
-         "the executor speaks protocol {}, and fallow-worker (Fallow {}) speaks {} to {}. Restart "
-         "the executor",
-         role.version, FALLOW_VERSION, wire::kOldestVersion, wire::kVersion);
+         "the executor speaks protocol {}, and fallow-worker (Fallow {}) speaks {}. Restart the "
+         "executor",
+         role.version, FALLOW_VERSION, wire::kVersion);
   }
   const bool changes_user = !role.user.scratch.empty();
   pin_to(role.cpus);
@@ -95,15 +122,15 @@ void assume_role(const wire::Role& role, bool is_in_a_sandbox) {
     if (name.size() < entry.size()) setenv(name.c_str(), &entry[name.size() + 1], 1);
   }
   umask(role.umask);
-  if (chdir(role.directory.c_str()) != 0) {
-    // The node shares no file system with the caller.
-    const std::string fallback = changes_user ? role.user.scratch : "/tmp";
-    check_system(chdir(fallback.c_str()), "enter " + fallback);
-    setenv("PWD", fallback.c_str(), 1);
+  // Not in a folder that goes with the worker, where what it wrote would be lost in silence.
+  if ((is_in_a_sandbox && role.directory == "/tmp") || chdir(role.directory.c_str()) != 0) {
+    check_system(chdir(kEmptyFolder), "enter an empty folder");
+    setenv("PWD", kEmptyFolder, 1);
   }
+  const bool has_new_stack = take_limits(role.limits);
   if (changes_user) setenv("TMPDIR", role.user.scratch.c_str(), 1);
   // What the look-ups left in memory was read as root, and must not stay for the user's code.
-  if (!role.fresh_start && !changes_user) return;
+  if (!role.fresh_start && !changes_user && !has_new_stack) return;
   execl("/proc/self/exe", program_invocation_name, nullptr);
   fail_errno("restart the worker in the caller's environment");
 }

@@ -18,6 +18,10 @@ using wire::Kind;
 using wire::Place;
 using wire::require;
 
+/// How long a guest has for each step of a call while others wait, and for each byte that it moves.
+constexpr Duration kGuestAnswersWithin = 2s;
+constexpr Duration kGuestTakesPerByte = 20ns;
+
 /// A loan that the worker cannot reach in place.
 struct Copy {
   Scratch scratch;
@@ -31,15 +35,19 @@ class Server final : Invocation {
   Server(Link& link, const Service& service)
       : Invocation(service.outreach), link_(link), service_(service) {
     tidy();
+    if constexpr (!Link::kSharesMemory) {
+      if (service_.has_others_waiting) link_.heed([this] { check_guest(); });
+    }
   }
 
   [[noreturn, gnu::noinline]] void run() {
+    if (service_.outreach != nullptr) service_.outreach->count_calls_in(service_.page);
     errno_ = &errno;
     for (;;) {
       request_ = await_call();
       // A reply that still needs us would wait for the whole of the next call, or die with it.
       link_.flush();
-      move_on(take_call(meter_.begin_call()));
+      move_on(take_call(meter_.begin_call(request_)));
     }
   }
 
@@ -52,13 +60,16 @@ class Server final : Invocation {
     request_ = *head;
     errno_ = &errno;
     meter_.note_start();
-    const bool runs = meter_.begin_call();
+    service_.outreach->count_calls_in(service_.page);
+    begin_step(0);
+    const bool runs = meter_.begin_call(request_);
     // Its client has been told that we are done with its memory.
     if (!runs && meter_.is_dismissed()) return false;
     bool is_tidy = false;
     try {
       is_tidy = take_call(runs);
       // Still in the call, so that a client that dies now has us stopped, and not waiting for ever.
+      begin_step(0);
       link_.flush();
     } catch (const Error&) {
       meter_.end_call();
@@ -70,6 +81,20 @@ class Server final : Invocation {
 
  private:
   [[nodiscard]] const transport::Geometry& geometry() const { return link_.geometry(); }
+
+  void begin_step(std::size_t bytes) {
+    step_bytes_ = bytes;
+    step_due_ = {};
+  }
+
+  /// Runs in every wait for the client. One that is stopped, as by Ctrl-Z, may never answer.
+  void check_guest() {
+    if (!service_.has_others_waiting) return;
+    if (step_due_ == Time())
+      step_due_ = Clock::now() + kGuestAnswersWithin + step_bytes_ * kGuestTakesPerByte;
+    if (Clock::now() > step_due_ && service_.has_others_waiting())
+      fail(ErrorCode::timed_out, "a guest has stopped answering");
+  }
 
   /// Returns false if it has left something to tidy.
   [[gnu::always_inline]] bool take_call(bool runs) {
@@ -150,7 +175,9 @@ class Server final : Invocation {
     const unsigned window = geometry().window();
     const Head* head = nullptr;
     for (Patience patience(200us); (head = link_.poll(window)) == nullptr;) {
-      if (!patience.keep_polling()) link_.sleep(window, kForever);
+      if (patience.keep_polling()) continue;
+      check_guest();
+      link_.sleep(window, service_.has_others_waiting ? 100ms : kForever);
     }
     link_.consume(window);
     return *head;
@@ -206,6 +233,7 @@ class Server final : Invocation {
     *errno_ = 0;  // If the call crashes, this says whether it was refused memory.
     try {
       status = service_.code.run(request_.function, *this);
+      meter_.die_if_terminated();
       return true;
     } catch (const std::bad_alloc&) {
       send_exception(Kind::no_memory);
@@ -220,6 +248,7 @@ class Server final : Invocation {
   [[gnu::noinline]] void conclude(int status, Duration elapsed) {
     // A child that the function forked must not go on to serve the channel beside its parent.
     if (lineage_.is_inherited()) _exit(status);
+    begin_step(reply().size());
     const bool has_failed = status != 0 || refused_size() != 0 || broken_;
     if (take_reached_out() && !stop_reaching_out(has_failed && status == 0 ? 1 : status)) return;
     if (has_failed) return send_failure(status);
@@ -260,6 +289,7 @@ class Server final : Invocation {
       const auto* region =
           request_.has(wire::kByReference) ? input_scratch_.region(link_, into.size()) : nullptr;
       if (region != nullptr) {
+        begin_step(into.size());
         link_.read(*region, into, where);
       } else {
         stream_in(into, Kind::want_input, 0);
@@ -281,6 +311,7 @@ class Server final : Invocation {
 
   /// Says something during a call, and returns the client's answer.
   Head ask(unsigned slot, Kind kind, std::size_t size, std::uint8_t flags, std::size_t loan = 0) {
+    begin_step(0);
     Head& head = link_.compose(slot);
     head.capacity = loan;
     head.kind = kind;
@@ -329,6 +360,7 @@ class Server final : Invocation {
     } else {
       const auto* region =
           copy.ticket.is_reachable != 0 ? copy.scratch.region(link_, copy.bytes.size()) : nullptr;
+      begin_step(copy.bytes.size());
       if (region != nullptr && is_outward) link_.write(*region, copy.bytes, copy.ticket.where);
       if (region != nullptr && !is_outward) link_.read(*region, copy.bytes, copy.ticket.where);
       return region != nullptr;
@@ -401,6 +433,7 @@ class Server final : Invocation {
         if (offer.kind == Kind::stream) return stream_out(bytes);
         require(offer.kind == Kind::room && region != nullptr, "room that was not asked for");
       }
+      begin_step(bytes.size());
       link_.write(*region, bytes, get_reference(offer, Place::room));
       return wire::kByReference;
     }
@@ -419,6 +452,8 @@ class Server final : Invocation {
 
   [[gnu::cold]] void send_exception(Kind kind, const Halt* halt = nullptr) {
     if (lineage_.is_inherited()) _exit(1);
+    meter_.die_if_terminated();
+    begin_step(0);
     if (broken_) std::rethrow_exception(broken_);
     if (take_reached_out() &&
         !stop_reaching_out(service_.outreach->is_thrown_on() ? FALLOW_BAD_ARGUMENT : 1))
@@ -466,6 +501,8 @@ class Server final : Invocation {
   std::size_t borrowed_ = 0;  ///< How many of them this call uses.
   std::exception_ptr broken_;
   bool has_quit_ = false;
+  std::size_t step_bytes_ = 0;
+  Time step_due_;  ///< Set at the step's first wait.
 };
 
 template <transport::Link Link>

@@ -12,12 +12,15 @@ struct Service {
   Duration hot_for;
   wire::WorkerPage& page;
   Outreach* outreach = nullptr;
+  /// For a guest's channel: whether another client's call is waiting.
+  std::function<bool()> has_others_waiting{};
 };
 
 /// The worker's loop: answers calls on `link` until it breaks, which it reports by throwing.
 [[noreturn]] void serve(transport::AnyLink link, const Service& service);
 
-/// One channel of a worker that has several. Its methods throw once the link has broken.
+/// One channel of a worker that has several. Its methods throw once the link has broken, and with
+/// `timed_out` if a guest that does not answer holds up the others.
 class Desk : Pinned {
  public:
   static std::unique_ptr<Desk> over(transport::AnyLink link, const Service& service);

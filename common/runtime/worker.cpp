@@ -3,15 +3,18 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
 #include "common/memory/store.hpp"
+#include "common/runtime/call_limit.hpp"
 #include "common/runtime/faults.hpp"
 #include "common/runtime/hall.hpp"
 #include "common/runtime/outreach.hpp"
+#include "common/runtime/printing.hpp"
 #include "common/runtime/role.hpp"
 #include "common/wire/limits.hpp"
 #include "common/wire/program.hpp"
@@ -76,6 +79,11 @@ class Worker {
       if (const auto* entry = std::get_if<wire::Enter>(&order))
         surroundings.enter(*entry, std::move(packet->fds.at(0)));
       const std::string& library = surroundings.library;
+      if (std::get<wire::Load>(order).has_stdout) {
+        check_system(dup2(packet->fds.at(packet->fds.size() - 1).get(), STDOUT_FILENO),
+                     "take a pipe for standard output");
+        packet->fds.pop_back();
+      }
       Fd& page = packet->fds.at(packet->fds.size() - 1);
       load(std::get<wire::Load>(std::move(order)), page.get(), [&](const wire::Load& what) {
         if (what.abi == wire::Abi::store) {
@@ -95,11 +103,17 @@ class Worker {
 
   void load(wire::Load order, int page_file, const Loader& loader) {
     load_ = std::move(order);
-    fcntl(control_.fd(), F_SETFD, FD_CLOEXEC);
+    close_on_exec_from(wire::kControlFd);
+    Fd output = load_.has_stdout ? duplicate(STDOUT_FILENO) : Fd();
+    // Or the words of one line would be mixed with other workers'.
+    if (output) (void)setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
+    lacks_directory_ = is_without_directory();
     page_ = map_page(page_file);
     watch_for_faults(page());
     page().is_loading = 1;
     code_ = loader(load_);
+    if (output) code_ = awaiting_output(std::move(code_), std::move(output), page());
+    if (load_.most_calls != 0) code_ = with_call_limit(std::move(code_), load_.most_calls, page());
     page().is_loading = 0;
     load_.init = {};
   }
@@ -135,10 +149,11 @@ class Worker {
     if (!owner) return;
     const Service service{*code_, load_.functions.size(), load_.hot_for, page(),
                           &outreach_.emplace(std::exchange(premises_, {}), load_.hot_for)};
+    close_on_exec_from(wire::kControlFd);  // libfabric's are not, by themselves.
     if (!load_.is_shared) serve(std::move(owner->link), service);
 
     raise_file_limit();
-    hall_.emplace(service);
+    hall_.emplace(service, [this](std::uint32_t guest) { report(wire::Abandoned{guest}); });
     seat(std::move(*owner));
     // A thread of its own, so that a long call keeps no guest from the other workers.
     start_thread("fallow-door", [this] {
@@ -148,7 +163,7 @@ class Worker {
   }
 
   void seat(Arrival arrival) {
-    hall_->admit(std::move(arrival.link), std::move(arrival.page));
+    hall_->admit(std::move(arrival.link), std::move(arrival.page), arrival.guest);
     report(wire::Seated{arrival.guest});
   }
 
@@ -161,12 +176,17 @@ class Worker {
   std::optional<Arrival> await_client() {
     while (auto packet = next_packet()) {
       const auto order = std::get<wire::Listen>(wire::decode<wire::Order>(packet->data));
-      if (order.guest == 0 && !packet->fds.empty()) open_post(std::move(packet->fds[0]), order);
+      if (order.guest == 0 && !packet->fds.empty()) {
+        open_post(std::move(packet->fds[0]), order);
+        terminator_ = std::move(packet->fds.at(1));
+        signal_on_input(terminator_.get(), SIGTERM);
+      }
       try {
         Mapping own_page = order.guest == 0 ? Mapping() : map_page(packet->fds.at(0).get());
         const auto listener = transport::listen(
             order.transport, {order.address, load_.secret, order.ports, load_.is_shared});
-        report(wire::Listening{order.transport, listener->endpoint(), "", getpid(), order.guest});
+        report(wire::Listening{order.transport, listener->endpoint(), "", getpid(), order.guest,
+                               lacks_directory_});
         if (auto link = listener->accept(control_.fd()))
           return Arrival{std::move(*link), std::move(own_page), order.guest};
       } catch (const Error& error) {
@@ -178,6 +198,8 @@ class Worker {
 
   PacketSocket control_;
   wire::Load load_;
+  bool lacks_directory_ = false;
+  Fd terminator_;
   Mapping page_;
   std::unique_ptr<Code> code_;
   std::optional<post::Premises> premises_;

@@ -1,6 +1,7 @@
 #include "common/transport/arena.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include <bit>
 
@@ -9,6 +10,18 @@
 #include "common/wire/limits.hpp"
 
 namespace fallow::transport {
+namespace {
+
+/// Those that lie wholly in `bytes`.
+void drop_pages(ByteSpan bytes) {
+  const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
+  const std::size_t skipped = round_up(start, page_size()) - start;
+  if (bytes.size() < skipped + page_size()) return;
+  madvise(bytes.data() + skipped, (bytes.size() - skipped) / page_size() * page_size(),
+          MADV_REMOVE);
+}
+
+}  // namespace
 
 void Pool::commit_slowly() const {
   // In pieces, because a signal undoes the piece that it interrupts.
@@ -71,13 +84,33 @@ void Arena::release(const std::byte* block) noexcept {
     classes_[pool->block_size].free.push_back(const_cast<std::byte*>(block));
     return;
   }
-  if (pool->bytes.size() > kMostCached) {
+  if (pool->bytes.size() > most_cached_) {
     destroy_pool(*pool);
     return;
   }
   cached_.push_front(pool);
   cached_bytes_ += pool->bytes.size();
-  while (cached_bytes_ > kMostCached) {
+  shrink_cache();
+}
+
+void Arena::trim() noexcept {
+  const std::lock_guard lock(mutex_);
+  most_cached_ = 0;
+  shrink_cache();
+  for (auto& [size, sized] : classes_) {
+    std::ranges::sort(sized.free);
+    ByteSpan run;
+    for (std::byte* block : sized.free) {
+      if (block != run.data() + run.size()) drop_pages(std::exchange(run, {block, 0}));
+      run = {run.data(), run.size() + size};
+    }
+    drop_pages(run);
+    drop_pages(sized.unused);
+  }
+}
+
+void Arena::shrink_cache() {
+  while (cached_bytes_ > most_cached_) {
     cached_bytes_ -= cached_.back()->bytes.size();
     destroy_pool(*cached_.back());
     cached_.pop_back();
@@ -123,8 +156,7 @@ void Arena::destroy_pool(const Pool& pool) {
   // A registration would go on pointing at the old pages.
   for (Exposures* exposures : exposures_) exposures->withdraw(pool);
   std::size_t size = pool.bytes.size();
-  fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-            static_cast<off_t>(pool.file_offset), static_cast<off_t>(size));
+  drop_pages(pool.bytes);
 
   Segment& segment = *std::ranges::find_if(segments_, [&](const Segment& candidate) {
     return pool.file_offset < candidate.file_offset + candidate.memory.size();

@@ -83,6 +83,11 @@ class Arena : public std::enable_shared_from_this<Arena>, Pinned {
   Block allocate(std::size_t size);
   void release(const std::byte* block) noexcept;
 
+  /// For when the lease has ended: gives back every page that no block has, and caches no more.
+  void trim() noexcept;
+  /// For when nothing more can be allocated. A program may keep blocks of thousands of leases.
+  void close_file() noexcept { file_.reset(); }
+
   [[nodiscard]] int fd() const { return file_.get(); }
 
   /// The pool that holds all of `bytes`, or null. Takes no lock.
@@ -121,6 +126,7 @@ class Arena : public std::enable_shared_from_this<Arena>, Pinned {
   const Pool& carve(Segment& segment, std::size_t offset, std::size_t size, std::size_t block_size);
   Segment& add_segment(std::size_t least);
   void destroy_pool(const Pool& pool);
+  void shrink_cache();
 
   Fd file_;
   Lineage lineage_;
@@ -134,6 +140,7 @@ class Arena : public std::enable_shared_from_this<Arena>, Pinned {
   std::map<std::size_t, SizeClass> classes_;
   std::list<const Pool*> cached_;  ///< Newest first.
   std::size_t cached_bytes_ = 0;
+  std::size_t most_cached_ = kMostCached;
   std::vector<Exposures*> exposures_;
 };
 

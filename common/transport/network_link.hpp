@@ -78,6 +78,8 @@ class NetworkLink : Pinned {
   [[nodiscard]] bool has_arrived(unsigned slot) const { return (arrived_ & bit(slot)) != 0; }
   /// Makes room for more frames, which otherwise only sending does.
   virtual void replenish() = 0;
+  /// Whether a write may return before the peer's memory has its bytes.
+  [[nodiscard]] virtual bool ends_writes_early() const { return false; }
   /// `check` runs now and then in every wait for the device, and may end it by throwing.
   void heed(std::function<void()> check) { check_ = std::move(check); }
 

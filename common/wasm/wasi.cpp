@@ -157,9 +157,18 @@ Wasi::Wasi(Instance& instance, Setting setting)
     grant(folder.source, folder.target, folder.read_only);
     folders_.mark(first_files_.back().fd.get(), folder.read_only);
   }
+  // A module that another compiler has made has no working directory.
+  std::string prefix;
+  if (instance_.outline().find("fallow_enter_directory", ":")) {
+    std::error_code ignored;
+    const bool has_root = std::ranges::count(setting_.folders, "/", &wire::Mount::target) > 0;
+    const std::string directory = has_root ? "/" : std::filesystem::current_path(ignored).string();
+    set_variable(setting_.environment, "FALLOW_DIRECTORY=" + directory);
+    prefix = directory == "/" ? directory : directory + "/";
+  }
   // The deepest first, since that is the one that holds.
   for (const wire::Mount& folder : setting_.folders | std::views::reverse)
-    grant_relative_names(folder);
+    grant_relative_names(folder, prefix);
   set_variable(setting_.environment, "HOSTNAME=" + host_name());
   raise_file_limit();
   reset();
@@ -173,9 +182,9 @@ void Wasi::grant(const std::string& path, const std::string& name, bool is_read_
   first_files_.push_back({std::move(folder), is_read_only, true, name});
 }
 
-/// A module has no working folder. Its C library looks for the granted name that a path starts
-/// with, so a folder also gets the names that it has from ours.
-void Wasi::grant_relative_names(const wire::Mount& folder) {
+/// A module's C library puts `prefix` before a relative path, and looks for the granted name that
+/// this starts with. So a folder also gets the names that it has from our directory.
+void Wasi::grant_relative_names(const wire::Mount& folder, const std::string& prefix) {
   namespace fs = std::filesystem;
   std::error_code ignored;
   const fs::path here = fs::current_path(ignored);
@@ -186,13 +195,17 @@ void Wasi::grant_relative_names(const wire::Mount& folder) {
        down.empty() || down == "." || *down.begin() == ".." ? fs::path() : down)
     places.push_back(places.back() / step);
   for (const fs::path& place : places) {
-    const std::string name = place.lexically_relative(here);
+    const std::string relative = place.lexically_relative(here);
+    const std::string name = relative == "." && prefix.size() > 1
+                                 ? prefix.substr(0, prefix.size() - 1)
+                             : prefix == "/" ? relative
+                                             : prefix + relative;
     // To that library "/a" and "a" are one name.
     const bool is_taken = std::ranges::any_of(first_files_, [&](const File& file) {
       return file.granted_as == name || file.granted_as == "/" + name ||
              (name == "." && file.granted_as == "/");
     });
-    if (name.empty() || is_taken || access(place.c_str(), R_OK) != 0) continue;
+    if (relative.empty() || is_taken || access(place.c_str(), R_OK) != 0) continue;
     grant(place, name, folder.read_only);
     File& granted = first_files_.back();
     granted.is_read_only = folders_.is_read_only(granted.fd.get(), folder.read_only);

@@ -68,7 +68,7 @@ class Wasi : Pinned {
   void proc_exit(std::uint32_t status);
 
   void grant(const std::string& path, const std::string& name, bool is_read_only);
-  void grant_relative_names(const wire::Mount& folder);
+  void grant_relative_names(const wire::Mount& folder, const std::string& prefix);
   void put_texts(const std::vector<std::string>& texts, Address pointers, Wide place);
   void put_sizes(const std::vector<std::string>& texts, Address count, Address bytes);
 

@@ -20,14 +20,6 @@ namespace fallow::wire {
 template <class T>
 concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
 
-/// A field at a message's end that an earlier release does not send.
-template <class T>
-struct Later {
-  T& value;
-};
-template <class T>
-Later(T&) -> Later<T>;
-
 class Encoder {
  public:
   template <class... Fields>
@@ -43,10 +35,6 @@ class Encoder {
     bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
   }
   void put(Duration value) { put(value.count()); }
-  template <class T>
-  void put(const Later<T>& field) {
-    put(field.value);
-  }
   void put(const std::string& text) {
     put(static_cast<std::uint32_t>(text.size()));
     bytes_ += text;
@@ -102,10 +90,6 @@ class Decoder {
     std::memcpy(&value, take(sizeof value).data(), sizeof value);
   }
   void get(bool& value) { value = next<std::uint8_t>() != 0; }
-  template <class T>
-  void get(Later<T>& field) {
-    if (!bytes_.empty()) get(field.value);
-  }
   void get(Duration& value) {
     value = std::clamp(Duration(next<Duration::rep>()), Duration(0), kForever);
   }

@@ -24,13 +24,35 @@ inline constexpr std::size_t kLongestProblem = 8192;
 /// worker serves leased memory. With `wasm`, the image has a module.
 enum class Abi : std::uint8_t { fallow, rfaas, program, store, wasm };
 
+/// A lease's own /tmp, /var/tmp, /dev/shm and IPC namespace on a node.
+struct PrivateFolders {
+  // The mounts in its home.
+  static constexpr const char* kSharedMemory = "shm";
+  static constexpr const char* kIpc = "ipc";
+
+  std::string home{};  ///< Where they are kept. Empty if the worker has the node's.
+  Bytes shared_memory = 0;
+  std::vector<std::string> named{};  ///< Paths that must still lead to the node's files.
+  std::string directory{};           ///< The caller's.
+
+  void fields(auto& visit) { visit(home, shared_memory, named, directory); }
+};
+
 /// Whom a worker of a root executor runs as.
 struct User {
   UserId uid = 0;
   std::uint32_t gid = 0;
   std::string scratch;  ///< A folder to make for the user. Empty if the worker stays who it is.
+  PrivateFolders private_folders{};
 
-  void fields(auto& visit) { visit(uid, gid, scratch); }
+  void fields(auto& visit) { visit(uid, gid, scratch, private_folders); }
+};
+
+struct Limit {
+  int resource = 0;  ///< As setrlimit numbers them.
+  std::uint64_t soft = 0;
+
+  void fields(auto& visit) { visit(resource, soft); }
 };
 
 /// Turns a spare into a lease's worker.
@@ -47,13 +69,16 @@ struct Role {
   std::uint32_t version = kVersion;
   std::string
       cache{};  ///< A folder to make for the user, as the scratch folder is, unless it exists.
+  std::vector<Limit> limits{};
 
   void fields(auto& visit) {
-    visit(version, cpus, environment, directory, umask, fresh_start, user, data_limit, cache);
+    visit(version, cpus, environment, directory, umask, fresh_start, user, data_limit, cache,
+          limits);
   }
 };
 
-/// Follows the Role. It comes with the code, unless that is in an image, and then a WorkerPage.
+/// Follows the Role. It comes with the code, unless that is in an image, then a WorkerPage, and
+/// with `has_stdout` a pipe.
 struct Load {
   std::string code_path;  ///< Where the client found the code. The node may not have it.
   Abi abi = Abi::fallow;
@@ -66,24 +91,27 @@ struct Load {
   Bytes headroom = 0;      ///< What it may use for itself and its links.
   Bytes memory = 0;        ///< The worker's.
   std::vector<Mount>
-      folders{};  ///< What a module is granted. Each source is as the worker sees it.
+      folders{};            ///< What a module is granted. Each source is as the worker sees it.
+  bool has_stdout = false;  ///< Standard output has a pipe of its own.
+  std::uint64_t most_calls = 0;  ///< 0 is any number.
 
   void fields(auto& visit) {
-    visit(code_path, abi, functions, init, hot_for, secret, Later{is_shared}, Later{stored},
-          Later{headroom}, Later{memory}, Later{folders});
+    visit(code_path, abi, functions, init, hot_for, secret, is_shared, stored, headroom, memory,
+          folders, has_stdout, most_calls);
   }
 };
 
 /// Asks for a way in. It replaces any earlier one that the client has not used.
 /// For a guest it comes with the WorkerPage that counts that guest's calls; and for the owner,
-/// the first time, with the socket for notes (see post.hpp).
+/// the first time, with the socket for notes (see post.hpp) and a pipe on which a byte means
+/// SIGTERM.
 struct Listen {
   std::string transport;
   std::string address;
   PortRange ports{};
   std::uint32_t guest = 0;  ///< 0 is the owner.
 
-  void fields(auto& visit) { visit(transport, address, ports, Later{guest}); }
+  void fields(auto& visit) { visit(transport, address, ports, guest); }
 };
 
 using Order = std::variant<Role, Load, Listen, Enter>;
@@ -102,8 +130,9 @@ struct Listening {
   std::string problem;
   std::int32_t pid = 0;  ///< In a sandbox, the launcher's child is not the worker.
   std::uint32_t guest = 0;
+  bool lacks_directory = false;
 
-  void fields(auto& visit) { visit(transport, endpoint, problem, pid, Later{guest}); }
+  void fields(auto& visit) { visit(transport, endpoint, problem, pid, guest, lacks_directory); }
 };
 
 /// In a shared lease: a client has come in, and the worker can listen for the next.
@@ -113,6 +142,13 @@ struct Seated {
   void fields(auto& visit) { visit(guest); }
 };
 
-using Report = std::variant<LoadFailed, Listening, Seated>;
+/// A guest has stopped answering in the middle of its call, and others were waiting.
+struct Abandoned {
+  std::uint32_t guest = 0;
+
+  void fields(auto& visit) { visit(guest); }
+};
+
+using Report = std::variant<LoadFailed, Listening, Seated, Abandoned>;
 
 }  // namespace fallow::wire

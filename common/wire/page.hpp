@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "common/base/fd.hpp"
+#include "common/base/futex.hpp"
 #include "common/base/mapping.hpp"
 
 namespace fallow::wire {
@@ -18,12 +19,15 @@ struct WorkerPage {
   static constexpr std::uint64_t kDoomed = 1ULL << 63;    ///< Start nothing more.
   static constexpr std::uint64_t kRecalled = 1ULL << 62;  ///< Skip the recalled calls.
   static constexpr std::uint64_t kDismissed = 1ULL
-                                              << 61;  ///< The guest has left: close its channel.
-  static constexpr std::uint64_t kCount = kDismissed - 1;
+                                              << 61;   ///< The guest has left: close its channel.
+  static constexpr std::uint64_t kSpent = 1ULL << 60;  ///< The worker's own: exit at the next call.
+  static constexpr std::uint64_t kCount = kSpent - 1;
 
   /// Counted before each call, so an exit report proves which calls never started.
   std::atomic<std::uint64_t> calls;
   std::atomic<std::uint64_t> calls_finished;
+  /// Set before SIGTERM. What a function returns after that may be cut short, and is not sent.
+  std::atomic<std::uint8_t> is_terminated;
   std::atomic<std::uint64_t> calls_skipped;
   std::atomic<std::uint64_t> recalled_after;
   std::atomic<std::uint64_t> recalled_up_to;
@@ -43,6 +47,13 @@ struct WorkerPage {
 
   /// Counts the notes that have been posted to the worker, which so needs no system call to look.
   std::atomic<std::uint32_t> notes;
+
+  /// The bytes of standard output that the executor has read, and that the client has written out.
+  std::atomic<std::uint32_t> output_taken;
+  std::atomic<std::uint32_t> output_printed;
+
+  /// The last call that has written over leased memory which it had read, and so cannot run again.
+  std::atomic<std::uint64_t> last_unrepeatable;
 };
 
 /// The executor's side of a WorkerPage.
@@ -68,13 +79,22 @@ class WatchedPage {
 
   [[nodiscard]] std::uint64_t calls_started() const;
   [[nodiscard]] bool is_in_a_call() const { return page().calls_finished < calls_started(); }
+  [[nodiscard]] bool is_spent() const { return (page().calls & WorkerPage::kSpent) != 0; }
   [[nodiscard]] bool is_loading() const { return page().is_loading != 0; }
   [[nodiscard]] bool was_refused_memory() const { return page().was_refused_memory != 0; }
   [[nodiscard]] Duration time_in_call(Time now) const;
   /// Neither time is more than the worker has had since `began`.
   [[nodiscard]] Work work(Time began, Time now) const;
 
+  [[nodiscard]] std::uint64_t last_unrepeatable() const { return page().last_unrepeatable; }
+
   void count_note() { ++page().notes; }
+  void count_output_taken(std::uint32_t bytes) { page().output_taken += bytes; }
+  void count_output_printed(std::uint32_t bytes) {
+    page().output_printed += bytes;
+    futex_wake(&page().output_printed);
+  }
+  void mark_terminated() { page().is_terminated = 1; }
 
   /// Keeps the worker from starting another call, unless it is past call `number` already.
   bool doom(std::uint64_t number);

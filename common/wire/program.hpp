@@ -34,7 +34,6 @@ struct Handover {
   std::string library_path{};
   std::string preload{};
 
-  // The Load comes last, since it may grow.
   void fields(auto& visit) { visit(page, descriptors, folder, library_path, preload, load); }
 };
 

@@ -78,11 +78,12 @@ struct Enter {
   Layers own{};
   std::string variant{};  ///< Set if the image has the library ready.
   Build build{};
+  std::string directory{};  ///< The caller's.
 
   [[nodiscard]] bool has_image() const { return !base.key.empty() || !own.key.empty(); }
   void fields(auto& visit) {
     visit(sandbox, program, mounts, container, environment, has_gpus, cache, most_unpacked, kit,
-          base, own, variant, build);
+          base, own, variant, build, directory);
   }
 };
 

@@ -34,11 +34,9 @@ const Grant& Book::admit(std::uint64_t id) {
       (supply_.one_user && std::ranges::any_of(admitted_, is_another_users))) {
     fail(ErrorCode::no_capacity, "the grant's cores have gone to another lease");
   }
-  const Bytes idle_memory =
-      supply_.lendable_memory - std::min(supply_.lendable_memory, held_memory_);
   if (!supply_.reason.empty()) throw Error(ErrorCode::reclaimed, supply_.reason);
   if (!may_lend(grant.user, grant.cores)) fail(ErrorCode::reclaimed, "a Slurm job needs the cores");
-  if (grant.memory_per_worker > idle_memory / grant.workers) {
+  if (grant.memory_per_worker > idle_memory() / grant.workers) {
     fail(supply_.job_memory > 0 ? ErrorCode::reclaimed : ErrorCode::no_capacity,
          "the grant's memory has gone to a job or another lease");
   }

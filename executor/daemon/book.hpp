@@ -64,6 +64,10 @@ class Book {
 
   [[nodiscard]] const node::Supply& supply() const { return supply_; }
   [[nodiscard]] bool holds_nothing() const { return held_.empty() && held_memory_ == 0; }
+  /// What neither a job nor a lease has.
+  [[nodiscard]] Bytes idle_memory() const {
+    return supply_.lendable_memory - std::min(supply_.lendable_memory, held_memory_);
+  }
   [[nodiscard]] const std::set<unsigned>& held_cores() const { return held_; }
   [[nodiscard]] const std::map<std::uint64_t, Grant>& offered() const { return offered_; }
   [[nodiscard]] const std::map<std::uint64_t, Grant>& admitted() const { return admitted_; }

@@ -59,6 +59,16 @@ void CodeCache::make_room(Bytes size) {
   }
 }
 
+void CodeCache::shrink_idle_to(Bytes size) {
+  std::map<std::uint64_t, Entries::iterator, std::greater<>> newest_first;
+  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+    if (entry->second.claims.empty()) newest_first[entry->second.last_used] = entry;
+  }
+  for (const auto& [last_used, entry] : newest_first) {
+    entry->first.size <= size ? void(size -= entry->first.size) : erase(entry);
+  }
+}
+
 void CodeCache::erase(Entries::iterator entry) {
   used_ -= entry->first.size;
   entries_.erase(entry);

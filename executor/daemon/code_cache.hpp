@@ -34,6 +34,9 @@ class CodeCache : Pinned {
   /// Throws if there is no room for the code.
   std::unique_ptr<Claim> claim(const Key& key, std::function<void()> on_change);
 
+  /// Drops code that no lease runs, until it takes at most `size`.
+  void shrink_idle_to(Bytes size);
+
  private:
   struct Entry {
     Fd file;

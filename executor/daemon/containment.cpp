@@ -1,4 +1,6 @@
 // The part of a Session that gets workers into a sandbox, with their image.
+#include <sys/resource.h>
+
 #include "executor/daemon/entry_order.hpp"
 #include "executor/daemon/session.hpp"
 
@@ -11,12 +13,31 @@ void Session::plan_entry(const v1::HostRequest::Start& start) {
   const Premises& premises = facilities_.launcher.premises();
   enter_->cache =
       premises.scratch.exist() ? premises.scratch.cache_for(grant_.user) : settings.images.cache;
+  enter_->directory = role_.directory;
   role_.fresh_start = false;
   load_.memory = grant_.memory_per_worker;
   load_.folders = enter_->mounts;
   for (wire::Mount& folder : load_.folders) {
     if (enter_->sandbox != "process") folder.source = folder.target;
   }
+}
+
+void Session::plan_private_folders(const v1::HostRequest::Start& start) {
+  const Premises& premises = facilities_.launcher.premises();
+  if (!premises.scratch.exist() || !facilities_.settings.has_private_tmp) return;
+  private_folder_ = facilities_.launcher.hold_private_folder(grant_.user, grant_.lease);
+  std::vector<std::string> named{start.directory(), start.code_path(), start.sandbox().container(),
+                                 premises.program, premises.scratch.base()};
+  for (const auto& mount : start.sandbox().mounts()) named.push_back(mount.source());
+  for (const std::string& entry : start.environment()) {
+    for (const std::string& part : split(entry.substr(entry.find('=') + 1), ':')) {
+      if (part.starts_with("/tmp/") || part.starts_with("/var/tmp/") ||
+          part.starts_with("/dev/shm/"))
+        named.push_back(part);
+    }
+  }
+  role_.user.private_folders = {*private_folder_, grant_.workers * grant_.memory_per_worker,
+                                std::move(named), start.directory()};
 }
 
 void Session::contain(std::uint32_t index) {
@@ -26,12 +47,16 @@ void Session::contain(std::uint32_t index) {
                      .environment = facilities_.launcher.premises().environment,
                      .directory = "/",
                      .user = role_.user,
+                     .data_limit = role_.data_limit,
                      .cache = order.cache};
+  // A program's stack is laid out as it starts, and inside a sandbox the worker cannot start again.
+  std::ranges::copy_if(role_.limits, std::back_inserter(outside.limits),
+                       [](const wire::Limit& limit) { return limit.resource == RLIMIT_STACK; });
   set_variable(outside.environment,
                "PATH=" + value_of(facilities_.settings.images.outfit.build_environment, "PATH"));
   const auto tell_busy = [=, this] {
     has_filled_cache_ = true;
-    if (stream_->backlog() > 64 + 4 * workers_.size()) return;
+    if (stream_->backlog() > 64 + 16 * workers_.size()) return;
     v1::HostEvent event;
     event.set_preparing(index);
     stream_->send(std::move(event));

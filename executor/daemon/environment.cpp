@@ -61,8 +61,10 @@ Environment spare_environment(const Environment& executor) {
 Environment worker_environment(const Environment& caller, const Environment& spare,
                                std::size_t cores) {
   Environment result = caller;
-  std::erase_if(result,
-                [](const std::string& entry) { return starts_with_any(entry, kCallersOwn); });
+  std::erase_if(result, [](const std::string& entry) {
+    // That describes the cluster, and not a job.
+    return starts_with_any(entry, kCallersOwn) && !entry.starts_with("SLURM_CONF");
+  });
   for (const char* name : kThreadCounts) {
     if (value_of(result, name).empty()) set_variable(result, fmt::format("{}={}", name, cores));
   }

@@ -43,6 +43,7 @@ std::uint32_t Session::seat_guest(rpc::StreamPtr<v1::HostEvent> stream) {
   guests_[guest].stream = std::move(stream);
   v1::HostEvent event;
   event.mutable_admitted()->set_workers(grant_.workers);
+  event.mutable_admitted()->set_protocol(wire::kVersion);
   send(guest, event);
   for (const auto& [index, departure] : departures_) {
     event.mutable_reclaimed()->set_worker(index);
@@ -107,14 +108,26 @@ void Session::tell(std::uint32_t index, const wire::Seated& seated) {
 
 // Going.
 
+void Session::tell(std::uint32_t /*index*/, const wire::Abandoned& abandoned) {
+  if (!guests_.contains(abandoned.guest)) return;
+  // As after any reclaim, it runs its repeatable calls again and joins anew.
+  guests_.at(abandoned.guest).why_leaving =
+      Error(ErrorCode::reclaimed,
+            "this process stopped answering during a call, and others needed the worker");
+  see_off(abandoned.guest);
+}
+
 void Session::tell_guests(std::uint32_t index, const WorkerProcess* worker,
                           const v1::HostEvent& event) {
   for (const auto& [guest, presence] : guests_) {
     const bool is_known = worker != nullptr && worker->knows(guest);
     const std::uint64_t started = is_known ? worker->page_of(guest).calls_started() : 0;
     v1::HostEvent own = event;
-    if (own.has_reclaimed()) own.mutable_reclaimed()->set_calls_started(started);
-    if (own.has_exited()) own.mutable_exited()->set_calls_started(started);
+    const auto count = [&](auto& end) {
+      end.set_calls_started(started);
+      end.set_last_unrepeatable(is_known ? worker->page_of(guest).last_unrepeatable() : 0);
+    };
+    own.has_reclaimed() ? count(*own.mutable_reclaimed()) : count(*own.mutable_exited());
     // One that still waits for its turn will get it from the next worker.
     if (is_known || own.has_reclaimed()) send(guest, std::move(own));
   }
@@ -143,7 +156,10 @@ void Session::watch_leaving(std::uint32_t guest, Time grace_ends) {
     is_free = false;
     if (is_overdue) worker->stop();
   }
-  if (is_free) return guests_.extract(guest).mapped().stream->close({});
+  if (is_free) {
+    const Guest gone = std::move(guests_.extract(guest).mapped());
+    return gone.stream->close(gone.why_leaving);
+  }
   guests_.at(guest).leaving = facilities_.loop.after(
       is_overdue ? 20ms : 2ms, [=, this] { watch_leaving(guest, grace_ends); });
 }

@@ -6,7 +6,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "common/base/log.hpp"
 #include "common/base/text.hpp"
+#include "common/node/sandbox_probe.hpp"
 #include "common/wire/sandbox.hpp"
 
 namespace fallow::executor {
@@ -78,6 +80,12 @@ std::string stamp_of(const std::string& path) {
 ImageSettings ImageSettings::read(Config& config, bool is_site) {
   // At a site workers can open no GPU.
   ImageSettings settings{.outfit = node::Outfit::discover(current_environment(), !is_site)};
+  std::erase_if(settings.outfit.sandboxes, [&](const auto& sandbox) {
+    const std::string why = node::why_unusable(sandbox.first, sandbox.second, is_site);
+    if (!why.empty()) log::warning("the sandbox {} is not offered: {}", sandbox.first, why);
+    return !why.empty();
+  });
+  if (!settings.outfit.sandboxes.contains("bubblewrap")) settings.outfit.features.erase("bwrap");
   read_features(config, settings.outfit.features);
   read_sandboxes(config, settings);
   settings.cache = environment_variable("FALLOW_IMAGE_CACHE")

@@ -1,3 +1,5 @@
+#include <sched.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/daemon.hpp"
@@ -45,6 +47,19 @@ void try_to_confine(const Settings& settings, const char* otherwise, const char*
   }
 }
 
+/// In a child, which is the only way to tell.
+void check_namespaces() {
+  const pid_t child = check_system(fork(), "start a process");
+  if (child == 0) _exit(unshare(CLONE_NEWNS | CLONE_NEWIPC) == 0 ? 0 : errno);
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (status == 0) return;
+  fail(ErrorCode::bad_config,
+       "cannot make the namespaces for a lease's own /tmp: {}. Give the executor CAP_SYS_ADMIN, or "
+       "set private_tmp = false",
+       errno_text(shell_status(status)));
+}
+
 Premises prepare_premises(const Settings& settings) {
   Premises premises{sibling_program("fallow-worker")};
   premises.is_in_a_job = settings.slurm == SlurmMode::job;
@@ -54,6 +69,7 @@ Premises prepare_premises(const Settings& settings) {
       fail(ErrorCode::bad_config,
            "with mode = \"site\" the executor must run as root, to become each user");
     premises.scratch = ScratchFolders(settings.scratch + "/fallow-" + settings.name);
+    if (settings.has_private_tmp) check_namespaces();
   } else {
     premises.environment = spare_environment(current_environment());
   }
@@ -98,6 +114,14 @@ std::optional<Duration> stop_grace(const Settings& settings, bool is_tethered) {
   return is_tethered ? std::nullopt : std::optional(std::max(settings.stop_grace, settings.grace));
 }
 
+/// An executor that is part of a job or of a command never starts again.
+std::string unsent_file_of(const Settings& settings, const Premises& premises, bool is_tethered) {
+  if (premises.scratch.exist()) return premises.scratch.base() / "unsent";
+  if (is_tethered || settings.slurm == SlurmMode::job) return "";
+  return fmt::format("{}/unsent-{}-{}", default_state_folder(), settings.name,
+                     sha256(settings.manager).substr(0, 16));
+}
+
 void warn_if_unreachable(const Settings& settings) {
   if (rpc::is_local(settings.manager) || (settings.address && !settings.address->is_loopback()))
     return;
@@ -123,6 +147,7 @@ void run(Daemon& daemon) {
   const Premises premises = prepare_premises(settings);
   EventLoop loop;
   Launcher launcher(loop, premises);
+  settings.unsent_file = unsent_file_of(settings, premises, daemon.has_lifeline());
   rpc::Gate gate(settings.access, key);
   rpc::Client manager(settings.manager, {.key = key, .file = settings.access.key_file},
                       settings.heartbeat_timeout);

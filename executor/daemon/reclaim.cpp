@@ -45,12 +45,12 @@ std::vector<WorkerProcess*> Session::stuck_workers() const {
 void Session::tell_of_reclaim(std::uint32_t index, const WorkerProcess* worker) {
   Departure& departure = departures_.at(index);
   if (is_ending_ || std::exchange(departure.is_told, true)) return;
-  if (!client_takes_reclaim_)
-    return end(Error(ErrorCode::node_lost, "its cores were reclaimed, as " + departure.why));
   v1::HostEvent event;
   event.mutable_reclaimed()->set_worker(index);
   event.mutable_reclaimed()->set_reason(departure.why);
   event.mutable_reclaimed()->set_calls_started(worker != nullptr ? worker->calls_started() : 0);
+  if (worker != nullptr)
+    event.mutable_reclaimed()->set_last_unrepeatable(worker->page_of(0).last_unrepeatable());
   tell_guests(index, worker, event);
   stream_->send(std::move(event));
 }

@@ -2,6 +2,7 @@
 
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
+#include "common/rpc/slurm_messages.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -30,15 +31,30 @@ Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
       spares_(launcher, loop, static_cast<std::size_t>(settings.spare_workers)),
       // At a site no user may fill it alone.
       cache_(settings.code_cache, settings.code_cache / (settings.access.is_site ? 2 : 1)),
-      tally_(loop, [this](v1::NodeReport report) { uplink_->report(std::move(report)); }),
+      tally_(loop, [this](const v1::Incident& incident) { uplink_->report_incident(incident); }),
       facilities_{settings, launcher, loop, spares_, cache_, tally_} {
+  if (launcher.premises().scratch.exist()) {
+    scratch_ = std::make_unique<ScratchGuard>(facilities_, sessions_, [this] {
+      if (steward_) return steward_->hold(scratch_->why_closed());
+      node::Supply supply = book_.supply();
+      supply.reason = scratch_->why_closed();
+      book_.set_supply(supply);
+      v1::NodeReport report;
+      *report.mutable_supply() = rpc::to_wire(supply);
+      if (uplink_) uplink_->report(std::move(report));
+    });
+  }
   if (settings.slurm != SlurmMode::resident) return;
+  launcher.on_wiped = [this] { review(); };
   steward_ = std::make_unique<Steward>(
       facilities_, book_, sessions_,
       [this](v1::NodeReport report) { return uplink_ && uplink_->report(std::move(report)); });
 }
 
-Service::~Service() { end_sessions(); }
+Service::~Service() {
+  facilities_.launcher.on_wiped = {};
+  end_sessions();
+}
 
 void Service::end_sessions() {
   is_stopping_ = true;
@@ -65,8 +81,9 @@ void Service::register_with(rpc::Client& manager, const std::string& address,
                                 }};
   uplink_ = std::make_unique<Uplink>(
       facilities_.settings,
-      Uplink::Identity{address, facilities_.launcher.premises().cgroups.kind()}, book_, manager,
-      facilities_.loop, std::move(handlers));
+      Uplink::Identity{address, facilities_.launcher.premises().cgroups.kind(),
+                       facilities_.settings.unsent_file},
+      book_, manager, facilities_.loop, std::move(handlers));
   report_usage();
 }
 
@@ -264,6 +281,8 @@ void Service::admit(Visitors::iterator visitor) {
   const std::uint64_t id = start.grant();
   if (steward_) steward_->hear_hooks();
   try {
+    if (scratch_ && !scratch_->why_closed().empty())
+      throw Error(ErrorCode::no_capacity, scratch_->why_closed());
     const Grant& grant = book_.admit(id);
     tally_.on_admitted();
     log::info({.lease = grant.lease}, "lease {} of uid {}: admitted {}", grant.lease, grant.user,
@@ -271,7 +290,10 @@ void Service::admit(Visitors::iterator visitor) {
     visitor->session = std::make_unique<Session>(
         facilities_, grant, std::move(visitor->stream),
         Session::Handlers{[=, this](unsigned worker) { on_reclaimed({id, worker}); },
-                          [this] { review(); }, [=, this] { on_session_over(visitor, id); }});
+                          [this] { review(); }, [=, this] { on_session_over(visitor, id); },
+                          [this] {
+                            if (scratch_) scratch_->review();
+                          }});
   } catch (const Error& refusal) {
     lapse(id);
     return turn_away(visitor, refusal);
@@ -281,6 +303,7 @@ void Service::admit(Visitors::iterator visitor) {
   sessions_[id] = visitor->session.get();
   visitor->session->start(start, visitor->caller.gid);
   uplink_->report_usage(visitor->session->usage());
+  if (steward_) steward_->shrink_cache();
 }
 
 Service::Stay Service::join(Visitors::iterator visitor, const v1::HostRequest::Join& join) {
@@ -312,6 +335,7 @@ void Service::on_session_over(Visitors::iterator visitor, std::uint64_t grant) {
   sessions_.erase(grant);
   visitors_.erase(visitor);
   book_.release(grant);
+  if (scratch_) scratch_->review();
   tally_.on_over(usage.used());
   tally_.flush();
   uplink_->report_ended(grant);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/rpc/server.hpp"
-#include "executor/daemon/session.hpp"
+#include "executor/daemon/scratch_guard.hpp"
 #include "executor/daemon/uplink.hpp"
 #include "executor/slurm/steward.hpp"
 
@@ -70,7 +70,8 @@ class Service final : public rpc::ExecutorService {
   std::map<std::uint64_t, Subscription> lapses_;
   Visitors visitors_;
   Sessions sessions_;
-  std::unique_ptr<Steward> steward_;  ///< Only in resident mode.
+  std::unique_ptr<ScratchGuard> scratch_;  ///< Only at a site.
+  std::unique_ptr<Steward> steward_;       ///< Only in resident mode.
   Subscription orphaned_;
   bool is_stopping_ = false;
   bool is_handing_over_ = false;  ///< It is stopping, and its clients are to go elsewhere.

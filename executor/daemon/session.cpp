@@ -1,5 +1,7 @@
 #include "executor/daemon/session.hpp"
 
+#include <sys/resource.h>
+
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
 #include "common/wire/frame.hpp"
@@ -10,13 +12,21 @@
 namespace fallow::executor {
 namespace {
 
+constexpr Bytes kMostUncounted = 32 * kMiB;
+
 void check_limits(const v1::HostRequest::Start& start, const Grant& grant) {
+  if (start.protocol() != wire::kVersion) {
+    fail(ErrorCode::version_mismatch,
+         "the client is of another release than the node's executor (Fallow {}). Use the same on "
+         "both",
+         FALLOW_VERSION);
+  }
   std::size_t environment = 0;
   for (const std::string& entry : start.environment()) environment += entry.size() + 1;
   if (start.secret().size() != wire::kSecretBytes || !v1::Abi_IsValid(start.abi()) ||
       start.functions_size() > limits::kFunctions || start.init().size() > limits::kInit ||
-      environment > limits::kEnvironment || !is_sha256(start.code_digest()) ||
-      (start.abi() == v1::ABI_WASM && !start.has_image()) ||
+      start.limits_size() > RLIMIT_NLIMITS || environment > limits::kEnvironment ||
+      !is_sha256(start.code_digest()) || (start.abi() == v1::ABI_WASM && !start.has_image()) ||
       grant.is_memory() != (start.abi() == v1::ABI_STORE) ||
       (grant.is_memory() && (start.stored() == 0 || start.stored() >= grant.memory_per_worker))) {
     fail(ErrorCode::protocol, "the start order is malformed, or past a limit");
@@ -35,6 +45,8 @@ v1::HostEvent::Exited::Cause to_wire(WorkerProcess::Cause cause) {
     case WorkerProcess::Cause::stalled: return Exited::STALLED;
     case WorkerProcess::Cause::out_of_memory: return Exited::OUT_OF_MEMORY;
     case WorkerProcess::Cause::crashed_loading: return Exited::CRASHED_LOADING;
+    case WorkerProcess::Cause::out_of_scratch: return Exited::OUT_OF_SCRATCH;
+    case WorkerProcess::Cause::spent: return Exited::SPENT;
     default: return Exited::CRASHED;
   }
 }
@@ -116,7 +128,6 @@ void Session::guarded(const Task& step) {
 void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
   guarded([&] {
     check_limits(start, grant_);
-    client_takes_reclaim_ = start.takes_reclaim();
     digest_ = start.code_digest();
     const Environment& spare = facilities_.launcher.premises().environment;
     const Environment callers(start.environment().begin(), start.environment().end());
@@ -128,6 +139,11 @@ void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
     role_.fresh_start = needs_fresh_start(role_.environment, spare);
     role_.directory = grant_.is_memory() ? "/" : start.directory();
     role_.umask = start.umask() & 0777U;
+    for (const auto& [resource, soft] : start.limits()) role_.limits.push_back({resource, soft});
+    // It counts what is only reserved, of which a sanitizer's build has terabytes. So a user's own
+    // cluster has it only on request.
+    if (start.names_memory() || facilities_.settings.access.is_site)
+      role_.data_limit = grant_.memory_per_worker;
     load_ = {.code_path = start.code_path(),
              .abi = static_cast<wire::Abi>(start.abi()),
              .functions = {start.functions().begin(), start.functions().end()},
@@ -136,15 +152,20 @@ void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
              .secret = start.secret(),
              .is_shared = start.is_shared(),
              .stored = start.stored(),
-             .headroom = headroom_of(start, grant_)};
+             .headroom = headroom_of(start, grant_),
+             .has_stdout = start.takes_stdout(),
+             .most_calls = start.calls_per_worker()};
     first_transport_ = start.transport();
-    if (!grant_.is_memory()) plan_entry(start);
+    if (!grant_.is_memory()) {
+      plan_private_folders(start);
+      plan_entry(start);
+    }
     if (!grant_.is_memory() && !start.has_image()) {
       code_ = facilities_.cache.claim({grant_.user, start.code_digest(), start.code_size()},
                                       [this] { guarded([this] { on_code_change(); }); });
     }
     v1::HostEvent event;
-    event.mutable_admitted()->set_passes_notes(true);
+    event.mutable_admitted()->set_protocol(wire::kVersion);
     stream_->send(std::move(event));
     on_code_change();
   });
@@ -169,7 +190,7 @@ void Session::on_request(const v1::HostRequest& request) {
 
 void Session::obey(const v1::HostRequest& request) {
   // Requests are answered, and a client that does not read must not cost us memory.
-  if (stream_->backlog() > 1024 + 16 * workers_.size())
+  if (stream_->backlog() > 1024 + 64 * workers_.size())
     fail(ErrorCode::protocol, "the client does not read");
   switch (request.request_case()) {
     case v1::HostRequest::kPiece: hand_over(request.piece()); break;
@@ -190,7 +211,13 @@ void Session::obey(const v1::HostRequest& request) {
       if (const auto& worker = worker_at(request.note().worker()))
         worker->pass_on(request.note().data());
       break;
+    case v1::HostRequest::kPrinted:
+      if (const auto& worker = worker_at(request.printed().worker()))
+        worker->confirm_output(request.printed().number());
+      break;
     case v1::HostRequest::kRestart:
+      if (const auto crash = unconfirmed_crashes_.extract(request.restart().worker()))
+        crash.mapped()();
       start_worker(request.restart().worker(), request.restart().transport());
       break;
     default: obey_about_calls(0, request);
@@ -280,15 +307,24 @@ void Session::start_worker(std::uint32_t index, const std::string& transport) {
   worker->handlers = {[=, this](const wire::Report& report) {
                         std::visit([&](const auto& what) { tell(index, what); }, report);
                       },
-                      [=, this](const std::string& lines) { on_output(index, lines); },
+                      [=, this](OutputPipes::Piece piece) { on_output(index, std::move(piece)); },
                       [=, this] { on_stuck(index); },
                       [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); },
-                      {[this] { return stream_->backlog() < 512 + 8 * workers_.size(); },
+                      {[this] { return stream_->backlog() < 512 + 16 * workers_.size(); },
                        [=, this](const std::string& note) { on_note(index, note); }}};
   role_.cpus = cpus_of(index);
   if (enter_) contain(index);
   worker->load(role_, grant_.memory_per_worker, load_, code_ ? code_->fd() : -1);
   worker->listen(listen);
+  handlers_.on_worker();
+}
+
+std::vector<WorkerProcess*> Session::workers() const {
+  std::vector<WorkerProcess*> found;
+  for (const auto& worker : workers_) {
+    if (worker) found.push_back(worker.get());
+  }
+  return found;
 }
 
 void Session::tell(std::uint32_t index, const wire::LoadFailed& failure) {
@@ -305,6 +341,7 @@ void Session::tell(std::uint32_t index, const wire::LoadFailed& failure) {
 }
 
 void Session::tell(std::uint32_t index, const wire::Listening& listening) {
+  if (listening.guest == 0) handlers_.on_worker();
   v1::HostEvent event;
   auto& offer = *event.mutable_listening();
   offer.set_worker(index);
@@ -313,17 +350,18 @@ void Session::tell(std::uint32_t index, const wire::Listening& listening) {
   for (const int cpu : cpus_of(index)) offer.add_cpus(static_cast<std::uint32_t>(cpu));
   offer.set_transport(printable(listening.transport));
   offer.set_address(facilities_.settings.worker_address());
+  offer.set_lacks_directory(listening.lacks_directory);
   offer.set_endpoint(listening.endpoint);
   offer.set_problem(printable(listening.problem));
   send(listening.guest, std::move(event));
 }
 
-void Session::on_output(std::uint32_t index, const std::string& lines) {
-  // A client that does not read must not cost us memory.
-  if (stream_->backlog() > 64 + 4 * workers_.size()) return;
+void Session::on_output(std::uint32_t index, OutputPipes::Piece piece) {
   v1::HostEvent event;
-  event.mutable_output()->set_worker(index);
-  event.mutable_output()->set_lines(lines);
+  v1::HostEvent::Output& output = *event.mutable_output();
+  output.set_worker(index);
+  output.set_mark(piece.mark);
+  *(piece.is_stdout ? output.mutable_bytes() : output.mutable_lines()) = std::move(piece.text);
   stream_->send(std::move(event));
 }
 
@@ -334,6 +372,18 @@ void Session::on_note(std::uint32_t index, const std::string& note) {
   stream_->send(std::move(event));
 }
 
+void Session::record_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
+  if (exit.cause == WorkerProcess::Cause::spent) return;
+  const Task record = [this, exit, pid = workers_[index]->pid()] {
+    log::info({.lease = grant_.lease}, "lease {}: worker {} {}", grant_.lease, pid, exit.how);
+    // A client stops its own workers, to cancel a call.
+    if (exit.cause != WorkerProcess::Cause::stopped)
+      note(incident_of(exit.cause), "it " + exit.how);
+  };
+  // A client's death ends its workers before we hear of it.
+  exit.may_be_fenced ? void(unconfirmed_crashes_[index] = record) : record();
+}
+
 void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   const bool is_reclaimed = exit.cause == WorkerProcess::Cause::reclaimed;
   // A prolog has killed it behind our back.
@@ -341,23 +391,30 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   // A worker may crash or time out during its grace.
   if (!is_ending_ && !is_reclaimed &&
       !(departures_.contains(index) && departures_.at(index).is_told)) {
-    log::info({.lease = grant_.lease}, "lease {}: worker {} {}", grant_.lease,
-              workers_[index]->pid(), exit.how);
-    // A client stops its own workers, to cancel a call.
-    if (exit.cause != WorkerProcess::Cause::stopped)
-      note(incident_of(exit.cause), "it " + exit.how);
+    record_exit(index, exit);
     v1::HostEvent event;
     auto& exited = *event.mutable_exited();
     exited.set_worker(index);
     exited.set_how(printable(exit.how));
     exited.set_cause(to_wire(exit.cause));
     exited.set_calls_started(exit.calls_started);
+    exited.set_last_unrepeatable(workers_[index]->page_of(0).last_unrepeatable());
     exited.set_last_output(exit.last_output);
     exited.set_served_guests(workers_[index]->calls_of_guests() > 0);
     tell_guests(index, workers_[index].get(), event);
     stream_->send(std::move(event));
   }
   work_of_dead_ += workers_[index]->work();
+  if (private_folder_) shared_memory_of_dead_ += exit.shared_memory;
+  // No worker's limit counts that any more, and only the end of the lease here frees it.
+  if (shared_memory_of_dead_ > (is_reclaimed ? kMostUncounted : grant_.memory_per_worker) &&
+      !is_ending_) {
+    for (unsigned other = 0; other < grant_.workers; ++other) {
+      if (other != index || !is_reclaimed)
+        reclaim(other, "the memory that its lease has in /dev/shm is needed",
+                facilities_.settings.grace);
+    }
+  }
   // The guests' counts go with it, and a reclaim is told only once its cores are free.
   const auto dead = std::move(workers_[index]);
   porters_.erase(index);

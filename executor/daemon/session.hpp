@@ -32,6 +32,8 @@ class Session : Pinned {
     Task on_stuck;
     /// The session has ended, and its last worker is dead.
     Task on_over;
+    /// A worker has been given its role, or has said its pid.
+    Task on_worker;
   };
 
   Session(const Facilities& facilities, const Grant& grant, rpc::StreamPtr<v1::HostEvent> stream,
@@ -62,6 +64,16 @@ class Session : Pinned {
   void see_off(std::uint32_t guest);
   [[nodiscard]] UserId user() const { return grant_.user; }
 
+  [[nodiscard]] std::vector<WorkerProcess*> workers() const;
+  [[nodiscard]] std::size_t cores_per_worker() const { return grant_.cores_per_worker(); }
+  /// Empty if its workers have the node's /tmp.
+  [[nodiscard]] const std::string& private_folder() const {
+    return role_.user.private_folders.home;
+  }
+  [[nodiscard]] bool is_about_to_end() const {
+    return (is_ending_ || grant_.held_workers() == 0) && workers().empty();
+  }
+
   /// What the grant has used so far.
   [[nodiscard]] v1::GrantUsage usage() const;
 
@@ -76,6 +88,7 @@ class Session : Pinned {
   struct Guest {
     rpc::StreamPtr<v1::HostEvent> stream;
     Subscription leaving{};
+    std::optional<Error> why_leaving{};
   };
   /// A shared worker listens for one client at a time, and for its owner first.
   struct Door {
@@ -105,13 +118,15 @@ class Session : Pinned {
 
   void tell(std::uint32_t index, const wire::LoadFailed& failure);
   void tell(std::uint32_t index, const wire::Listening& listening);
-  void on_output(std::uint32_t index, const std::string& lines);
+  void on_output(std::uint32_t index, OutputPipes::Piece piece);
+  void record_exit(std::uint32_t index, const WorkerProcess::Exit& exit);
   void on_note(std::uint32_t index, const std::string& note);
   void on_exit(std::uint32_t index, const WorkerProcess::Exit& exit);
   void finish_if_empty();
 
   // In guests.cpp.
   void tell(std::uint32_t index, const wire::Seated& seated);
+  void tell(std::uint32_t index, const wire::Abandoned& abandoned);
   void wish(std::uint32_t guest, const v1::HostRequest::Way& way);
   void end_turn(std::uint32_t index, std::uint32_t guest);
   void call_next(std::uint32_t index);
@@ -122,6 +137,7 @@ class Session : Pinned {
 
   // In containment.cpp.
   void plan_entry(const v1::HostRequest::Start& start);
+  void plan_private_folders(const v1::HostRequest::Start& start);
   void contain(std::uint32_t index);
   void hand_over(const v1::LayerPiece& piece);
 
@@ -139,6 +155,8 @@ class Session : Pinned {
   std::int64_t began_unix_ms_ = unix_milliseconds();
   std::string digest_;
   wire::WatchedPage::Work work_of_dead_;
+  std::shared_ptr<const std::string> private_folder_;
+  Bytes shared_memory_of_dead_ = 0;
   wire::Role role_;
   wire::Load load_;
   std::string first_transport_;
@@ -152,7 +170,8 @@ class Session : Pinned {
   std::map<std::uint32_t, Door> doors_;       ///< By worker.
   std::map<unsigned, Departure> departures_;  ///< They stay when the worker has gone.
   Duration held_by_reclaimed_{};
-  bool client_takes_reclaim_ = false;
+  /// Deaths that count as crashes only once the client has asked for a new worker.
+  std::map<std::uint32_t, Task> unconfirmed_crashes_;
   bool is_ending_ = false;
   std::optional<Error> why_ended_;
   Subscription timer_;  ///< The time limit, and then the end.

@@ -107,6 +107,9 @@ Settings Settings::read(Config& config, const node::Topology& machine) {
   settings.access.open_requests = static_cast<int>(2 * settings.lent.cores.size()) + 32;
   settings.limits = config.read_choice("limits", {"auto", "cgroups", "rlimits"});
   config.read_path("scratch", settings.scratch);
+  config.read_bytes("scratch_per_core", settings.scratch_per_core);
+  config.read_bytes("scratch_floor", settings.scratch_floor);
+  config.read("private_tmp", settings.has_private_tmp);
   config.read("report_usage_every", settings.report_every, 10ms);
   config.read("spare_workers", settings.spare_workers, 0, 1024);
   config.read_bytes("code_cache", settings.code_cache);

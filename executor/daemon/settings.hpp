@@ -26,6 +26,10 @@ struct Settings {
   Duration heartbeat_timeout = 30s;
   std::string limits;  ///< "auto", "cgroups" or "rlimits".
   std::string scratch = "/var/lib/fallow/scratch";
+  // With 0, each follows from the size of the disk.
+  Bytes scratch_per_core = 0;
+  Bytes scratch_floor = 0;
+  bool has_private_tmp = true;
   Duration report_every = 10s;
   /// What is lent. A core's id is its position.
   node::Topology lent;
@@ -43,6 +47,7 @@ struct Settings {
   std::string hook_folder = hook::kDefaultFolder;
   Duration leave_after = 60s;
   bool is_tethered_from_afar = false;
+  std::string unsent_file;  ///< For usage that the manager has yet to store.
   ImageSettings images;
   web::Settings web;
 

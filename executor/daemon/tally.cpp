@@ -11,11 +11,7 @@ void Tally::on_incident(v1::Incident incident) {
 }
 
 void Tally::flush() {
-  for (auto& [key, incident] : std::exchange(unsent_, {})) {
-    v1::NodeReport report;
-    *report.mutable_incident() = std::move(incident);
-    report_(std::move(report));
-  }
+  for (const auto& [key, incident] : std::exchange(unsent_, {})) report_(incident);
 }
 
 void Tally::add(v1::Consumption& sum, const v1::Consumption& more) {

@@ -9,7 +9,7 @@ namespace fallow::executor {
 /// Counts what has happened on this node, for its metrics and for the manager's page.
 class Tally : Pinned {
  public:
-  using Report = std::function<void(v1::NodeReport)>;
+  using Report = std::function<void(const v1::Incident&)>;
 
   Tally(EventLoop& loop, Report report) : loop_(loop), report_(std::move(report)) {}
 

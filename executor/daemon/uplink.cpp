@@ -12,6 +12,8 @@ constexpr Duration kShortestPause = 10ms;
 constexpr Duration kLongestPause = 2s;
 /// A manager that stays away must not cost the node its memory.
 constexpr std::size_t kMostUnstored = 50'000;
+/// A manager that is there has stored it by then, so that nothing is written.
+constexpr Duration kSaveWithin = 1s;
 
 void to_wire(const Grant& grant, v1::Holding& holding) {
   holding.set_id(grant.id);
@@ -36,11 +38,42 @@ Uplink::Uplink(const Settings& settings, Identity identity, const Book& book, rp
       loop_(loop),
       handlers_(std::move(handlers)),
       instance_(random_hex(8)),
+      file_(identity_.unsent_file),
       pause_(kShortestPause) {
+  const v1::Unsent earlier = file_.load();
+  // Those grants have ended with the executor that had them.
+  for (const v1::GrantUsage& usage : earlier.usage())
+    (unstored_[usage.grant()] = usage).set_is_final(true);
+  unsent_incidents_.assign(earlier.incidents().begin(), earlier.incidents().end());
   connect();
 }
 
-Uplink::~Uplink() = default;
+Uplink::~Uplink() { save(); }
+
+void Uplink::save_soon() {
+  if (!saving_) saving_ = loop_.after(kSaveWithin, [this] { save(); });
+}
+
+void Uplink::save() {
+  saving_ = {};
+  v1::Unsent unsent;
+  for (const auto* kind : {&unsent_usage_, &unstored_}) {
+    for (const auto& [grant, usage] : *kind) *unsent.add_usage() = usage;
+  }
+  unsent.mutable_incidents()->Add(unsent_incidents_.begin(), unsent_incidents_.end());
+  file_.save(std::move(unsent));
+}
+
+void Uplink::report_incident(const v1::Incident& incident) {
+  if (is_welcome_) {
+    v1::NodeReport news;
+    *news.mutable_incident() = incident;
+    report(std::move(news));
+  } else if (unsent_incidents_.size() < kMostUnstored) {
+    unsent_incidents_.push_back(incident);
+    save_soon();
+  }
+}
 
 v1::NodeContact Uplink::contact() const {
   v1::NodeContact contact;
@@ -65,6 +98,7 @@ void Uplink::connect() {
   registration.set_is_site(settings_.access.is_site);
   registration.set_is_returning(was_ever_welcome_);
   registration.set_drained(drained_);
+  registration.set_all_drained(all_drained_);
   registration.set_lends_memory(true);
   for (const node::Core& core : settings_.lent.cores) registration.add_core_domains(core.domain);
   registration.set_memory(settings_.lent.memory);
@@ -113,6 +147,9 @@ void Uplink::report_shrunk(std::uint64_t grant, std::span<const unsigned> cores)
 }
 
 void Uplink::report_usage(const v1::GrantUsage& usage) {
+  unsent_usage_.erase(usage.grant());
+  if (!usage.is_final() && !is_welcome_) unsent_usage_[usage.grant()] = usage;
+  if (usage.is_final() || !is_welcome_) save_soon();
   if (usage.is_final() && unstored_.size() < kMostUnstored) {
     unstored_[usage.grant()] = usage;
   } else if (usage.is_final()) {
@@ -136,12 +173,16 @@ void Uplink::send_usage(const v1::GrantUsage& usage) {
 }
 
 void Uplink::on_order(const v1::NodeOrder& order) {
-  if (order.has_stored()) unstored_.erase(order.stored());
+  if (order.has_stored() && unstored_.erase(order.stored()) > 0) save_soon();
+  if (order.has_all_drained()) all_drained_ = order.all_drained();
   if (order.has_drained()) drained_ = order.drained();
   if (!order.has_welcome()) return handlers_.on_order(order);
   log::info("registered as {} with the manager at {}", settings_.name, rpc_.manager());
   is_welcome_ = was_ever_welcome_ = true;
   resend_usage();
+  for (const v1::Incident& incident : std::exchange(unsent_incidents_, {}))
+    report_incident(incident);
+  save_soon();
   last_problem_.clear();
   pause_ = kShortestPause;
   handlers_.on_welcome();

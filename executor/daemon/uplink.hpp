@@ -3,7 +3,7 @@
 #include "common/rpc/client.hpp"
 #include "executor/daemon/book.hpp"
 #include "executor/daemon/settings.hpp"
-#include "fallow/v1/manager.pb.h"
+#include "executor/daemon/unsent_file.hpp"
 
 namespace fallow::executor {
 
@@ -24,6 +24,7 @@ class Uplink : Pinned {
   struct Identity {
     std::string address;  ///< Where clients find this executor.
     std::string limits;
+    std::string unsent_file{};
   };
 
   Uplink(const Settings& settings, Identity identity, const Book& book, rpc::Client& rpc,
@@ -37,12 +38,16 @@ class Uplink : Pinned {
   /// For the manager to learn of new settings.
   void report_contact();
   [[nodiscard]] bool is_welcome() const { return is_welcome_; }
-  [[nodiscard]] bool lends() const { return is_welcome_ && !is_leaving_ && drained_.empty(); }
+  [[nodiscard]] bool lends() const {
+    return is_welcome_ && !is_leaving_ && drained_.empty() && all_drained_.empty();
+  }
   /// The grant's cores are free.
   void report_ended(std::uint64_t grant);
   void report_shrunk(std::uint64_t grant, std::span<const unsigned> cores);
   /// Final usage is kept until the manager says that it is on disk.
   void report_usage(const v1::GrantUsage& usage);
+  /// It is kept while the manager is away.
+  void report_incident(const v1::Incident& incident);
   void resend_usage();
   /// Whether the manager is there, and has yet to say so of some.
   [[nodiscard]] bool awaits_storage() const { return is_welcome_ && !unstored_.empty(); }
@@ -52,6 +57,8 @@ class Uplink : Pinned {
   void connect();
   void say_leaving();
   void send_usage(const v1::GrantUsage& usage);
+  void save_soon();
+  void save();
   void on_order(const v1::NodeOrder& order);
   void on_end(const std::optional<Error>& error);
 
@@ -66,7 +73,13 @@ class Uplink : Pinned {
   bool was_ever_welcome_ = false;
   bool is_leaving_ = false;
   std::string drained_;
+  std::string all_drained_;
   std::map<std::uint64_t, v1::GrantUsage> unstored_;
+  /// The latest of each grant that runs on while the manager is away.
+  std::map<std::uint64_t, v1::GrantUsage> unsent_usage_;
+  std::vector<v1::Incident> unsent_incidents_;
+  UnsentFile file_;
+  Subscription saving_;
   std::string last_problem_;
   Duration pause_;
   rpc::StreamPtr<v1::NodeReport> stream_;

@@ -16,23 +16,24 @@ constexpr Duration kJobEndsWithin = 250ms;
 /// Once a store has begun to free its memory, no signal stops it.
 constexpr Duration kStoreWakesWithin = 50ms;
 constexpr Duration kSandboxEmptiesWithin = 5s;
+/// How long a function has after SIGTERM. A client gives up on the worker a little later.
+constexpr Duration kCleanUpWithin = 2s;
 
 }  // namespace
 
 WorkerProcess::WorkerProcess(Launcher& launcher, EventLoop& loop)
-    : launcher_(launcher), loop_(loop) {
+    : launcher_(launcher), loop_(loop), output_(loop, page_, [this](OutputPipes::Piece piece) {
+        handlers.on_output(std::move(piece));
+      }) {
   auto [ours, theirs] = PacketSocket::pair();
-  Pipe pipe = make_pipe();
   control_ = std::move(ours);
-  output_pipe_ = std::move(pipe.read);
-  set_nonblocking(output_pipe_.get());
-  watch_output();
-  id_ = launcher_.start(duplicate(theirs.fd()), std::move(pipe.write),
+  id_ = launcher_.start(duplicate(theirs.fd()), output_.open_stderr(),
                         [this](const launch::Event& event) { on_event(event); });
 }
 
 WorkerProcess::~WorkerProcess() {
-  stop();
+  doom();
+  if (!is_dead_) launcher_.kill(id_);
   launcher_.forget(id_);
 }
 
@@ -41,7 +42,23 @@ void WorkerProcess::stop_as(Cause cause) {
   stopping_ = cause;
   // The signal takes a while, in which it must start no call that could have gone elsewhere.
   doom();
-  launcher_.kill(id_);
+  is_terminated_ =
+      (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write && is_in_a_call();
+  if (!is_terminated_) return launcher_.kill(id_);
+  for (auto& [guest, watched] : pages_) watched.page.mark_terminated();
+  (void)!write(terminator_.write.get(), "", 1);
+  kill_within(is_reclaimed_ && launcher_.premises().is_beside_jobs ? kCleanUpBeforeJob
+                                                                   : kCleanUpWithin);
+}
+
+void WorkerProcess::kill_within(Duration time) {
+  kill_at_ = std::min(kill_at_, Clock::now() + time);
+  kill_ = loop_.at(kill_at_, [this] { launcher_.kill(id_); });
+}
+
+void WorkerProcess::stop_for_scratch(Bytes limit) {
+  scratch_limit_ = limit;
+  stop_as(Cause::out_of_scratch);
 }
 
 void WorkerProcess::doom() {
@@ -66,7 +83,9 @@ void WorkerProcess::listen(const wire::Listen& listen) {
   if (listen.guest == 0) {
     auto [ours, theirs] = PacketSocket::pair();
     relay_.emplace(std::move(ours), page_, loop_, handlers.of_notes);
-    return order(listen, std::array{theirs.fd()});
+    terminator_ = make_pipe();  // We keep its other end too, or a write might raise SIGPIPE.
+    set_nonblocking(terminator_.write.get());
+    return order(listen, std::array{theirs.fd(), terminator_.read.get()});
   }
   // The guest has given up an earlier way in, whose channel the worker may hold.
   if (!dismiss(listen.guest)) return stop();
@@ -111,15 +130,18 @@ void WorkerProcess::suspect(std::uint32_t guest, std::uint64_t number) {
 void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
   is_reclaimed_ = true;
   doom();
+  const bool has_job_waiting = launcher_.premises().is_beside_jobs;
+  if (is_terminated_ && has_job_waiting) kill_within(kCleanUpBeforeJob);
   if (is_store_ && !page_.is_loading()) {
     grace_ = loop_.after(grace, [this] { clear_out_store(); });
   } else {
     watch_last_call(Clock::now() + grace, false);
   }
-  deadline_ = loop_.after(grace + death_deadline, [this] {
-    is_stuck_ = true;
-    handlers.on_stuck();
-  });
+  deadline_ = loop_.after(
+      grace + (has_job_waiting ? kCleanUpBeforeJob : kCleanUpWithin) + death_deadline, [this] {
+        is_stuck_ = true;
+        handlers.on_stuck();
+      });
 }
 
 /// Killing it would leave its pages with whoever else on the node has them mapped.
@@ -154,7 +176,8 @@ void WorkerProcess::assign(wire::Role role, Bytes memory) {
   memory_ = memory;
   loaded_at_ = Clock::now();
   premises.cgroups.limit(id_, role.cpus, memory);
-  if (!premises.cgroups.exist() && !is_store_) role.data_limit = memory;
+  if (premises.cgroups.exist() || is_store_) role.data_limit = 0;
+  has_data_limit_ = role.data_limit != 0;
   role.user.scratch = premises.scratch.path_for(id_);
   order(role, {});
 }
@@ -170,14 +193,20 @@ PacketSocket WorkerProcess::enter(const wire::Role& outside, Bytes memory,
 
 void WorkerProcess::load(wire::Role role, Bytes memory, const wire::Load& load, int code) {
   is_store_ = load.abi == wire::Abi::store;
+  const Fd page = page_.take_file();
+  std::vector fds = code < 0 ? std::vector{page.get()} : std::vector{code, page.get()};
+  const Fd output = load.has_stdout ? output_.open_stdout() : Fd();
+  if (output) fds.push_back(output.get());
+  // So that /dev/stdout can be opened.
+  if (output && launcher_.premises().scratch.exist())
+    check_system(fchown(output.get(), role.user.uid, role.user.gid), "hand over standard output");
   // In a sandbox it has its user and its limits already.
   is_in_a_sandbox_ ? order(role, {}) : assign(std::move(role), memory);
-  const Fd page = page_.take_file();
-  order(load, code < 0 ? std::vector{page.get()} : std::vector{code, page.get()});
+  order(load, fds);
 }
 
 void WorkerProcess::order(const wire::Order& order, std::span<const int> fds) {
-  reports_owed_ += 2;  // A Listen may be answered, and then fail.
+  reports_owed_ += 3;  // A Listen may be answered, and its guest come and be abandoned.
   if (control_.try_send(wire::encode(order), fds) == PacketSocket::Sent::full)
     stop_as(Cause::crashed);
 }
@@ -192,11 +221,9 @@ void WorkerProcess::on_event(const launch::Event& event) {
   // Bounded: a child that the worker left may still be writing.
   for (int i = 0; i < 16 && read_report(); ++i) {
   }
-  for (int i = 0; i < 16 && read_output(); ++i) {
-  }
-  if (const std::string rest = output_.finish(); !rest.empty()) handlers.on_output(rest);
+  output_.finish();
   control_watch_ = {};
-  output_watch_ = {};
+  kill_ = {};
   is_dead_ = true;
   died_at_ = Clock::now();
   launch::Ended ended = std::get<launch::Ended>(event);
@@ -205,7 +232,7 @@ void WorkerProcess::on_event(const launch::Event& event) {
     ended.signal = signal;
     ended.how = describe_exit(signal);
   }
-  if (!may_be_jobs_end(ended) || is_reclaimed_) return finish(ended);
+  if (!may_be_jobs_end(ended) || is_reclaimed_ || is_terminated_) return finish(ended);
   ending_ = loop_.after(kJobEndsWithin, [this, ended] { finish(ended); });
 }
 
@@ -242,19 +269,30 @@ WorkerProcess::Exit WorkerProcess::explain(const launch::Ended& ended) const {
   // But under v1 the kernel may have killed only a child, long before a call ran past its time.
   const bool by_sigkill = ended.signal == SIGKILL;
   const bool was_killed_for_memory = ended.out_of_memory && by_sigkill && !is_stopped_for_a_call_;
-  const bool hit_rlimit = !launcher_.premises().cgroups.exist() && page_.was_refused_memory();
+  const bool hit_rlimit = has_data_limit_ && page_.was_refused_memory();
   const bool is_wanted_gone = (is_reclaimed_ || ended.was_evicted) && !is_stopped_for_a_call_;
-  if (is_wanted_gone && (by_sigkill || may_be_jobs_end(ended))) {
+  if (is_wanted_gone && (by_sigkill || is_terminated_ || may_be_jobs_end(ended))) {
     exit.cause = Cause::reclaimed;
   } else if (was_killed_for_memory || hit_rlimit) {
     exit.cause = Cause::out_of_memory;
     exit.how = fmt::format("ran out of memory at its limit of {}, and {}. Lease more",
                            format_bytes(memory_), ended.how);
-  } else if (by_sigkill) {
+  } else if (stopping_ == Cause::out_of_scratch) {
+    exit.cause = Cause::out_of_scratch;
+    exit.how = fmt::format(
+        "was killed, as its temporary files passed its limit of {}. Write them to a shared file "
+        "system, or lease more cores",
+        format_bytes(scratch_limit_));
+  } else if (by_sigkill || is_terminated_) {
     exit.cause = stopping_.value_or(Cause::crashed);
+  } else if (page_.is_spent() && !is_in_a_call()) {
+    exit.cause = Cause::spent;
   } else if (page_.is_loading()) {
     exit.cause = Cause::crashed_loading;
   }
+  exit.shared_memory = ended.shared_memory;
+  exit.may_be_fenced =
+      exit.cause == Cause::crashed && !is_store_ && (by_sigkill || ended.exit_status == 1);
   return exit;
 }
 
@@ -272,27 +310,6 @@ bool WorkerProcess::read_report() {
   if (control_.closed()) control_watch_ = {};
   if (report) handlers.on_report(*report);
   return report.has_value();
-}
-
-void WorkerProcess::watch_output() {
-  output_watch_ = loop_.watch(output_pipe_.get(), [this] {
-    // A flood slows the function that makes it, and not the executor.
-    if (read_output() && output_.is_dropping()) {
-      output_watch_ = loop_.after(5ms, [this] { watch_output(); });
-    }
-  });
-}
-
-bool WorkerProcess::read_output() {
-  std::string bytes(64 * kKiB, '\0');
-  const ssize_t count = read(output_pipe_.get(), bytes.data(), bytes.size());
-  if (count == 0) output_watch_ = {};
-  if (count <= 0) return false;
-  bytes.resize(static_cast<std::size_t>(count));
-  if (const std::string lines = output_.add(bytes, Clock::now()); !lines.empty()) {
-    handlers.on_output(lines);
-  }
-  return true;
 }
 
 }  // namespace fallow::executor

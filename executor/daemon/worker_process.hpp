@@ -2,7 +2,7 @@
 
 #include "common/wire/control.hpp"
 #include "common/wire/page.hpp"
-#include "executor/daemon/output.hpp"
+#include "executor/daemon/output_pipes.hpp"
 #include "executor/daemon/relay.hpp"
 #include "executor/launcher/launcher.hpp"
 
@@ -11,22 +11,37 @@ namespace fallow::executor {
 /// One worker, as the executor holds it. It runs a user's code, so nothing it says is trusted.
 class WorkerProcess : Pinned {
  public:
-  enum class Cause { crashed, stopped, stalled, out_of_memory, crashed_loading, reclaimed };
+  enum class Cause {
+    crashed,
+    stopped,
+    stalled,
+    out_of_memory,
+    out_of_scratch,
+    crashed_loading,
+    reclaimed,
+    spent
+  };
   struct Exit {
     std::string how;
     Cause cause = Cause::crashed;
     std::uint64_t calls_started = 0;
     std::string last_output;
+    /// It has ended as a worker does whose client has died.
+    bool may_be_fenced = false;
+    Bytes shared_memory = 0;  ///< What it has left in its lease's.
   };
   struct Handlers {
     std::function<void(const wire::Report&)> on_report = [](const auto&) {};
-    std::function<void(const std::string&)> on_output = [](const auto&) {};
+    OutputPipes::Receiver on_output = [](const auto&) {};
     /// It has been reclaimed, and is not dead at the deadline.
     Task on_stuck = [] {};
     /// Comes last, and may destroy the worker.
     std::function<void(const Exit&)> on_exit = [](const auto&) {};
     Relay::Receiver of_notes{};
   };
+
+  /// How long a function has after SIGTERM, where a job may be waiting for its cores.
+  static constexpr Duration kCleanUpBeforeJob = 100ms;
 
   WorkerProcess(Launcher& launcher, EventLoop& loop);
   ~WorkerProcess();
@@ -38,7 +53,10 @@ class WorkerProcess : Pinned {
   void load(wire::Role role, Bytes memory, const wire::Load& load, int code);
   void listen(const wire::Listen& listen);
   void pass_on(const std::string& note);
+  void confirm_output(std::uint64_t mark) { output_.confirm(mark); }
+  /// A function that is running gets SIGTERM first, and a while to clean up.
   void stop() { stop_as(Cause::stopped); }
+  void stop_for_scratch(Bytes limit);
 
   // Each of these is about the channel of one guest of the lease, or with 0 of its owner.
   [[nodiscard]] bool knows(std::uint32_t guest) const { return pages_.contains(guest); }
@@ -63,6 +81,7 @@ class WorkerProcess : Pinned {
   void move_to(const std::vector<int>& cpus);
   void keep_spare_to(const std::vector<int>& cpus) const;
 
+  [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] int pid() const { return pid_; }
   [[nodiscard]] std::uint64_t calls_started() const { return page_.calls_started(); }
 
@@ -87,6 +106,7 @@ class WorkerProcess : Pinned {
   [[nodiscard]] bool is_in_a_call() const;
   void doom();
   void stop_as(Cause cause);
+  void kill_within(Duration time);
   void assign(wire::Role role, Bytes memory);
   [[nodiscard]] Exit explain(const launch::Ended& ended) const;
   [[nodiscard]] bool may_be_jobs_end(const launch::Ended& ended) const;
@@ -96,8 +116,6 @@ class WorkerProcess : Pinned {
   void watch_last_call(Time grace_ends, bool was_idle);
   void finish(const launch::Ended& ended);
   bool read_report();
-  bool read_output();
-  void watch_output();
 
   Launcher& launcher_;
   EventLoop& loop_;
@@ -110,20 +128,25 @@ class WorkerProcess : Pinned {
   bool is_dead_ = false;
   bool is_in_a_sandbox_ = false;
   bool is_store_ = false;
+  bool has_data_limit_ = false;
   std::vector<int> moved_to_;
   Bytes memory_ = 0;
   Time loaded_at_ = Clock::now();
   Time died_at_;
   int reports_owed_ = 0;
   PacketSocket control_;
-  Fd output_pipe_;
-  Output output_;
+  /// A byte in it sends SIGTERM, in any sandbox, and with no pid that root would have to trust.
+  Pipe terminator_;
+  bool is_terminated_ = false;
+  Time kill_at_ = Time::max();
+  Bytes scratch_limit_ = 0;
   std::map<std::uint32_t, Watched> pages_;
   wire::WatchedPage& page_ = pages_[0].page;
+  OutputPipes output_;
   std::uint64_t calls_of_former_guests_ = 0;
   std::optional<Relay> relay_;
   Subscription control_watch_;
-  Subscription output_watch_;
+  Subscription kill_;
   Subscription grace_;
   Subscription deadline_;
   Subscription ending_;

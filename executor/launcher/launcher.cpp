@@ -55,6 +55,22 @@ void Launcher::trim_cache_soon() {
   });
 }
 
+std::shared_ptr<const std::string> Launcher::hold_private_folder(UserId user,
+                                                                 const std::string& lease) {
+  const std::pair key(user, lease);
+  if (auto held = private_folders_[key].lock()) return held;
+  const std::shared_ptr<const std::string> folder(
+      new std::string(premises_.scratch.path_for(++last_id_)),
+      [this, key](const std::string* path) {
+        const std::unique_ptr<const std::string> owned(path);
+        private_folders_.erase(key);
+        ++wipes_;
+        send(launch::Wipe{*path}, {});
+      });
+  private_folders_[key] = folder;
+  return folder;
+}
+
 void Launcher::send(const launch::Order& order, std::vector<Fd> fds) {
   unsent_.push_back({wire::encode(order), std::move(fds)});
   if (unsent_.size() == 1) flush();
@@ -74,6 +90,11 @@ void Launcher::flush() {
 void Launcher::hear() {
   while (const auto packet = socket_.try_receive()) {
     const auto event = wire::decode<launch::Event>(packet->data);
+    if (std::holds_alternative<launch::Ended>(event) && premises_.scratch.exist()) ++wipes_;
+    if (std::holds_alternative<launch::Wiped>(event)) {
+      if (--wipes_ == 0 && on_wiped) on_wiped();
+      continue;
+    }
     const auto found = listeners_.find(std::visit([](const auto& any) { return any.id; }, event));
     if (found == listeners_.end()) continue;
     const Listener listener = found->second;

@@ -31,6 +31,13 @@ class Launcher : Pinned {
   void kill(std::uint64_t id);
   void forget(std::uint64_t id) { listeners_.erase(id); }
   void trim_cache_soon();
+  void empty_cache() { send(launch::TrimCache{true}, {}); }
+
+  /// The path of a lease's private folders, which are wiped once nobody holds it.
+  std::shared_ptr<const std::string> hold_private_folder(UserId user, const std::string& lease);
+  [[nodiscard]] bool is_wiping() const { return wipes_ > 0; }
+  void move_wipes(const std::vector<int>& cpus) { send(launch::MoveWipes{cpus}, {}); }
+  Task on_wiped;
 
  private:
   void send(const launch::Order& order, std::vector<Fd> fds);
@@ -44,6 +51,8 @@ class Launcher : Pinned {
   std::vector<int> cpus_;
   std::uint64_t last_id_ = 0;
   std::map<std::uint64_t, Listener> listeners_;
+  std::map<std::pair<UserId, std::string>, std::weak_ptr<const std::string>> private_folders_;
+  std::size_t wipes_ = 0;
   /// The launcher blocks when we do not read, so we must never block when it does not.
   std::deque<Packet> unsent_;
   Subscription retry_;

@@ -27,10 +27,26 @@ struct Kill {
 };
 
 struct TrimCache {
-  void fields(auto& /*visit*/) {}
+  bool is_disk_full = false;  ///< Only what is in use stays.
+
+  void fields(auto& visit) { visit(is_disk_full); }
 };
 
-using Order = std::variant<Start, Kill, TrimCache>;
+/// Removes a lease's private folders.
+struct Wipe {
+  std::string folder;
+
+  void fields(auto& visit) { visit(folder); }
+};
+
+/// Moves the wipes that are under way; with no CPUs, they get only time that nobody else wants.
+struct MoveWipes {
+  std::vector<int> cpus;
+
+  void fields(auto& visit) { visit(cpus); }
+};
+
+using Order = std::variant<Start, Kill, TrimCache, Wipe, MoveWipes>;
 
 struct Started {
   std::uint64_t id = 0;
@@ -47,10 +63,20 @@ struct Ended {
   bool out_of_memory = false;  ///< The kernel killed something in its cgroup for lack of it.
   bool was_evicted = false;
   int exit_status = 0;
+  std::uint64_t shared_memory = 0;  ///< What it has left in /dev/shm and in System V segments.
 
-  void fields(auto& visit) { visit(id, how, signal, out_of_memory, was_evicted, exit_status); }
+  void fields(auto& visit) {
+    visit(id, how, signal, out_of_memory, was_evicted, exit_status, shared_memory);
+  }
 };
 
-using Event = std::variant<Started, Ended>;
+/// Follows each Wipe, and at a site each Ended.
+struct Wiped {
+  std::uint64_t id = 0;
+
+  void fields(auto& visit) { visit(id); }
+};
+
+using Event = std::variant<Started, Ended, Wiped>;
 
 }  // namespace fallow::executor::launch

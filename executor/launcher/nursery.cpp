@@ -1,6 +1,7 @@
 #include "executor/launcher/nursery.hpp"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -95,6 +96,29 @@ class Nursery {
     }));
   }
 
+  void wipe(const std::string& folder) {
+    const pid_t pid = in_child([&] {
+      close_from(STDERR_FILENO + 1);
+      ScratchFolders::wipe(folder);
+    });
+    if (pid < 0) return tell(launch::Wiped{});
+    janitors_.insert(pid);
+    wipers_.insert(pid);
+  }
+
+  void obey(const launch::Wipe& order, const std::vector<Fd>& /*fds*/) { wipe(order.folder); }
+
+  void obey(const launch::MoveWipes& order, const std::vector<Fd>& /*fds*/) const {
+    for (const pid_t wiper : wipers_) {
+      std::vector<pid_t> family = descendants_of(wiper);
+      family.push_back(wiper);
+      const sched_param lowest{};
+      for (const pid_t pid : family)
+        order.cpus.empty() ? void(sched_setscheduler(pid, SCHED_IDLE, &lowest))
+                           : move_process(pid, order.cpus);
+    }
+  }
+
   void become_worker(const launch::Start& order, int control, int output) const {
     setsid();
     int target = 0;
@@ -123,7 +147,8 @@ class Nursery {
     }
   }
 
-  void obey(const launch::TrimCache& /*order*/, const std::vector<Fd>& /*fds*/) {
+  void obey(const launch::TrimCache& order, const std::vector<Fd>& /*fds*/) {
+    is_disk_full_ = is_disk_full_ || order.is_disk_full;
     is_trim_due_ = true;
     trim_if_due();
   }
@@ -131,9 +156,11 @@ class Nursery {
   /// One at a time, however slow a cache is.
   void trim_if_due() {
     if (janitors_.contains(trimmer_) || !std::exchange(is_trim_due_, false)) return;
+    std::vector<std::string> command = premises_.trimmer;
+    if (std::exchange(is_disk_full_, false)) command.back() = "0";
     trimmer_ = in_child([&] {
       close_from(STDERR_FILENO + 1);
-      execve(premises_.trimmer.front().c_str(), c_array(premises_.trimmer).data(),
+      execve(premises_.trimmer.front().c_str(), c_array(command).data(),
              c_array(premises_.environment).data());
       fail_errno("run " + premises_.trimmer.front());
     });
@@ -143,11 +170,11 @@ class Nursery {
   void bury(launch::Ended ended) {
     ended.out_of_memory = premises_.cgroups.ran_out_of_memory(ended.id);
     ended.was_evicted = evicted_.erase(ended.id) > 0;
+    if (premises_.is_beside_jobs)
+      ended.shared_memory = premises_.cgroups.shared_memory_of(ended.id);
     tell(ended);
-    clean_up([&] {
-      premises_.cgroups.remove(ended.id);
-      premises_.scratch.wipe(ended.id);
-    });
+    if (premises_.cgroups.exist()) clean_up([&] { premises_.cgroups.remove(ended.id); });
+    if (premises_.scratch.exist()) wipe(premises_.scratch.path_for(ended.id));
   }
 
   void hear_signals() {
@@ -168,20 +195,26 @@ class Nursery {
       const auto worker = ids_.extract(death.si_pid);
       // Until the worker is reaped, nobody else can have its number for a group.
       if (worker) kill(-death.si_pid, SIGKILL);
+      if (worker) kill_strays();  // Before its calls can start again elsewhere.
       int status = 0;
       waitpid(death.si_pid, &status, 0);
       janitors_.erase(death.si_pid);
+      if (wipers_.erase(death.si_pid) > 0) tell(launch::Wiped{});
       if (worker)
         bury({.id = worker.mapped(),
               .how = describe_exit(status),
               .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
               .exit_status = shell_status(status)});
     }
-    // What a dead worker left outside its group is ours now. Each death brings us the next level.
-    for (const pid_t child : children_of(getpid())) {
-      if (!ids_.contains(child) && !janitors_.contains(child)) kill(child, SIGKILL);
-    }
+    kill_strays();
     return true;
+  }
+
+  /// What a dead worker left outside its group is ours now. Each death brings us the next level.
+  void kill_strays() const {
+    for (const pid_t child : children_of(getpid())) {
+      if (!ids_.contains(child) && !janitors_.contains(child)) kill_group(child);
+    }
   }
 
   PacketSocket executor_;
@@ -190,8 +223,10 @@ class Nursery {
   Fd deaths_ = watch_children();
   std::map<pid_t, std::uint64_t> ids_;
   std::set<pid_t> janitors_;
+  std::set<pid_t> wipers_;  ///< Some of those.
   pid_t trimmer_ = 0;
   bool is_trim_due_ = false;
+  bool is_disk_full_ = false;
   std::set<std::uint64_t> evicted_;
 };
 

@@ -17,7 +17,7 @@ struct Premises {
   bool is_in_a_job = false;
   /// A job may get a worker's cores as soon as they are free.
   bool is_beside_jobs = false;
-  /// The command that keeps the image caches to their size.
+  /// The command that keeps the image caches to their size, which is its last word.
   std::vector<std::string> trimmer{};
 };
 

@@ -247,6 +247,13 @@ bool Cgroups::ran_out_of_memory(std::uint64_t worker) const {
   return words.end() - kills >= 2 && kills[1] != "0";
 }
 
+Bytes Cgroups::shared_memory_of(std::uint64_t worker) const {
+  if (!exist()) return 0;
+  const auto words = words_in(folder("memory", worker) / "memory.stat");
+  const auto shared = std::ranges::find(words, "shmem");
+  return words.end() - shared >= 2 ? to_number<Bytes>(shared[1]).value_or(0) : 0;
+}
+
 void Cgroups::remove(std::uint64_t worker) const {
   const Time deadline = Clock::now() + 5s;
   for (const auto& [controller, root] : roots_) remove_group(folder(controller, worker), deadline);

@@ -38,6 +38,8 @@ class Cgroups {
   /// Moves the calling process in.
   void enter(std::uint64_t worker) const;
   [[nodiscard]] bool ran_out_of_memory(std::uint64_t worker) const;
+  /// Pages of tmpfs and of System V segments, which outlast the processes that wrote them.
+  [[nodiscard]] Bytes shared_memory_of(std::uint64_t worker) const;
   /// Both kill whatever is still inside, and wait for a few seconds at most.
   void remove(std::uint64_t worker) const;
   void remove_all() const;

@@ -51,6 +51,26 @@ void expose(Container& below, const std::vector<wire::Mount>& above, const fs::p
   }
 }
 
+/// Where `path` leads through the links of the tree at `root`, as if that were the root.
+std::string resolve_in(const fs::path& root, const std::string& path) {
+  fs::path at = "/";
+  std::vector<std::string> left = split(path, '/');
+  for (int links = 0; !left.empty();) {
+    const fs::path next = (at / left.front()).lexically_normal();
+    left.erase(left.begin());
+    std::error_code no_link;
+    const fs::path target = fs::read_symlink(root / next.relative_path(), no_link);
+    if (no_link || ++links > 40) {
+      at = next.has_filename() ? next : next.parent_path();
+      continue;
+    }
+    if (target.is_absolute()) at = "/";
+    const std::vector<std::string> parts = split(target.string(), '/');
+    left.insert(left.begin(), parts.begin(), parts.end());
+  }
+  return at;
+}
+
 void put_below(Container& container, const Container& below) {
   container.mounts.insert(container.mounts.begin(), below.mounts.begin(), below.mounts.end());
   container.links = below.links;
@@ -64,9 +84,12 @@ void make_point(const wire::Mount& mount, const fs::path& path) {
   }
 }
 
+constexpr const char* kSealed = "sealed";
+
 /// A root with the links, and a point for each mount.
 fs::path make_root(const Container& container, const fs::path& bundle) {
   const std::string root = bundle / "root";
+  fs::create_directories(bundle / kSealed);
   for (const char* folder : {"/proc", "/sys", "/dev", "/tmp"})
     fs::create_directories(root + folder);
   for (const wire::Mount& mount : container.mounts) {
@@ -78,10 +101,14 @@ fs::path make_root(const Container& container, const fs::path& bundle) {
       continue;
     make_point(mount, root + mount.target);
   }
+  for (const std::string& folder : container.sealed) fs::create_directories(root + folder);
   for (const wire::Mount& link : container.links) {
     fs::create_directories(fs::path(root + link.target).parent_path());
     fs::create_symlink(link.source, root + link.target);
   }
+  // The sealed folders are mounted from there, since the sandbox's own /tmp covers the root's.
+  fs::rename(root + "/tmp", bundle / kSealed / "tmp");
+  fs::create_directory(root + "/tmp");
   return root;
 }
 
@@ -111,9 +138,25 @@ void keep_off_cgroups(bool is_crun) {
 }  // namespace
 
 void Container::stand_on(const fs::path& folder) {
+  for (wire::Mount& mount : mounts) {
+    if (!mount.target.starts_with("/tmp/")) mount.target = resolve_in(folder, mount.target);
+  }
+  std::ranges::stable_sort(mounts, {}, &wire::Mount::target);
   Container below;
   expose(below, mounts, folder, "");
   put_below(*this, below);
+}
+
+void Container::seal(const std::string& directory) {
+  is_read_only = true;
+  const auto add = [this](const std::string& path) {
+    if (path.starts_with("/tmp/"))
+      sealed.insert(path.substr(0, path.find('/', std::size("/tmp/"))));
+  };
+  add(directory);
+  for (const wire::Mount& mount : mounts) add(mount.target);
+  for (const wire::Mount& mount : mounts)
+    mount.target == "/tmp" ? sealed.clear() : void(sealed.erase(mount.target));
 }
 
 void Container::stand_on_node() {
@@ -142,11 +185,14 @@ Command in_bubblewrap(const Container& container, const std::string& program, bo
   append(words, container.scratch.empty()
                     ? std::vector<std::string>{"--tmpfs", "/tmp"}
                     : std::vector<std::string>{"--bind", container.scratch, "/tmp"});
+  for (const std::string& folder : container.sealed) append(words, {"--tmpfs", folder});
   for (const wire::Mount& link : container.links)
     append(words, {"--symlink", link.source, link.target});
   for (const wire::Mount& mount : container.mounts)
     append(words, {mount.read_only ? "--ro-bind" : "--bind", mount.source, mount.target});
   for (const std::string& device : container.devices) append(words, {"--dev-bind", device, device});
+  for (const std::string& folder : container.sealed) append(words, {"--remount-ro", folder});
+  if (container.is_read_only) append(words, {"--remount-ro", "/"});
   // The loader's would act on bwrap itself, and the rest are not for all to read in its arguments.
   Environment environment;
   for (const std::string& entry : container.environment) {
@@ -177,6 +223,11 @@ Command in_apptainer(const Container& container, const std::string& program,
       container.scratch.empty() ? (bundle / "tmp").string() : container.scratch;
   fs::create_directories(scratch);
   bind({scratch, "/tmp", false});
+  const std::string root = make_root(container, bundle);
+  for (const std::string& folder : container.sealed) {
+    fs::create_directories(scratch + folder.substr(std::string_view("/tmp").size()));
+    bind({(bundle / kSealed).string() + folder, folder});
+  }
   for (const wire::Mount& mount : container.mounts) {
     if (mount.target.starts_with("/tmp/"))
       make_point(mount, scratch + mount.target.substr(std::string_view("/tmp").size()));
@@ -187,8 +238,7 @@ Command in_apptainer(const Container& container, const std::string& program,
     command.environment.push_back("APPTAINERENV_" + entry);
   // The root has its mount points, and an overlay may need FUSE. As a flag, this draws a warning.
   if (container.image.empty()) command.environment.emplace_back("APPTAINER_UNDERLAY=1");
-  command.arguments.push_back(container.image.empty() ? make_root(container, bundle).string()
-                                                      : container.image);
+  command.arguments.push_back(container.image.empty() ? root : container.image);
   append(command.arguments, container.arguments);
   return command;
 }
@@ -222,6 +272,9 @@ int run_in_oci_runtime(const Container& container, const std::string& program,
   in_memory("/dev/shm", "mode=1777");
   container.scratch.empty() ? in_memory("/tmp", "mode=1777")
                             : bind({container.scratch, "/tmp", false});
+  const std::string root = make_root(container, bundle);
+  for (const std::string& folder : container.sealed)
+    bind({(bundle / kSealed).string() + folder, folder});
   std::ranges::for_each(container.mounts, bind);
   for (const std::string& device : container.devices) bind({device, device, false});
 
@@ -229,7 +282,7 @@ int run_in_oci_runtime(const Container& container, const std::string& program,
   const json rights = json::array({"CAP_SETFCAP"});
   const json config{
       {"ociVersion", "1.0.2"},
-      {"root", {{"path", make_root(container, bundle)}}},
+      {"root", {{"path", root}, {"readonly", container.is_read_only}}},
       {"process",
        {{"user", {{"uid", 0}, {"gid", 0}}},
         {"args", container.arguments},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "common/base/process.hpp"
 #include "common/wire/sandbox.hpp"
@@ -16,11 +17,17 @@ struct Container {
   std::vector<std::string> devices{};
   /// The node's folder that is /tmp. With none, that is in memory.
   std::string scratch{};
+  /// Nothing can then be written but in /tmp, /dev/shm and the mounts, where it would be lost.
+  bool is_read_only = false;
+  /// Folders of /tmp that only stand for the node's, and are read-only too.
+  std::set<std::string> sealed{};
   Environment environment{};
   std::vector<std::string> arguments{};
 
   /// Puts the files of `folder` at the root, read-only, below the mounts that there are so far.
   void stand_on(const std::filesystem::path& folder);
+  /// Call it once the mounts are there. `directory` is the caller's.
+  void seal(const std::string& directory);
   /// Likewise with the node's programs and libraries.
   void stand_on_node();
 };

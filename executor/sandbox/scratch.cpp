@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <sys/file.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 #include "common/base/process.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
+#include "common/wire/control.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -22,18 +24,29 @@ constexpr const char* kWipe = R"(exec 2>/dev/null; chmod u+rwx "$0"
     find "$0" -xdev -type d ! -perm -700 -execdir chmod u+rwx {} \;
     rm -rf --one-file-system "$0")";
 
+/// Root needs no rights, and must change none on a user's path.
+constexpr const char* kRemove = R"(exec rm -rf --one-file-system "$0" 2>/dev/null)";
+
 /// As its owner, so that no link inside can lead to harm; and with the system's tools, which cope
 /// with any depth.
 [[noreturn]] void empty_as_owner(const fs::path& folder, const struct stat& status) {
   if (setgroups(0, nullptr) == 0 && setresgid(status.st_gid, status.st_gid, status.st_gid) == 0 &&
       setresuid(status.st_uid, status.st_uid, status.st_uid) == 0 && chdir("/") == 0) {
-    const std::vector<std::string> command{"/bin/sh", "-c", kWipe, folder};
+    const std::vector<std::string> command{"/bin/sh", "-c", status.st_uid == 0 ? kRemove : kWipe,
+                                           folder};
     execve("/bin/sh", c_array(command).data(), c_array({"PATH=/usr/bin:/bin"}).data());
   }
   _exit(1);
 }
 
-void wipe_folder(const fs::path& folder) {
+}  // namespace
+
+void ScratchFolders::wipe(const fs::path& folder) {
+  // Only a lease's is root's own, and no user can have put anything at its top.
+  if (struct stat status{}; lstat(folder.c_str(), &status) == 0 && status.st_uid == 0) {
+    for (const char* name : {wire::PrivateFolders::kSharedMemory, wire::PrivateFolders::kIpc})
+      umount2((folder / name).c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
+  }
   // More than once, since a process that was just killed may have had a last write in it.
   for (int attempt = 0; attempt < 3 && rmdir(folder.c_str()) != 0 && errno != ENOENT; ++attempt) {
     struct stat status{};
@@ -44,8 +57,6 @@ void wipe_folder(const fs::path& folder) {
   }
   rmdir(folder.c_str());
 }
-
-}  // namespace
 
 ScratchFolders::ScratchFolders(const fs::path& base)
     : base_(fs::absolute(base)), run_("worker-" + random_hex(4)) {
@@ -73,12 +84,8 @@ ScratchFolders::ScratchFolders(const fs::path& base)
   fchmod(lock_.get(), 0711);
 }
 
-std::string ScratchFolders::path_for(std::uint64_t worker) const {
-  return exist() ? (base_ / fmt::format("{}-{}", run_, worker)).string() : "";
-}
-
-void ScratchFolders::wipe(std::uint64_t worker) const {
-  if (exist()) wipe_folder(path_for(worker));
+std::string ScratchFolders::path_for(std::uint64_t id) const {
+  return exist() ? (base_ / fmt::format("{}-{}", run_, id)).string() : "";
 }
 
 void ScratchFolders::wipe_runs(bool ours) const {
@@ -86,7 +93,7 @@ void ScratchFolders::wipe_runs(bool ours) const {
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(base_, ignored)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with("worker-") && name.starts_with(run_) == ours) wipe_folder(entry.path());
+    if (name.starts_with("worker-") && name.starts_with(run_) == ours) wipe(entry.path());
   }
 }
 

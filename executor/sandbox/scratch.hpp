@@ -7,7 +7,8 @@
 
 namespace fallow::executor {
 
-/// The folder, root's own, in which each worker gets one of its user's. Workers make them and
+/// The folder, root's own, in which each worker gets one of its user's, and each lease one for its
+/// /tmp. Workers make them and
 /// the launcher's children wipe them, so a file system that hangs holds up no daemon.
 ///
 /// One that is default-constructed has none.
@@ -21,7 +22,7 @@ class ScratchFolders {
 
   [[nodiscard]] bool exist() const { return !base_.empty(); }
   /// Empty if there are none.
-  [[nodiscard]] std::string path_for(std::uint64_t worker) const;
+  [[nodiscard]] std::string path_for(std::uint64_t id) const;
   /// A user's images, which outlast their workers.
   [[nodiscard]] std::string cache_for(UserId user) const {
     return base_ / (kCachePrefix + std::to_string(user));
@@ -29,7 +30,7 @@ class ScratchFolders {
   [[nodiscard]] const std::filesystem::path& base() const { return base_; }
 
   // These fork, and may block.
-  void wipe(std::uint64_t worker) const;
+  static void wipe(const std::filesystem::path& folder);
   void wipe_earlier_runs() const { wipe_runs(false); }
   /// Never another's: the next executor may be running already.
   void wipe_this_run() const { wipe_runs(true); }

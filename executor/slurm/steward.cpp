@@ -10,6 +10,8 @@ namespace {
 
 /// How long a job waits for the manager to say which cores are its own.
 constexpr Duration kShareWithin = 1s;
+/// How long it waits in all, at most, for workers' files to be removed. The prolog has 9.5 s.
+constexpr Duration kWipeWithin = 7200ms;
 
 hook::Nameplate nameplate_of(const Launcher& launcher) {
   return {launcher.pid(), process_status(launcher.pid()).value_or(ProcessStatus()).start_time,
@@ -71,13 +73,19 @@ void Steward::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   for (const auto& [grant, session] : sessions_) {
     for (const unsigned worker : session->leaving()) session->reclaim(worker, "", settings.grace);
   }
-  if (!book_.holds_nothing())
-    (void)socket.try_send(wire::encode(
-        hook::Answer(hook::Clearing{kShareWithin + settings.grace + settings.death_deadline})));
-  starting_.push_back({job, std::move(socket), facilities_.loop.after(kShareWithin, [=, this] {
-                         tenancy_.on_no_share(job);
-                         review();
-                       })});
+  facilities_.cache.shrink_idle_to(0);
+  if (!sessions_.empty() || facilities_.launcher.is_wiping())
+    (void)socket.try_send(wire::encode(hook::Answer(hook::Clearing{kWipeWithin})));
+  Starting& starting = starting_.emplace_back(
+      Starting{job, std::move(socket), facilities_.loop.after(kShareWithin, [=, this] {
+                 tenancy_.on_no_share(job);
+                 review();
+               })});
+  starting.wipe_patience = facilities_.loop.after(kWipeWithin, [this, &starting] {
+    starting.awaits_wipes = false;
+    facilities_.launcher.move_wipes(tenancy_.terms(book_.held_cores()).cpus_without_jobs);
+    review();
+  });
 }
 
 void Steward::on_call(const hook::Epilog& epilog, PacketSocket /*socket*/) {
@@ -92,6 +100,7 @@ void Steward::review() {
     terms.supply.reason = std::move(why);
     terms.supply.needs_operator = true;
   }
+  if (terms.supply.reason.empty()) terms.supply.reason = why_held_;
   if (terms.supply != book_.supply()) {
     book_.set_supply(terms.supply);
     v1::NodeReport report;
@@ -100,8 +109,16 @@ void Steward::review() {
   }
   const bool is_clearing = clear_the_way(terms.why_reclaimed);
   facilities_.spares.confine(terms.lendable_cpus);
+  shrink_cache();
   release_prologs(!is_clearing);
 }
+
+void Steward::hold(std::string why) {
+  why_held_ = std::move(why);
+  review();
+}
+
+void Steward::shrink_cache() { facilities_.cache.shrink_idle_to(book_.idle_memory()); }
 
 std::string Steward::move_stuck(const std::vector<int>& cpus) {
   std::string why;
@@ -127,10 +144,17 @@ bool Steward::clear_the_way(const std::string& why) {
 }
 
 void Steward::release_prologs(bool is_clear) {
+  // A session that is ending still has its code, and its lease's files.
+  const bool is_tidying =
+      facilities_.launcher.is_wiping() || std::ranges::any_of(sessions_, [](const auto& entry) {
+        return entry.second->is_about_to_end();
+      });
   std::erase_if(starting_, [&](Starting& starting) {
     // With no worker the job need not wait: nothing is admitted until its cores are known.
     const bool awaits_share = tenancy_.awaits(starting.job);
-    if (starting.hook.fd() >= 0 && (book_.holds_nothing() || (is_clear && !awaits_share))) {
+    const bool may_start = (book_.holds_nothing() || (is_clear && !awaits_share)) &&
+                           !(is_tidying && starting.awaits_wipes);
+    if (starting.hook.fd() >= 0 && may_start) {
       (void)starting.hook.try_send(wire::encode(hook::Answer(hook::Clear{starting.job})));
       starting.hook = {};
     }

@@ -23,12 +23,18 @@ class Steward : Pinned {
   void hear_hooks() { door_.hear(); }
   /// Draws the consequences of any change. It does nothing to a session but mark its workers.
   void review();
+  /// Lends nothing while there is a reason.
+  void hold(std::string why);
+  /// Code that no lease runs may stay only in memory that nobody has.
+  void shrink_cache();
 
  private:
   struct Starting {
     node::JobId job;
     PacketSocket hook;  ///< Closed once it has been told to go on.
     Subscription patience;
+    bool awaits_wipes = true;
+    Subscription wipe_patience{};
   };
 
   void on_call(const hook::Prolog& prolog, PacketSocket socket);
@@ -45,6 +51,7 @@ class Steward : Pinned {
   const Sessions& sessions_;
   Report report_;
   Tenancy tenancy_;
+  std::string why_held_;
   std::list<Starting> starting_;
   HookDoor door_;
 };

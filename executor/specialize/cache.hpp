@@ -13,7 +13,7 @@ namespace fallow::executor {
 ///
 /// An entry is a folder, which is made under another name and then renamed, so it is whole or
 /// absent. Whoever uses it holds a shared lock on it. Keys cover the boot, so nothing needs
-/// syncing.
+/// syncing. One that has lost a file since, as to systemd-tmpfiles, counts as absent.
 class ImageCache {
  public:
   /// Makes the folder if there is none. Throws unless it is ours alone.
@@ -24,7 +24,8 @@ class ImageCache {
   [[nodiscard]] Fd hold(const std::string& key) const;
 
   /// Holds the entry, after having `fill` make its files if nobody else has. While another process
-  /// is doing that, `on_waiting` runs now and then. Throws if it takes more than `limit`.
+  /// is doing that, `on_waiting` runs now and then. On a full disk it
+  /// drops the entries that nobody holds. Throws if it takes more than `limit`.
   Fd provide(const std::string& key, Bytes limit,
              const std::function<void(const std::filesystem::path&)>& fill,
              const std::function<void()>& on_waiting) const;
@@ -37,6 +38,10 @@ class ImageCache {
   [[nodiscard]] Bytes trim(Bytes budget) const;
 
  private:
+  Fd make_entry(const std::string& key, Bytes limit,
+                const std::function<void(const std::filesystem::path&)>& fill,
+                bool& is_disk_full) const;
+
   std::filesystem::path folder_;
 };
 

@@ -24,11 +24,6 @@ constexpr std::string_view kOpaque = ".wh..wh..opq";
   fail(ErrorCode::bad_code, "{} escapes the image's root, so the image is refused", what);
 }
 
-bool climbs_out(const fs::path& relative) {
-  const fs::path normal = relative.lexically_normal();
-  return !normal.empty() && *normal.begin() == "..";
-}
-
 /// Its parts, last first.
 std::vector<std::string> parts_of(const std::string& path) {
   const std::vector<std::string> parts = split(path, '/');
@@ -62,7 +57,7 @@ fs::path Unpacker::locate(const std::string& path) {
     const std::string part = std::move(left.back());
     left.pop_back();
     own_parts = std::min(own_parts, left.size());
-    if (part == ".." && at == root_) refuse_escape("a link on the way to " + quote(path));
+    if (part == ".." && at == root_) continue;  // As Linux has it.
     const fs::path next = part == ".." ? at.parent_path() : at / part;
     const fs::file_type type = type_at(next);
     if (type == fs::file_type::symlink) {
@@ -128,8 +123,6 @@ void Unpacker::add(const image::TarEntry& entry, const image::Pieces& contents) 
     refuse_escape(fmt::format("the hard link from {} to {}, which is no file in it,",
                               quote(entry.path), quote(entry.link)));
   if (entry.type != Type::symbolic_link) return;
-  if (climbs_out(path.parent_path().lexically_relative(root_) / entry.link))
-    refuse_escape(fmt::format("the link from {} to {}", quote(entry.path), quote(entry.link)));
   check_system(symlink(entry.link.c_str(), path.c_str()), action);
 }
 

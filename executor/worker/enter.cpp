@@ -112,6 +112,7 @@ void enter_sandbox(const wire::Enter& order, Fd executor) {
   std::ranges::copy(order.mounts, std::back_inserter(container.mounts));
   if (!order.base.key.empty()) container.stand_on(cache.files_of(order.base.key));
   if (!order.has_image() && order.container.empty()) container.stand_on_node();
+  container.seal(order.directory);
 
   fs::path bundle;
   if (order.sandbox == "oci" || order.sandbox == "apptainer")

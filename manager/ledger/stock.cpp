@@ -44,8 +44,8 @@ Bytes Stock::memory_for(const Shape& shape) const {
   const Bytes for_cores =
       supply_.lendable_memory - std::min(supply_.lendable_memory, coreless_memory_);
   const Bytes left = share_of(for_cores, cores() - static_cast<unsigned>(supply_.withheld.size()));
-  return std::max<Bytes>(
-      std::min(whole, std::max(left, kLeastShare)) * std::min(shape.cores, cores()), 1);
+  const Bytes share = std::min(whole, std::max(left, kLeastShare)) * std::min(shape.cores, cores());
+  return std::max<Bytes>(shape.most_memory == 0 ? share : std::min(share, shape.most_memory), 1);
 }
 
 unsigned Stock::room_for(const Shape& shape) const {

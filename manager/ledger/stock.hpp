@@ -14,6 +14,7 @@ struct Shape {
   unsigned cores = 1;  ///< 0 for a part of a memory lease.
   Bytes memory = 0;    ///< 0 means the cores' share of the node's memory.
   bool is_spread = false;
+  Bytes most_memory = 0;  ///< Of that share. 0 is all of it.
 
   [[nodiscard]] bool is_memory() const { return cores == 0; }
   /// How many such workers that many cores allow.

@@ -36,7 +36,8 @@ Request from_wire(const v1::LeaseRequest& request, UserId user) {
     fail(ErrorCode::invalid_argument, "a worker has at least one core, and a memory lease none");
   return {.lease = {user, check_name(request.lease(), "a lease's id"), as_label(request.label()),
                     lower(as_label(request.account()))},
-          .shape = {request.cores_per_worker(), request.memory_per_worker(), request.spread()},
+          .shape = {request.cores_per_worker(), request.memory_per_worker(), request.spread(),
+                    request.most_memory_per_worker()},
           .workers = request.workers(),
           .min_workers = request.min_workers(),
           .time_limit = from_milliseconds(request.time_limit_ms()),

@@ -92,6 +92,8 @@ void Service::apply_drain(const v1::DrainRequest& request, const std::string& re
   const std::string& node = request.node();
   drain_orders_[node] = reason;
   if (request.all()) {
+    for (const auto& [name, executor] : by_name_)
+      order(name, [&](v1::NodeOrder& order) { order.set_all_drained(reason); });
     carry_out(ledger_.on_hold(Hold::of_operator, halt_reason(reason), Clock::now()));
   } else if (by_name_.contains(node) && !by_name_.at(node)->is_leaving) {
     order(node, [&](v1::NodeOrder& order) { order.set_drained(reason); });
@@ -119,7 +121,8 @@ void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
       fail(ErrorCode::forbidden, "only an operator may drain or resume a node");
     if (request.all() != node.empty())
       fail(ErrorCode::invalid_argument, "name one node, or all of them");
-    const bool is_known = by_name_.contains(node) || drain_orders_.contains(node) ||
+    const bool is_known = request.all() || by_name_.contains(node) ||
+                          drain_orders_.contains(node) ||
                           (resident_ && !resident_->standing_of(node).partitions.empty());
     if (!is_known)
       fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));

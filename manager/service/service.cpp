@@ -20,7 +20,8 @@ Service::Service(const Settings& settings, EventLoop& loop)
         });
       }) {
   drain_orders_ = recorder_.first_drains();
-  ledger_.on_hold(Hold::of_operator, halt_reason(drain_orders_[""]), Clock::now());
+  if (drain_orders_.contains(""))
+    ledger_.on_hold(Hold::of_operator, halt_reason(drain_orders_.at("")), Clock::now());
 }
 
 void Service::start(const std::string& address, const Window* window) {
@@ -193,6 +194,13 @@ void Service::enrol(Executors::iterator executor,
     }
     on_detach(old->second);
   }
+  // A manager with a new database learns of drains from the nodes.
+  if (const std::string all = printable(registration.all_drained().substr(0, limits::kName));
+      !all.empty() && !drain_orders_.contains("")) {
+    v1::DrainRequest request;
+    request.set_all(true);
+    apply_drain(request, all);
+  }
   if (!node.drained.empty()) drain_orders_.emplace(node.name, node.drained);
   if (drain_orders_.contains(node.name)) node.drained = drain_orders_.at(node.name);
   if (resident_) node.standing = resident_->standing_of(node.name);
@@ -207,6 +215,8 @@ void Service::enrol(Executors::iterator executor,
   if (node.drained != registration.drained()) {
     order(node.name, [&](v1::NodeOrder& order) { order.set_drained(node.drained); });
   }
+  if (drain_orders_.contains("") && drain_orders_.at("") != registration.all_drained())
+    order(node.name, [&](v1::NodeOrder& order) { order.set_all_drained(drain_orders_.at("")); });
   evacuate_if_ordered(node.name);
   if (resident_) resident_->on_registered(node.name, registration.last_hook_event());
   if (pilots_) pilots_->on_registered(node.name);
@@ -269,6 +279,7 @@ void Service::tell(Ticket ticket, const Offer& offer) {
   v1::LeaseEvent event;
   event.mutable_grant()->set_id(static_cast<std::uint64_t>(offer.holding.id));
   event.mutable_grant()->set_workers(offer.holding.workers);
+  event.mutable_grant()->set_memory_per_worker(offer.holding.memory_per_worker);
   *event.mutable_grant()->mutable_node() = by_name_.at(offer.node)->contact;
   if (!requesters_.at(ticket).has_needs) event.mutable_grant()->mutable_node()->clear_features();
   requesters_.at(ticket).stream->send(event);

@@ -12,18 +12,19 @@ namespace {
 
 constexpr std::uint16_t kPagePort = 7471;
 
-/// In the file, 0 is no limit.
 Load read_quota(Config& config, const std::string& table, const Load& inherited) {
-  int cores = inherited.cores == kUnlimited.cores ? 0 : static_cast<int>(inherited.cores);
+  int cores = -1;
   Bytes memory = inherited.memory;
   config.read(table + ".cores", cores, 0, std::numeric_limits<int>::max());
   config.read_bytes(table + ".memory", memory);
-  return {cores == 0 ? kUnlimited.cores : static_cast<std::uint64_t>(cores),
-          memory == 0 ? kUnlimited.memory : memory};
+  return {cores < 0 ? inherited.cores : static_cast<std::uint64_t>(cores), memory};
 }
 
 Quotas read_quotas(Config& config) {
   Quotas quotas{read_quota(config, "quotas", kUnlimited)};
+  // For everybody, 0 is no limit. For one user, it is nothing.
+  if (quotas.everyone.cores == 0) quotas.everyone.cores = kUnlimited.cores;
+  if (quotas.everyone.memory == 0) quotas.everyone.memory = kUnlimited.memory;
   for (const std::string& name : config.tables_in("quotas.users")) {
     const std::string table = "quotas.users." + name;
     const Load quota = read_quota(config, table, quotas.everyone);

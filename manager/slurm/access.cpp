@@ -50,9 +50,10 @@ class Applicant {
     if (partition.groups && !is_privileged && !overlap(user_.groups, *partition.groups))
       return "is only for the groups " + listed(*partition.groups);
     const Names accounts = setup_.has_account_trees ? lineage_ : Names{account_};
-    if (partition.accounts && !overlap(accounts, *partition.accounts))
+    if (setup_.heeds_account_lists && partition.accounts && !overlap(accounts, *partition.accounts))
       return "is only for the accounts " + listed(*partition.accounts);
-    if (!partition.accounts && overlap(accounts, partition.denied_accounts))
+    if (setup_.heeds_account_lists && !partition.accounts &&
+        overlap(accounts, partition.denied_accounts))
       return "is not for the account " + account_;
 
     auto found = associations_.find(lower(name));
@@ -72,7 +73,7 @@ class Applicant {
     };
     const bool has_qos =
         association.qos.empty() ? !partition.qos : std::ranges::any_of(association.qos, is_allowed);
-    return has_qos ? "" : "allows none of your QOS";
+    return has_qos || !setup_.heeds_qos_lists ? "" : "allows none of your QOS";
   }
 
   const Identity& user_;

@@ -43,8 +43,10 @@ void add_parts(Job& job, const Fields& fields) {
 /// 26.05 has the key Exclusive, and earlier releases say it with OverSubscribe.
 bool is_exclusive(const Fields& fields) {
   const std::string_view sharing = fields.text_or("OverSubscribe", "");
-  return fields.text_or("Exclusive", "NO") != "NO" || sharing == "USER" || sharing == "MCS" ||
-         sharing == "TOPO" || fields.text_or("CoreSpec", "*") != "*" || fields.has("ThreadSpec");
+  const bool has_whole_nodes =
+      fields.has("Exclusive") ? fields.text("Exclusive") != "NO" : sharing == "NO";
+  return has_whole_nodes || sharing == "USER" || sharing == "MCS" || sharing == "TOPO" ||
+         fields.text_or("CoreSpec", "*") != "*" || fields.has("ThreadSpec");
 }
 
 /// Users' text is on both sides of the line that has it, so it is known only if nothing else looks

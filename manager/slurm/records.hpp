@@ -20,6 +20,9 @@ struct Setup {
   bool has_accounting = false;
   bool enforces_associations = false;
   bool enforces_limits = false;
+  // A partition's accounts, and an association's QOS. From 23.02, each counts only where enforced.
+  bool heeds_account_lists = true;
+  bool heeds_qos_lists = true;
   /// A partition's lists of accounts cover their sub-accounts, as they do from 23.02.
   bool has_account_trees = false;
 };

@@ -69,7 +69,7 @@ void from_a_worker(std::string_view input) {
   watched.doom(work.calls);
 
   executor::Output output;
-  const std::string lines = output.add(input, now) + output.finish() + output.tail();
+  const std::string lines = output.add(input) + output.finish() + output.tail();
   if (printable(lines, "\n\t") != lines) std::abort();
 }
 

@@ -1,4 +1,5 @@
 #include <fstream>
+#include <regex>
 
 #include "manager/slurm/access.hpp"
 #include "manager/slurm/lists.hpp"
@@ -64,6 +65,25 @@ TEST_P(EverySlurm, APartitionsAccountsCoverTheirHeirsWhereSlurmsDo) {
   EXPECT_THAT(permit("").partitions, ElementsAre("main"));
   EXPECT_EQ(permit("heir").partitions.contains("lab"), std::string(GetParam()) != "22.05");
   EXPECT_FAILS(permit("rich"), forbidden, "heir, root");
+}
+
+TEST_P(EverySlurm, APartitionsAccountsCountOnlyWhereSlurmEnforcesThem) {
+  const Accounting accounting = parse_accounting(recorded("associations"), recorded("users"));
+  snapshot.setup = parse_setup("AccountingStorageEnforce = none\n" + recorded("config"));
+  const auto partitions = permit_for({0, "root"}, "", "", snapshot, accounting, {}).partitions;
+  EXPECT_EQ(partitions.contains("lab"), std::string(GetParam()) != "22.05");
+}
+
+TEST_P(EverySlurm, EveryKindOfExclusiveJobClosesItsNodes) {
+  const auto closes = [&](const std::string& pattern, const std::string& words) {
+    snapshot.jobs =
+        parse_jobs(std::regex_replace(recorded("jobs"), std::regex(pattern), words), "seal@");
+    return share_of(snapshot.jobs.at(0), "n1", snapshot, {}).closes;
+  };
+  for (const std::string kind : {"USER", "MCS", "TOPO"})
+    EXPECT_THAT(closes("OverSubscribe=\\w+", "OverSubscribe=" + kind), HasSubstr("exclusively"));
+  EXPECT_THAT(closes("CoreSpec=\\*", "CoreSpec=1"), HasSubstr("exclusively"));
+  EXPECT_EQ(closes("CoreSpec=\\*", "$&"), "");
 }
 
 TEST_P(EverySlurm, FlagsThatLetAStepOvertakeItsPrologAreTrustedOnlyWhereItWaits) {

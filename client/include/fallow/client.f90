@@ -92,6 +92,13 @@ module fallow_client
       import
       type(c_ptr), value :: lease
     end subroutine
+    integer(c_int) function c_check_size(values, count, bytes, name) &
+      bind(C, name="fallow_detail_check_size")
+      import
+      type(*), intent(in) :: values(..)
+      integer(c_size_t), value :: count, bytes
+      character(kind=c_char), intent(in) :: name(*)
+    end function
     integer(c_int) function c_invoke(function, in, in_size, out, out_size, written) &
       bind(C, name="fallow_invoke")
       import
@@ -162,6 +169,14 @@ contains
     type(*), target, intent(in) :: values(..)
     address = c_null_ptr
     if (is_contiguous(values) .and. size(values, kind=c_size_t) > 0) address = c_loc(values)
+  end function
+
+  ! A count of bytes that is too large would reach the next column.
+  integer function check_sizes(in, in_size, out, out_size) result(status)
+    type(*), intent(in) :: in(..), out(..)
+    integer(c_size_t), intent(in) :: in_size, out_size
+    status = c_check_size(in, size(in, kind=c_size_t), in_size, "in"//c_null_char)
+    if (status == 0) status = c_check_size(out, size(out, kind=c_size_t), out_size, "out"//c_null_char)
   end function
 
   function fallow_last_error() result(text)
@@ -257,6 +272,8 @@ contains
     type(*), target, intent(inout) :: out(..)
     integer(c_size_t), intent(in) :: in_size, out_size
     integer(c_size_t), intent(out), optional :: written
+    fallow_invoke = check_sizes(in, in_size, out, out_size)
+    if (fallow_invoke /= 0) return
     fallow_invoke = c_invoke(function%handle, address(in), in_size, address(out), out_size, written)
   end function
 
@@ -267,6 +284,8 @@ contains
     type(*), target, asynchronous, intent(inout) :: out(..)
     integer(c_size_t), intent(in) :: in_size, out_size
     type(fallow_pending), intent(out) :: pending
+    fallow_submit = check_sizes(in, in_size, out, out_size)
+    if (fallow_submit /= 0) return
     fallow_submit = c_submit(function%handle, address(in), in_size, address(out), out_size, &
                              pending%handle)
   end function
@@ -278,6 +297,8 @@ contains
     type(*), target, asynchronous, intent(inout) :: out(..)
     integer(c_size_t), intent(in) :: in_size, out_size
     type(fallow_pending), intent(out) :: pending
+    fallow_try_submit = check_sizes(in, in_size, out, out_size)
+    if (fallow_try_submit /= 0) return
     fallow_try_submit = c_try_submit(function%handle, address(in), in_size, address(out), &
                                      out_size, pending%handle)
   end function

@@ -55,6 +55,12 @@ class InputWriter final : public Writer {
     parcel_.bytes = written();
   }
 
+  /// For tickets that have been written already.
+  void add_loans(std::span<const Loan> loans) {
+    parcel_.loans.insert(parcel_.loans.end(), loans.begin(), loans.end());
+  }
+  [[nodiscard]] const Parcel& parcel() const { return parcel_; }
+
   void borrow(std::span<const std::byte> bytes) {
     parcel_.bytes = bytes;
     parcel_.is_borrowed = true;

@@ -49,6 +49,30 @@ using Portable = std::remove_cvref_t<decltype(portable(std::declval<const Task&>
 template <class T>
 using Sent = std::remove_cvref_t<decltype(sent(std::declval<const T&>()))>;
 
+/// Refuses a captured pointer, which would point at nothing on a worker.
+template <class Task>
+void check_captures(const Task& task) {
+  using Words = std::array<std::uintptr_t, sizeof(Task) / sizeof(std::uintptr_t)>;
+  if constexpr (alignof(Task) >= alignof(std::uintptr_t)) {
+    // Padding holds whatever was on the stack, so it is cleared, or the task must have none.
+#if __has_builtin(__builtin_clear_padding)
+    auto copy = std::bit_cast<Task>(task);
+    __builtin_clear_padding(std::addressof(copy));
+#else
+    if (!std::has_unique_object_representations_v<Task>) return;
+    const Task& copy = task;
+#endif
+    // Linux puts stacks, heaps and libraries here, and few numbers that programs use are.
+    for (const std::uintptr_t word : std::bit_cast<Words>(copy)) {
+      if (word >> 46 != 0 && word >> 48 == 0) [[unlikely]]
+        Core::check_capture(word);
+    }
+  }
+}
+
+template <class Pointer>
+void check_captures(const PortableFunction<Pointer>& /*task*/) {}
+
 /// What a task that cannot be sent seems to return, after the error that says why.
 struct Unsendable {};
 
@@ -80,6 +104,7 @@ class Errand {
 
   static void write(InputWriter& input, const Task& task, const Arguments&... arguments) {
     if constexpr (kIsSound) {
+      check_captures(task);
       input.put(std::addressof(task), sizeof task);
       input.write(arguments...);
     }

@@ -233,8 +233,15 @@ static __inline__ int fallow_wait_all(fallow_call* call, fallow_request* request
 static __inline__ int fallow_exchange(fallow_call* call, const void* in, size_t in_size, int to,
                                       void* out, size_t out_size, int from, int tag) {
   fallow_request request;
-  int result = fallow_irecv(call, out, out_size, from, tag, &request);
+  void* copy = NULL;
+  int result;
+  /* The message may arrive before ours has left. */
+  if (in_size > 0 && (size_t)in < (size_t)out + out_size && (size_t)out < (size_t)in + in_size)
+    copy = __builtin_malloc(in_size);
+  if (copy != NULL) in = __builtin_memcpy(copy, in, in_size);
+  result = fallow_irecv(call, out, out_size, from, tag, &request);
   if (result == 0) result = fallow_send(call, in, in_size, to, tag);
+  __builtin_free(copy);
   return result == 0 ? fallow_wait(call, &request, NULL) : result;
 }
 

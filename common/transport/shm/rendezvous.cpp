@@ -12,12 +12,7 @@ namespace {
 
 /// Has the kernel kill this process, and its children, when the client shuts the socket down or
 /// dies. That is the fence, and it needs neither the executor nor any code of ours to be running.
-void die_with(int socket) {
-  const pid_t target = getpgrp() == getpid() ? -getpid() : getpid();
-  check_system(fcntl(socket, F_SETOWN, target), "own the lifeline");
-  check_system(fcntl(socket, F_SETSIG, SIGKILL), "choose the lifeline's signal");
-  check_system(fcntl(socket, F_SETFL, O_ASYNC | O_NONBLOCK), "arm the lifeline");
-}
+void die_with(int socket) { signal_on_input(socket, SIGKILL); }
 
 /// A lifeline that a client's death does not break, since we hold its other end too.
 struct Trigger : Pinned {

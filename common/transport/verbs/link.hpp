@@ -58,6 +58,7 @@ class VerbsLink final : public NetworkLink {
   std::unique_ptr<Region> pin(ByteSpan bytes) override;
   std::unique_ptr<Region> offer(ByteView bytes) override;
   void replenish() override;
+  [[nodiscard]] bool ends_writes_early() const override { return connection_->notify_by_send; }
 
  private:
   struct alignas(256) Prepared {  // So that finding one takes a shift.

@@ -15,9 +15,9 @@ class Page : public testing::Test {
 };
 
 TEST_F(Page, AWorkerThatIsPastTheCallIsNotDoomedForIt) {
-  meter.begin_call();
+  meter.begin_call({});
   meter.end_call();
-  meter.begin_call();
+  meter.begin_call({});
   EXPECT_FALSE(watched.doom(1));
   EXPECT_TRUE(watched.doom(2));
   // It counts the next call before it sees the mark.
@@ -28,11 +28,11 @@ TEST_F(Page, AWorkerThatIsPastTheCallIsNotDoomedForIt) {
 TEST_F(Page, RecalledCallsAreSkippedAndNoOthers) {
   EXPECT_TRUE(watched.recall(1, 3));
   EXPECT_FALSE(watched.recall(2, 3));
-  EXPECT_THAT(
-      (std::array{meter.begin_call(), meter.begin_call(), meter.begin_call(), meter.begin_call()}),
-      ElementsAre(true, false, false, true));
+  EXPECT_THAT((std::array{meter.begin_call({}), meter.begin_call({}), meter.begin_call({}),
+                          meter.begin_call({})}),
+              ElementsAre(true, false, false, true));
   EXPECT_FALSE(watched.recall(3, 5));
-  EXPECT_TRUE(meter.begin_call());
+  EXPECT_TRUE(meter.begin_call({}));
   EXPECT_EQ(watched.work(began, began + 1s).calls, 3U);
 }
 

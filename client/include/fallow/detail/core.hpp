@@ -27,6 +27,16 @@ struct Parcel {
   std::optional<std::span<std::byte>> output{};
 };
 
+/// What workers inherit from their caller.
+struct FALLOW_API Inheritance {
+  std::vector<std::string> environment{};
+  std::string directory{};
+  unsigned umask = 0;
+  std::vector<std::pair<int, std::uint64_t>> limits{};  ///< Soft ones, by their RLIMIT_ numbers.
+
+  static Inheritance current();
+};
+
 /// What a binding adds to a lease's options.
 struct Binding {
   /// Joins this lease, and ignores the options.
@@ -40,6 +50,13 @@ struct Binding {
   std::function<void()> meanwhile{};
   /// The caller tells of slower transports itself.
   bool knows_of_fall_backs = false;
+  /// In place of the current one.
+  std::optional<Inheritance> inheritance{};
+  /// Takes the workers' standard output, on a thread of the lease's, and must not throw. A call
+  /// ends only after that. `worker` is another for each process.
+  std::function<void(std::uint64_t worker, std::string_view bytes)> on_stdout{};
+  /// A worker is replaced after so many. 0 is never.
+  std::uint64_t calls_per_worker = 0;
 };
 
 /// When a lease first got as far as each step.
@@ -70,6 +87,8 @@ struct FALLOW_API Core {
     return function.lease_;
   }
   static Milestones milestones(const Lease& lease);
+  /// Returns once what has arrived of the workers' output is written.
+  static void flush_output(const Function& function);
 
   // The program as its own code.
 
@@ -79,6 +98,8 @@ struct FALLOW_API Core {
   /// A function's address in a form that holds in a worker, and back.
   static std::uint64_t locate(const void* function);
   static void* resolve(std::uint64_t location);
+  /// Throws if `word`, which a lambda has captured, is an address in this process.
+  static void check_capture(std::uintptr_t word);
   [[noreturn]] static void serve(Entry function, Entry init);
 
   // Calls.
