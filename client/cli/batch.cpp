@@ -21,7 +21,9 @@ class Batch {
 
   /// Throws if it cannot go on.
   void run(const std::string& name) {
-    Lease lease = detail::Core::lease(Client(), options_.lease, {.meanwhile = check_interrupt});
+    detail::Binding binding{.meanwhile = check_interrupt};
+    tasks_.adjust(binding);
+    Lease lease = detail::Core::lease(Client(), options_.lease, binding);
     const Function function = detail::Core::with(lease.function(name), options_.map);
     detail::Window window(function, options_.map.in_order);
     try {
@@ -33,7 +35,7 @@ class Batch {
       }
     } catch (...) {
       progress_.hide();
-      lease.release();  // At once, with no grace for the calls that are running.
+      lease.release();  // It does not wait for the calls that are running to finish.
       throw;
     }
   }
@@ -72,7 +74,7 @@ class Batch {
     if (landed.job == nullptr) return;
     if (tasks_.prints()) progress_.hide();
     attempt(task_of_call_.extract(landed.index).mapped(), true,
-            [&](std::size_t task) { tasks_.finish(task, landed.job); });
+            [&](std::size_t task) { tasks_.finish(task, function, landed.job); });
   }
 
   void attempt(std::size_t task, bool is_last_step, const std::function<void(std::size_t)>& step) {
@@ -136,9 +138,7 @@ int run_batch(BatchOptions options, const std::string& function, Tasks& tasks) {
     notice(error.what());
     status = exit_status(error);
   }
-  if (status != 2 && batch.report()) return 0;
-  die_if_interrupted();
-  return status;
+  return status != 2 && batch.report() ? 0 : status;
 }
 
 }  // namespace fallow::cli

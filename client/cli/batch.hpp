@@ -29,16 +29,17 @@ class Tasks : Pinned {
   [[nodiscard]] virtual std::size_t count() const = 0;
   /// For messages.
   [[nodiscard]] virtual std::string name(std::size_t task) const = 0;
+  virtual void adjust(detail::Binding& /*binding*/) {}
   virtual detail::Job* start(std::size_t task, const Function& function) = 0;
   /// Takes over the job, which has ended.
-  virtual void finish(std::size_t task, detail::Job* job) = 0;
+  virtual void finish(std::size_t task, const Function& function, detail::Job* job) = 0;
   /// Whether `finish` prints.
   [[nodiscard]] virtual bool prints() const { return false; }
 
   std::size_t done_before = 0;
 };
 
-/// Returns an exit status; but dies of SIGINT or SIGTERM, once it has released the lease.
+/// Returns an exit status. After SIGINT or SIGTERM the caller tidies up, and then dies of it.
 int run_batch(BatchOptions options, const std::string& function, Tasks& tasks);
 
 }  // namespace fallow::cli

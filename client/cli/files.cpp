@@ -63,17 +63,25 @@ void OutputFile::commit(std::string_view data) {
   const fs::path target = behind_links(path_);
   const fs::path draft = target.parent_path() / (".fallow-" + random_hex(8));
   Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file) fail_errno("write " + quote(path_));
+  if (!file) fail_to_write(path_);
   try {
     if (struct stat old{}; stat(target.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);
     write_all(file.get(), data, quote(path_));
     // A network file system reports a full quota only here.
     check_system(close(file.release()), "write " + quote(path_));
-    check_system(rename(draft.c_str(), target.c_str()), "replace " + quote(path_));
+    if (rename(draft.c_str(), target.c_str()) != 0) fail_to_write(path_);
   } catch (...) {
     unlink(draft.c_str());
     throw;
   }
+}
+
+void fail_to_write(const std::string& path) {
+  for (const int of_this_file :
+       {EACCES, EISDIR, ELOOP, ENAMETOOLONG, ENOTEMPTY, EPERM, EINVAL, EILSEQ}) {
+    if (errno == of_this_file) refuse("write", path);
+  }
+  fail_errno("write " + quote(path));
 }
 
 void prepare_folder(const std::string& path) {

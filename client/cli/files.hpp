@@ -32,6 +32,9 @@ class OutputFile : Pinned {
   Fd stream_;  ///< Set if it is a pipe or a device, which cannot be replaced.
 };
 
+/// Throws for errno: as an error of the system's if other files would fail too, as on a full disk.
+[[noreturn]] void fail_to_write(const std::string& path);
+
 /// Makes the folder if it is not there, and throws unless files can be written in it.
 void prepare_folder(const std::string& path);
 

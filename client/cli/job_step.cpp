@@ -53,6 +53,15 @@ void add_jobs_memory(Environment& environment) {
     set_variable(environment, fmt::format("FALLOW_JOB_MEMORY={}", *sizes.begin()));
 }
 
+/// Elsewhere srun complains of any --cpu-bind.
+bool binds_tasks() {
+  const std::string config = output_of(node::slurm_command({"scontrol", "show", "config"}), 1min);
+  return std::ranges::any_of(split(config, '\n'), [](const std::string& line) {
+    return line.starts_with("TaskPlugin ") && line.find("none") == std::string::npos &&
+           line.find("(null)") == std::string::npos;
+  });
+}
+
 }  // namespace
 
 Command job_step(int nodes, const std::string& config, const std::string& key_variable) {
@@ -63,11 +72,13 @@ Command job_step(int nodes, const std::string& config, const std::string& key_va
                     "--wait=0", "--kill-on-bad-exit=1", "--job-name=fallow", "/bin/sh", "-c",
                     kOnEachNode, sibling_program("fallow-executor"), config},
       .own_group = true};
+  // Or a site's or the job's default may leave the executor one core of each node.
+  if (binds_tasks()) command.arguments.insert(command.arguments.begin() + 1, "--cpu-bind=none");
   // They shape the user's own steps, and would leave ours a part of each node.
   std::erase_if(command.environment, [](const std::string& entry) {
     return std::ranges::any_of(
         std::array{"SRUN_", "SLURM_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=", "SLURM_NTASKS",
-                   "SLURM_NPROCS=", "SLURM_CPU_BIND",
+                   "SLURM_NPROCS=", "SLURM_CPUS_PER_GPU=", "SLURM_CPU_BIND",
                    "SLURM_DISTRIBUTION=", "SLURM_EXACT=", "SLURM_EXCLUSIVE=", "SLURM_HINT="},
         [&](const char* prefix) { return entry.starts_with(prefix); });
   });

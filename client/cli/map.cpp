@@ -7,9 +7,12 @@
 #include "client/cli/batch.hpp"
 #include "client/cli/commands.hpp"
 #include "client/cli/files.hpp"
+#include "client/cli/interrupts.hpp"
 #include "client/cli/lease_options.hpp"
 #include "client/cli/lines.hpp"
+#include "client/cli/results_folder.hpp"
 #include "client/lib/code_file.hpp"
+#include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
 #include "common/wire/limits.hpp"
@@ -42,9 +45,7 @@ void refuse_clashes(const std::vector<std::string>& files) {
   std::unordered_map<std::string_view, const std::string*> by_name;
   for (const std::string& file : files) {
     const std::string_view name = file_name_in(file);
-    if (name.empty() || name == "." || name == "..")
-      fail(ErrorCode::invalid_argument, "{} does not name a file. Give the files in it",
-           quote(file));
+    if (name.empty() || name == "." || name == "..") continue;  // A folder, which fails alone.
     if (const auto [first, is_new] = by_name.emplace(name, &file); !is_new) {
       if (*first->second == file)
         fail(ErrorCode::invalid_argument, "{} is given twice. Give each input once", quote(file));
@@ -75,19 +76,27 @@ void refuse_overwriting(const std::vector<std::string>& files, const std::string
   }
 }
 
+InputFile read_input(const std::string& file) {
+  return {file == "-" ? "./-" : file, limits::kPayload};
+}
+
 class FileTasks final : public Tasks {
  public:
-  FileTasks(std::vector<std::string> files, const BatchOptions& options)
-      : folder_(options.output_folder) {
-    refuse_clashes(files);
-    refuse_overwriting(files, folder_);
-    for (std::string& file : files) {
-      if (options.resumes && has_fresh_result(file)) {
-        ++done_before;
-      } else {
-        files_.push_back(std::move(file));
-      }
+  /// `code` is the digest of all that decides a result, besides its input.
+  FileTasks(std::vector<std::string> files, const BatchOptions& options, std::string code)
+      : folder_(options.output_folder), code_(std::move(code)), files_(std::move(files)) {
+    if (!options.resumes) return;
+    std::map<std::string, std::string> kept;
+    done_before = std::erase_if(files_, [&](const std::string& file) {
+      const std::string origin = origin_if_done(file);
+      if (!origin.empty()) kept[std::string(file_name_in(file))] = origin;
+      return !origin.empty();
+    });
+    for (const auto& [name, origin] : folder_.records()) {
+      if (!kept.contains(name) && name.find('/') == std::string::npos) folder_.set_aside(name);
     }
+    folder_.replace_records(std::move(kept));
+    folder_.tell_of_set_aside();
   }
 
   [[nodiscard]] std::size_t count() const override { return files_.size(); }
@@ -96,28 +105,66 @@ class FileTasks final : public Tasks {
   }
 
   detail::Job* start(std::size_t task, const Function& function) override {
-    const InputFile input(files_[task] == "-" ? "./-" : files_[task], limits::kPayload);
-    detail::Parcel parcel{.bytes = input.bytes()};
-    return detail::Core::start(function, parcel);
+    return or_set_aside(task, [&] {
+      const InputFile input = read_input(files_[task]);
+      digests_[task] = sha256(input.text());
+      detail::Parcel parcel{.bytes = input.bytes()};
+      return detail::Core::start(function, parcel);
+    });
   }
 
-  void finish(std::size_t task, detail::Job* job) override {
-    const Buffer reply = Future<Buffer>(job).get();
-    OutputFile(result_of(files_[task], folder_)).commit(reply.text());
+  void finish(std::size_t task, const Function& /*function*/, detail::Job* job) override {
+    const std::string name(file_name_in(files_[task]));
+    const std::string digest = digests_.extract(task).mapped();
+    const Buffer reply = or_set_aside(task, [&] { return Future<Buffer>(job).get(); });
+    folder_.record(name, "");
+    OutputFile(folder_.path_of(name)).commit(reply.text());
+    folder_.record(name, origin_of(digest, reply.size()));
   }
+
+  void tell_of_set_aside() { folder_.tell_of_set_aside(); }
 
  private:
-  [[nodiscard]] bool has_fresh_result(const std::string& file) const {
-    struct stat result{};
-    struct stat input{};
-    if (stat(result_of(file, folder_).c_str(), &result) != 0 || stat(file.c_str(), &input) != 0)
-      return false;
-    return S_ISREG(result.st_mode) && std::tie(result.st_mtim.tv_sec, result.st_mtim.tv_nsec) >=
-                                          std::tie(input.st_mtim.tv_sec, input.st_mtim.tv_nsec);
+  /// An earlier batch's result must not stand for an input that has failed.
+  template <class Step>
+  auto or_set_aside(std::size_t task, const Step& step) -> decltype(step()) {
+    try {
+      return step();
+    } catch (const Error&) {
+      const std::string name(file_name_in(files_[task]));
+      if (folder_.records().contains(name) || !folder_.has_records()) folder_.set_aside(name);
+      throw;
+    }
   }
 
-  std::string folder_;
+  [[nodiscard]] std::string origin_of(const std::string& input, std::uintmax_t result_size) const {
+    return fmt::format("{} {} {}", code_, input, result_size);
+  }
+
+  [[nodiscard]] std::string origin_if_done(const std::string& file) const {
+    namespace fs = std::filesystem;
+    const std::string name(file_name_in(file));
+    const std::string result = folder_.path_of(name);
+    const auto record = folder_.records().find(name);
+    try {
+      if (!fs::is_regular_file(file) || !fs::is_regular_file(result)) return "";
+      // Fallow 0.4 kept no records, and went by the files' times.
+      const bool may_be_done =
+          folder_.has_records()
+              ? record != folder_.records().end() && record->second.starts_with(code_)
+              : fs::last_write_time(result) >= fs::last_write_time(file);
+      if (!may_be_done) return "";
+      const std::string origin = origin_of(sha256(read_input(file).text()), fs::file_size(result));
+      return !folder_.has_records() || origin == record->second ? origin : "";
+    } catch (const std::runtime_error&) {
+      return "";  // It fails by name when its turn comes.
+    }
+  }
+
+  ResultsFolder folder_;
+  std::string code_;
   std::vector<std::string> files_;
+  std::map<std::size_t, std::string> digests_;  ///< Of the inputs that are out.
 };
 
 int run_map(MapArguments& arguments) {
@@ -126,16 +173,22 @@ int run_map(MapArguments& arguments) {
     fail(ErrorCode::invalid_argument, "give --output-dir, the folder for the results");
   if (arguments.files.empty() && arguments.list.empty())
     fail(ErrorCode::invalid_argument, "give the input files, or a list of them with --files-from");
-  const std::string& code = options.lease.code;
-  client::find_function(client::CodeFile::read(code, options.lease.abi).functions,
-                        arguments.function, code);
+  const LeaseOptions& lease = options.lease;
+  const auto code = client::CodeFile::read(lease.code, lease.abi);
+  client::find_function(code.functions, arguments.function, lease.code);
   if (!arguments.list.empty()) {
     for (const Line& line : read_lines(arguments.list))
       arguments.files.push_back(as_meant(line.text));
   }
-  FileTasks tasks(std::move(arguments.files), options);
-  prepare_folder(options.output_folder);
-  return run_batch(options, arguments.function, tasks);
+  refuse_clashes(arguments.files);
+  refuse_overwriting(arguments.files, options.output_folder);
+  FileTasks tasks(
+      std::move(arguments.files), options,
+      sha256(join({code.identity(), arguments.function, lease.variant, lease.container}, "\n")));
+  const int status = run_batch(options, arguments.function, tasks);
+  tasks.tell_of_set_aside();
+  die_if_interrupted();
+  return status;
 }
 
 }  // namespace

@@ -1,17 +1,21 @@
+#include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <fstream>
-#include <sstream>
 
 #include "client/cli/batch.hpp"
 #include "client/cli/commands.hpp"
 #include "client/cli/files.hpp"
 #include "client/cli/interrupts.hpp"
 #include "client/cli/lines.hpp"
-#include "client/cli/tool.hpp"
+#include "client/cli/run_folder.hpp"
+#include "client/cli/tool_output.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
+#include "common/base/tree.hpp"
 
 namespace fallow::cli {
 namespace {
@@ -25,72 +29,91 @@ struct RunArguments {
   std::string list;
 };
 
+/// Of the output that waits to be printed. The rest waits in files.
+constexpr std::size_t kMostHeld = 64 * kMiB;
+
+void print_and_remove(const std::string& path, int stream, std::string_view what) {
+  const Fd file(check_system(open(path.c_str(), O_RDONLY | O_CLOEXEC), "read " + quote(path)));
+  unlink(path.c_str());
+  std::string piece(64 * kKiB, '\0');
+  while (const ssize_t count =
+             check_system(read(file.get(), piece.data(), piece.size()), "read " + quote(path)))
+    print_until_interrupted(stream, {piece.data(), static_cast<std::size_t>(count)}, what);
+}
+
 class ToolTasks final : public Tasks {
  public:
   ToolTasks(std::vector<std::string> command, std::vector<Line> lines, const BatchOptions& options)
-      : command_(std::move(command)), folder_(options.output_folder) {
+      : command_(std::move(command)),
+        lines_(std::move(lines)),
+        output_(std::bind_front(&ToolTasks::path_of, this),
+                options.output_folder.empty() ? kMostHeld : 0) {
     const auto has_place = [](const std::string& word) {
       return word.find("{}") != std::string::npos;
     };
     if (std::ranges::none_of(command_, has_place)) command_.emplace_back("{}");
-    for (Line& line : lines) {
-      if (options.resumes && has_succeeded(line)) {
-        ++done_before;
-      } else {
-        lines_.push_back(std::move(line));
-      }
-    }
+    getrlimit(RLIMIT_CPU, &cpu_time_);
+    if (options.output_folder.empty()) return;
+    std::map<std::size_t, RunFolder::Words> commands;
+    for (const Line& line : lines_) commands[line.number] = words_for(line);
+    const auto done = folder_.emplace(options.output_folder).take_over(commands, options.resumes);
+    done_before = std::erase_if(
+        lines_, [&](const Line& line) { return std::ranges::binary_search(done, line.number); });
   }
 
   [[nodiscard]] std::size_t count() const override { return lines_.size(); }
-  [[nodiscard]] bool prints() const override { return folder_.empty(); }
+  [[nodiscard]] bool prints() const override { return !folder_; }
   [[nodiscard]] std::string name(std::size_t task) const override {
     return fmt::format("line {} ({})", lines_[task].number, quote(lines_[task].text));
   }
 
+  void adjust(detail::Binding& binding) override {
+    binding.on_stdout = [this](std::uint64_t worker, std::string_view bytes) {
+      output_.add(worker, bytes);
+    };
+  }
+
   detail::Job* start(std::size_t task, const Function& function) override {
-    // An earlier run's success must not stand for this one, should it fail without a status.
-    if (!folder_.empty()) unlink(file_of(lines_[task], "status").c_str());
+    const Line& line = lines_[task];
+    if (folder_) folder_->begin(line.number, words_for(line));
     detail::InputWriter input(function);
-    input.write(words_for(lines_[task]));
+    input.write(std::uint64_t{line.number}, std::uint64_t{cpu_time_.rlim_cur}, words_for(line));
     return input.start();
   }
 
-  void finish(std::size_t task, detail::Job* job) override {
+  void finish(std::size_t task, const Function& function, detail::Job* job) override {
     const Line& line = lines_[task];
-    const auto [status, out, errors] = result_of(line, Future<ToolResult>(job));
-    if (folder_.empty()) {
-      print_until_interrupted(STDOUT_FILENO, out, "standard output");
-      print_until_interrupted(STDERR_FILENO, errors, "standard error");
-    } else {
-      OutputFile(file_of(line, "out")).commit(out);
-      OutputFile(file_of(line, "err")).commit(errors);
-      OutputFile(file_of(line, "status")).commit(record_of(line, shell_status(status)));
+    const std::string tool = quote(words_for(line).front());
+    const Future<int> call(job);
+    if (detail::Core::has_failed(call)) detail::Core::flush_output(function);
+    const ToolOutput::Held held = output_.finish(line.number);
+    if (!folder_) {
+      print(line.number, held, ToolFrame::Kind::out, STDOUT_FILENO, "standard output");
+      print(line.number, held, ToolFrame::Kind::errors, STDERR_FILENO, "standard error");
     }
-    if (status != 0)
-      fail(ErrorCode::function_failed, "{} {}{}", quote(words_for(line).front()),
-           describe_exit(status),
-           folder_.empty() || errors.empty() ? "" : ". See " + quote(file_of(line, "err")));
-  }
-
- private:
-  [[nodiscard]] ToolResult result_of(const Line& line, const Future<ToolResult>& call) const {
+    const std::string errors = folder_ ? path_of(line.number, ToolFrame::Kind::errors) : "";
+    int status = 0;
     try {
-      return call.get();
+      status = call.get();
     } catch (const Error& error) {
       // The user knows the tool by its own name, and not by the function's that runs it.
       std::string text = error.what();
-      if (text.starts_with("'tool'")) text.replace(0, 6, quote(words_for(line).front()));
-      if (!folder_.empty()) {
-        OutputFile(file_of(line, "out")).commit("");
-        OutputFile(file_of(line, "err")).commit("fallow: " + text + "\n");
-        OutputFile(file_of(line, "status"))
-            .commit(record_of(line, error.code() == ErrorCode::timed_out ? kTimedOut : kLost));
+      if (text.starts_with("'tool'")) text.replace(0, 6, tool);
+      if (folder_) {
+        std::ofstream(errors, std::ios::app) << "fallow: " << text << "\n";
+        folder_->finish(line.number, words_for(line),
+                        error.code() == ErrorCode::timed_out ? kTimedOut : kLost);
       }
       throw Error(error.code(), text);
     }
+    if (folder_) folder_->finish(line.number, words_for(line), shell_status(status));
+    if (status == 0) return;
+    const bool has_said_why = folder_ && std::filesystem::file_size(errors) > 0;
+    fail(ErrorCode::function_failed, "{} {}{}", tool, describe_exit(status),
+         has_said_why ? ". See " + quote(errors) : "");
   }
 
+ private:
   [[nodiscard]] std::vector<std::string> words_for(const Line& line) const {
     std::vector<std::string> words = command_;
     for (std::string& word : words) {
@@ -101,25 +124,25 @@ class ToolTasks final : public Tasks {
     return words;
   }
 
-  [[nodiscard]] std::string file_of(const Line& line, const char* kind) const {
-    return fmt::format("{}/{}.{}", folder_, line.number, kind);
+  std::string path_of(std::size_t line, ToolFrame::Kind kind) {
+    const char* ending = kind == ToolFrame::Kind::out ? "out" : "err";
+    if (folder_) return folder_->path_of(line, ending);
+    if (!spool_) spool_.emplace();
+    return fmt::format("{}/{}.{}", spool_->path().string(), line, ending);
   }
 
-  [[nodiscard]] std::string record_of(const Line& line, int status) const {
-    std::vector<std::string> words = words_for(line);
-    std::ranges::transform(words, words.begin(), shell_word);
-    return fmt::format("fallow-run 1\nstatus {}\ncommand {}\n", status, join(words, " "));
-  }
-
-  [[nodiscard]] bool has_succeeded(const Line& line) const {
-    std::ostringstream record;
-    record << std::ifstream(file_of(line, "status")).rdbuf();
-    return record.str() == record_of(line, 0);
+  void print(std::size_t line, const ToolOutput::Held& held, ToolFrame::Kind kind, int stream,
+             std::string_view what) {
+    held.contains(kind) ? print_until_interrupted(stream, held.at(kind), what)
+                        : print_and_remove(path_of(line, kind), stream, what);
   }
 
   std::vector<std::string> command_;
-  std::string folder_;
   std::vector<Line> lines_;
+  rlimit cpu_time_{};
+  std::optional<RunFolder> folder_;
+  std::optional<TemporaryFolder> spool_;  ///< For output that waits to be printed.
+  ToolOutput output_;
 };
 
 int run_each(const RunArguments& arguments, const std::vector<std::string>& command) {
@@ -130,7 +153,6 @@ int run_each(const RunArguments& arguments, const std::vector<std::string>& comm
     fail(ErrorCode::invalid_argument, "--resume needs --output-dir, where the statuses are kept");
   options.lease.code = installed_library(FALLOW_BIN_TO_LIB, "tool.so");
   ToolTasks tasks(command, read_lines(arguments.list), options);
-  if (!options.output_folder.empty()) prepare_folder(options.output_folder);
   return run_batch(options, "tool", tasks);
 }
 
@@ -149,7 +171,11 @@ void add_run(const CommandLine& fallow, std::vector<std::string> command) {
   line.footer(
       "After -- comes the tool and its arguments. Each {} stands for the line, which is added at\n"
       "the end if there is none. No shell sees it.");
-  line.action([arguments, command = std::move(command)] { return run_each(*arguments, command); });
+  line.action([arguments, command = std::move(command)] {
+    const int status = run_each(*arguments, command);
+    die_if_interrupted();
+    return status;
+  });
 }
 
 }  // namespace fallow::cli

@@ -1,91 +1,159 @@
-// The code that the workers of `fallow run` load. It links nothing of Fallow's.
+// The code that the workers of `fallow run` load.
 #include "client/cli/tool.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <fallow/typed.hpp>
-#include <system_error>
-#include <vector>
+
+#include "common/base/fail.hpp"
+#include "common/base/family.hpp"
+#include "common/base/fd.hpp"
+#include "common/base/handle.hpp"
+#include "common/base/process.hpp"
+#include "common/base/text.hpp"
 
 namespace fallow::cli {
 namespace {
 
-/// One of a tool's streams. A pipe, since `> /dev/stderr` would empty a file.
-class Capture {
- public:
-  Capture() {
-    if (pipe2(ends_.data(), O_CLOEXEC) != 0)
-      throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
-    fcntl(ends_[0], F_SETFL, O_NONBLOCK);
-  }
-  Capture(const Capture&) = delete;
-  Capture& operator=(const Capture&) = delete;
-  ~Capture() {
-    for (const int end : ends_) close(end);
-  }
+constexpr Duration kTellOfWaitAfter = 10s;
 
-  [[nodiscard]] int inlet() const { return ends_[1]; }
-  void close_inlet() { close(std::exchange(ends_[1], -1)); }
-  [[nodiscard]] pollfd watch() const { return {ends_[0], POLLIN, 0}; }
-  [[nodiscard]] bool is_open() const { return ends_[0] >= 0; }
-
-  /// As much as a pipe can hold.
-  void read_some() {
-    static std::vector<char> piece(std::size_t{1} << 20);
-    const ssize_t count = read(ends_[0], piece.data(), piece.size());
-    if (count > 0) text.append(piece.data(), static_cast<std::size_t>(count));
-    if (count == 0) close(std::exchange(ends_[0], -1));
-  }
-
-  std::string text;
-
- private:
-  std::array<int, 2> ends_{};
-};
-
-/// Returns errno's value if it could not be started.
-int spawn(pid_t& pid, std::vector<std::string>& words, const Capture& out, const Capture& errors) {
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  posix_spawn_file_actions_t streams;
-  posix_spawn_file_actions_init(&streams);
-  posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&streams, out.inlet(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&streams, errors.inlet(), STDERR_FILENO);
-  const int refusal =
-      posix_spawnp(&pid, arguments[0], &streams, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&streams);
-  return refusal;
+void send_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes) {
+  const ToolFrame head{task, kind, static_cast<std::uint32_t>(bytes.size())};
+  std::string frame(reinterpret_cast<const char*>(&head), sizeof head);
+  write_all(STDOUT_FILENO, frame.append(bytes).append("\n"), "the tool's output");
 }
 
-ToolResult run_tool(std::vector<std::string> words) {
-  Capture out;
-  Capture errors;
-  pid_t pid = 0;
-  if (const int refusal = spawn(pid, words, out, errors); refusal != 0) {
-    // The statuses that a shell gives.
-    return {(refusal == ENOENT ? 127 : 126) << 8, "",
-            "fallow: the node cannot run " + words.at(0) + ": " +
-                std::generic_category().message(refusal) + "\n"};
+/// Turns SIGCHLD and SIGTERM into a descriptor, whichever thread gets them.
+class Signals : Pinned {
+ public:
+  Signals() {
+    struct sigaction action{};
+    action.sa_handler = [](int number) {
+      const int saved = errno;
+      if (number == SIGTERM) is_terminated = true;
+      bell().raise();
+      errno = saved;
+    };
+    action.sa_flags = SA_RESTART;
+    bell().clear();
+    for (const int number : {SIGCHLD, SIGTERM}) sigaction(number, &action, nullptr);
   }
-  out.close_inlet();
-  errors.close_inlet();
-  int status = 0;
-  // The tool's end is the task's, even if it leaves a child that holds the pipes.
-  for (bool has_ended = false; !has_ended;) {
-    const bool is_talking = out.is_open() || errors.is_open();
-    std::array streams{out.watch(), errors.watch()};
-    if (is_talking) poll(streams.data(), streams.size(), 100);
-    has_ended = waitpid(pid, &status, is_talking ? WNOHANG : 0) == pid;
-    out.read_some();
-    errors.read_some();
+  /// A line that has been told to end has no status: the caller hears why the worker has gone.
+  ~Signals() {
+    for (const int number : {SIGCHLD, SIGTERM}) (void)std::signal(number, SIG_DFL);
+    if (is_terminated) (void)std::raise(SIGTERM);
   }
-  return {status, std::move(out.text), std::move(errors.text)};
+
+  static const EventFd& bell() {
+    static const EventFd fd;
+    return fd;
+  }
+  static inline std::atomic<bool> is_terminated{false};
+};
+
+/// One run of a tool, with all that it starts. The worker is the parent of their orphans.
+class Run {
+ public:
+  Run(std::uint64_t task, std::vector<std::string> words) : task_(task), words_(std::move(words)) {}
+
+  /// Returns errno's value if it could not be started.
+  int start(std::uint64_t cpu_seconds) {
+    // Pipes, since `> /dev/stderr` would empty a file.
+    std::array pipes{make_pipe(), make_pipe()};
+    posix_spawn_file_actions_t streams;
+    posix_spawn_file_actions_init(&streams);
+    posix_spawn_file_actions_adddup2(&streams, pipes[0].write.get(), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&streams, pipes[1].write.get(), STDERR_FILENO);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+    const int refusal = posix_spawnp(&pid_, words_.at(0).c_str(), &streams, &attributes,
+                                     c_array(words_).data(), environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&streams);
+    if (rlimit limit{};
+        refusal == 0 && cpu_seconds != RLIM_INFINITY && getrlimit(RLIMIT_CPU, &limit) == 0) {
+      limit.rlim_cur = std::min<rlim_t>(cpu_seconds, limit.rlim_max);
+      prlimit(pid_, RLIMIT_CPU, &limit, nullptr);
+    }
+    for (std::size_t i = 0; i < pipes.size(); ++i) {
+      set_nonblocking(pipes[i].read.get());
+      streams_[i] = std::move(pipes[i].read);
+    }
+    return refusal;
+  }
+
+  int wait() {
+    for (bool has_passed_on = false; reap();) {
+      if (Signals::is_terminated && !std::exchange(has_passed_on, true)) {
+        for (const pid_t pid : descendants_of(getpid())) kill(pid, SIGTERM);
+      }
+      std::array fds{pollfd{streams_[0].get(), POLLIN, 0}, pollfd{streams_[1].get(), POLLIN, 0},
+                     pollfd{Signals::bell().get(), POLLIN, 0}};
+      if (!poll_until(fds, tell_at_)) tell_of_wait();
+      Signals::bell().clear();
+      pass_on_output();
+    }
+    while (pass_on_output()) {
+    }
+    return status_;
+  }
+
+ private:
+  /// Returns whether any process is left.
+  bool reap() {
+    int status = 0;
+    pid_t ended = 0;
+    while ((ended = waitpid(-1, &status, WNOHANG)) > 0) {
+      if (ended != pid_) continue;
+      status_ = status;
+      tell_at_ = Clock::now() + kTellOfWaitAfter;
+    }
+    return ended == 0;
+  }
+
+  void tell_of_wait() {
+    notice(fmt::format("{} has ended, and its line waits for the processes that it left running",
+                       quote(join(words_, " "))));
+    tell_at_ = Clock::now() + kForever;
+  }
+
+  bool pass_on_output() {
+    static std::array<char, 65536> piece;
+    bool has_any = false;
+    for (std::size_t i = 0; i < streams_.size(); ++i) {
+      const ssize_t count = streams_[i] ? read(streams_[i].get(), piece.data(), piece.size()) : -1;
+      if (count == 0) streams_[i].reset();
+      if (count <= 0) continue;
+      send_frame(task_, i == 0 ? ToolFrame::Kind::out : ToolFrame::Kind::errors,
+                 {piece.data(), static_cast<std::size_t>(count)});
+      has_any = true;
+    }
+    return has_any;
+  }
+
+  std::uint64_t task_;
+  std::vector<std::string> words_;
+  pid_t pid_ = 0;
+  int status_ = 0;
+  std::array<Fd, 2> streams_;
+  Time tell_at_ = Clock::now() + kForever;
+};
+
+int run_tool(std::uint64_t task, std::uint64_t cpu_seconds, const std::vector<std::string>& words) {
+  send_frame(task, ToolFrame::Kind::begin, "");
+  const Signals signals;
+  Run run(task, words);
+  const int refusal = run.start(cpu_seconds);
+  if (refusal == 0) return run.wait();
+  send_frame(task, ToolFrame::Kind::errors,
+             fmt::format("fallow: the node cannot run {}: {}\n", words.at(0), errno_text(refusal)));
+  return (refusal == ENOENT ? 127 : 126) << 8;  // The statuses that a shell gives.
 }
 
 }  // namespace

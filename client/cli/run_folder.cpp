@@ -1,0 +1,169 @@
+#include "client/cli/run_folder.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <ranges>
+#include <set>
+#include <sstream>
+
+#include "client/cli/files.hpp"
+#include "common/base/digest.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/process.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The status is last, since it says that the others are whole.
+constexpr std::array kKinds{"out", "err", "status"};
+constexpr std::string_view kStatusHeading = "fallow-run 1\n";
+constexpr const char* kTool = "tool";
+
+std::string status_text(RunFolder::Words command, int status) {
+  std::ranges::transform(command, command.begin(), shell_word);
+  return fmt::format("{}status {}\ncommand {}\n", kStatusHeading, status, join(command, " "));
+}
+
+std::string text_of(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+/// Empty unless it is a regular file.
+std::string size_and_time(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
+  return fmt::format("{}:{}.{:09}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+}  // namespace
+
+std::string RunFolder::path_of(std::size_t line, const char* kind) const {
+  return folder_.path_of(fmt::format("{}.{}", line, kind));
+}
+
+/// Of the tool, and of each argument that names a file, by its position.
+RunFolder::Fingerprints RunFolder::fingerprints_of(const Words& command) {
+  Fingerprints found;
+  const std::string& name = command.front();
+  const std::string tool = name.find('/') == std::string::npos ? find_program(name) : name;
+  if (const std::string now = size_and_time(tool); !now.empty()) {
+    if (last_tool_.first != tool + now) last_tool_ = {tool + now, sha256(text_of(tool))};
+    found[kTool] = last_tool_.second;
+  }
+  for (std::size_t i = 1; i < command.size(); ++i) {
+    std::string now = size_and_time(command[i]);
+    if (now.empty()) now = size_and_time(command[i].substr(command[i].find('=') + 1));
+    if (!now.empty()) found[std::to_string(i)] = now;
+  }
+  return found;
+}
+
+bool RunFolder::has_same_files(std::size_t line, const Words& command) {
+  const auto record = folder_.records().find(std::to_string(line));
+  if (record == folder_.records().end()) return !folder_.has_records();
+  const Fingerprints now = fingerprints_of(command);
+  const std::vector<std::string> entries = split(record->second, ' ');
+  return !record->second.empty() &&
+         std::all_of(entries.begin() + 1, entries.end(), [&](const std::string& entry) {
+           const auto found = now.find(entry.substr(0, entry.find('=')));
+           return found != now.end() && entry.ends_with("=" + found->second);
+         });
+}
+
+std::vector<std::size_t> RunFolder::take_over(const std::map<std::size_t, Words>& commands,
+                                              bool resumes) {
+  std::set<std::size_t> earlier;
+  std::multimap<std::string, std::size_t> by_status;
+  for (const auto& [name, origin] : folder_.records()) {
+    if (const auto line = to_number<std::size_t>(name)) earlier.insert(*line);
+  }
+  for (const auto& entry : fs::directory_iterator(folder_.path_of(""))) {
+    const auto line = to_number<std::size_t>(entry.path().stem().string());
+    if (!line || entry.path() != path_of(*line, "status")) continue;
+    if (std::string text = text_of(entry.path()); text.starts_with(kStatusHeading)) {
+      earlier.insert(*line);
+      if (resumes) by_status.emplace(std::move(text), *line);
+    }
+  }
+
+  std::map<std::size_t, std::size_t> old_numbers;
+  for (const auto& [line, command] : commands) {
+    const auto is_good = [&](const auto& entry) {
+      return fs::exists(path_of(entry.second, "out")) && has_same_files(entry.second, command);
+    };
+    const auto [first, last] = by_status.equal_range(resumes ? status_text(command, 0) : "");
+    if (const auto found = std::find_if(first, last, is_good); found != last) {
+      earlier.erase(old_numbers[line] = found->second);
+      by_status.erase(found);
+    }
+  }
+  for (const std::size_t line : earlier) {
+    for (const char* kind : kKinds | std::views::reverse) {
+      // A line that is about to run would replace them anyway.
+      if (commands.contains(line) && !old_numbers.contains(line))
+        unlink(path_of(line, kind).c_str());
+      folder_.set_aside(fmt::format("{}.{}", line, kind));
+    }
+  }
+  folder_.tell_of_set_aside();
+  renumber(old_numbers);
+  const auto lines = std::views::keys(old_numbers);
+  return {lines.begin(), lines.end()};
+}
+
+void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers) {
+  std::map<std::string, std::string> staying;
+  std::map<std::string, std::string> all;
+  for (const auto& [line, old] : old_numbers) {
+    const auto record = folder_.records().find(std::to_string(old));
+    all[std::to_string(line)] = record == folder_.records().end() ? "done" : record->second;
+    staying[std::to_string(line)] = line == old ? all[std::to_string(line)] : "";
+    staying.emplace(std::to_string(old), "");
+  }
+  // Should this be cut short, those that were moving only run again.
+  folder_.replace_records(staying);
+  for (const bool is_leaving : {true, false}) {
+    for (const auto& [line, old] : old_numbers) {
+      for (const char* kind : kKinds | std::views::take(line == old ? 0 : kKinds.size())) {
+        const std::string between = folder_.path_of(fmt::format(".fallow/{}.{}", line, kind));
+        const std::string from = is_leaving ? path_of(old, kind) : between;
+        const std::string to = is_leaving ? between : path_of(line, kind);
+        if (rename(from.c_str(), to.c_str()) != 0 && errno != ENOENT) fail_to_write(to);
+      }
+    }
+  }
+  folder_.replace_records(all);
+}
+
+void RunFolder::begin(std::size_t line, const Words& command) {
+  folder_.record(std::to_string(line), "");
+  for (const char* kind : kKinds) unlink(path_of(line, kind).c_str());
+  running_[line] = fingerprints_of(command);
+}
+
+void RunFolder::finish(std::size_t line, const Words& command, int status) {
+  const Fingerprints before = std::move(running_.extract(line).mapped());
+  for (const char* kind : {"out", "err"}) {
+    if (!std::ofstream(path_of(line, kind), std::ios::app)) fail_to_write(path_of(line, kind));
+  }
+  OutputFile(path_of(line, "status")).commit(status_text(command, status));
+  if (status != 0) return;
+  Fingerprints after = fingerprints_of(command);
+  std::string origin = "done";
+  // An argument that has changed meanwhile is one of its outputs.
+  for (const auto& [name, fingerprint] : before) {
+    if (name == kTool || after[name] == fingerprint)
+      origin += fmt::format(" {}={}", name, fingerprint);
+  }
+  folder_.record(std::to_string(line), origin);
+}
+
+}  // namespace fallow::cli
