@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import collections
 import concurrent.futures
 import itertools
 import os
@@ -11,13 +12,13 @@ import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Literal, TypeVar
 
-from . import _native
+from . import _dask, _native
+from ._calls import Encoder
 from ._errors import RemoteTraceback
-from ._futures import Collector, call_group, mapped
+from ._futures import Collector, group_replies, mapped
 from ._memory import Memory
 from ._options import Seconds, read_options, to_seconds
-from ._pickler import dump_for_worker
-from ._pickling import dump_arguments, dump_for_map, dump_function
+from ._output import Output
 
 if TYPE_CHECKING:
     from typing_extensions import ParamSpec
@@ -49,7 +50,19 @@ def _worker_command() -> list[bytes]:
     path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     path.append(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     version = "{}.{}".format(*sys.version_info)
-    return [os.fsencode(word) for word in [sys.executable, "-u", "-c", _BOOTSTRAP, version, *path]]
+    flags = ["-O"] * sys.flags.optimize + ["-b"] * sys.flags.bytes_warning
+    flags += ["-B"] * sys.dont_write_bytecode + [f"-Xutf8={sys.flags.utf8_mode}"]
+    return list(map(os.fsencode, [sys.executable, *flags, "-c", _BOOTSTRAP, version, *path]))
+
+
+def _variables(given: Any) -> list[bytes]:
+    """All workers must hash strings alike, or the order of a set would depend on the worker."""
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    encoding = (
+        f"{getattr(sys.stdout, 'encoding', None) or ''}:{getattr(sys.stdout, 'errors', None) or ''}"
+    )
+    ours = [f"PYTHONHASHSEED={seed if seed.isdigit() else 0}", f"PYTHONIOENCODING={encoding}"]
+    return [*map(os.fsencode, ours), *given]
 
 
 def _read(call: _native.Call) -> Any:
@@ -60,8 +73,30 @@ def _read(call: _native.Call) -> Any:
     try:
         error = pickle.loads(data)
     except Exception:
+        error = None
+    if not isinstance(error, BaseException):
         error = RuntimeError(f"{summary} (which cannot be pickled)")
     raise error from RemoteTraceback(where)
+
+
+def _read_chunk(call: _native.Call) -> list[Any]:
+    return [pickle.loads(each[0]) if type(each) is list else each for each in _read(call)]
+
+
+def _in_order(
+    futures: collections.deque[concurrent.futures.Future[T]],
+    more: Iterator[concurrent.futures.Future[T]],
+    deadline: float | None,
+) -> Iterator[T]:
+    try:
+        while futures:
+            result = [futures[0].result(None if deadline is None else deadline - time.monotonic())]
+            futures.popleft()
+            futures.extend(itertools.islice(more, 1))
+            yield result.pop()  # So that we do not hold it meanwhile.
+    finally:
+        for future in reversed(futures):
+            future.cancel()
 
 
 class Executor(concurrent.futures.Executor):
@@ -84,31 +119,41 @@ class Executor(concurrent.futures.Executor):
         retries: int = 0,
         repeatable: bool = True,
         mp_context: object = None,
+        max_tasks_per_child: int | None = None,
         **options: Any,
     ) -> None:
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
+        if max_tasks_per_child is not None and max_tasks_per_child <= 0:
+            raise ValueError("max_tasks_per_child must be greater than 0")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         # Dask reads it.
         self._max_workers = max_workers or len(os.sched_getaffinity(0))
         self._options = read_options({"min_workers": 1, **options})
         self._options["workers"] = self._max_workers
-        self._options["init"] = dump_for_worker((sys.argv, initializer, tuple(initargs)))
+        self._options["environment"] = _variables(self._options.get("environment", ()))
+        self._options["calls_per_worker"] = max_tasks_per_child
+        self._encoder = Encoder()
+        self._options["init"] = self._encoder.encode_start(initializer, tuple(initargs))
+        self._inheritance = _native.Inheritance()
+        self._output = Output()
         self._policy = to_seconds(timeout), retries, repeatable
         self._command = _worker_command()
         self._lock = threading.RLock()
         self._is_shut_down = False
         self._attached: Memory | None = None
         self._take_lease()
+        _dask.hold_default()
+        self._release_default = weakref.finalize(self, _dask.release_default)
 
     def submit(
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
         """Pickles the function and its arguments now, and never waits for a worker."""
-        head, tail = dump_function(fn), dump_arguments(args, kwargs)
+        plan, tail = self._encoder.encode(fn, args, kwargs)
         with self._lock:
-            call = self._function().start_joined(head, tail)
+            call = self._function().start_joined(plan.head, tail)
             return self._collector.follow(call, _read)
 
     def map(
@@ -117,41 +162,51 @@ class Executor(concurrent.futures.Executor):
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int = 1,
+        buffersize: int | None = None,
     ) -> Iterator[T]:
-        """As a process pool's, it submits every input at once. For long inputs, see `imap`."""
-        if chunksize < 1:
-            raise ValueError("chunksize must be at least 1")
-        dumped: Any = dump_for_map(fn, takes_chunks=chunksize > 1)
-        if chunksize == 1:
-            return super().map(dumped, *iterables, timeout=timeout)
-        inputs = zip(*iterables)
+        """As a process pool's, it submits every input at once, or keeps `buffersize` calls out."""
+        if chunksize < 1 or (buffersize is not None and buffersize < 1):
+            raise ValueError("chunksize and buffersize must be at least 1")
+        deadline = None if timeout is None else time.monotonic() + timeout
+        task, inputs = self._encoder.task(fn), zip(*iterables)
+
+        def start(index: int, args: Any) -> concurrent.futures.Future[Any]:
+            plan, tail = task.encode(args, {} if chunksize == 1 else None, index * chunksize)
+            with self._lock:
+                call = self._function().start_joined(plan.head, tail)
+                return self._collector.follow(call, _read if chunksize == 1 else _read_chunk)
+
         chunks = iter(lambda: list(itertools.islice(inputs, chunksize)), [])
-        parts = super().map(dumped, chunks, timeout=timeout)
-        return (result for part in parts for result in part)
+        calls = itertools.starmap(start, enumerate(inputs if chunksize == 1 else chunks))
+        futures = collections.deque(itertools.islice(calls, buffersize))
+        results = _in_order(futures, calls, deadline)
+        return results if chunksize == 1 else (result for part in results for result in part)
 
     def imap(
         self, fn: Callable[..., T], *iterables: Iterable[Any], in_order: bool = True
     ) -> Iterator[T]:
         """A lazy `map` in bounded memory, which can also give the results as they finish."""
-        head = dump_function(fn)
+        task = self._encoder.task(fn)
 
         def results() -> Iterator[T]:
             with self._lock:
                 window = _native.Window(self._function(), in_order)
 
-            def add(arguments: tuple[Any, ...]) -> None:
-                window.add_joined(head, dump_arguments(arguments, {}))
+            def add(numbered: tuple[int, tuple[Any, ...]]) -> None:
+                plan, tail = task.encode(numbered[1], {}, numbered[0])
+                window.add_joined(plan.head, tail)
 
-            yield from mapped(window, add, zip(*iterables), _read)
+            yield from mapped(window, add, enumerate(zip(*iterables)), _read)
 
         return results()
 
     def call_group(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
         """Runs it on all `max_workers` at once, as the ranks of a Group. Gives their results."""
-        data = memoryview(dump_function(fn) + dump_arguments(args, kwargs))
+        plan, tail = self._encoder.task(fn).encode(args, kwargs)
         with self._lock:
             function = self._function()
-        return [_read(call) for call in call_group(function, data, _read)]
+        ended = function.call_group_joined(plan.head, tail)
+        return [_read(call) for call in group_replies(ended, _read)]
 
     def attach(self, memory: Memory) -> None:
         """Lets the functions read and write it, through `fallow.Attached()`."""
@@ -176,6 +231,9 @@ class Executor(concurrent.futures.Executor):
         except KeyboardInterrupt:
             self._collector.abort()
             raise
+        finally:
+            self._release_default()
+        self._output.check()
 
     def __exit__(
         self,
@@ -189,9 +247,11 @@ class Executor(concurrent.futures.Executor):
         return False
 
     def _take_lease(self) -> None:
-        lease = _native.Lease(self._options, self._command, "")
+        write = self._output.write
+        lease = _native.Lease(self._options, self._command, "", self._inheritance, write)
+        self._encoder.lend_from(lease.buffer)
         self._remote = lease.function(None, *self._policy)
-        self._collector = Collector(lease)
+        self._collector = Collector(lease, self._encoder.clear)
         if self._attached and self._attached.wait_for_notice(0) is None:
             lease.attach(self._attached._memory)
         self._check_at = 0.0

@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 import traceback
+from concurrent.futures._base import FINISHED, PENDING
 from typing import Any, Callable, Iterable, Iterator, TypeVar
 
 from . import _native
@@ -28,11 +29,24 @@ _STAYS_AWAKE = 0.05
 _NAP = 60.0
 
 
+class _Lock(type(threading.RLock())):  # type: ignore[misc]
+    """For a Future's Condition, which takes a quarter of a round trip to make and to use."""
+
+    def notify_all(self) -> None:
+        """Nobody waits on it."""
+
+
 class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
     def __init__(
         self, collector: Collector, call: _native.Call, read: Callable[[_native.Call], object]
     ) -> None:
-        super().__init__()
+        # As Future's own does.
+        self._condition: Any = _Lock()
+        self._state = PENDING
+        self._result = None
+        self._exception = None
+        self._waiters = []
+        self._done_callbacks: list[Any] = []
         self._collector = collector
         self._call: _native.Call | None = call
         self._read = read
@@ -40,11 +54,24 @@ class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
 
     def result(self, timeout: float | None = None) -> Any:
         self._wait(timeout)
-        return super().result(timeout)
+        if self._state is FINISHED and self._exception is None:
+            return self._result
+        # Future takes an exception that is false, as one with a __len__ may be, for none.
+        if (error := self.exception(timeout)) is None:
+            return self._result
+        try:
+            raise error
+        finally:
+            del self, error  # Its traceback must not keep the future alive.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._wait(timeout)
-        return super().exception(timeout)
+        if self._state != FINISHED:  # It is cancelled, or another thread is reading its reply.
+            if not self.cancelled() and concurrent.futures.wait([self], timeout).not_done:
+                raise concurrent.futures.TimeoutError()
+            if self.cancelled():
+                raise concurrent.futures.CancelledError()
+        return self._exception
 
     def running(self) -> bool:
         call = self._call
@@ -104,14 +131,20 @@ class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
                 self._take(call, may_be_interrupted=False)
                 raise
             self.set_exception(error)
-        else:
-            self.set_result(value)
+            return
+        with self._condition:  # As set_result does, less its checks.
+            self._result, self._state = value, FINISHED
+            for waiter in self._waiters:
+                waiter.add_result(self)
+        if self._done_callbacks:
+            self._invoke_callbacks()  # type: ignore[attr-defined]
 
 
 class Collector:
     """Holds a lease until it is closed and its calls have ended."""
 
-    def __init__(self, lease: _native.Lease) -> None:
+    def __init__(self, lease: _native.Lease, on_end: Callable[[], object] = tuple) -> None:
+        self._on_end = on_end
         self.lease = lease
         self.tags = itertools.count(1)
         # Whoever takes a future out of `open` ends it, and whoever takes a call out of `unwatched`
@@ -182,6 +215,7 @@ class Collector:
             elif self._bell.wait(pause):
                 self._bell.clear()
         self.lease.release()
+        self._on_end()
         _collectors.discard(self)
 
     def _collect(self, tag: int) -> None:
@@ -195,13 +229,12 @@ class Collector:
                 traceback.print_exc()
 
 
-def call_group(
-    function: _native.Function,
-    data: memoryview,
+def group_replies(
+    ended: tuple[list[_native.Call], int | None],
     read: Callable[[_native.Call], object] = _native.Call.size,
 ) -> list[_native.Call]:
     """If a rank has left the group, `read` gets to raise what its reply says."""
-    calls, quitter = function.call_group(data)
+    calls, quitter = ended
     if quitter is None:
         return calls
     read(calls[quitter])

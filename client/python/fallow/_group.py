@@ -6,10 +6,10 @@ import array
 import pickle
 from typing import Any, Callable, NamedTuple, Sequence, TypeVar, Union
 
-from ._native import perform
+from ._native import address_of, perform
 from ._orders import Order
-from ._pickler import dump_for_rank
-from ._views import view_of
+from ._pickler import dump_on_worker
+from ._views import message_view_of, refuse_more_than_numbers
 
 T = TypeVar("T")
 Operator = Union[str, Callable[[Any, Any], Any]]
@@ -75,25 +75,28 @@ class Group:
         raise TypeError("a Group cannot be sent. Make one in the function that uses it")
 
     def send(self, data: object, to: int | None, tag: int = 0) -> None:
-        view = view_of(data, "data")
+        view = message_view_of(data, "data")
         perform(Order.SEND, view, None, view.nbytes, *_envelope(to, tag))
 
     def recv(self, out: object, source: int | None = _ANY, tag: int = _ANY) -> Status:
-        view = view_of(out, "out")
+        view = message_view_of(out, "out")
         return _status(perform(Order.RECV, None, view, view.nbytes, *_envelope(source, tag)))
 
     def isend(self, data: object, to: int | None, tag: int = 0) -> Request:
-        view = view_of(data, "data")
+        view = message_view_of(data, "data")
         return Request(perform(Order.ISEND, view, None, view.nbytes, *_envelope(to, tag))[3])
 
     def irecv(self, out: object, source: int | None = _ANY, tag: int = _ANY) -> Request:
-        view = view_of(out, "out")
+        view = message_view_of(out, "out")
         return Request(perform(Order.IRECV, None, view, view.nbytes, *_envelope(source, tag))[3])
 
     def exchange(
         self, data: object, to: int | None, out: object, source: int | None, tag: int = 0
     ) -> Status:
         """Sends and receives at once, so a ring of these cannot block itself."""
+        sent, room = message_view_of(data, "data"), message_view_of(out, "out")
+        if -sent.nbytes < address_of(sent) - address_of(room) < room.nbytes:
+            data = sent.tobytes()  # The message may arrive before ours has left.
         request = self.irecv(out, source, tag)
         self.send(data, to, tag)
         return request.wait()
@@ -144,7 +147,7 @@ class Group:
 
     def _move(self, what: int, values: Sequence[Any], wanted: int, root: int) -> list[Any]:
         """Every value travels in a block that is as long as the longest."""
-        pickles = [dump_for_rank(value) for value in values]
+        pickles = [dump_on_worker(value) for value in values]
         longest = memoryview(array.array("Q", [max(map(len, pickles), default=0)]))
         kind, code = _TYPES.index("u8") + 1, _OPERATORS.index("max") + 1
         perform(Order.ALLREDUCE, longest, longest, 1, root, what, type=kind, op=code)
@@ -162,8 +165,19 @@ class Group:
 def _combine(what: int, value: Any, op: Operator, root: int) -> Any:
     import numpy
 
+    refuse_more_than_numbers(value, "the value")
     result = numpy.array(value, order="C")
+    if not result.dtype.isnative:
+        return _combine(what, result.astype(result.dtype.newbyteorder("=")), op, root).astype(
+            result.dtype
+        )
     dtype = result.dtype
+    if dtype.kind in "mMV" and len(set(Group().allgather(dtype))) > 1:
+        raise TypeError(
+            f"the ranks' values are not all of the type {dtype}. Convert them with astype"
+        )
+    if dtype.kind in "iu" and op in ("sum", "product") and not hasattr(value, "dtype"):
+        _refuse_overflow(result, op)
     if dtype.hasobject or dtype.kind in "SU":
         raise TypeError("a reduction takes numbers, or arrays of them. For objects, use allgather")
     data = result.reshape(-1).view("u1").data
@@ -186,6 +200,15 @@ def _combine(what: int, value: Any, op: Operator, root: int) -> Any:
     return result if isinstance(value, numpy.ndarray) else result.tolist()
 
 
+def _refuse_overflow(values: Any, op: Operator) -> None:
+    """Python's own integers never wrap around, as NumPy's do."""
+    sizes = abs(values.astype(float))
+    if op == "product":
+        sizes = _combine(Order.ALLREDUCE, sizes.clip(1), op, 0)
+    if (sizes * (Group().size if op == "sum" else 1) >= 2.0**63).any():
+        raise OverflowError(f"the {op} may not fit 64 bits. Use floats, or allgather")
+
+
 def _number_type(dtype: Any, op: str) -> str:
     if op not in _OPERATORS:
         raise ValueError(f"there is no operator {op!r}. There are: {', '.join(_OPERATORS)}")
@@ -197,6 +220,10 @@ def _number_type(dtype: Any, op: str) -> str:
     if name not in _TYPES or not dtype.isnative:
         raise TypeError(f"{op!r} is not for {dtype}. Convert the values, or give a function")
     return name
+
+
+def rank_in_group() -> int:
+    return perform(Order.PLACE)[0]
 
 
 def leave_group() -> None:

@@ -9,7 +9,7 @@ import weakref
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Sequence, overload
 
 from . import _native
-from ._futures import Collector, call_group, mapped
+from ._futures import Collector, group_replies, mapped
 from ._memory import Memory
 from ._options import Seconds, read_options, to_seconds
 from ._views import view_of
@@ -64,7 +64,8 @@ class Function:
 
     def call_group(self, data: object = b"") -> list[_native.Buffer]:
         """Calls it on every worker at once, as the ranks of a group, and gives their replies."""
-        return [call.buffer() for call in call_group(self._function, view_of(data, "data"))]
+        ended = self._function.call_group(view_of(data, "data"))
+        return [call.buffer() for call in group_replies(ended)]
 
     def _start(self, data: object, out: object) -> _native.Call:
         return self._function.start(

@@ -1,17 +1,32 @@
-"""cloudpickle, taught what it needs for calls that feel like a process pool's."""
+"""cloudpickle, taught to leave out the globals and the class attributes of the user's own code.
+
+`_capture` sends those, as they are at `submit`, for all that a call's pickles reach.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
+import gc
+import importlib
 import io
+import itertools
+import os
 import sys
 import types
+import weakref
 from typing import Any, Callable
 
 import cloudpickle
 
+from . import _dask
+from ._modules import is_own, module_of
+from ._reach import Reach, attributes_of, is_importable, is_made_by_import
+from ._streams import is_generator, reduce_shared_generator
+
 PROTOCOL = 5
+CACHED = type(functools.cache(abs))
 
 # The dataclasses module knows these by identity, and before 3.0 cloudpickle copies them.
 _SENTINELS = {
@@ -19,36 +34,98 @@ _SENTINELS = {
     for name, value in vars(dataclasses).items()
     if type(value).__module__ == "dataclasses"
 }
-_CACHED = type(functools.cache(abs))
+_FUNCTION_STATE = (
+    "__defaults__ __kwdefaults__ __dict__ __module__ __qualname__ __doc__ __annotations__".split()
+)
 
-# A class that has gone to a worker comes back by its key. By value, its methods would replace the
-# caller's own, and they would bring their globals along.
-_sent_classes: dict[int, type] = {}
-_keys_of_classes: dict[type, int] = {}
-
-
-def is_importable(value: Any) -> bool:
-    module = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
-    return module is not None and getattr(module, value.__qualname__, None) is value
-
-
-def main_globals() -> dict[str, Any]:
-    """On a worker, those of every function from the caller's main script."""
-    return vars(sys.modules["__main__"])
+# The classes that have gone by value, under the same keys at the caller and on its workers.
+_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_keys: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+_new_keys = itertools.count()
+# For each function, the size of its cache when it was last tried, and whether it could be pickled.
+_trials: weakref.WeakKeyDictionary[Any, tuple[int, bool]] = weakref.WeakKeyDictionary()
 
 
-def _receive_class(key: int, make: Callable[..., type], arguments: tuple[object, ...]) -> type:
-    kind = make(*arguments)
-    _keys_of_classes[kind] = key
-    return kind
+# What installed modules define, which so lives as long as we do: each with its module's name; and
+# the types whose instances need no help.
+_by_name: dict[int, tuple[object, str]] = {}
+_ordinary_types: set[type] = set()
 
 
-def _sent_class(key: int) -> type:
-    return _sent_classes[key]
+def key_of_class(kind: type) -> int:
+    if kind not in _keys:
+        # A worker's own executor must not use the keys that the worker was given.
+        register_class(os.getpid() << 32 | next(_new_keys), kind)
+    return _keys[kind]
 
 
-def _cache(function: Callable[..., object], parameters: dict[str, Any]) -> object:
-    return functools.lru_cache(**parameters)(function)
+def register_class(key: int, kind: type) -> None:
+    _classes[key], _keys[kind] = kind, key
+
+
+def forget_class(key: int) -> None:
+    del _keys[_classes.pop(key)]
+
+
+def find_class(key: int) -> type | None:
+    return _classes.get(key)
+
+
+def _make_function(
+    code: types.CodeType, module: str, name: str, cells: tuple[Any, ...] | None
+) -> object:
+    return types.FunctionType(code, vars(importlib.import_module(module)), name, None, cells)
+
+
+def _set_attributes(value: object, attributes: dict[str, object]) -> None:
+    for name, attribute in attributes.items():
+        setattr(value, name, attribute)
+
+
+def _make_cell() -> object:
+    return types.CellType()
+
+
+def _make_cache(
+    function: Callable[..., object], parameters: dict[str, Any], results: list[Any]
+) -> object:
+    known: list[object] = []
+
+    def call(*args: object, **kwargs: object) -> object:
+        return known.pop() if known else function(*args, **kwargs)
+
+    cache = functools.lru_cache(**parameters)(
+        functools.wraps(function)(call) if results else function
+    )
+    for args, kwargs, result in results:
+        known[:] = [result]
+        cache(*args, **kwargs)
+    known.clear()
+    return functools.update_wrapper(cache, function)
+
+
+def _results_of(cache: Any) -> list[tuple[tuple[Any, ...], dict[str, Any], object]]:
+    """The arguments and results in an lru_cache, which shows them only to the collector."""
+    size, parameters = cache.cache_info().currsize, cache.cache_parameters()
+    held = gc.get_referents(cache) if size else []
+    tables = [part for part in held if type(part) is dict and part is not vars(cache)]
+    # With a bound, the table leads to links, and each link's result comes after its key.
+    after = {id(key): result for key, result in zip(held, held[1:])}
+    mark = [part for part in held if type(part) is object][-1:]
+    results = []
+    for key, result in tables[-1].items() if tables else ():
+        words = list(key) if type(key) is tuple else [key]
+        cut = next((i for i, word in enumerate(words) if word is mark[0]), None)
+        if parameters["typed"] and type(key) is tuple:
+            words = words[: len(words) // 2 if cut is None else cut + 1 + _pairs(words, cut) * 2]
+        named = [] if cut is None else words[cut + 1 :]
+        result = result if parameters["maxsize"] is None else after[id(key)]
+        results.append((tuple(words[:cut]), dict(zip(named[::2], named[1::2])), result))
+    return results
+
+
+def _pairs(typed_key: list[object], cut: int) -> int:
+    return (len(typed_key) - 2 * cut - 1) // 3
 
 
 def _rebuild_error(kind: type[BaseException], arguments: tuple[object, ...]) -> BaseException:
@@ -63,66 +140,168 @@ def _is_in_python(kind: type, method: str) -> bool:
     return isinstance(getattr(kind, method), types.FunctionType)
 
 
-class _MainGlobals:
-    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
-        return main_globals, ()
+def _can_be_pickled(function: Any) -> bool:
+    size = function.cache_info().currsize if type(function) is CACHED else 0
+    if _trials.get(function, (-1,))[0] != size:
+        _trials[function] = size, True
+        try:
+            Pickler(lambda _: None).dumps(function)
+        except Exception:
+            _trials[function] = size, False
+    return _trials[function][1]
 
 
-class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+    """For the caller. It notes what it meets."""
+
+    def __init__(self, buffer_callback: Callable[[Any], object] | None = None) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, PROTOCOL, buffer_callback)
+        self.generators: list[Any] = []
+        self.installed: set[str] = set()
+        """The modules of what goes by name, and is not in `reach`, which takes longer to fill."""
+
+    @functools.cached_property
+    def reach(self) -> Reach:
+        return Reach()
+
+    def whole_reach(self) -> Reach:
+        self.reach.modules.update(self.installed)
+        return self.reach
+
+    def key_of_reach(self) -> object:
+        return self.whole_reach().key() if "reach" in vars(self) else frozenset(self.installed)
+
+    def dumps(self, value: object) -> bytes:
+        self.dump(value)
+        data = self._file.getvalue()
+        self._file.seek(0)
+        self._file.truncate()
+        return data
+
+    def note(self, value: object) -> None:
+        self.reach.add(value)
+
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if id(value) in _SENTINELS:
-            return getattr, (dataclasses, _SENTINELS[id(value)])
-        if kind is _CACHED and not is_importable(value):
-            return _cache, (value.__wrapped__, value.cache_parameters())
-        if kind is functools.cached_property:
-            return kind, (value.func,), {"attrname": value.attrname}
-        if issubclass(kind, BaseException) and _is_in_python(kind, "__init__"):
-            if not _is_in_python(kind, "__reduce__") and not _is_in_python(kind, "__reduce_ex__"):
-                parts = value.__reduce__()
-                return (_rebuild_error, parts[:2], *parts[2:])
-        return (
-            self.reduce_class(value) if issubclass(kind, type) else super().reducer_override(value)
-        )
-
-    def reduce_class(self, value: type) -> Any:
-        return super().reducer_override(value)
-
-
-class _CallPickler(_Pickler):
-    def reduce_class(self, value: type) -> Any:
-        parts = super().reduce_class(value)
-        if parts is NotImplemented or len(parts) == 2:  # It goes by name.
+        if known := _by_name.get(id(value)):
+            self.installed.add(known[1])
+            return NotImplemented
+        if kind in _ordinary_types:
+            return NotImplemented
+        self.note(value)
+        if issubclass(kind, type):
+            return self.reduce_class(value)
+        if kind is types.FunctionType or kind is CACHED:
+            return self.reduce_function(value)
+        if kind is types.BuiltinFunctionType and is_importable(value):
+            _by_name[id(value)] = value, value.__module__
+        if kind is types.CellType:
+            return _reduce_cell(value)
+        if issubclass(kind, types.ModuleType) and sys.modules.get(value.__name__) is value:
+            return importlib.import_module, (value.__name__,)
+        if is_generator(value):
+            parts = reduce_shared_generator(value)
+            self.reach.modules.add(kind.__module__)
+            self.generators += [value] * (parts is NotImplemented)
             return parts
-        _sent_classes[id(value)] = value
-        return (_receive_class, (id(value), *parts[:2]), *parts[2:])
+        return _reduce_instance(value)
+
+    def reduce_class(self, kind: type) -> Any:
+        if not is_made_by_import(kind):
+            return find_class, (key_of_class(kind),)
+        if is_own(kind.__module__):
+            return NotImplemented
+        parts = super().reducer_override(kind)
+        if parts is NotImplemented:
+            _by_name[id(kind)] = kind, kind.__module__
+        return parts
+
+    def reduce_function(self, function: Any) -> Any:
+        module = getattr(function, "__module__", None)
+        if not is_own(module) and is_importable(function):
+            _by_name[id(function)] = function, str(module)
+            return NotImplemented
+        is_imported = module != "__main__" and is_importable(function)
+        if is_imported and not _can_be_pickled(function):
+            self.reach.add_all_of(str(module))  # There is no telling what it reads.
+            return function.__qualname__
+        if type(function) is CACHED:
+            results = _results_of(function) if _can_be_pickled(function) else []
+            return _make_cache, (function.__wrapped__, function.cache_parameters(), results)
+        if (home := module_of(function)) is None:
+            return super().reducer_override(function)
+        arguments = function.__code__, home, function.__name__, function.__closure__
+        state = {name: getattr(function, name) for name in _FUNCTION_STATE}
+        return _make_function, arguments, state, None, None, _set_attributes
+
+    def dumps_class(self, kind: type) -> bytes:
+        """The class itself, less `attributes_of` it."""
+        # Its reducer would send one by name whose module is imported here, but has no source.
+        reduce = sys.modules[cloudpickle.CloudPickler.__module__]._dynamic_class_reduce
+        make, arguments, (state, rest), *_, set_state = reduce(kind)
+        for name in attributes_of(kind):
+            state.pop(name, None)
+        if issubclass(kind, tuple) and kind.__bases__ == (tuple,):
+            # cloudpickle 2.2.0 gives NamedTuple as the base, which takes no finished class.
+            arguments = (*arguments[:2], kind.__bases__, *arguments[3:])
+        members = {}
+        for name, member in kind.__members__.items() if isinstance(kind, enum.EnumMeta) else ():
+            members[name] = {k: v for k, v in vars(member).items() if not k.endswith("_")}
+        return self.dumps((make, arguments)) + self.dumps((set_state, (state, rest), members))
 
 
-class _ReplyPickler(_Pickler):
-    def reduce_class(self, value: type) -> Any:
-        if value in _keys_of_classes:
-            return _sent_class, (_keys_of_classes[value],)
-        return super().reduce_class(value)
+def _reduce_cell(cell: Any) -> Any:
+    """Unlike cloudpickle's, it stays shared between the closures that have it."""
+    try:
+        return _make_cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_attributes
+    except ValueError:
+        return _make_cell, ()
 
 
-def dump_for_worker(value: object) -> bytes:
-    return _dump_with(_CallPickler, value)
+def _reduce_instance(value: Any) -> Any:
+    kind = type(value)
+    if id(value) in _SENTINELS:
+        return getattr, (dataclasses, _SENTINELS[id(value)])
+    if value is os.environ:
+        return getattr, (os, "environ")
+    if kind is functools.cached_property:
+        return kind, (value.func,), {"attrname": value.attrname}
+    if issubclass(kind, BaseException) and _is_in_python(kind, "__init__"):
+        if not _is_in_python(kind, "__reduce__") and not _is_in_python(kind, "__reduce_ex__"):
+            parts = value.__reduce__()
+            return (_rebuild_error, parts[:2], *parts[2:])
+    if kind.__module__ == "partd.file":
+        return _dask.reduce_shuffle_folder(value)
+    is_special = kind.__module__ in ("builtins", "dataclasses", "os") or issubclass(
+        kind, BaseException
+    )
+    if (
+        id(kind) in _by_name
+        and not is_special
+        or kind.__module__ == "numpy"
+        and is_importable(kind)
+    ):
+        _ordinary_types.add(kind)
+    return NotImplemented
 
 
-def dump_for_rank(value: object) -> bytes:
-    return _dump_with(_Pickler, value)
+class WorkerPickler(Pickler):
+    """What the caller has sent goes by name, and what the task has made goes by value."""
+
+    def note(self, value: object) -> None:
+        pass
+
+    def reduce_class(self, kind: type) -> Any:
+        if kind in _keys:
+            return find_class, (_keys[kind],)
+        return cloudpickle.CloudPickler.reducer_override(self, kind)
+
+    def reduce_function(self, function: Any) -> Any:
+        if is_importable(function) and function.__module__ != "__main__":
+            return function.__qualname__
+        return super().reduce_function(function)
 
 
-def _dump_with(kind: type[_Pickler], value: object) -> bytes:
-    file = io.BytesIO()
-    pickler = kind(file, PROTOCOL)
-    # Left alone, cloudpickle would give an initializer globals that no later call sees.
-    pickler.globals_ref[id(main_globals())] = _MainGlobals()
-    pickler.dump(value)
-    return file.getvalue()
-
-
-def dump_for_caller(value: object) -> bytes:
-    file = io.BytesIO()
-    _ReplyPickler(file, PROTOCOL).dump(value)
-    return file.getvalue()
+def dump_on_worker(value: object) -> bytes:
+    return WorkerPickler().dumps(value)

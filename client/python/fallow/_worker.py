@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import dis
+import builtins
 import faulthandler
+import gc
+import io
 import os
 import pickle
 import sys
 import traceback
 import types
-from typing import Any
+from typing import Any, Callable
 
-from . import _native
-from ._group import leave_group
-from ._pickler import PROTOCOL, dump_for_caller, main_globals
-from ._pickling import HEAD, SCALARS
+from . import _dask, _native
+from ._group import leave_group, rank_in_group
+from ._pickler import PROTOCOL, dump_on_worker
+from ._plan import HEAD, TICKET_BYTES, Data, Extras
+from ._reach import SCALARS
+from ._script import Script
+from ._streams import WorkerStreams
+from ._surroundings import Surroundings, apply_settings, importing, read_settings
 
 # What a message from the start of a worker has room for.
 _LONGEST_PROBLEM = 4000
-
-
-def _load(data: memoryview) -> Any:
-    try:
-        return pickle.loads(data)
-    except ModuleNotFoundError as missing:
-        raise ModuleNotFoundError(
-            f"{missing} on {os.uname().nodename}. It must be on a file system that the node has, "
-            "in a folder that was in sys.path when the Executor was made; or pass it to "
-            "cloudpickle.register_pickle_by_value",
-            name=missing.name,
-        ) from None
+_PICKLE_BEGINS = pickle.PROTO[0]
 
 
 def _describe(error: BaseException) -> str:
@@ -42,81 +37,184 @@ def _describe(error: BaseException) -> str:
 def _dump_failure(error: BaseException) -> bytes:
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
     try:
-        data = dump_for_caller(error)
+        data = dump_on_worker(error)
     except Exception:
         data = b""
     where = f"on worker {os.getpid()} of {os.uname().nodename}:\n{_describe(error)}"
     return pickle.dumps((False, (data, summary, where)), PROTOCOL)
 
 
-def _globals_set_by(function: object) -> set[str]:
-    steps = dis.get_instructions(function) if isinstance(function, types.FunctionType) else ()
-    return {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+def _files_being_written() -> list[io.IOBase]:
+    kinds = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
+    files = [each for each in gc.get_objects() if type(each) in kinds]
+    return [file for file in files if _is_open_on_disk(file)]
+
+
+def _is_open_on_disk(file: io.IOBase) -> bool:
+    try:
+        return file.writable() and file.fileno() > 2
+    except ValueError:  # It is closed, or has no descriptor.
+        return False
 
 
 class Worker:
     def __init__(self) -> None:
-        self._head = b""
-        self._function: Any = None
-        # The globals that the initializer made, which the caller's own must not replace.
-        self._own: set[str] = set()
+        self._script = Script()
+        self._streams = WorkerStreams()
+        self._own_settings: dict[int, object] = {}
+        self._stdout = sys.stdout
+        # What the initializer has opened. A worker is killed, so nothing else would flush them.
+        self._files: list[io.IOBase] = []
+        self._data = memoryview(b"")
+        # While the guard holds, all is as the plan of this number wants it.
+        self._serial = 0
+        self._guard: Callable[[], bool] = bool
+        self._settings: tuple[bytes, dict[int, object]] = b"", {}
 
     def start(self, data: memoryview) -> bytes:
         """Returns what went wrong."""
         faulthandler.enable()
         try:
-            sys.argv[:], initializer, arguments = _load(data)
-            if initializer is None:
-                return b""
-            brought = dict(main_globals())
-            initializer(*arguments)
+            interpreter, call = pickle.loads(data)
+            interpreter.apply()
+            self._surroundings = Surroundings()
+            if call is not None:
+                with self._script.importer.keeping_all():
+                    self._initialize(memoryview(call))
+                self._surroundings = Surroundings()
         except BaseException as error:
             text = _describe(error).encode(errors="backslashreplace")[-_LONGEST_PROBLEM:]
             return b"the initializer failed:\n" + text
-        fixed = SCALARS | {types.FunctionType, types.ModuleType, type}
-        made = {
-            name
-            for name, value in main_globals().items()
-            if name not in brought or brought[name] is not value or type(value) not in fixed
-        }
-        self._own = made | _globals_set_by(initializer)
+        finally:
+            self._stdout.flush()
         return b""
 
+    def _initialize(self, data: memoryview) -> None:
+        args, _, extras = self._unpack(data)
+        self._enter(extras, 0)
+        namespaces, settings = self._script.namespaces(), read_settings()
+        self._streams.before_initializer()
+        self._script.task(*args)
+        self._streams.after_initializer(self._script.keep_what_was_written(namespaces, self._fetch))
+        self._own_settings = {n: v for n, v in read_settings().items() if settings.get(n, v) != v}
+        self._settings = b"", {}
+        self._files = _files_being_written()
+
     def call(self, data: memoryview) -> bytes:
+        script = self._script
         try:
-            (args, kwargs), takes_chunks = self._unpack(data)
-            if takes_chunks:
-                result = [self._function(*arguments) for arguments in args[0]]
+            args, kwargs, extras = self._unpack(data)
+            if kwargs is None:
+                result: object = self._run_chunk(args, extras)
             else:
-                result = self._function(*args, **kwargs)
+                if extras or script.scalars:
+                    self._enter(extras, 0)
+                result = script.task(*args, **kwargs)
+            if len(sys.modules) != script.importer.modules_checked:
+                script.importer.check_versions()
+            for file in self._files:
+                file.closed or file.flush()
             if type(result) in SCALARS:
                 return pickle.dumps((True, result), PROTOCOL)
-            return dump_for_caller((True, result))
+            return dump_on_worker((True, result))
         except BaseException as error:
             leave_group()
             return _dump_failure(error)
-
-    def _unpack(self, data: memoryview) -> tuple[Any, bool]:
-        length, may_be_kept, takes_chunks = HEAD.unpack_from(data)
-        end = HEAD.size + length
-        space = main_globals()
-        kept = {name: space[name] for name in self._own if name in space} if self._own else None
-        try:
-            head = bytes(data[:end])
-            is_same = head == self._head
-            if not is_same or not may_be_kept:
-                # A script's globals last for as long as the same function comes.
-                kept = dict(space) if is_same else kept
-                self._head = b""
-                self._function = _load(data[HEAD.size : end])
-                self._head = head
-            return _load(data[end:]), takes_chunks
         finally:
-            if kept:
-                space.update(kept)
+            if not self._stdout.closed:
+                self._stdout.flush()
+
+    def _run_chunk(self, chunk: list[Any], extras: Any) -> list[object]:
+        """Other results than scalars are pickled at once, since the next call may reset them."""
+        results, script = [], self._script
+        for offset, args in enumerate(chunk):
+            if offset and not self._guard():
+                self._install()
+            if extras or script.scalars:
+                self._enter(extras, offset)
+            result = script.task(*args)
+            results.append(result if type(result) in SCALARS else [dump_on_worker(result)])
+        return results
+
+    def _enter(self, fields: Any, offset: int) -> None:
+        extras = Extras(*fields or (0, 0, {}, None, []))
+        if self._script.set_scalars(extras.scalars):
+            self._watch()
+        repeated = [] if offset else extras.repeated
+        if not (extras.context or repeated or self._streams.has_own):
+            return
+        settings, shared, seeds = extras.context or (self._settings[0], {}, [])
+        if settings != self._settings[0]:
+            self._settings = settings, pickle.loads(settings) | self._own_settings
+        if extras.context:
+            apply_settings(self._settings[1])
+        generators = [*zip(self._script.generators, seeds), *repeated]
+        place = extras.place + offset, rank_in_group()
+        self._streams.begin_call(shared, generators, extras.number, place)
+
+    def _install(self) -> None:
+        serial, length, tickets = HEAD.unpack_from(self._data)
+        self._serial = 0
+        self._surroundings.restore()
+        if not self._script.is_ready_for(serial):
+            start = HEAD.size + tickets * TICKET_BYTES
+            plan = self._data[start : start + length] if length else self._fetch(tickets - 1)
+            self._script.install(serial, pickle.loads(plan), self._fetch)
+            self._surroundings.restore()
+        self._script.importer.check_versions()
+        self._watch()
+        self._serial = serial
+
+    def _watch(self) -> None:
+        checks = self._script.checks()
+        self._guard = bool if checks is None else self._surroundings.guard(*checks).holds
+
+    def _fetch(self, data: Data) -> Any:
+        if isinstance(data, bytes):
+            return data
+        start = HEAD.size + data * TICKET_BYTES
+        return _native.redeem(self._data[start : start + TICKET_BYTES])
+
+    def _unpack(self, data: memoryview) -> Any:
+        self._data = data
+        try:
+            serial, length, tickets = HEAD.unpack_from(data)
+            if serial != self._serial or not self._guard():
+                self._install()
+            tail = data[HEAD.size + tickets * TICKET_BYTES + length :]
+            if tail[0] == _PICKLE_BEGINS:
+                return pickle.loads(tail)
+            if not self._surroundings.has_errors_for_warnings:
+                return self._load_arguments(tail)
+            with importing():
+                return self._load_arguments(tail)
+        except ModuleNotFoundError as missing:
+            raise ModuleNotFoundError(
+                f"{missing} on {os.uname().nodename}. An installed package must be on a file system "
+                "that the node has, in a folder that was in sys.path when the Executor was made",
+                name=missing.name,
+            ) from None
+
+    def _load_arguments(self, tail: memoryview) -> Any:
+        if tail[:1] == b"A":
+            end = 9 + int.from_bytes(tail[1:9], "little")
+            return (*pickle.loads(tail[end:]), pickle.loads(tail[9:end]))
+        return _SharingUnpickler(io.BytesIO(tail[1:]), self._script).load()
+
+
+class _SharingUnpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, script: Script) -> None:
+        super().__init__(file)
+        self._script = script
+
+    def persistent_load(self, place: Any) -> Any:
+        return self._script.object_at(place)
 
 
 def main() -> None:
     sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(sys.modules["__main__"])["__builtins__"] = builtins
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[attr-defined]
+    _dask.is_on_worker = True
     worker = Worker()
     _native.serve(worker.start, worker.call)

@@ -50,10 +50,15 @@ inline constexpr Duration kSlice = 50ms;
 /// Keeps an object's memory alive, and in its place. Use it with the GIL.
 class View {
  public:
+  enum class Access {
+    read = PyBUF_SIMPLE,
+    write = PyBUF_WRITABLE,
+    any_order = PyBUF_ANY_CONTIGUOUS
+  };
+
   View() = default;
-  View(const py::handle& object, bool is_writable) : view_(new Py_buffer()) {
-    if (PyObject_GetBuffer(object.ptr(), view_.get(),
-                           is_writable ? PyBUF_WRITABLE : PyBUF_SIMPLE) != 0)
+  View(const py::handle& object, Access access) : view_(new Py_buffer()) {
+    if (PyObject_GetBuffer(object.ptr(), view_.get(), static_cast<int>(access)) != 0)
       throw py::error_already_set();
   }
 
@@ -88,6 +93,7 @@ void read_option(const py::dict& given, const char* name, Value& value) {
 void bind_calls(py::module_& module);
 void bind_memory(py::module_& module);
 void bind_operations(py::module_& module);
+void bind_snapshots(py::module_& module);
 
 /// In a worker: while this lasts, Python's operations are those of `call`. Use it with the GIL.
 class Operating : Pinned {

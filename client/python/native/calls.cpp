@@ -10,8 +10,26 @@ using detail::Core;
 /// Up to here a copy costs less than a Buffer, and than letting go of the GIL.
 constexpr std::size_t kCheapToCopy = 65536;
 
+/// How the input of a Python call begins. It lends its buffers to each such call, and their tickets
+/// follow its first few bytes. Calls keep it alive.
+struct Head {
+  Head(std::string new_bytes, std::size_t first_ticket, const py::list& buffers,
+       py::object new_held)
+      : bytes(std::move(new_bytes)), held(py::make_tuple(buffers, std::move(new_held))) {
+    for (const py::handle buffer : buffers) {
+      loans.push_back({View(buffer, View::Access::read).bytes(),
+                       first_ticket + loans.size() * detail::kTicketBytes});
+    }
+  }
+
+  std::string bytes;
+  std::vector<detail::Loan> loans;
+  py::object held;
+};
+
 class Call : Pinned {
  public:
+  Call(detail::Job* job, py::object held) : held_(std::move(held)), future_(job) {}
   explicit Call(detail::Job* job, View in = {}, View out = {})
       : in_(std::move(in)), out_(std::move(out)), future_(job) {}
   explicit Call(Pending ended) { static_cast<detail::Underway&>(future_) = std::move(ended); }
@@ -37,6 +55,7 @@ class Call : Pinned {
   }
 
  private:
+  py::object held_;
   View in_;
   View out_;
   Future<Buffer> future_;
@@ -50,24 +69,27 @@ detail::Job* start_borrowing(const Function& function, const View& in, const Vie
   return job;
 }
 
-detail::Job* start_copying(const Function& function, std::string_view head, std::string_view tail) {
+void write_joined(detail::InputWriter& input, const Head& head, std::string_view tail) {
+  input.put(head.bytes.data(), head.bytes.size());
+  input.write(tail);
+  input.add_loans(head.loans);
+}
+
+detail::Job* start_copying(const Function& function, const Head& head, std::string_view tail) {
   detail::Job* job = nullptr;
   const auto start = [&] {
     detail::InputWriter input(function);
-    input.put(head.data(), head.size());
-    input.write(tail);
+    write_joined(input, head, tail);
     job = input.start();
   };
-  head.size() + tail.size() > kCheapToCopy ? without_gil(start) : start();
+  head.bytes.size() + tail.size() > kCheapToCopy ? without_gil(start) : start();
   return job;
 }
 
 /// Gives the ranks' calls, and the rank that left the group, if one did.
-py::tuple call_group(const Function& function, const py::handle& input) {
-  const View in(input, false);
+py::tuple call_group(const Function& function, const detail::Parcel& parcel) {
   detail::GroupReplies replies;
-  without_gil(
-      [&] { replies = Core::call_group(function, {.bytes = in.bytes()}, heed_signals_meanwhile); });
+  without_gil([&] { replies = Core::call_group(function, parcel, heed_signals_meanwhile); });
   py::list calls;
   for (Pending& rank : replies.ranks) calls.append(std::make_unique<Call>(std::move(rank)));
   return py::make_tuple(calls, replies.quitter);
@@ -82,14 +104,14 @@ class Window : Pinned {
   detail::Window& window() { return window_.value(); }
 
   void add(const py::handle& input) {
-    View view(input, false);
+    View view(input, View::Access::read);
     window().add(start_borrowing(function_, view, nullptr));
-    views_[added_++] = std::move(view);
+    held_[added_++].view = std::move(view);
   }
 
-  void add_joined(std::string_view head, std::string_view tail) {
-    window().add(start_copying(function_, head, tail));
-    ++added_;
+  void add_joined(const py::object& head, std::string_view tail) {
+    window().add(start_copying(function_, head.cast<const Head&>(), tail));
+    held_[added_++].head = head;
   }
 
   /// Null if there may be room instead.
@@ -97,18 +119,22 @@ class Window : Pinned {
     detail::Window::Landed landed;
     without_gil([&] { landed = window().next(kSlice); });
     if (landed.job == nullptr) return nullptr;
-    views_.erase(landed.index);
-    return std::make_unique<Call>(landed.job);
+    return std::make_unique<Call>(landed.job, held_.extract(landed.index).mapped().head);
   }
 
   void close() {
     without_gil([&] { window_.reset(); });
-    views_.clear();
+    held_.clear();
   }
 
  private:
+  struct Held {
+    View view;
+    py::object head;
+  };
+
   Function function_;
-  std::unordered_map<std::size_t, View> views_;
+  std::unordered_map<std::size_t, Held> held_;
   std::size_t added_ = 0;
   std::optional<detail::Window> window_;
 };
@@ -116,6 +142,9 @@ class Window : Pinned {
 }  // namespace
 
 void bind_calls(py::module_& module) {
+  py::class_<Head>(module, "Head")
+      .def(py::init<std::string, std::size_t, const py::list&, py::object>());
+
   py::class_<Call>(module, "Call")
       .def("wait", &Call::wait)
       .def("data", &Call::data)
@@ -127,15 +156,25 @@ void bind_calls(py::module_& module) {
   py::class_<Function>(module, "Function")
       .def("start",
            [](const Function& function, const py::handle& input, const py::handle& output) {
-             View in(input, false);
-             View out = output.is_none() ? View() : View(output, true);
+             View in(input, View::Access::read);
+             View out = output.is_none() ? View() : View(output, View::Access::write);
              detail::Job* job = start_borrowing(function, in, output.is_none() ? nullptr : &out);
              return std::make_unique<Call>(job, std::move(in), std::move(out));
            })
-      .def("call_group", call_group)
+      .def("call_group",
+           [](const Function& function, const py::handle& input) {
+             return call_group(function, {.bytes = View(input, View::Access::read).bytes()});
+           })
+      .def("call_group_joined",
+           [](const Function& function, const Head& head, std::string_view tail) {
+             detail::InputWriter input(function);
+             write_joined(input, head, tail);
+             return call_group(function, input.parcel());
+           })
       .def("start_joined",
-           [](const Function& function, std::string_view head, std::string_view tail) {
-             return std::make_unique<Call>(start_copying(function, head, tail));
+           [](const Function& function, const py::object& head, std::string_view tail) {
+             return std::make_unique<Call>(start_copying(function, head.cast<const Head&>(), tail),
+                                           head);
            });
 
   py::class_<Window>(module, "Window")

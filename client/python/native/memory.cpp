@@ -44,12 +44,12 @@ void bind_memory(py::module_& module) {
       .def("buffer", &Memory::buffer)
       .def("read",
            [](const Memory& memory, std::uint64_t offset, const py::handle& into) {
-             const View view(into, true);
+             const View view(into, View::Access::write);
              without_gil([&] { memory.read(offset, view.bytes()); });
            })
       .def("write",
            [](const Memory& memory, std::uint64_t offset, const py::handle& from) {
-             const View view(from, false);
+             const View view(from, View::Access::read);
              without_gil([&] { memory.write(offset, view.bytes()); });
            })
       .def("wait_for_notice", await_notice)

@@ -47,10 +47,22 @@ LeaseOptions to_options(const py::dict& given) {
   return options;
 }
 
-Lease open_lease(const py::dict& given, std::vector<std::string> command, std::string token) {
+Lease open_lease(const py::dict& given, std::vector<std::string> command, std::string token,
+                 std::optional<detail::Inheritance> inheritance, const py::object& on_stdout) {
   const LeaseOptions options = to_options(given);
-  const detail::Binding binding{std::move(token), std::move(command), "a Python call", true,
-                                heed_signals_meanwhile};
+  detail::Binding binding{std::move(token),       std::move(command),
+                          "a Python call",        true,
+                          heed_signals_meanwhile, false,
+                          std::move(inheritance)};
+  read_option(given, "calls_per_worker", binding.calls_per_worker);
+  // The caller keeps it alive, since the library's threads cannot let go of it.
+  if (!on_stdout.is_none()) {
+    binding.on_stdout = [write = py::handle(on_stdout)](std::uint64_t /*worker*/,
+                                                        std::string_view bytes) {
+      const py::gil_scoped_acquire gil;
+      write(py::bytes(bytes.data(), bytes.size()));
+    };
+  }
   std::optional<Lease> lease;
   without_gil([&] { lease = detail::Core::lease(Client(), options, binding); });
   return std::move(*lease);
@@ -90,8 +102,13 @@ void bind_lease(py::module_& module) {
         return py::str("<fallow.Buffer of {} bytes>").format(buffer.size());
       });
 
+  py::class_<detail::Inheritance>(module, "Inheritance")
+      .def(py::init(&detail::Inheritance::current));
+
   py::class_<Lease>(module, "Lease")
-      .def(py::init(&open_lease))
+      .def(py::init(&open_lease), py::arg("options"), py::arg("command"), py::arg("token"),
+           py::arg("inheritance") = py::none(), py::arg("on_stdout") = py::none(),
+           py::keep_alive<1, 6>())
       .def("function",
            [](const Lease& lease, std::optional<std::string> name, double timeout, int retries,
               bool repeatable) {
@@ -174,4 +191,5 @@ PYBIND11_MODULE(_native, module) {
   bind_lease(module);
   bind_operations(module);
   bind_calls(module);
+  bind_snapshots(module);
 }

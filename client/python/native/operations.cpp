@@ -3,6 +3,7 @@
 #include <map>
 
 #include "client/python/native/binding.hpp"
+#include "common/wire/frame.hpp"
 
 namespace fallow::python {
 namespace {
@@ -36,8 +37,8 @@ py::tuple perform(int what, const py::handle& data, const py::handle& out, std::
                   int peer, int tag, std::uint64_t number, int type, const py::object& op) {
   fallow_call* call = running;
   if (call == nullptr) throw py::value_error("this is for a function that runs on a worker");
-  View in_view = data.is_none() ? View() : View(data, false);
-  View out_view = out.is_none() ? View() : View(out, true);
+  View in_view = data.is_none() ? View() : View(data, View::Access::read);
+  View out_view = out.is_none() ? View() : View(out, View::Access::write);
   fallow_order order =
       fallow_detail_order(what, data.is_none() ? nullptr : in_view.bytes().data(),
                           out.is_none() ? nullptr : out_view.bytes().data(), count, peer, tag);
@@ -54,6 +55,17 @@ py::tuple perform(int what, const py::handle& data, const py::handle& out, std::
   return py::make_tuple(order.peer, order.tag, order.count, order.number);
 }
 
+/// It is valid until the call ends.
+py::memoryview redeem(const py::handle& ticket) {
+  wire::Ticket copy;
+  std::memcpy(static_cast<void*>(&copy), View(ticket, View::Access::read).bytes().data(),
+              sizeof copy);
+  const void* bytes = nullptr;
+  without_gil([&] { bytes = running->services->borrow(running, &copy); });
+  if (bytes == nullptr) throw std::bad_alloc();
+  return py::memoryview::from_memory(bytes, static_cast<py::ssize_t>(copy.size));
+}
+
 }  // namespace
 
 Operating::Operating(fallow_call* call) { running = call; }
@@ -65,6 +77,7 @@ Operating::~Operating() {
 }
 
 void bind_operations(py::module_& module) {
+  module.def("redeem", redeem);
   module.def("perform", perform, py::arg("what"), py::arg("data") = py::none(),
              py::arg("out") = py::none(), py::arg("count") = 0, py::arg("peer") = 0,
              py::arg("tag") = 0, py::arg("number") = 0, py::arg("type") = 0, py::arg("op") = 0);

@@ -1,0 +1,205 @@
+"""The script as it is at `submit`: all that a task reaches, and nothing else."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import sys
+import types
+from typing import Any, NamedTuple
+
+from . import _native
+from ._modules import is_own, module_of
+from ._pickler import Pickler
+from ._plan import Member, space_of
+from ._reach import SCALARS, Reach, Variable, is_made_by_import
+from ._streams import digest_of
+from ._values import Store, Value
+
+ABSENT = object()
+_MOST_CAPTURES = 64
+_DEEPEST_MEMBER = 4
+
+
+def _is_small(value: object) -> bool:
+    return type(value) in SCALARS and sys.getsizeof(value) <= 1024
+
+
+class Unpicklable(NamedTuple):
+    """The worker keeps what its own import has made, but for the members."""
+
+    members: list[Variable]
+
+
+class Capture:
+    """A function and what it reaches. Each variable is read once, so all calls see one moment."""
+
+    def __init__(self, function: object, store: Store) -> None:
+        self.store = store
+        self.task = store.value_of(function)
+        self.plans: dict[object, Any] = {}
+        self._has_cache = self.task.has_cache
+        self._contents: dict[tuple[int, object], object] = {}
+        self._classes: dict[type, tuple[bytes, Reach]] = {}
+        self._values: dict[int, Value] = {}
+        # The script's other globals change all the time, so those that count are watched by name.
+        self._globals: list[tuple[dict[str, object], str, object]] = []
+        self._namespaces: dict[int, _native.Bindings] = {}
+
+    def changed_scalars(self, function: object) -> dict[str, object] | None:
+        """The script's small globals that have other values by now, as a loop's variable has.
+
+        None if anything else has changed, so that it takes another capture.
+        """
+        changed = self._rebound() if self.task.snapshot.matches(function) else None
+        if changed is None or not self._values:
+            return changed
+        return changed if all(map(Value.is_current, self._values.values())) else None
+
+    def is_outdated(self) -> bool:
+        """As far as is known without a look into the values."""
+        return self._rebound() is None or any(value.has_changed for value in self._values.values())
+
+    def _rebound(self) -> dict[str, object] | None:
+        changed = {}
+        for space, name, held in self._globals:
+            if (value := space.get(name, ABSENT)) is not held:
+                is_scripts = space is vars(sys.modules["__main__"])
+                if self._has_cache or not (is_scripts and _is_small(held) and _is_small(value)):
+                    return None
+                changed[name] = value
+        for bindings in self._namespaces.values():
+            if not bindings.are_unchanged():
+                return None
+        return changed
+
+    def content(self, variable: Variable) -> object:
+        """A Value, a small scalar, ABSENT, or Unpicklable."""
+        return self._contents[variable.key]
+
+    def class_itself(self, kind: type) -> tuple[bytes, Reach]:
+        if kind not in self._classes:
+            pickler = Pickler()
+            self._classes[kind] = pickler.dumps_class(kind), pickler.whole_reach()
+        return self._classes[kind]
+
+    def follow(self, reach: Reach, is_strict: bool = False) -> list[Variable]:
+        """Adds to `reach` all that its variables reach, and gives them in the order found."""
+        found: dict[object, Variable] = {}
+        members: list[Variable] = []
+        while True:
+            before = reach.key(), len(found)
+            for kind in [kind for kind in reach.classes if not is_made_by_import(kind)]:
+                reach.update(self.class_itself(kind)[1])
+            for name in reach.submodules():
+                reach.add(sys.modules[name])
+            for variable in [*reach.variables(), *members]:
+                if variable.key not in found:
+                    found[variable.key] = variable
+                    content = self._read(variable, is_strict)
+                    if isinstance(content, Value):
+                        reach.update(content.reach)
+                    members += content.members if isinstance(content, Unpicklable) else []
+            if (reach.key(), len(found)) == before:
+                break
+        for namespace in [*reach.classes, *map(vars, reach.whole_namespaces())]:
+            self._watch(namespace)
+        return list(found.values())
+
+    def _watch(self, namespace: object) -> None:
+        if id(namespace) not in self._namespaces:
+            self._namespaces[id(namespace)] = _native.Bindings([namespace])
+
+    def _read(self, variable: Variable, is_strict: bool) -> object:
+        if variable.key in self._contents:
+            return self._contents[variable.key]
+        space: Any = space_of(variable.owner)
+        content = value = space.get(variable.name, ABSENT)
+        if not isinstance(variable.owner, type):
+            self._globals.append((space, variable.name, value))
+        if value is not ABSENT and not _is_small(value):
+            try:
+                content = self.store.value_of(value)
+                self._has_cache |= content.has_cache
+                if content is not self.task:
+                    self._values[content.serial] = content
+            except Exception as error:
+                if variable.is_required and is_strict:
+                    error.args = (f"{error}. It is in {variable.name!r}, which the task uses",)
+                    raise
+                content = Unpicklable(self._members(variable, value))
+        self._contents[variable.key] = content
+        return content
+
+    def _members(self, variable: Variable, value: Any) -> list[Variable]:
+        """Of a module's settings, say, that hold a lock."""
+        is_own_object = is_own(type(value).__module__) or type(value) is types.SimpleNamespace
+        is_open = type(value) is dict or (is_own_object and hasattr(value, "__dict__"))
+        if not is_open or variable.is_required or variable.owner is sys.modules["__main__"]:
+            return []
+        member = Member(variable.owner, variable.name, value)
+        self._watch(member.space)
+        names = list(member.space) if member.depth < _DEEPEST_MEMBER else []
+        return [Variable(member, name) for name in names if type(name) in SCALARS]
+
+    def version_of(self, value: Value) -> bytes:
+        """It changes with anything that `value` reaches."""
+        versions = []
+        for variable in self.follow(Reach(value.reach)):
+            content = self.content(variable)
+            if not isinstance(content, Unpicklable):
+                versions.append(repr((variable.name, getattr(content, "serial", [content]))))
+        return digest_of(sorted(versions))
+
+    def lasting_reach(self) -> Reach:
+        """Of an initializer: what the objects that it makes may use during later calls."""
+        whole, reach, task = Reach(self.task.reach), Reach(), self.task.value
+        self.follow(whole)
+        for value in self._values.values():
+            reach.update(value.reach)
+        reach.classes |= whole.classes
+        if isinstance(task, types.FunctionType) and is_own(module := module_of(task)):
+            for code in task.__code__.co_consts:
+                if isinstance(code, types.CodeType):
+                    reach.add_code(code, str(module))
+        else:
+            reach.update(self.task.reach)
+        return reach
+
+
+class Captures:
+    """An executor's latest, one for each function."""
+
+    def __init__(self) -> None:
+        self.store = Store()
+        self._latest: collections.OrderedDict[int, Capture] = collections.OrderedDict()
+
+    def latest_for(self, function: Any) -> Capture | None:
+        return self._latest.get(_key_of(function))
+
+    def keep(self, capture: Capture) -> None:
+        """Once it has read its variables, since until then the old ones keep the copies alive."""
+        key = _key_of(capture.task.value)
+        for old in [
+            old for old, other in self._latest.items() if old == key or other.is_outdated()
+        ]:
+            del self._latest[old]
+        self._latest[key] = capture
+        if len(self._latest) > _MOST_CAPTURES:
+            self._latest.popitem(last=False)
+
+    def clear(self) -> None:
+        self._latest.clear()
+
+
+def _key_of(function: Any) -> int:
+    """Callables that a loop makes afresh have one key, and so replace each other."""
+    if type(function) is types.FunctionType:
+        return id(function.__code__)
+    if isinstance(function, types.MethodType):
+        return _key_of(function.__func__)
+    if isinstance(function, functools.partial):
+        return _key_of(function.func)
+    is_named = isinstance(function, type) or hasattr(function, "__wrapped__")
+    is_named |= isinstance(getattr(function, "__self__", None), types.ModuleType)
+    return id(function if is_named else type(function))

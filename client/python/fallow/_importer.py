@@ -1,0 +1,130 @@
+"""On a worker: imports the user's own modules from what the caller has sent."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import linecache
+import os
+import sys
+import types
+from typing import Callable, Iterator, Mapping, Sequence
+
+from . import _native
+from ._errors import Error, ErrorCode
+from ._inspector import WorkerInspector, copy_bytes
+from ._modules import Source, installed_versions
+
+
+class _Loader(importlib.abc.Loader):
+    def __init__(self, importer: Importer, source: Source | None) -> None:
+        self._importer = importer
+        self.source = source
+        self.has_source = source is not None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        if self.source and self.source.file:
+            _, text, file, _ = self.source
+            # So that tracebacks show these lines, whatever the file has by now.
+            lines = importlib.util.decode_source(text).splitlines(True)
+            linecache.cache[str(file)] = len(text), None, lines, str(file)
+            exec(compile(text, str(file), "exec", dont_inherit=True), vars(module))
+        self._importer.on_import(module)
+
+    # For pkgutil and importlib.resources.
+    def get_data(self, path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read()
+
+    def get_resource_reader(self, name: str) -> object:
+        file = self.source.file if self.source else None
+        return importlib.machinery.SourceFileLoader(name, file or "").get_resource_reader(name)
+
+
+class Importer(importlib.abc.MetaPathFinder):
+    def __init__(self, on_tasks_import: Callable[[], None]) -> None:
+        self.on_tasks_import = on_tasks_import
+        self.digest = b""
+        self._keeps_all = False
+        self._sources: dict[str, Source | None] = {}
+        self._versions: Mapping[str, str] = {}
+        self.modules_checked = 0
+        self.of_tasks: dict[types.ModuleType, _native.Snapshot] = {}
+        sys.meta_path.insert(0, self)
+
+    @contextlib.contextmanager
+    def keeping_all(self) -> Iterator[None]:
+        """For modules that are imported for the caller's sake or an initializer's, not a task's."""
+        before, self._keeps_all = self._keeps_all, True
+        try:
+            yield
+        finally:
+            self._keeps_all = before
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in self._sources:
+            return None
+        source = self._sources[name]
+        spec = importlib.machinery.ModuleSpec(name, _Loader(self, source))
+        spec.submodule_search_locations = source.search_path if source else []
+        if source and source.file:
+            spec.origin, spec.has_location = source.file, True
+        return spec
+
+    def update(
+        self, digest: bytes, sources: Mapping[str, Source | None], versions: Mapping[str, str]
+    ) -> bool:
+        """Returns whether it had to run a module again, as the caller has."""
+        self._sources.update(sources)
+        self._versions, self.modules_checked = versions, 0
+        stale = [name for name in sources if name in sys.modules and self._is_stale(name)]
+        for name in stale:
+            importlib.reload(sys.modules[name])
+        self.digest = digest
+        return bool(stale)
+
+    def _is_stale(self, name: str) -> bool:
+        loader = getattr(sys.modules[name].__spec__, "loader", None)
+        source = self._sources[name]
+        return isinstance(loader, _Loader) and source is not None and loader.source != source
+
+    def check_versions(self) -> None:
+        if len(sys.modules) == self.modules_checked:
+            return
+        for name, version in installed_versions().items() if self._versions else ():
+            if self._versions.get(name, version) != version:
+                raise Error(
+                    ErrorCode.VERSION_MISMATCH,
+                    f"the package {name} is {version} on {os.uname().nodename}, and "
+                    f"{self._versions[name]} at the caller. Use an environment that is on a shared "
+                    "file system, and start the script again after an upgrade",
+                )
+        self.modules_checked = len(sys.modules)
+
+    def on_import(self, module: types.ModuleType) -> None:
+        if not self._keeps_all:
+            self.on_tasks_import()
+            reader_for = WorkerInspector().reader_for
+            snapshot = _native.Snapshot(_contents(module), reader_for, copy_bytes, ())
+            self.of_tasks[module] = snapshot
+
+    def forget_changed(self) -> None:
+        """A module that only a task has imported must be as new for the next."""
+        if all(snapshot.matches(_contents(module)) for module, snapshot in self.of_tasks.items()):
+            return
+        for module in self.of_tasks:  # All of them, since they may hold parts of each other.
+            parent, _, child = module.__name__.rpartition(".")
+            getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
+            sys.modules.pop(module.__name__, None)
+        self.of_tasks.clear()
+
+
+def _contents(module: types.ModuleType) -> tuple[object, ...]:
+    items = vars(module).items()
+    return tuple(
+        v for k, v in items if not k.startswith("__") and not isinstance(v, types.ModuleType)
+    )

@@ -1,0 +1,83 @@
+"""On a worker: the values that the caller has sent, kept for as long as no task changes them."""
+
+from __future__ import annotations
+
+import collections
+import mmap
+import os
+import pickle
+from typing import Any, Callable, Iterable
+
+from . import _native
+from ._inspector import WorkerInspector, copy_bytes
+from ._plan import Data, PartOrder
+
+Fetch = Callable[[Data], Any]
+
+_MOST_KEPT = 1024
+
+
+class LoadedPart:
+    def __init__(self, order: PartOrder, fetch: Fetch) -> None:
+        self.mapping: mmap.mmap | None = None
+        is_lent = any(isinstance(buffer, int) for buffer in order.buffers)
+        sources = map(fetch, order.buffers)
+        buffers: list[Any] = self._map(sources) if is_lent else list(map(bytearray, sources))
+        self.values, self.objects = pickle.loads(fetch(order.data), buffers=buffers)
+        self.is_large = is_lent or isinstance(order.data, int)
+        self.names = {name for places in order.variables for _, name in places}
+        self.remember()
+
+    def remember(self, fixed: Iterable[object] = ()) -> None:
+        """Takes the values as they are now for unchanged."""
+        reader_for = WorkerInspector().reader_for
+        self.snapshot = _native.Snapshot(self.values, reader_for, self._copy_of, fixed)
+
+    def renew(self) -> bool:
+        """Returns false if it has to be loaded again."""
+        if self.mapping is not None:
+            self.mapping.madvise(mmap.MADV_DONTNEED)  # Drops the pages that a task has written.
+        return self.snapshot.matches(self.values)
+
+    def _map(self, sources: Iterable[Any]) -> list[memoryview]:
+        """Copy on write, so that large arrays are neither compared nor copied for each task."""
+        ranges = []
+        with open(os.memfd_create("fallow-globals"), "wb") as file:
+            for source in sources:
+                ranges.append((file.seek(-file.tell() % 64, os.SEEK_CUR), file.write(source)))
+            file.flush()
+            self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        return [memoryview(self.mapping)[start : start + size] for start, size in ranges]
+
+    def _copy_of(self, buffer: Any) -> bytes | None:
+        if self.mapping is not None:
+            offset = _native.address_of(buffer) - _native.address_of(self.mapping)
+            if 0 <= offset < len(self.mapping):
+                return None
+        return copy_bytes(buffer)
+
+
+class Parts:
+    def __init__(self) -> None:
+        self._kept: collections.OrderedDict[object, LoadedPart] = collections.OrderedDict()
+
+    def make_room_for(self, orders: list[PartOrder]) -> None:
+        """Drops the large ones that these replace."""
+        keys = {order.key for order in orders}
+        names = {name for order in orders for places in order.variables for _, name in places}
+        for key, part in list(self._kept.items()):
+            if part.is_large and key not in keys and not part.names.isdisjoint(names):
+                del self._kept[key]
+        while len(self._kept) > _MOST_KEPT:
+            self._kept.popitem(last=False)
+
+    def get(self, order: PartOrder, fetch: Fetch) -> LoadedPart:
+        part = self._kept.pop(order.key, None)
+        if part is None or not part.renew():
+            del part
+            part = LoadedPart(order, fetch)
+        self._kept[order.key] = part
+        return part
+
+    def clear(self) -> None:
+        self._kept.clear()

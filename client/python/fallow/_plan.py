@@ -1,0 +1,79 @@
+"""What a call tells a worker of the script. docs/protocol.md has the layout."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, Mapping, NamedTuple, Union
+
+# The plan's serial number, its length if it follows the tickets, and how many tickets there are.
+HEAD = struct.Struct("<QII")
+TICKET_BYTES = 32
+
+# Small data as it is, or the number of the ticket with which a worker that lacks it gets it.
+Data = Union[bytes, int]
+
+
+class PartOrder(NamedTuple):
+    key: tuple[int, bytes]
+    data: Data
+    buffers: list[Data]
+    # For each value, the number of its owner and its name there. The task itself has no owner.
+    variables: list[list[tuple[int | None, Any]]]
+
+
+class Plan(NamedTuple):
+    modules: tuple[bytes, Data] | None
+    """Their digest, and the sources of the user's modules with the versions of the others."""
+    imports: list[str]
+    classes: list[tuple[int, bytes]]
+    owners: bytes
+    """The modules, classes and objects that the variables are in."""
+    attributes: dict[int, list[str]]
+    """All that each class among them has."""
+    scalars: list[tuple[int, Any, object]]
+    absent: list[tuple[int, Any]]
+    parts: list[PartOrder]
+    generators: list[tuple[int, int]]
+    """The number of a part, and of an object in it."""
+
+
+class Extras(NamedTuple):
+    """What only some calls have."""
+
+    number: int
+    """Of its `submit` or map."""
+    place: int
+    """In that map."""
+    scalars: dict[str, object]
+    """Globals of the script, in place of the plan's."""
+    context: tuple[bytes, dict[str, object], list[object]] | None
+    """The libraries' settings, and the seeds for their generators and for the plan's."""
+    repeated: list[tuple[object, object]]
+    """Generators among the arguments that need a seed."""
+
+
+def apply(function: Any, args: Any, kwargs: Any) -> Any:
+    """The task of a call whose function goes with its arguments."""
+    return function(*args, **kwargs)
+
+
+class Member:
+    """An object in a module that cannot be pickled as a whole, and that the worker has too."""
+
+    def __init__(self, owner: object, name: object, value: object) -> None:
+        self._path = owner, name
+        self.space = value if isinstance(value, dict) else vars(value)
+        self.depth: int = owner.depth + 1 if isinstance(owner, Member) else 0
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _find_member, self._path
+
+
+def _find_member(owner: object, name: object) -> object:
+    return space_of(space_of(owner)[name])
+
+
+def space_of(owner: Any) -> Mapping[Any, Any]:
+    if isinstance(owner, Member):
+        return owner.space
+    return owner if isinstance(owner, dict) else vars(owner)

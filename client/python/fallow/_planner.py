@@ -1,0 +1,143 @@
+"""Turns a capture into the plan that goes with its calls."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from typing import Any, Iterator, Mapping
+
+from . import _native
+from ._capture import ABSENT, Capture, Unpicklable
+from ._modules import is_own
+from ._pickler import PROTOCOL, Pickler, key_of_class
+from ._plan import HEAD, TICKET_BYTES, Data, PartOrder, Plan
+from ._reach import Reach, attributes_of, is_made_by_import
+from ._surroundings import read_settings, settings_of
+from ._values import Blob, Part, Value, serials
+
+_LONGEST_IN_CALL = 2048
+
+
+class Prepared:
+    """A plan, with all that must last for as long as a call has it."""
+
+    def __init__(self, capture: Capture, reach: Reach, lasting: Reach, lends: bool) -> None:
+        """`reach` is the arguments', and `lasting` the initializer's."""
+        self._lends = lends
+        self._blobs: list[Blob] = []
+        self._owners: dict[int, tuple[int, object]] = {}
+        reach = Reach(reach)
+        reach.update(capture.task.reach)
+        capture.follow(reach, is_strict=True)
+        reach.update(lasting)
+        plan = pickle.dumps(self._make_plan(capture, reach), PROTOCOL)
+
+        if lends and len(plan) > _LONGEST_IN_CALL:
+            self._lend(Blob(plan, capture.store.allocate))
+            plan = b""
+        tickets = bytes(TICKET_BYTES * len(self._blobs))
+        self.data = HEAD.pack(next(serials), len(plan), len(self._blobs)) + tickets + plan
+        loans = [blob.memory for blob in self._blobs]
+        # A result may be of a class that the script has dropped by then.
+        self.head = _native.Head(self.data, HEAD.size, loans, reach.classes)
+
+        packages = reach.uses_packages()
+        # A package may use NumPy, or draw, where we do not look.
+        modules = {name.partition(".")[0] for name in reach.modules} | {"numpy" for _ in packages}
+        modules |= {"random" for _ in packages - {"numpy"} | modules & {"statistics"}}
+        self.settings = settings_of(modules)
+        if not packages - {"numpy"} and not reach.may_use_numpys_generator():
+            modules.discard("numpy")  # Seeding it takes longer than a call.
+        self.shared_generators = sorted(modules & {"numpy", "random"})
+        self.has_context = bool(self.settings or self.shared_generators or self.generators)
+        task_part = next(part for part in self._parts if capture.task in part.values)
+        self.has_small_task = isinstance(task_part.data, bytes) and not task_part.buffers
+        self._last_settings: tuple[object, bytes] = None, b""
+
+    def pickled_settings(self) -> bytes:
+        if (values := read_settings(self.settings)) != self._last_settings[0]:
+            self._last_settings = values, Pickler().dumps(values)
+        return self._last_settings[1]
+
+    def place_of(self, value: object) -> tuple[int, int] | None:
+        """Of an object that the worker gets with the plan."""
+        for number, part in enumerate(self._parts):
+            if (place := part.places.get(id(value))) is not None:
+                return number, place
+        return None
+
+    def has_any_of(self, objects: Mapping[int, object]) -> bool:
+        return any(not part.places.keys().isdisjoint(objects.keys()) for part in self._parts)
+
+    def _make_plan(self, capture: Capture, reach: Reach) -> Plan:
+        scalars, absent = [], []
+        variables: dict[Value, list[tuple[int | None, Any]]] = {}
+        # What was found last goes first, since unpickling the rest may need it.
+        for variable in reversed(capture.follow(reach)):
+            place = self._number_of(variable.owner), variable.name
+            content = capture.content(variable)
+            if isinstance(content, Value):
+                variables.setdefault(content, []).append(place)
+            elif content is ABSENT:
+                absent.append(place)
+            elif not isinstance(content, Unpicklable):
+                scalars.append((*place, content))
+        variables.setdefault(capture.task, []).append((None, None))
+        self._parts = capture.store.parts_of(variables)
+        self._parts.sort(key=lambda part: any(value.has_own_instances for value in part.values))
+        self.generators = list({id(g): g for v in variables for g in v.generators}.values())
+
+        own = sorted(filter(is_own, reach.modules | {"__main__"}))
+        for name in own:
+            self._number_of(sys.modules[name])
+        attributes = {self._number_of(kind): attributes_of(kind) for kind in reach.classes}
+        modules = None
+        if own != ["__main__"] or reach.uses_packages():
+            digest, blob = capture.store.modules()
+            modules = digest, self._lend(blob)
+        return Plan(
+            modules=modules,
+            imports=[*own, *sorted(reach.submodules())],
+            classes=_classes_in_order(capture, reach.classes),
+            owners=Pickler().dumps([owner for _, owner in self._owners.values()]),
+            attributes=attributes,
+            scalars=scalars,
+            absent=absent,
+            parts=[self._order_for(part, capture, variables) for part in self._parts],
+            generators=[place for place in map(self.place_of, self.generators) if place],
+        )
+
+    def _order_for(
+        self, part: Part, capture: Capture, variables: Mapping[Value, list[Any]]
+    ) -> PartOrder:
+        # A worker keeps a cached function's results for as long as they would be the same.
+        version = b"".join(capture.version_of(value) for value in part.values if value.has_cache)
+        data = self._lend(part.data) if isinstance(part.data, Blob) else part.data
+        buffers = [self._lend(blob) for blob in part.buffers]
+        places = [variables[value] for value in part.values]
+        return PartOrder((part.serial, version), data, buffers, places)
+
+    def _number_of(self, owner: object) -> int:
+        return self._owners.setdefault(id(owner), (len(self._owners), owner))[0]
+
+    def _lend(self, blob: Blob) -> Data:
+        if not self._lends:
+            return bytes(blob.memory)
+        self._blobs.append(blob)
+        return len(self._blobs) - 1
+
+
+def _classes_in_order(capture: Capture, classes: set[type]) -> list[tuple[int, bytes]]:
+    """Those that go by value, each after those that it is made from."""
+    seen: set[type] = set()
+    kinds = sorted(classes, key=lambda kind: len(kind.__mro__))
+    return [entry for kind in kinds for entry in _with_its_makings(capture, kind, seen)]
+
+
+def _with_its_makings(capture: Capture, kind: type, seen: set[type]) -> Iterator[tuple[int, bytes]]:
+    if kind not in seen and not is_made_by_import(kind):
+        seen.add(kind)
+        data, reach = capture.class_itself(kind)
+        for other in (*kind.__bases__, type(kind), *reach.classes):
+            yield from _with_its_makings(capture, other, seen)
+        yield key_of_class(kind), data

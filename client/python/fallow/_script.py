@@ -1,0 +1,229 @@
+"""On a worker: makes the script's globals, classes and modules what a call's plan says.
+
+This is the one rule for what a task sees. It has the caller's values, as they were at `submit`,
+except for what the initializer has written here. Whatever a task changes is undone for the next.
+"""
+
+from __future__ import annotations
+
+import dis
+import importlib
+import io
+import pickle
+import sys
+import types
+from typing import Any
+
+from . import _native
+from ._importer import Importer
+from ._parts import Fetch, LoadedPart, Parts
+from ._pickler import find_class, forget_class, register_class
+from ._plan import PartOrder, Plan, space_of
+from ._reach import attributes_of
+from ._surroundings import importing
+from ._written import Tree, carry_over, differ, find_written
+
+_ABSENT = object()
+
+
+def _assign(owner: Any, name: Any, value: object) -> None:
+    space: Any = space_of(owner)
+    if space.get(name, _ABSENT) is value:
+        return
+    if isinstance(owner, type):
+        delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+    elif value is _ABSENT:
+        del space[name]
+    else:
+        space[name] = value
+
+
+def _is_pythons_own(owner: object, name: object, value: object) -> bool:
+    """Set as a side effect of an import, a warning, or pickling."""
+    if isinstance(owner, types.ModuleType) and isinstance(value, types.ModuleType):
+        return value.__name__ == f"{owner.__name__}.{name}"
+    return name in ("__warningregistry__", "__slotnames__")
+
+
+class Script:
+    def __init__(self) -> None:
+        # It has an entry once a task has imported one of the user's modules, which ends the guard.
+        self._imports: list[None] = []
+        self.importer = Importer(lambda: self._imports.append(None))
+        self.scalars: dict[str, object] = {}
+        """What the plan has for the globals that the last call has replaced."""
+        self.task: Any = None
+        self.generators: list[Any] = []
+        self._cache = Parts()
+        self._plan: Plan | None = None
+        self._serial = 0
+        self._parts: list[LoadedPart] = []
+        self._classes: list[type] = []
+        # Each namespace of the plan, with what it had before.
+        self._owners: list[tuple[Any, dict[Any, object]]] = []
+        self._bindings = _native.Bindings([])
+        # By namespace and name. For a value that was written in part, also the one that is in use.
+        self._written: dict[tuple[int, object], Tree] = {}
+        self._in_use: dict[tuple[int, object], object] = {}
+        self._of_initializer: list[object] = []
+
+    def is_ready_for(self, serial: int) -> bool:
+        if self.importer.of_tasks:
+            self.importer.forget_changed()
+        if serial != self._serial or not self._bindings.are_unchanged():
+            return False
+        for part in self._parts:
+            if not part.renew():
+                return False
+        return True
+
+    def checks(self) -> tuple[_native.Bindings, list[_native.Snapshot]] | None:
+        """What stands for `is_ready_for`, unless that has more to do than to look."""
+        if self.importer.of_tasks or any(part.mapping for part in self._parts):
+            return None
+        return self._bindings, [part.snapshot for part in self._parts]
+
+    def set_scalars(self, scalars: dict[str, object]) -> bool:
+        """Returns whether it has changed anything."""
+        if not scalars and not self.scalars:
+            return False
+        main = sys.modules["__main__"]
+        for name, value in self.scalars.items():
+            self._set(main, name, value)
+        self.scalars = {name: vars(main).get(name, _ABSENT) for name in scalars}
+        for name, value in scalars.items():
+            self._set(main, name, value)
+        self._watch()
+        return True
+
+    def _watch(self) -> None:
+        spaces = [
+            owner if isinstance(owner, type) else space_of(owner) for owner, _ in self._owners
+        ]
+        self._bindings = _native.Bindings([self._imports, *spaces])
+
+    def install(self, serial: int, plan: Plan, fetch: Fetch) -> None:
+        self._uninstall()
+        with importing(), self.importer.keeping_all():
+            self._import(plan, fetch)
+            owners = pickle.loads(plan.owners)
+            self._owners = [(owner, dict(space_of(owner))) for owner in owners]
+            for number, names in plan.attributes.items():
+                for name in set(attributes_of(owners[number])).difference(names):
+                    self._set(owners[number], name, _ABSENT)
+            for number, name in plan.absent:
+                self._set(owners[number], name, _ABSENT)
+            for number, name, value in plan.scalars:
+                self._set(owners[number], name, value)
+            self._cache.make_room_for(plan.parts)
+            for order in plan.parts:
+                self._install_part(order, self._cache.get(order, fetch), owners)
+        self.generators = list(map(self.object_at, plan.generators))
+        self._imports.clear()
+        self._watch()
+        self._serial, self._plan = serial, plan
+
+    def object_at(self, place: tuple[int, int]) -> Any:
+        return self._parts[place[0]].objects[place[1]]
+
+    def _uninstall(self) -> None:
+        self._serial, self._parts, self.task, self.generators = 0, [], None, []
+        self._bindings = _native.Bindings([])
+        for owner, before in self._owners:
+            now = space_of(owner)
+            for name in now.keys() | before.keys():
+                if not _is_pythons_own(owner, name, now.get(name)):
+                    self._set(owner, name, before.get(name, _ABSENT))
+        self._owners, self.scalars = [], {}
+
+    def _import(self, plan: Plan, fetch: Fetch) -> None:
+        if plan.modules and plan.modules[0] != self.importer.digest:
+            own = [(o, name, space_of(o).get(name, _ABSENT)) for o, name in self._wholly_written()]
+            if self.importer.update(plan.modules[0], *pickle.loads(fetch(plan.modules[1]))):
+                self._cache.clear()
+                for owner, name, value in own:
+                    _assign(owner, name, value)
+        for name in plan.imports:
+            self.importer.of_tasks.pop(importlib.import_module(name), None)
+        self._classes = _make_classes(plan.classes)
+
+    def _wholly_written(self) -> list[tuple[Any, object]]:
+        owners = {id(owner): owner for owner in self._of_initializer}
+        return [(owners[key], name) for (key, name), tree in self._written.items() if tree is None]
+
+    def _set(self, owner: object, name: object, value: object) -> None:
+        if self._written.get((id(owner), name), ()) is not None:
+            _assign(owner, name, value)
+
+    def _install_part(self, order: PartOrder, part: LoadedPart, owners: list[Any]) -> None:
+        self._parts.append(part)
+        carried: list[object] = []
+        is_in_use = True
+        for value, places in zip(part.values, order.variables):
+            for number, name in places:
+                if number is None:
+                    self.task = value
+                    continue
+                key = id(owners[number]), name
+                if tree := self._written.get(key):
+                    carried += carry_over(tree, self._in_use[key], value)
+                    is_in_use &= self._in_use[key] is value
+                    self._in_use[key] = value
+                self._set(owners[number], name, value)
+        if not is_in_use:
+            part.remember(carried)
+
+    def keep_what_was_written(self, before: list[dict[Any, object]], fetch: Fetch) -> list[object]:
+        """Call it once the initializer has run. Gives the values that are now the worker's own."""
+        assert self._plan is not None
+        owners = [owner for owner, _ in self._owners]
+        for order, part in zip(self._plan.parts, self._parts):
+            originals = [] if part.renew() else LoadedPart(order, fetch).values
+            for original, value, places in zip(originals, part.values, order.variables):
+                if differ(original, value):
+                    tree = find_written(original, value)
+                    for key in [(id(owners[n]), name) for n, name in places if n is not None]:
+                        self._written[key], self._in_use[key] = tree, value
+        for owner, old in zip(owners, before):
+            now = space_of(owner)
+            names = now.keys() | old.keys()
+            changed = {
+                name for name in names if now.get(name, _ABSENT) is not old.get(name, _ABSENT)
+            }
+            for name in changed | _assigned_by(self.task, now):
+                self._written[id(owner), name] = None
+        self._of_initializer, self._owners, self._serial = owners, [], 0
+        self._cache.clear()
+        return [space_of(owner).get(name) for owner, name in self._wholly_written()]
+
+    def namespaces(self) -> list[dict[Any, object]]:
+        return [dict(space_of(owner)) for owner, _ in self._owners]
+
+
+def _assigned_by(function: object, namespace: object) -> set[str]:
+    """An assignment of the value that a global has already leaves no other trace."""
+    if not isinstance(function, types.FunctionType) or function.__globals__ is not namespace:
+        return set()
+    return {step.argval for step in dis.get_instructions(function) if step.opname == "STORE_GLOBAL"}
+
+
+def _make_classes(orders: list[tuple[int, bytes]]) -> list[type]:
+    classes, unfinished = [], {}
+    try:
+        for key, data in orders:
+            if (kind := find_class(key)) is None:
+                unpickler = pickle.Unpickler(io.BytesIO(data))
+                make, arguments = unpickler.load()
+                register_class(key, kind := make(*arguments))
+                unfinished[key] = kind, unpickler
+            classes.append(kind)
+        for kind, unpickler in unfinished.values():
+            set_state, state, members = unpickler.load()
+            set_state(kind, state)
+            for name, attributes in members.items():
+                vars(kind[name]).update(attributes)
+    except BaseException:
+        for key in unfinished:  # Or a later call would take them for whole.
+            forget_class(key)
+        raise
+    return classes

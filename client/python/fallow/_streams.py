@@ -1,0 +1,157 @@
+"""Gives each call its own stream of every random generator that it shares with other calls."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import hashlib
+import importlib
+import os
+import pickle
+import random
+import sys
+import threading
+from typing import Any
+
+from . import _native
+
+# The generators behind random.gauss and numpy.random.rand: a module, and a name in it.
+SHARED = {"random": ("random", "_inst"), "numpy": ("numpy.random.mtrand", "_rand")}
+_MOST_TRACKED = 4096
+
+
+def shared_generator(name: str) -> Any:
+    module, attribute = SHARED[name]
+    return getattr(importlib.import_module(module), attribute)
+
+
+def has_shared_generator(name: str) -> bool:
+    return SHARED[name][0] in sys.modules
+
+
+def is_generator(value: object) -> bool:
+    if isinstance(value, random.Random):
+        return not isinstance(value, random.SystemRandom)
+    module = sys.modules.get("numpy.random")
+    names = ("Generator", "RandomState", "BitGenerator")
+    return module is not None and isinstance(value, tuple(getattr(module, n, ()) for n in names))
+
+
+def reduce_shared_generator(generator: object) -> Any:
+    """A copy would not heed random.seed or numpy.random.seed."""
+    for name in SHARED:
+        if has_shared_generator(name) and generator is shared_generator(name):
+            return shared_generator, (name,)
+    return NotImplemented
+
+
+def _bits_of(generator: Any) -> Any:
+    return getattr(generator, "_bit_generator", generator)
+
+
+def state_of(generator: Any) -> object:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    bits = _bits_of(generator)
+    if type(bits).__name__ == "MT19937":  # Its `state` takes ten times as long.
+        return ctypes.string_at(bits.ctypes.state_address, 625 * 4)
+    return pickle.dumps(bits.state)
+
+
+def digest_of(*parts: object) -> bytes:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
+
+
+def reseed(generator: Any, *parts: object) -> None:
+    seed = digest_of(*parts)
+    if isinstance(generator, random.Random):
+        generator.seed(int.from_bytes(seed, "little"))
+    elif hasattr(generator, "seed") and type(_bits_of(generator)).__name__ == "MT19937":
+        generator.seed(sys.modules["numpy"].frombuffer(seed, "<u4"))
+    else:  # This also renews what `spawn` makes its children from.
+        _bits_of(generator).__init__(int.from_bytes(seed, "little"))
+
+
+def _mark(generator: Any) -> None:
+    """Lets us tell a generator that has been given the same seed again from one that was left alone.
+
+    It flips the lowest bit of a Mersenne Twister's first word. Once that word has been drawn, no
+    number depends on the bit. The other generators cannot be seeded in place.
+    """
+    if isinstance(generator, random.Random):
+        _native.mark_twister(generator)
+    elif type(bits := _bits_of(generator)).__name__ == "MT19937":
+        with bits.lock:
+            words = (ctypes.c_uint32 * 625).from_address(bits.ctypes.state_address)
+            words[0] ^= words[624] != 0
+
+
+class _Stream:
+    def __init__(self, generator: object, state: object) -> None:
+        self.generator = generator
+        self.digest = hashlib.blake2b(pickle.dumps(state, 5), digest_size=16).digest()
+        _mark(generator)
+        self.state = state_of(generator)
+        self.calls = 0
+
+
+# For all executors, or two of them would repeat each other.
+_streams: collections.OrderedDict[int, _Stream] = collections.OrderedDict()
+_lock = threading.Lock()
+
+
+def next_seed(generator: object) -> tuple[bytes, int]:
+    """Its state's digest, and how many calls have had that state. It draws nothing."""
+    with _lock:
+        state, stream = state_of(generator), _streams.pop(id(generator), None)
+        if stream is None or stream.state != state:
+            stream = _Stream(generator, state)
+        _streams[id(generator)] = stream
+        if len(_streams) > _MOST_TRACKED:
+            _forget_one()
+        stream.calls += 1
+        return stream.digest, stream.calls - 1
+
+
+def _forget_one() -> None:
+    """One that nothing else holds, if there is one among the oldest: the others may come again."""
+    for _ in range(8):
+        key, stream = _streams.popitem(last=False)
+        if sys.getrefcount(stream.generator) <= 2:
+            return
+        _streams[key] = stream
+
+
+class WorkerStreams:
+    """Seeds a worker's generators for each call."""
+
+    def __init__(self) -> None:
+        self._before: dict[str, object] = {}
+        # Those that the initializer has made or seeded, with the state that it left them in.
+        self._own: dict[int, tuple[object, bytes]] = {}
+        self.has_own = False
+
+    def before_initializer(self) -> None:
+        names = filter(has_shared_generator, SHARED)
+        self._before = {name: state_of(shared_generator(name)) for name in names}
+
+    def after_initializer(self, written: list[object]) -> None:
+        generators = list(filter(is_generator, written))
+        for name in filter(has_shared_generator, SHARED):
+            if state_of(shared_generator(name)) != self._before.get(name):
+                generators.append(shared_generator(name))
+        self._own = {id(each): (each, digest_of(state_of(each))) for each in generators}
+        self.has_own = bool(self._own)
+
+    def begin_call(
+        self, shared: dict[str, object], seeds: list[tuple[Any, object]], number: int, place: object
+    ) -> None:
+        for name, seed in shared.items():
+            if seed is not None or has_shared_generator(name):
+                # What the caller has not even imported, it has not seeded.
+                seeds.append((shared_generator(name), seed or os.urandom(16)))
+        for generator, seed in seeds:
+            if id(generator) not in self._own:
+                reseed(generator, seed, place)
+        for generator, digest in self._own.values():
+            reseed(generator, digest, number, place)

@@ -1,0 +1,147 @@
+"""What a task has besides the script: its directory, environment, warning filters and settings."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import locale
+import os
+import sys
+import warnings
+from typing import Any, Callable, Iterator, NamedTuple
+
+from . import _native
+
+
+class _Category(type):
+    """Stands for a warning's class, so that no package is imported for its filter's sake."""
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        name = cls.__module__, cls.__name__
+        return any((base.__module__, base.__qualname__) == name for base in other.__mro__)
+
+
+def _category(module: str, name: str) -> Any:
+    if module == "builtins":
+        return getattr(sys.modules[module], name)
+    return _Category(name, (Warning,), {"__module__": module})
+
+
+class Interpreter(NamedTuple):
+    """The caller's, when it makes an executor."""
+
+    argv: list[str]
+    filters: list[tuple[Any, ...]]
+    recursion_limit: int
+    locale: str
+    variables: dict[str, str | None]
+    """Those that a worker is started with other values of."""
+
+    @classmethod
+    def of_caller(cls) -> Interpreter:
+        filters = [(*f[:2], (f[2].__module__, f[2].__qualname__), *f[3:]) for f in warnings.filters]
+        variables = {name: os.environ.get(name) for name in ("PYTHONHASHSEED", "PYTHONIOENCODING")}
+        return cls(
+            sys.argv, filters, sys.getrecursionlimit(), locale.setlocale(locale.LC_ALL), variables
+        )
+
+    def apply(self) -> None:
+        sys.argv[:] = self.argv
+        _set_filters([(*f[:2], _category(*f[2]), *f[3:]) for f in self.filters])
+        sys.setrecursionlimit(self.recursion_limit)
+        with contextlib.suppress(locale.Error):  # The node may lack it, and so would a job.
+            locale.setlocale(locale.LC_ALL, self.locale)
+        for name, value in self.variables.items():
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+
+
+def _set_filters(filters: list[Any]) -> None:
+    warnings.resetwarnings()
+    warnings.filters.extend(filters)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """The caller has imported these modules already, and has had their warnings."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+class Surroundings:
+    """A worker's, as they are now. It undoes what tasks change."""
+
+    def __init__(self) -> None:
+        self._directory = os.open(".", os.O_PATH)
+        self._environment = dict(os.environb)
+        self._variables = self._watch_variables()
+        self._filters = list(warnings.filters)
+        self._path = list(sys.path)
+        self.has_errors_for_warnings = any(action == "error" for action, *_ in self._filters)
+
+    def guard(self, bindings: _native.Bindings, snapshots: list[_native.Snapshot]) -> _native.Guard:
+        """One that also holds only while there is nothing to restore."""
+        lists = _native.Bindings([warnings.filters, sys.path])
+        return _native.Guard(self._directory, [bindings, self._variables, lists], snapshots)
+
+    def restore(self) -> None:
+        os.fchdir(self._directory)
+        if not self._variables.are_unchanged():
+            os.environb.clear()
+            os.environb.update(self._environment)
+            self._variables = self._watch_variables()
+        if warnings.filters != self._filters:
+            _set_filters(self._filters)
+        if sys.path != self._path:
+            sys.path[:] = self._path
+
+    @staticmethod
+    def _watch_variables() -> _native.Bindings:
+        return _native.Bindings([os.environ._data])  # type: ignore[attr-defined]
+
+
+class _Setting(NamedTuple):
+    """A library's setting that changes results. A task has it as it was at `submit`."""
+
+    module: str
+    get: Callable[[Any], Any]
+    put: Callable[[Any, Any], object]
+
+
+def _get_context(decimal: Any) -> tuple[object, ...]:
+    now = decimal.getcontext()
+    traps = [signal for signal, is_set in now.traps.items() if is_set]
+    return now.prec, now.rounding, now.Emin, now.Emax, now.capitals, now.clamp, None, traps
+
+
+_SETTINGS = [
+    _Setting("decimal", _get_context, lambda m, value: m.setcontext(m.Context(*value))),
+    _Setting("numpy", lambda m: m.geterr(), lambda m, value: m.seterr(**value)),
+    _Setting("numpy", lambda m: m.get_printoptions(), lambda m, value: _put_printing(m, value)),
+    _Setting("mpmath", lambda m: m.mp.prec, lambda m, value: setattr(m.mp, "prec", value)),
+]
+
+
+def _put_printing(numpy: Any, options: dict[str, Any]) -> None:
+    numpy.set_printoptions(**options)
+
+
+def settings_of(modules: set[str]) -> list[int]:
+    return [number for number, setting in enumerate(_SETTINGS) if setting.module in modules]
+
+
+def read_settings(numbers: list[int] | None = None) -> dict[int, object]:
+    """Of those modules that have been imported."""
+    values = {}
+    for number in range(len(_SETTINGS)) if numbers is None else numbers:
+        if module := sys.modules.get(_SETTINGS[number].module):
+            values[number] = _SETTINGS[number].get(module)
+    return values
+
+
+def apply_settings(values: dict[int, object]) -> None:
+    for number, value in values.items():
+        name, get, put = _SETTINGS[number]
+        module = sys.modules.get(name) or importlib.import_module(name)
+        if get(module) != value:
+            put(module, value)

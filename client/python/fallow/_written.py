@@ -1,0 +1,61 @@
+"""On a worker: what its initializer has written, which the caller's values do not replace."""
+
+from __future__ import annotations
+
+import types
+from typing import Any, Iterator, Optional
+
+from ._pickler import dump_on_worker
+
+# The keys that were written in a dict or an object. None is all of the value.
+Tree = Optional[dict[Any, "Tree"]]
+
+_DEEPEST = 8
+
+
+def _entries(value: object) -> dict[Any, Any] | None:
+    if isinstance(value, dict):
+        return value
+    is_open = not isinstance(value, (type, types.ModuleType, list, set, bytearray))
+    return getattr(value, "__dict__", None) if is_open and not hasattr(value, "dtype") else None
+
+
+def differ(before: object, after: object) -> bool:
+    try:
+        return dump_on_worker(before) != dump_on_worker(after)
+    except Exception:
+        return True
+
+
+def find_written(before: object, after: object, depth: int = 0) -> Tree:
+    """For two that differ."""
+    old, new = _entries(before), _entries(after)
+    is_filled = isinstance(before, dict) and not before
+    if (
+        old is None
+        or new is None
+        or type(before) is not type(after)
+        or is_filled
+        or depth > _DEEPEST
+    ):
+        return None
+    tree: dict[Any, Tree] = dict.fromkeys(old.keys() ^ new.keys())
+    for key in old.keys() & new.keys():
+        if differ(old[key], new[key]):
+            tree[key] = find_written(old[key], new[key], depth + 1)
+    return tree or None
+
+
+def carry_over(tree: dict[Any, Tree], source: object, target: object) -> Iterator[object]:
+    """Copies what was written from the value in use to the caller's new one, and gives it."""
+    old, new = _entries(source), _entries(target)
+    if old is None or new is None:
+        return
+    for key, inner in tree.items():
+        if key not in old:
+            new.pop(key, None)
+        elif inner is None or key not in new:
+            new[key] = old[key]
+            yield old[key]
+        else:
+            yield from carry_over(inner, old[key], new[key])

@@ -1,0 +1,311 @@
+// Tells whether Python objects have changed, in far less time than pickling them again would take.
+#include <unistd.h>
+
+#include <cstring>
+#include <unordered_map>
+
+#include "client/python/native/binding.hpp"
+
+namespace fallow::python {
+namespace {
+
+py::object checked(PyObject* result) {
+  if (result == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+bool is_scalar(PyObject* object) {
+  return PyUnicode_CheckExact(object) || PyLong_CheckExact(object) || PyFloat_CheckExact(object) ||
+         object == Py_None || PyBool_Check(object) || PyBytes_CheckExact(object) ||
+         PyComplex_CheckExact(object);
+}
+
+bool is_same_scalar(PyObject* one, PyObject* other) {
+  if (Py_TYPE(one) != Py_TYPE(other) || !is_scalar(one) || PyComplex_CheckExact(one)) return false;
+  if (!PyFloat_CheckExact(one)) return PyObject_RichCompareBool(one, other, Py_EQ) == 1;
+  return std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(one)) ==
+         std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(other));
+}
+
+bool is_plain_container(PyObject* object) {
+  return PyTuple_CheckExact(object) || PyList_CheckExact(object) || PyDict_CheckExact(object) ||
+         PyAnySet_CheckExact(object) || PyCell_Check(object);
+}
+
+/// Calls `visit` on what a plain container or a function holds, for as long as it returns true.
+template <class Visit>
+bool for_each_child(PyObject* object, const Visit& visit) {
+  if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
+      if (!visit(PySequence_Fast_GET_ITEM(object, i))) return false;
+    }
+    return true;
+  }
+  if (PyDict_CheckExact(object)) {
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (Py_ssize_t at = 0; PyDict_Next(object, &at, &key, &value) != 0;) {
+      if (!visit(key) || !visit(value)) return false;
+    }
+    return true;
+  }
+  if (PyCell_Check(object)) return PyCell_GET(object) == nullptr || visit(PyCell_GET(object));
+  if (!PyFunction_Check(object))
+    return for_each_child(checked(PySequence_List(object)).ptr(), visit);
+  const auto* function = reinterpret_cast<PyFunctionObject*>(object);
+  PyObject* attributes = function->func_dict;
+  if (attributes != nullptr && PyDict_GET_SIZE(attributes) == 0) attributes = nullptr;
+  return std::ranges::all_of(
+      std::array{function->func_code, function->func_name, function->func_qualname,
+                 function->func_defaults, function->func_kwdefaults, function->func_closure,
+                 attributes},
+      [&](PyObject* part) { return visit(part == nullptr ? Py_None : part); });
+}
+
+std::uintptr_t address_of(const py::handle& buffer) {
+  return reinterpret_cast<std::uintptr_t>(View(buffer, View::Access::any_order).bytes().data());
+}
+
+bool have_same_bytes(const py::handle& one, const py::handle& other) {
+  const View left(one, View::Access::any_order);
+  const View right(other, View::Access::any_order);
+  return left.bytes().size() == right.bytes().size() &&
+         std::memcmp(left.bytes().data(), right.bytes().data(), left.bytes().size()) == 0;
+}
+
+class Recursion : Pinned {
+ public:
+  Recursion() {
+    if (Py_EnterRecursiveCall(" while looking into an object") != 0) throw py::error_already_set();
+  }
+  ~Recursion() { Py_LeaveRecursiveCall(); }
+};
+
+/// The steps of one walk over an object, which a later walk must repeat.
+class Snapshot : Pinned {
+ public:
+  /// `_native.pyi` says what the arguments are.
+  Snapshot(const py::handle& root, const py::object& reader_for, const py::object& copy_of,
+           const py::iterable& fixed) {
+    Recorder recorder{*this, reader_for, copy_of};
+    for (const py::handle object : fixed) recorder.seen[object.ptr()] = kFixed;
+    recorder.add(root.ptr());
+    // What only we hold was made by a reader, which will make another the next time. A parent goes
+    // before its children, so they are found in turn.
+    for (Step& step : steps_) {
+      if (step.kind != Kind::fixed && step.object && step.object.ref_count() == 1) step.object = {};
+    }
+  }
+
+  [[nodiscard]] bool matches(const py::handle& root) const {
+    try {
+      Comparer comparer{*this};
+      comparer.seen.reserve(nodes_.size());
+      return comparer.matches(root.ptr());
+    } catch (const py::error_already_set& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      return false;
+    }
+  }
+
+  /// For a root that others hold too.
+  [[nodiscard]] bool is_unchanged() const { return matches(steps_.front().object); }
+
+  [[nodiscard]] py::list objects() const {
+    py::list found;
+    for (const Step& step : steps_) {
+      if (step.kind != Kind::fixed && step.object && !PyTuple_CheckExact(step.object.ptr()))
+        found.append(step.object);
+    }
+    return found;
+  }
+
+ private:
+  enum class Kind : std::uint8_t { fixed, again, container, read, bytes };
+  static constexpr std::uint32_t kFixed = UINT32_MAX;
+
+  struct Step {
+    py::object object;
+    /// How many children it has; or for `again`, its number among the objects before it.
+    std::uint32_t count = 0;
+    Kind kind = Kind::fixed;
+  };
+  /// There is one for each step but those that are `fixed` or `again`.
+  struct Node {
+    py::object type;
+    py::object detail;           ///< A reader, a copy of the bytes, or a function's globals.
+    std::uintptr_t address = 0;  ///< Of bytes that have no copy.
+  };
+
+  struct Recorder {
+    Snapshot& snapshot;
+    py::object reader_for;
+    py::object copy_of;
+    std::unordered_map<PyObject*, std::uint32_t> seen{};
+
+    void add(PyObject* object) {
+      const auto known = is_scalar(object) ? seen.end() : seen.find(object);
+      if (known != seen.end() && known->second != kFixed)
+        return snapshot.steps_.push_back({{}, known->second, Kind::again});
+      snapshot.steps_.push_back({py::reinterpret_borrow<py::object>(object)});
+      if (known != seen.end() || is_scalar(object)) return;
+
+      const Recursion recursion;
+      if (is_plain_container(object)) return add_container(object, py::none());
+      if (PyByteArray_CheckExact(object) || PyPickleBuffer_Check(object))
+        return add_node(object, Kind::bytes, copy_of(py::handle(object)), address_of(object));
+      const py::object reader = reader_for(py::handle(object));
+      if (reader.is_none()) return void(seen[object] = kFixed);
+      if (reader.ptr() == Py_True)
+        return add_container(object,
+                             py::reinterpret_borrow<py::object>(PyFunction_GET_GLOBALS(object)));
+      add_node(object, Kind::read, reader);
+      add(reader(py::handle(object)).ptr());
+    }
+
+    void add_container(PyObject* object, py::object detail) {
+      const std::size_t step = snapshot.steps_.size() - 1;
+      add_node(object, Kind::container, std::move(detail));
+      for_each_child(object, [&](PyObject* child) {
+        ++snapshot.steps_[step].count;
+        add(child);
+        return true;
+      });
+    }
+
+    void add_node(PyObject* object, Kind kind, py::object detail, std::uintptr_t address = 0) {
+      seen[object] = static_cast<std::uint32_t>(snapshot.nodes_.size());
+      snapshot.steps_.back().kind = kind;
+      snapshot.nodes_.push_back({py::type::of(py::handle(object)), std::move(detail), address});
+    }
+  };
+
+  struct Comparer {
+    const Snapshot& snapshot;
+    std::size_t next = 0;
+    std::vector<py::object> seen{};
+
+    bool matches(PyObject* object) {
+      const Step& step = snapshot.steps_[next++];
+      if (step.kind == Kind::fixed)
+        return object == step.object.ptr() || is_same_scalar(object, step.object.ptr());
+      if (step.kind == Kind::again) return object == seen[step.count].ptr();
+      const Node& node = snapshot.nodes_[seen.size()];
+      if (py::type::handle_of(object).ptr() != node.type.ptr() || is_another(step, object))
+        return false;
+      seen.push_back(py::reinterpret_borrow<py::object>(object));
+      if (step.kind == Kind::bytes) return has_same_bytes(node, object);
+      if (step.kind == Kind::read)
+        return matches(checked(PyObject_CallOneArg(node.detail.ptr(), object)).ptr());
+      if (PyFunction_Check(object) && PyFunction_GET_GLOBALS(object) != node.detail.ptr())
+        return false;
+      std::uint32_t left = step.count;
+      return for_each_child(object,
+                            [&](PyObject* child) { return left-- > 0 && matches(child); }) &&
+             left == 0;
+    }
+
+    /// An equal copy is not shared with what the original was. But a lambda is new each time.
+    static bool is_another(const Step& step, PyObject* object) {
+      return step.object && object != step.object.ptr() && !PyTuple_CheckExact(object) &&
+             !PyFunction_Check(object) && !PyCell_Check(object) && !PyMethod_Check(object);
+    }
+
+    static bool has_same_bytes(const Node& node, PyObject* object) {
+      return node.detail.is_none() ? address_of(object) == node.address
+                                   : have_same_bytes(object, node.detail);
+    }
+  };
+
+  std::vector<Step> steps_;
+  std::vector<Node> nodes_;
+};
+
+/// Tells whether some lists, dicts and classes still hold the very same objects.
+class Bindings {
+ public:
+  explicit Bindings(const py::iterable& owners) {
+    for (const py::handle owner : owners) {
+      Entry& entry = entries_.emplace_back();
+      entry.owner = py::reinterpret_borrow<py::object>(owner);
+      for_each_child(container_of(owner), [&](PyObject* item) {
+        entry.items.push_back(py::reinterpret_borrow<py::object>(item));
+        return true;
+      });
+    }
+  }
+
+  [[nodiscard]] bool are_unchanged() const {
+    return std::ranges::all_of(entries_, [](const Entry& entry) {
+      auto item = entry.items.begin();
+      const auto is_next = [&](PyObject* now) {
+        return item != entry.items.end() && now == (item++)->ptr();
+      };
+      return for_each_child(container_of(entry.owner), is_next) && item == entry.items.end();
+    });
+  }
+
+ private:
+  struct Entry {
+    py::object owner;
+    std::vector<py::object> items;
+  };
+
+  static PyObject* container_of(const py::handle& owner) {
+    if (PyType_Check(owner.ptr())) return reinterpret_cast<PyTypeObject*>(owner.ptr())->tp_dict;
+    if (!is_plain_container(owner.ptr())) throw py::type_error("it is no plain container or class");
+    return owner.ptr();
+  }
+
+  std::vector<Entry> entries_;
+};
+
+/// All that a worker does between two tasks, unless the first has changed something.
+class Guard {
+ public:
+  Guard(int directory, const py::list& bindings, const py::list& snapshots)
+      : directory_(directory), held_(py::make_tuple(bindings, snapshots)) {
+    for (const py::handle each : bindings) bindings_.push_back(each.cast<const Bindings*>());
+    for (const py::handle each : snapshots) snapshots_.push_back(each.cast<const Snapshot*>());
+  }
+
+  [[nodiscard]] bool holds() const {
+    return fchdir(directory_) == 0 && std::ranges::all_of(bindings_, &Bindings::are_unchanged) &&
+           std::ranges::all_of(snapshots_, &Snapshot::is_unchanged);
+  }
+
+ private:
+  int directory_;
+  py::object held_;
+  std::vector<const Bindings*> bindings_;
+  std::vector<const Snapshot*> snapshots_;
+};
+
+/// Here, since in Python another thread might draw between the read and the write.
+void mark_twister(const py::handle& generator) {
+  const py::object base = py::module_::import("_random").attr("Random");
+  const py::list words(base.attr("getstate")(generator));
+  if (words[words.size() - 1].cast<int>() == 0) return;
+  words[0] = words[0].cast<std::uint32_t>() ^ 1U;
+  base.attr("setstate")(generator, py::tuple(words));
+}
+
+}  // namespace
+
+void bind_snapshots(py::module_& module) {
+  py::class_<Snapshot>(module, "Snapshot")
+      .def(py::init<const py::handle&, const py::object&, const py::object&, const py::iterable&>())
+      .def("matches", &Snapshot::matches)
+      .def("objects", &Snapshot::objects);
+  py::class_<Bindings>(module, "Bindings")
+      .def(py::init<const py::iterable&>())
+      .def("are_unchanged", &Bindings::are_unchanged);
+  py::class_<Guard>(module, "Guard")
+      .def(py::init<int, const py::list&, const py::list&>())
+      .def("holds", &Guard::holds);
+  module.def("address_of", address_of);
+  module.def("have_same_bytes", have_same_bytes);
+  module.def("mark_twister", mark_twister);
+}
+
+}  // namespace fallow::python
