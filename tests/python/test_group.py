@@ -140,3 +140,33 @@ def test_calls_share_a_data_set_in_leased_memory(executor):
             executor.submit(print, memory).result()
     with pytest.raises(fallow.Error, match="has gone"):
         executor.submit(total, 0).result()
+
+
+@pytest.mark.parametrize("count", [1, 1 << 10, 1 << 17])
+def test_an_exchange_may_use_one_array_for_both(executor, count):
+    def shift():
+        group = fallow.Group()
+        values = numpy.full(count, group.rank)
+        for _ in range(10):
+            group.exchange(values, (group.rank + 1) % 3, values, (group.rank - 1) % 3)
+        return set(values)
+
+    assert executor.call_group(shift) == [{2}, {0}, {1}]
+
+
+def test_a_reduction_gives_the_right_value_or_refuses(executor):
+    def reduce(make, op="sum"):
+        return executor.call_group(lambda: fallow.Group().allreduce(make(fallow.Group().rank), op))
+
+    assert list(reduce(lambda rank: numpy.array([rank, 256], ">i4"))[0]) == [3, 768]
+    for op in ("min", "max"):
+        for lost in range(3):
+            assert numpy.isnan(reduce(lambda rank: numpy.nan if rank == lost else 1.0, op)).all()
+    with pytest.raises(TypeError, match="MaskedArray"):
+        reduce(lambda rank: numpy.ma.masked_equal([1, rank], 0))
+    with pytest.raises(TypeError, match="Series"):
+        reduce(lambda rank: __import__("pandas").Series({rank: 1}))
+    with pytest.raises(TypeError, match="not all of the type"):
+        reduce(lambda rank: numpy.array([1], "m8[s]" if rank else "m8[h]"))
+    with pytest.raises(OverflowError):
+        reduce(lambda rank: 2**62)

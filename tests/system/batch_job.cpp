@@ -33,6 +33,10 @@ int workers_in_the_way() {
     if (!pid || !(std::ifstream(entry.path() / "comm") >> name) || name != "fallow-worker" ||
         sched_getaffinity(*pid, sizeof theirs, &theirs) != 0)
       continue;
+    // Other tests have clusters of their own, in other network namespaces.
+    if (std::error_code gone;
+        !std::filesystem::equivalent(entry.path() / "ns/net", "/proc/self/ns/net", gone))
+      continue;
     CPU_AND(&theirs, &theirs, &ours);
     // A spare has no code yet, and sleeps.
     std::string maps;

@@ -284,6 +284,26 @@ TEST(Group, MismatchesAreErrorsThatSayWhoDidWhat) {
                "make it a group call");
 }
 
+TEST(Group, OverlappingMemoryGivesTheRightValuesOrIsRefused) {
+  const Lease lease = Client().lease({.workers = 2});
+  const auto swap = [](std::size_t count) {
+    const Group group;
+    const int other = 1 - group.rank();
+    std::vector values(count, group.rank());
+    group.exchange(values, other, values, other);
+    return std::ranges::count(values, other) == std::ssize(values);
+  };
+  for (const std::size_t count : {1UL, 2000UL, 500'000UL})
+    EXPECT_THAT(lease.call_group(swap, count), ElementsAre(true, true));
+  const auto receive_into_what_is_sent = [] {
+    const Group group;
+    std::vector<int> values(500'000);
+    auto request = group.irecv(values, 1 - group.rank());
+    group.send(values, 1 - group.rank());
+  };
+  EXPECT_FAILS(lease.call_group(receive_into_what_is_sent), invalid_argument, "overlap");
+}
+
 TEST(Group, TwoLeasesOnTheSameNodesNeverHearEachOther) {
   const auto chatter = [](int mark) {
     const Group group;

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("FALLOW_BUILD", ROOT / "build"))
 # Long enough for a guest on a busy host. No test passes or fails by how much of it is left.
 PATIENCE = int(os.environ.get("FALLOW_PATIENCE", 90))
 # The values of fallow::ErrorCode, from 1.
@@ -312,15 +313,14 @@ def installed():
     if "FALLOW_PREFIX" in os.environ:
         yield Path(os.environ["FALLOW_PREFIX"])
         return
-    build = Path(os.environ.get("FALLOW_BUILD", ROOT / "build"))
     with tempfile.TemporaryDirectory(prefix="fallow-prefix-") as name:
         folder = Path(name)
-        install = ["env", f"DESTDIR={folder}", "cmake", "--install", build, "--prefix=/opt/fallow"]
+        install = ["env", f"DESTDIR={folder}", "cmake", "--install", BUILD, "--prefix=/opt/fallow"]
         subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
         moved = (folder / "opt/fallow").rename(folder / "moved")
         (moved / "tests").mkdir()
         for file in "batch_job chaos_load drill.so driver harvest_load probe.so rfaas.so".split():
-            shutil.copy(build / "tests" / file, moved / "tests")
+            shutil.copy(BUILD / "tests" / file, moved / "tests")
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
         yield moved
 

@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+
 #include <csignal>
 #include <future>
 #include <set>
@@ -101,6 +103,25 @@ TEST(Map, UsesWorkersThatArriveAndOutlivesThoseThatGo) {
     if (pids.size() == 5) break;
   }
   EXPECT_EQ(pids.size(), 5U);
+}
+
+TEST(Map, ACallThatRunsAgainFindsItsSpanAsItWas) {
+  const Lease lease = Client().lease({});
+  const Folder folder;
+  Buffer buffer = lease.buffer(100'000 * sizeof(double));
+  std::vector<double> plain(100'000);
+  const auto twice = [](std::span<double> values, const std::string& mark) {
+    for (double& value : values) value *= 2;
+    if (mkdir(mark.c_str(), 0700) == 0) (void)std::raise(SIGKILL);
+  };
+  int tries = 0;
+  for (const std::span<double> all : {buffer.as<double>(), std::span(plain)}) {
+    for (const std::span<double> values : {all.first(2), all}) {
+      std::ranges::fill(values, 1);
+      lease.call({.retries = 1}, twice, values, folder / std::to_string(++tries));
+      EXPECT_EQ(std::ranges::count(values, 2), std::ssize(values));
+    }
+  }
 }
 
 TEST(Map, ItsLeaseIsRenewedWhileWorkRemainsAndNoLonger) {

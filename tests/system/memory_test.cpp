@@ -145,6 +145,25 @@ TEST(Memory, EndsAtItsTimeLimit) {
   EXPECT_FAILS(memory.write(0, std::array{0}), lease_ended);
 }
 
+TEST(Memory, ACallThatHasWrittenOverWhatItReadDoesNotRunAgain) {
+  const Client client;
+  const Memory memory = client.lease_memory({.size = kMiB});
+  Lease lease = client.lease({.memory = kGiB});
+  lease.attach(memory);
+  const auto add_one = [](std::uint64_t from, std::uint64_t to) {
+    std::array<int, 1> count{};
+    Attached().read(from, count);
+    Attached().write(to, std::array{count[0] + 1});
+    (void)std::raise(SIGKILL);
+  };
+  for (const std::uint64_t to : {0UL, 64UL}) {
+    EXPECT_FAILS(lease.call({.retries = 2}, add_one, 0UL, to), worker_crashed);
+    std::array<int, 1> count{};
+    memory.read(to, count);
+    EXPECT_EQ(count[0], to == 0 ? 1 : 2);
+  }
+}
+
 TEST(Memory, ManyThreadsMayUseIt) {
   const Memory memory = Client().lease_memory({.size = 4 * kMiB, .parts = 2});
   std::vector<std::jthread> threads;

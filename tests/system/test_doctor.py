@@ -88,15 +88,16 @@ def test_a_nodes_config_key_and_registration_are_checked(site):
     Report(site, "--config", "node.toml").says("fault", "node config", "node.toml:2.*cores")
 
 
-def test_a_sandbox_that_is_there_and_does_not_work_is_a_fault(site):
+def test_a_sandbox_that_is_there_and_does_not_work_is_not_offered(site):
     site.manager()
     (site.folder / "bin").mkdir()
     broken = site.folder / "bin/bwrap"
     broken.write_text("#!/bin/sh\necho 'bwrap: no permission to make a namespace' >&2; exit 1\n")
     broken.chmod(0o755)
     path = {"PATH": f"{broken.parent}:{site.env['PATH']}"}
-    site.executor(env=path, sandbox__allowed=["process", "bubblewrap"])
-    Report(site).says("fault", "sandboxes", "bubblewrap.*no permission")
+    executor = site.executor(env=path, sandbox__allowed=["process", "bubblewrap"])
+    Report(site).says("warning", "sandboxes", "it has none")
+    assert re.search("bubblewrap is not offered.*no permission", executor.log.read_text(), re.S)
 
 
 @pytest.mark.parametrize(

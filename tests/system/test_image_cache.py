@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, as_user, descendants, eventually, of_each_that_stays, paths_below
-from harness import status_of
+from harness import status_of, with_mounts
 from images import HEADER, LEVEL, Layout, base_of, best_level, build, entries_in, invoke
 from images import make_root, probe_image, refusal, tar_of
 from users import ANN, BOB, make_site, site_executor
@@ -195,12 +195,7 @@ def test_each_kind_of_bad_image_is_named_and_leaves_the_cache_whole(site):
         (with_blob(lambda blob: blob + b" ", "config"), "does not match its digest"),
         (next(copies).add_layer(tar, gzip.compress(tar)[:50_000]), "truncated or damaged"),
         (with_layer(("../../../../outside/file", b"x")), "escapes the image's root"),
-        (with_layer(("a", link, "../../.."), ("a/x", b"x")), "escapes the image's root"),
         (with_layer(("a", link, str(outside)), ("a/file", b"x")), "escapes the image's root"),
-        (
-            with_layer(("a", link, "."), ("b", link, "a/a/.."), ("b/x", b"x")),
-            "escapes the image's root",
-        ),
         (with_layer(("a", hard, str(outside / "file"))), "escapes the image's root"),
         (with_layer((".wh...", b"")), "escapes the image's root"),
         (with_layer(("a", link, "b"), ("b", link, "a"), ("a/x", b"x")), "make a loop"),
@@ -217,6 +212,10 @@ def test_each_kind_of_bad_image_is_named_and_leaves_the_cache_whole(site):
     ):
         assert words in refusal(site, code, "level"), code
         assert entries_in(cache) == before
+    # As on Linux, .. at the root is the root.
+    above = with_layer(("a", link, "../../../.."), ("b", link, "a/a/.."), ("b/escaped", b"x"))
+    assert invoke(site, above, "level") == best_level()
+    assert [path.parent.name for path in paths_below(site.folder, "escaped")] == ["root"]
     assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("file", "mine")]
 
     assert "its C library is musl" in refusal(site, next(copies).add_layer(musl), "level")
@@ -263,3 +262,14 @@ def test_an_output_that_is_not_an_image_is_left_alone(site):
 def test_an_image_of_format_one_still_runs(cluster):
     shutil.unpack_archive(ROOT / "tests/system/data/image-v1.tar", cluster.folder / "stored")
     assert invoke(cluster, "oci:stored", "level", "--variant=sse4") == "sse4"
+
+
+@pytest.mark.root
+def test_a_full_disk_makes_room_by_dropping_what_no_lease_uses(site):
+    (site.folder / "disk").mkdir()
+    site.manager()
+    disk = with_mounts("mount -t tmpfs -o size=48M,mode=700 none disk")
+    site.executor(under=disk, images__cache=site.folder / "disk/cache")
+    for version in range(5):
+        files = {"f.c": LEVEL, "fallow.toml": 'data = ["table"]', "table": f"{version}" * (8 << 20)}
+        assert invoke(site, build(site, "image", files, "source"), "level") == best_level()

@@ -261,9 +261,10 @@ def test_tuning_records_the_fastest_for_each_kind_of_node_and_a_pin_still_wins(s
     site.executor("new")
     site.executor("old", images__hide_features=["sse4_2"], images__add_features=["kind=old"])
     layers = Layout(code).manifest["layers"]
-    timed = json.loads(
-        site.run("fallow", "image", "tune", code, "level", "--time=0", "--json").stdout
-    )
+    tune = ["fallow", "image", "tune", code, "level", "--time=0", "--json"]
+    site.run(*tune)
+    assert invoke(site, code, "level", "--needs=avx2", "--needs=sse4_2") == best_level()
+    timed = json.loads(site.run(*tune, "--allow-other-reply").stdout)
     recorded = {entry["kind"] == "old": entry["variant"] for entry in timed if entry["recorded"]}
     assert recorded == {False: "simd=sse4", True: "simd=baseline"}
     assert (
@@ -383,3 +384,20 @@ def test_an_interrupted_build_leaves_no_file_and_no_process(site):
     building.terminate()
     assert building.wait() == 143 and list(temporary.iterdir()) == []
     eventually(lambda: not is_alive(int(pid)))
+
+
+def test_data_arrives_with_its_hidden_files(cluster):
+    opens = 'chdir(getenv("FALLOW_IMAGE")) || access("data/grid/.zarray", R_OK)'
+    source = f"#include <stdlib.h>\n#include <unistd.h>\nFALLOW_FUNCTION(f) {{ return {opens}; }}"
+    files = {"f.c": HEADER + source, "fallow.toml": 'data = ["grid"]', "grid/.zarray": "{}"}
+    for kind in ("source", "binary"):
+        assert invoke(cluster, build(cluster, kind, files, kind), "f") == ""
+
+
+@pytest.mark.parametrize("place", [".config/containers/policy.json", "named.json"])
+def test_a_policy_on_signatures_holds(site, place):
+    code = build(site, "image", {"f.c": LEVEL}, "source")
+    write_files(site.folder, {place: '{"default": [{"type": "reject"}]}'})
+    env = {"CONTAINERS_POLICY_JSON": str(site.folder / place)} if place == "named.json" else {}
+    done = site.run("fallow", "image", "push", code, "docker://127.0.0.1:1/x", env=env, status=1)
+    assert "rejected by policy" in done.said

@@ -112,11 +112,11 @@ def test_what_a_function_prints_goes_to_standard_error(cluster):
     assert done.said == "[worker 0 on node] one\n[worker 0 on node] two \\x1b[2J\n"
 
 
-def test_a_flood_of_output_is_bounded_and_does_not_stop_the_call(cluster):
-    script = b"yes | head -c 5000000 >&2; echo done"
+def test_a_flood_of_output_arrives_whole(cluster):
+    script = b"seq 300000 >&2; echo done"
     done = cluster.run("fallow", "invoke", cluster.probe, "shell", input=script)
     assert done.stdout == b"done\n"
-    assert "of output dropped" in done.said and len(done.said) < 4_000_000
+    assert done.said == "".join(f"[worker 0 on node] {i + 1}\n" for i in range(300_000))
 
 
 def test_a_timeout_fires_while_nobody_reads_standard_error(cluster):

@@ -51,8 +51,7 @@ def test_inference_loads_its_model_once_on_each_worker(cluster):
     done = cluster.run(sys.executable, example, "model.npz", "in.npy", "out.npy")
     scores = numpy.maximum(inputs @ model["w1"] + model["b1"], 0) @ model["w2"] + model["b2"]
     assert (numpy.load(cluster.folder / "out.npy") == scores.argmax(1)).all()
-    loads = [line for line in done.said.splitlines() if line.endswith("loaded model.npz")]
-    assert len(loads) == len(set(loads)) in (1, 2)
+    assert done.stdout.count(b"loaded model.npz") in (1, 2)
     assert b"10000 inputs" in cluster.run(sys.executable, example).stdout
 
 
@@ -88,7 +87,7 @@ def test_what_a_script_defines_works_on_both_sides(cluster):
     ]
 
 
-def test_a_scripts_globals_last_while_the_same_function_comes(cluster):
+def test_no_task_sees_what_another_did_to_a_global(cluster):
     done = run(
         cluster,
         """
@@ -103,7 +102,7 @@ def test_a_scripts_globals_last_while_the_same_function_comes(cluster):
             print(*executor.map(functools.partial(count, []), range(5)))
         """,
     )
-    assert done.stdout.splitlines() == [b"1 2 3 4 5"] * 3
+    assert done.stdout.splitlines() == [b"1 1 1 1 1"] * 3
 
 
 def test_an_initializers_globals_stay_and_the_scripts_others_follow_it(cluster):
@@ -147,11 +146,12 @@ def test_workers_have_the_callers_environment_and_sibling_modules(cluster):
 
 @pytest.mark.root
 def test_what_the_node_lacks_is_named(site):
-    other = TOOLS / "other-python/bin/python3"
+    other = TOOLS / "oldest-python/bin/python3"
     need(other.exists(), "a second Python, which ./dev test installs")
     for name in ("login", "swapped"):
         site.run(sys.executable, "-m", "venv", "--without-pip", "--system-site-packages", name)
-    write(site, "def work(): return 1", "login/private.py")
+    write(site, "def work(): return 1", "login/mine.py")
+    write(site, "def work(): return 1", "login/site-packages/private.py")
     site.manager()
     site.executor(
         under=with_mounts(
@@ -160,8 +160,9 @@ def test_what_the_node_lacks_is_named(site):
         )
     )
     script = """
-        sys.path.append("login")
-        import private
+        sys.path += ["login", "login/site-packages"]
+        import mine, private
+        assert fallow.Executor(1).submit(mine.work).result() == 1
         print(fallow.Executor(1).submit(private.work).result())
         """
     said = run(site, script, status=1).said
@@ -271,3 +272,63 @@ def test_pip_installs_a_whole_fallow_from_a_git_url(site):
     typed = write(site, "word: str = fallow.Executor().submit(len, 'a').result()", "typed.py")
     mypy = site.run("python", "-m", "mypy", "--strict", typed, status=1)
     assert b'expression has type "int", variable has type "str"' in mypy.stdout
+
+
+def test_a_kept_reply_keeps_no_more_than_itself(cluster):
+    run(
+        cluster,
+        f"""
+        kept, data = [], bytes(40 << 20)
+        for _ in range(4):
+            with fallow.Lease("{cluster.probe}") as lease:
+                kept.append(lease.function("read")(data))
+        del lease
+        status = dict(line.split(":") for line in open("/proc/self/status"))
+        assert int(status["RssShmem"].split()[0]) << 10 < len(data), status["RssShmem"]
+        assert len(set(map(bytes, kept))) == 1
+        """,
+    )
+
+
+def test_a_stopped_guest_holds_up_nobody_else(cluster):
+    slow = 'fclose(fopen("begun", "w")); sleep(1); return !fallow_reply(call, 1 << 20);'
+    functions = f"FALLOW_FUNCTION(quick) {{ return 0; }} FALLOW_FUNCTION(slow) {{ {slow} }}"
+    cluster.compile("#include <stdio.h>\n#include <unistd.h>\n" + functions, "f.so")
+    run(
+        cluster,
+        f"""
+        import signal, subprocess
+        with fallow.Lease("./f.so", shared=True) as lease:
+            call = f"import fallow; fallow.Lease.join('{{lease.token}}').function('slow')(b'')"
+            guest = subprocess.Popen([sys.executable, "-c", call])
+            while not os.path.exists("begun") and guest.poll() is None:
+                time.sleep(0.01)
+            guest.send_signal(signal.SIGSTOP)
+            try:
+                lease.function("quick").submit(b"").result({PATIENCE})
+            finally:
+                guest.kill()
+        """,
+    )
+
+
+def test_replacement_workers_take_no_more_memory_than_they_had(cluster):
+    run(
+        cluster,
+        """
+        import json, subprocess
+        def held():
+            leases = json.loads(subprocess.check_output(["fallow", "leases", "--json"]))
+            return max(lease["memory"] for lease in leases)
+        memory = fallow.Memory("100M")
+        with fallow.Executor(2, min_workers=2) as executor:
+            before = held()
+            subprocess.check_call(["fallow", "drain", "--all", "--now"])
+            memory.wait_for_notice()
+            memory.release()
+            subprocess.check_call(["fallow", "resume", "--all"])
+            executor.call_group(abs, 1)
+            assert held() <= before
+            fallow.Memory("100M").release()
+        """,
+    )

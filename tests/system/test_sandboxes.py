@@ -272,3 +272,35 @@ def test_a_newer_base_does_not_hide_the_libraries_that_the_image_prefers(cluster
     site.compile(source, "image-project/f.so", "-Lroot/opt", "-lword")
     code = build(site, "image", {}, "binary", "--base", base_of(root, "LD_LIBRARY_PATH=/opt"))
     assert invoke(site, code, "f") == "opt"
+
+
+def test_a_write_is_kept_or_fails(cluster, sandbox):
+    (real := cluster.folder / "at-12:30").mkdir()
+    (real / "inputs").mkdir()
+    (cluster.folder / "link").symlink_to(real)
+    (cluster.folder / "lines").write_text("result")
+
+    def run(mount, script, cwd, **options):
+        words = ["--each-line", cluster.folder / "lines", "--sandbox", sandbox, "--mount", mount]
+        command = ["fallow", "run", *words, "--", "sh", "-c", script]
+        cluster.run(*command, cwd=cwd, env={"PWD": str(cwd)}, **options)
+
+    run(cluster.folder / "link", "touch $0", cluster.folder / "link")
+    assert (real / "result").exists()
+    for script in ("touch $0", f"mkdir -p {real}/more", "mkdir /$0", f"touch {cluster.folder}/$0"):
+        run("inputs", script, real, status=1)
+    run(f"{real}:/data", "touch /data/second /tmp/$0", real)
+    assert (real / "second").exists()
+
+
+def test_links_in_a_base_lead_to_its_mounts(cluster, sandbox):
+    root = make_root(cluster.folder / "root")
+    (root / "var").mkdir()
+    (root / "home").rename(root / "var/home")
+    (root / "home").symlink_to("var/home")
+    (root / "etc/unused").symlink_to("../../var")
+    (cluster.folder / "inputs").mkdir()
+    (cluster.folder / "inputs/file").write_text("found")
+    code = probe_image(cluster, "--base", base_of(root))
+    lease = cluster.lease(code, sandbox=sandbox, mount="inputs:/home/me/inputs")
+    assert lease.call("shell", "cat /home/me/inputs/file") == "found"

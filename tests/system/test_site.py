@@ -211,9 +211,8 @@ def test_a_grant_is_of_no_use_to_another_user(shared, messages):
                 one(request), PATIENCE, signed(shared, ANN)
             )
             grant = [manager.LeaseEvent.FromString(next(events)) for _ in range(2)][1].grant
-            start = executor.HostRequest(
-                start=dict(grant=grant.id, code_digest="0" * 64, code_size=1, secret=b"s" * 32)
-            )
+            code = dict(code_digest="0" * 64, code_size=1, secret=b"s" * 32)
+            start = executor.HostRequest(start=dict(grant=grant.id, protocol=2, **code))
             with shared.channel(grant.node.address) as node:
                 host = node.stream_stream("/fallow.v1.Executor/Host")
                 assert "not yours" in host(one(start), PATIENCE, signed(shared, BOB)).details()

@@ -292,6 +292,18 @@ TOUCH = {
 }
 
 
+def test_an_absolute_path_is_not_taken_for_a_relative_one(node):
+    write_files(node.folder, TOUCH | {"results": "precious"})
+    program = compile_module(node, "touch.wasm", "touch.c")
+    env = {"FALLOW_WASM_CACHE": str(node.folder / "programs")}
+    for path, kept in (("/results", "precious"), ("results", "")):
+        said = node.run("fallow-wasm", "--mount", ".", program, path, env=env).stdout
+        assert ((node.folder / "results").read_text(), b"Capabilities" in said) == (
+            kept,
+            bool(kept),
+        )
+
+
 def test_a_mount_has_its_own_rights_however_its_folder_is_spelt_or_else_granted(node):
     write_files(node.folder, {"job/in/x/given": "given"})
     (node.folder / "a link").symlink_to("job/in")

@@ -214,3 +214,20 @@ def test_srun_starts_it_and_one_ranks_trap_ends_the_step(site, shop):
     assert site.run(*srun, shop.folder / "jacobi.wasm", "32", env=env).stdout == expected
     done = site.run(*srun, shop.folder / "mishaps.wasm", "store", env=env, status=None)
     assert done.returncode != 0 and "out of bounds" in done.said
+
+
+def test_globals_keep_their_values_when_mpi_allocates(shop):
+    source = """#include <mpi.h>
+        #include <vector>
+        std::vector<int> table;
+        int main(int argc, char** argv) {
+          void* memory;
+          MPI_Init(&argc, &argv);
+          table.resize(7);
+          MPI_Alloc_mem(8, MPI_INFO_NULL, &memory);
+          MPI_Finalize();
+          return table.size() != 7;
+        }"""
+    write_files(shop.folder, {"allocates.cpp": source})
+    module = compile_module(shop, "allocates.wasm", "allocates.cpp", compiler="fallow-mpicxx")
+    assert launch(shop, 1, "fallow-wasm", module).returncode == 0

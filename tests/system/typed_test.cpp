@@ -124,6 +124,18 @@ TEST(Lambdas, FailuresComeBackAndTheLeaseGoesOn) {
   EXPECT_EQ(lease.call(triple, 1), 3);
 }
 
+TEST(Lambdas, ACapturedPointerIsRefusedAndANumberThatLooksLikeOneIsNot) {
+  const Lease lease = Client().lease({});
+  const long local = 1;
+  const std::vector<long> heap(100, 1);
+  for (const long* pointer : {&local, heap.data()})
+    EXPECT_FAILS(lease.call([=] { return *pointer; }), invalid_argument, "pointer");
+  const std::string_view text = "of the program's own";
+  EXPECT_FAILS(lease.call([=] { return text.back(); }), invalid_argument, "pointer");
+  const long large = 1L << 46;
+  EXPECT_EQ(lease.call([=] { return large + local; }), large + 1);
+}
+
 TEST(ParallelFor, FoldsEachIndexOnceAndInOrder) {
   const Lease lease = Client().lease({.workers = 3});
   const auto same = [](long i) { return i; };

@@ -37,6 +37,10 @@ program ranks
   call check(index(fallow_last_error(), "section with gaps") > 0)
   call check(fallow_invoke(roots, many, 16_c_size_t, root, 8_c_size_t) /= 0)
   call check(index(fallow_last_error(), "has a reply of 16 bytes") > 0)
+  call check(fallow_invoke(roots, many(:2), 24_c_size_t, many(5:), 24_c_size_t) /= 0)
+  call check(index(fallow_last_error(), "16 bytes") > 0)
+  call check(fallow_submit(roots, many, 24_c_size_t, many(5:6), 24_c_size_t, pending) /= 0)
+  call check(index(fallow_last_error(), "16 bytes") > 0)
   call fallow_free(memory)
 
   call check(fallow_invoke(roots, -1d0, 8_c_size_t, root, 8_c_size_t) /= 0)

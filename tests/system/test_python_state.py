@@ -1,0 +1,292 @@
+"""What a Python task sees of its script, and what the script sees of its tasks."""
+
+import shutil
+import sys
+
+import pytest
+
+from harness import BUILD, ROOT, TOOLS, with_mounts
+from needs import need
+from scripts import MODULE, make_script
+from test_python import package, run, write  # noqa: F401 (package is a fixture)
+
+
+def compare_with_a_plain_loop(site, python, seeds):
+    (site.folder / "own.py").write_text(MODULE)
+    for seed in seeds:
+        (site.folder / "made.py").write_text(make_script(seed))
+        plain, leased = (
+            site.run(python, "made.py", mode).stdout.decode().splitlines()
+            for mode in ("plain", "fallow")
+        )
+        assert len(plain) >= 150
+        assert leased == plain, f"seed {seed}"
+
+
+def build_package_for(site, python):
+    package = site.folder / "site-packages/fallow"
+    built = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(site.prefix / "lib/fallow/python/fallow", package, ignore=built)
+    sources = (ROOT / "client/python/native").glob("*.cpp")
+    (site.folder / "all.cpp").write_text("".join(f'#include "{path}"\n' for path in sources))
+    flags = site.run(python, "-m", "pybind11", "--includes").stdout.decode().split()
+    flags += [f"-I{ROOT}", f"-I{site.prefix}/include", '-DFALLOW_VERSION="0"', "-std=c++20"]
+    libraries = [BUILD / "common/libfallow_base.a", site.prefix / "lib/libfallow.so", "-lfmt"]
+    link = ["-shared", "-fPIC", "-fvisibility=hidden", f"-Wl,-rpath,{site.prefix}/lib"]
+    site.run("c++", *flags, *link, "all.cpp", *libraries, "-o", package / "_native.so")
+    return str(package.parent)
+
+
+def test_generated_scripts_give_what_a_plain_loop_gives(cluster):
+    compare_with_a_plain_loop(cluster, sys.executable, range(4))
+
+
+@pytest.mark.parametrize("age", ["oldest", "newest"])
+def test_they_do_so_on_every_supported_python(cluster, age):
+    python = TOOLS / f"{age}-python/bin/python"
+    need(python.exists(), f"{python}, which ./dev test installs")
+    cluster.env["PYTHONPATH"] = build_package_for(cluster, python)
+    compare_with_a_plain_loop(cluster, python, range(10, 13))
+
+
+def test_what_the_initializer_wrote_stays_and_what_it_read_does_not(cluster):
+    run(
+        cluster,
+        """
+        scale, cache, config = 1, {}, {"size": 1, "handle": None}
+        class Model:
+            weights = None
+        def load():
+            cache["pid"] = os.getpid() * scale
+            config["handle"] = open(os.devnull)
+            Model.weights = [scale]
+        def look():
+            is_own = cache["pid"] == os.getpid()
+            return scale, is_own, config["size"], config["handle"].name, Model.weights
+        with fallow.Executor(2, load, max_tasks_per_child=3) as executor:
+            for scale in range(1, 9):
+                config["size"] = -scale
+                assert executor.submit(look).result() == (scale, True, -scale, os.devnull, [1])
+        """,
+    )
+
+
+def test_a_file_that_the_initializer_opened_has_all_that_tasks_wrote(cluster):
+    run(
+        cluster,
+        """
+        def start():
+            global log
+            log = open("log", "a")
+        with fallow.Executor(2, start) as executor:
+            list(executor.map(lambda row: print(row, file=log), range(100)))
+        assert sorted(map(int, open("log"))) == list(range(100))
+        """,
+    )
+
+
+def test_a_module_that_is_saved_during_a_map_does_not_change_it(cluster):
+    (cluster.folder / "model.py").write_text("def f(x):\n    import part\n    return x * part.K\n")
+    (cluster.folder / "part.py").write_text("K = 2\n")
+    run(
+        cluster,
+        """
+        import importlib, model, pathlib
+        with fallow.Executor(2, max_tasks_per_child=1) as executor:
+            results = executor.map(model.f, range(6))
+            pathlib.Path("model.py").write_text("def f(x): return 'edited'")
+            pathlib.Path("part.py").unlink()
+            assert list(results) == [0, 2, 4, 6, 8, 10]
+            assert executor.submit(model.f, 1).result() == 2
+            importlib.reload(model)
+            assert executor.submit(model.f, 1).result() == "edited"
+        """,
+    )
+
+
+@pytest.mark.root
+def test_an_installed_package_of_another_version_is_an_error(site):
+    packages, others = site.folder / "site-packages", site.folder / "on-the-node"
+    for folder, version in ((packages, "1.0"), (others, "2.0")):
+        folder.mkdir()
+        (folder / "solver.py").write_text(f"__version__ = '{version}'\ndef solve(): return 1\n")
+    site.manager()
+    site.executor(under=with_mounts(f"mount --bind {others} {packages}"))
+    script = """
+        sys.path.append("site-packages")
+        import solver
+        fallow.Executor(1).submit(lambda: solver.solve()).result()
+        """
+    said = run(site, script, status=1).said
+    assert "the package solver is 2.0 on" in said and "1.0 at the caller" in said
+
+
+def test_the_callers_warning_filters_hold(cluster):
+    script = write(
+        cluster,
+        """
+        import numpy
+        with fallow.Executor(1) as executor:
+            print(repr(executor.submit(lambda: numpy.log(numpy.zeros(1))[0]).exception()))
+        """,
+    )
+    assert b"RuntimeWarning" in cluster.run(sys.executable, "-Werror", script).stdout
+    assert cluster.run(sys.executable, script).stdout == b"None\n"
+
+
+def test_a_tasks_seed_governs_its_draws(cluster):
+    run(
+        cluster,
+        """
+        import numpy, random, scipy.stats
+        from numpy.random import rand
+        from random import gauss
+        def draw(seed):
+            random.seed(seed)
+            numpy.random.seed(seed)
+            return gauss(0, 1), rand(), scipy.stats.norm.rvs(), scipy.stats.expon(2).rvs()
+        with fallow.Executor(2) as executor:
+            assert list(executor.map(draw, range(8))) == list(map(draw, range(8)))
+        """,
+    )
+
+
+def test_each_call_has_its_own_stream_and_a_rerun_gives_the_same(cluster):
+    script = write(
+        cluster,
+        """
+        import numpy, random
+        random.seed(1)
+        numpy.random.seed(2)
+        modern, plain, given = numpy.random.default_rng(3), random.Random(4), random.Random(5)
+        def draw(other):
+            generators = random, numpy.random, modern, plain, other
+            return [generator.random() for generator in generators]
+        with fallow.Executor(int(sys.argv[1])) as executor:
+            rows = list(executor.map(draw, [given] * 20))
+            rows += executor.map(draw, [given] * 20, chunksize=4)
+            rows += [executor.submit(draw, given).result() for _ in range(20)]
+        print(*(number for row in rows for number in row))
+        """,
+    )
+    one, two = (cluster.run(sys.executable, script, workers).stdout.split() for workers in "12")
+    assert one == two
+    assert len(set(one)) == 300
+
+
+def test_generators_that_are_made_for_each_call_give_the_plain_loops_numbers(cluster):
+    run(
+        cluster,
+        """
+        import numpy
+        make = lambda: map(numpy.random.default_rng, numpy.random.SeedSequence(1).spawn(6))
+        with fallow.Executor(2) as executor:
+            assert list(executor.map(lambda g: g.random(), make())) == [g.random() for g in make()]
+        """,
+    )
+
+
+@pytest.mark.root
+def test_dask_groups_and_shuffles_on_nodes_that_share_no_tmp(site):
+    site.manager()
+    for name in "ab":
+        (site.folder / name).mkdir()
+        site.executor(name, cores=1, env={"TMPDIR": str(site.folder / name)})
+    run(
+        site,
+        """
+        import collections, dask.bag, dask.dataframe, pandas
+        words = [f"w{i % 13}" for i in range(400)]
+        with fallow.Executor(2, min_workers=2) as executor:
+            assert len(set(executor.map(hash, ["text"] * 50))) == 1
+            groups = dask.bag.from_sequence(words, npartitions=8).groupby(lambda word: word)
+            found = sorted((word, len(group)) for word, group in groups.compute(scheduler=executor))
+            assert found == sorted(collections.Counter(words).items())
+            frame = dask.dataframe.from_pandas(pandas.DataFrame({"word": words}), npartitions=8)
+            assert sorted(frame.shuffle("word").compute(scheduler=executor).word) == sorted(words)
+        """,
+    )
+
+
+def test_a_large_global_is_held_once_and_no_task_changes_it_for_another(cluster):
+    run(
+        cluster,
+        """
+        import numpy, resource
+        peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+        grid = numpy.ones(4 << 20)
+        def take(i):
+            grid[i % 3] += 1
+            return grid[:3].sum()
+        with fallow.Executor(2) as executor:
+            before = peak()
+            futures = [executor.submit(take, i) for i in range(40)]
+            grid[0] = 11
+            assert executor.submit(take, 0).result() == 14
+            assert [future.result() for future in futures] == [4] * 40
+            assert peak() - before < 4 * grid.nbytes
+        """,
+    )
+
+
+def test_copies_of_globals_go_when_their_calls_have_ended(cluster):
+    run(
+        cluster,
+        """
+        import numpy
+        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
+        with fallow.Executor(1) as executor:
+            sizes = []
+            for step in range(40):
+                grid = numpy.full(1 << 20, step)
+                total, there = executor.submit(lambda: (grid.sum(), resident())).result()
+                assert total == step << 20
+                sizes.append((resident(), there))
+        for early, late in zip(sizes[5], sizes[-1]):
+            assert late - early < 5 * grid.nbytes, sizes
+        """,
+    )
+
+
+def test_every_exception_comes_back_as_one(cluster):
+    run(
+        cluster,
+        """
+        class Empty(Exception):
+            def __len__(self):
+                return 0
+        class Particular(Exception):
+            def __init__(self, row, *, column):
+                super().__init__(f"{row}:{column}")
+                self.row = row
+        def throw(make):
+            raise make()
+        with fallow.Executor(1) as executor:
+            makers = [Empty, SystemExit, KeyboardInterrupt, GeneratorExit, StopIteration]
+            for make in [*makers, lambda: Particular(1, column=2)]:
+                try:
+                    executor.submit(throw, make).result()
+                except BaseException as error:
+                    assert (type(error), error.args) == (type(make()), make().args)
+                    assert vars(error) == vars(make())
+                else:
+                    sys.exit(f"{make} was not raised")
+        """,
+    )
+
+
+def test_all_that_tasks_print_reaches_standard_output_before_their_results(cluster):
+    done = run(
+        cluster,
+        """
+        def rows(first):
+            for row in range(first, first + 5000):
+                print(row, "x" * 100)
+        with fallow.Executor(2) as executor:
+            list(executor.map(rows, range(0, 20000, 5000)))
+            print("done")
+        """,
+    )
+    *lines, last = done.stdout.decode().splitlines()
+    assert last == "done"
+    assert sorted(lines) == sorted(f"{row} {'x' * 100}" for row in range(20000))

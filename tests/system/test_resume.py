@@ -1,0 +1,101 @@
+"""`--resume` skips only what this batch has made."""
+
+import os
+
+from test_map import fallow_map, fallow_run, results, write
+
+COUNTED = ["--output-dir", "out", "--", "./tool"]
+
+
+def make_tool(site, script):
+    write(site, tool=f'#!/bin/sh\necho "$1" >>ran\n{script}\n')
+    (site.folder / "tool").chmod(0o755)
+
+
+def resume(site, lines, *words, **options):
+    """The lines that it ran."""
+    write(site, ran="")
+    fallow_run(site, lines, "--resume", *(words or COUNTED), **options)
+    return sorted((site.folder / "ran").read_text().split())
+
+
+def outputs(site):
+    return {name: text for name, text in results(site).items() if name.endswith(".out")}
+
+
+def test_a_result_counts_only_for_the_code_and_the_bytes_that_made_it(cluster):
+    names = write(cluster, a="one", b="two")
+    fallow_map(cluster, "echo", *names)
+    fallow_map(cluster, "fail", *names, "--resume", status=1)
+    assert results(cluster) == {}
+    assert results(cluster, "out/.fallow/replaced") == {"a": "one", "b": "two"}
+
+    fallow_map(cluster, "echo", *names)
+    write(cluster, a="ONE")
+    os.utime(cluster.folder / "a", (0, 0))
+    assert "2 of 2 done (1 before)" in fallow_map(cluster, "echo", *names, "--resume").said
+    assert results(cluster) == {"a": "ONE", "b": "two"}
+
+    write(cluster, **{"out/b": "t", "out/notes": "mine"})
+    fallow_map(cluster, "echo", "b", "--resume")
+    assert results(cluster) == {"b": "two", "notes": "mine"}
+
+
+def test_a_rebuilt_library_makes_every_result_again(cluster):
+    names = write(cluster, a="")
+    for letter in "xy":
+        body = f"FALLOW_FUNCTION(f) {{ *(char*)fallow_reply(call, 1) = '{letter}'; return 0; }}"
+        code = cluster.compile(body, "f.so")
+        cluster.run("fallow", "map", code, "f", *names, "--output-dir", "out", "--resume")
+        assert results(cluster) == {"a": letter}
+
+
+def test_a_line_is_known_wherever_it_stands_in_the_list(cluster):
+    make_tool(cluster, 'echo "made of $1"')
+    assert resume(cluster, b"a\nb\nc\nd\n") == list("abcd")
+    assert resume(cluster, b"c\nnew\na\n") == ["new"]
+    made = {
+        f"{number}.out": f"made of {line}\n" for number, line in enumerate(["c", "new", "a"], 1)
+    }
+    assert outputs(cluster) == made and "4.status" not in results(cluster)
+    assert resume(cluster, b"c\nnew\na\na\n") == ["a"]
+
+
+def test_a_line_runs_again_when_its_tool_or_its_file_has_changed(cluster):
+    make_tool(cluster, 'cat "$1"')
+    write(cluster, a="1", b="2")
+    assert resume(cluster, b"a\nb\n") == ["a", "b"]
+    write(cluster, b="22")
+    assert resume(cluster, b"a\nb\n") == ["b"]
+    make_tool(cluster, 'cat "$1" "$1"')
+    assert resume(cluster, b"a\nb\n") == ["a", "b"]
+    assert outputs(cluster) == {"1.out": "11", "2.out": "2222"}
+
+
+def test_folders_of_release_0_4_resume(cluster):
+    make_tool(cluster, "echo new")
+    for number, (line, status) in enumerate([("a", 0), ("b", 3)], 1):
+        status = f"fallow-run 1\nstatus {status}\ncommand ./tool {line}\n"
+        files = {"out": "old\n", "err": "", "status": status}
+        write(cluster, **{f"out/{number}.{kind}": text for kind, text in files.items()})
+    assert resume(cluster, b"a\nb\n") == ["b"]
+    assert outputs(cluster) == {"1.out": "old\n", "2.out": "new\n"}
+
+    names = write(cluster, c="1", d="2")
+    write(cluster, **{"mapped/c": "kept"})
+    command = ["map", cluster.probe, "echo", *names, "--output-dir", "mapped", "--resume"]
+    cluster.run("fallow", *command)
+    assert results(cluster, "mapped") == {"c": "kept", "d": "2"}
+
+
+def test_records_of_a_later_release_are_left_alone(cluster):
+    write(cluster, **{"out/.fallow/records": "fallow-records 2\n", "a": "1"})
+    assert "later release" in fallow_map(cluster, "echo", "a", status=2).said
+    assert results(cluster) == {}
+
+
+def test_an_input_that_cannot_be_read_or_stored_fails_alone(cluster):
+    names = write(cluster, a="1", **{"folder/x": "", "taken": "2", "out/taken/x": ""})
+    said = fallow_map(cluster, "echo", "folder/", "taken", names[0], status=1).said
+    assert "1 of 3 done, and 2 failed:\n  folder/\n  taken\n" in said
+    assert (cluster.folder / "out/a").read_text() == "1"
