@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <fstream>
 
-#include "common/base/log.hpp"
 #include "common/base/text.hpp"
 #include "common/node/sandbox_probe.hpp"
 #include "common/wire/sandbox.hpp"
@@ -82,7 +81,7 @@ ImageSettings ImageSettings::read(Config& config, bool is_site) {
   ImageSettings settings{.outfit = node::Outfit::discover(current_environment(), !is_site)};
   std::erase_if(settings.outfit.sandboxes, [&](const auto& sandbox) {
     const std::string why = node::why_unusable(sandbox.first, sandbox.second, is_site);
-    if (!why.empty()) log::warning("the sandbox {} is not offered: {}", sandbox.first, why);
+    if (!why.empty()) settings.unusable[sandbox.first] = why;
     return !why.empty();
   });
   if (!settings.outfit.sandboxes.contains("bubblewrap")) settings.outfit.features.erase("bwrap");

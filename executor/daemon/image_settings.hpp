@@ -17,6 +17,8 @@ struct ImageSettings {
   std::string boot{};
   /// It changes when the worker's program or the node's libraries do.
   std::string system_stamp{};
+  /// Why each sandbox that is installed and does not work is not offered.
+  std::map<std::string, std::string> unusable{};
 
   static ImageSettings read(Config& config, bool is_site);
 };

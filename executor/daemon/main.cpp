@@ -144,6 +144,8 @@ void run(Daemon& daemon) {
   const std::string key = known_key ? *known_key : await_key(settings.access.key_file);
   raise_file_limit();
 
+  for (const auto& [sandbox, why] : settings.images.unusable)
+    log::warning("the sandbox {} is not offered: {}", sandbox, why);
   const Premises premises = prepare_premises(settings);
   EventLoop loop;
   Launcher launcher(loop, premises);

@@ -117,6 +117,9 @@ void enter_sandbox(const wire::Enter& order, Fd executor) {
   fs::path bundle;
   if (order.sandbox == "oci" || order.sandbox == "apptainer")
     std::tie(bundle, held.emplace_back()) = cache.make_temporary();
+  // Apptainer finds its files by its own path, which is cut short once the namespace has gone.
+  if (order.sandbox == "apptainer")
+    held.emplace_back(check_system(open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), "hold mounts"));
   const int last_fd = pass_on(held);
   Command command{container.arguments, container.environment};
   if (order.sandbox == "bubblewrap") command = in_bubblewrap(container, order.program, true);

@@ -215,7 +215,7 @@ def test_each_kind_of_bad_image_is_named_and_leaves_the_cache_whole(site):
     # As on Linux, .. at the root is the root.
     above = with_layer(("a", link, "../../../.."), ("b", link, "a/a/.."), ("b/escaped", b"x"))
     assert invoke(site, above, "level") == best_level()
-    assert [path.parent.name for path in paths_below(site.folder, "escaped")] == ["root"]
+    assert [path.parent.name for path in paths_below(site.folder, "escaped")] == ["files"]
     assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("file", "mine")]
 
     assert "its C library is musl" in refusal(site, next(copies).add_layer(musl), "level")

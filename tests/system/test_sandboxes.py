@@ -282,7 +282,7 @@ def test_a_write_is_kept_or_fails(cluster, sandbox):
 
     def run(mount, script, cwd, **options):
         words = ["--each-line", cluster.folder / "lines", "--sandbox", sandbox, "--mount", mount]
-        command = ["fallow", "run", *words, "--", "sh", "-c", script]
+        command = ["fallow", "run", *words, "--", "/bin/sh", "-c", f"PATH=/usr/bin; {script}"]
         cluster.run(*command, cwd=cwd, env={"PWD": str(cwd)}, **options)
 
     run(cluster.folder / "link", "touch $0", cluster.folder / "link")
