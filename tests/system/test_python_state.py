@@ -24,17 +24,17 @@ def compare_with_a_plain_loop(site, python, seeds):
 
 
 def build_package_for(site, python):
-    package = site.folder / "site-packages/fallow"
+    folder = site.folder / "site-packages/fallow"
     built = shutil.ignore_patterns("*.so", "__pycache__")
-    shutil.copytree(site.prefix / "lib/fallow/python/fallow", package, ignore=built)
+    shutil.copytree(site.prefix / "lib/fallow/python/fallow", folder, ignore=built)
     sources = (ROOT / "client/python/native").glob("*.cpp")
     (site.folder / "all.cpp").write_text("".join(f'#include "{path}"\n' for path in sources))
     flags = site.run(python, "-m", "pybind11", "--includes").stdout.decode().split()
     flags += [f"-I{ROOT}", f"-I{site.prefix}/include", '-DFALLOW_VERSION="0"', "-std=c++20"]
     libraries = [BUILD / "common/libfallow_base.a", site.prefix / "lib/libfallow.so", "-lfmt"]
     link = ["-shared", "-fPIC", "-fvisibility=hidden", f"-Wl,-rpath,{site.prefix}/lib"]
-    site.run("c++", *flags, *link, "all.cpp", *libraries, "-o", package / "_native.so")
-    return str(package.parent)
+    site.run("c++", *flags, *link, "all.cpp", *libraries, "-o", folder / "_native.so")
+    return str(folder.parent)
 
 
 def test_generated_scripts_give_what_a_plain_loop_gives(cluster):

@@ -17,6 +17,9 @@ from ._executor import Executor
 from ._group import Group
 from ._lease import Function, Lease
 from ._memory import Attached, Memory
+from ._modules import record_imports
+
+record_imports()
 
 __version__ = VERSION
 __all__ = [

@@ -145,7 +145,8 @@ class Encoder:
                 and capture.plans[_NO_REACH].has_small_task
                 and not capture.task.snapshot.matches(function)
             ):
-                pickler, arguments = Pickler(), ((function, args, kwargs), {})
+                arguments: tuple[Any, Any] = (function, args, kwargs), {}
+                pickler = Pickler()
                 data = pickler.dumps(arguments)
                 if len(data) < LARGE and not pickler.generators and not capture.task.has_cache:
                     return self.task(apply).finish(pickler, data, arguments, 0)

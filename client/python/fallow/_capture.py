@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import io
 import sys
 import types
 from typing import Any, NamedTuple
@@ -23,6 +24,13 @@ _DEEPEST_MEMBER = 4
 
 def _is_small(value: object) -> bool:
     return type(value) in SCALARS and sys.getsizeof(value) <= 1024
+
+
+def _is_overwritten(value: object) -> bool:
+    """Of a module's file: the script's next write would replace what tasks have added."""
+    if not isinstance(value, io.IOBase) or value.closed or not value.writable():
+        return False
+    return "a" not in getattr(value, "mode", "a") and value.seekable() and value.fileno() > 2
 
 
 class Unpicklable(NamedTuple):
@@ -91,6 +99,7 @@ class Capture:
             before = reach.key(), len(found)
             for kind in [kind for kind in reach.classes if not is_made_by_import(kind)]:
                 reach.update(self.class_itself(kind)[1])
+            reach.add_subclasses()
             for name in reach.submodules():
                 reach.add(sys.modules[name])
             for variable in [*reach.variables(), *members]:
@@ -124,7 +133,7 @@ class Capture:
                 if content is not self.task:
                     self._values[content.serial] = content
             except Exception as error:
-                if variable.is_required and is_strict:
+                if (variable.is_required or _is_overwritten(value)) and is_strict:
                     error.args = (f"{error}. It is in {variable.name!r}, which the task uses",)
                     raise
                 content = Unpicklable(self._members(variable, value))
@@ -194,7 +203,7 @@ class Captures:
 
 def _key_of(function: Any) -> int:
     """Callables that a loop makes afresh have one key, and so replace each other."""
-    if type(function) is types.FunctionType:
+    if isinstance(function, types.FunctionType):
         return id(function.__code__)
     if isinstance(function, types.MethodType):
         return _key_of(function.__func__)

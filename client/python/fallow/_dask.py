@@ -42,7 +42,7 @@ def reduce_shuffle_folder(folder: Any) -> Any:
     """For a graph that was built with the other default.
 
     A partd.File makes its folder afresh wherever it is unpickled, so a mark tells whether that is
-    the first one. A new folder moves to the working directory, which the nodes are likelier to share.
+    the first one. A new folder moves to the working directory, which nodes are likelier to share.
     """
     if not hasattr(folder, "fallow_mark"):
         name = f".fallow-shuffle-{uuid.uuid4().hex}"
@@ -63,9 +63,9 @@ def reduce_shuffle_folder(folder: Any) -> Any:
 def _open_shuffle_folder(kind: type, state: object, mark: str) -> object:
     if is_on_worker and not os.path.exists(mark):
         raise FileNotFoundError(
-            f"Dask shuffles through {os.path.dirname(mark)}, which the workers do not share. Import "
-            "dask before the Executor is made and build the graph after that, pass shuffle='tasks', "
-            "or set Dask's temporary_directory to a shared folder"
+            f"Dask shuffles through {os.path.dirname(mark)}, which the workers do not share. "
+            "Import dask before the Executor is made and build the graph after that, pass "
+            "shuffle='tasks', or set Dask's temporary_directory to a shared folder"
         )
     if not is_on_worker and os.path.basename(mark) == os.path.basename(os.path.dirname(mark)):
         _folders.add(os.path.dirname(mark))

@@ -42,10 +42,10 @@ class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
     ) -> None:
         # As Future's own does.
         self._condition: Any = _Lock()
-        self._state = PENDING
+        self._state: str = PENDING
         self._result = None
         self._exception = None
-        self._waiters = []
+        self._waiters: list[Any] = []
         self._done_callbacks: list[Any] = []
         self._collector = collector
         self._call: _native.Call | None = call

@@ -15,7 +15,9 @@ from typing import Callable, Iterator, Mapping, Sequence
 from . import _native
 from ._errors import Error, ErrorCode
 from ._inspector import WorkerInspector, copy_bytes
-from ._modules import Source, installed_versions
+from ._modules import Setting, Source, find_own, installed_versions
+from ._replay import replaying
+from ._surroundings import set_variable
 
 
 class _Loader(importlib.abc.Loader):
@@ -24,13 +26,17 @@ class _Loader(importlib.abc.Loader):
         self.source = source
         self.has_source = source is not None
 
+    def differs_from(self, source: Source) -> bool:
+        return self.source is None or self.source[:-1] != source[:-1]
+
     def exec_module(self, module: types.ModuleType) -> None:
         if self.source and self.source.file:
-            _, text, file, _ = self.source
+            text, file = self.source.text, self.source.file
             # So that tracebacks show these lines, whatever the file has by now.
             lines = importlib.util.decode_source(text).splitlines(True)
             linecache.cache[str(file)] = len(text), None, lines, str(file)
-            exec(compile(text, str(file), "exec", dont_inherit=True), vars(module))
+            with self._importer.as_it_was(self.source.setting):
+                exec(compile(text, str(file), "exec", dont_inherit=True), vars(module))
         self._importer.on_import(module)
 
     # For pkgutil and importlib.resources.
@@ -40,13 +46,16 @@ class _Loader(importlib.abc.Loader):
 
     def get_resource_reader(self, name: str) -> object:
         file = self.source.file if self.source else None
-        return importlib.machinery.SourceFileLoader(name, file or "").get_resource_reader(name)
+        loader: Any = importlib.machinery.SourceFileLoader(name, file or "")
+        return loader.get_resource_reader(name)
 
 
 class Importer(importlib.abc.MetaPathFinder):
     def __init__(self, on_tasks_import: Callable[[], None]) -> None:
         self.on_tasks_import = on_tasks_import
         self.digest = b""
+        self.callers_environment: dict[str, str] = {}
+        self._failed: set[str] = set()
         self._keeps_all = False
         self._sources: dict[str, Source | None] = {}
         self._versions: Mapping[str, str] = {}
@@ -66,6 +75,9 @@ class Importer(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
+        # One whose name a task has computed. It too must be as new for the next task.
+        if name not in self._sources and (found := find_own(name, path)):
+            self._sources[name] = found
         if name not in self._sources:
             return None
         source = self._sources[name]
@@ -83,14 +95,44 @@ class Importer(importlib.abc.MetaPathFinder):
         self._versions, self.modules_checked = versions, 0
         stale = [name for name in sources if name in sys.modules and self._is_stale(name)]
         for name in stale:
-            importlib.reload(sys.modules[name])
+            with replaying():
+                importlib.reload(sys.modules[name])
         self.digest = digest
         return bool(stale)
+
+    def import_as_caller_did(self, needed: list[str], others: list[str]) -> None:
+        others = [name for name in others if name not in self._failed]
+        if sys.modules.keys() >= {*needed, *others}:
+            return
+        with replaying():
+            for name in others:
+                try:
+                    importlib.import_module(name)
+                except Exception:  # It may be for the caller's machine alone.
+                    self._failed.add(name)
+            for name in needed:
+                importlib.import_module(name)
+
+    @contextlib.contextmanager
+    def as_it_was(self, setting: Setting | None) -> Iterator[None]:
+        """The script may have moved on between its import and its executor."""
+        with contextlib.ExitStack() as undo:
+            if setting:
+                undo.callback(os.chdir, os.getcwd())
+                with contextlib.suppress(OSError):
+                    os.chdir(setting.directory)
+                undo.callback(setattr, sys, "argv", sys.argv)
+                sys.argv = list(setting.argv)
+                then, now = setting.environment, self.callers_environment
+                for name in {name for name, _ in then.items() ^ now.items()}:
+                    undo.callback(set_variable, name, os.environ.get(name))
+                    set_variable(name, then.get(name))
+            yield
 
     def _is_stale(self, name: str) -> bool:
         loader = getattr(sys.modules[name].__spec__, "loader", None)
         source = self._sources[name]
-        return isinstance(loader, _Loader) and source is not None and loader.source != source
+        return isinstance(loader, _Loader) and source is not None and loader.differs_from(source)
 
     def check_versions(self) -> None:
         if len(sys.modules) == self.modules_checked:
@@ -112,11 +154,12 @@ class Importer(importlib.abc.MetaPathFinder):
             snapshot = _native.Snapshot(_contents(module), reader_for, copy_bytes, ())
             self.of_tasks[module] = snapshot
 
-    def forget_changed(self) -> None:
+    def has_changed_module(self) -> bool:
+        return not all(was.matches(_contents(module)) for module, was in self.of_tasks.items())
+
+    def forget_tasks_modules(self) -> None:
         """A module that only a task has imported must be as new for the next."""
-        if all(snapshot.matches(_contents(module)) for module, snapshot in self.of_tasks.items()):
-            return
-        for module in self.of_tasks:  # All of them, since they may hold parts of each other.
+        for module in self.of_tasks:
             parent, _, child = module.__name__.rpartition(".")
             getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
             sys.modules.pop(module.__name__, None)

@@ -11,8 +11,9 @@ import types
 from typing import Any, Callable
 
 from ._modules import module_of
-from ._pickler import CACHED, PROTOCOL, Pickler, WorkerPickler
+from ._pickler import PROTOCOL, Pickler, WorkerPickler
 from ._streams import is_generator
+from ._wrappers import CACHED, is_dispatcher
 
 _CLASS_AND_DICT = operator.attrgetter("__class__", "__dict__")
 _WRAPPED = operator.attrgetter("__wrapped__")
@@ -48,7 +49,7 @@ class Inspector:
         kind = type(value)
         if self.instance_types.get(kind):
             return _CLASS_AND_DICT
-        if isinstance(value, _FIXED) or _is_dtype(value):
+        if isinstance(value, _FIXED) or kind is object or _is_dtype(value):
             self.pickler.note(value)
             self.pickler.note(kind)
             return None
@@ -56,7 +57,7 @@ class Inspector:
         is_by_name = isinstance(parts, str) or (kind in _FUNCTIONS and parts is NotImplemented)
         if is_by_name or is_generator(value):  # Each call gives that a new state.
             return None
-        if kind is types.FunctionType and module_of(value):
+        if isinstance(value, types.FunctionType) and module_of(value) and not is_dispatcher(value):
             return True
         self.has_cache |= kind is CACHED
         if self._reduce(value) is None:  # It goes by name.

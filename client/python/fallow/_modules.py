@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import importlib.machinery
 import os
+import pkgutil
 import sys
 import sysconfig
 import types
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 _STANDARD = os.path.join(os.path.realpath(sysconfig.get_path("stdlib")), "")
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
+
+class Setting(NamedTuple):
+    """What a module's top level may have looked at, when the caller ran it."""
+
+    directory: str
+    argv: list[str]
+    environment: dict[str, str]
 
 
 class Source(NamedTuple):
@@ -24,6 +34,7 @@ class Source(NamedTuple):
     text: bytes
     file: str | None
     search_path: list[str] | None
+    setting: Setting | None = None
 
 
 def _origin(module: object) -> str:
@@ -141,6 +152,82 @@ def _find_unimported(name: str) -> importlib.machinery.ModuleSpec | None:
     spec = importlib.machinery.PathFinder.find_spec(name, path) if is_new else None
     origin = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
     return spec if origin and _kind_of(name, origin) == "own" else None
+
+
+def find_own(name: str, path: Any) -> Source | None:
+    """From this machine's files."""
+    is_built_in = name in sys.builtin_module_names
+    spec = None if is_built_in else importlib.machinery.PathFinder.find_spec(name, path)
+    is_found = spec and spec.has_location and _kind_of(name, spec.origin) == "own"
+    return _read(name, spec) if spec and is_found else None
+
+
+def modules_in(package: str) -> list[str]:
+    """Those of one of the user's own packages."""
+    source = source_of(package) if package not in sys.modules or is_own(package) else None
+    folders = source.search_path if source else None
+    return [f"{package}.{each.name}" for each in pkgutil.iter_modules(folders or [])]
+
+
+def own_users_of(packages: set[str]) -> list[str]:
+    """The own modules that have imported any of these, in the caller's order."""
+
+    def is_theirs(value: object) -> bool:
+        is_named = isinstance(value, (types.FunctionType, type))
+        name = (
+            value.__name__ if isinstance(value, types.ModuleType) else is_named and value.__module__
+        )
+        return str(name).partition(".")[0] in packages
+
+    modules = sys.modules.copy() if packages else {}
+    own = [name for name in modules if name != "__main__" and is_own(name) and source_of(name)]
+    return [name for name in own if any(map(is_theirs, list(vars(modules[name]).values())))]
+
+
+_last_setting = Setting("", [], {})
+
+
+def _record(name: str, spec: importlib.machinery.ModuleSpec) -> None:
+    global _last_setting
+    with contextlib.suppress(OSError):
+        now = Setting(os.getcwd(), list(sys.argv), dict(os.environ))
+        _last_setting = _last_setting if now == _last_setting else now
+    source = _read(name, spec)
+    _sources[name] = spec, source and source._replace(setting=_last_setting)
+
+
+def _was_saved_since_import(spec: importlib.machinery.ModuleSpec) -> bool:
+    """An import brings the bytecode file up to date, where it can."""
+    try:
+        saved = os.stat(spec.origin or "").st_mtime
+        is_newer = saved > os.stat(spec.cached or "").st_mtime
+        return is_newer and not sys.dont_write_bytecode and os.access(spec.cached or "", os.W_OK)
+    except OSError:
+        return False
+
+
+class _Recorder:
+    """Finds what Python's own finder would, and reads the user's modules as they are imported."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> object:
+        spec = importlib.machinery.PathFinder.find_spec(name, path, target)
+        if spec and spec.has_location and _kind_of(name, spec.origin) == "own":
+            _record(name, spec)
+        return spec
+
+
+def record_imports() -> None:
+    """Those that came before, and all from now on."""
+    for name, module in sys.modules.copy().items():
+        spec = getattr(module, "__dict__", {}).get("__spec__")
+        if spec and name != "__main__" and is_own(name):
+            _sources[name] = spec, None
+            if not _was_saved_since_import(spec):
+                _record(name, spec)
+    finders: list[Any] = sys.meta_path
+    if importlib.machinery.PathFinder in finders:
+        finders.insert(finders.index(importlib.machinery.PathFinder), _Recorder)
 
 
 def own_sources() -> dict[str, Source | None]:

@@ -22,7 +22,9 @@ class LoadedPart:
         self.mapping: mmap.mmap | None = None
         is_lent = any(isinstance(buffer, int) for buffer in order.buffers)
         sources = map(fetch, order.buffers)
-        buffers: list[Any] = self._map(sources) if is_lent else list(map(bytearray, sources))
+        buffers: list[Any] = (
+            self._map(sources) if is_lent else [bytearray(each) for each in sources]
+        )
         self.values, self.objects = pickle.loads(fetch(order.data), buffers=buffers)
         self.is_large = is_lent or isinstance(order.data, int)
         self.names = {name for places in order.variables for _, name in places}

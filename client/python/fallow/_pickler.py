@@ -5,28 +5,29 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import enum
 import functools
-import gc
 import importlib
 import io
 import itertools
 import os
 import sys
+import threading
 import types
 import weakref
 from typing import Any, Callable
 
 import cloudpickle
 
-from . import _dask
+from . import _arrays, _dask
 from ._modules import is_own, module_of
 from ._reach import Reach, attributes_of, is_importable, is_made_by_import
 from ._streams import is_generator, reduce_shared_generator
+from ._wrappers import CACHED, is_dispatcher, reduce_cache, reduce_dispatcher
 
 PROTOCOL = 5
-CACHED = type(functools.cache(abs))
 
 # The dataclasses module knows these by identity, and before 3.0 cloudpickle copies them.
 _SENTINELS = {
@@ -50,6 +51,31 @@ _trials: weakref.WeakKeyDictionary[Any, tuple[int, bool]] = weakref.WeakKeyDicti
 # the types whose instances need no help.
 _by_name: dict[int, tuple[object, str]] = {}
 _ordinary_types: set[type] = set()
+
+
+# Each plain object() that has been sent, with its key. It has nothing but its identity.
+_markers: dict[int, tuple[object, object]] = {}
+_marker_ids: dict[object, int] = {}
+_MOST_MARKERS = 65536
+
+
+def _find_marker(key: object, new: object = None) -> object:
+    if key not in _marker_ids:
+        if len(_markers) >= _MOST_MARKERS:
+            del _markers[_marker_ids.pop(next(iter(_marker_ids)))]
+        marker = new or object()
+        _markers[id(marker)], _marker_ids[key] = (marker, key), id(marker)
+    return _markers[_marker_ids[key]][0]
+
+
+def _reduce_marker(marker: object) -> Any:
+    if id(marker) not in _markers:
+        _find_marker((os.getpid(), next(_new_keys)), marker)
+    return _find_marker, (_markers[id(marker)][1],)
+
+
+def _make_variable(name: str, *value: object) -> object:
+    return contextvars.ContextVar(name, **dict(zip(["default"], value)))
 
 
 def key_of_class(kind: type) -> int:
@@ -86,48 +112,6 @@ def _make_cell() -> object:
     return types.CellType()
 
 
-def _make_cache(
-    function: Callable[..., object], parameters: dict[str, Any], results: list[Any]
-) -> object:
-    known: list[object] = []
-
-    def call(*args: object, **kwargs: object) -> object:
-        return known.pop() if known else function(*args, **kwargs)
-
-    cache = functools.lru_cache(**parameters)(
-        functools.wraps(function)(call) if results else function
-    )
-    for args, kwargs, result in results:
-        known[:] = [result]
-        cache(*args, **kwargs)
-    known.clear()
-    return functools.update_wrapper(cache, function)
-
-
-def _results_of(cache: Any) -> list[tuple[tuple[Any, ...], dict[str, Any], object]]:
-    """The arguments and results in an lru_cache, which shows them only to the collector."""
-    size, parameters = cache.cache_info().currsize, cache.cache_parameters()
-    held = gc.get_referents(cache) if size else []
-    tables = [part for part in held if type(part) is dict and part is not vars(cache)]
-    # With a bound, the table leads to links, and each link's result comes after its key.
-    after = {id(key): result for key, result in zip(held, held[1:])}
-    mark = [part for part in held if type(part) is object][-1:]
-    results = []
-    for key, result in tables[-1].items() if tables else ():
-        words = list(key) if type(key) is tuple else [key]
-        cut = next((i for i, word in enumerate(words) if word is mark[0]), None)
-        if parameters["typed"] and type(key) is tuple:
-            words = words[: len(words) // 2 if cut is None else cut + 1 + _pairs(words, cut) * 2]
-        named = [] if cut is None else words[cut + 1 :]
-        result = result if parameters["maxsize"] is None else after[id(key)]
-        results.append((tuple(words[:cut]), dict(zip(named[::2], named[1::2])), result))
-    return results
-
-
-def _pairs(typed_key: list[object], cut: int) -> int:
-    return (len(typed_key) - 2 * cut - 1) // 3
-
-
 def _rebuild_error(kind: type[BaseException], arguments: tuple[object, ...]) -> BaseException:
     """The `args` of an exception need not be what its own __init__ takes."""
     error = kind.__new__(kind, *arguments)
@@ -154,10 +138,17 @@ def _can_be_pickled(function: Any) -> bool:
 class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     """For the caller. It notes what it meets."""
 
-    def __init__(self, buffer_callback: Callable[[Any], object] | None = None) -> None:
+    def __init__(
+        self,
+        buffer_callback: Callable[[Any], object] | None = None,
+        on_restart: Callable[[], object] = tuple,
+    ) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file, PROTOCOL, buffer_callback)
         self.generators: list[Any] = []
+        self.arrays: list[Any] = []
+        self._views: dict[int, object] = {}
+        self._on_restart: Callable[[], object] = on_restart
         self.installed: set[str] = set()
         """The modules of what goes by name, and is not in `reach`, which takes longer to fill."""
 
@@ -174,6 +165,15 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
 
     def dumps(self, value: object) -> bytes:
         self.dump(value)
+        # Only now is it known which arrays share memory.
+        if len(self.arrays) > 1 and (views := _arrays.reduce_views(self.arrays)):
+            self._views, self.generators = views, []
+            self._file.seek(0)
+            self._file.truncate()
+            self.clear_memo()
+            self._on_restart()
+            self.dump(value)
+        self.arrays = []
         data = self._file.getvalue()
         self._file.seek(0)
         self._file.truncate()
@@ -189,14 +189,17 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return NotImplemented
         if kind in _ordinary_types:
             return NotImplemented
+        if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
+            self.arrays.append(value)
+            return self._views.get(id(value), NotImplemented)
         self.note(value)
         if issubclass(kind, type):
             return self.reduce_class(value)
-        if kind is types.FunctionType or kind is CACHED:
+        if kind in (types.FunctionType, CACHED):
             return self.reduce_function(value)
-        if kind is types.BuiltinFunctionType and is_importable(value):
+        if isinstance(value, types.BuiltinFunctionType) and is_importable(value):
             _by_name[id(value)] = value, value.__module__
-        if kind is types.CellType:
+        if isinstance(value, types.CellType):
             return _reduce_cell(value)
         if issubclass(kind, types.ModuleType) and sys.modules.get(value.__name__) is value:
             return importlib.import_module, (value.__name__,)
@@ -227,8 +230,9 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self.reach.add_all_of(str(module))  # There is no telling what it reads.
             return function.__qualname__
         if type(function) is CACHED:
-            results = _results_of(function) if _can_be_pickled(function) else []
-            return _make_cache, (function.__wrapped__, function.cache_parameters(), results)
+            return reduce_cache(function, _can_be_pickled(function))
+        if is_dispatcher(function):
+            return reduce_dispatcher(function)
         if (home := module_of(function)) is None:
             return super().reducer_override(function)
         arguments = function.__code__, home, function.__name__, function.__closure__
@@ -246,7 +250,8 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             # cloudpickle 2.2.0 gives NamedTuple as the base, which takes no finished class.
             arguments = (*arguments[:2], kind.__bases__, *arguments[3:])
         members = {}
-        for name, member in kind.__members__.items() if isinstance(kind, enum.EnumMeta) else ():
+        named: Any = kind.__members__ if isinstance(kind, enum.EnumMeta) else {}
+        for name, member in named.items():
             members[name] = {k: v for k, v in vars(member).items() if not k.endswith("_")}
         return self.dumps((make, arguments)) + self.dumps((set_state, (state, rest), members))
 
@@ -265,6 +270,19 @@ def _reduce_instance(value: Any) -> Any:
         return getattr, (dataclasses, _SENTINELS[id(value)])
     if value is os.environ:
         return getattr, (os, "environ")
+    if kind is object:
+        return _reduce_marker(value)
+    if kind is threading.local:
+        return kind, (), dict(vars(value)), None, None, _set_attributes
+    if kind is contextvars.ContextVar:
+        try:
+            return _make_variable, (value.name, value.get())
+        except LookupError:
+            return _make_variable, (value.name,)
+    if kind is functools.singledispatchmethod:
+        return kind, (value.func,), {"dispatcher": value.dispatcher}
+    if kind.__name__ == "memmap" and kind.__module__.startswith("numpy"):
+        return _arrays.reduce_mapped(value)
     if kind is functools.cached_property:
         return kind, (value.func,), {"attrname": value.attrname}
     if issubclass(kind, BaseException) and _is_in_python(kind, "__init__"):

@@ -25,6 +25,8 @@ class Plan(NamedTuple):
     modules: tuple[bytes, Data] | None
     """Their digest, and the sources of the user's modules with the versions of the others."""
     imports: list[str]
+    companions: list[str]
+    """Own modules whose import may set up a package that the task uses."""
     classes: list[tuple[int, bytes]]
     owners: bytes
     """The modules, classes and objects that the variables are in."""
@@ -62,7 +64,7 @@ class Member:
 
     def __init__(self, owner: object, name: object, value: object) -> None:
         self._path = owner, name
-        self.space = value if isinstance(value, dict) else vars(value)
+        self.space: dict[Any, Any] = value if isinstance(value, dict) else vars(value)
         self.depth: int = owner.depth + 1 if isinstance(owner, Member) else 0
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -76,4 +78,5 @@ def _find_member(owner: object, name: object) -> object:
 def space_of(owner: Any) -> Mapping[Any, Any]:
     if isinstance(owner, Member):
         return owner.space
-    return owner if isinstance(owner, dict) else vars(owner)
+    space: Mapping[Any, Any] = owner if isinstance(owner, dict) else vars(owner)
+    return space

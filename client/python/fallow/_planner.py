@@ -8,7 +8,7 @@ from typing import Any, Iterator, Mapping
 
 from . import _native
 from ._capture import ABSENT, Capture, Unpicklable
-from ._modules import is_own
+from ._modules import is_own, own_users_of
 from ._pickler import PROTOCOL, Pickler, key_of_class
 from ._plan import HEAD, TICKET_BYTES, Data, PartOrder, Plan
 from ._reach import Reach, attributes_of, is_made_by_import
@@ -92,12 +92,13 @@ class Prepared:
             self._number_of(sys.modules[name])
         attributes = {self._number_of(kind): attributes_of(kind) for kind in reach.classes}
         modules = None
-        if own != ["__main__"] or reach.uses_packages():
+        if own != ["__main__"] or reach.uses_packages() or reach.imports_by_name():
             digest, blob = capture.store.modules()
             modules = digest, self._lend(blob)
         return Plan(
             modules=modules,
             imports=[*own, *sorted(reach.submodules())],
+            companions=own_users_of(reach.uses_packages()),
             classes=_classes_in_order(capture, reach.classes),
             owners=Pickler().dumps([owner for _, owner in self._owners.values()]),
             attributes=attributes,
@@ -130,8 +131,13 @@ class Prepared:
 def _classes_in_order(capture: Capture, classes: set[type]) -> list[tuple[int, bytes]]:
     """Those that go by value, each after those that it is made from."""
     seen: set[type] = set()
-    kinds = sorted(classes, key=lambda kind: len(kind.__mro__))
+    kinds = sorted(classes, key=_place_among_classes)
     return [entry for kind in kinds for entry in _with_its_makings(capture, kind, seen)]
+
+
+def _place_among_classes(kind: type) -> tuple[int, int]:
+    """So that `__subclasses__` has the caller's order."""
+    return len(kind.__mro__), type.__subclasses__(kind.__bases__[0]).index(kind)
 
 
 def _with_its_makings(capture: Capture, kind: type, seen: set[type]) -> Iterator[tuple[int, bytes]]:

@@ -12,7 +12,7 @@ import sys
 import types
 from typing import Any, Iterator, NamedTuple
 
-from ._modules import is_own, is_standard, module_of, source_of
+from ._modules import is_own, is_standard, module_of, modules_in, source_of
 from ._plan import Member
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -33,13 +33,14 @@ class _Scan(NamedTuple):
     loads: frozenset[str]
     names: frozenset[str]
     imports: frozenset[str]
+    prefixes: frozenset[str]
 
 
 @functools.lru_cache(4096)
 def _scan(code: types.CodeType) -> _Scan:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     loads = {s.argval for s in steps if s.opname in ("LOAD_GLOBAL", "LOAD_NAME", "DELETE_GLOBAL")}
-    names, imports = set(code.co_names), set()
+    names, imports, prefixes = set(code.co_names), set(), set()
     for level, members, step in zip(steps, steps[1:], steps[2:]):
         if step.opname == "IMPORT_NAME":
             name = "." * level.argval + step.argval
@@ -49,10 +50,11 @@ def _scan(code: types.CodeType) -> _Scan:
         if isinstance(constant, str):
             names.update(_NAME_IN_TEXT.findall(constant))
             loads.update(re.findall(r"@(\w+)", constant))
+            prefixes.update(re.findall(r"^(\w[\w.]*)\.(?:$|[{%])", constant))
         elif isinstance(constant, types.CodeType):
-            for own, inner in zip((loads, names, imports), _scan(constant)):
+            for own, inner in zip((loads, names, imports, prefixes), _scan(constant)):
                 own.update(inner)
-    return _Scan(frozenset(loads), frozenset(names), frozenset(imports))
+    return _Scan(*map(frozenset, (loads, names, imports, prefixes)))
 
 
 def is_importable(value: Any) -> bool:
@@ -155,6 +157,10 @@ class Reach:
         self._add_imports(scan.imports, vars(sys.modules[module]).get("__package__"))
         if "import_module" in scan.names or "__import__" in scan.names:
             self._add_imports(scan.names, None)
+            # As in import_module(f"models.{name}"). They are read now, and imported when needed.
+            for text in scan.prefixes:
+                for name in modules_in(text):
+                    source_of(name)
 
     def add_all_of(self, module: str) -> None:
         self._whole.add(module)
@@ -190,6 +196,11 @@ class Reach:
             for base in filter(is_made_by_import, (*kind.__mro__, type(kind))):
                 self._add_class(base)
 
+    def add_subclasses(self) -> None:
+        for kind in list(self.classes) if "__subclasses__" in self._names else ():
+            for subclass in type.__subclasses__(kind):
+                self._add_class(subclass)
+
     def _add_name_of(self, value: Any) -> None:
         module = getattr(value, "__module__", None)
         if isinstance(module, str) and module in sys.modules:
@@ -202,6 +213,9 @@ class Reach:
         """Those that are not in the standard library, nor the user's own."""
         packages = {name.partition(".")[0] for name in self.modules}
         return {name for name in packages if not is_own(name) and not is_standard(name)}
+
+    def imports_by_name(self) -> bool:
+        return not self._names.isdisjoint(("import_module", "__import__"))
 
     def may_use_numpys_generator(self) -> bool:
         names = self._names.union(*(name.split(".") for name in self.modules))

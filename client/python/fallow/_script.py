@@ -7,15 +7,16 @@ except for what the initializer has written here. Whatever a task changes is und
 from __future__ import annotations
 
 import dis
-import importlib
+import contextlib
 import io
 import pickle
 import sys
 import types
-from typing import Any
+from typing import Any, Iterator
 
 from . import _native
 from ._importer import Importer
+from ._modules import is_own
 from ._parts import Fetch, LoadedPart, Parts
 from ._pickler import find_class, forget_class, register_class
 from ._plan import PartOrder, Plan, space_of
@@ -68,8 +69,8 @@ class Script:
         self._of_initializer: list[object] = []
 
     def is_ready_for(self, serial: int) -> bool:
-        if self.importer.of_tasks:
-            self.importer.forget_changed()
+        if self.importer.of_tasks and self.importer.has_changed_module():
+            return False
         if serial != self._serial or not self._bindings.are_unchanged():
             return False
         for part in self._parts:
@@ -104,6 +105,8 @@ class Script:
 
     def install(self, serial: int, plan: Plan, fetch: Fetch) -> None:
         self._uninstall()
+        # What their top levels did to the script's state has just been undone.
+        self.importer.forget_tasks_modules()
         with importing(), self.importer.keeping_all():
             self._import(plan, fetch)
             owners = pickle.loads(plan.owners)
@@ -143,8 +146,7 @@ class Script:
                 self._cache.clear()
                 for owner, name, value in own:
                     _assign(owner, name, value)
-        for name in plan.imports:
-            self.importer.of_tasks.pop(importlib.import_module(name), None)
+        self.importer.import_as_caller_did(plan.imports, plan.companions)
         self._classes = _make_classes(plan.classes)
 
     def _wholly_written(self) -> list[tuple[Any, object]]:
@@ -207,21 +209,35 @@ def _assigned_by(function: object, namespace: object) -> set[str]:
     return {step.argval for step in dis.get_instructions(function) if step.opname == "STORE_GLOBAL"}
 
 
+@contextlib.contextmanager
+def _without_hooks(bases: tuple[Any, ...]) -> Iterator[None]:
+    """The user's `__init_subclass__` has run at the caller, with keywords that we do not have."""
+    kinds = {kind for base in bases for kind in getattr(base, "__mro__", ())}
+    with contextlib.ExitStack() as undo:
+        for kind in kinds:
+            if is_own(kind.__module__) and (hook := vars(kind).get("__init_subclass__")):
+                undo.callback(setattr, kind, "__init_subclass__", hook)
+                delattr(kind, "__init_subclass__")
+        yield
+
+
 def _make_classes(orders: list[tuple[int, bytes]]) -> list[type]:
-    classes, unfinished = [], {}
+    classes = []
+    unfinished: dict[int, tuple[Any, pickle.Unpickler]] = {}
     try:
         for key, data in orders:
             if (kind := find_class(key)) is None:
                 unpickler = pickle.Unpickler(io.BytesIO(data))
                 make, arguments = unpickler.load()
-                register_class(key, kind := make(*arguments))
+                with _without_hooks([part for part in arguments if type(part) is tuple][0]):
+                    register_class(key, kind := make(*arguments))
                 unfinished[key] = kind, unpickler
             classes.append(kind)
-        for kind, unpickler in unfinished.values():
+        for made, unpickler in unfinished.values():
             set_state, state, members = unpickler.load()
-            set_state(kind, state)
+            set_state(made, state)
             for name, attributes in members.items():
-                vars(kind[name]).update(attributes)
+                vars(made[name]).update(attributes)
     except BaseException:
         for key in unfinished:  # Or a later call would take them for whole.
             forget_class(key)

@@ -73,7 +73,7 @@ def reseed(generator: Any, *parts: object) -> None:
 
 
 def _mark(generator: Any) -> None:
-    """Lets us tell a generator that has been given the same seed again from one that was left alone.
+    """Tells a generator that has been given the same seed again from one that was left alone.
 
     It flips the lowest bit of a Mersenne Twister's first word. Once that word has been drawn, no
     number depends on the bit. The other generators cannot be seeded in place.

@@ -10,7 +10,7 @@ import sys
 import warnings
 from typing import Any, Callable, Iterator, NamedTuple
 
-from . import _native
+from . import _logs, _native
 
 
 class _Category(type):
@@ -31,19 +31,16 @@ class Interpreter(NamedTuple):
     """The caller's, when it makes an executor."""
 
     argv: list[str]
-    filters: list[tuple[Any, ...]]
+    filters: list[Any]
     recursion_limit: int
     locale: str
-    variables: dict[str, str | None]
-    """Those that a worker is started with other values of."""
+    environment: dict[str, str]
 
     @classmethod
     def of_caller(cls) -> Interpreter:
         filters = [(*f[:2], (f[2].__module__, f[2].__qualname__), *f[3:]) for f in warnings.filters]
-        variables = {name: os.environ.get(name) for name in ("PYTHONHASHSEED", "PYTHONIOENCODING")}
-        return cls(
-            sys.argv, filters, sys.getrecursionlimit(), locale.setlocale(locale.LC_ALL), variables
-        )
+        language = locale.setlocale(locale.LC_ALL)
+        return cls(sys.argv, filters, sys.getrecursionlimit(), language, dict(os.environ))
 
     def apply(self) -> None:
         sys.argv[:] = self.argv
@@ -51,8 +48,13 @@ class Interpreter(NamedTuple):
         sys.setrecursionlimit(self.recursion_limit)
         with contextlib.suppress(locale.Error):  # The node may lack it, and so would a job.
             locale.setlocale(locale.LC_ALL, self.locale)
-        for name, value in self.variables.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        # A worker is started with other values of these.
+        for name in ("PYTHONHASHSEED", "PYTHONIOENCODING"):
+            set_variable(name, self.environment.get(name))
+
+
+def set_variable(name: str, value: str | None) -> None:
+    os.environ.pop(name, None) if value is None else os.environ.update({name: value})
 
 
 def _set_filters(filters: list[Any]) -> None:
@@ -119,7 +121,25 @@ _SETTINGS = [
     _Setting("numpy", lambda m: m.geterr(), lambda m, value: m.seterr(**value)),
     _Setting("numpy", lambda m: m.get_printoptions(), lambda m, value: _put_printing(m, value)),
     _Setting("mpmath", lambda m: m.mp.prec, lambda m, value: setattr(m.mp, "prec", value)),
+    _Setting("pandas", lambda m: _flatten(m.options.d), lambda m, value: _put_options(m, value)),
+    _Setting("logging", lambda _: _logs.get_set_up(), lambda _, value: _logs.put_set_up(value)),
 ]
+
+
+def _flatten(options: dict[str, Any], prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for name, value in options.items():
+        flat |= (
+            _flatten(value, f"{prefix}{name}.") if type(value) is dict else {prefix + name: value}
+        )
+    return flat
+
+
+def _put_options(pandas: Any, options: dict[str, object]) -> None:
+    for name, now in _flatten(pandas.options.d).items():
+        if options.get(name, now) != now:
+            with importing():
+                pandas.set_option(name, options[name])
 
 
 def _put_printing(numpy: Any, options: dict[str, Any]) -> None:

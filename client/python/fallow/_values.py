@@ -9,6 +9,7 @@ import weakref
 from typing import Any, Callable, Iterable
 
 from . import _native
+from ._arrays import root_of
 from ._inspector import Inspector
 from ._modules import installed_versions, own_sources
 from ._pickler import PROTOCOL, Pickler
@@ -48,6 +49,8 @@ class Value:
         self.reach = Reach(inspector.pickler.whole_reach())
         self.generators = list(inspector.pickler.generators)
         self.objects = {id(each): each for each in self.snapshot.objects() + self.generators}
+        # Arrays that may share memory go together, as values with an object in common do.
+        self.ties = self.objects.keys() | {id(root_of(each)) for each in inspector.pickler.arrays}
         self.has_cache = inspector.has_cache
         # Unpickling it may then run methods, which must be there by then.
         self.has_own_instances = not self.reach.classes.isdisjoint(inspector.instance_types)
@@ -73,8 +76,10 @@ class Part:
                 self.buffers.append(store.blob_of(buffer.raw()))
             return len(buffer.raw()) < LARGE
 
-        data = Pickler(is_in_band).dumps(([v.value for v in values], list(objects.values())))
-        self.data = Blob(data, store.allocate) if len(data) >= LARGE else data
+        data = Pickler(is_in_band, self.buffers.clear).dumps(
+            ([v.value for v in values], list(objects.values()))
+        )
+        self.data: Blob | bytes = Blob(data, store.allocate) if len(data) >= LARGE else data
 
 
 class Store:
@@ -120,8 +125,8 @@ def _group(values: Iterable[Value]) -> list[list[Value]]:
     groups: dict[int, list[Value]] = {}
     group_of_object: dict[int, int] = {}
     for value in values:
-        joined = {group_of_object[key] for key in group_of_object.keys() & value.objects.keys()}
+        joined = {group_of_object[key] for key in group_of_object.keys() & value.ties}
         groups[value.serial] = [other for key in joined for other in groups.pop(key)] + [value]
         for member in groups[value.serial]:
-            group_of_object.update(dict.fromkeys(member.objects, value.serial))
+            group_of_object.update(dict.fromkeys(member.ties, value.serial))
     return [sorted(group, key=lambda value: value.serial) for group in groups.values()]

@@ -24,8 +24,9 @@ def refuse_more_than_numbers(data: Any, name: str) -> None:
         kind.__module__.startswith("numpy") and kind.__name__ in _PLAIN_ARRAYS
     ):
         raise TypeError(
-            f"{name} is of type {kind.__name__}, and only its numbers would be used, with no mask, labels or "
-            "units. Pass a plain array, such as numpy.asarray gives; allgather takes any object"
+            f"{name} is of type {kind.__name__}, and only its numbers would be used, with no mask, "
+            "labels or units. Pass a plain array, such as numpy.asarray gives; allgather takes any "
+            "object"
         )
 
 

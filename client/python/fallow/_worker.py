@@ -57,6 +57,10 @@ def _is_open_on_disk(file: io.IOBase) -> bool:
         return False
 
 
+def _never() -> bool:
+    return False
+
+
 class Worker:
     def __init__(self) -> None:
         self._script = Script()
@@ -68,7 +72,7 @@ class Worker:
         self._data = memoryview(b"")
         # While the guard holds, all is as the plan of this number wants it.
         self._serial = 0
-        self._guard: Callable[[], bool] = bool
+        self._guard: Callable[[], bool] = _never
         self._settings: tuple[bytes, dict[int, object]] = b"", {}
 
     def start(self, data: memoryview) -> bytes:
@@ -77,6 +81,7 @@ class Worker:
         try:
             interpreter, call = pickle.loads(data)
             interpreter.apply()
+            self._script.importer.callers_environment = interpreter.environment
             self._surroundings = Surroundings()
             if call is not None:
                 with self._script.importer.keeping_all():
@@ -113,7 +118,8 @@ class Worker:
             if len(sys.modules) != script.importer.modules_checked:
                 script.importer.check_versions()
             for file in self._files:
-                file.closed or file.flush()
+                if not file.closed:
+                    file.flush()
             if type(result) in SCALARS:
                 return pickle.dumps((True, result), PROTOCOL)
             return dump_on_worker((True, result))
@@ -167,7 +173,7 @@ class Worker:
 
     def _watch(self) -> None:
         checks = self._script.checks()
-        self._guard = bool if checks is None else self._surroundings.guard(*checks).holds
+        self._guard = _never if checks is None else self._surroundings.guard(*checks).holds
 
     def _fetch(self, data: Data) -> Any:
         if isinstance(data, bytes):
@@ -190,8 +196,9 @@ class Worker:
                 return self._load_arguments(tail)
         except ModuleNotFoundError as missing:
             raise ModuleNotFoundError(
-                f"{missing} on {os.uname().nodename}. An installed package must be on a file system "
-                "that the node has, in a folder that was in sys.path when the Executor was made",
+                f"{missing} on {os.uname().nodename}. An installed package must be on a file "
+                "system that the node has, in a folder that was in sys.path when the Executor was "
+                "made",
                 name=missing.name,
             ) from None
 

@@ -1,0 +1,188 @@
+"""Own modules, and state that hides in libraries. Each script checks a plain loop's values."""
+
+import textwrap
+
+import pytest
+
+from images import write_files
+from test_python import package, run  # noqa: F401 (package is a fixture)
+
+START = "executor = fallow.Executor(1)\ncall = lambda *words: executor.submit(*words).result()\n"
+
+
+@pytest.fixture
+def check(cluster):
+    def run_with(script, before="", **modules):
+        files = {f"{name.replace('__', '/')}.py": text for name, text in modules.items()}
+        write_files(cluster.folder, {name: textwrap.dedent(text) for name, text in files.items()})
+        return run(cluster, textwrap.dedent(before) + "\n" + START + textwrap.dedent(script))
+
+    return run_with
+
+
+def test_a_top_level_does_nothing_to_files_or_output_a_second_time(check):
+    done = check(
+        """
+        import own, pathlib
+        pathlib.Path("table").write_text("rows")
+        pathlib.Path("results/first").write_text("kept")
+        call(own.note, "task")
+        assert [open(name).read() for name in ("table", "results/first", "log")] == [
+            "rows", "kept", "head task"]
+        """,
+        own="""
+        import os, pathlib, shutil
+        print("loading")
+        shutil.rmtree("results", ignore_errors=True)
+        os.mkdir("results")
+        pathlib.Path("table").write_text("head")
+        log = open("log", "a")
+        print("head", end=" ", file=log, flush=True)
+        def note(text):
+            print(text, end="", file=log, flush=True)
+        """,
+    )
+    assert done.stdout == b"loading\n"
+
+
+def test_a_modules_file_that_the_script_would_overwrite_is_refused(check):
+    check(
+        """
+        import own
+        try:
+            call(own.note)
+        except Exception as error:
+            sys.exit("'log'" not in str(error))
+        sys.exit("it was sent")
+        """,
+        own="log = open('log', 'w')\ndef note(): log.write('x')",
+    )
+
+
+def test_a_module_is_what_it_was_at_its_import(check):
+    check(
+        "assert call(own.values) == own.values() == (1, 'first', 'int')",
+        before="""
+        open("name", "w").write("first")
+        os.environ["BASE"] = "int"
+        import own
+        os.environ["BASE"] = "str"
+        open("own.py", "w").write("raise SystemExit")
+        os.mkdir("elsewhere")
+        os.chdir("elsewhere")
+        """,
+        own="""
+        import enum, os
+        class Level(enum.Enum):
+            LOW = 1
+        NAME = open("name").read()
+        class Number(eval(os.environ["BASE"])):
+            pass
+        def values():
+            return Level.LOW.value, NAME, Number.__base__.__name__
+        """,
+    )
+
+
+def test_registries_hooks_and_plugins_work(check):
+    check(
+        """
+        import functools, importlib, own
+        own.show.register(int, lambda _: "int")
+        assert call(own.show, 1) == "int"
+        @functools.singledispatch
+        def local(_):
+            return "any"
+        local.register(str, lambda _: "str")
+        assert [call(local, value) for value in (1, "")] == ["any", "str"]
+        class B(own.Base, key="b"): pass
+        class A(own.Base, key="a"): pass
+        assert call(lambda: [kind.key for kind in own.Base.__subclasses__()]) == ["b", "a"]
+        def load(name):
+            importlib.import_module(f"plugins.{name}")
+            return dict(own.KNOWN)
+        results = executor.map(load, "xyx")
+        open("plugins/y.py", "w").write("raise SystemExit")
+        assert list(results) == [{"x": 1}, {"y": 2}, {"x": 1}]
+        """,
+        own="""
+        import functools
+        KNOWN = {}
+        @functools.singledispatch
+        def show(_):
+            return "any"
+        class Base:
+            def __init_subclass__(cls, key):
+                cls.key = key
+        """,
+        plugins__x="import own; own.KNOWN['x'] = 1",
+        plugins__y="import own; own.KNOWN['y'] = 2",
+    )
+
+
+def test_caches_markers_and_thread_state_follow_the_script(check):
+    check(
+        """
+        import contextvars, functools, threading
+        read = functools.cache(lambda: open("input").read())
+        for text in "abc":
+            open("input", "w").write(text)
+            read.cache_clear()
+            assert call(lambda: read()) == text
+        FAILED, local, level = object(), threading.local(), contextvars.ContextVar("level")
+        local.size = 3
+        level.set(5)
+        assert call(lambda: (FAILED, local.size, level.get())) == (FAILED, 3, 5)
+        """
+    )
+
+
+def test_views_stay_views_and_a_mapped_file_is_written(check):
+    check(
+        """
+        import numpy, pickle
+        for size in (6, 60000):
+            whole = numpy.zeros((2, size), order="F")
+            row, back = whole[1], whole[::-1, ::-2]
+            def step():
+                row[-1] += 5
+                return whole.sum(), back[0, 0]
+            assert [call(step), call(step)] == [(5, 5)] * 2
+            assert call(lambda a, b: (a.fill(2), b.sum())[1], row[:3], row[2:4]) == 2
+            one, other = call(lambda: (whole, row))
+            assert numpy.shares_memory(one, other)
+        mapped = numpy.memmap("mapped", "i4", "w+", 8, (2, 3))
+        call(lambda: mapped[0].fill(1))
+        call(lambda part: part.fill(2), mapped[1, 1:])
+        assert numpy.fromfile("mapped", "i4")[2:].tolist() == [1, 1, 1, 0, 2, 2]
+        """
+    )
+
+
+def test_logging_and_pandas_are_set_up_as_in_the_script(check):
+    check(
+        """
+        import accessor, logging, pandas
+        logging.basicConfig(filename="log", filemode="w", level="INFO", format="%(message)s")
+        log = logging.getLogger("mine")
+        def work(text):
+            log.info(text)
+            logging.disable()
+        log.info("first")
+        call(work, "a"), call(work, "b")
+        log.setLevel("ERROR")
+        call(work, "c")
+        log.error("last")
+        assert open("log").read().split() == ["first", "a", "b", "last"]
+        def rows():
+            seen = pandas.get_option("display.max_rows")
+            pandas.set_option("display.max_rows", 1)
+            return seen, pandas.Series([2]).doubled
+        pandas.set_option("display.max_rows", 7)
+        assert [call(rows), call(rows)] == [(7, 4)] * 2
+        """,
+        accessor="""
+        import pandas
+        pandas.api.extensions.register_series_accessor("doubled")(lambda series: 2 * series[0])
+        """,
+    )
