@@ -31,7 +31,7 @@ set_target_properties(fallow_client PROPERTIES
 
 fallow_part(fallow_cli
   cli/files.cpp cli/interrupts.cpp cli/job_step.cpp cli/lease_options.cpp cli/lines.cpp cli/progress.cpp
-  cli/error_relay.cpp cli/results_folder.cpp cli/run_folder.cpp cli/ssh_host.cpp cli/tool_output.cpp
+  cli/error_relay.cpp cli/results_folder.cpp cli/named_files.cpp cli/run_folder.cpp cli/ssh_host.cpp cli/tool_output.cpp
   USES fallow_client_core fallow_command_line fallow_node)
 
 fallow_part(fallow_mpicc mpicc/compiler.cpp mpicc/options.cpp USES fallow_node)

@@ -84,7 +84,9 @@ class FileTasks final : public Tasks {
  public:
   /// `code` is the digest of all that decides a result, besides its input.
   FileTasks(std::vector<std::string> files, const BatchOptions& options, std::string code)
-      : folder_(options.output_folder), code_(std::move(code)), files_(std::move(files)) {
+      : folder_(options.output_folder, !options.resumes),
+        code_(std::move(code)),
+        files_(std::move(files)) {
     if (!options.resumes) return;
     std::map<std::string, std::string> kept;
     done_before = std::erase_if(files_, [&](const std::string& file) {

@@ -1,6 +1,7 @@
 #include "client/cli/results_folder.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 
 #include <filesystem>
 #include <fstream>
@@ -15,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kRecords = ".fallow/records";
+constexpr const char* kLock = ".fallow/lock";
 constexpr const char* kSetAside = ".fallow/replaced";
 constexpr std::string_view kHeading = "fallow-records 1";
 
@@ -44,8 +46,15 @@ std::string unescaped(std::string_view text) {
 
 }  // namespace
 
-ResultsFolder::ResultsFolder(std::string path) : path_(std::move(path)) {
+ResultsFolder::ResultsFolder(std::string path, bool is_shared) : path_(std::move(path)) {
   prepare_folder(path_);
+  make_folder_for(path_of(kLock));
+  lock_.reset(open(path_of(kLock).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  // Some file systems have no locks.
+  if (flock(lock_.get(), (is_shared ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    fail(ErrorCode::invalid_argument,
+         "another batch is writing to {}. Let it end, or choose another folder", quote(path_));
+  }
   std::ifstream file(path_of(kRecords));
   std::string line;
   had_file_ = static_cast<bool>(std::getline(file, line));

@@ -10,8 +10,9 @@ namespace fallow::cli {
 /// docs/map.md has the format.
 class ResultsFolder {
  public:
-  /// Makes it if it is not there, and throws unless it can be written.
-  explicit ResultsFolder(std::string path);
+  /// Makes it if it is not there, and throws unless it can be written. Batches that only add
+  /// results under names of their own may share it.
+  ResultsFolder(std::string path, bool is_shared);
 
   [[nodiscard]] std::string path_of(std::string_view name) const;
   /// Whether an earlier batch has left a record. Those of Fallow 0.4 have not.
@@ -32,6 +33,7 @@ class ResultsFolder {
   void open_file();
 
   std::string path_;
+  Fd lock_;
   bool had_file_ = false;
   std::map<std::string, std::string> records_;
   Fd file_;

@@ -1,6 +1,5 @@
 #include "client/cli/run_folder.hpp"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -10,7 +9,6 @@
 #include <sstream>
 
 #include "client/cli/files.hpp"
-#include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
@@ -23,7 +21,8 @@ namespace fs = std::filesystem;
 /// The status is last, since it says that the others are whole.
 constexpr std::array kKinds{"out", "err", "status"};
 constexpr std::string_view kStatusHeading = "fallow-run 1\n";
-constexpr const char* kTool = "tool";
+/// The record of a line that Fallow 0.4 has run.
+constexpr const char* kUnchecked = "done";
 
 std::string status_text(RunFolder::Words command, int status) {
   std::ranges::transform(command, command.begin(), shell_word);
@@ -36,50 +35,45 @@ std::string text_of(const std::string& path) {
   return text.str();
 }
 
-/// Empty unless it is a regular file.
-std::string size_and_time(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
-  return fmt::format("{}:{}.{:09}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
-}
-
 }  // namespace
 
 std::string RunFolder::path_of(std::size_t line, const char* kind) const {
   return folder_.path_of(fmt::format("{}.{}", line, kind));
 }
 
-/// Of the tool, and of each argument that names a file, by its position.
-RunFolder::Fingerprints RunFolder::fingerprints_of(const Words& command) {
-  Fingerprints found;
-  const std::string& name = command.front();
-  const std::string tool = name.find('/') == std::string::npos ? find_program(name) : name;
-  if (const std::string now = size_and_time(tool); !now.empty()) {
-    if (last_tool_.first != tool + now) last_tool_ = {tool + now, sha256(text_of(tool))};
-    found[kTool] = last_tool_.second;
+void RunFolder::refuse_as_input(const Words& command) const {
+  for (const fs::path file : files_.paths_in(command)) {
+    const auto line = to_number<std::size_t>(file.stem().string());
+    std::error_code ignored;
+    if (line && std::ranges::any_of(kKinds, [&](const char* kind) {
+          return fs::equivalent(file, path_of(*line, kind), ignored);
+        })) {
+      fail(ErrorCode::invalid_argument,
+           "this batch would replace its own input {}. Choose another --output-dir",
+           quote(file.string()));
+    }
   }
-  for (std::size_t i = 1; i < command.size(); ++i) {
-    std::string now = size_and_time(command[i]);
-    if (now.empty()) now = size_and_time(command[i].substr(command[i].find('=') + 1));
-    if (!now.empty()) found[std::to_string(i)] = now;
-  }
-  return found;
 }
 
-bool RunFolder::has_same_files(std::size_t line, const Words& command) {
+std::string RunFolder::sizes_of(std::size_t line) const {
+  std::error_code absent;
+  return fmt::format("{}+{} ", fs::file_size(path_of(line, "out"), absent),
+                     fs::file_size(path_of(line, "err"), absent));
+}
+
+bool RunFolder::is_still_done(std::size_t line, const Words& command) {
+  if (!fs::exists(path_of(line, "out"))) return false;
   const auto record = folder_.records().find(std::to_string(line));
   if (record == folder_.records().end()) return !folder_.has_records();
-  const Fingerprints now = fingerprints_of(command);
-  const std::vector<std::string> entries = split(record->second, ' ');
-  return !record->second.empty() &&
-         std::all_of(entries.begin() + 1, entries.end(), [&](const std::string& entry) {
-           const auto found = now.find(entry.substr(0, entry.find('=')));
-           return found != now.end() && entry.ends_with("=" + found->second);
-         });
+  const std::string sizes = sizes_of(line);
+  return record->second == kUnchecked ||
+         (record->second.starts_with(sizes) &&
+          files_.are_as_recorded(command, record->second.substr(sizes.size())));
 }
 
 std::vector<std::size_t> RunFolder::take_over(const std::map<std::size_t, Words>& commands,
                                               bool resumes) {
+  for (const auto& [line, command] : commands) refuse_as_input(command);
   std::set<std::size_t> earlier;
   std::multimap<std::string, std::size_t> by_status;
   for (const auto& [name, origin] : folder_.records()) {
@@ -96,9 +90,7 @@ std::vector<std::size_t> RunFolder::take_over(const std::map<std::size_t, Words>
 
   std::map<std::size_t, std::size_t> old_numbers;
   for (const auto& [line, command] : commands) {
-    const auto is_good = [&](const auto& entry) {
-      return fs::exists(path_of(entry.second, "out")) && has_same_files(entry.second, command);
-    };
+    const auto is_good = [&](const auto& entry) { return is_still_done(entry.second, command); };
     const auto [first, last] = by_status.equal_range(resumes ? status_text(command, 0) : "");
     if (const auto found = std::find_if(first, last, is_good); found != last) {
       earlier.erase(old_numbers[line] = found->second);
@@ -114,6 +106,7 @@ std::vector<std::size_t> RunFolder::take_over(const std::map<std::size_t, Words>
     }
   }
   folder_.tell_of_set_aside();
+  files_.tell_of_doubts();
   renumber(old_numbers);
   const auto lines = std::views::keys(old_numbers);
   return {lines.begin(), lines.end()};
@@ -124,7 +117,7 @@ void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers) 
   std::map<std::string, std::string> all;
   for (const auto& [line, old] : old_numbers) {
     const auto record = folder_.records().find(std::to_string(old));
-    all[std::to_string(line)] = record == folder_.records().end() ? "done" : record->second;
+    all[std::to_string(line)] = record == folder_.records().end() ? kUnchecked : record->second;
     staying[std::to_string(line)] = line == old ? all[std::to_string(line)] : "";
     staying.emplace(std::to_string(old), "");
   }
@@ -146,24 +139,17 @@ void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers) 
 void RunFolder::begin(std::size_t line, const Words& command) {
   folder_.record(std::to_string(line), "");
   for (const char* kind : kKinds) unlink(path_of(line, kind).c_str());
-  running_[line] = fingerprints_of(command);
+  running_[line] = files_.state_of(command);
 }
 
 void RunFolder::finish(std::size_t line, const Words& command, int status) {
-  const Fingerprints before = std::move(running_.extract(line).mapped());
+  const NamedFiles::State before = std::move(running_.extract(line).mapped());
   for (const char* kind : {"out", "err"}) {
     if (!std::ofstream(path_of(line, kind), std::ios::app)) fail_to_write(path_of(line, kind));
   }
   OutputFile(path_of(line, "status")).commit(status_text(command, status));
   if (status != 0) return;
-  Fingerprints after = fingerprints_of(command);
-  std::string origin = "done";
-  // An argument that has changed meanwhile is one of its outputs.
-  for (const auto& [name, fingerprint] : before) {
-    if (name == kTool || after[name] == fingerprint)
-      origin += fmt::format(" {}={}", name, fingerprint);
-  }
-  folder_.record(std::to_string(line), origin);
+  folder_.record(std::to_string(line), sizes_of(line) + files_.record_of(command, before));
 }
 
 }  // namespace fallow::cli

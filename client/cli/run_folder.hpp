@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "client/cli/named_files.hpp"
 #include "client/cli/results_folder.hpp"
 
 namespace fallow::cli {
@@ -11,7 +12,8 @@ class RunFolder {
  public:
   using Words = std::vector<std::string>;
 
-  explicit RunFolder(std::string path) : folder_(std::move(path)) {}
+  RunFolder(std::string path, NamedFiles files)
+      : folder_(std::move(path), false), files_(std::move(files)) {}
 
   [[nodiscard]] std::string path_of(std::size_t line, const char* kind) const;
 
@@ -22,15 +24,14 @@ class RunFolder {
   void finish(std::size_t line, const Words& command, int status);
 
  private:
-  using Fingerprints = std::map<std::string, std::string>;
-
-  bool has_same_files(std::size_t line, const Words& command);
+  void refuse_as_input(const Words& command) const;
+  [[nodiscard]] std::string sizes_of(std::size_t line) const;
+  bool is_still_done(std::size_t line, const Words& command);
   void renumber(const std::map<std::size_t, std::size_t>& old_numbers);
-  Fingerprints fingerprints_of(const Words& command);
 
   ResultsFolder folder_;
-  std::map<std::size_t, Fingerprints> running_;
-  std::pair<std::string, std::string> last_tool_;  ///< Its size and time, and its digest.
+  NamedFiles files_;
+  std::map<std::size_t, NamedFiles::State> running_;
 };
 
 }  // namespace fallow::cli

@@ -9,6 +9,8 @@
 
 #include <csignal>
 #include <fallow/typed.hpp>
+#include <fstream>
+#include <thread>
 
 #include "common/base/fail.hpp"
 #include "common/base/family.hpp"
@@ -21,6 +23,7 @@ namespace fallow::cli {
 namespace {
 
 constexpr Duration kTellOfWaitAfter = 10s;
+constexpr Duration kExecutorNoticesWithin = 1s;
 
 void send_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes) {
   const ToolFrame head{task, kind, static_cast<std::uint32_t>(bytes.size())};
@@ -145,12 +148,26 @@ class Run {
   Time tell_at_ = Clock::now() + kForever;
 };
 
+/// On the whole node. If one was of this line's processes, the executor is about to end the worker.
+std::string kills_for_memory() {
+  std::ifstream counts("/proc/vmstat");
+  std::string line;
+  while (std::getline(counts, line) && !line.starts_with("oom_kill ")) {
+  }
+  return line;
+}
+
 int run_tool(std::uint64_t task, std::uint64_t cpu_seconds, const std::vector<std::string>& words) {
   send_frame(task, ToolFrame::Kind::begin, "");
   const Signals signals;
+  const std::string kills = kills_for_memory();
   Run run(task, words);
   const int refusal = run.start(cpu_seconds);
-  if (refusal == 0) return run.wait();
+  if (refusal == 0) {
+    const int status = run.wait();
+    if (kills_for_memory() != kills) std::this_thread::sleep_for(kExecutorNoticesWithin);
+    return status;
+  }
   send_frame(task, ToolFrame::Kind::errors,
              fmt::format("fallow: the node cannot run {}: {}\n", words.at(0), errno_text(refusal)));
   return (refusal == ENOENT ? 127 : 126) << 8;  // The statuses that a shell gives.

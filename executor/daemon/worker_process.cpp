@@ -1,5 +1,6 @@
 #include "executor/daemon/worker_process.hpp"
 
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "common/base/affinity.hpp"
@@ -15,6 +16,8 @@ constexpr Duration kReplyLeavesWithin = 5ms;
 constexpr Duration kJobEndsWithin = 250ms;
 /// Once a store has begun to free its memory, no signal stops it.
 constexpr Duration kStoreWakesWithin = 50ms;
+/// The kernel tells of a lack of memory before it kills, and also of a lack in a cgroup above.
+constexpr Duration kVictimDiesWithin = 200ms;
 constexpr Duration kSandboxEmptiesWithin = 5s;
 /// How long a function has after SIGTERM. A client gives up on the worker a little later.
 constexpr Duration kCleanUpWithin = 2s;
@@ -171,11 +174,29 @@ void WorkerProcess::keep_spare_to(const std::vector<int>& cpus) const {
   if (pid_ != 0) move_process(pid_, cpus);
 }
 
+/// A function would take the part of a pipeline that is left for the whole.
+void WorkerProcess::look_for_victim(Time until) {
+  if (is_dead_) return;
+  if (launcher_.premises().cgroups.ran_out_of_memory(id_)) {
+    doom();
+    for (auto& [guest, watched] : pages_) watched.page.mark_terminated();
+    return launcher_.kill(id_);
+  }
+  if (Clock::now() < until) victim_ = loop_.after(1ms, [=, this] { look_for_victim(until); });
+}
+
 void WorkerProcess::assign(wire::Role role, Bytes memory) {
   const Premises& premises = launcher_.premises();
   memory_ = memory;
   loaded_at_ = Clock::now();
   premises.cgroups.limit(id_, role.cpus, memory);
+  if ((memory_events_ = premises.cgroups.watch_memory(id_))) {
+    memory_watch_ = loop_.watch(memory_events_.get(), [this] {
+      eventfd_t count = 0;
+      eventfd_read(memory_events_.get(), &count);
+      look_for_victim(Clock::now() + kVictimDiesWithin);
+    });
+  }
   if (premises.cgroups.exist() || is_store_) role.data_limit = 0;
   has_data_limit_ = role.data_limit != 0;
   role.user.scratch = premises.scratch.path_for(id_);

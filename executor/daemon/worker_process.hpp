@@ -113,6 +113,7 @@ class WorkerProcess : Pinned {
   void order(const wire::Order& order, std::span<const int> fds);
   void on_event(const launch::Event& event);
   void clear_out_store();
+  void look_for_victim(Time until);
   void watch_last_call(Time grace_ends, bool was_idle);
   void finish(const launch::Ended& ended);
   bool read_report();
@@ -135,6 +136,9 @@ class WorkerProcess : Pinned {
   Time died_at_;
   int reports_owed_ = 0;
   PacketSocket control_;
+  Fd memory_events_;
+  Subscription memory_watch_;
+  Subscription victim_;
   /// A byte in it sends SIGTERM, in any sandbox, and with no pid that root would have to trust.
   Pipe terminator_;
   bool is_terminated_ = false;

@@ -1,6 +1,7 @@
 #include "executor/sandbox/cgroups.hpp"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -237,6 +238,15 @@ void Cgroups::enter(std::uint64_t worker) const {
   // Moving a thread is quicker than moving a process, and the caller has only the one.
   for (const auto& [controller, root] : roots_)
     must_write(folder(controller, worker) / (is_v2() ? "cgroup.procs" : "tasks"), "0");
+}
+
+Fd Cgroups::watch_memory(std::uint64_t worker) const {
+  if (!exist() || is_v2()) return {};
+  const fs::path group = folder("memory", worker);
+  const Fd control(open((group / "memory.oom_control").c_str(), O_RDONLY | O_CLOEXEC));
+  Fd events(check_system(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"));
+  try_write(group / "cgroup.event_control", fmt::format("{} {}", events.get(), control.get()));
+  return events;
 }
 
 bool Cgroups::ran_out_of_memory(std::uint64_t worker) const {

@@ -37,6 +37,8 @@ class Cgroups {
   [[nodiscard]] std::vector<pid_t> processes_of(std::uint64_t worker) const;
   /// Moves the calling process in.
   void enter(std::uint64_t worker) const;
+  /// An eventfd that tells of a lack of memory, where the kernel would kill only one process.
+  [[nodiscard]] Fd watch_memory(std::uint64_t worker) const;
   [[nodiscard]] bool ran_out_of_memory(std::uint64_t worker) const;
   /// Pages of tmpfs and of System V segments, which outlast the processes that wrote them.
   [[nodiscard]] Bytes shared_memory_of(std::uint64_t worker) const;

@@ -135,14 +135,14 @@ class Chaos:
             "launcher": descendants(survivor)[0],
         }
         pids |= {f"{name} client": client.pid for name, client in self.clients.items()}
-        # Each of the survivor's workers has five descriptors there, and it may have any of them.
+        # Each of the survivor's workers has up to six descriptors there, and it may have any of them.
         leased = {node["name"]: node["leased_cores"] for node in self.site.listing("nodes")}[
             "survivor"
         ]
         return {
             name: {
                 "descriptors": len(os.listdir(f"/proc/{pid}/fd"))
-                - (5 * leased if pid == survivor else 0),
+                - (6 * leased if pid == survivor else 0),
                 "threads": int(status_of(pid)["Threads"]),
                 "MiB": sum(int(status_of(pid)[kind].split()[0]) for kind in ("RssAnon", "RssShmem"))
                 / 1024,

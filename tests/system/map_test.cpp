@@ -124,6 +124,16 @@ TEST(Map, ACallThatRunsAgainFindsItsSpanAsItWas) {
   }
 }
 
+TEST(Map, SpansOfOneCallMayOverlapOnlyIfNeitherIsWritten) {
+  const Lease lease = Client().lease({});
+  std::vector<long> values{1, 2, 3};
+  const std::span<const long> all(values);
+  const auto add = [](auto to, std::span<const long> from) { return to[0] + from[0]; };
+  EXPECT_FAILS(lease.call(add, std::span(values).last(1), all), invalid_argument, "overlaps");
+  EXPECT_EQ(lease.call(add, std::span(values).last(1), all.first(2)), 4);
+  EXPECT_EQ(lease.call(add, all, all), 2);
+}
+
 TEST(Map, ItsLeaseIsRenewedWhileWorkRemainsAndNoLonger) {
   const Lease lease = Client().lease({.time_limit = 3s});
   const auto nap = [](int /*i*/) { std::this_thread::sleep_for(500ms); };

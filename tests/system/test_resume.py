@@ -99,3 +99,54 @@ def test_an_input_that_cannot_be_read_or_stored_fails_alone(cluster):
     said = fallow_map(cluster, "echo", "folder/", "taken", names[0], status=1).said
     assert "1 of 3 done, and 2 failed:\n  folder/\n  taken\n" in said
     assert (cluster.folder / "out/a").read_text() == "1"
+
+
+def test_a_line_runs_again_when_anything_that_it_names_has_changed(cluster):
+    make_tool(cluster, 'cat "$2" "${3#@}" >"$4"; echo printed; ls "$1"')
+    words = [*COUNTED, "{}", "{}.cfg", "@shared", "{}.result"]
+    write(cluster, **{"a/first": "", "b/first": "", "shared": "1"})
+    assert resume(cluster, b"a\nb\n", *words) == ["a", "b"]
+    for name in ("a.cfg", "a.result", "a/second", "out/1.out", "out/1.err"):
+        write(cluster, **{name: "new"})
+        assert resume(cluster, b"a\nb\n", *words) == ["a"], name
+    (cluster.folder / "b.result").unlink()
+    assert resume(cluster, b"a\nb\n", *words) == ["b"]
+    write(cluster, shared="2")
+    assert resume(cluster, b"a\nb\n", *words) == ["a", "b"]
+    assert resume(cluster, b"a\nb\n", *words) == []
+
+
+def test_a_tool_that_changes_its_own_file_or_a_log_does_so_once(cluster):
+    make_tool(cluster, 'sed -i s/^/x/ "$1"; echo "$1" >>"$2"')
+    write(cluster, a="1", b="2", log="")
+    assert resume(cluster, b"a\nb\n", *COUNTED, "{}", "log") == ["a", "b"]
+    assert resume(cluster, b"a\nb\n", *COUNTED, "{}", "log") == []
+    write(cluster, a="3")
+    assert resume(cluster, b"a\nb\n", *COUNTED, "{}", "log") == ["a"]
+    assert [(cluster.folder / name).read_text() for name in "ab"] == ["x3", "x2"]
+
+
+def test_a_line_whose_script_was_edited_as_it_ran_is_not_done(cluster):
+    write(
+        cluster, script='echo "$1" >>ran; [ -e edited ] || { touch edited; sed -i s/x/y/ script; }'
+    )
+    words = ["--output-dir", "out", "--", "sh", "script"]
+    assert [resume(cluster, b"a\n", *words) for _ in range(3)] == [["a"], ["a"], []]
+
+
+def test_files_are_known_through_mounts(cluster):
+    write(cluster, **{"one/x": "1", "two/x": "2"})
+    for folder, text in (("one", "1"), ("two", "2"), ("two", "22")):
+        write(cluster, **{"two/x": text})
+        options = ["--output-dir=out", "--resume", f"--mount={folder}:/data"]
+        fallow_run(cluster, b"x", *options, "--", "cat", "/data/{}")
+        assert outputs(cluster) == {"1.out": text}
+
+
+def test_a_folder_that_is_in_use_or_holds_the_inputs_is_refused(cluster):
+    fallow_run(cluster, b"first", "--output-dir=out", "--", "echo")
+    said = fallow_run(cluster, b"out/1.out", "--output-dir=out", "--", "cat", status=2).said
+    assert "its own input 'out/1.out'" in said and outputs(cluster) == {"1.out": "first\n"}
+    inner = "fallow run --each-line lines --output-dir out -- true"
+    fallow_run(cluster, b"x", "--output-dir=out", "--", "sh", "-c", inner, status=1)
+    assert "another batch is writing" in results(cluster)["1.err"]

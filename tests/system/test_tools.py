@@ -115,3 +115,14 @@ def test_all_that_a_function_prints_arrives(cluster):
     numbers = [line.split()[-1] for line in lease.log.read_text().splitlines()]
     assert numbers == [str(number) for number in range(1, 200001)]
     assert os.path.getsize(lease.log) > 1 << 20
+
+
+@pytest.mark.root
+def test_a_pipeline_that_loses_a_stage_for_lack_of_memory_fails(site):
+    site.manager()
+    site.executor(limits="cgroups")
+    pipeline = "head -c 200M /dev/zero | tail | wc -c"
+    assert "ran out of memory" in shell(site, pipeline, "--memory=64M", status=1).said
+    assert (
+        site.lease(memory="64M").failure(f"call shell {pipeline}; sleep 600").startswith("out_of")
+    )

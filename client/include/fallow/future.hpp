@@ -38,6 +38,35 @@ class Future : public detail::Underway {
 
 namespace detail {
 
+/// A worker may have a copy of each span, and the task would not see its own writes in the other.
+template <class... Values>
+void check_apart(const Values&... values) {
+  if constexpr ((IsWritableSpan<Values>::value || ...) && (int{kIsSpan<Values>} + ...) > 1) {
+    struct Range {
+      std::uintptr_t begin = 0;
+      std::uintptr_t end = 0;
+      bool is_writable = false;
+    };
+    const auto range_of = []<class T>(const T& value) {
+      Range range{.is_writable = IsWritableSpan<T>::value};
+      if constexpr (kIsSpan<T>) {
+        range.begin = reinterpret_cast<std::uintptr_t>(value.data());
+        range.end = range.begin + value.size_bytes();
+      }
+      return range;
+    };
+    const std::array ranges{range_of(values)...};
+    for (const Range& one : ranges) {
+      for (const Range& other : ranges) {
+        if (one.is_writable && &one != &other &&
+            std::max(one.begin, other.begin) < std::min(one.end, other.end))
+          throw Error(ErrorCode::invalid_argument,
+                      "a writable span overlaps another span of the call. Pass one for both");
+      }
+    }
+  }
+}
+
 /// Writes a call's input, on the stack for as long as it is small.
 class InputWriter final : public Writer {
  public:
@@ -51,6 +80,7 @@ class InputWriter final : public Writer {
 
   template <class... Values>
   void write(const Values&... values) {
+    if constexpr (sizeof...(Values) > 1) check_apart(values...);
     put_all(*this, values...);
     parcel_.bytes = written();
   }

@@ -1,0 +1,168 @@
+#include "client/cli/named_files.hpp"
+
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <ranges>
+
+#include "client/cli/files.hpp"
+#include "common/base/digest.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/process.hpp"
+#include "common/base/text.hpp"
+#include "common/image/mounts.hpp"
+#include "common/wire/limits.hpp"
+
+namespace fallow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kToolsPlace = 0;
+constexpr std::size_t kLinesPlace = 1;
+constexpr std::size_t kMostEntries = 10'000;
+/// In a record, in place of a fingerprint or before it.
+constexpr std::string_view kAny = "*";
+constexpr std::string_view kNone = "!";
+constexpr char kChangedMeanwhile = '~';
+
+NamedFiles::Fingerprint fingerprint_of(const std::string& path, bool looks_into_folders) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return {};
+  std::error_code error;
+  std::vector<std::string> parts{fs::read_symlink(path, error)};
+  if (S_ISREG(status.st_mode)) {
+    parts.push_back(
+        fmt::format("{}:{}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec));
+  } else if (S_ISDIR(status.st_mode) && looks_into_folders) {
+    for (fs::recursive_directory_iterator entry(path, error), end;
+         !error && entry != end && parts.size() < kMostEntries; entry.increment(error))
+      parts.push_back(entry->path().string() + fingerprint_of(entry->path(), false).text);
+    std::ranges::sort(parts);
+  } else {
+    return {};
+  }
+  return {sha256(join(parts, "\n")).substr(0, 16), status.st_ino,
+          static_cast<std::uint64_t>(status.st_size)};
+}
+
+}  // namespace
+
+NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease) : pattern_(std::move(pattern)) {
+  Words parts{fingerprint_of(lease.container, false).text};
+  for (const std::string& text : lease.mounts) {
+    mounts_.push_back(image::parse_mount(text));
+    if (mounts_.back().source != mounts_.back().target) parts.push_back(text);
+  }
+  setting_ = sha256(join(parts, "\n")).substr(0, 16);
+}
+
+bool NamedFiles::depends_on_line(std::size_t place) const {
+  const std::size_t word = place == kToolsPlace ? 0 : place - 1;
+  return place == kLinesPlace || pattern_.at(word).find("{}") != std::string::npos;
+}
+
+std::string NamedFiles::line_in(const Words& command) const {
+  for (std::size_t i = 0; i < pattern_.size(); ++i) {
+    std::size_t count = 0;
+    for (std::size_t at = 0; (at = pattern_[i].find("{}", at)) != std::string::npos; at += 2)
+      ++count;
+    if (count == 0) continue;
+    const std::size_t length = (command[i].size() + 2 * count - pattern_[i].size()) / count;
+    return command[i].substr(pattern_[i].find("{}"), length);
+  }
+  return "";
+}
+
+std::string NamedFiles::outside(const std::string& path) const {
+  const wire::Mount* nearest = nullptr;
+  for (const wire::Mount& mount : mounts_) {
+    if ((path + "/").starts_with(mount.target + "/") &&
+        (nearest == nullptr || mount.target.size() > nearest->target.size()))
+      nearest = &mount;
+  }
+  return nearest == nullptr ? path : nearest->source + path.substr(nearest->target.size());
+}
+
+NamedFiles::Words NamedFiles::paths_in(const Words& command) const {
+  const std::string& tool = command.front();
+  Words paths{tool.find('/') == std::string::npos ? find_program(tool) : outside(tool),
+              outside(line_in(command))};
+  for (const std::string& word : command | std::views::drop(1)) {
+    // As in --input=FILE, @FILE and -fFILE.
+    const Words forms{
+        word, word.substr(word.find('=') + 1), word.substr(word.find('@') + 1),
+        word.starts_with('-') ? word.substr(std::min<std::size_t>(word.size(), 2)) : ""};
+    const auto found = std::ranges::find_if(forms, [&](const std::string& form) {
+      std::error_code ignored;
+      return fs::exists(outside(form), ignored);
+    });
+    paths.push_back(found == forms.end() ? "" : outside(*found));
+  }
+  return paths;
+}
+
+NamedFiles::State NamedFiles::state_of(const Words& command) const {
+  State state;
+  // A folder that every line names is likely to be where they all write.
+  for (const std::string& path : paths_in(command))
+    state.push_back(fingerprint_of(path, depends_on_line(state.size())));
+  return state;
+}
+
+/// A tool that was built or restored again, to the same bytes, is the same.
+std::string NamedFiles::lasting_text(const Words& command, const State& state, std::size_t place) {
+  if (place != kToolsPlace || state[place].text.empty()) return state[place].text;
+  const std::string path = paths_in(command).front();
+  if (last_tool_.first != path + state[place].text) {
+    last_tool_ = {path + state[place].text, state[place].text};
+    try {
+      last_tool_.second = sha256(InputFile(path, limits::kPayload).text()).substr(0, 16);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it may be run, and not read.
+    }
+  }
+  return last_tool_.second;
+}
+
+std::string NamedFiles::record_of(const Words& command, const State& before) {
+  const State after = state_of(command);
+  Words entries{setting_};
+  for (std::size_t place = 0; place < after.size(); ++place) {
+    const Fingerprint& was = before[place];
+    const Fingerprint& is = after[place];
+    std::string& entry = entries.emplace_back(lasting_text(command, after, place));
+    if (was.text == is.text) continue;
+    if (place == kToolsPlace) {
+      entry = kNone;
+    } else if (!depends_on_line(place)) {
+      const bool is_a_log = was.text.empty() || (was.inode == is.inode && was.size < is.size);
+      entry = is_a_log ? kAny : kNone;
+    } else if (place == kLinesPlace && !was.text.empty() && !is.text.empty()) {
+      entry.insert(0, 1, kChangedMeanwhile);
+    }
+  }
+  return join(entries, " ");
+}
+
+bool NamedFiles::are_as_recorded(const Words& command, const std::string& record) {
+  const State now = state_of(command);
+  Words entries = split(record, ' ');
+  if (entries.size() != now.size() + 1 || entries.front() != setting_) return false;
+  const bool is_doubtful = std::erase(entries[1 + kLinesPlace], kChangedMeanwhile) > 0;
+  for (std::size_t place = 0; place < now.size(); ++place) {
+    if (entries[1 + place] != kAny && entries[1 + place] != lasting_text(command, now, place))
+      return false;
+  }
+  if (is_doubtful) doubtful_.push_back(line_in(command));
+  return true;
+}
+
+void NamedFiles::tell_of_doubts() const {
+  if (doubtful_.empty()) return;
+  notice(fmt::format(
+      "skipping {} whose own file changed while it ran, such as {}. If you changed it, and not the "
+      "tool, touch it and resume again",
+      counted(doubtful_.size(), "line"), quote(doubtful_.front())));
+}
+
+}  // namespace fallow::cli

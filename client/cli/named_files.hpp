@@ -1,0 +1,47 @@
+#pragma once
+
+#include <fallow/client.hpp>
+#include <map>
+
+#include "common/wire/sandbox.hpp"
+
+namespace fallow::cli {
+
+/// The tool and the files that a command of `fallow run` names, by which a result is known to be
+/// still good. Nothing tells an input from an output, so all count as they were when it ended.
+class NamedFiles {
+ public:
+  using Words = std::vector<std::string>;
+  struct Fingerprint {
+    std::string text{};  ///< Empty if there is no such file.
+    std::uint64_t inode = 0;
+    std::uint64_t size = 0;
+  };
+  /// By the place of each path in `paths_in`.
+  using State = std::vector<Fingerprint>;
+
+  /// `pattern` is the command with a {} for the line.
+  NamedFiles(Words pattern, const LeaseOptions& lease);
+
+  /// The tool, the line, and what each argument may name: all as paths on this machine.
+  [[nodiscard]] Words paths_in(const Words& command) const;
+  [[nodiscard]] State state_of(const Words& command) const;
+  /// For a command that has just succeeded, and that started after `before`.
+  std::string record_of(const Words& command, const State& before);
+  bool are_as_recorded(const Words& command, const std::string& record);
+  void tell_of_doubts() const;
+
+ private:
+  [[nodiscard]] bool depends_on_line(std::size_t place) const;
+  [[nodiscard]] std::string line_in(const Words& command) const;
+  [[nodiscard]] std::string outside(const std::string& path) const;
+  std::string lasting_text(const Words& command, const State& state, std::size_t place);
+
+  Words pattern_;
+  std::vector<wire::Mount> mounts_;
+  std::string setting_;                            ///< A digest of the mounts and the container.
+  std::pair<std::string, std::string> last_tool_;  ///< Its path and fingerprint, and its digest.
+  Words doubtful_;  ///< Lines' own files that changed while they ran.
+};
+
+}  // namespace fallow::cli
