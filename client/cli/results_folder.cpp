@@ -19,16 +19,18 @@ constexpr const char* kRecords = ".fallow/records";
 constexpr const char* kLock = ".fallow/lock";
 constexpr const char* kSetAside = ".fallow/replaced";
 constexpr std::string_view kHeading = "fallow-records 1";
+constexpr std::string_view kSpecial = "\n\t\\";
+constexpr std::string_view kEscaped = "nt\\";
 
 /// One line, whatever bytes the two have.
 std::string line_for(const std::string& result, const std::string& origin) {
   const auto escaped = [](std::string_view text) {
     std::string out;
-    for (const char byte : text)
-      out += byte == '\n'   ? "\\n"
-             : byte == '\t' ? "\\t"
-             : byte == '\\' ? "\\\\"
-                            : std::string(1, byte);
+    for (const char byte : text) {
+      const std::size_t special = kSpecial.find(byte);
+      out += special == std::string_view::npos ? std::string{byte}
+                                               : std::string{'\\', kEscaped[special]};
+    }
     return out;
   };
   return fmt::format("\n{}\t{}\t.", escaped(result), escaped(origin));
@@ -39,7 +41,8 @@ std::string unescaped(std::string_view text) {
   for (std::size_t at = 0; at < text.size(); ++at) {
     const bool is_escape = text[at] == '\\' && at + 1 < text.size();
     const char byte = text[is_escape ? ++at : at];
-    out += is_escape && byte == 'n' ? '\n' : is_escape && byte == 't' ? '\t' : byte;
+    const std::size_t special = is_escape ? kEscaped.find(byte) : std::string_view::npos;
+    out += special == std::string_view::npos ? byte : kSpecial[special];
   }
   return out;
 }

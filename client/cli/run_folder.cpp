@@ -112,6 +112,14 @@ std::vector<std::size_t> RunFolder::take_over(const std::map<std::size_t, Words>
   return {lines.begin(), lines.end()};
 }
 
+void RunFolder::move(const std::string& from, const std::string& to) const {
+  for (const char* kind : kKinds) {
+    const std::string target = folder_.path_of(to + "." + kind);
+    if (rename(folder_.path_of(from + "." + kind).c_str(), target.c_str()) != 0 && errno != ENOENT)
+      fail_to_write(target);
+  }
+}
+
 void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers) {
   std::map<std::string, std::string> staying;
   std::map<std::string, std::string> all;
@@ -125,12 +133,9 @@ void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers) 
   folder_.replace_records(staying);
   for (const bool is_leaving : {true, false}) {
     for (const auto& [line, old] : old_numbers) {
-      for (const char* kind : kKinds | std::views::take(line == old ? 0 : kKinds.size())) {
-        const std::string between = folder_.path_of(fmt::format(".fallow/{}.{}", line, kind));
-        const std::string from = is_leaving ? path_of(old, kind) : between;
-        const std::string to = is_leaving ? between : path_of(line, kind);
-        if (rename(from.c_str(), to.c_str()) != 0 && errno != ENOENT) fail_to_write(to);
-      }
+      const std::string between = fmt::format(".fallow/{}", line);
+      if (line == old) continue;
+      is_leaving ? move(std::to_string(old), between) : move(between, std::to_string(line));
     }
   }
   folder_.replace_records(all);

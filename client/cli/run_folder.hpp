@@ -27,6 +27,8 @@ class RunFolder {
   void refuse_as_input(const Words& command) const;
   [[nodiscard]] std::string sizes_of(std::size_t line) const;
   bool is_still_done(std::size_t line, const Words& command);
+  /// A line's files, by their names without the endings.
+  void move(const std::string& from, const std::string& to) const;
   void renumber(const std::map<std::size_t, std::size_t>& old_numbers);
 
   ResultsFolder folder_;

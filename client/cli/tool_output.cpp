@@ -29,7 +29,7 @@ void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::stri
     Files& files = tasks_[head.task];
     files.worker = worker;
     // What an earlier try has printed.
-    for (const auto& [kind, file] : files.streams) (void)!ftruncate(file.get(), 0);
+    for (const auto& [kind, file] : files.streams) std::ignore = ftruncate(file.get(), 0);
     for (auto& [kind, text] : files.held) room_ += std::exchange(text, {}).size();
     return;
   }

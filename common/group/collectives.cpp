@@ -44,8 +44,10 @@ void Collectives::move(const fallow_order& order) {
   const auto all = static_cast<std::size_t>(size_);
   const bool takes_all = what == FALLOW_DETAIL_SCATTER || what == FALLOW_DETAIL_ALLTOALL;
   const bool gives_all = what != FALLOW_DETAIL_SCATTER && what != FALLOW_DETAIL_BROADCAST;
-  const std::size_t ins = what == FALLOW_DETAIL_SCATTER && !is_root ? 0 : takes_all ? all : 1;
-  const std::size_t outs = what == FALLOW_DETAIL_GATHER && !is_root ? 0 : gives_all ? all : 1;
+  const std::size_t taken = takes_all ? all : 1;
+  const std::size_t given = gives_all ? all : 1;
+  const std::size_t ins = what == FALLOW_DETAIL_SCATTER && !is_root ? 0 : taken;
+  const std::size_t outs = what == FALLOW_DETAIL_GATHER && !is_root ? 0 : given;
   if (ins > 0) check_memory(in, each, ins, "in");
   if (outs > 0) check_memory(out, each, outs, "out");
   courier_.check_apart({in, ins * each}, true);

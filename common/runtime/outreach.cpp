@@ -184,9 +184,9 @@ class Outreach::State final : public memory::Line {
 
   /// This may be in an operation on memory, so what goes wrong waits for the group's next.
   template <class News>
-  void tell_member(News news) {
+  void tell_member(News&& news) {
     try {
-      if (member_) member_->on(std::move(news));
+      if (member_) member_->on(std::forward<News>(news));
     } catch (const std::exception& failure) {
       member_->on(wire::Abort{epoch_, as_error(failure).code(), failure.what()});
     }

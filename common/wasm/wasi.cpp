@@ -196,10 +196,8 @@ void Wasi::grant_relative_names(const wire::Mount& folder, const std::string& pr
     places.push_back(places.back() / step);
   for (const fs::path& place : places) {
     const std::string relative = place.lexically_relative(here);
-    const std::string name = relative == "." && prefix.size() > 1
-                                 ? prefix.substr(0, prefix.size() - 1)
-                             : prefix == "/" ? relative
-                                             : prefix + relative;
+    std::string name = prefix == "/" ? relative : prefix + relative;
+    if (relative == "." && prefix.size() > 1) name = prefix.substr(0, prefix.size() - 1);
     // To that library "/a" and "a" are one name.
     const bool is_taken = std::ranges::any_of(first_files_, [&](const File& file) {
       return file.granted_as == name || file.granted_as == "/" + name ||

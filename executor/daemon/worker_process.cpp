@@ -49,7 +49,7 @@ void WorkerProcess::stop_as(Cause cause) {
       (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write && is_in_a_call();
   if (!is_terminated_) return launcher_.kill(id_);
   for (auto& [guest, watched] : pages_) watched.page.mark_terminated();
-  (void)!write(terminator_.write.get(), "", 1);
+  std::ignore = write(terminator_.write.get(), "", 1);
   kill_within(is_reclaimed_ && launcher_.premises().is_beside_jobs ? kCleanUpBeforeJob
                                                                    : kCleanUpWithin);
 }
@@ -190,7 +190,8 @@ void WorkerProcess::assign(wire::Role role, Bytes memory) {
   memory_ = memory;
   loaded_at_ = Clock::now();
   premises.cgroups.limit(id_, role.cpus, memory);
-  if ((memory_events_ = premises.cgroups.watch_memory(id_))) {
+  memory_events_ = premises.cgroups.watch_memory(id_);
+  if (memory_events_) {
     memory_watch_ = loop_.watch(memory_events_.get(), [this] {
       eventfd_t count = 0;
       eventfd_read(memory_events_.get(), &count);

@@ -88,7 +88,7 @@ constexpr const char* kSealed = "sealed";
 
 /// A root with the links, and a point for each mount.
 fs::path make_root(const Container& container, const fs::path& bundle) {
-  const std::string root = bundle / "root";
+  std::string root = bundle / "root";
   fs::create_directories(bundle / kSealed);
   for (const char* folder : {"/proc", "/sys", "/dev", "/tmp"})
     fs::create_directories(root + folder);

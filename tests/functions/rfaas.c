@@ -2,6 +2,8 @@
 #include <stdint.h>
 #include <string.h>
 
+/* NOLINTBEGIN(misc-use-internal-linkage): workers find them by name. */
+
 /* It works in its input, as many of them do. */
 uint32_t increment(void* in, uint32_t size, void* out) {
   unsigned char* bytes = in;
@@ -17,3 +19,4 @@ uint32_t fill(void* in, uint32_t size, void* out) {
   for (uint32_t i = 0; i < count; ++i) ((volatile char*)out)[i] = 'x';
   return count;
 }
+/* NOLINTEND(misc-use-internal-linkage) */

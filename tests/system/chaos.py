@@ -135,7 +135,7 @@ class Chaos:
             "launcher": descendants(survivor)[0],
         }
         pids |= {f"{name} client": client.pid for name, client in self.clients.items()}
-        # Each of the survivor's workers has up to six descriptors there, and it may have any of them.
+        # Each of the survivor's workers has six descriptors there, and it may have any of them.
         leased = {node["name"]: node["leased_cores"] for node in self.site.listing("nodes")}[
             "survivor"
         ]

@@ -52,6 +52,7 @@ using Sent = std::remove_cvref_t<decltype(sent(std::declval<const T&>()))>;
 /// Refuses a captured pointer, which would point at nothing on a worker.
 template <class Task>
 void check_captures(const Task& task) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression,cert-arr39-c): it is used only where it divides.
   using Words = std::array<std::uintptr_t, sizeof(Task) / sizeof(std::uintptr_t)>;
   if constexpr (alignof(Task) >= alignof(std::uintptr_t)) {
     // Padding holds whatever was on the stack, so it is cleared, or the task must have none.

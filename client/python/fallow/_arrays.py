@@ -32,7 +32,7 @@ def _make_view(memory: Any, offset: int, layout: tuple[Any, ...], is_writable: b
     import numpy
 
     shape, dtype, strides = layout
-    view = numpy.ndarray(shape, dtype, memory, offset, strides)
+    view: Any = numpy.ndarray(shape, dtype, memory, offset, strides)
     view.flags.writeable &= is_writable
     return view
 

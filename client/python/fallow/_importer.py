@@ -10,7 +10,7 @@ import linecache
 import os
 import sys
 import types
-from typing import Callable, Iterator, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from . import _native
 from ._errors import Error, ErrorCode

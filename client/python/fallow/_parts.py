@@ -41,7 +41,7 @@ class LoadedPart:
             self.mapping.madvise(mmap.MADV_DONTNEED)  # Drops the pages that a task has written.
         return self.snapshot.matches(self.values)
 
-    def _map(self, sources: Iterable[Any]) -> list[memoryview]:
+    def _map(self, sources: Iterable[Any]) -> list[Any]:
         """Copy on write, so that large arrays are neither compared nor copied for each task."""
         ranges = []
         with open(os.memfd_create("fallow-globals"), "wb") as file:

@@ -54,7 +54,7 @@ def _scan(code: types.CodeType) -> _Scan:
         elif isinstance(constant, types.CodeType):
             for own, inner in zip((loads, names, imports, prefixes), _scan(constant)):
                 own.update(inner)
-    return _Scan(*map(frozenset, (loads, names, imports, prefixes)))
+    return _Scan(frozenset(loads), frozenset(names), frozenset(imports), frozenset(prefixes))
 
 
 def is_importable(value: Any) -> bool:

@@ -14,8 +14,8 @@ constexpr std::size_t kCheapToCopy = 65536;
 /// follow its first few bytes. Calls keep it alive.
 struct Head {
   Head(std::string new_bytes, std::size_t first_ticket, const py::list& buffers,
-       py::object new_held)
-      : bytes(std::move(new_bytes)), held(py::make_tuple(buffers, std::move(new_held))) {
+       const py::object& new_held)
+      : bytes(std::move(new_bytes)), held(py::make_tuple(buffers, new_held)) {
     for (const py::handle buffer : buffers) {
       loans.push_back({View(buffer, View::Access::read).bytes(),
                        first_ticket + loans.size() * detail::kTicketBytes});

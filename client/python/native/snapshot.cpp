@@ -200,9 +200,10 @@ class Snapshot : Pinned {
       if (PyFunction_Check(object) && PyFunction_GET_GLOBALS(object) != node.detail.ptr())
         return false;
       std::uint32_t left = step.count;
-      return for_each_child(object,
-                            [&](PyObject* child) { return left-- > 0 && matches(child); }) &&
-             left == 0;
+      const auto is_next = [&](PyObject* child) {
+        return std::exchange(left, left - 1) > 0 && matches(child);
+      };
+      return for_each_child(object, is_next) && left == 0;
     }
 
     /// An equal copy is not shared with what the original was. But a lambda is new each time.
@@ -239,7 +240,8 @@ class Bindings {
     return std::ranges::all_of(entries_, [](const Entry& entry) {
       auto item = entry.items.begin();
       const auto is_next = [&](PyObject* now) {
-        return item != entry.items.end() && now == (item++)->ptr();
+        if (item == entry.items.end()) return false;
+        return now == (item++)->ptr();
       };
       return for_each_child(container_of(entry.owner), is_next) && item == entry.items.end();
     });

@@ -9,7 +9,7 @@ static int targets_of(Handle comm) { return slot_of(COMM, comm)->targets; }
 
 static void* blocks_at(bool is_used, Address address, int64_t count, Handle type) {
   if (address == GUEST_IN_PLACE) return MPI_IN_PLACE;
-  return is_used ? elements_at(address, count, type) : NULL;
+  return (int)is_used ? elements_at(address, count, type) : NULL;
 }
 
 static MPI_Datatype type_if(bool is_used, Address address, Handle type) {

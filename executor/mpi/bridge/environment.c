@@ -4,6 +4,8 @@
 
 #include "bridge.h"
 
+/* NOLINTBEGIN(misc-use-internal-linkage): the host finds them by name. */
+
 enum { GUEST_TEXT_BYTES = 256, GUEST_ERR_OTHER = 16, GUEST_ERRORS_RETURN = 0x08000002 };
 
 /* In the order of the module's <mpi.h>. */
@@ -43,7 +45,7 @@ static bool is_running(void) {
   int has_ended = 0;
   MPI_Initialized(&has_begun);
   MPI_Finalized(&has_ended);
-  return has_begun && !has_ended;
+  return (bool)(has_begun && !has_ended);
 }
 
 /* For fallow-wasm. Under srun, the other ranks would not end by themselves. */
@@ -128,3 +130,4 @@ PASS(Info_set, (Handle info, Address key, Address value),
      (info_of(info), text_at(key), text_at(value)))
 
 FREES(Info_free, INFO, info)
+/* NOLINTEND(misc-use-internal-linkage) */

@@ -21,8 +21,8 @@ static Handle handle_of_type(MPI_Datatype type) {
 
 static bool is_in_module(const char* start, int64_t size) {
   const uint64_t offset = (uintptr_t)start - (uintptr_t)*fallow_guest.memory;
-  return offset <= **fallow_guest.memory_size &&
-         (uint64_t)size <= **fallow_guest.memory_size - offset;
+  return (bool)(offset <= **fallow_guest.memory_size &&
+                (uint64_t)size <= **fallow_guest.memory_size - offset);
 }
 
 static Address room_for(int64_t size) {
@@ -131,7 +131,7 @@ void free_long_double(void) {
 
 MPI_Datatype type_for(Handle op, Handle type) {
   const bool is_modules = slot_of(OP, op) - tables[OP].slots >= tables[OP].predefined;
-  return is_modules ? slot_of(TYPE, type)->distinct : type_of(type);
+  return (int)is_modules ? slot_of(TYPE, type)->distinct : type_of(type);
 }
 
 MPI_Op op_for(Handle op, Handle type) {
