@@ -46,9 +46,38 @@ NamedFiles::Fingerprint fingerprint_of(const std::string& path, bool looks_into_
           static_cast<std::uint64_t>(status.st_size)};
 }
 
+/// The words of what may be a shell's script, to which the line is an argument.
+std::vector<std::string> words_within(const std::string& text) {
+  std::vector<std::string> words(1);
+  for (const char letter : text) {
+    if (std::string_view(" \t\n<>|;&(),`").find(letter) != std::string_view::npos) {
+      words.emplace_back();
+    } else if (letter != '"' && letter != '\'') {
+      words.back() += letter;
+    }
+  }
+  for (std::string& word : words) {
+    for (const char* argument : {"$0", "$1", "${0}", "${1}"})
+      word = replace_all(word, argument, "{}");
+  }
+  return words;
+}
+
 }  // namespace
 
-NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease) : pattern_(std::move(pattern)) {
+NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease)
+    : pattern_(std::move(pattern)), names_{pattern_.front(), "{}"} {
+  const auto add = [this](const std::string& name) {
+    if (!name.empty() && std::ranges::find(names_, name) == names_.end()) names_.push_back(name);
+  };
+  std::string last;
+  for (const std::string& argument : pattern_ | std::views::drop(1)) {
+    add(argument);
+    for (const std::string& word : words_within(argument)) {
+      // As in `python -m package.tool`.
+      add(std::exchange(last, word) == "-m" ? replace_all(word, ".", "/") + ".py" : word);
+    }
+  }
   Words parts{fingerprint_of(lease.container, false).text};
   for (const std::string& text : lease.mounts) {
     mounts_.push_back(image::parse_mount(text));
@@ -58,8 +87,7 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease) : pattern_(std:
 }
 
 bool NamedFiles::depends_on_line(std::size_t place) const {
-  const std::size_t word = place == kToolsPlace ? 0 : place - 1;
-  return place == kLinesPlace || pattern_.at(word).find("{}") != std::string::npos;
+  return names_.at(place).find("{}") != std::string::npos;
 }
 
 std::string NamedFiles::line_in(const Words& command) const {
@@ -86,9 +114,11 @@ std::string NamedFiles::outside(const std::string& path) const {
 
 NamedFiles::Words NamedFiles::paths_in(const Words& command) const {
   const std::string& tool = command.front();
+  const std::string line = line_in(command);
   Words paths{tool.find('/') == std::string::npos ? find_program(tool) : outside(tool),
-              outside(line_in(command))};
-  for (const std::string& word : command | std::views::drop(1)) {
+              outside(line)};
+  for (const std::string& name : names_ | std::views::drop(paths.size())) {
+    const std::string word = replace_all(name, "{}", line);
     // As in --input=FILE, @FILE and -fFILE.
     const Words forms{
         word, word.substr(word.find('=') + 1), word.substr(word.find('@') + 1),

@@ -38,6 +38,7 @@ class NamedFiles {
   std::string lasting_text(const Words& command, const State& state, std::size_t place);
 
   Words pattern_;
+  Words names_;  ///< The tool, the line, and all that may name a file: each with a {} for the line.
   std::vector<wire::Mount> mounts_;
   std::string setting_;                            ///< A digest of the mounts and the container.
   std::pair<std::string, std::string> last_tool_;  ///< Its path and fingerprint, and its digest.

@@ -117,11 +117,7 @@ class ToolTasks final : public Tasks {
  private:
   [[nodiscard]] std::vector<std::string> words_for(const Line& line) const {
     std::vector<std::string> words = command_;
-    for (std::string& word : words) {
-      for (std::size_t at = 0; (at = word.find("{}", at)) != std::string::npos;
-           at += line.text.size())
-        word.replace(at, 2, line.text);
-    }
+    for (std::string& word : words) word = replace_all(word, "{}", line.text);
     return words;
   }
 

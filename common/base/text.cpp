@@ -58,6 +58,12 @@ std::string lower(std::string_view text) {
   return result;
 }
 
+std::string replace_all(std::string text, std::string_view old, std::string_view replacement) {
+  for (std::size_t at = 0; (at = text.find(old, at)) != std::string::npos; at += replacement.size())
+    text.replace(at, old.size(), replacement);
+  return text;
+}
+
 std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> parts;
   for (;;) {

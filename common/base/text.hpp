@@ -12,6 +12,7 @@ namespace fallow {
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
+std::string replace_all(std::string text, std::string_view old, std::string_view replacement);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 void append(std::vector<std::string>& words, const std::vector<std::string>& more);
 

@@ -134,6 +134,17 @@ def test_a_line_whose_script_was_edited_as_it_ran_is_not_done(cluster):
     assert [resume(cluster, b"a\n", *words) for _ in range(3)] == [["a"], ["a"], []]
 
 
+def test_files_are_known_inside_a_shells_script(cluster):
+    write(cluster, **{"in/a": "1", "in/b": "2"})
+    for script in ('echo "$1" >>ran; cat "in/$1">"$1".result', "echo {} >>ran; cp in/{} {}.result"):
+        words = ["--output-dir=out", "--", "sh", "-c", script, "sh", "{}"]
+        assert resume(cluster, b"a\nb\n", *words) == ["a", "b"]
+        write(cluster, **{"in/a": "changed"})
+        assert resume(cluster, b"a\nb\n", *words) == ["a"]
+        (cluster.folder / "b.result").unlink()
+        assert resume(cluster, b"a\nb\n", *words) == ["b"]
+
+
 def test_files_are_known_through_mounts(cluster):
     write(cluster, **{"one/x": "1", "two/x": "2"})
     for folder, text in (("one", "1"), ("two", "2"), ("two", "22")):
