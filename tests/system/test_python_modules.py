@@ -26,12 +26,18 @@ def test_a_top_level_does_nothing_to_files_or_output_a_second_time(check):
         import own, pathlib
         pathlib.Path("table").write_text("rows")
         pathlib.Path("results/first").write_text("kept")
+        own.base.execute("insert into t values (1)").connection.commit()
         call(own.note, "task")
+        assert own.base.execute("select * from t").fetchall() == [(1,)]
         assert [open(name).read() for name in ("table", "results/first", "log")] == [
             "rows", "kept", "head task"]
         """,
         own="""
-        import os, pathlib, shutil
+        import os, pathlib, shutil, sqlite3, subprocess
+        base = sqlite3.connect("base")
+        base.executescript("drop table if exists t; create table t (x)")
+        os.system("rm -f table")
+        subprocess.run(["rm", "-rf", "results"], check=True)
         print("loading")
         shutil.rmtree("results", ignore_errors=True)
         os.mkdir("results")
@@ -39,7 +45,7 @@ def test_a_top_level_does_nothing_to_files_or_output_a_second_time(check):
         log = open("log", "a")
         print("head", end=" ", file=log, flush=True)
         def note(text):
-            print(text, end="", file=log, flush=True)
+            log.write(text)
         """,
     )
     assert done.stdout == b"loading\n"
@@ -80,6 +86,66 @@ def test_a_module_is_what_it_was_at_its_import(check):
             pass
         def values():
             return Level.LOW.value, NAME, Number.__base__.__name__
+        """,
+    )
+
+
+def test_what_the_initializer_wrote_is_there_under_any_name(check):
+    check(
+        """
+        from own import STATE, load, model
+        def use(executor, function, *arguments):
+            return [executor.submit(function, *arguments).result() for _ in range(2)]
+        with fallow.Executor(1, load) as loaded:
+            assert use(loaded, lambda: (model.predict(), STATE)) == [(10, {"k": 1})] * 2
+            assert use(loaded, model.predict) == use(loaded, type(model).predict, model) == [10] * 2
+            model.extra = 1
+            assert use(loaded, model.predict) == [11] * 2
+        def main():
+            given, shared = [], {}
+            def start(rows):
+                model.load(), rows.append(1), shared.update(k=2)
+            with fallow.Executor(1, start, [given]) as loaded:
+                for i in range(3):
+                    assert use(loaded, lambda: (given, shared, i)) == [([1], {"k": 2}, i)] * 2
+        main()
+        with fallow.Executor(1, model.load) as loaded:
+            assert use(loaded, lambda: model.predict()) == [11] * 2
+        """,
+        own="""
+        class Model:
+            def __init__(self):
+                self.weight, self.extra = 1, 0
+            def load(self):
+                self.weight = 10
+            def predict(self):
+                return self.weight + self.extra
+        model, STATE = Model(), {}
+        def load():
+            model.load()
+            STATE["k"] = 1
+        """,
+    )
+
+
+def test_a_module_that_only_tasks_import_runs_once_and_repeats_no_draw(check):
+    check(
+        """
+        import numpy
+        seeds = numpy.random.SeedSequence(1)
+        def draw(_):
+            import own
+            spawned = numpy.random.default_rng(seeds.spawn(1)[0])
+            same = numpy.random.default_rng(seeds)
+            return own.generator.random(), spawned.random(), same.random()
+        columns = [set(column) for column in zip(*executor.map(draw, range(6)))]
+        assert list(map(len, columns)) == [6, 6, 1] and open("runs").read() == "x"
+        """,
+        own="""
+        import random
+        generator = random.Random(42)
+        with open("runs", "a") as file:
+            file.write("x")
         """,
     )
 

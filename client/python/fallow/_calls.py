@@ -5,19 +5,29 @@ from __future__ import annotations
 import itertools
 import pickle
 import threading
+import types
 from typing import Any, Callable
 
 from ._capture import Capture, Captures
 from ._pickler import PROTOCOL, Pickler
-from ._plan import apply
-from ._planner import Prepared
+from ._plan import Roots, apply
+from ._planner import Prepared, Start
 from ._reach import SCALARS, Reach
-from ._streams import has_shared_generator, next_seed, shared_generator
+from ._streams import has_shared_generator, is_generator, next_seed, shared_generator
 from ._surroundings import Interpreter
 from ._values import LARGE
+from ._wrappers import CACHED
 
 _MOST_PLANS = 64
 _NO_REACH: frozenset[str] = frozenset()
+_NO_PLAIN: tuple[object, Callable[[], bool], Any] = object(), bool, None
+_are_scalars = SCALARS.issuperset
+_NO_ROOTS: frozenset[int] = frozenset()
+
+
+def _may_be_written(value: object) -> bool:
+    is_code = isinstance(value, (type, types.ModuleType, types.FunctionType, CACHED))
+    return type(value) not in SCALARS and not is_code and not is_generator(value)
 
 
 class _SharingPickler(Pickler):
@@ -87,13 +97,13 @@ class Encoder:
 
     def __init__(self) -> None:
         self._captures = Captures()
-        self._lasting = Reach()
+        self._start = Start(Reach(), Roots())
         self.numbers = itertools.count()
         self.has_initializer = False
         self._lock = threading.RLock()
         self._lends = False
-        # The last one that was used, if its calls need no extras.
-        self._plain: Capture | None = None
+        # The last function with its guard and its plan, if its calls need no extras or numbers.
+        self._plain = _NO_PLAIN
 
     def encode_start(
         self, initializer: Callable[..., object] | None, args: tuple[Any, ...]
@@ -101,13 +111,16 @@ class Encoder:
         """It comes first, and has all that it needs in itself."""
         call = None
         if initializer is not None:
+            held = [*self.task(initializer).capture.mutable_values(), *args]
+            self._start = Start(Reach(), Roots(filter(_may_be_written, held)))
+            self.clear()
             task = self.task(initializer)
             plan, tail = task.encode(args, {})
             call = plan.data + tail
             pickler = Pickler()
             pickler.dumps(args)
-            self._lasting = task.capture.lasting_reach()
-            self._lasting.update(pickler.whole_reach())
+            self._start.lasting.update(task.capture.lasting_reach())
+            self._start.lasting.update(pickler.whole_reach())
             self.has_initializer = True
             self.clear()
         return pickle.dumps((Interpreter.of_caller(), call), PROTOCOL)
@@ -127,17 +140,18 @@ class Encoder:
         self, function: object, args: Any, kwargs: dict[str, object]
     ) -> tuple[Prepared, bytes]:
         """For one call."""
-        capture = self._plain
-        if capture and not kwargs and SCALARS.issuperset(map(type, args)):
-            if capture.changed_scalars(function) == {}:
-                next(self.numbers)
-                return capture.plans[_NO_REACH], pickle.dumps((args, kwargs, None), PROTOCOL)
+        last, is_unchanged, plan = self._plain
+        if function is last and not kwargs and _are_scalars(map(type, args)) and is_unchanged():
+            return plan, pickle.dumps((args, kwargs, None), PROTOCOL)
         with self._lock:
-            self._plain = None
+            self._plain = _NO_PLAIN
             capture = self._captures.latest_for(function)
             if capture is not None and (scalars := capture.changed_scalars(function)) is not None:
-                if not (scalars or self.has_initializer or capture.plans[_NO_REACH].has_context):
-                    self._plain = capture
+                plan = capture.plans[_NO_REACH]
+                if function is capture.task.value and not kwargs and _are_scalars(map(type, args)):
+                    if not (scalars or self.has_initializer or plan.has_context):
+                        self._plain = function, capture.guard(), plan
+                        return plan, pickle.dumps((args, kwargs, None), PROTOCOL)
                 return Task(self, capture, scalars).encode(args, kwargs)
             # A closure that a loop makes afresh is quicker to pickle than to capture.
             if (
@@ -153,24 +167,28 @@ class Encoder:
             return self._capture(function).encode(args, kwargs)
 
     def _capture(self, function: object) -> Task:
-        self._plain = None
+        self._plain = _NO_PLAIN
         capture = Capture(function, self._captures.store)
-        capture.plans[_NO_REACH] = Prepared(capture, Reach(), self._lasting, self._lends)
+        capture.plans[_NO_REACH] = Prepared(capture, Reach(), self._start, _NO_ROOTS, self._lends)
         self._captures.keep(capture)
         return Task(self, capture, {})
 
     def plan_for(self, capture: Capture, of_arguments: Pickler) -> Prepared:
-        key = of_arguments.key_of_reach()
+        key, roots, given = of_arguments.key_of_reach(), self._start.roots, _NO_ROOTS
+        if roots.objects and (given := roots.numbers_among(of_arguments.memo.copy())):
+            key = key, given
         with self._lock:
             plan: Prepared | None = capture.plans.get(key)
             if plan is None:
                 if len(capture.plans) > _MOST_PLANS:
                     capture.plans = {_NO_REACH: capture.plans[_NO_REACH]}
-                plan = Prepared(capture, of_arguments.whole_reach(), self._lasting, self._lends)
+                plan = Prepared(
+                    capture, of_arguments.whole_reach(), self._start, given, self._lends
+                )
                 capture.plans[key] = plan
             return plan
 
     def clear(self) -> None:
         with self._lock:
-            self._plain = None
+            self._plain = _NO_PLAIN
             self._captures.clear()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
 import io
 import sys
 import types
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from . import _native
 from ._modules import is_own, module_of
@@ -64,6 +65,12 @@ class Capture:
             return changed
         return changed if all(map(Value.is_current, self._values.values())) else None
 
+    def guard(self) -> Callable[[], bool]:
+        """Tells quickly that nothing at all has changed."""
+        snapshots = [value.snapshot for value in (self.task, *self._values.values())]
+        names = [entry[:2] if entry[2] is ABSENT else entry[:] for entry in self._globals]
+        return _native.guard(-1, list(self._namespaces.values()), snapshots, names)
+
     def is_outdated(self) -> bool:
         """As far as is known without a look into the values."""
         return self._rebound() is None or any(value.has_changed for value in self._values.values())
@@ -84,6 +91,15 @@ class Capture:
     def content(self, variable: Variable) -> object:
         """A Value, a small scalar, ABSENT, or Unpicklable."""
         return self._contents[variable.key]
+
+    def watch(self, held: object) -> Value:
+        """Of an object that no variable has."""
+        value = self.store.value_of(held)
+        return self._values.setdefault(value.serial, value)
+
+    def mutable_values(self) -> list[object]:
+        """What an initializer may write to: the variables' values, and what it is bound to."""
+        return [*(value.value for value in self._values.values()), *_bound_to(self.task.value)]
 
     def class_itself(self, kind: type) -> tuple[bytes, Reach]:
         if kind not in self._classes:
@@ -199,6 +215,14 @@ class Captures:
 
     def clear(self) -> None:
         self._latest.clear()
+
+
+def _bound_to(function: Any) -> list[object]:
+    if isinstance(function, functools.partial):
+        return [*_bound_to(function.func), *function.args, *function.keywords.values()]
+    if isinstance(function, types.FunctionType):
+        return gc.get_referents(*function.__closure__ or ())
+    return [getattr(function, "__self__", function)]
 
 
 def _key_of(function: Any) -> int:

@@ -37,14 +37,15 @@ class _Lock(type(threading.RLock())):  # type: ignore[misc]
 
 
 class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
+    _state: str = PENDING
+    _result: Any = None
+    _exception: BaseException | None = None
+
     def __init__(
         self, collector: Collector, call: _native.Call, read: Callable[[_native.Call], object]
     ) -> None:
         # As Future's own does.
         self._condition: Any = _Lock()
-        self._state: str = PENDING
-        self._result = None
-        self._exception = None
         self._waiters: list[Any] = []
         self._done_callbacks: list[Any] = []
         self._collector = collector

@@ -51,7 +51,7 @@ class _Loader(importlib.abc.Loader):
 
 
 class Importer(importlib.abc.MetaPathFinder):
-    def __init__(self, on_tasks_import: Callable[[], None]) -> None:
+    def __init__(self, on_tasks_import: Callable[[list[Any]], None]) -> None:
         self.on_tasks_import = on_tasks_import
         self.digest = b""
         self.callers_environment: dict[str, str] = {}
@@ -149,10 +149,10 @@ class Importer(importlib.abc.MetaPathFinder):
 
     def on_import(self, module: types.ModuleType) -> None:
         if not self._keeps_all:
-            self.on_tasks_import()
-            reader_for = WorkerInspector().reader_for
-            snapshot = _native.Snapshot(_contents(module), reader_for, copy_bytes, ())
+            inspector = WorkerInspector()
+            snapshot = _native.Snapshot(_contents(module), inspector.reader_for, copy_bytes, ())
             self.of_tasks[module] = snapshot
+            self.on_tasks_import(inspector.pickler.generators)
 
     def has_changed_module(self) -> bool:
         return not all(was.matches(_contents(module)) for module, was in self.of_tasks.items())

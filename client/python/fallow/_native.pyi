@@ -1,4 +1,4 @@
-from typing import Any, Callable, Iterable, NoReturn
+from typing import Any, Callable, Iterable, NoReturn, Sequence
 
 VERSION: str
 
@@ -46,11 +46,14 @@ class Bindings:
     def __init__(self, owners: Iterable[object]) -> None: ...
     def are_unchanged(self) -> bool: ...
 
-class Guard:
-    def __init__(
-        self, directory: int, bindings: list[Bindings], snapshots: list[Snapshot]
-    ) -> None: ...
-    def holds(self) -> bool: ...
+def guard(
+    directory: int,
+    bindings: list[Bindings],
+    snapshots: list[Snapshot],
+    names: Sequence[tuple[object, ...]],
+) -> Callable[[], bool]:
+    """Enters the directory, unless that is -1. Tells whether all is unchanged, and whether each
+    (dict, name, value) still holds. With no value, the name must be absent."""
 
 class Head:
     def __init__(self, data: bytes, first_ticket: int, loans: list[Any], held: object) -> None: ...

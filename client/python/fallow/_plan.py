@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import Any, Mapping, NamedTuple, Union
+from typing import Any, Container, Iterable, Mapping, NamedTuple, Union
 
 # The plan's serial number, its length if it follows the tickets, and how many tickets there are.
 HEAD = struct.Struct("<QII")
@@ -57,6 +57,27 @@ class Extras(NamedTuple):
 def apply(function: Any, args: Any, kwargs: Any) -> Any:
     """The task of a call whose function goes with its arguments."""
     return function(*args, **kwargs)
+
+
+ROOTS: dict[int, object] = {}
+"""On a worker: the objects that its initializer was given, whatever names a task has for them."""
+
+
+class Roots:
+    """The same, at the caller."""
+
+    def __init__(self, objects: Iterable[object] = ()) -> None:
+        self.objects = list({id(each): each for each in objects}.values())
+
+    def numbers_among(self, ids: Container[int]) -> frozenset[int]:
+        return frozenset(n for n, each in enumerate(self.objects) if id(each) in ids)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _roots_here, ()
+
+
+def _roots_here() -> object:
+    return ROOTS
 
 
 class Member:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import pickle
 import sys
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterator, Mapping, NamedTuple
 
 from . import _native
 from ._capture import ABSENT, Capture, Unpicklable
 from ._modules import is_own, own_users_of
 from ._pickler import PROTOCOL, Pickler, key_of_class
-from ._plan import HEAD, TICKET_BYTES, Data, PartOrder, Plan
+from ._plan import HEAD, TICKET_BYTES, Data, PartOrder, Plan, Roots
 from ._reach import Reach, attributes_of, is_made_by_import
 from ._surroundings import read_settings, settings_of
 from ._values import Blob, Part, Value, serials
@@ -18,18 +18,28 @@ from ._values import Blob, Part, Value, serials
 _LONGEST_IN_CALL = 2048
 
 
+class Start(NamedTuple):
+    """What later calls need of the initializer."""
+
+    lasting: Reach
+    roots: Roots
+
+
 class Prepared:
     """A plan, with all that must last for as long as a call has it."""
 
-    def __init__(self, capture: Capture, reach: Reach, lasting: Reach, lends: bool) -> None:
-        """`reach` is the arguments', and `lasting` the initializer's."""
+    def __init__(
+        self, capture: Capture, reach: Reach, start: Start, given: frozenset[int], lends: bool
+    ) -> None:
+        """`reach` is the arguments', and `given` has the numbers of the roots among them."""
+        self._roots, self._given = start.roots, given
         self._lends = lends
         self._blobs: list[Blob] = []
         self._owners: dict[int, tuple[int, object]] = {}
         reach = Reach(reach)
         reach.update(capture.task.reach)
         capture.follow(reach, is_strict=True)
-        reach.update(lasting)
+        reach.update(start.lasting)
         plan = pickle.dumps(self._make_plan(capture, reach), PROTOCOL)
 
         if lends and len(plan) > _LONGEST_IN_CALL:
@@ -50,6 +60,7 @@ class Prepared:
             modules.discard("numpy")  # Seeding it takes longer than a call.
         self.shared_generators = sorted(modules & {"numpy", "random"})
         self.has_context = bool(self.settings or self.shared_generators or self.generators)
+        self.has_context |= reach.imports_by_name() or reach.has_unimported()
         task_part = next(part for part in self._parts if capture.task in part.values)
         self.has_small_task = isinstance(task_part.data, bytes) and not task_part.buffers
         self._last_settings: tuple[object, bytes] = None, b""
@@ -83,6 +94,9 @@ class Prepared:
             elif not isinstance(content, Unpicklable):
                 scalars.append((*place, content))
         variables.setdefault(capture.task, []).append((None, None))
+        for number in self._given.union(*(self._roots.numbers_among(v.objects) for v in variables)):
+            value = capture.watch(self._roots.objects[number])
+            variables.setdefault(value, []).append((self._number_of(self._roots), number))
         self._parts = capture.store.parts_of(variables)
         self._parts.sort(key=lambda part: any(value.has_own_instances for value in part.values))
         self.generators = list({id(g): g for v in variables for g in v.generators}.values())
@@ -92,7 +106,8 @@ class Prepared:
             self._number_of(sys.modules[name])
         attributes = {self._number_of(kind): attributes_of(kind) for kind in reach.classes}
         modules = None
-        if own != ["__main__"] or reach.uses_packages() or reach.imports_by_name():
+        has_more = reach.uses_packages() or reach.imports_by_name() or reach.has_unimported()
+        if own != ["__main__"] or has_more:
             digest, blob = capture.store.modules()
             modules = digest, self._lend(blob)
         return Plan(

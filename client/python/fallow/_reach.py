@@ -214,6 +214,10 @@ class Reach:
         packages = {name.partition(".")[0] for name in self.modules}
         return {name for name in packages if not is_own(name) and not is_standard(name)}
 
+    def has_unimported(self) -> bool:
+        """Whether a task may be the first to import one of the user's modules."""
+        return any(name not in sys.modules and source_of(name) for name in self._held)
+
     def imports_by_name(self) -> bool:
         return not self._names.isdisjoint(("import_module", "__import__"))
 

@@ -8,13 +8,26 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import importlib.util
 import io
 import os
 import stat
+import subprocess
 import sys
 from typing import Any, Callable, Iterator
 
+from ._modules import is_own
+
 _WRITES = os.O_WRONLY | os.O_RDWR
+
+
+def _leave_tables(action: int, table: str | None, *_: object) -> int:
+    """SQLite can skip any change but a DELETE, which is therefore an error."""
+    sqlite3 = sys.modules["sqlite3"]
+    if action == sqlite3.SQLITE_DELETE and not str(table).startswith("sqlite_"):
+        return int(sqlite3.SQLITE_DENY)
+    changes = sqlite3.SQLITE_DELETE, sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE
+    return int(sqlite3.SQLITE_IGNORE if action in changes else sqlite3.SQLITE_OK)
 
 
 class _FileGuard:
@@ -24,6 +37,7 @@ class _FileGuard:
         self.is_on = True
         self._made: set[tuple[int, int]] = set()
         self._diverted: list[tuple[Any, str]] = []
+        self._connections: list[Any] = []
 
     def _mode_of_kept(self, path: Any, folder: int | None = None) -> int:
         try:
@@ -45,7 +59,8 @@ class _FileGuard:
             opened = real(file, mode, *a, **k)
             self._note(opened.fileno())
             return opened
-        opened = real(os.devnull, mode.replace("x", "w"), *a, **k)
+        with io.FileIO(os.memfd_create("fallow-discarded")) as stand_in:
+            opened = real(f"/proc/self/fd/{stand_in.fileno()}", mode.replace("x", "w"), *a, **k)
         self._diverted.append((opened, os.path.abspath(file)))
         return opened
 
@@ -76,9 +91,33 @@ class _FileGuard:
             return os.unlink(src)
         real(src, dst, **k)
 
+    def system(self, real: Callable[..., int], *a: Any, **k: Any) -> int:
+        """A command whose output nobody reads is run for what it does."""
+        return 0 if self._is_by_own_module() else real(*a, **k)
+
+    def run(self, real: Callable[..., object], args: Any, *a: Any, **k: Any) -> object:
+        is_read = k.get("capture_output") or k.get("stdout") == subprocess.PIPE
+        if is_read or not self._is_by_own_module():
+            return real(args, *a, **k)
+        return subprocess.CompletedProcess(args, 0)
+
+    def _is_by_own_module(self) -> bool:
+        return self.is_on and is_own(sys._getframe(2).f_globals.get("__name__"))
+
+    def connect(self, real: Callable[..., Any], database: Any, *a: Any, **k: Any) -> object:
+        is_kept = stat.S_ISREG(self._mode_of_kept(database))
+        connection = real(database, *a, **k)
+        if is_kept:
+            connection.set_authorizer(_leave_tables)
+            self._connections.append(connection)
+        return connection
+
     def end(self) -> None:
         """A file that is still open is one that tasks will add to."""
         self.is_on = False
+        for connection in self._connections:
+            with contextlib.suppress(Exception):  # It is closed.
+                connection.set_authorizer(lambda *_: 0)
         for file, path in self._diverted:
             if not file.closed:
                 file.flush()
@@ -97,6 +136,10 @@ def replaying() -> Iterator[None]:
         *[(os, name, guard.remove) for name in ("remove", "unlink", "rmdir")],
         *[(os, name, guard.rename) for name in ("rename", "replace")],
     ]
+    stand_ins += [(os, "system", guard.system), (subprocess, "run", guard.run)]
+    stand_ins += [(subprocess, name, guard.system) for name in ("call", "check_call")]
+    if importlib.util.find_spec("_sqlite3"):
+        stand_ins.append((importlib.import_module("sqlite3"), "connect", guard.connect))
     with contextlib.ExitStack() as undo:
         sys.stdout.flush()
         output = undo.enter_context(open(os.dup(1), "wb"))

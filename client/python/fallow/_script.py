@@ -12,17 +12,17 @@ import io
 import pickle
 import sys
 import types
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from . import _native
 from ._importer import Importer
 from ._modules import is_own
 from ._parts import Fetch, LoadedPart, Parts
 from ._pickler import find_class, forget_class, register_class
-from ._plan import PartOrder, Plan, space_of
+from ._plan import ROOTS, PartOrder, Plan, space_of
 from ._reach import attributes_of
 from ._surroundings import importing
-from ._written import Tree, carry_over, differ, find_written
+from ._written import Tree, carry_over, differ, fill, find_written
 
 _ABSENT = object()
 
@@ -47,10 +47,8 @@ def _is_pythons_own(owner: object, name: object, value: object) -> bool:
 
 
 class Script:
-    def __init__(self) -> None:
-        # It has an entry once a task has imported one of the user's modules, which ends the guard.
-        self._imports: list[None] = []
-        self.importer = Importer(lambda: self._imports.append(None))
+    def __init__(self, on_tasks_import: Callable[[list[Any]], None]) -> None:
+        self.importer = Importer(on_tasks_import)
         self.scalars: dict[str, object] = {}
         """What the plan has for the globals that the last call has replaced."""
         self.task: Any = None
@@ -101,7 +99,7 @@ class Script:
         spaces = [
             owner if isinstance(owner, type) else space_of(owner) for owner, _ in self._owners
         ]
-        self._bindings = _native.Bindings([self._imports, *spaces])
+        self._bindings = _native.Bindings(spaces)
 
     def install(self, serial: int, plan: Plan, fetch: Fetch) -> None:
         self._uninstall()
@@ -122,7 +120,6 @@ class Script:
             for order in plan.parts:
                 self._install_part(order, self._cache.get(order, fetch), owners)
         self.generators = list(map(self.object_at, plan.generators))
-        self._imports.clear()
         self._watch()
         self._serial, self._plan = serial, plan
 
@@ -162,6 +159,12 @@ class Script:
         carried: list[object] = []
         is_in_use = True
         for value, places in zip(part.values, order.variables):
+            keys = [(id(ROOTS), name) for n, name in places if n is not None and owners[n] is ROOTS]
+            for key in [key for key in keys if self._written.get(key, ()) is None][:1]:
+                # What holds the caller's copy gets the contents, and names get the worker's own.
+                fill(value, self._in_use[key])
+                carried.append(value)
+                value, is_in_use = self._in_use[key], False
             for number, name in places:
                 if number is None:
                     self.task = value

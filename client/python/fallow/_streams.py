@@ -33,7 +33,7 @@ def is_generator(value: object) -> bool:
     if isinstance(value, random.Random):
         return not isinstance(value, random.SystemRandom)
     module = sys.modules.get("numpy.random")
-    names = ("Generator", "RandomState", "BitGenerator")
+    names = ("Generator", "RandomState", "BitGenerator", "SeedSequence")
     return module is not None and isinstance(value, tuple(getattr(module, n, ()) for n in names))
 
 
@@ -66,6 +66,9 @@ def reseed(generator: Any, *parts: object) -> None:
     seed = digest_of(*parts)
     if isinstance(generator, random.Random):
         generator.seed(int.from_bytes(seed, "little"))
+    elif hasattr(generator, "n_children_spawned"):  # As a seed it stays the same.
+        state = generator.state | {"n_children_spawned": int.from_bytes(seed[:4], "little") >> 1}
+        generator.__init__(state.pop("entropy"), **state)
     elif hasattr(generator, "seed") and type(_bits_of(generator)).__name__ == "MT19937":
         generator.seed(sys.modules["numpy"].frombuffer(seed, "<u4"))
     else:  # This also renews what `spawn` makes its children from.
@@ -130,6 +133,18 @@ class WorkerStreams:
         # Those that the initializer has made or seeded, with the state that it left them in.
         self._own: dict[int, tuple[object, bytes]] = {}
         self.has_own = False
+        # Those of modules that only tasks have imported.
+        self._adopted: list[tuple[object, bytes]] = []
+        self.call = 0, 0
+        """The number and the place of the one that is running."""
+
+    def adopt(self, generators: list[Any]) -> None:
+        for generator in generators:
+            self._adopted.append((generator, digest_of(state_of(generator))))
+            reseed(*self._adopted[-1], self.call)
+
+    def drop_adopted(self) -> None:
+        self._adopted.clear()
 
     def before_initializer(self) -> None:
         names = filter(has_shared_generator, SHARED)
@@ -153,5 +168,7 @@ class WorkerStreams:
         for generator, seed in seeds:
             if id(generator) not in self._own:
                 reseed(generator, seed, place)
+        for generator, digest in self._adopted:
+            reseed(generator, digest, self.call)
         for generator, digest in self._own.values():
             reseed(generator, digest, number, place)

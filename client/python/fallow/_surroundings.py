@@ -35,15 +35,19 @@ class Interpreter(NamedTuple):
     recursion_limit: int
     locale: str
     environment: dict[str, str]
+    package: str | None
+    """Of a script that was started with -m."""
 
     @classmethod
     def of_caller(cls) -> Interpreter:
         filters = [(*f[:2], (f[2].__module__, f[2].__qualname__), *f[3:]) for f in warnings.filters]
         language = locale.setlocale(locale.LC_ALL)
-        return cls(sys.argv, filters, sys.getrecursionlimit(), language, dict(os.environ))
+        package = getattr(sys.modules["__main__"], "__package__", None)
+        return cls(sys.argv, filters, sys.getrecursionlimit(), language, dict(os.environ), package)
 
     def apply(self) -> None:
         sys.argv[:] = self.argv
+        sys.modules["__main__"].__package__ = self.package
         _set_filters([(*f[:2], _category(*f[2]), *f[3:]) for f in self.filters])
         sys.setrecursionlimit(self.recursion_limit)
         with contextlib.suppress(locale.Error):  # The node may lack it, and so would a job.
@@ -81,10 +85,12 @@ class Surroundings:
         self._path = list(sys.path)
         self.has_errors_for_warnings = any(action == "error" for action, *_ in self._filters)
 
-    def guard(self, bindings: _native.Bindings, snapshots: list[_native.Snapshot]) -> _native.Guard:
+    def guard(
+        self, bindings: _native.Bindings, snapshots: list[_native.Snapshot]
+    ) -> Callable[[], bool]:
         """One that also holds only while there is nothing to restore."""
         lists = _native.Bindings([warnings.filters, sys.path])
-        return _native.Guard(self._directory, [bindings, self._variables, lists], snapshots)
+        return _native.guard(self._directory, [bindings, self._variables, lists], snapshots, [])
 
     def restore(self) -> None:
         os.fchdir(self._directory)

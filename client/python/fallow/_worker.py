@@ -11,6 +11,7 @@ import pickle
 import sys
 import traceback
 import types
+import weakref
 from typing import Any, Callable
 
 from . import _dask, _native
@@ -44,10 +45,10 @@ def _dump_failure(error: BaseException) -> bytes:
     return pickle.dumps((False, (data, summary, where)), PROTOCOL)
 
 
-def _files_being_written() -> list[io.IOBase]:
+def _files_being_written() -> list[weakref.ref[io.IOBase]]:
     kinds = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
     files = [each for each in gc.get_objects() if type(each) in kinds]
-    return [file for file in files if _is_open_on_disk(file)]
+    return [weakref.ref(file) for file in files if _is_open_on_disk(file)]
 
 
 def _is_open_on_disk(file: io.IOBase) -> bool:
@@ -63,12 +64,13 @@ def _never() -> bool:
 
 class Worker:
     def __init__(self) -> None:
-        self._script = Script()
+        self._script = Script(self._on_import)
         self._streams = WorkerStreams()
         self._own_settings: dict[int, object] = {}
         self._stdout = sys.stdout
-        # What the initializer has opened. A worker is killed, so nothing else would flush them.
-        self._files: list[io.IOBase] = []
+        # What the initializer or a module has opened. Nothing else would flush them.
+        self._files: list[weakref.ref[io.IOBase]] = []
+        self._modules_seen = len(sys.modules)
         self._data = memoryview(b"")
         # While the guard holds, all is as the plan of this number wants it.
         self._serial = 0
@@ -115,11 +117,8 @@ class Worker:
                 if extras or script.scalars:
                     self._enter(extras, 0)
                 result = script.task(*args, **kwargs)
-            if len(sys.modules) != script.importer.modules_checked:
-                script.importer.check_versions()
-            for file in self._files:
-                if not file.closed:
-                    file.flush()
+            if len(sys.modules) != self._modules_seen or self._files:
+                self._after_task()
             if type(result) in SCALARS:
                 return pickle.dumps((True, result), PROTOCOL)
             return dump_on_worker((True, result))
@@ -127,8 +126,24 @@ class Worker:
             leave_group()
             return _dump_failure(error)
         finally:
-            if not self._stdout.closed:
+            try:
                 self._stdout.flush()
+            except ValueError:  # A task has closed it.
+                pass
+
+    def _after_task(self) -> None:
+        if len(sys.modules) != self._modules_seen:
+            self._script.importer.check_versions()
+            self._files, self._modules_seen = _files_being_written(), len(sys.modules)
+        for file in (each() for each in self._files):
+            if file is not None and not file.closed:
+                file.flush()
+
+    def _on_import(self, generators: list[Any]) -> None:
+        """Of an own module, by a task."""
+        self._serial = self._modules_seen = 0
+        self._guard = _never
+        self._streams.adopt(generators)
 
     def _run_chunk(self, chunk: list[Any], extras: Any) -> list[object]:
         """Other results than scalars are pickled at once, since the next call may reset them."""
@@ -147,6 +162,7 @@ class Worker:
         if self._script.set_scalars(extras.scalars):
             self._watch()
         repeated = [] if offset else extras.repeated
+        self._streams.call = extras.number, extras.place + offset
         if not (extras.context or repeated or self._streams.has_own):
             return
         settings, shared, seeds = extras.context or (self._settings[0], {}, [])
@@ -165,6 +181,7 @@ class Worker:
         if not self._script.is_ready_for(serial):
             start = HEAD.size + tickets * TICKET_BYTES
             plan = self._data[start : start + length] if length else self._fetch(tickets - 1)
+            self._streams.drop_adopted()
             self._script.install(serial, pickle.loads(plan), self._fetch)
             self._surroundings.restore()
         self._script.importer.check_versions()
@@ -173,7 +190,7 @@ class Worker:
 
     def _watch(self) -> None:
         checks = self._script.checks()
-        self._guard = _never if checks is None else self._surroundings.guard(*checks).holds
+        self._guard = _never if checks is None else self._surroundings.guard(*checks)
 
     def _fetch(self, data: Data) -> Any:
         if isinstance(data, bytes):

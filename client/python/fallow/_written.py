@@ -46,6 +46,22 @@ def find_written(before: object, after: object, depth: int = 0) -> Tree:
     return tree or None
 
 
+def fill(target: Any, source: Any) -> None:
+    """Gives it the contents of one that was written as a whole."""
+    if target is source:
+        return
+    if hasattr(target, "dtype") and getattr(target, "shape", None) == source.shape:
+        target[...] = source
+    elif isinstance(target, (list, bytearray)):
+        target[:] = source
+    elif isinstance(target, set):
+        target.clear()
+        target.update(source)
+    elif (entries := _entries(target)) is not None:
+        entries.clear()
+        entries.update(_entries(source) or {})
+
+
 def carry_over(tree: dict[Any, Tree], source: object, target: object) -> Iterator[object]:
     """Copies what was written from the value in use to the caller's new one, and gives it."""
     old, new = _entries(source), _entries(target)

@@ -262,25 +262,61 @@ class Bindings {
   std::vector<Entry> entries_;
 };
 
-/// All that a worker does between two tasks, unless the first has changed something.
+/// All that either end does between two calls, unless something has changed.
 class Guard {
  public:
-  Guard(int directory, const py::list& bindings, const py::list& snapshots)
-      : directory_(directory), held_(py::make_tuple(bindings, snapshots)) {
+  /// `_native.pyi` says what the arguments are.
+  Guard(int directory, const py::list& bindings, const py::list& snapshots, const py::list& names)
+      : directory_(directory), held_(py::make_tuple(bindings, snapshots, names)) {
     for (const py::handle each : bindings) bindings_.push_back(each.cast<const Bindings*>());
     for (const py::handle each : snapshots) snapshots_.push_back(each.cast<const Snapshot*>());
+    for (const py::handle each : names) {
+      const auto parts = each.cast<py::tuple>();
+      names_.push_back(
+          {parts[0].ptr(), parts[1].ptr(), parts.size() > 2 ? parts[2].ptr() : nullptr});
+    }
   }
 
-  [[nodiscard]] bool holds() const {
-    return fchdir(directory_) == 0 && std::ranges::all_of(bindings_, &Bindings::are_unchanged) &&
-           std::ranges::all_of(snapshots_, &Snapshot::is_unchanged);
+  /// A plain built-in function, since pybind11's dispatch would take longer than the check.
+  static py::object as_function(std::unique_ptr<Guard> guard) {
+    static PyMethodDef method{"holds", call, METH_NOARGS, nullptr};
+    const py::capsule owner(guard.release(), [](void* old) { delete static_cast<Guard*>(old); });
+    return checked(PyCFunction_New(&method, owner.ptr()));
   }
 
  private:
+  struct Name {
+    PyObject* space;
+    PyObject* name;
+    PyObject* value;
+
+    [[nodiscard]] bool is_unchanged() const { return PyDict_GetItem(space, name) == value; }
+  };
+
+  static PyObject* call(PyObject* owner, PyObject* /*none*/) {
+    try {
+      return PyBool_FromLong(
+          static_cast<Guard*>(PyCapsule_GetPointer(owner, nullptr))->holds() ? 1 : 0);
+    } catch (py::error_already_set& error) {
+      error.restore();
+      return nullptr;
+    } catch (const std::bad_alloc&) {
+      return PyErr_NoMemory();
+    }
+  }
+
+  [[nodiscard]] bool holds() const {
+    return (directory_ < 0 || fchdir(directory_) == 0) &&
+           std::ranges::all_of(names_, &Name::is_unchanged) &&
+           std::ranges::all_of(bindings_, &Bindings::are_unchanged) &&
+           std::ranges::all_of(snapshots_, &Snapshot::is_unchanged);
+  }
+
   int directory_;
   py::object held_;
   std::vector<const Bindings*> bindings_;
   std::vector<const Snapshot*> snapshots_;
+  std::vector<Name> names_;
 };
 
 /// Here, since in Python another thread might draw between the read and the write.
@@ -302,9 +338,10 @@ void bind_snapshots(py::module_& module) {
   py::class_<Bindings>(module, "Bindings")
       .def(py::init<const py::iterable&>())
       .def("are_unchanged", &Bindings::are_unchanged);
-  py::class_<Guard>(module, "Guard")
-      .def(py::init<int, const py::list&, const py::list&>())
-      .def("holds", &Guard::holds);
+  module.def("guard", [](int directory, const py::list& bindings, const py::list& snapshots,
+                         const py::list& names) {
+    return Guard::as_function(std::make_unique<Guard>(directory, bindings, snapshots, names));
+  });
   module.def("address_of", address_of);
   module.def("have_same_bytes", have_same_bytes);
   module.def("mark_twister", mark_twister);
