@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <fstream>
 #include <ranges>
 
 #include "client/cli/files.hpp"
@@ -46,20 +47,24 @@ NamedFiles::Fingerprint fingerprint_of(const std::string& path, bool looks_into_
           static_cast<std::uint64_t>(status.st_size)};
 }
 
-/// The words of what may be a shell's script, to which the line is an argument.
+std::string start_of(const std::string& path) {
+  std::string text(1024, '\0');
+  text.resize(
+      static_cast<std::size_t>(std::ifstream(path).read(text.data(), std::ssize(text)).gcount()));
+  return text;
+}
+
+/// The words of what may be a shell's script, but for the logs that it adds to.
 std::vector<std::string> words_within(const std::string& text) {
   std::vector<std::string> words(1);
-  for (const char letter : text) {
+  for (const char letter : replace_all(replace_all(text, ">> ", ">>"), ">>", " \1")) {
     if (std::string_view(" \t\n<>|;&(),`").find(letter) != std::string_view::npos) {
       words.emplace_back();
     } else if (letter != '"' && letter != '\'') {
       words.back() += letter;
     }
   }
-  for (std::string& word : words) {
-    for (const char* argument : {"$0", "$1", "${0}", "${1}"})
-      word = replace_all(word, argument, "{}");
-  }
+  std::erase_if(words, [](const std::string& word) { return word.empty() || word[0] == '\1'; });
   return words;
 }
 
@@ -73,7 +78,8 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease)
   std::string last;
   for (const std::string& argument : pattern_ | std::views::drop(1)) {
     add(argument);
-    for (const std::string& word : words_within(argument)) {
+    for (std::string word : words_within(argument)) {
+      for (const char* line : {"$0", "$1", "${0}", "${1}"}) word = replace_all(word, line, "{}");
       // As in `python -m package.tool`.
       add(std::exchange(last, word) == "-m" ? replace_all(word, ".", "/") + ".py" : word);
     }
@@ -87,7 +93,7 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease)
 }
 
 bool NamedFiles::depends_on_line(std::size_t place) const {
-  return names_.at(place).find("{}") != std::string::npos;
+  return place >= names_.size() || names_[place].find("{}") != std::string::npos;
 }
 
 std::string NamedFiles::line_in(const Words& command) const {
@@ -117,8 +123,12 @@ NamedFiles::Words NamedFiles::paths_in(const Words& command) const {
   const std::string line = line_in(command);
   Words paths{tool.find('/') == std::string::npos ? find_program(tool) : outside(tool),
               outside(line)};
-  for (const std::string& name : names_ | std::views::drop(paths.size())) {
-    const std::string word = replace_all(name, "{}", line);
+  Words words;
+  for (const std::string& name : names_ | std::views::drop(paths.size()))
+    words.push_back(replace_all(name, "{}", line));
+  // The line may be a command, or name several files.
+  if (const Words within = words_within(line); within.size() > 1) append(words, within);
+  for (const std::string& word : words) {
     // As in --input=FILE, @FILE and -fFILE.
     const Words forms{
         word, word.substr(word.find('=') + 1), word.substr(word.find('@') + 1),
@@ -135,8 +145,11 @@ NamedFiles::Words NamedFiles::paths_in(const Words& command) const {
 NamedFiles::State NamedFiles::state_of(const Words& command) const {
   State state;
   // A folder that every line names is likely to be where they all write.
-  for (const std::string& path : paths_in(command))
-    state.push_back(fingerprint_of(path, depends_on_line(state.size())));
+  for (const std::string& path : paths_in(command)) {
+    const std::size_t place = state.size();
+    state.push_back(fingerprint_of(path, place < names_.size() && depends_on_line(place)));
+    if (!state.back().text.empty() && !depends_on_line(place)) state.back().start = start_of(path);
+  }
   return state;
 }
 
@@ -165,7 +178,8 @@ std::string NamedFiles::record_of(const Words& command, const State& before) {
     if (place == kToolsPlace) {
       entry = kNone;
     } else if (!depends_on_line(place)) {
-      const bool is_a_log = was.text.empty() || (was.inode == is.inode && was.size < is.size);
+      const bool is_a_log = was.text.empty() || (was.inode == is.inode && was.size < is.size &&
+                                                 is.start.starts_with(was.start));
       entry = is_a_log ? kAny : kNone;
     } else if (place == kLinesPlace && !was.text.empty() && !is.text.empty()) {
       entry.insert(0, 1, kChangedMeanwhile);

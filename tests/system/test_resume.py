@@ -145,6 +145,17 @@ def test_files_are_known_inside_a_shells_script(cluster):
         assert resume(cluster, b"a\nb\n", *words) == ["b"]
 
 
+def test_files_are_known_inside_lines_that_are_commands(cluster):
+    write(cluster, a="1", b="2")
+    lines = b"echo a >> ran; cat a>a.result\necho b >>ran; cp b b.result"
+    words = ["--output-dir=out", "--", "sh", "-c"]
+    assert [resume(cluster, lines, *words) for _ in range(2)] == [["a", "b"], []]
+    write(cluster, a="changed")
+    assert resume(cluster, lines, *words) == ["a"]
+    (cluster.folder / "b.result").unlink()
+    assert resume(cluster, lines, *words) == ["b"]
+
+
 def test_files_are_known_through_mounts(cluster):
     write(cluster, **{"one/x": "1", "two/x": "2"})
     for folder, text in (("one", "1"), ("two", "2"), ("two", "22")):
