@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import logging
+import math
 import multiprocessing
 import os
 import statistics
@@ -10,6 +11,7 @@ import time
 from typing import Any, Callable
 
 import distributed
+import numpy
 
 import fallow
 
@@ -18,6 +20,10 @@ ROUNDS = 21
 
 def increment(value: int) -> int:
     return value + 1
+
+
+def add_first(value: int, array: Any) -> int:
+    return value + int(array[0])
 
 
 def time_run(submit: Callable[..., Any], trips: int) -> float:
@@ -44,11 +50,15 @@ def main(workers_cpu: int) -> None:
         dashboard_address=None,
         silence_logs=logging.ERROR,
     )
+    ones = numpy.ones(10)
     with pool, dask, fallow.Executor(1) as executor:
         dask.run(pin, 0, {workers_cpu})
         peers: dict[str, tuple[Callable[..., Any], int]] = {
             "ProcessPoolExecutor": (pool.submit, 300),
             "fallow.Executor": (executor.submit, 2000),
+            "  with a list": (lambda _, x: executor.submit(math.fsum, [x, 1]), 2000),
+            "  with a closure": (lambda _, x: executor.submit(lambda: x + 1), 500),
+            "  with an array": (lambda _, x: executor.submit(add_first, x, ones), 500),
             "Dask distributed": (lambda *call: dask.submit(*call, pure=False), 20),
         }
         rounds = [{name: time_run(*peer) for name, peer in peers.items()} for _ in range(ROUNDS)]

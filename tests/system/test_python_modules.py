@@ -150,6 +150,71 @@ def test_a_module_that_only_tasks_import_runs_once_and_repeats_no_draw(check):
     )
 
 
+def test_code_that_is_found_by_name_sees_the_scripts_settings(check):
+    check(
+        """
+        import config, importlib, pandas, pickle
+        config.FILE = "script.py"
+        import model
+        config.FILE, config.SCALE = "later", 3
+        class Local:
+            def scale(self):
+                return config.SCALE
+        pickle.dump([model.Model(None), Local()], open("saved", "wb"))
+        def load():
+            global loaded
+            loaded = pickle.load(open("saved", "rb"))
+            return [each.scale() for each in loaded]
+        for task, expected in [
+            (lambda: importlib.import_module("MODEL".lower()).Model(None).scale(), 3),
+            (lambda: pandas.Series([1]).model.scale(), 3),
+            (lambda: model.path(), os.path.abspath("script.py")),
+            (load, [3, 3]),
+        ]:
+            with fallow.Executor(1) as fresh:
+                assert fresh.submit(task).result() == expected
+        with fallow.Executor(1, load) as fresh:
+            config.SCALE = 4
+            assert fresh.submit(lambda: [each.scale() for each in loaded]).result() == [4, 4]
+        """,
+        config="SCALE, FILE = 1, 'config.py'",
+        model="""
+        import config, os, pandas
+        descriptor = os.fdopen(os.open(config.FILE, os.O_RDONLY), "rb", 0)
+        def path():
+            return os.readlink(f"/proc/self/fd/{descriptor.fileno()}")
+        @pandas.api.extensions.register_series_accessor("model")
+        class Model:
+            def __init__(self, _):
+                pass
+            def scale(self):
+                return config.SCALE
+        """,
+    )
+
+
+def test_a_module_that_a_task_imported_first_follows_the_script_from_then_on(check):
+    check(
+        """
+        import functools, importlib, random
+        def look():
+            import helper
+            return helper.K
+        seen = [call(look)]
+        import helper
+        helper.K = 4
+        seen.append(call(look))
+        open("helper.py", "w").write("K = 222")
+        importlib.reload(helper)
+        assert [*seen, call(look)] == [1, 4, 222]
+        generator = functools.cache(lambda: random.Random(1))
+        with fallow.Executor(1, max_tasks_per_child=2) as fresh:
+            assert len(set(fresh.map(lambda _: generator().random(), range(6)))) == 6
+        """,
+        helper="K = 1",
+    )
+
+
 def test_registries_hooks_and_plugins_work(check):
     check(
         """

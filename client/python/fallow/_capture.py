@@ -47,7 +47,7 @@ class Capture:
         self.store = store
         self.task = store.value_of(function)
         self.plans: dict[object, Any] = {}
-        self._has_cache = self.task.has_cache
+        self.has_cache = self.task.has_cache
         self._contents: dict[tuple[int, object], object] = {}
         self._classes: dict[type, tuple[bytes, Reach]] = {}
         self._values: dict[int, Value] = {}
@@ -80,7 +80,7 @@ class Capture:
         for space, name, held in self._globals:
             if (value := space.get(name, ABSENT)) is not held:
                 is_scripts = space is vars(sys.modules["__main__"])
-                if self._has_cache or not (is_scripts and _is_small(held) and _is_small(value)):
+                if self.has_cache or not (is_scripts and _is_small(held) and _is_small(value)):
                     return None
                 changed[name] = value
         for bindings in self._namespaces.values():
@@ -116,6 +116,8 @@ class Capture:
             for kind in [kind for kind in reach.classes if not is_made_by_import(kind)]:
                 reach.update(self.class_itself(kind)[1])
             reach.add_subclasses()
+            if not is_strict:
+                reach.add_what_is_found_by_name()
             for name in reach.submodules():
                 reach.add(sys.modules[name])
             for variable in [*reach.variables(), *members]:
@@ -129,6 +131,8 @@ class Capture:
                 break
         for namespace in [*reach.classes, *map(vars, reach.whole_namespaces())]:
             self._watch(namespace)
+        if reach.looks_at_all_modules() or reach.unimported():
+            self._watch(sys.modules)
         return list(found.values())
 
     def _watch(self, namespace: object) -> None:
@@ -145,7 +149,7 @@ class Capture:
         if value is not ABSENT and not _is_small(value):
             try:
                 content = self.store.value_of(value)
-                self._has_cache |= content.has_cache
+                self.has_cache |= content.has_cache
                 if content is not self.task:
                     self._values[content.serial] = content
             except Exception as error:

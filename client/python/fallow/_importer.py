@@ -127,6 +127,8 @@ class Importer(importlib.abc.MetaPathFinder):
                 for name in {name for name, _ in then.items() ^ now.items()}:
                     undo.callback(set_variable, name, os.environ.get(name))
                     set_variable(name, then.get(name))
+                for name, values in setting.data.items():
+                    _lend_values(name, values, undo)
             yield
 
     def _is_stale(self, name: str) -> bool:
@@ -164,6 +166,17 @@ class Importer(importlib.abc.MetaPathFinder):
             getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
             sys.modules.pop(module.__name__, None)
         self.of_tasks.clear()
+
+
+def _lend_values(module: str, values: dict[str, object], undo: contextlib.ExitStack) -> None:
+    try:
+        space = vars(importlib.import_module(module))
+    except Exception:  # If the importing module needs it, that fails next.
+        return
+    for name in values.keys() & space.keys():
+        if repr(space[name]) != repr(values[name]):
+            undo.callback(space.__setitem__, name, space[name])
+            space[name] = values[name]
 
 
 def _contents(module: types.ModuleType) -> tuple[object, ...]:

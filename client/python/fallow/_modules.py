@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import hashlib
 import importlib.machinery
 import os
+import pathlib
 import pkgutil
 import sys
 import sysconfig
@@ -25,6 +27,8 @@ class Setting(NamedTuple):
     directory: str
     argv: list[str]
     environment: dict[str, str]
+    data: dict[str, dict[str, object]] = {}
+    """The small, plain globals of the own modules that it names."""
 
 
 class Source(NamedTuple):
@@ -179,21 +183,46 @@ def own_users_of(packages: set[str]) -> list[str]:
         )
         return str(name).partition(".")[0] in packages
 
-    modules = sys.modules.copy() if packages else {}
-    own = [name for name in modules if name != "__main__" and is_own(name) and source_of(name)]
-    return [name for name in own if any(map(is_theirs, list(vars(modules[name]).values())))]
+    own = filter(source_of, own_modules()) if packages else ()
+    return [name for name in own if any(map(is_theirs, list(vars(sys.modules[name]).values())))]
+
+
+def own_modules() -> list[str]:
+    """Those that are imported, but for the script."""
+    return [name for name in sys.modules.copy() if name != "__main__" and is_own(name)]
+
+
+def _is_plain(value: Any, depth: int = 4) -> bool:
+    if type(value) in (dict, list, tuple):
+        parts = [*value, *value.values()] if type(value) is dict else value
+        return len(value) <= 64 and depth > 0 and all(_is_plain(each, depth - 1) for each in parts)
+    is_scalar = type(value) in (type(None), bool, int, float, str, pathlib.PosixPath)
+    return is_scalar and sys.getsizeof(value) <= 1024
+
+
+def _data_named_in(text: bytes) -> dict[str, dict[str, object]]:
+    data = {}
+    for name in _sources.copy():
+        space = getattr(sys.modules.get(name), "__dict__", {})
+        is_whole = space and not getattr(space.get("__spec__"), "_initializing", False)
+        if is_whole and name.rpartition(".")[2].encode() in text:
+            plain = {k: v for k, v in space.copy().items() if k[:2] != "__" and _is_plain(v)}
+            data[name] = copy.deepcopy(plain)
+    return data
 
 
 _last_setting = Setting("", [], {})
 
 
-def _record(name: str, spec: importlib.machinery.ModuleSpec) -> None:
+def _record(name: str, spec: importlib.machinery.ModuleSpec, is_about_to_run: bool) -> None:
     global _last_setting
     with contextlib.suppress(OSError):
         now = Setting(os.getcwd(), list(sys.argv), dict(os.environ))
         _last_setting = _last_setting if now == _last_setting else now
     source = _read(name, spec)
-    _sources[name] = spec, source and source._replace(setting=_last_setting)
+    data = _data_named_in(source.text) if source and is_about_to_run else {}
+    data.pop(name, None)
+    _sources[name] = spec, source and source._replace(setting=_last_setting._replace(data=data))
 
 
 def _was_saved_since_import(spec: importlib.machinery.ModuleSpec) -> bool:
@@ -213,7 +242,7 @@ class _Recorder:
     def find_spec(name: str, path: Any = None, target: Any = None) -> object:
         spec = importlib.machinery.PathFinder.find_spec(name, path, target)
         if spec and spec.has_location and _kind_of(name, spec.origin) == "own":
-            _record(name, spec)
+            _record(name, spec, True)
         return spec
 
 
@@ -224,7 +253,7 @@ def record_imports() -> None:
         if spec and name != "__main__" and is_own(name):
             _sources[name] = spec, None
             if not _was_saved_since_import(spec):
-                _record(name, spec)
+                _record(name, spec, False)
     finders: list[Any] = sys.meta_path
     if importlib.machinery.PathFinder in finders:
         finders.insert(finders.index(importlib.machinery.PathFinder), _Recorder)
@@ -232,6 +261,5 @@ def record_imports() -> None:
 
 def own_sources() -> dict[str, Source | None]:
     """Of those that the caller has imported, and those that `source_of` has found."""
-    imported = [name for name in sys.modules.copy() if is_own(name) and name != "__main__"]
     found = {name: source for name, (_, source) in _sources.items() if source}
-    return found | {name: source_of(name) for name in imported}
+    return found | {name: source_of(name) for name in own_modules()}

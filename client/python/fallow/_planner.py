@@ -60,7 +60,8 @@ class Prepared:
             modules.discard("numpy")  # Seeding it takes longer than a call.
         self.shared_generators = sorted(modules & {"numpy", "random"})
         self.has_context = bool(self.settings or self.shared_generators or self.generators)
-        self.has_context |= reach.imports_by_name() or reach.has_unimported()
+        # These may make generators on the worker.
+        self.has_context |= reach.imports_by_name() or bool(reach.unimported()) or capture.has_cache
         task_part = next(part for part in self._parts if capture.task in part.values)
         self.has_small_task = isinstance(task_part.data, bytes) and not task_part.buffers
         self._last_settings: tuple[object, bytes] = None, b""
@@ -106,7 +107,7 @@ class Prepared:
             self._number_of(sys.modules[name])
         attributes = {self._number_of(kind): attributes_of(kind) for kind in reach.classes}
         modules = None
-        has_more = reach.uses_packages() or reach.imports_by_name() or reach.has_unimported()
+        has_more = reach.uses_packages() or reach.imports_by_name() or reach.unimported()
         if own != ["__main__"] or has_more:
             digest, blob = capture.store.modules()
             modules = digest, self._lend(blob)

@@ -12,7 +12,15 @@ import sys
 import types
 from typing import Any, Iterator, NamedTuple
 
-from ._modules import is_own, is_standard, module_of, modules_in, source_of
+from ._modules import (
+    is_own,
+    is_standard,
+    module_of,
+    modules_in,
+    own_modules,
+    own_users_of,
+    source_of,
+)
 from ._plan import Member
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -25,6 +33,8 @@ _MADE_WITH_THE_CLASS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _OF_THE_CLASS_ITSELF = frozenset(
     {"__module__", "__doc__", "__slots__", "__slotnames__", "_abc_impl", "__annotate_func__"}
 )
+_UNPICKLERS = frozenset({"pickle", "_pickle", "joblib", "dill", "shelve", "torch"})
+_ALL_MODULES = "<all modules>"
 _IS_HEAP_TYPE = 1 << 9
 _METHODS = (types.FunctionType, classmethod, staticmethod, property, functools.cached_property)
 
@@ -196,6 +206,23 @@ class Reach:
             for base in filter(is_made_by_import, (*kind.__mro__, type(kind))):
                 self._add_class(base)
 
+    def add_what_is_found_by_name(self) -> None:
+        """By an import, a pickle or a package. Which of it the code gets at cannot be told."""
+        imports = self.imports_by_name() or "modules" in self._names and "sys" in self._held
+        loads = not self._names.isdisjoint(("load", "loads", "open", "Unpickler"))
+        unpickles = "read_pickle" in self._names or loads and bool(self.modules & _UNPICKLERS)
+        if imports or unpickles:
+            self._names.add(_ALL_MODULES)
+        for name in own_modules() if imports else ():
+            self.modules.add(name)
+            self.add_all_of(name)
+        # A package may have been handed a class, as pandas is an accessor. NumPy takes none.
+        users = own_users_of(self.uses_packages() - {"numpy"})
+        for name in [*own_modules(), "__main__"] if unpickles else users:
+            for value in list(vars(sys.modules[name]).values()):
+                if isinstance(value, type) and value.__module__ == name:
+                    self._add_class(value)
+
     def add_subclasses(self) -> None:
         for kind in list(self.classes) if "__subclasses__" in self._names else ():
             for subclass in type.__subclasses__(kind):
@@ -214,9 +241,12 @@ class Reach:
         packages = {name.partition(".")[0] for name in self.modules}
         return {name for name in packages if not is_own(name) and not is_standard(name)}
 
-    def has_unimported(self) -> bool:
-        """Whether a task may be the first to import one of the user's modules."""
-        return any(name not in sys.modules and source_of(name) for name in self._held)
+    def unimported(self) -> list[str]:
+        """The user's modules that a task may be the first to import."""
+        return [name for name in self._held if name not in sys.modules and source_of(name)]
+
+    def looks_at_all_modules(self) -> bool:
+        return _ALL_MODULES in self._names
 
     def imports_by_name(self) -> bool:
         return not self._names.isdisjoint(("import_module", "__import__"))

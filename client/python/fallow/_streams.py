@@ -135,6 +135,7 @@ class WorkerStreams:
         self.has_own = False
         # Those of modules that only tasks have imported.
         self._adopted: list[tuple[object, bytes]] = []
+        self._cached: collections.deque[tuple[object, bytes]] = collections.deque(maxlen=16)
         self.call = 0, 0
         """The number and the place of the one that is running."""
 
@@ -142,6 +143,10 @@ class WorkerStreams:
         for generator in generators:
             self._adopted.append((generator, digest_of(state_of(generator))))
             reseed(*self._adopted[-1], self.call)
+
+    def adopt_cached(self, generator: object) -> None:
+        self._cached.append((generator, digest_of(state_of(generator))))
+        reseed(*self._cached[-1], self.call)
 
     def drop_adopted(self) -> None:
         self._adopted.clear()
@@ -168,7 +173,7 @@ class WorkerStreams:
         for generator, seed in seeds:
             if id(generator) not in self._own:
                 reseed(generator, seed, place)
-        for generator, digest in self._adopted:
+        for generator, digest in (*self._adopted, *self._cached):
             reseed(generator, digest, self.call)
         for generator, digest in self._own.values():
             reseed(generator, digest, number, place)

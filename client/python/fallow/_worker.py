@@ -22,6 +22,7 @@ from ._reach import SCALARS
 from ._script import Script
 from ._streams import WorkerStreams
 from ._surroundings import Surroundings, apply_settings, importing, read_settings
+from ._wrappers import generator_listeners
 
 # What a message from the start of a worker has room for.
 _LONGEST_PROBLEM = 4000
@@ -66,6 +67,7 @@ class Worker:
     def __init__(self) -> None:
         self._script = Script(self._on_import)
         self._streams = WorkerStreams()
+        generator_listeners.append(self._streams.adopt_cached)
         self._own_settings: dict[int, object] = {}
         self._stdout = sys.stdout
         # What the initializer or a module has opened. Nothing else would flush them.

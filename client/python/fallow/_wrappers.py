@@ -7,6 +7,11 @@ import gc
 import types
 from typing import Any, Callable
 
+from ._streams import is_generator
+
+# On a worker. A generator that is made once, on first use, is as good as a global.
+generator_listeners: list[Callable[[object], None]] = []
+
 CACHED: Any = type(functools.cache(abs))
 _DISPATCHER_CODE = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 
@@ -37,10 +42,18 @@ def _make_cache(
     known: list[object] = []
 
     def call(*args: object, **kwargs: object) -> object:
-        return known.pop() if known else function(*args, **kwargs)
+        if known:
+            return known.pop()
+        result = function(*args, **kwargs)
+        if not (args or kwargs) and is_generator(result):
+            for listener in generator_listeners:
+                listener(result)
+        return result
 
+    # A recursive function must not get twice as deep.
+    is_plain = not results and getattr(getattr(function, "__code__", None), "co_argcount", 1) > 0
     cache = functools.lru_cache(**parameters)(
-        functools.wraps(function)(call) if results else function
+        function if is_plain else functools.wraps(function)(call)
     )
     for args, kwargs, result in results:
         known[:] = [result]
