@@ -1,5 +1,6 @@
 #include "client/cli/named_files.hpp"
 
+#include <glob.h>
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -27,9 +28,28 @@ constexpr std::string_view kAny = "*";
 constexpr std::string_view kNone = "!";
 constexpr char kChangedMeanwhile = '~';
 
+bool is_pattern(const std::string& word) {
+  return word.size() > 1 && word.find_first_of("*?[") != std::string::npos;
+}
+
+NamedFiles::Fingerprint fingerprint_of(const std::string& path, bool looks_into_folders);
+
+NamedFiles::Fingerprint of_matches(const std::string& pattern) {
+  glob_t found{};
+  const bool has_any = glob(pattern.c_str(), 0, nullptr, &found) == 0;
+  std::string all;
+  for (const char* path : std::span(found.gl_pathv, has_any ? found.gl_pathc : 0)) {
+    if (std::error_code ignored; fs::is_regular_file(path, ignored))
+      all += path + fingerprint_of(path, false).text;
+  }
+  globfree(&found);
+  return {all.empty() ? "" : sha256(all).substr(0, 16)};
+}
+
 NamedFiles::Fingerprint fingerprint_of(const std::string& path, bool looks_into_folders) {
   struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return {};
+  if (stat(path.c_str(), &status) != 0)
+    return is_pattern(path) ? of_matches(path) : NamedFiles::Fingerprint();
   std::error_code error;
   std::vector<std::string> parts{fs::read_symlink(path, error)};
   if (S_ISREG(status.st_mode)) {
@@ -70,7 +90,7 @@ std::vector<std::string> words_within(const std::string& text) {
 
 }  // namespace
 
-NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease)
+NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease, const std::string& output_folder)
     : pattern_(std::move(pattern)), names_{pattern_.front(), "{}"} {
   const auto add = [this](const std::string& name) {
     if (!name.empty() && std::ranges::find(names_, name) == names_.end()) names_.push_back(name);
@@ -84,7 +104,10 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease)
       add(std::exchange(last, word) == "-m" ? replace_all(word, ".", "/") + ".py" : word);
     }
   }
-  Words parts{fingerprint_of(lease.container, false).text};
+  // From the output folder, so that both may be moved together.
+  Words parts{
+      fingerprint_of(lease.container, false).text,
+      fs::current_path().lexically_relative(fs::weakly_canonical(fs::absolute(output_folder)))};
   for (const std::string& text : lease.mounts) {
     mounts_.push_back(image::parse_mount(text));
     if (mounts_.back().source != mounts_.back().target) parts.push_back(text);
@@ -135,7 +158,7 @@ NamedFiles::Words NamedFiles::paths_in(const Words& command) const {
         word.starts_with('-') ? word.substr(std::min<std::size_t>(word.size(), 2)) : ""};
     const auto found = std::ranges::find_if(forms, [&](const std::string& form) {
       std::error_code ignored;
-      return fs::exists(outside(form), ignored);
+      return fs::exists(outside(form), ignored) || is_pattern(form);
     });
     paths.push_back(found == forms.end() ? "" : outside(*found));
   }

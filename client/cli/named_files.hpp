@@ -22,7 +22,7 @@ class NamedFiles {
   using State = std::vector<Fingerprint>;
 
   /// `pattern` is the command with a {} for the line.
-  NamedFiles(Words pattern, const LeaseOptions& lease);
+  NamedFiles(Words pattern, const LeaseOptions& lease, const std::string& output_folder);
 
   /// The tool, the line, and what each argument may name: all as paths on this machine.
   [[nodiscard]] Words paths_in(const Words& command) const;
@@ -41,7 +41,7 @@ class NamedFiles {
   Words pattern_;
   Words names_;  ///< The tool, the line, and all that may name a file: each with a {} for the line.
   std::vector<wire::Mount> mounts_;
-  std::string setting_;                            ///< A digest of the mounts and the container.
+  std::string setting_;  ///< A digest of the directory, mounts and container.
   std::pair<std::string, std::string> last_tool_;  ///< Its path and fingerprint, and its digest.
   Words doubtful_;  ///< Lines' own files that changed while they ran.
 };

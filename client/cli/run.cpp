@@ -56,7 +56,9 @@ class ToolTasks final : public Tasks {
     if (options.output_folder.empty()) return;
     std::map<std::size_t, RunFolder::Words> commands;
     for (const Line& line : lines_) commands[line.number] = words_for(line);
-    const auto done = folder_.emplace(options.output_folder, NamedFiles(command_, options.lease))
+    const auto done = folder_
+                          .emplace(options.output_folder,
+                                   NamedFiles(command_, options.lease, options.output_folder))
                           .take_over(commands, options.resumes);
     done_before = std::erase_if(
         lines_, [&](const Line& line) { return std::ranges::binary_search(done, line.number); });

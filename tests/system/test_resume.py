@@ -156,6 +156,19 @@ def test_files_are_known_inside_lines_that_are_commands(cluster):
     assert resume(cluster, lines, *words) == ["b"]
 
 
+def test_files_are_known_by_a_pattern_and_from_the_directory(cluster):
+    script = ["--", "sh", "-c", 'cat "$1"_R*', "sh"]
+    for text in "12":
+        write(cluster, a_R1=text)
+        fallow_run(cluster, b"a", "--output-dir=out", "--resume", *script)
+        assert outputs(cluster) == {"1.out": text}
+    for folder in ("one", "two"):
+        write(cluster, **{f"{folder}/lines": "x"})
+        options = ["--output-dir=../out", "--resume", "--", "sh", "-c", "basename $PWD"]
+        fallow_run(cluster, b"", *options, cwd=cluster.folder / folder)
+        assert outputs(cluster) == {"1.out": f"{folder}\n"}
+
+
 def test_files_are_known_through_mounts(cluster):
     write(cluster, **{"one/x": "1", "two/x": "2"})
     for folder, text in (("one", "1"), ("two", "2"), ("two", "22")):
