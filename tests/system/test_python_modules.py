@@ -229,6 +229,10 @@ def test_registries_hooks_and_plugins_work(check):
         class B(own.Base, key="b"): pass
         class A(own.Base, key="a"): pass
         assert call(lambda: [kind.key for kind in own.Base.__subclasses__()]) == ["b", "a"]
+        import abc, pickle
+        class Shape(abc.ABC): pass
+        class Square(Shape): pass
+        assert type(pickle.loads(call(lambda: pickle.dumps(Square())))) is Square
         def load(name):
             importlib.import_module(f"plugins.{name}")
             return dict(own.KNOWN)

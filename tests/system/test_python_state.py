@@ -186,6 +186,31 @@ def test_generators_that_are_made_for_each_call_give_the_plain_loops_numbers(clu
     )
 
 
+def test_a_generator_that_an_input_picks_from_many_gives_the_plain_loops_numbers(cluster):
+    run(
+        cluster,
+        """
+        import numpy, random, types
+        def make():
+            global modern, models, sequences
+            modern = [numpy.random.default_rng(seed) for seed in range(4)]
+            models = {i: types.SimpleNamespace(generator=random.Random(i)) for i in range(4)}
+            sequences = numpy.random.SeedSequence(1).spawn(4)
+        def draw(i):
+            spawned = numpy.random.default_rng(sequences[i].spawn(2)[1])
+            return modern[i].random(), models[i].generator.random(), spawned.random()
+        make()
+        expected = list(map(draw, range(4)))
+        with fallow.Executor(2) as executor:
+            for size in (1, 3):
+                make()
+                assert list(executor.map(draw, range(4), chunksize=size)) == expected
+            again = [*executor.map(draw, [0, 0, 1]), executor.submit(draw, 0).result()]
+        assert len({number for row in expected + again for number in row}) == 24
+        """,
+    )
+
+
 @pytest.mark.root
 def test_dask_groups_and_shuffles_on_nodes_that_share_no_tmp(site):
     site.manager()

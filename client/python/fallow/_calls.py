@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 import pickle
 import threading
 import types
@@ -13,7 +14,7 @@ from ._pickler import PROTOCOL, Pickler
 from ._plan import Roots, apply
 from ._planner import Prepared, Start
 from ._reach import SCALARS, Reach
-from ._streams import has_shared_generator, is_generator, next_seed, shared_generator
+from ._streams import has_shared_generator, is_generator, next_seed, save, shared_generator, take
 from ._surroundings import Interpreter
 from ._values import LARGE
 from ._wrappers import CACHED
@@ -41,7 +42,7 @@ class _SharingPickler(Pickler):
 class Task:
     """A function with the script as it is now, for one `submit` or all of a map's calls."""
 
-    __slots__ = "_encoder", "capture", "_number", "_scalars", "_context"
+    __slots__ = "_encoder", "capture", "_number", "_scalars", "_context", "_states"
 
     def __init__(self, encoder: Encoder, capture: Capture, scalars: dict[str, object]) -> None:
         self._encoder = encoder
@@ -56,7 +57,9 @@ class Task:
         """With no `kwargs`, `args` has those of many calls. `place` is the first's in its map."""
         if kwargs == {} and SCALARS.issuperset(map(type, args)):
             plan = self.capture.plans[_NO_REACH]
-            return plan, pickle.dumps((args, kwargs, self._extras(plan, place, [])), PROTOCOL)
+            return plan, pickle.dumps(
+                (args, kwargs, self._extras(plan, place, [], (args, kwargs))), PROTOCOL
+            )
 
         pickler = Pickler()
         return self.finish(pickler, pickler.dumps((args, kwargs)), (args, kwargs), place)
@@ -68,17 +71,18 @@ class Task:
         seeds = [(g, next_seed(g)) for g in pickler.generators if not plan.place_of(g)]
         # A generator is the call's own as it is, unless an earlier call has had that very state.
         repeated = [(generator, seed) for generator, seed in seeds if seed[1] > 0]
-        extras = self._extras(plan, place, repeated)
+        extras = self._extras(plan, place, repeated, arguments)
         if repeated or plan.has_any_of(pickler.memo.copy()):
             return plan, b"S" + _SharingPickler(plan).dumps((*arguments, extras))
         rest = pickle.dumps(extras, PROTOCOL)
         return plan, b"".join([b"A", len(rest).to_bytes(8, "little"), rest, data])
 
-    def _extras(self, plan: Prepared, place: int, repeated: list[Any]) -> object:
+    def _extras(self, plan: Prepared, place: int, repeated: list[Any], arguments: Any) -> object:
         """The fields of an `Extras`, or None."""
         if not (plan.has_context or self._scalars or repeated or self._encoder.has_initializer):
             return None
         if plan.has_context and self._context[0] is not plan:
+            self._states = list(map(save, plan.generators)) if plan.keyed else []
             shared = {
                 name: next_seed(shared_generator(name)) if has_shared_generator(name) else None
                 for name in plan.shared_generators
@@ -89,7 +93,21 @@ class Task:
                 list(map(next_seed, plan.generators)),
             )
         context = self._context[1] if plan.has_context else None
-        return self._number, place, self._scalars, context, repeated
+        own = self._own_generators(plan, *arguments) if plan.keyed else {}
+        return self._number, place, self._scalars, context, repeated, own
+
+    def _own_generators(self, plan: Prepared, args: Any, kwargs: Any) -> dict[int, list[Any]]:
+        """One that an argument picks from many is the call's own, as if it were an argument."""
+        seeds, own = self._context[1][2], {}
+        for offset, given in enumerate(args if kwargs is None else [(*args, *kwargs.values())]):
+            keys = [key for key in given if isinstance(key, (str, numbers.Number))]
+            own[offset] = [
+                (number, self._states[number])
+                for key in keys
+                for number in plan.keyed.get(key, ())
+                if take(plan.generators[number], seeds[number])
+            ]
+        return own
 
 
 class Encoder:

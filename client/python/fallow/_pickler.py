@@ -249,6 +249,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if issubclass(kind, tuple) and kind.__bases__ == (tuple,):
             # cloudpickle 2.2.0 gives NamedTuple as the base, which takes no finished class.
             arguments = (*arguments[:2], kind.__bases__, *arguments[3:])
+        state["__module__"] = kind.__module__  # Or it may be that of the metaclass.
         members = {}
         named: Any = kind.__members__ if isinstance(kind, enum.EnumMeta) else {}
         for name, member in named.items():

@@ -52,6 +52,8 @@ class Extras(NamedTuple):
     """The libraries' settings, and the seeds for their generators and for the plan's."""
     repeated: list[tuple[object, object]]
     """Generators among the arguments that need a seed."""
+    own: dict[int, list[tuple[int, object]]]
+    """For each call of a chunk, the numbers and states of the generators that are its own."""
 
 
 def apply(function: Any, args: Any, kwargs: Any) -> Any:

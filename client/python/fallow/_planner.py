@@ -12,6 +12,7 @@ from ._modules import is_own, own_users_of
 from ._pickler import PROTOCOL, Pickler, key_of_class
 from ._plan import HEAD, TICKET_BYTES, Data, PartOrder, Plan, Roots
 from ._reach import Reach, attributes_of, is_made_by_import
+from ._streams import by_key
 from ._surroundings import read_settings, settings_of
 from ._values import Blob, Part, Value, serials
 
@@ -101,6 +102,16 @@ class Prepared:
         self._parts = capture.store.parts_of(variables)
         self._parts.sort(key=lambda part: any(value.has_own_instances for value in part.values))
         self.generators = list({id(g): g for v in variables for g in v.generators}.values())
+
+        # By key, the numbers of those that belong to one input, as in generators[i].
+        numbers = {id(generator): number for number, generator in enumerate(self.generators)}
+        self.keyed: dict[object, list[int]] = {}
+        for value in variables if self.generators[1:] else ():
+            containers = {id(value.value): value.value} | value.objects if value.generators else {}
+            for key, some in by_key(containers.values()).items():
+                self.keyed.setdefault(key, []).extend(
+                    numbers[id(g)] for g in some if id(g) in numbers
+                )
 
         own = sorted(filter(is_own, reach.modules | {"__main__"}))
         for name in own:

@@ -6,12 +6,14 @@ import collections
 import ctypes
 import hashlib
 import importlib
+import itertools
 import os
 import pickle
 import random
 import sys
 import threading
-from typing import Any
+import types
+from typing import Any, Iterable
 
 from . import _native
 
@@ -96,6 +98,7 @@ class _Stream:
         _mark(generator)
         self.state = state_of(generator)
         self.calls = 0
+        self.is_taken = False
 
 
 # For all executors, or two of them would repeat each other.
@@ -114,6 +117,59 @@ def next_seed(generator: object) -> tuple[bytes, int]:
             _forget_one()
         stream.calls += 1
         return stream.digest, stream.calls - 1
+
+
+def by_key(containers: Iterable[object]) -> dict[object, list[Any]]:
+    """The generators that a task gets with `generators[key]` or `models[key].generator`."""
+    found: dict[object, list[Any]] = {}
+    for container in containers:
+        if type(container) in (list, tuple, dict):
+            items: Any = container
+            pairs = items.items() if type(items) is dict else enumerate(items)
+            held = {key: some for key, item in pairs if (some := _generators_in(item))}
+            # Not the fields of one object, nor one generator under many keys.
+            if len({id(some[0]) for some in held.values()}) == len(items) > 1:
+                for key, some in held.items():
+                    found.setdefault(key, []).extend(some)
+    return found
+
+
+def _generators_in(value: Any, depth: int = 3) -> list[Any]:
+    if is_generator(value):
+        return [value]
+    if depth == 0 or isinstance(value, (type, types.ModuleType)):
+        return []
+    parts = value if type(value) in (list, tuple, dict) else getattr(value, "__dict__", ())
+    parts = parts.values() if isinstance(parts, dict) else parts
+    return [
+        each for part in itertools.islice(parts, 64) for each in _generators_in(part, depth - 1)
+    ]
+
+
+def _saver_of(generator: Any) -> Any:
+    return generator if hasattr(generator, "seed") else _bits_of(generator)
+
+
+def save(generator: Any) -> object:
+    is_sequence = hasattr(generator, "n_children_spawned")
+    return generator.state if is_sequence else _saver_of(generator).__getstate__()
+
+
+def restore(generator: Any, state: Any) -> None:
+    if hasattr(generator, "n_children_spawned"):
+        generator.__init__(**state)
+    else:
+        _saver_of(generator).__setstate__(state)
+
+
+def take(generator: object, seed: tuple[bytes, int]) -> bool:
+    """Whether this is the first call to have that state for its own."""
+    with _lock:
+        stream = _streams.get(id(generator))
+        if stream is None or stream.digest != seed[0] or stream.is_taken:
+            return False
+        stream.is_taken = True
+        return True
 
 
 def _forget_one() -> None:

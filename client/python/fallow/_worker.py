@@ -20,7 +20,7 @@ from ._pickler import PROTOCOL, dump_on_worker
 from ._plan import HEAD, TICKET_BYTES, Data, Extras
 from ._reach import SCALARS
 from ._script import Script
-from ._streams import WorkerStreams
+from ._streams import WorkerStreams, restore
 from ._surroundings import Surroundings, apply_settings, importing, read_settings
 from ._wrappers import generator_listeners
 
@@ -160,7 +160,7 @@ class Worker:
         return results
 
     def _enter(self, fields: Any, offset: int) -> None:
-        extras = Extras(*fields or (0, 0, {}, None, []))
+        extras = Extras(*fields or (0, 0, {}, None, [], {}))
         if self._script.set_scalars(extras.scalars):
             self._watch()
         repeated = [] if offset else extras.repeated
@@ -175,6 +175,8 @@ class Worker:
         generators = [*zip(self._script.generators, seeds), *repeated]
         place = extras.place + offset, rank_in_group()
         self._streams.begin_call(shared, generators, extras.number, place)
+        for number, state in extras.own.get(offset, ()):
+            restore(self._script.generators[number], state)
 
     def _install(self) -> None:
         serial, length, tickets = HEAD.unpack_from(self._data)
