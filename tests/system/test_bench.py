@@ -14,6 +14,8 @@ from benchmark import bench, found, report_of
 from needs import need
 from slurm import Slurm
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture(autouse=True)
 def two_cores():

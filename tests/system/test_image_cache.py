@@ -73,7 +73,9 @@ def test_a_build_has_no_network_and_no_more_than_the_leases_memory(cluster):
         + "int f(int x) { X(X(X(X(X(X(x += x * 3;)))))) return x; }"
     )
     code = build(site, "huge", {"f.c": huge}, "source")
-    assert "lack of memory" in refusal(site, code, "level", "--memory=64M")
+    said = refusal(site, code, "level", "--memory=64M")
+    # Whichever comes first of the build's own report and the end of its worker.
+    assert "lack of memory" in said or "ran out of memory at its limit of 64 MiB" in said
 
 
 def test_a_build_that_is_cut_short_is_taken_over_and_leaves_nothing(site):

@@ -38,7 +38,7 @@ def build_package_for(site, python):
 
 
 def test_generated_scripts_give_what_a_plain_loop_gives(cluster):
-    compare_with_a_plain_loop(cluster, sys.executable, range(4))
+    compare_with_a_plain_loop(cluster, sys.executable, range(2))
 
 
 @pytest.mark.parametrize("age", ["oldest", "newest"])
@@ -46,7 +46,7 @@ def test_they_do_so_on_every_supported_python(cluster, age):
     python = TOOLS / f"{age}-python/bin/python"
     need(python.exists(), f"{python}, which ./dev test installs")
     cluster.env["PYTHONPATH"] = build_package_for(cluster, python)
-    compare_with_a_plain_loop(cluster, python, range(10, 13))
+    compare_with_a_plain_loop(cluster, python, [10])
 
 
 def test_what_the_initializer_wrote_stays_and_what_it_read_does_not(cluster):

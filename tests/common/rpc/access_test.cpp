@@ -75,9 +75,9 @@ TEST(Gate, AUserMayKeepOnlySoManyRequestsOpen) {
 
 TEST(Versions, ALaterReleaseThatStillSpeaksOursIsServedAndAMismatchNamesBoth) {
   EXPECT_EQ(rpc::agree_on_version("1", {}), 1U);
-  EXPECT_EQ(rpc::agree_on_version("1-9", "9.0.0"), 1U);
+  EXPECT_EQ(rpc::agree_on_version("1-9", "9.0.0"), 2U);
   EXPECT_FAILS(rpc::agree_on_version("7-9", "9.0.0"), version_mismatch,
-               "(Fallow 9.0.0) speaks protocol 7-9", "(Fallow " FALLOW_VERSION ") speaks 1");
+               "(Fallow 9.0.0) speaks protocol 7-9", "(Fallow " FALLOW_VERSION ") speaks 1-2");
   EXPECT_FAILS(rpc::agree_on_version("x", {}), version_mismatch);
   EXPECT_FAILS(rpc::agree_on_version({}, {}), version_mismatch, "fallow-protocol");
 }
