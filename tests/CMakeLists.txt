@@ -80,7 +80,7 @@ else()
   fallow_guest_test(Suites system transports api idioms groups locked-memory faults)
   set_tests_properties(Guest.Suites PROPERTIES FIXTURES_REQUIRED drilled COST 1000)
   # It needs the daemons, which core_tests leaves out.
-  fallow_guest_test(Bench long bench)
+  fallow_guest_test(Bench long bench long)
 endif()
 
 fallow_test(api_test system/api_calls_test.cpp system/api_lease_test.cpp USES fallow::client)

@@ -8,7 +8,9 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
@@ -141,7 +143,10 @@ void Container::stand_on(const fs::path& folder) {
   for (wire::Mount& mount : mounts) {
     if (!mount.target.starts_with("/tmp/")) mount.target = resolve_in(folder, mount.target);
   }
-  std::ranges::stable_sort(mounts, {}, &wire::Mount::target);
+  // Of two with one target, the later must stay on top.
+  std::multimap<std::string, wire::Mount> by_target;
+  for (const wire::Mount& mount : mounts) by_target.emplace(mount.target, mount);
+  std::ranges::copy(std::views::values(by_target), mounts.begin());
   Container below;
   expose(below, mounts, folder, "");
   put_below(*this, below);
