@@ -30,7 +30,7 @@ endfunction()
 add_executable(fallow-bench
   experiments/calls.cpp experiments/cold.cpp experiments/groups.cpp experiments/idleness.cpp
   experiments/manager.cpp experiments/memory.cpp experiments/peers.cpp experiments/spread.cpp
-  experiments/workloads.cpp main.cpp peers/mpi.cpp programme.cpp stand.cpp study.cpp)
+  experiments/workloads.cpp main.cpp peers/mpi.cpp registry.cpp fixture.cpp bench_run.cpp)
 target_link_libraries(fallow-bench PRIVATE
   fallow::client fallow_bare fallow_client_core fallow_command_line fallow_grpc_peer fallow_report fallow_workloads)
 target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}"
@@ -44,7 +44,7 @@ bench_functions(bench_grpc functions/grpc.cpp USES fallow_far_ends fallow_grpc_p
 bench_functions(bench_workloads functions/workloads.cpp USES fallow_workloads)
 
 # Apart, since protobuf forbids a second copy of libfallow's messages.
-add_executable(fallow-bench-manager peers/manager_main.cpp ../executor/daemon/unsent_file.cpp ../executor/daemon/uplink.cpp)
+add_executable(fallow-bench-manager peers/manager_main.cpp ../executor/service/unsent_file.cpp ../executor/service/manager_client.cpp)
 target_link_libraries(fallow-bench-manager PRIVATE fallow_client_core fallow_executor_core fallow_measure fallow_rpc)
 fallow_off_hot_path(fallow-bench-manager)
 install(TARGETS fallow-bench fallow-bench-manager)

@@ -7,7 +7,7 @@
 
 #include "benchmarks/measure/pairs.hpp"
 #include "common/base/fail.hpp"
-#include "common/base/table.hpp"
+#include "common/cli/table.hpp"
 
 namespace fallow::bench {
 namespace {

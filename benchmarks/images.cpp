@@ -7,8 +7,8 @@
 #include "benchmarks/kernels.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/process.hpp"
-#include "common/base/table.hpp"
 #include "common/base/units.hpp"
+#include "common/cli/table.hpp"
 
 namespace fallow::bench {
 namespace {

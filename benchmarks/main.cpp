@@ -3,10 +3,10 @@
 
 #include <filesystem>
 
-#include "benchmarks/programme.hpp"
-#include "common/base/command_line.hpp"
+#include "benchmarks/registry.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
+#include "common/cli/command_line.hpp"
 #include "common/transport/rendezvous.hpp"
 
 namespace fallow::bench {

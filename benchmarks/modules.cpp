@@ -2,10 +2,10 @@
 // calls|mpi.
 #include "benchmarks/kernels.hpp"
 #include "benchmarks/peers/lines.hpp"
-#include "common/base/conversation.hpp"
+#include "client/tools/cli/coprocess.hpp"
 #include "common/base/mapping.hpp"
-#include "common/base/table.hpp"
 #include "common/base/text.hpp"
+#include "common/cli/table.hpp"
 
 namespace fallow::bench {
 namespace {

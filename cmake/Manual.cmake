@@ -34,6 +34,6 @@ endforeach()
 # bash looks for a command's completion under that command's name.
 list(REMOVE_ITEM programs fallow-hook fallow-image)
 foreach(program ${programs})
-  install(FILES packages/completion.bash RENAME ${program}
+  install(FILES deploy/packages/completion.bash RENAME ${program}
           DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 endforeach()

@@ -12,7 +12,7 @@ fallow_functions(typed tests functions/typed.cpp)
 
 fallow_part(fallow_test_support support/support.cpp USES fallow_base GTest::gmock GTest::gtest_main)
 
-fallow_part(fallow_simulation manager/simulation.cpp USES fallow_executor_core fallow_ledger)
+fallow_part(fallow_simulation unit/manager/simulation.cpp USES fallow_executor_core fallow_ledger)
 fallow_part(fallow_fuzz_targets fuzz/channels.cpp fuzz/targets.cpp
   USES fallow_client_core fallow_executor_core fallow_slurm)
 target_compile_options(fallow_fuzz_targets PRIVATE -O0)
@@ -32,22 +32,22 @@ function(fallow_test name)
 endfunction()
 
 fallow_test(common_test
-  common/base/config_test.cpp common/base/event_loop_test.cpp common/base/host_list_test.cpp
-  common/base/packet_socket_test.cpp
-  common/base/text_test.cpp common/base/units_test.cpp common/rpc/access_test.cpp
-  common/transport/arena_test.cpp common/wasm/folders_test.cpp common/wire/codec_test.cpp
-  common/wire/page_test.cpp
+  unit/common/base/config_test.cpp unit/common/base/event_loop_test.cpp unit/common/net/host_list_test.cpp
+  unit/common/net/packet_socket_test.cpp
+  unit/common/base/text_test.cpp unit/common/base/units_test.cpp unit/common/rpc/access_test.cpp
+  unit/common/transport/arena_test.cpp unit/common/wasm/folders_test.cpp unit/common/wire/codec_test.cpp
+  unit/common/wire/page_test.cpp
   USES fallow_access fallow_config fallow_transport fallow_wasm rapidcheck)
 fallow_test(parts_test
-  client/code_file_test.cpp client/settings_test.cpp client/vigil_test.cpp executor/book_test.cpp
-  executor/code_cache_test.cpp executor/environment_test.cpp executor/output_test.cpp
-  executor/tenancy_test.cpp fuzz/finds_test.cpp manager/fleet_test.cpp manager/ledger_test.cpp
-  manager/simulation_test.cpp manager/slurm_test.cpp manager/usage_test.cpp
+  unit/client/code_file_test.cpp unit/client/settings_test.cpp unit/client/deadlock_detector_test.cpp unit/executor/node_allocator_test.cpp
+  unit/executor/code_cache_test.cpp unit/executor/environment_test.cpp unit/executor/output_test.cpp
+  unit/executor/job_occupancy_test.cpp fuzz/finds_test.cpp unit/manager/pilot_autoscaler_test.cpp unit/manager/scheduler_test.cpp
+  unit/manager/simulation_test.cpp unit/manager/slurm_test.cpp unit/manager/usage_test.cpp
   USES fallow_executor_core fallow_fuzz_targets fallow_simulation fallow_usage rapidcheck)
 fallow_test(image_test
-  client/discovery_test.cpp common/image/choice_test.cpp executor/image_cache_test.cpp
+  unit/client/discovery_test.cpp unit/common/image/choice_test.cpp unit/executor/image_cache_test.cpp
   USES fallow_pack fallow_specialize rapidcheck)
-fallow_test(bench_test benchmarks/statistics_test.cpp benchmarks/workloads_test.cpp
+fallow_test(bench_test unit/benchmarks/statistics_test.cpp unit/benchmarks/workloads_test.cpp
   USES fallow_measure fallow_workloads)
 set(schedules 3000)
 if(FALLOW_SANITIZE)
@@ -56,8 +56,8 @@ endif()
 target_compile_definitions(parts_test PRIVATE
   FALLOW_TESTS="${CMAKE_CURRENT_SOURCE_DIR}" FALLOW_SCHEDULES=${schedules})
 fallow_test(transport_test
-  common/runtime/dispatcher_test.cpp common/runtime/payload_test.cpp
-  common/transport/contract_test.cpp common/transport/handshake_test.cpp support/bare_worker.cpp
+  integration/dispatcher_test.cpp integration/payload_test.cpp
+  integration/contract_test.cpp integration/handshake_test.cpp integration/bare_worker.cpp
   USES fallow_runtime)
 add_dependencies(transport_test fallow-worker)
 
@@ -70,7 +70,7 @@ endforeach()
 # The guest boots once for each of these, and runs the suites. `./dev test-release` runs the long ones.
 function(fallow_guest_test name label)
   add_test(NAME Guest.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-           COMMAND ${rigs}/with-rdma tests/system/in-guest ${PROJECT_BINARY_DIR} ${ARGN})
+           COMMAND ${rigs}/with-rdma tests/vm/run-suites ${PROJECT_BINARY_DIR} ${ARGN})
   set_tests_properties(Guest.${name} PROPERTIES LABELS "${label};guest" TIMEOUT 2460
                        ENVIRONMENT "WITH_RDMA_MEMORY=6G;WITH_RDMA_TIMEOUT=2400")
 endfunction()
@@ -83,10 +83,10 @@ else()
   fallow_guest_test(Bench long bench long)
 endif()
 
-fallow_test(api_test system/api_calls_test.cpp system/api_lease_test.cpp USES fallow::client)
+fallow_test(api_test integration/api/api_calls_test.cpp integration/api/api_lease_test.cpp USES fallow::client)
 fallow_test(idioms_test
-  system/group_test.cpp system/idioms_main.cpp system/map_test.cpp system/memory_test.cpp
-  system/shared_test.cpp system/typed_test.cpp USES fallow::client)
+  integration/api/group_test.cpp integration/api/idioms_main.cpp integration/api/map_test.cpp integration/api/memory_test.cpp
+  integration/api/shared_test.cpp integration/api/typed_test.cpp USES fallow::client)
 add_dependencies(idioms_test tests_typed)
 foreach(transport shm fabric)
   foreach(suite Api Idioms)
@@ -103,7 +103,7 @@ endforeach()
 foreach(transport shm fabric)
   add_test(NAME Python.${transport}
            COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} --
-                   ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/python)
+                   ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/integration/python)
   set_tests_properties(Python.${transport} PROPERTIES TIMEOUT 600 ENVIRONMENT
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1;FALLOW_PROBE=${CMAKE_CURRENT_BINARY_DIR}/probe.so")
 endforeach()
@@ -119,7 +119,7 @@ add_library(mpi_tour OBJECT
   system/programs/tour/collectives.c system/programs/tour/communicators.c system/programs/tour/datatypes.c
   system/programs/tour/main.c system/programs/tour/messages.c)
 add_library(wasm_hazards OBJECT system/programs/hazards.c)
-add_library(wasm_support OBJECT ../client/mpicc/sdk/support.c)
+add_library(wasm_support OBJECT ../client/tools/mpicc/sdk/support.c)
 foreach(target mpi_bridge mpi_mishaps mpi_tour wasm_hazards)
   target_link_libraries(${target} PRIVATE fallow::function MPI::MPI_C)
 endforeach()

@@ -1,5 +1,5 @@
 #include "benchmarks/bare/path.hpp"
-#include "common/base/address.hpp"
+#include "common/net/address.hpp"
 #include "common/transport/fabric/endpoint.hpp"
 
 namespace fallow::bench {

@@ -2,8 +2,8 @@
 #include "benchmarks/functions/calls.hpp"
 
 #include "benchmarks/experiments/experiments.hpp"
+#include "benchmarks/fixture.hpp"
 #include "benchmarks/measure/verbs_counts.hpp"
-#include "benchmarks/stand.hpp"
 
 namespace fallow::bench {
 namespace {

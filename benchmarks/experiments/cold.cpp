@@ -7,11 +7,11 @@
 #include <latch>
 
 #include "benchmarks/experiments/experiments.hpp"
-#include "benchmarks/stand.hpp"
+#include "benchmarks/fixture.hpp"
 #include "common/base/capture.hpp"
+#include "common/base/filesystem.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
-#include "common/base/tree.hpp"
 
 namespace fallow::bench {
 namespace {

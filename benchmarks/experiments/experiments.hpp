@@ -1,6 +1,6 @@
 #pragma once
 
-#include "benchmarks/study.hpp"
+#include "benchmarks/bench_run.hpp"
 
 /// Each measures over the study's transport, and adds its results to the study.
 namespace fallow::bench {

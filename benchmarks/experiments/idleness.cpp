@@ -4,7 +4,7 @@
 
 #include "benchmarks/experiments/experiments.hpp"
 #include "benchmarks/experiments/tasks.hpp"
-#include "benchmarks/stand.hpp"
+#include "benchmarks/fixture.hpp"
 
 namespace fallow::bench {
 

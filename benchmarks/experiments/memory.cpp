@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "benchmarks/experiments/experiments.hpp"
-#include "benchmarks/stand.hpp"
+#include "benchmarks/fixture.hpp"
 #include "common/base/affinity.hpp"
 
 namespace fallow::bench {

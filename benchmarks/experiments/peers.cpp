@@ -1,10 +1,10 @@
 // Fallow beside Open MPI and gRPC, and its baselines beside the usual tools.
 #include "benchmarks/experiments/experiments.hpp"
+#include "benchmarks/fixture.hpp"
 #include "benchmarks/functions/calls.hpp"
 #include "benchmarks/peers/grpc.hpp"
 #include "benchmarks/peers/lines.hpp"
 #include "benchmarks/peers/mpi.hpp"
-#include "benchmarks/stand.hpp"
 #include "common/base/affinity.hpp"
 #include "common/base/capture.hpp"
 #include "common/base/secret.hpp"

@@ -5,7 +5,7 @@
 
 #include "benchmarks/experiments/experiments.hpp"
 #include "benchmarks/experiments/tasks.hpp"
-#include "benchmarks/stand.hpp"
+#include "benchmarks/fixture.hpp"
 #include "common/base/fd.hpp"
 
 namespace fallow::bench {

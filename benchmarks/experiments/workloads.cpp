@@ -1,6 +1,6 @@
 // Real tasks on a worker, beside the same code in the client.
 #include "benchmarks/experiments/experiments.hpp"
-#include "benchmarks/stand.hpp"
+#include "benchmarks/fixture.hpp"
 #include "benchmarks/workloads/workload.hpp"
 
 namespace fallow::bench {

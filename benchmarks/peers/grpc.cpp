@@ -4,10 +4,10 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 
-#include "common/base/address.hpp"
 #include "common/base/clock.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/units.hpp"
+#include "common/net/address.hpp"
 
 namespace fallow::bench {
 namespace {

@@ -6,11 +6,11 @@
 
 #include "benchmarks/measure/machine.hpp"
 #include "benchmarks/measure/pairs.hpp"
-#include "client/lib/private_cluster.hpp"
+#include "client/local/private_cluster.hpp"
+#include "common/base/filesystem.hpp"
 #include "common/base/text.hpp"
-#include "common/base/tree.hpp"
 #include "common/rpc/key.hpp"
-#include "executor/daemon/uplink.hpp"
+#include "executor/service/manager_client.hpp"
 
 namespace fallow::bench {
 namespace {

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "benchmarks/peers/lines.hpp"
-#include "common/base/address.hpp"
 #include "common/base/text.hpp"
+#include "common/net/address.hpp"
 
 namespace fallow::bench {
 namespace {

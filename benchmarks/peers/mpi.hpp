@@ -1,8 +1,8 @@
 #pragma once
 
+#include "benchmarks/bench_run.hpp"
 #include "benchmarks/measure/ranks.hpp"
-#include "benchmarks/study.hpp"
-#include "common/base/conversation.hpp"
+#include "client/tools/cli/coprocess.hpp"
 
 namespace fallow::bench {
 

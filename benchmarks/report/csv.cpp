@@ -2,8 +2,8 @@
 
 #include "benchmarks/report/report.hpp"
 #include "common/base/fail.hpp"
-#include "common/base/table.hpp"
 #include "common/base/text.hpp"
+#include "common/cli/table.hpp"
 
 namespace fallow::bench {
 namespace {

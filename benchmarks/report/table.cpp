@@ -1,4 +1,4 @@
-#include "common/base/table.hpp"
+#include "common/cli/table.hpp"
 
 #include <cmath>
 

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "common/base/fail.hpp"
-#include "common/base/family.hpp"
+#include "common/base/procfs.hpp"
 
 namespace fallow {
 namespace {

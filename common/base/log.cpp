@@ -6,7 +6,7 @@
 #include <atomic>
 #include <nlohmann/json.hpp>
 
-#include "common/base/calendar.hpp"
+#include "common/base/datetime.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "common/memory/shelf.hpp"
-#include "common/post/connector.hpp"
+#include "common/memory/memory_segment.hpp"
+#include "common/transport/connector.hpp"
 
 namespace fallow::memory {
 

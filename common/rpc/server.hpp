@@ -3,7 +3,7 @@
 #include <string>
 
 #include "common/base/event_loop.hpp"
-#include "common/rpc/gate.hpp"
+#include "common/rpc/authenticator.hpp"
 #include "common/rpc/stream.hpp"
 #include "fallow/v1/executor.pb.h"
 #include "fallow/v1/manager.pb.h"

@@ -3,7 +3,7 @@
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/async_stream.h>
 
-#include "common/rpc/gate.hpp"
+#include "common/rpc/authenticator.hpp"
 #include "common/rpc/reactor.hpp"
 
 /// A stream at a daemon's end. Only the servers' adapters include this.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/node/slurm_view.hpp"
+#include "common/resources/slurm_view.hpp"
 #include "fallow/v1/slurm.pb.h"
 
 namespace fallow::rpc {

@@ -9,11 +9,11 @@
 #include <charconv>
 #include <filesystem>
 
-#include "common/base/address.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/locations.hpp"
 #include "common/base/text.hpp"
 #include "common/base/users.hpp"
+#include "common/net/address.hpp"
 
 namespace fallow::rpc {
 namespace {

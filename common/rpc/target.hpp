@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string>
 
-#include "common/base/address.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/handle.hpp"
+#include "common/net/address.hpp"
 
 /// The addresses of daemons.
 namespace fallow::rpc {

@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "common/base/fail.hpp"
-#include "common/transport/exposures.hpp"
+#include "common/transport/mr_cache.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::transport {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "common/base/fd.hpp"
+#include "common/base/fork_guard.hpp"
 #include "common/base/handle.hpp"
-#include "common/base/lineage.hpp"
 #include "common/base/mapping.hpp"
 #include "common/base/units.hpp"
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/base/clock.hpp"
-#include "common/transport/geometry.hpp"
+#include "common/transport/ring_layout.hpp"
 
 namespace fallow::transport {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "common/base/units.hpp"
-#include "common/transport/geometry.hpp"
+#include "common/transport/ring_layout.hpp"
 
 /// Shares out the process's locked-memory limit: half for channels and their queues, half for
 /// payloads, so that Buffers cannot take what the next channel needs.

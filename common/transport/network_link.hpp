@@ -5,8 +5,8 @@
 #include <memory>
 #include <optional>
 
-#include "common/transport/exposures.hpp"
 #include "common/transport/link.hpp"
+#include "common/transport/mr_cache.hpp"
 
 namespace fallow::transport {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/transport/rendezvous.hpp"
-#include "common/transport/shm/doorway.hpp"
+#include "common/transport/shm/unix_listener.hpp"
 
 /// How two processes, neither of which is the other's client, come to hold the two ends of a link.
 namespace fallow::transport {

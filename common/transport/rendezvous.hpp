@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "common/base/port_range.hpp"
+#include "common/net/port_range.hpp"
 #include "common/transport/attempt.hpp"
 #include "common/transport/network_link.hpp"
 #include "common/transport/shm/link.hpp"

@@ -1,6 +1,6 @@
 // The part of Functions that passes on operations on the group and on attached memory.
-#include "common/group/value_types.hpp"
 #include "common/wasm/functions.hpp"
+#include "common/wire/value_types.hpp"
 
 namespace fallow::wasm {
 namespace {

@@ -10,7 +10,7 @@
 #include "common/base/handle.hpp"
 #include "common/base/mapping.hpp"
 #include "common/wasm/compiled.h"
-#include "common/wasm/outline.hpp"
+#include "common/wasm/module_info.hpp"
 
 namespace fallow::wasm {
 

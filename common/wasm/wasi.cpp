@@ -9,8 +9,8 @@
 #include <filesystem>
 #include <ranges>
 
-#include "common/base/address.hpp"
 #include "common/base/text.hpp"
+#include "common/net/address.hpp"
 
 namespace fallow::wasm {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "common/base/clock.hpp"
 #include "common/base/fail.hpp"
-#include "common/base/port_range.hpp"
 #include "common/base/users.hpp"
+#include "common/net/port_range.hpp"
 #include "common/wire/codec.hpp"
 #include "common/wire/frame.hpp"
 #include "common/wire/sandbox.hpp"

@@ -13,8 +13,8 @@
 #include <ranges>
 
 #include "common/base/fail.hpp"
+#include "common/base/filesystem.hpp"
 #include "common/base/text.hpp"
-#include "common/base/tree.hpp"
 
 namespace fallow::executor {
 namespace {

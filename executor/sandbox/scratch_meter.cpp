@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <set>
 
-#include "common/base/family.hpp"
+#include "common/base/procfs.hpp"
 
 namespace fallow::executor {
 namespace {

@@ -6,8 +6,8 @@
 #include "common/base/text.hpp"
 #include "common/wire/codec.hpp"
 #include "common/wire/control.hpp"
+#include "executor/cache/places.hpp"
 #include "executor/sandbox/container.hpp"
-#include "executor/specialize/places.hpp"
 #include "executor/worker/inside.hpp"
 
 namespace fallow::executor {

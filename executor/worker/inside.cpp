@@ -13,8 +13,8 @@
 #include "common/image/elf.hpp"
 #include "common/image/libraries.hpp"
 #include "common/image/needs.hpp"
+#include "executor/cache/places.hpp"
 #include "executor/sandbox/container.hpp"
-#include "executor/specialize/places.hpp"
 
 namespace fallow::executor {
 namespace {

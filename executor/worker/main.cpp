@@ -2,9 +2,9 @@
 
 #include <cstdio>
 
-#include "common/runtime/worker.hpp"
 #include "common/wire/control.hpp"
-#include "executor/specialize/places.hpp"
+#include "common/worker/worker.hpp"
+#include "executor/cache/places.hpp"
 #include "executor/worker/enter.hpp"
 #include "executor/worker/inside.hpp"
 #include "executor/worker/program.hpp"

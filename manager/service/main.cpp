@@ -1,6 +1,6 @@
-#include "common/base/daemon.hpp"
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
+#include "common/cli/daemon.hpp"
 #include "common/rpc/key.hpp"
 #include "common/rpc/target.hpp"
 #include "manager/service/service.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fallow/v1/manager.pb.h"
-#include "manager/ledger/ledger.hpp"
+#include "manager/scheduler/scheduler.hpp"
 #include "manager/usage/record.hpp"
 
 /// Between the protocol's messages and the manager's own types. What comes in is checked.

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "common/base/event_loop.hpp"
-#include "manager/service/levers.hpp"
+#include "common/base/thread_pool.hpp"
+#include "manager/service/messenger.hpp"
 #include "manager/service/settings.hpp"
-#include "manager/slurm/errands.hpp"
 
 namespace fallow::manager {
 

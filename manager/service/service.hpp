@@ -3,11 +3,11 @@
 #include <list>
 
 #include "common/rpc/server.hpp"
-#include "manager/ledger/ledger.hpp"
+#include "manager/scheduler/scheduler.hpp"
 #include "manager/service/pilots.hpp"
-#include "manager/service/resident.hpp"
 #include "manager/service/settings.hpp"
-#include "manager/web/window.hpp"
+#include "manager/service/slurm_monitor.hpp"
+#include "manager/web/web_service.hpp"
 
 namespace fallow::manager {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/rpc/gate.hpp"
-#include "common/web/settings.hpp"
-#include "manager/ledger/ledger.hpp"
+#include "common/http/settings.hpp"
+#include "common/rpc/authenticator.hpp"
+#include "manager/scheduler/scheduler.hpp"
 #include "manager/slurm/lending.hpp"
 #include "manager/slurm/pilot_jobs.hpp"
 

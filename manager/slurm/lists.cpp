@@ -1,8 +1,8 @@
 #include "manager/slurm/lists.hpp"
 
 #include "common/base/fail.hpp"
-#include "common/base/host_list.hpp"
 #include "common/base/text.hpp"
+#include "common/net/host_list.hpp"
 
 namespace fallow::manager::slurm {
 namespace {

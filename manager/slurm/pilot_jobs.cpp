@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "common/base/calendar.hpp"
 #include "common/base/config.hpp"
+#include "common/base/datetime.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 #include "manager/slurm/fields.hpp"

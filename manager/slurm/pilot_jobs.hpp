@@ -2,7 +2,7 @@
 
 #include "common/base/locations.hpp"
 #include "manager/slurm/controller.hpp"
-#include "manager/slurm/fleet.hpp"
+#include "manager/slurm/pilot_autoscaler.hpp"
 
 namespace fallow::manager::slurm {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "common/node/slurm_view.hpp"
+#include "common/resources/slurm_view.hpp"
 
 /// What Slurm says of the cluster. Times are seconds since 1970.
 namespace fallow::manager::slurm {

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/base/calendar.hpp"
+#include "common/base/datetime.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
 

@@ -1,6 +1,6 @@
 #include "manager/usage/recorder.hpp"
 
-#include "common/base/calendar.hpp"
+#include "common/base/datetime.hpp"
 #include "common/base/log.hpp"
 
 namespace fallow::manager {

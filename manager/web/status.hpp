@@ -1,8 +1,8 @@
 #pragma once
 
-#include "manager/ledger/ledger.hpp"
+#include "manager/scheduler/scheduler.hpp"
 #include "manager/usage/recorder.hpp"
-#include "manager/web/journal.hpp"
+#include "manager/web/event_log.hpp"
 
 namespace fallow::manager {
 

@@ -2,8 +2,8 @@
 #include <future>
 #include <list>
 
-#include "common/runtime/channel.hpp"
-#include "common/runtime/server.hpp"
+#include "client/call/channel.hpp"
+#include "common/worker/server.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace fallow::fuzz {

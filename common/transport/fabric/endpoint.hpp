@@ -3,9 +3,9 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 
-#include "common/transport/exposures.hpp"
 #include "common/transport/fabric/library.hpp"
 #include "common/transport/fabric/providers.hpp"
+#include "common/transport/mr_cache.hpp"
 
 namespace fallow::transport::fabric {
 

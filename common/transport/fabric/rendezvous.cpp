@@ -1,7 +1,7 @@
 #include "common/transport/fabric/rendezvous.hpp"
 
-#include "common/base/address.hpp"
 #include "common/base/secret.hpp"
+#include "common/net/address.hpp"
 #include "common/transport/fabric/link.hpp"
 #include "common/wire/codec.hpp"
 

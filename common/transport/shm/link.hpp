@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/base/packet_socket.hpp"
+#include "common/net/packet_socket.hpp"
 #include "common/transport/arena.hpp"
 #include "common/transport/link.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "common/transport/shm/doorway.hpp"
+#include "common/transport/shm/unix_listener.hpp"
 
 namespace fallow::transport::shm {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "common/base/address.hpp"
+#include "common/net/address.hpp"
 #include "common/transport/rendezvous.hpp"
 #include "common/transport/verbs/domain.hpp"
 

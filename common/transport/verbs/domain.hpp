@@ -2,7 +2,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "common/transport/exposures.hpp"
+#include "common/transport/mr_cache.hpp"
 
 namespace fallow::transport::verbs {
 

@@ -2,7 +2,7 @@
 
 #include <fallow/function.h>
 
-#include <fallow/detail/loan.hpp>
+#include <fallow/detail/borrowed_span.hpp>
 #include <fallow/lease.hpp>
 #include <functional>
 #include <typeinfo>

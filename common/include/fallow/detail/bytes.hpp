@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <fallow/detail/loan.hpp>
+#include <fallow/detail/borrowed_span.hpp>
 #include <fallow/error.hpp>
 #include <new>
 #include <span>

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "client/api/lease_handle.hpp"
+
+namespace fallow::detail {
+
+inline runtime::Policy policy_of(const CallOptions& options) {
+  return {options.timeout, options.retries, options.repeatable};
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_calls(bool is_inherited) {
+  if (is_inherited)
+    fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's lease");
+  fail(ErrorCode::invalid_argument, "this Function has been moved from");
+}
+
+inline runtime::Dispatcher& dispatcher_of(const std::shared_ptr<LeaseState>& lease) {
+  if (!lease || lease->is_inherited()) [[unlikely]]
+    refuse_calls(lease != nullptr);
+  return lease->dispatcher();
+}
+
+inline Time deadline_after(Duration limit) {
+  return limit >= kForever ? Time::max() : Clock::now() + std::max(limit, Duration(0));
+}
+
+/// Not a member of the Job, since a Call is told of it as it is made.
+struct SmallPayloads {
+  SmallPayloads() {}  // NOLINT(modernize-use-equals-default): that would zero them for each call.
+
+  alignas(16) std::array<std::byte, kSmallBytes> small_input;
+  alignas(16) std::array<std::byte, kSmallBytes> small_reply;
+};
+
+/// A submitted call, which must stay in one place while its Pending moves.
+class Job final : SmallPayloads, public runtime::Call {
+ public:
+  Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, ByteView in, ByteSpan out,
+      const CallOptions& options)
+      : Call(number, in, out, policy_of(options)), lease(std::move(new_lease)) {}
+  Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, Parcel& parcel,
+      const CallOptions& options);
+
+  static void* operator new(std::size_t size);
+  static void operator delete(void* memory);
+
+  std::shared_ptr<LeaseState> lease;
+  bool is_taken = false;  ///< Its reply has been handed over.
+
+ private:
+  Buffer own_input_;
+  std::vector<Loan> own_loans_;
+};
+
+}  // namespace fallow::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "client/api/settings.hpp"
+#include "client/call/progress_thread.hpp"
+#include "client/local/private_cluster.hpp"
+#include "common/base/fork_guard.hpp"
+#include "common/rpc/client.hpp"
+
+namespace fallow::detail {
+
+/// Like make_shared, except that a forked child never destroys the object.
+template <class T, class... Args>
+std::shared_ptr<T> make_for_this_process(Args&&... args) {
+  return {new T(std::forward<Args>(args)...), [lineage = Lineage()](T* object) {
+            if (!lineage.is_inherited()) delete object;
+          }};
+}
+
+/// What a Client and its leases share.
+class Connection : Pinned {
+ public:
+  explicit Connection(client::Settings settings = client::Settings::find());
+
+  [[nodiscard]] bool is_inherited() const { return lineage_.is_inherited(); }
+  rpc::Client& rpc() { return *rpc_; }
+  [[nodiscard]] const std::shared_ptr<runtime::Attendant>& attendant() const { return attendant_; }
+
+ private:
+  Lineage lineage_;
+  std::shared_ptr<client::PrivateCluster> cluster_;
+  std::unique_ptr<rpc::Client> rpc_;
+  std::shared_ptr<runtime::Attendant> attendant_;
+};
+
+}  // namespace fallow::detail

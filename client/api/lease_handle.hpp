@@ -1,0 +1,102 @@
+#pragma once
+
+#include <fallow/detail/core.hpp>
+#include <mutex>
+
+#include "client/api/connection.hpp"
+#include "client/call/dispatcher.hpp"
+#include "client/code/own_program.hpp"
+#include "client/group/group_membership.hpp"
+#include "client/lease/lease_spec.hpp"
+#include "client/lease/renewer.hpp"
+
+namespace fallow::client {
+class Keeper;
+}
+
+namespace fallow::detail {
+
+template <class T>
+T& present(const std::shared_ptr<T>& pointer, const char* what) {
+  if (!pointer) fail(ErrorCode::invalid_argument, "this {} has been moved from", what);
+  if (pointer->is_inherited())
+    fail(ErrorCode::invalid_argument, "a forked child cannot use its parent's {}", what);
+  return *pointer;
+}
+
+/// What a Lease, its Functions and their calls share. After a release it only refuses calls.
+class LeaseState : Pinned {
+ public:
+  /// A memory lease has a depot in place of its roster.
+  LeaseState(client::Plan plan, const std::shared_ptr<Connection>& connection,
+             const Binding& binding, const std::shared_ptr<client::Depot>& depot = nullptr);
+  ~LeaseState();
+
+  runtime::Dispatcher& dispatcher() { return dispatcher_; }
+  [[nodiscard]] const std::string& id() const { return id_; }
+  /// Those that say what it has, and not what its workers start with.
+  [[nodiscard]] const LeaseOptions& options() const { return options_; }
+  [[nodiscard]] bool is_guest() const { return is_guest_; }
+  client::Roster& roster() { return roster_; }
+  /// Held for the whole of a group call.
+  std::timed_mutex& group_turn() { return group_turn_; }
+  std::uint16_t find_function(std::string_view name);
+  [[nodiscard]] std::uint16_t find_task(std::size_t enrolled) const {
+    if (program_ == nullptr) refuse_task();
+    return program_->function_of(enrolled);
+  }
+  [[nodiscard]] const std::string& token() const;
+  Buffer buffer(std::size_t size) { return to_buffer(arena_->allocate(size), size); }
+  /// Empty if workers reach `bytes` as well as they are.
+  Buffer reachable_copy(ByteView bytes);
+  [[nodiscard]] const std::shared_ptr<transport::Arena>& arena() const { return arena_; }
+  static Buffer to_buffer(transport::Block block, std::size_t size);
+
+  /// A forked child's copy must leave the calls and the workers alone.
+  [[nodiscard]] bool is_inherited() const { return lineage_.is_inherited(); }
+
+  std::vector<WorkerInfo> workers();
+  Milestones milestones();
+  void flush_output();
+  Duration time_left();
+  void extend(Duration more);
+  /// Calls with this timeout may follow.
+  void expect_timeout(Duration timeout);
+  /// The lease is renewed for as long as what this returns is kept.
+  std::shared_ptr<void> keep_renewed();
+  void note_call() {
+    if (!was_used_.load(std::memory_order_relaxed)) was_used_ = true;
+  }
+  void release() noexcept;
+
+ private:
+  runtime::Dispatcher::Petitions petitions();
+  void start_renewing();
+  [[noreturn]] void refuse_task() const;
+
+  std::string id_;
+  LeaseOptions options_;
+  std::string code_name_;
+  std::string token_;
+  bool is_guest_;
+  const client::OwnProgram* program_;  ///< Null unless the lease runs its lambdas.
+  bool renews_;
+  std::atomic<bool> was_used_{false};
+  std::shared_ptr<int> renewals_ = std::make_shared<int>();
+  std::atomic<Duration> shortest_timeout_{Duration::max()};
+  Lineage lineage_;
+  std::shared_ptr<transport::Arena> arena_ = std::make_shared<transport::Arena>();
+  std::unique_ptr<EventLoop> loop_ = std::make_unique<EventLoop>();
+  /// Set before any worker can be complained of, and used on the keeper's thread alone.
+  std::atomic<client::Keeper*> listener_{nullptr};
+  runtime::Dispatcher dispatcher_;
+  client::Roster roster_;
+  std::timed_mutex group_turn_;
+  std::mutex keeper_mutex_;
+  std::unique_ptr<client::Keeper> keeper_;
+  std::mutex renewer_mutex_;
+  bool is_released_ = false;
+  std::optional<client::Renewer> renewer_;
+};
+
+}  // namespace fallow::detail

@@ -1,0 +1,54 @@
+// The library in a program that is its own workers' code.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "client/code/own_program.hpp"
+#include "common/worker/worker.hpp"
+
+namespace fallow {
+namespace {
+
+[[noreturn]] void become_worker(std::span<const detail::Entry> entries, detail::Entry init) {
+  // The destructors of the program's statics may take it that main has run.
+  _exit(runtime::resume_worker(
+      [&](const wire::Load& order) { return runtime::adopt_entries(order, entries, init); }));
+}
+
+}  // namespace
+
+void serve_if_worker() {
+  const client::OwnProgram& program = client::OwnProgram::survey();
+  if (runtime::is_launched()) become_worker(program.entries(), nullptr);
+}
+
+namespace detail {
+
+void Core::serve(Entry function, Entry init) {
+  if (!runtime::is_launched())
+    fail(ErrorCode::invalid_argument, "only fallow-executor starts a worker");
+  become_worker({&function, 1}, init);
+}
+
+std::size_t Core::enrol(const std::type_info& name, Entry entry) {
+  return client::OwnProgram::enrol(name, entry);
+}
+
+std::uint64_t Core::locate(const void* function) {
+  return client::OwnProgram::get().locate(function);
+}
+
+void Core::check_capture(std::uintptr_t word) {
+  unsigned char is_resident = 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (mincore(reinterpret_cast<void*>(word - word % page_size()), 1, &is_resident) != 0) return;
+  fail(ErrorCode::invalid_argument,
+       "the lambda has captured a pointer ({:#x}), which points at nothing on a worker. It may be "
+       "`this`, a span, a string_view, a char* or a function, or a member that was never "
+       "initialised. Copy the values to local variables, or pass the data as an argument",
+       word);
+}
+
+void* Core::resolve(std::uint64_t location) { return client::OwnProgram::get().resolve(location); }
+
+}  // namespace detail
+}  // namespace fallow

@@ -1,0 +1,451 @@
+#include "client/call/channel.hpp"
+
+#include <mutex>
+
+#include "common/base/spin_backoff.hpp"
+#include "common/base/text.hpp"
+#include "common/transport/exact_link.hpp"
+#include "common/wire/limits.hpp"
+
+namespace fallow::runtime {
+namespace {
+
+using transport::Block;
+using wire::Head;
+using wire::Kind;
+using wire::Place;
+using wire::Reference;
+using wire::require;
+
+void say_once_that_payloads_stream(bool at_client) {
+  static std::once_flag once;
+  std::call_once(once, [at_client] {
+    notice("large payloads are copied through a small window, which is slower, because " +
+           (at_client
+                ? transport::locked_memory_advice()
+                : "a worker cannot lock memory for them. Raise `ulimit -l` for its executor"));
+  });
+}
+
+template <transport::Link Link>
+class ChannelOver final : public Channel {
+ public:
+  ChannelOver(std::unique_ptr<Link> link, Setting setting)
+      : Channel(link->geometry(), std::move(setting)), link_(std::move(link)) {}
+
+  std::size_t exchange(const Ask& ask) noexcept override {
+    const auto& [function, input, output] = ask;
+    Link& link = *link_;
+    const unsigned slot = flights_.next_slot();
+    try {
+      if (Head& head = link.compose(slot);
+          wire::copy_tiny(head.tiny.data(), input.data(), input.size())) [[likely]] {
+        head.open(function, Kind::call, wire::kStay);
+        head.size = input.size();
+        head.capacity = output.size();
+        link.send(slot, 0);
+      } else {
+        send_in_body(slot, ask);
+      }
+      const Head* head = link.poll(slot);
+      if (head == nullptr) head = spin_on(slot);
+      if (head == nullptr) head = outlast_wake_up(slot);
+      if (head == nullptr) return kUnfinished;
+      const std::size_t size = head->size;
+      if (head->kind != Kind::done || size > output.size() ||
+          !copy_inline(*head, slot, output.data(), size)) [[unlikely]]
+        return kUnfinished;
+      link.consume(slot);
+      flights_.count_exchange();
+      return size;
+    } catch (...) {
+      return keep_failure();
+    }
+  }
+
+  void adopt(Call& call) override {
+    flights_.board(call);
+    if (exchange_failure_) std::rethrow_exception(exchange_failure_);
+  }
+
+  void start(Call& call) override {
+    Flight& flight = flights_.next();
+    Request request{
+        .function = call.function, .flags = flags_for(call), .capacity = capacity_of(call)};
+    try {
+      if (!call.loans.empty()) write_tickets(call);
+      if (call.output.size() > kSmall) offer_room(flight, call, request);
+      if (call.input.size() > kSmall) offer_input(flight, call, request);
+    } catch (const Error& error) {
+      flights_.clear(flight);
+      call.fail(error);
+      return;
+    }
+    flights_.board(call);
+    if (call.is_of_group()) put_standing(link_->compose(flight.slot), call.standing);
+    send_call(flight.slot, request, call.input);
+  }
+
+  bool poll() override {
+    bool any = flights_.apply_recall();
+    while (!idle()) {
+      const Head* head = link_->poll(expected_slot());
+      if (head == nullptr) break;
+      handle(*head);
+      any = true;
+    }
+    return any;
+  }
+
+  bool spin() override { return !idle() && spin_on(expected_slot()) != nullptr && poll(); }
+
+  void sleep(Duration timeout) override { link_->sleep(expected_slot(), timeout); }
+  int arm() override { return link_->arm(); }
+  void interrupt() override { link_->interrupt(); }
+
+  std::vector<Orphan> close(bool is_fenced) override {
+    try {
+      // A provider may need a few turns to hand over what it has already received.
+      for (int turn = 0; turn < 4; ++turn) poll();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the reason is known already.
+    }
+    // That fence kills the worker, which its other clients would rather it did not.
+    const bool is_needless = Link::kSharesMemory && flights_.is_shared() &&
+                             (is_fenced || idle() || oldest().call == nullptr);
+    if (!is_needless) link_->fence();
+    std::vector<Orphan> orphans;
+    while (!idle()) {
+      if (oldest().call != nullptr) orphans.push_back({oldest().call, flights_.oldest_number()});
+      flights_.land();
+    }
+    return orphans;
+  }
+
+ private:
+  struct Request {
+    std::uint16_t function = 0;
+    std::uint8_t flags = 0;
+    std::size_t capacity = 0;
+    Reference input{};
+    Reference room{};
+  };
+
+  [[nodiscard]] const transport::Geometry& geometry() const { return link_->geometry(); }
+  Flight& oldest() { return flights_.oldest(); }
+  unsigned expected_slot() {
+    return oldest().streamed < oldest().to_stream ? geometry().window() : oldest().slot;
+  }
+  std::uint8_t flags_for(const Call& call) {
+    if (!call.is_pipelined) return call.is_of_group() ? wire::kStay | wire::kOfGroup : wire::kStay;
+    // Reading the clock twice would take longer than such a call, so one in eight stands for all.
+    // Steps of the golden ratio fall in with no pattern of calls.
+    constexpr std::uint32_t kGolden = 0x9E3779B9;
+    const bool is_tiny = flights_.catalog().cost(call.function) < 1us;
+    return is_tiny && (phase_ += kGolden) > UINT32_MAX / 8 ? 0 : wire::kTimed;
+  }
+  static std::size_t capacity_of(const Call& call) {
+    return call.takes_any_size ? limits::kPayload : std::min(call.output.size(), limits::kPayload);
+  }
+
+  [[gnu::always_inline]] const Head* spin_on(unsigned slot) {
+    for (int i = 0; i < Link::kBlindPolls; ++i) {
+      relax_cpu();
+      if (const Head* head = link_->poll(slot)) return head;
+    }
+    return nullptr;
+  }
+
+  /// A reply from a network, or from a worker that slept, should need no bookkeeping either.
+  [[gnu::noinline]] const Head* outlast_wake_up(unsigned slot) {
+    for (Patience patience(100us); patience.keep_polling();) {
+      if (const Head* head = spin_on(slot)) return head;
+    }
+    return nullptr;
+  }
+
+  // Sending.
+
+  [[gnu::noinline]] void send_in_body(unsigned slot, const Ask& ask) {
+    send_call(slot, {.function = ask.function, .flags = wire::kStay, .capacity = ask.output.size()},
+              ask.input);
+  }
+
+  [[gnu::noinline]] std::size_t keep_failure() noexcept {
+    exchange_failure_ = std::current_exception();
+    return kUnfinished;
+  }
+
+  [[gnu::always_inline]] void send_call(unsigned slot, const Request& request, ByteView input) {
+    std::uint8_t flags = request.flags;
+    const bool is_inline = (flags & (wire::kByReference | wire::kStreamed)) == 0;
+    const bool in_body = is_inline && input.size() > wire::tiny_input_bytes(flags);
+    if (in_body) {
+      flags |= wire::kInBody;
+      std::memcpy(link_->outbox(slot), input.data(), input.size());
+    }
+    Head& head = link_->compose(slot);
+    head.open(request.function, Kind::call, flags);
+    head.size = input.size();
+    head.capacity = request.capacity;
+    if (is_inline && !in_body) wire::copy_tiny(head.tiny.data(), input.data(), input.size());
+    if (!is_inline) put_reference(head, Place::input, request.input);
+    if ((flags & wire::kHasRoom) != 0) put_reference(head, Place::room, request.room);
+    link_->send(slot, in_body ? input.size() : 0);
+  }
+
+  /// Whether copying through the slot is the best way for a payload that has no better one.
+  [[nodiscard]] bool fits_slot(std::size_t size) const { return size <= geometry().body_bytes(); }
+
+  /// How the worker reaches the caller's own memory, if it can.
+  std::optional<Reference> reach(ByteView bytes) {
+    const transport::Pool* pool = flights_.staging().arena().find(bytes);
+    return pool == nullptr ? std::nullopt : expose(*pool, bytes.data());
+  }
+
+  std::optional<Reference> expose(const transport::Pool& pool, const std::byte* bytes) {
+    const auto reference = link_->expose(pool, bytes);
+    if (!reference) say_once_that_payloads_stream(true);
+    return reference;
+  }
+
+  std::optional<Reference> reach_directly(ByteView bytes) {
+    if constexpr (Link::kSharesMemory) {
+      // The function would see this very address, and is promised an aligned one.
+      return reinterpret_cast<std::uintptr_t>(bytes.data()) % 16 == 0 ? reach(bytes) : std::nullopt;
+    } else {
+      return fits_slot(bytes.size()) ? std::nullopt : reach(bytes);
+    }
+  }
+
+  std::optional<Reference> stage(Block& block, std::size_t size) {
+    block = flights_.staging().take(size);
+    const auto reference = reach({block.data(), size});
+    if (!reference) flights_.staging().give_back(block);
+    return reference;
+  }
+
+  void write_tickets(Call& call) {
+    call.keep_loans();
+    static_assert(sizeof(wire::Ticket) == detail::kTicketBytes);
+    wire::Ticket ticket;
+    for (const detail::Loan& loan : call.loans) {
+      const auto where = reach(loan.bytes);
+      ticket.where = where.value_or(Reference());
+      ticket.size = loan.bytes.size();
+      ticket.is_reachable = where ? 1 : 0;
+      ticket.is_writable = loan.is_writable ? 1 : 0;
+      std::memcpy(const_cast<std::byte*>(&call.input[loan.ticket_at]), &ticket, sizeof ticket);
+      ++ticket.number;
+    }
+  }
+
+  void offer_room(Flight& flight, const Call& call, Request& request) {
+    const ByteSpan output = call.output.first(request.capacity);
+    auto where = reach_directly(output);
+    if (!where && !fits_slot(output.size()) && output.size() <= Staging::kLargestKept) {
+      where = stage(flight.staged_room, output.size());
+    }
+    if (!where) return;  // The worker asks, if the reply turns out to need it.
+    flight.room = {flight.staged_room ? flight.staged_room.data() : output.data(), output.size()};
+    request.flags |= wire::kHasRoom;
+    request.room = *where;
+  }
+
+  void offer_input(Flight& flight, const Call& call, Request& request) {
+    const ByteView input = call.input;
+    if (input.size() > limits::kPayload) {
+      fail(ErrorCode::limit_exceeded, "an input of {} is past the limit of {}: split the data",
+           format_bytes(input.size()), format_bytes(limits::kPayload));
+    }
+    // The input must not change under the function as it writes its reply.
+    const bool is_shared = Link::kSharesMemory && overlap(input, flight.room);
+    auto where = is_shared ? std::nullopt : reach_directly(input);
+    if (!where && fits_slot(input.size())) return;
+    if (!where && (Link::kSharesMemory || input.size() <= Staging::kLargestKept)) {
+      where = stage(flight.staged_input, input.size());
+      if (where) std::memcpy(flight.staged_input.data(), input.data(), input.size());
+    }
+    flight.offered_input = where.has_value();
+    request.flags |= where ? wire::kByReference : wire::kStreamed;
+    request.input = where.value_or(Reference());
+  }
+
+  // Receiving.
+
+  /// The head is copied, so that what is checked is what is used.
+  void handle(Head head) {
+    Flight& flight = oldest();
+    const unsigned slot = expected_slot();
+    require((slot == geometry().window()) == (head.kind == Kind::reply_chunk), "a stray frame");
+    link_->consume(slot);
+    if (head.kind == Kind::skipped)
+      return require(flights_.land_skipped(), "a skip that nobody asked for");
+    require(flight.call != nullptr, "an answer to a call that was recalled");
+    switch (head.kind) {
+      case Kind::done: return take_reply(flight, head);
+      case Kind::want_input:
+        if (flight.offered_input) say_once_that_payloads_stream(false);
+        return send_chunk(flight.call->input, head.size);
+      case Kind::want_loan: return send_chunk(loan_in(head).bytes, head.size);
+      case Kind::return_loan:
+        require(loan_in(head).is_writable, "a change to what it may only read");
+        return begin_stream(flight, loan_in(head).bytes);
+      case Kind::want_room: return make_room(flight, head);
+      case Kind::reply_chunk: return take_chunk(flight, head.size);
+      default: return take_failure(flight, head);
+    }
+  }
+
+  /// Returns false unless the payload came in the slot.
+  [[gnu::always_inline]] bool copy_inline(const Head& head, unsigned slot, std::byte* into,
+                                          std::size_t size) {
+    if (head.flags == 0) [[likely]]
+      return wire::copy_tiny(into, head.tiny.data(), size);
+    if (head.flags != wire::kInBody || !fits_slot(size)) return false;
+    std::copy_n(link_->inbox(slot), size, into);
+    return true;
+  }
+
+  void take_reply(Flight& flight, const Head& head) {
+    Call& call = *flight.call;
+    require(head.size <= capacity_of(call), "a reply that is too long");
+    if (head.elapsed_ns != 0) flights_.catalog().observe(call.function, head.elapsed_ns);
+    if (head.flags == wire::kByReference || head.flags == wire::kStreamed) {
+      require(head.size <= flight.room.size(), "a reply that is longer than its room");
+      if (call.takes_any_size) {
+        require(static_cast<bool>(flight.staged_room), "a reply in room that it never had");
+        call.reply = std::move(flight.staged_room);
+      } else if (flight.staged_room) {
+        std::copy_n(flight.room.data(), head.size, call.output.data());
+      }
+    } else {
+      require(fits_slot(head.size), "a reply that is longer than its slot");
+      const bool needs_block =
+          call.takes_any_size && (call.output.empty() || head.size > call.output.size());
+      if (needs_block && !allocate(call.reply, head.size)) {
+        flights_.land();
+        call.fail({ErrorCode::system, "there is no memory for the reply. Check `ulimit -v`"});
+        return;
+      }
+      std::byte* into = needs_block ? call.reply.data() : call.output.data();
+      require(copy_inline(head, flight.slot, into, head.size), "a malformed reply");
+    }
+    call.has_quit = call.is_of_group() && head.status != 0;
+    flights_.land();
+    call.succeed(head.size);
+  }
+
+  [[gnu::cold]] void take_failure(Flight& flight, const Head& head) {
+    require(fits_slot(head.size), "a message that is longer than its slot");
+    Call& call = *flight.call;
+    const std::string text =
+        printable({reinterpret_cast<const char*>(link_->inbox(flight.slot)), head.size}, "\n\t");
+    require(head.kind != Kind::stopped ||
+                (head.status > 0 && head.status <= static_cast<int>(ErrorCode::trapped)),
+            "an error of an unknown kind");
+    const Error error = describe_failure(call, head, text);
+    flights_.land();
+    call.fail(error);
+  }
+
+  [[nodiscard]] Error describe_failure(const Call& call, const Head& head,
+                                       const std::string& text) const {
+    const std::string who = fmt::format("{} on {}", flights_.catalog().name_of(call), node());
+    switch (head.kind) {
+      case Kind::failed:
+        return make_error(ErrorCode::function_failed, "{} returned {}{}{}", who, head.status,
+                          text.empty() ? "" : ": ", text);
+      case Kind::threw: return make_error(ErrorCode::function_threw, "{} threw {}", who, text);
+      case Kind::stopped:
+        return make_error(static_cast<ErrorCode>(head.status), "{} failed: {}", who, text);
+      case Kind::no_memory:
+        return make_error(ErrorCode::out_of_memory, "{} ran out of memory ({}). Lease more", who,
+                          text);
+      default: require(head.kind == Kind::too_large, "a frame of an unknown kind");
+    }
+    return make_error(ErrorCode::reply_too_large, "{} has a reply of {}, but {}", who,
+                      counted(head.capacity, "byte"),
+                      capacity_of(call) == limits::kPayload
+                          ? "the limit is " + format_bytes(limits::kPayload)
+                          : fmt::format("the caller's buffer holds {}. Pass a larger one, or none",
+                                        counted(call.output.size(), "byte")));
+  }
+
+  bool allocate(Block& block, std::size_t size) {
+    try {
+      block = flights_.staging().arena().allocate(size);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  void answer(Kind kind, std::size_t size, Reference room = {}) {
+    Head& head = link_->compose(geometry().window());
+    head.kind = kind;
+    head.size = size;
+    put_reference(head, Place::room, room);
+    link_->send(geometry().window(), kind == Kind::input_chunk ? size : 0);
+  }
+
+  const detail::Loan& loan_in(const Head& head) {
+    require(head.capacity < oldest().call->loans.size(), "a request for what was not lent");
+    return oldest().call->loans[head.capacity];
+  }
+
+  void send_chunk(ByteView input, std::size_t offset) {
+    require(offset < input.size(), "a request for input past its end");
+    const std::size_t size = std::min(input.size() - offset, geometry().chunk_bytes());
+    std::memcpy(link_->outbox(geometry().window()), &input[offset], size);
+    answer(Kind::input_chunk, size);
+  }
+
+  void make_room(Flight& flight, const Head& head) {
+    const Call& call = *flight.call;
+    require(head.size > 0 && head.size <= capacity_of(call), "a request for too much room");
+    if (Link::kSharesMemory || call.takes_any_size) {
+      Block larger;
+      if (!allocate(larger, head.size)) return answer(Kind::no_room, 0);
+      flight.outgrown_room = std::exchange(flight.staged_room, std::move(larger));
+      flight.room = {flight.staged_room.data(), flight.staged_room.size()};
+      const auto where = head.has(wire::kHasRoom) ? reach(flight.room) : std::nullopt;
+      if (where) return answer(Kind::room, flight.room.size(), *where);
+    } else {
+      flights_.staging().give_back(flight.staged_room);
+      flight.room = call.output;
+    }
+    if (!head.has(wire::kHasRoom)) say_once_that_payloads_stream(false);
+    begin_stream(flight, flight.room.first(head.size));
+  }
+
+  void begin_stream(Flight& flight, ByteSpan sink) {
+    flight.sink = sink;
+    flight.streamed = 0;
+    flight.to_stream = sink.size();
+    answer(Kind::stream, 0);
+  }
+
+  void take_chunk(Flight& flight, std::size_t size) {
+    require(
+        size > 0 && size <= std::min(geometry().chunk_bytes(), flight.to_stream - flight.streamed),
+        "a chunk of the wrong size");
+    std::memcpy(&flight.sink[flight.streamed], link_->inbox(geometry().window()), size);
+    flight.streamed += size;
+    answer(Kind::stream, 0);
+  }
+
+  std::unique_ptr<Link> link_;
+  std::exception_ptr exchange_failure_;
+  std::uint32_t phase_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> Channel::over(transport::AnyLink link, Setting setting) {
+  return with_exact_type(
+      std::move(link), [&]<class Link>(std::unique_ptr<Link> owner) -> std::unique_ptr<Channel> {
+        return std::make_unique<ChannelOver<Link>>(std::move(owner), std::move(setting));
+      });
+}
+
+}  // namespace fallow::runtime

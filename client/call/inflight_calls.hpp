@@ -1,0 +1,165 @@
+#pragma once
+
+#include <functional>
+
+#include "client/call/call.hpp"
+#include "client/call/staging.hpp"
+#include "common/transport/ring_layout.hpp"
+
+namespace fallow::runtime {
+
+/// A call that is out.
+struct Flight {
+  Call* call = nullptr;  ///< Null once recalled: the worker will only say that it skipped it.
+  unsigned slot = 0;
+  Duration cost{};
+  bool offered_input = false;
+  ByteSpan room;  ///< Where the worker has been told to put the reply.
+  transport::Block staged_input;
+  transport::Block staged_room;
+  transport::Block outgrown_room;  ///< The worker is still moving the reply out of it.
+  ByteSpan sink;                   ///< Where chunks go: the room, or a loan.
+  std::size_t streamed = 0;
+  std::size_t to_stream = 0;
+};
+
+/// The calls after `after`, to `up_to`. A channel counts its calls from 1, as its worker does.
+struct CallRange {
+  std::uint64_t after = 0;
+  std::uint64_t up_to = 0;
+};
+
+/// The calls that are out on one channel, oldest first. It belongs to the channel's owner, except
+/// where it says otherwise.
+class Flights : Pinned {
+ public:
+  /// Takes back a call that its worker will never start.
+  using Requeue = std::function<void(Call&)>;
+
+  Flights(const transport::Geometry& geometry, std::shared_ptr<transport::Arena> arena,
+          Catalog& catalog, Requeue requeue, bool is_shared)
+      : geometry_(geometry),
+        is_shared_(is_shared),
+        staging_(std::move(arena)),
+        catalog_(catalog),
+        requeue_(std::move(requeue)) {}
+
+  Staging& staging() { return staging_; }
+  [[nodiscard]] Catalog& catalog() const { return catalog_; }
+
+  [[nodiscard]] bool empty() const { return started_ == finished_; }
+  /// Whether there is a credit, and so little work ahead that a call would not be stuck behind it.
+  [[nodiscard]] bool accepts() const {
+    return started_ - finished_ < geometry_.slots && backlog_ < kShortBacklog;
+  }
+  [[nodiscard]] unsigned next_slot() const { return next_slot_; }
+  [[nodiscard]] std::uint64_t oldest_number() const { return finished_ + 1; }
+  Flight& oldest() { return at(finished_ + 1); }
+  Flight& next() { return at(started_ + 1); }
+
+  /// Counts a call that came and went with no flight.
+  void count_exchange() { finished_ = ++started_; }
+
+  void board(Call& call) {
+    const bool was_empty = empty();
+    Flight& flight = at(++started_);
+    flight.call = &call;
+    flight.slot = next_slot_;
+    // A call that keeps its slot must have the channel to itself. So must one that may be recalled
+    // from behind another client's.
+    flight.cost = call.is_pipelined && !is_shared_ ? catalog_.cost(call.function) : kShortBacklog;
+    backlog_ += flight.cost;
+    if (call.is_pipelined) next_slot_ = geometry_.after(next_slot_);
+    if (was_empty) announce_oldest();
+  }
+
+  /// Takes the oldest call off the channel.
+  void land() {
+    backlog_ -= oldest().cost;
+    clear(oldest());
+    ++finished_;
+    announce_oldest();
+  }
+
+  void clear(Flight& flight) {
+    staging_.give_back(flight.staged_input);
+    staging_.give_back(flight.staged_room);
+    staging_.give_back(flight.outgrown_room);
+    flight.offered_input = false;
+    flight.room = {};
+    flight.streamed = flight.to_stream = 0;
+  }
+
+  // Calls are sent behind one that is expected to be short. If it is not, they are recalled.
+
+  /// Whether any call waits at the worker behind the oldest.
+  [[nodiscard]] bool has_followers() const {
+    return started_ > finished_ + 1 && ring_[started_ % ring_.size()].call != nullptr;
+  }
+  /// The followers, once, if the oldest call has kept them waiting. Call it now and then.
+  std::optional<CallRange> find_stuck(Time now);
+  /// The worker has other clients, so even the oldest call may not have started.
+  [[nodiscard]] bool is_shared() const { return is_shared_; }
+  /// That call, once, if it has been out for `patience`. Call it now and then.
+  std::optional<CallRange> find_held_up(Time now, Duration patience);
+  /// The worker will skip these. Any thread may say so.
+  void confirm_recall(CallRange range);
+  /// Requeues what has been confirmed, and returns whether anything had been.
+  bool apply_recall() {
+    return confirmed_up_to_.load(std::memory_order_acquire) != applied_up_to_ &&
+           requeue_confirmed();
+  }
+  /// The worker has skipped the oldest call. Returns false if nobody asked it to.
+  bool land_skipped();
+
+  // For any thread.
+
+  struct Oldest {
+    std::uint64_t number = 0;  ///< 0 if no call is out.
+    Time due = Time::max();
+    Duration timeout{};
+  };
+  [[nodiscard]] Oldest look() const;
+
+ private:
+  static constexpr Duration kShortBacklog = 200us;
+
+  Flight& at(std::uint64_t number) { return ring_[number % ring_.size()]; }
+  bool requeue_confirmed();
+  void requeue(CallRange range);
+
+  void announce_oldest() {
+    Call* call = empty() ? nullptr : oldest().call;
+    const Duration timeout = call == nullptr ? 0s : call->policy.timeout;
+    // No number stands beside another call's deadline.
+    shown_number_.store(0, std::memory_order_relaxed);
+    shown_timeout_.store(timeout, std::memory_order_release);
+    if (timeout > 0s) shown_due_.store(Clock::now() + timeout, std::memory_order_release);
+    shown_number_.store(empty() ? 0 : oldest_number(), std::memory_order_release);
+    if (call != nullptr) call->oldest_as.store(oldest_number(), std::memory_order_release);
+  }
+
+  transport::Geometry geometry_;
+  bool is_shared_;
+  unsigned next_slot_ = 0;
+  std::uint64_t started_ = 0;
+  std::uint64_t finished_ = 0;
+  Duration backlog_{};
+  Staging staging_;
+  Catalog& catalog_;
+  Requeue requeue_;
+  std::array<Flight, transport::kMostSlots> ring_;
+
+  std::uint64_t watched_ = 0;
+  Time watched_since_;
+  CallRange asked_;
+  std::uint64_t applied_up_to_ = 0;
+  std::atomic<std::uint64_t> confirmed_after_{0};
+  std::atomic<std::uint64_t> confirmed_up_to_{0};
+
+  std::atomic<std::uint64_t> shown_number_{0};
+  std::atomic<Duration> shown_timeout_{};
+  std::atomic<Time> shown_due_{};
+};
+
+}  // namespace fallow::runtime

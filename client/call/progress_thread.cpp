@@ -1,0 +1,66 @@
+#include "client/call/progress_thread.hpp"
+
+#include "client/call/dispatcher.hpp"
+#include "common/base/process.hpp"
+
+namespace fallow::runtime {
+namespace {
+
+constexpr Duration kTick = 1ms;
+constexpr Duration kQuickestPoll = 20us;
+constexpr Duration kStayAwake = 20ms;
+
+}  // namespace
+
+Attendant::Attendant() : thread_(start_thread("fallow-calls", [this] { run(); })) {}
+
+Attendant::~Attendant() {
+  stopping_ = true;
+  bell_.raise();
+  thread_.join();
+}
+
+void Attendant::add(Dispatcher& dispatcher) {
+  const std::lock_guard lock(mutex_);
+  dispatchers_.push_back(&dispatcher);
+}
+
+void Attendant::remove(Dispatcher& dispatcher) {
+  const std::lock_guard lock(mutex_);
+  std::erase(dispatchers_, &dispatcher);
+}
+
+void Attendant::nudge_slowly() {
+  nudged_ = true;
+  if (asleep_.exchange(false)) bell_.raise();
+}
+
+void Attendant::run() {
+  Round round;
+  Time nudged_at;
+  Duration poll_every = kQuickestPoll;
+  while (!stopping_) {
+    const Time now = Clock::now();
+    if (nudged_.exchange(false)) nudged_at = now;
+    round.fds.assign(1, {bell_.get(), POLLIN, 0});
+    round.must_poll = round.progressed = round.has_passed_over = round.has_sleeper = false;
+    {
+      const std::lock_guard lock(mutex_);
+      for (Dispatcher* dispatcher : dispatchers_) dispatcher->attend(round);
+    }
+
+    poll_every = round.progressed ? kQuickestPoll : std::min(2 * poll_every, kTick);
+    Duration pause = round.must_poll ? poll_every : kTick;
+    // A caller that sleeps is not about to submit, and a tick holds up a rank on the same core.
+    const Time awake_until = nudged_at + (round.has_sleeper ? kTick : kStayAwake);
+    if (!round.must_poll && !round.has_passed_over && now >= awake_until) {
+      asleep_ = true;
+      if (!nudged_) pause = kForever;
+    }
+    poll_until(round.fds, Clock::now() + pause);
+    asleep_ = false;
+    if (round.fds[0].revents != 0) bell_.clear();
+  }
+}
+
+}  // namespace fallow::runtime

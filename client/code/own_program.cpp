@@ -1,0 +1,202 @@
+#include "client/code/own_program.hpp"
+
+#include <cxxabi.h>
+#include <fcntl.h>
+#include <link.h>
+#include <sys/stat.h>
+
+#include <atomic>
+#include <filesystem>
+
+#include "common/base/digest.hpp"
+#include "common/base/fd.hpp"
+#include "common/base/handle.hpp"
+#include "common/base/text.hpp"
+#include "common/image/libraries.hpp"
+#include "common/wire/limits.hpp"
+#include "common/wire/program.hpp"
+
+namespace fallow::client {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kOwnFile = "/proc/self/exe";
+constexpr int kOffsetBits = 36;
+constexpr std::uint64_t kOffsetMask = (std::uint64_t{1} << kOffsetBits) - 1;
+
+struct Enrolment {
+  const std::type_info* name;
+  detail::Entry entry;
+};
+
+std::vector<Enrolment>& enrolments() {
+  static std::vector<Enrolment> all;
+  return all;
+}
+
+std::atomic<const OwnProgram*> surveyed{nullptr};
+
+/// The C library belongs to the node's loader, and these others to its drivers.
+bool travels(const std::string& name) {
+  const image::Family family = image::family_of(name);
+  return family != image::Family::glibc && family != image::Family::gpu_driver &&
+         !image::is_of_verbs(name);
+}
+
+std::string identity_of(const struct stat& status) {
+  return fmt::format("{} {} {} {}.{}", status.st_dev, status.st_ino, status.st_size,
+                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+std::string readable(const std::type_info& type) {
+  const char* mangled = type.name();
+  const Handle<char, std::free> name(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr));
+  const std::string text = name ? name.get() : mangled;
+  if (text.starts_with("fallow::detail::Stretch<")) return "parallel_for";
+  if (text.starts_with("fallow::detail::PortableFunction<"))
+    return text.substr(33, text.size() - 34);
+  return text.substr(0, limits::kName);
+}
+
+}  // namespace
+
+std::size_t OwnProgram::enrol(const std::type_info& name, detail::Entry entry) {
+  if (surveyed != nullptr) return SIZE_MAX;
+  enrolments().push_back({&name, entry});
+  return enrolments().size() - 1;
+}
+
+const OwnProgram& OwnProgram::survey() {
+  // Never destroyed: a static object's destructor may still make calls.
+  static const auto* program = new OwnProgram();
+  surveyed = program;
+  return *program;
+}
+
+const OwnProgram& OwnProgram::get() {
+  if (const OwnProgram* program = surveyed.load(std::memory_order_acquire)) return *program;
+  fail(ErrorCode::invalid_argument,
+       "set `code` to the path of a shared library, or to an image; or to run this program's own "
+       "lambdas, call fallow::serve_if_worker() at the top of main");
+}
+
+OwnProgram::OwnProgram() {
+  find_modules();
+  const std::vector<Enrolment>& all = enrolments();
+  // Libraries may start in another order on a node.
+  std::vector<std::pair<std::uint64_t, std::size_t>> order;
+  for (std::size_t i = 0; i < std::min<std::size_t>(all.size(), limits::kFunctions); ++i)
+    order.emplace_back(locate(reinterpret_cast<const void*>(all[i].entry)), i);
+  std::ranges::sort(order);
+  functions_.resize(order.size());
+  for (const auto& [location, enrolled] : order) {
+    functions_[enrolled] = static_cast<std::uint16_t>(entries_.size());
+    entries_.push_back(all[enrolled].entry);
+    names_.push_back(all[enrolled].name);
+  }
+}
+
+void OwnProgram::find_modules() {
+  const auto add = [](dl_phdr_info* info, std::size_t /*size*/, void* list) {
+    auto& modules = *static_cast<std::vector<Module>*>(list);
+    const bool is_executable = modules.empty();
+    const std::string name = is_executable ? "" : fs::path(info->dlpi_name).filename().string();
+    struct stat status{};
+    const bool has_file = stat(is_executable ? kOwnFile : info->dlpi_name, &status) == 0;
+    // The kernel's own has neither a file nor a folder.
+    if (!is_executable && (!travels(name) || (!has_file && name == info->dlpi_name))) return 0;
+    std::error_code ignored;
+    Module module{is_executable ? fs::read_symlink(kOwnFile, ignored)
+                                : fs::absolute(info->dlpi_name, ignored),
+                  std::hash<std::string>()(name) & ~kOffsetMask, info->dlpi_addr, UINTPTR_MAX};
+    module.identity = identity_of(status);
+    for (const ElfW(Phdr) & segment : std::span(info->dlpi_phdr, info->dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD) continue;
+      module.start = std::min(module.start, module.base + segment.p_vaddr);
+      module.end = std::max(module.end, module.base + segment.p_vaddr + segment.p_memsz);
+    }
+    modules.push_back(std::move(module));
+    return 0;
+  };
+  dl_iterate_phdr(add, &modules_);
+}
+
+void OwnProgram::refuse_latecomer() {
+  fail(ErrorCode::unknown_function,
+       "this lambda is in a library that was loaded after main began, which the workers do not "
+       "have. Link the program against it");
+}
+
+std::uint64_t OwnProgram::locate(const void* function) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(function);
+  for (const Module& module : modules_) {
+    if (address >= module.start && address < module.end)
+      return module.key | (address - module.base);
+  }
+  fail(ErrorCode::unknown_function,
+       "this function is null, or in a library that does not travel with the program, such as the "
+       "C library. Call it from a lambda");
+}
+
+void* OwnProgram::resolve(std::uint64_t location) const {
+  const auto module = std::ranges::find(modules_, location & ~kOffsetMask, &Module::key);
+  if (module == modules_.end())
+    fail(ErrorCode::unknown_function, "the worker lacks the library that has this function");
+  return reinterpret_cast<void*>(module->base + (location & kOffsetMask));  // NOLINT(*-int-to-ptr)
+}
+
+std::string OwnProgram::fingerprint() const {
+  std::string places = std::to_string(modules_.front().end - modules_.front().start);
+  for (std::size_t i = 0; i < entries_.size(); ++i)
+    places += fmt::format(" {} {}", locate(reinterpret_cast<const void*>(entries_[i])),
+                          names_[i]->name());
+  return sha256(places);
+}
+
+const CodeFile& OwnProgram::code() const {
+  static const auto* code = new CodeFile(read_code());
+  return *code;
+}
+
+CodeFile OwnProgram::read_code() const {
+  CodeFile code{.name = modules_.front().path, .path = modules_.front().path, .is_program = true};
+  wire::Program program{{program_invocation_name}};
+  std::vector<Fd> files;
+  Bytes total = 0;
+  for (const Module& module : modules_) {
+    files.emplace_back(open(files.empty() ? kOwnFile : module.path.c_str(), O_RDONLY | O_CLOEXEC));
+    struct stat status{};
+    if (fstat(files.back().get(), &status) != 0 ||
+        (files.size() > 1 && identity_of(status) != module.identity)) {
+      fail(ErrorCode::bad_code,
+           "{} cannot be read, or has changed since the program started. Start it again",
+           quote(module.path));
+    }
+    program.files.push_back({module.path, static_cast<std::uint64_t>(status.st_size)});
+    total += program.files.back().size;
+  }
+  std::string bytes = wire::encode(program);
+  if (total + bytes.size() > limits::kCode) {
+    fail(ErrorCode::limit_exceeded,
+         "the program and its libraries come to {}, and the limit is {}. Strip them, or put the "
+         "functions in a library of their own",
+         format_bytes(total), format_bytes(limits::kCode));
+  }
+  bytes.reserve(total + bytes.size());
+  for (std::size_t i = 0; i < files.size(); ++i)
+    bytes += read_all(files[i].get(), limits::kCode, quote(modules_[i].path));
+  for (const std::type_info* name : names_) code.functions.push_back(readable(*name));
+  code.digest = sha256(bytes);
+  code.bytes = std::make_shared<std::string>(std::move(bytes));
+  return code;
+}
+
+CodeFile code_of_command(const std::vector<std::string>& command, const std::string& function) {
+  return {.name = command.at(0),
+          .bytes = std::make_shared<std::string>(wire::encode(wire::Program{command})),
+          .functions = {function},
+          .is_program = true};
+}
+
+}  // namespace fallow::client

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+
+#include "client/lease/worker_directory.hpp"
+
+namespace fallow::client {
+
+/// Has one party listen and another dial, over one transport after another until they meet. It only
+/// ever names parties that it is given, which is what keeps a worker to its own lease. Not
+/// thread-safe.
+class Matchmaker {
+ public:
+  struct End {
+    PartyPtr party;
+    std::uint32_t number = 0;  ///< What the other end knows it as.
+  };
+  /// Runs if no transport will do, and must not use the matchmaker.
+  using OnFailure = std::function<void(const Error&)>;
+
+  void arrange(wire::Epoch epoch, const End& dialer, const End& listener, OnFailure on_failure);
+  /// It ignores the notes that are not about one of its matches.
+  void hear(const PartyPtr& from, const wire::WorkerNote& note);
+  /// Has the other ends close the links that this party dialled.
+  void forget(const PartyPtr& dialer);
+  void clear() { matches_.clear(); }
+
+ private:
+  struct Match {
+    wire::Epoch epoch;
+    End dialer;
+    End listener;
+    OnFailure on_failure;
+    std::size_t way = 0;                            ///< A position in the dialer's transports.
+    std::map<std::string, std::string> problems{};  ///< By transport.
+
+    [[nodiscard]] const std::string& transport() const { return dialer.party->transports[way]; }
+    [[nodiscard]] std::pair<std::string, std::string> nodes() const {
+      return {dialer.party->node, listener.party->node};
+    }
+  };
+
+  void try_next(Match match);
+  void on_offer(const Match& match, const wire::Offer& offer);
+
+  std::map<std::uint64_t, Match> matches_;  ///< By ticket.
+  /// What has failed between two nodes, where something else has got further.
+  std::map<std::pair<std::string, std::string>, std::map<std::string, std::string>> ruled_out_;
+};
+
+}  // namespace fallow::client

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <fallow/detail/core.hpp>
+#include <fallow/memory.hpp>
+
+#include "client/code/code_file.hpp"
+#include "client/code/sandbox_spec.hpp"
+#include "client/lease/token.hpp"
+#include "common/base/process.hpp"
+#include "common/wire/signaling.hpp"
+
+namespace fallow::client {
+
+/// A lease's options, checked, with all that the caller's surroundings add to them. It is fixed at
+/// the start, so a worker that joins late gets what the first one got.
+struct Plan {
+  explicit Plan(LeaseOptions given, const detail::Binding& binding = {});
+  /// Each part is a worker.
+  explicit Plan(const MemoryOptions& given);
+  struct AsGuest {};
+  Plan(AsGuest /*tag*/, const Token& token);
+
+  [[nodiscard]] Token token() const;
+
+  LeaseOptions options;
+  unsigned workers;
+  unsigned min_workers;
+  std::vector<std::string> transports;  ///< Best first.
+  Duration hot_for{};
+  CodeFile code;
+  SandboxPlan sandbox;
+  std::string digest;
+  std::string id;
+  std::string secret;
+  detail::Inheritance inheritance;
+  decltype(detail::Binding::on_stdout) on_stdout{};
+  std::uint64_t calls_per_worker = 0;
+  bool is_guest = false;
+  std::optional<wire::Layout> layout{};  ///< Set for a memory lease.
+  /// The code is the caller's own program, and the functions are its lambdas.
+  bool runs_lambdas = false;
+  bool tells_of_fall_backs = true;
+};
+
+}  // namespace fallow::client

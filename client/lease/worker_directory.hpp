@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "common/base/handle.hpp"
+#include "common/wire/signaling.hpp"
+
+namespace fallow::client {
+
+/// One end of a link that may be arranged: a worker, a store, or this process.
+struct Party {
+  std::string node;
+  std::string host;                     ///< Equal for those that can share memory.
+  std::vector<std::string> transports;  ///< Best first.
+  /// Any thread may call it, and it does not block.
+  std::function<void(const wire::ClientNote&)> deliver{};
+  // Of a worker.
+  std::uint64_t tenant = 0;
+  std::size_t seat = 0;
+  unsigned number = 0;    ///< Its place in the lease: by grant, and then as in the grant.
+  std::string channel{};  ///< The transport of its calls.
+};
+using PartyPtr = std::shared_ptr<const Party>;
+
+/// Whom a lease's keeper tells of its workers, and of what they say. It may not block.
+class Registry : Pinned {
+ public:
+  virtual ~Registry() = default;
+
+  virtual void arrive(const PartyPtr& worker) = 0;
+  virtual void leave(const PartyPtr& worker, const Error& why) = 0;
+  virtual void hear(const PartyPtr& worker, const wire::WorkerNote& note) = 0;
+  /// The site will take its memory back.
+  virtual void warn(Time /*when*/) {}
+  /// Whether its workers may have had leased memory.
+  virtual bool has_memory() { return false; }
+  /// The lease has ended. The first reason stands.
+  virtual void end(const Error& why) = 0;
+};
+
+}  // namespace fallow::client

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "client/lease/connection_broker.hpp"
+
+namespace fallow::client {
+
+/// The stores of a memory lease, and who may reach them. Thread-safe.
+class Depot final : public Registry {
+ public:
+  explicit Depot(const wire::Layout& layout) : layout_(layout) {}
+
+  [[nodiscard]] const wire::Layout& layout() const { return layout_; }
+  /// From here on the parts have their places, and the loss of one is the end of all.
+  void open(std::size_t parts);
+
+  /// A note from one who uses the memory.
+  void serve(const PartyPtr& user, const wire::WorkerNote& note);
+  void forget(const PartyPtr& user);
+
+  [[nodiscard]] bool is_gone() const { return is_gone_.load(std::memory_order_acquire); }
+  /// Throws if it is.
+  void check() const {
+    if (is_gone()) throw Error(gone_->code(), gone_->what());
+  }
+  /// When the memory goes, or went. Nothing if that is not known by the deadline.
+  std::optional<Time> await_notice(Time deadline);
+
+  void arrive(const PartyPtr& store) override;
+  void leave(const PartyPtr& store, const Error& why) override;
+  void hear(const PartyPtr& store, const wire::WorkerNote& note) override;
+  void warn(Time when) override;
+  void end(const Error& why) override;
+
+ private:
+  void close(const Error& why);
+
+  const wire::Layout layout_;
+  std::mutex mutex_;
+  std::vector<PartyPtr> stores_;
+  bool is_open_ = false;
+  std::set<PartyPtr> users_;
+  Matchmaker matchmaker_;
+  std::optional<Time> goes_at_;
+  std::condition_variable noticed_;
+  std::optional<Error> gone_;
+  std::atomic<bool> is_gone_{false};
+};
+
+}  // namespace fallow::client

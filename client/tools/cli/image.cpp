@@ -1,0 +1,20 @@
+#include <unistd.h>
+
+#include "client/tools/cli/commands.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/process.hpp"
+
+namespace fallow::cli {
+
+int run_image(std::vector<std::string> arguments) {
+  try {
+    arguments.insert(arguments.begin(), sibling_program("fallow-image"));
+    execv(arguments.front().c_str(), c_array(arguments).data());
+    fail_errno("run " + arguments.front());
+  } catch (const Error& error) {
+    notice(error.what());
+    return exit_status(error);
+  }
+}
+
+}  // namespace fallow::cli

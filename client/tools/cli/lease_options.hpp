@@ -1,0 +1,15 @@
+#pragma once
+
+#include <fallow/lease.hpp>
+
+#include "common/cli/command_line.hpp"
+
+namespace fallow::cli {
+
+/// The options of every command that takes a lease.
+void add_lease_options(const CommandLine& line, LeaseOptions& lease);
+
+/// The first two positionals, and --abi.
+void add_code_and_function(const CommandLine& line, LeaseOptions& lease, std::string& function);
+
+}  // namespace fallow::cli

@@ -1,0 +1,235 @@
+#include "client/tools/cli/named_files.hpp"
+
+#include <glob.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <fstream>
+#include <ranges>
+
+#include "client/tools/cli/files.hpp"
+#include "common/base/digest.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/process.hpp"
+#include "common/base/text.hpp"
+#include "common/image/mounts.hpp"
+#include "common/wire/limits.hpp"
+
+namespace fallow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kToolsPlace = 0;
+constexpr std::size_t kLinesPlace = 1;
+constexpr std::size_t kMostEntries = 10'000;
+/// In a record, in place of a fingerprint or before it.
+constexpr std::string_view kAny = "*";
+constexpr std::string_view kNone = "!";
+constexpr char kChangedMeanwhile = '~';
+
+bool is_pattern(const std::string& word) {
+  return word.size() > 1 && word.find_first_of("*?[") != std::string::npos;
+}
+
+NamedFiles::Fingerprint fingerprint_of(const std::string& path, bool looks_into_folders);
+
+NamedFiles::Fingerprint of_matches(const std::string& pattern) {
+  glob_t found{};
+  const bool has_any = glob(pattern.c_str(), 0, nullptr, &found) == 0;
+  std::string all;
+  for (const char* path : std::span(found.gl_pathv, has_any ? found.gl_pathc : 0)) {
+    if (std::error_code ignored; fs::is_regular_file(path, ignored))
+      all += path + fingerprint_of(path, false).text;
+  }
+  globfree(&found);
+  return {all.empty() ? "" : sha256(all).substr(0, 16)};
+}
+
+NamedFiles::Fingerprint fingerprint_of(const std::string& path, bool looks_into_folders) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0)
+    return is_pattern(path) ? of_matches(path) : NamedFiles::Fingerprint();
+  std::error_code error;
+  std::vector<std::string> parts{fs::read_symlink(path, error)};
+  if (S_ISREG(status.st_mode)) {
+    parts.push_back(
+        fmt::format("{}:{}.{}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec));
+  } else if (S_ISDIR(status.st_mode) && looks_into_folders) {
+    for (fs::recursive_directory_iterator entry(path, error), end;
+         !error && entry != end && parts.size() < kMostEntries; entry.increment(error))
+      parts.push_back(entry->path().string() + fingerprint_of(entry->path(), false).text);
+    std::ranges::sort(parts);
+  } else {
+    return {};
+  }
+  return {sha256(join(parts, "\n")).substr(0, 16), status.st_ino,
+          static_cast<std::uint64_t>(status.st_size)};
+}
+
+std::string start_of(const std::string& path) {
+  std::string text(1024, '\0');
+  text.resize(
+      static_cast<std::size_t>(std::ifstream(path).read(text.data(), std::ssize(text)).gcount()));
+  return text;
+}
+
+/// The words of what may be a shell's script, but for the logs that it adds to.
+std::vector<std::string> words_within(const std::string& text) {
+  std::vector<std::string> words(1);
+  for (const char letter : replace_all(replace_all(text, ">> ", ">>"), ">>", " \1")) {
+    if (std::string_view(" \t\n<>|;&(),`").find(letter) != std::string_view::npos) {
+      words.emplace_back();
+    } else if (letter != '"' && letter != '\'') {
+      words.back() += letter;
+    }
+  }
+  std::erase_if(words, [](const std::string& word) { return word.empty() || word[0] == '\1'; });
+  return words;
+}
+
+}  // namespace
+
+NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease, const std::string& output_folder)
+    : pattern_(std::move(pattern)), names_{pattern_.front(), "{}"} {
+  const auto add = [this](const std::string& name) {
+    if (!name.empty() && std::ranges::find(names_, name) == names_.end()) names_.push_back(name);
+  };
+  std::string last;
+  for (const std::string& argument : pattern_ | std::views::drop(1)) {
+    add(argument);
+    for (std::string word : words_within(argument)) {
+      for (const char* line : {"$0", "$1", "${0}", "${1}"}) word = replace_all(word, line, "{}");
+      // As in `python -m package.tool`.
+      add(std::exchange(last, word) == "-m" ? replace_all(word, ".", "/") + ".py" : word);
+    }
+  }
+  // From the output folder, so that both may be moved together.
+  Words parts{
+      fingerprint_of(lease.container, false).text,
+      fs::current_path().lexically_relative(fs::weakly_canonical(fs::absolute(output_folder)))};
+  for (const std::string& text : lease.mounts) {
+    mounts_.push_back(image::parse_mount(text));
+    if (mounts_.back().source != mounts_.back().target) parts.push_back(text);
+  }
+  setting_ = sha256(join(parts, "\n")).substr(0, 16);
+}
+
+bool NamedFiles::depends_on_line(std::size_t place) const {
+  return place >= names_.size() || names_[place].find("{}") != std::string::npos;
+}
+
+std::string NamedFiles::line_in(const Words& command) const {
+  for (std::size_t i = 0; i < pattern_.size(); ++i) {
+    std::size_t count = 0;
+    for (std::size_t at = 0; (at = pattern_[i].find("{}", at)) != std::string::npos; at += 2)
+      ++count;
+    if (count == 0) continue;
+    const std::size_t length = (command[i].size() + 2 * count - pattern_[i].size()) / count;
+    return command[i].substr(pattern_[i].find("{}"), length);
+  }
+  return "";
+}
+
+std::string NamedFiles::outside(const std::string& path) const {
+  const wire::Mount* nearest = nullptr;
+  for (const wire::Mount& mount : mounts_) {
+    if ((path + "/").starts_with(mount.target + "/") &&
+        (nearest == nullptr || mount.target.size() > nearest->target.size()))
+      nearest = &mount;
+  }
+  return nearest == nullptr ? path : nearest->source + path.substr(nearest->target.size());
+}
+
+NamedFiles::Words NamedFiles::paths_in(const Words& command) const {
+  const std::string& tool = command.front();
+  const std::string line = line_in(command);
+  Words paths{tool.find('/') == std::string::npos ? find_program(tool) : outside(tool),
+              outside(line)};
+  Words words;
+  for (const std::string& name : names_ | std::views::drop(paths.size()))
+    words.push_back(replace_all(name, "{}", line));
+  // The line may be a command, or name several files.
+  if (const Words within = words_within(line); within.size() > 1) append(words, within);
+  for (const std::string& word : words) {
+    // As in --input=FILE, @FILE and -fFILE.
+    const Words forms{
+        word, word.substr(word.find('=') + 1), word.substr(word.find('@') + 1),
+        word.starts_with('-') ? word.substr(std::min<std::size_t>(word.size(), 2)) : ""};
+    const auto found = std::ranges::find_if(forms, [&](const std::string& form) {
+      std::error_code ignored;
+      return fs::exists(outside(form), ignored) || is_pattern(form);
+    });
+    paths.push_back(found == forms.end() ? "" : outside(*found));
+  }
+  return paths;
+}
+
+NamedFiles::State NamedFiles::state_of(const Words& command) const {
+  State state;
+  // A folder that every line names is likely to be where they all write.
+  for (const std::string& path : paths_in(command)) {
+    const std::size_t place = state.size();
+    state.push_back(fingerprint_of(path, place < names_.size() && depends_on_line(place)));
+    if (!state.back().text.empty() && !depends_on_line(place)) state.back().start = start_of(path);
+  }
+  return state;
+}
+
+/// A tool that was built or restored again, to the same bytes, is the same.
+std::string NamedFiles::lasting_text(const Words& command, const State& state, std::size_t place) {
+  if (place != kToolsPlace || state[place].text.empty()) return state[place].text;
+  const std::string path = paths_in(command).front();
+  if (last_tool_.first != path + state[place].text) {
+    last_tool_ = {path + state[place].text, state[place].text};
+    try {
+      last_tool_.second = sha256(InputFile(path, limits::kPayload).text()).substr(0, 16);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it may be run, and not read.
+    }
+  }
+  return last_tool_.second;
+}
+
+std::string NamedFiles::record_of(const Words& command, const State& before) {
+  const State after = state_of(command);
+  Words entries{setting_};
+  for (std::size_t place = 0; place < after.size(); ++place) {
+    const Fingerprint& was = before[place];
+    const Fingerprint& is = after[place];
+    std::string& entry = entries.emplace_back(lasting_text(command, after, place));
+    if (was.text == is.text) continue;
+    if (place == kToolsPlace) {
+      entry = kNone;
+    } else if (!depends_on_line(place)) {
+      const bool is_a_log = was.text.empty() || (was.inode == is.inode && was.size < is.size &&
+                                                 is.start.starts_with(was.start));
+      entry = is_a_log ? kAny : kNone;
+    } else if (place == kLinesPlace && !was.text.empty() && !is.text.empty()) {
+      entry.insert(0, 1, kChangedMeanwhile);
+    }
+  }
+  return join(entries, " ");
+}
+
+bool NamedFiles::are_as_recorded(const Words& command, const std::string& record) {
+  const State now = state_of(command);
+  Words entries = split(record, ' ');
+  if (entries.size() != now.size() + 1 || entries.front() != setting_) return false;
+  const bool is_doubtful = std::erase(entries[1 + kLinesPlace], kChangedMeanwhile) > 0;
+  for (std::size_t place = 0; place < now.size(); ++place) {
+    if (entries[1 + place] != kAny && entries[1 + place] != lasting_text(command, now, place))
+      return false;
+  }
+  if (is_doubtful) doubtful_.push_back(line_in(command));
+  return true;
+}
+
+void NamedFiles::tell_of_doubts() const {
+  if (doubtful_.empty()) return;
+  notice(fmt::format(
+      "skipping {} whose own file changed while it ran, such as {}. If you changed it, and not the "
+      "tool, touch it and resume again",
+      counted(doubtful_.size(), "line"), quote(doubtful_.front())));
+}
+
+}  // namespace fallow::cli

@@ -1,0 +1,180 @@
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "client/tools/cli/batch.hpp"
+#include "client/tools/cli/commands.hpp"
+#include "client/tools/cli/files.hpp"
+#include "client/tools/cli/interrupts.hpp"
+#include "client/tools/cli/lines.hpp"
+#include "client/tools/cli/run_folder.hpp"
+#include "client/tools/cli/tool_output.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/filesystem.hpp"
+#include "common/base/process.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow::cli {
+namespace {
+
+// The statuses that timeout(1) gives.
+constexpr int kTimedOut = 124;
+constexpr int kLost = 125;
+
+struct RunArguments {
+  BatchOptions batch;
+  std::string list;
+};
+
+/// Of the output that waits to be printed. The rest waits in files.
+constexpr std::size_t kMostHeld = 64 * kMiB;
+
+void print_and_remove(const std::string& path, int stream, std::string_view what) {
+  const Fd file(check_system(open(path.c_str(), O_RDONLY | O_CLOEXEC), "read " + quote(path)));
+  unlink(path.c_str());
+  std::string piece(64 * kKiB, '\0');
+  while (const ssize_t count =
+             check_system(read(file.get(), piece.data(), piece.size()), "read " + quote(path)))
+    print_until_interrupted(stream, {piece.data(), static_cast<std::size_t>(count)}, what);
+}
+
+class ToolTasks final : public Tasks {
+ public:
+  ToolTasks(std::vector<std::string> command, std::vector<Line> lines, const BatchOptions& options)
+      : command_(std::move(command)),
+        lines_(std::move(lines)),
+        output_(std::bind_front(&ToolTasks::path_of, this),
+                options.output_folder.empty() ? kMostHeld : 0) {
+    const auto has_place = [](const std::string& word) {
+      return word.find("{}") != std::string::npos;
+    };
+    if (std::ranges::none_of(command_, has_place)) command_.emplace_back("{}");
+    getrlimit(RLIMIT_CPU, &cpu_time_);
+    if (options.output_folder.empty()) return;
+    std::map<std::size_t, RunFolder::Words> commands;
+    for (const Line& line : lines_) commands[line.number] = words_for(line);
+    const auto done = folder_
+                          .emplace(options.output_folder,
+                                   NamedFiles(command_, options.lease, options.output_folder))
+                          .take_over(commands, options.resumes);
+    done_before = std::erase_if(
+        lines_, [&](const Line& line) { return std::ranges::binary_search(done, line.number); });
+  }
+
+  [[nodiscard]] std::size_t count() const override { return lines_.size(); }
+  [[nodiscard]] bool prints() const override { return !folder_; }
+  [[nodiscard]] std::string name(std::size_t task) const override {
+    return fmt::format("line {} ({})", lines_[task].number, quote(lines_[task].text));
+  }
+
+  void adjust(detail::Binding& binding) override {
+    binding.on_stdout = [this](std::uint64_t worker, std::string_view bytes) {
+      output_.add(worker, bytes);
+    };
+  }
+
+  detail::Job* start(std::size_t task, const Function& function) override {
+    const Line& line = lines_[task];
+    if (folder_) folder_->begin(line.number, words_for(line));
+    detail::InputWriter input(function);
+    input.write(std::uint64_t{line.number}, std::uint64_t{cpu_time_.rlim_cur}, words_for(line));
+    return input.start();
+  }
+
+  void finish(std::size_t task, const Function& function, detail::Job* job) override {
+    const Line& line = lines_[task];
+    const std::string tool = quote(words_for(line).front());
+    const Future<int> call(job);
+    if (detail::Core::has_failed(call)) detail::Core::flush_output(function);
+    const ToolOutput::Held held = output_.finish(line.number);
+    if (!folder_) {
+      print(line.number, held, ToolFrame::Kind::out, STDOUT_FILENO, "standard output");
+      print(line.number, held, ToolFrame::Kind::errors, STDERR_FILENO, "standard error");
+    }
+    const std::string errors = folder_ ? path_of(line.number, ToolFrame::Kind::errors) : "";
+    int status = 0;
+    try {
+      status = call.get();
+    } catch (const Error& error) {
+      // The user knows the tool by its own name, and not by the function's that runs it.
+      std::string text = error.what();
+      if (text.starts_with("'tool'")) text.replace(0, 6, tool);
+      if (folder_) {
+        std::ofstream(errors, std::ios::app) << "fallow: " << text << "\n";
+        folder_->finish(line.number, words_for(line),
+                        error.code() == ErrorCode::timed_out ? kTimedOut : kLost);
+      }
+      throw Error(error.code(), text);
+    }
+    if (folder_) folder_->finish(line.number, words_for(line), shell_status(status));
+    if (status == 0) return;
+    const bool has_said_why = folder_ && std::filesystem::file_size(errors) > 0;
+    fail(ErrorCode::function_failed, "{} {}{}", tool, describe_exit(status),
+         has_said_why ? ". See " + quote(errors) : "");
+  }
+
+ private:
+  [[nodiscard]] std::vector<std::string> words_for(const Line& line) const {
+    std::vector<std::string> words = command_;
+    for (std::string& word : words) word = replace_all(word, "{}", line.text);
+    return words;
+  }
+
+  std::string path_of(std::size_t line, ToolFrame::Kind kind) {
+    const char* ending = kind == ToolFrame::Kind::out ? "out" : "err";
+    if (folder_) return folder_->path_of(line, ending);
+    if (!spool_) spool_.emplace();
+    return fmt::format("{}/{}.{}", spool_->path().string(), line, ending);
+  }
+
+  void print(std::size_t line, const ToolOutput::Held& held, ToolFrame::Kind kind, int stream,
+             std::string_view what) {
+    held.contains(kind) ? print_until_interrupted(stream, held.at(kind), what)
+                        : print_and_remove(path_of(line, kind), stream, what);
+  }
+
+  std::vector<std::string> command_;
+  std::vector<Line> lines_;
+  rlimit cpu_time_{};
+  std::optional<RunFolder> folder_;
+  std::optional<TemporaryFolder> spool_;  ///< For output that waits to be printed.
+  ToolOutput output_;
+};
+
+int run_each(const RunArguments& arguments, const std::vector<std::string>& command) {
+  BatchOptions options = arguments.batch;
+  if (arguments.list.empty() || command.empty())
+    fail(ErrorCode::invalid_argument, "write it as: fallow run --each-line FILE -- TOOL {{}}");
+  if (options.resumes && options.output_folder.empty())
+    fail(ErrorCode::invalid_argument, "--resume needs --output-dir, where the statuses are kept");
+  options.lease.code = installed_library(FALLOW_BIN_TO_LIB, "tool.so");
+  ToolTasks tasks(command, read_lines(arguments.list), options);
+  return run_batch(options, "tool", tasks);
+}
+
+}  // namespace
+
+void add_run(const CommandLine& fallow, std::vector<std::string> command) {
+  const auto arguments = std::make_shared<RunArguments>();
+  BatchOptions& batch = arguments->batch;
+  const CommandLine line = fallow.subcommand("run", "Run a tool once for each line of a file");
+  line.option("--each-line", "FILE", arguments->list, "The lines; - is standard input");
+  line.option("--output-dir", "DIR", batch.output_folder,
+              "Keep what line N's run prints, and its status, as N.out, N.err and N.status");
+  line.flag("--in-order", batch.map.in_order,
+            "Print in the order of the lines, not as they finish");
+  add_batch_options(line, batch);
+  line.footer(
+      "After -- comes the tool and its arguments. Each {} stands for the line, which is added at\n"
+      "the end if there is none. No shell sees it.");
+  line.action([arguments, command = std::move(command)] {
+    const int status = run_each(*arguments, command);
+    die_if_interrupted();
+    return status;
+  });
+}
+
+}  // namespace fallow::cli

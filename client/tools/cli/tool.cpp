@@ -1,0 +1,179 @@
+// The code that the workers of `fallow run` load.
+#include "client/tools/cli/tool.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fallow/typed.hpp>
+#include <fstream>
+#include <thread>
+
+#include "common/base/fail.hpp"
+#include "common/base/fd.hpp"
+#include "common/base/handle.hpp"
+#include "common/base/process.hpp"
+#include "common/base/procfs.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow::cli {
+namespace {
+
+constexpr Duration kTellOfWaitAfter = 10s;
+constexpr Duration kExecutorNoticesWithin = 1s;
+
+void send_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes) {
+  const ToolFrame head{task, kind, static_cast<std::uint32_t>(bytes.size())};
+  std::string frame(reinterpret_cast<const char*>(&head), sizeof head);
+  write_all(STDOUT_FILENO, frame.append(bytes).append("\n"), "the tool's output");
+}
+
+/// Turns SIGCHLD and SIGTERM into a descriptor, whichever thread gets them.
+class Signals : Pinned {
+ public:
+  Signals() {
+    struct sigaction action{};
+    action.sa_handler = [](int number) {
+      const int saved = errno;
+      if (number == SIGTERM) is_terminated = true;
+      bell().raise();
+      errno = saved;
+    };
+    action.sa_flags = SA_RESTART;
+    bell().clear();
+    for (const int number : {SIGCHLD, SIGTERM}) sigaction(number, &action, nullptr);
+  }
+  /// A line that has been told to end has no status: the caller hears why the worker has gone.
+  ~Signals() {
+    for (const int number : {SIGCHLD, SIGTERM}) (void)std::signal(number, SIG_DFL);
+    if (is_terminated) (void)std::raise(SIGTERM);
+  }
+
+  static const EventFd& bell() {
+    static const EventFd fd;
+    return fd;
+  }
+  static inline std::atomic<bool> is_terminated{false};
+};
+
+/// One run of a tool, with all that it starts. The worker is the parent of their orphans.
+class Run {
+ public:
+  Run(std::uint64_t task, std::vector<std::string> words) : task_(task), words_(std::move(words)) {}
+
+  /// Returns errno's value if it could not be started.
+  int start(std::uint64_t cpu_seconds) {
+    // Pipes, since `> /dev/stderr` would empty a file.
+    std::array pipes{make_pipe(), make_pipe()};
+    posix_spawn_file_actions_t streams;
+    posix_spawn_file_actions_init(&streams);
+    posix_spawn_file_actions_adddup2(&streams, pipes[0].write.get(), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&streams, pipes[1].write.get(), STDERR_FILENO);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+    const int refusal = posix_spawnp(&pid_, words_.at(0).c_str(), &streams, &attributes,
+                                     c_array(words_).data(), environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&streams);
+    if (rlimit limit{};
+        refusal == 0 && cpu_seconds != RLIM_INFINITY && getrlimit(RLIMIT_CPU, &limit) == 0) {
+      limit.rlim_cur = std::min<rlim_t>(cpu_seconds, limit.rlim_max);
+      prlimit(pid_, RLIMIT_CPU, &limit, nullptr);
+    }
+    for (std::size_t i = 0; i < pipes.size(); ++i) {
+      set_nonblocking(pipes[i].read.get());
+      streams_[i] = std::move(pipes[i].read);
+    }
+    return refusal;
+  }
+
+  int wait() {
+    for (bool has_passed_on = false; reap();) {
+      if (Signals::is_terminated && !std::exchange(has_passed_on, true)) {
+        for (const pid_t pid : descendants_of(getpid())) kill(pid, SIGTERM);
+      }
+      std::array fds{pollfd{streams_[0].get(), POLLIN, 0}, pollfd{streams_[1].get(), POLLIN, 0},
+                     pollfd{Signals::bell().get(), POLLIN, 0}};
+      if (!poll_until(fds, tell_at_)) tell_of_wait();
+      Signals::bell().clear();
+      pass_on_output();
+    }
+    while (pass_on_output()) {
+    }
+    return status_;
+  }
+
+ private:
+  /// Returns whether any process is left.
+  bool reap() {
+    int status = 0;
+    pid_t ended = 0;
+    while ((ended = waitpid(-1, &status, WNOHANG)) > 0) {
+      if (ended != pid_) continue;
+      status_ = status;
+      tell_at_ = Clock::now() + kTellOfWaitAfter;
+    }
+    return ended == 0;
+  }
+
+  void tell_of_wait() {
+    notice(fmt::format("{} has ended, and its line waits for the processes that it left running",
+                       quote(join(words_, " "))));
+    tell_at_ = Clock::now() + kForever;
+  }
+
+  bool pass_on_output() {
+    static std::array<char, 65536> piece;
+    bool has_any = false;
+    for (std::size_t i = 0; i < streams_.size(); ++i) {
+      const ssize_t count = streams_[i] ? read(streams_[i].get(), piece.data(), piece.size()) : -1;
+      if (count == 0) streams_[i].reset();
+      if (count <= 0) continue;
+      send_frame(task_, i == 0 ? ToolFrame::Kind::out : ToolFrame::Kind::errors,
+                 {piece.data(), static_cast<std::size_t>(count)});
+      has_any = true;
+    }
+    return has_any;
+  }
+
+  std::uint64_t task_;
+  std::vector<std::string> words_;
+  pid_t pid_ = 0;
+  int status_ = 0;
+  std::array<Fd, 2> streams_;
+  Time tell_at_ = Clock::now() + kForever;
+};
+
+/// On the whole node. If one was of this line's processes, the executor is about to end the worker.
+std::string kills_for_memory() {
+  std::ifstream counts("/proc/vmstat");
+  std::string line;
+  while (std::getline(counts, line) && !line.starts_with("oom_kill ")) {
+  }
+  return line;
+}
+
+int run_tool(std::uint64_t task, std::uint64_t cpu_seconds, const std::vector<std::string>& words) {
+  send_frame(task, ToolFrame::Kind::begin, "");
+  const Signals signals;
+  const std::string kills = kills_for_memory();
+  Run run(task, words);
+  const int refusal = run.start(cpu_seconds);
+  if (refusal == 0) {
+    const int status = run.wait();
+    if (kills_for_memory() != kills) std::this_thread::sleep_for(kExecutorNoticesWithin);
+    return status;
+  }
+  send_frame(task, ToolFrame::Kind::errors,
+             fmt::format("fallow: the node cannot run {}: {}\n", words.at(0), errno_text(refusal)));
+  return (refusal == ENOENT ? 127 : 126) << 8;  // The statuses that a shell gives.
+}
+
+}  // namespace
+}  // namespace fallow::cli
+
+FALLOW_TYPED_FUNCTION(tool, fallow::cli::run_tool)

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <fallow/error.hpp>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "client/tools/cli/tool.hpp"
+#include "common/base/fd.hpp"
+
+namespace fallow::cli {
+
+/// Writes what tools print to their files, as it arrives. Thread-safe.
+class ToolOutput {
+ public:
+  using PathOf = std::function<std::string(std::uint64_t task, ToolFrame::Kind kind)>;
+
+  using Held = std::map<ToolFrame::Kind, std::string>;
+
+  /// Up to `room` bytes in all are held in memory, and need no file.
+  ToolOutput(PathOf path_of, std::size_t room) : path_of_(std::move(path_of)), room_(room) {}
+
+  /// Takes more of a worker's standard output.
+  void add(std::uint64_t worker, std::string_view bytes);
+  /// Closes a task's files, and gives each stream that has none. Throws if any was not written.
+  Held finish(std::uint64_t task);
+
+ private:
+  struct Files {
+    std::uint64_t worker = 0;  ///< Of the latest try.
+    std::map<ToolFrame::Kind, Fd> streams{};
+    Held held{{ToolFrame::Kind::out, ""}, {ToolFrame::Kind::errors, ""}};
+    std::optional<Error> failure{};
+  };
+
+  void on_frame(std::uint64_t worker, const ToolFrame& head, std::string_view bytes);
+
+  PathOf path_of_;
+  std::size_t room_;
+  std::mutex mutex_;
+  std::map<std::uint64_t, std::string> unread_;  ///< The start of a frame, by worker.
+  std::map<std::uint64_t, Files> tasks_;
+};
+
+}  // namespace fallow::cli

@@ -1,0 +1,46 @@
+#include "common/base/spin_backoff.hpp"
+
+#include <sched.h>
+
+namespace fallow {
+namespace {
+
+constexpr Duration kShortestSpin = 2us;
+constexpr Duration kLongestSpin = 64us;
+/// Another poller would have kept the core for longer.
+constexpr Duration kIdleYield = kShortestSpin;
+constexpr Duration kLongYield = 500us;
+constexpr Duration kShortestCrowding = 2ms;
+constexpr Duration kLongestCrowding = 128ms;
+
+thread_local Time crowded_until;
+thread_local Duration crowded_for = kShortestCrowding;
+thread_local Duration spin = kShortestSpin;
+
+}  // namespace
+
+Duration Patience::nap() const {
+  return looked_ - started_ >= hot_for_ ? kForever : crowded_until - looked_;
+}
+
+bool Patience::keep_polling() {
+  const Time now = looked_ = Clock::now();
+  if (started_ == Time()) started_ = yielded_ = now;
+  if (now - started_ >= hot_for_ || now < crowded_until) return false;
+  if (now - yielded_ < spin) {
+    relax_cpu();
+    return true;
+  }
+  sched_yield();
+  yielded_ = looked_ = Clock::now();
+  spin = yielded_ - now < kIdleYield ? std::min(spin + spin / 2, kLongestSpin) : kShortestSpin;
+  if (yielded_ - now > kLongYield) {
+    // A daemon that runs once should not cost a hot worker as much as a neighbour that stays.
+    const bool is_again = now - crowded_until < 4 * crowded_for;
+    crowded_for = is_again ? std::min(4 * crowded_for, kLongestCrowding) : kShortestCrowding;
+    crowded_until = yielded_ + crowded_for;
+  }
+  return true;
+}
+
+}  // namespace fallow

@@ -1,0 +1,104 @@
+#include "common/transport/connector.hpp"
+
+#include "common/base/process.hpp"
+#include "common/base/secret.hpp"
+
+namespace fallow::post {
+
+Connector::Job& Connector::add(Queue& queue, const wire::Match& match, Context context) {
+  if (!queue.has_thread) start_thread("fallow-links", [this, &queue] { work(queue); }).detach();
+  queue.has_thread = true;
+  Job& job = queue.jobs.emplace_back();
+  job.match = match;
+  job.context = std::move(context);
+  queue.filled.notify_one();
+  return job;
+}
+
+void Connector::await(const wire::Match& match, Context context, std::vector<Fd> fds,
+                      std::function<void()> admit) {
+  transport::prepare(match.transport);
+  const std::lock_guard lock(mutex_);
+  Job& job = add(awaits_, match, std::move(context));
+  job.fds = std::move(fds);
+  job.admit = std::move(admit);
+}
+
+void Connector::dial(const wire::Dial& order, Context context) {
+  transport::prepare(order.match.transport);
+  const std::lock_guard lock(mutex_);
+  add(dials_, order.match, std::move(context)).offer = order.offer;
+}
+
+void Connector::forget(std::uint64_t ticket) {
+  forget_if([=](const wire::Match& match) { return match.ticket == ticket; });
+}
+
+void Connector::forget_all() {
+  forget_if([](const wire::Match& /*match*/) { return true; });
+}
+
+void Connector::forget_if(const std::function<bool(const wire::Match&)>& is_meant) {
+  const std::lock_guard lock(mutex_);
+  made_.remove_if([&](const Made& made) { return is_meant(made.match); });
+  for (Queue* queue : {&awaits_, &dials_}) {
+    for (Job& job : queue->jobs) {
+      if (!is_meant(job.match)) continue;
+      job.is_forgotten = true;
+      if (job.give_up) job.give_up->raise();
+      if (job.attempt) job.attempt->abandon();
+    }
+  }
+}
+
+std::optional<Connector::Made> Connector::take() {
+  const std::lock_guard lock(mutex_);
+  if (made_.empty()) return {};
+  Made made = std::move(made_.front());
+  made_.pop_front();
+  return made;
+}
+
+std::optional<transport::Contact> Connector::listen_for(Job& job) const {
+  if (job.admit) job.admit();
+  const std::string secret = random_bytes(wire::kSecretBytes);
+  std::vector<int> fds;
+  for (const Fd& fd : job.fds) fds.push_back(fd.get());
+  const Premises& premises = post_.premises();
+  return transport::await_peer(job.match.transport,
+                               {premises.address, secret, premises.ports, false, job.context.get()},
+                               fds, job.give_up->get(), [&](const std::string& endpoint) {
+                                 post_.send(wire::Offer{job.match.ticket, endpoint, secret});
+                               });
+}
+
+void Connector::work(Queue& queue) {
+  for (std::unique_lock lock(mutex_);; queue.jobs.pop_front()) {
+    queue.filled.wait(lock, [&] { return !queue.jobs.empty(); });
+    Job& job = queue.jobs.front();
+    if (job.is_forgotten) continue;
+    std::optional<transport::Contact> contact;
+    try {
+      if (&queue == &awaits_) {
+        job.give_up.emplace();
+        lock.unlock();
+        contact = listen_for(job);
+      } else {
+        job.attempt.emplace();
+        lock.unlock();
+        job.context->secret = job.offer.secret;
+        contact = transport::dial_peer(job.match.transport, job.offer.endpoint, *job.context,
+                                       post_.bell(), *job.attempt);
+      }
+    } catch (const std::exception& failure) {
+      post_.send(wire::Missed{job.match.ticket,
+                              std::string(failure.what()).substr(0, wire::kLongestRemark)});
+    }
+    if (!lock.owns_lock()) lock.lock();
+    if (!contact || job.is_forgotten) continue;
+    made_.push_back({job.match, std::move(*contact), std::move(job.fds)});
+    post_.ring();
+  }
+}
+
+}  // namespace fallow::post

@@ -1,0 +1,32 @@
+#include "common/transport/mr_cache.hpp"
+
+namespace fallow::transport {
+
+Exposures::Exposures(std::shared_ptr<Arena> arena, Registrar registrar)
+    : arena_(std::move(arena)), registrar_(std::move(registrar)) {
+  const std::lock_guard lock(arena_->mutex_);
+  arena_->exposures_.push_back(this);
+}
+
+Exposures::~Exposures() {
+  const std::lock_guard lock(arena_->mutex_);
+  std::erase(arena_->exposures_, this);
+}
+
+const Region* Exposures::region_of(const Pool& pool) {
+  const std::lock_guard lock(mutex_);
+  auto found = regions_.find(pool.serial);
+  if (found == regions_.end()) {
+    auto region = registrar_(pool.bytes);
+    if (!region) return nullptr;
+    found = regions_.emplace(pool.serial, std::move(region)).first;
+  }
+  return found->second.get();
+}
+
+void Exposures::withdraw(const Pool& pool) {
+  const std::lock_guard lock(mutex_);
+  regions_.erase(pool.serial);
+}
+
+}  // namespace fallow::transport

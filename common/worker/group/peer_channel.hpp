@@ -1,0 +1,76 @@
+#pragma once
+
+#include "common/transport/peering.hpp"
+#include "common/wire/group_message.hpp"
+
+namespace fallow::group {
+
+/// One end of a link between two ranks. Frames arrive in order, and a frame's body follows its
+/// letter. Its methods throw once the link has broken.
+class Lane : Pinned {
+ public:
+  /// Memory that the other end may fetch, until this is destroyed.
+  struct Offered {
+    wire::Reference where;
+    std::unique_ptr<transport::Region> region;
+  };
+
+  virtual ~Lane() = default;
+
+  [[nodiscard]] std::size_t body_bytes() const { return body_bytes_; }
+  [[nodiscard]] bool shares_memory() const { return shares_memory_; }
+
+  /// Null while the other end has no room.
+  virtual wire::Letter* compose() = 0;
+  virtual void send(std::size_t body_bytes) = 0;
+  /// Returns once what was sent needs nothing more from this end.
+  virtual void flush() {}
+
+  virtual const wire::Letter* poll() = 0;
+  virtual void consume() = 0;
+
+  /// Nothing if the bytes are better sent in chunks, or cannot be registered.
+  virtual std::optional<Offered> offer(ByteView bytes) = 0;
+  /// Returns false if it cannot. There can be one fetch at a time.
+  virtual bool begin_fetch(ByteSpan into, wire::Reference from) = 0;
+  /// Gets on with the fetch, and returns how many bytes have yet to come.
+  virtual std::size_t fetch() = 0;
+
+  /// Returns a descriptor that news makes readable, kRingsTheBell, or kCannotRing. Poll once more
+  /// before waiting.
+  virtual int arm() = 0;
+  virtual void disarm() {}
+  /// For a lane that cannot ring.
+  virtual void sleep(Duration /*most*/) {}
+  /// Once this returns, the other end cannot touch our memory.
+  virtual void fence() {}
+
+  static constexpr int kCannotRing = -1;
+  static constexpr int kRingsTheBell = -2;
+
+ protected:
+  Lane(std::size_t body_bytes, bool shares_memory)
+      : body_bytes_(body_bytes), shares_memory_(shares_memory) {}
+
+ private:
+  std::size_t body_bytes_;
+  bool shares_memory_;
+};
+
+inline std::byte* body_of(wire::Letter& letter) {
+  return reinterpret_cast<std::byte*>(&letter) + wire::kHeadBytes;
+}
+
+inline const std::byte* body_of(const wire::Letter& letter) {
+  return reinterpret_cast<const std::byte*>(&letter) + wire::kHeadBytes;
+}
+
+/// The memory of a lane within a machine. The end that listens makes it.
+Fd make_lane_memory();
+std::unique_ptr<Lane> shared_lane(const Fd& memory, bool has_listened, EventFd peers_bell,
+                                  const PacketSocket& socket);
+/// `check` ends a wait for the device by throwing: a send to an end that has closed may never fail.
+std::unique_ptr<Lane> network_lane(std::unique_ptr<transport::NetworkLink> link,
+                                   std::function<void()> check);
+
+}  // namespace fallow::group

@@ -1,0 +1,137 @@
+// A lane within a machine: a ring of slots for each direction, in a memfd that both ends map.
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include "common/worker/group/peer_channel.hpp"
+
+namespace fallow::group {
+namespace {
+
+constexpr std::uint32_t kRingSlots = 16;
+constexpr std::size_t kRingBody = 16 * kKiB;
+/// From here one copy by the kernel beats two through the ring.
+constexpr std::size_t kWorthFetching = 64 * kKiB;
+
+/// What one end writes. Some CPUs fetch cache lines in pairs.
+struct Ring {
+  struct alignas(128) Slot {
+    wire::Letter letter;
+    std::array<std::byte, kRingBody> body;
+  };
+
+  alignas(128) std::atomic<std::uint32_t> consumed;  ///< Of the other end's frames.
+  alignas(128) std::atomic<std::uint32_t> is_asleep;
+  std::atomic<std::uint32_t> cannot_fetch;
+  std::array<Slot, kRingSlots> slots;
+};
+
+/// 0 if it is in a PID namespace that ours does not see.
+pid_t process_at(const PacketSocket& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  getsockopt(socket.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer.pid;
+}
+
+class SharedLane final : public Lane {
+ public:
+  SharedLane(Mapping memory, bool is_first, EventFd peers_bell, pid_t peer)
+      : Lane(kRingBody, true),
+        memory_(std::move(memory)),
+        ours_(reinterpret_cast<Ring*>(memory_.data())[is_first ? 0 : 1]),
+        theirs_(reinterpret_cast<Ring*>(memory_.data())[is_first ? 1 : 0]),
+        peers_bell_(std::move(peers_bell)),
+        peer_(peer) {}
+
+  wire::Letter* compose() override {
+    if (sent_ - acknowledged_ == kRingSlots)
+      acknowledged_ = theirs_.consumed.load(std::memory_order_acquire);
+    return sent_ - acknowledged_ < kRingSlots ? &ours_.slots[sent_ % kRingSlots].letter : nullptr;
+  }
+
+  void send(std::size_t /*body_bytes*/) override {
+    wire::Letter& letter = ours_.slots[sent_ % kRingSlots].letter;
+    std::atomic_ref(letter.stamp).store(++sent_, std::memory_order_release);
+    wake_peer();
+  }
+
+  const wire::Letter* poll() override {
+    wire::Letter& letter = theirs_.slots[consumed_ % kRingSlots].letter;
+    const std::uint32_t stamp = std::atomic_ref(letter.stamp).load(std::memory_order_acquire);
+    return stamp == consumed_ + 1 ? &letter : nullptr;
+  }
+
+  void consume() override {
+    ours_.consumed.store(++consumed_, std::memory_order_release);
+    // A sender sleeps for room only when the ring is full.
+    if (consumed_ % (kRingSlots / 2) == 0) wake_peer();
+  }
+
+  std::optional<Offered> offer(ByteView bytes) override {
+    if (bytes.size() < kWorthFetching || theirs_.cannot_fetch != 0) return {};
+    return Offered{{reinterpret_cast<std::uintptr_t>(bytes.data())}, nullptr};
+  }
+
+  /// Yama, a sandbox or seccomp may forbid it.
+  bool begin_fetch(ByteSpan into, wire::Reference from) override {
+    while (!into.empty()) {
+      const iovec here{into.data(), into.size()};
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's.
+      const iovec there{reinterpret_cast<void*>(from.address), into.size()};
+      const ssize_t count = process_vm_readv(peer_, &here, 1, &there, 1, 0);
+      if (count <= 0) {
+        ours_.cannot_fetch = 1;
+        return false;
+      }
+      into = into.subspan(static_cast<std::size_t>(count));
+      from.address += static_cast<std::size_t>(count);
+    }
+    return true;
+  }
+  std::size_t fetch() override { return 0; }
+
+  int arm() override {
+    ours_.is_asleep = 1;
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    return kRingsTheBell;
+  }
+  void disarm() override { ours_.is_asleep.store(0, std::memory_order_relaxed); }
+
+ private:
+  /// Either the peer sees what we wrote before it sleeps, or we see that it sleeps.
+  void wake_peer() {
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (theirs_.is_asleep.load(std::memory_order_relaxed) != 0 &&
+        theirs_.is_asleep.exchange(0) != 0) [[unlikely]]
+      peers_bell_.raise();
+  }
+
+  Mapping memory_;
+  Ring& ours_;
+  Ring& theirs_;
+  EventFd peers_bell_;
+  pid_t peer_;
+  std::uint32_t sent_ = 0;
+  std::uint32_t acknowledged_ = 0;
+  std::uint32_t consumed_ = 0;
+};
+
+}  // namespace
+
+Fd make_lane_memory() {
+  Fd memory = make_memfd("fallow-lane");
+  resize_file(memory.get(), 2 * sizeof(Ring));
+  add_seals(memory.get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+  return memory;
+}
+
+std::unique_ptr<Lane> shared_lane(const Fd& memory, bool has_listened, EventFd peers_bell,
+                                  const PacketSocket& socket) {
+  wire::require(file_size(memory.get()) == 2 * sizeof(Ring), "shared memory of the wrong size");
+  return std::make_unique<SharedLane>(
+      Mapping::shared(memory.get(), 0, 2 * sizeof(Ring), Mapping::Access::write), has_listened,
+      std::move(peers_bell), process_at(socket));
+}
+
+}  // namespace fallow::group

@@ -1,0 +1,76 @@
+#include "common/worker/invocation.hpp"
+
+#include <cstring>
+
+#include "common/worker/peer_services.hpp"
+
+namespace fallow::runtime {
+namespace {
+
+constexpr std::size_t kLongestMessage = 4096;
+
+}  // namespace
+
+Invocation::Invocation(Outreach* outreach) : fallow_call{}, outreach_(outreach) {
+  static constexpr fallow_services kServices{sizeof(fallow_services), resize_reply, record_failure,
+                                             redeem, perform};
+  size = sizeof(fallow_call);
+  services = &kServices;
+  message_.reserve(kLongestMessage);
+}
+
+void* Invocation::resize_reply(fallow_call* call, std::size_t size) noexcept {
+  auto& self = *static_cast<Invocation*>(call);
+  if (size > self.capacity_ || size > self.room_.size() || self.was_served_) [[unlikely]]
+    return self.grow_reply(size);
+  self.reply_size_ = size;
+  return self.room_.data();
+}
+
+[[gnu::noinline]] void* Invocation::grow_reply(std::size_t new_size) noexcept {
+  was_served_ = true;
+  if (new_size > capacity() || new_size > room_.size()) {
+    const ByteSpan room = new_size > capacity() ? ByteSpan() : move_reply(new_size);
+    if (room.empty()) {
+      refused_size_ = new_size;
+      return nullptr;
+    }
+    room_ = room;
+  }
+  reply_size_ = new_size;
+  refused_size_ = 0;
+  return room_.data();
+}
+
+int Invocation::record_failure(fallow_call* call, const char* message) noexcept {
+  static_cast<Invocation*>(call)->was_served_ = true;
+  if (message != nullptr) {
+    static_cast<Invocation*>(call)->message_.assign(message, strnlen(message, kLongestMessage));
+  }
+  return 1;
+}
+
+void* Invocation::redeem(fallow_call* call, const void* ticket) noexcept {
+  static_cast<Invocation*>(call)->was_served_ = true;
+  wire::Ticket copy;
+  std::memcpy(static_cast<void*>(&copy), ticket, sizeof copy);
+  return static_cast<Invocation*>(call)->borrow(copy);
+}
+
+int Invocation::perform(fallow_call* call, fallow_order* order) noexcept {
+  auto& self = *static_cast<Invocation*>(call);
+  if (self.outreach_ == nullptr) {
+    constexpr const char* kWhy = "FALLOW_INIT has no group, and no attached memory";
+    if (order->what == FALLOW_DETAIL_PLACE) return 0;
+    order->in = kWhy;
+    order->tag = static_cast<int>(ErrorCode::invalid_argument);
+    record_failure(call, kWhy);
+    return FALLOW_BAD_ARGUMENT;
+  }
+  // A function's threads may be here together.
+  std::atomic_ref(self.was_served_).store(true, std::memory_order_relaxed);
+  std::atomic_ref(self.has_reached_out_).store(true, std::memory_order_relaxed);
+  return self.outreach_->perform(*order);
+}
+
+}  // namespace fallow::runtime

@@ -1,0 +1,169 @@
+#include <cxxabi.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
+#include "common/worker/code.hpp"
+
+extern "C" const ElfW(Ehdr) __ehdr_start;  // NOLINT: the linker's name for our own header.
+
+namespace fallow::runtime {
+namespace {
+
+class Library final : public Code {
+ public:
+  explicit Library(std::vector<void*> entries) : entries_(std::move(entries)) {}
+
+  int run(std::size_t function, Invocation& call) override {
+    return reinterpret_cast<Entry>(entries_[function])(&call);
+  }
+
+ private:
+  std::vector<void*> entries_;
+};
+
+/// FALLOW_INIT has nobody to reply to, so what it writes is dropped.
+class InitCall final : public Invocation {
+ public:
+  explicit InitCall(const std::string& bytes) : input_(Mapping::anonymous(bytes.size() + 1)) {
+    std::memcpy(input_.data(), bytes.data(), bytes.size());
+    begin(input_.bytes().first(bytes.size()), room_.bytes(), room_.size());
+  }
+
+ private:
+  ByteSpan move_reply(std::size_t /*size*/) noexcept override { return {}; }
+
+  Mapping input_;
+  Mapping room_ = Mapping::anonymous(kMiB);
+};
+
+std::string_view as_text(const Mapping& mapping) {
+  return {reinterpret_cast<const char*>(mapping.data()), mapping.size()};
+}
+
+bool holds_same_bytes(const std::string& path, std::string_view bytes) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return file && file_size(file.get()) == bytes.size() &&
+         read_all(file.get(), bytes.size(), path) == bytes;
+}
+
+/// The node's copy, which a rebuild cannot change under a running worker; unless the library finds
+/// things beside itself, and the node sees the very file that the caller named.
+std::string choose_path(const wire::Load& order, int file) {
+  const Mapping mapping = Mapping::shared(file, 0, file_size(file), Mapping::Access::read);
+  const std::string_view bytes = as_text(mapping);
+  ElfW(Ehdr) header{};
+  std::memcpy(&header, bytes.data(), std::min(sizeof header, bytes.size()));
+  // For another machine's library, dlopen only says that there is no such file.
+  if (header.e_machine != __ehdr_start.e_machine) {
+    fail(ErrorCode::bad_code,
+         "it was built for another architecture (ELF machine {}, and the node's is {}). Build it "
+         "for the node",
+         header.e_machine, __ehdr_start.e_machine);
+  }
+  const bool needs_origin = bytes.find("$ORIGIN") != std::string_view::npos ||
+                            bytes.find("${ORIGIN}") != std::string_view::npos;
+  return needs_origin && holds_same_bytes(order.code_path, bytes) ? order.code_path : path_of(file);
+}
+
+[[noreturn]] void explain_load_failure(const std::string& path, bool is_of_image) {
+  std::string why = dlerror();
+  if (why.starts_with(path + ": ")) why.erase(0, path.size() + 2);
+  const char* remedy = "";
+  if (why.find("undefined symbol") != std::string::npos) {
+    remedy = ". Link the library against whatever defines it";
+  } else if (is_of_image) {
+    remedy = ". Add what it needs to the image's base, or mount that";
+  } else if (why.find("cannot open shared object") != std::string::npos) {
+    remedy =
+        ". Only the library itself is sent to the node: install what it needs there, put that "
+        "on a shared file system and in LD_LIBRARY_PATH, or link it statically";
+  }
+  fail(ErrorCode::bad_code, "{}{}", why, remedy);
+}
+
+int absent_function(fallow_call* call) {
+  return fallow_fail(call, "the image's variant for this node has no such function");
+}
+
+std::unique_ptr<Code> load(const wire::Load& order, const std::string& path, bool is_of_image) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) explain_load_failure(path, is_of_image);
+
+  const bool is_rfaas = order.abi == wire::Abi::rfaas;
+  std::vector<void*> entries;
+  for (const std::string& name : order.functions) {
+    entries.push_back(dlsym(library, (is_rfaas ? name : "fallow_function_" + name).c_str()));
+    if (entries.back() == nullptr && is_of_image)
+      entries.back() = reinterpret_cast<void*>(absent_function);
+    if (entries.back() == nullptr) fail(ErrorCode::bad_code, "it does not export {}", quote(name));
+  }
+  if (is_rfaas) return adapt_rfaas(std::move(entries));
+  if (void* init = dlsym(library, "fallow_init"))
+    run_init([=](Invocation& call) { return reinterpret_cast<Entry>(init)(&call); }, order.init);
+  return std::make_unique<Library>(std::move(entries));
+}
+
+}  // namespace
+
+void run_init(const std::function<int(Invocation&)>& init, const std::string& bytes,
+              bool is_programs) {
+  InitCall call(bytes);
+  int status = 0;
+  try {
+    status = init(call);
+  } catch (const Halt& halt) {
+    fail(ErrorCode::init_failed, "FALLOW_INIT failed: {}", halt.what());
+  } catch (...) {
+    fail(ErrorCode::init_failed, "FALLOW_INIT threw {}", describe_current_exception());
+  }
+  if (status != 0 && is_programs) fail(ErrorCode::init_failed, "{}", call.message());
+  if (status != 0) {
+    fail(ErrorCode::init_failed, "FALLOW_INIT returned {}{}{}", status,
+         call.message().empty() ? "" : ": ", call.message());
+  }
+}
+
+std::unique_ptr<Code> load_library(const wire::Load& order, Fd file) {
+  // It stays open: the loader knows libraries by name, and the number is part of this one's.
+  return load(order, choose_path(order, file.release()), false);
+}
+
+std::unique_ptr<Code> load_images_library(const wire::Load& order, const std::string& path) {
+  return load(order, path, true);
+}
+
+std::unique_ptr<Code> adopt_entries(const wire::Load& order, std::span<const Entry> entries,
+                                    Entry init) {
+  if (entries.size() != order.functions.size()) {
+    fail(ErrorCode::bad_code, "it has {} on the node, and {} at the caller",
+         counted(entries.size(), "function"), order.functions.size());
+  }
+  if (init != nullptr) run_init([=](Invocation& call) { return init(&call); }, order.init, true);
+  std::vector<void*> addresses;
+  for (const Entry entry : entries) addresses.push_back(reinterpret_cast<void*>(entry));
+  return std::make_unique<Library>(std::move(addresses));
+}
+
+std::string describe_current_exception() {
+  const std::type_info* type = abi::__cxa_current_exception_type();
+  if (type == nullptr) return "a foreign exception";
+  const Handle<char, std::free> name(abi::__cxa_demangle(type->name(), nullptr, nullptr, nullptr));
+  const std::string kind = name ? name.get() : type->name();
+  try {
+    throw;
+  } catch (const std::exception& exception) {
+    return kind + ": " + exception.what();
+  } catch (const char* text) {
+    return kind + ": " + (text == nullptr ? "" : text);
+  } catch (...) {
+    return "an exception of type " + kind;
+  }
+}
+
+}  // namespace fallow::runtime

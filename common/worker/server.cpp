@@ -1,0 +1,537 @@
+#include "common/worker/server.hpp"
+
+#include <unistd.h>
+
+#include "common/base/fork_guard.hpp"
+#include "common/base/spin_backoff.hpp"
+#include "common/transport/exact_link.hpp"
+#include "common/wire/limits.hpp"
+#include "common/worker/meter.hpp"
+#include "common/worker/peer_services.hpp"
+#include "common/worker/scratch.hpp"
+
+namespace fallow::runtime {
+namespace {
+
+using wire::Head;
+using wire::Kind;
+using wire::Place;
+using wire::require;
+
+/// How long a guest has for each step of a call while others wait, and for each byte that it moves.
+constexpr Duration kGuestAnswersWithin = 2s;
+constexpr Duration kGuestTakesPerByte = 20ns;
+
+/// A loan that the worker cannot reach in place.
+struct Copy {
+  Scratch scratch;
+  wire::Ticket ticket;
+  ByteSpan bytes;
+};
+
+template <transport::Link Link>
+class Server final : Invocation {
+ public:
+  Server(Link& link, const Service& service)
+      : Invocation(service.outreach), link_(link), service_(service) {
+    tidy();
+    if constexpr (!Link::kSharesMemory) {
+      if (service_.has_others_waiting) link_.heed([this] { check_guest(); });
+    }
+  }
+
+  [[noreturn, gnu::noinline]] void run() {
+    if (service_.outreach != nullptr) service_.outreach->count_calls_in(service_.page);
+    errno_ = &errno;
+    for (;;) {
+      request_ = await_call();
+      // A reply that still needs us would wait for the whole of the next call, or die with it.
+      link_.flush();
+      move_on(take_call(meter_.begin_call(request_)));
+    }
+  }
+
+  bool has_call() { return link_.poll(slot_) != nullptr; }
+
+  bool serve_one() {
+    const Head* head = link_.poll(slot_);
+    if (head == nullptr) return false;
+    link_.consume(slot_);
+    request_ = *head;
+    errno_ = &errno;
+    meter_.note_start();
+    service_.outreach->count_calls_in(service_.page);
+    begin_step(0);
+    const bool runs = meter_.begin_call(request_);
+    // Its client has been told that we are done with its memory.
+    if (!runs && meter_.is_dismissed()) return false;
+    bool is_tidy = false;
+    try {
+      is_tidy = take_call(runs);
+      // Still in the call, so that a client that dies now has us stopped, and not waiting for ever.
+      begin_step(0);
+      link_.flush();
+    } catch (const Error&) {
+      meter_.end_call();
+      throw;
+    }
+    move_on(is_tidy);
+    return true;
+  }
+
+ private:
+  [[nodiscard]] const transport::Geometry& geometry() const { return link_.geometry(); }
+
+  void begin_step(std::size_t bytes) {
+    step_bytes_ = bytes;
+    step_due_ = {};
+  }
+
+  /// Runs in every wait for the client. One that is stopped, as by Ctrl-Z, may never answer.
+  void check_guest() {
+    if (!service_.has_others_waiting) return;
+    if (step_due_ == Time())
+      step_due_ = Clock::now() + kGuestAnswersWithin + step_bytes_ * kGuestTakesPerByte;
+    if (Clock::now() > step_due_ && service_.has_others_waiting())
+      fail(ErrorCode::timed_out, "a guest has stopped answering");
+  }
+
+  /// Returns false if it has left something to tidy.
+  [[gnu::always_inline]] bool take_call(bool runs) {
+    if (!runs) [[unlikely]] {
+      send_text(Kind::skipped, 0, "");
+      return false;
+    }
+    if ((request_.flags & ~wire::kStay) != 0 || request_.size > wire::kTinyBytes) [[unlikely]] {
+      answer_in_full();
+      return false;
+    }
+    return answer_plainly();
+  }
+
+  [[gnu::always_inline]] void move_on(bool is_tidy) {
+    meter_.end_call();
+    // Freeing gigabytes takes long enough for a call to be stopped as overdue.
+    if (!is_tidy) [[unlikely]]
+      tidy();
+    if (!request_.has(wire::kStay)) slot_ = geometry().after(slot_);
+  }
+
+  /// Leaves things as a plain call expects them.
+  void tidy() {
+    begin({}, tiny_reply_, 0);
+    for (; borrowed_ > 0; --borrowed_) copies_[borrowed_ - 1].scratch.trim();
+    if constexpr (Link::kSharesMemory) {
+      link_.drop_old_views();
+    } else {
+      input_scratch_.trim();
+      reply_scratch_.trim();
+    }
+  }
+
+  /// Polls without a look at the clock, and returns how often that found nothing.
+  int poll_blindly(const Head*& head) {
+    int misses = 0;
+    while ((head = link_.poll(slot_)) == nullptr && ++misses < Link::kBlindPolls) relax_cpu();
+    return misses;
+  }
+
+  /// What one turn of `poll_blindly` takes; the least of a few tries, as any may lose the core.
+  static Duration time_blind_poll() {
+    Duration least = 1us;
+    for (int attempt = 0; attempt < 4; ++attempt) {
+      const Time start = Clock::now();
+      for (int i = 0; i < Link::kBlindPolls; ++i) relax_cpu();
+      least = std::min(least, (Clock::now() - start) / Link::kBlindPolls);
+    }
+    return least;
+  }
+
+  /// The caller copies the head, so that what is checked is what is used.
+  [[gnu::always_inline]] const Head& await_call() {
+    const Head* head = nullptr;
+    // A network's polls vary too much to be counted instead of timed.
+    if constexpr (Link::kSharesMemory) {
+      if (service_.hot_for > 0s) meter_.polled(poll_blindly(head) * blind_poll_);
+    } else {
+      head = link_.poll(slot_);
+    }
+    if (head == nullptr) {
+      Patience patience(service_.hot_for);
+      for (Time mark; (head = link_.poll(slot_)) == nullptr;) wait_a_little(patience, mark);
+    }
+    link_.consume(slot_);
+    return *head;
+  }
+
+  void wait_a_little(Patience& patience, Time& mark) {
+    const bool is_hot = patience.keep_polling();
+    if (mark != Time()) meter_.polled(patience.last_look() - mark);
+    mark = patience.last_look();
+    if (!is_hot) mark = meter_.asleep_since(mark, [&] { link_.sleep(slot_, patience.nap()); });
+  }
+
+  Head await_answer() {
+    const unsigned window = geometry().window();
+    const Head* head = nullptr;
+    for (Patience patience(200us); (head = link_.poll(window)) == nullptr;) {
+      if (patience.keep_polling()) continue;
+      check_guest();
+      link_.sleep(window, service_.has_others_waiting ? 100ms : kForever);
+    }
+    link_.consume(window);
+    return *head;
+  }
+
+  /// A call that is all in its head. Most likely its reply is too, and then it needs nothing more.
+  [[gnu::always_inline]] bool answer_plainly() {
+    check_function();
+    begin_again({request_.tiny.data(), request_.size}, request_.capacity);
+    int status = 0;
+    if (!invoke(status)) return false;
+    if (status != 0 || was_served() || lineage_.is_inherited()) [[unlikely]] {
+      conclude(status, {});
+      return false;
+    }
+    send_head(0, 0);
+    return true;
+  }
+
+  [[gnu::noinline]] void answer_in_full() {
+    check_function();
+    if (const std::byte* data = find_input()) {
+      begin_again({data, request_.size}, request_.capacity);
+      if (request_.has(wire::kOfGroup)) join_group();
+      const Time started = request_.has(wire::kTimed) ? Clock::now() : Time();
+      if (int status = 0; invoke(status))
+        conclude(status, request_.has(wire::kTimed) ? Clock::now() - started + 1ns : 0s);
+    }
+  }
+
+  void join_group() {
+    require(service_.outreach != nullptr, "a group call that has no place here");
+    service_.outreach->begin_call(get_standing(request_));
+    reach_out();
+  }
+
+  /// Returns false if the call has failed by that, which the client has then been told.
+  bool stop_reaching_out(int status) {
+    const auto ending = service_.outreach->end_call(status);
+    has_quit_ = ending.has_quit;
+    if (ending.failure)
+      send_text(Kind::stopped, static_cast<int>(ending.failure->code()), ending.failure->what());
+    return !ending.failure;
+  }
+
+  void check_function() const {
+    require(request_.kind == Kind::call && request_.function < service_.function_count,
+            "a call to no function");
+  }
+
+  /// Returns false if it threw, which the client has then been told.
+  [[gnu::always_inline]] bool invoke(int& status) {
+    *errno_ = 0;  // If the call crashes, this says whether it was refused memory.
+    try {
+      status = service_.code.run(request_.function, *this);
+      meter_.die_if_terminated();
+      return true;
+    } catch (const std::bad_alloc&) {
+      send_exception(Kind::no_memory);
+    } catch (const Halt& halt) {
+      send_exception(Kind::stopped, &halt);
+    } catch (...) {
+      send_exception(Kind::threw);
+    }
+    return false;
+  }
+
+  [[gnu::noinline]] void conclude(int status, Duration elapsed) {
+    // A child that the function forked must not go on to serve the channel beside its parent.
+    if (lineage_.is_inherited()) _exit(status);
+    begin_step(reply().size());
+    const bool has_failed = status != 0 || refused_size() != 0 || broken_;
+    if (take_reached_out() && !stop_reaching_out(has_failed && status == 0 ? 1 : status)) return;
+    if (has_failed) return send_failure(status);
+    return_loans();
+    const auto flags = reply().data() == tiny_reply_.data() ? wire::Flags() : deliver(reply());
+    if (!flags) return send_text(Kind::no_memory, 0, "the client has no memory for the reply");
+    if (request_.has(wire::kOfGroup)) link_.compose(slot_).status = has_quit_ ? 1 : 0;
+    send_head(*flags, static_cast<std::uint32_t>(std::min<Duration>(elapsed, 4s).count()));
+  }
+
+  /// Null if the call has been refused.
+  const std::byte* find_input() {
+    if ((request_.flags & (wire::kInBody | wire::kByReference | wire::kStreamed)) == 0) {
+      require(request_.size <= wire::tiny_input_bytes(request_.flags), "too long an input");
+      return request_.tiny.data();
+    }
+    if (request_.has(wire::kInBody)) {
+      require(request_.size <= geometry().body_bytes(), "too long an input");
+      return link_.inbox(slot_);
+    }
+    require(request_.size > 0 && request_.size <= limits::kPayload,
+            "an input of a size that cannot be");
+    try {
+      return reach_input();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::system) throw;
+      send_text(Kind::no_memory, 0, error.what());
+      return nullptr;
+    }
+  }
+
+  const std::byte* reach_input() {
+    const wire::Reference where = get_reference(request_, Place::input);
+    if constexpr (Link::kSharesMemory) {
+      return link_.input_at(where, request_.size);
+    } else {
+      const ByteSpan into = input_scratch_.reserve(request_.size + 1).first(request_.size);
+      const auto* region =
+          request_.has(wire::kByReference) ? input_scratch_.region(link_, into.size()) : nullptr;
+      if (region != nullptr) {
+        begin_step(into.size());
+        link_.read(*region, into, where);
+      } else {
+        stream_in(into, Kind::want_input, 0);
+      }
+      return into.data();
+    }
+  }
+
+  void stream_in(ByteSpan into, Kind kind, std::size_t loan) {
+    for (std::size_t offset = 0; offset < into.size();) {
+      const Head chunk = ask(slot_, kind, offset, 0, loan);
+      require(chunk.kind == Kind::input_chunk && chunk.size > 0 &&
+                  chunk.size <= std::min(geometry().chunk_bytes(), into.size() - offset),
+              "a chunk of the wrong size");
+      std::memcpy(&into[offset], link_.inbox(geometry().window()), chunk.size);
+      offset += chunk.size;
+    }
+  }
+
+  /// Says something during a call, and returns the client's answer.
+  Head ask(unsigned slot, Kind kind, std::size_t size, std::uint8_t flags, std::size_t loan = 0) {
+    begin_step(0);
+    Head& head = link_.compose(slot);
+    head.capacity = loan;
+    head.kind = kind;
+    head.flags = flags;
+    head.size = size;
+    link_.send(slot, kind == Kind::reply_chunk ? size : 0);
+    return await_answer();
+  }
+
+  std::byte* borrow(const wire::Ticket& ticket) noexcept override {
+    try {
+      require(ticket.size > 0 && ticket.size <= limits::kPayload,
+              "a loan of a size that cannot be");
+      if constexpr (Link::kSharesMemory) {
+        if (ticket.is_reachable != 0 && ticket.is_writable != 0)
+          return link_.room_at(ticket.where, ticket.size);
+        if (ticket.is_reachable != 0)
+          return const_cast<std::byte*>(link_.input_at(ticket.where, ticket.size));
+      }
+      if (copies_.size() == borrowed_) copies_.emplace_back();
+      Copy& copy = copies_[borrowed_];
+      copy.ticket = ticket;
+      copy.bytes = copy.scratch.reserve(ticket.size).first(ticket.size);
+      if (!transfer(copy, false)) stream_in(copy.bytes, Kind::want_loan, ticket.number);
+      ++borrowed_;
+      return copy.bytes.data();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::system) broken_ = std::current_exception();
+      return nullptr;
+    }
+  }
+
+  void return_loans() {
+    for (Copy& copy : std::span(copies_).first(borrowed_)) {
+      if (copy.ticket.is_writable == 0 || transfer(copy, true)) continue;
+      const Head answer = ask(slot_, Kind::return_loan, 0, 0, copy.ticket.number);
+      require(answer.kind == Kind::stream, "no leave to return a loan");
+      stream_out(copy.bytes);
+    }
+  }
+
+  /// Returns false if the device cannot do it.
+  bool transfer(Copy& copy, bool is_outward) {
+    if constexpr (Link::kSharesMemory) {
+      return false;
+    } else {
+      const auto* region =
+          copy.ticket.is_reachable != 0 ? copy.scratch.region(link_, copy.bytes.size()) : nullptr;
+      begin_step(copy.bytes.size());
+      if (region != nullptr && is_outward) link_.write(*region, copy.bytes, copy.ticket.where);
+      if (region != nullptr && !is_outward) link_.read(*region, copy.bytes, copy.ticket.where);
+      return region != nullptr;
+    }
+  }
+
+  ByteSpan move_reply(std::size_t size) noexcept override {
+    try {
+      const bool has_direct_room = Link::kSharesMemory && request_.has(wire::kHasRoom);
+      if (size <= geometry().body_bytes() && !has_direct_room) {
+        return carry_over({link_.outbox(slot_), geometry().body_bytes()});
+      }
+      if constexpr (Link::kSharesMemory) {
+        return carry_over(has_direct_room ? room_at(request_, capacity()) : ask_for_room(size));
+      } else {
+        return reply_scratch_.reserve(size, reply());
+      }
+    } catch (const Error& error) {
+      // Nothing may be thrown through the function's frames, which may be C.
+      if (error.code() != ErrorCode::system) broken_ = std::current_exception();
+      return {};
+    }
+  }
+
+  ByteSpan carry_over(ByteSpan room) {
+    if (!room.empty()) std::ranges::copy(reply(), room.data());
+    return room;
+  }
+
+  ByteSpan room_at(const Head& offer, std::size_t size) {
+    return {link_.room_at(get_reference(offer, Place::room), size), size};
+  }
+
+  ByteSpan ask_for_room(std::size_t size) {
+    // Doubling keeps a reply that grows in small steps from being moved every time.
+    const std::size_t wanted = std::clamp(2 * reply().size(), size, capacity());
+    const Head offer = ask(slot_, Kind::want_room, wanted, wire::kHasRoom);
+    if (offer.kind == Kind::no_room) return {};
+    require(offer.kind == Kind::room && offer.size >= size, "too little room");
+    return room_at(offer, offer.size);
+  }
+
+  /// Written in one burst: over shared memory the client is polling this very line.
+  [[gnu::always_inline]] void send_head(std::uint8_t flags, std::uint32_t elapsed_ns) {
+    Head& head = link_.compose(slot_);
+    head.kind = Kind::done;
+    head.flags = flags;
+    head.elapsed_ns = elapsed_ns;
+    head.size = reply().size();
+    head.tiny = tiny_reply_;
+    link_.send(slot_, flags == wire::kInBody ? reply().size() : 0);
+  }
+
+  /// Gets a reply that is not tiny to the client, and returns the flag that says how.
+  std::optional<wire::Flags> deliver(ByteSpan bytes) {
+    std::byte* body = link_.outbox(slot_);
+    if (bytes.data() == body) return wire::kInBody;
+    if constexpr (Link::kSharesMemory) {
+      return wire::kByReference;
+    } else {
+      if (bytes.size() <= geometry().body_bytes()) {
+        std::ranges::copy(bytes, body);
+        return wire::kInBody;
+      }
+      const auto* region = reply_scratch_.region(link_, bytes.size());
+      Head offer = request_;
+      if (region == nullptr || !request_.has(wire::kHasRoom)) {
+        offer = ask(slot_, Kind::want_room, bytes.size(), region != nullptr ? wire::kHasRoom : 0);
+        if (offer.kind == Kind::no_room) return {};
+        if (offer.kind == Kind::stream) return stream_out(bytes);
+        require(offer.kind == Kind::room && region != nullptr, "room that was not asked for");
+      }
+      begin_step(bytes.size());
+      link_.write(*region, bytes, get_reference(offer, Place::room));
+      return wire::kByReference;
+    }
+  }
+
+  wire::Flags stream_out(ByteView bytes) {
+    while (!bytes.empty()) {
+      const std::size_t size = std::min(bytes.size(), geometry().chunk_bytes());
+      std::memcpy(link_.outbox(geometry().window()), bytes.data(), size);
+      const Head receipt = ask(geometry().window(), Kind::reply_chunk, size, 0);
+      require(receipt.kind == Kind::stream, "no receipt for a chunk");
+      bytes = bytes.subspan(size);
+    }
+    return wire::kStreamed;
+  }
+
+  [[gnu::cold]] void send_exception(Kind kind, const Halt* halt = nullptr) {
+    if (lineage_.is_inherited()) _exit(1);
+    meter_.die_if_terminated();
+    begin_step(0);
+    if (broken_) std::rethrow_exception(broken_);
+    if (take_reached_out() &&
+        !stop_reaching_out(service_.outreach->is_thrown_on() ? FALLOW_BAD_ARGUMENT : 1))
+      return;
+    if (halt != nullptr) return send_text(kind, static_cast<int>(halt->code()), halt->what());
+    send_text(kind, 0, describe_current_exception());
+  }
+
+  [[gnu::cold]] void send_failure(int status) {
+    if (broken_) std::rethrow_exception(broken_);
+    if (refused_size() > capacity()) {
+      send_text(Kind::too_large, status, "");
+    } else if (refused_size() > 0) {
+      send_text(Kind::no_memory, status,
+                "there is no memory for a reply of " + format_bytes(refused_size()));
+    } else {
+      send_text(Kind::failed, status, message());
+    }
+  }
+
+  [[gnu::cold]] void send_text(Kind kind, int status, std::string_view text) {
+    text = text.substr(0, geometry().body_bytes());
+    text.copy(reinterpret_cast<char*>(link_.outbox(slot_)), text.size());
+    Head& head = link_.compose(slot_);
+    head.kind = kind;
+    head.flags = wire::kInBody;
+    head.status = status;
+    head.size = text.size();
+    head.capacity = refused_size();
+    link_.send(slot_, text.size());
+  }
+
+  Link& link_;
+  const Service service_;
+  unsigned slot_ = 0;
+  int* errno_ = nullptr;  ///< That of the thread that serves.
+  Head request_;
+  Lineage lineage_;
+  Duration blind_poll_ = time_blind_poll();
+  Meter meter_{service_.page};
+  alignas(16) std::array<std::byte, wire::kTinyBytes> tiny_reply_{};
+  Scratch input_scratch_;
+  Scratch reply_scratch_;
+  std::vector<Copy> copies_;
+  std::size_t borrowed_ = 0;  ///< How many of them this call uses.
+  std::exception_ptr broken_;
+  bool has_quit_ = false;
+  std::size_t step_bytes_ = 0;
+  Time step_due_;  ///< Set at the step's first wait.
+};
+
+template <transport::Link Link>
+class DeskOver final : public Desk {
+ public:
+  DeskOver(std::unique_ptr<Link> link, const Service& service)
+      : link_(std::move(link)), server_(*link_, service) {}
+
+  bool has_call() override { return server_.has_call(); }
+  bool serve_one() override { return server_.serve_one(); }
+  int arm() override { return link_->arm(); }
+
+ private:
+  std::unique_ptr<Link> link_;
+  Server<Link> server_;
+};
+
+}  // namespace
+
+std::unique_ptr<Desk> Desk::over(transport::AnyLink link, const Service& service) {
+  return with_exact_type(std::move(link),
+                         [&]<class Link>(std::unique_ptr<Link> owner) -> std::unique_ptr<Desk> {
+                           return std::make_unique<DeskOver<Link>>(std::move(owner), service);
+                         });
+}
+
+void serve(transport::AnyLink link, const Service& service) {
+  with_exact_type(std::move(link), [&](auto owner) { Server(*owner, service).run(); });
+  std::abort();
+}
+
+}  // namespace fallow::runtime

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "common/transport/rendezvous.hpp"
+#include "common/wire/page.hpp"
+#include "common/worker/code.hpp"
+
+namespace fallow::runtime {
+
+struct Service {
+  Code& code;
+  std::size_t function_count;
+  Duration hot_for;
+  wire::WorkerPage& page;
+  Outreach* outreach = nullptr;
+  /// For a guest's channel: whether another client's call is waiting.
+  std::function<bool()> has_others_waiting{};
+};
+
+/// The worker's loop: answers calls on `link` until it breaks, which it reports by throwing.
+[[noreturn]] void serve(transport::AnyLink link, const Service& service);
+
+/// One channel of a worker that has several. Its methods throw once the link has broken, and with
+/// `timed_out` if a guest that does not answer holds up the others.
+class Desk : Pinned {
+ public:
+  static std::unique_ptr<Desk> over(transport::AnyLink link, const Service& service);
+  virtual ~Desk() = default;
+
+  virtual bool has_call() = 0;
+  /// Answers the call that is waiting, if one is.
+  virtual bool serve_one() = 0;
+  /// As a link's.
+  virtual int arm() = 0;
+};
+
+}  // namespace fallow::runtime

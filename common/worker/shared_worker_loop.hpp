@@ -1,0 +1,48 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "common/worker/server.hpp"
+
+namespace fallow::runtime {
+
+/// The loop of a worker whose lease is shared: it takes a call from each channel in turn.
+class Hall : Pinned {
+ public:
+  /// `on_abandoned` hears of a guest that has stopped answering, and whose channel is given up.
+  Hall(Service service, std::function<void(std::uint32_t guest)> on_abandoned)
+      : service_(std::move(service)), on_abandoned_(std::move(on_abandoned)) {}
+
+  /// Any thread may call it. A guest's calls are counted in its own `page`; the owner has none.
+  void admit(transport::AnyLink link, Mapping page, std::uint32_t guest);
+  /// Throws if a channel breaks and the executor does not say that its client has left.
+  [[noreturn]] void run();
+
+ private:
+  struct Client {
+    Mapping page;
+    std::unique_ptr<Desk> desk;
+    std::uint32_t guest;
+    std::exception_ptr failure{};
+    Time failed_at{};
+  };
+
+  void let_in_and_out();
+  /// Returns whether `action` did for any desk.
+  template <class Action>
+  bool at_each_desk(const Action& action);
+  bool has_call_besides(std::uint32_t guest);
+  void sleep(Duration most);
+
+  const Service service_;
+  std::function<void(std::uint32_t)> on_abandoned_;
+  std::list<Client> clients_;
+  std::mutex mutex_;
+  std::list<Client> arrivals_;
+  std::atomic<bool> has_arrivals_{false};
+  EventFd doorbell_;
+  std::vector<pollfd> bells_;
+};
+
+}  // namespace fallow::runtime

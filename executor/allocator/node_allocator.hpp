@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+
+#include "common/resources/slurm_view.hpp"
+
+namespace fallow::executor {
+
+/// The part of a lease that is on this node.
+struct Grant {
+  std::uint64_t id = 0;
+  std::string lease{};
+  UserId user = 0;
+  std::string label{};
+  unsigned workers = 0;
+  std::vector<unsigned> cores{};  ///< Worker by worker.
+  Bytes memory_per_worker = 0;
+  Time ends{};
+  std::string account{};
+  std::set<unsigned> reclaimed{};  ///< Workers whose cores and memory it no longer holds.
+
+  /// Its workers are stores, and have no cores.
+  [[nodiscard]] bool is_memory() const { return cores.empty(); }
+  [[nodiscard]] std::size_t cores_per_worker() const { return cores.size() / workers; }
+  [[nodiscard]] std::span<const unsigned> cores_of(unsigned worker) const {
+    return std::span(cores).subspan(worker * cores_per_worker(), cores_per_worker());
+  }
+  [[nodiscard]] unsigned held_workers() const {
+    return workers - static_cast<unsigned>(reclaimed.size());
+  }
+  [[nodiscard]] std::vector<unsigned> held_cores() const;
+};
+
+/// A grant's id, and a worker's position in it.
+using WorkerPlace = std::pair<std::uint64_t, unsigned>;
+
+/// Which grants hold this node's cores and memory. This, not the manager's ledger, is the truth:
+/// whatever a manager offers, a core is admitted once, and only while it may be lent. Not
+/// thread-safe.
+class Book {
+ public:
+  Book(std::size_t cores, Bytes memory)
+      : cores_(cores), supply_(node::Supply::whole(static_cast<unsigned>(cores), memory)) {}
+
+  void offer(const Grant& grant) { offered_[grant.id] = grant; }
+  /// Returns whether it was on offer.
+  bool lapse(std::uint64_t id) { return offered_.erase(id) > 0; }
+  /// The manager that made the offers has forgotten them.
+  void drop_offers() { offered_.clear(); }
+
+  /// Takes all of an offer, or throws and takes nothing.
+  const Grant& admit(std::uint64_t id);
+  /// Never shortens a grant.
+  void extend(std::uint64_t id, Time ends);
+  /// Frees the cores and memory of a worker that is dead.
+  void shrink(WorkerPlace worker);
+  void release(std::uint64_t id);
+
+  void set_supply(node::Supply supply) { supply_ = std::move(supply); }
+  /// The workers that must go, besides those `leaving`, for the rest to fit the supply.
+  [[nodiscard]] std::set<WorkerPlace> in_the_way(const std::set<WorkerPlace>& leaving) const;
+
+  [[nodiscard]] const node::Supply& supply() const { return supply_; }
+  [[nodiscard]] bool holds_nothing() const { return held_.empty() && held_memory_ == 0; }
+  /// What neither a job nor a lease has.
+  [[nodiscard]] Bytes idle_memory() const {
+    return supply_.lendable_memory - std::min(supply_.lendable_memory, held_memory_);
+  }
+  [[nodiscard]] const std::set<unsigned>& held_cores() const { return held_; }
+  [[nodiscard]] const std::map<std::uint64_t, Grant>& offered() const { return offered_; }
+  [[nodiscard]] const std::map<std::uint64_t, Grant>& admitted() const { return admitted_; }
+
+ private:
+  [[nodiscard]] bool may_lend(UserId user, std::span<const unsigned> cores) const;
+
+  std::size_t cores_;
+  node::Supply supply_;
+  Bytes held_memory_ = 0;
+  std::set<unsigned> held_;
+  std::map<std::uint64_t, Grant> offered_;
+  std::map<std::uint64_t, Grant> admitted_;
+};
+
+}  // namespace fallow::executor

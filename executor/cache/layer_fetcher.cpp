@@ -1,0 +1,52 @@
+#include "executor/cache/layer_fetcher.hpp"
+
+#include <unistd.h>
+
+#include "common/base/digest.hpp"
+#include "common/wire/codec.hpp"
+
+namespace fallow::executor {
+
+Porter::Porter(PacketSocket worker, EventLoop& loop, Handlers handlers)
+    : worker_(std::move(worker)), loop_(loop), handlers_(std::move(handlers)) {
+  listen();
+}
+
+void Porter::listen() {
+  watch_ = loop_.watch(worker_.fd(), [this] { hear(); });
+}
+
+void Porter::hear() {
+  std::optional<wire::Plea> plea;
+  try {
+    if (const auto packet = worker_.try_receive()) plea = wire::decode<wire::Plea>(packet->data);
+    if (!plea && !worker_.closed()) return;
+  } catch (const Error&) {
+    plea.reset();
+  }
+  const auto* want = plea ? std::get_if<wire::WantPiece>(&*plea) : nullptr;
+  // Whatever the worker sends, it is heard again only after an answer or a pause.
+  watch_ = {};
+  if (want != nullptr && is_sha256(want->digest)) {
+    is_wanted_ = true;
+    handlers_.on_want(*want);
+  } else if (plea) {
+    watch_ = loop_.after(20ms, [this] { listen(); });
+    handlers_.on_busy();
+  } else {
+    tray_.reset();
+    handlers_.on_done();
+  }
+}
+
+void Porter::hand_over(std::string_view piece) {
+  if (!std::exchange(is_wanted_, false) || piece.size() > wire::kLayerPiece)
+    fail(ErrorCode::protocol, "the client sent part of a layer that was not asked for");
+  if (!tray_) tray_ = make_memfd("fallow-layer");
+  if (pwrite(tray_.get(), piece.data(), piece.size(), 0) != std::ssize(piece))
+    fail_errno("pass on part of a layer");
+  (void)worker_.try_send(wire::encode(Bytes{piece.size()}), std::array{tray_.get()});
+  listen();
+}
+
+}  // namespace fallow::executor

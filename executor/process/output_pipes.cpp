@@ -1,0 +1,103 @@
+#include "executor/process/output_pipes.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "common/base/units.hpp"
+
+namespace fallow::executor {
+namespace {
+
+constexpr std::size_t kLargestPiece = 64 * kKiB;
+constexpr std::size_t kMostUnconfirmed = 8;
+/// So that a flood slows the function that makes it, and not the executor.
+constexpr Duration kPauseAfterFlood = 2ms;
+/// How long the start of a line waits for its end, so that another worker's does not come between.
+constexpr Duration kLineEndsWithin = 250ms;
+
+}  // namespace
+
+OutputPipes::OutputPipes(EventLoop& loop, wire::WatchedPage& page, Receiver receiver)
+    : loop_(loop), page_(page), receiver_(std::move(receiver)) {}
+
+Fd OutputPipes::open(Stream& stream) {
+  Pipe pipe = make_pipe();
+  stream.pipe = std::move(pipe.read);
+  set_nonblocking(stream.pipe.get());
+  watch(stream);
+  return std::move(pipe.write);
+}
+
+void OutputPipes::watch(Stream& stream) {
+  stream.watch = loop_.watch(stream.pipe.get(), [this, &stream] {
+    if (unconfirmed_.size() >= kMostUnconfirmed) {
+      stream.watch = {};
+    } else if (!read(stream)) {
+      stream.watch = {};
+      stream.pipe = {};
+    }
+  });
+}
+
+void OutputPipes::confirm(std::uint64_t mark) {
+  for (; !unconfirmed_.empty() && unconfirmed_.front().mark <= mark; unconfirmed_.pop_front())
+    page_.count_output_printed(unconfirmed_.front().stdout_bytes);
+  for (Stream* stream : {&stderr_, &stdout_}) {
+    if (stream->pipe && !stream->watch) watch(*stream);
+  }
+}
+
+/// Returns false once every writer has closed the pipe.
+bool OutputPipes::read(Stream& stream) {
+  int waiting = 0;
+  ioctl(stream.pipe.get(), FIONREAD, &waiting);
+  std::string bytes(std::min(static_cast<std::size_t>(waiting), kLargestPiece), '\0');
+  pollfd state{stream.pipe.get(), 0, 0};
+  if (bytes.empty()) return poll(&state, 1, 0) == 0;
+  // First, so that a worker that finds its pipe empty also finds the count.
+  if (&stream == &stdout_) page_.count_output_taken(static_cast<std::uint32_t>(bytes.size()));
+  const ssize_t count = ::read(stream.pipe.get(), bytes.data(), bytes.size());
+  const bool is_flood = bytes.size() >= kLargestPiece / 2;
+  bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  if (&stream == &stdout_) {
+    add_stdout(std::move(bytes), is_flood);
+  } else {
+    send(lines_.add(bytes), false);
+    if (is_flood) stream.watch = loop_.after(kPauseAfterFlood, [this] { watch(stderr_); });
+  }
+  return true;
+}
+
+void OutputPipes::add_stdout(std::string bytes, bool may_be_cut) {
+  bytes.insert(0, std::exchange(unfinished_line_, {}));
+  line_timer_ = {};
+  // Only a full pipe stops a writer in the middle of a line.
+  const std::size_t whole = bytes.rfind('\n') + 1;
+  if (may_be_cut && whole < bytes.size() && bytes.size() - whole < kMiB) {
+    unfinished_line_ = bytes.substr(whole);
+    bytes.resize(whole);
+    line_timer_ = loop_.after(kLineEndsWithin, [this] { add_stdout("", false); });
+  }
+  send(std::move(bytes), true);
+}
+
+void OutputPipes::send(std::string text, bool is_stdout) {
+  static std::uint64_t last_mark = 0;
+  if (text.empty()) return;
+  unconfirmed_.push_back({++last_mark, is_stdout ? static_cast<std::uint32_t>(text.size()) : 0});
+  receiver_({std::move(text), is_stdout, last_mark});
+}
+
+void OutputPipes::finish() {
+  for (Stream* stream : {&stdout_, &stderr_}) {
+    // Bounded: a child that the worker left may still be writing.
+    for (int i = 0; i < 16 && stream->pipe && read(*stream); ++i) {
+    }
+    stream->watch = {};
+    stream->pipe = {};
+  }
+  add_stdout("", false);
+  send(lines_.finish(), false);
+}
+
+}  // namespace fallow::executor

@@ -1,0 +1,337 @@
+#include "executor/process/worker_process.hpp"
+
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "common/base/affinity.hpp"
+#include "common/base/procfs.hpp"
+#include "common/wire/codec.hpp"
+
+namespace fallow::executor {
+namespace {
+
+/// A reply is on its way for a moment after its call.
+constexpr Duration kReplyLeavesWithin = 5ms;
+/// At a job's end, a worker may get its SIGTERM before the executor does.
+constexpr Duration kJobEndsWithin = 250ms;
+/// Once a store has begun to free its memory, no signal stops it.
+constexpr Duration kStoreWakesWithin = 50ms;
+/// The kernel tells of a lack of memory before it kills, and also of a lack in a cgroup above.
+constexpr Duration kVictimDiesWithin = 200ms;
+constexpr Duration kSandboxEmptiesWithin = 5s;
+/// How long a function has after SIGTERM. A client gives up on the worker a little later.
+constexpr Duration kCleanUpWithin = 2s;
+
+}  // namespace
+
+WorkerProcess::WorkerProcess(Launcher& launcher, EventLoop& loop)
+    : launcher_(launcher), loop_(loop), output_(loop, page_, [this](OutputPipes::Piece piece) {
+        handlers.on_output(std::move(piece));
+      }) {
+  auto [ours, theirs] = PacketSocket::pair();
+  control_ = std::move(ours);
+  id_ = launcher_.start(duplicate(theirs.fd()), output_.open_stderr(),
+                        [this](const launch::Event& event) { on_event(event); });
+}
+
+WorkerProcess::~WorkerProcess() {
+  doom();
+  if (!is_dead_) launcher_.kill(id_);
+  launcher_.forget(id_);
+}
+
+void WorkerProcess::stop_as(Cause cause) {
+  if (stopping_) return;
+  stopping_ = cause;
+  // The signal takes a while, in which it must start no call that could have gone elsewhere.
+  doom();
+  is_terminated_ =
+      (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write && is_in_a_call();
+  if (!is_terminated_) return launcher_.kill(id_);
+  for (auto& [guest, watched] : pages_) watched.page.mark_terminated();
+  std::ignore = write(terminator_.write.get(), "", 1);
+  kill_within(is_reclaimed_ && launcher_.premises().is_beside_jobs ? kCleanUpBeforeJob
+                                                                   : kCleanUpWithin);
+}
+
+void WorkerProcess::kill_within(Duration time) {
+  kill_at_ = std::min(kill_at_, Clock::now() + time);
+  kill_ = loop_.at(kill_at_, [this] { launcher_.kill(id_); });
+}
+
+void WorkerProcess::stop_for_scratch(Bytes limit) {
+  scratch_limit_ = limit;
+  stop_as(Cause::out_of_scratch);
+}
+
+void WorkerProcess::doom() {
+  for (auto& [guest, watched] : pages_) watched.page.doom(wire::WorkerPage::kCount);
+}
+
+bool WorkerProcess::is_in_a_call() const {
+  return std::ranges::any_of(pages_,
+                             [](const auto& entry) { return entry.second.page.is_in_a_call(); });
+}
+
+std::uint64_t WorkerProcess::calls_of_guests() const {
+  std::uint64_t calls = calls_of_former_guests_;
+  for (const auto& [guest, watched] : pages_) {
+    if (guest != 0) calls += watched.page.work(loaded_at_, Clock::now()).calls;
+  }
+  return calls;
+}
+
+void WorkerProcess::listen(const wire::Listen& listen) {
+  if (listen.guest == 0 && relay_) return order(listen, {});
+  if (listen.guest == 0) {
+    auto [ours, theirs] = PacketSocket::pair();
+    relay_.emplace(std::move(ours), page_, loop_, handlers.of_notes);
+    terminator_ = make_pipe();  // We keep its other end too, or a write might raise SIGPIPE.
+    set_nonblocking(terminator_.write.get());
+    return order(listen, std::array{theirs.fd(), terminator_.read.get()});
+  }
+  // The guest has given up an earlier way in, whose channel the worker may hold.
+  if (!dismiss(listen.guest)) return stop();
+  wire::WatchedPage& page = pages_[listen.guest].page;
+  if (stopping_ || is_reclaimed_) page.doom(wire::WorkerPage::kCount);
+  const Fd file = page.take_file();
+  order(listen, std::array{file.get()});
+}
+
+void WorkerProcess::pass_on(const std::string& note) {
+  if (!relay_ || relay_->send(note)) return;
+  relay_.reset();
+  stop_as(Cause::stalled);
+}
+
+bool WorkerProcess::dismiss(std::uint32_t guest) {
+  if (!knows(guest)) return true;
+  wire::WatchedPage& page = pages_.at(guest).page;
+  page.dismiss();
+  if (page.is_in_a_call()) return false;
+  calls_of_former_guests_ += page.work(loaded_at_, Clock::now()).calls;
+  pages_.erase(guest);
+  return true;
+}
+
+bool WorkerProcess::stop_in_call(std::uint32_t guest, std::uint64_t number) {
+  if (!pages_.at(guest).page.doom(number)) return false;
+  is_stopped_for_a_call_ = !stopping_;
+  stop();
+  return true;
+}
+
+void WorkerProcess::suspect(std::uint32_t guest, std::uint64_t number) {
+  const std::pair state(number, page_.calls_started() + calls_of_guests());
+  if (is_in_a_call()) return;
+  // Once is not enough: its reply may be on the way.
+  Watched& watched = pages_.at(guest);
+  if (std::exchange(watched.idle_at, state) != state) watched.idle_since = Clock::now();
+  if (Clock::now() - watched.idle_since >= 1s) stop_as(Cause::stalled);
+}
+
+void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
+  is_reclaimed_ = true;
+  doom();
+  const bool has_job_waiting = launcher_.premises().is_beside_jobs;
+  if (is_terminated_ && has_job_waiting) kill_within(kCleanUpBeforeJob);
+  if (is_store_ && !page_.is_loading()) {
+    grace_ = loop_.after(grace, [this] { clear_out_store(); });
+  } else {
+    watch_last_call(Clock::now() + grace, false);
+  }
+  deadline_ = loop_.after(
+      grace + (has_job_waiting ? kCleanUpBeforeJob : kCleanUpWithin) + death_deadline, [this] {
+        is_stuck_ = true;
+        handlers.on_stuck();
+      });
+}
+
+/// Killing it would leave its pages with whoever else on the node has them mapped.
+void WorkerProcess::clear_out_store() {
+  relay_.reset();
+  grace_ = loop_.after(kStoreWakesWithin, [this] { stop_as(Cause::reclaimed); });
+}
+
+void WorkerProcess::watch_last_call(Time grace_ends, bool was_idle) {
+  const Time now = Clock::now();
+  const bool is_idle = !is_in_a_call();
+  if (now >= grace_ends || (was_idle && is_idle) || page_.calls_started() + calls_of_guests() == 0)
+    return stop_as(Cause::reclaimed);
+  grace_ = loop_.at(std::min(grace_ends, now + kReplyLeavesWithin),
+                    [=, this] { watch_last_call(grace_ends, is_idle); });
+}
+
+void WorkerProcess::move_to(const std::vector<int>& cpus) {
+  if (cpus.empty() || std::exchange(moved_to_, cpus) == cpus) return;
+  launcher_.premises().cgroups.move(id_, cpus);
+  if (is_dead_ || pid_ == 0) return;
+  for (const pid_t pid : descendants_of(pid_)) move_process(pid, cpus);
+  move_process(pid_, cpus);
+}
+
+void WorkerProcess::keep_spare_to(const std::vector<int>& cpus) const {
+  if (pid_ != 0) move_process(pid_, cpus);
+}
+
+/// A function would take the part of a pipeline that is left for the whole.
+void WorkerProcess::look_for_victim(Time until) {
+  if (is_dead_) return;
+  if (launcher_.premises().cgroups.ran_out_of_memory(id_)) {
+    doom();
+    for (auto& [guest, watched] : pages_) watched.page.mark_terminated();
+    return launcher_.kill(id_);
+  }
+  if (Clock::now() < until) victim_ = loop_.after(1ms, [=, this] { look_for_victim(until); });
+}
+
+void WorkerProcess::assign(wire::Role role, Bytes memory) {
+  const Premises& premises = launcher_.premises();
+  memory_ = memory;
+  loaded_at_ = Clock::now();
+  premises.cgroups.limit(id_, role.cpus, memory);
+  memory_events_ = premises.cgroups.watch_memory(id_);
+  if (memory_events_) {
+    memory_watch_ = loop_.watch(memory_events_.get(), [this] {
+      eventfd_t count = 0;
+      eventfd_read(memory_events_.get(), &count);
+      look_for_victim(Clock::now() + kVictimDiesWithin);
+    });
+  }
+  if (premises.cgroups.exist() || is_store_) role.data_limit = 0;
+  has_data_limit_ = role.data_limit != 0;
+  role.user.scratch = premises.scratch.path_for(id_);
+  order(role, {});
+}
+
+PacketSocket WorkerProcess::enter(const wire::Role& outside, Bytes memory,
+                                  const wire::Enter& entry) {
+  is_in_a_sandbox_ = true;
+  assign(outside, memory);
+  auto [ours, theirs] = PacketSocket::pair();
+  order(entry, std::array{theirs.fd()});
+  return std::move(ours);
+}
+
+void WorkerProcess::load(wire::Role role, Bytes memory, const wire::Load& load, int code) {
+  is_store_ = load.abi == wire::Abi::store;
+  const Fd page = page_.take_file();
+  std::vector fds = code < 0 ? std::vector{page.get()} : std::vector{code, page.get()};
+  const Fd output = load.has_stdout ? output_.open_stdout() : Fd();
+  if (output) fds.push_back(output.get());
+  // So that /dev/stdout can be opened.
+  if (output && launcher_.premises().scratch.exist())
+    check_system(fchown(output.get(), role.user.uid, role.user.gid), "hand over standard output");
+  // In a sandbox it has its user and its limits already.
+  is_in_a_sandbox_ ? order(role, {}) : assign(std::move(role), memory);
+  order(load, fds);
+}
+
+void WorkerProcess::order(const wire::Order& order, std::span<const int> fds) {
+  reports_owed_ += 3;  // A Listen may be answered, and its guest come and be abandoned.
+  if (control_.try_send(wire::encode(order), fds) == PacketSocket::Sent::full)
+    stop_as(Cause::crashed);
+}
+
+void WorkerProcess::on_event(const launch::Event& event) {
+  if (const auto* started = std::get_if<launch::Started>(&event)) {
+    pid_ = started->pid;
+    // Only now, because reports are passed on with the pid.
+    control_watch_ = loop_.watch(control_.fd(), [this] { read_report(); });
+    return;
+  }
+  // Bounded: a child that the worker left may still be writing.
+  for (int i = 0; i < 16 && read_report(); ++i) {
+  }
+  output_.finish();
+  control_watch_ = {};
+  kill_ = {};
+  is_dead_ = true;
+  died_at_ = Clock::now();
+  launch::Ended ended = std::get<launch::Ended>(event);
+  // A sandbox reports a signal as a shell does.
+  if (const int signal = ended.exit_status - 128; is_in_a_sandbox_ && signal > 0 && signal < NSIG) {
+    ended.signal = signal;
+    ended.how = describe_exit(signal);
+  }
+  if (!may_be_jobs_end(ended) || is_reclaimed_ || is_terminated_) return finish(ended);
+  ending_ = loop_.after(kJobEndsWithin, [this, ended] { finish(ended); });
+}
+
+/// The code may have a handler for SIGTERM, which exits.
+bool WorkerProcess::may_be_jobs_end(const launch::Ended& ended) const {
+  return launcher_.premises().is_in_a_job && (ended.signal == SIGTERM || ended.signal == 0);
+}
+
+void WorkerProcess::finish(const launch::Ended& ended) {
+  // The launcher is killing them.
+  const Premises& premises = launcher_.premises();
+  const bool waits_for_all = is_reclaimed_ || premises.is_beside_jobs || is_in_a_sandbox_;
+  const bool has_offspring = waits_for_all && !premises.cgroups.processes_of(id_).empty();
+  // A sandbox's program may die before the worker in it. With no cgroup, only its socket tells.
+  pollfd hang_up{control_.fd(), 0, 0};
+  const bool may_live = is_in_a_sandbox_ && !premises.cgroups.exist() &&
+                        Clock::now() < died_at_ + kSandboxEmptiesWithin &&
+                        poll(&hang_up, 1, 0) == 0;
+  if (has_offspring || may_live) {
+    ending_ =
+        loop_.after(is_stuck_ || Clock::now() > died_at_ + kSandboxEmptiesWithin ? 500ms : 1ms,
+                    [this, ended] { finish(ended); });
+    return;
+  }
+  const Exit exit = explain(ended);
+  stopping_ = exit.cause;
+  const auto on_exit = handlers.on_exit;
+  on_exit(exit);
+}
+
+WorkerProcess::Exit WorkerProcess::explain(const launch::Ended& ended) const {
+  Exit exit{ended.how, Cause::crashed, page_.calls_started(), output_.tail()};
+  // A lost channel makes the client ask for a stop, which may overtake the news of the real cause.
+  // But under v1 the kernel may have killed only a child, long before a call ran past its time.
+  const bool by_sigkill = ended.signal == SIGKILL;
+  const bool was_killed_for_memory = ended.out_of_memory && by_sigkill && !is_stopped_for_a_call_;
+  const bool hit_rlimit = has_data_limit_ && page_.was_refused_memory();
+  const bool is_wanted_gone = (is_reclaimed_ || ended.was_evicted) && !is_stopped_for_a_call_;
+  if (is_wanted_gone && (by_sigkill || is_terminated_ || may_be_jobs_end(ended))) {
+    exit.cause = Cause::reclaimed;
+  } else if (was_killed_for_memory || hit_rlimit) {
+    exit.cause = Cause::out_of_memory;
+    exit.how = fmt::format("ran out of memory at its limit of {}, and {}. Lease more",
+                           format_bytes(memory_), ended.how);
+  } else if (stopping_ == Cause::out_of_scratch) {
+    exit.cause = Cause::out_of_scratch;
+    exit.how = fmt::format(
+        "was killed, as its temporary files passed its limit of {}. Write them to a shared file "
+        "system, or lease more cores",
+        format_bytes(scratch_limit_));
+  } else if (by_sigkill || is_terminated_) {
+    exit.cause = stopping_.value_or(Cause::crashed);
+  } else if (page_.is_spent() && !is_in_a_call()) {
+    exit.cause = Cause::spent;
+  } else if (page_.is_loading()) {
+    exit.cause = Cause::crashed_loading;
+  }
+  exit.shared_memory = ended.shared_memory;
+  exit.may_be_fenced =
+      exit.cause == Cause::crashed && !is_store_ && (by_sigkill || ended.exit_status == 1);
+  return exit;
+}
+
+bool WorkerProcess::read_report() {
+  std::optional<wire::Report> report;
+  try {
+    if (const auto packet = control_.try_receive()) {
+      if (--reports_owed_ < 0) fail(ErrorCode::protocol, "a report that nothing asked for");
+      report = wire::decode<wire::Report>(packet->data);
+    }
+  } catch (const Error&) {
+    control_watch_ = {};
+    stop_as(Cause::crashed);
+  }
+  if (control_.closed()) control_watch_ = {};
+  if (report) handlers.on_report(*report);
+  return report.has_value();
+}
+
+}  // namespace fallow::executor

@@ -1,0 +1,159 @@
+#pragma once
+
+#include "common/wire/control.hpp"
+#include "common/wire/page.hpp"
+#include "executor/process/launcher.hpp"
+#include "executor/process/output_pipes.hpp"
+#include "executor/process/signaling_relay.hpp"
+
+namespace fallow::executor {
+
+/// One worker, as the executor holds it. It runs a user's code, so nothing it says is trusted.
+class WorkerProcess : Pinned {
+ public:
+  enum class Cause {
+    crashed,
+    stopped,
+    stalled,
+    out_of_memory,
+    out_of_scratch,
+    crashed_loading,
+    reclaimed,
+    spent
+  };
+  struct Exit {
+    std::string how;
+    Cause cause = Cause::crashed;
+    std::uint64_t calls_started = 0;
+    std::string last_output;
+    /// It has ended as a worker does whose client has died.
+    bool may_be_fenced = false;
+    Bytes shared_memory = 0;  ///< What it has left in its lease's.
+  };
+  struct Handlers {
+    std::function<void(const wire::Report&)> on_report = [](const auto&) {};
+    OutputPipes::Receiver on_output = [](const auto&) {};
+    /// It has been reclaimed, and is not dead at the deadline.
+    Task on_stuck = [] {};
+    /// Comes last, and may destroy the worker.
+    std::function<void(const Exit&)> on_exit = [](const auto&) {};
+    Relay::Receiver of_notes{};
+  };
+
+  /// How long a function has after SIGTERM, where a job may be waiting for its cores.
+  static constexpr Duration kCleanUpBeforeJob = 100ms;
+
+  WorkerProcess(Launcher& launcher, EventLoop& loop);
+  ~WorkerProcess();
+
+  /// Comes before `load`, if the worker is to be in a sandbox. Returns the socket for its pleas.
+  PacketSocket enter(const wire::Role& outside, Bytes memory, const wire::Enter& entry);
+  /// Holds it to the role's CPUs and to `memory`, and has it load the code, which is -1 for an
+  /// image.
+  void load(wire::Role role, Bytes memory, const wire::Load& load, int code);
+  void listen(const wire::Listen& listen);
+  void pass_on(const std::string& note);
+  void confirm_output(std::uint64_t mark) { output_.confirm(mark); }
+  /// A function that is running gets SIGTERM first, and a while to clean up.
+  void stop() { stop_as(Cause::stopped); }
+  void stop_for_scratch(Bytes limit);
+
+  // Each of these is about the channel of one guest of the lease, or with 0 of its owner.
+  [[nodiscard]] bool knows(std::uint32_t guest) const { return pages_.contains(guest); }
+  [[nodiscard]] const wire::WatchedPage& page_of(std::uint32_t guest) const {
+    return pages_.at(guest).page;
+  }
+  /// Returns false, and spares it, if it has started a later call.
+  bool stop_in_call(std::uint32_t guest, std::uint64_t number);
+  bool recall(std::uint32_t guest, std::uint64_t after, std::uint64_t up_to) {
+    return pages_.at(guest).page.recall(after, up_to);
+  }
+  /// The client still waits for this call. Stops the worker if it has been in none for a while.
+  void suspect(std::uint32_t guest, std::uint64_t number);
+  /// Lets it start no other call of the guest's. Returns false while it still runs one.
+  bool dismiss(std::uint32_t guest);
+
+  /// Lets it start no other call, and kills it once its call is over or `grace` has passed. It
+  /// then counts as exited only when all that it started is dead too. A store has all of `grace`.
+  void reclaim(Duration grace, Duration death_deadline);
+  [[nodiscard]] bool is_stuck() const { return is_stuck_; }
+  /// Moves it, with all that it started.
+  void move_to(const std::vector<int>& cpus);
+  void keep_spare_to(const std::vector<int>& cpus) const;
+
+  [[nodiscard]] std::uint64_t id() const { return id_; }
+  [[nodiscard]] int pid() const { return pid_; }
+  [[nodiscard]] std::uint64_t calls_started() const { return page_.calls_started(); }
+
+  [[nodiscard]] std::uint64_t calls_of_guests() const;
+
+  [[nodiscard]] wire::WatchedPage::Work work() const {
+    auto work = page_.work(loaded_at_, Clock::now());
+    work.calls += calls_of_guests();
+    return work;
+  }
+
+  Handlers handlers;
+
+ private:
+  struct Watched {
+    wire::WatchedPage page;
+    /// The call that the client awaited and the count, when the worker was first found in none.
+    std::pair<std::uint64_t, std::uint64_t> idle_at;
+    Time idle_since;
+  };
+
+  [[nodiscard]] bool is_in_a_call() const;
+  void doom();
+  void stop_as(Cause cause);
+  void kill_within(Duration time);
+  void assign(wire::Role role, Bytes memory);
+  [[nodiscard]] Exit explain(const launch::Ended& ended) const;
+  [[nodiscard]] bool may_be_jobs_end(const launch::Ended& ended) const;
+  void order(const wire::Order& order, std::span<const int> fds);
+  void on_event(const launch::Event& event);
+  void clear_out_store();
+  void look_for_victim(Time until);
+  void watch_last_call(Time grace_ends, bool was_idle);
+  void finish(const launch::Ended& ended);
+  bool read_report();
+
+  Launcher& launcher_;
+  EventLoop& loop_;
+  std::uint64_t id_ = 0;
+  int pid_ = 0;
+  std::optional<Cause> stopping_;
+  bool is_stopped_for_a_call_ = false;
+  bool is_reclaimed_ = false;
+  bool is_stuck_ = false;
+  bool is_dead_ = false;
+  bool is_in_a_sandbox_ = false;
+  bool is_store_ = false;
+  bool has_data_limit_ = false;
+  std::vector<int> moved_to_;
+  Bytes memory_ = 0;
+  Time loaded_at_ = Clock::now();
+  Time died_at_;
+  int reports_owed_ = 0;
+  PacketSocket control_;
+  Fd memory_events_;
+  Subscription memory_watch_;
+  Subscription victim_;
+  /// A byte in it sends SIGTERM, in any sandbox, and with no pid that root would have to trust.
+  Pipe terminator_;
+  bool is_terminated_ = false;
+  Time kill_at_ = Time::max();
+  Bytes scratch_limit_ = 0;
+  std::map<std::uint32_t, Watched> pages_;
+  wire::WatchedPage& page_ = pages_[0].page;
+  OutputPipes output_;
+  std::uint64_t calls_of_former_guests_ = 0;
+  std::optional<Relay> relay_;
+  Subscription control_watch_;
+  Subscription kill_;
+  Subscription grace_;
+  Subscription deadline_;
+  Subscription ending_;
+};
+
+}  // namespace fallow::executor

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "common/resources/slurm_view.hpp"
+
+/// What fallow-hook and the executor say to each other. An upgrade may replace the one under the
+/// other, so these never change: later releases add alternatives.
+namespace fallow::executor::hook {
+
+inline constexpr const char* kDefaultFolder = "/run/fallow-executor";
+
+inline std::string socket_path(const std::string& folder, const std::string& node) {
+  return folder + "/" + node + ".socket";
+}
+
+inline constexpr const char* kNameplateEnding = ".workers";
+
+inline std::string nameplate_path(const std::string& folder, const std::string& node) {
+  return folder + "/" + node + kNameplateEnding;
+}
+
+/// A file that says how to find the workers without the executor's help.
+struct Nameplate {
+  std::int32_t launcher = 0;
+  std::uint64_t launcher_start_time = 0;
+  std::string cgroup{};  ///< Empty if they have none.
+
+  void fields(auto& visit) { visit(launcher, launcher_start_time, cgroup); }
+};
+
+using NameplateFile = std::variant<Nameplate>;
+
+struct Prolog {
+  node::JobId job = 0;
+
+  void fields(auto& visit) { visit(job); }
+};
+
+/// It has no answer.
+struct Epilog {
+  node::JobId job = 0;
+
+  void fields(auto& visit) { visit(job); }
+};
+
+using Call = std::variant<Prolog, Epilog>;
+
+/// Comes at once, unless `Clear` does.
+struct Clearing {
+  Duration at_most{};
+
+  void fields(auto& visit) { visit(at_most); }
+};
+
+/// No worker runs on the job's cores.
+struct Clear {
+  node::JobId job = 0;
+
+  void fields(auto& visit) { visit(job); }
+};
+
+using Answer = std::variant<Clearing, Clear>;
+
+}  // namespace fallow::executor::hook

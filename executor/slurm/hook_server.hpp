@@ -1,0 +1,41 @@
+#pragma once
+
+#include <list>
+
+#include "common/base/event_loop.hpp"
+#include "common/net/packet_socket.hpp"
+#include "common/rpc/target.hpp"
+#include "executor/slurm/hook_messages.hpp"
+
+namespace fallow::executor {
+
+/// The socket at which fallow-hook calls, and the nameplate beside it.
+class HookDoor : Pinned {
+ public:
+  /// The handler may keep the caller's socket, to answer on.
+  using Handler = std::function<void(const hook::Call&, PacketSocket)>;
+
+  HookDoor(const std::string& folder, const std::string& node, hook::Nameplate plate,
+           EventLoop& loop, Handler handler);
+  ~HookDoor();
+
+  /// Handles every call that has come, in order.
+  void hear();
+
+ private:
+  struct Caller {
+    PacketSocket socket;
+    Subscription watch{};
+  };
+
+  std::string socket_path_;
+  std::string nameplate_path_;
+  rpc::TargetClaim claim_;
+  EventLoop& loop_;
+  Handler handler_;
+  Fd listener_;
+  Subscription watch_;
+  std::list<Caller> callers_;
+};
+
+}  // namespace fallow::executor

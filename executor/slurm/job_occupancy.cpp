@@ -1,0 +1,174 @@
+#include "executor/slurm/job_occupancy.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/base/affinity.hpp"
+
+namespace fallow::executor {
+
+using node::JobId;
+using node::JobShare;
+
+void Tenancy::on_prolog(JobId job) {
+  claims_[job] = {++last_event_};
+  ended_.erase(job);  // It may have been requeued.
+  announced_.insert(job);
+  missed_prolog_.reset();
+}
+
+void Tenancy::on_epilog(JobId job) {
+  claims_.erase(job);
+  ended_[job] = ++last_event_;
+}
+
+void Tenancy::on_share(const JobShare& share) {
+  if (const auto claim = claims_.find(share.job); claim != claims_.end())
+    claim->second.share = share;
+}
+
+void Tenancy::on_no_share(JobId job) {
+  if (!awaits(job)) return;
+  on_share(
+      {.job = job, .closes = fmt::format("job {} is starting, on cores that are not known", job)});
+}
+
+bool Tenancy::awaits(JobId job) const { return claims_.contains(job) && !claims_.at(job).share; }
+
+void Tenancy::on_view(node::NodeView view) {
+  std::map<JobId, JobShare::Phase> listed;
+  for (const JobShare& share : view.jobs) listed[share.job] = share.phase;
+  std::erase_if(claims_, [&](const auto& claim) { return claim.second.event <= view.covers; });
+  std::erase_if(ended_, [&](const auto& ended) {
+    const auto found = listed.find(ended.first);
+    return ended.second <= view.covers &&
+           (found == listed.end() || found->second != JobShare::Phase::completing);
+  });
+  std::erase_if(announced_,
+                [&](JobId job) { return !listed.contains(job) && !claims_.contains(job); });
+  // The first view's jobs may be older than we are, and any job may be one that was unknown.
+  const bool may_be_old =
+      !view_ || std::ranges::count(view_->jobs, node::kUnknownJob, &JobShare::job) > 0;
+  for (const auto& [job, phase] : listed) {
+    if (may_be_old || job == node::kUnknownJob) announced_.insert(job);
+    if (phase == JobShare::Phase::running && announced_.insert(job).second) missed_prolog_ = job;
+  }
+  view_ = std::move(view);
+  is_fresh_ = true;
+}
+
+std::vector<JobShare> Tenancy::known_shares() const {
+  std::map<JobId, JobShare> shares;
+  std::vector<JobShare> list;
+  for (const JobShare& share : view_->jobs) {
+    if (share.job == node::kUnknownJob) {
+      list.push_back(share);
+    } else if (!ended_.contains(share.job)) {
+      shares[share.job] = share;
+    }
+  }
+  for (const auto& [job, claim] : claims_) {
+    if (!claim.share) continue;
+    // The view may have the job's earlier run, or this one.
+    const std::set<unsigned> listed = shares[job].cores;
+    shares[job] = *claim.share;
+    shares[job].cores.insert(listed.begin(), listed.end());
+  }
+  for (auto& [job, share] : shares) list.push_back(std::move(share));
+  return list;
+}
+
+std::string Tenancy::why_closed(const std::vector<JobShare>& shares) const {
+  if (!view_->closed.empty()) return view_->closed;
+  if (missed_prolog_)
+    return fmt::format(
+        "job {} started without Fallow's prolog, which is not installed here, or has another "
+        "--folder",
+        *missed_prolog_);
+  for (const JobShare& share : shares) {
+    if (!share.closes.empty()) return share.closes;
+    if (view_->one_user && share.user != shares.front().user)
+      return "the site allows a node one user, and its jobs are of several";
+  }
+  if (shares.empty() && claims_.empty()) return "";
+  if (view_->only_when_idle) return "it has a job, and the site lends only idle nodes";
+  // With other counts, how Slurm binds a job depends on its plugins and its release.
+  const unsigned cpus = view_->cores * view_->threads;
+  if (view_->cores == lent_.machine_cores && cpus == lent_.machine_cpus) return "";
+  return fmt::format(
+      "Slurm counts {} cores with {} threads in all and the machine has {} with {}, so its job's "
+      "cannot be told from the rest",
+      view_->cores, cpus, lent_.machine_cores, lent_.machine_cpus);
+}
+
+/// Why nothing new is admitted, though the workers may stay.
+std::string Tenancy::why_paused(const std::vector<JobShare>& shares) const {
+  if (!is_fresh_) return "the manager has yet to ask Slurm about it";
+  for (const auto& [job, claim] : claims_) {
+    if (!claim.share) return fmt::format("job {} is starting", job);
+  }
+  for (const JobShare& share : shares) {
+    if (share.cores.empty()) return fmt::format("job {} is ending", share.job);
+  }
+  return "";
+}
+
+void Tenancy::choose_reserve(const std::set<unsigned>& free, const std::set<unsigned>& leased) {
+  std::erase_if(reserve_, [&](unsigned core) { return !free.contains(core); });
+  while (reserve_.size() > view_->reserve_cores) reserve_.erase(reserve_.begin());
+  for (const bool is_leased : {false, true}) {
+    for (const unsigned core : free) {
+      if (reserve_.size() < view_->reserve_cores && leased.contains(core) == is_leased)
+        reserve_.insert(core);
+    }
+  }
+}
+
+Tenancy::Terms Tenancy::terms(const std::set<unsigned>& leased) {
+  const auto count = static_cast<unsigned>(lent_.cores.size());
+  Terms terms{{.cores = count, .memory = lent_.memory}};
+  node::Supply& supply = terms.supply;
+  for (unsigned core = 0; core < count; ++core) supply.withheld.insert(core);
+  if (!view_) {
+    supply.reason = why_paused({});
+    return terms;
+  }
+
+  const std::vector<JobShare> shares = known_shares();
+  std::set<unsigned> of_jobs;
+  for (const JobShare& share : shares) {
+    of_jobs.insert(share.cores.begin(), share.cores.end());
+    supply.job_memory += share.memory;
+  }
+  supply.job_cores = static_cast<unsigned>(of_jobs.size());
+  std::set<unsigned> free;
+  unsigned usable = 0;
+  for (unsigned core = 0; core < count; ++core) {
+    const unsigned place = lent_.cores[core].place;
+    if (place >= view_->cores || view_->system_cores.contains(place)) continue;
+    ++usable;
+    if (!of_jobs.contains(place)) free.insert(core);
+  }
+  terms.cpus_without_jobs = lent_.cpus_of(free);
+  supply.cores = usable - std::min(usable, view_->reserve_cores);
+  supply.memory = std::min(lent_.memory, view_->memory);
+
+  supply.reason = terms.why_reclaimed = why_closed(shares);
+  supply.needs_operator = missed_prolog_.has_value();
+  if (!supply.reason.empty()) return terms;
+  supply.reason = why_paused(shares);
+  terms.why_reclaimed = "a Slurm job needs the cores or the memory";
+  supply.one_user = view_->one_user;
+  if (supply.one_user && !shares.empty()) supply.owner = shares.front().user;
+  supply.lendable_memory =
+      std::min(supply.memory, view_->memory - std::min(view_->memory, supply.job_memory));
+  choose_reserve(free, leased);
+  for (const unsigned core : reserve_) free.erase(core);
+  for (const unsigned core : free) supply.withheld.erase(core);
+  terms.lendable_cpus = lent_.cpus_of(free);
+  supply.cpus = format_cpus(terms.lendable_cpus);
+  return terms;
+}
+
+}  // namespace fallow::executor

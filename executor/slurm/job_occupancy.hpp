@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+
+#include "common/node/topology.hpp"
+#include "common/resources/slurm_view.hpp"
+
+namespace fallow::executor {
+
+/// What Slurm's jobs leave of this node. It has no I/O, and is not thread-safe.
+///
+/// The hooks' events are immediate, and the manager's views lag. So each event is numbered, and
+/// stands until a view says that Slurm was asked after it.
+class Tenancy {
+ public:
+  explicit Tenancy(node::Topology lent) : lent_(std::move(lent)) {}
+
+  void on_prolog(node::JobId job);
+  void on_epilog(node::JobId job);
+  /// What a job whose prolog has run holds.
+  void on_share(const node::JobShare& share);
+  /// Nobody has said in time, so the job gets the whole node.
+  void on_no_share(node::JobId job);
+  void on_view(node::NodeView view);
+  void on_manager_lost() { is_fresh_ = false; }
+
+  [[nodiscard]] std::uint64_t last_event() const { return last_event_; }
+  /// Whether the job's prolog has run, and its cores are not yet known.
+  [[nodiscard]] bool awaits(node::JobId job) const;
+
+  struct Terms {
+    node::Supply supply;
+    /// What to tell the users of workers that do not fit it.
+    std::string why_reclaimed{};
+    std::vector<int> lendable_cpus{};
+    std::vector<int> cpus_without_jobs{};
+  };
+  /// The reserve is made of cores that are not `leased`, where there are enough.
+  Terms terms(const std::set<unsigned>& leased);
+
+ private:
+  struct Claim {
+    std::uint64_t event = 0;
+    std::optional<node::JobShare> share{};
+  };
+
+  [[nodiscard]] std::vector<node::JobShare> known_shares() const;
+  [[nodiscard]] std::string why_closed(const std::vector<node::JobShare>& shares) const;
+  [[nodiscard]] std::string why_paused(const std::vector<node::JobShare>& shares) const;
+  void choose_reserve(const std::set<unsigned>& free, const std::set<unsigned>& leased);
+
+  node::Topology lent_;
+  std::uint64_t last_event_ = 0;
+  std::optional<node::NodeView> view_;
+  bool is_fresh_ = false;
+  /// Prologs that no view has covered yet.
+  std::map<node::JobId, Claim> claims_;
+  /// Epilogs, of jobs that the view may still list.
+  std::map<node::JobId, std::uint64_t> ended_;
+  /// Jobs of which no prolog is due.
+  std::set<node::JobId> announced_;
+  std::optional<node::JobId> missed_prolog_;
+  std::set<unsigned> reserve_;
+};
+
+}  // namespace fallow::executor

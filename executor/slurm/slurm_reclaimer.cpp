@@ -1,0 +1,165 @@
+#include "executor/slurm/slurm_reclaimer.hpp"
+
+#include "common/base/log.hpp"
+#include "common/base/procfs.hpp"
+#include "common/rpc/slurm_messages.hpp"
+#include "common/wire/codec.hpp"
+
+namespace fallow::executor {
+namespace {
+
+/// How long a job waits for the manager to say which cores are its own.
+constexpr Duration kShareWithin = 1s;
+/// How long it waits in all, at most, for workers' files to be removed. The prolog has 9.5 s.
+constexpr Duration kWipeWithin = 7200ms;
+
+hook::Nameplate nameplate_of(const Launcher& launcher) {
+  return {launcher.pid(), process_status(launcher.pid()).value_or(ProcessStatus()).start_time,
+          launcher.premises().cgroups.root()};
+}
+
+}  // namespace
+
+Steward::Steward(const Facilities& facilities, Book& book, const Sessions& sessions, Report report)
+    : facilities_(facilities),
+      book_(book),
+      sessions_(sessions),
+      report_(std::move(report)),
+      tenancy_(facilities.settings.lent),
+      door_(facilities.settings.hook_folder, facilities.settings.name,
+            nameplate_of(facilities.launcher), facilities.loop,
+            [this](const hook::Call& call, PacketSocket socket) {
+              std::visit([&](const auto& what) { on_call(what, std::move(socket)); }, call);
+              review();
+            }) {
+  review();
+}
+
+void Steward::complete(v1::NodeReport::Registration& registration) const {
+  *registration.mutable_supply() = rpc::to_wire(book_.supply());
+  registration.set_last_hook_event(tenancy_.last_event());
+}
+
+void Steward::on_order(const v1::NodeOrder& order) {
+  if (!order.has_view() && !order.has_job()) return;
+  hear_hooks();  // Or the view might seem to have a job whose prolog never came.
+  if (order.has_view()) tenancy_.on_view(rpc::from_wire(order.view()));
+  if (order.has_job()) tenancy_.on_share(rpc::from_wire(order.job()));
+  review();
+}
+
+void Steward::on_manager_lost() {
+  tenancy_.on_manager_lost();
+  for (const Starting& starting : starting_) tenancy_.on_no_share(starting.job);
+  review();
+}
+
+bool Steward::report_event(node::JobId starting_job) {
+  v1::NodeReport report;
+  report.mutable_hook()->set_number(tenancy_.last_event());
+  report.mutable_hook()->set_starting_job(starting_job);
+  return report_(std::move(report));
+}
+
+void Steward::on_call(const hook::Prolog& prolog, PacketSocket socket) {
+  const node::JobId job = prolog.job;
+  log::debug("job {} is starting", job);
+  tenancy_.on_prolog(job);
+  // A prolog that has given up on us has let its job start.
+  const bool has_given_up = wait_readable(socket.fd(), Clock::now());
+  if (!report_event(job) || has_given_up) tenancy_.on_no_share(job);
+  const Settings& settings = facilities_.settings;
+  // An executor that is stopping gives calls longer than a job should wait.
+  for (const auto& [grant, session] : sessions_) {
+    for (const unsigned worker : session->leaving()) session->reclaim(worker, "", settings.grace);
+  }
+  facilities_.cache.shrink_idle_to(0);
+  if (!sessions_.empty() || facilities_.launcher.is_wiping())
+    (void)socket.try_send(wire::encode(hook::Answer(hook::Clearing{kWipeWithin})));
+  Starting& starting = starting_.emplace_back(
+      Starting{job, std::move(socket), facilities_.loop.after(kShareWithin, [=, this] {
+                 tenancy_.on_no_share(job);
+                 review();
+               })});
+  starting.wipe_patience = facilities_.loop.after(kWipeWithin, [this, &starting] {
+    starting.awaits_wipes = false;
+    facilities_.launcher.move_wipes(tenancy_.terms(book_.held_cores()).cpus_without_jobs);
+    review();
+  });
+}
+
+void Steward::on_call(const hook::Epilog& epilog, PacketSocket /*socket*/) {
+  log::debug("job {} has ended", epilog.job);
+  tenancy_.on_epilog(epilog.job);
+  report_event(0);
+}
+
+void Steward::review() {
+  Tenancy::Terms terms = tenancy_.terms(book_.held_cores());
+  if (std::string why = move_stuck(terms.cpus_without_jobs); !why.empty()) {
+    terms.supply.reason = std::move(why);
+    terms.supply.needs_operator = true;
+  }
+  if (terms.supply.reason.empty()) terms.supply.reason = why_held_;
+  if (terms.supply != book_.supply()) {
+    book_.set_supply(terms.supply);
+    v1::NodeReport report;
+    *report.mutable_supply() = rpc::to_wire(terms.supply);
+    report_(std::move(report));
+  }
+  const bool is_clearing = clear_the_way(terms.why_reclaimed);
+  facilities_.spares.confine(terms.lendable_cpus);
+  shrink_cache();
+  release_prologs(!is_clearing);
+}
+
+void Steward::hold(std::string why) {
+  why_held_ = std::move(why);
+  review();
+}
+
+void Steward::shrink_cache() { facilities_.cache.shrink_idle_to(book_.idle_memory()); }
+
+std::string Steward::move_stuck(const std::vector<int>& cpus) {
+  std::string why;
+  for (const auto& [grant, session] : sessions_) {
+    for (WorkerProcess* worker : session->stuck_workers()) {
+      worker->move_to(cpus);
+      why = fmt::format("worker {} was killed, and will not die", worker->pid());
+    }
+  }
+  return why;
+}
+
+bool Steward::clear_the_way(const std::string& why) {
+  std::set<WorkerPlace> leaving;
+  for (const auto& [grant, session] : sessions_) {
+    for (const unsigned worker : session->leaving()) leaving.insert({grant, worker});
+  }
+  for (const auto& [grant, worker] : book_.in_the_way(leaving))
+    sessions_.at(grant)->reclaim(worker, why, facilities_.settings.grace);
+  return std::ranges::any_of(sessions_, [](const auto& entry) {
+    return entry.second->leaving().size() > entry.second->stuck_workers().size();
+  });
+}
+
+void Steward::release_prologs(bool is_clear) {
+  // A session that is ending still has its code, and its lease's files.
+  const bool is_tidying =
+      facilities_.launcher.is_wiping() || std::ranges::any_of(sessions_, [](const auto& entry) {
+        return entry.second->is_about_to_end();
+      });
+  std::erase_if(starting_, [&](Starting& starting) {
+    // With no worker the job need not wait: nothing is admitted until its cores are known.
+    const bool awaits_share = tenancy_.awaits(starting.job);
+    const bool may_start = (book_.holds_nothing() || (is_clear && !awaits_share)) &&
+                           !(is_tidying && starting.awaits_wipes);
+    if (starting.hook.fd() >= 0 && may_start) {
+      (void)starting.hook.try_send(wire::encode(hook::Answer(hook::Clear{starting.job})));
+      starting.hook = {};
+    }
+    return starting.hook.fd() < 0 && !awaits_share;
+  });
+}
+
+}  // namespace fallow::executor

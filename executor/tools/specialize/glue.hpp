@@ -1,0 +1,11 @@
+#pragma once
+
+#include "common/wasm/module_info.hpp"
+
+namespace fallow::executor {
+
+/// The C that makes wasm2c's `module.h`, for the outline's anonymous module, into the library that
+/// common/wasm/compiled.h describes.
+std::string glue_for(const wasm::Outline& outline);
+
+}  // namespace fallow::executor
