@@ -32,7 +32,7 @@ add_executable(fallow-bench
   experiments/manager.cpp experiments/memory.cpp experiments/peers.cpp experiments/spread.cpp
   experiments/workloads.cpp main.cpp peers/mpi.cpp registry.cpp fixture.cpp bench_run.cpp)
 target_link_libraries(fallow-bench PRIVATE
-  fallow::client fallow_bare fallow_client_core fallow_command_line fallow_grpc_peer fallow_report fallow_workloads)
+  fallow::client fallow_bare fallow_client_core fallow_command_line fallow_coprocess fallow_grpc_peer fallow_report fallow_workloads)
 target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}"
   FALLOW_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 
@@ -63,7 +63,7 @@ if(FALLOW_BUILD_TESTS)
   target_link_libraries(mpi_pair PRIVATE MPI::MPI_C)
   foreach(program idioms images modules)
     add_executable(${program} ${program}.cpp)
-    target_link_libraries(${program} PRIVATE fallow::client fallow_measure)
+    target_link_libraries(${program} PRIVATE fallow::client fallow_coprocess fallow_measure)
     set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   endforeach()
 endif()

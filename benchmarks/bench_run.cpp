@@ -28,7 +28,7 @@ void show_progress(const std::string& text) {
 }  // namespace
 
 /// A Client's own would be out of reach of the commands that we run.
-struct Study::Cluster : client::PrivateCluster {
+struct BenchRun::Cluster : client::PrivateCluster {
   Cluster() : PrivateCluster(Options()) {
     notice("no manager is configured (FALLOW_MANAGER), so a private cluster runs on this machine");
     setenv("FALLOW_MANAGER", manager().c_str(), 1);
@@ -36,7 +36,7 @@ struct Study::Cluster : client::PrivateCluster {
   }
 };
 
-Study::Study(Options options, Report& report, bool needs_cluster)
+BenchRun::BenchRun(Options options, Report& report, bool needs_cluster)
     : options_(std::move(options)), report_(report) {
   options_.lease.nodes = read_hosts(options_.lease.nodes, "--nodelist");
   options_.lease.exclude = read_hosts(options_.lease.exclude, "--exclude");
@@ -47,16 +47,16 @@ Study::Study(Options options, Report& report, bool needs_cluster)
   client_.emplace();
 }
 
-Study::~Study() { show_progress(""); }
+BenchRun::~BenchRun() { show_progress(""); }
 
-void Study::turn_to(Chapter& chapter, const std::string& transport, Duration length) {
+void BenchRun::turn_to(Chapter& chapter, const std::string& transport, Duration length) {
   chapter_ = &chapter;
   transport_ = transport;
   length_ = options_.length.value_or(length);
   show_progress(fmt::format("{} {}", chapter.name, transport));
 }
 
-std::vector<Study::Node> Study::list_nodes() const {
+std::vector<BenchRun::Node> BenchRun::list_nodes() const {
   const LeaseOptions& lease = options_.lease;
   std::vector<Node> nodes;
   for (const auto& entry : nlohmann::json::parse(run_fallow({"nodes", "--json"}))) {
@@ -73,7 +73,7 @@ std::vector<Study::Node> Study::list_nodes() const {
   return nodes;
 }
 
-std::vector<Study::Node> Study::nodes_to_use() const {
+std::vector<BenchRun::Node> BenchRun::nodes_to_use() const {
   std::vector<Node> nodes = list_nodes();
   const auto has_idle = [&](bool here) {
     return std::ranges::any_of(nodes, [&](const Node& node) {
@@ -94,7 +94,7 @@ std::vector<Study::Node> Study::nodes_to_use() const {
   return nodes;
 }
 
-LeaseOptions Study::many_workers(Code code, int workers) const {
+LeaseOptions BenchRun::many_workers(Code code, int workers) const {
   LeaseOptions lease = options_.lease;
   lease.code = path_of(code);
   lease.transport = transport_;
@@ -113,7 +113,7 @@ LeaseOptions Study::many_workers(Code code, int workers) const {
   return lease;
 }
 
-std::string Study::choose_node() {
+std::string BenchRun::choose_node() {
   const Lease lease = client_->lease(many_workers(Code::baselines, 1));
   std::string node = lease.workers().at(0).node;
   const Buffer facts = lease.function("describe")("");
@@ -124,7 +124,7 @@ std::string Study::choose_node() {
   return node;
 }
 
-LeaseOptions Study::one_worker(Code code, Polling polling) {
+LeaseOptions BenchRun::one_worker(Code code, Polling polling) {
   if (!chosen_nodes_.contains(transport_)) chosen_nodes_.emplace(transport_, choose_node());
   LeaseOptions lease = options_.lease;
   lease.code = path_of(code);
@@ -134,26 +134,26 @@ LeaseOptions Study::one_worker(Code code, Polling polling) {
   return lease;
 }
 
-int Study::idle_cores() const {
+int BenchRun::idle_cores() const {
   int cores = 0;
   for (const Node& node : nodes_to_use()) cores += node.idle_cores;
   return std::clamp(cores, 1, options_.most_workers);
 }
 
-void Whereabouts::note(const Lease& lease) {
+void Placements::note(const Lease& lease) {
   for (const WorkerInfo& worker : lease.workers()) {
     transports.insert(worker.transport);
     nodes.insert(worker.node);
   }
 }
 
-Place Study::place_of(const Lease& lease) const {
-  Whereabouts where;
+Place BenchRun::place_of(const Lease& lease) const {
+  Placements where;
   where.note(lease);
   return place_of(where);
 }
 
-Place Study::place_of(const Whereabouts& where) const {
+Place BenchRun::place_of(const Placements& where) const {
   const auto& [transports, nodes] = where;
   bool is_here = true;
   for (const std::string& node : nodes) {
@@ -166,7 +166,7 @@ Place Study::place_of(const Whereabouts& where) const {
       is_here};
 }
 
-std::vector<std::size_t> Study::sizes(std::size_t least) const {
+std::vector<std::size_t> BenchRun::sizes(std::size_t least) const {
   std::vector<std::size_t> sizes{1,          8,    64,       512,       4 * kKiB,  32 * kKiB,
                                  256 * kKiB, kMiB, 4 * kMiB, 16 * kMiB, 64 * kMiB, 256 * kMiB};
   std::erase_if(sizes, [&](std::size_t size) { return size < least || size >= options_.largest; });
@@ -174,14 +174,14 @@ std::vector<std::size_t> Study::sizes(std::size_t least) const {
   return sizes;
 }
 
-Result& Study::add(Result result) {
+Result& BenchRun::add(Result result) {
   result.sum_up();
   show_progress(fmt::format("{} {}: {}", chapter_->name, transport_,
                             counted(chapter_->results.size() + 1, "case")));
   return chapter_->results.emplace_back(std::move(result));
 }
 
-void Study::attempt(const std::string& what, const std::function<void()>& part) {
+void BenchRun::attempt(const std::string& what, const std::function<void()>& part) {
   try {
     part();
   } catch (const Error& error) {

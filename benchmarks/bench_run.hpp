@@ -24,7 +24,7 @@ struct Options {
 enum class Code { plain, baselines, grpc, workloads };
 
 /// The transports and nodes of some leases.
-struct Whereabouts {
+struct Placements {
   std::set<std::string> transports;
   std::set<std::string> nodes;
 
@@ -32,10 +32,10 @@ struct Whereabouts {
 };
 
 /// One run of the benchmark: its cluster, and what it has found so far.
-class Study : Pinned {
+class BenchRun : NonMovable {
  public:
-  Study(Options options, Report& report, bool needs_cluster);
-  ~Study();
+  BenchRun(Options options, Report& report, bool needs_cluster);
+  ~BenchRun();
 
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] const Client& client() const { return *client_; }
@@ -54,7 +54,7 @@ class Study : Pinned {
   [[nodiscard]] int idle_cores() const;
   /// Names each transport and node that it has.
   [[nodiscard]] Place place_of(const Lease& lease) const;
-  [[nodiscard]] Place place_of(const Whereabouts& where) const;
+  [[nodiscard]] Place place_of(const Placements& where) const;
   /// The payloads from `least` to the largest that the user allows.
   [[nodiscard]] std::vector<std::size_t> sizes(std::size_t least = 1) const;
 
@@ -64,7 +64,7 @@ class Study : Pinned {
   /// goes on.
   void attempt(const std::string& what, const std::function<void()>& part);
   void skip(const std::string& what, const std::string& why) { report_.skipped[what] = why; }
-  void note_version(const std::string& name, const std::string& version) {
+  void record_version(const std::string& name, const std::string& version) {
     report_.versions[name] = version;
   }
 

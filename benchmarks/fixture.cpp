@@ -31,7 +31,7 @@ SharedMemory Payloads::memory() const {
   return {all.subspan(side_, SharedMemory::kLinesBytes), all.first(side_), all.last(side_)};
 }
 
-void Payloads::call(const Function& function, const Shape& shape, std::size_t count) {
+void Payloads::call(const Function& function, const CallSizes& shape, std::size_t count) {
   const ByteSpan request(buffer_.data(), shape.request_bytes);
   const ByteSpan reply(buffer_.end() - side_, shape.reply_bytes);
   for (; count > 0; --count) {
@@ -42,7 +42,7 @@ void Payloads::call(const Function& function, const Shape& shape, std::size_t co
   }
 }
 
-void Payloads::pipeline(const Function& function, const Shape& shape, std::size_t count) const {
+void Payloads::pipeline(const Function& function, const CallSizes& shape, std::size_t count) const {
   const ByteSpan request(buffer_.data(), shape.request_bytes);
   std::array<std::uint64_t, kWidestWindow> replies{};
   std::array<Pending, kWidestWindow> out;
@@ -55,16 +55,16 @@ void Payloads::pipeline(const Function& function, const Shape& shape, std::size_
   }
 }
 
-Stand::Stand(Study& study, Code code, Polling polling)
-    : Stand(study, study.one_worker(code, polling)) {}
+Fixture::Fixture(BenchRun& bench_run, Code code, Polling polling)
+    : Fixture(bench_run, bench_run.one_worker(code, polling)) {}
 
-Stand::Stand(Study& study, const LeaseOptions& options)
-    : study_(study),
+Fixture::Fixture(BenchRun& bench_run, const LeaseOptions& options)
+    : bench_run_(bench_run),
       allowed_(allowed_cpus()),
       sleeps_(options.polling == Polling::warm),
-      lease_(study.client().lease(options)),
+      lease_(bench_run.client().lease(options)),
       worker_(lease_.workers().at(0)),
-      place_(study.place_of(lease_)) {
+      place_(bench_run.place_of(lease_)) {
   std::vector<int> others = allowed_;
   std::erase_if(others, [this](int cpu) { return std::ranges::count(worker_.cpus, cpu) > 0; });
   if (others.empty() && shares_our_cores(worker_, place_))
@@ -76,13 +76,13 @@ Stand::Stand(Study& study, const LeaseOptions& options)
   move_process(getpid(), {own_cpu_});
 }
 
-Stand::~Stand() { move_process(getpid(), allowed_); }
+Fixture::~Fixture() { move_process(getpid(), allowed_); }
 
-Result Stand::result(std::string name) const {
+Result Fixture::result(std::string name) const {
   return {.name = std::move(name), .place = place_, .worker = sleeps_ ? "warm" : "hot"};
 }
 
-void Stand::open_path(const Shape& shape, const Payloads& payloads) {
+void Fixture::open_path(const CallSizes& shape, const Payloads& payloads) {
   Terms terms{shape, sleeps_};
   lease_.function("bare_agree")(bytes_in(terms));
   path_.reset();
@@ -95,27 +95,27 @@ void Stand::open_path(const Shape& shape, const Payloads& payloads) {
     return;
   }
   terms.sleeps = false;
-  const auto approach = worker_.transport == "verbs"
-                            ? verbs_approach(terms)
-                            : fabric_approach(worker_.transport, worker_.address, terms);
-  open_path(*approach, lease_.function("bare_listen")(worker_.transport + " " + worker_.address));
+  const auto dialer = worker_.transport == "verbs"
+                          ? verbs_dialer(terms)
+                          : fabric_dialer(worker_.transport, worker_.address, terms);
+  open_path(*dialer, lease_.function("bare_listen")(worker_.transport + " " + worker_.address));
 }
 
-void Stand::open_path(Approach& approach, const Buffer& endpoint) {
-  const std::string name = approach.name();
+void Fixture::open_path(PathDialer& dialer, const Buffer& endpoint) {
+  const std::string name = dialer.name();
   const Pending accepted = lease_.function("bare_accept").submit(bytes_of(name), {});
-  path_ = approach.connect(std::string(endpoint.text()));
+  path_ = dialer.connect(std::string(endpoint.text()));
   accepted.get();
   path_->aim(std::string(lease_.function("bare_aim")(path_->target()).text()));
 }
 
-std::string Stand::name_of_path() const {
+std::string Fixture::name_of_path() const {
   if (worker_.transport == "shm") return sleeps_ ? "futex wake" : "cache-line ping-pong";
   return fmt::format("{} {}", worker_.transport == "verbs" ? "RDMA write" : "libfabric",
                      sleeps_ ? "wake" : "ping-pong");
 }
 
-Run Stand::run_path(const Pace& pace) {
+Run Fixture::run_path(const Pace& pace) {
   std::size_t trips = pace.groups() * pace.group;
   const Pending far_end = lease_.function("bare_pong").submit(bytes_in(trips), {});
   Run run = sample_run(pace, [this](std::size_t count) { path_->ping(count); });
@@ -123,16 +123,16 @@ Run Stand::run_path(const Pace& pace) {
   return run;
 }
 
-Pace Stand::pace_for(const Trips& trips) const {
+Pace Fixture::pace_for(const Trips& trips) const {
   return Pace::for_trips_of(time_run({.samples = 3}, trips), sleeps_ ? kWarmGap : 0s);
 }
 
-Pairs Stand::against_path(const Trips& trips, const Pace& pace) {
+Pairs Fixture::against_path(const Trips& trips, const Pace& pace) {
   return alternate(
-      study_.length(), [&] { return sample_run(pace, trips); }, [&] { return run_path(pace); });
+      bench_run_.length(), [&] { return sample_run(pace, trips); }, [&] { return run_path(pace); });
 }
 
-Result Stand::against_bare(std::string name, const Shape& shape) {
+Result Fixture::against_bare(std::string name, const CallSizes& shape) {
   Payloads payloads(lease_, shape.request_bytes);
   const Function function = lease_.function(function_for(shape));
   const Trips trips = [&](std::size_t count) { payloads.call(function, shape, count); };

@@ -13,9 +13,9 @@ class Payloads {
 
   [[nodiscard]] SharedMemory memory() const;
   /// Makes calls of that shape, one at a time, and checks their replies.
-  void call(const Function& function, const Shape& shape, std::size_t count);
+  void call(const Function& function, const CallSizes& shape, std::size_t count);
   /// The same, with a window of them out.
-  void pipeline(const Function& function, const Shape& shape, std::size_t count) const;
+  void pipeline(const Function& function, const CallSizes& shape, std::size_t count) const;
 
  private:
   std::size_t side_;
@@ -23,16 +23,16 @@ class Payloads {
   std::uint8_t stamp_ = 0;
 };
 
-inline const char* function_for(const Shape& shape) {
+inline const char* function_for(const CallSizes& shape) {
   return shape.touches_all ? "copy" : "nothing";
 }
 
 /// One worker, with this process pinned to another core for as long as this lasts.
-class Stand : Pinned {
+class Fixture : NonMovable {
  public:
-  Stand(Study& study, Code code, Polling polling);
-  Stand(Study& study, const LeaseOptions& options);
-  ~Stand();
+  Fixture(BenchRun& bench_run, Code code, Polling polling);
+  Fixture(BenchRun& bench_run, const LeaseOptions& options);
+  ~Fixture();
 
   [[nodiscard]] const Lease& lease() const { return lease_; }
   [[nodiscard]] const WorkerInfo& worker() const { return worker_; }
@@ -41,9 +41,9 @@ class Stand : Pinned {
   [[nodiscard]] Result result(std::string name) const;
 
   /// Opens the transport's bare path to the worker, in place of any other.
-  void open_path(const Shape& shape, const Payloads& payloads);
-  /// The same for a path whose doorway is waiting at `endpoint`.
-  void open_path(Approach& approach, const Buffer& endpoint);
+  void open_path(const CallSizes& shape, const Payloads& payloads);
+  /// The same for a path whose listener is waiting at `endpoint`.
+  void open_path(PathDialer& dialer, const Buffer& endpoint);
   [[nodiscard]] std::string name_of_path() const;
   Run run_path(const Pace& pace);
 
@@ -52,10 +52,10 @@ class Stand : Pinned {
   /// Alternates runs of `trips` with runs on the path.
   Pairs against_path(const Trips& trips, const Pace& pace);
   /// The whole of one case: calls of a shape against the bare path.
-  Result against_bare(std::string name, const Shape& shape);
+  Result against_bare(std::string name, const CallSizes& shape);
 
  private:
-  Study& study_;
+  BenchRun& bench_run_;
   std::vector<int> allowed_;
   int own_cpu_ = 0;
   bool sleeps_;

@@ -75,14 +75,14 @@ void measure_mpi(const std::vector<std::string>& mpirun) {
   const auto job = [&](const std::vector<std::string>& program) {
     Command command{mpirun};
     append(command.arguments, program);
-    return Conversation(command);
+    return Coprocess(command);
   };
-  Conversation module = job({"fallow-wasm", "pair.wasm"});
-  Conversation native = job({"./pair"});
+  Coprocess module = job({"fallow-wasm", "pair.wasm"});
+  Coprocess native = job({"./pair"});
   Table table({"MPI", ">BYTES", ">WASM", ">NATIVE", ">RATIO"});
   for (const std::string kind : {"ping-pong", "allreduce"}) {
     for (const Bytes size : {Bytes{8}, kKiB, 8 * kKiB, 64 * kKiB, kMiB, 16 * kMiB}) {
-      const auto timer = [&](Conversation& ranks) {
+      const auto timer = [&](Coprocess& ranks) {
         return [&] {
           ranks.say(fmt::format("{} {}\n", kind, size), 60s);
           return numbers_in(ranks.hear("took ", Clock::now() + 120s).value_or("nothing")).front();

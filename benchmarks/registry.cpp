@@ -86,20 +86,20 @@ void note_failure(const Error& error, const Chapter& chapter, const std::string&
 std::span<const Experiment> experiments() { return kExperiments; }
 
 void carry_out(std::span<const Experiment> chosen, const Options& options, Report& report) {
-  Study study(options, report, chosen.front().over != Over::none);
+  BenchRun bench_run(options, report, chosen.front().over != Over::none);
   std::set<std::string> have_worked;
   for (const Experiment& experiment : chosen) {
     Chapter chapter{experiment.name, experiment.method, experiment.x_name, experiment.x_unit};
     for (const std::string& transport : transports_for(experiment, options)) {
       const bool is_beside_the_point =
           experiment.over == Over::verbs && transport != "verbs" && chosen.size() > 1;
-      if (is_beside_the_point) study.skip(experiment.name, "it is only for verbs");
+      if (is_beside_the_point) bench_run.skip(experiment.name, "it is only for verbs");
       if (is_beside_the_point || report.skipped.contains(transport) ||
           (experiment.over == Over::best && !chapter.results.empty()))
         continue;
-      study.turn_to(chapter, transport, experiment.length);
+      bench_run.turn_to(chapter, transport, experiment.length);
       try {
-        experiment.measure(study);
+        experiment.measure(bench_run);
         have_worked.insert(transport);
       } catch (const Error& error) {
         note_failure(error, chapter, transport,

@@ -11,7 +11,7 @@ struct Experiment {
   const char* name;
   const char* purpose;  ///< For the help.
   const char* method;   ///< For the report.
-  void (*measure)(Study&);
+  void (*measure)(BenchRun&);
   Duration length;  ///< For each case.
   Over over = Over::each;
   const char* x_name = "payload";

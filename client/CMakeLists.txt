@@ -1,19 +1,27 @@
+fallow_part(fallow_call
+  call/call_queue.cpp call/channel.cpp call/dispatcher.cpp call/inflight_calls.cpp call/progress_thread.cpp
+  USES fallow_transport)
+fallow_hot_loop(call/channel.cpp)
+fallow_part(fallow_image code/image_description.cpp code/image_layout.cpp code/image_registry.cpp
+  USES fallow_digest fallow_needs nlohmann_json::nlohmann_json)
+fallow_part(fallow_coprocess tools/cli/coprocess.cpp USES fallow_base)
+
 # The parts that need no gRPC.
 fallow_part(fallow_client_core
   code/code_file.cpp memory/memory_directory.cpp lease/dialer.cpp code/image_code.cpp lease/connection_broker.cpp
   code/own_program.cpp
   lease/lease_spec.cpp local/private_cluster.cpp lease/renewer.cpp group/group_membership.cpp code/sandbox_spec.cpp api/settings.cpp
   lease/token.cpp group/deadlock_detector.cpp
-  USES fallow_access fallow_config fallow_image fallow_runtime)
+  USES fallow_access fallow_config fallow_call fallow_image fallow_worker)
 target_include_directories(fallow_client_core PUBLIC include)
 
-fallow_part(fallow_keeper
+fallow_part(fallow_lease
   api/connection.cpp lease/crew.cpp lease/joining.cpp lease/keeper.cpp api/lease_handle.cpp lease/member.cpp
   lease/notes.cpp lease/partings.cpp lease/start_order.cpp
   USES fallow_client_core fallow_rpc)
 add_library(fallow_client_objects OBJECT
   api/calls.cpp api/group_call.cpp api/lease.cpp api/memory.cpp api/serving.cpp api/waiting.cpp)
-target_link_libraries(fallow_client_objects PUBLIC fallow_keeper)
+target_link_libraries(fallow_client_objects PUBLIC fallow_lease)
 
 add_library(fallow_client SHARED api/c_api.cpp)
 add_library(fallow::client ALIAS fallow_client)
@@ -32,7 +40,7 @@ set_target_properties(fallow_client PROPERTIES
 fallow_part(fallow_cli
   tools/cli/files.cpp tools/cli/interrupts.cpp tools/cli/job_step.cpp tools/cli/lease_options.cpp tools/cli/lines.cpp tools/cli/progress.cpp
   tools/cli/error_relay.cpp tools/cli/results_folder.cpp tools/cli/named_files.cpp tools/cli/run_folder.cpp tools/cli/ssh_host.cpp tools/cli/tool_output.cpp
-  USES fallow_client_core fallow_command_line fallow_node)
+  USES fallow_client_core fallow_command_line fallow_coprocess fallow_node)
 
 fallow_part(fallow_mpicc tools/mpicc/compiler.cpp tools/mpicc/options.cpp USES fallow_node)
 target_compile_definitions(fallow_mpicc PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
@@ -93,7 +101,7 @@ add_executable(fallow-image
   tools/image/build_command.cpp tools/image/discover_command.cpp tools/image/inspect_command.cpp tools/image/main.cpp tools/image/nodes.cpp
   tools/image/tune_command.cpp)
 target_link_libraries(fallow-image PRIVATE fallow_client_objects fallow_cli fallow_pack)
-fallow_off_hot_path(fallow_client_core fallow_keeper fallow_cli fallow fallow_doctor fallow_mpicc fallow_pack fallow-image)
+fallow_off_hot_path(fallow_image fallow_client_core fallow_lease fallow_cli fallow fallow_doctor fallow_mpicc fallow_pack fallow-image)
 
 if(FALLOW_PYTHON)
   add_subdirectory(python)

@@ -88,6 +88,15 @@ function(fallow_off_hot_path)
   endforeach()
 endfunction()
 
+# For a file that has a loop for each kind of link.
+function(fallow_hot_loop file)
+  # Pairing up stores costs these loops more instructions than it saves.
+  set_source_files_properties(${file} PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
+  if(NOT FALLOW_VERBS)
+    set_source_files_properties(${file} PROPERTIES COMPILE_DEFINITIONS FALLOW_NO_VERBS)
+  endif()
+endfunction()
+
 # Makes the header PATH, in which NAME is an array of each file's name and text:
 # fallow_embed(TARGET PATH NAME FILES...).
 function(fallow_embed target path name)

@@ -6,10 +6,10 @@ target_include_directories(fallow_function INTERFACE
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 fallow_part(fallow_base
-  net/address.cpp base/affinity.cpp base/datetime.cpp base/capture.cpp ../client/tools/cli/coprocess.cpp
-  base/event_loop.cpp base/fail.cpp base/procfs.cpp base/fd.cpp net/host_list.cpp base/locations.cpp
-  base/mapping.cpp net/packet_socket.cpp base/spin_backoff.cpp base/process.cpp base/secret.cpp
-  net/port_range.cpp cli/table.cpp base/text.cpp base/filesystem.cpp base/units.cpp base/users.cpp
+  base/affinity.cpp base/capture.cpp base/datetime.cpp base/event_loop.cpp base/fail.cpp base/fd.cpp
+  base/filesystem.cpp base/locations.cpp base/mapping.cpp base/process.cpp base/procfs.cpp base/secret.cpp
+  base/spin_backoff.cpp base/text.cpp base/thread_pool.cpp base/units.cpp base/users.cpp cli/table.cpp
+  net/address.cpp net/host_list.cpp net/packet_socket.cpp net/port_range.cpp
   USES fallow::function fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(fallow_base PUBLIC FALLOW_VERSION="${PROJECT_VERSION}")
 
@@ -23,8 +23,6 @@ fallow_part(fallow_daemon cli/daemon.cpp cli/service_manager.cpp USES fallow_con
 
 fallow_part(fallow_needs image/choice.cpp image/cuda.cpp image/elf.cpp image/libraries.cpp image/mounts.cpp
   image/needs.cpp  USES fallow_base)
-fallow_part(fallow_image ../client/code/image_description.cpp ../client/code/image_layout.cpp ../client/code/image_registry.cpp
-  USES fallow_digest fallow_needs nlohmann_json::nlohmann_json)
 fallow_part(fallow_tar image/tar.cpp USES fallow_digest PkgConfig::archive)
 fallow_part(fallow_own_cgroup node/own_cgroup.cpp USES fallow_base)
 fallow_part(fallow_node node/features.cpp node/sandbox_probe.cpp node/slurm_commands.cpp node/topology.cpp node/wasm_tools.cpp
@@ -59,18 +57,12 @@ fallow_part(fallow_wasm
   wasm/module_info.cpp wasm/wasi.cpp wasm/wasi_files.cpp wasm/wasi_paths.cpp
   USES fallow_base)
 
-fallow_part(fallow_runtime
-  ../client/call/progress_thread.cpp ../client/call/call_queue.cpp ../client/call/channel.cpp ../client/call/dispatcher.cpp
-  worker/faults.cpp ../client/call/inflight_calls.cpp worker/shared_worker_loop.cpp worker/invocation.cpp worker/library.cpp
-  worker/module.cpp worker/peer_services.cpp worker/printing.cpp worker/private_folders.cpp
-  worker/rfaas.cpp worker/process_config.cpp worker/server.cpp
-  worker/worker.cpp
+fallow_part(fallow_worker
+  worker/faults.cpp worker/invocation.cpp worker/library.cpp worker/module.cpp worker/peer_services.cpp
+  worker/printing.cpp worker/private_folders.cpp worker/process_config.cpp worker/rfaas.cpp worker/server.cpp
+  worker/shared_worker_loop.cpp worker/worker.cpp
   USES fallow_peers fallow_wasm)
-# Pairing up stores costs these loops more instructions than it saves.
-set_source_files_properties(../client/call/channel.cpp worker/server.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
-if(NOT FALLOW_VERBS)
-  set_source_files_properties(../client/call/channel.cpp worker/server.cpp PROPERTIES COMPILE_DEFINITIONS FALLOW_NO_VERBS)
-endif()
+fallow_hot_loop(worker/server.cpp)
 
 # What a daemon's door needs, without gRPC.
 fallow_part(fallow_access rpc/certificates.cpp rpc/authenticator.cpp rpc/key.cpp rpc/target.cpp
@@ -81,9 +73,9 @@ fallow_part(fallow_rpc rpc/client.cpp rpc/executor_server.cpp rpc/image_messages
   USES fallow_access fallow_needs fallow_proto)
 fallow_part(fallow_manager_rpc rpc/manager_server.cpp USES fallow_rpc ${FALLOW_GRPC_REFLECTION})
 
-fallow_part(fallow_web http/metrics.cpp http/server.cpp USES fallow_access fallow_log)
-target_link_libraries(fallow_web PRIVATE PkgConfig::http ${FALLOW_PROMETHEUS})
-target_include_directories(fallow_web SYSTEM PRIVATE ${FALLOW_PROMETHEUS_HEADERS})
+fallow_part(fallow_http http/metrics.cpp http/server.cpp USES fallow_access fallow_log)
+target_link_libraries(fallow_http PRIVATE PkgConfig::http ${FALLOW_PROMETHEUS})
+target_include_directories(fallow_http SYSTEM PRIVATE ${FALLOW_PROMETHEUS_HEADERS})
 
 fallow_off_hot_path(fallow_config fallow_log fallow_command_line fallow_daemon fallow_node
-                    fallow_needs fallow_image fallow_tar fallow_access fallow_rpc fallow_manager_rpc fallow_web)
+                    fallow_needs fallow_tar fallow_access fallow_rpc fallow_manager_rpc fallow_http)

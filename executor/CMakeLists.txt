@@ -3,7 +3,7 @@ fallow_part(fallow_sandbox sandbox/container.cpp cache/image_cache.cpp worker/en
   worker/program.cpp
   USES fallow_needs nlohmann_json::nlohmann_json)
 add_executable(fallow-worker worker/main.cpp)
-target_link_libraries(fallow-worker PRIVATE fallow_runtime fallow_sandbox)
+target_link_libraries(fallow-worker PRIVATE fallow_worker fallow_sandbox)
 
 fallow_part(fallow_specialize
   tools/specialize/build.cpp tools/specialize/glue.cpp tools/specialize/kit.cpp tools/specialize/module.cpp tools/specialize/unpacker.cpp
@@ -37,7 +37,7 @@ add_executable(fallow-executor
   grant/containment.cpp grant/entry_order.cpp grant/guests.cpp service/main.cpp grant/reclaim.cpp
   service/scratch_guard.cpp service/service.cpp grant/grant_session.cpp service/node_metrics.cpp service/unsent_file.cpp
   service/manager_client.cpp slurm/slurm_reclaimer.cpp)
-target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon fallow_rpc fallow_web)
+target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon fallow_rpc fallow_http)
 
 add_executable(fallow-hook tools/hook/main.cpp)
 target_link_libraries(fallow-hook PRIVATE fallow_cgroups fallow_command_line)

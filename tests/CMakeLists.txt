@@ -12,7 +12,7 @@ fallow_functions(typed tests functions/typed.cpp)
 
 fallow_part(fallow_test_support support/support.cpp USES fallow_base GTest::gmock GTest::gtest_main)
 
-fallow_part(fallow_simulation unit/manager/simulation.cpp USES fallow_executor_core fallow_ledger)
+fallow_part(fallow_simulation unit/manager/simulation.cpp USES fallow_executor_core fallow_scheduler)
 fallow_part(fallow_fuzz_targets fuzz/channels.cpp fuzz/targets.cpp
   USES fallow_client_core fallow_executor_core fallow_slurm)
 target_compile_options(fallow_fuzz_targets PRIVATE -O0)
@@ -58,7 +58,7 @@ target_compile_definitions(parts_test PRIVATE
 fallow_test(transport_test
   integration/dispatcher_test.cpp integration/payload_test.cpp
   integration/contract_test.cpp integration/handshake_test.cpp integration/bare_worker.cpp
-  USES fallow_runtime)
+  USES fallow_call)
 add_dependencies(transport_test fallow-worker)
 
 # What the sanitizers run: everything that needs no gRPC, whose Debian build they cannot see into.

@@ -111,7 +111,7 @@ class FabricPath final : public MessagePath<FabricPath> {
   std::size_t arrived_ = 0;
 };
 
-class FabricEnd final : public Doorway, public Approach {
+class FabricEnd final : public PathListener, public PathDialer {
  public:
   FabricEnd(const std::string& transport, const std::string& host, const Terms& terms)
       : path_(std::make_unique<FabricPath>(find_provider(transport), host, terms)) {}
@@ -130,12 +130,12 @@ class FabricEnd final : public Doorway, public Approach {
 
 }  // namespace
 
-std::unique_ptr<Doorway> fabric_doorway(const std::string& transport, const std::string& address,
-                                        const Terms& terms) {
+std::unique_ptr<PathListener> fabric_listener(const std::string& transport,
+                                              const std::string& address, const Terms& terms) {
   return std::make_unique<FabricEnd>(transport, address, terms);
 }
 
-std::unique_ptr<Approach> fabric_approach(const std::string& transport, const std::string& address,
+std::unique_ptr<PathDialer> fabric_dialer(const std::string& transport, const std::string& address,
                                           const Terms& terms) {
   const auto worker = IpAddress::parse(address, 1);
   if (!worker) fail(ErrorCode::protocol, "the worker's address is malformed");

@@ -11,11 +11,12 @@ namespace {
 
 }  // namespace
 
-std::unique_ptr<Doorway> fabric_doorway(const std::string&, const std::string&, const Terms&) {
+std::unique_ptr<PathListener> fabric_listener(const std::string&, const std::string&,
+                                              const Terms&) {
   lack_fabric();
 }
 
-std::unique_ptr<Approach> fabric_approach(const std::string&, const std::string&, const Terms&) {
+std::unique_ptr<PathDialer> fabric_dialer(const std::string&, const std::string&, const Terms&) {
   lack_fabric();
 }
 

@@ -12,8 +12,8 @@ namespace {
 
 }  // namespace
 
-std::unique_ptr<Doorway> verbs_doorway(const std::string&, const Terms&) { lack_verbs(); }
-std::unique_ptr<Approach> verbs_approach(const Terms&) { lack_verbs(); }
+std::unique_ptr<PathListener> verbs_listener(const std::string&, const Terms&) { lack_verbs(); }
+std::unique_ptr<PathDialer> verbs_dialer(const Terms&) { lack_verbs(); }
 std::uint64_t verbs_requests_posted() { lack_verbs(); }
 void stop_counting_requests() { lack_verbs(); }
 void start_counting_instructions() { lack_verbs(); }

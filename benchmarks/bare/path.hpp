@@ -11,13 +11,13 @@ namespace fallow::bench {
 
 /// What both ends of a path agree on.
 struct Terms {
-  Shape shape;
+  CallSizes shape;
   /// The answering end sleeps until a request comes.
   bool sleeps = false;
 };
 
 /// One end of a bare path. A wait that lasts for seconds throws.
-class Path : Pinned {
+class Path : NonMovable {
  public:
   virtual ~Path() = default;
 
@@ -67,25 +67,25 @@ class MessagePath : public Path {
     return round_up(std::max(shape_.request_bytes, shape_.reply_bytes), 64);
   }
 
-  Shape shape_;
+  CallSizes shape_;
   bool sleeps_;
   std::uint8_t stamp_ = 0;
 };
 
 /// The worker's end of a network path, before the client has come.
-class Doorway : Pinned {
+class PathListener : NonMovable {
  public:
-  virtual ~Doorway() = default;
+  virtual ~PathListener() = default;
 
   [[nodiscard]] virtual std::string endpoint() const = 0;
-  /// `caller` is what the client's Approach said of itself.
+  /// `caller` is what the client's PathDialer said of itself.
   virtual std::unique_ptr<Path> accept(const std::string& caller) = 0;
 };
 
 /// The client's end, before it has connected.
-class Approach : Pinned {
+class PathDialer : NonMovable {
  public:
-  virtual ~Approach() = default;
+  virtual ~PathDialer() = default;
 
   [[nodiscard]] virtual std::string name() const = 0;
   virtual std::unique_ptr<Path> connect(const std::string& endpoint) = 0;
@@ -104,11 +104,11 @@ struct SharedMemory {
 std::unique_ptr<Path> shared_path(const SharedMemory& memory, const Terms& terms);
 
 /// `address` is the worker's.
-std::unique_ptr<Doorway> verbs_doorway(const std::string& address, const Terms& terms);
-std::unique_ptr<Approach> verbs_approach(const Terms& terms);
-std::unique_ptr<Doorway> fabric_doorway(const std::string& transport, const std::string& address,
-                                        const Terms& terms);
-std::unique_ptr<Approach> fabric_approach(const std::string& transport, const std::string& address,
+std::unique_ptr<PathListener> verbs_listener(const std::string& address, const Terms& terms);
+std::unique_ptr<PathDialer> verbs_dialer(const Terms& terms);
+std::unique_ptr<PathListener> fabric_listener(const std::string& transport,
+                                              const std::string& address, const Terms& terms);
+std::unique_ptr<PathDialer> fabric_dialer(const std::string& transport, const std::string& address,
                                           const Terms& terms);
 
 /// Polls until `is_done`. Unless each try sleeps, it reads the clock too seldom to slow the wait.

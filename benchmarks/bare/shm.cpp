@@ -15,7 +15,7 @@ static_assert(kWidestWindow * sizeof(Line) <= SharedMemory::kLinesBytes);
 template <bool kSleeps>
 class SharedPath final : public Path {
  public:
-  SharedPath(const SharedMemory& memory, const Shape& shape)
+  SharedPath(const SharedMemory& memory, const CallSizes& shape)
       : memory_(memory), shape_(shape), lines_(reinterpret_cast<Line*>(memory.lines.data())) {}
 
   void ping(std::size_t count) override {
@@ -67,7 +67,7 @@ class SharedPath final : public Path {
   }
 
   SharedMemory memory_;
-  Shape shape_;
+  CallSizes shape_;
   Line* lines_;
   Place next_;
   Place oldest_;

@@ -102,9 +102,9 @@ class VerbsPath final : public MessagePath<VerbsPath> {
   unsigned owed_ = 0;
 };
 
-class VerbsDoorway final : public Doorway {
+class VerbsListener final : public PathListener {
  public:
-  VerbsDoorway(const std::string& address, const Terms& terms)
+  VerbsListener(const std::string& address, const Terms& terms)
       : acceptor_({address, secret_}), terms_(terms) {}
 
   [[nodiscard]] std::string endpoint() const override { return secret_ + acceptor_.endpoint(); }
@@ -118,9 +118,9 @@ class VerbsDoorway final : public Doorway {
   Terms terms_;
 };
 
-class VerbsApproach final : public Approach {
+class VerbsDialer final : public PathDialer {
  public:
-  explicit VerbsApproach(const Terms& terms) : terms_(terms) {}
+  explicit VerbsDialer(const Terms& terms) : terms_(terms) {}
 
   [[nodiscard]] std::string name() const override { return ""; }
   std::unique_ptr<Path> connect(const std::string& endpoint) override {
@@ -137,12 +137,12 @@ class VerbsApproach final : public Approach {
 
 }  // namespace
 
-std::unique_ptr<Doorway> verbs_doorway(const std::string& address, const Terms& terms) {
-  return std::make_unique<VerbsDoorway>(address, terms);
+std::unique_ptr<PathListener> verbs_listener(const std::string& address, const Terms& terms) {
+  return std::make_unique<VerbsListener>(address, terms);
 }
 
-std::unique_ptr<Approach> verbs_approach(const Terms& terms) {
-  return std::make_unique<VerbsApproach>(terms);
+std::unique_ptr<PathDialer> verbs_dialer(const Terms& terms) {
+  return std::make_unique<VerbsDialer>(terms);
 }
 
 }  // namespace fallow::bench

@@ -33,61 +33,62 @@ void count_requests(const Lease& lease, Result& result) {
   result.figures.push_back({"worker work requests", (at_worker() - worker_before) / (kCalls + 1)});
 }
 
-void measure_small_call(Study& study, Polling polling) {
-  Stand stand(study, Code::baselines, polling);
-  const Payloads payloads(stand.lease(), 8);
-  const Trips trips = echoes(stand.lease());
-  stand.open_path({}, payloads);
-  Result result = stand.result("echo");
+void measure_small_call(BenchRun& bench_run, Polling polling) {
+  Fixture fixture(bench_run, Code::baselines, polling);
+  const Payloads payloads(fixture.lease(), 8);
+  const Trips trips = echoes(fixture.lease());
+  fixture.open_path({}, payloads);
+  Result result = fixture.result("echo");
   result.bytes = 8;
-  result.baseline = stand.name_of_path();
-  result.samples = stand.against_path(trips, stand.pace_for(trips));
+  result.baseline = fixture.name_of_path();
+  result.samples = fixture.against_path(trips, fixture.pace_for(trips));
   result.sum_up();
   if (result.times.p99 && result.baseline_times.p99)
     result.figures.push_back(
         {"p99 ratio", result.times.p99->value / result.baseline_times.p99->value});
   // Reading the clock gives the worker a moment between calls, which a loop of them does not.
-  if (study.transport() == "shm" && polling == Polling::hot) {
-    const Pairs pairs = stand.against_path(trips, {.samples = 200, .group = 16});
+  if (bench_run.transport() == "shm" && polling == Polling::hot) {
+    const Pairs pairs = fixture.against_path(trips, {.samples = 200, .group = 16});
     result.figures.push_back(
         {"unpaused ratio", ratio_of(pairs.product, pairs.baseline).median.value});
   }
-  if (study.transport() == "verbs") count_requests(stand.lease(), result);
-  study.add(std::move(result));
+  if (bench_run.transport() == "verbs") count_requests(fixture.lease(), result);
+  bench_run.add(std::move(result));
 }
 
-void measure_large_buffers(Study& study) {
-  const Stand stand(study, Code::plain, Polling::hot);
-  const std::size_t large = study.options().largest;
-  const Function touch = stand.lease().function("touch");
-  Payloads payloads(stand.lease(), std::max<std::size_t>(large, 8));
+void measure_large_buffers(BenchRun& bench_run) {
+  const Fixture fixture(bench_run, Code::plain, Polling::hot);
+  const std::size_t large = bench_run.options().largest;
+  const Function touch = fixture.lease().function("touch");
+  Payloads payloads(fixture.lease(), std::max<std::size_t>(large, 8));
   const auto calls_of = [&](std::size_t size) {
     return [&, size] {
       return sample_run(
-          {}, [&](std::size_t count) { payloads.call(touch, Shape::of(size, false), count); });
+          {}, [&](std::size_t count) { payloads.call(touch, CallSizes::of(size, false), count); });
     };
   };
-  Result result = stand.result("one byte touched");
+  Result result = fixture.result("one byte touched");
   result.bytes = large;
   result.baseline = "8-byte call";
-  result.samples = alternate(study.length(), calls_of(large), calls_of(8));
-  study.add(std::move(result));
+  result.samples = alternate(bench_run.length(), calls_of(large), calls_of(8));
+  bench_run.add(std::move(result));
 }
 
 /// A sample is the mean of `group` calls, of which `shape.window` are out at a time.
-Result& measure_pipeline(Study& study, Stand& stand, const Shape& shape, std::size_t group) {
-  const Payloads payloads(stand.lease(), shape.request_bytes);
-  const Function swallow = stand.lease().function("swallow");
+Result& measure_pipeline(BenchRun& bench_run, Fixture& fixture, const CallSizes& shape,
+                         std::size_t group) {
+  const Payloads payloads(fixture.lease(), shape.request_bytes);
+  const Function swallow = fixture.lease().function("swallow");
   const Trips trips = [&](std::size_t count) { payloads.pipeline(swallow, shape, count); };
-  stand.open_path(shape, payloads);
+  fixture.open_path(shape, payloads);
   Pace pace = Pace::for_trips_of(time_run({.samples = 1, .group = group}, trips) *
                                  static_cast<double>(group));
   pace.group = group;
-  Result result = stand.result(fmt::format("{} calls out", shape.window));
+  Result result = fixture.result(fmt::format("{} calls out", shape.window));
   result.bytes = shape.request_bytes;
-  result.baseline = study.transport() == "shm" ? "slot ring" : "bare stream";
-  result.samples = stand.against_path(trips, pace);
-  return study.add(std::move(result));
+  result.baseline = bench_run.transport() == "shm" ? "slot ring" : "bare stream";
+  result.samples = fixture.against_path(trips, pace);
+  return bench_run.add(std::move(result));
 }
 
 void add_rates(Result& result, const char* name, double each, Unit unit) {
@@ -97,71 +98,72 @@ void add_rates(Result& result, const char* name, double each, Unit unit) {
 
 }  // namespace
 
-void measure_latency(Study& study) {
-  measure_small_call(study, Polling::hot);
-  if (study.transport() != "shm") return;
-  measure_small_call(study, Polling::warm);
-  measure_large_buffers(study);
+void measure_latency(BenchRun& bench_run) {
+  measure_small_call(bench_run, Polling::hot);
+  if (bench_run.transport() != "shm") return;
+  measure_small_call(bench_run, Polling::warm);
+  measure_large_buffers(bench_run);
 }
 
-void measure_sizes(Study& study) {
+void measure_sizes(BenchRun& bench_run) {
   for (const bool touches_all : {false, true}) {
     const std::string name = touches_all ? "every byte touched" : "doing nothing";
     for (const Polling polling : {Polling::hot, Polling::warm}) {
-      Stand stand(study, Code::baselines, polling);
-      study.attempt(fmt::format("Each size over {}, {}, {}", study.transport(),
-                                stand.result(name).worker, name),
-                    [&] {
-                      for (const std::size_t size : study.sizes())
-                        study.add(stand.against_bare(name, Shape::of(size, touches_all))).x = size;
-                    });
+      Fixture fixture(bench_run, Code::baselines, polling);
+      bench_run.attempt(
+          fmt::format("Each size over {}, {}, {}", bench_run.transport(),
+                      fixture.result(name).worker, name),
+          [&] {
+            for (const std::size_t size : bench_run.sizes())
+              bench_run.add(fixture.against_bare(name, CallSizes::of(size, touches_all))).x = size;
+          });
     }
-    measure_cold_sizes(study, name, touches_all);
+    measure_cold_sizes(bench_run, name, touches_all);
   }
 }
 
-void measure_bandwidth(Study& study) {
+void measure_bandwidth(BenchRun& bench_run) {
   constexpr std::size_t kWindow = 4;
-  Stand stand(study, Code::baselines, Polling::hot);
+  Fixture fixture(bench_run, Code::baselines, Polling::hot);
   const auto finish = [](Result& result, double ways) {
     result.x = *result.bytes;
     add_rates(result, "rate", ways * *result.x, Unit::bytes_per_second);
   };
-  study.attempt(fmt::format("Bandwidth at each size over {}", study.transport()), [&] {
-    for (const std::size_t size : study.sizes(32 * kKiB)) {
+  bench_run.attempt(fmt::format("Bandwidth at each size over {}", bench_run.transport()), [&] {
+    for (const std::size_t size : bench_run.sizes(32 * kKiB)) {
       // Shared memory moves only what is touched.
-      const bool is_shared = study.transport() == "shm";
-      finish(study.add(stand.against_bare(
+      const bool is_shared = bench_run.transport() == "shm";
+      finish(bench_run.add(fixture.against_bare(
                  is_shared ? "there and back, every byte touched" : "there and back",
-                 Shape::of(size, is_shared))),
+                 CallSizes::of(size, is_shared))),
              2);
       if (!is_shared)
-        finish(measure_pipeline(study, stand, {size, 8, false, kWindow},
+        finish(measure_pipeline(bench_run, fixture, {size, 8, false, kWindow},
                                 std::clamp<std::size_t>(32 * kMiB / size, kWindow, 64)),
                1);
     }
   });
 }
 
-void measure_throughput(Study& study) {
-  Stand stand(study, Code::baselines, Polling::hot);
-  add_rates(measure_pipeline(study, stand, {.window = kWidestWindow}, 512), "calls", 1,
+void measure_throughput(BenchRun& bench_run) {
+  Fixture fixture(bench_run, Code::baselines, Polling::hot);
+  add_rates(measure_pipeline(bench_run, fixture, {.window = kWidestWindow}, 512), "calls", 1,
             Unit::per_second);
 }
 
-void measure_instructions(Study& study) {
+void measure_instructions(BenchRun& bench_run) {
   // A multiple of how often sends are signalled, and receives posted.
   constexpr std::size_t kCalls = 256;
-  if (study.transport() != "verbs")
+  if (bench_run.transport() != "verbs")
     fail(ErrorCode::no_transport, "instructions are counted only on verbs");
 #if !defined(__x86_64__)
-  return study.skip("Instructions", "they are counted only on x86-64");
+  return bench_run.skip("Instructions", "they are counted only on x86-64");
 #endif
-  const Stand stand(study, Code::baselines, Polling::hot);
-  const Trips trips = echoes(stand.lease());
-  const Function stop = stand.lease().function("stop_counting");
+  const Fixture fixture(bench_run, Code::baselines, Polling::hot);
+  const Trips trips = echoes(fixture.lease());
+  const Function stop = fixture.lease().function("stop_counting");
   trips(kCalls);
-  stand.lease().function("start_counting")("");
+  fixture.lease().function("start_counting")("");
   start_counting_instructions();
   try {
     trips(kCalls);
@@ -172,12 +174,12 @@ void measure_instructions(Study& study) {
   const double client = static_cast<double>(stop_counting_instructions()) / kCalls;
   // The end of one call and the start of another fall between the two.
   const double worker = static_cast<double>(value_in<std::uint64_t>(stop(""))) / (kCalls + 1);
-  Result result = stand.result("echo");
+  Result result = fixture.result("echo");
   result.bytes = 8;
   result.figures = {{"instructions", client + worker},
                     {"client instructions", client},
                     {"worker instructions", worker}};
-  study.add(std::move(result));
+  bench_run.add(std::move(result));
 }
 
 }  // namespace fallow::bench

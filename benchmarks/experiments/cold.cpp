@@ -29,14 +29,14 @@ struct Start {
 };
 
 /// `before_release` runs while the lease is still held.
-Start start_cold(const Study& study, const LeaseOptions& options, const Shape& shape,
+Start start_cold(const BenchRun& bench_run, const LeaseOptions& options, const CallSizes& shape,
                  const std::function<void(const Lease&)>& before_release = {}) {
   const Time began = Clock::now();
-  const Lease lease = study.client().lease(options);
+  const Lease lease = bench_run.client().lease(options);
   Payloads payloads(lease, shape.request_bytes, Payloads::Pages::fresh);
   payloads.call(lease.function(function_for(shape)), shape, 1);
   const Time ended = Clock::now();
-  const detail::Milestones at = detail::Core::milestones(lease);
+  const detail::Milestones at = detail::LeaseAccess::milestones(lease);
   const std::array marks{began, at.asked, at.granted, at.admitted, at.loaded, at.connected, ended};
   Start start{static_cast<double>((ended - began).count())};
   for (std::size_t i = 0; i < kSteps.size(); ++i)
@@ -64,9 +64,10 @@ Run spawn_true() {
 
 class ColdCases {
  public:
-  explicit ColdCases(Study& study)
-      : options(study.one_worker(Code::plain, Polling::adaptive)), study_(study) {
-    start_cold(study, options, {}, [this](const Lease& lease) { place_ = study_.place_of(lease); });
+  explicit ColdCases(BenchRun& bench_run)
+      : options(bench_run.one_worker(Code::plain, Polling::adaptive)), bench_run_(bench_run) {
+    start_cold(bench_run, options, {},
+               [this](const Lease& lease) { place_ = bench_run_.place_of(lease); });
   }
 
   Result& add(const std::string& name, const Runner& start,
@@ -78,29 +79,31 @@ class ColdCases {
         return runner();
       };
     };
-    return study_.add({.name = name,
-                       .place = place_,
-                       .worker = "cold",
-                       .bytes = 8,
-                       .baseline = baseline_name,
-                       .samples = alternate(study_.length(), rested(start), rested(baseline))});
+    return bench_run_.add(
+        {.name = name,
+         .place = place_,
+         .worker = "cold",
+         .bytes = 8,
+         .baseline = baseline_name,
+         .samples = alternate(bench_run_.length(), rested(start), rested(baseline))});
   }
 
   void add_step(const std::string& name, std::vector<Run> samples) {
-    study_.add({.name = name, .place = place_, .worker = "cold", .samples = {std::move(samples)}});
+    bench_run_.add(
+        {.name = name, .place = place_, .worker = "cold", .samples = {std::move(samples)}});
   }
 
   const LeaseOptions options;
 
  private:
-  Study& study_;
+  BenchRun& bench_run_;
   Place place_;
 };
 
-void measure_steps(Study& study, ColdCases& cases) {
+void measure_steps(BenchRun& bench_run, ColdCases& cases) {
   std::array<std::vector<Run>, kSteps.size()> steps;
   cases.add("cached code", [&] {
-    const Start start = start_cold(study, cases.options, {});
+    const Start start = start_cold(bench_run, cases.options, {});
     for (std::size_t i = 0; i < steps.size(); ++i) steps[i].push_back({start.steps[i]});
     return Run{start.nanoseconds};
   });
@@ -108,14 +111,14 @@ void measure_steps(Study& study, ColdCases& cases) {
     cases.add_step(fmt::format("step {}: {}", i + 1, kSteps[i]), std::move(steps[i]));
 }
 
-void measure_new_code(Study& study, ColdCases& cases) {
+void measure_new_code(BenchRun& bench_run, ColdCases& cases) {
   const TemporaryFolder folder;
   const std::string library = read_file(cases.options.code);
   LeaseOptions options = cases.options;
   options.code = folder.path() / "new.so";
   cases.add("new code", [&] {
     write_file(options.code, library + random_hex(8));
-    return Run{start_cold(study, options, {}).nanoseconds};
+    return Run{start_cold(bench_run, options, {}).nanoseconds};
   });
 }
 
@@ -129,11 +132,11 @@ void measure_new_process(ColdCases& cases) {
       .bytes = 0;
 }
 
-void measure_burst(Study& study, ColdCases& cases) {
+void measure_burst(BenchRun& bench_run, ColdCases& cases) {
   // A user may have only so many requests open.
-  const int leases = std::min(study.idle_cores(), 16);
-  const LeaseOptions options = study.many_workers(Code::plain, 1);
-  Whereabouts where;
+  const int leases = std::min(bench_run.idle_cores(), 16);
+  const LeaseOptions options = bench_run.many_workers(Code::plain, 1);
+  Placements where;
   std::mutex mutex;
   Result& result =
       cases.add(fmt::format("a burst of {}", counted(static_cast<unsigned>(leases), "lease")), [&] {
@@ -142,7 +145,7 @@ void measure_burst(Study& study, ColdCases& cases) {
         while (std::cmp_less(starts.size(), leases)) {
           starts.push_back(std::async(std::launch::async, [&] {
             try {
-              return start_cold(study, options, {},
+              return start_cold(bench_run, options, {},
                                 [&](const Lease& lease) {
                                   all_have_started.arrive_and_wait();
                                   const std::scoped_lock lock(mutex);
@@ -159,10 +162,10 @@ void measure_burst(Study& study, ColdCases& cases) {
         for (auto& start : starts) run.push_back(start.get());
         return run;
       });
-  result.place = study.place_of(where);
+  result.place = bench_run.place_of(where);
 }
 
-void measure_against_srun(Study& study, ColdCases& cases) {
+void measure_against_srun(BenchRun& bench_run, ColdCases& cases) {
   if (find_program("srun").empty()) fail(ErrorCode::system, "there is no srun in PATH");
   Command srun{{"srun", "--quiet", "--immediate=10", "--nodes=1", "--ntasks=1", "--time=1",
                 "--job-name=fallow-bench"}};
@@ -178,26 +181,27 @@ void measure_against_srun(Study& study, ColdCases& cases) {
     fail(ErrorCode::system, "Slurm does not answer: {}", error.what());
   }
   cases.add(
-      "cached code", [&] { return Run{start_cold(study, lease, {}).nanoseconds}; },
+      "cached code", [&] { return Run{start_cold(bench_run, lease, {}).nanoseconds}; },
       "srun /bin/true", [&] { return Run{time_once([&] { output_of(srun, 30s); })}; });
 }
 
 }  // namespace
 
-void measure_cold(Study& study) {
-  ColdCases cases(study);
-  measure_steps(study, cases);
-  measure_new_code(study, cases);
+void measure_cold(BenchRun& bench_run) {
+  ColdCases cases(bench_run);
+  measure_steps(bench_run, cases);
+  measure_new_code(bench_run, cases);
   measure_new_process(cases);
-  measure_burst(study, cases);
-  study.attempt("srun", [&] { measure_against_srun(study, cases); });
+  measure_burst(bench_run, cases);
+  bench_run.attempt("srun", [&] { measure_against_srun(bench_run, cases); });
 }
 
-void measure_cold_sizes(Study& study, const std::string& name, bool touches_all) {
-  ColdCases cases(study);
-  for (const std::size_t size : study.sizes()) {
+void measure_cold_sizes(BenchRun& bench_run, const std::string& name, bool touches_all) {
+  ColdCases cases(bench_run);
+  for (const std::size_t size : bench_run.sizes()) {
     Result& result = cases.add(name, [&] {
-      return Run{start_cold(study, cases.options, Shape::of(size, touches_all)).nanoseconds};
+      return Run{
+          start_cold(bench_run, cases.options, CallSizes::of(size, touches_all)).nanoseconds};
     });
     result.bytes = size;
     result.x = size;

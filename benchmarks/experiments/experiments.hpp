@@ -5,25 +5,25 @@
 /// Each measures over the study's transport, and adds its results to the study.
 namespace fallow::bench {
 
-void measure_latency(Study& study);
-void measure_sizes(Study& study);
-void measure_bandwidth(Study& study);
-void measure_throughput(Study& study);
-void measure_instructions(Study& study);
-void measure_cold(Study& study);
-void measure_cooling(Study& study);
-void measure_cost(Study& study);
-void measure_map(Study& study);
-void measure_scaling(Study& study);
-void measure_growth(Study& study);
-void measure_workloads(Study& study);
-void measure_offload(Study& study);
-void measure_peers(Study& study);
-void measure_groups(Study& study);
-void measure_memory(Study& study);
-void measure_manager(Study& study);
+void measure_latency(BenchRun& bench_run);
+void measure_sizes(BenchRun& bench_run);
+void measure_bandwidth(BenchRun& bench_run);
+void measure_throughput(BenchRun& bench_run);
+void measure_instructions(BenchRun& bench_run);
+void measure_cold(BenchRun& bench_run);
+void measure_cooling(BenchRun& bench_run);
+void measure_cost(BenchRun& bench_run);
+void measure_map(BenchRun& bench_run);
+void measure_scaling(BenchRun& bench_run);
+void measure_growth(BenchRun& bench_run);
+void measure_workloads(BenchRun& bench_run);
+void measure_offload(BenchRun& bench_run);
+void measure_peers(BenchRun& bench_run);
+void measure_groups(BenchRun& bench_run);
+void measure_memory(BenchRun& bench_run);
+void measure_manager(BenchRun& bench_run);
 
 /// The part of `sizes` in which the worker does not exist yet.
-void measure_cold_sizes(Study& study, const std::string& name, bool touches_all);
+void measure_cold_sizes(BenchRun& bench_run, const std::string& name, bool touches_all);
 
 }  // namespace fallow::bench

@@ -13,25 +13,25 @@ Run run_on_group(const Function& function, Drill drill) {
   return run;
 }
 
-void measure_two_ranks(Study& study) {
-  LeaseOptions options = study.many_workers(Code::baselines, 2);
-  options.spread = study.transport() != "shm";
+void measure_two_ranks(BenchRun& bench_run) {
+  LeaseOptions options = bench_run.many_workers(Code::baselines, 2);
+  options.spread = bench_run.transport() != "shm";
   options.hot_for = Mpi::kWorkersHotFor;
   options.wait = 2s;
-  const Lease lease = study.client().lease(options);
+  const Lease lease = bench_run.client().lease(options);
   const std::vector<WorkerInfo> workers = lease.workers();
-  const Place place = study.place_of(lease);
-  const auto seat = [&](std::size_t rank) {
-    return Mpi::Seat{workers.at(rank).node, workers[rank].cpus.at(0)};
+  const Place place = bench_run.place_of(lease);
+  const auto placement = [&](std::size_t rank) {
+    return Mpi::Placement{workers.at(rank).node, workers[rank].cpus.at(0)};
   };
-  if (place.is_this_machine && seat(0).cpu == seat(1).cpu)
+  if (place.is_this_machine && placement(0).cpu == placement(1).cpu)
     fail(ErrorCode::no_capacity, "two ranks need two cores");
-  Mpi mpi(study, place, workers[1], {seat(0), seat(1)});
+  Mpi mpi(bench_run, place, workers[1], {placement(0), placement(1)});
   const Function function = lease.function("drill");
 
   for (const auto& [name, kind] :
        {std::pair{"ping-pong", Drill::Kind::ping_pong}, {"allreduce", Drill::Kind::allreduce}}) {
-    for (const std::size_t size : study.sizes(sizeof(double))) {
+    for (const std::size_t size : bench_run.sizes(sizeof(double))) {
       // With no clock between them, or a rank that leaves an allreduce first would get a head
       // start.
       Drill drill{kind, round_up(size, sizeof(double)), 3, size <= 4 * kKiB ? 8U : 1U};
@@ -39,22 +39,22 @@ void measure_two_ranks(Study& study) {
           quantile(run_on_group(function, drill), 0.5) * static_cast<double>(drill.group);
       drill.samples =
           std::max<std::size_t>(Pace::for_trips_of(each).samples, size <= 4 * kMiB ? 10 : 2);
-      study.add({.name = name,
-                 .place = place,
-                 .bytes = drill.bytes,
-                 .x = drill.bytes,
-                 .baseline = mpi.name(),
-                 .samples = alternate(
-                     study.length(), [&] { return run_on_group(function, drill); },
-                     [&] { return mpi.run(drill); })});
+      bench_run.add({.name = name,
+                     .place = place,
+                     .bytes = drill.bytes,
+                     .x = drill.bytes,
+                     .baseline = mpi.name(),
+                     .samples = alternate(
+                         bench_run.length(), [&] { return run_on_group(function, drill); },
+                         [&] { return mpi.run(drill); })});
     }
   }
 }
 
 }  // namespace
 
-void measure_groups(Study& study) {
-  study.attempt("Groups over " + study.transport(), [&] { measure_two_ranks(study); });
+void measure_groups(BenchRun& bench_run) {
+  bench_run.attempt("Groups over " + bench_run.transport(), [&] { measure_two_ranks(bench_run); });
 }
 
 }  // namespace fallow::bench

@@ -11,14 +11,14 @@ namespace {
 /// The baseline's far end must be asleep while the store may want its core.
 constexpr Duration kFarEndHotFor = 200us;
 
-Memory lease_memory_beside(const Study& study, const WorkerInfo& worker) {
-  const LeaseOptions& lease = study.options().lease;
-  return study.client().lease_memory({.size = study.options().largest,
-                                      .wait = 2s,
-                                      .transport = worker.transport,
-                                      .account = lease.account,
-                                      .partition = lease.partition,
-                                      .nodes = {worker.node}});
+Memory lease_memory_beside(const BenchRun& bench_run, const WorkerInfo& worker) {
+  const LeaseOptions& lease = bench_run.options().lease;
+  return bench_run.client().lease_memory({.size = bench_run.options().largest,
+                                          .wait = 2s,
+                                          .transport = worker.transport,
+                                          .account = lease.account,
+                                          .partition = lease.partition,
+                                          .nodes = {worker.node}});
 }
 
 /// Within a machine, the least that it can take is a copy to or from shared memory.
@@ -32,7 +32,7 @@ Runner bare_copies(const Payloads& payloads, ByteSpan local, bool is_read, const
   };
 }
 
-void measure_access(Study& study, Stand& stand, const Memory& memory, std::size_t size,
+void measure_access(BenchRun& bench_run, Fixture& fixture, const Memory& memory, std::size_t size,
                     bool is_read) {
   const Buffer local = memory.buffer(size);
   std::ranges::fill(local, std::byte{7});
@@ -40,42 +40,42 @@ void measure_access(Study& study, Stand& stand, const Memory& memory, std::size_
   const Trips trips = [&](std::size_t count) {
     for (; count > 0; --count) is_read ? memory.read(0, local) : memory.write(0, local);
   };
-  const Pace pace = stand.pace_for(trips);
-  const Payloads payloads(stand.lease(), size);
-  const bool is_shared = study.transport() == "shm";
-  if (!is_shared) stand.open_path(is_read ? Shape{8, size} : Shape{size, 8}, payloads);
-  Result result = stand.result(is_read ? "read" : "write");
+  const Pace pace = fixture.pace_for(trips);
+  const Payloads payloads(fixture.lease(), size);
+  const bool is_shared = bench_run.transport() == "shm";
+  if (!is_shared) fixture.open_path(is_read ? CallSizes{8, size} : CallSizes{size, 8}, payloads);
+  Result result = fixture.result(is_read ? "read" : "write");
   result.worker = "";
   result.bytes = size;
   result.x = size;
-  result.baseline = is_shared ? "memcpy" : stand.name_of_path();
+  result.baseline = is_shared ? "memcpy" : fixture.name_of_path();
   const Runner product = [&] {
     std::this_thread::sleep_for(2 * kFarEndHotFor);
     return sample_run(pace, trips);
   };
   result.samples = alternate(
-      study.length(), product, is_shared ? bare_copies(payloads, local, is_read, pace) : [&] {
-        return stand.run_path(pace);
+      bench_run.length(), product, is_shared ? bare_copies(payloads, local, is_read, pace) : [&] {
+        return fixture.run_path(pace);
       });
-  Result& kept = study.add(std::move(result));
+  Result& kept = bench_run.add(std::move(result));
   kept.figures = {{"rate", *kept.x * 1e9 / kept.times.median.value, Unit::bytes_per_second},
                   {"of baseline", 1 / kept.ratio.median.value, Unit::share}};
 }
 
 }  // namespace
 
-void measure_memory(Study& study) {
-  LeaseOptions options = study.one_worker(Code::baselines, Polling::adaptive);
+void measure_memory(BenchRun& bench_run) {
+  LeaseOptions options = bench_run.one_worker(Code::baselines, Polling::adaptive);
   options.hot_for = kFarEndHotFor;
-  Stand stand(study, options);
-  study.attempt("Leased memory over " + study.transport(), [&] {
-    const Memory memory = lease_memory_beside(study, stand.worker());
+  Fixture fixture(bench_run, options);
+  bench_run.attempt("Leased memory over " + bench_run.transport(), [&] {
+    const Memory memory = lease_memory_beside(bench_run, fixture.worker());
     // Over loopback the kernel would wake it on our own core, and the baseline has two.
-    if (stand.result("").place.is_this_machine)
-      move_process(memory.stores().at(0).pid, stand.worker().cpus);
+    if (fixture.result("").place.is_this_machine)
+      move_process(memory.stores().at(0).pid, fixture.worker().cpus);
     for (const bool is_read : {true, false}) {
-      for (const std::size_t size : study.sizes(8))
-        measure_access(study, stand, memory, size, is_read);
+      for (const std::size_t size : bench_run.sizes(8))
+        measure_access(bench_run, fixture, memory, size, is_read);
     }
   });
 }

@@ -14,53 +14,55 @@ namespace fallow::bench {
 namespace {
 
 /// Times calls that touch every byte, at each size, against what `prepare` gives for it.
-void sweep_against(Study& study, Stand& stand, const std::string& peer,
-                   const std::function<Runner(const Shape&, const Pace&)>& prepare) {
-  const Function copy = stand.lease().function("copy");
-  for (const std::size_t size : study.sizes()) {
-    const Shape shape = Shape::of(size, true);
-    Payloads payloads(stand.lease(), size);
+void sweep_against(BenchRun& bench_run, Fixture& fixture, const std::string& peer,
+                   const std::function<Runner(const CallSizes&, const Pace&)>& prepare) {
+  const Function copy = fixture.lease().function("copy");
+  for (const std::size_t size : bench_run.sizes()) {
+    const CallSizes shape = CallSizes::of(size, true);
+    Payloads payloads(fixture.lease(), size);
     const Trips trips = [&](std::size_t count) { payloads.call(copy, shape, count); };
-    const Pace pace = stand.pace_for(trips);
-    Result result = stand.result("against " + peer);
+    const Pace pace = fixture.pace_for(trips);
+    Result result = fixture.result("against " + peer);
     result.bytes = size;
     result.x = size;
     result.baseline = peer;
-    result.samples =
-        alternate(study.length(), [&] { return sample_run(pace, trips); }, prepare(shape, pace));
-    study.add(std::move(result));
+    result.samples = alternate(
+        bench_run.length(), [&] { return sample_run(pace, trips); }, prepare(shape, pace));
+    bench_run.add(std::move(result));
   }
 }
 
-void measure_against_mpi(Study& study) {
-  LeaseOptions options = study.one_worker(Code::plain, Polling::adaptive);
+void measure_against_mpi(BenchRun& bench_run) {
+  LeaseOptions options = bench_run.one_worker(Code::plain, Polling::adaptive);
   options.hot_for = Mpi::kWorkersHotFor;
   const std::vector<int> allowed = allowed_cpus();
-  Stand stand(study, options);
-  const WorkerInfo& worker = stand.worker();
+  Fixture fixture(bench_run, options);
+  const WorkerInfo& worker = fixture.worker();
   pin_to(allowed);
-  Mpi mpi(study, study.place_of(stand.lease()), worker,
-          {{{"localhost", stand.own_cpu()}, {worker.node, worker.cpus.at(0)}}});
-  pin_to({stand.own_cpu()});
-  sweep_against(study, stand, mpi.name(), [&](const Shape& shape, const Pace& pace) {
+  Mpi mpi(bench_run, bench_run.place_of(fixture.lease()), worker,
+          {{{"localhost", fixture.own_cpu()}, {worker.node, worker.cpus.at(0)}}});
+  pin_to({fixture.own_cpu()});
+  sweep_against(bench_run, fixture, mpi.name(), [&](const CallSizes& shape, const Pace& pace) {
     return [&mpi, drill = Drill{Drill::Kind::touched_ping_pong, shape.request_bytes,
                                 pace.samples}] { return mpi.run(drill); };
   });
 }
 
-void measure_against_grpc(Study& study) {
-  study.note_version("grpc", grpc_version());
-  Stand stand(study, Code::grpc, Polling::hot);
-  sweep_against(study, stand, "gRPC unary over TCP", [&](const Shape& shape, const Pace& pace) {
-    Terms terms{shape};
-    const ByteSpan head = bytes_in(terms);
-    const std::string order = std::string(reinterpret_cast<const char*>(head.data()), head.size()) +
-                              stand.worker().address;
-    stand.open_path(*grpc_approach(terms), stand.lease().function("grpc_listen")(order));
-    return [&stand, few = Pace{.samples = std::min<std::size_t>(pace.samples, 100)}] {
-      return stand.run_path(few);
-    };
-  });
+void measure_against_grpc(BenchRun& bench_run) {
+  bench_run.record_version("grpc", grpc_version());
+  Fixture fixture(bench_run, Code::grpc, Polling::hot);
+  sweep_against(
+      bench_run, fixture, "gRPC unary over TCP", [&](const CallSizes& shape, const Pace& pace) {
+        Terms terms{shape};
+        const ByteSpan head = bytes_in(terms);
+        const std::string order =
+            std::string(reinterpret_cast<const char*>(head.data()), head.size()) +
+            fixture.worker().address;
+        fixture.open_path(*grpc_dialer(terms), fixture.lease().function("grpc_listen")(order));
+        return [&fixture, few = Pace{.samples = std::min<std::size_t>(pace.samples, 100)}] {
+          return fixture.run_path(few);
+        };
+      });
 }
 
 /// A ping-pong program that comes with the transport's library.
@@ -86,9 +88,9 @@ Tool tool_for(const WorkerInfo& worker, std::size_t trips) {
 }
 
 /// Its server runs on the worker's core. Returns a round trip, in nanoseconds.
-double run_tool(const Stand& stand, const Tool& tool) {
+double run_tool(const Fixture& fixture, const Tool& tool) {
   const std::string order = join(tool.server, "\n");
-  PendingBuffer server = stand.lease().function("run_tool").submit(bytes_of(order));
+  PendingBuffer server = fixture.lease().function("run_tool").submit(bytes_of(order));
   for (const Time deadline = Clock::now() + 20s;;) {
     if (server.wait_for(200ms)) server.get();
     std::string output;
@@ -110,35 +112,35 @@ double run_tool(const Stand& stand, const Tool& tool) {
   }
 }
 
-void check_baseline(Study& study, const std::string& name) {
+void check_baseline(BenchRun& bench_run, const std::string& name) {
   if (find_program(name).empty())
     fail(ErrorCode::system, "it is not in PATH. Install perftest, or libfabric's tools");
-  Stand stand(study, Code::baselines, Polling::hot);
-  const Payloads payloads(stand.lease(), 8);
-  stand.open_path({}, payloads);
-  const auto trips =
-      static_cast<std::size_t>(std::clamp(1e8 / quantile(stand.run_path({}), 0.5), 200.0, 20000.0));
+  Fixture fixture(bench_run, Code::baselines, Polling::hot);
+  const Payloads payloads(fixture.lease(), 8);
+  fixture.open_path({}, payloads);
+  const auto trips = static_cast<std::size_t>(
+      std::clamp(1e8 / quantile(fixture.run_path({}), 0.5), 200.0, 20000.0));
   // ib_write_lat gives a median, and fi_pingpong a mean.
-  const Pace pace =
-      study.transport() == "verbs" ? Pace{.samples = trips} : Pace{.samples = 1, .group = trips};
-  Result result = stand.result("the bare baseline");
+  const Pace pace = bench_run.transport() == "verbs" ? Pace{.samples = trips}
+                                                     : Pace{.samples = 1, .group = trips};
+  Result result = fixture.result("the bare baseline");
   result.bytes = 8;
   result.baseline = name;
   result.samples = alternate(
-      0s, [&] { return stand.run_path(pace); },
-      [&] { return Run{run_tool(stand, tool_for(stand.worker(), trips))}; });
-  study.add(std::move(result));
+      0s, [&] { return fixture.run_path(pace); },
+      [&] { return Run{run_tool(fixture, tool_for(fixture.worker(), trips))}; });
+  bench_run.add(std::move(result));
 }
 
 }  // namespace
 
-void measure_peers(Study& study) {
-  const std::string beside = " beside " + study.transport();
-  study.attempt("MPI" + beside, [&] { measure_against_mpi(study); });
-  study.attempt("gRPC" + beside, [&] { measure_against_grpc(study); });
-  if (study.transport() == "shm") return;
-  const std::string tool = study.transport() == "verbs" ? "ib_write_lat" : "fi_pingpong";
-  study.attempt(tool, [&] { check_baseline(study, tool); });
+void measure_peers(BenchRun& bench_run) {
+  const std::string beside = " beside " + bench_run.transport();
+  bench_run.attempt("MPI" + beside, [&] { measure_against_mpi(bench_run); });
+  bench_run.attempt("gRPC" + beside, [&] { measure_against_grpc(bench_run); });
+  if (bench_run.transport() == "shm") return;
+  const std::string tool = bench_run.transport() == "verbs" ? "ib_write_lat" : "fi_pingpong";
+  bench_run.attempt(tool, [&] { check_baseline(bench_run, tool); });
 }
 
 }  // namespace fallow::bench

@@ -17,7 +17,7 @@ struct Mapped {
   double in_function = 0;
 };
 
-Mapped map_tasks(const Function& function, const Task& task, std::size_t count) {
+Mapped map_tasks(const Function& function, const TimedCall& task, std::size_t count) {
   const std::vector inputs(count, task.input());
   double in_functions = 0;
   const double wall = time_once([&] {
@@ -43,8 +43,8 @@ struct Footprint {
 
 /// Does the work in two sizes, of which one is ten times the other, and compares it by the piece.
 /// `where` is read once the work is done.
-void measure_tenfold(Study& study, const Whereabouts& where, const std::string& pieces, int few,
-                     const std::function<Footprint(int count, double heap_before)>& work) {
+void measure_tenfold(BenchRun& bench_run, const Placements& where, const std::string& pieces,
+                     int few, const std::function<Footprint(int count, double heap_before)>& work) {
   std::array<Run, 2> bytes;
   const auto of = [&](int count, Run& sizes) {
     return [&, count] {
@@ -53,25 +53,26 @@ void measure_tenfold(Study& study, const Whereabouts& where, const std::string& 
       return Run{footprint.nanoseconds / count};
     };
   };
-  Result result{.name = fmt::format("each of {} {}", 10 * few, pieces),
-                .baseline = fmt::format("each of {}", few),
-                .samples = alternate(study.length(), of(10 * few, bytes[0]), of(few, bytes[1]))};
-  result.place = study.place_of(where);
+  Result result{
+      .name = fmt::format("each of {} {}", 10 * few, pieces),
+      .baseline = fmt::format("each of {}", few),
+      .samples = alternate(bench_run.length(), of(10 * few, bytes[0]), of(few, bytes[1]))};
+  result.place = bench_run.place_of(where);
   result.figures = {{"heap", quantile(bytes[0], 0.5), Unit::bytes},
                     {"baseline heap", quantile(bytes[1], 0.5), Unit::bytes}};
-  study.add(std::move(result));
+  bench_run.add(std::move(result));
 }
 
-void measure_calls_in_flight(Study& study) {
+void measure_calls_in_flight(BenchRun& bench_run) {
   // Both are past the few thousand whose memory a thread keeps.
   constexpr int kFew = 20'000;
-  LeaseOptions options = study.one_worker(Code::plain, Polling::adaptive);
+  LeaseOptions options = bench_run.one_worker(Code::plain, Polling::adaptive);
   options.max_queued = 10 * kFew;
-  const Stand stand(study, options);
-  const Function nothing = stand.lease().function("nothing");
-  Whereabouts where;
-  where.note(stand.lease());
-  measure_tenfold(study, where, "calls in flight", kFew, [&](int count, double heap_before) {
+  const Fixture fixture(bench_run, options);
+  const Function nothing = fixture.lease().function("nothing");
+  Placements where;
+  where.note(fixture.lease());
+  measure_tenfold(bench_run, where, "calls in flight", kFew, [&](int count, double heap_before) {
     const Time start = Clock::now();
     std::vector<Pending> calls(static_cast<std::size_t>(count));
     for (Pending& call : calls) call = nothing.submit(Function::Input(), Function::Output());
@@ -85,13 +86,14 @@ void measure_calls_in_flight(Study& study) {
 }
 
 /// Takes the leases, calls each worker's share of them, and gives them back.
-Footprint lease_and_call(const Study& study, const LeaseOptions& options, int count,
-                         double heap_before, Whereabouts& where) {
+Footprint lease_and_call(const BenchRun& bench_run, const LeaseOptions& options, int count,
+                         double heap_before, Placements& where) {
   std::this_thread::sleep_for(50ms);
   const Time start = Clock::now();
   std::vector<Lease> leases;
   while (std::cmp_less(leases.size(), count)) {
-    const Function nothing = leases.emplace_back(study.client().lease(options)).function("nothing");
+    const Function nothing =
+        leases.emplace_back(bench_run.client().lease(options)).function("nothing");
     std::vector<Pending> calls(10 * static_cast<std::size_t>(options.workers));
     for (Pending& call : calls) call = nothing.submit(Function::Input(), Function::Output());
     for (const Pending& call : calls) call.get();
@@ -104,13 +106,13 @@ Footprint lease_and_call(const Study& study, const LeaseOptions& options, int co
 
 }  // namespace
 
-void measure_map(Study& study) {
-  const Stand stand(study, Code::plain, Polling::adaptive);
-  const Task task(100us);
-  const Function function = stand.lease().function("churn");
-  Result result = stand.result("100 us tasks");
+void measure_map(BenchRun& bench_run) {
+  const Fixture fixture(bench_run, Code::plain, Polling::adaptive);
+  const TimedCall task(100us);
+  const Function function = fixture.lease().function("churn");
+  Result result = fixture.result("100 us tasks");
   result.baseline = "time in the function";
-  result.samples = alternate(study.length(), [&] {
+  result.samples = alternate(bench_run.length(), [&] {
     const Mapped mapped = map_tasks(function, task, 1000);
     return Run{mapped.wall, mapped.in_function};
   });
@@ -118,54 +120,54 @@ void measure_map(Study& study) {
     result.samples.baseline.push_back({both.back()});
     both.pop_back();
   }
-  Result& added = study.add(std::move(result));
+  Result& added = bench_run.add(std::move(result));
   added.figures = {{"in the function", 1 / added.ratio.median.value, Unit::share}};
 }
 
-void measure_scaling(Study& study) {
-  const Task task(1ms);
-  const int most = study.idle_cores();
-  study.one_worker(Code::plain, Polling::adaptive);  // For the record of its hardware.
+void measure_scaling(BenchRun& bench_run) {
+  const TimedCall task(1ms);
+  const int most = bench_run.idle_cores();
+  bench_run.one_worker(Code::plain, Polling::adaptive);  // For the record of its hardware.
   for (int workers = 1;; workers = std::min(2 * workers, most)) {
-    const Lease lease = study.client().lease(study.many_workers(Code::plain, workers));
+    const Lease lease = bench_run.client().lease(bench_run.many_workers(Code::plain, workers));
     const Function function = lease.function("churn");
     const auto mapped = [&] {
       return Run{map_tasks(function, task, 64 * static_cast<std::size_t>(workers)).wall};
     };
-    Result& result =
-        study.add({.name = "1 ms tasks",
-                   .place = study.place_of(lease),
-                   .x = workers,
-                   .baseline = "a loop in the client",
-                   .samples = alternate(study.length(), mapped, [&] { return task.run_here(); })});
+    Result& result = bench_run.add(
+        {.name = "1 ms tasks",
+         .place = bench_run.place_of(lease),
+         .x = workers,
+         .baseline = "a loop in the client",
+         .samples = alternate(bench_run.length(), mapped, [&] { return task.run_here(); })});
     const double speedup = 1 / result.ratio.median.value;
     result.figures = {{"speedup", speedup}, {"efficiency", speedup / workers, Unit::share}};
     if (workers == most) break;
   }
 }
 
-void measure_growth(Study& study) {
-  measure_calls_in_flight(study);
-  study.attempt("Growth in workers and leases", [&] {
+void measure_growth(BenchRun& bench_run) {
+  measure_calls_in_flight(bench_run);
+  bench_run.attempt("Growth in workers and leases", [&] {
     // With fewer, the node's spare workers would serve all of the smaller case.
     constexpr int kFewest = 4;
-    const int few = study.idle_cores() / 10;
+    const int few = bench_run.idle_cores() / 10;
     if (few < kFewest)
       fail(ErrorCode::no_capacity,
            "it needs {} idle cores, which need not be real: `fallow local --cores 100 --memory "
            "100G -- fallow-bench growth`",
            10 * kFewest);
     raise_file_limit();
-    LeaseOptions options = study.many_workers(Code::plain, 1);
+    LeaseOptions options = bench_run.many_workers(Code::plain, 1);
     options.polling = Polling::warm;
-    Whereabouts where;
-    measure_tenfold(study, where, "leases", few, [&](int count, double heap_before) {
-      return lease_and_call(study, options, count, heap_before, where);
+    Placements where;
+    measure_tenfold(bench_run, where, "leases", few, [&](int count, double heap_before) {
+      return lease_and_call(bench_run, options, count, heap_before, where);
     });
     where = {};
-    measure_tenfold(study, where, "workers", few, [&](int count, double heap_before) {
+    measure_tenfold(bench_run, where, "workers", few, [&](int count, double heap_before) {
       options.workers = count;
-      return lease_and_call(study, options, 1, heap_before, where);
+      return lease_and_call(bench_run, options, 1, heap_before, where);
     });
   });
 }

@@ -7,9 +7,9 @@
 namespace fallow::bench {
 
 /// A call of `churn` that takes about so long on this machine.
-class Task {
+class TimedCall {
  public:
-  explicit Task(Duration length) {
+  explicit TimedCall(Duration length) {
     rounds_ =
         static_cast<std::uint64_t>(static_cast<double>(rounds_) *
                                    static_cast<double>(length.count()) / quantile(run_here(), 0.5));

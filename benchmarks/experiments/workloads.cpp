@@ -7,8 +7,9 @@ namespace fallow::bench {
 namespace {
 
 /// A workload's input and reply, in a lease's memory.
-struct Job {
-  Job(const Workload& of, const Lease& lease) : workload(of), function(lease.function(of.name)) {
+struct WorkloadCall {
+  WorkloadCall(const Workload& of, const Lease& lease)
+      : workload(of), function(lease.function(of.name)) {
     const Blob made = workload.make_input();
     input = lease.buffer(made.size());
     std::ranges::copy(made, input.data());
@@ -33,7 +34,8 @@ struct Job {
 };
 
 /// Has the worker price half of the options, while the client prices the rest.
-Result& offload_half(Study& study, const Stand& stand, const Job& job, std::size_t each) {
+Result& offload_half(BenchRun& bench_run, const Fixture& fixture, const WorkloadCall& job,
+                     std::size_t each) {
   const ByteView options(job.input.data(), 2 * each * kOptionBytes);
   const ByteSpan prices(job.reply.data(), 2 * each * kPriceBytes);
   const auto alone = [&] { return job.workload.run(options, prices); };
@@ -44,46 +46,46 @@ Result& offload_half(Study& study, const Stand& stand, const Job& job, std::size
         job.workload.run(options.last(options.size() / 2), prices.last(prices.size() / 2));
     return ours + theirs.get();
   };
-  const Pace pace = stand.pace_for([&](std::size_t /*one*/) { shared(); });
-  Result result = stand.result("half of Black-Scholes");
+  const Pace pace = fixture.pace_for([&](std::size_t /*one*/) { shared(); });
+  Result result = fixture.result("half of Black-Scholes");
   result.x = each;
   result.bytes = options.size() / 2;
   result.baseline = "all of it in the client";
   result.samples = alternate(
-      study.length(), [&] { return job.run(pace, options.size(), shared); },
+      bench_run.length(), [&] { return job.run(pace, options.size(), shared); },
       [&] { return job.run(pace, options.size(), alone); });
-  return study.add(std::move(result));
+  return bench_run.add(std::move(result));
 }
 
 }  // namespace
 
-void measure_workloads(Study& study) {
-  study.note_version("libjpeg", jpeg_version());
-  study.note_version("zlib", deflate_version());
-  const Stand stand(study, Code::workloads, Polling::hot);
+void measure_workloads(BenchRun& bench_run) {
+  bench_run.record_version("libjpeg", jpeg_version());
+  bench_run.record_version("zlib", deflate_version());
+  const Fixture fixture(bench_run, Code::workloads, Polling::hot);
   for (const Workload* workload :
        {&kThumbnail, &kCompression, &kPageRank, &kSearch, &kBlackScholes}) {
-    const Job job(*workload, stand.lease());
+    const WorkloadCall job(*workload, fixture.lease());
     const std::size_t size = job.input.size();
     const Pace pace{.samples = 3};
-    Result result = stand.result(workload->name);
+    Result result = fixture.result(workload->name);
     result.bytes = size;
     result.baseline = "the same in the client";
     result.samples = alternate(
-        study.length(),
+        bench_run.length(),
         [&] { return job.run(pace, size, [&] { return job.function(job.input, job.reply); }); },
         [&] { return job.run(pace, size, [&] { return workload->run(job.input, job.reply); }); });
-    study.add(std::move(result));
+    bench_run.add(std::move(result));
   }
 }
 
-void measure_offload(Study& study) {
-  const Stand stand(study, Code::workloads, Polling::hot);
-  const Job job(kBlackScholes, stand.lease());
-  const Result none = stand.result("at no size does it surely pay");
+void measure_offload(BenchRun& bench_run) {
+  const Fixture fixture(bench_run, Code::workloads, Polling::hot);
+  const WorkloadCall job(kBlackScholes, fixture.lease());
+  const Result none = fixture.result("at no size does it surely pay");
   Result least = none;
   for (std::size_t each = 1; 2 * each * kOptionBytes <= job.input.size(); each *= 2) {
-    const Result& result = offload_half(study, stand, job, each);
+    const Result& result = offload_half(bench_run, fixture, job, each);
     // A size that is lost in the noise decides nothing.
     if (result.ratio.median.low > 1) {
       least = none;
@@ -93,7 +95,7 @@ void measure_offload(Study& study) {
                        {"task", result.baseline_times.median.value / 2, Unit::nanoseconds}};
     }
   }
-  study.add(std::move(least));
+  bench_run.add(std::move(least));
 }
 
 }  // namespace fallow::bench

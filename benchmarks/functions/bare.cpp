@@ -14,9 +14,9 @@ Terms terms;
 
 }  // namespace
 
-std::unique_ptr<Doorway>& fallow::bench::waiting_doorway() {
-  static std::unique_ptr<Doorway> doorway;
-  return doorway;
+std::unique_ptr<PathListener>& fallow::bench::waiting_listener() {
+  static std::unique_ptr<PathListener> listener;
+  return listener;
 }
 
 /// Takes the Terms of the next path.
@@ -42,14 +42,14 @@ FALLOW_FUNCTION(bare_share) {
 /// Takes "TRANSPORT ADDRESS", and replies with an endpoint.
 FALLOW_FUNCTION(bare_listen) {
   const auto words = split(text_of(call), ' ');
-  waiting_doorway() = words.at(0) == "verbs" ? verbs_doorway(words.at(1), terms)
-                                             : fabric_doorway(words.at(0), words.at(1), terms);
-  return reply_with(call, bytes_of(waiting_doorway()->endpoint()));
+  waiting_listener() = words.at(0) == "verbs" ? verbs_listener(words.at(1), terms)
+                                              : fabric_listener(words.at(0), words.at(1), terms);
+  return reply_with(call, bytes_of(waiting_listener()->endpoint()));
 }
 
 FALLOW_FUNCTION(bare_accept) {
-  if (!waiting_doorway()) return fallow_fail(call, "call bare_listen first");
-  path = waiting_doorway()->accept(text_of(call));
+  if (!waiting_listener()) return fallow_fail(call, "call bare_listen first");
+  path = waiting_listener()->accept(text_of(call));
   return 0;
 }
 

@@ -5,6 +5,6 @@
 namespace fallow::bench {
 
 /// The door that the function `bare_accept` opens.
-std::unique_ptr<Doorway>& waiting_doorway();
+std::unique_ptr<PathListener>& waiting_listener();
 
 }  // namespace fallow::bench

@@ -9,6 +9,6 @@ using namespace fallow::bench;
 /// Takes Terms and then an address, and replies with an endpoint.
 FALLOW_FUNCTION(grpc_listen) {
   const auto terms = value_in<Terms>(input_of(call));
-  waiting_doorway() = grpc_doorway(text_of(call, sizeof terms), terms);
-  return reply_with(call, bytes_of(waiting_doorway()->endpoint()));
+  waiting_listener() = grpc_listener(text_of(call, sizeof terms), terms);
+  return reply_with(call, bytes_of(waiting_listener()->endpoint()));
 }

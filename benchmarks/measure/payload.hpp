@@ -9,7 +9,7 @@
 /// What the two ends do with the bytes. Fallow and every baseline use this same code.
 namespace fallow::bench {
 
-struct Shape {
+struct CallSizes {
   std::size_t request_bytes = 8;
   std::size_t reply_bytes = 8;
   /// The caller writes every byte of the request, the callee copies it, and the caller reads every
@@ -18,7 +18,7 @@ struct Shape {
   /// How many requests may be out at once.
   std::size_t window = 1;
 
-  static Shape of(std::size_t bytes, bool touches_all) { return {bytes, bytes, touches_all}; }
+  static CallSizes of(std::size_t bytes, bool touches_all) { return {bytes, bytes, touches_all}; }
 };
 
 inline constexpr std::size_t kWidestWindow = 16;

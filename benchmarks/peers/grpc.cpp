@@ -48,7 +48,7 @@ void each_piece(const grpc::ByteBuffer& message, std::size_t size, const auto& v
 
 class Server final : public Path {
  public:
-  Server(const std::string& address, const Shape& shape)
+  Server(const std::string& address, const CallSizes& shape)
       : shape_(shape), reply_(shape.reply_bytes) {
     const IpAddress own = IpAddress::parse(address).value();
     int port = 0;
@@ -95,7 +95,7 @@ class Server final : public Path {
     grpc::ByteBuffer request;
   };
 
-  Shape shape_;
+  CallSizes shape_;
   std::vector<std::byte> reply_;
   std::string method_ = "/bench/" + random_hex(8);
   std::string endpoint_;
@@ -107,7 +107,7 @@ class Server final : public Path {
 
 class Caller final : public Path {
  public:
-  Caller(const std::string& endpoint, const Shape& shape)
+  Caller(const std::string& endpoint, const CallSizes& shape)
       : shape_(shape),
         request_(shape.request_bytes),
         method_(endpoint.substr(endpoint.find('/'))),
@@ -145,7 +145,7 @@ class Caller final : public Path {
     return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
   }
 
-  Shape shape_;
+  CallSizes shape_;
   std::vector<std::byte> request_;
   std::string method_;
   grpc::GenericStub stub_;
@@ -153,9 +153,9 @@ class Caller final : public Path {
   std::uint8_t stamp_ = 0;
 };
 
-class GrpcDoorway final : public Doorway {
+class GrpcListener final : public PathListener {
  public:
-  GrpcDoorway(const std::string& address, const Shape& shape)
+  GrpcListener(const std::string& address, const CallSizes& shape)
       : server_(std::make_unique<Server>(address, shape)) {}
 
   [[nodiscard]] std::string endpoint() const override { return server_->endpoint(); }
@@ -167,9 +167,9 @@ class GrpcDoorway final : public Doorway {
   std::unique_ptr<Server> server_;
 };
 
-class GrpcApproach final : public Approach {
+class GrpcDialer final : public PathDialer {
  public:
-  explicit GrpcApproach(const Shape& shape) : shape_(shape) {}
+  explicit GrpcDialer(const CallSizes& shape) : shape_(shape) {}
 
   [[nodiscard]] std::string name() const override { return ""; }
   std::unique_ptr<Path> connect(const std::string& endpoint) override {
@@ -177,17 +177,17 @@ class GrpcApproach final : public Approach {
   }
 
  private:
-  Shape shape_;
+  CallSizes shape_;
 };
 
 }  // namespace
 
-std::unique_ptr<Doorway> grpc_doorway(const std::string& address, const Terms& terms) {
-  return std::make_unique<GrpcDoorway>(address, terms.shape);
+std::unique_ptr<PathListener> grpc_listener(const std::string& address, const Terms& terms) {
+  return std::make_unique<GrpcListener>(address, terms.shape);
 }
 
-std::unique_ptr<Approach> grpc_approach(const Terms& terms) {
-  return std::make_unique<GrpcApproach>(terms.shape);
+std::unique_ptr<PathDialer> grpc_dialer(const Terms& terms) {
+  return std::make_unique<GrpcDialer>(terms.shape);
 }
 
 std::string grpc_version() { return grpc::Version(); }

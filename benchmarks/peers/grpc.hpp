@@ -6,8 +6,8 @@
 /// the least that gRPC can be asked for.
 namespace fallow::bench {
 
-std::unique_ptr<Doorway> grpc_doorway(const std::string& address, const Terms& terms);
-std::unique_ptr<Approach> grpc_approach(const Terms& terms);
+std::unique_ptr<PathListener> grpc_listener(const std::string& address, const Terms& terms);
+std::unique_ptr<PathDialer> grpc_dialer(const Terms& terms);
 std::string grpc_version();
 
 }  // namespace fallow::bench

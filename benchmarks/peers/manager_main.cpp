@@ -18,20 +18,21 @@ namespace {
 constexpr unsigned kCores = 128;
 constexpr Duration kWholeWithin = 3min;
 
-/// An executor's own book and uplink, with a connection of its own. It admits every offer, and
-/// starts no worker.
-class SimulatedNode : Pinned {
+/// An executor's own allocator and manager client, with a connection of its own. It admits every
+/// offer, and starts no worker.
+class SimulatedNode : NonMovable {
  public:
   SimulatedNode(std::size_t number, rpc::Client& rpc, EventLoop& loop, std::atomic<int>& welcomed)
       : settings_(settings_of(number)),
-        uplink_(settings_, {"127.0.0.1:9", "cgroups"}, book_, rpc, loop,
-                {.on_registering = [](auto& /*registration*/) {},
-                 .on_welcome = [&, this] { welcomed += std::exchange(is_welcome_, true) ? 0 : 1; },
-                 .on_order = [this](const v1::NodeOrder& order) { obey(order); },
-                 .on_lost =
-                     [&, this](const auto& /*why*/) {
-                       welcomed -= std::exchange(is_welcome_, false) ? 1 : 0;
-                     }}) {}
+        manager_client_(
+            settings_, {"127.0.0.1:9", "cgroups"}, allocator_, rpc, loop,
+            {.on_registering = [](auto& /*registration*/) {},
+             .on_welcome = [&, this] { welcomed += std::exchange(is_welcome_, true) ? 0 : 1; },
+             .on_order = [this](const v1::NodeOrder& order) { handle(order); },
+             .on_lost =
+                 [&, this](const auto& /*why*/) {
+                   welcomed -= std::exchange(is_welcome_, false) ? 1 : 0;
+                 }}) {}
 
  private:
   static executor::Settings settings_of(std::size_t number) {
@@ -44,27 +45,28 @@ class SimulatedNode : Pinned {
     return settings;
   }
 
-  void obey(const v1::NodeOrder& order) {
-    if (order.has_lapse() && book_.lapse(order.lapse())) uplink_.report_ended(order.lapse());
+  void handle(const v1::NodeOrder& order) {
+    if (order.has_lapse() && allocator_.lapse(order.lapse()))
+      manager_client_.report_ended(order.lapse());
     if (!order.has_offer()) return;
-    const v1::Holding& offer = order.offer();
-    book_.offer({.id = offer.id(),
-                 .lease = offer.lease(),
-                 .user = offer.uid(),
-                 .workers = offer.workers(),
-                 .cores = {offer.cores().begin(), offer.cores().end()},
-                 .memory_per_worker = offer.memory_per_worker(),
-                 .ends = Clock::now() + 1h});
-    if (offer.label() == "kept") book_.admit(offer.id());
+    const v1::Grant& offer = order.offer();
+    allocator_.offer({.id = offer.id(),
+                      .lease = offer.lease(),
+                      .user = offer.uid(),
+                      .workers = offer.workers(),
+                      .cores = {offer.cores().begin(), offer.cores().end()},
+                      .memory_per_worker = offer.memory_per_worker(),
+                      .ends = Clock::now() + 1h});
+    if (offer.label() == "kept") allocator_.admit(offer.id());
   }
 
   executor::Settings settings_;
-  executor::Book book_{kCores, settings_.lent.memory};
+  executor::NodeAllocator allocator_{kCores, settings_.lent.memory};
   bool is_welcome_ = false;
-  executor::Uplink uplink_;
+  executor::ManagerClient manager_client_;
 };
 
-class Simulation : Pinned {
+class Simulation : NonMovable {
  public:
   explicit Simulation(std::size_t nodes) : size_(nodes) {
     rpc::make_key(key_file_);

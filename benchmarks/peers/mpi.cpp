@@ -34,27 +34,28 @@ Wire wire_like(const Place& place, const WorkerInfo& worker) {
 
 }  // namespace
 
-Mpi::Mpi(Study& study, const Place& place, const WorkerInfo& worker,
-         const std::array<Seat, 2>& seats)
-    : command_{words_in(study.options().mpirun)} {
+Mpi::Mpi(BenchRun& bench_run, const Place& place, const WorkerInfo& worker,
+         const std::array<Placement, 2>& placements)
+    : command_{words_in(bench_run.options().mpirun)} {
   const Wire wire = wire_like(place, worker);
   name_ = wire.name;
   std::vector<std::string>& words = command_.arguments;
   if (words.empty() || find_program(words.front()).empty())
     fail(ErrorCode::system, "there is no {} in PATH. Load an MPI module, or see --mpirun",
-         quote(study.options().mpirun));
+         quote(bench_run.options().mpirun));
   const auto add = [&](const std::string& text) {
     std::ranges::copy(words_in(text), std::back_inserter(words));
   };
   add("--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 0 -np 2");
   add(place.is_this_machine ? "--mca oob_tcp_if_include lo --host" : "--host");
-  words.push_back(place.is_this_machine ? "localhost:2" : seats[0].node + "," + seats[1].node);
+  words.push_back(place.is_this_machine ? "localhost:2"
+                                        : placements[0].node + "," + placements[1].node);
   add(wire.options);
   words.push_back(sibling_program("fallow-bench-mpi"));
-  add(fmt::format("{} {}", seats[0].cpu, seats[1].cpu));
+  add(fmt::format("{} {}", placements[0].cpu, placements[1].cpu));
   command_.fds = {-1, -1, complaints_.get()};
   ranks_.emplace(command_);
-  study.note_version("mpi", printable(hear("ready ")));
+  bench_run.record_version("mpi", printable(hear("ready ")));
 }
 
 Run Mpi::run(const Drill& drill) {

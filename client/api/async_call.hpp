@@ -4,7 +4,7 @@
 
 namespace fallow::detail {
 
-inline runtime::Policy policy_of(const CallOptions& options) {
+inline client::Policy policy_of(const CallOptions& options) {
   return {options.timeout, options.retries, options.repeatable};
 }
 
@@ -14,7 +14,7 @@ inline runtime::Policy policy_of(const CallOptions& options) {
   fail(ErrorCode::invalid_argument, "this Function has been moved from");
 }
 
-inline runtime::Dispatcher& dispatcher_of(const std::shared_ptr<LeaseState>& lease) {
+inline client::Dispatcher& dispatcher_of(const std::shared_ptr<LeaseHandle>& lease) {
   if (!lease || lease->is_inherited()) [[unlikely]]
     refuse_calls(lease != nullptr);
   return lease->dispatcher();
@@ -24,7 +24,7 @@ inline Time deadline_after(Duration limit) {
   return limit >= kForever ? Time::max() : Clock::now() + std::max(limit, Duration(0));
 }
 
-/// Not a member of the Job, since a Call is told of it as it is made.
+/// Not a member of the AsyncCall, since a Call is told of it as it is made.
 struct SmallPayloads {
   SmallPayloads() {}  // NOLINT(modernize-use-equals-default): that would zero them for each call.
 
@@ -33,23 +33,23 @@ struct SmallPayloads {
 };
 
 /// A submitted call, which must stay in one place while its Pending moves.
-class Job final : SmallPayloads, public runtime::Call {
+class AsyncCall final : SmallPayloads, public client::Call {
  public:
-  Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, ByteView in, ByteSpan out,
-      const CallOptions& options)
+  AsyncCall(std::shared_ptr<LeaseHandle> new_lease, std::uint16_t number, ByteView in, ByteSpan out,
+            const CallOptions& options)
       : Call(number, in, out, policy_of(options)), lease(std::move(new_lease)) {}
-  Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, Parcel& parcel,
-      const CallOptions& options);
+  AsyncCall(std::shared_ptr<LeaseHandle> new_lease, std::uint16_t number, CallInput& call_input,
+            const CallOptions& options);
 
   static void* operator new(std::size_t size);
   static void operator delete(void* memory);
 
-  std::shared_ptr<LeaseState> lease;
+  std::shared_ptr<LeaseHandle> lease;
   bool is_taken = false;  ///< Its reply has been handed over.
 
  private:
   Buffer own_input_;
-  std::vector<Loan> own_loans_;
+  std::vector<BorrowedSpan> own_borrowed_spans_;
 };
 
 }  // namespace fallow::detail

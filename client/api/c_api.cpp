@@ -129,14 +129,15 @@ Allocations& allocations() {
 }
 
 int start(const fallow_function* function, const void* in, std::size_t in_size, void* out,
-          std::size_t out_size, fallow_pending** pending, detail::Core::Start how) {
+          std::size_t out_size, fallow_pending** pending, detail::CallAccess::Start how) {
   return reported([&] {
     fallow_pending*& result = cleared(pending, "pending");
-    detail::Parcel parcel{.bytes = bytes_at<const std::byte>(in, in_size, "in"),
-                          .is_borrowed = true,
-                          .output = bytes_at<std::byte>(out, out_size, "out")};
-    if (detail::Job* job = detail::Core::start(given(function, "function").function, parcel, how))
-      result = new fallow_pending{detail::Core::pending(job)};
+    detail::CallInput call_input{.bytes = bytes_at<const std::byte>(in, in_size, "in"),
+                                 .is_borrowed = true,
+                                 .output = bytes_at<std::byte>(out, out_size, "out")};
+    if (detail::AsyncCall* async_call =
+            detail::CallAccess::start(given(function, "function").function, call_input, how))
+      result = new fallow_pending{detail::CallAccess::pending(async_call)};
   });
 }
 
@@ -147,7 +148,7 @@ using fallow::bytes_at;
 using fallow::cleared;
 using fallow::given;
 using fallow::reported;
-using fallow::detail::Core;
+using fallow::detail::CallAccess;
 
 // For client.f90. The standard has every descriptor of an array begin with these two.
 extern "C" FALLOW_API int fallow_detail_check_size(const void* descriptor, std::size_t count,
@@ -261,12 +262,13 @@ int fallow_invoke_group(const fallow_function* function, const void* in, size_t 
 
 int fallow_submit(const fallow_function* function, const void* in, size_t in_size, void* out,
                   size_t out_size, fallow_pending** pending) {
-  return fallow::start(function, in, in_size, out, out_size, pending, Core::Start::or_wait);
+  return fallow::start(function, in, in_size, out, out_size, pending, CallAccess::Start::or_wait);
 }
 
 int fallow_try_submit(const fallow_function* function, const void* in, size_t in_size, void* out,
                       size_t out_size, fallow_pending** pending) {
-  return fallow::start(function, in, in_size, out, out_size, pending, Core::Start::or_give_up);
+  return fallow::start(function, in, in_size, out, out_size, pending,
+                       CallAccess::Start::or_give_up);
 }
 
 int fallow_pending_ready(const fallow_pending* pending) {
@@ -277,11 +279,11 @@ int fallow_pending_ready(const fallow_pending* pending) {
 
 int fallow_pending_wait_any(fallow_pending* const* pending, size_t count, size_t* place) {
   return reported([&] {
-    std::vector<fallow::detail::Job*> jobs;
+    std::vector<fallow::detail::AsyncCall*> async_calls;
     for (const fallow_pending* call : std::span(&given(pending, "pending"), count))
-      jobs.push_back(call == nullptr ? nullptr : Core::job(call->pending));
+      async_calls.push_back(call == nullptr ? nullptr : CallAccess::async_call(call->pending));
     size_t& result = given(place, "place");
-    result = Core::wait_any(jobs, fallow::Duration::max()).value();
+    result = CallAccess::wait_any(async_calls, fallow::Duration::max()).value();
   });
 }
 

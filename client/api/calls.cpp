@@ -5,13 +5,13 @@ namespace detail {
 namespace {
 
 /// Each thread keeps the memory of its finished jobs, so a steady stream of calls allocates none.
-struct SpareJobs : Pinned {
+struct CallAllocator : NonMovable {
   static constexpr std::size_t kMost = 4096;
   struct Spare {
     Spare* next;
   };
 
-  ~SpareJobs() {
+  ~CallAllocator() {
     while (first != nullptr) ::operator delete(std::exchange(first, first->next));
     count = kMost;  // A job that outlives this is simply freed.
   }
@@ -20,72 +20,72 @@ struct SpareJobs : Pinned {
   std::size_t count = 0;
 };
 
-[[gnu::tls_model("initial-exec")]] thread_local SpareJobs spare_jobs;
+[[gnu::tls_model("initial-exec")]] thread_local CallAllocator call_allocator;
 
 }  // namespace
 
-Job::Job(std::shared_ptr<LeaseState> new_lease, std::uint16_t number, Parcel& parcel,
-         const CallOptions& options)
-    : Call(number, parcel.bytes, parcel.output.value_or(small_reply), policy_of(options)),
+AsyncCall::AsyncCall(std::shared_ptr<LeaseHandle> new_lease, std::uint16_t number,
+                     CallInput& call_input, const CallOptions& options)
+    : Call(number, call_input.bytes, call_input.output.value_or(small_reply), policy_of(options)),
       lease(std::move(new_lease)),
-      own_input_(std::move(parcel.holder)),
-      own_loans_(std::move(parcel.loans)) {
-  static_assert(kSmallBytes == runtime::Channel::kSmall);
-  takes_any_size = !parcel.output;
-  loans = own_loans_;
-  if (parcel.is_borrowed || !own_input_.empty()) return;
+      own_input_(std::move(call_input.holder)),
+      own_borrowed_spans_(std::move(call_input.borrowed_spans)) {
+  static_assert(kSmallBytes == client::Channel::kSmall);
+  takes_any_size = !call_input.output;
+  borrowed_spans = own_borrowed_spans_;
+  if (call_input.is_borrowed || !own_input_.empty()) return;
   if (input.size() > kSmallBytes) own_input_ = lease->buffer(input.size());
   std::byte* copy = own_input_.empty() ? small_input.data() : own_input_.data();
   std::ranges::copy(input, copy);
   input = {copy, input.size()};
 }
 
-void* Job::operator new(std::size_t size) {
-  SpareJobs& spares = spare_jobs;
+void* AsyncCall::operator new(std::size_t size) {
+  CallAllocator& spares = call_allocator;
   if (spares.first == nullptr) return ::operator new(size);
   --spares.count;
   return std::exchange(spares.first, spares.first->next);
 }
 
-void Job::operator delete(void* memory) {
-  SpareJobs& spares = spare_jobs;
-  if (spares.count == SpareJobs::kMost) return ::operator delete(memory);
+void AsyncCall::operator delete(void* memory) {
+  CallAllocator& spares = call_allocator;
+  if (spares.count == CallAllocator::kMost) return ::operator delete(memory);
   ++spares.count;
-  spares.first = new (memory) SpareJobs::Spare{spares.first};
+  spares.first = new (memory) CallAllocator::Spare{spares.first};
 }
 
-Buffer LeaseState::to_buffer(transport::Block block, std::size_t size) {
+Buffer LeaseHandle::to_buffer(transport::Block block, std::size_t size) {
   Buffer buffer;
   buffer.bytes_ = {block.data(), size};
   buffer.owner_ = std::move(block).detach();
   return buffer;
 }
 
-Underway& Underway::operator=(Underway&& other) noexcept {
-  const Underway old(std::exchange(job_, std::exchange(other.job_, nullptr)));
+CallHandle& CallHandle::operator=(CallHandle&& other) noexcept {
+  const CallHandle old(std::exchange(async_call_, std::exchange(other.async_call_, nullptr)));
   return *this;
 }
 
-Underway::~Underway() {
+CallHandle::~CallHandle() {
   cancel();
-  delete job_;
+  delete async_call_;
 }
 
-void Underway::cancel() const {
-  if (job_ != nullptr && !job_->done() && !job_->lease->is_inherited())
-    job_->lease->dispatcher().cancel(*job_);
+void CallHandle::cancel() const {
+  if (async_call_ != nullptr && !async_call_->done() && !async_call_->lease->is_inherited())
+    async_call_->lease->dispatcher().cancel(*async_call_);
 }
 
-bool Underway::wait_for(std::chrono::nanoseconds limit) const {
-  return job_ == nullptr || job_->done() ||
-         dispatcher_of(job_->lease).wait(*job_, deadline_after(limit));
+bool CallHandle::wait_for(std::chrono::nanoseconds limit) const {
+  return async_call_ == nullptr || async_call_->done() ||
+         dispatcher_of(async_call_->lease).wait(*async_call_, deadline_after(limit));
 }
 
-Job& Underway::finish() const {
-  if (job_ == nullptr) fail(ErrorCode::invalid_argument, "this Pending holds no call");
-  if (!job_->done()) dispatcher_of(job_->lease).wait(*job_, Time::max());
-  if (job_->error) std::rethrow_exception(job_->error);
-  return *job_;
+AsyncCall& CallHandle::finish() const {
+  if (async_call_ == nullptr) fail(ErrorCode::invalid_argument, "this Pending holds no call");
+  if (!async_call_->done()) dispatcher_of(async_call_->lease).wait(*async_call_, Time::max());
+  if (async_call_->error) std::rethrow_exception(async_call_->error);
+  return *async_call_;
 }
 
 }  // namespace detail
@@ -95,9 +95,9 @@ namespace {
 using detail::dispatcher_of;
 using detail::policy_of;
 
-detail::Job* start(std::unique_ptr<detail::Job> job) {
-  dispatcher_of(job->lease).submit(*job);
-  return job.release();
+detail::AsyncCall* start(std::unique_ptr<detail::AsyncCall> async_call) {
+  dispatcher_of(async_call->lease).submit(*async_call);
+  return async_call.release();
 }
 
 }  // namespace
@@ -115,7 +115,7 @@ Buffer::~Buffer() {
 
 std::size_t Pending::get() const { return finish().written; }
 
-Buffer PendingBuffer::get() { return detail::Core::take_reply(*this); }
+Buffer PendingBuffer::get() { return detail::CallAccess::take_reply(*this); }
 
 // It has no array to overrun.
 [[gnu::no_stack_protector]] std::size_t Function::operator()(Input in, Output out) const {
@@ -123,72 +123,81 @@ Buffer PendingBuffer::get() { return detail::Core::take_reply(*this); }
 }
 
 Buffer Function::operator()(Input in) const {
-  runtime::Call call(number_, in, {}, policy_of(options_));
+  client::Call call(number_, in, {}, policy_of(options_));
   call.takes_any_size = true;
   dispatcher_of(lease_).run(call);
-  return detail::LeaseState::to_buffer(std::move(call.reply), call.written);
+  return detail::LeaseHandle::to_buffer(std::move(call.reply), call.written);
 }
 
 Pending Function::submit(Input in, Output out) const {
-  return Pending(start(std::make_unique<detail::Job>(lease_, number_, in, out, options_)));
+  return Pending(start(std::make_unique<detail::AsyncCall>(lease_, number_, in, out, options_)));
 }
 
 std::optional<Pending> Function::try_submit(Input in, Output out) const {
-  auto job = std::make_unique<detail::Job>(lease_, number_, in, out, options_);
-  if (!dispatcher_of(lease_).try_submit(*job)) return {};
-  return Pending(job.release());
+  auto async_call = std::make_unique<detail::AsyncCall>(lease_, number_, in, out, options_);
+  if (!dispatcher_of(lease_).try_submit(*async_call)) return {};
+  return Pending(async_call.release());
 }
 
 PendingBuffer Function::submit(Input in) const {
-  auto job = std::make_unique<detail::Job>(lease_, number_, in, Output(), options_);
-  job->takes_any_size = true;
-  return PendingBuffer(start(std::move(job)));
+  auto async_call = std::make_unique<detail::AsyncCall>(lease_, number_, in, Output(), options_);
+  async_call->takes_any_size = true;
+  return PendingBuffer(start(std::move(async_call)));
 }
 
 namespace detail {
 
-Buffer Core::buffer(const Function& function, std::size_t size) {
+Buffer LeaseAccess::buffer(const Function& function, std::size_t size) {
   dispatcher_of(function.lease_);
   return function.lease_->buffer(size);
 }
 
-Job* Core::start(const Function& function, Parcel& parcel, Start how) {
-  runtime::Dispatcher& dispatcher = dispatcher_of(function.lease_);
-  function.lease_->note_call();
-  auto job = std::make_unique<Job>(function.lease_, function.number_, parcel, function.options_);
-  if (how == Start::or_give_up) return dispatcher.try_submit(*job) ? job.release() : nullptr;
-  dispatcher.submit(*job);
-  return job.release();
+AsyncCall* CallAccess::start(const Function& function, CallInput& call_input, Start how) {
+  client::Dispatcher& dispatcher = dispatcher_of(function.lease_);
+  function.lease_->mark_used();
+  auto async_call =
+      std::make_unique<AsyncCall>(function.lease_, function.number_, call_input, function.options_);
+  if (how == Start::or_give_up)
+    return dispatcher.try_submit(*async_call) ? async_call.release() : nullptr;
+  dispatcher.submit(*async_call);
+  return async_call.release();
 }
 
-std::span<const std::byte> Core::reply(const Underway& call) {
-  const Job& job = call.finish();
-  if (job.is_taken) fail(ErrorCode::invalid_argument, "this call's reply has been taken already");
-  return {job.reply ? job.reply.data() : job.output.data(), job.written};
+std::span<const std::byte> CallAccess::reply(const CallHandle& call) {
+  const AsyncCall& async_call = call.finish();
+  if (async_call.is_taken)
+    fail(ErrorCode::invalid_argument, "this call's reply has been taken already");
+  return {async_call.reply ? async_call.reply.data() : async_call.output.data(),
+          async_call.written};
 }
 
-Buffer Core::take_reply(const Underway& call) {
+Buffer CallAccess::take_reply(const CallHandle& call) {
   const ByteView bytes = reply(call);
-  Job& job = *call.job_;
-  job.is_taken = true;
-  if (job.reply) return LeaseState::to_buffer(std::move(job.reply), job.written);
-  Buffer copy = job.lease->buffer(bytes.size());
+  AsyncCall& async_call = *call.async_call_;
+  async_call.is_taken = true;
+  if (async_call.reply)
+    return LeaseHandle::to_buffer(std::move(async_call.reply), async_call.written);
+  Buffer copy = async_call.lease->buffer(bytes.size());
   std::ranges::copy(bytes, copy.data());
   return copy;
 }
 
-bool Core::has_ended(const Underway& call) { return call.job_ == nullptr || call.job_->done(); }
-
-bool Core::has_failed(const Underway& call) {
-  return call.job_ == nullptr || (call.job_->done() && call.job_->error);
+bool CallAccess::has_ended(const CallHandle& call) {
+  return call.async_call_ == nullptr || call.async_call_->done();
 }
 
-bool Core::has_a_worker(const Underway& call) {
-  return call.job_ != nullptr && !call.job_->done() && call.job_->seat != nullptr;
+bool CallAccess::has_failed(const CallHandle& call) {
+  return call.async_call_ == nullptr || (call.async_call_->done() && call.async_call_->error);
 }
 
-bool Core::withdraw(const Underway& call) {
-  return call.job_ != nullptr && dispatcher_of(call.job_->lease).withdraw(*call.job_);
+bool CallAccess::has_a_worker(const CallHandle& call) {
+  return call.async_call_ != nullptr && !call.async_call_->done() &&
+         call.async_call_->worker_slot != nullptr;
+}
+
+bool CallAccess::withdraw(const CallHandle& call) {
+  return call.async_call_ != nullptr &&
+         dispatcher_of(call.async_call_->lease).withdraw(*call.async_call_);
 }
 
 }  // namespace detail

@@ -34,14 +34,14 @@ rpc::Credentials credentials_from(const client::Settings& settings) {
 
 Connection::Connection(client::Settings settings) {
   // gRPC's threads are not there, and it would wait for them.
-  static const Lineage kFirstUse;
+  static const ForkGuard kFirstUse;
   if (kFirstUse.is_inherited()) {
     fail(ErrorCode::invalid_argument,
          "a child that was forked after its parent had used Fallow cannot use it. Fork first, or "
          "have the child exec a program (in Python, use the start method 'spawn')");
   }
   fill_standard_streams();
-  attendant_ = std::make_shared<runtime::Attendant>();
+  progress_thread_ = std::make_shared<client::ProgressThread>();
   if (settings.manager.empty()) {
     if (!settings.private_cluster) {
       fail(ErrorCode::bad_config,

@@ -11,25 +11,27 @@ namespace fallow::detail {
 /// Like make_shared, except that a forked child never destroys the object.
 template <class T, class... Args>
 std::shared_ptr<T> make_for_this_process(Args&&... args) {
-  return {new T(std::forward<Args>(args)...), [lineage = Lineage()](T* object) {
-            if (!lineage.is_inherited()) delete object;
+  return {new T(std::forward<Args>(args)...), [fork_guard = ForkGuard()](T* object) {
+            if (!fork_guard.is_inherited()) delete object;
           }};
 }
 
 /// What a Client and its leases share.
-class Connection : Pinned {
+class Connection : NonMovable {
  public:
   explicit Connection(client::Settings settings = client::Settings::find());
 
-  [[nodiscard]] bool is_inherited() const { return lineage_.is_inherited(); }
+  [[nodiscard]] bool is_inherited() const { return fork_guard_.is_inherited(); }
   rpc::Client& rpc() { return *rpc_; }
-  [[nodiscard]] const std::shared_ptr<runtime::Attendant>& attendant() const { return attendant_; }
+  [[nodiscard]] const std::shared_ptr<client::ProgressThread>& progress_thread() const {
+    return progress_thread_;
+  }
 
  private:
-  Lineage lineage_;
+  ForkGuard fork_guard_;
   std::shared_ptr<client::PrivateCluster> cluster_;
   std::unique_ptr<rpc::Client> rpc_;
-  std::shared_ptr<runtime::Attendant> attendant_;
+  std::shared_ptr<client::ProgressThread> progress_thread_;
 };
 
 }  // namespace fallow::detail

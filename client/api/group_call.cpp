@@ -15,151 +15,155 @@ constexpr Duration kLookAround = 50ms;
 
 using Meanwhile = std::function<void()>;
 
-std::optional<Error> error_of(const Job& job) {
-  if (!job.error) return {};
+std::optional<Error> error_of(const AsyncCall& async_call) {
+  if (!async_call.error) return {};
   try {
-    std::rethrow_exception(job.error);
+    std::rethrow_exception(async_call.error);
   } catch (const Error& error) {
     return error;
   }
 }
 
 /// One try. Its calls have all ended by the time that it is destroyed.
-class Rally : Pinned {
+class GroupAttempt : NonMovable {
  public:
-  Rally(std::shared_ptr<LeaseState> lease,
-        std::shared_ptr<const client::Roster::Formation> formation)
+  GroupAttempt(std::shared_ptr<LeaseHandle> lease,
+               std::shared_ptr<const client::GroupMembership::Formation> formation)
       : lease_(std::move(lease)),
         dispatcher_(lease_->dispatcher()),
-        roster_(lease_->roster()),
+        membership_(lease_->membership()),
         formation_(std::move(formation)) {}
 
-  ~Rally() {
-    for (std::size_t rank = jobs_.size(); rank < ranks().size(); ++rank)
-      dispatcher_.reserve(ranks()[rank]->seat, false);
-    if (landed_ < jobs_.size()) cancel();
+  ~GroupAttempt() {
+    for (std::size_t rank = async_calls_.size(); rank < ranks().size(); ++rank)
+      dispatcher_.reserve(ranks()[rank]->worker_slot, false);
+    if (completed_ < async_calls_.size()) cancel();
   }
 
   /// No rank starts until all can, so that none spends its timeout behind another's earlier call.
-  void start(const std::function<std::unique_ptr<Job>()>& make_job, const Meanwhile& meanwhile) {
-    for (const client::PartyPtr& rank : ranks()) dispatcher_.reserve(rank->seat, true);
-    const auto is_free = [this](const client::PartyPtr& rank) {
-      return dispatcher_.is_kept(rank->seat);
+  void start(const std::function<std::unique_ptr<AsyncCall>()>& make_call,
+             const Meanwhile& meanwhile) {
+    for (const client::EndpointPtr& rank : ranks()) dispatcher_.reserve(rank->worker_slot, true);
+    const auto is_free = [this](const client::EndpointPtr& rank) {
+      return dispatcher_.is_kept(rank->worker_slot);
     };
     if (!await([&] { return std::ranges::all_of(ranks(), is_free); }, meanwhile)) return;
-    for (const client::PartyPtr& rank : ranks()) {
-      auto job = make_job();
-      job->standing = {formation_->epoch, static_cast<std::uint16_t>(jobs_.size()),
-                       static_cast<std::uint16_t>(ranks().size())};
-      job->report_to(tray_, jobs_.size());
+    for (const client::EndpointPtr& rank : ranks()) {
+      auto async_call = make_call();
+      async_call->position = {formation_->epoch, static_cast<std::uint16_t>(async_calls_.size()),
+                              static_cast<std::uint16_t>(ranks().size())};
+      async_call->report_to(completions_, async_calls_.size());
       bool has_started = false;
       if (!await(
               [&] {
                 return has_started =
-                           has_started || dispatcher_.start_at(rank->seat, rank->tenant, *job);
+                           has_started ||
+                           dispatcher_.start_at(rank->worker_slot, rank->worker_id, *async_call);
               },
               meanwhile))
         return;
-      jobs_.push_back(std::move(job));
+      async_calls_.push_back(std::move(async_call));
     }
   }
 
   void finish(const Meanwhile& meanwhile) {
     std::vector<std::uint64_t> tags;
-    for (Time give_up = Time::max(); landed_ < jobs_.size();) {
-      const bool has_news = runtime::Dispatcher::await(
-          std::array{&dispatcher_}, [this] { return tray_->is_filled(); },
-          [this](Duration most) { tray_->park(most); }, Clock::now() + kLookAround);
+    for (Time give_up = Time::max(); completed_ < async_calls_.size();) {
+      const bool has_news = client::Dispatcher::await(
+          std::array{&dispatcher_}, [this] { return completions_->is_filled(); },
+          [this](Duration most) { completions_->park(most); }, Clock::now() + kLookAround);
       if (!has_news && meanwhile) meanwhile();
-      tray_->take(tags);
-      landed_ += tags.size();
+      completions_->take(tags);
+      completed_ += tags.size();
       for (const std::uint64_t rank : tags) {
-        const bool has_failed = jobs_[rank]->error || jobs_[rank]->has_quit;
-        if (has_failed) failed_.push_back(jobs_[rank].get());
-        has_failed ? roster_.disband() : roster_.note_return();
+        const bool has_failed = async_calls_[rank]->error || async_calls_[rank]->has_quit;
+        if (has_failed) failed_.push_back(async_calls_[rank].get());
+        has_failed ? membership_.abort() : membership_.on_rank_returned();
       }
-      if (give_up == Time::max() && roster_.is_disbanded()) give_up = Clock::now() + kRankGrace;
+      if (give_up == Time::max() && membership_.is_aborted()) give_up = Clock::now() + kRankGrace;
       if (give_up != Time::max() && Clock::now() >= give_up) cancel();
     }
   }
 
-  [[nodiscard]] bool has_begun() const { return !jobs_.empty(); }
+  [[nodiscard]] bool has_begun() const { return !async_calls_.empty(); }
 
   /// Throws the failure that the others follow from.
   GroupReplies conclude() {
     std::optional<Error> echo;
     // A rank may well abort or exit when an operation fails, so the earliest comes first.
-    std::vector<const Job*> in_order = failed_;
-    for (const auto& job : jobs_) in_order.push_back(job.get());
-    for (const Job* job : in_order) {
-      if (job->has_quit) return replies(job->standing.rank);
-      const auto error = error_of(*job);
+    std::vector<const AsyncCall*> in_order = failed_;
+    for (const auto& async_call : async_calls_) in_order.push_back(async_call.get());
+    for (const AsyncCall* async_call : in_order) {
+      if (async_call->has_quit) return replies(async_call->position.rank);
+      const auto error = error_of(*async_call);
       if (!error) continue;
       if (error->code() != ErrorCode::cancelled && error->code() != ErrorCode::node_lost)
         throw Error(*error);
       if (!echo || (echo->code() == ErrorCode::cancelled && error->code() != ErrorCode::cancelled))
         echo = error;
     }
-    if (!echo && jobs_.size() == ranks().size()) return replies({});
-    const auto mishap = roster_.mishap();
-    if (mishap && (!echo || mishap->code() != ErrorCode::cancelled))
-      fail(mishap->code(), "the group call failed: {}", mishap->what());
+    if (!echo && async_calls_.size() == ranks().size()) return replies({});
+    const auto failure = membership_.failure();
+    if (failure && (!echo || failure->code() != ErrorCode::cancelled))
+      fail(failure->code(), "the group call failed: {}", failure->what());
     throw Error(echo.value());
   }
 
  private:
-  [[nodiscard]] const std::vector<client::PartyPtr>& ranks() const { return formation_->ranks; }
+  [[nodiscard]] const std::vector<client::EndpointPtr>& ranks() const { return formation_->ranks; }
 
   /// Returns false if a member goes first.
   bool await(const std::function<bool()>& is_over, const Meanwhile& meanwhile) {
     const auto nap = [](Duration /*most*/) { std::this_thread::sleep_for(200us); };
-    while (!runtime::Dispatcher::await(std::array{&dispatcher_}, is_over, nap,
-                                       Clock::now() + kLookAround)) {
-      if (roster_.is_disbanded()) return false;
+    while (!client::Dispatcher::await(std::array{&dispatcher_}, is_over, nap,
+                                      Clock::now() + kLookAround)) {
+      if (membership_.is_aborted()) return false;
       if (meanwhile) meanwhile();
     }
     return true;
   }
 
   void cancel() {
-    roster_.disband();
-    std::vector<runtime::Call*> calls;
-    for (const auto& job : jobs_) calls.push_back(job.get());
+    membership_.abort();
+    std::vector<client::Call*> calls;
+    for (const auto& async_call : async_calls_) calls.push_back(async_call.get());
     dispatcher_.cancel(calls);
-    landed_ = jobs_.size();
+    completed_ = async_calls_.size();
   }
 
   GroupReplies replies(std::optional<std::size_t> quitter) {
     GroupReplies all{.quitter = quitter};
-    all.ranks.reserve(jobs_.size());
-    for (auto& job : jobs_) all.ranks.push_back(Core::pending(job.release()));
+    all.ranks.reserve(async_calls_.size());
+    for (auto& async_call : async_calls_)
+      all.ranks.push_back(CallAccess::pending(async_call.release()));
     return all;
   }
 
-  std::shared_ptr<LeaseState> lease_;
-  runtime::Dispatcher& dispatcher_;
-  client::Roster& roster_;
-  std::shared_ptr<const client::Roster::Formation> formation_;
-  std::shared_ptr<runtime::Tray> tray_ = std::make_shared<runtime::Tray>();
-  std::vector<std::unique_ptr<Job>> jobs_;  ///< Those that have started, by rank.
-  std::size_t landed_ = 0;
-  std::vector<const Job*> failed_;  ///< As they were heard of.
+  std::shared_ptr<LeaseHandle> lease_;
+  client::Dispatcher& dispatcher_;
+  client::GroupMembership& membership_;
+  std::shared_ptr<const client::GroupMembership::Formation> formation_;
+  std::shared_ptr<client::CompletionQueue> completions_ =
+      std::make_shared<client::CompletionQueue>();
+  std::vector<std::unique_ptr<AsyncCall>> async_calls_;  ///< Those that have started, by rank.
+  std::size_t completed_ = 0;
+  std::vector<const AsyncCall*> failed_;  ///< As they were heard of.
 };
 
-std::shared_ptr<const client::Roster::Formation> await_formation(LeaseState& lease, Duration wait,
-                                                                 const Meanwhile& meanwhile) {
+std::shared_ptr<const client::GroupMembership::Formation> await_formation(
+    LeaseHandle& lease, Duration wait, const Meanwhile& meanwhile) {
   for (const Time began = Clock::now();; std::this_thread::sleep_for(1ms)) {
-    if (auto formation = lease.roster().form()) return formation;
+    if (auto formation = lease.membership().form()) return formation;
     if (meanwhile) meanwhile();
     if (Clock::now() - began < wait) continue;
     fail(ErrorCode::no_capacity,
          "a group call needs every worker of its lease, and after {} it has {} of {}. Lease fewer, "
          "or wait longer",
-         format_duration(wait), lease.roster().count_present(), lease.options().workers);
+         format_duration(wait), lease.membership().count_present(), lease.options().workers);
   }
 }
 
-void check_group(const LeaseState& lease, const Parcel& parcel) {
+void check_group(const LeaseHandle& lease, const CallInput& call_input) {
   const LeaseOptions& options = lease.options();
   if (options.shared)
     fail(ErrorCode::invalid_argument,
@@ -167,7 +171,7 @@ void check_group(const LeaseState& lease, const Parcel& parcel) {
   if (options.workers > limits::kRanks)
     fail(ErrorCode::limit_exceeded, "a group has at most {} ranks, and the lease has {} workers",
          limits::kRanks, options.workers);
-  if (std::ranges::any_of(parcel.loans, &Loan::is_writable))
+  if (std::ranges::any_of(call_input.borrowed_spans, &BorrowedSpan::is_writable))
     fail(ErrorCode::invalid_argument,
          "the ranks of a group call cannot all write to one span. Pass a span of const, and return "
          "each rank's part");
@@ -175,40 +179,41 @@ void check_group(const LeaseState& lease, const Parcel& parcel) {
 
 }  // namespace
 
-GroupReplies Core::call_group(const Function& function, const Parcel& parcel,
-                              const Meanwhile& meanwhile) {
+GroupReplies CallAccess::call_group(const Function& function, const CallInput& call_input,
+                                    const Meanwhile& meanwhile) {
   dispatcher_of(function.lease_);
-  LeaseState& lease = *function.lease_;
-  check_group(lease, parcel);
+  LeaseHandle& lease = *function.lease_;
+  check_group(lease, call_input);
   std::unique_lock turn(lease.group_turn(), std::defer_lock);
   while (!turn.try_lock_until(std::chrono::system_clock::now() + kLookAround)) {
     if (meanwhile) meanwhile();
   }
   // Once, or it would be staged for each rank.
-  const Buffer input = parcel.loans.empty() ? lease.reachable_copy(parcel.bytes) : Buffer();
-  const auto make_job = [&] {
-    lease.note_call();
-    // Each has tickets of its own written into its input.
-    Parcel own{.bytes = input.empty() ? parcel.bytes : input,
-               .is_borrowed = parcel.loans.empty(),
-               .loans = parcel.loans};
-    return std::make_unique<Job>(function.lease_, function.number_, own, function.options_);
+  const Buffer input =
+      call_input.borrowed_spans.empty() ? lease.reachable_copy(call_input.bytes) : Buffer();
+  const auto make_call = [&] {
+    lease.mark_used();
+    // Each has remote spans of its own written into its input.
+    CallInput own{.bytes = input.empty() ? call_input.bytes : input,
+                  .is_borrowed = call_input.borrowed_spans.empty(),
+                  .borrowed_spans = call_input.borrowed_spans};
+    return std::make_unique<AsyncCall>(function.lease_, function.number_, own, function.options_);
   };
 
-  const runtime::Policy policy = policy_of(function.options_);
+  const client::Policy policy = policy_of(function.options_);
   Duration wait = std::max(lease.options().wait, kReplacedWithin);
   for (int failed_tries = 0;;) {
-    Rally rally(function.lease_, await_formation(lease, wait, meanwhile));
-    rally.start(make_job, meanwhile);
-    rally.finish(meanwhile);
+    GroupAttempt attempt(function.lease_, await_formation(lease, wait, meanwhile));
+    attempt.start(make_call, meanwhile);
+    attempt.finish(meanwhile);
     try {
-      if (rally.has_begun()) return rally.conclude();
+      if (attempt.has_begun()) return attempt.conclude();
     } catch (const Error& error) {
       constexpr std::array kLosses{ErrorCode::worker_crashed, ErrorCode::node_lost,
                                    ErrorCode::timed_out, ErrorCode::out_of_memory};
       // A function may fail with these codes too, and would again.
-      const auto mishap = lease.roster().mishap();
-      if (!mishap || mishap->code() != error.code()) throw;
+      const auto failure = lease.membership().failure();
+      if (!failure || failure->code() != error.code()) throw;
       if (error.code() == ErrorCode::reclaimed && policy.may_repeat()) {
         wait = kForever;
       } else if (std::ranges::count(kLosses, error.code()) == 0 ||
@@ -231,8 +236,8 @@ namespace fallow {
 
 std::vector<Buffer> Function::call_group(Input in) const {
   std::vector<Buffer> replies;
-  for (const Pending& rank : detail::Core::call_group(*this, {.bytes = in}).all())
-    replies.push_back(detail::Core::take_reply(rank));
+  for (const Pending& rank : detail::CallAccess::call_group(*this, {.bytes = in}).all())
+    replies.push_back(detail::CallAccess::take_reply(rank));
   return replies;
 }
 

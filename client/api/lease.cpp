@@ -5,7 +5,7 @@ namespace {
 
 using detail::present;
 
-CallOptions vetted(CallOptions options, detail::LeaseState& lease) {
+CallOptions checked(CallOptions options, detail::LeaseHandle& lease) {
   if (options.timeout < 0s || options.retries < 0)
     fail(ErrorCode::invalid_argument, "timeout and retries must not be negative");
   options.timeout = std::min(options.timeout, kForever);
@@ -19,26 +19,26 @@ Client::Client() : connection_(detail::make_for_this_process<detail::Connection>
   raise_file_limit();  // Each worker takes a few descriptors.
 }
 
-Client detail::Core::client(std::shared_ptr<Connection> connection) {
+Client detail::LeaseAccess::client(std::shared_ptr<Connection> connection) {
   return Client(std::move(connection));
 }
 
-Lease detail::Core::lease(const Client& client, const LeaseOptions& options,
-                          const Binding& binding) {
+Lease detail::LeaseAccess::lease(const Client& client, const LeaseOptions& options,
+                                 const Binding& binding) {
   present(client.connection_, "Client");
-  return Lease(make_for_this_process<LeaseState>(
+  return Lease(make_for_this_process<LeaseHandle>(
       binding.token.empty()
-          ? client::Plan(options, binding)
-          : client::Plan(client::Plan::AsGuest(), client::Token::parse(binding.token)),
+          ? client::LeaseSpec(options, binding)
+          : client::LeaseSpec(client::LeaseSpec::AsGuest(), client::Token::parse(binding.token)),
       client.connection_, binding));
 }
 
 Lease Client::lease(const LeaseOptions& options) const {
-  return detail::Core::lease(*this, options, {});
+  return detail::LeaseAccess::lease(*this, options, {});
 }
 
 Lease Client::join(std::string_view token) const {
-  return detail::Core::lease(*this, {}, {.token = std::string(token) + " "});
+  return detail::LeaseAccess::lease(*this, {}, {.token = std::string(token) + " "});
 }
 
 Lease& Lease::operator=(Lease&& other) noexcept {
@@ -55,38 +55,40 @@ void Lease::release() noexcept {
   if (state_) state_->release();
 }
 
-Function detail::Core::function(const Lease& lease, std::uint16_t number,
-                                const CallOptions& options) {
-  return {lease.state_, number, vetted(options, present(lease.state_, "Lease"))};
+Function detail::LeaseAccess::function(const Lease& lease, std::uint16_t number,
+                                       const CallOptions& options) {
+  return {lease.state_, number, checked(options, present(lease.state_, "Lease"))};
 }
 
-Function detail::Core::task(const Lease& lease, std::size_t enrolled, const CallOptions& options) {
-  return function(lease, present(lease.state_, "Lease").find_task(enrolled), options);
+Function detail::LeaseAccess::task(const Lease& lease, std::size_t registered,
+                                   const CallOptions& options) {
+  return function(lease, present(lease.state_, "Lease").find_task(registered), options);
 }
 
-Function detail::Core::with(const Function& function, const MapOptions& options) {
+Function detail::LeaseAccess::with(const Function& function, const MapOptions& options) {
   const CallOptions& own = function.options_;
   return {function.lease_, function.number_,
-          vetted({options.timeout != 0s ? options.timeout : own.timeout,
-                  options.retries != 0 ? options.retries : own.retries, options.repeatable},
-                 present(function.lease_, "Function"))};
+          checked({options.timeout != 0s ? options.timeout : own.timeout,
+                   options.retries != 0 ? options.retries : own.retries, options.repeatable},
+                  present(function.lease_, "Function"))};
 }
 
-const std::shared_ptr<detail::LeaseState>& detail::Core::state(const Lease& lease) {
+const std::shared_ptr<detail::LeaseHandle>& detail::LeaseAccess::state(const Lease& lease) {
   present(lease.state_, "Lease");
   return lease.state_;
 }
 
-void detail::Core::flush_output(const Function& function) {
+void detail::LeaseAccess::flush_output(const Function& function) {
   present(function.lease_, "Function").flush_output();
 }
 
-detail::Milestones detail::Core::milestones(const Lease& lease) {
+detail::Milestones detail::LeaseAccess::milestones(const Lease& lease) {
   return state(lease)->milestones();
 }
 
 Function Lease::function(std::string_view name, const CallOptions& options) const {
-  return detail::Core::function(*this, present(state_, "Lease").find_function(name), options);
+  return detail::LeaseAccess::function(*this, present(state_, "Lease").find_function(name),
+                                       options);
 }
 
 int Lease::ready_workers() const {

@@ -11,7 +11,7 @@
 #include "client/lease/renewer.hpp"
 
 namespace fallow::client {
-class Keeper;
+class ControlLoop;
 }
 
 namespace fallow::detail {
@@ -25,25 +25,26 @@ T& present(const std::shared_ptr<T>& pointer, const char* what) {
 }
 
 /// What a Lease, its Functions and their calls share. After a release it only refuses calls.
-class LeaseState : Pinned {
+class LeaseHandle : NonMovable {
  public:
   /// A memory lease has a depot in place of its roster.
-  LeaseState(client::Plan plan, const std::shared_ptr<Connection>& connection,
-             const Binding& binding, const std::shared_ptr<client::Depot>& depot = nullptr);
-  ~LeaseState();
+  LeaseHandle(client::LeaseSpec spec, const std::shared_ptr<Connection>& connection,
+              const Binding& binding,
+              const std::shared_ptr<client::MemoryDirectory>& memory_directory = nullptr);
+  ~LeaseHandle();
 
-  runtime::Dispatcher& dispatcher() { return dispatcher_; }
+  client::Dispatcher& dispatcher() { return dispatcher_; }
   [[nodiscard]] const std::string& id() const { return id_; }
   /// Those that say what it has, and not what its workers start with.
   [[nodiscard]] const LeaseOptions& options() const { return options_; }
   [[nodiscard]] bool is_guest() const { return is_guest_; }
-  client::Roster& roster() { return roster_; }
+  client::GroupMembership& membership() { return membership_; }
   /// Held for the whole of a group call.
   std::timed_mutex& group_turn() { return group_turn_; }
   std::uint16_t find_function(std::string_view name);
-  [[nodiscard]] std::uint16_t find_task(std::size_t enrolled) const {
+  [[nodiscard]] std::uint16_t find_task(std::size_t registered) const {
     if (program_ == nullptr) refuse_task();
-    return program_->function_of(enrolled);
+    return program_->function_of(registered);
   }
   [[nodiscard]] const std::string& token() const;
   Buffer buffer(std::size_t size) { return to_buffer(arena_->allocate(size), size); }
@@ -53,7 +54,7 @@ class LeaseState : Pinned {
   static Buffer to_buffer(transport::Block block, std::size_t size);
 
   /// A forked child's copy must leave the calls and the workers alone.
-  [[nodiscard]] bool is_inherited() const { return lineage_.is_inherited(); }
+  [[nodiscard]] bool is_inherited() const { return fork_guard_.is_inherited(); }
 
   std::vector<WorkerInfo> workers();
   Milestones milestones();
@@ -64,13 +65,13 @@ class LeaseState : Pinned {
   void expect_timeout(Duration timeout);
   /// The lease is renewed for as long as what this returns is kept.
   std::shared_ptr<void> keep_renewed();
-  void note_call() {
+  void mark_used() {
     if (!was_used_.load(std::memory_order_relaxed)) was_used_ = true;
   }
   void release() noexcept;
 
  private:
-  runtime::Dispatcher::Petitions petitions();
+  client::Dispatcher::Callbacks callbacks();
   void start_renewing();
   [[noreturn]] void refuse_task() const;
 
@@ -84,16 +85,16 @@ class LeaseState : Pinned {
   std::atomic<bool> was_used_{false};
   std::shared_ptr<int> renewals_ = std::make_shared<int>();
   std::atomic<Duration> shortest_timeout_{Duration::max()};
-  Lineage lineage_;
+  ForkGuard fork_guard_;
   std::shared_ptr<transport::Arena> arena_ = std::make_shared<transport::Arena>();
   std::unique_ptr<EventLoop> loop_ = std::make_unique<EventLoop>();
-  /// Set before any worker can be complained of, and used on the keeper's thread alone.
-  std::atomic<client::Keeper*> listener_{nullptr};
-  runtime::Dispatcher dispatcher_;
-  client::Roster roster_;
+  /// Set before any worker can be complained of, and used on the control loop's thread alone.
+  std::atomic<client::ControlLoop*> listener_{nullptr};
+  client::Dispatcher dispatcher_;
+  client::GroupMembership membership_;
   std::timed_mutex group_turn_;
-  std::mutex keeper_mutex_;
-  std::unique_ptr<client::Keeper> keeper_;
+  std::mutex control_loop_mutex_;
+  std::unique_ptr<client::ControlLoop> control_loop_;
   std::mutex renewer_mutex_;
   bool is_released_ = false;
   std::optional<client::Renewer> renewer_;

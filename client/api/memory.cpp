@@ -9,16 +9,19 @@ namespace detail {
 namespace {
 
 /// This process's line to its own depot.
-class OwnLine final : public memory::Line {
+class LocalSignaling final : public memory::ClientSignaling {
  public:
-  OwnLine(std::shared_ptr<client::Depot> depot, std::vector<std::string> transports)
-      : depot_(std::move(depot)),
-        party_(
-            std::make_shared<client::Party>("this machine", host_identity(), std::move(transports),
-                                            [this](const wire::ClientNote& note) { on(note); })) {}
-  ~OwnLine() override { depot_->forget(party_); }
+  LocalSignaling(std::shared_ptr<client::MemoryDirectory> memory_directory,
+                 std::vector<std::string> transports)
+      : memory_directory_(std::move(memory_directory)),
+        endpoint_(std::make_shared<client::WorkerEndpoint>(
+            "this machine", host_identity(), std::move(transports),
+            [this](const wire::ClientSignal& signal) { on(signal); })) {}
+  ~LocalSignaling() override { memory_directory_->forget(endpoint_); }
 
-  void send(const wire::WorkerNote& note) override { depot_->serve(party_, note); }
+  void send(const wire::WorkerSignal& signal) override {
+    memory_directory_->serve(endpoint_, signal);
+  }
 
   std::optional<wire::Dial> take_dial(Duration most) override {
     std::unique_lock lock(mutex_);
@@ -27,51 +30,51 @@ class OwnLine final : public memory::Line {
     return std::exchange(dial_, {});
   }
 
-  void check() override { depot_->check(); }
+  void check() override { memory_directory_->check(); }
 
  private:
-  void on(const wire::ClientNote& note) {
+  void on(const wire::ClientSignal& signal) {
     const std::lock_guard lock(mutex_);
-    if (const auto* dial = std::get_if<wire::Dial>(&note)) dial_ = *dial;
-    if (const auto* abort = std::get_if<wire::Abort>(&note)) refusal_ = *abort;
+    if (const auto* dial = std::get_if<wire::Dial>(&signal)) dial_ = *dial;
+    if (const auto* abort = std::get_if<wire::Abort>(&signal)) refusal_ = *abort;
     has_news_.notify_all();
   }
 
-  std::shared_ptr<client::Depot> depot_;
+  std::shared_ptr<client::MemoryDirectory> memory_directory_;
   std::mutex mutex_;
   std::condition_variable has_news_;
   std::optional<wire::Dial> dial_;
   std::optional<wire::Abort> refusal_;
-  client::PartyPtr party_;
+  client::EndpointPtr endpoint_;
 };
 
 }  // namespace
 
-class MemoryState : Pinned {
+class MemoryState : NonMovable {
  public:
-  MemoryState(const client::Plan& plan, const std::shared_ptr<Connection>& connection,
+  MemoryState(const client::LeaseSpec& spec, const std::shared_ptr<Connection>& connection,
               const Binding& binding)
-      : depot(std::make_shared<client::Depot>(plan.layout.value())),
-        lease(plan, connection, binding, depot),
-        line(depot, plan.transports),
-        reach(depot->layout(), line, lease.arena()) {
-    depot->open(plan.workers);
-    for (std::uint32_t part = 0; part < plan.workers; ++part) reach.open(part);
+      : memory_directory(std::make_shared<client::MemoryDirectory>(spec.layout.value())),
+        lease(spec, connection, binding, memory_directory),
+        signaling(memory_directory, spec.transports),
+        accessor(memory_directory->layout(), signaling, lease.arena()) {
+    memory_directory->open(spec.workers);
+    for (std::uint32_t part = 0; part < spec.workers; ++part) accessor.open(part);
   }
 
   [[nodiscard]] bool is_inherited() const { return lease.is_inherited(); }
 
-  std::shared_ptr<client::Depot> depot;
-  LeaseState lease;
-  OwnLine line;
-  memory::Reach reach;
+  std::shared_ptr<client::MemoryDirectory> memory_directory;
+  LeaseHandle lease;
+  LocalSignaling signaling;
+  memory::MemoryAccessor accessor;
 };
 
-Memory Core::lease_memory(const Client& client, const MemoryOptions& options,
-                          const Binding& binding) {
+Memory LeaseAccess::lease_memory(const Client& client, const MemoryOptions& options,
+                                 const Binding& binding) {
   present(client.connection_, "Client");
   return Memory(
-      make_for_this_process<MemoryState>(client::Plan(options), client.connection_, binding));
+      make_for_this_process<MemoryState>(client::LeaseSpec(options), client.connection_, binding));
 }
 
 }  // namespace detail
@@ -79,14 +82,14 @@ Memory Core::lease_memory(const Client& client, const MemoryOptions& options,
 using detail::present;
 
 Memory Client::lease_memory(const MemoryOptions& options) const {
-  return detail::Core::lease_memory(*this, options, {});
+  return detail::LeaseAccess::lease_memory(*this, options, {});
 }
 
 void Lease::attach(const Memory& memory) const {
-  detail::LeaseState& lease = present(state_, "Lease");
+  detail::LeaseHandle& lease = present(state_, "Lease");
   if (lease.is_guest())
     fail(ErrorCode::forbidden, "only the lease's owner can attach memory to it");
-  lease.roster().attach(present(memory.state_, "Memory").depot);
+  lease.membership().attach(present(memory.state_, "Memory").memory_directory);
 }
 
 Memory& Memory::operator=(Memory&& other) noexcept {
@@ -103,14 +106,14 @@ void Memory::release() noexcept {
   if (state_) state_->lease.release();
 }
 
-std::uint64_t Memory::size() const { return present(state_, "Memory").reach.size(); }
+std::uint64_t Memory::size() const { return present(state_, "Memory").accessor.size(); }
 
 void Memory::read(std::uint64_t offset, std::span<std::byte> into) const {
-  present(state_, "Memory").reach.read(offset, into);
+  present(state_, "Memory").accessor.read(offset, into);
 }
 
 void Memory::write(std::uint64_t offset, std::span<const std::byte> from) const {
-  present(state_, "Memory").reach.write(offset, from);
+  present(state_, "Memory").accessor.write(offset, from);
 }
 
 Buffer Memory::buffer(std::size_t size) const {
@@ -119,8 +122,8 @@ Buffer Memory::buffer(std::size_t size) const {
 
 std::optional<std::chrono::nanoseconds> Memory::wait_for_notice(
     std::chrono::nanoseconds limit) const {
-  const auto when =
-      present(state_, "Memory").depot->await_notice(Clock::now() + std::min(limit, kForever));
+  const auto when = present(state_, "Memory")
+                        .memory_directory->await_notice(Clock::now() + std::min(limit, kForever));
   return when ? std::optional(time_until(*when)) : std::nullopt;
 }
 

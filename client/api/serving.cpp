@@ -10,34 +10,34 @@ namespace {
 
 [[noreturn]] void become_worker(std::span<const detail::Entry> entries, detail::Entry init) {
   // The destructors of the program's statics may take it that main has run.
-  _exit(runtime::resume_worker(
-      [&](const wire::Load& order) { return runtime::adopt_entries(order, entries, init); }));
+  _exit(worker::resume_worker(
+      [&](const wire::Load& order) { return worker::adopt_entries(order, entries, init); }));
 }
 
 }  // namespace
 
 void serve_if_worker() {
   const client::OwnProgram& program = client::OwnProgram::survey();
-  if (runtime::is_launched()) become_worker(program.entries(), nullptr);
+  if (worker::is_launched()) become_worker(program.entries(), nullptr);
 }
 
 namespace detail {
 
-void Core::serve(Entry function, Entry init) {
-  if (!runtime::is_launched())
+void ProgramAccess::serve(Entry function, Entry init) {
+  if (!worker::is_launched())
     fail(ErrorCode::invalid_argument, "only fallow-executor starts a worker");
   become_worker({&function, 1}, init);
 }
 
-std::size_t Core::enrol(const std::type_info& name, Entry entry) {
-  return client::OwnProgram::enrol(name, entry);
+std::size_t ProgramAccess::register_task(const std::type_info& name, Entry entry) {
+  return client::OwnProgram::register_task(name, entry);
 }
 
-std::uint64_t Core::locate(const void* function) {
+std::uint64_t ProgramAccess::locate(const void* function) {
   return client::OwnProgram::get().locate(function);
 }
 
-void Core::check_capture(std::uintptr_t word) {
+void ProgramAccess::check_capture(std::uintptr_t word) {
   unsigned char is_resident = 0;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   if (mincore(reinterpret_cast<void*>(word - word % page_size()), 1, &is_resident) != 0) return;
@@ -48,7 +48,9 @@ void Core::check_capture(std::uintptr_t word) {
        word);
 }
 
-void* Core::resolve(std::uint64_t location) { return client::OwnProgram::get().resolve(location); }
+void* ProgramAccess::resolve(std::uint64_t location) {
+  return client::OwnProgram::get().resolve(location);
+}
 
 }  // namespace detail
 }  // namespace fallow

@@ -16,75 +16,80 @@ constexpr Bytes kMostHeld = 128 * kMiB;
 /// A map that has nothing else to wake it looks this often for new workers.
 constexpr Duration kLookForRoom = 50ms;
 
-bool await_tray(runtime::Dispatcher& dispatcher, runtime::Tray& tray, Time deadline) {
-  return runtime::Dispatcher::await(
-      std::array{&dispatcher}, [&] { return tray.is_filled(); },
-      [&](Duration most) { tray.park(most); }, deadline);
+bool await_completion(client::Dispatcher& dispatcher, client::CompletionQueue& completions,
+                      Time deadline) {
+  return client::Dispatcher::await(
+      std::array{&dispatcher}, [&] { return completions.is_filled(); },
+      [&](Duration most) { completions.park(most); }, deadline);
 }
 
 /// Throws if the call's failure is the lease's, which every later call would share.
-void check_lease_survives(const Job& job) {
-  if (!job.error) return;
+void check_lease_survives(const AsyncCall& async_call) {
+  if (!async_call.error) return;
   try {
-    std::rethrow_exception(job.error);
+    std::rethrow_exception(async_call.error);
   } catch (const Error& error) {
-    if (job.was_refused || error.code() == ErrorCode::lease_ended) throw;
+    if (async_call.was_refused || error.code() == ErrorCode::lease_ended) throw;
   }
 }
 
 }  // namespace
 
-std::optional<std::size_t> Core::wait_any(std::span<Job* const> jobs, Duration limit) {
-  std::vector<runtime::Call*> calls;
-  std::vector<runtime::Dispatcher*> dispatchers;
-  for (Job* job : jobs) {
-    if (job == nullptr) continue;
-    calls.push_back(job);
-    runtime::Dispatcher* dispatcher = &dispatcher_of(job->lease);
+std::optional<std::size_t> CallAccess::wait_any(std::span<AsyncCall* const> async_calls,
+                                                Duration limit) {
+  std::vector<client::Call*> calls;
+  std::vector<client::Dispatcher*> dispatchers;
+  for (AsyncCall* async_call : async_calls) {
+    if (async_call == nullptr) continue;
+    calls.push_back(async_call);
+    client::Dispatcher* dispatcher = &dispatcher_of(async_call->lease);
     if (std::ranges::count(dispatchers, dispatcher) == 0) dispatchers.push_back(dispatcher);
   }
   if (calls.empty()) fail(ErrorCode::invalid_argument, "there is no call to wait for");
-  auto ended = jobs.end();
+  auto ended = async_calls.end();
   const auto is_over = [&] {
-    ended =
-        std::ranges::find_if(jobs, [](const Job* job) { return job != nullptr && job->done(); });
-    return ended != jobs.end();
+    ended = std::ranges::find_if(async_calls, [](const AsyncCall* async_call) {
+      return async_call != nullptr && async_call->done();
+    });
+    return ended != async_calls.end();
   };
-  const auto park = [&](Duration most) { runtime::Call::park_for_any(calls, most); };
-  if (!runtime::Dispatcher::await(dispatchers, is_over, park, deadline_after(limit))) return {};
-  return ended - jobs.begin();
+  const auto park = [&](Duration most) { client::Call::park_for_any(calls, most); };
+  if (!client::Dispatcher::await(dispatchers, is_over, park, deadline_after(limit))) return {};
+  return ended - async_calls.begin();
 }
 
-struct Watch::State {
-  std::shared_ptr<LeaseState> lease;
-  std::shared_ptr<runtime::Tray> tray = std::make_shared<runtime::Tray>();
+struct CompletionWatch::State {
+  std::shared_ptr<LeaseHandle> lease;
+  std::shared_ptr<client::CompletionQueue> completions =
+      std::make_shared<client::CompletionQueue>();
 };
 
-Watch::Watch(const Lease& lease) : state_(std::make_shared<State>(State{Core::state(lease)})) {}
+CompletionWatch::CompletionWatch(const Lease& lease)
+    : state_(std::make_shared<State>(State{LeaseAccess::state(lease)})) {}
 
-void Watch::add(const Underway& call, std::uint64_t tag) const {
-  Core::job(call)->report_to(state_->tray, tag);
+void CompletionWatch::add(const CallHandle& call, std::uint64_t tag) const {
+  CallAccess::async_call(call)->report_to(state_->completions, tag);
 }
 
-void Watch::ring(std::uint64_t tag) const { state_->tray->put(tag); }
+void CompletionWatch::ring(std::uint64_t tag) const { state_->completions->put(tag); }
 
-std::vector<std::uint64_t> Watch::collect(Duration limit) const {
-  await_tray(dispatcher_of(state_->lease), *state_->tray, deadline_after(limit));
+std::vector<std::uint64_t> CompletionWatch::collect(Duration limit) const {
+  await_completion(dispatcher_of(state_->lease), *state_->completions, deadline_after(limit));
   std::vector<std::uint64_t> tags;
-  state_->tray->take(tags);
+  state_->completions->take(tags);
   return tags;
 }
 
-class Window::State : Pinned {
+class MapWindow::State : NonMovable {
  public:
-  State(std::shared_ptr<LeaseState> lease, bool in_order)
+  State(std::shared_ptr<LeaseHandle> lease, bool in_order)
       : lease_(std::move(lease)), dispatcher_(dispatcher_of(lease_)), in_order_(in_order) {}
 
   ~State() {
     if (lease_->is_inherited()) return;
-    std::map<std::size_t, runtime::Call*> oldest_first;
-    for (const auto& [index, held] : held_) oldest_first[index] = held.job.get();
-    std::vector<runtime::Call*> calls;
+    std::map<std::size_t, client::Call*> oldest_first;
+    for (const auto& [index, held] : held_) oldest_first[index] = held.async_call.get();
+    std::vector<client::Call*> calls;
     for (const auto& [index, call] : oldest_first) calls.push_back(call);
     dispatcher_.cancel(calls);
   }
@@ -92,72 +97,73 @@ class Window::State : Pinned {
   [[nodiscard]] bool empty() const { return held_.empty(); }
 
   [[nodiscard]] bool has_room() const {
-    const std::size_t workers = std::max<std::size_t>(dispatcher_.seated(), 1);
+    const std::size_t workers = std::max<std::size_t>(dispatcher_.worker_count(), 1);
     // Until a reply has come, there is no telling how large they are.
     const std::size_t most = workers * (added_ == out_ ? 2 : kCallsPerWorker);
     // Results that the caller could take count as calls, so a slow caller is not run ahead of.
-    const bool is_held_up = in_order_ && !held_.empty() && !held_.at(handed_).has_landed;
+    const bool is_held_up = in_order_ && !held_.empty() && !held_.at(handed_).has_completed;
     if ((is_held_up ? out_ : held_.size()) >= most) return false;
     return held_.size() <= workers ||
            (held_.size() < kMostAhead + most && bytes_ + out_ * usual_reply_ < kMostHeld);
   }
 
-  void add(std::unique_ptr<Job> job) {
-    Job& added = *held_.emplace(added_, Held{std::move(job)}).first->second.job;
+  void add(std::unique_ptr<AsyncCall> async_call) {
+    AsyncCall& added = *held_.emplace(added_, Held{std::move(async_call)}).first->second.async_call;
     bytes_ += added.input.size();
     ++out_;
-    added.report_to(tray_, added_++);
+    added.report_to(completions_, added_++);
     // Last, since it may throw, and only a job that is held gets cancelled.
     if (!renewal_) renewal_ = lease_->keep_renewed();
   }
 
-  Landed next(Duration limit) {
-    if (!count_landings() && !has_next()) {
-      await_tray(dispatcher_, *tray_, Clock::now() + std::min(limit, kLookForRoom));
-      count_landings();
+  Completed next(Duration limit) {
+    if (!count_completions() && !has_next()) {
+      await_completion(dispatcher_, *completions_, Clock::now() + std::min(limit, kLookForRoom));
+      count_completions();
     }
     if (!has_next()) return {};
-    const std::size_t index = in_order_ ? handed_ : landed_.front();
-    check_lease_survives(*held_.at(index).job);
-    std::unique_ptr<Job> job = std::move(held_.extract(index).mapped().job);
-    if (!in_order_) landed_.pop_front();
+    const std::size_t index = in_order_ ? handed_ : completed_.front();
+    check_lease_survives(*held_.at(index).async_call);
+    std::unique_ptr<AsyncCall> async_call = std::move(held_.extract(index).mapped().async_call);
+    if (!in_order_) completed_.pop_front();
     ++handed_;
-    bytes_ -= job->input.size() + job->written;
+    bytes_ -= async_call->input.size() + async_call->written;
     if (held_.empty()) renewal_.reset();
-    return {job.release(), index};
+    return {async_call.release(), index};
   }
 
  private:
   struct Held {
-    std::unique_ptr<Job> job;
-    bool has_landed = false;
+    std::unique_ptr<AsyncCall> async_call;
+    bool has_completed = false;
   };
 
   [[nodiscard]] bool has_next() const {
-    return in_order_ ? !held_.empty() && held_.at(handed_).has_landed : !landed_.empty();
+    return in_order_ ? !held_.empty() && held_.at(handed_).has_completed : !completed_.empty();
   }
 
-  bool count_landings() {
-    tray_->take(tags_);
+  bool count_completions() {
+    completions_->take(tags_);
     for (const std::uint64_t index : tags_) {
       Held& held = held_.at(index);
-      held.has_landed = true;
-      if (!in_order_) landed_.push_back(index);
-      bytes_ += held.job->written;
-      usual_reply_ = std::max(held.job->written, usual_reply_ - usual_reply_ / 8);
+      held.has_completed = true;
+      if (!in_order_) completed_.push_back(index);
+      bytes_ += held.async_call->written;
+      usual_reply_ = std::max(held.async_call->written, usual_reply_ - usual_reply_ / 8);
       --out_;
     }
     return !tags_.empty();
   }
 
-  std::shared_ptr<LeaseState> lease_;
-  runtime::Dispatcher& dispatcher_;
+  std::shared_ptr<LeaseHandle> lease_;
+  client::Dispatcher& dispatcher_;
   bool in_order_;
   std::shared_ptr<void> renewal_;
-  std::shared_ptr<runtime::Tray> tray_ = std::make_shared<runtime::Tray>();
+  std::shared_ptr<client::CompletionQueue> completions_ =
+      std::make_shared<client::CompletionQueue>();
   std::vector<std::uint64_t> tags_;
   std::unordered_map<std::size_t, Held> held_;
-  std::deque<std::size_t> landed_;  ///< In the order of their ends, if that is wanted.
+  std::deque<std::size_t> completed_;  ///< In the order of their ends, if that is wanted.
   std::size_t added_ = 0;
   std::size_t handed_ = 0;
   std::size_t out_ = 0;  ///< Those that have not landed.
@@ -165,14 +171,14 @@ class Window::State : Pinned {
   std::size_t usual_reply_ = 0;
 };
 
-Window::Window(const Function& function, bool in_order)
-    : state_(std::make_unique<State>(Core::state(function), in_order)) {}
-Window::Window(Window&& other) noexcept = default;
-Window::~Window() = default;
+MapWindow::MapWindow(const Function& function, bool in_order)
+    : state_(std::make_unique<State>(LeaseAccess::state(function), in_order)) {}
+MapWindow::MapWindow(MapWindow&& other) noexcept = default;
+MapWindow::~MapWindow() = default;
 
-bool Window::has_room() const { return state_->has_room(); }
-bool Window::empty() const { return state_->empty(); }
-void Window::add(Job* job) { state_->add(std::unique_ptr<Job>(job)); }
-Window::Landed Window::next(Duration limit) { return state_->next(limit); }
+bool MapWindow::has_room() const { return state_->has_room(); }
+bool MapWindow::empty() const { return state_->empty(); }
+void MapWindow::add(AsyncCall* async_call) { state_->add(std::unique_ptr<AsyncCall>(async_call)); }
+MapWindow::Completed MapWindow::next(Duration limit) { return state_->next(limit); }
 
 }  // namespace fallow::detail

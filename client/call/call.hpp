@@ -13,9 +13,9 @@
 #include "common/transport/arena.hpp"
 #include "common/wire/frame.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 
-struct Seat;
+struct WorkerSlot;
 
 /// What to do about a call that overruns, or loses its worker.
 struct Policy {
@@ -28,7 +28,7 @@ struct Policy {
 };
 
 /// One invocation, at the client. Whoever holds it (the queue, or a channel's owner) ends it, once.
-class Call : Pinned {
+class Call : NonMovable {
  public:
   Call(std::uint16_t new_function, ByteView new_input, ByteSpan new_output,
        const Policy& new_policy = {})
@@ -42,18 +42,19 @@ class Call : Pinned {
 
   [[nodiscard]] bool done() const { return (state_.load(std::memory_order_acquire) & kDone) != 0; }
 
-  [[nodiscard]] bool is_of_group() const { return standing.epoch != 0; }
+  [[nodiscard]] bool is_of_group() const { return position.epoch != 0; }
 
   /// Copies what the call may write, before the first try. A repeat must not see that try's work.
-  void keep_loans() {
-    if (!policy.may_repeat() || !kept_loans_.empty()) return;
+  void keep_borrowed_spans() {
+    if (!policy.may_repeat() || !kept_borrowed_spans_.empty()) return;
     try {
-      for (const detail::Loan& loan : loans) {
-        if (loan.is_writable)
-          kept_loans_.insert(kept_loans_.end(), loan.bytes.begin(), loan.bytes.end());
+      for (const detail::BorrowedSpan& borrowed : borrowed_spans) {
+        if (borrowed.is_writable)
+          kept_borrowed_spans_.insert(kept_borrowed_spans_.end(), borrowed.bytes.begin(),
+                                      borrowed.bytes.end());
       }
     } catch (const std::bad_alloc&) {
-      kept_loans_ = {};
+      kept_borrowed_spans_ = {};
       fallow::fail(
           ErrorCode::system,
           "there is no memory for a copy of the spans that a repeatable call writes. Pass smaller "
@@ -61,12 +62,12 @@ class Call : Pinned {
     }
   }
   /// Its worker must be fenced.
-  void restore_loans() {
-    ByteView kept = kept_loans_;
-    for (const detail::Loan& loan : loans) {
-      if (!loan.is_writable || kept.empty()) continue;
-      std::ranges::copy(kept.first(loan.bytes.size()), loan.bytes.data());
-      kept = kept.subspan(loan.bytes.size());
+  void restore_borrowed_spans() {
+    ByteView kept = kept_borrowed_spans_;
+    for (const detail::BorrowedSpan& borrowed : borrowed_spans) {
+      if (!borrowed.is_writable || kept.empty()) continue;
+      std::ranges::copy(kept.first(borrowed.bytes.size()), borrowed.bytes.data());
+      kept = kept.subspan(borrowed.bytes.size());
     }
   }
 
@@ -89,18 +90,18 @@ class Call : Pinned {
 
   /// Sleeps until one of them is done. May return early.
   static void park_for_any(std::span<Call* const> calls, Duration timeout) {
-    const std::uint32_t seen = chimes;
+    const std::uint32_t seen = completion_count;
     for (Call* call : calls) {
-      if ((call->state_.fetch_or(kChimes) & kDone) != 0) return;
+      if ((call->state_.fetch_or(kCounted) & kDone) != 0) return;
     }
-    futex_wait(chimes, seen, timeout);
+    futex_wait(completion_count, seen, timeout);
   }
 
   /// Has `tag` put in the tray once the call is done. It can be asked once.
-  void report_to(const std::shared_ptr<Tray>& tray, std::uint64_t tag) {
-    tray_ = tray;
+  void report_to(const std::shared_ptr<CompletionQueue>& completions, std::uint64_t tag) {
+    completions_ = completions;
     tag_ = tag;
-    if ((state_.fetch_or(kReports) & kDone) != 0) tray->put(tag);
+    if ((state_.fetch_or(kReports) & kDone) != 0) completions->put(tag);
   }
 
   const std::uint16_t function;
@@ -112,14 +113,14 @@ class Call : Pinned {
   bool was_refused = false;
   /// How often it has been recalled from behind another client's call.
   unsigned moves = 0;
-  /// Their tickets are written into the input, which must be the call's own.
-  std::span<const detail::Loan> loans;
+  /// Their remote spans are written into the input, which must be the call's own.
+  std::span<const detail::BorrowedSpan> borrowed_spans;
   /// A reply that does not fit `output`, which must be small, goes into `reply`.
   bool takes_any_size = false;
   /// The caller does not wait at once, so others may be sent behind this call.
   bool is_pipelined = false;
   /// One of a group call is for one worker, and never moves to another.
-  wire::Standing standing;
+  wire::GroupPosition position;
   /// It has left its group, and its reply says why.
   bool has_quit = false;
 
@@ -127,7 +128,7 @@ class Call : Pinned {
   transport::Block reply;
   std::exception_ptr error;
 
-  std::atomic<Seat*> seat{nullptr};
+  std::atomic<WorkerSlot*> worker_slot{nullptr};
   /// Its number on its channel, once nothing is ahead of it there; otherwise 0.
   std::atomic<std::uint64_t> oldest_as{0};
   std::atomic<bool> cancelled{false};
@@ -138,48 +139,48 @@ class Call : Pinned {
   // The bits of the state: whether it is done, and who must be told.
   static constexpr std::uint32_t kDone = 1;
   static constexpr std::uint32_t kParked = 2;
-  static constexpr std::uint32_t kChimes = 4;
+  static constexpr std::uint32_t kCounted = 4;
   static constexpr std::uint32_t kReports = 8;
 
-  static inline std::atomic<std::uint32_t> chimes{0};
+  static inline std::atomic<std::uint32_t> completion_count{0};
 
   void finish() {
-    if (!loans.empty()) kept_loans_ = std::vector<std::byte>();
+    if (!borrowed_spans.empty()) kept_borrowed_spans_ = std::vector<std::byte>();
     auto* word = &state_;
-    std::shared_ptr<Tray> tray;
+    std::shared_ptr<CompletionQueue> completions;
     std::uint64_t tag = 0;
     std::uint32_t state = word->load(std::memory_order_acquire);
     do {
-      if ((state & kReports) != 0 && !tray) {
-        tray = std::move(tray_);
+      if ((state & kReports) != 0 && !completions) {
+        completions = std::move(completions_);
         tag = tag_;
       }
     } while (!word->compare_exchange_weak(state, kDone));
     if ((state & kParked) != 0) futex_wake(word);
-    if (tray) tray->put(tag);
-    if ((state & kChimes) != 0) {
-      ++chimes;
-      futex_wake(&chimes);
+    if (completions) completions->put(tag);
+    if ((state & kCounted) != 0) {
+      ++completion_count;
+      futex_wake(&completion_count);
     }
   }
 
   std::atomic<std::uint32_t> state_{0};
-  std::shared_ptr<Tray> tray_;
+  std::shared_ptr<CompletionQueue> completions_;
   std::uint64_t tag_ = 0;
   Call* next_ = nullptr;
   Call* previous_ = nullptr;
   bool queued_ = false;
   std::vector<std::byte> kept_input_;
-  std::vector<std::byte> kept_loans_;
+  std::vector<std::byte> kept_borrowed_spans_;
 };
 
 /// The functions of a lease's code, and how long each has been taking. Thread-safe.
-class Catalog {
+class FunctionTable {
  public:
   /// What a function that has not been timed is taken to cost.
   static constexpr Duration kUnknown = 1s;
 
-  explicit Catalog(std::vector<std::string> names)
+  explicit FunctionTable(std::vector<std::string> names)
       : names_(std::move(names)), costs_(names_.size()) {}
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
@@ -187,7 +188,7 @@ class Catalog {
   /// For messages.
   [[nodiscard]] std::string name_of(const Call& call) const {
     const std::string name = quote(names_[call.function]);
-    return call.is_of_group() ? fmt::format("rank {} of {}", call.standing.rank, name) : name;
+    return call.is_of_group() ? fmt::format("rank {} of {}", call.position.rank, name) : name;
   }
 
   [[nodiscard]] Duration cost(std::size_t function) const {
@@ -206,4 +207,4 @@ class Catalog {
   std::vector<std::atomic<std::uint32_t>> costs_;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

@@ -1,9 +1,9 @@
 #include "client/call/call_queue.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 
 void CallQueue::turn_away(Call& call) const {
-  const std::string name = catalog_.name_of(call);
+  const std::string name = function_table_.name_of(call);
   const char* again = call.failed_tries > 0 ? " again" : "";
   call.was_refused = refusal_ && !call.cancelled;
   call.fail(
@@ -74,4 +74,4 @@ void CallQueue::wait_for_room(Duration timeout) {
   room_.wait_for(lock, timeout, [this] { return size_ <= limit_ / 2; });
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

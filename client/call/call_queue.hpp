@@ -6,14 +6,15 @@
 
 #include "client/call/call.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 
 /// Calls that no worker has taken yet, oldest first. It allocates nothing. Thread-safe.
-class CallQueue : Pinned {
+class CallQueue : NonMovable {
  public:
   enum class Spare { none, repeatable };
 
-  CallQueue(const Catalog& catalog, std::size_t limit) : catalog_(catalog), limit_(limit) {}
+  CallQueue(const FunctionTable& function_table, std::size_t limit)
+      : function_table_(function_table), limit_(limit) {}
 
   [[nodiscard]] bool empty() const { return size_.load(std::memory_order_relaxed) == 0; }
   [[nodiscard]] bool full() const { return size_.load(std::memory_order_relaxed) >= limit_; }
@@ -41,7 +42,7 @@ class CallQueue : Pinned {
     return refusal_ && (spared_ == Spare::none || !call.policy.may_repeat());
   }
 
-  const Catalog& catalog_;
+  const FunctionTable& function_table_;
   std::size_t limit_;
   std::atomic<std::size_t> size_{0};
   std::mutex mutex_;
@@ -52,4 +53,4 @@ class CallQueue : Pinned {
   Spare spared_ = Spare::none;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

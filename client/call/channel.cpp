@@ -7,7 +7,7 @@
 #include "common/transport/exact_link.hpp"
 #include "common/wire/limits.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 namespace {
 
 using transport::Block;
@@ -31,12 +31,12 @@ template <transport::Link Link>
 class ChannelOver final : public Channel {
  public:
   ChannelOver(std::unique_ptr<Link> link, Setting setting)
-      : Channel(link->geometry(), std::move(setting)), link_(std::move(link)) {}
+      : Channel(link->layout(), std::move(setting)), link_(std::move(link)) {}
 
-  std::size_t exchange(const Ask& ask) noexcept override {
+  std::size_t exchange(const SyncCall& ask) noexcept override {
     const auto& [function, input, output] = ask;
     Link& link = *link_;
-    const unsigned slot = flights_.next_slot();
+    const unsigned slot = inflight_.next_slot();
     try {
       if (Head& head = link.compose(slot);
           wire::copy_tiny(head.tiny.data(), input.data(), input.size())) [[likely]] {
@@ -56,7 +56,7 @@ class ChannelOver final : public Channel {
           !copy_inline(*head, slot, output.data(), size)) [[unlikely]]
         return kUnfinished;
       link.consume(slot);
-      flights_.count_exchange();
+      inflight_.count_exchange();
       return size;
     } catch (...) {
       return keep_failure();
@@ -64,30 +64,30 @@ class ChannelOver final : public Channel {
   }
 
   void adopt(Call& call) override {
-    flights_.board(call);
+    inflight_.push(call);
     if (exchange_failure_) std::rethrow_exception(exchange_failure_);
   }
 
   void start(Call& call) override {
-    Flight& flight = flights_.next();
+    InflightCall& entry = inflight_.next();
     Request request{
         .function = call.function, .flags = flags_for(call), .capacity = capacity_of(call)};
     try {
-      if (!call.loans.empty()) write_tickets(call);
-      if (call.output.size() > kSmall) offer_room(flight, call, request);
-      if (call.input.size() > kSmall) offer_input(flight, call, request);
+      if (!call.borrowed_spans.empty()) write_remote_spans(call);
+      if (call.output.size() > kSmall) offer_room(entry, call, request);
+      if (call.input.size() > kSmall) offer_input(entry, call, request);
     } catch (const Error& error) {
-      flights_.clear(flight);
+      inflight_.clear(entry);
       call.fail(error);
       return;
     }
-    flights_.board(call);
-    if (call.is_of_group()) put_standing(link_->compose(flight.slot), call.standing);
-    send_call(flight.slot, request, call.input);
+    inflight_.push(call);
+    if (call.is_of_group()) put_position(link_->compose(entry.slot), call.position);
+    send_call(entry.slot, request, call.input);
   }
 
   bool poll() override {
-    bool any = flights_.apply_recall();
+    bool any = inflight_.apply_recall();
     while (!idle()) {
       const Head* head = link_->poll(expected_slot());
       if (head == nullptr) break;
@@ -103,22 +103,23 @@ class ChannelOver final : public Channel {
   int arm() override { return link_->arm(); }
   void interrupt() override { link_->interrupt(); }
 
-  std::vector<Orphan> close(bool is_fenced) override {
+  std::vector<Unfinished> close(bool is_fenced) override {
     try {
       // A provider may need a few turns to hand over what it has already received.
       for (int turn = 0; turn < 4; ++turn) poll();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the reason is known already.
     }
     // That fence kills the worker, which its other clients would rather it did not.
-    const bool is_needless = Link::kSharesMemory && flights_.is_shared() &&
+    const bool is_needless = Link::kSharesMemory && inflight_.is_shared() &&
                              (is_fenced || idle() || oldest().call == nullptr);
     if (!is_needless) link_->fence();
-    std::vector<Orphan> orphans;
+    std::vector<Unfinished> unfinished;
     while (!idle()) {
-      if (oldest().call != nullptr) orphans.push_back({oldest().call, flights_.oldest_number()});
-      flights_.land();
+      if (oldest().call != nullptr)
+        unfinished.push_back({oldest().call, inflight_.oldest_number()});
+      inflight_.pop();
     }
-    return orphans;
+    return unfinished;
   }
 
  private:
@@ -130,17 +131,17 @@ class ChannelOver final : public Channel {
     Reference room{};
   };
 
-  [[nodiscard]] const transport::Geometry& geometry() const { return link_->geometry(); }
-  Flight& oldest() { return flights_.oldest(); }
+  [[nodiscard]] const transport::RingLayout& layout() const { return link_->layout(); }
+  InflightCall& oldest() { return inflight_.oldest(); }
   unsigned expected_slot() {
-    return oldest().streamed < oldest().to_stream ? geometry().window() : oldest().slot;
+    return oldest().streamed < oldest().to_stream ? layout().window() : oldest().slot;
   }
   std::uint8_t flags_for(const Call& call) {
     if (!call.is_pipelined) return call.is_of_group() ? wire::kStay | wire::kOfGroup : wire::kStay;
     // Reading the clock twice would take longer than such a call, so one in eight stands for all.
     // Steps of the golden ratio fall in with no pattern of calls.
     constexpr std::uint32_t kGolden = 0x9E3779B9;
-    const bool is_tiny = flights_.catalog().cost(call.function) < 1us;
+    const bool is_tiny = inflight_.function_table().cost(call.function) < 1us;
     return is_tiny && (phase_ += kGolden) > UINT32_MAX / 8 ? 0 : wire::kTimed;
   }
   static std::size_t capacity_of(const Call& call) {
@@ -157,7 +158,7 @@ class ChannelOver final : public Channel {
 
   /// A reply from a network, or from a worker that slept, should need no bookkeeping either.
   [[gnu::noinline]] const Head* outlast_wake_up(unsigned slot) {
-    for (Patience patience(100us); patience.keep_polling();) {
+    for (SpinBackoff backoff(100us); backoff.keep_polling();) {
       if (const Head* head = spin_on(slot)) return head;
     }
     return nullptr;
@@ -165,7 +166,7 @@ class ChannelOver final : public Channel {
 
   // Sending.
 
-  [[gnu::noinline]] void send_in_body(unsigned slot, const Ask& ask) {
+  [[gnu::noinline]] void send_in_body(unsigned slot, const SyncCall& ask) {
     send_call(slot, {.function = ask.function, .flags = wire::kStay, .capacity = ask.output.size()},
               ask.input);
   }
@@ -194,11 +195,11 @@ class ChannelOver final : public Channel {
   }
 
   /// Whether copying through the slot is the best way for a payload that has no better one.
-  [[nodiscard]] bool fits_slot(std::size_t size) const { return size <= geometry().body_bytes(); }
+  [[nodiscard]] bool fits_slot(std::size_t size) const { return size <= layout().body_bytes(); }
 
   /// How the worker reaches the caller's own memory, if it can.
   std::optional<Reference> reach(ByteView bytes) {
-    const transport::Pool* pool = flights_.staging().arena().find(bytes);
+    const transport::Pool* pool = inflight_.staging().arena().find(bytes);
     return pool == nullptr ? std::nullopt : expose(*pool, bytes.data());
   }
 
@@ -218,54 +219,55 @@ class ChannelOver final : public Channel {
   }
 
   std::optional<Reference> stage(Block& block, std::size_t size) {
-    block = flights_.staging().take(size);
+    block = inflight_.staging().take(size);
     const auto reference = reach({block.data(), size});
-    if (!reference) flights_.staging().give_back(block);
+    if (!reference) inflight_.staging().give_back(block);
     return reference;
   }
 
-  void write_tickets(Call& call) {
-    call.keep_loans();
-    static_assert(sizeof(wire::Ticket) == detail::kTicketBytes);
-    wire::Ticket ticket;
-    for (const detail::Loan& loan : call.loans) {
-      const auto where = reach(loan.bytes);
-      ticket.where = where.value_or(Reference());
-      ticket.size = loan.bytes.size();
-      ticket.is_reachable = where ? 1 : 0;
-      ticket.is_writable = loan.is_writable ? 1 : 0;
-      std::memcpy(const_cast<std::byte*>(&call.input[loan.ticket_at]), &ticket, sizeof ticket);
-      ++ticket.number;
+  void write_remote_spans(Call& call) {
+    call.keep_borrowed_spans();
+    static_assert(sizeof(wire::RemoteSpan) == detail::kRemoteSpanBytes);
+    wire::RemoteSpan remote_span;
+    for (const detail::BorrowedSpan& borrowed : call.borrowed_spans) {
+      const auto where = reach(borrowed.bytes);
+      remote_span.where = where.value_or(Reference());
+      remote_span.size = borrowed.bytes.size();
+      remote_span.is_reachable = where ? 1 : 0;
+      remote_span.is_writable = borrowed.is_writable ? 1 : 0;
+      std::memcpy(const_cast<std::byte*>(&call.input[borrowed.remote_span_at]), &remote_span,
+                  sizeof remote_span);
+      ++remote_span.number;
     }
   }
 
-  void offer_room(Flight& flight, const Call& call, Request& request) {
+  void offer_room(InflightCall& entry, const Call& call, Request& request) {
     const ByteSpan output = call.output.first(request.capacity);
     auto where = reach_directly(output);
     if (!where && !fits_slot(output.size()) && output.size() <= Staging::kLargestKept) {
-      where = stage(flight.staged_room, output.size());
+      where = stage(entry.staged_room, output.size());
     }
     if (!where) return;  // The worker asks, if the reply turns out to need it.
-    flight.room = {flight.staged_room ? flight.staged_room.data() : output.data(), output.size()};
+    entry.room = {entry.staged_room ? entry.staged_room.data() : output.data(), output.size()};
     request.flags |= wire::kHasRoom;
     request.room = *where;
   }
 
-  void offer_input(Flight& flight, const Call& call, Request& request) {
+  void offer_input(InflightCall& entry, const Call& call, Request& request) {
     const ByteView input = call.input;
     if (input.size() > limits::kPayload) {
       fail(ErrorCode::limit_exceeded, "an input of {} is past the limit of {}: split the data",
            format_bytes(input.size()), format_bytes(limits::kPayload));
     }
     // The input must not change under the function as it writes its reply.
-    const bool is_shared = Link::kSharesMemory && overlap(input, flight.room);
+    const bool is_shared = Link::kSharesMemory && overlap(input, entry.room);
     auto where = is_shared ? std::nullopt : reach_directly(input);
     if (!where && fits_slot(input.size())) return;
     if (!where && (Link::kSharesMemory || input.size() <= Staging::kLargestKept)) {
-      where = stage(flight.staged_input, input.size());
-      if (where) std::memcpy(flight.staged_input.data(), input.data(), input.size());
+      where = stage(entry.staged_input, input.size());
+      if (where) std::memcpy(entry.staged_input.data(), input.data(), input.size());
     }
-    flight.offered_input = where.has_value();
+    entry.offered_input = where.has_value();
     request.flags |= where ? wire::kByReference : wire::kStreamed;
     request.input = where.value_or(Reference());
   }
@@ -274,25 +276,25 @@ class ChannelOver final : public Channel {
 
   /// The head is copied, so that what is checked is what is used.
   void handle(Head head) {
-    Flight& flight = oldest();
+    InflightCall& entry = oldest();
     const unsigned slot = expected_slot();
-    require((slot == geometry().window()) == (head.kind == Kind::reply_chunk), "a stray frame");
+    require((slot == layout().window()) == (head.kind == Kind::reply_chunk), "a stray frame");
     link_->consume(slot);
     if (head.kind == Kind::skipped)
-      return require(flights_.land_skipped(), "a skip that nobody asked for");
-    require(flight.call != nullptr, "an answer to a call that was recalled");
+      return require(inflight_.pop_skipped(), "a skip that nobody asked for");
+    require(entry.call != nullptr, "an answer to a call that was recalled");
     switch (head.kind) {
-      case Kind::done: return take_reply(flight, head);
+      case Kind::done: return take_reply(entry, head);
       case Kind::want_input:
-        if (flight.offered_input) say_once_that_payloads_stream(false);
-        return send_chunk(flight.call->input, head.size);
-      case Kind::want_loan: return send_chunk(loan_in(head).bytes, head.size);
-      case Kind::return_loan:
-        require(loan_in(head).is_writable, "a change to what it may only read");
-        return begin_stream(flight, loan_in(head).bytes);
-      case Kind::want_room: return make_room(flight, head);
-      case Kind::reply_chunk: return take_chunk(flight, head.size);
-      default: return take_failure(flight, head);
+        if (entry.offered_input) say_once_that_payloads_stream(false);
+        return send_chunk(entry.call->input, head.size);
+      case Kind::want_borrowed_span: return send_chunk(borrowed_span_in(head).bytes, head.size);
+      case Kind::return_borrowed_span:
+        require(borrowed_span_in(head).is_writable, "a change to what it may only read");
+        return begin_stream(entry, borrowed_span_in(head).bytes);
+      case Kind::want_room: return make_room(entry, head);
+      case Kind::reply_chunk: return take_chunk(entry, head.size);
+      default: return take_failure(entry, head);
     }
   }
 
@@ -306,51 +308,52 @@ class ChannelOver final : public Channel {
     return true;
   }
 
-  void take_reply(Flight& flight, const Head& head) {
-    Call& call = *flight.call;
+  void take_reply(InflightCall& entry, const Head& head) {
+    Call& call = *entry.call;
     require(head.size <= capacity_of(call), "a reply that is too long");
-    if (head.elapsed_ns != 0) flights_.catalog().observe(call.function, head.elapsed_ns);
+    if (head.elapsed_ns != 0) inflight_.function_table().observe(call.function, head.elapsed_ns);
     if (head.flags == wire::kByReference || head.flags == wire::kStreamed) {
-      require(head.size <= flight.room.size(), "a reply that is longer than its room");
+      require(head.size <= entry.room.size(), "a reply that is longer than its room");
       if (call.takes_any_size) {
-        require(static_cast<bool>(flight.staged_room), "a reply in room that it never had");
-        call.reply = std::move(flight.staged_room);
-      } else if (flight.staged_room) {
-        std::copy_n(flight.room.data(), head.size, call.output.data());
+        require(static_cast<bool>(entry.staged_room), "a reply in room that it never had");
+        call.reply = std::move(entry.staged_room);
+      } else if (entry.staged_room) {
+        std::copy_n(entry.room.data(), head.size, call.output.data());
       }
     } else {
       require(fits_slot(head.size), "a reply that is longer than its slot");
       const bool needs_block =
           call.takes_any_size && (call.output.empty() || head.size > call.output.size());
       if (needs_block && !allocate(call.reply, head.size)) {
-        flights_.land();
+        inflight_.pop();
         call.fail({ErrorCode::system, "there is no memory for the reply. Check `ulimit -v`"});
         return;
       }
       std::byte* into = needs_block ? call.reply.data() : call.output.data();
-      require(copy_inline(head, flight.slot, into, head.size), "a malformed reply");
+      require(copy_inline(head, entry.slot, into, head.size), "a malformed reply");
     }
     call.has_quit = call.is_of_group() && head.status != 0;
-    flights_.land();
+    inflight_.pop();
     call.succeed(head.size);
   }
 
-  [[gnu::cold]] void take_failure(Flight& flight, const Head& head) {
+  [[gnu::cold]] void take_failure(InflightCall& entry, const Head& head) {
     require(fits_slot(head.size), "a message that is longer than its slot");
-    Call& call = *flight.call;
+    Call& call = *entry.call;
     const std::string text =
-        printable({reinterpret_cast<const char*>(link_->inbox(flight.slot)), head.size}, "\n\t");
+        printable({reinterpret_cast<const char*>(link_->inbox(entry.slot)), head.size}, "\n\t");
     require(head.kind != Kind::stopped ||
                 (head.status > 0 && head.status <= static_cast<int>(ErrorCode::trapped)),
             "an error of an unknown kind");
     const Error error = describe_failure(call, head, text);
-    flights_.land();
+    inflight_.pop();
     call.fail(error);
   }
 
   [[nodiscard]] Error describe_failure(const Call& call, const Head& head,
                                        const std::string& text) const {
-    const std::string who = fmt::format("{} on {}", flights_.catalog().name_of(call), node());
+    const std::string who =
+        fmt::format("{} on {}", inflight_.function_table().name_of(call), node());
     switch (head.kind) {
       case Kind::failed:
         return make_error(ErrorCode::function_failed, "{} returned {}{}{}", who, head.status,
@@ -373,7 +376,7 @@ class ChannelOver final : public Channel {
 
   bool allocate(Block& block, std::size_t size) {
     try {
-      block = flights_.staging().arena().allocate(size);
+      block = inflight_.staging().arena().allocate(size);
       return true;
     } catch (const Error&) {
       return false;
@@ -381,56 +384,56 @@ class ChannelOver final : public Channel {
   }
 
   void answer(Kind kind, std::size_t size, Reference room = {}) {
-    Head& head = link_->compose(geometry().window());
+    Head& head = link_->compose(layout().window());
     head.kind = kind;
     head.size = size;
     put_reference(head, Place::room, room);
-    link_->send(geometry().window(), kind == Kind::input_chunk ? size : 0);
+    link_->send(layout().window(), kind == Kind::input_chunk ? size : 0);
   }
 
-  const detail::Loan& loan_in(const Head& head) {
-    require(head.capacity < oldest().call->loans.size(), "a request for what was not lent");
-    return oldest().call->loans[head.capacity];
+  const detail::BorrowedSpan& borrowed_span_in(const Head& head) {
+    require(head.capacity < oldest().call->borrowed_spans.size(),
+            "a request for what was not lent");
+    return oldest().call->borrowed_spans[head.capacity];
   }
 
   void send_chunk(ByteView input, std::size_t offset) {
     require(offset < input.size(), "a request for input past its end");
-    const std::size_t size = std::min(input.size() - offset, geometry().chunk_bytes());
-    std::memcpy(link_->outbox(geometry().window()), &input[offset], size);
+    const std::size_t size = std::min(input.size() - offset, layout().chunk_bytes());
+    std::memcpy(link_->outbox(layout().window()), &input[offset], size);
     answer(Kind::input_chunk, size);
   }
 
-  void make_room(Flight& flight, const Head& head) {
-    const Call& call = *flight.call;
+  void make_room(InflightCall& entry, const Head& head) {
+    const Call& call = *entry.call;
     require(head.size > 0 && head.size <= capacity_of(call), "a request for too much room");
     if (Link::kSharesMemory || call.takes_any_size) {
       Block larger;
       if (!allocate(larger, head.size)) return answer(Kind::no_room, 0);
-      flight.outgrown_room = std::exchange(flight.staged_room, std::move(larger));
-      flight.room = {flight.staged_room.data(), flight.staged_room.size()};
-      const auto where = head.has(wire::kHasRoom) ? reach(flight.room) : std::nullopt;
-      if (where) return answer(Kind::room, flight.room.size(), *where);
+      entry.outgrown_room = std::exchange(entry.staged_room, std::move(larger));
+      entry.room = {entry.staged_room.data(), entry.staged_room.size()};
+      const auto where = head.has(wire::kHasRoom) ? reach(entry.room) : std::nullopt;
+      if (where) return answer(Kind::room, entry.room.size(), *where);
     } else {
-      flights_.staging().give_back(flight.staged_room);
-      flight.room = call.output;
+      inflight_.staging().give_back(entry.staged_room);
+      entry.room = call.output;
     }
     if (!head.has(wire::kHasRoom)) say_once_that_payloads_stream(false);
-    begin_stream(flight, flight.room.first(head.size));
+    begin_stream(entry, entry.room.first(head.size));
   }
 
-  void begin_stream(Flight& flight, ByteSpan sink) {
-    flight.sink = sink;
-    flight.streamed = 0;
-    flight.to_stream = sink.size();
+  void begin_stream(InflightCall& entry, ByteSpan sink) {
+    entry.sink = sink;
+    entry.streamed = 0;
+    entry.to_stream = sink.size();
     answer(Kind::stream, 0);
   }
 
-  void take_chunk(Flight& flight, std::size_t size) {
-    require(
-        size > 0 && size <= std::min(geometry().chunk_bytes(), flight.to_stream - flight.streamed),
-        "a chunk of the wrong size");
-    std::memcpy(&flight.sink[flight.streamed], link_->inbox(geometry().window()), size);
-    flight.streamed += size;
+  void take_chunk(InflightCall& entry, std::size_t size) {
+    require(size > 0 && size <= std::min(layout().chunk_bytes(), entry.to_stream - entry.streamed),
+            "a chunk of the wrong size");
+    std::memcpy(&entry.sink[entry.streamed], link_->inbox(layout().window()), size);
+    entry.streamed += size;
     answer(Kind::stream, 0);
   }
 
@@ -442,10 +445,10 @@ class ChannelOver final : public Channel {
 }  // namespace
 
 std::unique_ptr<Channel> Channel::over(transport::AnyLink link, Setting setting) {
-  return with_exact_type(
+  return transport::with_exact_type(
       std::move(link), [&]<class Link>(std::unique_ptr<Link> owner) -> std::unique_ptr<Channel> {
         return std::make_unique<ChannelOver<Link>>(std::move(owner), std::move(setting));
       });
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

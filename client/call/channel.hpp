@@ -5,10 +5,10 @@
 #include "client/call/inflight_calls.hpp"
 #include "common/transport/rendezvous.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 
 /// A synchronous call, before it has cost any bookkeeping.
-struct Ask {
+struct SyncCall {
   std::uint16_t function;
   ByteView input;
   ByteSpan output;
@@ -16,17 +16,17 @@ struct Ask {
 
 /// The client's end of a channel. One thread uses it at a time, except for `interrupt`.
 /// Its methods throw when the channel can carry nothing more; the calls on it then stay out.
-class Channel : Pinned {
+class Channel : NonMovable {
  public:
   /// Payloads up to this size fit a slot of every geometry, and are not worth passing by reference.
-  static constexpr std::size_t kSmall = transport::kGeometries.back().body_bytes();
+  static constexpr std::size_t kSmall = transport::kRingLayouts.back().body_bytes();
   static constexpr std::size_t kUnfinished = ~std::size_t{0};
 
   struct Setting {
     std::string node;
     std::shared_ptr<transport::Arena> arena;
-    Catalog& catalog;
-    Flights::Requeue requeue;
+    FunctionTable& function_table;
+    InflightCalls::Requeue requeue;
     bool is_shared = false;
   };
 
@@ -34,12 +34,12 @@ class Channel : Pinned {
   virtual ~Channel() = default;
 
   [[nodiscard]] const std::string& node() const { return node_; }
-  Flights& flights() { return flights_; }
-  [[nodiscard]] bool idle() const { return flights_.empty(); }
+  InflightCalls& inflight() { return inflight_; }
+  [[nodiscard]] bool idle() const { return inflight_.empty(); }
 
   /// The whole of a small synchronous call on an idle channel, with no bookkeeping. Returns the
   /// reply's size; or, if it is slow or fails, kUnfinished, and then `adopt` must follow.
-  virtual std::size_t exchange(const Ask& ask) noexcept = 0;
+  virtual std::size_t exchange(const SyncCall& ask) noexcept = 0;
   virtual void adopt(Call& call) = 0;
 
   virtual void start(Call& call) = 0;
@@ -52,24 +52,24 @@ class Channel : Pinned {
   virtual int arm() = 0;
   virtual void interrupt() = 0;
 
-  struct Orphan {
+  struct Unfinished {
     Call* call;
     std::uint64_t number;
   };
   /// Takes the last replies, fences the worker, and gives up the calls that are still out.
   /// `is_fenced` says that the executor has seen to the fence already.
-  virtual std::vector<Orphan> close(bool is_fenced) = 0;
+  virtual std::vector<Unfinished> close(bool is_fenced) = 0;
 
  protected:
-  Channel(const transport::Geometry& geometry, Setting setting)
-      : flights_(geometry, std::move(setting.arena), setting.catalog, std::move(setting.requeue),
-                 setting.is_shared),
+  Channel(const transport::RingLayout& layout, Setting setting)
+      : inflight_(layout, std::move(setting.arena), setting.function_table,
+                  std::move(setting.requeue), setting.is_shared),
         node_(std::move(setting.node)) {}
 
-  Flights flights_;
+  InflightCalls inflight_;
 
  private:
   std::string node_;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

@@ -6,11 +6,11 @@
 #include "common/base/futex.hpp"
 #include "common/base/handle.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 
 /// Where calls leave their tags as they end, so that one who waits for many need not look at each.
 /// Any thread may put; one takes.
-class Tray : Pinned {
+class CompletionQueue : NonMovable {
  public:
   void put(std::uint64_t tag) {
     {
@@ -48,4 +48,4 @@ class Tray : Pinned {
   std::vector<std::uint64_t> tags_;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

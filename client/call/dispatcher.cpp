@@ -5,10 +5,10 @@
 #include "common/base/secret.hpp"
 #include "common/base/spin_backoff.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 namespace {
 
-using State = Seat::State;
+using State = WorkerSlot::State;
 
 /// How long a waiting caller polls. It outlasts a wake-up, or both ends would sleep on every call.
 constexpr Duration kCallerHotFor = 200us;
@@ -26,157 +26,160 @@ constexpr Time kNever = Time::max();
 
 }  // namespace
 
-Dispatcher::Dispatcher(std::shared_ptr<Attendant> attendant, std::vector<std::string> functions,
-                       std::size_t seats, std::size_t most_queued, Petitions petitions,
-                       bool is_shared)
-    : seats_(seats),
-      catalog_(std::move(functions)),
-      queue_(catalog_, most_queued),
-      petitions_(std::move(petitions)),
-      attendant_(std::move(attendant)),
+Dispatcher::Dispatcher(std::shared_ptr<ProgressThread> progress_thread,
+                       std::vector<std::string> functions, std::size_t worker_slots,
+                       std::size_t most_queued, Callbacks callbacks, bool is_shared)
+    : worker_slots_(worker_slots),
+      function_table_(std::move(functions)),
+      queue_(function_table_, most_queued),
+      callbacks_(std::move(callbacks)),
+      progress_thread_(std::move(progress_thread)),
       is_shared_(is_shared) {
   // Or all who share a lease would begin with the same worker.
-  if (is_shared) turn_ = random_number() % seats;
-  attendant_->add(*this);
+  if (is_shared) turn_ = random_number() % worker_slots;
+  progress_thread_->add(*this);
 }
 
-Dispatcher::~Dispatcher() { attendant_->remove(*this); }
+Dispatcher::~Dispatcher() { progress_thread_->remove(*this); }
 
-// Using a seat.
+// Using a worker slot.
 
-/// Runs `action` on a seat that we own. If its channel fails, the keeper gets the seat, `held`
-/// becomes null, and the calls on it wait for the keeper's verdict. This is the one failure path.
+/// Runs `action` on a worker slot that we own. If its channel fails, the control loop gets the
+/// worker slot, `held` becomes null, and the calls on it wait for the control loop's verdict. This
+/// is the one failure path.
 template <class Use>
-bool Dispatcher::use(Seat*& held, const Use& action) {
+bool Dispatcher::use(WorkerSlot*& held, const Use& action) {
   try {
     if (!held->wanted_back.load(std::memory_order_relaxed)) return action(*held);
   } catch (const std::exception& failure) {
-    petitions_.stop(held->tenant, {as_error(failure)});
+    callbacks_.stop(held->worker_id, {as_error(failure)});
   }
   std::exchange(held, nullptr)->state.store(State::broken, std::memory_order_release);
   return false;
 }
 
-void Dispatcher::start(Seat& seat, Call& call) {
-  call.seat.store(&seat, std::memory_order_release);
-  seat.channel->start(call);
+void Dispatcher::start(WorkerSlot& worker_slot, Call& call) {
+  call.worker_slot.store(&worker_slot, std::memory_order_release);
+  worker_slot.channel->start(call);
 }
 
 void Dispatcher::requeue(Call& call) {
   call.oldest_as = 0;
-  call.seat = nullptr;
+  call.worker_slot = nullptr;
   queue_.push_front(call);
-  attendant_->summon();
+  progress_thread_->wake();
 }
 
-/// Returns whether the seat needs another look soon, even if no reply comes.
-bool Dispatcher::recall_if_stuck(Seat& seat) {
-  if (is_shared_) return recall_if_held_up(seat);
-  Flights& flights = seat.channel->flights();
-  if (!flights.has_followers()) return false;
-  if (const auto stuck = flights.find_stuck(Clock::now())) petitions_.recall(seat.tenant, *stuck);
+/// Returns whether the worker slot needs another look soon, even if no reply comes.
+bool Dispatcher::recall_if_stuck(WorkerSlot& worker_slot) {
+  if (is_shared_) return recall_if_held_up(worker_slot);
+  InflightCalls& inflight = worker_slot.channel->inflight();
+  if (!inflight.has_followers()) return false;
+  if (const auto stuck = inflight.find_stuck(Clock::now()))
+    callbacks_.recall(worker_slot.worker_id, *stuck);
   return true;
 }
 
 /// A channel stays closed to us until its worker has skipped what was recalled. So a call tries
 /// each worker once, and after that moves only to one that has just been free.
-bool Dispatcher::recall_if_held_up(Seat& seat) {
-  Flights& flights = seat.channel->flights();
-  const Call* call = flights.empty() ? nullptr : flights.oldest().call;
+bool Dispatcher::recall_if_held_up(WorkerSlot& worker_slot) {
+  InflightCalls& inflight = worker_slot.channel->inflight();
+  const Call* call = inflight.empty() ? nullptr : inflight.oldest().call;
   if (call == nullptr) return false;
-  const auto is_idle = [](const Seat& other) { return other.state == State::idle; };
-  if (!call->cancelled && std::ranges::none_of(seats(), is_idle)) return true;
+  const auto is_idle = [](const WorkerSlot& other) { return other.state == State::idle; };
+  if (!call->cancelled && std::ranges::none_of(worker_slots(), is_idle)) return true;
   // Ever more patient, or busy workers could pass it back and forth for ever.
-  const std::size_t extra = call->moves - std::min<std::size_t>(call->moves, seated_);
-  const Duration patience =
+  const std::size_t extra = call->moves - std::min<std::size_t>(call->moves, worker_count_);
+  const Duration backoff =
       call->cancelled ? 0s : kHeldUpAfter * (1 << std::min<std::size_t>(extra, 20));
-  if (const auto held_up = flights.find_held_up(Clock::now(), patience))
-    petitions_.recall(seat.tenant, *held_up);
+  if (const auto held_up = inflight.find_held_up(Clock::now(), backoff))
+    callbacks_.recall(worker_slot.worker_id, *held_up);
   return true;
 }
 
-bool Dispatcher::serve(Seat& seat) {
-  bool progressed = seat.channel->poll();
-  while (!queue_.empty() && seat.is_open() && seat.channel->flights().accepts()) {
+bool Dispatcher::serve(WorkerSlot& worker_slot) {
+  bool progressed = worker_slot.channel->poll();
+  while (!queue_.empty() && worker_slot.is_open() && worker_slot.channel->inflight().accepts()) {
     Call* call = queue_.pop();
     if (call == nullptr) break;
-    start(seat, *call);
+    start(worker_slot, *call);
     progressed = true;
   }
   return progressed;
 }
 
-void Dispatcher::leave(Seat& seat) {
-  if (seat.channel->idle()) {
-    seat.state.store(seat.rest(), std::memory_order_release);
+void Dispatcher::leave(WorkerSlot& worker_slot) {
+  if (worker_slot.channel->idle()) {
+    worker_slot.state.store(worker_slot.rest(), std::memory_order_release);
     return;
   }
-  seat.visited.store(true, std::memory_order_relaxed);
-  seat.state.store(State::busy, std::memory_order_release);
-  attendant_->nudge();
+  worker_slot.visited.store(true, std::memory_order_relaxed);
+  worker_slot.state.store(State::busy, std::memory_order_release);
+  progress_thread_->request_poll();
 }
 
-bool Dispatcher::serve_and_leave(Seat& seat) {
-  Seat* held = &seat;
-  const bool progressed = use(held, [this](Seat& own) { return serve(own); });
-  if (held != nullptr) leave(seat);
+bool Dispatcher::serve_and_leave(WorkerSlot& worker_slot) {
+  WorkerSlot* held = &worker_slot;
+  const bool progressed = use(held, [this](WorkerSlot& own) { return serve(own); });
+  if (held != nullptr) leave(worker_slot);
   // A sleeper whose call has just been sent needs somebody to watch for the reply.
-  if (progressed && sleepers_.load(std::memory_order_relaxed) > 0) attendant_->summon();
+  if (progressed && sleepers_.load(std::memory_order_relaxed) > 0) progress_thread_->wake();
   return progressed;
 }
 
 bool Dispatcher::serve_all() {
   bool progressed = false;
-  for (Seat& seat : seats()) {
-    if (seat.take() && serve_and_leave(seat)) progressed = true;
+  for (WorkerSlot& worker_slot : worker_slots()) {
+    if (worker_slot.take() && serve_and_leave(worker_slot)) progressed = true;
   }
   return progressed;
 }
 
 // Starting calls.
 
-Seat* Dispatcher::take_any_idle() {
-  const std::span all = seats();
+WorkerSlot* Dispatcher::take_any_idle() {
+  const std::span all = worker_slots();
   for (std::size_t i = 1; i <= all.size(); ++i) {
-    const std::size_t index = (last_seat + i) % all.size();
+    const std::size_t index = (last_slot + i) % all.size();
     if (all[index].take(State::idle)) {
-      last_seat = index;
+      last_slot = index;
       return &all[index];
     }
   }
   return nullptr;
 }
 
-std::size_t Dispatcher::finish_exchange(Seat& seat, const Ask& ask, const Policy& policy) {
+std::size_t Dispatcher::finish_exchange(WorkerSlot& worker_slot, const SyncCall& ask,
+                                        const Policy& policy) {
   Call call(ask.function, ask.input, ask.output, policy);
-  call.seat.store(&seat, std::memory_order_relaxed);
-  Seat* held = &seat;
+  call.worker_slot.store(&worker_slot, std::memory_order_relaxed);
+  WorkerSlot* held = &worker_slot;
   std::exception_ptr failure;
   try {
-    seat.channel->adopt(call);  // It is out already, even if the seat is wanted back.
+    worker_slot.channel->adopt(call);  // It is out already, even if the worker slot is wanted back.
   } catch (...) {
     failure = std::current_exception();
   }
-  if (failure) use(held, [&](Seat&) -> bool { std::rethrow_exception(failure); });
+  if (failure) use(held, [&](WorkerSlot&) -> bool { std::rethrow_exception(failure); });
   wait_from(held, call, kNever);
   if (call.error) std::rethrow_exception(call.error);
   return call.written;
 }
 
-std::size_t Dispatcher::call_slowly(const Ask& ask, const Policy& policy) {
+std::size_t Dispatcher::call_slowly(const SyncCall& ask, const Policy& policy) {
   Call call(ask.function, ask.input, ask.output, policy);
   run(call);
   return call.written;
 }
 
 void Dispatcher::run(Call& call) {
-  Seat* held = queue_.empty() ? take_idle() : nullptr;
+  WorkerSlot* held = queue_.empty() ? take_idle() : nullptr;
   bool started = false;
   if (held != nullptr) {
-    use(held, [&](Seat& seat) {
+    use(held, [&](WorkerSlot& worker_slot) {
       started = true;
-      start(seat, call);
-      return seat.channel->spin();
+      start(worker_slot, call);
+      return worker_slot.channel->spin();
     });
   }
   if (!started) enqueue(call);
@@ -197,29 +200,30 @@ bool Dispatcher::try_submit(Call& call) {
 
 std::size_t Dispatcher::count_idle() {
   serve_all();
-  return static_cast<std::size_t>(
-      std::ranges::count_if(seats(), [](const Seat& seat) { return seat.state == State::idle; }));
+  return static_cast<std::size_t>(std::ranges::count_if(
+      worker_slots(),
+      [](const WorkerSlot& worker_slot) { return worker_slot.state == State::idle; }));
 }
 
 bool Dispatcher::has_work() {
-  return !queue_.empty() || std::ranges::any_of(seats(), [](const Seat& seat) {
-    return seat.state != State::idle && seat.state != State::empty;
+  return !queue_.empty() || std::ranges::any_of(worker_slots(), [](const WorkerSlot& worker_slot) {
+    return worker_slot.state != State::idle && worker_slot.state != State::empty;
   });
 }
 
 /// Offers the call to each worker in turn, starting after the one that took the last.
 bool Dispatcher::try_start(Call& call) {
-  const std::span all = seats();
+  const std::span all = worker_slots();
   std::size_t index = turn_.load(std::memory_order_relaxed);
   bool started = false;
   for (std::size_t i = 0; i < all.size() && !started; ++i) {
     index = index + 1 < all.size() ? index + 1 : 0;
-    Seat* held = &all[index];
+    WorkerSlot* held = &all[index];
     if (!held->is_open() || !held->take()) continue;
-    use(held, [&](Seat& seat) {
-      if (!seat.channel->flights().accepts()) seat.channel->poll();
-      started = seat.channel->flights().accepts();
-      if (started) start(seat, call);
+    use(held, [&](WorkerSlot& worker_slot) {
+      if (!worker_slot.channel->inflight().accepts()) worker_slot.channel->poll();
+      started = worker_slot.channel->inflight().accepts();
+      if (started) start(worker_slot, call);
       return started;
     });
     if (held != nullptr) leave(*held);
@@ -229,96 +233,98 @@ bool Dispatcher::try_start(Call& call) {
 }
 
 void Dispatcher::reserve(std::size_t index, bool is_reserved) {
-  Seat& seat = seats_[index];
-  seat.is_reserved = is_reserved;
-  if (seat.take()) serve_and_leave(seat);
+  WorkerSlot& worker_slot = worker_slots_[index];
+  worker_slot.is_reserved = is_reserved;
+  if (worker_slot.take()) serve_and_leave(worker_slot);
 }
 
-bool Dispatcher::start_at(std::size_t index, std::uint64_t tenant, Call& call) {
-  Seat* held = &seats_[index];
+bool Dispatcher::start_at(std::size_t index, std::uint64_t worker_id, Call& call) {
+  WorkerSlot* held = &worker_slots_[index];
   if (!held->take()) return false;
   bool started = false;
-  use(held, [&](Seat& seat) {
-    seat.channel->poll();
-    started = seat.tenant == tenant && seat.channel->idle();
-    if (started) start(seat, call);
+  use(held, [&](WorkerSlot& worker_slot) {
+    worker_slot.channel->poll();
+    started = worker_slot.worker_id == worker_id && worker_slot.channel->idle();
+    if (started) start(worker_slot, call);
     return started;
   });
-  if (started) seats_[index].is_reserved = false;
+  if (started) worker_slots_[index].is_reserved = false;
   if (held != nullptr) leave(*held);
   return started;
 }
 
 void Dispatcher::enqueue(Call& call) {
-  for (Patience patience(kCallerHotFor); queue_.full();) {
+  for (SpinBackoff backoff(kCallerHotFor); queue_.full();) {
     if (serve_all()) {
-      patience.renew();
-    } else if (!patience.keep_polling()) {
+      backoff.renew();
+    } else if (!backoff.keep_polling()) {
       sleep_with_help([this] { queue_.wait_for_room(kLongestSleep); });
     }
   }
   queue_.push_back(call);
-  attendant_->nudge();
+  progress_thread_->request_poll();
   // One worker each time keeps them all fed while the caller does nothing but submit.
-  if (const std::span all = seats(); !all.empty()) {
-    Seat& seat = all[turn_.fetch_add(1, std::memory_order_relaxed) % all.size()];
-    if (seat.take()) serve_and_leave(seat);
+  if (const std::span all = worker_slots(); !all.empty()) {
+    WorkerSlot& worker_slot = all[turn_.fetch_add(1, std::memory_order_relaxed) % all.size()];
+    if (worker_slot.take()) serve_and_leave(worker_slot);
   }
 }
 
 // Waiting.
 
-bool Dispatcher::wait_from(Seat* held, Call& call, Time deadline) {
-  for (Patience patience(kCallerHotFor); !call.done();) {
-    Seat* home = call.seat.load(std::memory_order_acquire);
+bool Dispatcher::wait_from(WorkerSlot* held, Call& call, Time deadline) {
+  for (SpinBackoff backoff(kCallerHotFor); !call.done();) {
+    WorkerSlot* home = call.worker_slot.load(std::memory_order_acquire);
     if (held != nullptr && held != home) serve_and_leave(*std::exchange(held, nullptr));
     if (held == nullptr && home != nullptr && home->take()) held = home;
 
-    bool progressed = held != nullptr && use(held, [&](Seat& seat) {
-                        return serve(seat) || (deadline == kNever && seat.channel->spin());
-                      });
+    bool progressed =
+        held != nullptr && use(held, [&](WorkerSlot& worker_slot) {
+          return serve(worker_slot) || (deadline == kNever && worker_slot.channel->spin());
+        });
     if (call.done()) break;
     if (!queue_.empty() && serve_all()) progressed = true;
 
     if (deadline != kNever && Clock::now() >= deadline) break;
     if (progressed) {
-      patience.renew();
-    } else if (!patience.keep_polling()) {
-      doze(held, call, std::min(time_until(deadline), kLongestSleep));
+      backoff.renew();
+    } else if (!backoff.keep_polling()) {
+      sleep_for_reply(held, call, std::min(time_until(deadline), kLongestSleep));
     }
   }
   if (held != nullptr) leave_after_wait(*held);
   return call.done();
 }
 
-void Dispatcher::leave_after_wait(Seat& seat) {
-  if (queue_.empty() && sleepers_.load(std::memory_order_relaxed) == 0) return leave(seat);
-  serve_and_leave(seat);
-  if (seat.state.load(std::memory_order_relaxed) == State::busy && sleepers_ > 0)
-    attendant_->summon();
+void Dispatcher::leave_after_wait(WorkerSlot& worker_slot) {
+  if (queue_.empty() && sleepers_.load(std::memory_order_relaxed) == 0) return leave(worker_slot);
+  serve_and_leave(worker_slot);
+  if (worker_slot.state.load(std::memory_order_relaxed) == State::busy && sleepers_ > 0)
+    progress_thread_->wake();
 }
 
 template <class Sleep>
 void Dispatcher::sleep_with_help(const Sleep& sleep) {
   ++sleepers_;
-  attendant_->summon();
+  progress_thread_->wake();
   sleep();
   --sleepers_;
 }
 
-void Dispatcher::doze(Seat*& held, Call& call, Duration timeout) {
+void Dispatcher::sleep_for_reply(WorkerSlot*& held, Call& call, Duration timeout) {
   if (held == nullptr) {
     sleep_with_help([&] { call.park(timeout); });
     return;
   }
   const auto sleep_on_channel = [&] {
-    use(held, [&](Seat& seat) {
-      seat.channel->sleep(recall_if_stuck(seat) ? std::min(timeout, kRecallSleep) : timeout);
+    use(held, [&](WorkerSlot& worker_slot) {
+      worker_slot.channel->sleep(recall_if_stuck(worker_slot) ? std::min(timeout, kRecallSleep)
+                                                              : timeout);
       return false;
     });
   };
   // In a shared lease, another channel may be about to say that its worker is free.
-  if ((queue_.empty() && !is_shared_) || seats().size() == 1) {
+  if ((queue_.empty() && !is_shared_) || worker_slots().size() == 1) {
     sleep_on_channel();
   } else {
     sleep_with_help(sleep_on_channel);
@@ -328,16 +334,16 @@ void Dispatcher::doze(Seat*& held, Call& call, Duration timeout) {
 bool Dispatcher::await(std::span<Dispatcher* const> dispatchers,
                        const std::function<bool()>& is_over,
                        const std::function<void(Duration)>& park, Time deadline) {
-  for (Patience patience(kCallerHotFor); !is_over();) {
+  for (SpinBackoff backoff(kCallerHotFor); !is_over();) {
     for (Dispatcher* dispatcher : dispatchers) {
-      if (dispatcher->serve_all()) patience.renew();
+      if (dispatcher->serve_all()) backoff.renew();
     }
     if (is_over()) break;
     if (deadline != kNever && Clock::now() >= deadline) return false;
-    if (patience.keep_polling()) continue;
+    if (backoff.keep_polling()) continue;
     for (Dispatcher* dispatcher : dispatchers) {
       ++dispatcher->sleepers_;
-      dispatcher->attendant_->summon();
+      dispatcher->progress_thread_->wake();
     }
     park(std::min(time_until(deadline), kLongestSleep));
     for (Dispatcher* dispatcher : dispatchers) --dispatcher->sleepers_;
@@ -358,91 +364,92 @@ void Dispatcher::cancel(std::span<Call* const> calls) {
     const Time grace_ends = Clock::now() + kCancelGrace;
     std::erase_if(left, [&](const auto& entry) { return wait(*entry.first, grace_ends); });
     for (const auto& [call, number] : left) {
-      const Seat* seat = call->seat.load(std::memory_order_acquire);
-      if (number == 0 || seat == nullptr) continue;
-      const std::uint64_t tenant = seat->tenant;
+      const WorkerSlot* worker_slot = call->worker_slot.load(std::memory_order_acquire);
+      if (number == 0 || worker_slot == nullptr) continue;
+      const std::uint64_t worker_id = worker_slot->worker_id;
       if (call->done() || call->oldest_as != number) continue;
-      petitions_.stop(tenant,
+      callbacks_.stop(worker_id,
                       {{ErrorCode::cancelled, "its worker was stopped to cancel a call"}, number});
     }
   }
 }
 
-void Dispatcher::attend(Attendant::Round& round) {
+void Dispatcher::make_progress(ProgressThread::Round& round) {
   const bool is_urgent = sleepers_ > 0;
   if (is_urgent) round.has_sleeper = true;
-  for (Seat& seat : seats()) {
+  for (WorkerSlot& worker_slot : worker_slots()) {
     // A caller that keeps coming back serves it better than we would.
-    if (seat.visited.exchange(false, std::memory_order_relaxed) && !is_urgent) {
+    if (worker_slot.visited.exchange(false, std::memory_order_relaxed) && !is_urgent) {
       round.has_passed_over = true;
       continue;
     }
-    if (!seat.take(State::busy) && (queue_.empty() || !seat.take())) continue;
-    Seat* held = &seat;
-    use(held, [&](Seat& own) {
-      attend_to(own, round);
+    if (!worker_slot.take(State::busy) && (queue_.empty() || !worker_slot.take())) continue;
+    WorkerSlot* held = &worker_slot;
+    use(held, [&](WorkerSlot& own) {
+      make_progress_on(own, round);
       return false;
     });
     if (held != nullptr) {
-      seat.state.store(seat.channel->idle() ? seat.rest() : State::busy, std::memory_order_release);
+      worker_slot.state.store(worker_slot.channel->idle() ? worker_slot.rest() : State::busy,
+                              std::memory_order_release);
     }
   }
 }
 
-void Dispatcher::attend_to(Seat& seat, Attendant::Round& round) {
-  if (serve(seat)) round.progressed = true;
-  if (seat.channel->idle()) return;
-  const int fd = seat.channel->arm();
+void Dispatcher::make_progress_on(WorkerSlot& worker_slot, ProgressThread::Round& round) {
+  if (serve(worker_slot)) round.progressed = true;
+  if (worker_slot.channel->idle()) return;
+  const int fd = worker_slot.channel->arm();
   if (fd >= 0) round.fds.push_back({fd, POLLIN, 0});
   // What came just before the channel was armed will not ring, so it takes another round.
-  const bool missed = serve(seat);
+  const bool missed = serve(worker_slot);
   if (missed) round.progressed = true;
-  if (recall_if_stuck(seat) || missed || fd < 0) round.must_poll = true;
+  if (recall_if_stuck(worker_slot) || missed || fd < 0) round.must_poll = true;
 }
 
 // Workers coming and going.
 
-std::size_t Dispatcher::seat(transport::AnyLink link, std::shared_ptr<transport::Arena> arena,
-                             std::string node, std::uint64_t tenant) {
+std::size_t Dispatcher::add_worker(transport::AnyLink link, std::shared_ptr<transport::Arena> arena,
+                                   std::string node, std::uint64_t worker_id) {
   const std::size_t index = vacated_.empty() ? used_.load() : vacated_.back();
-  Seat& seat = seats_.at(index);
-  seat.channel =
-      Channel::over(std::move(link), {std::move(node), std::move(arena), catalog_,
+  WorkerSlot& worker_slot = worker_slots_.at(index);
+  worker_slot.channel =
+      Channel::over(std::move(link), {std::move(node), std::move(arena), function_table_,
                                       [this](Call& call) { requeue(call); }, is_shared_});
-  ++seated_;
-  seat.tenant = tenant;
-  seat.wanted_back = false;
-  seat.state = State::idle;
+  ++worker_count_;
+  worker_slot.worker_id = worker_id;
+  worker_slot.wanted_back = false;
+  worker_slot.state = State::idle;
   if (vacated_.empty()) {
     ++used_;
   } else {
     vacated_.pop_back();
   }
-  if (!queue_.empty()) attendant_->summon();
+  if (!queue_.empty()) progress_thread_->wake();
   return index;
 }
 
 void Dispatcher::confirm_recall(std::size_t index, CallRange range) {
-  seats_[index].channel->flights().confirm_recall(range);
+  worker_slots_[index].channel->inflight().confirm_recall(range);
 }
 
-void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
-  Seat& seat = seats_[index];
-  seat.wanted_back = true;
-  seat.channel->interrupt();
-  while (!seat.take() && !seat.take(State::broken)) std::this_thread::sleep_for(50us);
+void Dispatcher::remove_worker(std::size_t index, const CloseReason& verdict) {
+  WorkerSlot& worker_slot = worker_slots_[index];
+  worker_slot.wanted_back = true;
+  worker_slot.channel->interrupt();
+  while (!worker_slot.take() && !worker_slot.take(State::broken)) std::this_thread::sleep_for(50us);
 
-  const auto orphans = seat.channel->close(verdict.is_fenced);
-  --seated_;
-  const std::string node = seat.channel->node();
-  seat.channel.reset();
-  seat.state = State::empty;
+  const auto unfinished = worker_slot.channel->close(verdict.is_fenced);
+  --worker_count_;
+  const std::string node = worker_slot.channel->node();
+  worker_slot.channel.reset();
+  worker_slot.state = State::empty;
   vacated_.push_back(index);
 
   const bool is_blameless = verdict.code == ErrorCode::reclaimed || verdict.is_excused;
-  for (const auto& [call, number] : orphans | std::views::reverse) {
+  for (const auto& [call, number] : unfinished | std::views::reverse) {
     const bool may_have_started = !verdict.calls_started || number <= *verdict.calls_started;
-    const std::string who = fmt::format("{} on {}", catalog_.name_of(*call), node);
+    const std::string who = fmt::format("{} on {}", function_table_.name_of(*call), node);
     if (may_have_started && call->cancelled) {
       call->fail(make_error(ErrorCode::cancelled, "{} was cancelled", who));
     } else if (call->is_of_group()) {
@@ -457,7 +464,7 @@ void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
                      who, verdict.cause));
     } else if ((is_blameless && call->policy.may_repeat()) ||
                call->failed_tries++ < call->policy.retries) {
-      call->restore_loans();
+      call->restore_borrowed_spans();
       requeue(*call);
     } else {
       const std::string tries =
@@ -465,7 +472,7 @@ void Dispatcher::retire(std::size_t index, const Verdict& verdict) {
       call->fail(make_error(verdict.code, "{} failed{}: {}", who, tries, verdict.cause));
     }
   }
-  attendant_->summon();
+  progress_thread_->wake();
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

@@ -1,6 +1,6 @@
 #include "client/call/inflight_calls.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 namespace {
 
 /// Longer than a time slice, so that a worker that only lost its core keeps its calls.
@@ -8,7 +8,7 @@ constexpr Duration kStuckAfter = 10ms;
 
 }  // namespace
 
-std::optional<CallRange> Flights::find_stuck(Time now) {
+std::optional<CallRange> InflightCalls::find_stuck(Time now) {
   if (!has_followers() || asked_.after == oldest_number()) return {};
   if (std::exchange(watched_, oldest_number()) != oldest_number()) watched_since_ = now;
   if (now - watched_since_ < kStuckAfter) return {};
@@ -18,34 +18,34 @@ std::optional<CallRange> Flights::find_stuck(Time now) {
   return asked_ = {oldest_number(), started_};
 }
 
-std::optional<CallRange> Flights::find_held_up(Time now, Duration patience) {
+std::optional<CallRange> InflightCalls::find_held_up(Time now, Duration backoff) {
   if (asked_.up_to == oldest_number()) return {};
   if (std::exchange(watched_, oldest_number()) != oldest_number()) watched_since_ = now;
-  if (now - watched_since_ < patience) return {};
+  if (now - watched_since_ < backoff) return {};
   return asked_ = {finished_, oldest_number()};
 }
 
-void Flights::confirm_recall(CallRange range) {
+void InflightCalls::confirm_recall(CallRange range) {
   // In this order, a reader that sees half of it sees a range that is too small, never too large.
   confirmed_after_ = range.after;
   confirmed_up_to_ = range.up_to;
 }
 
-bool Flights::requeue_confirmed() {
+bool InflightCalls::requeue_confirmed() {
   applied_up_to_ = confirmed_up_to_;
   requeue({confirmed_after_, applied_up_to_});
   if (is_shared_) announce_oldest();  // It may have gone, and its timeout with it.
   return true;
 }
 
-bool Flights::land_skipped() {
+bool InflightCalls::pop_skipped() {
   if (oldest_number() > asked_.up_to) return false;
   requeue({finished_, asked_.up_to});
-  land();
+  pop();
   return true;
 }
 
-void Flights::requeue(CallRange range) {
+void InflightCalls::requeue(CallRange range) {
   // Newest first, since each goes to the front of the queue.
   for (auto number = std::min(range.up_to, started_); number > std::max(range.after, finished_);
        --number) {
@@ -56,11 +56,11 @@ void Flights::requeue(CallRange range) {
   }
 }
 
-Flights::Oldest Flights::look() const {
+InflightCalls::Oldest InflightCalls::look() const {
   Oldest seen{shown_number_};
   seen.timeout = shown_timeout_;
   if (seen.timeout > 0s) seen.due = shown_due_;
   return seen.number != 0 && seen.number == shown_number_ ? seen : Oldest();
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

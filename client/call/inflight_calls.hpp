@@ -6,10 +6,10 @@
 #include "client/call/staging.hpp"
 #include "common/transport/ring_layout.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 
 /// A call that is out.
-struct Flight {
+struct InflightCall {
   Call* call = nullptr;  ///< Null once recalled: the worker will only say that it skipped it.
   unsigned slot = 0;
   Duration cost{};
@@ -18,7 +18,7 @@ struct Flight {
   transport::Block staged_input;
   transport::Block staged_room;
   transport::Block outgrown_room;  ///< The worker is still moving the reply out of it.
-  ByteSpan sink;                   ///< Where chunks go: the room, or a loan.
+  ByteSpan sink;                   ///< Where chunks go: the room, or a borrowed span.
   std::size_t streamed = 0;
   std::size_t to_stream = 0;
 };
@@ -31,63 +31,64 @@ struct CallRange {
 
 /// The calls that are out on one channel, oldest first. It belongs to the channel's owner, except
 /// where it says otherwise.
-class Flights : Pinned {
+class InflightCalls : NonMovable {
  public:
   /// Takes back a call that its worker will never start.
   using Requeue = std::function<void(Call&)>;
 
-  Flights(const transport::Geometry& geometry, std::shared_ptr<transport::Arena> arena,
-          Catalog& catalog, Requeue requeue, bool is_shared)
-      : geometry_(geometry),
+  InflightCalls(const transport::RingLayout& layout, std::shared_ptr<transport::Arena> arena,
+                FunctionTable& function_table, Requeue requeue, bool is_shared)
+      : layout_(layout),
         is_shared_(is_shared),
         staging_(std::move(arena)),
-        catalog_(catalog),
+        function_table_(function_table),
         requeue_(std::move(requeue)) {}
 
   Staging& staging() { return staging_; }
-  [[nodiscard]] Catalog& catalog() const { return catalog_; }
+  [[nodiscard]] FunctionTable& function_table() const { return function_table_; }
 
   [[nodiscard]] bool empty() const { return started_ == finished_; }
   /// Whether there is a credit, and so little work ahead that a call would not be stuck behind it.
   [[nodiscard]] bool accepts() const {
-    return started_ - finished_ < geometry_.slots && backlog_ < kShortBacklog;
+    return started_ - finished_ < layout_.slots && backlog_ < kShortBacklog;
   }
   [[nodiscard]] unsigned next_slot() const { return next_slot_; }
   [[nodiscard]] std::uint64_t oldest_number() const { return finished_ + 1; }
-  Flight& oldest() { return at(finished_ + 1); }
-  Flight& next() { return at(started_ + 1); }
+  InflightCall& oldest() { return at(finished_ + 1); }
+  InflightCall& next() { return at(started_ + 1); }
 
   /// Counts a call that came and went with no flight.
   void count_exchange() { finished_ = ++started_; }
 
-  void board(Call& call) {
+  void push(Call& call) {
     const bool was_empty = empty();
-    Flight& flight = at(++started_);
-    flight.call = &call;
-    flight.slot = next_slot_;
+    InflightCall& entry = at(++started_);
+    entry.call = &call;
+    entry.slot = next_slot_;
     // A call that keeps its slot must have the channel to itself. So must one that may be recalled
     // from behind another client's.
-    flight.cost = call.is_pipelined && !is_shared_ ? catalog_.cost(call.function) : kShortBacklog;
-    backlog_ += flight.cost;
-    if (call.is_pipelined) next_slot_ = geometry_.after(next_slot_);
+    entry.cost =
+        call.is_pipelined && !is_shared_ ? function_table_.cost(call.function) : kShortBacklog;
+    backlog_ += entry.cost;
+    if (call.is_pipelined) next_slot_ = layout_.after(next_slot_);
     if (was_empty) announce_oldest();
   }
 
   /// Takes the oldest call off the channel.
-  void land() {
+  void pop() {
     backlog_ -= oldest().cost;
     clear(oldest());
     ++finished_;
     announce_oldest();
   }
 
-  void clear(Flight& flight) {
-    staging_.give_back(flight.staged_input);
-    staging_.give_back(flight.staged_room);
-    staging_.give_back(flight.outgrown_room);
-    flight.offered_input = false;
-    flight.room = {};
-    flight.streamed = flight.to_stream = 0;
+  void clear(InflightCall& entry) {
+    staging_.give_back(entry.staged_input);
+    staging_.give_back(entry.staged_room);
+    staging_.give_back(entry.outgrown_room);
+    entry.offered_input = false;
+    entry.room = {};
+    entry.streamed = entry.to_stream = 0;
   }
 
   // Calls are sent behind one that is expected to be short. If it is not, they are recalled.
@@ -100,8 +101,8 @@ class Flights : Pinned {
   std::optional<CallRange> find_stuck(Time now);
   /// The worker has other clients, so even the oldest call may not have started.
   [[nodiscard]] bool is_shared() const { return is_shared_; }
-  /// That call, once, if it has been out for `patience`. Call it now and then.
-  std::optional<CallRange> find_held_up(Time now, Duration patience);
+  /// That call, once, if it has been out for `backoff`. Call it now and then.
+  std::optional<CallRange> find_held_up(Time now, Duration backoff);
   /// The worker will skip these. Any thread may say so.
   void confirm_recall(CallRange range);
   /// Requeues what has been confirmed, and returns whether anything had been.
@@ -110,7 +111,7 @@ class Flights : Pinned {
            requeue_confirmed();
   }
   /// The worker has skipped the oldest call. Returns false if nobody asked it to.
-  bool land_skipped();
+  bool pop_skipped();
 
   // For any thread.
 
@@ -124,7 +125,7 @@ class Flights : Pinned {
  private:
   static constexpr Duration kShortBacklog = 200us;
 
-  Flight& at(std::uint64_t number) { return ring_[number % ring_.size()]; }
+  InflightCall& at(std::uint64_t number) { return ring_[number % ring_.size()]; }
   bool requeue_confirmed();
   void requeue(CallRange range);
 
@@ -139,16 +140,16 @@ class Flights : Pinned {
     if (call != nullptr) call->oldest_as.store(oldest_number(), std::memory_order_release);
   }
 
-  transport::Geometry geometry_;
+  transport::RingLayout layout_;
   bool is_shared_;
   unsigned next_slot_ = 0;
   std::uint64_t started_ = 0;
   std::uint64_t finished_ = 0;
   Duration backlog_{};
   Staging staging_;
-  Catalog& catalog_;
+  FunctionTable& function_table_;
   Requeue requeue_;
-  std::array<Flight, transport::kMostSlots> ring_;
+  std::array<InflightCall, transport::kMostSlots> ring_;
 
   std::uint64_t watched_ = 0;
   Time watched_since_;
@@ -162,4 +163,4 @@ class Flights : Pinned {
   std::atomic<Time> shown_due_{};
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

@@ -3,7 +3,7 @@
 #include "client/call/dispatcher.hpp"
 #include "common/base/process.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 namespace {
 
 constexpr Duration kTick = 1ms;
@@ -12,41 +12,41 @@ constexpr Duration kStayAwake = 20ms;
 
 }  // namespace
 
-Attendant::Attendant() : thread_(start_thread("fallow-calls", [this] { run(); })) {}
+ProgressThread::ProgressThread() : thread_(start_thread("fallow-calls", [this] { run(); })) {}
 
-Attendant::~Attendant() {
+ProgressThread::~ProgressThread() {
   stopping_ = true;
   bell_.raise();
   thread_.join();
 }
 
-void Attendant::add(Dispatcher& dispatcher) {
+void ProgressThread::add(Dispatcher& dispatcher) {
   const std::lock_guard lock(mutex_);
   dispatchers_.push_back(&dispatcher);
 }
 
-void Attendant::remove(Dispatcher& dispatcher) {
+void ProgressThread::remove(Dispatcher& dispatcher) {
   const std::lock_guard lock(mutex_);
   std::erase(dispatchers_, &dispatcher);
 }
 
-void Attendant::nudge_slowly() {
-  nudged_ = true;
+void ProgressThread::request_poll_slowly() {
+  is_poll_requested_ = true;
   if (asleep_.exchange(false)) bell_.raise();
 }
 
-void Attendant::run() {
+void ProgressThread::run() {
   Round round;
   Time nudged_at;
   Duration poll_every = kQuickestPoll;
   while (!stopping_) {
     const Time now = Clock::now();
-    if (nudged_.exchange(false)) nudged_at = now;
+    if (is_poll_requested_.exchange(false)) nudged_at = now;
     round.fds.assign(1, {bell_.get(), POLLIN, 0});
     round.must_poll = round.progressed = round.has_passed_over = round.has_sleeper = false;
     {
       const std::lock_guard lock(mutex_);
-      for (Dispatcher* dispatcher : dispatchers_) dispatcher->attend(round);
+      for (Dispatcher* dispatcher : dispatchers_) dispatcher->make_progress(round);
     }
 
     poll_every = round.progressed ? kQuickestPoll : std::min(2 * poll_every, kTick);
@@ -55,7 +55,7 @@ void Attendant::run() {
     const Time awake_until = nudged_at + (round.has_sleeper ? kTick : kStayAwake);
     if (!round.must_poll && !round.has_passed_over && now >= awake_until) {
       asleep_ = true;
-      if (!nudged_) pause = kForever;
+      if (!is_poll_requested_) pause = kForever;
     }
     poll_until(round.fds, Clock::now() + pause);
     asleep_ = false;
@@ -63,4 +63,4 @@ void Attendant::run() {
   }
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

@@ -8,7 +8,7 @@
 #include "common/base/fd.hpp"
 #include "common/base/handle.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 
 class Dispatcher;
 
@@ -17,7 +17,7 @@ class Dispatcher;
 ///
 /// Callers leave no fence and make no system call for its sake. Instead it looks again every
 /// millisecond for a short while after any of them has left work behind.
-class Attendant : Pinned {
+class ProgressThread : NonMovable {
  public:
   /// What one look at the channels found.
   struct Round {
@@ -28,33 +28,33 @@ class Attendant : Pinned {
     bool has_sleeper = false;      ///< Some caller is asleep until we find its reply.
   };
 
-  Attendant();
-  ~Attendant();
+  ProgressThread();
+  ~ProgressThread();
 
   void add(Dispatcher& dispatcher);
   void remove(Dispatcher& dispatcher);
 
   /// Work has been left behind, and a look within a millisecond or two will do.
-  void nudge() {
-    if (!nudged_.load(std::memory_order_relaxed)) nudge_slowly();
+  void request_poll() {
+    if (!is_poll_requested_.load(std::memory_order_relaxed)) request_poll_slowly();
   }
   /// Somebody is about to sleep on it.
-  void summon() {
-    nudge();
+  void wake() {
+    request_poll();
     bell_.raise();
   }
 
  private:
-  void nudge_slowly();
+  void request_poll_slowly();
   void run();
 
   std::mutex mutex_;
   std::vector<Dispatcher*> dispatchers_;
   EventFd bell_;
-  std::atomic<bool> nudged_{false};
+  std::atomic<bool> is_poll_requested_{false};
   std::atomic<bool> asleep_{false};
   std::atomic<bool> stopping_{false};
   std::thread thread_;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

@@ -2,7 +2,7 @@
 
 #include "common/transport/arena.hpp"
 
-namespace fallow::runtime {
+namespace fallow::client {
 
 /// Arena memory for payloads that the caller keeps elsewhere. It holds on to what calls give back,
 /// so that a steady stream of them never takes the arena's lock. One channel's; not thread-safe.
@@ -54,4 +54,4 @@ class Staging {
   std::size_t kept_bytes_ = 0;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::client

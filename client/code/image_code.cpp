@@ -34,7 +34,7 @@ std::string tar_of(const std::string& path, std::string_view contents) {
 }  // namespace
 
 ImageCode ImageCode::of_module(std::string_view module) {
-  const std::vector<std::string> functions = wasm::functions_of(wasm::Outline::of(module));
+  const std::vector<std::string> functions = wasm::functions_of(wasm::ModuleInfo::of(module));
   const std::string tar = tar_of(std::string("fallow/") + wire::kModuleName, module);
   const std::string digest = sha256(tar);
   ImageCode code;

@@ -25,13 +25,13 @@ constexpr const char* kOwnFile = "/proc/self/exe";
 constexpr int kOffsetBits = 36;
 constexpr std::uint64_t kOffsetMask = (std::uint64_t{1} << kOffsetBits) - 1;
 
-struct Enrolment {
+struct Registration {
   const std::type_info* name;
   detail::Entry entry;
 };
 
-std::vector<Enrolment>& enrolments() {
-  static std::vector<Enrolment> all;
+std::vector<Registration>& registrations() {
+  static std::vector<Registration> all;
   return all;
 }
 
@@ -53,7 +53,7 @@ std::string readable(const std::type_info& type) {
   const char* mangled = type.name();
   const Handle<char, std::free> name(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr));
   const std::string text = name ? name.get() : mangled;
-  if (text.starts_with("fallow::detail::Stretch<")) return "parallel_for";
+  if (text.starts_with("fallow::detail::IndexRange<")) return "parallel_for";
   if (text.starts_with("fallow::detail::PortableFunction<"))
     return text.substr(33, text.size() - 34);
   return text.substr(0, limits::kName);
@@ -61,10 +61,10 @@ std::string readable(const std::type_info& type) {
 
 }  // namespace
 
-std::size_t OwnProgram::enrol(const std::type_info& name, detail::Entry entry) {
+std::size_t OwnProgram::register_task(const std::type_info& name, detail::Entry entry) {
   if (surveyed != nullptr) return SIZE_MAX;
-  enrolments().push_back({&name, entry});
-  return enrolments().size() - 1;
+  registrations().push_back({&name, entry});
+  return registrations().size() - 1;
 }
 
 const OwnProgram& OwnProgram::survey() {
@@ -83,17 +83,17 @@ const OwnProgram& OwnProgram::get() {
 
 OwnProgram::OwnProgram() {
   find_modules();
-  const std::vector<Enrolment>& all = enrolments();
+  const std::vector<Registration>& all = registrations();
   // Libraries may start in another order on a node.
   std::vector<std::pair<std::uint64_t, std::size_t>> order;
   for (std::size_t i = 0; i < std::min<std::size_t>(all.size(), limits::kFunctions); ++i)
     order.emplace_back(locate(reinterpret_cast<const void*>(all[i].entry)), i);
   std::ranges::sort(order);
   functions_.resize(order.size());
-  for (const auto& [location, enrolled] : order) {
-    functions_[enrolled] = static_cast<std::uint16_t>(entries_.size());
-    entries_.push_back(all[enrolled].entry);
-    names_.push_back(all[enrolled].name);
+  for (const auto& [location, registered] : order) {
+    functions_[registered] = static_cast<std::uint16_t>(entries_.size());
+    entries_.push_back(all[registered].entry);
+    names_.push_back(all[registered].name);
   }
 }
 

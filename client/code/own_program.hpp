@@ -10,7 +10,7 @@ namespace fallow::client {
 class OwnProgram {
  public:
   /// Before `main`. Returns a number for `function_of`.
-  static std::size_t enrol(const std::type_info& name, detail::Entry entry);
+  static std::size_t register_task(const std::type_info& name, detail::Entry entry);
   /// Takes stock, the first time. That is at the top of `main`, when only the libraries that the
   /// program starts with are loaded.
   static const OwnProgram& survey();
@@ -19,9 +19,9 @@ class OwnProgram {
 
   /// In an order that every copy of the program agrees on.
   [[nodiscard]] const std::vector<detail::Entry>& entries() const { return entries_; }
-  [[nodiscard]] std::uint16_t function_of(std::size_t enrolled) const {
-    if (enrolled >= functions_.size()) refuse_latecomer();
-    return functions_[enrolled];
+  [[nodiscard]] std::uint16_t function_of(std::size_t registered) const {
+    if (registered >= functions_.size()) refuse_latecomer();
+    return functions_[registered];
   }
   /// Tells two programs apart by where their functions are.
   [[nodiscard]] std::string fingerprint() const;

@@ -19,7 +19,7 @@ wire::Mount read_mount(const std::string& text) {
 
 }  // namespace
 
-SandboxPlan::SandboxPlan(const LeaseOptions& options, const CodeFile& code) {
+SandboxSpec::SandboxSpec(const LeaseOptions& options, const CodeFile& code) {
   if (!options.sandbox.empty()) name = wire::check_sandbox(options.sandbox);
   if (!options.container.empty()) {
     if (code.image)
@@ -54,7 +54,7 @@ SandboxPlan::SandboxPlan(const LeaseOptions& options, const CodeFile& code) {
   if (!needs.empty()) points.push_back({"", {{"", needs}}});
 }
 
-std::string SandboxPlan::inside(const std::string& directory) const {
+std::string SandboxSpec::inside(const std::string& directory) const {
   namespace fs = std::filesystem;
   std::optional<fs::path> found;
   for (const wire::Mount& mount : mounts) {

@@ -7,8 +7,8 @@
 namespace fallow::client {
 
 /// What a lease asks of a node beyond cores and memory, checked.
-struct SandboxPlan {
-  SandboxPlan(const LeaseOptions& options, const CodeFile& code);
+struct SandboxSpec {
+  SandboxSpec(const LeaseOptions& options, const CodeFile& code);
 
   /// Where a worker finds the caller's directory, which a mount may name by another path.
   [[nodiscard]] std::string inside(const std::string& directory) const;

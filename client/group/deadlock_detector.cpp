@@ -5,7 +5,7 @@
 
 namespace fallow::client {
 
-std::optional<Error> Vigil::on(std::size_t rank, const wire::Stuck& report, Time now) {
+std::optional<Error> DeadlockDetector::on(std::size_t rank, const wire::Stuck& report, Time now) {
   Latest& latest = reports_.at(rank);
   if (!latest.report || latest.report->moves != report.moves) {
     latest = {report};
@@ -34,7 +34,7 @@ std::optional<Error> Vigil::on(std::size_t rank, const wire::Stuck& report, Time
                     format_duration(kLostAfter), describe());
 }
 
-std::string Vigil::describe() const {
+std::string DeadlockDetector::describe() const {
   constexpr std::size_t kMostTold = 8;
   std::vector<std::string> parts;
   for (std::size_t first = 0, next = 0; first < reports_.size(); first = next) {

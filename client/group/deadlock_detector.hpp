@@ -10,12 +10,12 @@ namespace fallow::client {
 ///
 /// Once every rank has reported, each must report again with nothing changed. They were then all
 /// waiting at one moment; and if they had taken every frame that they had sent, for ever.
-class Vigil {
+class DeadlockDetector {
  public:
   /// How long a frame, or a link, may be on its way while all wait for it.
   static constexpr Duration kLostAfter = 60s;
 
-  explicit Vigil(std::size_t ranks) : reports_(ranks) {}
+  explicit DeadlockDetector(std::size_t ranks) : reports_(ranks) {}
 
   std::optional<Error> on(std::size_t rank, const wire::Stuck& report, Time now);
   /// A rank that has returned reports no more, and the others lack only frames that are under way.

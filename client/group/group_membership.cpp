@@ -2,12 +2,12 @@
 
 namespace fallow::client {
 
-std::shared_ptr<const Roster::Formation> Roster::form() {
+std::shared_ptr<const GroupMembership::Formation> GroupMembership::form() {
   const std::lock_guard lock(mutex_);
   if (ended_) throw Error(ended_->code(), ended_->what());
-  vigil_.reset();
+  deadlock_detector_.reset();
   has_returned_ = false;
-  if (!is_disbanded_) return formation_;
+  if (!is_aborted_) return formation_;
   if (present_.size() < workers_) return nullptr;
   formation_ = std::make_shared<Formation>(Formation{formation_->epoch + 1, {}});
   ranks_.clear();
@@ -16,94 +16,98 @@ std::shared_ptr<const Roster::Formation> Roster::form() {
     formation_->ranks.push_back(worker);
   }
   linked_.clear();
-  matchmaker_.clear();
-  mishap_.reset();
-  is_disbanded_ = false;
+  broker_.clear();
+  failure_.reset();
+  is_aborted_ = false;
   return formation_;
 }
 
-std::size_t Roster::count_present() {
+std::size_t GroupMembership::count_present() {
   const std::lock_guard lock(mutex_);
   return present_.size();
 }
 
-void Roster::disband() {
+void GroupMembership::abort() {
   const std::lock_guard lock(mutex_);
   tell_ranks("another rank has failed, or the call was cancelled");
 }
 
-void Roster::tell_ranks(const std::string& why) {
-  if (is_disbanded_.exchange(true)) return;
+void GroupMembership::tell_ranks(const std::string& why) {
+  if (is_aborted_.exchange(true)) return;
   // The cause is for the caller to hear once, and not from every rank.
-  const wire::Abort abort{formation_->epoch, ErrorCode::cancelled,
-                          why.substr(0, wire::kLongestRemark)};
-  for (const PartyPtr& rank : formation_->ranks) rank->deliver(abort);
+  const wire::Abort order{formation_->epoch, ErrorCode::cancelled,
+                          why.substr(0, wire::kLongestSignalText)};
+  for (const EndpointPtr& rank : formation_->ranks) rank->deliver(order);
 }
 
-std::optional<Error> Roster::mishap() {
+std::optional<Error> GroupMembership::failure() {
   const std::lock_guard lock(mutex_);
-  if (!mishap_) return {};
-  return Error(mishap_->code(), mishap_->what());
+  if (!failure_) return {};
+  return Error(failure_->code(), failure_->what());
 }
 
-void Roster::on_mishap(const Error& why) {
-  if (!mishap_) mishap_ = Error(why.code(), why.what());
+void GroupMembership::on_failure(const Error& why) {
+  if (!failure_) failure_ = Error(why.code(), why.what());
   tell_ranks(why.what());
 }
 
-void Roster::attach(std::shared_ptr<Depot> depot) {
+void GroupMembership::attach(std::shared_ptr<MemoryDirectory> memory_directory) {
   const std::lock_guard lock(mutex_);
   if (ended_) throw Error(ended_->code(), ended_->what());
-  depot->check();
-  if (depot_ && depot_ != depot && !depot_->is_gone())
+  memory_directory->check();
+  if (memory_directory_ && memory_directory_ != memory_directory && !memory_directory_->is_gone())
     fail(ErrorCode::invalid_argument, "the lease has memory attached already. Release that first");
-  depot_ = std::move(depot);
+  memory_directory_ = std::move(memory_directory);
 }
 
-void Roster::arrive(const PartyPtr& worker) {
+void GroupMembership::add(const EndpointPtr& worker) {
   const std::lock_guard lock(mutex_);
   present_[worker->number] = worker;
 }
 
-void Roster::leave(const PartyPtr& worker, const Error& why) {
+void GroupMembership::leave(const EndpointPtr& worker, const Error& why) {
   const std::lock_guard lock(mutex_);
   present_.erase(worker->number);
-  if (depot_) depot_->forget(worker);
+  if (memory_directory_) memory_directory_->forget(worker);
   if (const auto rank = ranks_.find(worker); rank != ranks_.end())
-    on_mishap(make_error(why.code(), "rank {} on {} was lost: {}", rank->second, worker->node,
-                         why.what()));
+    on_failure(make_error(why.code(), "rank {} on {} was lost: {}", rank->second, worker->node,
+                          why.what()));
 }
 
-void Roster::end(const Error& why) {
+void GroupMembership::end(const Error& why) {
   const std::lock_guard lock(mutex_);
   if (!ended_) ended_ = Error(why.code(), why.what());
 }
 
-void Roster::hear(const PartyPtr& worker, const wire::WorkerNote& note) {
+void GroupMembership::on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) {
   const std::lock_guard lock(mutex_);
-  const auto* wish = std::get_if<wire::Wish>(&note);
-  if (depot_ && (wish == nullptr || wish->epoch == wire::kOfMemory)) depot_->serve(worker, note);
-  if (!depot_ && std::holds_alternative<wire::WantLayout>(note)) worker->deliver(wire::Layout());
+  const auto* request = std::get_if<wire::LinkRequest>(&signal);
+  if (memory_directory_ && (request == nullptr || request->epoch == wire::kOfMemory))
+    memory_directory_->serve(worker, signal);
+  if (!memory_directory_ && std::holds_alternative<wire::WantLayout>(signal))
+    worker->deliver(wire::Layout());
 
   const auto rank = ranks_.find(worker);
-  if (is_disbanded_ || rank == ranks_.end()) return;
-  matchmaker_.hear(worker, note);
-  if (wish != nullptr && wish->epoch == formation_->epoch) on_wish(rank->second, wish->other);
-  const auto* stuck = std::get_if<wire::Stuck>(&note);
+  if (is_aborted_ || rank == ranks_.end()) return;
+  broker_.on_signal(worker, signal);
+  if (request != nullptr && request->epoch == formation_->epoch)
+    on_link_request(rank->second, request->other);
+  const auto* stuck = std::get_if<wire::Stuck>(&signal);
   if (stuck == nullptr || stuck->epoch != formation_->epoch) return;
-  if (!vigil_) vigil_.emplace(workers_);
-  if (has_returned_) vigil_->on_return(Clock::now());
-  if (const auto verdict = vigil_->on(rank->second, *stuck, Clock::now())) on_mishap(*verdict);
+  if (!deadlock_detector_) deadlock_detector_.emplace(workers_);
+  if (has_returned_) deadlock_detector_->on_return(Clock::now());
+  if (const auto verdict = deadlock_detector_->on(rank->second, *stuck, Clock::now()))
+    on_failure(*verdict);
 }
 
 /// The one that asked dials: it is most likely waiting, and so quick to answer the other's offer.
-void Roster::on_wish(std::uint32_t rank, std::uint32_t other) {
-  const std::vector<PartyPtr>& ranks = formation_->ranks;
+void GroupMembership::on_link_request(std::uint32_t rank, std::uint32_t other) {
+  const std::vector<EndpointPtr>& ranks = formation_->ranks;
   if (other >= ranks.size() || other == rank || !linked_.insert(std::minmax(rank, other)).second)
     return;
-  matchmaker_.arrange(
+  broker_.arrange(
       formation_->epoch, {ranks[rank], rank}, {ranks[other], other}, [=, this](const Error& why) {
-        on_mishap(
+        on_failure(
             make_error(why.code(), "rank {} cannot reach rank {}, as {}", rank, other, why.what()));
       });
 }

@@ -8,28 +8,28 @@ namespace fallow::client {
 namespace {
 
 /// A worker may have matches with two matchmakers.
-std::atomic<std::uint64_t> last_ticket{0};
+std::atomic<std::uint64_t> last_link_id{0};
 
 }  // namespace
 
-void Matchmaker::arrange(wire::Epoch epoch, const End& dialer, const End& listener,
-                         OnFailure on_failure) {
+void ConnectionBroker::arrange(wire::Epoch epoch, const End& dialer, const End& listener,
+                               OnFailure on_failure) {
   Match match{epoch, dialer, listener, std::move(on_failure)};
   match.problems = ruled_out_[match.nodes()];
   try_next(std::move(match));
 }
 
-void Matchmaker::try_next(Match match) {
-  const Party& dialer = *match.dialer.party;
-  const Party& listener = *match.listener.party;
+void ConnectionBroker::try_next(Match match) {
+  const WorkerEndpoint& dialer = *match.dialer.endpoint;
+  const WorkerEndpoint& listener = *match.listener.endpoint;
   for (; match.way < dialer.transports.size(); ++match.way) {
     const std::string& name = match.transport();
     if (match.problems.contains(name) || std::ranges::count(listener.transports, name) == 0 ||
         (name == "shm" && dialer.host != listener.host))
       continue;
-    const std::uint64_t ticket = ++last_ticket;
-    listener.deliver(wire::Await{{ticket, name, match.epoch, match.dialer.number}});
-    matches_.emplace(ticket, std::move(match));
+    const std::uint64_t link_id = ++last_link_id;
+    listener.deliver(wire::Await{{link_id, name, match.epoch, match.dialer.number}});
+    matches_.emplace(link_id, std::move(match));
     return;
   }
   ruled_out_.erase(match.nodes());
@@ -42,40 +42,40 @@ void Matchmaker::try_next(Match match) {
       problems));
 }
 
-void Matchmaker::hear(const PartyPtr& from, const wire::WorkerNote& note) {
-  if (const auto* offer = std::get_if<wire::Offer>(&note)) {
-    const auto found = matches_.find(offer->ticket);
-    if (found != matches_.end() && found->second.listener.party == from)
+void ConnectionBroker::on_signal(const EndpointPtr& from, const wire::WorkerSignal& signal) {
+  if (const auto* offer = std::get_if<wire::Offer>(&signal)) {
+    const auto found = matches_.find(offer->link_id);
+    if (found != matches_.end() && found->second.listener.endpoint == from)
       on_offer(found->second, *offer);
   }
-  const auto* missed = std::get_if<wire::Missed>(&note);
-  const auto found = missed != nullptr ? matches_.find(missed->ticket) : matches_.end();
+  const auto* missed = std::get_if<wire::LinkFailed>(&signal);
+  const auto found = missed != nullptr ? matches_.find(missed->link_id) : matches_.end();
   if (found == matches_.end()) return;
   Match match = std::move(matches_.extract(found).mapped());
   for (const End* end : {&match.dialer, &match.listener}) {
-    if (end->party != from) end->party->deliver(wire::Forget{missed->ticket});
+    if (end->endpoint != from) end->endpoint->deliver(wire::Forget{missed->link_id});
   }
   match.problems[match.transport()] =
       fmt::format("on {}, {}", from->node, printable(missed->problem));
   try_next(std::move(match));
 }
 
-void Matchmaker::on_offer(const Match& match, const wire::Offer& offer) {
+void ConnectionBroker::on_offer(const Match& match, const wire::Offer& offer) {
   for (const auto& [name, problem] : match.problems) {
-    const bool was_hoped_for = name == "shm" || name == match.listener.party->channel;
+    const bool was_hoped_for = name == "shm" || name == match.listener.endpoint->channel;
     if (ruled_out_[match.nodes()].emplace(name, problem).second && was_hoped_for)
       notice(fmt::format("links from {} to {} go over {}, which is slower than {}: {}",
                          match.nodes().first, match.nodes().second, match.transport(), name,
                          problem));
   }
-  match.dialer.party->deliver(
-      wire::Dial{{offer.ticket, match.transport(), match.epoch, match.listener.number}, offer});
+  match.dialer.endpoint->deliver(
+      wire::Dial{{offer.link_id, match.transport(), match.epoch, match.listener.number}, offer});
 }
 
-void Matchmaker::forget(const PartyPtr& dialer) {
+void ConnectionBroker::forget(const EndpointPtr& dialer) {
   std::erase_if(matches_, [&](const auto& entry) {
-    if (entry.second.dialer.party != dialer) return false;
-    entry.second.listener.party->deliver(wire::Forget{entry.first});
+    if (entry.second.dialer.endpoint != dialer) return false;
+    entry.second.listener.endpoint->deliver(wire::Forget{entry.first});
     return true;
   });
 }

@@ -9,10 +9,10 @@ namespace fallow::client {
 /// Has one party listen and another dial, over one transport after another until they meet. It only
 /// ever names parties that it is given, which is what keeps a worker to its own lease. Not
 /// thread-safe.
-class Matchmaker {
+class ConnectionBroker {
  public:
   struct End {
-    PartyPtr party;
+    EndpointPtr endpoint;
     std::uint32_t number = 0;  ///< What the other end knows it as.
   };
   /// Runs if no transport will do, and must not use the matchmaker.
@@ -20,9 +20,9 @@ class Matchmaker {
 
   void arrange(wire::Epoch epoch, const End& dialer, const End& listener, OnFailure on_failure);
   /// It ignores the notes that are not about one of its matches.
-  void hear(const PartyPtr& from, const wire::WorkerNote& note);
+  void on_signal(const EndpointPtr& from, const wire::WorkerSignal& signal);
   /// Has the other ends close the links that this party dialled.
-  void forget(const PartyPtr& dialer);
+  void forget(const EndpointPtr& dialer);
   void clear() { matches_.clear(); }
 
  private:
@@ -34,16 +34,16 @@ class Matchmaker {
     std::size_t way = 0;                            ///< A position in the dialer's transports.
     std::map<std::string, std::string> problems{};  ///< By transport.
 
-    [[nodiscard]] const std::string& transport() const { return dialer.party->transports[way]; }
+    [[nodiscard]] const std::string& transport() const { return dialer.endpoint->transports[way]; }
     [[nodiscard]] std::pair<std::string, std::string> nodes() const {
-      return {dialer.party->node, listener.party->node};
+      return {dialer.endpoint->node, listener.endpoint->node};
     }
   };
 
   void try_next(Match match);
   void on_offer(const Match& match, const wire::Offer& offer);
 
-  std::map<std::uint64_t, Match> matches_;  ///< By ticket.
+  std::map<std::uint64_t, Match> matches_;  ///< By link id.
   /// What has failed between two nodes, where something else has got further.
   std::map<std::pair<std::string, std::string>, std::map<std::string, std::string>> ruled_out_;
 };

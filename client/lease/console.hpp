@@ -9,7 +9,7 @@ namespace fallow::client {
 
 /// Writes from a thread of its own: a pager that is not reading must not keep a lease from noticing
 /// timeouts and deaths. One thread gives it work. The destructor waits for the rest.
-class Console : Pinned {
+class Console : NonMovable {
  public:
   /// Runs after all that was posted before. It must not throw.
   void post(Task write) {

@@ -26,14 +26,14 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
           std::exchange(quarters.workers_numbered, quarters.workers_numbered + grant.workers())),
       members_(grant.workers()) {
   quarters_.reach(&detail::Milestones::granted);
-  const Plan& plan = quarters_.plan;
+  const LeaseSpec& spec = quarters_.spec;
   const image::Features features = rpc::from_wire(grant.node().features());
   // Daemons from before there were images pay no heed to needs.
-  if (const std::string why = image::why_unfit(plan.sandbox.points, features); !why.empty())
+  if (const std::string why = image::why_unfit(spec.sandbox.points, features); !why.empty())
     fail(ErrorCode::version_mismatch,
          "{} cannot run the code: {}. Its executor or the manager may need an upgrade", node_, why);
-  if (plan.code.image)
-    variant_ = plan.code.image->description().variant_for(plan.sandbox.points, features);
+  if (spec.code.image)
+    variant_ = spec.code.image->description().variant_for(spec.sandbox.points, features);
   const bool is_here = grant.node().host() == host_identity();
   if (!is_here && rpc::is_local(grant.node().address())) {
     fail(ErrorCode::unreachable,
@@ -43,7 +43,7 @@ Crew::Crew(Quarters& quarters, const v1::LeaseEvent::Grant& grant, Handlers hand
   }
   static const std::set<std::string> kOurs = transport::native_transports();
   const auto& allowed = grant.node().transports();
-  for (const std::string& name : quarters_.plan.transports) {
+  for (const std::string& name : quarters_.spec.transports) {
     if (std::ranges::count(allowed, name) > 0) allowed_.push_back(name);
     if (std::ranges::count(allowed, name) == 0) {
       ruled_out_[name] = "the node's config does not allow it";
@@ -71,7 +71,7 @@ Crew::~Crew() {
 
 void Crew::list_workers(std::vector<WorkerInfo>& workers) const {
   for (const Member& member : members_) {
-    if (member.seat) workers.push_back(member.info);
+    if (member.worker_slot) workers.push_back(member.info);
   }
 }
 
@@ -79,11 +79,11 @@ void Crew::list_workers(std::vector<WorkerInfo>& workers) const {
 
 void Crew::send_start(const image::Features& features) {
   v1::HostRequest request;
-  if (quarters_.plan.is_guest) {
+  if (quarters_.spec.is_guest) {
     request.mutable_join()->set_grant(grant_);
-    request.mutable_join()->set_secret(quarters_.plan.secret);
+    request.mutable_join()->set_secret(quarters_.spec.secret);
   } else {
-    auto& start = *request.mutable_start() = start_order(quarters_.plan, variant_, features);
+    auto& start = *request.mutable_start() = start_order(quarters_.spec, variant_, features);
     start.set_grant(grant_);
     start.set_transport(members_.front().info.transport);
   }
@@ -98,9 +98,9 @@ void Crew::on_admitted(const v1::HostEvent::Admitted& admitted) {
          node_, FALLOW_VERSION);
   }
   quarters_.reach(&detail::Milestones::admitted);
-  if (!std::exchange(is_admitted_, true) && quarters_.plan.is_guest) {
+  if (!std::exchange(is_admitted_, true) && quarters_.spec.is_guest) {
     // Reclaimed ones too, which the manager no longer counts. We hear of those next.
-    members_ = std::vector<Member>(std::min(admitted.workers(), quarters_.plan.workers));
+    members_ = std::vector<Member>(std::min(admitted.workers(), quarters_.spec.workers));
     for (Member& member : members_) {
       expect(member);
       ask_for_way(member);
@@ -117,9 +117,9 @@ void Crew::ask_for_way(const Member& member) {
 }
 
 void Crew::send_piece(v1::LayerPiece piece) {
-  if (!quarters_.plan.code.image)
+  if (!quarters_.spec.code.image)
     fail(ErrorCode::protocol, "{} asked for a layer of a library", node_);
-  piece.set_data(quarters_.plan.code.image->read_piece(piece.digest(), piece.offset()));
+  piece.set_data(quarters_.spec.code.image->read_piece(piece.digest(), piece.offset()));
   v1::HostRequest request;
   *request.mutable_piece() = std::move(piece);
   stream_->send(std::move(request));
@@ -127,7 +127,7 @@ void Crew::send_piece(v1::LayerPiece piece) {
 
 /// A few pieces at a time, or a lease of many nodes would hold a copy for each.
 void Crew::send_code(std::size_t offset) {
-  const std::string& bytes = *quarters_.plan.code.bytes;
+  const std::string& bytes = *quarters_.spec.code.bytes;
   for (; offset < bytes.size() && stream_->backlog() < 4; offset += kCodePiece) {
     v1::HostRequest request;
     request.set_code(bytes.substr(offset, kCodePiece));
@@ -154,8 +154,8 @@ void Crew::on_event(const v1::HostEvent& event) {
       case v1::HostEvent::kLoadFailed: return on_load_failed(event.load_failed());
       case v1::HostEvent::kSpared: return on_spared(member_at(event.spared()));
       case v1::HostEvent::kRecalled:
-        if (const auto seat = member_at(event.recalled().worker()).seat) {
-          quarters_.dispatcher.confirm_recall(*seat,
+        if (const auto worker_slot = member_at(event.recalled().worker()).worker_slot) {
+          quarters_.dispatcher.confirm_recall(*worker_slot,
                                               {event.recalled().after(), event.recalled().up_to()});
         }
         return;
@@ -172,7 +172,7 @@ void Crew::on_load_failed(const v1::HostEvent::LoadFailed& failure) {
       code != ErrorCode::version_mismatch && code != ErrorCode::limit_exceeded) {
     code = ErrorCode::bad_code;
   }
-  const Error why = make_error(code, "cannot load {} on {}: {}", quote(quarters_.plan.code.name),
+  const Error why = make_error(code, "cannot load {} on {}: {}", quote(quarters_.spec.code.name),
                                node_, printable(failure.message(), "\n\t"));
   if (!can_spare_a_worker()) throw Error(why);
   stop(member_at(failure.worker()), {why});
@@ -188,7 +188,8 @@ void Crew::on_end(const std::optional<Error>& error) {
   // The executor says so only once no worker runs a call of ours.
   last_word_.is_fenced = code == ErrorCode::reclaimed;
   const Error failure = make_error(last_word_.code, "node {}: {}", node_, cause);
-  // Somebody has ended the lease. The keeper must know that, but to a call it is any other end.
+  // Somebody has ended the lease. The control loop must know that, but to a call it is any other
+  // end.
   if (code == ErrorCode::cancelled) last_word_.code = ErrorCode::lease_ended;
   std::exchange(handlers_.on_over,
                 {})(last_word_.code == ErrorCode::lease_ended ? *error : failure);
@@ -206,26 +207,26 @@ void Crew::print(const v1::HostEvent::Output& output) {
     (*self)->stream_->send(std::move(request));
   };
   quarters_.console.post(
-      [output, confirm, mailbox = quarters_.loop.mailbox(), &plan = quarters_.plan,
-       tenant = members_[output.worker()].tenant,
+      [output, confirm, mailbox = quarters_.loop.mailbox(), &spec = quarters_.spec,
+       worker_id = members_[output.worker()].worker_id,
        label = fmt::format("[worker {} on {}] ", first_number_ + output.worker(), node_)] {
         std::vector<std::string> lines = split(printable(output.lines(), "\n\t"), '\n');
         lines.pop_back();
         std::string text;
         for (const std::string& line : lines) text.append(label).append(line).append("\n");
         (void)std::fputs(text.c_str(), stderr);
-        if (!output.bytes().empty() && plan.on_stdout) plan.on_stdout(tenant, output.bytes());
+        if (!output.bytes().empty() && spec.on_stdout) spec.on_stdout(worker_id, output.bytes());
         mailbox->post(confirm);
       });
 }
 
 void Crew::tell_of_missing_directory() const {
-  const Plan& plan = quarters_.plan;
-  if (plan.sandbox.is_module || std::exchange(quarters_.has_told_of_directory, true)) return;
+  const LeaseSpec& spec = quarters_.spec;
+  if (spec.sandbox.is_module || std::exchange(quarters_.has_told_of_directory, true)) return;
   quarters_.console.notice(fmt::format(
       "the workers on {} do not have the directory {}, and start in an empty one that they cannot "
       "write in. For files, use a shared file system; in a sandbox, mount it",
-      node_, quote(plan.inheritance.directory)));
+      node_, quote(spec.inheritance.directory)));
 }
 
 Member& Crew::member_at(std::uint32_t index) {
@@ -238,7 +239,7 @@ Member& Crew::member_at(std::uint32_t index) {
 
 /// Makes the member ready for a new process.
 void Crew::expect(Member& member) {
-  member = {.tenant = ++quarters_.last_tenant,
+  member = {.worker_id = ++quarters_.last_worker_id,
             .info = {.node = node_},
             .barren = member.barren,
             .pause = member.pause};
@@ -248,22 +249,22 @@ void Crew::expect(Member& member) {
 }
 
 void Crew::await_loading(Member& member) {
-  if (member.info.pid != 0 || member.complaint || member.tenant == 0) return;
-  const Duration limit = quarters_.plan.options.start_timeout;
+  if (member.info.pid != 0 || member.request || member.worker_id == 0) return;
+  const Duration limit = quarters_.spec.options.start_timeout;
   member.timer = quarters_.loop.after(limit, [=, this, &member] {
     const Error why =
         make_error(ErrorCode::timed_out,
                    "a worker on {} had not loaded {} after {}. If FALLOW_INIT, or a step of an "
                    "image's build, needs longer, "
                    "raise start_timeout",
-                   node_, quote(quarters_.plan.code.name), format_duration(limit));
+                   node_, quote(quarters_.spec.code.name), format_duration(limit));
     can_spare_a_worker() ? stop(member, {why}) : give_up(why);
   });
 }
 
 /// Moves on to the first transport that is not ruled out, and returns whether there is one.
 bool Crew::choose_way(Member& member) const {
-  const auto& ways = quarters_.plan.transports;
+  const auto& ways = quarters_.spec.transports;
   for (; member.way < ways.size() && ruled_out_.contains(ways[member.way]); ++member.way) {
     member.info.passed_over.push_back(ways[member.way] + ": " + ruled_out_.at(ways[member.way]));
   }
@@ -273,9 +274,9 @@ bool Crew::choose_way(Member& member) const {
 
 void Crew::on_listening(const v1::HostEvent::Listening& offer) {
   Member& member = member_at(offer.worker());
-  if (member.seat || member.complaint || offer.transport() != member.info.transport) return;
+  if (member.worker_slot || member.request || offer.transport() != member.info.transport) return;
   quarters_.reach(&detail::Milestones::loaded);
-  if (offer.lacks_directory() && !quarters_.plan.is_guest) tell_of_missing_directory();
+  if (offer.lacks_directory() && !quarters_.spec.is_guest) tell_of_missing_directory();
   member.info.pid = static_cast<int>(offer.pid());
   member.info.address = printable(offer.address());
   member.info.sandbox = offer.sandbox().empty() ? "process" : printable(offer.sandbox());
@@ -290,7 +291,7 @@ void Crew::on_listening(const v1::HostEvent::Listening& offer) {
   member.dial =
       quarters_.dialer.dial(offer.transport(), offer.endpoint(), [this, &member](auto outcome) {
         if (const auto* why = std::get_if<std::string>(&outcome)) return pass_over(member, *why);
-        seat(member, std::get<transport::AnyLink>(std::move(outcome)));
+        worker_slot(member, std::get<transport::AnyLink>(std::move(outcome)));
       });
 }
 
@@ -303,25 +304,26 @@ void Crew::pass_over(Member& member, const std::string& why) {
   ask_for_way(member);
 }
 
-void Crew::seat(Member& member, transport::AnyLink link) {
+void Crew::worker_slot(Member& member, transport::AnyLink link) {
   // This worker was alive all along, so what failed for it would fail for the next.
   for (std::size_t way = 0; way < member.way; ++way) {
-    const std::string& name = quarters_.plan.transports[way];
+    const std::string& name = quarters_.spec.transports[way];
     ruled_out_.emplace(name, member.info.passed_over[way].substr(name.size() + 2));
   }
-  if (quarters_.plan.tells_of_fall_backs) tell_of_fall_back(member);
-  member.seat = quarters_.dispatcher.seat(std::move(link), quarters_.arena, node_, member.tenant);
+  if (quarters_.spec.tells_of_fall_backs) tell_of_fall_back(member);
+  member.worker_slot =
+      quarters_.dispatcher.add_worker(std::move(link), quarters_.arena, node_, member.worker_id);
   quarters_.reach(&detail::Milestones::connected);
   member.seated_at = Clock::now();
-  enrol(member);
+  register_task(member);
   member.timer = {};
-  ++seated_;
+  ++worker_count_;
   handlers_.on_change();
 }
 
 /// Once for each pair of transports. A transport for which neither end has a device is not missed.
 void Crew::tell_of_fall_back(const Member& member) const {
-  const auto tried = std::span(quarters_.plan.transports).first(member.way);
+  const auto tried = std::span(quarters_.spec.transports).first(member.way);
   const auto missed = std::ranges::find_if(
       tried, [this](const std::string& name) { return hoped_for_.contains(name); });
   if (missed == tried.end() || !quarters_.fall_backs.emplace(*missed, member.info.transport).second)
@@ -338,17 +340,17 @@ Error Crew::no_way_for(const Member& member) const {
 
 // A worker's calls.
 
-Member* Crew::find_member(std::uint64_t tenant) {
-  const auto member = std::ranges::find(members_, tenant, &Member::tenant);
+Member* Crew::find_member(std::uint64_t worker_id) {
+  const auto member = std::ranges::find(members_, worker_id, &Member::worker_id);
   return member == members_.end() || is_leaving_ ? nullptr : &*member;
 }
 
-void Crew::complain(std::uint64_t tenant, const runtime::Complaint& complaint) {
-  if (Member* member = find_member(tenant)) stop(*member, complaint);
+void Crew::complain(std::uint64_t worker_id, const StopRequest& request) {
+  if (Member* member = find_member(worker_id)) stop(*member, request);
 }
 
-void Crew::recall(std::uint64_t tenant, runtime::CallRange calls) {
-  const Member* member = find_member(tenant);
+void Crew::recall(std::uint64_t worker_id, CallRange calls) {
+  const Member* member = find_member(worker_id);
   if (member == nullptr) return;
   v1::HostRequest request;
   request.mutable_recall()->set_worker(index_of(*member));
@@ -360,8 +362,8 @@ void Crew::recall(std::uint64_t tenant, runtime::CallRange calls) {
 Time Crew::enforce_timeouts(Time now) {
   Time next = Time::max();
   for (Member& member : members_) {
-    if (!member.seat || is_leaving_) continue;
-    const auto oldest = quarters_.dispatcher.look_at(*member.seat);
+    if (!member.worker_slot || is_leaving_) continue;
+    const auto oldest = quarters_.dispatcher.look_at(*member.worker_slot);
     const Time due = std::max(
         oldest.due, oldest.number == member.deferred_call ? member.deferred_until : Time());
     if (due > now) {
@@ -377,7 +379,8 @@ Time Crew::enforce_timeouts(Time now) {
 
 void Crew::look_for_stalls() {
   for (Member& member : members_) {
-    const std::uint64_t call = member.seat ? quarters_.dispatcher.look_at(*member.seat).number : 0;
+    const std::uint64_t call =
+        member.worker_slot ? quarters_.dispatcher.look_at(*member.worker_slot).number : 0;
     if (std::exchange(member.seen_call, call) != call || call == 0) continue;
     v1::HostRequest request;
     request.mutable_overdue()->set_worker(index_of(member));

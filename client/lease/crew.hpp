@@ -12,24 +12,24 @@
 
 namespace fallow::client {
 
-/// What a lease's crews share. All of it belongs to the keeper's thread.
+/// What a lease's crews share. All of it belongs to the control loop's thread.
 struct Quarters {
-  /// Gets a note to the worker with that tenant number. Any thread may call it, at any time.
-  using Postman = std::function<void(std::uint64_t tenant, std::string note)>;
+  /// Gets a note to the worker with that worker id number. Any thread may call it, at any time.
+  using Postman = std::function<void(std::uint64_t worker_id, std::string signal)>;
 
-  const Plan& plan;
+  const LeaseSpec& spec;
   EventLoop& loop;
   rpc::Client& rpc;
-  runtime::Dispatcher& dispatcher;
+  Dispatcher& dispatcher;
   Dialer& dialer;
   Console& console;
   std::shared_ptr<transport::Arena> arena;
-  Registry& registry;
+  WorkerDirectory& registry;
   Postman postman;
   SuspensionDetector suspension;
   bool is_ready = false;  ///< The lease has had its `min_workers`.
   bool has_told_of_directory = false;
-  std::uint64_t last_tenant = 0;
+  std::uint64_t last_worker_id = 0;
   unsigned workers_numbered = 0;
   detail::Milestones milestones{};
   std::set<std::pair<std::string, std::string>> fall_backs{};  ///< Those that have been announced.
@@ -41,7 +41,7 @@ struct Quarters {
 
 /// The workers of one grant: it has their executor start them, connects to each, and has those
 /// that die replaced. A guest's crew only connects.
-class Crew : Pinned {
+class Crew : NonMovable {
  public:
   struct Handlers {
     /// The grant has been admitted, or a worker has come or gone.
@@ -63,13 +63,13 @@ class Crew : Pinned {
   }
   [[nodiscard]] std::uint64_t grant() const { return grant_; }
   [[nodiscard]] bool is_admitted() const { return is_admitted_; }
-  [[nodiscard]] unsigned seated() const { return seated_; }
+  [[nodiscard]] unsigned worker_count() const { return worker_count_; }
   void list_workers(std::vector<WorkerInfo>& workers) const;
 
   // These three do nothing unless the worker is one of ours.
-  void complain(std::uint64_t tenant, const runtime::Complaint& complaint);
-  void recall(std::uint64_t tenant, runtime::CallRange calls);
-  void pass_on(std::uint64_t tenant, const std::string& note);
+  void complain(std::uint64_t worker_id, const StopRequest& request);
+  void recall(std::uint64_t worker_id, CallRange calls);
+  void pass_on(std::uint64_t worker_id, const std::string& signal);
   /// Has the workers of calls that are past their timeout stopped. Returns when the next is due.
   Time enforce_timeouts(Time now);
   /// Tells the executor of calls that have been out since the last time.
@@ -95,19 +95,19 @@ class Crew : Pinned {
   bool choose_way(Member& member) const;
   void on_listening(const v1::HostEvent::Listening& offer);
   void pass_over(Member& member, const std::string& why);
-  void seat(Member& member, transport::AnyLink link);
+  void worker_slot(Member& member, transport::AnyLink link);
   void tell_of_fall_back(const Member& member) const;
   [[nodiscard]] Error no_way_for(const Member& member) const;
 
-  Member* find_member(std::uint64_t tenant);
+  Member* find_member(std::uint64_t worker_id);
 
   // In notes.cpp.
-  void enrol(Member& member);
-  void on_note(const v1::Note& note);
+  void register_task(Member& member);
+  void on_note(const v1::Note& signal);
   void on_notice(const v1::HostEvent::Notice& notice) const;
 
   // In partings.cpp.
-  void stop(Member& member, runtime::Complaint complaint);
+  void stop(Member& member, StopRequest request);
   void on_slow_death(Member& member);
   void on_spared(Member& member);
   void on_deferred(const v1::HostEvent::Deferred& deferred);
@@ -118,7 +118,7 @@ class Crew : Pinned {
   void restart(Member& member);
   void restart_later(Member& member, const Error& why);
   void on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed);
-  void retire(Member& member, runtime::Verdict verdict);
+  void retire(Member& member, CloseReason verdict);
   void give_up(const Error& why);
 
   [[nodiscard]] std::uint32_t index_of(const Member& member) const {
@@ -135,7 +135,7 @@ class Crew : Pinned {
   image::Variant variant_;
   unsigned first_number_;
   std::vector<Member> members_;
-  unsigned seated_ = 0;
+  unsigned worker_count_ = 0;
   unsigned reclaimed_ = 0;
   /// Transports that are no use for this node, and why.
   std::map<std::string, std::string> ruled_out_;
@@ -143,7 +143,7 @@ class Crew : Pinned {
   bool is_admitted_ = false;
   bool is_leaving_ = false;
   std::optional<Error> failure_;  ///< Why it is leaving, unless it was released.
-  runtime::Verdict last_word_{ErrorCode::lease_ended, "the lease was released"};
+  CloseReason last_word_{ErrorCode::lease_ended, "the lease was released"};
   rpc::StreamPtr<v1::HostRequest> stream_;
   Subscription upload_;
   Subscription departure_;

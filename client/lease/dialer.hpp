@@ -11,7 +11,7 @@ namespace fallow::client {
 
 /// Connects to workers on threads of its own, a few at a time, so that a node that does not answer
 /// delays no other's news. Use it on the loop's thread.
-class Dialer : Pinned {
+class Dialer : NonMovable {
  public:
   /// The link, or why there is none.
   using Outcome = std::variant<transport::AnyLink, std::string>;

@@ -1,4 +1,4 @@
-// The part of a Keeper that finds, and follows, the grants of a lease that is somebody else's.
+// The part of a ControlLoop that finds, and follows, the grants of a lease that is somebody else's.
 #include "client/lease/keeper.hpp"
 #include "common/base/text.hpp"
 
@@ -16,9 +16,9 @@ bool is_for_now(const Error& error) {
 
 }  // namespace
 
-void Keeper::look_around() {
+void ControlLoop::look_around() {
   v1::LeaseRequest request;
-  request.set_lease(plan_.id);
+  request.set_lease(spec_.id);
   request.set_is_guest(true);
   try {
     request_ =
@@ -30,7 +30,7 @@ void Keeper::look_around() {
   request_->send(std::move(request));
 }
 
-void Keeper::on_sighting(const v1::LeaseEvent& event) {
+void ControlLoop::on_sighting(const v1::LeaseEvent& event) {
   if (event.has_begun()) {
     last_seen_ = Clock::now();
     ends_ = last_seen_ + from_milliseconds(event.begun().time_limit_ms());
@@ -40,20 +40,20 @@ void Keeper::on_sighting(const v1::LeaseEvent& event) {
   const auto is_known = [&](const auto& crew) { return crew->grant() == event.grant().id(); };
   if (!event.has_grant() || std::ranges::any_of(crews_, is_known)) return;
   // We may not have heard yet that the workers whose place it takes have gone.
-  ungranted_ = plan_.workers - std::min(plan_.workers, total(&Crew::size));
+  ungranted_ = spec_.workers - std::min(spec_.workers, total(&Crew::size));
   if (event.grant().workers() <= ungranted_) take_up(event.grant());
 }
 
-void Keeper::on_looked_around(const std::optional<Error>& error) {
+void ControlLoop::on_looked_around(const std::optional<Error>& error) {
   request_.reset();
   if (ended_) return;
   has_looked_around_ = true;
   const bool is_gone = error && error->code() == ErrorCode::lease_ended && crews_.empty() &&
                        Clock::now() > last_seen_ + kMayBeUnknownFor;
   const bool may_return =
-      error && is_for_now(*error) && Clock::now() < short_since_ + plan_.options.wait;
+      error && is_for_now(*error) && Clock::now() < short_since_ + spec_.options.wait;
   if (error && ((!ends_ && !may_return) || is_gone)) return end(*error);
-  if (error || total(&Crew::size) < plan_.workers) {
+  if (error || total(&Crew::size) < spec_.workers) {
     if (error || shortage_.empty()) shortage_ = error ? error->what() : "its owner waits for cores";
     if (!crews_.empty()) last_seen_ = Clock::now();
     ++setbacks_;
@@ -62,7 +62,7 @@ void Keeper::on_looked_around(const std::optional<Error>& error) {
   review();
 }
 
-void Keeper::on_shut_out(const std::string& node, const Error& why) {
+void ControlLoop::on_shut_out(const std::string& node, const Error& why) {
   // A grant that its owner has yet to take up is refused as no_capacity.
   const bool may_pass = why.code() == ErrorCode::no_capacity ||
                         why.code() == ErrorCode::node_lost ||

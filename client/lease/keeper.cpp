@@ -23,15 +23,15 @@ bool may_pass(const Error& error) {
 
 }  // namespace
 
-Keeper::Keeper(Plan plan, std::shared_ptr<detail::Connection> connection, EventLoop& loop,
-               runtime::Dispatcher& dispatcher, Registry& registry,
-               const std::shared_ptr<transport::Arena>& arena)
-    : plan_(std::move(plan)),
+ControlLoop::ControlLoop(LeaseSpec spec, std::shared_ptr<detail::Connection> connection,
+                         EventLoop& loop, Dispatcher& dispatcher, WorkerDirectory& registry,
+                         const std::shared_ptr<transport::Arena>& arena)
+    : spec_(std::move(spec)),
       connection_(std::move(connection)),
       loop_(loop),
-      dial_context_{arena, plan_.secret, plan_.options.workers},
+      dial_context_{arena, spec_.secret, spec_.options.workers},
       dialer_(loop_, dial_context_),
-      quarters_{plan_,
+      quarters_{spec_,
                 loop_,
                 connection_->rpc(),
                 dispatcher,
@@ -43,7 +43,7 @@ Keeper::Keeper(Plan plan, std::shared_ptr<detail::Connection> connection, EventL
                 SuspensionDetector(2 * connection_->rpc().heartbeat_timeout())},
       thread_(start_thread("fallow-lease", [this] { run(); })) {}
 
-Keeper::~Keeper() {
+ControlLoop::~ControlLoop() {
   loop_.post([this] {
     is_released_ = true;
     end({ErrorCode::lease_ended, "the lease was released"});
@@ -53,7 +53,7 @@ Keeper::~Keeper() {
   loop_.mailbox()->close();
 }
 
-void Keeper::run() {
+void ControlLoop::run() {
   loop_.post([this] {
     ask();
     look_for_stalls();
@@ -67,32 +67,32 @@ void Keeper::run() {
   }
 }
 
-Quarters::Postman Keeper::postman() {
-  return [this, mailbox = loop_.mailbox()](std::uint64_t tenant, std::string note) {
-    mailbox->post([this, tenant, note = std::move(note)] {
-      for (const auto& crew : crews_) crew->pass_on(tenant, note);
+Quarters::Postman ControlLoop::postman() {
+  return [this, mailbox = loop_.mailbox()](std::uint64_t worker_id, std::string signal) {
+    mailbox->post([this, worker_id, signal = std::move(signal)] {
+      for (const auto& crew : crews_) crew->pass_on(worker_id, signal);
     });
   };
 }
 
 template <class Question>
-auto Keeper::ask_loop(const Question& question) {
+auto ControlLoop::ask_loop(const Question& question) {
   const auto task = std::make_shared<std::packaged_task<decltype(question())()>>(question);
   auto answer = task->get_future();
   loop_.post([task] { (*task)(); });
   return answer.get();
 }
 
-void Keeper::wait_until_ready(const std::function<void()>& meanwhile) {
+void ControlLoop::wait_until_ready(const std::function<void()>& meanwhile) {
   while (meanwhile && readiness_.wait_for(50ms) != std::future_status::ready) meanwhile();
   readiness_.get();
 }
 
-Duration Keeper::term() {
+Duration ControlLoop::term() {
   return ask_loop([this] { return term_; });
 }
 
-std::vector<WorkerInfo> Keeper::workers() {
+std::vector<WorkerInfo> ControlLoop::workers() {
   return ask_loop([this] {
     std::vector<WorkerInfo> found;
     for (const auto& crew : crews_) crew->list_workers(found);
@@ -100,22 +100,22 @@ std::vector<WorkerInfo> Keeper::workers() {
   });
 }
 
-detail::Milestones Keeper::milestones() {
+detail::Milestones ControlLoop::milestones() {
   return ask_loop([this] { return quarters_.milestones; });
 }
 
-void Keeper::flush_output() {
+void ControlLoop::flush_output() {
   std::promise<void> written;
   loop_.post([&] { console_.post([&] { written.set_value(); }); });
   written.get_future().wait();
 }
 
-Duration Keeper::time_left() {
+Duration ControlLoop::time_left() {
   return ask_loop([this] { return ended_ ? Duration(0) : time_until(ends_.value()); });
 }
 
-void Keeper::extend(Duration more) {
-  if (plan_.is_guest) fail(ErrorCode::forbidden, "only the lease's owner can extend it");
+void ControlLoop::extend(Duration more) {
+  if (spec_.is_guest) fail(ErrorCode::forbidden, "only the lease's owner can extend it");
   const auto current_end = [this] {
     if (ended_) throw Error(*ended_);
     return ends_.value();
@@ -123,7 +123,7 @@ void Keeper::extend(Duration more) {
   const Time ends = std::min(ask_loop(current_end) + more, Clock::now() + kForever);
   const auto compose = [&] {
     v1::ExtendRequest request;
-    request.set_lease(plan_.id);
+    request.set_lease(spec_.id);
     request.set_time_left_ms(to_milliseconds(time_until(ends)));
     for (const auto& crew : crews_) {
       if (crew->is_admitted()) request.add_grants(crew->grant());
@@ -141,13 +141,13 @@ void Keeper::extend(Duration more) {
   ask_loop([&] { set_end(std::max(current_end(), ends)); });
 }
 
-void Keeper::set_end(Time ends) {
+void ControlLoop::set_end(Time ends) {
   ends_ = ends;
   expiry_ =
       loop_.at(ends, [this] { end({ErrorCode::lease_ended, "the lease reached its time limit"}); });
 }
 
-void Keeper::expect_timeout(Duration timeout) {
+void ControlLoop::expect_timeout(Duration timeout) {
   loop_.post([=, this] {
     if (timeout >= shortest_timeout_) return;
     shortest_timeout_ = timeout;
@@ -156,7 +156,7 @@ void Keeper::expect_timeout(Duration timeout) {
 }
 
 /// A call tells us nothing as it starts. But none can fall due sooner than the shortest timeout.
-void Keeper::enforce_timeouts() {
+void ControlLoop::enforce_timeouts() {
   const Time now = Clock::now();
   Time next = now + std::max<Duration>(shortest_timeout_, 1ms);
   for (const auto& crew : crews_) next = std::min(next, crew->enforce_timeouts(now));
@@ -166,38 +166,38 @@ void Keeper::enforce_timeouts() {
   });
 }
 
-void Keeper::look_for_stalls() {
+void ControlLoop::look_for_stalls() {
   for (const auto& crew : crews_) crew->look_for_stalls();
   const Time next = Clock::now() + connection_->rpc().heartbeat_timeout() / 2;
   quarters_.suspension.on_tick(Clock::now(), next);
   stalls_ = loop_.at(next, [this] { look_for_stalls(); });
 }
 
-void Keeper::complain(std::uint64_t tenant, const runtime::Complaint& complaint) {
-  for (const auto& crew : crews_) crew->complain(tenant, complaint);
+void ControlLoop::complain(std::uint64_t worker_id, const StopRequest& request) {
+  for (const auto& crew : crews_) crew->complain(worker_id, request);
 }
 
-void Keeper::recall(std::uint64_t tenant, runtime::CallRange calls) {
-  for (const auto& crew : crews_) crew->recall(tenant, calls);
+void ControlLoop::recall(std::uint64_t worker_id, CallRange calls) {
+  for (const auto& crew : crews_) crew->recall(worker_id, calls);
 }
 
-void Keeper::ask() {
-  if (plan_.is_guest) return look_around();
+void ControlLoop::ask() {
+  if (spec_.is_guest) return look_around();
   quarters_.reach(&detail::Milestones::asked);
   // Replacing the request would withdraw the grants that are still on their way to admission.
   if (total(&Crew::is_admitted) < crews_.size()) return ask_again_soon();
   request_.reset();
-  ungranted_ = plan_.workers - total(&Crew::size);
+  ungranted_ = spec_.workers - total(&Crew::size);
   if (ungranted_ == 0) return;
 
-  const LeaseOptions& options = plan_.options;
+  const LeaseOptions& options = spec_.options;
   v1::LeaseRequest request;
-  request.set_lease(plan_.id);
-  request.set_label(printable(std::filesystem::path(plan_.code.name).filename().string()));
+  request.set_lease(spec_.id);
+  request.set_label(printable(std::filesystem::path(spec_.code.name).filename().string()));
   request.set_workers(ungranted_);
-  request.set_min_workers(ends_ ? 0 : plan_.min_workers);
-  request.set_is_memory(plan_.layout.has_value());
-  if (!plan_.layout)
+  request.set_min_workers(ends_ ? 0 : spec_.min_workers);
+  request.set_is_memory(spec_.layout.has_value());
+  if (!spec_.layout)
     request.set_cores_per_worker(static_cast<std::uint32_t>(options.cores_per_worker));
   request.set_spread(options.spread);
   request.set_memory_per_worker(options.memory);
@@ -210,7 +210,7 @@ void Keeper::ask() {
   request.set_account(options.account);
   request.set_partition(options.partition);
   request.set_call_length_ms(to_milliseconds(options.call_length));
-  *request.mutable_needs() = rpc::to_wire(plan_.sandbox.points);
+  *request.mutable_needs() = rpc::to_wire(spec_.sandbox.points);
   request.mutable_nodes()->Add(options.nodes.begin(), options.nodes.end());
   request.mutable_exclude()->Add(options.exclude.begin(), options.exclude.end());
   for (const std::string& node : failed_nodes_) request.add_avoid(node);
@@ -224,21 +224,21 @@ void Keeper::ask() {
   request_->send(std::move(request));
 }
 
-void Keeper::ask_again_soon() {
+void ControlLoop::ask_again_soon() {
   Duration pause = std::min<Duration>(10ms * (1 << std::min(setbacks_, 10)), 2s);
   // Guests come by the thousand, and must not all ask again at one time.
-  if (plan_.is_guest) pause += pause * (std::random_device()() % 200) / 100;
+  if (spec_.is_guest) pause += pause * (std::random_device()() % 200) / 100;
   retry_ = loop_.after(pause, [this] { ask(); });
 }
 
-void Keeper::on_event(const v1::LeaseEvent& event) {
+void ControlLoop::on_event(const v1::LeaseEvent& event) {
   was_heard_ = true;
   if (event.has_waiting()) {
     shortage_ = printable(event.waiting());
     announcement_ = loop_.after(1s, [this] {
       if (has_had_a_worker_) return;
       console_.notice(fmt::format("waiting up to {} for {}: {}",
-                                  format_duration(plan_.options.wait),
+                                  format_duration(spec_.options.wait),
                                   quarters_.is_ready ? "a worker" : "a lease", shortage_));
     });
   }
@@ -253,14 +253,14 @@ void Keeper::on_event(const v1::LeaseEvent& event) {
   review();
 }
 
-void Keeper::on_request_ended(const std::optional<Error>& error) {
+void ControlLoop::on_request_ended(const std::optional<Error>& error) {
   request_.reset();
   const Error why = error.value_or(Error(ErrorCode::unreachable, "the manager has stopped"));
   // A manager that has answered once is worth waiting for: it may be restarting.
   const bool may_return = why.code() == ErrorCode::unreachable && was_heard_ &&
-                          Clock::now() < short_since_ + plan_.options.wait;
+                          Clock::now() < short_since_ + spec_.options.wait;
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
-  if (plan_.layout && std::string_view(why.what()).ends_with("of at least one core"))
+  if (spec_.layout && std::string_view(why.what()).ends_with("of at least one core"))
     return end({ErrorCode::version_mismatch, "the manager is too old to lease memory. Upgrade it"});
   if (!ends_ && !may_return) return end(why);
   shortage_ = why.what();
@@ -268,19 +268,19 @@ void Keeper::on_request_ended(const std::optional<Error>& error) {
   ask_again_soon();
 }
 
-void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
+void ControlLoop::take_up(const v1::LeaseEvent::Grant& grant) {
   if (!ends_ || grant.workers() == 0 || grant.workers() > ungranted_) {
     return end({ErrorCode::protocol, "the manager granted what was not asked for"});
   }
   const auto has_it = [&](const auto& names) { return names_node(names, grant.node().name()); };
-  if (has_it(plan_.options.exclude) ||
-      !(plan_.options.nodes.empty() || has_it(plan_.options.nodes)))
+  if (has_it(spec_.options.exclude) ||
+      !(spec_.options.nodes.empty() || has_it(spec_.options.nodes)))
     return end({ErrorCode::version_mismatch,
                 "the manager is too old to heed `nodes` and `exclude`. Upgrade it"});
   ungranted_ -= grant.workers();
   if (memory_granted_ == 0 || grant.memory_per_worker() < memory_granted_)
     memory_granted_ = grant.memory_per_worker();
-  if (plan_.options.memory != 0 && !plan_.layout && grant.node().limits() == "rlimits" &&
+  if (spec_.options.memory != 0 && !spec_.layout && grant.node().limits() == "rlimits" &&
       !std::exchange(has_told_of_rlimits_, true)) {
     console_.notice(
         fmt::format("{} has no cgroups to use, so an rlimit holds the workers' memory, and counts "
@@ -306,7 +306,7 @@ void Keeper::take_up(const v1::LeaseEvent::Grant& grant) {
 }
 
 /// Whether to stop trying to start. A lease that has worked once keeps trying.
-bool Keeper::is_hopeless(const Error& why, bool node_failed_before) const {
+bool ControlLoop::is_hopeless(const Error& why, bool node_failed_before) const {
   if (quarters_.is_ready && (has_had_a_worker_ || may_pass(why))) return false;
   if (why.code() == ErrorCode::bad_code || why.code() == ErrorCode::out_of_memory) return true;
   // The manager grants a node that has failed us only when it has no other.
@@ -314,12 +314,12 @@ bool Keeper::is_hopeless(const Error& why, bool node_failed_before) const {
          (node_failed_before && (!may_pass(why) || setbacks_ >= 3));
 }
 
-void Keeper::on_crew_failed(const std::string& node, const Error& why) {
+void ControlLoop::on_crew_failed(const std::string& node, const Error& why) {
   if (ended_) return;
   if (why.code() == ErrorCode::reclaimed) return on_reclaim(why.what());
   // Other memory would not have the data.
-  if (plan_.layout && quarters_.is_ready && why.code() != ErrorCode::cancelled) return end(why);
-  if (plan_.is_guest) return on_shut_out(node, why);
+  if (spec_.layout && quarters_.is_ready && why.code() != ErrorCode::cancelled) return end(why);
+  if (spec_.is_guest) return on_shut_out(node, why);
   ++setbacks_;
   if (why.code() == ErrorCode::cancelled) return end({ErrorCode::lease_ended, why.what()});
   // A node that missed an extension ends its part early, and is replaced like any other.
@@ -327,7 +327,7 @@ void Keeper::on_crew_failed(const std::string& node, const Error& why) {
   const bool failed_before = std::erase(failed_nodes_, node) > 0;
   failed_nodes_.push_back(node);
   if (failed_nodes_.size() > kMostAvoided) failed_nodes_.pop_front();
-  const bool is_of_no_use = !quarters_.is_ready || total(&Crew::seated) == 0;
+  const bool is_of_no_use = !quarters_.is_ready || total(&Crew::worker_count) == 0;
   if ((why.code() == ErrorCode::init_failed && is_of_no_use) || has_expired ||
       is_hopeless(why, failed_before))
     return end(why);
@@ -338,9 +338,9 @@ void Keeper::on_crew_failed(const std::string& node, const Error& why) {
 }
 
 /// It is routine: nobody is told, and the node has not failed.
-void Keeper::on_reclaim(const std::string& why) {
+void ControlLoop::on_reclaim(const std::string& why) {
   if (ended_) return;
-  if (plan_.layout && quarters_.is_ready) return end({ErrorCode::reclaimed, why});
+  if (spec_.layout && quarters_.is_ready) return end({ErrorCode::reclaimed, why});
   was_reclaimed_ = true;
   shortage_ = why;
   // A job takes many cores at once, and one request will do for all.
@@ -349,7 +349,7 @@ void Keeper::on_reclaim(const std::string& why) {
 }
 
 /// The executor tells of the end only once the memory is free, which takes a while.
-void Keeper::on_notice(const std::string& why, Duration left) {
+void ControlLoop::on_notice(const std::string& why, Duration left) {
   if (!quarters_.is_ready || Clock::now() + left >= evicted_at_) return;
   quarters_.registry.warn(evicted_at_ = Clock::now() + left);
   eviction_ =
@@ -357,50 +357,50 @@ void Keeper::on_notice(const std::string& why, Duration left) {
 }
 
 /// Draws the consequences of any change.
-void Keeper::review() {
+void ControlLoop::review() {
   if (is_released_ && crews_.empty()) loop_.stop();
   if (ended_ || !ends_) return;
   const bool is_all_admitted = total(&Crew::is_admitted) == crews_.size();
-  if (ungranted_ == 0 && is_all_admitted && !plan_.is_guest) request_.reset();
+  if (ungranted_ == 0 && is_all_admitted && !spec_.is_guest) request_.reset();
 
-  const unsigned seated = total(&Crew::seated);
-  if (seated > 0) has_had_a_worker_ = true;
-  if (seated == plan_.workers) {
+  const unsigned worker_count = total(&Crew::worker_count);
+  if (worker_count > 0) has_had_a_worker_ = true;
+  if (worker_count == spec_.workers) {
     setbacks_ = 0;
     was_reclaimed_ = false;
   }
   const bool has_enough =
-      plan_.is_guest ? has_looked_around_ && is_all_admitted && seated == total(&Crew::size)
-                     : seated >= plan_.min_workers;
+      spec_.is_guest ? has_looked_around_ && is_all_admitted && worker_count == total(&Crew::size)
+                     : worker_count >= spec_.min_workers;
   if (!quarters_.is_ready && has_enough) {
     quarters_.is_ready = true;
     ready_.set_value();
   }
 
-  const unsigned needed = quarters_.is_ready ? 1 : plan_.min_workers;
-  if (!std::exchange(was_short_, seated < needed)) short_since_ = Clock::now();
+  const unsigned needed = quarters_.is_ready ? 1 : spec_.min_workers;
+  if (!std::exchange(was_short_, worker_count < needed)) short_since_ = Clock::now();
   if (total(&Crew::size) >= needed) {
     patience_ = {};
     quarters_.dispatcher.refuse({});
     return;
   }
   // Grants may be on their way, even to a lease that has no time left to wait.
-  patience_ = loop_.at(std::max(short_since_ + plan_.options.wait, Clock::now() + 1s),
+  patience_ = loop_.at(std::max(short_since_ + spec_.options.wait, Clock::now() + 1s),
                        [this] { run_out_of_patience(); });
 }
 
-void Keeper::run_out_of_patience() {
+void ControlLoop::run_out_of_patience() {
   const Error why = make_error(ErrorCode::no_capacity, "the lease has had no {} for {}: {}",
-                               plan_.layout ? "memory" : "worker",
+                               spec_.layout ? "memory" : "worker",
                                format_duration(Clock::now() - short_since_), shortage_);
   if (!quarters_.is_ready) return end(why);
-  using Spare = runtime::CallQueue::Spare;
+  using Spare = CallQueue::Spare;
   quarters_.dispatcher.refuse(why, was_reclaimed_ ? Spare::repeatable : Spare::none);
   if (was_reclaimed_ && std::exchange(told_of_wait_since_, short_since_) != short_since_)
     console_.notice(fmt::format("{}. Repeatable calls wait on, up to its time limit", why.what()));
 }
 
-void Keeper::end(const Error& why) {
+void ControlLoop::end(const Error& why) {
   if (ended_) return;
   ended_ = why;
   request_.reset();

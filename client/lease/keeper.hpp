@@ -9,13 +9,13 @@ namespace fallow::client {
 
 /// Keeps a lease supplied with workers: asks the manager, holds a crew for each grant, and asks
 /// again for what is lost. All but its public methods run on a thread of its own.
-class Keeper : Pinned {
+class ControlLoop : NonMovable {
  public:
-  Keeper(Plan plan, std::shared_ptr<detail::Connection> connection, EventLoop& loop,
-         runtime::Dispatcher& dispatcher, Registry& registry,
-         const std::shared_ptr<transport::Arena>& arena);
+  ControlLoop(LeaseSpec spec, std::shared_ptr<detail::Connection> connection, EventLoop& loop,
+              Dispatcher& dispatcher, WorkerDirectory& registry,
+              const std::shared_ptr<transport::Arena>& arena);
   /// Releases the lease, and returns once its workers are dead or fenced.
-  ~Keeper();
+  ~ControlLoop();
 
   /// Returns once `min_workers` can take calls. Throws if they never will.
   void wait_until_ready(const std::function<void()>& meanwhile);
@@ -29,8 +29,8 @@ class Keeper : Pinned {
   void expect_timeout(Duration timeout);
 
   // On the loop's thread.
-  void complain(std::uint64_t tenant, const runtime::Complaint& complaint);
-  void recall(std::uint64_t tenant, runtime::CallRange calls);
+  void complain(std::uint64_t worker_id, const StopRequest& request);
+  void recall(std::uint64_t worker_id, CallRange calls);
 
  private:
   using Crews = std::list<std::unique_ptr<Crew>>;
@@ -69,7 +69,7 @@ class Keeper : Pinned {
   void on_looked_around(const std::optional<Error>& error);
   void on_shut_out(const std::string& node, const Error& why);
 
-  Plan plan_;
+  LeaseSpec spec_;
   std::shared_ptr<detail::Connection> connection_;
   EventLoop& loop_;
   transport::DialContext dial_context_;

@@ -123,7 +123,7 @@ unsigned read_umask() {
 
 }  // namespace
 
-Plan::Plan(LeaseOptions given, const detail::Binding& binding)
+LeaseSpec::LeaseSpec(LeaseOptions given, const detail::Binding& binding)
     : options(checked(std::move(given))),
       workers(static_cast<unsigned>(options.workers)),
       min_workers(static_cast<unsigned>(options.min_workers.value_or(options.workers))),
@@ -145,7 +145,7 @@ Plan::Plan(LeaseOptions given, const detail::Binding& binding)
   inheritance.directory = sandbox.inside(inheritance.directory);
 }
 
-Plan::Plan(const MemoryOptions& given)
+LeaseSpec::LeaseSpec(const MemoryOptions& given)
     : options(checked(options_of(given))),
       workers(static_cast<unsigned>(options.workers)),
       min_workers(workers),
@@ -159,7 +159,7 @@ Plan::Plan(const MemoryOptions& given)
           with_variables({.environment = current_environment(), .umask = read_umask()}, {})),
       layout(layout_of(given)) {}
 
-Plan::Plan(AsGuest /*tag*/, const Token& token)
+LeaseSpec::LeaseSpec(AsGuest /*tag*/, const Token& token)
     : options(checked({.workers = token.workers,
                        .wait = token.wait,
                        .transport = token.transport,
@@ -181,7 +181,7 @@ Plan::Plan(AsGuest /*tag*/, const Token& token)
   }
 }
 
-Token Plan::token() const {
+Token LeaseSpec::token() const {
   return {id,
           secret,
           code.name,

@@ -13,12 +13,12 @@ namespace fallow::client {
 
 /// A lease's options, checked, with all that the caller's surroundings add to them. It is fixed at
 /// the start, so a worker that joins late gets what the first one got.
-struct Plan {
-  explicit Plan(LeaseOptions given, const detail::Binding& binding = {});
+struct LeaseSpec {
+  explicit LeaseSpec(LeaseOptions given, const detail::Binding& binding = {});
   /// Each part is a worker.
-  explicit Plan(const MemoryOptions& given);
+  explicit LeaseSpec(const MemoryOptions& given);
   struct AsGuest {};
-  Plan(AsGuest /*tag*/, const Token& token);
+  LeaseSpec(AsGuest /*tag*/, const Token& token);
 
   [[nodiscard]] Token token() const;
 
@@ -28,7 +28,7 @@ struct Plan {
   std::vector<std::string> transports;  ///< Best first.
   Duration hot_for{};
   CodeFile code;
-  SandboxPlan sandbox;
+  SandboxSpec sandbox;
   std::string digest;
   std::string id;
   std::string secret;

@@ -4,10 +4,10 @@
 
 namespace fallow::client {
 
-runtime::Verdict judge(const Member& member, const v1::HostEvent::Exited& exited) {
+CloseReason judge(const Member& member, const v1::HostEvent::Exited& exited) {
   using Exited = v1::HostEvent::Exited;
-  runtime::Verdict verdict{ErrorCode::worker_crashed, "the worker " + printable(exited.how()),
-                           exited.calls_started()};
+  CloseReason verdict{ErrorCode::worker_crashed, "the worker " + printable(exited.how()),
+                      exited.calls_started()};
   if (exited.cause() == Exited::OUT_OF_MEMORY) verdict.code = ErrorCode::out_of_memory;
   if (exited.cause() == Exited::OUT_OF_SCRATCH) verdict.code = ErrorCode::limit_exceeded;
   if (exited.cause() == Exited::SPENT) verdict.code = ErrorCode::reclaimed;
@@ -16,9 +16,9 @@ runtime::Verdict judge(const Member& member, const v1::HostEvent::Exited& exited
     verdict.cause = fmt::format("its worker was stopped, or its {} channel carried nothing",
                                 member.info.transport);
   }
-  if (exited.cause() == Exited::STOPPED && member.complaint) {
-    verdict.code = member.complaint->why.code();
-    verdict.cause = member.complaint->why.what();
+  if (exited.cause() == Exited::STOPPED && member.request) {
+    verdict.code = member.request->why.code();
+    verdict.cause = member.request->why.what();
     // A worker that somebody else kills breaks its channel, and our stop cannot be told from
     // theirs.
     if (verdict.code == ErrorCode::node_lost) {

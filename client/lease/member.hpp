@@ -11,19 +11,19 @@ namespace fallow::client {
 
 /// One worker of a crew, from its start to its death.
 struct Member {
-  std::uint64_t tenant = 0;
+  std::uint64_t worker_id = 0;
   WorkerInfo info{};
   /// The transport being tried: a position in the plan's list.
   std::size_t way = 0;
-  std::optional<std::size_t> seat{};
+  std::optional<std::size_t> worker_slot{};
   Time seated_at{};
-  PartyPtr party{};  ///< Set while it has a seat.
-  std::vector<wire::WorkerNote> early_notes{};
+  EndpointPtr endpoint{};  ///< Set while it has a worker slot.
+  std::vector<wire::WorkerSignal> early_notes{};
   /// Why we asked for it to be stopped.
-  std::optional<runtime::Complaint> complaint{};
+  std::optional<StopRequest> request{};
   /// One that came meanwhile. It is most likely the stop's own echo, and counts only if that is
   /// declined.
-  std::optional<runtime::Complaint> next_complaint{};
+  std::optional<StopRequest> next_complaint{};
   /// The call for which the executor declined to stop it, and when.
   std::uint64_t spared_call = 0;
   Time spared_at{};
@@ -43,6 +43,6 @@ struct Member {
 };
 
 /// What a worker's death means for the calls that it had.
-runtime::Verdict judge(const Member& member, const v1::HostEvent::Exited& exited);
+CloseReason judge(const Member& member, const v1::HostEvent::Exited& exited);
 
 }  // namespace fallow::client

@@ -4,28 +4,30 @@
 
 namespace fallow::client {
 
-void Crew::enrol(Member& member) {
-  Party party{node_,
-              host_,
-              allowed_,
-              {},
-              member.tenant,
-              member.seat.value(),
-              first_number_ + index_of(member),
-              member.info.transport};
-  party.deliver = [postman = quarters_.postman, tenant = member.tenant](
-                      const wire::ClientNote& note) { postman(tenant, wire::encode(note)); };
-  member.party = std::make_shared<Party>(std::move(party));
-  quarters_.registry.arrive(member.party);
-  for (const wire::WorkerNote& note : std::exchange(member.early_notes, {}))
-    quarters_.registry.hear(member.party, note);
+void Crew::register_task(Member& member) {
+  WorkerEndpoint endpoint{node_,
+                          host_,
+                          allowed_,
+                          {},
+                          member.worker_id,
+                          member.worker_slot.value(),
+                          first_number_ + index_of(member),
+                          member.info.transport};
+  endpoint.deliver = [postman = quarters_.postman,
+                      worker_id = member.worker_id](const wire::ClientSignal& signal) {
+    postman(worker_id, wire::encode(signal));
+  };
+  member.endpoint = std::make_shared<WorkerEndpoint>(std::move(endpoint));
+  quarters_.registry.add(member.endpoint);
+  for (const wire::WorkerSignal& signal : std::exchange(member.early_notes, {}))
+    quarters_.registry.on_signal(member.endpoint, signal);
 }
 
-void Crew::on_note(const v1::Note& note) {
-  Member& member = member_at(note.worker());
+void Crew::on_note(const v1::Note& signal) {
+  Member& member = member_at(signal.worker());
   try {
-    const auto said = wire::decode<wire::WorkerNote>(note.data());
-    if (member.party) return quarters_.registry.hear(member.party, said);
+    const auto said = wire::decode<wire::WorkerSignal>(signal.data());
+    if (member.endpoint) return quarters_.registry.on_signal(member.endpoint, said);
     // A guest's call may run before the news of our own channel has got here.
     if (member.early_notes.empty()) member.early_notes.push_back(said);
   } catch (const Error& error) {
@@ -33,12 +35,12 @@ void Crew::on_note(const v1::Note& note) {
   }
 }
 
-void Crew::pass_on(std::uint64_t tenant, const std::string& note) {
-  const Member* member = find_member(tenant);
+void Crew::pass_on(std::uint64_t worker_id, const std::string& signal) {
+  const Member* member = find_member(worker_id);
   if (member == nullptr) return;
   v1::HostRequest request;
   request.mutable_note()->set_worker(index_of(*member));
-  request.mutable_note()->set_data(note);
+  request.mutable_note()->set_data(signal);
   stream_->send(std::move(request));
 }
 

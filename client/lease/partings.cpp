@@ -14,39 +14,39 @@ constexpr Duration kLongestPause = 60s;
 
 }  // namespace
 
-void Crew::stop(Member& member, runtime::Complaint complaint) {
+void Crew::stop(Member& member, StopRequest request) {
   // That a guest cannot reach a worker is no reason for the others to lose it. In a moment, since
   // this may be the news of its death.
-  if (quarters_.plan.is_guest && !member.was_seated()) {
+  if (quarters_.spec.is_guest && !member.was_seated()) {
     member.dial = {};
-    member.timer = quarters_.loop.after(500ms, [this, why = complaint.why] { give_up(why); });
+    member.timer = quarters_.loop.after(500ms, [this, why = request.why] { give_up(why); });
     return;
   }
-  if (member.complaint) {
-    if (complaint.call == 0) member.next_complaint = std::move(complaint);
+  if (member.request) {
+    if (request.call == 0) member.next_complaint = std::move(request);
     return;
   }
-  if (complaint.call != 0 && complaint.call == member.spared_call) {
+  if (request.call != 0 && request.call == member.spared_call) {
     if (Clock::now() - member.spared_at < quarters_.rpc.heartbeat_timeout()) return;
-    complaint = {{ErrorCode::node_lost, "a reply from its worker never arrived"}};
+    request = {{ErrorCode::node_lost, "a reply from its worker never arrived"}};
   }
-  v1::HostRequest request;
-  request.mutable_stop()->set_worker(index_of(member));
-  request.mutable_stop()->set_number(complaint.call);
-  request.mutable_stop()->set_allowance_ns(static_cast<std::uint64_t>(complaint.allowance.count()));
-  stream_->send(std::move(request));
+  v1::HostRequest order;
+  order.mutable_stop()->set_worker(index_of(member));
+  order.mutable_stop()->set_number(request.call);
+  order.mutable_stop()->set_allowance_ns(static_cast<std::uint64_t>(request.allowance.count()));
+  stream_->send(std::move(order));
   member.dial = {};
   member.timer = quarters_.loop.after(kDeathWithin, [this, &member] { on_slow_death(member); });
-  member.complaint = std::move(complaint);
+  member.request = std::move(request);
 }
 
 /// A large process, or one that is stuck in the kernel, dies slowly. Its calls need not wait for
 /// that, and its neighbours' must not suffer for it.
 void Crew::on_slow_death(Member& member) {
-  const Error why = member.complaint.value().why;
-  if (!member.seat) return give_up(why);
+  const Error why = member.request.value().why;
+  if (!member.worker_slot) return give_up(why);
   retire(member, {why.code(), why.what()});
-  member.complaint.reset();
+  member.request.reset();
   stop(member, {why});  // With no channel it is of no use, even if it was to be spared.
   member.timer = quarters_.loop.after(kSlowDeathWithin, [this] {
     give_up(make_error(ErrorCode::node_lost,
@@ -57,10 +57,10 @@ void Crew::on_slow_death(Member& member) {
 
 /// The call has ended after all, and its reply is on the way.
 void Crew::on_spared(Member& member) {
-  if (!member.seat || !member.complaint || member.complaint->call == 0) return;
-  member.spared_call = member.complaint->call;
+  if (!member.worker_slot || !member.request || member.request->call == 0) return;
+  member.spared_call = member.request->call;
   member.spared_at = Clock::now();
-  member.complaint.reset();
+  member.request.reset();
   member.timer = {};
   if (const auto next = std::exchange(member.next_complaint, std::nullopt)) stop(member, *next);
 }
@@ -68,11 +68,11 @@ void Crew::on_spared(Member& member) {
 /// The call has been waiting behind another client's.
 void Crew::on_deferred(const v1::HostEvent::Deferred& deferred) {
   Member& member = member_at(deferred.worker());
-  if (!member.seat || !member.complaint || member.complaint->call == 0) return;
-  member.deferred_call = member.complaint->call;
+  if (!member.worker_slot || !member.request || member.request->call == 0) return;
+  member.deferred_call = member.request->call;
   member.deferred_until =
       Clock::now() + Duration(std::min<std::uint64_t>(deferred.for_ns(), kForever.count()));
-  member.complaint.reset();
+  member.request.reset();
   member.timer =
       quarters_.loop.at(member.deferred_until, [this] { enforce_timeouts(Clock::now()); });
   if (const auto next = std::exchange(member.next_complaint, std::nullopt)) stop(member, *next);
@@ -82,9 +82,9 @@ void Crew::on_deferred(const v1::HostEvent::Deferred& deferred) {
 void Crew::check_start(Member& member, const v1::HostEvent::Exited& exited,
                        const std::string& cause) const {
   using Exited = v1::HostEvent::Exited;
-  const CodeFile& code = quarters_.plan.code;
-  if (!member.was_seated() && exited.cause() == Exited::STOPPED && member.complaint)
-    throw Error(member.complaint->why);
+  const CodeFile& code = quarters_.spec.code;
+  if (!member.was_seated() && exited.cause() == Exited::STOPPED && member.request)
+    throw Error(member.request->why);
   if (!member.was_seated() &&
       (exited.cause() == Exited::CRASHED_LOADING || exited.cause() == Exited::OUT_OF_MEMORY)) {
     fail(
@@ -103,16 +103,16 @@ void Crew::check_start(Member& member, const v1::HostEvent::Exited& exited,
 }
 
 void Crew::on_exited(const v1::HostEvent::Exited& exited) {
-  const Plan& plan = quarters_.plan;
+  const LeaseSpec& spec = quarters_.spec;
   Member& member = member_at(exited.worker());
-  runtime::Verdict verdict = judge(member, exited);
-  if (plan.runs_lambdas && exited.how().find("SIGSEGV") != std::string::npos)
+  CloseReason verdict = judge(member, exited);
+  if (spec.runs_lambdas && exited.how().find("SIGSEGV") != std::string::npos)
     verdict.cause +=
         "\nA pointer that a lambda captures, `this` too, points at nothing on a worker";
   retire(member, verdict);
-  if (plan.layout && member.was_seated()) fail(verdict.code, "on {}, {}", node_, verdict.cause);
+  if (spec.layout && member.was_seated()) fail(verdict.code, "on {}, {}", node_, verdict.cause);
   try {
-    if (!plan.is_guest) check_start(member, exited, verdict.cause);
+    if (!spec.is_guest) check_start(member, exited, verdict.cause);
     restart(member);
   } catch (const Error& why) {
     if (!can_spare_a_worker()) throw;
@@ -123,12 +123,12 @@ void Crew::on_exited(const v1::HostEvent::Exited& exited) {
 
 /// Whether one that does not start is no reason to give up the rest, with their calls.
 bool Crew::can_spare_a_worker() const {
-  return seated_ > 0 && quarters_.is_ready && !quarters_.plan.layout;
+  return worker_count_ > 0 && quarters_.is_ready && !quarters_.spec.layout;
 }
 
 void Crew::restart(Member& member) {
   expect(member);
-  if (quarters_.plan.is_guest) return ask_for_way(member);
+  if (quarters_.spec.is_guest) return ask_for_way(member);
   v1::HostRequest request;
   request.mutable_restart()->set_worker(index_of(member));
   request.mutable_restart()->set_transport(member.info.transport);
@@ -147,7 +147,7 @@ void Crew::on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed) {
   Member& member = member_at(reclaimed.worker());
   const std::string why = printable(reclaimed.reason());
   const std::string cause =
-      quarters_.plan.layout ||
+      quarters_.spec.layout ||
               reclaimed.last_unrepeatable() >= std::max<std::uint64_t>(reclaimed.calls_started(), 1)
           ? "it was reclaimed, as " + why
           : fmt::format(
@@ -160,8 +160,8 @@ void Crew::on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed) {
   handlers_.on_reclaim(fmt::format("{} was reclaimed, as {}", node_, why));
 }
 
-void Crew::retire(Member& member, runtime::Verdict verdict) {
-  if (!member.seat) return;
+void Crew::retire(Member& member, CloseReason verdict) {
+  if (!member.worker_slot) return;
   // With no word from the node, any call may have.
   if (!verdict.calls_started && quarters_.registry.has_memory())
     verdict.last_unrepeatable = UINT64_MAX;
@@ -170,10 +170,10 @@ void Crew::retire(Member& member, runtime::Verdict verdict) {
       quarters_.suspension.was_recent(Clock::now());
   if (verdict.is_excused) verdict.cause += ", while this process was suspended";
   // First, so that a group call that the retirement ends can tell why.
-  quarters_.registry.leave(std::exchange(member.party, {}), {verdict.code, verdict.cause});
-  quarters_.dispatcher.retire(*member.seat, verdict);
-  member.seat.reset();
-  --seated_;
+  quarters_.registry.leave(std::exchange(member.endpoint, {}), {verdict.code, verdict.cause});
+  quarters_.dispatcher.remove_worker(*member.worker_slot, verdict);
+  member.worker_slot.reset();
+  --worker_count_;
 }
 
 /// The channels stay open until the workers are dead, so that none complains of losing its own,

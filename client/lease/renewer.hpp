@@ -11,7 +11,7 @@
 namespace fallow::client {
 
 /// Keeps a lease that has work from reaching its time limit, as far as the site allows.
-class Renewer : Pinned {
+class Renewer : NonMovable {
  public:
   struct Levers {
     std::function<bool()> has_work;

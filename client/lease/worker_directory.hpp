@@ -9,28 +9,28 @@
 namespace fallow::client {
 
 /// One end of a link that may be arranged: a worker, a store, or this process.
-struct Party {
+struct WorkerEndpoint {
   std::string node;
   std::string host;                     ///< Equal for those that can share memory.
   std::vector<std::string> transports;  ///< Best first.
   /// Any thread may call it, and it does not block.
-  std::function<void(const wire::ClientNote&)> deliver{};
+  std::function<void(const wire::ClientSignal&)> deliver{};
   // Of a worker.
-  std::uint64_t tenant = 0;
-  std::size_t seat = 0;
+  std::uint64_t worker_id = 0;
+  std::size_t worker_slot = 0;
   unsigned number = 0;    ///< Its place in the lease: by grant, and then as in the grant.
   std::string channel{};  ///< The transport of its calls.
 };
-using PartyPtr = std::shared_ptr<const Party>;
+using EndpointPtr = std::shared_ptr<const WorkerEndpoint>;
 
-/// Whom a lease's keeper tells of its workers, and of what they say. It may not block.
-class Registry : Pinned {
+/// Whom a lease's control loop tells of its workers, and of what they say. It may not block.
+class WorkerDirectory : NonMovable {
  public:
-  virtual ~Registry() = default;
+  virtual ~WorkerDirectory() = default;
 
-  virtual void arrive(const PartyPtr& worker) = 0;
-  virtual void leave(const PartyPtr& worker, const Error& why) = 0;
-  virtual void hear(const PartyPtr& worker, const wire::WorkerNote& note) = 0;
+  virtual void add(const EndpointPtr& worker) = 0;
+  virtual void leave(const EndpointPtr& worker, const Error& why) = 0;
+  virtual void on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) = 0;
   /// The site will take its memory back.
   virtual void warn(Time /*when*/) {}
   /// Whether its workers may have had leased memory.

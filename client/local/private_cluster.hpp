@@ -11,7 +11,7 @@ namespace fallow::client {
 
 /// A manager and executors that last as long as this object, or this process. Their key, config
 /// and sockets are not in the file system, so even a SIGKILL leaves nothing behind.
-class PrivateCluster : Pinned {
+class PrivateCluster : NonMovable {
  public:
   struct Options {
     /// Each node's CPUs. An empty list stands for all of ours.

@@ -4,77 +4,77 @@ namespace fallow::client {
 namespace {
 
 wire::Abort memory_abort(const Error& why) {
-  return {wire::kOfMemory, why.code(), std::string(why.what()).substr(0, wire::kLongestRemark)};
+  return {wire::kOfMemory, why.code(), std::string(why.what()).substr(0, wire::kLongestSignalText)};
 }
 
 }  // namespace
 
-void Depot::open(std::size_t parts) {
+void MemoryDirectory::open(std::size_t parts) {
   const std::lock_guard lock(mutex_);
   check();
   if (stores_.size() != parts)
     fail(ErrorCode::node_lost, "a part of the memory was lost at once. Ask again");
-  std::ranges::sort(stores_, {}, &Party::number);
+  std::ranges::sort(stores_, {}, &WorkerEndpoint::number);
   is_open_ = true;
 }
 
-void Depot::serve(const PartyPtr& user, const wire::WorkerNote& note) {
+void MemoryDirectory::serve(const EndpointPtr& user, const wire::WorkerSignal& signal) {
   const std::lock_guard lock(mutex_);
-  if (std::holds_alternative<wire::WantLayout>(note)) {
-    matchmaker_.forget(user);  // It is starting afresh.
+  if (std::holds_alternative<wire::WantLayout>(signal)) {
+    broker_.forget(user);  // It is starting afresh.
     gone_ ? user->deliver(memory_abort(*gone_)) : void(users_.insert(user));
     return user->deliver(layout_);
   }
-  const auto* wish = std::get_if<wire::Wish>(&note);
-  if (gone_ || wish == nullptr || wish->other >= stores_.size())
-    return matchmaker_.hear(user, note);
-  matchmaker_.arrange(
-      wire::kOfMemory, {user}, {stores_[wish->other], wish->other}, [user](const Error& why) {
+  const auto* request = std::get_if<wire::LinkRequest>(&signal);
+  if (gone_ || request == nullptr || request->other >= stores_.size())
+    return broker_.on_signal(user, signal);
+  broker_.arrange(
+      wire::kOfMemory, {user}, {stores_[request->other], request->other}, [user](const Error& why) {
         user->deliver(memory_abort(
             make_error(why.code(), "the leased memory cannot be reached, as {}", why.what())));
       });
 }
 
-void Depot::forget(const PartyPtr& user) {
+void MemoryDirectory::forget(const EndpointPtr& user) {
   const std::lock_guard lock(mutex_);
   users_.erase(user);
-  matchmaker_.forget(user);
+  broker_.forget(user);
 }
 
-std::optional<Time> Depot::await_notice(Time deadline) {
+std::optional<Time> MemoryDirectory::await_notice(Time deadline) {
   std::unique_lock lock(mutex_);
   noticed_.wait_until(lock, deadline, [this] { return goes_at_.has_value(); });
   return goes_at_;
 }
 
-void Depot::arrive(const PartyPtr& store) {
+void MemoryDirectory::add(const EndpointPtr& store) {
   const std::lock_guard lock(mutex_);
   if (!is_open_) stores_.push_back(store);
 }
 
-void Depot::leave(const PartyPtr& store, const Error& why) {
+void MemoryDirectory::leave(const EndpointPtr& store, const Error& why) {
   const std::lock_guard lock(mutex_);
   if (is_open_) return close(make_error(why.code(), "on {}, {}", store->node, why.what()));
   std::erase(stores_, store);
 }
 
-void Depot::hear(const PartyPtr& store, const wire::WorkerNote& note) {
+void MemoryDirectory::on_signal(const EndpointPtr& store, const wire::WorkerSignal& signal) {
   const std::lock_guard lock(mutex_);
-  matchmaker_.hear(store, note);
+  broker_.on_signal(store, signal);
 }
 
-void Depot::warn(Time when) {
+void MemoryDirectory::warn(Time when) {
   const std::lock_guard lock(mutex_);
   goes_at_ = std::min(when, goes_at_.value_or(when));
   noticed_.notify_all();
 }
 
-void Depot::end(const Error& why) {
+void MemoryDirectory::end(const Error& why) {
   const std::lock_guard lock(mutex_);
   close(why);
 }
 
-void Depot::close(const Error& why) {
+void MemoryDirectory::close(const Error& why) {
   if (gone_) return;
   // Any other code would seem to be about the function that reads it.
   const bool is_planned =
@@ -84,8 +84,8 @@ void Depot::close(const Error& why) {
   is_gone_.store(true, std::memory_order_release);
   goes_at_ = Clock::now();
   noticed_.notify_all();
-  matchmaker_.clear();
-  for (const PartyPtr& user : std::exchange(users_, {})) user->deliver(memory_abort(*gone_));
+  broker_.clear();
+  for (const EndpointPtr& user : std::exchange(users_, {})) user->deliver(memory_abort(*gone_));
 }
 
 }  // namespace fallow::client

@@ -11,17 +11,17 @@
 namespace fallow::client {
 
 /// The stores of a memory lease, and who may reach them. Thread-safe.
-class Depot final : public Registry {
+class MemoryDirectory final : public WorkerDirectory {
  public:
-  explicit Depot(const wire::Layout& layout) : layout_(layout) {}
+  explicit MemoryDirectory(const wire::Layout& layout) : layout_(layout) {}
 
   [[nodiscard]] const wire::Layout& layout() const { return layout_; }
   /// From here on the parts have their places, and the loss of one is the end of all.
   void open(std::size_t parts);
 
   /// A note from one who uses the memory.
-  void serve(const PartyPtr& user, const wire::WorkerNote& note);
-  void forget(const PartyPtr& user);
+  void serve(const EndpointPtr& user, const wire::WorkerSignal& signal);
+  void forget(const EndpointPtr& user);
 
   [[nodiscard]] bool is_gone() const { return is_gone_.load(std::memory_order_acquire); }
   /// Throws if it is.
@@ -31,9 +31,9 @@ class Depot final : public Registry {
   /// When the memory goes, or went. Nothing if that is not known by the deadline.
   std::optional<Time> await_notice(Time deadline);
 
-  void arrive(const PartyPtr& store) override;
-  void leave(const PartyPtr& store, const Error& why) override;
-  void hear(const PartyPtr& store, const wire::WorkerNote& note) override;
+  void add(const EndpointPtr& store) override;
+  void leave(const EndpointPtr& store, const Error& why) override;
+  void on_signal(const EndpointPtr& store, const wire::WorkerSignal& signal) override;
   void warn(Time when) override;
   void end(const Error& why) override;
 
@@ -42,10 +42,10 @@ class Depot final : public Registry {
 
   const wire::Layout layout_;
   std::mutex mutex_;
-  std::vector<PartyPtr> stores_;
+  std::vector<EndpointPtr> stores_;
   bool is_open_ = false;
-  std::set<PartyPtr> users_;
-  Matchmaker matchmaker_;
+  std::set<EndpointPtr> users_;
+  ConnectionBroker broker_;
   std::optional<Time> goes_at_;
   std::condition_variable noticed_;
   std::optional<Error> gone_;

@@ -57,7 +57,7 @@ std::string output_of(Command command, Duration limit, std::string_view input, i
   throw Error(ErrorCode::system, said.empty() ? program + " " + describe_exit(*status) : said);
 }
 
-Transcript run_aloud(Command command, const std::function<void()>& on_output, bool echoes) {
+CapturedOutput run_aloud(Command command, const std::function<void()>& on_output, bool echoes) {
   constexpr std::size_t kLongestEnding = 4000;
   const Fd nothing = make_memfd("fallow-input");
   Pipe pipe = make_pipe();

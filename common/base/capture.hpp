@@ -9,13 +9,14 @@ namespace fallow {
 std::string output_of(Command command, Duration limit, std::string_view input = {},
                       int cancel = -1);
 
-struct Transcript {
+struct CapturedOutput {
   int status = 0;      ///< As waitpid gives it.
   std::string ending;  ///< The last lines that it printed.
 };
 
 /// Runs a command for as long as it takes. Whenever it prints, `on_output` runs, if there is one,
 /// and with `echoes` that goes to standard error.
-Transcript run_aloud(Command command, const std::function<void()>& on_output, bool echoes = true);
+CapturedOutput run_aloud(Command command, const std::function<void()>& on_output,
+                         bool echoes = true);
 
 }  // namespace fallow

@@ -52,7 +52,7 @@ class Subscription {
 
 /// Runs timers, descriptor watches and posted tasks on one thread, so that what they share needs
 /// no lock. Only the mailbox may be used from other threads.
-class EventLoop : Pinned {
+class EventLoop : NonMovable {
  public:
   EventLoop();
   ~EventLoop();

@@ -20,7 +20,7 @@ Bytes size_of_tree(const std::filesystem::path& folder);
 void remove_tree(const std::filesystem::path& path) noexcept;
 
 /// A new folder in TMPDIR, which goes with this.
-class TemporaryFolder : Pinned {
+class TemporaryFolder : NonMovable {
  public:
   TemporaryFolder();
   ~TemporaryFolder() { remove_tree(path_); }

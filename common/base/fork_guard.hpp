@@ -8,9 +8,9 @@ namespace fallow {
 
 /// Tells, without a system call, whether an object is a forked child's copy. Such a copy must not
 /// clean up: its threads are not there, and its workers and shared memory are the parent's.
-class Lineage {
+class ForkGuard {
  public:
-  Lineage() {
+  ForkGuard() {
     [[maybe_unused]] static const int registered =
         pthread_atfork(nullptr, nullptr, [] { ++forks; });
   }

@@ -17,14 +17,14 @@ template <class T, auto Destroy>
 using Handle = std::unique_ptr<T, Destroyer<Destroy>>;
 
 /// A base for objects that others point at.
-class Pinned {
+class NonMovable {
  public:
-  Pinned(const Pinned&) = delete;
-  Pinned& operator=(const Pinned&) = delete;
+  NonMovable(const NonMovable&) = delete;
+  NonMovable& operator=(const NonMovable&) = delete;
 
  protected:
-  Pinned() = default;
-  ~Pinned() = default;
+  NonMovable() = default;
+  ~NonMovable() = default;
 };
 
 }  // namespace fallow

@@ -19,11 +19,11 @@ thread_local Duration spin = kShortestSpin;
 
 }  // namespace
 
-Duration Patience::nap() const {
+Duration SpinBackoff::nap() const {
   return looked_ - started_ >= hot_for_ ? kForever : crowded_until - looked_;
 }
 
-bool Patience::keep_polling() {
+bool SpinBackoff::keep_polling() {
   const Time now = looked_ = Clock::now();
   if (started_ == Time()) started_ = yielded_ = now;
   if (now - started_ >= hot_for_ || now < crowded_until) return false;

@@ -18,9 +18,9 @@ inline void relax_cpu() {
 /// Two pollers on one core would cost each other a time slice for every call. So a poller yields
 /// every 2 us, or less often while nobody takes the core; and a yield that takes long shows that
 /// the core has real work, after which the thread sleeps at once for a while.
-class Patience {
+class SpinBackoff {
  public:
-  explicit Patience(Duration hot_for) : hot_for_(hot_for) {}
+  explicit SpinBackoff(Duration hot_for) : hot_for_(hot_for) {}
 
   /// Call it after each poll that found nothing. False means: sleep now.
   bool keep_polling();

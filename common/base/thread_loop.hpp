@@ -6,7 +6,7 @@
 namespace fallow {
 
 /// An EventLoop on a thread of its own, for work that may block.
-class ThreadLoop : Pinned {
+class ThreadLoop : NonMovable {
  public:
   explicit ThreadLoop(const char* name) : thread_(start_thread(name, [this] { loop_.run(); })) {}
   ~ThreadLoop() { stop(); }

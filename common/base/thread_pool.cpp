@@ -2,9 +2,9 @@
 
 #include "common/base/process.hpp"
 
-namespace fallow::manager::slurm {
+namespace fallow {
 
-Errands::~Errands() {
+ThreadPool::~ThreadPool() {
   {
     const std::lock_guard lock(mutex_);
     is_closing_ = true;
@@ -13,7 +13,7 @@ Errands::~Errands() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void Errands::add(Task task) {
+void ThreadPool::add(Task task) {
   const std::lock_guard lock(mutex_);
   tasks_.push_back(std::move(task));
   if (threads_.size() < std::min(++unfinished_, most_at_once_))
@@ -21,7 +21,7 @@ void Errands::add(Task task) {
   change_.notify_one();
 }
 
-void Errands::serve() {
+void ThreadPool::serve() {
   std::unique_lock lock(mutex_);
   for (;; --unfinished_) {
     change_.wait(lock, [this] { return is_closing_ || !tasks_.empty(); });
@@ -34,4 +34,4 @@ void Errands::serve() {
   }
 }
 
-}  // namespace fallow::manager::slurm
+}  // namespace fallow

@@ -8,23 +8,24 @@
 #include "common/base/event_loop.hpp"
 #include "common/base/fail.hpp"
 
-namespace fallow::manager::slurm {
+namespace fallow {
 
 template <class Result>
-using Outcome = std::variant<Result, Error>;
+using ErrorOr = std::variant<Result, Error>;
 
 /// Runs work that blocks on a few threads, and hands each outcome to a loop. The loop must not run
 /// again once this is destroyed.
-class Errands : Pinned {
+class ThreadPool : NonMovable {
  public:
-  Errands(EventLoop& loop, std::size_t most_at_once) : loop_(loop), most_at_once_(most_at_once) {}
+  ThreadPool(EventLoop& loop, std::size_t most_at_once)
+      : loop_(loop), most_at_once_(most_at_once) {}
   /// Waits for the work that has begun, and drops the rest.
-  ~Errands();
+  ~ThreadPool();
 
   template <class Work, class Done>
   void run(Work work, Done done) {
     add([this, work = std::move(work), done = std::move(done)] {
-      using Result = Outcome<decltype(work())>;
+      using Result = ErrorOr<decltype(work())>;
       std::shared_ptr<Result> outcome;
       try {
         outcome = std::make_shared<Result>(work());
@@ -49,4 +50,4 @@ class Errands : Pinned {
   std::vector<std::thread> threads_;
 };
 
-}  // namespace fallow::manager::slurm
+}  // namespace fallow

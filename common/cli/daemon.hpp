@@ -10,7 +10,7 @@
 namespace fallow {
 
 /// What the two daemons have in common: their command line, log, reloading and end.
-class Daemon : Pinned {
+class Daemon : NonMovable {
  public:
   struct Reloading {
     /// The keys that take effect without a restart. One that ends in a dot is a whole table.

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <limits>
 
-namespace fallow::web {
+namespace fallow::http {
 
 void Histogram::add(Duration time) {
   const double value = std::chrono::duration<double>(time).count();
@@ -52,4 +52,4 @@ void Metrics::add(const std::string& name, const std::string& help, const Histog
 
 std::string Metrics::text() const { return prometheus::TextSerializer().Serialize(families_); }
 
-}  // namespace fallow::web
+}  // namespace fallow::http

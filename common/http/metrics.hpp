@@ -13,7 +13,7 @@ namespace prometheus {
 struct MetricFamily;
 }
 
-namespace fallow::web {
+namespace fallow::http {
 
 /// How long things took.
 struct Histogram {
@@ -46,4 +46,4 @@ class Metrics {
   std::vector<prometheus::MetricFamily> families_;
 };
 
-}  // namespace fallow::web
+}  // namespace fallow::http

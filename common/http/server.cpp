@@ -11,7 +11,7 @@
 #include "common/http/tokens.hpp"
 #include "common/rpc/target.hpp"
 
-namespace fallow::web {
+namespace fallow::http {
 namespace {
 
 // Strangers can connect, so all that they can cost is bounded.
@@ -81,9 +81,9 @@ Server::Server(const Settings& settings, const std::string& key, Routes routes)
   Fd listener;
   std::uint16_t port = 0;
   try {
-    const rpc::Berth berth = rpc::find_berth(settings.listen);
-    if (!berth.remark.empty()) log::warning("web.listen: {}", berth.remark);
-    listener = listen_at(berth.target, port);
+    const rpc::BindAddress bind_address = rpc::find_bind_address(settings.listen);
+    if (!bind_address.remark.empty()) log::warning("web.listen: {}", bind_address.remark);
+    listener = listen_at(bind_address.target, port);
   } catch (const Error& error) {
     fail(error.code(), "web.listen: {}", error.what());
   }
@@ -117,4 +117,4 @@ Response Server::respond(std::string_view method, const Request& request) const 
   return {503, error.what() + std::string("\n")};
 }
 
-}  // namespace fallow::web
+}  // namespace fallow::http

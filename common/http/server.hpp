@@ -9,7 +9,7 @@
 struct MHD_Daemon;
 
 /// The daemons' HTTP side, which changes nothing.
-namespace fallow::web {
+namespace fallow::http {
 
 struct Request {
   std::string path;
@@ -23,7 +23,7 @@ struct Response {
 };
 
 /// Serves /metrics, and whatever else `pages` has. Both run on threads of the server's own.
-class Server : Pinned {
+class Server : NonMovable {
  public:
   struct Routes {
     std::function<std::string()> metrics;
@@ -59,4 +59,4 @@ auto ask_loop(Mailbox& mailbox, Question question) {
   return answer.get();
 }
 
-}  // namespace fallow::web
+}  // namespace fallow::http

@@ -2,7 +2,7 @@
 
 #include "common/rpc/target.hpp"
 
-namespace fallow::web {
+namespace fallow::http {
 
 Settings Settings::read(Config& config, std::uint16_t usual_port, bool has_page) {
   Settings settings;
@@ -21,4 +21,4 @@ Settings Settings::read(Config& config, std::uint16_t usual_port, bool has_page)
   return settings;
 }
 
-}  // namespace fallow::web
+}  // namespace fallow::http

@@ -2,7 +2,7 @@
 
 #include "common/base/config.hpp"
 
-namespace fallow::web {
+namespace fallow::http {
 
 /// The table [web] of a daemon's config.
 struct Settings {
@@ -14,4 +14,4 @@ struct Settings {
   static Settings read(Config& config, std::uint16_t usual_port, bool has_page);
 };
 
-}  // namespace fallow::web
+}  // namespace fallow::http

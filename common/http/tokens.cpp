@@ -8,7 +8,7 @@
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 
-namespace fallow::web {
+namespace fallow::http {
 namespace {
 
 /// The claim, with its HMAC-SHA-256 after a dot.
@@ -40,4 +40,4 @@ std::optional<UserId> holder_of(const std::string& token, const std::string& key
   return user;
 }
 
-}  // namespace fallow::web
+}  // namespace fallow::http

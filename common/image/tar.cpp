@@ -36,7 +36,7 @@ TarEntry describe_entry(archive_entry* entry) {
   return result;
 }
 
-class LayerReader : Pinned {
+class LayerReader : NonMovable {
  public:
   LayerReader(const wire::Layer& layer, const Pieces& blob) : layer_(layer), blob_(blob) {}
 

@@ -6,11 +6,11 @@
 namespace fallow::memory {
 
 /// How one who uses leased memory talks to the client that holds it.
-class Line : Pinned {
+class ClientSignaling : NonMovable {
  public:
-  virtual ~Line() = default;
+  virtual ~ClientSignaling() = default;
 
-  virtual void send(const wire::WorkerNote& note) = 0;
+  virtual void send(const wire::WorkerSignal& signal) = 0;
   /// Waits for at most that long, and less if the memory goes.
   virtual std::optional<wire::Dial> take_dial(Duration most) = 0;
   /// Throws if the memory has gone, or cannot be reached.
@@ -19,29 +19,30 @@ class Line : Pinned {
 
 /// Reads and writes a memory lease by offset, and connects to each part on first use. As
 /// thread-safe as its line.
-class Reach : Pinned {
+class MemoryAccessor : NonMovable {
  public:
-  Reach(const wire::Layout& layout, Line& line, std::shared_ptr<transport::Arena> arena);
+  MemoryAccessor(const wire::Layout& layout, ClientSignaling& line,
+                 std::shared_ptr<transport::Arena> arena);
 
   [[nodiscard]] std::uint64_t size() const { return layout_.size; }
   void read(std::uint64_t offset, ByteSpan into);
   void write(std::uint64_t offset, ByteView from);
   /// Connects now.
-  void open(std::uint32_t part) { tap_at(part); }
+  void open(std::uint32_t part) { accessor_at(part); }
 
  private:
   template <class Span, class Use>
   void across_parts(const char* what, std::uint64_t offset, Span bytes, const Use& use);
-  Tap& tap_at(std::uint32_t part);
+  SegmentAccessor& accessor_at(std::uint32_t part);
   transport::Contact connect(std::uint32_t part);
   [[noreturn]] void explain(const Error& broken);
 
   wire::Layout layout_;
-  Line& line_;
+  ClientSignaling& line_;
   std::mutex connecting_;
   transport::DialContext context_;
-  std::vector<std::unique_ptr<Tap>> taps_;
-  std::vector<std::atomic<Tap*>> ready_;
+  std::vector<std::unique_ptr<SegmentAccessor>> accessors_;
+  std::vector<std::atomic<SegmentAccessor*>> ready_;
 };
 
 }  // namespace fallow::memory

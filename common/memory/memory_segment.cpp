@@ -9,13 +9,13 @@ namespace fallow::memory {
 namespace {
 
 /// Holds the mark. It is whole pages on every machine.
-constexpr std::size_t kShelfFront = 64 * kKiB;
+constexpr std::size_t kSegmentFront = 64 * kKiB;
 
 }  // namespace
 
-Shelf Shelf::make(std::size_t size) {
+MemorySegment MemorySegment::make(std::size_t size) {
   Fd file = make_memfd("fallow-memory");
-  const std::size_t total = kShelfFront + size;
+  const std::size_t total = kSegmentFront + size;
   resize_file(file.get(), total);
   add_seals(file.get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
   // In pieces, because a signal undoes the piece that it interrupts.
@@ -27,28 +27,28 @@ Shelf Shelf::make(std::size_t size) {
       fail_errno("get " + format_bytes(size) + " of memory", number);
     }
   }
-  return Shelf(std::move(file));
+  return MemorySegment(std::move(file));
 }
 
-Shelf::Shelf(Fd file) : file_(std::move(file)) {
+MemorySegment::MemorySegment(Fd file) : file_(std::move(file)) {
   const std::size_t total = file_size(file_.get());
-  if (total <= kShelfFront) fail(ErrorCode::protocol, "the store's memory is too small");
+  if (total <= kSegmentFront) fail(ErrorCode::protocol, "the store's memory is too small");
   memory_ = Mapping::shared(file_.get(), 0, total, Mapping::Access::write);
 }
 
-ByteSpan Shelf::bytes() const { return memory_.bytes().subspan(kShelfFront); }
+ByteSpan MemorySegment::bytes() const { return memory_.bytes().subspan(kSegmentFront); }
 
-std::atomic<std::uint32_t>& Shelf::mark() const {
+std::atomic<std::uint32_t>& MemorySegment::mark() const {
   return *reinterpret_cast<std::atomic<std::uint32_t>*>(memory_.data());
 }
 
-void Shelf::clear_out() const noexcept {
+void MemorySegment::clear_out() const noexcept {
   mark() = 1;
-  fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, kShelfFront,
-            static_cast<off_t>(round_up(bytes().size(), kShelfFront)));
+  fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, kSegmentFront,
+            static_cast<off_t>(round_up(bytes().size(), kSegmentFront)));
 }
 
-bool Shelf::is_cleared_out() const {
+bool MemorySegment::is_cleared_out() const {
   std::atomic_thread_fence(std::memory_order_acquire);
   return mark() != 0;
 }

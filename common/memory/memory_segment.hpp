@@ -8,11 +8,11 @@
 namespace fallow::memory {
 
 /// One part of a memory lease, in a memfd that its store and those on the same machine map.
-class Shelf {
+class MemorySegment {
  public:
   /// Takes all of its pages now, as zeros, so that they count against the caller's limit.
-  static Shelf make(std::size_t size);
-  explicit Shelf(Fd file);
+  static MemorySegment make(std::size_t size);
+  explicit MemorySegment(Fd file);
 
   [[nodiscard]] int fd() const { return file_.get(); }
   [[nodiscard]] ByteSpan bytes() const;

@@ -10,51 +10,51 @@ namespace {
 
 using transport::LinkBroken;
 
-class MappedTap final : public Tap {
+class MappedAccessor final : public SegmentAccessor {
  public:
-  MappedTap(std::vector<Fd> fds, std::size_t size)
-      : shelf_(std::move(fds.at(0))), lifeline_(std::move(fds.at(1))) {
-    wire::require(shelf_.bytes().size() >= size, "too little memory");
+  MappedAccessor(std::vector<Fd> fds, std::size_t size)
+      : segment_(std::move(fds.at(0))), lifeline_(std::move(fds.at(1))) {
+    wire::require(segment_.bytes().size() >= size, "too little memory");
     // Our mapping would keep the pages of a store that was killed from the job that needs them.
     watcher_ = start_thread("fallow-memory", [this] {
       std::array ends{pollfd{lifeline_.get(), POLLIN, 0}, pollfd{closing_.get(), POLLIN, 0}};
       poll_until(ends, Clock::now() + kForever);
-      if (ends[0].revents != 0) shelf_.clear_out();
+      if (ends[0].revents != 0) segment_.clear_out();
     });
   }
-  ~MappedTap() override {
+  ~MappedAccessor() override {
     closing_.raise();
     watcher_.join();
   }
 
   void read(std::size_t offset, ByteSpan into) override {
-    copy(into.data(), &shelf_.bytes()[offset], into.size());
+    copy(into.data(), &segment_.bytes()[offset], into.size());
   }
   void write(std::size_t offset, ByteView from) override {
-    copy(&shelf_.bytes()[offset], from.data(), from.size());
+    copy(&segment_.bytes()[offset], from.data(), from.size());
   }
 
  private:
   /// Touching pages that have been freed takes new ones, so a long copy looks now and then.
   void copy(std::byte* to, const std::byte* from, std::size_t size) const {
     constexpr std::size_t kPiece = 64 * kMiB;
-    for (std::size_t done = 0; !shelf_.is_cleared_out(); done += kPiece) {
+    for (std::size_t done = 0; !segment_.is_cleared_out(); done += kPiece) {
       if (done >= size) return;
       std::memcpy(to + done, from + done, std::min(size - done, kPiece));
     }
     throw LinkBroken("its store has ended");
   }
 
-  Shelf shelf_;
+  MemorySegment segment_;
   Fd lifeline_;
   EventFd closing_;
   std::thread watcher_;
 };
 
-class RemoteTap final : public Tap {
+class RemoteAccessor final : public SegmentAccessor {
  public:
-  RemoteTap(std::unique_ptr<transport::NetworkLink> link, std::size_t size,
-            const transport::Arena* arena, std::function<void()> check)
+  RemoteAccessor(std::unique_ptr<transport::NetworkLink> link, std::size_t size,
+                 const transport::Arena* arena, std::function<void()> check)
       : link_(std::move(link)), arena_(arena), check_(std::move(check)) {
     link_->heed([this] { bear_with_store(); });
     const wire::Head welcome = await_answer(wire::Kind::room);
@@ -133,9 +133,9 @@ class RemoteTap final : public Tap {
           "leased memory is copied through a small window, which is slower, because one end "
           "cannot lock it. Raise `ulimit -l` here, and for its executor");
     });
-    const unsigned window = link_->geometry().window();
+    const unsigned window = link_->layout().window();
     for (std::size_t done = 0, size = 0; done < local.size(); done += size) {
-      size = std::min(local.size() - done, link_->geometry().chunk_bytes());
+      size = std::min(local.size() - done, link_->layout().chunk_bytes());
       if (!is_read) std::memcpy(link_->outbox(window), &local[done], size);
       wire::Head& head = link_->compose(window);
       head.kind = is_read ? wire::Kind::want_input : wire::Kind::reply_chunk;
@@ -148,10 +148,10 @@ class RemoteTap final : public Tap {
   }
 
   wire::Head await_answer(wire::Kind kind) {
-    const unsigned window = link_->geometry().window();
+    const unsigned window = link_->layout().window();
     const wire::Head* head = nullptr;
-    for (Patience patience(200us); (head = link_->poll(window)) == nullptr; bear_with_store()) {
-      if (!patience.keep_polling()) link_->sleep(window, 20ms);
+    for (SpinBackoff backoff(200us); (head = link_->poll(window)) == nullptr; bear_with_store()) {
+      if (!backoff.keep_polling()) link_->sleep(window, 20ms);
     }
     waiting_since_.reset();
     link_->consume(window);
@@ -173,12 +173,13 @@ class RemoteTap final : public Tap {
 
 }  // namespace
 
-std::unique_ptr<Tap> Tap::over(transport::Contact contact, std::size_t size,
-                               const transport::Arena* arena, std::function<void()> check) {
-  if (auto* meeting = std::get_if<transport::shm::Meeting>(&contact))
-    return std::make_unique<MappedTap>(std::move(meeting->fds), size);
-  return std::make_unique<RemoteTap>(std::get<1>(std::move(contact)), size, arena,
-                                     std::move(check));
+std::unique_ptr<SegmentAccessor> SegmentAccessor::over(transport::Contact contact, std::size_t size,
+                                                       const transport::Arena* arena,
+                                                       std::function<void()> check) {
+  if (auto* connection = std::get_if<transport::shm::UnixConnection>(&contact))
+    return std::make_unique<MappedAccessor>(std::move(connection->fds), size);
+  return std::make_unique<RemoteAccessor>(std::get<1>(std::move(contact)), size, arena,
+                                          std::move(check));
 }
 
 }  // namespace fallow::memory

@@ -6,13 +6,14 @@ namespace fallow::memory {
 
 /// A way to one part of a memory lease. It throws LinkBroken once the part is out of reach.
 /// Thread-safe. The caller has checked the bounds.
-class Tap : Pinned {
+class SegmentAccessor : NonMovable {
  public:
   /// `check` runs in every wait, and may end it by throwing. Blocks of `arena`, if there is one,
   /// are registered once.
-  static std::unique_ptr<Tap> over(transport::Contact contact, std::size_t size,
-                                   const transport::Arena* arena, std::function<void()> check);
-  virtual ~Tap() = default;
+  static std::unique_ptr<SegmentAccessor> over(transport::Contact contact, std::size_t size,
+                                               const transport::Arena* arena,
+                                               std::function<void()> check);
+  virtual ~SegmentAccessor() = default;
 
   virtual void read(std::size_t offset, ByteSpan into) = 0;
   virtual void write(std::size_t offset, ByteView from) = 0;

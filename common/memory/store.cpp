@@ -13,7 +13,7 @@ namespace {
 /// More than any provider takes for one link, and for loading itself.
 constexpr Bytes kRoomForALink = 24 * kMiB;
 
-/// What the process has besides the shelf.
+/// What the process has besides the segment.
 Bytes own_memory() {
   std::ifstream status("/proc/self/status");
   Bytes total = 0;
@@ -33,7 +33,7 @@ void check_room_for_a_link(Bytes headroom) {
 }  // namespace
 
 Store::Store(std::size_t size, Bytes headroom)
-    : shelf_(Shelf::make(size)),
+    : segment_(MemorySegment::make(size)),
       headroom_(headroom),
       context_(std::make_shared<transport::DialContext>(std::make_shared<transport::Arena>())) {
   // It holds no core, so its user must have no way to run code in it.
@@ -41,32 +41,33 @@ Store::Store(std::size_t size, Bytes headroom)
   raise_file_limit();
 }
 
-void Store::open(post::Premises premises) {
-  connector_.emplace(post_.emplace(std::move(premises)));
+void Store::open(transport::SignalingEndpoint endpoint) {
+  connector_.emplace(signaling_.emplace(std::move(endpoint)));
   start_thread("fallow-store", [this] { run(); }).detach();
 }
 
 void Store::run() {
   try {
-    for (std::vector<pollfd> fds; !post_->is_closed(); fds.clear()) {
-      post_->wait(fds, kForever);
-      while (const auto note = post_->take()) {
-        if (const auto* order = std::get_if<wire::Await>(&*note)) on(*order);
-        if (const auto* order = std::get_if<wire::Forget>(&*note)) close(order->ticket);
+    for (std::vector<pollfd> fds; !signaling_->is_closed(); fds.clear()) {
+      signaling_->wait(fds, kForever);
+      while (const auto signal = signaling_->take()) {
+        if (const auto* order = std::get_if<wire::Await>(&*signal)) on(*order);
+        if (const auto* order = std::get_if<wire::Forget>(&*signal)) close(order->link_id);
       }
       while (auto made = connector_->take()) {
-        if (made->contact.index() == 0) continue;  // It has been given the shelf.
-        Counter& counter = counters_[made->match.ticket];
-        counter.link = std::get<1>(std::move(made->contact));
-        counter.thread = start_thread("fallow-counter", [this, &counter] { attend(counter); });
+        if (made->contact.index() == 0) continue;  // It has been given the segment.
+        Connection& connection = connections_[made->match.link_id];
+        connection.link = std::get<1>(std::move(made->contact));
+        connection.thread =
+            start_thread("fallow-counter", [this, &connection] { serve(connection); });
       }
     }
   } catch (const std::exception& failure) {
     notice(fmt::format("the store failed: {}", failure.what()));
   }
   // First, or a provider would serve the zeros.
-  while (!counters_.empty()) close(counters_.begin()->first);
-  shelf_.clear_out();
+  while (!connections_.empty()) close(connections_.begin()->first);
+  segment_.clear_out();
   for (;;) (void)raise(SIGKILL);
 }
 
@@ -75,41 +76,41 @@ void Store::on(const wire::Await& order) {
   std::function<void()> admit;
   try {
     if (order.match.transport == "shm") {
-      fds.push_back(duplicate(shelf_.fd()));
+      fds.push_back(duplicate(segment_.fd()));
       fds.push_back(duplicate(lifeline_.read.get()));
     } else {
       admit = [this] { check_room_for_a_link(headroom_); };
     }
     connector_->await(order.match, context_, std::move(fds), std::move(admit));
   } catch (const std::exception& failure) {
-    post_->send(wire::Missed{order.match.ticket, failure.what()});
+    signaling_->send(wire::LinkFailed{order.match.link_id, failure.what()});
   }
 }
 
-void Store::close(std::uint64_t ticket) {
-  connector_->forget(ticket);
-  const auto found = counters_.find(ticket);
-  if (found == counters_.end()) return;
-  Counter& counter = found->second;
-  counter.is_closing = true;
-  counter.link->interrupt();
-  if (counter.thread.joinable()) counter.thread.join();
-  counter.link->fence();
-  counters_.erase(found);
+void Store::close(std::uint64_t link_id) {
+  connector_->forget(link_id);
+  const auto found = connections_.find(link_id);
+  if (found == connections_.end()) return;
+  Connection& connection = found->second;
+  connection.is_closing = true;
+  connection.link->interrupt();
+  if (connection.thread.joinable()) connection.thread.join();
+  connection.link->fence();
+  connections_.erase(found);
 }
 
-void Store::attend(Counter& counter) const {
-  transport::NetworkLink& link = *counter.link;
-  const unsigned window = link.geometry().window();
+void Store::serve(Connection& connection) const {
+  transport::NetworkLink& link = *connection.link;
+  const unsigned window = link.layout().window();
   try {
-    const transport::Pool all{.bytes = shelf_.bytes(), .serial = 1};
+    const transport::Pool all{.bytes = segment_.bytes(), .serial = 1};
     const auto start = link.expose(all, all.bytes.data());
     wire::Head& welcome = link.compose(window);
     welcome.open(0, wire::Kind::room, start ? wire::kHasRoom : 0);
     welcome.size = all.bytes.size();
     put_reference(welcome, wire::Place::room, start.value_or(wire::Reference()));
     link.send(window, 0);
-    while (!counter.is_closing) {
+    while (!connection.is_closing) {
       if (const wire::Head* head = link.poll(window)) {
         const wire::Head request = *head;
         link.consume(window);
@@ -124,9 +125,9 @@ void Store::attend(Counter& counter) const {
 
 /// For an end that cannot lock the memory for RDMA. `capacity` is the offset.
 void Store::answer(transport::NetworkLink& link, const wire::Head& request) const {
-  const unsigned window = link.geometry().window();
-  const ByteSpan all = shelf_.bytes();
-  wire::require(request.size <= link.geometry().chunk_bytes() && request.capacity <= all.size() &&
+  const unsigned window = link.layout().window();
+  const ByteSpan all = segment_.bytes();
+  wire::require(request.size <= link.layout().chunk_bytes() && request.capacity <= all.size() &&
                     request.size <= all.size() - request.capacity,
                 "a place outside the memory");
   const bool is_read = request.kind == wire::Kind::want_input;

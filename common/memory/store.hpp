@@ -10,17 +10,17 @@ namespace fallow::memory {
 /// What a worker of a memory lease does: it holds one part, and lets in those that the client
 /// names. Reads and writes are theirs alone, so it sleeps, except to turn a provider that needs
 /// that.
-class Store : Pinned {
+class Store : NonMovable {
  public:
   Store(std::size_t size, Bytes headroom);
 
   /// Serves on a thread of its own. When the executor hangs up, it frees the memory and ends the
   /// process.
-  void open(post::Premises premises);
+  void open(transport::SignalingEndpoint endpoint);
 
  private:
   /// One link, and the thread that attends to it.
-  struct Counter {
+  struct Connection {
     std::unique_ptr<transport::NetworkLink> link;
     std::atomic<bool> is_closing{false};
     std::thread thread;
@@ -28,18 +28,18 @@ class Store : Pinned {
 
   [[noreturn]] void run();
   void on(const wire::Await& order);
-  void close(std::uint64_t ticket);
-  void attend(Counter& counter) const;
+  void close(std::uint64_t link_id);
+  void serve(Connection& connection) const;
   void answer(transport::NetworkLink& link, const wire::Head& request) const;
 
-  Shelf shelf_;
+  MemorySegment segment_;
   Bytes headroom_;
-  /// Nothing is written to it. Its end tells those who map the shelf that we have died.
+  /// Nothing is written to it. Its end tells those who map the segment that we have died.
   Pipe lifeline_ = make_pipe();
-  post::Connector::Context context_;
-  std::optional<post::Post> post_;
-  std::optional<post::Connector> connector_;
-  std::map<std::uint64_t, Counter> counters_;  ///< By ticket.
+  transport::Connector::Context context_;
+  std::optional<transport::SignalingChannel> signaling_;
+  std::optional<transport::Connector> connector_;
+  std::map<std::uint64_t, Connection> connections_;  ///< By link id.
 };
 
 }  // namespace fallow::memory

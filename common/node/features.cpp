@@ -118,10 +118,10 @@ void add_gpus(image::Features& features, const Environment& environment) {
   features["kind"] += "+" + features["gpu"];
 }
 
-class Surveyor {
+class FeatureProber {
  public:
-  Surveyor(Outfit& outfit, const Environment& environment)
-      : outfit_(outfit), environment_(environment) {
+  FeatureProber(NodeCapabilities& capabilities, const Environment& environment)
+      : capabilities_(capabilities), environment_(environment) {
     for (const char* name : {"PATH", "FC"}) keep(name);
     for (const char* name : {"CC", "CXX"}) {
       if (const std::string tool = keep(name).front(); !tool.empty()) find_tool(tool);
@@ -160,14 +160,14 @@ class Surveyor {
       version = std::to_string(major);
     }
     if (version.empty()) return;
-    outfit_.features["clang"] = version;
-    outfit_.build_environment.push_back("CLANG=" + path);
+    capabilities_.features["clang"] = version;
+    capabilities_.build_environment.push_back("CLANG=" + path);
   }
 
  private:
   std::vector<std::string> keep(const char* name) {
     const std::string value = value_of(environment_, name);
-    if (!value.empty()) outfit_.build_environment.push_back(name + ("=" + value));
+    if (!value.empty()) capabilities_.build_environment.push_back(name + ("=" + value));
     return split(value, ':');
   }
 
@@ -175,8 +175,8 @@ class Surveyor {
     std::erase_if(folders, [](const std::string& folder) { return !folder.starts_with('/'); });
     for (const std::string& folder : folders) {
       const bool is_seen = folder == "/" || (folder + "/").starts_with("/usr/") ||
-                           std::ranges::count(outfit_.build_folders, folder) > 0;
-      if (!is_seen) outfit_.build_folders.push_back(folder);
+                           std::ranges::count(capabilities_.build_folders, folder) > 0;
+      if (!is_seen) capabilities_.build_folders.push_back(folder);
     }
     return folders;
   }
@@ -190,7 +190,7 @@ class Surveyor {
     return path;
   }
 
-  Outfit& outfit_;
+  NodeCapabilities& capabilities_;
   const Environment& environment_;
   std::vector<std::string> library_folders_ = image::usual_library_folders();
 };
@@ -218,23 +218,23 @@ bool is_software(const std::string& need) {
                              [&](const Software& software) { return need == software.feature; });
 }
 
-Outfit Outfit::discover(const Environment& environment, bool with_gpus) {
-  Outfit outfit;
-  Surveyor surveyor(outfit, environment);
-  outfit.features =
+NodeCapabilities NodeCapabilities::discover(const Environment& environment, bool with_gpus) {
+  NodeCapabilities capabilities;
+  FeatureProber surveyor(capabilities, environment);
+  capabilities.features =
       software_among([&](const std::string& name) { return surveyor.has_file(name); });
   surveyor.add_clang();
   const WasmTools wasm = WasmTools::find(environment);
-  if (!wasm.simde.empty()) outfit.features["simde"];
+  if (!wasm.simde.empty()) capabilities.features["simde"];
   if (!wasm.wasm2c.empty()) {
-    outfit.features["wasm2c"];
-    outfit.build_environment.push_back("WASM2C=" + wasm.wasm2c);
+    capabilities.features["wasm2c"];
+    capabilities.build_environment.push_back("WASM2C=" + wasm.wasm2c);
   }
-  outfit.features["glibc"] = gnu_get_libc_version();
-  add_cpu(outfit.features);
-  if (with_gpus) add_gpus(outfit.features, environment);
-  if (outfit.features.contains("nvcc") && outfit.features.contains("cuda.driver"))
-    outfit.features["nvcc"] = version_after(
+  capabilities.features["glibc"] = gnu_get_libc_version();
+  add_cpu(capabilities.features);
+  if (with_gpus) add_gpus(capabilities.features, environment);
+  if (capabilities.features.contains("nvcc") && capabilities.features.contains("cuda.driver"))
+    capabilities.features["nvcc"] = version_after(
         ask_program({find_program("nvcc", environment), "--version"}, environment), "release ");
 
   for (const auto& [sandbox, program] : {std::pair("bubblewrap", "bwrap"),
@@ -242,10 +242,10 @@ Outfit Outfit::discover(const Environment& environment, bool with_gpus) {
                                          {"oci", "runc"},
                                          {"apptainer", "apptainer"}}) {
     const std::string path = find_program(program, environment);
-    if (!path.empty() && has_user_namespaces()) outfit.sandboxes.emplace(sandbox, path);
+    if (!path.empty() && has_user_namespaces()) capabilities.sandboxes.emplace(sandbox, path);
   }
-  if (outfit.sandboxes.contains("bubblewrap")) outfit.features["bwrap"];
-  return outfit;
+  if (capabilities.sandboxes.contains("bubblewrap")) capabilities.features["bwrap"];
+  return capabilities;
 }
 
 }  // namespace fallow::node

@@ -8,7 +8,7 @@
 namespace fallow::node {
 
 /// What this machine offers to images.
-struct Outfit {
+struct NodeCapabilities {
   image::Features features;
   /// The paths of the sandboxes' programs, by the sandbox's name.
   std::map<std::string, std::string> sandboxes;
@@ -18,7 +18,7 @@ struct Outfit {
   std::vector<std::string> build_folders;
 
   /// Programs and libraries are looked for where `environment` says. It takes a few milliseconds.
-  static Outfit discover(const Environment& environment, bool with_gpus);
+  static NodeCapabilities discover(const Environment& environment, bool with_gpus);
 };
 
 /// Every sandbox is made of one.

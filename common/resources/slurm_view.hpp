@@ -44,7 +44,7 @@ struct NodeView {
   bool operator==(const NodeView&) const = default;
 };
 
-struct Supply {
+struct Lendable {
   unsigned cores = 0;
   Bytes memory = 0;
   std::set<unsigned> withheld{};
@@ -58,9 +58,9 @@ struct Supply {
   bool needs_operator = false;
 
   /// That of a node that lends all that it has.
-  static Supply whole(unsigned cores, Bytes memory) { return {cores, memory, {}, memory}; }
+  static Lendable whole(unsigned cores, Bytes memory) { return {cores, memory, {}, memory}; }
 
-  bool operator==(const Supply&) const = default;
+  bool operator==(const Lendable&) const = default;
 };
 
 }  // namespace fallow::node

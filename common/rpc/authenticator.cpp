@@ -34,22 +34,22 @@ Access Access::read(Config& config) {
   return access;
 }
 
-void Gate::update(const Access& access) {
+void Authenticator::update(const Access& access) {
   const std::lock_guard lock(mutex_);
   access_.operators = access.operators;
   access_.requests_per_second = access.requests_per_second;
 }
 
-bool Gate::is_operator(UserId user) const {
+bool Authenticator::is_operator(UserId user) const {
   const std::lock_guard lock(mutex_);
   return user == 0 || user == geteuid() || access_.operators.contains(user);
 }
 
-bool Gate::asks_munge(const std::optional<std::string>& authorization) const {
+bool Authenticator::asks_munge(const std::optional<std::string>& authorization) const {
   return access_.is_site && authorization && authorization->starts_with(kMunge);
 }
 
-Caller Gate::identify(const std::optional<std::string>& authorization) const {
+Caller Authenticator::identify(const std::optional<std::string>& authorization) const {
   if (!authorization)
     fail(ErrorCode::unauthenticated, "the request carries no key and no credential");
   if (asks_munge(authorization)) {
@@ -66,10 +66,10 @@ Caller Gate::identify(const std::optional<std::string>& authorization) const {
   return {geteuid(), getegid(), true, true};
 }
 
-Gate::Pass Gate::admit(UserId user, Time now) {
+Authenticator::Permit Authenticator::admit(UserId user, Time now) {
   const std::lock_guard lock(mutex_);
   Allowance& allowance = allowances_[user];
-  if (allowance.pass.use_count() > access_.open_requests) {
+  if (allowance.permit.use_count() > access_.open_requests) {
     fail(ErrorCode::limit_exceeded,
          "you have {} requests open, which is the limit. Wait for some to end",
          access_.open_requests);
@@ -81,7 +81,7 @@ Gate::Pass Gate::admit(UserId user, Time now) {
   }
   allowance.spent_until =
       std::max(allowance.spent_until, now) + Duration(1s) / access_.requests_per_second;
-  return allowance.pass;
+  return allowance.permit;
 }
 
 std::string spoken_versions() {

@@ -37,12 +37,13 @@ struct Access {
 };
 
 /// Decides who may talk to a daemon. Thread-safe.
-class Gate {
+class Authenticator {
  public:
   /// Counts among a user's open requests for as long as it is held.
-  using Pass = std::shared_ptr<void>;
+  using Permit = std::shared_ptr<void>;
 
-  Gate(Access access, std::string key) : access_(std::move(access)), key_(std::move(key)) {}
+  Authenticator(Access access, std::string key)
+      : access_(std::move(access)), key_(std::move(key)) {}
 
   [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] bool is_site() const { return access_.is_site; }
@@ -56,12 +57,12 @@ class Gate {
   /// Throws unless it is the cluster's key or, at a site, a good MUNGE credential.
   [[nodiscard]] Caller identify(const std::optional<std::string>& authorization) const;
   /// Throws if the user asks too often, or has too many requests open.
-  Pass admit(UserId user, Time now);
+  Permit admit(UserId user, Time now);
 
  private:
   struct Allowance {
     Time spent_until;  ///< Each request spends its share of a second.
-    Pass pass = std::make_shared<char>();
+    Permit permit = std::make_shared<char>();
   };
 
   Access access_;

@@ -36,7 +36,7 @@ struct Credentials {
 
 /// A process's connections to the daemons, kept open between uses. Thread-safe. Its streams must be
 /// destroyed before it is.
-class Client : Pinned {
+class Client : NonMovable {
  public:
   /// How long a daemon has to answer. It does so at once, even to say "wait".
   static constexpr Duration kAnswerWithin = 5s;

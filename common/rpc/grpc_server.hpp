@@ -29,10 +29,10 @@ template <class Service>
 class GrpcServer final : public Server {
  public:
   GrpcServer(const ServerOptions& options, grpc::ServerBuilder& builder)
-      : gate_(options.gate),
+      : authenticator_(options.authenticator),
         mailbox_(options.loop.mailbox()),
-        claim_(options.target, gate_.is_site()) {
-    builder.AddListeningPort(options.target, tls_from(gate_.key()), &port_);
+        claim_(options.target, authenticator_.is_site()) {
+    builder.AddListeningPort(options.target, tls_from(authenticator_.key()), &port_);
     builder.RegisterService(&service_);
     builder.SetMaxReceiveMessageSize(static_cast<int>(options.largest_message));
     // Or a second daemon would silently share the port.
@@ -52,7 +52,7 @@ class GrpcServer final : public Server {
 
   ~GrpcServer() override {
     // Shutdown waits for every call to be destroyed, and posted tasks hold some.
-    door_.stop();
+    munge_thread_.stop();
     mailbox_->close();
     server_->Shutdown(std::chrono::system_clock::now() + 50ms);
   }
@@ -70,8 +70,9 @@ class GrpcServer final : public Server {
              Limited limited = Limited::everyone) {
     using Core = ServerStream<In, Out>;
     auto stream = std::make_shared<Core>(*reactor_, mailbox_);
-    const auto enter = [this, stream, &owner, method](const Caller& caller, Gate::Pass pass) {
-      stream->pass = std::move(pass);
+    const auto enter = [this, stream, &owner, method](const Caller& caller,
+                                                      Authenticator::Permit permit) {
+      stream->permit = std::move(permit);
       mailbox_->post([stream, &owner, method, caller] {
         stream->handlers =
             (owner.*method)(caller, std::make_unique<StreamHandle<Out, Core>>(stream));
@@ -81,8 +82,8 @@ class GrpcServer final : public Server {
     const auto arrived = [=, this, &owner](bool ok) {
       if (!ok) return;
       route(request, owner, method, limited);
-      screen(stream->context, limited, enter,
-             [stream](const Error& why) { stream->turn_away(why); });
+      authenticate(stream->context, limited, enter,
+                   [stream](const Error& why) { stream->turn_away(why); });
     };
     (service_.*request)(&stream->context, &stream->wire(), queue_, queue_, reactor_->then(arrived));
   }
@@ -94,7 +95,7 @@ class GrpcServer final : public Server {
       grpc::ServerContext context;
       In question;
       grpc::ServerAsyncResponseWriter<Out> responder{&context};
-      Gate::Pass pass;
+      Authenticator::Permit permit;
     };
     auto call = std::make_shared<Exchange>();
     const Answer<Out> answer = [this, call](const std::function<Out()>& work_out) {
@@ -108,59 +109,59 @@ class GrpcServer final : public Server {
       call->responder.Finish(reply, to_status(error, call->context),
                              reactor_->then([call](bool) {}));
     };
-    const auto enter = [=, this, &owner](const Caller& caller, Gate::Pass pass) {
-      call->pass = std::move(pass);
+    const auto enter = [=, this, &owner](const Caller& caller, Authenticator::Permit permit) {
+      call->permit = std::move(permit);
       mailbox_->post([=, &owner] { (owner.*method)(caller, call->question, answer); });
     };
     const auto refuse = [answer](const Error& why) { answer([&]() -> Out { throw why; }); };
     const auto arrived = [=, this, &owner](bool ok) {
       if (!ok) return;
       route(request, owner, method);
-      screen(call->context, Limited::everyone, enter, refuse);
+      authenticate(call->context, Limited::everyone, enter, refuse);
     };
     (service_.*request)(&call->context, &call->question, &call->responder, queue_, queue_,
                         reactor_->then(arrived));
   }
 
  private:
-  static constexpr int kMostAtTheDoor = 1000;
+  static constexpr int kMostAuthenticating = 1000;
 
   /// Runs one of the two. A slow munged holds up the users who wait for it, and nobody else.
-  void screen(grpc::ServerContext& context, Limited limited,
-              const std::function<void(const Caller&, Gate::Pass)>& enter,
-              const std::function<void(const Error&)>& refuse) {
+  void authenticate(grpc::ServerContext& context, Limited limited,
+                    const std::function<void(const Caller&, Authenticator::Permit)>& enter,
+                    const std::function<void(const Error&)>& refuse) {
     const auto authorization = metadata(context, kAuthorization);
     const auto check = [=, this, &context] {
       try {
-        Caller caller = gate_.identify(authorization);
+        Caller caller = authenticator_.identify(authorization);
         caller.release = printable(metadata(context, kRelease).value_or("").substr(0, 40));
         const auto version =
             agree_on_version(metadata(context, kProtocol), metadata(context, kRelease));
         context.AddInitialMetadata(kProtocol, std::to_string(version));
         context.AddInitialMetadata(kRelease, FALLOW_VERSION);
         const bool is_node = limited == Limited::unless_node && caller.holds_key;
-        enter(caller, is_node ? nullptr : gate_.admit(caller.uid, Clock::now()));
+        enter(caller, is_node ? nullptr : authenticator_.admit(caller.uid, Clock::now()));
       } catch (const Error& refusal) {
         refuse(refusal);
       }
     };
-    if (!gate_.asks_munge(authorization)) return check();
-    if (at_the_door_ >= kMostAtTheDoor) {
+    if (!authenticator_.asks_munge(authorization)) return check();
+    if (authenticating_ >= kMostAuthenticating) {
       return refuse({ErrorCode::limit_exceeded,
                      "too many requests are waiting for the daemon's munged. Try again"});
     }
-    ++at_the_door_;
-    door_.post([this, check] {
+    ++authenticating_;
+    munge_thread_.post([this, check] {
       check();
-      --at_the_door_;
+      --authenticating_;
     });
   }
 
-  Gate& gate_;
+  Authenticator& authenticator_;
   std::shared_ptr<Mailbox> mailbox_;
   TargetClaim claim_;
-  ThreadLoop door_{"fallow-munge"};
-  std::atomic<int> at_the_door_{0};
+  ThreadLoop munge_thread_{"fallow-munge"};
+  std::atomic<int> authenticating_{0};
   Service service_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;

@@ -12,15 +12,16 @@ namespace {
 namespace hooks = grpc::experimental;
 
 /// Puts gRPC's own services, health and reflection, behind the gate.
-class Doorman final : public hooks::Interceptor {
+class AuthInterceptor final : public hooks::Interceptor {
  public:
-  Doorman(const Gate& gate, grpc::ServerContextBase& context) : gate_(gate), context_(context) {}
+  AuthInterceptor(const Authenticator& authenticator, grpc::ServerContextBase& context)
+      : authenticator_(authenticator), context_(context) {}
 
   void Intercept(hooks::InterceptorBatchMethods* batch) override {
     if (batch->QueryInterceptionHookPoint(
             hooks::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
       try {
-        (void)gate_.identify(metadata(context_, kAuthorization));
+        (void)authenticator_.identify(metadata(context_, kAuthorization));
       } catch (const Error& refusal) {
         grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAUTHENTICATED, refusal.what(),
                                      nullptr);
@@ -30,21 +31,22 @@ class Doorman final : public hooks::Interceptor {
   }
 
  private:
-  const Gate& gate_;
+  const Authenticator& authenticator_;
   grpc::ServerContextBase& context_;
 };
 
-class DoormanFactory final : public hooks::ServerInterceptorFactoryInterface {
+class AuthInterceptorFactory final : public hooks::ServerInterceptorFactoryInterface {
  public:
-  explicit DoormanFactory(const Gate& gate) : gate_(gate) {}
+  explicit AuthInterceptorFactory(const Authenticator& authenticator)
+      : authenticator_(authenticator) {}
 
   hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo* call) override {
     const bool is_ours = std::string_view(call->method()).starts_with("/fallow.");
-    return is_ours ? nullptr : new Doorman(gate_, *call->server_context());
+    return is_ours ? nullptr : new AuthInterceptor(authenticator_, *call->server_context());
   }
 
  private:
-  const Gate& gate_;
+  const Authenticator& authenticator_;
 };
 
 }  // namespace
@@ -54,7 +56,7 @@ std::unique_ptr<Server> serve(ManagerService& service, const ServerOptions& opti
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> factories;
-  factories.push_back(std::make_unique<DoormanFactory>(options.gate));
+  factories.push_back(std::make_unique<AuthInterceptorFactory>(options.authenticator));
   builder.experimental().SetInterceptorCreators(std::move(factories));
 
   using Routes = v1::Manager::AsyncService;

@@ -44,9 +44,9 @@ std::string make_credential(const std::string& socket) {
   return text;
 }
 
-Credited check_credential(const std::string& credential, const std::string& socket) {
+MungeIdentity check_credential(const std::string& credential, const std::string& socket) {
   const Context context = make_context(socket);
-  Credited who;
+  MungeIdentity who;
   void* payload = nullptr;
   int size = 0;
   const munge_err_t result =

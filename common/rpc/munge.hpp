@@ -13,12 +13,12 @@ void require_munge();
 /// Says who this process is, once.
 std::string make_credential(const std::string& socket);
 
-struct Credited {
+struct MungeIdentity {
   UserId uid = 0;
   std::uint32_t gid = 0;
 };
 
 /// Throws unless it is fresh, has not been used on this machine, and was made for Fallow.
-Credited check_credential(const std::string& credential, const std::string& socket);
+MungeIdentity check_credential(const std::string& credential, const std::string& socket);
 
 }  // namespace fallow::rpc

@@ -14,7 +14,7 @@ std::string make_credential(const std::string& /*socket*/) {
   return {};
 }
 
-Credited check_credential(const std::string& /*credential*/, const std::string& /*socket*/) {
+MungeIdentity check_credential(const std::string& /*credential*/, const std::string& /*socket*/) {
   require_munge();
   return {};
 }

@@ -40,7 +40,7 @@ inline std::map<std::string, int> heartbeat_arguments(Duration timeout) {
 /// One thread that completes all of a process's gRPC operations.
 ///
 /// Not the callback API: in gRPC 1.51 its threads, once idle for a second, stop polling for 100 ms.
-class Reactor : Pinned {
+class Reactor : NonMovable {
  public:
   using Step = std::function<void(bool ok)>;
 
@@ -91,7 +91,7 @@ class Reactor : Pinned {
 /// The part of a stream that is the same at both ends: one read and one write at a time, with the
 /// results posted to the owner's loop. Pending operations keep it alive.
 template <class In, class Out, class Wire>
-class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, Pinned {
+class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, NonMovable {
  public:
   Duplex(Reactor& reactor, std::shared_ptr<Mailbox> mailbox)
       : reactor_(reactor), mailbox_(std::move(mailbox)) {}
@@ -118,7 +118,7 @@ class Duplex : public std::enable_shared_from_this<Duplex<In, Out, Wire>>, Pinne
 
   /// Its owner is done with it.
   virtual void abandon() = 0;
-  virtual void return_pass() {}
+  virtual void return_permit() {}
 
   // Used on the loop's thread alone.
   Handlers<In> handlers;
@@ -204,7 +204,7 @@ class StreamHandle final : public Stream<Out> {
   void send(Out message) override { core_->send(std::move(message)); }
   [[nodiscard]] std::size_t backlog() const override { return core_->backlog(); }
   void close(const std::optional<Error>& error) override { core_->close(error); }
-  void return_pass() override { core_->return_pass(); }
+  void return_permit() override { core_->return_permit(); }
 
  private:
   std::shared_ptr<Core> core_;

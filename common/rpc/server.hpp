@@ -16,7 +16,7 @@ namespace fallow::rpc {
 template <class Reply>
 using Answer = std::function<void(const std::function<Reply()>&)>;
 
-class ManagerService : Pinned {
+class ManagerService : NonMovable {
  public:
   virtual ~ManagerService() = default;
 
@@ -40,7 +40,7 @@ class ManagerService : Pinned {
                          const Answer<v1::GetUsageReply>& answer) = 0;
 };
 
-class ExecutorService : Pinned {
+class ExecutorService : NonMovable {
  public:
   virtual ~ExecutorService() = default;
 
@@ -48,7 +48,7 @@ class ExecutorService : Pinned {
 };
 
 /// Destroy it after the loop has stopped, and after the service, which holds its streams.
-class Server : Pinned {
+class Server : NonMovable {
  public:
   virtual ~Server() = default;
 
@@ -58,7 +58,7 @@ class Server : Pinned {
 
 struct ServerOptions {
   std::string target;
-  Gate& gate;
+  Authenticator& authenticator;
   EventLoop& loop;
   /// A silent peer is dropped within this time; with 0, never.
   Duration heartbeat_timeout;

@@ -49,11 +49,11 @@ class ServerStream final : public Duplex<In, Out, grpc::ServerAsyncReaderWriter<
   /// Ends it without reading a byte.
   void turn_away(const Error& error) { after_last_write(error); }
   void abandon() override { this->close({}); }
-  void return_pass() override { pass.reset(); }
+  void return_permit() override { permit.reset(); }
   Wire& wire() override { return wire_; }
 
   grpc::ServerContext context;
-  Gate::Pass pass;
+  Authenticator::Permit permit;
 
  private:
   void deliver(In& message) override {

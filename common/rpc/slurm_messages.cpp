@@ -30,19 +30,19 @@ v1::NodeView to_wire(const node::NodeView& view) {
   return result;
 }
 
-v1::Supply to_wire(const node::Supply& supply) {
-  v1::Supply result;
-  result.set_cores(supply.cores);
-  result.set_memory(supply.memory);
-  result.mutable_withheld()->Add(supply.withheld.begin(), supply.withheld.end());
-  result.set_lendable_memory(supply.lendable_memory);
-  result.set_reason(supply.reason);
-  result.set_one_user(supply.one_user);
-  if (supply.owner) result.set_uid(*supply.owner);
-  result.set_job_cores(supply.job_cores);
-  result.set_job_memory(supply.job_memory);
-  result.set_cpus(supply.cpus);
-  result.set_needs_operator(supply.needs_operator);
+v1::Lendable to_wire(const node::Lendable& lendable) {
+  v1::Lendable result;
+  result.set_cores(lendable.cores);
+  result.set_memory(lendable.memory);
+  result.mutable_withheld()->Add(lendable.withheld.begin(), lendable.withheld.end());
+  result.set_lendable_memory(lendable.lendable_memory);
+  result.set_reason(lendable.reason);
+  result.set_one_user(lendable.one_user);
+  if (lendable.owner) result.set_uid(*lendable.owner);
+  result.set_job_cores(lendable.job_cores);
+  result.set_job_memory(lendable.job_memory);
+  result.set_cpus(lendable.cpus);
+  result.set_needs_operator(lendable.needs_operator);
   return result;
 }
 
@@ -69,18 +69,18 @@ node::NodeView from_wire(const v1::NodeView& view) {
   return result;
 }
 
-node::Supply from_wire(const v1::Supply& supply) {
-  return {.cores = supply.cores(),
-          .memory = supply.memory(),
-          .withheld = {supply.withheld().begin(), supply.withheld().end()},
-          .lendable_memory = supply.lendable_memory(),
-          .reason = printable(supply.reason()),
-          .one_user = supply.one_user(),
-          .owner = supply.has_uid() ? std::optional(supply.uid()) : std::nullopt,
-          .job_cores = supply.job_cores(),
-          .job_memory = supply.job_memory(),
-          .cpus = printable(supply.cpus()),
-          .needs_operator = supply.needs_operator()};
+node::Lendable from_wire(const v1::Lendable& lendable) {
+  return {.cores = lendable.cores(),
+          .memory = lendable.memory(),
+          .withheld = {lendable.withheld().begin(), lendable.withheld().end()},
+          .lendable_memory = lendable.lendable_memory(),
+          .reason = printable(lendable.reason()),
+          .one_user = lendable.one_user(),
+          .owner = lendable.has_uid() ? std::optional(lendable.uid()) : std::nullopt,
+          .job_cores = lendable.job_cores(),
+          .job_memory = lendable.job_memory(),
+          .cpus = printable(lendable.cpus()),
+          .needs_operator = lendable.needs_operator()};
 }
 
 }  // namespace fallow::rpc

@@ -12,7 +12,7 @@ namespace fallow::rpc {
 
 /// Destroying it ends the stream, and no handler runs afterwards. It may be destroyed from one.
 template <class Out>
-class Stream : Pinned {
+class Stream : NonMovable {
  public:
   virtual ~Stream() = default;
 
@@ -23,7 +23,7 @@ class Stream : Pinned {
   /// After what has been sent: a client says that it has no more, a server ends the stream.
   virtual void close(const std::optional<Error>& error) = 0;
   /// At a server: it no longer counts among its user's open requests.
-  virtual void return_pass() {}
+  virtual void return_permit() {}
 };
 
 template <class Out>

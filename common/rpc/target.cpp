@@ -109,7 +109,7 @@ IpAddress address_towards(const std::string& target) {
   return IpAddress::resolve(split_port(target).value().host).source();
 }
 
-Berth find_berth(const std::string& target) {
+BindAddress find_bind_address(const std::string& target) {
   const auto parts = target.starts_with(kUnix) ? std::nullopt : split_port(target);
   if (!parts || target.starts_with(kAbstract) || IpAddress::parse(parts->host)) return {target};
   const bool is_own = is_own_name(parts->host);

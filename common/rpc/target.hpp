@@ -28,18 +28,18 @@ IpAddress address_towards(const std::string& target);
 /// With their ports. A Unix socket has none. Throws if the name does not resolve.
 std::vector<IpAddress> addresses_of(const std::string& target);
 
-struct Berth {
+struct BindAddress {
   std::string target;
   std::string remark{};  ///< Why it is not the one that was asked for.
 };
 
 /// Where to listen, for others to reach us at `target`. To a machine, its own name often means
 /// 127.0.1.1, or nothing.
-Berth find_berth(const std::string& target);
+BindAddress find_bind_address(const std::string& target);
 
 /// The right to listen at a target. gRPC would take over a Unix socket that another daemon is
 /// using, and gives no reason when it cannot bind.
-class TargetClaim : Pinned {
+class TargetClaim : NonMovable {
  public:
   /// A Unix socket is its owner's alone, unless `is_public`.
   explicit TargetClaim(const std::string& target, bool is_public = false);

@@ -77,7 +77,7 @@ ByteSpan Arena::allocate_large(std::size_t size) {
 }
 
 void Arena::release(const std::byte* block) noexcept {
-  if (lineage_.is_inherited()) return;
+  if (fork_guard_.is_inherited()) return;
   const Pool* pool = find({block, 1});
   const std::lock_guard lock(mutex_);
   if (pool->block_size <= kLargestSmallBlock) {
@@ -154,7 +154,7 @@ Arena::Segment& Arena::add_segment(std::size_t least) {
 
 void Arena::destroy_pool(const Pool& pool) {
   // A registration would go on pointing at the old pages.
-  for (Exposures* exposures : exposures_) exposures->withdraw(pool);
+  for (MrCache* mr_cache : mr_cache_) mr_cache->withdraw(pool);
   std::size_t size = pool.bytes.size();
   drop_pages(pool.bytes);
 

@@ -17,7 +17,7 @@
 namespace fallow::transport {
 
 class Arena;
-class Exposures;
+class MrCache;
 
 /// What is registered as one region: many small blocks of one size, or one large block.
 struct Pool {
@@ -71,7 +71,7 @@ class Block {
 /// A lease's memory that workers can reach without a copy: one sparse memfd. Thread-safe.
 ///
 /// It is mapped in segments that double, because one vast reservation fails under `ulimit -v`.
-class Arena : public std::enable_shared_from_this<Arena>, Pinned {
+class Arena : public std::enable_shared_from_this<Arena>, NonMovable {
  public:
   static constexpr std::size_t kGranule = kMiB;
   static constexpr std::size_t kLargestSmallBlock = kGranule / 4;
@@ -107,7 +107,7 @@ class Arena : public std::enable_shared_from_this<Arena>, Pinned {
   }
 
  private:
-  friend class Exposures;
+  friend class MrCache;
 
   struct Segment {
     Mapping memory;
@@ -129,7 +129,7 @@ class Arena : public std::enable_shared_from_this<Arena>, Pinned {
   void shrink_cache();
 
   Fd file_;
-  Lineage lineage_;
+  ForkGuard fork_guard_;
   std::array<Segment, 32> segments_;
   std::atomic<std::size_t> segment_count_{0};
 
@@ -141,7 +141,7 @@ class Arena : public std::enable_shared_from_this<Arena>, Pinned {
   std::list<const Pool*> cached_;  ///< Newest first.
   std::size_t cached_bytes_ = 0;
   std::size_t most_cached_ = kMostCached;
-  std::vector<Exposures*> exposures_;
+  std::vector<MrCache*> mr_cache_;
 };
 
 }  // namespace fallow::transport

@@ -3,7 +3,7 @@
 #include "common/base/process.hpp"
 #include "common/base/secret.hpp"
 
-namespace fallow::post {
+namespace fallow::transport {
 
 Connector::Job& Connector::add(Queue& queue, const wire::Match& match, Context context) {
   if (!queue.has_thread) start_thread("fallow-links", [this, &queue] { work(queue); }).detach();
@@ -30,8 +30,8 @@ void Connector::dial(const wire::Dial& order, Context context) {
   add(dials_, order.match, std::move(context)).offer = order.offer;
 }
 
-void Connector::forget(std::uint64_t ticket) {
-  forget_if([=](const wire::Match& match) { return match.ticket == ticket; });
+void Connector::forget(std::uint64_t link_id) {
+  forget_if([=](const wire::Match& match) { return match.link_id == link_id; });
 }
 
 void Connector::forget_all() {
@@ -59,16 +59,16 @@ std::optional<Connector::Made> Connector::take() {
   return made;
 }
 
-std::optional<transport::Contact> Connector::listen_for(Job& job) const {
+std::optional<Contact> Connector::listen_for(Job& job) const {
   if (job.admit) job.admit();
   const std::string secret = random_bytes(wire::kSecretBytes);
   std::vector<int> fds;
   for (const Fd& fd : job.fds) fds.push_back(fd.get());
-  const Premises& premises = post_.premises();
+  const SignalingEndpoint& endpoint = signaling_.endpoint();
   return transport::await_peer(job.match.transport,
-                               {premises.address, secret, premises.ports, false, job.context.get()},
+                               {endpoint.address, secret, endpoint.ports, false, job.context.get()},
                                fds, job.give_up->get(), [&](const std::string& endpoint) {
-                                 post_.send(wire::Offer{job.match.ticket, endpoint, secret});
+                                 signaling_.send(wire::Offer{job.match.link_id, endpoint, secret});
                                });
 }
 
@@ -77,7 +77,7 @@ void Connector::work(Queue& queue) {
     queue.filled.wait(lock, [&] { return !queue.jobs.empty(); });
     Job& job = queue.jobs.front();
     if (job.is_forgotten) continue;
-    std::optional<transport::Contact> contact;
+    std::optional<Contact> contact;
     try {
       if (&queue == &awaits_) {
         job.give_up.emplace();
@@ -88,17 +88,17 @@ void Connector::work(Queue& queue) {
         lock.unlock();
         job.context->secret = job.offer.secret;
         contact = transport::dial_peer(job.match.transport, job.offer.endpoint, *job.context,
-                                       post_.bell(), *job.attempt);
+                                       signaling_.bell(), *job.attempt);
       }
     } catch (const std::exception& failure) {
-      post_.send(wire::Missed{job.match.ticket,
-                              std::string(failure.what()).substr(0, wire::kLongestRemark)});
+      signaling_.send(wire::LinkFailed{
+          job.match.link_id, std::string(failure.what()).substr(0, wire::kLongestSignalText)});
     }
     if (!lock.owns_lock()) lock.lock();
     if (!contact || job.is_forgotten) continue;
     made_.push_back({job.match, std::move(*contact), std::move(job.fds)});
-    post_.ring();
+    signaling_.ring();
   }
 }
 
-}  // namespace fallow::post
+}  // namespace fallow::transport

@@ -6,23 +6,23 @@
 #include "common/transport/peering.hpp"
 #include "common/transport/signaling.hpp"
 
-namespace fallow::post {
+namespace fallow::transport {
 
 /// Makes the links that the client has arranged, on two threads of its own, and tells the client of
 /// those that fail. The threads never end, so once it has had work it must not be destroyed.
 ///
 /// One thread listens and one dials, each for one link at a time. A dial is only ever to a worker
 /// that is listening, so no two wait for each other.
-class Connector : Pinned {
+class Connector : NonMovable {
  public:
-  using Context = std::shared_ptr<transport::DialContext>;
+  using Context = std::shared_ptr<DialContext>;
   struct Made {
     wire::Match match;
-    transport::Contact contact;
+    Contact contact;
     std::vector<Fd> given;  ///< What `await` was to give.
   };
 
-  explicit Connector(const Post& post) : post_(post) {}
+  explicit Connector(const SignalingChannel& signaling) : signaling_(signaling) {}
 
   /// Over shared memory the other end is given `fds`. `admit` runs on another thread once the
   /// earlier links are made, and may refuse this one by throwing.
@@ -30,7 +30,7 @@ class Connector : Pinned {
              std::function<void()> admit = {});
   /// Over shared memory the other end is given the post's bell.
   void dial(const wire::Dial& order, Context context);
-  void forget(std::uint64_t ticket);
+  void forget(std::uint64_t link_id);
   void forget_all();
 
   /// The post rings for each.
@@ -45,7 +45,7 @@ class Connector : Pinned {
     wire::Offer offer{};
     // These exist while it runs.
     std::optional<EventFd> give_up{};
-    std::optional<transport::Attempt> attempt{};
+    std::optional<Attempt> attempt{};
     bool is_forgotten = false;
   };
   struct Queue {
@@ -56,14 +56,14 @@ class Connector : Pinned {
 
   Job& add(Queue& queue, const wire::Match& match, Context context);
   [[noreturn]] void work(Queue& queue);
-  std::optional<transport::Contact> listen_for(Job& job) const;
+  std::optional<Contact> listen_for(Job& job) const;
   void forget_if(const std::function<bool(const wire::Match&)>& is_meant);
 
-  const Post& post_;
+  const SignalingChannel& signaling_;
   std::mutex mutex_;
   Queue awaits_;
   Queue dials_;
   std::list<Made> made_;
 };
 
-}  // namespace fallow::post
+}  // namespace fallow::transport

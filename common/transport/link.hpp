@@ -24,7 +24,7 @@ concept Link = requires(T link, unsigned slot, std::size_t body_bytes, Duration 
   { T::kSharesMemory } -> std::convertible_to<bool>;
   // How many polls come before the first look at the clock: a few microseconds' worth at most.
   { T::kBlindPolls } -> std::convertible_to<int>;
-  { link.geometry() } -> std::same_as<const Geometry&>;
+  { link.layout() } -> std::same_as<const RingLayout&>;
 
   // Sending: fill in the head (all but its stamp) and perhaps the body, then send.
   { link.compose(slot) } -> std::same_as<wire::Head&>;

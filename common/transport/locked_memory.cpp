@@ -39,7 +39,7 @@ std::optional<Bytes> locked_memory_limit() {
 Level level_within(std::optional<Bytes> limit, int channels) {
   Level level = 0;
   while (limit && level < kTightest &&
-         kGeometries[level].total_bytes() * static_cast<Bytes>(channels) > *limit / 2) {
+         kRingLayouts[level].total_bytes() * static_cast<Bytes>(channels) > *limit / 2) {
     ++level;
   }
   return level;

@@ -2,18 +2,18 @@
 
 namespace fallow::transport {
 
-Exposures::Exposures(std::shared_ptr<Arena> arena, Registrar registrar)
+MrCache::MrCache(std::shared_ptr<Arena> arena, Registrar registrar)
     : arena_(std::move(arena)), registrar_(std::move(registrar)) {
   const std::lock_guard lock(arena_->mutex_);
-  arena_->exposures_.push_back(this);
+  arena_->mr_cache_.push_back(this);
 }
 
-Exposures::~Exposures() {
+MrCache::~MrCache() {
   const std::lock_guard lock(arena_->mutex_);
-  std::erase(arena_->exposures_, this);
+  std::erase(arena_->mr_cache_, this);
 }
 
-const Region* Exposures::region_of(const Pool& pool) {
+const Region* MrCache::region_of(const Pool& pool) {
   const std::lock_guard lock(mutex_);
   auto found = regions_.find(pool.serial);
   if (found == regions_.end()) {
@@ -24,7 +24,7 @@ const Region* Exposures::region_of(const Pool& pool) {
   return found->second.get();
 }
 
-void Exposures::withdraw(const Pool& pool) {
+void MrCache::withdraw(const Pool& pool) {
   const std::lock_guard lock(mutex_);
   regions_.erase(pool.serial);
 }

@@ -12,7 +12,7 @@
 namespace fallow::transport {
 
 /// Memory registered with a network device, until this is destroyed.
-struct Region : Pinned {
+struct Region : NonMovable {
   virtual ~Region() = default;
 
   wire::Reference start;  ///< How a peer names the first byte.
@@ -20,13 +20,13 @@ struct Region : Pinned {
 };
 
 /// The pools of an Arena that one protection domain has registered, each on first use. Thread-safe.
-class Exposures : Pinned {
+class MrCache : NonMovable {
  public:
   /// Returns null if the memory cannot be registered.
   using Registrar = std::function<std::unique_ptr<Region>(ByteSpan)>;
 
-  Exposures(std::shared_ptr<Arena> arena, Registrar registrar);
-  ~Exposures();
+  MrCache(std::shared_ptr<Arena> arena, Registrar registrar);
+  ~MrCache();
 
   /// Null if it cannot be registered. It lasts until the pool is withdrawn.
   const Region* region_of(const Pool& pool);

@@ -12,14 +12,14 @@ namespace fallow::transport {
 
 /// What verbs and libfabric links share: slots that completions mark as arrived, and bulk data
 /// that the worker reads and writes in the client's memory.
-class NetworkLink : Pinned {
+class NetworkLink : NonMovable {
  public:
   static constexpr bool kSharesMemory = false;
   static constexpr int kBlindPolls = 2;
 
   virtual ~NetworkLink() = default;
 
-  [[nodiscard]] const Geometry& geometry() const { return geometry_; }
+  [[nodiscard]] const RingLayout& layout() const { return layout_; }
 
   wire::Head& compose(unsigned slot) { return *reinterpret_cast<wire::Head*>(claim(slot)); }
   std::byte* outbox(unsigned slot) { return claim(slot) + wire::kHeadBytes; }
@@ -68,7 +68,7 @@ class NetworkLink : Pinned {
   /// Lets the other end read `bytes`, or returns null if it cannot.
   virtual std::unique_ptr<Region> offer(ByteView bytes) = 0;
   /// The registration that `expose` makes, which serves for `read` and `write` too; or null.
-  const Region* region_of(const Pool& pool) { return exposures().region_of(pool); }
+  const Region* region_of(const Pool& pool) { return mr_cache().region_of(pool); }
   /// Starts a read of the start of `into`, and returns how much. There can be one at a time.
   std::size_t begin_read(const Region& region, ByteSpan into, wire::Reference from) {
     return begin_transfer(Direction::read, region, into, from);
@@ -87,15 +87,13 @@ class NetworkLink : Pinned {
   enum class Direction { read, write };
 
   /// `memory` holds the incoming side, then the outgoing one.
-  NetworkLink(const Geometry& geometry, std::byte* memory, std::size_t largest_transfer)
-      : geometry_(geometry), memory_(memory), largest_transfer_(largest_transfer) {}
+  NetworkLink(const RingLayout& layout, std::byte* memory, std::size_t largest_transfer)
+      : layout_(layout), memory_(memory), largest_transfer_(largest_transfer) {}
 
   static constexpr std::uint32_t bit(unsigned slot) { return 1U << slot; }
-  [[nodiscard]] std::byte* incoming(unsigned slot) const {
-    return memory_ + geometry_.offset(slot);
-  }
+  [[nodiscard]] std::byte* incoming(unsigned slot) const { return memory_ + layout_.offset(slot); }
   [[nodiscard]] std::byte* outgoing(unsigned slot) const {
-    return incoming(slot) + geometry_.side_bytes();
+    return incoming(slot) + layout_.side_bytes();
   }
 
   /// Keeps the first failure: the later ones are its echoes.
@@ -109,7 +107,7 @@ class NetworkLink : Pinned {
   /// Reads completions without blocking.
   virtual void progress() = 0;
   virtual void wake() = 0;
-  virtual Exposures& exposures() = 0;
+  virtual MrCache& mr_cache() = 0;
   /// Starts one piece of a transfer, and clears `transferring_` when it completes.
   virtual void start_transfer(Direction direction, const Region& region, ByteSpan local,
                               wire::Reference remote) = 0;
@@ -135,7 +133,7 @@ class NetworkLink : Pinned {
     wire::Reference start;
   };
 
-  Geometry geometry_;
+  RingLayout layout_;
   std::byte* memory_;
   std::size_t largest_transfer_;
   std::string failure_;

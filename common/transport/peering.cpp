@@ -6,12 +6,12 @@ std::optional<Contact> await_peer(const std::string& transport, const ListenOpti
                                   std::span<const int> fds, int give_up,
                                   const std::function<void(const std::string&)>& announce) {
   if (transport == "shm") {
-    shm::Doorway doorway(options.secret);
-    announce(doorway.endpoint());
-    auto meeting = doorway.accept(give_up, 1);
-    if (!meeting) return {};
-    if (!meeting->socket.send("welcome", fds)) throw LinkBroken("the other end has gone");
-    return std::move(*meeting);
+    shm::UnixListener listener(options.secret);
+    announce(listener.endpoint());
+    auto connection = listener.accept(give_up, 1);
+    if (!connection) return {};
+    if (!connection->socket.send("welcome", fds)) throw LinkBroken("the other end has gone");
+    return std::move(*connection);
   }
   const auto listener = listen(transport, options);
   announce(listener->endpoint());
@@ -22,7 +22,8 @@ std::optional<Contact> await_peer(const std::string& transport, const ListenOpti
 
 Contact dial_peer(const std::string& transport, const std::string& endpoint, DialContext& context,
                   int fd, const Attempt& attempt) {
-  if (transport == "shm") return shm::knock(endpoint, context.secret, std::array{fd}, attempt);
+  if (transport == "shm")
+    return shm::connect_to_listener(endpoint, context.secret, std::array{fd}, attempt);
   return std::get<std::unique_ptr<NetworkLink>>(dial(transport, endpoint, context, attempt));
 }
 

@@ -42,7 +42,7 @@ struct ListenOptions {
 void prepare(const std::string& transport) noexcept;
 
 /// A worker's way in.
-class Listener : Pinned {
+class Listener : NonMovable {
  public:
   virtual ~Listener() = default;
 

@@ -11,7 +11,7 @@ namespace fallow::transport {
 
 /// The shape of a channel's memory. Each direction has `slots` slots for calls and one larger one,
 /// the window, for what the two ends say during a call.
-struct Geometry {
+struct RingLayout {
   unsigned slots;
   std::size_t slot_bytes;
   std::size_t window_bytes;
@@ -36,14 +36,14 @@ using Level = std::uint8_t;
 inline constexpr unsigned kMostSlots = 16;
 
 /// From roomy to what fits one page, for processes that may lock little memory.
-inline constexpr std::array kGeometries{Geometry{kMostSlots, 4096 + wire::kHeadBytes, 65536},
-                                        Geometry{8, 1024, 24576}, Geometry{4, 512, 10240},
-                                        Geometry{2, 256, 1472}};
-inline constexpr Level kTightest = kGeometries.size() - 1;
+inline constexpr std::array kRingLayouts{RingLayout{kMostSlots, 4096 + wire::kHeadBytes, 65536},
+                                         RingLayout{8, 1024, 24576}, RingLayout{4, 512, 10240},
+                                         RingLayout{2, 256, 1472}};
+inline constexpr Level kTightest = kRingLayouts.size() - 1;
 
-inline const Geometry& geometry_at(Level level) {
+inline const RingLayout& geometry_at(Level level) {
   if (level > kTightest) fail(ErrorCode::protocol, "the peer asked for an unknown channel size");
-  return kGeometries[level];
+  return kRingLayouts[level];
 }
 
 }  // namespace fallow::transport

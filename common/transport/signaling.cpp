@@ -1,27 +1,27 @@
 #include "common/transport/signaling.hpp"
 
-namespace fallow::post {
+namespace fallow::transport {
 
-std::optional<wire::ClientNote> Post::take() {
-  const std::uint32_t count = *premises_.notes;
-  if (const auto packet = premises_.socket.try_receive())
-    return wire::decode<wire::ClientNote>(packet->data);
+std::optional<wire::ClientSignal> SignalingChannel::take() {
+  const std::uint32_t count = *endpoint_.signals;
+  if (const auto packet = endpoint_.socket.try_receive())
+    return wire::decode<wire::ClientSignal>(packet->data);
   seen_ = count;
   return {};
 }
 
-void Post::ring() const {
-  ++*premises_.notes;
+void SignalingChannel::ring() const {
+  ++*endpoint_.signals;
   bell_.raise();
 }
 
-void Post::wait(std::vector<pollfd>& fds, Duration most) {
-  fds.push_back({is_closed() ? -1 : premises_.socket.fd(), POLLIN, 0});
+void SignalingChannel::wait(std::vector<pollfd>& fds, Duration most) {
+  fds.push_back({is_closed() ? -1 : endpoint_.socket.fd(), POLLIN, 0});
   fds.push_back({bell_.get(), POLLIN, 0});
   if (!has_news()) poll_until(fds, Clock::now() + most);
   if (fds.back().revents != 0) bell_.clear();
-  // The executor counts a note after it has sent it, and does not count a hang-up.
-  if (fds[fds.size() - 2].revents != 0) ++*premises_.notes;
+  // The executor counts a signal after it has sent it, and does not count a hang-up.
+  if (fds[fds.size() - 2].revents != 0) ++*endpoint_.signals;
 }
 
-}  // namespace fallow::post
+}  // namespace fallow::transport

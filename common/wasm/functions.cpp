@@ -24,22 +24,23 @@ constexpr std::size_t kMostKept = 16 * kMiB;
 
 }  // namespace
 
-std::vector<std::string> functions_of(const Outline& outline) {
+std::vector<std::string> functions_of(const ModuleInfo& module_info) {
   std::vector<std::string> names;
-  for (const Outline::Export& entry : outline.exports) {
+  for (const ModuleInfo::Export& entry : module_info.exports) {
     if (!entry.name.starts_with(kPrefix)) continue;
-    if (!entry.type || outline.types[*entry.type] != "i:i" || printable(entry.name) != entry.name)
+    if (!entry.type || module_info.types[*entry.type] != "i:i" ||
+        printable(entry.name) != entry.name)
       fail(ErrorCode::bad_code, "its export {} is no FALLOW_FUNCTION", quote(entry.name));
     names.push_back(entry.name.substr(kPrefix.size()));
   }
-  if (names.empty() && outline.find("_start", ":"))
+  if (names.empty() && module_info.find("_start", ":"))
     fail(ErrorCode::bad_code, "it is a program, with no FALLOW_FUNCTION. Run it with fallow-wasm");
-  link(outline, Functions::offers(nullptr));
+  link(module_info, Functions::offers(nullptr));
   if (names.empty())
     fail(ErrorCode::bad_code, "it exports no function. Define one with FALLOW_FUNCTION");
   if (names.size() > limits::kFunctions)
     fail(ErrorCode::limit_exceeded, "it exports more than {} functions", limits::kFunctions);
-  if (!outline.find("fallow_reallocate", "ii:i"))
+  if (!module_info.find("fallow_reallocate", "ii:i"))
     fail(ErrorCode::bad_code,
          "it does not export fallow_reallocate. Build it with this release's "
          "<fallow/function.h>");
@@ -56,17 +57,18 @@ std::vector<Offer> Functions::offers(Functions* functions) {
   return all;
 }
 
-Functions::Functions(Outline outline, const std::string& library, Bytes most_memory,
+Functions::Functions(ModuleInfo module_info, const std::string& library, Bytes most_memory,
                      Wasi::Setting setting)
-    : instance_(std::move(outline), library, most_memory), wasi_(instance_, std::move(setting)) {
-  functions_of(instance_.outline());
-  instance_.imports = link(instance_.outline(), offers(this));
+    : instance_(std::move(module_info), library, most_memory),
+      wasi_(instance_, std::move(setting)) {
+  functions_of(instance_.module_info());
+  instance_.imports = link(instance_.module_info(), offers(this));
 }
 
 void Functions::start() {
   frame_ = input_ = reply_ = operands_ = reason_ = {};
   call_ = nullptr;
-  loans_.clear();
+  borrowed_spans_.clear();
   operators_failure_ = nullptr;
   wasi_.reset();
   wasi_.last_words.clear();
@@ -123,8 +125,8 @@ int Functions::enter(std::size_t function) {
 
   const auto status = instance_.call<std::int32_t>(function, frame_.address);
 
-  if (!loans_.empty()) [[unlikely]]
-    return_loans(status == 0);
+  if (!borrowed_spans_.empty()) [[unlikely]]
+    return_borrowed_spans(status == 0);
   if (status == 0 && !was_refused_ && !lacked_room_ && reply_size_ > 0) {
     if (void* room = fallow_reply(&call, reply_size_))
       std::memcpy(room, memory + reply_.address, reply_size_);
@@ -138,11 +140,12 @@ int Functions::enter(std::size_t function) {
   return status;
 }
 
-void Functions::return_loans(bool has_succeeded) {
-  for (const Loan& loan : std::exchange(loans_, {})) {
-    if (has_succeeded && loan.is_writable)
-      std::ranges::copy(instance_.at(loan.copy, loan.original.size()), loan.original.begin());
-    instance_.reallocate(loan.copy, 0);
+void Functions::return_borrowed_spans(bool has_succeeded) {
+  for (const BorrowedSpan& borrowed : std::exchange(borrowed_spans_, {})) {
+    if (has_succeeded && borrowed.is_writable)
+      std::ranges::copy(instance_.at(borrowed.copy, borrowed.original.size()),
+                        borrowed.original.begin());
+    instance_.reallocate(borrowed.copy, 0);
   }
 }
 
@@ -180,12 +183,13 @@ std::int32_t Functions::record_failure(Address /*call*/, Address message) {
   return fallow_fail(&running_call(), std::string(text, strnlen(text, most)).c_str());
 }
 
-Address Functions::borrow(Address /*call*/, Address ticket) {
+Address Functions::borrow(Address /*call*/, Address remote_span) {
   fallow_call& call = running_call();
   // From the caller's own bytes, so that the module cannot make one up.
-  const std::uint64_t offset = ticket - input_.address;
-  if (offset + sizeof(wire::Ticket) > call.input_size) throw instance_.misuse("that is no ticket");
-  wire::Ticket given;
+  const std::uint64_t offset = remote_span - input_.address;
+  if (offset + sizeof(wire::RemoteSpan) > call.input_size)
+    throw instance_.misuse("that is no ticket");
+  wire::RemoteSpan given;
   std::memcpy(static_cast<void*>(&given), static_cast<const std::byte*>(call.input) + offset,
               sizeof given);
   const Address copy = instance_.reallocate(0, given.size);
@@ -195,7 +199,7 @@ Address Functions::borrow(Address /*call*/, Address ticket) {
   auto* original = static_cast<std::byte*>(call.services->borrow(&call, &given));
   if (original == nullptr) throw std::bad_alloc();
   std::memcpy(instance_.at(copy, given.size).data(), original, given.size);
-  loans_.push_back({{original, given.size}, copy, given.is_writable != 0});
+  borrowed_spans_.push_back({{original, given.size}, copy, given.is_writable != 0});
   return copy;
 }
 

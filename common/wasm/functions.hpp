@@ -7,20 +7,21 @@
 namespace fallow::wasm {
 
 /// The names of a module's functions, in order. Throws `bad_code` unless a worker could run it.
-std::vector<std::string> functions_of(const Outline& outline);
+std::vector<std::string> functions_of(const ModuleInfo& module_info);
 
 /// A module of functions. It stands between the `fallow_call` that a function sees, in the module's
 /// memory, and the worker's. docs/protocol.md has what the module must export for that.
-class Functions : Pinned {
+class Functions : NonMovable {
  public:
-  Functions(Outline outline, const std::string& library, Bytes most_memory, Wasi::Setting setting);
+  Functions(ModuleInfo module_info, const std::string& library, Bytes most_memory,
+            Wasi::Setting setting);
 
   /// With no `functions`, they serve only to check a module.
   static std::vector<Offer> offers(Functions* functions);
 
   /// Of the export, if there is one.
   [[nodiscard]] std::optional<std::size_t> find(const std::string& name) const {
-    return instance_.outline().find(name, "i:i");
+    return instance_.module_info().find(name, "i:i");
   }
   /// After a trap it is not, until it is started again.
   [[nodiscard]] bool is_whole() const { return instance_.is_whole(); }
@@ -38,7 +39,7 @@ class Functions : Pinned {
     std::size_t size = 0;
   };
   /// A copy of the caller's span.
-  struct Loan {
+  struct BorrowedSpan {
     ByteSpan original;
     Address copy;
     bool is_writable;
@@ -48,14 +49,14 @@ class Functions : Pinned {
   /// Throws if the module has none.
   ByteSpan insist_on_room(Room& room, std::size_t size);
   int enter(std::size_t function);
-  void return_loans(bool has_succeeded);
+  void return_borrowed_spans(bool has_succeeded);
   [[noreturn]] void explain(const Trap& trap) const;
 
   // The imports.
 
   Address reply(Address call, std::uint32_t size);
   std::int32_t record_failure(Address call, Address message);
-  Address borrow(Address call, Address ticket);
+  Address borrow(Address call, Address remote_span);
   /// In function_orders.cpp, with the next.
   std::int32_t perform(Address call, Address place);
   static void combine(const void* left, void* right, std::size_t count, void* context);
@@ -76,7 +77,7 @@ class Functions : Pinned {
   std::size_t reply_size_ = 0;
   bool was_refused_ = false;
   bool lacked_room_ = false;
-  std::vector<Loan> loans_;
+  std::vector<BorrowedSpan> borrowed_spans_;
   std::exception_ptr operators_failure_;
 };
 

@@ -7,7 +7,7 @@
 namespace fallow::wasm {
 namespace {
 
-const char* remedy_for(const Outline::Import& import) {
+const char* remedy_for(const ModuleInfo::Import& import) {
   if (import.module == "env") return "Define it, or link what does";
   if (import.module == "fallow1") return "Call its functions with `fallow invoke`, or from a lease";
   if (import.module == "mpi1")
@@ -17,12 +17,12 @@ const char* remedy_for(const Outline::Import& import) {
 
 }  // namespace
 
-std::vector<wasm_link> link(const Outline& outline, const std::vector<Offer>& offers) {
+std::vector<wasm_link> link(const ModuleInfo& module_info, const std::vector<Offer>& offers) {
   constexpr std::size_t kMostNamed = 8;
   std::vector<wasm_link> links;
   std::vector<std::string> unknown;
   const char* remedy = nullptr;
-  for (const Outline::Import& import : outline.imports) {
+  for (const ModuleInfo::Import& import : module_info.imports) {
     const auto found = std::ranges::find_if(offers, [&](const Offer& offer) {
       return offer.name == import.name && offer.module == import.module;
     });
@@ -31,14 +31,14 @@ std::vector<wasm_link> link(const Outline& outline, const std::vector<Offer>& of
       if (unknown.size() < kMostNamed) unknown.push_back(quote(import.full_name()));
       continue;
     }
-    if (outline.types[import.type] != found->signature)
+    if (module_info.types[import.type] != found->signature)
       fail(ErrorCode::bad_code, "it imports {} as {}, and that is {}. Mend its declaration",
-           quote(import.full_name()), describe(outline.types[import.type]).substr(0, 200),
+           quote(import.full_name()), describe(module_info.types[import.type]).substr(0, 200),
            describe(found->signature));
     links.push_back(found->link);
   }
   if (unknown.empty()) return links;
-  const std::size_t more = outline.imports.size() - links.size() - unknown.size();
+  const std::size_t more = module_info.imports.size() - links.size() - unknown.size();
   fail(ErrorCode::bad_code, "it has the unknown import{} {}{}. {}", unknown.size() > 1 ? "s" : "",
        join(unknown, ", "), more > 0 ? fmt::format(" and {} more", more) : "", remedy);
 }

@@ -43,6 +43,6 @@ Offer offer(const char* module, const char* name, Host* host) {
 
 /// What each of a module's imports is, in order. Throws `bad_code`, with the names of those that
 /// are not on offer.
-std::vector<wasm_link> link(const Outline& outline, const std::vector<Offer>& offers);
+std::vector<wasm_link> link(const ModuleInfo& module_info, const std::vector<Offer>& offers);
 
 }  // namespace fallow::wasm

@@ -59,15 +59,16 @@ void check_address_space() {
 
 }  // namespace
 
-Instance::Instance(Outline outline, const std::string& library, Bytes most_memory)
-    : outline_(std::move(outline)), reallocate_(outline_.find("fallow_reallocate", "ii:i")) {
+Instance::Instance(ModuleInfo module_info, const std::string& library, Bytes most_memory)
+    : module_info_(std::move(module_info)),
+      reallocate_(module_info_.find("fallow_reallocate", "ii:i")) {
   state_.trap = trap;
   state_.stack_floor = limit_stack() + kStackForImports;
   // A usual module's tables are too small to count.
-  const Bytes tables = outline_.table_bytes() / kMiB * kMiB;
-  if (outline_.first_memory + tables > most_memory)
+  const Bytes tables = module_info_.table_bytes() / kMiB * kMiB;
+  if (module_info_.first_memory + tables > most_memory)
     fail(ErrorCode::out_of_memory, "it starts with {} of memory, and may have {}. Give it more",
-         format_bytes(outline_.first_memory + tables), format_bytes(most_memory));
+         format_bytes(module_info_.first_memory + tables), format_bytes(most_memory));
   state_.most_pages = std::min(most_memory - tables, 4 * kGiB) / kPageBytes;
   check_address_space();
   void* loaded = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -87,8 +88,8 @@ void Instance::start() {
   guarded([this] { compiled_->instantiate(&state_); });
   if (state_.stack_pointer != nullptr) stack_top_ = *state_.stack_pointer;
   is_whole_ = true;
-  if (outline_.has_start) call<void>(outline_.exports.size() - 1);
-  if (const auto initialize = outline_.find("_initialize", ":")) call<void>(*initialize);
+  if (module_info_.has_start) call<void>(module_info_.exports.size() - 1);
+  if (const auto initialize = module_info_.find("_initialize", ":")) call<void>(*initialize);
 }
 
 void Instance::call_back(std::uint32_t function, const std::array<std::uint32_t, 4>& arguments) {
@@ -156,10 +157,10 @@ std::string Instance::describe_shortage() const {
 }
 
 Trap Instance::misuse(const std::string& what) const {
-  if (state_.last_import >= outline_.imports.size())
+  if (state_.last_import >= module_info_.imports.size())
     return {ErrorCode::trapped, "it trapped: " + what};
   return {ErrorCode::trapped,
-          fmt::format("it trapped in {}: {}", outline_.imports[state_.last_import].name, what)};
+          fmt::format("it trapped in {}: {}", module_info_.imports[state_.last_import].name, what)};
 }
 
 void Instance::refuse(std::uint64_t address, std::uint64_t size) const {

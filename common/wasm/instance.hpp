@@ -26,14 +26,14 @@ class Trap : public Error {
 };
 
 /// A compiled module, with its memory. All of them must be used by the process's first thread.
-class Instance : Pinned {
+class Instance : NonMovable {
  public:
   /// `library` is what the module has been compiled to. `imports` must have the outline's order by
   /// the time that it starts.
-  Instance(Outline outline, const std::string& library, Bytes most_memory);
+  Instance(ModuleInfo module_info, const std::string& library, Bytes most_memory);
   ~Instance();
 
-  [[nodiscard]] const Outline& outline() const { return outline_; }
+  [[nodiscard]] const ModuleInfo& module_info() const { return module_info_; }
   std::vector<wasm_link> imports;
 
   /// Begins afresh, and runs the module's start function and `_initialize`.
@@ -105,7 +105,7 @@ class Instance : Pinned {
 
  private:
   /// One entry into a module.
-  struct Visit : Pinned {
+  struct Visit : NonMovable {
     explicit Visit(Instance& entered) : instance(entered), outer(std::exchange(innermost, this)) {}
     ~Visit() { innermost = outer; }
 
@@ -129,7 +129,7 @@ class Instance : Pinned {
 
   static inline Visit* innermost = nullptr;
 
-  Outline outline_;
+  ModuleInfo module_info_;
   const wasm_compiled* compiled_ = nullptr;
   std::optional<std::size_t> reallocate_;
   wasm_state state_{};

@@ -112,7 +112,7 @@ void each_section(std::string_view module, const auto& visit) {
 
 class Parser {
  public:
-  Outline parse(std::string_view module) {
+  ModuleInfo parse(std::string_view module) {
     each_section(module, [&](std::uint8_t id, std::string_view part) {
       Cursor in(module, part, fmt::format("its {} section", kSectionNames[id]));
       switch (id) {
@@ -134,7 +134,7 @@ class Parser {
     if (!foreign_.empty())
       fail(ErrorCode::bad_code, "it imports {}, and may import only functions", foreign_);
     if (!has_memory_) fail(ErrorCode::bad_code, "it has no memory. Build it for wasm32-wasi");
-    return std::move(outline_);
+    return std::move(module_info_);
   }
 
  private:
@@ -158,19 +158,19 @@ class Parser {
     for (auto left = in.count(kMostEntries, "types"); left > 0; --left) {
       if (in.byte() != kFunctionType) in.refuse("has a type that is no function's");
       const std::string parameters = read_values(in);
-      outline_.types.push_back(parameters + ":" + read_values(in));
+      module_info_.types.push_back(parameters + ":" + read_values(in));
     }
   }
 
   std::size_t read_type(Cursor& in) {
     const std::uint32_t type = in.number();
-    if (type >= outline_.types.size()) in.refuse("names a type that there is not");
+    if (type >= module_info_.types.size()) in.refuse("names a type that there is not");
     return function_types_.emplace_back(type);
   }
 
   void read_imports(Cursor& in) {
     for (auto left = in.count(kMostEntries, "imports"); left > 0; --left) {
-      Outline::Import import{.module = in.name(), .name = in.name()};
+      ModuleInfo::Import import{.module = in.name(), .name = in.name()};
       const std::uint8_t kind = in.byte();
       if (kind >= kKindNames.size()) in.refuse("has an import of an unknown kind");
       if (kind != kFunction) {
@@ -179,7 +179,7 @@ class Parser {
         return;
       }
       import.type = read_type(in);
-      outline_.imports.push_back(std::move(import));
+      module_info_.imports.push_back(std::move(import));
     }
   }
 
@@ -187,30 +187,31 @@ class Parser {
     for (auto left = in.count(kMostFunctions, "functions"); left > 0; --left) read_type(in);
   }
 
-  static Outline::Limits read_limits(Cursor& in, std::uint32_t most, const char* what) {
+  static ModuleInfo::Limits read_limits(Cursor& in, std::uint32_t most, const char* what) {
     const std::uint8_t flags = in.byte();
     if (flags > 1)
       fail(ErrorCode::bad_code,
            "it uses threads or 64-bit addresses. Build it for wasm32-wasi, without -pthread");
     const std::uint32_t least = in.count(most, what);
-    return flags == 1 ? Outline::Limits{least, in.number()} : Outline::Limits{least};
+    return flags == 1 ? ModuleInfo::Limits{least, in.number()} : ModuleInfo::Limits{least};
   }
 
   void read_tables(Cursor& in) {
     for (auto left = in.count(kMostTables, "tables"); left > 0; --left)
-      outline_.tables.push_back({in.byte(), read_limits(in, kLongestTable, "entries in a table")});
-    outline_.has_function_table =
-        !outline_.tables.empty() && outline_.tables[0].type == kFunctionReference;
+      module_info_.tables.push_back(
+          {in.byte(), read_limits(in, kLongestTable, "entries in a table")});
+    module_info_.has_function_table =
+        !module_info_.tables.empty() && module_info_.tables[0].type == kFunctionReference;
   }
 
   void read_memories(Cursor& in) {
     has_memory_ = in.count(1, "memories") == 1;
     if (has_memory_)
-      outline_.first_memory = read_limits(in, kMostPages, "pages").least * kPageBytes;
+      module_info_.first_memory = read_limits(in, kMostPages, "pages").least * kPageBytes;
   }
 
   void read_globals(Cursor& in) {
-    outline_.has_stack_pointer = in.number() > 0 && in.byte() == kI32 && in.byte() == 1;
+    module_info_.has_stack_pointer = in.number() > 0 && in.byte() == kI32 && in.byte() == 1;
   }
 
   std::size_t type_of(std::uint32_t function, const Cursor& in) const {
@@ -221,22 +222,23 @@ class Parser {
   void read_exports(Cursor& in) {
     std::set<std::string> names;
     for (auto left = in.count(kMostEntries, "exports"); left > 0; --left) {
-      Outline::Export entry{.name = in.name(), .kind = in.byte(), .index = in.number()};
+      ModuleInfo::Export entry{.name = in.name(), .kind = in.byte(), .index = in.number()};
       if (!names.insert(entry.name).second) in.refuse("has " + quote(entry.name) + " twice");
       if (entry.kind == kFunction && foreign_.empty()) entry.type = type_of(entry.index, in);
-      outline_.exports.push_back(std::move(entry));
+      module_info_.exports.push_back(std::move(entry));
     }
   }
 
   void read_start(Cursor& in) {
     const std::uint32_t index = in.number();
     if (!foreign_.empty()) return;
-    if (outline_.types[type_of(index, in)] != ":") in.refuse("names a function that has values");
-    outline_.exports.push_back({"", kFunction, index, type_of(index, in)});
-    outline_.has_start = true;
+    if (module_info_.types[type_of(index, in)] != ":")
+      in.refuse("names a function that has values");
+    module_info_.exports.push_back({"", kFunction, index, type_of(index, in)});
+    module_info_.has_start = true;
   }
 
-  Outline outline_;
+  ModuleInfo module_info_;
   std::vector<std::uint32_t> function_types_;
   bool has_memory_ = false;
   bool is_object_ = false;
@@ -250,7 +252,7 @@ std::string encoded(std::size_t number) {
   return bytes + static_cast<char>(number);
 }
 
-std::uint32_t longest(const Outline::Limits& table) {
+std::uint32_t longest(const ModuleInfo::Limits& table) {
   return std::min(table.most, table.least + kMostTableGrowth);
 }
 
@@ -271,15 +273,16 @@ std::string describe(const Signature& signature) {
   return join(sides, " -> ");
 }
 
-Outline Outline::of(std::string_view module) { return Parser().parse(module); }
+ModuleInfo ModuleInfo::of(std::string_view module) { return Parser().parse(module); }
 
-Bytes Outline::table_bytes() const {
+Bytes ModuleInfo::table_bytes() const {
   Bytes total = 0;
   for (const Table& table : tables) total += longest(table.size) * kTableEntryBytes;
   return total;
 }
 
-std::optional<std::size_t> Outline::find(std::string_view name, const Signature& signature) const {
+std::optional<std::size_t> ModuleInfo::find(std::string_view name,
+                                            const Signature& signature) const {
   const auto found = std::ranges::find(exports, name, &Export::name);
   if (found == exports.end()) return {};
   if (!found->type || types[*found->type] != signature)
@@ -288,7 +291,7 @@ std::optional<std::size_t> Outline::find(std::string_view name, const Signature&
   return found - exports.begin();
 }
 
-std::string Outline::anonymous(std::string_view module) const {
+std::string ModuleInfo::anonymous(std::string_view module) const {
   std::string new_imports = encoded(imports.size());
   for (std::size_t i = 0; i < imports.size(); ++i)
     new_imports += sized("host") + sized(fmt::format("i{}", i)) + '\0' + encoded(imports[i].type);

@@ -22,7 +22,7 @@ using Signature = std::string;
 std::string describe(const Signature& signature);
 
 /// What a module needs and offers. Its code is left to wasm2c, which validates it.
-struct Outline {
+struct ModuleInfo {
   struct Import {
     std::string module;
     std::string name;
@@ -58,7 +58,7 @@ struct Outline {
   bool has_stack_pointer = false;
 
   /// Throws `bad_code`, with what is wrong and where.
-  static Outline of(std::string_view module);
+  static ModuleInfo of(std::string_view module);
 
   /// The most that its tables can come to take, outside its memory.
   [[nodiscard]] Bytes table_bytes() const;

@@ -159,7 +159,7 @@ Wasi::Wasi(Instance& instance, Setting setting)
   }
   // A module that another compiler has made has no working directory.
   std::string prefix;
-  if (instance_.outline().find("fallow_enter_directory", ":")) {
+  if (instance_.module_info().find("fallow_enter_directory", ":")) {
     std::error_code ignored;
     const bool has_root = std::ranges::count(setting_.folders, "/", &wire::Mount::target) > 0;
     const std::string directory = has_root ? "/" : std::filesystem::current_path(ignored).string();

@@ -18,7 +18,7 @@ inline std::uint64_t nanoseconds_of(const timespec& time) {
 
 /// WASI preview 1, without sockets. Each private method is the import of its name, and what it
 /// throws as an Errno is that import's result.
-class Wasi : Pinned {
+class Wasi : NonMovable {
  public:
   struct Setting {
     std::vector<std::string> arguments;

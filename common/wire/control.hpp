@@ -56,7 +56,7 @@ struct Limit {
 };
 
 /// Turns a spare into a lease's worker.
-struct Role {
+struct ProcessConfig {
   std::vector<int> cpus;
   std::vector<std::string> environment;
   std::string directory;
@@ -77,8 +77,8 @@ struct Role {
   }
 };
 
-/// Follows the Role. It comes with the code, unless that is in an image, then a WorkerPage, and
-/// with `has_stdout` a pipe.
+/// Follows the ProcessConfig. It comes with the code, unless that is in an image, then a
+/// WorkerPage, and with `has_stdout` a pipe.
 struct Load {
   std::string code_path;  ///< Where the client found the code. The node may not have it.
   Abi abi = Abi::fallow;
@@ -114,7 +114,7 @@ struct Listen {
   void fields(auto& visit) { visit(transport, address, ports, guest); }
 };
 
-using Order = std::variant<Role, Load, Listen, Enter>;
+using Order = std::variant<ProcessConfig, Load, Listen, Enter>;
 
 struct LoadFailed {
   ErrorCode code = ErrorCode::bad_code;
@@ -136,7 +136,7 @@ struct Listening {
 };
 
 /// In a shared lease: a client has come in, and the worker can listen for the next.
-struct Seated {
+struct ClientConnected {
   std::uint32_t guest = 0;
 
   void fields(auto& visit) { visit(guest); }
@@ -149,6 +149,6 @@ struct Abandoned {
   void fields(auto& visit) { visit(guest); }
 };
 
-using Report = std::variant<LoadFailed, Listening, Seated, Abandoned>;
+using Report = std::variant<LoadFailed, Listening, ClientConnected, Abandoned>;
 
 }  // namespace fallow::wire

@@ -24,7 +24,7 @@ struct Reference {
 };
 
 /// Stands in a call's input for memory that the caller lends to the function.
-struct Ticket {
+struct RemoteSpan {
   Reference where;
   std::uint64_t size = 0;
   std::uint32_t number = 0;
@@ -51,8 +51,9 @@ enum class Kind : std::uint8_t {
   want_input = 32,
   want_room = 33,
   reply_chunk = 34,
-  want_loan = 35,    ///< Asks for loan number `capacity`, from offset `size`, as input_chunks.
-  return_loan = 36,  ///< Loan number `capacity` follows, as reply_chunks.
+  want_borrowed_span =
+      35,  ///< Asks for borrowed span number `capacity`, from offset `size`, as input_chunks.
+  return_borrowed_span = 36,  ///< Borrowed span number `capacity` follows, as reply_chunks.
 };
 
 enum Flags : std::uint8_t {
@@ -62,7 +63,7 @@ enum Flags : std::uint8_t {
   kHasRoom = 8,      ///< call: the reply may go to a Reference. want_room: the worker can use one.
   kTimed = 16,       ///< call: report how long the function took.
   kStay = 32,        ///< call: the next call comes in this same slot, whose cache line is warm.
-  kOfGroup = 64,     ///< call: one of a group call. The head has its Standing.
+  kOfGroup = 64,     ///< call: one of a group call. The head has its GroupPosition.
 };
 
 inline constexpr std::size_t kTinyBytes = 32;
@@ -106,19 +107,19 @@ inline Reference get_reference(const Head& head, Place place) {
 }
 
 /// A call's place in a group call.
-struct Standing {
+struct GroupPosition {
   std::uint32_t epoch = 0;  ///< 0 for a call that is by itself.
   std::uint16_t rank = 0;
   std::uint16_t size = 1;
 };
 
 /// It takes the two fields that only a reply has other use for.
-inline void put_standing(Head& head, const Standing& standing) {
-  head.status = standing.rank | standing.size << 16;
-  head.elapsed_ns = standing.epoch;
+inline void put_position(Head& head, const GroupPosition& position) {
+  head.status = position.rank | position.size << 16;
+  head.elapsed_ns = position.epoch;
 }
 
-inline Standing get_standing(const Head& head) {
+inline GroupPosition get_position(const Head& head) {
   return {head.elapsed_ns, static_cast<std::uint16_t>(head.status),
           static_cast<std::uint16_t>(head.status >> 16)};
 }

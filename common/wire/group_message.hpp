@@ -6,15 +6,15 @@
 namespace fallow::wire {
 
 /// What the two ends of a collective's message must agree on.
-struct Seal {
+struct CollectiveSignature {
   std::uint32_t signature = 0;  ///< The collective, its root, type and operator.
   std::uint64_t bytes = 0;
 
-  bool operator==(const Seal&) const = default;
+  bool operator==(const CollectiveSignature&) const = default;
 };
 
 /// One cache line that starts every frame. A small message is nothing more.
-struct Letter {
+struct MessageHeader {
   enum class Kind : std::uint8_t {
     whole = 1,    ///< A message of `size` bytes, in `tiny` or else in the body.
     notice = 2,   ///< A larger one waits at the sender, as the Claim in `tiny`.
@@ -25,15 +25,16 @@ struct Letter {
 
   std::uint32_t stamp = 0;  ///< Belongs to the transport.
   Kind kind{};
-  std::uint16_t consumed = 0;  ///< Belongs to the lane: its credits.
+  std::uint16_t consumed = 0;  ///< Belongs to the peer channel: its credits.
   std::int32_t tag = 0;        ///< Negative for a collective's.
   std::uint32_t signature = 0;
   std::uint64_t size = 0;
-  std::uint64_t sealed_bytes = 0;
+  std::uint64_t collective_bytes = 0;
   std::array<std::byte, kTinyBytes> tiny{};
 };
 
-static_assert(sizeof(Letter) == kHeadBytes && offsetof(Letter, stamp) == offsetof(Head, stamp));
+static_assert(sizeof(MessageHeader) == kHeadBytes &&
+              offsetof(MessageHeader, stamp) == offsetof(Head, stamp));
 
 /// Names a large message at both ends.
 struct Claim {

@@ -26,7 +26,7 @@ constexpr Bytes upkeep_of(Bytes stored) { return stored / 128; }
 /// The clients that may join one shared lease.
 inline constexpr std::size_t kGuests = 1024;
 /// Guests times workers, on one node. Each pair costs the executor a mapping, of Linux's 65,530.
-inline constexpr std::size_t kSeats = 32768;
+inline constexpr std::size_t kGuestChannels = 32768;
 inline constexpr int kCoresPerNode = 16384;
 inline constexpr Bytes kMemoryPerNode = kMiB * kGiB / 4;
 /// Names of nodes and functions, and labels.

@@ -43,7 +43,7 @@ std::optional<std::uint64_t> WatchedPage::mark(std::uint64_t flag, std::uint64_t
   return {};
 }
 
-bool WatchedPage::doom(std::uint64_t number) {
+bool WatchedPage::forbid_calls_after(std::uint64_t number) {
   if (!doomed_at_) doomed_at_ = mark(WorkerPage::kDoomed, number);
   return doomed_at_.has_value();
 }

@@ -46,7 +46,7 @@ struct WorkerPage {
   std::atomic<std::int64_t> call_began;
 
   /// Counts the notes that have been posted to the worker, which so needs no system call to look.
-  std::atomic<std::uint32_t> notes;
+  std::atomic<std::uint32_t> signals;
 
   /// The bytes of standard output that the executor has read, and that the client has written out.
   std::atomic<std::uint32_t> output_taken;
@@ -88,7 +88,7 @@ class WatchedPage {
 
   [[nodiscard]] std::uint64_t last_unrepeatable() const { return page().last_unrepeatable; }
 
-  void count_note() { ++page().notes; }
+  void count_signal() { ++page().signals; }
   void count_output_taken(std::uint32_t bytes) { page().output_taken += bytes; }
   void count_output_printed(std::uint32_t bytes) {
     page().output_printed += bytes;
@@ -97,7 +97,7 @@ class WatchedPage {
   void mark_terminated() { page().is_terminated = 1; }
 
   /// Keeps the worker from starting another call, unless it is past call `number` already.
-  bool doom(std::uint64_t number);
+  bool forbid_calls_after(std::uint64_t number);
   /// Keeps it from starting another call of this channel, and lets it serve the others.
   void dismiss();
   /// Makes it skip the calls after `after`, to `up_to`, unless it has started one of them.

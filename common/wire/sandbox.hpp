@@ -61,8 +61,8 @@ struct Build {
   void fields(auto& visit) { visit(key, arguments, environment, is_in_base, folders, bubblewrap); }
 };
 
-/// Follows a Role, and comes with a socket for `Plea`s. The program begins again inside, at the
-/// next order.
+/// Follows a ProcessConfig, and comes with a socket for `LayerRequest`s. The program begins again
+/// inside, at the next order.
 struct Enter {
   std::string sandbox{};
   std::string program{};  ///< The sandbox's.
@@ -102,6 +102,6 @@ struct StillBusy {
   void fields(auto& /*visit*/) {}
 };
 
-using Plea = std::variant<WantPiece, StillBusy>;
+using LayerRequest = std::variant<WantPiece, StillBusy>;
 
 }  // namespace fallow::wire

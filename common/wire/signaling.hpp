@@ -9,9 +9,9 @@
 /// It sets up the links between workers, and to leased memory.
 namespace fallow::wire {
 
-inline constexpr std::size_t kLongestNote = 4096;
-/// Leaves room for the rest of a note.
-inline constexpr std::size_t kLongestRemark = 2048;
+inline constexpr std::size_t kLongestSignal = 4096;
+/// Leaves room for the rest of a signal.
+inline constexpr std::size_t kLongestSignalText = 2048;
 
 /// Names a group for as long as its members and their links last. Counts from 1.
 using Epoch = std::uint32_t;
@@ -20,25 +20,25 @@ inline constexpr Epoch kOfMemory = 0;
 
 /// One try at a link.
 struct Match {
-  std::uint64_t ticket = 0;
+  std::uint64_t link_id = 0;
   std::string transport{};
   Epoch epoch = kOfMemory;
   std::uint32_t other = 0;  ///< The rank, or the part of the memory, at the far end.
 
-  void fields(auto& visit) { visit(ticket, transport, epoch, other); }
+  void fields(auto& visit) { visit(link_id, transport, epoch, other); }
 };
 
 /// Where a match's other end is to dial.
 struct Offer {
-  std::uint64_t ticket = 0;
+  std::uint64_t link_id = 0;
   std::string endpoint{};
   std::string secret{};  ///< Good for this link alone.
 
-  void fields(auto& visit) { visit(ticket, endpoint, secret); }
+  void fields(auto& visit) { visit(link_id, endpoint, secret); }
 };
 
 /// Asks for a link to a rank, or to a part of the memory.
-struct Wish {
+struct LinkRequest {
   Epoch epoch = kOfMemory;
   std::uint32_t other = 0;
 
@@ -46,11 +46,11 @@ struct Wish {
 };
 
 /// Answers an Await or a Dial.
-struct Missed {
-  std::uint64_t ticket = 0;
+struct LinkFailed {
+  std::uint64_t link_id = 0;
   std::string problem;
 
-  void fields(auto& visit) { visit(ticket, problem); }
+  void fields(auto& visit) { visit(link_id, problem); }
 };
 
 /// A rank has waited for a while, and nothing has moved.
@@ -68,7 +68,7 @@ struct WantLayout {
   void fields(auto& /*visit*/) {}
 };
 
-using WorkerNote = std::variant<Wish, Offer, Missed, Stuck, WantLayout>;
+using WorkerSignal = std::variant<LinkRequest, Offer, LinkFailed, Stuck, WantLayout>;
 
 /// Has a worker listen, and answer with an Offer.
 struct Await {
@@ -86,9 +86,9 @@ struct Dial {
 
 /// The other end of a match will not come, or has gone.
 struct Forget {
-  std::uint64_t ticket = 0;
+  std::uint64_t link_id = 0;
 
-  void fields(auto& visit) { visit(ticket); }
+  void fields(auto& visit) { visit(link_id); }
 };
 
 /// The group has failed, or the memory cannot be reached.
@@ -108,6 +108,6 @@ struct Layout {
   void fields(auto& visit) { visit(size, part_size); }
 };
 
-using ClientNote = std::variant<Await, Dial, Forget, Abort, Layout>;
+using ClientSignal = std::variant<Await, Dial, Forget, Abort, Layout>;
 
 }  // namespace fallow::wire

@@ -3,7 +3,7 @@
 #include "common/wire/page.hpp"
 #include "common/worker/code.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
 /// Has the worker make way for a fresh one after so many calls.
 inline std::unique_ptr<Code> with_call_limit(std::unique_ptr<Code> code, std::uint64_t calls,
@@ -26,4 +26,4 @@ inline std::unique_ptr<Code> with_call_limit(std::unique_ptr<Code> code, std::ui
   return std::make_unique<Limited>(std::move(code), calls, page);
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

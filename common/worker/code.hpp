@@ -7,7 +7,7 @@
 #include "common/wire/control.hpp"
 #include "common/worker/invocation.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
 /// Ends a call with this very error, and leaves the worker running. Users' code cannot name it.
 struct Halt : Error {
@@ -15,7 +15,7 @@ struct Halt : Error {
 };
 
 /// What a worker runs.
-class Code : Pinned {
+class Code : NonMovable {
  public:
   virtual ~Code() = default;
 
@@ -49,4 +49,4 @@ std::unique_ptr<Code> adapt_rfaas(std::vector<void*> entries);
 /// What the exception that is being handled says.
 std::string describe_current_exception();
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <csignal>
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 std::atomic<wire::WorkerPage*> own_page{nullptr};
@@ -39,4 +39,4 @@ void set_output_guard(ByteView guard) {
   guard_size = guard.size();
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -4,14 +4,14 @@
 
 #include "common/worker/peer_services.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 constexpr std::size_t kLongestMessage = 4096;
 
 }  // namespace
 
-Invocation::Invocation(Outreach* outreach) : fallow_call{}, outreach_(outreach) {
+Invocation::Invocation(PeerServices* peer_services) : fallow_call{}, peer_services_(peer_services) {
   static constexpr fallow_services kServices{sizeof(fallow_services), resize_reply, record_failure,
                                              redeem, perform};
   size = sizeof(fallow_call);
@@ -50,16 +50,16 @@ int Invocation::record_failure(fallow_call* call, const char* message) noexcept 
   return 1;
 }
 
-void* Invocation::redeem(fallow_call* call, const void* ticket) noexcept {
+void* Invocation::redeem(fallow_call* call, const void* remote_span) noexcept {
   static_cast<Invocation*>(call)->was_served_ = true;
-  wire::Ticket copy;
-  std::memcpy(static_cast<void*>(&copy), ticket, sizeof copy);
+  wire::RemoteSpan copy;
+  std::memcpy(static_cast<void*>(&copy), remote_span, sizeof copy);
   return static_cast<Invocation*>(call)->borrow(copy);
 }
 
 int Invocation::perform(fallow_call* call, fallow_order* order) noexcept {
   auto& self = *static_cast<Invocation*>(call);
-  if (self.outreach_ == nullptr) {
+  if (self.peer_services_ == nullptr) {
     constexpr const char* kWhy = "FALLOW_INIT has no group, and no attached memory";
     if (order->what == FALLOW_DETAIL_PLACE) return 0;
     order->in = kWhy;
@@ -70,7 +70,7 @@ int Invocation::perform(fallow_call* call, fallow_order* order) noexcept {
   // A function's threads may be here together.
   std::atomic_ref(self.was_served_).store(true, std::memory_order_relaxed);
   std::atomic_ref(self.has_reached_out_).store(true, std::memory_order_relaxed);
-  return self.outreach_->perform(*order);
+  return self.peer_services_->perform(*order);
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -9,12 +9,12 @@
 #include "common/wire/frame.hpp"
 #include "common/wire/limits.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
-class Outreach;
+class PeerServices;
 
 /// The worker's side of a `fallow_call`: the services that a running function uses.
-class Invocation : public fallow_call, Pinned {
+class Invocation : public fallow_call, NonMovable {
  public:
   /// The most that the caller can take.
   [[nodiscard]] std::size_t capacity() const { return std::min(capacity_, limits::kPayload); }
@@ -23,7 +23,7 @@ class Invocation : public fallow_call, Pinned {
 
  protected:
   /// With no outreach, the function has no group and no memory.
-  explicit Invocation(Outreach* outreach = nullptr);
+  explicit Invocation(PeerServices* peer_services = nullptr);
   ~Invocation() = default;
 
   void begin(ByteView new_input, ByteSpan room, std::size_t capacity) {
@@ -47,13 +47,13 @@ class Invocation : public fallow_call, Pinned {
   [[nodiscard]] bool was_served() const { return was_served_; }
 
   /// Makes the call one that needs the outreach's `end_call`.
-  void reach_out() { was_served_ = has_reached_out_ = true; }
+  void use_peer_services() { was_served_ = has_reached_out_ = true; }
   bool take_reached_out() { return std::exchange(has_reached_out_, false); }
 
   /// Room for at least `size` bytes that starts with the reply so far; empty if there is none.
   virtual ByteSpan move_reply(std::size_t size) noexcept = 0;
   /// Null if the memory cannot be had.
-  virtual std::byte* borrow(const wire::Ticket& /*ticket*/) noexcept { return nullptr; }
+  virtual std::byte* borrow(const wire::RemoteSpan& /*remote span*/) noexcept { return nullptr; }
 
   [[nodiscard]] ByteSpan reply() const { return room_.first(reply_size_); }
   /// The size that the function last asked for, if it was refused; otherwise 0.
@@ -63,10 +63,10 @@ class Invocation : public fallow_call, Pinned {
   static void* resize_reply(fallow_call* call, std::size_t size) noexcept;
   void* grow_reply(std::size_t size) noexcept;
   static int record_failure(fallow_call* call, const char* message) noexcept;
-  static void* redeem(fallow_call* call, const void* ticket) noexcept;
+  static void* redeem(fallow_call* call, const void* remote_span) noexcept;
   static int perform(fallow_call* call, fallow_order* order) noexcept;
 
-  Outreach* outreach_;
+  PeerServices* peer_services_;
   bool has_reached_out_ = false;
   ByteSpan room_;
   std::size_t capacity_ = 0;
@@ -76,4 +76,4 @@ class Invocation : public fallow_call, Pinned {
   std::string message_;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -12,7 +12,7 @@
 
 extern "C" const ElfW(Ehdr) __ehdr_start;  // NOLINT: the linker's name for our own header.
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 class Library final : public Code {
@@ -166,4 +166,4 @@ std::string describe_current_exception() {
   }
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

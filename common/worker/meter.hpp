@@ -7,7 +7,7 @@
 #include "common/wire/frame.hpp"
 #include "common/wire/page.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
 /// The worker's side of its page. It times the waits, not the calls, so a call reads no clock.
 class Meter {
@@ -29,7 +29,7 @@ class Meter {
   [[nodiscard]] bool is_dismissed() const {
     return (page_.calls & wire::WorkerPage::kDismissed) != 0;
   }
-  void note_start() { page_.call_began = nanoseconds(Clock::now()); }
+  void record_start() { page_.call_began = nanoseconds(Clock::now()); }
 
   void polled(Duration time) {
     polling_ += time;
@@ -70,4 +70,4 @@ class Meter {
   Duration asleep_{};
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -6,7 +6,7 @@
 #include "common/wasm/functions.hpp"
 #include "common/worker/code.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 /// The rest is the worker's own, so that the module's malloc fails before the worker is killed.
@@ -24,7 +24,7 @@ wasm::Wasi::Setting setting_of(const wire::Load& order, const std::string& image
 class Module final : public Code {
  public:
   Module(const wire::Load& order, const std::string& image, const std::string& library)
-      : functions_(wasm::Outline::of(read_file(image + "/" + wire::kModuleName)), library,
+      : functions_(wasm::ModuleInfo::of(read_file(image + "/" + wire::kModuleName)), library,
                    modules_share_of(order.memory), setting_of(order, image)),
         init_(functions_.find("fallow_init")),
         init_bytes_(order.init) {
@@ -77,4 +77,4 @@ std::unique_ptr<Code> load_module(const wire::Load& order, const std::string& im
   return std::make_unique<Module>(order, image, library);
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -4,18 +4,19 @@
 #include "common/memory/read_set.hpp"
 #include "common/worker/group/rank.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
-class Outreach::State final : public memory::Line {
+class PeerServices::State final : public memory::ClientSignaling {
  public:
-  State(std::optional<post::Premises> premises, Duration hot_for) : hot_for_(hot_for) {
-    if (premises) post_.emplace(std::move(*premises));
+  State(std::optional<transport::SignalingEndpoint> endpoint, Duration hot_for)
+      : hot_for_(hot_for) {
+    if (endpoint) signaling_.emplace(std::move(*endpoint));
   }
 
   int perform(fallow_order& order) {
     if (order.what == FALLOW_DETAIL_PLACE) {
-      order.peer = standing_.rank;
-      order.tag = standing_.size;
+      order.peer = position_.rank;
+      order.tag = position_.size;
       return 0;
     }
     const std::lock_guard lock(mutex_);
@@ -35,18 +36,19 @@ class Outreach::State final : public memory::Line {
     return result;
   }
 
-  void begin_call(const wire::Standing& standing) {
+  void begin_call(const wire::GroupPosition& position) {
     const std::lock_guard lock(mutex_);
-    wire::require(post_ && standing.epoch != 0 && standing.rank < standing.size,
+    wire::require(signaling_ && position.epoch != 0 && position.rank < position.size,
                   "a group that cannot be");
-    standing_ = standing;
-    if (std::exchange(epoch_, standing.epoch) == standing.epoch && member_) return;
+    position_ = position;
+    if (std::exchange(epoch_, position.epoch) == position.epoch && member_) return;
     member_.reset();
-    if (!connector_) connector_.emplace(*post_);
-    member_.emplace(group::Courier::Setting{standing, &*post_, [this] { hear(); }, hot_for_},
-                    &*connector_);
-    for (const auto& note : std::exchange(early_, {}))
-      std::visit([this](const auto& it) { on(it); }, note);
+    if (!connector_) connector_.emplace(*signaling_);
+    member_.emplace(
+        group::MessageEngine::Setting{position, &*signaling_, [this] { hear(); }, hot_for_},
+        &*connector_);
+    for (const auto& signal : std::exchange(early_, {}))
+      std::visit([this](const auto& it) { on(it); }, signal);
   }
 
   Ending end_call(int status) {
@@ -54,24 +56,24 @@ class Outreach::State final : public memory::Line {
     std::optional<group::Rank>& rank = current_rank();
     const bool goes_on = status == 0 && !has_quit_;
     if (goes_on && rank) guarded([&] { rank->finish(); });
-    if (!goes_on || standing_.epoch == 0) rank.reset();
+    if (!goes_on || position_.epoch == 0) rank.reset();
     Ending ending{std::exchange(group_failure_, {}), std::exchange(has_quit_, false)};
     if (!ending.failure && status <= FALLOW_BAD_ARGUMENT) ending.failure = last_failure_;
     last_failure_.reset();
     has_used_memory_ = false;
     read_.clear();
-    standing_ = {};
+    position_ = {};
     return ending;
   }
 
   [[nodiscard]] bool is_last_failure(const std::exception& thrown) const {
     return last_failure_ && std::string_view(thrown.what()) == last_failure_->what();
   }
-  [[nodiscard]] bool has_threads() const { return connector_ || reach_; }
+  [[nodiscard]] bool has_threads() const { return connector_ || accessor_; }
   void count_calls_in(wire::WorkerPage& page) { page_ = &page; }
 
  private:
-  std::optional<group::Rank>& current_rank() { return standing_.epoch != 0 ? member_ : alone_; }
+  std::optional<group::Rank>& current_rank() { return position_.epoch != 0 ? member_ : alone_; }
 
   /// The first failure stands for the rest of the call, and closes the links at once: a transfer
   /// must not outlive the operation that has failed.
@@ -98,7 +100,7 @@ class Outreach::State final : public memory::Line {
       guarded([&] {
         if (has_quit_)
           fail(ErrorCode::group_mismatch, "it has dropped a request, and so left its group");
-        if (!rank) rank.emplace(group::Courier::Setting(), nullptr);
+        if (!rank) rank.emplace(group::MessageEngine::Setting(), nullptr);
         rank->perform(order);
       });
     if (!group_failure_) [[likely]]
@@ -109,18 +111,18 @@ class Outreach::State final : public memory::Line {
 
   int use_memory(fallow_order& order) {
     try {
-      memory::Reach* reach = find_memory();
+      memory::MemoryAccessor* accessor = find_memory();
       if (order.what == FALLOW_DETAIL_ATTACHED) {
-        order.number = reach != nullptr ? reach->size() : 0;
-      } else if (reach == nullptr) {
+        order.number = accessor != nullptr ? accessor->size() : 0;
+      } else if (accessor == nullptr) {
         fail(ErrorCode::invalid_argument, "the lease has no memory. Lease some, and attach it");
       } else if (order.what == FALLOW_DETAIL_READ) {
-        reach->read(order.number, {static_cast<std::byte*>(order.out), order.count});
+        accessor->read(order.number, {static_cast<std::byte*>(order.out), order.count});
         read_.add(order.number, order.count);
       } else if (order.what == FALLOW_DETAIL_WRITE) {
         if (read_.overlaps(order.number, order.count))
           page_.load()->last_unrepeatable = page_.load()->calls & wire::WorkerPage::kCount;
-        reach->write(order.number, {static_cast<const std::byte*>(order.in), order.count});
+        accessor->write(order.number, {static_cast<const std::byte*>(order.in), order.count});
       } else {
         last_failure_ = Error(ErrorCode::version_mismatch,
                               "the node's Fallow is too old for that operation. Upgrade it");
@@ -140,22 +142,23 @@ class Outreach::State final : public memory::Line {
   }
 
   /// Other memory may be attached at any time, so its loss is remembered only for the call.
-  memory::Reach* find_memory() {
-    if (!post_) return nullptr;
-    if (post_->has_news()) hear();
-    if (!std::exchange(has_used_memory_, true) && std::exchange(memory_gone_, {})) reach_.reset();
+  memory::MemoryAccessor* find_memory() {
+    if (!signaling_) return nullptr;
+    if (signaling_->has_news()) hear();
+    if (!std::exchange(has_used_memory_, true) && std::exchange(memory_gone_, {}))
+      accessor_.reset();
     check();
-    if (reach_) return &*reach_;
+    if (accessor_) return &*accessor_;
     layout_.reset();
     dial_.reset();
     for (send(wire::WantLayout()); !layout_;) wait_for_news(1s);
     check();
-    return layout_->size > 0 ? &reach_.emplace(*layout_, *this, nullptr) : nullptr;
+    return layout_->size > 0 ? &accessor_.emplace(*layout_, *this, nullptr) : nullptr;
   }
 
   // As the memory's line.
 
-  void send(const wire::WorkerNote& note) override { post_->send(note); }
+  void send(const wire::WorkerSignal& signal) override { signaling_->send(signal); }
 
   std::optional<wire::Dial> take_dial(Duration most) override {
     if (!dial_) wait_for_news(most);
@@ -163,7 +166,7 @@ class Outreach::State final : public memory::Line {
   }
 
   void check() override {
-    if (post_->has_news()) hear();
+    if (signaling_->has_news()) hear();
     if (memory_gone_) throw Error(*memory_gone_);
   }
 
@@ -171,13 +174,14 @@ class Outreach::State final : public memory::Line {
 
   void wait_for_news(Duration most) {
     std::vector<pollfd> fds;
-    post_->wait(fds, most);
+    signaling_->wait(fds, most);
     hear();
   }
 
   void hear() {
-    while (const auto note = post_->take()) std::visit([this](const auto& it) { on(it); }, *note);
-    if (post_->is_closed()) fail(ErrorCode::node_lost, "the worker's executor has gone");
+    while (const auto signal = signaling_->take())
+      std::visit([this](const auto& it) { on(it); }, *signal);
+    if (signaling_->is_closed()) fail(ErrorCode::node_lost, "the worker's executor has gone");
     while (auto made = connector_ ? connector_->take() : std::nullopt)
       tell_member(std::move(*made));
   }
@@ -192,18 +196,18 @@ class Outreach::State final : public memory::Line {
     }
   }
 
-  /// A note may overtake the call that it is about.
-  template <class Note>
-  void tell_member(wire::Epoch epoch, const Note& note) {
-    if (epoch > epoch_) early_.emplace_back(note);
-    if (epoch == epoch_) tell_member(note);
+  /// A signal may overtake the call that it is about.
+  template <class Signal>
+  void tell_member(wire::Epoch epoch, const Signal& signal) {
+    if (epoch > epoch_) early_.emplace_back(signal);
+    if (epoch == epoch_) tell_member(signal);
   }
 
   void on(const wire::Layout& layout) { layout_ = layout; }
   void on(const wire::Forget& order) {
-    std::erase_if(early_, [&](const wire::ClientNote& note) {
-      const auto* await = std::get_if<wire::Await>(&note);
-      return await != nullptr && await->match.ticket == order.ticket;
+    std::erase_if(early_, [&](const wire::ClientSignal& signal) {
+      const auto* await = std::get_if<wire::Await>(&signal);
+      return await != nullptr && await->match.link_id == order.link_id;
     });
     tell_member(order);
   }
@@ -220,10 +224,10 @@ class Outreach::State final : public memory::Line {
   Duration hot_for_;
   std::recursive_mutex mutex_;
   bool is_busy_ = false;
-  std::optional<post::Post> post_;
-  std::optional<post::Connector> connector_;
+  std::optional<transport::SignalingChannel> signaling_;
+  std::optional<transport::Connector> connector_;
 
-  wire::Standing standing_;  ///< Of the running call.
+  wire::GroupPosition position_;  ///< Of the running call.
   bool has_quit_ = false;
   std::optional<Error> group_failure_;
   std::optional<Error> last_failure_;
@@ -231,7 +235,7 @@ class Outreach::State final : public memory::Line {
   wire::Epoch epoch_ = 0;
   std::optional<group::Rank> member_;
   std::optional<group::Rank> alone_;
-  std::vector<wire::ClientNote> early_;
+  std::vector<wire::ClientSignal> early_;
 
   std::optional<wire::Layout> layout_;
   std::optional<wire::Dial> dial_;
@@ -239,26 +243,26 @@ class Outreach::State final : public memory::Line {
   bool has_used_memory_ = false;  ///< In this call.
   memory::ReadSet read_;
   std::atomic<wire::WorkerPage*> page_{nullptr};
-  std::optional<memory::Reach> reach_;
+  std::optional<memory::MemoryAccessor> accessor_;
 };
 
-Outreach::Outreach(std::optional<post::Premises> premises, Duration hot_for)
-    : state_(std::make_unique<State>(std::move(premises), hot_for)) {}
+PeerServices::PeerServices(std::optional<transport::SignalingEndpoint> endpoint, Duration hot_for)
+    : state_(std::make_unique<State>(std::move(endpoint), hot_for)) {}
 
-Outreach::~Outreach() = default;
+PeerServices::~PeerServices() = default;
 
-int Outreach::perform(fallow_order& order) noexcept {
+int PeerServices::perform(fallow_order& order) noexcept {
   // A forked child has the links' memory, and none of their threads or queues.
-  if (lineage_.is_inherited() && order.what != FALLOW_DETAIL_PLACE) [[unlikely]]
+  if (fork_guard_.is_inherited() && order.what != FALLOW_DETAIL_PLACE) [[unlikely]]
     return FALLOW_BAD_ARGUMENT;
   return state_->perform(order);
 }
 
-void Outreach::begin_call(const wire::Standing& standing) { state_->begin_call(standing); }
+void PeerServices::begin_call(const wire::GroupPosition& position) { state_->begin_call(position); }
 
-Outreach::Ending Outreach::end_call(int status) { return state_->end_call(status); }
+PeerServices::Ending PeerServices::end_call(int status) { return state_->end_call(status); }
 
-bool Outreach::is_thrown_on() const {
+bool PeerServices::is_thrown_on() const {
   try {
     throw;
   } catch (const std::exception& thrown) {
@@ -268,8 +272,8 @@ bool Outreach::is_thrown_on() const {
   }
 }
 
-void Outreach::count_calls_in(wire::WorkerPage& page) { state_->count_calls_in(page); }
+void PeerServices::count_calls_in(wire::WorkerPage& page) { state_->count_calls_in(page); }
 
-bool Outreach::has_threads() const { return state_->has_threads(); }
+bool PeerServices::has_threads() const { return state_->has_threads(); }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -10,16 +10,16 @@
 #include "common/wire/frame.hpp"
 #include "common/wire/page.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
 /// What a worker's functions reach besides their caller: their group, and the attached memory.
 /// A function's threads take turns.
-class Outreach : Pinned {
+class PeerServices : NonMovable {
  public:
   /// With no premises there is only the group of one.
-  Outreach(std::optional<post::Premises> premises, Duration hot_for);
+  PeerServices(std::optional<transport::SignalingEndpoint> endpoint, Duration hot_for);
   /// Never, once it `has_threads`.
-  ~Outreach();
+  ~PeerServices();
 
   /// Returns what the function is to get.
   int perform(fallow_order& order) noexcept;
@@ -27,7 +27,7 @@ class Outreach : Pinned {
   /// The call that is about to run is one of a group call.
   /// The page of the channel whose calls come next.
   void count_calls_in(wire::WorkerPage& page);
-  void begin_call(const wire::Standing& standing);
+  void begin_call(const wire::GroupPosition& position);
 
   struct Ending {
     std::optional<Error> failure{};  ///< It stands in place of what the function has to say.
@@ -44,7 +44,7 @@ class Outreach : Pinned {
   class State;
 
   std::unique_ptr<State> state_;
-  Lineage lineage_;
+  ForkGuard fork_guard_;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

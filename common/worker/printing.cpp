@@ -6,7 +6,7 @@
 
 #include "common/base/futex.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 class AwaitingOutput final : public Code {
@@ -54,4 +54,4 @@ std::unique_ptr<Code> awaiting_output(std::unique_ptr<Code> code, Fd pipe, wire:
   return std::make_unique<AwaitingOutput>(std::move(code), std::move(pipe), page);
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

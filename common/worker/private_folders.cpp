@@ -13,7 +13,7 @@
 #include "common/base/fd.hpp"
 #include "common/base/mapping.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 namespace fs = std::filesystem;
@@ -135,4 +135,4 @@ void enter_private_folders(const wire::PrivateFolders& folders, UserId user) {
   for (const auto& [own, path] : ready) bind_mount(path_of(own.get()), path);
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -2,7 +2,7 @@
 
 #include "common/wire/control.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
 /// Gives this process its lease's /tmp, /var/tmp, /dev/shm and IPC namespace, which the first
 /// worker of the lease on the node makes. It runs as root.
@@ -11,4 +11,4 @@ namespace fallow::runtime {
 /// and not open to all, or if the lease names it.
 void enter_private_folders(const wire::PrivateFolders& folders, UserId user);
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -16,7 +16,7 @@
 #include "common/base/process.hpp"
 #include "common/worker/private_folders.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 /// Every Linux has it, it stays empty, and not even root can write there.
@@ -40,7 +40,8 @@ void become(const wire::User& user, const std::string& cache) {
   if (!user.private_folders.home.empty()) enter_private_folders(user.private_folders, user.uid);
   // So that /dev/stderr can be opened.
   check_system(fchown(STDERR_FILENO, user.uid, user.gid), "hand over standard error");
-  // The daemon's may hold its Kerberos tickets. A kernel without keyrings refuses, and no matter.
+  // The daemon's may hold its Kerberos remote spans. A kernel without keyrings refuses, and no
+  // matter.
   constexpr int kJoinSessionKeyring = 1;  // RHEL 8's linux/keyctl.h is not valid C++.
   syscall(SYS_keyctl, kJoinSessionKeyring, nullptr);
 
@@ -103,36 +104,36 @@ bool is_without_directory() {
   return std::filesystem::current_path(ignored) == kEmptyFolder;
 }
 
-void assume_role(const wire::Role& role, bool is_in_a_sandbox) {
-  if (role.version != wire::kVersion) {
+void apply_process_config(const wire::ProcessConfig& config, bool is_in_a_sandbox) {
+  if (config.version != wire::kVersion) {
     fail(ErrorCode::version_mismatch,
          "the executor speaks protocol {}, and fallow-worker (Fallow {}) speaks {}. Restart the "
          "executor",
-         role.version, FALLOW_VERSION, wire::kVersion);
+         config.version, FALLOW_VERSION, wire::kVersion);
   }
-  const bool changes_user = !role.user.scratch.empty();
-  pin_to(role.cpus);
-  limit_memory(role.data_limit);
-  if (changes_user) become(role.user, role.cache);
+  const bool changes_user = !config.user.scratch.empty();
+  pin_to(config.cpus);
+  limit_memory(config.data_limit);
+  if (changes_user) become(config.user, config.cache);
   const Environment environment =
-      is_in_a_sandbox ? under_images_own(role.environment) : role.environment;
+      is_in_a_sandbox ? under_images_own(config.environment) : config.environment;
   clearenv();
   for (const std::string& entry : environment) {
     const std::string name(variable_name(entry));
     if (name.size() < entry.size()) setenv(name.c_str(), &entry[name.size() + 1], 1);
   }
-  umask(role.umask);
+  umask(config.umask);
   // Not in a folder that goes with the worker, where what it wrote would be lost in silence.
-  if ((is_in_a_sandbox && role.directory == "/tmp") || chdir(role.directory.c_str()) != 0) {
+  if ((is_in_a_sandbox && config.directory == "/tmp") || chdir(config.directory.c_str()) != 0) {
     check_system(chdir(kEmptyFolder), "enter an empty folder");
     setenv("PWD", kEmptyFolder, 1);
   }
-  const bool has_new_stack = take_limits(role.limits);
-  if (changes_user) setenv("TMPDIR", role.user.scratch.c_str(), 1);
+  const bool has_new_stack = take_limits(config.limits);
+  if (changes_user) setenv("TMPDIR", config.user.scratch.c_str(), 1);
   // What the look-ups left in memory was read as root, and must not stay for the user's code.
-  if (!role.fresh_start && !changes_user && !has_new_stack) return;
+  if (!config.fresh_start && !changes_user && !has_new_stack) return;
   execl("/proc/self/exe", program_invocation_name, nullptr);
   fail_errno("restart the worker in the caller's environment");
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

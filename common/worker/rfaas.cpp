@@ -9,7 +9,7 @@
 #include "common/worker/code.hpp"
 #include "common/worker/faults.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 using RfaasEntry = std::uint32_t (*)(void*, std::uint32_t, void*);
@@ -75,4 +75,4 @@ std::unique_ptr<Code> adapt_rfaas(std::vector<void*> entries) {
   return std::make_unique<RfaasLibrary>(std::move(entries));
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -4,7 +4,7 @@
 
 #include "common/transport/network_link.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
 /// Where a worker holds a payload that came, or will go, over the network.
 class Scratch {
@@ -46,4 +46,4 @@ class Scratch {
   std::size_t registered_ = 0;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -10,7 +10,7 @@
 #include "common/worker/peer_services.hpp"
 #include "common/worker/scratch.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 using wire::Head;
@@ -22,10 +22,10 @@ using wire::require;
 constexpr Duration kGuestAnswersWithin = 2s;
 constexpr Duration kGuestTakesPerByte = 20ns;
 
-/// A loan that the worker cannot reach in place.
+/// A borrowed span that the worker cannot reach in place.
 struct Copy {
   Scratch scratch;
-  wire::Ticket ticket;
+  wire::RemoteSpan remote_span;
   ByteSpan bytes;
 };
 
@@ -33,7 +33,7 @@ template <transport::Link Link>
 class Server final : Invocation {
  public:
   Server(Link& link, const Service& service)
-      : Invocation(service.outreach), link_(link), service_(service) {
+      : Invocation(service.peer_services), link_(link), service_(service) {
     tidy();
     if constexpr (!Link::kSharesMemory) {
       if (service_.has_others_waiting) link_.heed([this] { check_guest(); });
@@ -41,7 +41,7 @@ class Server final : Invocation {
   }
 
   [[noreturn, gnu::noinline]] void run() {
-    if (service_.outreach != nullptr) service_.outreach->count_calls_in(service_.page);
+    if (service_.peer_services != nullptr) service_.peer_services->count_calls_in(service_.page);
     errno_ = &errno;
     for (;;) {
       request_ = await_call();
@@ -59,8 +59,8 @@ class Server final : Invocation {
     link_.consume(slot_);
     request_ = *head;
     errno_ = &errno;
-    meter_.note_start();
-    service_.outreach->count_calls_in(service_.page);
+    meter_.record_start();
+    service_.peer_services->count_calls_in(service_.page);
     begin_step(0);
     const bool runs = meter_.begin_call(request_);
     // Its client has been told that we are done with its memory.
@@ -80,7 +80,7 @@ class Server final : Invocation {
   }
 
  private:
-  [[nodiscard]] const transport::Geometry& geometry() const { return link_.geometry(); }
+  [[nodiscard]] const transport::RingLayout& layout() const { return link_.layout(); }
 
   void begin_step(std::size_t bytes) {
     step_bytes_ = bytes;
@@ -114,7 +114,7 @@ class Server final : Invocation {
     // Freeing gigabytes takes long enough for a call to be stopped as overdue.
     if (!is_tidy) [[unlikely]]
       tidy();
-    if (!request_.has(wire::kStay)) slot_ = geometry().after(slot_);
+    if (!request_.has(wire::kStay)) slot_ = layout().after(slot_);
   }
 
   /// Leaves things as a plain call expects them.
@@ -157,25 +157,25 @@ class Server final : Invocation {
       head = link_.poll(slot_);
     }
     if (head == nullptr) {
-      Patience patience(service_.hot_for);
-      for (Time mark; (head = link_.poll(slot_)) == nullptr;) wait_a_little(patience, mark);
+      SpinBackoff backoff(service_.hot_for);
+      for (Time mark; (head = link_.poll(slot_)) == nullptr;) wait_a_little(backoff, mark);
     }
     link_.consume(slot_);
     return *head;
   }
 
-  void wait_a_little(Patience& patience, Time& mark) {
-    const bool is_hot = patience.keep_polling();
-    if (mark != Time()) meter_.polled(patience.last_look() - mark);
-    mark = patience.last_look();
-    if (!is_hot) mark = meter_.asleep_since(mark, [&] { link_.sleep(slot_, patience.nap()); });
+  void wait_a_little(SpinBackoff& backoff, Time& mark) {
+    const bool is_hot = backoff.keep_polling();
+    if (mark != Time()) meter_.polled(backoff.last_look() - mark);
+    mark = backoff.last_look();
+    if (!is_hot) mark = meter_.asleep_since(mark, [&] { link_.sleep(slot_, backoff.nap()); });
   }
 
   Head await_answer() {
-    const unsigned window = geometry().window();
+    const unsigned window = layout().window();
     const Head* head = nullptr;
-    for (Patience patience(200us); (head = link_.poll(window)) == nullptr;) {
-      if (patience.keep_polling()) continue;
+    for (SpinBackoff backoff(200us); (head = link_.poll(window)) == nullptr;) {
+      if (backoff.keep_polling()) continue;
       check_guest();
       link_.sleep(window, service_.has_others_waiting ? 100ms : kForever);
     }
@@ -189,7 +189,7 @@ class Server final : Invocation {
     begin_again({request_.tiny.data(), request_.size}, request_.capacity);
     int status = 0;
     if (!invoke(status)) return false;
-    if (status != 0 || was_served() || lineage_.is_inherited()) [[unlikely]] {
+    if (status != 0 || was_served() || fork_guard_.is_inherited()) [[unlikely]] {
       conclude(status, {});
       return false;
     }
@@ -209,14 +209,14 @@ class Server final : Invocation {
   }
 
   void join_group() {
-    require(service_.outreach != nullptr, "a group call that has no place here");
-    service_.outreach->begin_call(get_standing(request_));
-    reach_out();
+    require(service_.peer_services != nullptr, "a group call that has no place here");
+    service_.peer_services->begin_call(get_position(request_));
+    use_peer_services();
   }
 
   /// Returns false if the call has failed by that, which the client has then been told.
   bool stop_reaching_out(int status) {
-    const auto ending = service_.outreach->end_call(status);
+    const auto ending = service_.peer_services->end_call(status);
     has_quit_ = ending.has_quit;
     if (ending.failure)
       send_text(Kind::stopped, static_cast<int>(ending.failure->code()), ending.failure->what());
@@ -247,12 +247,12 @@ class Server final : Invocation {
 
   [[gnu::noinline]] void conclude(int status, Duration elapsed) {
     // A child that the function forked must not go on to serve the channel beside its parent.
-    if (lineage_.is_inherited()) _exit(status);
+    if (fork_guard_.is_inherited()) _exit(status);
     begin_step(reply().size());
     const bool has_failed = status != 0 || refused_size() != 0 || broken_;
     if (take_reached_out() && !stop_reaching_out(has_failed && status == 0 ? 1 : status)) return;
     if (has_failed) return send_failure(status);
-    return_loans();
+    return_borrowed_spans();
     const auto flags = reply().data() == tiny_reply_.data() ? wire::Flags() : deliver(reply());
     if (!flags) return send_text(Kind::no_memory, 0, "the client has no memory for the reply");
     if (request_.has(wire::kOfGroup)) link_.compose(slot_).status = has_quit_ ? 1 : 0;
@@ -266,7 +266,7 @@ class Server final : Invocation {
       return request_.tiny.data();
     }
     if (request_.has(wire::kInBody)) {
-      require(request_.size <= geometry().body_bytes(), "too long an input");
+      require(request_.size <= layout().body_bytes(), "too long an input");
       return link_.inbox(slot_);
     }
     require(request_.size > 0 && request_.size <= limits::kPayload,
@@ -298,22 +298,23 @@ class Server final : Invocation {
     }
   }
 
-  void stream_in(ByteSpan into, Kind kind, std::size_t loan) {
+  void stream_in(ByteSpan into, Kind kind, std::size_t borrowed) {
     for (std::size_t offset = 0; offset < into.size();) {
-      const Head chunk = ask(slot_, kind, offset, 0, loan);
+      const Head chunk = ask(slot_, kind, offset, 0, borrowed);
       require(chunk.kind == Kind::input_chunk && chunk.size > 0 &&
-                  chunk.size <= std::min(geometry().chunk_bytes(), into.size() - offset),
+                  chunk.size <= std::min(layout().chunk_bytes(), into.size() - offset),
               "a chunk of the wrong size");
-      std::memcpy(&into[offset], link_.inbox(geometry().window()), chunk.size);
+      std::memcpy(&into[offset], link_.inbox(layout().window()), chunk.size);
       offset += chunk.size;
     }
   }
 
   /// Says something during a call, and returns the client's answer.
-  Head ask(unsigned slot, Kind kind, std::size_t size, std::uint8_t flags, std::size_t loan = 0) {
+  Head ask(unsigned slot, Kind kind, std::size_t size, std::uint8_t flags,
+           std::size_t borrowed = 0) {
     begin_step(0);
     Head& head = link_.compose(slot);
-    head.capacity = loan;
+    head.capacity = borrowed;
     head.kind = kind;
     head.flags = flags;
     head.size = size;
@@ -321,21 +322,22 @@ class Server final : Invocation {
     return await_answer();
   }
 
-  std::byte* borrow(const wire::Ticket& ticket) noexcept override {
+  std::byte* borrow(const wire::RemoteSpan& remote_span) noexcept override {
     try {
-      require(ticket.size > 0 && ticket.size <= limits::kPayload,
+      require(remote_span.size > 0 && remote_span.size <= limits::kPayload,
               "a loan of a size that cannot be");
       if constexpr (Link::kSharesMemory) {
-        if (ticket.is_reachable != 0 && ticket.is_writable != 0)
-          return link_.room_at(ticket.where, ticket.size);
-        if (ticket.is_reachable != 0)
-          return const_cast<std::byte*>(link_.input_at(ticket.where, ticket.size));
+        if (remote_span.is_reachable != 0 && remote_span.is_writable != 0)
+          return link_.room_at(remote_span.where, remote_span.size);
+        if (remote_span.is_reachable != 0)
+          return const_cast<std::byte*>(link_.input_at(remote_span.where, remote_span.size));
       }
       if (copies_.size() == borrowed_) copies_.emplace_back();
       Copy& copy = copies_[borrowed_];
-      copy.ticket = ticket;
-      copy.bytes = copy.scratch.reserve(ticket.size).first(ticket.size);
-      if (!transfer(copy, false)) stream_in(copy.bytes, Kind::want_loan, ticket.number);
+      copy.remote_span = remote_span;
+      copy.bytes = copy.scratch.reserve(remote_span.size).first(remote_span.size);
+      if (!transfer(copy, false))
+        stream_in(copy.bytes, Kind::want_borrowed_span, remote_span.number);
       ++borrowed_;
       return copy.bytes.data();
     } catch (const Error& error) {
@@ -344,10 +346,10 @@ class Server final : Invocation {
     }
   }
 
-  void return_loans() {
+  void return_borrowed_spans() {
     for (Copy& copy : std::span(copies_).first(borrowed_)) {
-      if (copy.ticket.is_writable == 0 || transfer(copy, true)) continue;
-      const Head answer = ask(slot_, Kind::return_loan, 0, 0, copy.ticket.number);
+      if (copy.remote_span.is_writable == 0 || transfer(copy, true)) continue;
+      const Head answer = ask(slot_, Kind::return_borrowed_span, 0, 0, copy.remote_span.number);
       require(answer.kind == Kind::stream, "no leave to return a loan");
       stream_out(copy.bytes);
     }
@@ -358,11 +360,12 @@ class Server final : Invocation {
     if constexpr (Link::kSharesMemory) {
       return false;
     } else {
-      const auto* region =
-          copy.ticket.is_reachable != 0 ? copy.scratch.region(link_, copy.bytes.size()) : nullptr;
+      const auto* region = copy.remote_span.is_reachable != 0
+                               ? copy.scratch.region(link_, copy.bytes.size())
+                               : nullptr;
       begin_step(copy.bytes.size());
-      if (region != nullptr && is_outward) link_.write(*region, copy.bytes, copy.ticket.where);
-      if (region != nullptr && !is_outward) link_.read(*region, copy.bytes, copy.ticket.where);
+      if (region != nullptr && is_outward) link_.write(*region, copy.bytes, copy.remote_span.where);
+      if (region != nullptr && !is_outward) link_.read(*region, copy.bytes, copy.remote_span.where);
       return region != nullptr;
     }
   }
@@ -370,8 +373,8 @@ class Server final : Invocation {
   ByteSpan move_reply(std::size_t size) noexcept override {
     try {
       const bool has_direct_room = Link::kSharesMemory && request_.has(wire::kHasRoom);
-      if (size <= geometry().body_bytes() && !has_direct_room) {
-        return carry_over({link_.outbox(slot_), geometry().body_bytes()});
+      if (size <= layout().body_bytes() && !has_direct_room) {
+        return carry_over({link_.outbox(slot_), layout().body_bytes()});
       }
       if constexpr (Link::kSharesMemory) {
         return carry_over(has_direct_room ? room_at(request_, capacity()) : ask_for_room(size));
@@ -421,7 +424,7 @@ class Server final : Invocation {
     if constexpr (Link::kSharesMemory) {
       return wire::kByReference;
     } else {
-      if (bytes.size() <= geometry().body_bytes()) {
+      if (bytes.size() <= layout().body_bytes()) {
         std::ranges::copy(bytes, body);
         return wire::kInBody;
       }
@@ -441,9 +444,9 @@ class Server final : Invocation {
 
   wire::Flags stream_out(ByteView bytes) {
     while (!bytes.empty()) {
-      const std::size_t size = std::min(bytes.size(), geometry().chunk_bytes());
-      std::memcpy(link_.outbox(geometry().window()), bytes.data(), size);
-      const Head receipt = ask(geometry().window(), Kind::reply_chunk, size, 0);
+      const std::size_t size = std::min(bytes.size(), layout().chunk_bytes());
+      std::memcpy(link_.outbox(layout().window()), bytes.data(), size);
+      const Head receipt = ask(layout().window(), Kind::reply_chunk, size, 0);
       require(receipt.kind == Kind::stream, "no receipt for a chunk");
       bytes = bytes.subspan(size);
     }
@@ -451,12 +454,12 @@ class Server final : Invocation {
   }
 
   [[gnu::cold]] void send_exception(Kind kind, const Halt* halt = nullptr) {
-    if (lineage_.is_inherited()) _exit(1);
+    if (fork_guard_.is_inherited()) _exit(1);
     meter_.die_if_terminated();
     begin_step(0);
     if (broken_) std::rethrow_exception(broken_);
     if (take_reached_out() &&
-        !stop_reaching_out(service_.outreach->is_thrown_on() ? FALLOW_BAD_ARGUMENT : 1))
+        !stop_reaching_out(service_.peer_services->is_thrown_on() ? FALLOW_BAD_ARGUMENT : 1))
       return;
     if (halt != nullptr) return send_text(kind, static_cast<int>(halt->code()), halt->what());
     send_text(kind, 0, describe_current_exception());
@@ -475,7 +478,7 @@ class Server final : Invocation {
   }
 
   [[gnu::cold]] void send_text(Kind kind, int status, std::string_view text) {
-    text = text.substr(0, geometry().body_bytes());
+    text = text.substr(0, layout().body_bytes());
     text.copy(reinterpret_cast<char*>(link_.outbox(slot_)), text.size());
     Head& head = link_.compose(slot_);
     head.kind = kind;
@@ -491,7 +494,7 @@ class Server final : Invocation {
   unsigned slot_ = 0;
   int* errno_ = nullptr;  ///< That of the thread that serves.
   Head request_;
-  Lineage lineage_;
+  ForkGuard fork_guard_;
   Duration blind_poll_ = time_blind_poll();
   Meter meter_{service_.page};
   alignas(16) std::array<std::byte, wire::kTinyBytes> tiny_reply_{};
@@ -506,9 +509,9 @@ class Server final : Invocation {
 };
 
 template <transport::Link Link>
-class DeskOver final : public Desk {
+class ServerChannelOver final : public ServerChannel {
  public:
-  DeskOver(std::unique_ptr<Link> link, const Service& service)
+  ServerChannelOver(std::unique_ptr<Link> link, const Service& service)
       : link_(std::move(link)), server_(*link_, service) {}
 
   bool has_call() override { return server_.has_call(); }
@@ -522,16 +525,18 @@ class DeskOver final : public Desk {
 
 }  // namespace
 
-std::unique_ptr<Desk> Desk::over(transport::AnyLink link, const Service& service) {
-  return with_exact_type(std::move(link),
-                         [&]<class Link>(std::unique_ptr<Link> owner) -> std::unique_ptr<Desk> {
-                           return std::make_unique<DeskOver<Link>>(std::move(owner), service);
-                         });
+std::unique_ptr<ServerChannel> ServerChannel::over(transport::AnyLink link,
+                                                   const Service& service) {
+  return transport::with_exact_type(
+      std::move(link),
+      [&]<class Link>(std::unique_ptr<Link> owner) -> std::unique_ptr<ServerChannel> {
+        return std::make_unique<ServerChannelOver<Link>>(std::move(owner), service);
+      });
 }
 
 void serve(transport::AnyLink link, const Service& service) {
-  with_exact_type(std::move(link), [&](auto owner) { Server(*owner, service).run(); });
+  transport::with_exact_type(std::move(link), [&](auto owner) { Server(*owner, service).run(); });
   std::abort();
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -4,14 +4,14 @@
 #include "common/wire/page.hpp"
 #include "common/worker/code.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
 struct Service {
   Code& code;
   std::size_t function_count;
   Duration hot_for;
   wire::WorkerPage& page;
-  Outreach* outreach = nullptr;
+  PeerServices* peer_services = nullptr;
   /// For a guest's channel: whether another client's call is waiting.
   std::function<bool()> has_others_waiting{};
 };
@@ -21,10 +21,10 @@ struct Service {
 
 /// One channel of a worker that has several. Its methods throw once the link has broken, and with
 /// `timed_out` if a guest that does not answer holds up the others.
-class Desk : Pinned {
+class ServerChannel : NonMovable {
  public:
-  static std::unique_ptr<Desk> over(transport::AnyLink link, const Service& service);
-  virtual ~Desk() = default;
+  static std::unique_ptr<ServerChannel> over(transport::AnyLink link, const Service& service);
+  virtual ~ServerChannel() = default;
 
   virtual bool has_call() = 0;
   /// Answers the call that is waiting, if one is.
@@ -33,4 +33,4 @@ class Desk : Pinned {
   virtual int arm() = 0;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

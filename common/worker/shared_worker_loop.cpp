@@ -3,7 +3,7 @@
 #include "common/base/spin_backoff.hpp"
 #include "common/worker/meter.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 /// A channel that cannot wake us is looked at this often.
@@ -19,19 +19,19 @@ wire::WorkerPage& page_in(const Mapping& memory) {
 
 }  // namespace
 
-void Hall::admit(transport::AnyLink link, Mapping page, std::uint32_t guest) {
-  // A desk notes in its page when the serving began, which for the owner's is also true of ours.
+void SharedWorkerLoop::admit(transport::AnyLink link, Mapping page, std::uint32_t guest) {
+  // A channel notes in its page when the serving began, which for the owner's is also true of ours.
   Service own{service_.code, service_.function_count, service_.hot_for,
-              page.size() > 0 ? page_in(page) : service_.page, service_.outreach};
+              page.size() > 0 ? page_in(page) : service_.page, service_.peer_services};
   if (guest != 0) own.has_others_waiting = [=, this] { return has_call_besides(guest); };
-  auto desk = Desk::over(std::move(link), own);
+  auto channel = ServerChannel::over(std::move(link), own);
   const std::lock_guard lock(mutex_);
-  arrivals_.push_back({std::move(page), std::move(desk), guest});
+  arrivals_.push_back({std::move(page), std::move(channel), guest});
   has_arrivals_ = true;
   doorbell_.raise();
 }
 
-void Hall::let_in_and_out() {
+void SharedWorkerLoop::update_clients() {
   if (has_arrivals_) {
     const std::lock_guard lock(mutex_);
     has_arrivals_ = false;
@@ -48,11 +48,11 @@ void Hall::let_in_and_out() {
 }
 
 template <class Action>
-bool Hall::at_each_desk(const Action& action) {
+bool SharedWorkerLoop::for_each_channel(const Action& action) {
   bool any = false;
   for (Client& client : clients_) {
     try {
-      if (!client.failure && action(*client.desk)) any = true;
+      if (!client.failure && action(*client.channel)) any = true;
     } catch (const Error& error) {
       if (error.code() == ErrorCode::timed_out) on_abandoned_(client.guest);
       client.failure = std::current_exception();
@@ -62,37 +62,38 @@ bool Hall::at_each_desk(const Action& action) {
   return any;
 }
 
-bool Hall::has_call_besides(std::uint32_t guest) {
+bool SharedWorkerLoop::has_call_besides(std::uint32_t guest) {
   const auto own = std::ranges::find(clients_, guest, &Client::guest);
-  return has_arrivals_ ||
-         at_each_desk([&](Desk& desk) { return &desk != own->desk.get() && desk.has_call(); });
+  return has_arrivals_ || for_each_channel([&](ServerChannel& channel) {
+           return &channel != own->channel.get() && channel.has_call();
+         });
 }
 
-void Hall::sleep(Duration most) {
+void SharedWorkerLoop::sleep(Duration most) {
   bells_.assign(1, {doorbell_.get(), POLLIN, 0});
-  const bool has_call = at_each_desk([&](Desk& desk) {
-    bells_.push_back({desk.arm(), POLLIN, 0});
+  const bool has_call = for_each_channel([&](ServerChannel& channel) {
+    bells_.push_back({channel.arm(), POLLIN, 0});
     if (bells_.back().fd < 0) most = std::min(most, kNapWithoutBell);
-    return desk.has_call();
+    return channel.has_call();
   });
   if (!has_call) poll_until(bells_, Clock::now() + std::min(most, kLongestNap));
 }
 
-void Hall::run() {
+void SharedWorkerLoop::run() {
   Meter meter(service_.page);
-  Patience patience(service_.hot_for);
+  SpinBackoff backoff(service_.hot_for);
   for (Time mark;;) {
-    let_in_and_out();
-    if (at_each_desk([](Desk& desk) { return desk.serve_one(); })) {
-      patience.renew();
+    update_clients();
+    if (for_each_channel([](ServerChannel& channel) { return channel.serve_one(); })) {
+      backoff.renew();
       mark = {};
       continue;
     }
-    const bool is_hot = patience.keep_polling();
-    if (mark != Time()) meter.polled(patience.last_look() - mark);
-    mark = patience.last_look();
-    if (!is_hot) mark = meter.asleep_since(mark, [&] { sleep(patience.nap()); });
+    const bool is_hot = backoff.keep_polling();
+    if (mark != Time()) meter.polled(backoff.last_look() - mark);
+    mark = backoff.last_look();
+    if (!is_hot) mark = meter.asleep_since(mark, [&] { sleep(backoff.nap()); });
   }
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -5,13 +5,13 @@
 
 #include "common/worker/server.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
 /// The loop of a worker whose lease is shared: it takes a call from each channel in turn.
-class Hall : Pinned {
+class SharedWorkerLoop : NonMovable {
  public:
   /// `on_abandoned` hears of a guest that has stopped answering, and whose channel is given up.
-  Hall(Service service, std::function<void(std::uint32_t guest)> on_abandoned)
+  SharedWorkerLoop(Service service, std::function<void(std::uint32_t guest)> on_abandoned)
       : service_(std::move(service)), on_abandoned_(std::move(on_abandoned)) {}
 
   /// Any thread may call it. A guest's calls are counted in its own `page`; the owner has none.
@@ -22,16 +22,16 @@ class Hall : Pinned {
  private:
   struct Client {
     Mapping page;
-    std::unique_ptr<Desk> desk;
+    std::unique_ptr<ServerChannel> channel;
     std::uint32_t guest;
     std::exception_ptr failure{};
     Time failed_at{};
   };
 
-  void let_in_and_out();
-  /// Returns whether `action` did for any desk.
+  void update_clients();
+  /// Returns whether `action` did for any channel.
   template <class Action>
-  bool at_each_desk(const Action& action);
+  bool for_each_channel(const Action& action);
   bool has_call_besides(std::uint32_t guest);
   void sleep(Duration most);
 
@@ -45,4 +45,4 @@ class Hall : Pinned {
   std::vector<pollfd> bells_;
 };
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -19,7 +19,7 @@
 #include "common/worker/process_config.hpp"
 #include "common/worker/shared_worker_loop.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 namespace {
 
 using Loader = std::function<std::unique_ptr<Code>(const wire::Load&)>;
@@ -64,7 +64,7 @@ class Worker {
       notice(fmt::format("the worker failed: {}", error.what()));
     }
     // Other threads still use all of this.
-    if (hall_ || store_ || (outreach_ && outreach_->has_threads())) _exit(1);
+    if (shared_loop_ || store_ || (peer_services_ && peer_services_->has_threads())) _exit(1);
     return 1;
   }
 
@@ -72,8 +72,8 @@ class Worker {
     if (surroundings.settle) surroundings.settle();
     while (auto packet = next_packet()) {
       auto order = wire::decode<wire::Order>(packet->data);
-      if (const auto* role = std::get_if<wire::Role>(&order)) {
-        assume_role(*role, surroundings.settle != nullptr);
+      if (const auto* config = std::get_if<wire::ProcessConfig>(&order)) {
+        apply_process_config(*config, surroundings.settle != nullptr);
         continue;
       }
       if (const auto* entry = std::get_if<wire::Enter>(&order))
@@ -148,28 +148,28 @@ class Worker {
     auto owner = await_client();
     if (!owner) return;
     const Service service{*code_, load_.functions.size(), load_.hot_for, page(),
-                          &outreach_.emplace(std::exchange(premises_, {}), load_.hot_for)};
+                          &peer_services_.emplace(std::exchange(endpoint_, {}), load_.hot_for)};
     close_on_exec_from(wire::kControlFd);  // libfabric's are not, by themselves.
     if (!load_.is_shared) serve(std::move(owner->link), service);
 
     raise_file_limit();
-    hall_.emplace(service, [this](std::uint32_t guest) { report(wire::Abandoned{guest}); });
+    shared_loop_.emplace(service, [this](std::uint32_t guest) { report(wire::Abandoned{guest}); });
     seat(std::move(*owner));
     // A thread of its own, so that a long call keeps no guest from the other workers.
     start_thread("fallow-door", [this] {
       while (auto guest = await_client()) seat(std::move(*guest));
     }).detach();
-    hall_->run();
+    shared_loop_->run();
   }
 
   void seat(Arrival arrival) {
-    hall_->admit(std::move(arrival.link), std::move(arrival.page), arrival.guest);
-    report(wire::Seated{arrival.guest});
+    shared_loop_->admit(std::move(arrival.link), std::move(arrival.page), arrival.guest);
+    report(wire::ClientConnected{arrival.guest});
   }
 
-  void open_post(Fd socket, const wire::Listen& order) {
-    premises_ = {PacketSocket(std::move(socket)), &page().notes, order.address, order.ports};
-    if (store_) store_->open(*std::exchange(premises_, {}));
+  void open_signaling(Fd socket, const wire::Listen& order) {
+    endpoint_ = {PacketSocket(std::move(socket)), &page().signals, order.address, order.ports};
+    if (store_) store_->open(*std::exchange(endpoint_, {}));
   }
 
   /// Offers one transport after another, until a client comes in through one.
@@ -177,7 +177,7 @@ class Worker {
     while (auto packet = next_packet()) {
       const auto order = std::get<wire::Listen>(wire::decode<wire::Order>(packet->data));
       if (order.guest == 0 && !packet->fds.empty()) {
-        open_post(std::move(packet->fds[0]), order);
+        open_signaling(std::move(packet->fds[0]), order);
         terminator_ = std::move(packet->fds.at(1));
         signal_on_input(terminator_.get(), SIGTERM);
       }
@@ -202,10 +202,10 @@ class Worker {
   Fd terminator_;
   Mapping page_;
   std::unique_ptr<Code> code_;
-  std::optional<post::Premises> premises_;
+  std::optional<transport::SignalingEndpoint> endpoint_;
   std::optional<memory::Store> store_;
-  std::optional<Outreach> outreach_;
-  std::optional<Hall> hall_;
+  std::optional<PeerServices> peer_services_;
+  std::optional<SharedWorkerLoop> shared_loop_;
 };
 
 }  // namespace
@@ -227,4 +227,4 @@ int resume_worker(const Loader& load) {
   });
 }
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

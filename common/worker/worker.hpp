@@ -5,7 +5,7 @@
 #include "common/base/fd.hpp"
 #include "common/worker/code.hpp"
 
-namespace fallow::runtime {
+namespace fallow::worker {
 
 /// What a worker's program knows of sandboxes. Whatever a function throws fails the lease.
 struct Surroundings {
@@ -29,4 +29,4 @@ bool is_launched();
 /// Carries on from there: `load` makes the code, and what it throws fails the lease.
 int resume_worker(const std::function<std::unique_ptr<Code>(const wire::Load&)>& load);
 
-}  // namespace fallow::runtime
+}  // namespace fallow::worker

@@ -14,13 +14,13 @@ std::vector<unsigned> Grant::held_cores() const {
   return held;
 }
 
-bool Book::may_lend(UserId user, std::span<const unsigned> cores) const {
-  return supply_.owner.value_or(user) == user && std::ranges::none_of(cores, [this](unsigned core) {
-           return supply_.withheld.contains(core);
-         });
+bool NodeAllocator::may_lend(UserId user, std::span<const unsigned> cores) const {
+  return lendable_.owner.value_or(user) == user &&
+         std::ranges::none_of(cores,
+                              [this](unsigned core) { return lendable_.withheld.contains(core); });
 }
 
-const Grant& Book::admit(std::uint64_t id) {
+const Grant& NodeAllocator::admit(std::uint64_t id) {
   const Grant& grant = offered_.at(id);
   const std::set<unsigned> wanted(grant.cores.begin(), grant.cores.end());
   if (grant.workers == 0 || wanted.size() != grant.cores.size() ||
@@ -31,13 +31,13 @@ const Grant& Book::admit(std::uint64_t id) {
   const auto is_held = [this](unsigned core) { return held_.contains(core); };
   const auto is_another_users = [&](const auto& other) { return other.second.user != grant.user; };
   if (admitted_.contains(grant.id) || std::ranges::any_of(wanted, is_held) ||
-      (supply_.one_user && std::ranges::any_of(admitted_, is_another_users))) {
+      (lendable_.one_user && std::ranges::any_of(admitted_, is_another_users))) {
     fail(ErrorCode::no_capacity, "the grant's cores have gone to another lease");
   }
-  if (!supply_.reason.empty()) throw Error(ErrorCode::reclaimed, supply_.reason);
+  if (!lendable_.reason.empty()) throw Error(ErrorCode::reclaimed, lendable_.reason);
   if (!may_lend(grant.user, grant.cores)) fail(ErrorCode::reclaimed, "a Slurm job needs the cores");
   if (grant.memory_per_worker > idle_memory() / grant.workers) {
-    fail(supply_.job_memory > 0 ? ErrorCode::reclaimed : ErrorCode::no_capacity,
+    fail(lendable_.job_memory > 0 ? ErrorCode::reclaimed : ErrorCode::no_capacity,
          "the grant's memory has gone to a job or another lease");
   }
   held_.insert(wanted.begin(), wanted.end());
@@ -45,27 +45,28 @@ const Grant& Book::admit(std::uint64_t id) {
   return admitted_.insert(offered_.extract(id)).position->second;
 }
 
-void Book::extend(std::uint64_t id, Time ends) {
+void NodeAllocator::extend(std::uint64_t id, Time ends) {
   for (auto* grants : {&offered_, &admitted_}) {
     if (const auto found = grants->find(id); found != grants->end())
       found->second.ends = std::max(found->second.ends, ends);
   }
 }
 
-void Book::shrink(WorkerPlace worker) {
+void NodeAllocator::shrink(WorkerPlace worker) {
   Grant& grant = admitted_.at(worker.first);
   if (!grant.reclaimed.insert(worker.second).second) return;
   for (const unsigned core : grant.cores_of(worker.second)) held_.erase(core);
   held_memory_ -= grant.memory_per_worker;
 }
 
-void Book::release(std::uint64_t id) {
+void NodeAllocator::release(std::uint64_t id) {
   if (!admitted_.contains(id)) return;
   for (unsigned worker = 0; worker < admitted_.at(id).workers; ++worker) shrink({id, worker});
   admitted_.erase(id);
 }
 
-std::set<WorkerPlace> Book::in_the_way(const std::set<WorkerPlace>& leaving) const {
+std::set<WorkerPlace> NodeAllocator::workers_to_reclaim(
+    const std::set<WorkerPlace>& leaving) const {
   std::set<WorkerPlace> found;
   std::set<std::pair<Bytes, WorkerPlace>> staying;
   Bytes memory = 0;
@@ -81,8 +82,8 @@ std::set<WorkerPlace> Book::in_the_way(const std::set<WorkerPlace>& leaving) con
     }
   }
   // As few as will do, and of those that would, the smallest.
-  while (memory > supply_.lendable_memory) {
-    auto chosen = staying.lower_bound({memory - supply_.lendable_memory, {}});
+  while (memory > lendable_.lendable_memory) {
+    auto chosen = staying.lower_bound({memory - lendable_.lendable_memory, {}});
     if (chosen == staying.end()) --chosen;
     memory -= chosen->first;
     found.insert(staying.extract(chosen).value().second);

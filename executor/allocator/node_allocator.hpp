@@ -36,13 +36,13 @@ struct Grant {
 /// A grant's id, and a worker's position in it.
 using WorkerPlace = std::pair<std::uint64_t, unsigned>;
 
-/// Which grants hold this node's cores and memory. This, not the manager's ledger, is the truth:
+/// Which grants hold this node's cores and memory. This, not the manager's scheduler, is the truth:
 /// whatever a manager offers, a core is admitted once, and only while it may be lent. Not
 /// thread-safe.
-class Book {
+class NodeAllocator {
  public:
-  Book(std::size_t cores, Bytes memory)
-      : cores_(cores), supply_(node::Supply::whole(static_cast<unsigned>(cores), memory)) {}
+  NodeAllocator(std::size_t cores, Bytes memory)
+      : cores_(cores), lendable_(node::Lendable::whole(static_cast<unsigned>(cores), memory)) {}
 
   void offer(const Grant& grant) { offered_[grant.id] = grant; }
   /// Returns whether it was on offer.
@@ -58,15 +58,16 @@ class Book {
   void shrink(WorkerPlace worker);
   void release(std::uint64_t id);
 
-  void set_supply(node::Supply supply) { supply_ = std::move(supply); }
+  void set_lendable(node::Lendable lendable) { lendable_ = std::move(lendable); }
   /// The workers that must go, besides those `leaving`, for the rest to fit the supply.
-  [[nodiscard]] std::set<WorkerPlace> in_the_way(const std::set<WorkerPlace>& leaving) const;
+  [[nodiscard]] std::set<WorkerPlace> workers_to_reclaim(
+      const std::set<WorkerPlace>& leaving) const;
 
-  [[nodiscard]] const node::Supply& supply() const { return supply_; }
+  [[nodiscard]] const node::Lendable& lendable() const { return lendable_; }
   [[nodiscard]] bool holds_nothing() const { return held_.empty() && held_memory_ == 0; }
   /// What neither a job nor a lease has.
   [[nodiscard]] Bytes idle_memory() const {
-    return supply_.lendable_memory - std::min(supply_.lendable_memory, held_memory_);
+    return lendable_.lendable_memory - std::min(lendable_.lendable_memory, held_memory_);
   }
   [[nodiscard]] const std::set<unsigned>& held_cores() const { return held_; }
   [[nodiscard]] const std::map<std::uint64_t, Grant>& offered() const { return offered_; }
@@ -76,7 +77,7 @@ class Book {
   [[nodiscard]] bool may_lend(UserId user, std::span<const unsigned> cores) const;
 
   std::size_t cores_;
-  node::Supply supply_;
+  node::Lendable lendable_;
   Bytes held_memory_ = 0;
   std::set<unsigned> held_;
   std::map<std::uint64_t, Grant> offered_;

@@ -81,7 +81,7 @@ CodeCache::Claim::Claim(CodeCache& cache, Entries::iterator entry, std::function
 
 CodeCache::Claim::~Claim() {
   Entry& entry = entry_->second;
-  const bool was_supplying = must_supply();
+  const bool was_supplying = must_upload();
   entry.claims.remove(this);
   entry.last_used = ++cache_.uses_;
   if (!was_supplying) return;
@@ -93,10 +93,10 @@ CodeCache::Claim::~Claim() {
   entry.claims.front()->on_change_();
 }
 
-void CodeCache::Claim::supply(std::string_view piece) {
+void CodeCache::Claim::upload(std::string_view piece) {
   Entry& entry = entry_->second;
   const Key& key = entry_->first;
-  if (!must_supply() || piece.size() > key.size - entry.received) {
+  if (!must_upload() || piece.size() > key.size - entry.received) {
     fail(ErrorCode::protocol, "the client sent code that was not asked for");
   }
   if (entry.received == 0) {

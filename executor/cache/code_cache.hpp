@@ -16,7 +16,7 @@ namespace fallow::executor {
 /// Users' code, in sealed memfds, so that each library crosses the network once. Not thread-safe.
 ///
 /// The user is part of the key: knowing a digest gives no right to another's code.
-class CodeCache : Pinned {
+class CodeCache : NonMovable {
  public:
   struct Key {
     UserId user = 0;
@@ -61,17 +61,17 @@ class CodeCache : Pinned {
 
 /// Keeps some code in the cache. Its `on_change` runs when another claim's doing has made it
 /// ready, or has made it the supplier, and must not destroy a claim.
-class CodeCache::Claim : Pinned {
+class CodeCache::Claim : NonMovable {
  public:
   Claim(CodeCache& cache, Entries::iterator entry, std::function<void()> on_change);
   ~Claim();
 
   [[nodiscard]] bool is_ready() const { return entry_->second.is_whole; }
-  [[nodiscard]] bool must_supply() const {
+  [[nodiscard]] bool must_upload() const {
     return !is_ready() && entry_->second.claims.front() == this;
   }
   /// Adds the next piece. Throws if it is not ours to add, or the whole has the wrong digest.
-  void supply(std::string_view piece);
+  void upload(std::string_view piece);
   [[nodiscard]] int fd() const { return entry_->second.file.get(); }
 
  private:

@@ -8,7 +8,7 @@ namespace fallow::executor {
 
 /// Carries the layers that a worker lacks from its client. The executor keeps one piece at most,
 /// and looks into none.
-class Porter : Pinned {
+class LayerFetcher : NonMovable {
  public:
   struct Handlers {
     std::function<void(const wire::WantPiece&)> on_want;
@@ -17,7 +17,7 @@ class Porter : Pinned {
     Task on_done;
   };
 
-  Porter(PacketSocket worker, EventLoop& loop, Handlers handlers);
+  LayerFetcher(PacketSocket worker, EventLoop& loop, Handlers handlers);
 
   /// Throws unless the worker has asked for it.
   void hand_over(std::string_view piece);
@@ -30,7 +30,7 @@ class Porter : Pinned {
   EventLoop& loop_;
   Handlers handlers_;
   bool is_wanted_ = false;
-  Fd tray_;
+  Fd piece_file_;
   Subscription watch_;
 };
 

@@ -31,14 +31,14 @@ void read_features(Config& config, image::Features& features) {
 }
 
 void read_sandboxes(Config& config, ImageSettings& settings) {
-  image::Features& features = settings.outfit.features;
+  image::Features& features = settings.capabilities.features;
   const std::vector<std::string> all{wire::kSandboxes.begin(), wire::kSandboxes.end()};
   std::vector<std::string> allowed = all;
   config.read("sandbox.allowed", allowed);
   config.check("sandbox.allowed", [&] {
     for (const std::string& given : allowed) {
       const std::string name = wire::check_sandbox(given);
-      if (name == "process" || settings.outfit.sandboxes.contains(name))
+      if (name == "process" || settings.capabilities.sandboxes.contains(name))
         features["sandbox." + name];
     }
   });
@@ -78,14 +78,16 @@ std::string stamp_of(const std::string& path) {
 
 ImageSettings ImageSettings::read(Config& config, bool is_site) {
   // At a site workers can open no GPU.
-  ImageSettings settings{.outfit = node::Outfit::discover(current_environment(), !is_site)};
-  std::erase_if(settings.outfit.sandboxes, [&](const auto& sandbox) {
+  ImageSettings settings{.capabilities =
+                             node::NodeCapabilities::discover(current_environment(), !is_site)};
+  std::erase_if(settings.capabilities.sandboxes, [&](const auto& sandbox) {
     const std::string why = node::why_unusable(sandbox.first, sandbox.second, is_site);
     if (!why.empty()) settings.unusable[sandbox.first] = why;
     return !why.empty();
   });
-  if (!settings.outfit.sandboxes.contains("bubblewrap")) settings.outfit.features.erase("bwrap");
-  read_features(config, settings.outfit.features);
+  if (!settings.capabilities.sandboxes.contains("bubblewrap"))
+    settings.capabilities.features.erase("bwrap");
+  read_features(config, settings.capabilities.features);
   read_sandboxes(config, settings);
   settings.cache = environment_variable("FALLOW_IMAGE_CACHE")
                        .value_or(fmt::format("/var/tmp/fallow-images-{}", geteuid()));
@@ -103,7 +105,7 @@ ImageSettings ImageSettings::read(Config& config, bool is_site) {
     for (const std::string& folder : folders) {
       if (!folder.starts_with('/') || folder == "/")
         fail(ErrorCode::bad_config, "{} is not the full path of a folder below /", quote(folder));
-      settings.outfit.build_folders.push_back(
+      settings.capabilities.build_folders.push_back(
           (std::filesystem::path(folder) / "").lexically_normal().parent_path());
     }
   });

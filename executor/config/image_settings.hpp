@@ -7,7 +7,7 @@ namespace fallow::executor {
 
 /// The tables [images] and [sandbox] of config/executor.toml, with what the node has.
 struct ImageSettings {
-  node::Outfit outfit;
+  node::NodeCapabilities capabilities;
   /// The sandbox of a lease that names none. That for images is empty if there is none.
   std::string for_libraries{};
   std::string for_images{};

@@ -121,7 +121,7 @@ Settings Settings::read(Config& config, const node::Topology& machine) {
   config.check("network.ports", [&] { settings.ports = PortRange::parse(ports); });
   settings.transports = read_transports(config);
   settings.images = ImageSettings::read(config, settings.access.is_site);
-  settings.web = web::Settings::read(config, kMetricsPort, false);
+  settings.web = http::Settings::read(config, kMetricsPort, false);
   return settings;
 }
 
@@ -139,7 +139,7 @@ bool Settings::adopt(const Settings& fresh) {
   const ImageSettings old = images;
   if (fresh.access.is_site == access.is_site) images = fresh.images;
   const bool offers_another =
-      transports != fresh.transports || images.outfit.features != old.outfit.features;
+      transports != fresh.transports || images.capabilities.features != old.capabilities.features;
   access.requests_per_second = fresh.access.requests_per_second;
   spare_workers = fresh.spare_workers;
   report_every = fresh.report_every;

@@ -49,7 +49,7 @@ struct Settings {
   bool is_tethered_from_afar = false;
   std::string unsent_file;  ///< For usage that the manager has yet to store.
   ImageSettings images;
-  web::Settings web;
+  http::Settings web;
 
   [[nodiscard]] std::string worker_address() const {
     return address.value_or(IpAddress::loopback()).host();

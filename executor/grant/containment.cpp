@@ -1,4 +1,4 @@
-// The part of a Session that gets workers into a sandbox, with their image.
+// The part of a GrantSession that gets workers into a sandbox, with their image.
 #include <sys/resource.h>
 
 #include "executor/grant/entry_order.hpp"
@@ -6,13 +6,13 @@
 
 namespace fallow::executor {
 
-void Session::plan_entry(const v1::HostRequest::Start& start) {
+void GrantSession::plan_entry(const v1::HostRequest::Start& start) {
   const Settings& settings = facilities_.settings;
   enter_ = entry_order(start, settings, grant_.cores_per_worker());
   if (!enter_) return;
-  const Premises& premises = facilities_.launcher.premises();
+  const LauncherConfig& config = facilities_.launcher.config();
   enter_->cache =
-      premises.scratch.exist() ? premises.scratch.cache_for(grant_.user) : settings.images.cache;
+      config.scratch.exist() ? config.scratch.cache_for(grant_.user) : settings.images.cache;
   enter_->directory = role_.directory;
   role_.fresh_start = false;
   load_.memory = grant_.memory_per_worker;
@@ -22,12 +22,12 @@ void Session::plan_entry(const v1::HostRequest::Start& start) {
   }
 }
 
-void Session::plan_private_folders(const v1::HostRequest::Start& start) {
-  const Premises& premises = facilities_.launcher.premises();
-  if (!premises.scratch.exist() || !facilities_.settings.has_private_tmp) return;
+void GrantSession::plan_private_folders(const v1::HostRequest::Start& start) {
+  const LauncherConfig& config = facilities_.launcher.config();
+  if (!config.scratch.exist() || !facilities_.settings.has_private_tmp) return;
   private_folder_ = facilities_.launcher.hold_private_folder(grant_.user, grant_.lease);
   std::vector<std::string> named{start.directory(), start.code_path(), start.sandbox().container(),
-                                 premises.program, premises.scratch.base()};
+                                 config.program, config.scratch.base()};
   for (const auto& mount : start.sandbox().mounts()) named.push_back(mount.source());
   for (const std::string& entry : start.environment()) {
     for (const std::string& part : split(entry.substr(entry.find('=') + 1), ':')) {
@@ -40,20 +40,21 @@ void Session::plan_private_folders(const v1::HostRequest::Start& start) {
                                 std::move(named), start.directory()};
 }
 
-void Session::contain(std::uint32_t index) {
+void GrantSession::contain(std::uint32_t index) {
   const wire::Enter& order = enter_.value();
   // Until it is inside, it runs the node's programs and none of the user's.
-  wire::Role outside{.cpus = role_.cpus,
-                     .environment = facilities_.launcher.premises().environment,
-                     .directory = "/",
-                     .user = role_.user,
-                     .data_limit = role_.data_limit,
-                     .cache = order.cache};
+  wire::ProcessConfig outside{.cpus = role_.cpus,
+                              .environment = facilities_.launcher.config().environment,
+                              .directory = "/",
+                              .user = role_.user,
+                              .data_limit = role_.data_limit,
+                              .cache = order.cache};
   // A program's stack is laid out as it starts, and inside a sandbox the worker cannot start again.
   std::ranges::copy_if(role_.limits, std::back_inserter(outside.limits),
                        [](const wire::Limit& limit) { return limit.resource == RLIMIT_STACK; });
-  set_variable(outside.environment,
-               "PATH=" + value_of(facilities_.settings.images.outfit.build_environment, "PATH"));
+  set_variable(
+      outside.environment,
+      "PATH=" + value_of(facilities_.settings.images.capabilities.build_environment, "PATH"));
   const auto tell_busy = [=, this] {
     has_filled_cache_ = true;
     if (stream_->backlog() > 64 + 16 * workers_.size()) return;
@@ -74,15 +75,15 @@ void Session::contain(std::uint32_t index) {
     if (std::exchange(has_filled_cache_, false) || leaves_bundles)
       facilities_.launcher.trim_cache_soon();
   };
-  porters_[index] =
-      std::make_unique<Porter>(workers_[index]->enter(outside, grant_.memory_per_worker, order),
-                               facilities_.loop, Porter::Handlers{on_want, tell_busy, on_done});
+  porters_[index] = std::make_unique<LayerFetcher>(
+      workers_[index]->enter(outside, grant_.memory_per_worker, order), facilities_.loop,
+      LayerFetcher::Handlers{on_want, tell_busy, on_done});
 }
 
-void Session::hand_over(const v1::LayerPiece& piece) {
+void GrantSession::hand_over(const v1::LayerPiece& piece) {
   // The worker may have died while this was on its way.
-  if (const auto porter = porters_.find(piece.worker()); porter != porters_.end())
-    porter->second->hand_over(piece.data());
+  if (const auto layer_fetcher = porters_.find(piece.worker()); layer_fetcher != porters_.end())
+    layer_fetcher->second->hand_over(piece.data());
 }
 
 }  // namespace fallow::executor

@@ -39,7 +39,7 @@ std::string choose_sandbox(const v1::HostRequest::Start& start, const ImageSetti
                    (images.for_libraries == "process" && !start.sandbox().mounts().empty())
                ? images.for_images
                : images.for_libraries;
-  if (images.outfit.features.contains("sandbox." + name)) return name;
+  if (images.capabilities.features.contains("sandbox." + name)) return name;
   fail(ErrorCode::forbidden,
        "it has no sandbox {}, or the site does not allow it. See `fallow nodes --json`",
        name.empty() ? "for images" : quote(name));
@@ -63,18 +63,19 @@ void add_layers(wire::Enter& order, const v1::ImageOrder& image, const ImageSett
 
 void add_build(wire::Enter& order, const v1::ImageOrder& image, const ImageSettings& images,
                std::size_t cores, bool is_module) {
-  const node::Outfit& outfit = images.outfit;
-  if (!is_module && !outfit.sandboxes.contains("bubblewrap"))
+  const node::NodeCapabilities& capabilities = images.capabilities;
+  if (!is_module && !capabilities.sandboxes.contains("bubblewrap"))
     fail(ErrorCode::forbidden, "it cannot build, for lack of bwrap");
   insist(!image.builds_in_base() || !order.base.key.empty());
   order.build = {"",
                  {image.build_arguments().begin(), image.build_arguments().end()},
-                 outfit.build_environment,
+                 capabilities.build_environment,
                  image.builds_in_base(),
-                 outfit.build_folders,
-                 is_module ? "" : outfit.sandboxes.at("bubblewrap")};
+                 capabilities.build_folders,
+                 is_module ? "" : capabilities.sandboxes.at("bubblewrap")};
   std::vector<std::string> features;
-  for (const auto& [name, value] : outfit.features) features.insert(features.end(), {name, value});
+  for (const auto& [name, value] : capabilities.features)
+    features.insert(features.end(), {name, value});
   // Nodes of several kinds may have been given one folder.
   order.build.key =
       key_of(order.kit, order.base.key, order.own.key, order.build, order.environment, features);
@@ -87,7 +88,7 @@ void add_image(wire::Enter& order, const v1::ImageOrder& image, const ImageSetti
          (image.layers_size() == 1 && image.has_own_layer() && image.variant().empty()));
   insist(image.needs_size() <= limits::kNeeds);
   const std::string why =
-      image::why_unmet({image.needs().begin(), image.needs().end()}, images.outfit.features);
+      image::why_unmet({image.needs().begin(), image.needs().end()}, images.capabilities.features);
   if (!why.empty()) fail(ErrorCode::never_fits, "it cannot run the image: {}", why);
   add_layers(order, image, images);
   if (order.sandbox == "process" && !order.base.key.empty())
@@ -111,13 +112,13 @@ std::optional<wire::Enter> entry_order(const v1::HostRequest::Start& start,
                                                  is_plain_path(start.sandbox().container())));
   if (sandbox == "process" && !start.has_image()) return {};
 
-  const bool has_gpus = images.outfit.features.contains("gpu");
+  const bool has_gpus = images.capabilities.features.contains("gpu");
   wire::Enter order{.sandbox = sandbox,
                     .container = start.sandbox().container(),
                     .has_gpus = has_gpus,
                     .most_unpacked = images.max_size,
                     .kit = key_of(images.boot, images.system_stamp, has_gpus)};
-  if (sandbox != "process") order.program = images.outfit.sandboxes.at(sandbox);
+  if (sandbox != "process") order.program = images.capabilities.sandboxes.at(sandbox);
   for (const v1::SandboxOrder::Mount& mount : start.sandbox().mounts()) {
     insist(is_plain_path(mount.source()) && is_plain_path(mount.target()));
     order.mounts.push_back({mount.source(), mount.target(), mount.read_only()});

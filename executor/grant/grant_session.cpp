@@ -62,8 +62,8 @@ v1::Incident::Kind incident_of(WorkerProcess::Cause cause) {
 
 }  // namespace
 
-Session::Session(const Facilities& facilities, const Grant& grant,
-                 rpc::StreamPtr<v1::HostEvent> stream, Handlers handlers)
+GrantSession::GrantSession(const Facilities& facilities, const Grant& grant,
+                           rpc::StreamPtr<v1::HostEvent> stream, Handlers handlers)
     : facilities_(facilities),
       grant_(grant),
       stream_(std::move(stream)),
@@ -72,23 +72,23 @@ Session::Session(const Facilities& facilities, const Grant& grant,
   watch_time_limit();
 }
 
-void Session::watch_time_limit() {
+void GrantSession::watch_time_limit() {
   timer_ = facilities_.loop.at(grant_.ends, [this] {
     if (Clock::now() < grant_.ends) return watch_time_limit();  // It has been extended.
     end(Error(ErrorCode::lease_ended, "the lease reached its time limit"));
   });
 }
 
-void Session::note(v1::Incident::Kind kind, const std::string& detail) const {
+void GrantSession::note(v1::Incident::Kind kind, const std::string& detail) const {
   v1::Incident incident;
   incident.set_kind(kind);
   incident.set_lease(grant_.lease);
   incident.set_uid(grant_.user);
   incident.set_detail(printable(detail.substr(0, limits::kName)));
-  facilities_.tally.on_incident(std::move(incident));
+  facilities_.node_metrics.on_incident(std::move(incident));
 }
 
-v1::GrantUsage Session::usage() const {
+v1::GrantUsage GrantSession::usage() const {
   const auto seconds = [](Duration time) { return std::chrono::duration<double>(time).count(); };
   wire::WatchedPage::Work work = work_of_dead_;
   for (const auto& worker : workers_) {
@@ -117,7 +117,7 @@ v1::GrantUsage Session::usage() const {
   return usage;
 }
 
-void Session::guarded(const Task& step) {
+void GrantSession::guarded(const Task& step) {
   try {
     if (!is_ending_) step();
   } catch (const std::exception& failure) {
@@ -125,11 +125,11 @@ void Session::guarded(const Task& step) {
   }
 }
 
-void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
+void GrantSession::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
   guarded([&] {
     check_limits(start, grant_);
     digest_ = start.code_digest();
-    const Environment& spare = facilities_.launcher.premises().environment;
+    const Environment& spare = facilities_.launcher.config().environment;
     const Environment callers(start.environment().begin(), start.environment().end());
     role_.environment = grant_.is_memory()
                             ? store_environment(callers, spare)
@@ -171,8 +171,8 @@ void Session::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
   });
 }
 
-void Session::on_code_change() {
-  if (code_ && code_->must_supply()) {
+void GrantSession::on_code_change() {
+  if (code_ && code_->must_upload()) {
     log::info({.lease = grant_.lease}, "lease {}: fetching {} ({})", grant_.lease, grant_.label,
               digest_);
     v1::HostEvent event;
@@ -184,11 +184,11 @@ void Session::on_code_change() {
     start_worker(index, first_transport_);
 }
 
-void Session::on_request(const v1::HostRequest& request) {
-  guarded([&] { obey(request); });
+void GrantSession::on_request(const v1::HostRequest& request) {
+  guarded([&] { handle(request); });
 }
 
-void Session::obey(const v1::HostRequest& request) {
+void GrantSession::handle(const v1::HostRequest& request) {
   // Requests are answered, and a client that does not read must not cost us memory.
   if (stream_->backlog() > 1024 + 64 * workers_.size())
     fail(ErrorCode::protocol, "the client does not read");
@@ -196,7 +196,7 @@ void Session::obey(const v1::HostRequest& request) {
     case v1::HostRequest::kPiece: hand_over(request.piece()); break;
     case v1::HostRequest::kCode:
       if (!code_) fail(ErrorCode::protocol, "the client sent code that was not asked for");
-      code_->supply(request.code());
+      code_->upload(request.code());
       if (code_->is_ready()) on_code_change();
       break;
     case v1::HostRequest::kListen:
@@ -206,7 +206,7 @@ void Session::obey(const v1::HostRequest& request) {
       }
       break;
     case v1::HostRequest::kNote:
-      if (request.note().data().size() > wire::kLongestNote)
+      if (request.note().data().size() > wire::kLongestSignal)
         fail(ErrorCode::protocol, "the client sent too long a note");
       if (const auto& worker = worker_at(request.note().worker()))
         worker->pass_on(request.note().data());
@@ -224,13 +224,13 @@ void Session::obey(const v1::HostRequest& request) {
   }
 }
 
-void Session::send(std::uint32_t guest, v1::HostEvent event) {
+void GrantSession::send(std::uint32_t guest, v1::HostEvent event) {
   if (guest == 0) return stream_->send(std::move(event));
   if (const auto found = guests_.find(guest); found != guests_.end())
     found->second.stream->send(std::move(event));
 }
 
-void Session::obey_about_calls(std::uint32_t guest, const v1::HostRequest& request) {
+void GrantSession::obey_about_calls(std::uint32_t guest, const v1::HostRequest& request) {
   switch (request.request_case()) {
     case v1::HostRequest::kStop: return stop_worker(guest, request.stop());
     case v1::HostRequest::kRecall: return recall(guest, request.recall());
@@ -243,7 +243,7 @@ void Session::obey_about_calls(std::uint32_t guest, const v1::HostRequest& reque
   }
 }
 
-void Session::stop_worker(std::uint32_t guest, const v1::HostRequest::Call& call) {
+void GrantSession::stop_worker(std::uint32_t guest, const v1::HostRequest::Call& call) {
   const auto& worker = worker_at(call.worker());
   if (!worker || !worker->knows(guest)) return;
   if (call.number() == 0) return worker->stop();
@@ -265,7 +265,7 @@ void Session::stop_worker(std::uint32_t guest, const v1::HostRequest::Call& call
   if (!worker->stop_in_call(guest, call.number())) send(guest, std::move(event));
 }
 
-void Session::recall(std::uint32_t guest, const v1::Calls& calls) {
+void GrantSession::recall(std::uint32_t guest, const v1::Calls& calls) {
   const auto& worker = worker_at(calls.worker());
   if (!worker || !worker->knows(guest) || !worker->recall(guest, calls.after(), calls.up_to()))
     return;
@@ -274,12 +274,12 @@ void Session::recall(std::uint32_t guest, const v1::Calls& calls) {
   send(guest, std::move(event));
 }
 
-std::unique_ptr<WorkerProcess>& Session::worker_at(std::uint32_t index) {
+std::unique_ptr<WorkerProcess>& GrantSession::worker_at(std::uint32_t index) {
   if (index >= workers_.size()) fail(ErrorCode::protocol, "the grant has no worker {}", index);
   return workers_[index];
 }
 
-wire::Listen Session::way_in(const std::string& transport) const {
+wire::Listen GrantSession::way_in(const std::string& transport) const {
   const Settings& settings = facilities_.settings;
   if (std::ranges::count(settings.transports, transport) == 0) {
     fail(ErrorCode::no_transport, "{} does not allow the transport {}", settings.name,
@@ -288,7 +288,7 @@ wire::Listen Session::way_in(const std::string& transport) const {
   return {transport, settings.worker_address(), settings.ports};
 }
 
-std::vector<int> Session::cpus_of(std::uint32_t index) const {
+std::vector<int> GrantSession::cpus_of(std::uint32_t index) const {
   const node::Topology& lent = facilities_.settings.lent;
   const auto own = grant_.cores_of(index);
   std::set<unsigned> cores(own.begin(), own.end());
@@ -297,13 +297,13 @@ std::vector<int> Session::cpus_of(std::uint32_t index) const {
   return lent.cpus_of(cores);
 }
 
-void Session::start_worker(std::uint32_t index, const std::string& transport) {
+void GrantSession::start_worker(std::uint32_t index, const std::string& transport) {
   auto& worker = worker_at(index);
   if (departures_.contains(index)) return;  // The client is about to hear.
   if (worker || (code_ && !code_->is_ready()))
     fail(ErrorCode::protocol, "worker {} cannot be started now", index);
   const wire::Listen listen = way_in(transport);
-  worker = facilities_.spares.take();
+  worker = facilities_.warm_pool.take();
   worker->handlers = {[=, this](const wire::Report& report) {
                         std::visit([&](const auto& what) { tell(index, what); }, report);
                       },
@@ -319,7 +319,7 @@ void Session::start_worker(std::uint32_t index, const std::string& transport) {
   handlers_.on_worker();
 }
 
-std::vector<WorkerProcess*> Session::workers() const {
+std::vector<WorkerProcess*> GrantSession::workers() const {
   std::vector<WorkerProcess*> found;
   for (const auto& worker : workers_) {
     if (worker) found.push_back(worker.get());
@@ -327,7 +327,7 @@ std::vector<WorkerProcess*> Session::workers() const {
   return found;
 }
 
-void Session::tell(std::uint32_t index, const wire::LoadFailed& failure) {
+void GrantSession::tell(std::uint32_t index, const wire::LoadFailed& failure) {
   // The node's fault, not the code's, so the operator should hear of it.
   if (failure.code == ErrorCode::system)
     log::warning({.lease = grant_.lease}, "lease {}: {}", grant_.lease, failure.message);
@@ -340,7 +340,7 @@ void Session::tell(std::uint32_t index, const wire::LoadFailed& failure) {
   stream_->send(std::move(event));
 }
 
-void Session::tell(std::uint32_t index, const wire::Listening& listening) {
+void GrantSession::tell(std::uint32_t index, const wire::Listening& listening) {
   if (listening.guest == 0) handlers_.on_worker();
   v1::HostEvent event;
   auto& offer = *event.mutable_listening();
@@ -356,7 +356,7 @@ void Session::tell(std::uint32_t index, const wire::Listening& listening) {
   send(listening.guest, std::move(event));
 }
 
-void Session::on_output(std::uint32_t index, OutputPipes::Piece piece) {
+void GrantSession::on_output(std::uint32_t index, OutputPipes::Piece piece) {
   v1::HostEvent event;
   v1::HostEvent::Output& output = *event.mutable_output();
   output.set_worker(index);
@@ -365,14 +365,14 @@ void Session::on_output(std::uint32_t index, OutputPipes::Piece piece) {
   stream_->send(std::move(event));
 }
 
-void Session::on_note(std::uint32_t index, const std::string& note) {
+void GrantSession::on_note(std::uint32_t index, const std::string& note) {
   v1::HostEvent event;
   event.mutable_note()->set_worker(index);
   event.mutable_note()->set_data(note);
   stream_->send(std::move(event));
 }
 
-void Session::record_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
+void GrantSession::record_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   if (exit.cause == WorkerProcess::Cause::spent) return;
   const Task record = [this, exit, pid = workers_[index]->pid()] {
     log::info({.lease = grant_.lease}, "lease {}: worker {} {}", grant_.lease, pid, exit.how);
@@ -384,7 +384,7 @@ void Session::record_exit(std::uint32_t index, const WorkerProcess::Exit& exit) 
   exit.may_be_fenced ? void(unconfirmed_crashes_[index] = record) : record();
 }
 
-void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
+void GrantSession::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   const bool is_reclaimed = exit.cause == WorkerProcess::Cause::reclaimed;
   // A prolog has killed it behind our back.
   if (is_reclaimed) departures_.try_emplace(index, Departure{"a Slurm job needs the node"});
@@ -423,7 +423,7 @@ void Session::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
   finish_if_empty();
 }
 
-void Session::end(const std::optional<Error>& why) {
+void GrantSession::end(const std::optional<Error>& why) {
   if (std::exchange(is_ending_, true)) return;
   log::info({.lease = grant_.lease}, "lease {}: {}", grant_.lease,
             why ? why->what() : "its client has released it, or gone");
@@ -434,7 +434,7 @@ void Session::end(const std::optional<Error>& why) {
   finish_if_empty();
 }
 
-void Session::finish_if_empty() {
+void GrantSession::finish_if_empty() {
   if (!is_ending_ ||
       std::ranges::any_of(workers_, [](const auto& worker) { return worker != nullptr; })) {
     return;

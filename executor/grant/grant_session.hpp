@@ -17,17 +17,17 @@ struct Facilities {
   const Settings& settings;
   Launcher& launcher;
   EventLoop& loop;
-  Spares& spares;
+  WarmPool& warm_pool;
   CodeCache& cache;
-  Tally& tally;
+  NodeMetrics& node_metrics;
 };
 
 /// An admitted grant: its client's stream, its code and its workers.
-class Session : Pinned {
+class GrantSession : NonMovable {
  public:
   /// Each runs from the loop.
   struct Handlers {
-    /// A reclaimed worker is dead. The book must free its cores.
+    /// A reclaimed worker is dead. The allocator must free its cores.
     std::function<void(unsigned worker)> on_reclaimed;
     Task on_stuck;
     /// The session has ended, and its last worker is dead.
@@ -36,8 +36,8 @@ class Session : Pinned {
     Task on_worker;
   };
 
-  Session(const Facilities& facilities, const Grant& grant, rpc::StreamPtr<v1::HostEvent> stream,
-          Handlers handlers);
+  GrantSession(const Facilities& facilities, const Grant& grant,
+               rpc::StreamPtr<v1::HostEvent> stream, Handlers handlers);
 
   /// At a site, `gid` becomes the workers' group.
   void start(const v1::HostRequest::Start& start, std::uint32_t gid);
@@ -56,7 +56,7 @@ class Session : Pinned {
   // In guests.cpp.
   /// Throws unless the lease is shared, this is its secret, and the node has room.
   void check_guest(const std::string& secret,
-                   const std::map<std::uint64_t, Session*>& on_node) const;
+                   const std::map<std::uint64_t, GrantSession*>& on_node) const;
   /// Returns the guest's number.
   std::uint32_t seat_guest(rpc::StreamPtr<v1::HostEvent> stream);
   void on_guest_request(std::uint32_t guest, const v1::HostRequest& request);
@@ -96,7 +96,7 @@ class Session : Pinned {
     std::optional<std::uint32_t> turn = 0;
     std::string transport;  ///< Of the turn.
     std::map<std::uint32_t, std::string> seated;
-    Subscription patience;
+    Subscription timeout;
   };
 
   /// Whatever a step throws ends this session, and nothing else.
@@ -109,7 +109,7 @@ class Session : Pinned {
   void stop_worker(std::uint32_t guest, const v1::HostRequest::Call& call);
   void recall(std::uint32_t guest, const v1::Calls& calls);
 
-  void obey(const v1::HostRequest& request);
+  void handle(const v1::HostRequest& request);
   void on_code_change();
   void start_worker(std::uint32_t index, const std::string& transport);
   [[nodiscard]] wire::Listen way_in(const std::string& transport) const;
@@ -125,7 +125,7 @@ class Session : Pinned {
   void finish_if_empty();
 
   // In guests.cpp.
-  void tell(std::uint32_t index, const wire::Seated& seated);
+  void tell(std::uint32_t index, const wire::ClientConnected& seated);
   void tell(std::uint32_t index, const wire::Abandoned& abandoned);
   void wish(std::uint32_t guest, const v1::HostRequest::Way& way);
   void end_turn(std::uint32_t index, std::uint32_t guest);
@@ -157,12 +157,12 @@ class Session : Pinned {
   wire::WatchedPage::Work work_of_dead_;
   std::shared_ptr<const std::string> private_folder_;
   Bytes shared_memory_of_dead_ = 0;
-  wire::Role role_;
+  wire::ProcessConfig role_;
   wire::Load load_;
   std::string first_transport_;
   std::unique_ptr<CodeCache::Claim> code_;  ///< An image has none.
   std::optional<wire::Enter> enter_;
-  std::map<std::uint32_t, std::unique_ptr<Porter>> porters_;
+  std::map<std::uint32_t, std::unique_ptr<LayerFetcher>> porters_;
   bool has_filled_cache_ = false;
   std::vector<std::unique_ptr<WorkerProcess>> workers_;
   std::map<std::uint32_t, Guest> guests_;
@@ -178,6 +178,6 @@ class Session : Pinned {
 };
 
 /// By grant.
-using Sessions = std::map<std::uint64_t, Session*>;
+using Sessions = std::map<std::uint64_t, GrantSession*>;
 
 }  // namespace fallow::executor

@@ -1,4 +1,4 @@
-// The part of a Session that lets the other clients of a shared lease at its workers.
+// The part of a GrantSession that lets the other clients of a shared lease at its workers.
 #include "common/base/secret.hpp"
 #include "common/wire/limits.hpp"
 #include "executor/grant/grant_session.hpp"
@@ -13,7 +13,7 @@ constexpr Duration kLeavingGrace = 100ms;
 
 }  // namespace
 
-void Session::check_guest(const std::string& secret, const Sessions& on_node) const {
+void GrantSession::check_guest(const std::string& secret, const Sessions& on_node) const {
   if (is_ending_) fail(ErrorCode::lease_ended, "its owner has released the lease");
   if (!load_.is_shared || !same_secret(secret, load_.secret))
     fail(ErrorCode::forbidden, "that is not the lease's token");
@@ -28,18 +28,19 @@ void Session::check_guest(const std::string& secret, const Sessions& on_node) co
     all += seats;
     if (other->user() == user()) own += seats;
   }
-  if (all > limits::kSeats || (facilities_.settings.access.is_site && own > limits::kSeats / 2)) {
+  if (all > limits::kGuestChannels ||
+      (facilities_.settings.access.is_site && own > limits::kGuestChannels / 2)) {
     fail(ErrorCode::limit_exceeded,
          "a node can have {} guests times workers, and at a site half that for one user. "
          "Give each group of ranks a smaller lease of its own",
-         limits::kSeats);
+         limits::kGuestChannels);
   }
 }
 
-std::uint32_t Session::seat_guest(rpc::StreamPtr<v1::HostEvent> stream) {
+std::uint32_t GrantSession::seat_guest(rpc::StreamPtr<v1::HostEvent> stream) {
   const std::uint32_t guest = ++last_guest_;
   // Guests have limits of their own, far above those of a user's requests.
-  stream->return_pass();
+  stream->return_permit();
   guests_[guest].stream = std::move(stream);
   v1::HostEvent event;
   event.mutable_admitted()->set_workers(grant_.workers);
@@ -53,7 +54,7 @@ std::uint32_t Session::seat_guest(rpc::StreamPtr<v1::HostEvent> stream) {
   return guest;
 }
 
-void Session::on_guest_request(std::uint32_t guest, const v1::HostRequest& request) {
+void GrantSession::on_guest_request(std::uint32_t guest, const v1::HostRequest& request) {
   const auto found = guests_.find(guest);
   if (is_ending_ || found == guests_.end()) return;
   if (found->second.stream->backlog() > 1024 + 16 * workers_.size())
@@ -64,51 +65,53 @@ void Session::on_guest_request(std::uint32_t guest, const v1::HostRequest& reque
 
 // Coming in.
 
-void Session::wish(std::uint32_t guest, const v1::HostRequest::Way& way) {
+void GrantSession::wish(std::uint32_t guest, const v1::HostRequest::Way& way) {
   const std::uint32_t index = way.worker();
   worker_at(index);
   (void)way_in(way.transport());
-  Door& door = doors_[index];
+  Door& hook_server = doors_[index];
   // A wish that crossed the news of the last worker's death is made twice.
-  const auto seat = door.seated.find(guest);
-  if ((seat != door.seated.end() && seat->second == way.transport()) ||
-      (door.turn == guest && door.transport == way.transport()))
+  const auto seat = hook_server.seated.find(guest);
+  if ((seat != hook_server.seated.end() && seat->second == way.transport()) ||
+      (hook_server.turn == guest && hook_server.transport == way.transport()))
     return;
-  door.seated.erase(guest);
-  door.wishes[guest] = way.transport();
-  if (door.turn == guest) door.turn.reset();
+  hook_server.seated.erase(guest);
+  hook_server.wishes[guest] = way.transport();
+  if (hook_server.turn == guest) hook_server.turn.reset();
   call_next(index);
 }
 
-void Session::call_next(std::uint32_t index) {
-  Door& door = doors_[index];
-  if (door.turn || door.wishes.empty() || !workers_[index] || departures_.contains(index)) return;
-  const auto next = door.wishes.extract(door.wishes.begin());
-  door.turn = next.key();
-  door.transport = next.mapped();
-  door.patience = facilities_.loop.after(
+void GrantSession::call_next(std::uint32_t index) {
+  Door& hook_server = doors_[index];
+  if (hook_server.turn || hook_server.wishes.empty() || !workers_[index] ||
+      departures_.contains(index))
+    return;
+  const auto next = hook_server.wishes.extract(hook_server.wishes.begin());
+  hook_server.turn = next.key();
+  hook_server.transport = next.mapped();
+  hook_server.timeout = facilities_.loop.after(
       kTurnLasts, [index, guest = next.key(), this] { end_turn(index, guest); });
-  wire::Listen listen = way_in(door.transport);
+  wire::Listen listen = way_in(hook_server.transport);
   listen.guest = next.key();
   guarded([&] { workers_[index]->listen(listen); });
 }
 
-void Session::end_turn(std::uint32_t index, std::uint32_t guest) {
+void GrantSession::end_turn(std::uint32_t index, std::uint32_t guest) {
   if (doors_[index].turn != guest) return;
   doors_[index].turn.reset();
   call_next(index);
 }
 
-void Session::tell(std::uint32_t index, const wire::Seated& seated) {
-  Door& door = doors_[index];
-  if (guests_.contains(seated.guest) && door.turn == seated.guest)
-    door.seated[seated.guest] = door.transport;
+void GrantSession::tell(std::uint32_t index, const wire::ClientConnected& seated) {
+  Door& hook_server = doors_[index];
+  if (guests_.contains(seated.guest) && hook_server.turn == seated.guest)
+    hook_server.seated[seated.guest] = hook_server.transport;
   end_turn(index, seated.guest);
 }
 
 // Going.
 
-void Session::tell(std::uint32_t /*index*/, const wire::Abandoned& abandoned) {
+void GrantSession::tell(std::uint32_t /*index*/, const wire::Abandoned& abandoned) {
   if (!guests_.contains(abandoned.guest)) return;
   // As after any reclaim, it runs its repeatable calls again and joins anew.
   guests_.at(abandoned.guest).why_leaving =
@@ -117,8 +120,8 @@ void Session::tell(std::uint32_t /*index*/, const wire::Abandoned& abandoned) {
   see_off(abandoned.guest);
 }
 
-void Session::tell_guests(std::uint32_t index, const WorkerProcess* worker,
-                          const v1::HostEvent& event) {
+void GrantSession::tell_guests(std::uint32_t index, const WorkerProcess* worker,
+                               const v1::HostEvent& event) {
   for (const auto& [guest, presence] : guests_) {
     const bool is_known = worker != nullptr && worker->knows(guest);
     const std::uint64_t started = is_known ? worker->page_of(guest).calls_started() : 0;
@@ -132,23 +135,23 @@ void Session::tell_guests(std::uint32_t index, const WorkerProcess* worker,
     if (is_known || own.has_reclaimed()) send(guest, std::move(own));
   }
   if (!load_.is_shared) return;
-  Door& door = doors_[index];
-  door.turn = 0;
-  door.seated.clear();
-  door.patience = {};
+  Door& hook_server = doors_[index];
+  hook_server.turn = 0;
+  hook_server.seated.clear();
+  hook_server.timeout = {};
 }
 
-void Session::see_off(std::uint32_t guest) {
+void GrantSession::see_off(std::uint32_t guest) {
   if (!guests_.contains(guest)) return;
-  for (auto& [index, door] : doors_) {
-    door.wishes.erase(guest);
-    door.seated.erase(guest);
+  for (auto& [index, hook_server] : doors_) {
+    hook_server.wishes.erase(guest);
+    hook_server.seated.erase(guest);
     end_turn(index, guest);
   }
   watch_leaving(guest, Clock::now() + kLeavingGrace);
 }
 
-void Session::watch_leaving(std::uint32_t guest, Time grace_ends) {
+void GrantSession::watch_leaving(std::uint32_t guest, Time grace_ends) {
   const bool is_overdue = Clock::now() >= grace_ends;
   bool is_free = true;
   for (const auto& worker : workers_) {
@@ -164,7 +167,7 @@ void Session::watch_leaving(std::uint32_t guest, Time grace_ends) {
       is_overdue ? 20ms : 2ms, [=, this] { watch_leaving(guest, grace_ends); });
 }
 
-void Session::close_guests() {
+void GrantSession::close_guests() {
   const Error released(ErrorCode::lease_ended, "its owner has released the lease, or gone");
   for (const auto& [number, guest] : std::exchange(guests_, {}))
     guest.stream->close(why_ended_ && why_ended_->code() != ErrorCode::unreachable ? *why_ended_

@@ -1,10 +1,10 @@
-// The part of a Session that gives workers' cores back to the site.
+// The part of a GrantSession that gives workers' cores back to the site.
 #include "common/base/log.hpp"
 #include "executor/grant/grant_session.hpp"
 
 namespace fallow::executor {
 
-void Session::reclaim(unsigned worker, const std::string& why, Duration grace) {
+void GrantSession::reclaim(unsigned worker, const std::string& why, Duration grace) {
   const Time grace_ends = Clock::now() + grace;
   const auto [departure, is_new] = departures_.try_emplace(worker, Departure{why, grace_ends});
   if (!is_new && departure->second.grace_ends <= grace_ends) return;
@@ -22,11 +22,11 @@ void Session::reclaim(unsigned worker, const std::string& why, Duration grace) {
   }
 }
 
-void Session::reclaim_all(const std::string& why, Duration grace) {
+void GrantSession::reclaim_all(const std::string& why, Duration grace) {
   for (unsigned worker = 0; worker < grant_.workers; ++worker) reclaim(worker, why, grace);
 }
 
-std::vector<unsigned> Session::leaving() const {
+std::vector<unsigned> GrantSession::leaving() const {
   std::vector<unsigned> found;
   for (const auto& [worker, departure] : departures_) {
     if (!grant_.reclaimed.contains(worker)) found.push_back(worker);
@@ -34,7 +34,7 @@ std::vector<unsigned> Session::leaving() const {
   return found;
 }
 
-std::vector<WorkerProcess*> Session::stuck_workers() const {
+std::vector<WorkerProcess*> GrantSession::stuck_workers() const {
   std::vector<WorkerProcess*> found;
   for (const auto& [worker, departure] : departures_) {
     if (workers_[worker] && workers_[worker]->is_stuck()) found.push_back(workers_[worker].get());
@@ -42,7 +42,7 @@ std::vector<WorkerProcess*> Session::stuck_workers() const {
   return found;
 }
 
-void Session::tell_of_reclaim(std::uint32_t index, const WorkerProcess* worker) {
+void GrantSession::tell_of_reclaim(std::uint32_t index, const WorkerProcess* worker) {
   Departure& departure = departures_.at(index);
   if (is_ending_ || std::exchange(departure.is_told, true)) return;
   v1::HostEvent event;
@@ -56,7 +56,7 @@ void Session::tell_of_reclaim(std::uint32_t index, const WorkerProcess* worker) 
 }
 
 /// It can never run its own code again, so its calls need not wait for it.
-void Session::on_stuck(std::uint32_t index) {
+void GrantSession::on_stuck(std::uint32_t index) {
   const std::string what = fmt::format(
       "worker {} was killed, and will not die. It may be waiting for a file system or a device",
       workers_[index]->pid());
@@ -66,7 +66,7 @@ void Session::on_stuck(std::uint32_t index) {
   handlers_.on_stuck();
 }
 
-void Session::vacate(std::uint32_t index, const WorkerProcess* worker) {
+void GrantSession::vacate(std::uint32_t index, const WorkerProcess* worker) {
   const std::string why = departures_.at(index).why;
   log::info({.lease = grant_.lease}, "lease {}: reclaimed a worker, as {}", grant_.lease, why);
   note(v1::Incident::RECLAIMED, why);

@@ -9,7 +9,7 @@
 
 namespace fallow::executor {
 
-Launcher::Launcher(EventLoop& loop, const Premises& premises) : loop_(loop), premises_(premises) {
+Launcher::Launcher(EventLoop& loop, const LauncherConfig& config) : loop_(loop), config_(config) {
   auto [ours, theirs] = PacketSocket::pair();
   pid_ = check_system(fork(), "start the launcher");
   if (pid_ == 0) {
@@ -18,7 +18,7 @@ Launcher::Launcher(EventLoop& loop, const Premises& premises) : loop_(loop), pre
     dup2(theirs.fd(), kKept);
     fcntl(kKept, F_SETFD, FD_CLOEXEC);
     close_from(kKept + 1);
-    run_nursery(PacketSocket(Fd(kKept)), premises);
+    launcher_main(PacketSocket(Fd(kKept)), config);
   }
   socket_ = std::move(ours);
   watch_ = loop_.watch(socket_.fd(), [this] { hear(); });
@@ -32,7 +32,7 @@ Launcher::~Launcher() {
 
 std::uint64_t Launcher::start(Fd control, Fd output, Listener listener) {
   const std::uint64_t id = ++last_id_;
-  premises_.cgroups.add(id);
+  config_.cgroups.add(id);
   listeners_[id] = std::move(listener);
   std::vector<Fd> fds;
   fds.push_back(std::move(control));
@@ -60,8 +60,7 @@ std::shared_ptr<const std::string> Launcher::hold_private_folder(UserId user,
   const std::pair key(user, lease);
   if (auto held = private_folders_[key].lock()) return held;
   const std::shared_ptr<const std::string> folder(
-      new std::string(premises_.scratch.path_for(++last_id_)),
-      [this, key](const std::string* path) {
+      new std::string(config_.scratch.path_for(++last_id_)), [this, key](const std::string* path) {
         const std::unique_ptr<const std::string> owned(path);
         private_folders_.erase(key);
         ++wipes_;
@@ -90,7 +89,7 @@ void Launcher::flush() {
 void Launcher::hear() {
   while (const auto packet = socket_.try_receive()) {
     const auto event = wire::decode<launch::Event>(packet->data);
-    if (std::holds_alternative<launch::Ended>(event) && premises_.scratch.exist()) ++wipes_;
+    if (std::holds_alternative<launch::Ended>(event) && config_.scratch.exist()) ++wipes_;
     if (std::holds_alternative<launch::Wiped>(event)) {
       if (--wipes_ == 0 && on_wiped) on_wiped();
       continue;
@@ -102,7 +101,7 @@ void Launcher::hear() {
     listener(event);
   }
   if (socket_.closed()) {
-    premises_.cgroups.remove_all();  // With whatever the workers had started.
+    config_.cgroups.remove_all();  // With whatever the workers had started.
     fail(ErrorCode::system,
          "the launcher has died, and the workers with it. Start the executor again");
   }

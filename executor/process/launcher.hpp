@@ -12,16 +12,16 @@ namespace fallow::executor {
 
 /// The executor's end of the process that starts its workers. Forking a process with gRPC's
 /// threads in it is not safe, so that one is forked first, and has one thread.
-class Launcher : Pinned {
+class Launcher : NonMovable {
  public:
   using Listener = std::function<void(const launch::Event&)>;
 
   /// Construct it before any thread starts.
-  Launcher(EventLoop& loop, const Premises& premises);
+  Launcher(EventLoop& loop, const LauncherConfig& config);
   /// Returns once every worker is dead.
   ~Launcher();
 
-  [[nodiscard]] const Premises& premises() const { return premises_; }
+  [[nodiscard]] const LauncherConfig& config() const { return config_; }
   [[nodiscard]] pid_t pid() const { return pid_; }
   /// Keeps itself, and the workers that it starts until they have cores of their own, to `cpus`.
   void confine(const std::vector<int>& cpus);
@@ -45,7 +45,7 @@ class Launcher : Pinned {
   void hear();
 
   EventLoop& loop_;
-  const Premises& premises_;
+  const LauncherConfig& config_;
   PacketSocket socket_;
   pid_t pid_ = 0;
   std::vector<int> cpus_;

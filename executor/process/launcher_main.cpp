@@ -31,20 +31,20 @@ Fd watch_children() {
   return Fd(check_system(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watch children"));
 }
 
-class Nursery {
+class LauncherProcess {
  public:
-  Nursery(PacketSocket executor, const Premises& premises)
-      : executor_(std::move(executor)), premises_(premises) {}
+  LauncherProcess(PacketSocket executor, const LauncherConfig& config)
+      : executor_(std::move(executor)), config_(config) {}
 
   void run() {
-    if (premises_.scratch.exist()) clean_up([this] { premises_.scratch.wipe_earlier_runs(); });
+    if (config_.scratch.exist()) clean_up([this] { config_.scratch.wipe_earlier_runs(); });
     while (!executor_.closed()) {
       std::array fds{pollfd{executor_.fd(), POLLIN, 0}, pollfd{deaths_.get(), POLLIN, 0}};
       poll_until(fds, Clock::now() + kForever);
       if (fds[1].revents != 0) reap();
       trim_if_due();
       if (auto packet = executor_.try_receive()) {
-        std::visit([&](const auto& order) { obey(order, packet->fds); },
+        std::visit([&](const auto& order) { handle(order, packet->fds); },
                    wire::decode<launch::Order>(packet->data));
       }
     }
@@ -54,8 +54,8 @@ class Nursery {
     for (const auto& [pid, id] : std::exchange(ids_, {})) kill_group(pid);
     await_children();
     clean_up([this] {
-      premises_.cgroups.remove_all();
-      premises_.scratch.wipe_this_run();
+      config_.cgroups.remove_all();
+      config_.scratch.wipe_this_run();
     });
     await_children();
   }
@@ -89,8 +89,8 @@ class Nursery {
 
   /// In a child, since a file system or a dying process may keep it waiting.
   void clean_up(const std::function<void()>& body) {
-    if (!premises_.cgroups.exist() && !premises_.scratch.exist()) return;
-    janitors_.insert(in_child([&] {
+    if (!config_.cgroups.exist() && !config_.scratch.exist()) return;
+    cleaners_.insert(in_child([&] {
       close_from(STDERR_FILENO + 1);
       body();
     }));
@@ -102,13 +102,13 @@ class Nursery {
       ScratchFolders::wipe(folder);
     });
     if (pid < 0) return tell(launch::Wiped{});
-    janitors_.insert(pid);
+    cleaners_.insert(pid);
     wipers_.insert(pid);
   }
 
-  void obey(const launch::Wipe& order, const std::vector<Fd>& /*fds*/) { wipe(order.folder); }
+  void handle(const launch::Wipe& order, const std::vector<Fd>& /*fds*/) { wipe(order.folder); }
 
-  void obey(const launch::MoveWipes& order, const std::vector<Fd>& /*fds*/) const {
+  void handle(const launch::MoveWipes& order, const std::vector<Fd>& /*fds*/) const {
     for (const pid_t wiper : wipers_) {
       std::vector<pid_t> family = descendants_of(wiper);
       family.push_back(wiper);
@@ -127,27 +127,27 @@ class Nursery {
     sigemptyset(&none);
     pthread_sigmask(SIG_SETMASK, &none, nullptr);
     for (int number = 1; number < NSIG; ++number) (void)std::signal(number, SIG_DFL);
-    premises_.cgroups.enter(order.id);
+    config_.cgroups.enter(order.id);
     if (!order.cpus.empty()) move_process(getpid(), order.cpus);
-    execve(premises_.program.c_str(), c_array({premises_.program}).data(),
-           c_array(premises_.environment).data());
-    fail_errno("run " + premises_.program);
+    execve(config_.program.c_str(), c_array({config_.program}).data(),
+           c_array(config_.environment).data());
+    fail_errno("run " + config_.program);
   }
 
-  void obey(const launch::Start& order, const std::vector<Fd>& fds) {
+  void handle(const launch::Start& order, const std::vector<Fd>& fds) {
     const pid_t pid = in_child([&] { become_worker(order, fds.at(0).get(), fds.at(1).get()); });
     if (pid < 0) return bury({order.id, fmt::format("did not start ({})", errno_text())});
     ids_[pid] = order.id;
     tell(launch::Started{order.id, pid});
   }
 
-  void obey(const launch::Kill& order, const std::vector<Fd>& /*fds*/) {
+  void handle(const launch::Kill& order, const std::vector<Fd>& /*fds*/) {
     for (const auto& [pid, id] : ids_) {
       if (id == order.id) kill_group(pid);
     }
   }
 
-  void obey(const launch::TrimCache& order, const std::vector<Fd>& /*fds*/) {
+  void handle(const launch::TrimCache& order, const std::vector<Fd>& /*fds*/) {
     is_disk_full_ = is_disk_full_ || order.is_disk_full;
     is_trim_due_ = true;
     trim_if_due();
@@ -155,26 +155,25 @@ class Nursery {
 
   /// One at a time, however slow a cache is.
   void trim_if_due() {
-    if (janitors_.contains(trimmer_) || !std::exchange(is_trim_due_, false)) return;
-    std::vector<std::string> command = premises_.trimmer;
+    if (cleaners_.contains(trimmer_) || !std::exchange(is_trim_due_, false)) return;
+    std::vector<std::string> command = config_.trimmer;
     if (std::exchange(is_disk_full_, false)) command.back() = "0";
     trimmer_ = in_child([&] {
       close_from(STDERR_FILENO + 1);
-      execve(premises_.trimmer.front().c_str(), c_array(command).data(),
-             c_array(premises_.environment).data());
-      fail_errno("run " + premises_.trimmer.front());
+      execve(config_.trimmer.front().c_str(), c_array(command).data(),
+             c_array(config_.environment).data());
+      fail_errno("run " + config_.trimmer.front());
     });
-    if (trimmer_ > 0) janitors_.insert(trimmer_);
+    if (trimmer_ > 0) cleaners_.insert(trimmer_);
   }
 
   void bury(launch::Ended ended) {
-    ended.out_of_memory = premises_.cgroups.ran_out_of_memory(ended.id);
+    ended.out_of_memory = config_.cgroups.ran_out_of_memory(ended.id);
     ended.was_evicted = evicted_.erase(ended.id) > 0;
-    if (premises_.is_beside_jobs)
-      ended.shared_memory = premises_.cgroups.shared_memory_of(ended.id);
+    if (config_.is_beside_jobs) ended.shared_memory = config_.cgroups.shared_memory_of(ended.id);
     tell(ended);
-    if (premises_.cgroups.exist()) clean_up([&] { premises_.cgroups.remove(ended.id); });
-    if (premises_.scratch.exist()) wipe(premises_.scratch.path_for(ended.id));
+    if (config_.cgroups.exist()) clean_up([&] { config_.cgroups.remove(ended.id); });
+    if (config_.scratch.exist()) wipe(config_.scratch.path_for(ended.id));
   }
 
   void hear_signals() {
@@ -198,7 +197,7 @@ class Nursery {
       if (worker) kill_strays();  // Before its calls can start again elsewhere.
       int status = 0;
       waitpid(death.si_pid, &status, 0);
-      janitors_.erase(death.si_pid);
+      cleaners_.erase(death.si_pid);
       if (wipers_.erase(death.si_pid) > 0) tell(launch::Wiped{});
       if (worker)
         bury({.id = worker.mapped(),
@@ -213,16 +212,16 @@ class Nursery {
   /// What a dead worker left outside its group is ours now. Each death brings us the next level.
   void kill_strays() const {
     for (const pid_t child : children_of(getpid())) {
-      if (!ids_.contains(child) && !janitors_.contains(child)) kill_group(child);
+      if (!ids_.contains(child) && !cleaners_.contains(child)) kill_group(child);
     }
   }
 
   PacketSocket executor_;
-  const Premises& premises_;
+  const LauncherConfig& config_;
   Fd nothing_{open("/dev/null", O_RDONLY | O_CLOEXEC)};
   Fd deaths_ = watch_children();
   std::map<pid_t, std::uint64_t> ids_;
-  std::set<pid_t> janitors_;
+  std::set<pid_t> cleaners_;
   std::set<pid_t> wipers_;  ///< Some of those.
   pid_t trimmer_ = 0;
   bool is_trim_due_ = false;
@@ -232,21 +231,21 @@ class Nursery {
 
 }  // namespace
 
-void run_nursery(PacketSocket executor, const Premises& premises) {
+void launcher_main(PacketSocket executor, const LauncherConfig& config) {
   // A signal to the executor's group or name must leave somebody to clean up.
   setsid();
   prctl(PR_SET_NAME, "fallow-launcher");
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   int status = 0;
   try {
-    Nursery nursery(std::move(executor), premises);
+    LauncherProcess process(std::move(executor), config);
     try {
-      nursery.run();
+      process.run();
     } catch (...) {
-      nursery.kill_all();
+      process.kill_all();
       throw;
     }
-    nursery.kill_all();
+    process.kill_all();
   } catch (const std::exception& error) {
     notice(fmt::format("the launcher failed: {}", error.what()));
     status = 1;

@@ -8,7 +8,7 @@
 namespace fallow::executor {
 
 /// What every worker on this node is made from, and kept in.
-struct Premises {
+struct LauncherConfig {
   std::string program;
   Environment environment{};
   Cgroups cgroups{};
@@ -24,6 +24,6 @@ struct Premises {
 /// The launcher process's whole life: it starts, kills and reaps workers for the executor, and
 /// cleans up after each. When the executor's socket closes, for whatever reason, it does so for all
 /// of them and exits.
-[[noreturn]] void run_nursery(PacketSocket executor, const Premises& premises);
+[[noreturn]] void launcher_main(PacketSocket executor, const LauncherConfig& config);
 
 }  // namespace fallow::executor

@@ -10,7 +10,7 @@ namespace fallow::executor {
 
 /// Reads what a worker prints, as fast as its client takes it. Nothing is dropped: a worker that
 /// prints faster waits at its full pipe.
-class OutputPipes : Pinned {
+class OutputPipes : NonMovable {
  public:
   struct Piece {
     std::string text;

@@ -9,7 +9,7 @@
 namespace fallow::executor {
 
 /// The executor's end of a worker's socket for notes, which it passes on unread.
-class Relay : Pinned {
+class SignalingRelay : NonMovable {
  public:
   struct Receiver {
     /// A client that does not read must not cost us memory.
@@ -17,10 +17,10 @@ class Relay : Pinned {
     std::function<void(const std::string&)> take{};
   };
 
-  Relay(PacketSocket socket, wire::WatchedPage& page, EventLoop& loop, Receiver receiver);
+  SignalingRelay(PacketSocket socket, wire::WatchedPage& page, EventLoop& loop, Receiver receiver);
 
   /// Returns false if the worker has left too many unread.
-  bool send(std::string note);
+  bool send(std::string signal);
 
  private:
   void watch();

@@ -11,12 +11,12 @@ constexpr Duration kAfterFailure = 5s;
 
 }  // namespace
 
-Spares::Spares(Launcher& launcher, EventLoop& loop, std::size_t wanted)
+WarmPool::WarmPool(Launcher& launcher, EventLoop& loop, std::size_t wanted)
     : launcher_(launcher), loop_(loop), wanted_(wanted) {
   refill_after(0s);
 }
 
-std::unique_ptr<WorkerProcess> Spares::take() {
+std::unique_ptr<WorkerProcess> WarmPool::take() {
   if (ready_.empty()) return std::make_unique<WorkerProcess>(launcher_, loop_);
   auto worker = std::move(ready_.front());
   ready_.pop_front();
@@ -25,7 +25,7 @@ std::unique_ptr<WorkerProcess> Spares::take() {
   return worker;
 }
 
-void Spares::confine(const std::vector<int>& cpus) {
+void WarmPool::confine(const std::vector<int>& cpus) {
   if (std::exchange(cpus_, cpus) == cpus) return;
   if (cpus.empty()) return ready_.clear();
   launcher_.confine(cpus);
@@ -33,17 +33,17 @@ void Spares::confine(const std::vector<int>& cpus) {
   refill_after(kAfterTaking);
 }
 
-void Spares::resize(std::size_t wanted) {
+void WarmPool::resize(std::size_t wanted) {
   wanted_ = wanted;
   while (ready_.size() > wanted_) ready_.pop_back();
   refill_after(0s);
 }
 
-void Spares::refill_after(Duration delay) {
+void WarmPool::refill_after(Duration delay) {
   refill_ = loop_.after(delay, [this] { refill(); });
 }
 
-void Spares::refill() {
+void WarmPool::refill() {
   if (cpus_ && cpus_->empty()) return;
   try {
     while (ready_.size() < wanted_) {

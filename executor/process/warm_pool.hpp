@@ -8,9 +8,9 @@
 namespace fallow::executor {
 
 /// Workers that are started and have run nobody's code, so that a lease need not wait for an exec.
-class Spares : Pinned {
+class WarmPool : NonMovable {
  public:
-  Spares(Launcher& launcher, EventLoop& loop, std::size_t wanted);
+  WarmPool(Launcher& launcher, EventLoop& loop, std::size_t wanted);
 
   /// A spare, or a new worker if there is none.
   std::unique_ptr<WorkerProcess> take();

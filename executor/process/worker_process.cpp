@@ -35,7 +35,7 @@ WorkerProcess::WorkerProcess(Launcher& launcher, EventLoop& loop)
 }
 
 WorkerProcess::~WorkerProcess() {
-  doom();
+  forbid_calls_after();
   if (!is_dead_) launcher_.kill(id_);
   launcher_.forget(id_);
 }
@@ -44,14 +44,14 @@ void WorkerProcess::stop_as(Cause cause) {
   if (stopping_) return;
   stopping_ = cause;
   // The signal takes a while, in which it must start no call that could have gone elsewhere.
-  doom();
+  forbid_calls_after();
   is_terminated_ =
       (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write && is_in_a_call();
   if (!is_terminated_) return launcher_.kill(id_);
   for (auto& [guest, watched] : pages_) watched.page.mark_terminated();
   std::ignore = write(terminator_.write.get(), "", 1);
-  kill_within(is_reclaimed_ && launcher_.premises().is_beside_jobs ? kCleanUpBeforeJob
-                                                                   : kCleanUpWithin);
+  kill_within(is_reclaimed_ && launcher_.config().is_beside_jobs ? kCleanUpBeforeJob
+                                                                 : kCleanUpWithin);
 }
 
 void WorkerProcess::kill_within(Duration time) {
@@ -64,8 +64,8 @@ void WorkerProcess::stop_for_scratch(Bytes limit) {
   stop_as(Cause::out_of_scratch);
 }
 
-void WorkerProcess::doom() {
-  for (auto& [guest, watched] : pages_) watched.page.doom(wire::WorkerPage::kCount);
+void WorkerProcess::forbid_calls_after() {
+  for (auto& [guest, watched] : pages_) watched.page.forbid_calls_after(wire::WorkerPage::kCount);
 }
 
 bool WorkerProcess::is_in_a_call() const {
@@ -85,7 +85,7 @@ void WorkerProcess::listen(const wire::Listen& listen) {
   if (listen.guest == 0 && relay_) return order(listen, {});
   if (listen.guest == 0) {
     auto [ours, theirs] = PacketSocket::pair();
-    relay_.emplace(std::move(ours), page_, loop_, handlers.of_notes);
+    relay_.emplace(std::move(ours), page_, loop_, handlers.of_signals);
     terminator_ = make_pipe();  // We keep its other end too, or a write might raise SIGPIPE.
     set_nonblocking(terminator_.write.get());
     return order(listen, std::array{theirs.fd(), terminator_.read.get()});
@@ -93,13 +93,13 @@ void WorkerProcess::listen(const wire::Listen& listen) {
   // The guest has given up an earlier way in, whose channel the worker may hold.
   if (!dismiss(listen.guest)) return stop();
   wire::WatchedPage& page = pages_[listen.guest].page;
-  if (stopping_ || is_reclaimed_) page.doom(wire::WorkerPage::kCount);
+  if (stopping_ || is_reclaimed_) page.forbid_calls_after(wire::WorkerPage::kCount);
   const Fd file = page.take_file();
   order(listen, std::array{file.get()});
 }
 
-void WorkerProcess::pass_on(const std::string& note) {
-  if (!relay_ || relay_->send(note)) return;
+void WorkerProcess::pass_on(const std::string& signal) {
+  if (!relay_ || relay_->send(signal)) return;
   relay_.reset();
   stop_as(Cause::stalled);
 }
@@ -115,7 +115,7 @@ bool WorkerProcess::dismiss(std::uint32_t guest) {
 }
 
 bool WorkerProcess::stop_in_call(std::uint32_t guest, std::uint64_t number) {
-  if (!pages_.at(guest).page.doom(number)) return false;
+  if (!pages_.at(guest).page.forbid_calls_after(number)) return false;
   is_stopped_for_a_call_ = !stopping_;
   stop();
   return true;
@@ -132,8 +132,8 @@ void WorkerProcess::suspect(std::uint32_t guest, std::uint64_t number) {
 
 void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
   is_reclaimed_ = true;
-  doom();
-  const bool has_job_waiting = launcher_.premises().is_beside_jobs;
+  forbid_calls_after();
+  const bool has_job_waiting = launcher_.config().is_beside_jobs;
   if (is_terminated_ && has_job_waiting) kill_within(kCleanUpBeforeJob);
   if (is_store_ && !page_.is_loading()) {
     grace_ = loop_.after(grace, [this] { clear_out_store(); });
@@ -164,7 +164,7 @@ void WorkerProcess::watch_last_call(Time grace_ends, bool was_idle) {
 
 void WorkerProcess::move_to(const std::vector<int>& cpus) {
   if (cpus.empty() || std::exchange(moved_to_, cpus) == cpus) return;
-  launcher_.premises().cgroups.move(id_, cpus);
+  launcher_.config().cgroups.move(id_, cpus);
   if (is_dead_ || pid_ == 0) return;
   for (const pid_t pid : descendants_of(pid_)) move_process(pid, cpus);
   move_process(pid_, cpus);
@@ -177,20 +177,20 @@ void WorkerProcess::keep_spare_to(const std::vector<int>& cpus) const {
 /// A function would take the part of a pipeline that is left for the whole.
 void WorkerProcess::look_for_victim(Time until) {
   if (is_dead_) return;
-  if (launcher_.premises().cgroups.ran_out_of_memory(id_)) {
-    doom();
+  if (launcher_.config().cgroups.ran_out_of_memory(id_)) {
+    forbid_calls_after();
     for (auto& [guest, watched] : pages_) watched.page.mark_terminated();
     return launcher_.kill(id_);
   }
   if (Clock::now() < until) victim_ = loop_.after(1ms, [=, this] { look_for_victim(until); });
 }
 
-void WorkerProcess::assign(wire::Role role, Bytes memory) {
-  const Premises& premises = launcher_.premises();
+void WorkerProcess::assign(wire::ProcessConfig process_config, Bytes memory) {
+  const LauncherConfig& config = launcher_.config();
   memory_ = memory;
   loaded_at_ = Clock::now();
-  premises.cgroups.limit(id_, role.cpus, memory);
-  memory_events_ = premises.cgroups.watch_memory(id_);
+  config.cgroups.limit(id_, process_config.cpus, memory);
+  memory_events_ = config.cgroups.watch_memory(id_);
   if (memory_events_) {
     memory_watch_ = loop_.watch(memory_events_.get(), [this] {
       eventfd_t count = 0;
@@ -198,13 +198,13 @@ void WorkerProcess::assign(wire::Role role, Bytes memory) {
       look_for_victim(Clock::now() + kVictimDiesWithin);
     });
   }
-  if (premises.cgroups.exist() || is_store_) role.data_limit = 0;
-  has_data_limit_ = role.data_limit != 0;
-  role.user.scratch = premises.scratch.path_for(id_);
-  order(role, {});
+  if (config.cgroups.exist() || is_store_) process_config.data_limit = 0;
+  has_data_limit_ = process_config.data_limit != 0;
+  process_config.user.scratch = config.scratch.path_for(id_);
+  order(process_config, {});
 }
 
-PacketSocket WorkerProcess::enter(const wire::Role& outside, Bytes memory,
+PacketSocket WorkerProcess::enter(const wire::ProcessConfig& outside, Bytes memory,
                                   const wire::Enter& entry) {
   is_in_a_sandbox_ = true;
   assign(outside, memory);
@@ -213,17 +213,19 @@ PacketSocket WorkerProcess::enter(const wire::Role& outside, Bytes memory,
   return std::move(ours);
 }
 
-void WorkerProcess::load(wire::Role role, Bytes memory, const wire::Load& load, int code) {
+void WorkerProcess::load(wire::ProcessConfig process_config, Bytes memory, const wire::Load& load,
+                         int code) {
   is_store_ = load.abi == wire::Abi::store;
   const Fd page = page_.take_file();
   std::vector fds = code < 0 ? std::vector{page.get()} : std::vector{code, page.get()};
   const Fd output = load.has_stdout ? output_.open_stdout() : Fd();
   if (output) fds.push_back(output.get());
   // So that /dev/stdout can be opened.
-  if (output && launcher_.premises().scratch.exist())
-    check_system(fchown(output.get(), role.user.uid, role.user.gid), "hand over standard output");
+  if (output && launcher_.config().scratch.exist())
+    check_system(fchown(output.get(), process_config.user.uid, process_config.user.gid),
+                 "hand over standard output");
   // In a sandbox it has its user and its limits already.
-  is_in_a_sandbox_ ? order(role, {}) : assign(std::move(role), memory);
+  is_in_a_sandbox_ ? order(process_config, {}) : assign(std::move(process_config), memory);
   order(load, fds);
 }
 
@@ -260,17 +262,17 @@ void WorkerProcess::on_event(const launch::Event& event) {
 
 /// The code may have a handler for SIGTERM, which exits.
 bool WorkerProcess::may_be_jobs_end(const launch::Ended& ended) const {
-  return launcher_.premises().is_in_a_job && (ended.signal == SIGTERM || ended.signal == 0);
+  return launcher_.config().is_in_a_job && (ended.signal == SIGTERM || ended.signal == 0);
 }
 
 void WorkerProcess::finish(const launch::Ended& ended) {
   // The launcher is killing them.
-  const Premises& premises = launcher_.premises();
-  const bool waits_for_all = is_reclaimed_ || premises.is_beside_jobs || is_in_a_sandbox_;
-  const bool has_offspring = waits_for_all && !premises.cgroups.processes_of(id_).empty();
+  const LauncherConfig& config = launcher_.config();
+  const bool waits_for_all = is_reclaimed_ || config.is_beside_jobs || is_in_a_sandbox_;
+  const bool has_offspring = waits_for_all && !config.cgroups.processes_of(id_).empty();
   // A sandbox's program may die before the worker in it. With no cgroup, only its socket tells.
   pollfd hang_up{control_.fd(), 0, 0};
-  const bool may_live = is_in_a_sandbox_ && !premises.cgroups.exist() &&
+  const bool may_live = is_in_a_sandbox_ && !config.cgroups.exist() &&
                         Clock::now() < died_at_ + kSandboxEmptiesWithin &&
                         poll(&hang_up, 1, 0) == 0;
   if (has_offspring || may_live) {

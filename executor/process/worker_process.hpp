@@ -9,7 +9,7 @@
 namespace fallow::executor {
 
 /// One worker, as the executor holds it. It runs a user's code, so nothing it says is trusted.
-class WorkerProcess : Pinned {
+class WorkerProcess : NonMovable {
  public:
   enum class Cause {
     crashed,
@@ -37,7 +37,7 @@ class WorkerProcess : Pinned {
     Task on_stuck = [] {};
     /// Comes last, and may destroy the worker.
     std::function<void(const Exit&)> on_exit = [](const auto&) {};
-    Relay::Receiver of_notes{};
+    SignalingRelay::Receiver of_signals{};
   };
 
   /// How long a function has after SIGTERM, where a job may be waiting for its cores.
@@ -47,12 +47,12 @@ class WorkerProcess : Pinned {
   ~WorkerProcess();
 
   /// Comes before `load`, if the worker is to be in a sandbox. Returns the socket for its pleas.
-  PacketSocket enter(const wire::Role& outside, Bytes memory, const wire::Enter& entry);
-  /// Holds it to the role's CPUs and to `memory`, and has it load the code, which is -1 for an
-  /// image.
-  void load(wire::Role role, Bytes memory, const wire::Load& load, int code);
+  PacketSocket enter(const wire::ProcessConfig& outside, Bytes memory, const wire::Enter& entry);
+  /// Holds it to the process config's CPUs and to `memory`, and has it load the code, which is -1
+  /// for an image.
+  void load(wire::ProcessConfig process_config, Bytes memory, const wire::Load& load, int code);
   void listen(const wire::Listen& listen);
-  void pass_on(const std::string& note);
+  void pass_on(const std::string& signal);
   void confirm_output(std::uint64_t mark) { output_.confirm(mark); }
   /// A function that is running gets SIGTERM first, and a while to clean up.
   void stop() { stop_as(Cause::stopped); }
@@ -104,10 +104,10 @@ class WorkerProcess : Pinned {
   };
 
   [[nodiscard]] bool is_in_a_call() const;
-  void doom();
+  void forbid_calls_after();
   void stop_as(Cause cause);
   void kill_within(Duration time);
-  void assign(wire::Role role, Bytes memory);
+  void assign(wire::ProcessConfig process_config, Bytes memory);
   [[nodiscard]] Exit explain(const launch::Ended& ended) const;
   [[nodiscard]] bool may_be_jobs_end(const launch::Ended& ended) const;
   void order(const wire::Order& order, std::span<const int> fds);
@@ -148,7 +148,7 @@ class WorkerProcess : Pinned {
   wire::WatchedPage& page_ = pages_[0].page;
   OutputPipes output_;
   std::uint64_t calls_of_former_guests_ = 0;
-  std::optional<Relay> relay_;
+  std::optional<SignalingRelay> relay_;
   Subscription control_watch_;
   Subscription kill_;
   Subscription grace_;

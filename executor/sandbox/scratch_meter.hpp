@@ -9,7 +9,7 @@ namespace fallow::executor {
 
 /// Watches the disk that has the scratch folders, from a thread of its own. Few file systems have
 /// quotas for a folder, so it looks often, and adds up the files whenever the disk has filled.
-class ScratchMeter : Pinned {
+class ScratchMeter : NonMovable {
  public:
   struct Worker {
     std::string folder;

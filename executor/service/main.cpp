@@ -60,48 +60,48 @@ void check_namespaces() {
        errno_text(shell_status(status)));
 }
 
-Premises prepare_premises(const Settings& settings) {
-  Premises premises{sibling_program("fallow-worker")};
-  premises.is_in_a_job = settings.slurm == SlurmMode::job;
-  premises.is_beside_jobs = settings.slurm == SlurmMode::resident;
+LauncherConfig make_launcher_config(const Settings& settings) {
+  LauncherConfig launcher_config{sibling_program("fallow-worker")};
+  launcher_config.is_in_a_job = settings.slurm == SlurmMode::job;
+  launcher_config.is_beside_jobs = settings.slurm == SlurmMode::resident;
   if (settings.access.is_site) {
     if (geteuid() != 0)
       fail(ErrorCode::bad_config,
            "with mode = \"site\" the executor must run as root, to become each user");
-    premises.scratch = ScratchFolders(settings.scratch + "/fallow-" + settings.name);
+    launcher_config.scratch = ScratchFolders(settings.scratch + "/fallow-" + settings.name);
     if (settings.has_private_tmp) check_namespaces();
   } else {
-    premises.environment = spare_environment(current_environment());
+    launcher_config.environment = spare_environment(current_environment());
   }
-  premises.trimmer = {
+  launcher_config.trimmer = {
       sibling_program("fallow-specialize"), settings.access.is_site ? "trim-all" : "trim",
-      settings.access.is_site ? premises.scratch.base().string() : settings.images.cache,
+      settings.access.is_site ? launcher_config.scratch.base().string() : settings.images.cache,
       std::to_string(settings.images.cache_size)};
   if (settings.limits != "rlimits") {
     try_to_confine(settings, "workers are limited only by affinity and rlimits",
                    "Give the executor a cgroup of its own, as systemd's Delegate=yes does",
-                   [&] { premises.cgroups = Cgroups::make(); });
+                   [&] { launcher_config.cgroups = Cgroups::make(); });
   }
   if (settings.access.is_site) {
     try_to_confine(settings, "GPUs are hidden from workers only by their environment",
                    "Give the executor a cgroup of its own, as systemd's Delegate=yes does, and let "
                    "it call bpf()",
-                   [&] { premises.cgroups.deny_gpus(); });
+                   [&] { launcher_config.cgroups.deny_gpus(); });
   }
-  return premises;
+  return launcher_config;
 }
 
 /// Returns where clients find it.
 std::string listen(std::unique_ptr<rpc::Server>& server, Service& service, const Settings& settings,
-                   rpc::Gate& gate, EventLoop& loop) {
+                   rpc::Authenticator& authenticator, EventLoop& loop) {
   if (!settings.address) {
     // Nothing can cut a local client off, and one that is stopped in a debugger keeps its workers.
     std::string name = "unix-abstract:fallow-executor-" + random_hex(12);
-    server = rpc::serve(service, {name, gate, loop, 0s, limits::kMessage});
+    server = rpc::serve(service, {name, authenticator, loop, 0s, limits::kMessage});
     return name;
   }
   settings.ports.take_one([&](std::uint16_t port) {
-    server = rpc::serve(service, {settings.address->with_port(port), gate, loop,
+    server = rpc::serve(service, {settings.address->with_port(port), authenticator, loop,
                                   settings.heartbeat_timeout, limits::kMessage});
   });
   return settings.address->with_port(server->port());
@@ -115,8 +115,9 @@ std::optional<Duration> stop_grace(const Settings& settings, bool is_tethered) {
 }
 
 /// An executor that is part of a job or of a command never starts again.
-std::string unsent_file_of(const Settings& settings, const Premises& premises, bool is_tethered) {
-  if (premises.scratch.exist()) return premises.scratch.base() / "unsent";
+std::string unsent_file_of(const Settings& settings, const LauncherConfig& launcher_config,
+                           bool is_tethered) {
+  if (launcher_config.scratch.exist()) return launcher_config.scratch.base() / "unsent";
   if (is_tethered || settings.slurm == SlurmMode::job) return "";
   return fmt::format("{}/unsent-{}-{}", default_state_folder(), settings.name,
                      sha256(settings.manager).substr(0, 16));
@@ -146,28 +147,28 @@ void run(Daemon& daemon) {
 
   for (const auto& [sandbox, why] : settings.images.unusable)
     log::warning("the sandbox {} is not offered: {}", sandbox, why);
-  const Premises premises = prepare_premises(settings);
+  const LauncherConfig launcher_config = make_launcher_config(settings);
   EventLoop loop;
-  Launcher launcher(loop, premises);
-  settings.unsent_file = unsent_file_of(settings, premises, daemon.has_lifeline());
-  rpc::Gate gate(settings.access, key);
+  Launcher launcher(loop, launcher_config);
+  settings.unsent_file = unsent_file_of(settings, launcher_config, daemon.has_lifeline());
+  rpc::Authenticator authenticator(settings.access, key);
   rpc::Client manager(settings.manager, {.key = key, .file = settings.access.key_file},
                       settings.heartbeat_timeout);
-  std::unique_ptr<web::Server> web;
+  std::unique_ptr<http::Server> web;
   std::unique_ptr<rpc::Server> server;
   Service service(settings, loop, launcher);
 
-  const std::string address = listen(server, service, settings, gate, loop);
+  const std::string address = listen(server, service, settings, authenticator, loop);
   log::info("lending {}{} and {} at {}, limited by {}",
             settings.slurm == SlurmMode::resident ? "what Slurm leaves of " : "",
             counted(settings.lent.cores.size(), "core"), format_bytes(settings.lent.memory),
-            address, premises.cgroups.kind());
+            address, launcher_config.cgroups.kind());
   warn_if_unreachable(settings);
   if (!settings.web.listen.empty()) {
     const auto metrics = [&, mailbox = loop.mailbox()] {
-      return web::ask_loop(*mailbox, [&] { return service.metrics(daemon.is_config_stale()); });
+      return http::ask_loop(*mailbox, [&] { return service.metrics(daemon.is_config_stale()); });
     };
-    web = std::make_unique<web::Server>(settings.web, key, web::Server::Routes{metrics});
+    web = std::make_unique<http::Server>(settings.web, key, http::Server::Routes{metrics});
     log::info("metrics: {}metrics", web->url());
   }
   service.register_with(manager, address, [&](const std::string& problem) {
@@ -178,7 +179,7 @@ void run(Daemon& daemon) {
   const auto reload = [&](Config& config) -> Task {
     return [&, fresh = Settings::read(config, machine)] {
       service.reconsider(settings.adopt(fresh));
-      gate.update(settings.access);
+      authenticator.update(settings.access);
       if (web) web->update(settings.web);
     };
   };

@@ -15,25 +15,26 @@ constexpr std::size_t kMostUnstored = 50'000;
 /// A manager that is there has stored it by then, so that nothing is written.
 constexpr Duration kSaveWithin = 1s;
 
-void to_wire(const Grant& grant, v1::Holding& holding) {
-  holding.set_id(grant.id);
-  holding.set_lease(grant.lease);
-  holding.set_uid(grant.user);
-  holding.set_label(grant.label);
-  holding.set_account(grant.account);
-  holding.set_workers(grant.held_workers());
-  for (const unsigned core : grant.held_cores()) holding.add_cores(core);
-  holding.set_memory_per_worker(grant.memory_per_worker);
-  holding.set_time_left_ms(to_milliseconds(time_until(grant.ends)));
+void to_wire(const Grant& grant, v1::Grant& grant_record) {
+  grant_record.set_id(grant.id);
+  grant_record.set_lease(grant.lease);
+  grant_record.set_uid(grant.user);
+  grant_record.set_label(grant.label);
+  grant_record.set_account(grant.account);
+  grant_record.set_workers(grant.held_workers());
+  for (const unsigned core : grant.held_cores()) grant_record.add_cores(core);
+  grant_record.set_memory_per_worker(grant.memory_per_worker);
+  grant_record.set_time_left_ms(to_milliseconds(time_until(grant.ends)));
 }
 
 }  // namespace
 
-Uplink::Uplink(const Settings& settings, Identity identity, const Book& book, rpc::Client& rpc,
-               EventLoop& loop, Handlers handlers)
+ManagerClient::ManagerClient(const Settings& settings, Identity identity,
+                             const NodeAllocator& allocator, rpc::Client& rpc, EventLoop& loop,
+                             Handlers handlers)
     : settings_(settings),
       identity_(std::move(identity)),
-      book_(book),
+      allocator_(allocator),
       rpc_(rpc),
       loop_(loop),
       handlers_(std::move(handlers)),
@@ -48,13 +49,13 @@ Uplink::Uplink(const Settings& settings, Identity identity, const Book& book, rp
   connect();
 }
 
-Uplink::~Uplink() { save(); }
+ManagerClient::~ManagerClient() { save(); }
 
-void Uplink::save_soon() {
+void ManagerClient::save_soon() {
   if (!saving_) saving_ = loop_.after(kSaveWithin, [this] { save(); });
 }
 
-void Uplink::save() {
+void ManagerClient::save() {
   saving_ = {};
   v1::Unsent unsent;
   for (const auto* kind : {&unsent_usage_, &unstored_}) {
@@ -64,7 +65,7 @@ void Uplink::save() {
   file_.save(std::move(unsent));
 }
 
-void Uplink::report_incident(const v1::Incident& incident) {
+void ManagerClient::report_incident(const v1::Incident& incident) {
   if (is_welcome_) {
     v1::NodeReport news;
     *news.mutable_incident() = incident;
@@ -75,20 +76,20 @@ void Uplink::report_incident(const v1::Incident& incident) {
   }
 }
 
-v1::NodeContact Uplink::contact() const {
+v1::NodeContact ManagerClient::contact() const {
   v1::NodeContact contact;
   contact.set_name(settings_.name);
   contact.set_address(identity_.address);
   contact.set_limits(identity_.limits);
   contact.set_host(host_identity());
-  *contact.mutable_features() = rpc::to_wire(settings_.images.outfit.features);
+  *contact.mutable_features() = rpc::to_wire(settings_.images.capabilities.features);
   for (const std::string& name : settings_.transports) contact.add_transports(name);
   for (const std::string& name : transport::native_transports())
     contact.add_native_transports(name);
   return contact;
 }
 
-void Uplink::connect() {
+void ManagerClient::connect() {
   stream_ = rpc_.attach(loop_, {[this](const v1::NodeOrder& order) { on_order(order); },
                                 [this](const auto& error) { on_end(error); }});
   v1::NodeReport report;
@@ -103,50 +104,50 @@ void Uplink::connect() {
   for (const node::Core& core : settings_.lent.cores) registration.add_core_domains(core.domain);
   registration.set_memory(settings_.lent.memory);
   for (const unsigned domain : settings_.near_domains) registration.add_near_domains(domain);
-  for (const auto& [id, grant] : book_.admitted()) {
-    if (grant.held_workers() > 0) to_wire(grant, *registration.add_holdings());
+  for (const auto& [id, grant] : allocator_.admitted()) {
+    if (grant.held_workers() > 0) to_wire(grant, *registration.add_grants());
   }
   handlers_.on_registering(registration);
   stream_->send(std::move(report));
   if (is_leaving_) say_leaving();
 }
 
-void Uplink::say_leaving() {
+void ManagerClient::say_leaving() {
   v1::NodeReport leaving;
   leaving.mutable_leaving();
   report(std::move(leaving));
 }
 
-void Uplink::leave() {
+void ManagerClient::leave() {
   is_leaving_ = true;
   say_leaving();
 }
 
-void Uplink::report_contact() {
+void ManagerClient::report_contact() {
   v1::NodeReport changed;
   *changed.mutable_contact() = contact();
   report(std::move(changed));
 }
 
-bool Uplink::report(v1::NodeReport report) {
+bool ManagerClient::report(v1::NodeReport report) {
   if (stream_) stream_->send(std::move(report));
   return is_welcome_;
 }
 
-void Uplink::report_ended(std::uint64_t grant) {
+void ManagerClient::report_ended(std::uint64_t grant) {
   v1::NodeReport ended;
   ended.set_ended(grant);
   report(std::move(ended));
 }
 
-void Uplink::report_shrunk(std::uint64_t grant, std::span<const unsigned> cores) {
+void ManagerClient::report_shrunk(std::uint64_t grant, std::span<const unsigned> cores) {
   v1::NodeReport shrunk;
   shrunk.mutable_shrunk()->set_grant(grant);
   shrunk.mutable_shrunk()->mutable_cores()->Add(cores.begin(), cores.end());
   report(std::move(shrunk));
 }
 
-void Uplink::report_usage(const v1::GrantUsage& usage) {
+void ManagerClient::report_usage(const v1::GrantUsage& usage) {
   unsent_usage_.erase(usage.grant());
   if (!usage.is_final() && !is_welcome_) unsent_usage_[usage.grant()] = usage;
   if (usage.is_final() || !is_welcome_) save_soon();
@@ -160,19 +161,19 @@ void Uplink::report_usage(const v1::GrantUsage& usage) {
   send_usage(usage);
 }
 
-void Uplink::resend_usage() {
+void ManagerClient::resend_usage() {
   if (!stream_ || stream_->backlog() > settings_.lent.cores.size() + 16) return;
   for (const auto& [grant, usage] : unstored_) send_usage(usage);
 }
 
-void Uplink::send_usage(const v1::GrantUsage& usage) {
+void ManagerClient::send_usage(const v1::GrantUsage& usage) {
   if (!is_welcome_) return;
   v1::NodeReport report;
   *report.mutable_usage() = usage;
   stream_->send(std::move(report));
 }
 
-void Uplink::on_order(const v1::NodeOrder& order) {
+void ManagerClient::on_order(const v1::NodeOrder& order) {
   if (order.has_stored() && unstored_.erase(order.stored()) > 0) save_soon();
   if (order.has_all_drained()) all_drained_ = order.all_drained();
   if (order.has_drained()) drained_ = order.drained();
@@ -188,7 +189,7 @@ void Uplink::on_order(const v1::NodeOrder& order) {
   handlers_.on_welcome();
 }
 
-void Uplink::on_end(const std::optional<Error>& error) {
+void ManagerClient::on_end(const std::optional<Error>& error) {
   stream_.reset();
   is_welcome_ = false;
   const std::string problem = error ? error->what() : "the manager has stopped";

@@ -8,8 +8,8 @@
 namespace fallow::executor {
 
 /// The executor's stream to the manager. It reconnects for ever, and each time registers what the
-/// book holds, so the manager needs no memory of its own.
-class Uplink : Pinned {
+/// allocator holds, so the manager needs no memory of its own.
+class ManagerClient : NonMovable {
  public:
   struct Handlers {
     /// May add to it.
@@ -27,9 +27,9 @@ class Uplink : Pinned {
     std::string unsent_file{};
   };
 
-  Uplink(const Settings& settings, Identity identity, const Book& book, rpc::Client& rpc,
-         EventLoop& loop, Handlers handlers);
-  ~Uplink();
+  ManagerClient(const Settings& settings, Identity identity, const NodeAllocator& allocator,
+                rpc::Client& rpc, EventLoop& loop, Handlers handlers);
+  ~ManagerClient();
 
   /// Returns false if the manager is away.
   bool report(v1::NodeReport report);
@@ -64,7 +64,7 @@ class Uplink : Pinned {
 
   const Settings& settings_;
   Identity identity_;
-  const Book& book_;
+  const NodeAllocator& allocator_;
   rpc::Client& rpc_;
   EventLoop& loop_;
   Handlers handlers_;

@@ -2,7 +2,7 @@
 
 namespace fallow::executor {
 
-void Tally::on_incident(v1::Incident incident) {
+void NodeMetrics::on_incident(v1::Incident incident) {
   ++incidents_[rpc::name_of(incident.kind())];
   if (unsent_.empty()) flush_ = loop_.after(250ms, [this] { flush(); });
   v1::Incident& earlier = unsent_[{incident.uid(), incident.lease(), incident.kind()}];
@@ -10,17 +10,18 @@ void Tally::on_incident(v1::Incident incident) {
   earlier = std::move(incident);
 }
 
-void Tally::flush() {
+void NodeMetrics::flush() {
   for (const auto& [key, incident] : std::exchange(unsent_, {})) report_(incident);
 }
 
-void Tally::add(v1::Consumption& sum, const v1::Consumption& more) {
+void NodeMetrics::add(v1::Consumption& sum, const v1::Consumption& more) {
   sum.set_held(sum.held() + more.held());
   sum.set_in_functions(sum.in_functions() + more.in_functions());
   sum.set_calls(sum.calls() + more.calls());
 }
 
-void Tally::describe(web::Metrics& metrics, const std::vector<v1::Consumption>& running) const {
+void NodeMetrics::describe(http::Metrics& metrics,
+                           const std::vector<v1::Consumption>& running) const {
   v1::Consumption used = used_;
   for (const v1::Consumption& more : running) add(used, more);
   metrics.add("grants_total", "Grants admitted.", grants_);

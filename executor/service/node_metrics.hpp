@@ -7,11 +7,11 @@
 namespace fallow::executor {
 
 /// Counts what has happened on this node, for its metrics and for the manager's page.
-class Tally : Pinned {
+class NodeMetrics : NonMovable {
  public:
   using Report = std::function<void(const v1::Incident&)>;
 
-  Tally(EventLoop& loop, Report report) : loop_(loop), report_(std::move(report)) {}
+  NodeMetrics(EventLoop& loop, Report report) : loop_(loop), report_(std::move(report)) {}
 
   void on_admitted() { ++grants_; }
   void on_over(const v1::Consumption& used) { add(used_, used); }
@@ -20,7 +20,7 @@ class Tally : Pinned {
   void flush();
 
   /// `running` is what the grants that have not ended have used.
-  void describe(web::Metrics& metrics, const std::vector<v1::Consumption>& running) const;
+  void describe(http::Metrics& metrics, const std::vector<v1::Consumption>& running) const;
 
  private:
   static void add(v1::Consumption& sum, const v1::Consumption& more);

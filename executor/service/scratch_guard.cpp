@@ -8,7 +8,7 @@ ScratchGuard::ScratchGuard(const Facilities& facilities, const Sessions& session
     : facilities_(facilities),
       sessions_(sessions),
       on_change_(std::move(on_change)),
-      meter_(facilities.launcher.premises().scratch.base(), facilities.loop,
+      meter_(facilities.launcher.config().scratch.base(), facilities.loop,
              [this](const ScratchMeter::Reading& reading) { on_reading(reading); }),
       last_(meter_.read_disk()) {}
 
@@ -31,8 +31,8 @@ void ScratchGuard::review() {
   for (const auto& [grant, session] : sessions_) {
     for (const WorkerProcess* worker : session->workers()) {
       const std::uint64_t id = worker->id();
-      workers[id] = {facilities_.launcher.premises().scratch.path_for(id),
-                     session->private_folder(), worker->pid()};
+      workers[id] = {facilities_.launcher.config().scratch.path_for(id), session->private_folder(),
+                     worker->pid()};
       limits[id] = limits_.contains(id)
                        ? limits_.at(id)
                        : limit_for(std::max<std::size_t>(session->cores_per_worker(), 1));

@@ -7,7 +7,7 @@ namespace fallow::executor {
 
 /// At a site: holds each worker's temporary files to its share of the disk, and takes all workers
 /// back while the disk is nearly full. slurmd may have its spool there.
-class ScratchGuard : Pinned {
+class ScratchGuard : NonMovable {
  public:
   /// `on_change` runs when the disk has become too full, or has room again.
   ScratchGuard(const Facilities& facilities, const Sessions& sessions, Task on_change);

@@ -30,17 +30,17 @@ class Service final : public rpc::ExecutorService {
 
  private:
   /// A client's stream, which becomes a session when its grant is admitted.
-  struct Visitor {
+  struct Connection {
     rpc::Caller caller;
     rpc::StreamPtr<v1::HostEvent> stream;
     std::optional<v1::HostRequest::Start> start{};  ///< While it waits for the offer.
-    Subscription patience{};
-    std::unique_ptr<Session> session{};
+    Subscription timeout{};
+    std::unique_ptr<GrantSession> session{};
   };
-  using Visitors = std::list<Visitor>;
+  using Connections = std::list<Connection>;
 
   /// Where a guest's stream has gone. Its number is 0 until it has joined.
-  struct Stay {
+  struct GuestPlace {
     std::uint64_t grant = 0;
     std::uint32_t guest = 0;
   };
@@ -48,30 +48,30 @@ class Service final : public rpc::ExecutorService {
   void on_order(const v1::NodeOrder& order);
   void on_offer(const Grant& grant);
   void lapse(std::uint64_t grant);
-  void on_request(Visitors::iterator visitor, v1::HostRequest& request);
-  [[nodiscard]] bool has_offer_for(const Visitor& visitor) const;
-  void admit(Visitors::iterator visitor);
-  Stay join(Visitors::iterator visitor, const v1::HostRequest::Join& join);
+  void on_request(Connections::iterator connection, v1::HostRequest& request);
+  [[nodiscard]] bool has_offer_for(const Connection& connection) const;
+  void admit(Connections::iterator connection);
+  GuestPlace join(Connections::iterator connection, const v1::HostRequest::Join& join);
   void on_reclaimed(WorkerPlace worker);
   void on_manager_lost();
   void review();
   void reclaim_all(const std::string& why, Duration grace);
-  void on_session_over(Visitors::iterator visitor, std::uint64_t grant);
-  void turn_away(Visitors::iterator visitor, const Error& why);
+  void on_session_over(Connections::iterator connection, std::uint64_t grant);
+  void refuse(Connections::iterator connection, const Error& why);
   void end_sessions();
   void report_usage();
 
-  Book book_;
-  Spares spares_;
+  NodeAllocator allocator_;
+  WarmPool warm_pool_;
   CodeCache cache_;
-  Tally tally_;
+  NodeMetrics node_metrics_;
   Facilities facilities_;
-  std::unique_ptr<Uplink> uplink_;
+  std::unique_ptr<ManagerClient> manager_client_;
   std::map<std::uint64_t, Subscription> lapses_;
-  Visitors visitors_;
+  Connections connections_;
   Sessions sessions_;
-  std::unique_ptr<ScratchGuard> scratch_;  ///< Only at a site.
-  std::unique_ptr<Steward> steward_;       ///< Only in resident mode.
+  std::unique_ptr<ScratchGuard> scratch_;      ///< Only at a site.
+  std::unique_ptr<SlurmReclaimer> reclaimer_;  ///< Only in resident mode.
   Subscription orphaned_;
   bool is_stopping_ = false;
   bool is_handing_over_ = false;  ///< It is stopping, and its clients are to go elsewhere.

@@ -15,14 +15,14 @@ inline std::string socket_path(const std::string& folder, const std::string& nod
   return folder + "/" + node + ".socket";
 }
 
-inline constexpr const char* kNameplateEnding = ".workers";
+inline constexpr const char* kDiscoveryFileEnding = ".workers";
 
-inline std::string nameplate_path(const std::string& folder, const std::string& node) {
-  return folder + "/" + node + kNameplateEnding;
+inline std::string discovery_file_path(const std::string& folder, const std::string& node) {
+  return folder + "/" + node + kDiscoveryFileEnding;
 }
 
 /// A file that says how to find the workers without the executor's help.
-struct Nameplate {
+struct DiscoveryFile {
   std::int32_t launcher = 0;
   std::uint64_t launcher_start_time = 0;
   std::string cgroup{};  ///< Empty if they have none.
@@ -30,7 +30,7 @@ struct Nameplate {
   void fields(auto& visit) { visit(launcher, launcher_start_time, cgroup); }
 };
 
-using NameplateFile = std::variant<Nameplate>;
+using DiscoveryFileFile = std::variant<DiscoveryFile>;
 
 struct Prolog {
   node::JobId job = 0;

@@ -12,26 +12,26 @@
 namespace fallow::executor {
 namespace {
 
-void write_nameplate(const std::string& path, hook::Nameplate plate) {
+void write_discovery_file(const std::string& path, hook::DiscoveryFile plate) {
   const std::string draft = path + ".new";
   const Fd file(
       check_system(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600),
                    "write " + quote(draft)));
-  write_all(file.get(), wire::encode(hook::NameplateFile(std::move(plate))), draft);
+  write_all(file.get(), wire::encode(hook::DiscoveryFileFile(std::move(plate))), draft);
   fchmod(file.get(), 0644);  // A health check need not be root.
   check_system(rename(draft.c_str(), path.c_str()), "write " + quote(path));
 }
 
 }  // namespace
 
-HookDoor::HookDoor(const std::string& folder, const std::string& node, hook::Nameplate plate,
-                   EventLoop& loop, Handler handler)
+HookServer::HookServer(const std::string& folder, const std::string& node,
+                       hook::DiscoveryFile plate, EventLoop& loop, Handler handler)
     : socket_path_(hook::socket_path(folder, node)),
-      nameplate_path_(hook::nameplate_path(folder, node)),
+      discovery_file_path_(hook::discovery_file_path(folder, node)),
       claim_("unix:" + socket_path_, true),
       loop_(loop),
       handler_(std::move(handler)) {
-  // Root kills what the nameplate names.
+  // Root kills what the discovery file names.
   struct stat status{};
   if (stat(folder.c_str(), &status) == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
     fail(ErrorCode::bad_config, "others can write to {}. Choose another slurm.hook_folder",
@@ -40,16 +40,16 @@ HookDoor::HookDoor(const std::string& folder, const std::string& node, hook::Nam
   const mode_t mask = umask(0177);
   listener_ = PacketSocket::listen(socket_path_);
   umask(mask);
-  write_nameplate(nameplate_path_, std::move(plate));
+  write_discovery_file(discovery_file_path_, std::move(plate));
   watch_ = loop_.watch(listener_.get(), [this] { hear(); });
 }
 
-HookDoor::~HookDoor() {
-  unlink(nameplate_path_.c_str());
+HookServer::~HookServer() {
+  unlink(discovery_file_path_.c_str());
   unlink(socket_path_.c_str());
 }
 
-void HookDoor::hear() {
+void HookServer::hear() {
   while (Fd fd{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
     Caller& caller = callers_.emplace_back(Caller{PacketSocket(std::move(fd))});
     caller.watch = loop_.watch(caller.socket.fd(), [this] { hear(); });

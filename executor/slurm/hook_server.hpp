@@ -9,15 +9,15 @@
 
 namespace fallow::executor {
 
-/// The socket at which fallow-hook calls, and the nameplate beside it.
-class HookDoor : Pinned {
+/// The socket at which fallow-hook calls, and the discovery file beside it.
+class HookServer : NonMovable {
  public:
   /// The handler may keep the caller's socket, to answer on.
   using Handler = std::function<void(const hook::Call&, PacketSocket)>;
 
-  HookDoor(const std::string& folder, const std::string& node, hook::Nameplate plate,
-           EventLoop& loop, Handler handler);
-  ~HookDoor();
+  HookServer(const std::string& folder, const std::string& node, hook::DiscoveryFile plate,
+             EventLoop& loop, Handler handler);
+  ~HookServer();
 
   /// Handles every call that has come, in order.
   void hear();
@@ -29,7 +29,7 @@ class HookDoor : Pinned {
   };
 
   std::string socket_path_;
-  std::string nameplate_path_;
+  std::string discovery_file_path_;
   rpc::TargetClaim claim_;
   EventLoop& loop_;
   Handler handler_;

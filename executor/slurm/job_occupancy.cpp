@@ -11,32 +11,34 @@ namespace fallow::executor {
 using node::JobId;
 using node::JobShare;
 
-void Tenancy::on_prolog(JobId job) {
+void JobOccupancy::on_prolog(JobId job) {
   claims_[job] = {++last_event_};
   ended_.erase(job);  // It may have been requeued.
   announced_.insert(job);
   missed_prolog_.reset();
 }
 
-void Tenancy::on_epilog(JobId job) {
+void JobOccupancy::on_epilog(JobId job) {
   claims_.erase(job);
   ended_[job] = ++last_event_;
 }
 
-void Tenancy::on_share(const JobShare& share) {
+void JobOccupancy::on_share(const JobShare& share) {
   if (const auto claim = claims_.find(share.job); claim != claims_.end())
     claim->second.share = share;
 }
 
-void Tenancy::on_no_share(JobId job) {
+void JobOccupancy::on_no_share(JobId job) {
   if (!awaits(job)) return;
   on_share(
       {.job = job, .closes = fmt::format("job {} is starting, on cores that are not known", job)});
 }
 
-bool Tenancy::awaits(JobId job) const { return claims_.contains(job) && !claims_.at(job).share; }
+bool JobOccupancy::awaits(JobId job) const {
+  return claims_.contains(job) && !claims_.at(job).share;
+}
 
-void Tenancy::on_view(node::NodeView view) {
+void JobOccupancy::on_view(node::NodeView view) {
   std::map<JobId, JobShare::Phase> listed;
   for (const JobShare& share : view.jobs) listed[share.job] = share.phase;
   std::erase_if(claims_, [&](const auto& claim) { return claim.second.event <= view.covers; });
@@ -58,7 +60,7 @@ void Tenancy::on_view(node::NodeView view) {
   is_fresh_ = true;
 }
 
-std::vector<JobShare> Tenancy::known_shares() const {
+std::vector<JobShare> JobOccupancy::known_shares() const {
   std::map<JobId, JobShare> shares;
   std::vector<JobShare> list;
   for (const JobShare& share : view_->jobs) {
@@ -79,7 +81,7 @@ std::vector<JobShare> Tenancy::known_shares() const {
   return list;
 }
 
-std::string Tenancy::why_closed(const std::vector<JobShare>& shares) const {
+std::string JobOccupancy::why_closed(const std::vector<JobShare>& shares) const {
   if (!view_->closed.empty()) return view_->closed;
   if (missed_prolog_)
     return fmt::format(
@@ -103,7 +105,7 @@ std::string Tenancy::why_closed(const std::vector<JobShare>& shares) const {
 }
 
 /// Why nothing new is admitted, though the workers may stay.
-std::string Tenancy::why_paused(const std::vector<JobShare>& shares) const {
+std::string JobOccupancy::why_paused(const std::vector<JobShare>& shares) const {
   if (!is_fresh_) return "the manager has yet to ask Slurm about it";
   for (const auto& [job, claim] : claims_) {
     if (!claim.share) return fmt::format("job {} is starting", job);
@@ -114,7 +116,8 @@ std::string Tenancy::why_paused(const std::vector<JobShare>& shares) const {
   return "";
 }
 
-void Tenancy::choose_reserve(const std::set<unsigned>& free, const std::set<unsigned>& leased) {
+void JobOccupancy::choose_reserve(const std::set<unsigned>& free,
+                                  const std::set<unsigned>& leased) {
   std::erase_if(reserve_, [&](unsigned core) { return !free.contains(core); });
   while (reserve_.size() > view_->reserve_cores) reserve_.erase(reserve_.begin());
   for (const bool is_leased : {false, true}) {
@@ -125,13 +128,13 @@ void Tenancy::choose_reserve(const std::set<unsigned>& free, const std::set<unsi
   }
 }
 
-Tenancy::Terms Tenancy::terms(const std::set<unsigned>& leased) {
+JobOccupancy::Terms JobOccupancy::terms(const std::set<unsigned>& leased) {
   const auto count = static_cast<unsigned>(lent_.cores.size());
   Terms terms{{.cores = count, .memory = lent_.memory}};
-  node::Supply& supply = terms.supply;
-  for (unsigned core = 0; core < count; ++core) supply.withheld.insert(core);
+  node::Lendable& lendable = terms.lendable;
+  for (unsigned core = 0; core < count; ++core) lendable.withheld.insert(core);
   if (!view_) {
-    supply.reason = why_paused({});
+    lendable.reason = why_paused({});
     return terms;
   }
 
@@ -139,9 +142,9 @@ Tenancy::Terms Tenancy::terms(const std::set<unsigned>& leased) {
   std::set<unsigned> of_jobs;
   for (const JobShare& share : shares) {
     of_jobs.insert(share.cores.begin(), share.cores.end());
-    supply.job_memory += share.memory;
+    lendable.job_memory += share.memory;
   }
-  supply.job_cores = static_cast<unsigned>(of_jobs.size());
+  lendable.job_cores = static_cast<unsigned>(of_jobs.size());
   std::set<unsigned> free;
   unsigned usable = 0;
   for (unsigned core = 0; core < count; ++core) {
@@ -151,23 +154,23 @@ Tenancy::Terms Tenancy::terms(const std::set<unsigned>& leased) {
     if (!of_jobs.contains(place)) free.insert(core);
   }
   terms.cpus_without_jobs = lent_.cpus_of(free);
-  supply.cores = usable - std::min(usable, view_->reserve_cores);
-  supply.memory = std::min(lent_.memory, view_->memory);
+  lendable.cores = usable - std::min(usable, view_->reserve_cores);
+  lendable.memory = std::min(lent_.memory, view_->memory);
 
-  supply.reason = terms.why_reclaimed = why_closed(shares);
-  supply.needs_operator = missed_prolog_.has_value();
-  if (!supply.reason.empty()) return terms;
-  supply.reason = why_paused(shares);
+  lendable.reason = terms.why_reclaimed = why_closed(shares);
+  lendable.needs_operator = missed_prolog_.has_value();
+  if (!lendable.reason.empty()) return terms;
+  lendable.reason = why_paused(shares);
   terms.why_reclaimed = "a Slurm job needs the cores or the memory";
-  supply.one_user = view_->one_user;
-  if (supply.one_user && !shares.empty()) supply.owner = shares.front().user;
-  supply.lendable_memory =
-      std::min(supply.memory, view_->memory - std::min(view_->memory, supply.job_memory));
+  lendable.one_user = view_->one_user;
+  if (lendable.one_user && !shares.empty()) lendable.owner = shares.front().user;
+  lendable.lendable_memory =
+      std::min(lendable.memory, view_->memory - std::min(view_->memory, lendable.job_memory));
   choose_reserve(free, leased);
   for (const unsigned core : reserve_) free.erase(core);
-  for (const unsigned core : free) supply.withheld.erase(core);
+  for (const unsigned core : free) lendable.withheld.erase(core);
   terms.lendable_cpus = lent_.cpus_of(free);
-  supply.cpus = format_cpus(terms.lendable_cpus);
+  lendable.cpus = format_cpus(terms.lendable_cpus);
   return terms;
 }
 

@@ -11,9 +11,9 @@ namespace fallow::executor {
 ///
 /// The hooks' events are immediate, and the manager's views lag. So each event is numbered, and
 /// stands until a view says that Slurm was asked after it.
-class Tenancy {
+class JobOccupancy {
  public:
-  explicit Tenancy(node::Topology lent) : lent_(std::move(lent)) {}
+  explicit JobOccupancy(node::Topology lent) : lent_(std::move(lent)) {}
 
   void on_prolog(node::JobId job);
   void on_epilog(node::JobId job);
@@ -29,7 +29,7 @@ class Tenancy {
   [[nodiscard]] bool awaits(node::JobId job) const;
 
   struct Terms {
-    node::Supply supply;
+    node::Lendable lendable;
     /// What to tell the users of workers that do not fit it.
     std::string why_reclaimed{};
     std::vector<int> lendable_cpus{};

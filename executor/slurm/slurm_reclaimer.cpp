@@ -13,61 +13,62 @@ constexpr Duration kShareWithin = 1s;
 /// How long it waits in all, at most, for workers' files to be removed. The prolog has 9.5 s.
 constexpr Duration kWipeWithin = 7200ms;
 
-hook::Nameplate nameplate_of(const Launcher& launcher) {
+hook::DiscoveryFile discovery_file_of(const Launcher& launcher) {
   return {launcher.pid(), process_status(launcher.pid()).value_or(ProcessStatus()).start_time,
-          launcher.premises().cgroups.root()};
+          launcher.config().cgroups.root()};
 }
 
 }  // namespace
 
-Steward::Steward(const Facilities& facilities, Book& book, const Sessions& sessions, Report report)
+SlurmReclaimer::SlurmReclaimer(const Facilities& facilities, NodeAllocator& allocator,
+                               const Sessions& sessions, Report report)
     : facilities_(facilities),
-      book_(book),
+      allocator_(allocator),
       sessions_(sessions),
       report_(std::move(report)),
-      tenancy_(facilities.settings.lent),
-      door_(facilities.settings.hook_folder, facilities.settings.name,
-            nameplate_of(facilities.launcher), facilities.loop,
-            [this](const hook::Call& call, PacketSocket socket) {
-              std::visit([&](const auto& what) { on_call(what, std::move(socket)); }, call);
-              review();
-            }) {
+      occupancy_(facilities.settings.lent),
+      hook_server_(facilities.settings.hook_folder, facilities.settings.name,
+                   discovery_file_of(facilities.launcher), facilities.loop,
+                   [this](const hook::Call& call, PacketSocket socket) {
+                     std::visit([&](const auto& what) { on_call(what, std::move(socket)); }, call);
+                     review();
+                   }) {
   review();
 }
 
-void Steward::complete(v1::NodeReport::Registration& registration) const {
-  *registration.mutable_supply() = rpc::to_wire(book_.supply());
-  registration.set_last_hook_event(tenancy_.last_event());
+void SlurmReclaimer::complete(v1::NodeReport::Registration& registration) const {
+  *registration.mutable_lendable() = rpc::to_wire(allocator_.lendable());
+  registration.set_last_hook_event(occupancy_.last_event());
 }
 
-void Steward::on_order(const v1::NodeOrder& order) {
+void SlurmReclaimer::on_order(const v1::NodeOrder& order) {
   if (!order.has_view() && !order.has_job()) return;
   hear_hooks();  // Or the view might seem to have a job whose prolog never came.
-  if (order.has_view()) tenancy_.on_view(rpc::from_wire(order.view()));
-  if (order.has_job()) tenancy_.on_share(rpc::from_wire(order.job()));
+  if (order.has_view()) occupancy_.on_view(rpc::from_wire(order.view()));
+  if (order.has_job()) occupancy_.on_share(rpc::from_wire(order.job()));
   review();
 }
 
-void Steward::on_manager_lost() {
-  tenancy_.on_manager_lost();
-  for (const Starting& starting : starting_) tenancy_.on_no_share(starting.job);
+void SlurmReclaimer::on_manager_lost() {
+  occupancy_.on_manager_lost();
+  for (const Starting& starting : starting_) occupancy_.on_no_share(starting.job);
   review();
 }
 
-bool Steward::report_event(node::JobId starting_job) {
+bool SlurmReclaimer::report_event(node::JobId starting_job) {
   v1::NodeReport report;
-  report.mutable_hook()->set_number(tenancy_.last_event());
+  report.mutable_hook()->set_number(occupancy_.last_event());
   report.mutable_hook()->set_starting_job(starting_job);
   return report_(std::move(report));
 }
 
-void Steward::on_call(const hook::Prolog& prolog, PacketSocket socket) {
+void SlurmReclaimer::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   const node::JobId job = prolog.job;
   log::debug("job {} is starting", job);
-  tenancy_.on_prolog(job);
+  occupancy_.on_prolog(job);
   // A prolog that has given up on us has let its job start.
   const bool has_given_up = wait_readable(socket.fd(), Clock::now());
-  if (!report_event(job) || has_given_up) tenancy_.on_no_share(job);
+  if (!report_event(job) || has_given_up) occupancy_.on_no_share(job);
   const Settings& settings = facilities_.settings;
   // An executor that is stopping gives calls longer than a job should wait.
   for (const auto& [grant, session] : sessions_) {
@@ -78,49 +79,49 @@ void Steward::on_call(const hook::Prolog& prolog, PacketSocket socket) {
     (void)socket.try_send(wire::encode(hook::Answer(hook::Clearing{kWipeWithin})));
   Starting& starting = starting_.emplace_back(
       Starting{job, std::move(socket), facilities_.loop.after(kShareWithin, [=, this] {
-                 tenancy_.on_no_share(job);
+                 occupancy_.on_no_share(job);
                  review();
                })});
-  starting.wipe_patience = facilities_.loop.after(kWipeWithin, [this, &starting] {
+  starting.wipe_timeout = facilities_.loop.after(kWipeWithin, [this, &starting] {
     starting.awaits_wipes = false;
-    facilities_.launcher.move_wipes(tenancy_.terms(book_.held_cores()).cpus_without_jobs);
+    facilities_.launcher.move_wipes(occupancy_.terms(allocator_.held_cores()).cpus_without_jobs);
     review();
   });
 }
 
-void Steward::on_call(const hook::Epilog& epilog, PacketSocket /*socket*/) {
+void SlurmReclaimer::on_call(const hook::Epilog& epilog, PacketSocket /*socket*/) {
   log::debug("job {} has ended", epilog.job);
-  tenancy_.on_epilog(epilog.job);
+  occupancy_.on_epilog(epilog.job);
   report_event(0);
 }
 
-void Steward::review() {
-  Tenancy::Terms terms = tenancy_.terms(book_.held_cores());
+void SlurmReclaimer::review() {
+  JobOccupancy::Terms terms = occupancy_.terms(allocator_.held_cores());
   if (std::string why = move_stuck(terms.cpus_without_jobs); !why.empty()) {
-    terms.supply.reason = std::move(why);
-    terms.supply.needs_operator = true;
+    terms.lendable.reason = std::move(why);
+    terms.lendable.needs_operator = true;
   }
-  if (terms.supply.reason.empty()) terms.supply.reason = why_held_;
-  if (terms.supply != book_.supply()) {
-    book_.set_supply(terms.supply);
+  if (terms.lendable.reason.empty()) terms.lendable.reason = why_held_;
+  if (terms.lendable != allocator_.lendable()) {
+    allocator_.set_lendable(terms.lendable);
     v1::NodeReport report;
-    *report.mutable_supply() = rpc::to_wire(terms.supply);
+    *report.mutable_lendable() = rpc::to_wire(terms.lendable);
     report_(std::move(report));
   }
-  const bool is_clearing = clear_the_way(terms.why_reclaimed);
-  facilities_.spares.confine(terms.lendable_cpus);
+  const bool is_clearing = reclaim_workers(terms.why_reclaimed);
+  facilities_.warm_pool.confine(terms.lendable_cpus);
   shrink_cache();
   release_prologs(!is_clearing);
 }
 
-void Steward::hold(std::string why) {
+void SlurmReclaimer::hold(std::string why) {
   why_held_ = std::move(why);
   review();
 }
 
-void Steward::shrink_cache() { facilities_.cache.shrink_idle_to(book_.idle_memory()); }
+void SlurmReclaimer::shrink_cache() { facilities_.cache.shrink_idle_to(allocator_.idle_memory()); }
 
-std::string Steward::move_stuck(const std::vector<int>& cpus) {
+std::string SlurmReclaimer::move_stuck(const std::vector<int>& cpus) {
   std::string why;
   for (const auto& [grant, session] : sessions_) {
     for (WorkerProcess* worker : session->stuck_workers()) {
@@ -131,19 +132,19 @@ std::string Steward::move_stuck(const std::vector<int>& cpus) {
   return why;
 }
 
-bool Steward::clear_the_way(const std::string& why) {
+bool SlurmReclaimer::reclaim_workers(const std::string& why) {
   std::set<WorkerPlace> leaving;
   for (const auto& [grant, session] : sessions_) {
     for (const unsigned worker : session->leaving()) leaving.insert({grant, worker});
   }
-  for (const auto& [grant, worker] : book_.in_the_way(leaving))
+  for (const auto& [grant, worker] : allocator_.workers_to_reclaim(leaving))
     sessions_.at(grant)->reclaim(worker, why, facilities_.settings.grace);
   return std::ranges::any_of(sessions_, [](const auto& entry) {
     return entry.second->leaving().size() > entry.second->stuck_workers().size();
   });
 }
 
-void Steward::release_prologs(bool is_clear) {
+void SlurmReclaimer::release_prologs(bool is_clear) {
   // A session that is ending still has its code, and its lease's files.
   const bool is_tidying =
       facilities_.launcher.is_wiping() || std::ranges::any_of(sessions_, [](const auto& entry) {
@@ -151,8 +152,8 @@ void Steward::release_prologs(bool is_clear) {
       });
   std::erase_if(starting_, [&](Starting& starting) {
     // With no worker the job need not wait: nothing is admitted until its cores are known.
-    const bool awaits_share = tenancy_.awaits(starting.job);
-    const bool may_start = (book_.holds_nothing() || (is_clear && !awaits_share)) &&
+    const bool awaits_share = occupancy_.awaits(starting.job);
+    const bool may_start = (allocator_.holds_nothing() || (is_clear && !awaits_share)) &&
                            !(is_tidying && starting.awaits_wipes);
     if (starting.hook.fd() >= 0 && may_start) {
       (void)starting.hook.try_send(wire::encode(hook::Answer(hook::Clear{starting.job})));

@@ -8,19 +8,20 @@
 namespace fallow::executor {
 
 /// Keeps a resident executor out of the way of Slurm's jobs: it answers the hooks, sets what the
-/// book may lend, and has the workers that do not fit reclaimed.
-class Steward : Pinned {
+/// allocator may lend, and has the workers that do not fit reclaimed.
+class SlurmReclaimer : NonMovable {
  public:
   /// Returns false if the manager is away.
   using Report = std::function<bool(v1::NodeReport)>;
 
-  Steward(const Facilities& facilities, Book& book, const Sessions& sessions, Report report);
+  SlurmReclaimer(const Facilities& facilities, NodeAllocator& allocator, const Sessions& sessions,
+                 Report report);
 
   void complete(v1::NodeReport::Registration& registration) const;
   void on_order(const v1::NodeOrder& order);
   void on_manager_lost();
   /// A hook may have called, and given up, while the executor was stopped.
-  void hear_hooks() { door_.hear(); }
+  void hear_hooks() { hook_server_.hear(); }
   /// Draws the consequences of any change. It does nothing to a session but mark its workers.
   void review();
   /// Lends nothing while there is a reason.
@@ -32,9 +33,9 @@ class Steward : Pinned {
   struct Starting {
     node::JobId job;
     PacketSocket hook;  ///< Closed once it has been told to go on.
-    Subscription patience;
+    Subscription timeout;
     bool awaits_wipes = true;
-    Subscription wipe_patience{};
+    Subscription wipe_timeout{};
   };
 
   void on_call(const hook::Prolog& prolog, PacketSocket socket);
@@ -43,17 +44,17 @@ class Steward : Pinned {
   /// Moves each worker that will not die, and returns why that stops the lending, if it does.
   std::string move_stuck(const std::vector<int>& cpus);
   /// Returns whether any has yet to die.
-  bool clear_the_way(const std::string& why);
+  bool reclaim_workers(const std::string& why);
   void release_prologs(bool is_clear);
 
   const Facilities& facilities_;
-  Book& book_;
+  NodeAllocator& allocator_;
   const Sessions& sessions_;
   Report report_;
-  Tenancy tenancy_;
+  JobOccupancy occupancy_;
   std::string why_held_;
   std::list<Starting> starting_;
-  HookDoor door_;
+  HookServer hook_server_;
 };
 
 }  // namespace fallow::executor

@@ -16,7 +16,7 @@ int main(int argc, char** argv) {
     (void)std::fputs("fallow-worker: only fallow-executor starts this program\n", stderr);
     return 2;
   }
-  runtime::Surroundings surroundings{.enter = executor::enter_sandbox};
+  worker::Surroundings surroundings{.enter = executor::enter_sandbox};
   surroundings.launch = [&](wire::Load order, const Fd& code, const Fd& page) {
     executor::launch_program(std::move(order), code, page, inside.has_value());
   };
@@ -26,5 +26,5 @@ int main(int argc, char** argv) {
     surroundings.image = inside->image;
     if (!inside->code.empty()) surroundings.library = inside->code + "/" + executor::kLibraryName;
   }
-  return runtime::run_worker(wire::kControlFd, surroundings);
+  return worker::run_worker(wire::kControlFd, surroundings);
 }

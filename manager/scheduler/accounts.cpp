@@ -7,14 +7,16 @@ void Accounts::close_request(UserId user) {
   forget_if_empty(user);
 }
 
-void Accounts::add(UserId user, const std::string& lease, const Place& place, const Load& load) {
+void Accounts::add(UserId user, const std::string& lease, const Place& place,
+                   const Resources& load) {
   Account& account = accounts_[user];
   account.held = {account.held.cores + load.cores, account.held.memory + load.memory};
   account.last_served = ++servings_;
   account.leases[lease].insert(place);
 }
 
-void Accounts::remove(UserId user, const std::string& lease, const Place& place, const Load& load) {
+void Accounts::remove(UserId user, const std::string& lease, const Place& place,
+                      const Resources& load) {
   Account& account = accounts_.at(user);
   account.held = account.held.less(load);
   account.leases.at(lease).erase(place);

@@ -13,28 +13,28 @@ namespace fallow::manager {
 enum class GrantId : std::uint64_t {};
 
 /// An amount of cores and memory.
-struct Load {
+struct Resources {
   std::uint64_t cores = 0;
   Bytes memory = 0;
 
-  [[nodiscard]] bool fits_in(const Load& room) const {
+  [[nodiscard]] bool fits_in(const Resources& room) const {
     return cores <= room.cores && memory <= room.memory;
   }
   /// What is left of this after `used`.
-  [[nodiscard]] Load less(const Load& used) const {
+  [[nodiscard]] Resources less(const Resources& used) const {
     return {cores - std::min(cores, used.cores), memory - std::min(memory, used.memory)};
   }
 };
 
-inline constexpr Load kUnlimited{std::numeric_limits<std::uint64_t>::max(),
-                                 std::numeric_limits<Bytes>::max()};
+inline constexpr Resources kUnlimited{std::numeric_limits<std::uint64_t>::max(),
+                                      std::numeric_limits<Bytes>::max()};
 
 /// The most that a user may hold at once.
 struct Quotas {
-  Load everyone = kUnlimited;
-  std::map<UserId, Load> users{};
+  Resources everyone = kUnlimited;
+  std::map<UserId, Resources> users{};
 
-  [[nodiscard]] const Load& of(UserId user) const {
+  [[nodiscard]] const Resources& of(UserId user) const {
     const auto found = users.find(user);
     return found == users.end() ? everyone : found->second;
   }
@@ -47,7 +47,7 @@ using Place = std::pair<std::string, GrantId>;
 class Accounts {
  public:
   struct Account {
-    Load held;
+    Resources held;
     unsigned requests = 0;
     std::uint64_t last_served = 0;
     std::map<std::string, std::set<Place>> leases;
@@ -55,9 +55,11 @@ class Accounts {
 
   void open_request(UserId user) { ++accounts_[user].requests; }
   void close_request(UserId user);
-  void add(UserId user, const std::string& lease, const Place& place, const Load& load);
-  void reduce(UserId user, const Load& load) { accounts_.at(user).held = of(user).held.less(load); }
-  void remove(UserId user, const std::string& lease, const Place& place, const Load& load);
+  void add(UserId user, const std::string& lease, const Place& place, const Resources& load);
+  void reduce(UserId user, const Resources& load) {
+    accounts_.at(user).held = of(user).held.less(load);
+  }
+  void remove(UserId user, const std::string& lease, const Place& place, const Resources& load);
 
   [[nodiscard]] const Account& of(UserId user) const;
   [[nodiscard]] const std::map<UserId, Account>& all() const { return accounts_; }

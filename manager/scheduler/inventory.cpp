@@ -9,15 +9,15 @@
 namespace fallow::manager {
 namespace {
 
-auto kind_of(const Stock& stock) {
-  return std::tuple(stock.supply().cores, stock.memory(), stock.standing.partitions,
-                    stock.features);
+auto kind_of(const NodeResources& resources) {
+  return std::tuple(resources.lendable().cores, resources.memory(),
+                    resources.slurm_plans.partitions, resources.features);
 }
 
 /// In cores, or in bytes. A core is of no use without memory.
-std::uint64_t to_give(const Stock& stock, bool of_memory) {
-  if (!stock.lends() || stock.idle_memory() == 0) return 0;
-  return of_memory ? stock.idle_memory() : stock.idle_cores();
+std::uint64_t to_give(const NodeResources& resources, bool of_memory) {
+  if (!resources.lends() || resources.idle_memory() == 0) return 0;
+  return of_memory ? resources.idle_memory() : resources.idle_cores();
 }
 
 /// Each share comes as the most that its node can take, and is cut to an even part of `workers`.
@@ -31,15 +31,15 @@ void even_out(std::vector<Inventory::Share>& shares, unsigned workers) {
   }
 }
 
-/// Applies `change` to each total, with the stock's part of it.
-void count(Inventory::Totals& totals, const Stock& stock, const auto& change) {
-  change(totals.job_cores, stock.supply().job_cores);
-  if (!stock.drained.empty()) return change(totals.drained, 1);
-  change(totals.cores, stock.leased_cores() + stock.idle_cores());
-  change(totals.memory, stock.leased_memory() + stock.idle_memory());
-  if (!stock.lends()) return;
-  change(totals.idle_cores, stock.idle_cores());
-  change(totals.idle_memory, stock.idle_memory());
+/// Applies `change` to each total, with the resources's part of it.
+void count(Inventory::Totals& totals, const NodeResources& resources, const auto& change) {
+  change(totals.job_cores, resources.lendable().job_cores);
+  if (!resources.drained.empty()) return change(totals.drained, 1);
+  change(totals.cores, resources.leased_cores() + resources.idle_cores());
+  change(totals.memory, resources.leased_memory() + resources.idle_memory());
+  if (!resources.lends()) return;
+  change(totals.idle_cores, resources.idle_cores());
+  change(totals.idle_memory, resources.idle_memory());
 }
 
 }  // namespace
@@ -56,71 +56,75 @@ const std::string& CodeNeeds::why_unfit(
   return verdict->second;
 }
 
-void Inventory::add(const std::string& node, Stock stock, const image::Features& features) {
+void Inventory::add(const std::string& node, NodeResources resources,
+                    const image::Features& features) {
   const auto alike = std::ranges::find_if(
       kinds_, [&](const auto& kind) { return *std::get<3>(kind.first) == features; });
-  stock.features = alike != kinds_.end() ? std::get<3>(alike->first)
-                                         : std::make_shared<const image::Features>(features);
-  list(node, stocks_.emplace(node, std::move(stock)).first->second);
+  resources.features = alike != kinds_.end() ? std::get<3>(alike->first)
+                                             : std::make_shared<const image::Features>(features);
+  list(node, nodes_.emplace(node, std::move(resources)).first->second);
 }
 
 void Inventory::remove(const std::string& node) {
-  if (const auto entry = stocks_.extract(node)) unlist(node, entry.mapped());
+  if (const auto entry = nodes_.extract(node)) unlist(node, entry.mapped());
 }
 
-void Inventory::list(const std::string& node, const Stock& stock) {
-  if (to_give(stock, false) > 0) by_idle_cores_[{stock.idle_cores(), node}] = &stock;
-  if (to_give(stock, true) > 0) by_idle_memory_[{stock.idle_memory(), node}] = &stock;
-  ++kinds_[kind_of(stock)];
-  count(totals_, stock, [](std::uint64_t& total, std::uint64_t part) { total += part; });
+void Inventory::list(const std::string& node, const NodeResources& resources) {
+  if (to_give(resources, false) > 0) by_idle_cores_[{resources.idle_cores(), node}] = &resources;
+  if (to_give(resources, true) > 0) by_idle_memory_[{resources.idle_memory(), node}] = &resources;
+  ++kinds_[kind_of(resources)];
+  count(totals_, resources, [](std::uint64_t& total, std::uint64_t part) { total += part; });
 }
 
-void Inventory::unlist(const std::string& node, const Stock& stock) {
-  by_idle_cores_.erase({stock.idle_cores(), node});
-  by_idle_memory_.erase({stock.idle_memory(), node});
-  if (const auto kind = kinds_.find(kind_of(stock)); --kind->second == 0) kinds_.erase(kind);
-  count(totals_, stock, [](std::uint64_t& total, std::uint64_t part) { total -= part; });
+void Inventory::unlist(const std::string& node, const NodeResources& resources) {
+  by_idle_cores_.erase({resources.idle_cores(), node});
+  by_idle_memory_.erase({resources.idle_memory(), node});
+  if (const auto kind = kinds_.find(kind_of(resources)); --kind->second == 0) kinds_.erase(kind);
+  count(totals_, resources, [](std::uint64_t& total, std::uint64_t part) { total -= part; });
 }
 
-std::map<std::string, const Stock*> Inventory::named(const std::set<std::string>& names) const {
-  std::map<std::string, const Stock*> found;
+std::map<std::string, const NodeResources*> Inventory::named(
+    const std::set<std::string>& names) const {
+  std::map<std::string, const NodeResources*> found;
   for (const std::string& name : names) {
-    if (const auto exact = stocks_.find(name); exact != stocks_.end()) found[name] = &exact->second;
+    if (const auto exact = nodes_.find(name); exact != nodes_.end()) found[name] = &exact->second;
     const std::string stem = name + '.';
-    for (auto part = stocks_.lower_bound(stem);
-         part != stocks_.end() && part->first.starts_with(stem); ++part) {
+    for (auto part = nodes_.lower_bound(stem);
+         part != nodes_.end() && part->first.starts_with(stem); ++part) {
       if (host_of_node(part->first) == name) found[part->first] = &part->second;
     }
   }
   return found;
 }
 
-std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned workers,
-                                                   const Reach& reach,
+std::vector<Inventory::Share> Inventory::find_room(const WorkerSpec& spec, unsigned workers,
+                                                   const NodeSelector& selector,
                                                    const Filter& accepts) const {
   if (workers == 0) return {};
   Index chosen;
-  for (const auto& [node, stock] : named(reach.only)) {
-    if (const auto amount = to_give(*stock, shape.is_memory())) chosen[{amount, node}] = stock;
+  for (const auto& [node, resources] : named(selector.only)) {
+    if (const auto amount = to_give(*resources, spec.is_memory()))
+      chosen[{amount, node}] = resources;
   }
-  const Index& all = shape.is_memory() ? by_idle_memory_ : by_idle_cores_;
-  const Index& index = reach.only.empty() ? all : chosen;
-  const bool is_spread = shape.is_spread || shape.is_memory();
+  const Index& all = spec.is_memory() ? by_idle_memory_ : by_idle_cores_;
+  const Index& index = selector.only.empty() ? all : chosen;
+  const bool is_spread = spec.is_spread || spec.is_memory();
   const auto room_on = [&](const Index::value_type& entry) {
-    const auto& [key, stock] = entry;
-    return reach.covers(key.second, *stock) && accepts(key.second, *stock) ? stock->room_for(shape)
-                                                                           : 0;
+    const auto& [key, resources] = entry;
+    return selector.covers(key.second, *resources) && accepts(key.second, *resources)
+               ? resources->room_for(spec)
+               : 0;
   };
   // The tightest node that takes them all leaves the emptier ones for larger requests.
   constexpr int kMostTried = 8;
-  auto tight = is_spread ? index.end() : index.lower_bound({workers * shape.cores, ""});
+  auto tight = is_spread ? index.end() : index.lower_bound({workers * spec.cores, ""});
   for (int tried = 0; tried < kMostTried && tight != index.end(); ++tried, ++tight) {
     if (room_on(*tight) >= workers) return {{tight->first.second, workers}};
   }
 
   std::vector<Share> shares;
   unsigned left = workers;
-  const std::uint64_t least = shape.is_memory() ? shape.memory : shape.cores;
+  const std::uint64_t least = spec.is_memory() ? spec.memory : spec.cores;
   for (const auto& entry : index | std::views::reverse) {
     if (left == 0 || entry.first.first < least) break;
     const unsigned fitting = std::min(left, room_on(entry));
@@ -132,40 +136,41 @@ std::vector<Inventory::Share> Inventory::find_room(const Shape& shape, unsigned 
   return shares;
 }
 
-Inventory::Kinds Inventory::kinds_named_by(const Reach& reach) const {
-  Kinds kinds = reach.only.empty() ? kinds_ : Kinds();
-  for (const auto& [node, stock] : named(reach.only.empty() ? reach.except : reach.only)) {
-    const auto kind = kind_of(*stock);
-    if (reach.allows_name(node)) ++kinds[kind];
-    if (reach.only.empty() && --kinds[kind] == 0) kinds.erase(kind);
+Inventory::Kinds Inventory::kinds_named_by(const NodeSelector& selector) const {
+  Kinds kinds = selector.only.empty() ? kinds_ : Kinds();
+  for (const auto& [node, resources] :
+       named(selector.only.empty() ? selector.except : selector.only)) {
+    const auto kind = kind_of(*resources);
+    if (selector.allows_name(node)) ++kinds[kind];
+    if (selector.only.empty() && --kinds[kind] == 0) kinds.erase(kind);
   }
   return kinds;
 }
 
-std::string Inventory::why_no_name_fits(const Reach& reach) const {
-  const auto wanted = std::ranges::find_if(reach.only, [&](const auto& name) {
-    return reach.allows_name(name) && named({name}).empty();
+std::string Inventory::why_no_name_fits(const NodeSelector& selector) const {
+  const auto wanted = std::ranges::find_if(selector.only, [&](const auto& name) {
+    return selector.allows_name(name) && named({name}).empty();
   });
-  if (wanted == reach.only.end()) return "every node is excluded. See `fallow nodes`";
+  if (wanted == selector.only.end()) return "every node is excluded. See `fallow nodes`";
   return fmt::format("the cluster has no node {}{}. See `fallow nodes`", quote(*wanted),
-                     reach.only.size() > 1 ? ", nor any other that is named" : "");
+                     selector.only.size() > 1 ? ", nor any other that is named" : "");
 }
 
-std::string Inventory::why_none_fits(const Reach& reach) const {
+std::string Inventory::why_none_fits(const NodeSelector& selector) const {
   constexpr std::size_t kMostReasons = 3;
-  const auto& [allowed, needs, only, except] = reach;
+  const auto& [allowed, needs, only, except] = selector;
   const auto fits = [&](const auto& kind) {
-    return allows(reach.partitions, std::get<2>(kind.first)) &&
-           reach.needs.why_unfit(std::get<3>(kind.first)).empty();
+    return allows(selector.partitions, std::get<2>(kind.first)) &&
+           selector.needs.why_unfit(std::get<3>(kind.first)).empty();
   };
-  const Kinds kinds = kinds_named_by(reach);
-  if (stocks_.empty() || std::ranges::any_of(kinds, fits)) return "";
-  if (kinds.empty()) return why_no_name_fits(reach);
+  const Kinds kinds = kinds_named_by(selector);
+  if (nodes_.empty() || std::ranges::any_of(kinds, fits)) return "";
+  if (kinds.empty()) return why_no_name_fits(selector);
   std::set<std::string> seen;
   std::vector<std::string> reasons;
-  for (const auto& [node, stock] : stocks_) {
-    const std::string& why = needs.why_unfit(stock.features);
-    if (reach.allows_name(node) && allows(allowed, stock.standing.partitions) &&
+  for (const auto& [node, resources] : nodes_) {
+    const std::string& why = needs.why_unfit(resources.features);
+    if (selector.allows_name(node) && allows(allowed, resources.slurm_plans.partitions) &&
         reasons.size() < kMostReasons && seen.insert(why).second)
       reasons.push_back(fmt::format("On {}, {}", node, why));
   }
@@ -174,36 +179,38 @@ std::string Inventory::why_none_fits(const Reach& reach) const {
                                ". See `fallow image inspect`, and `fallow nodes --json`";
 }
 
-std::string Inventory::why_never(const Shape& shape, unsigned workers, const Reach& reach) const {
-  if (std::string why = why_none_fits(reach); !why.empty()) return why;
+std::string Inventory::why_never(const WorkerSpec& spec, unsigned workers,
+                                 const NodeSelector& selector) const {
+  if (std::string why = why_none_fits(selector); !why.empty()) return why;
   std::uint64_t nodes = 0;
   std::uint64_t most = 0;
   unsigned most_cores = 0;
   Bytes most_memory = 0;
-  for (const auto& [kind, of_kind] : kinds_named_by(reach)) {
+  for (const auto& [kind, of_kind] : kinds_named_by(selector)) {
     const auto& [cores, memory, partitions, features] = kind;
-    if (!allows(reach.partitions, partitions) || !reach.needs.why_unfit(features).empty()) continue;
+    if (!allows(selector.partitions, partitions) || !selector.needs.why_unfit(features).empty())
+      continue;
     nodes += of_kind;
-    most += of_kind * workers_on(cores, memory, shape);
+    most += of_kind * workers_on(cores, memory, spec);
     most_cores = std::max(most_cores, cores);
     most_memory = std::max(most_memory, memory);
   }
   if (most >= workers || nodes == 0) return "";
-  if (shape.cores > most_cores) {
+  if (spec.cores > most_cores) {
     return fmt::format("the largest node has {}. Ask for fewer per worker",
                        counted(most_cores, "core"));
   }
-  if (shape.memory > most_memory) {
+  if (spec.memory > most_memory) {
     return fmt::format("the largest node has {} of memory. Ask for less{}",
                        format_bytes(most_memory),
-                       shape.is_memory() ? ", or for more parts" : " per worker");
+                       spec.is_memory() ? ", or for more parts" : " per worker");
   }
   return fmt::format("the cluster ({}{}) holds at most {}. Ask for less", counted(nodes, "node"),
-                     nodes < stocks_.size() ? " that you may use" : "", most);
+                     nodes < nodes_.size() ? " that you may use" : "", most);
 }
 
-std::string why_never(const Shape& shape, unsigned workers, const Prospect& pilots) {
-  const std::uint64_t each = workers_on(pilots.cores, pilots.memory, shape);
+std::string why_never(const WorkerSpec& spec, unsigned workers, const PilotCapacity& pilots) {
+  const std::uint64_t each = workers_on(pilots.cores, pilots.memory, spec);
   if (each * pilots.nodes >= workers) return "";
   if (each == 0) {
     return fmt::format(

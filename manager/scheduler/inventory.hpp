@@ -30,7 +30,7 @@ class CodeNeeds {
 };
 
 /// The nodes that a request may use.
-struct Reach {
+struct NodeSelector {
   Partitions partitions{};
   CodeNeeds needs{};
   std::set<std::string> only{};  ///< Empty means any.
@@ -39,24 +39,24 @@ struct Reach {
   [[nodiscard]] bool allows_name(const std::string& node) const {
     return (only.empty() || names_node(only, node)) && !names_node(except, node);
   }
-  [[nodiscard]] bool covers(const std::string& node, const Stock& stock) const {
-    return allows_name(node) && allows(partitions, stock.standing.partitions) &&
-           needs.why_unfit(stock.features).empty();
+  [[nodiscard]] bool covers(const std::string& node, const NodeResources& resources) const {
+    return allows_name(node) && allows(partitions, resources.slurm_plans.partitions) &&
+           needs.why_unfit(resources.features).empty();
   }
-  bool operator<(const Reach& other) const {
+  bool operator<(const NodeSelector& other) const {
     return std::tie(partitions, needs.points(), only, except) <
            std::tie(other.partitions, other.needs.points(), other.only, other.except);
   }
 };
 
 /// Nodes that can be had on demand.
-struct Prospect {
+struct PilotCapacity {
   unsigned nodes = 0;
   unsigned cores = 0;  ///< Of each.
   Bytes memory = 0;
 };
 
-/// Every node's stock, indexed so that finding room scans no list of nodes.
+/// Every node's resources, indexed so that finding room scans no list of nodes.
 class Inventory {
  public:
   /// What is leased or idle on the nodes that are not drained.
@@ -73,50 +73,52 @@ class Inventory {
     unsigned workers = 0;
   };
 
-  void add(const std::string& node, Stock stock, const image::Features& features);
+  void add(const std::string& node, NodeResources resources, const image::Features& features);
   void remove(const std::string& node);
-  /// The only way to alter a stock, so that the index stays true. `alter` must not throw.
+  /// The only way to alter a resources, so that the index stays true. `alter` must not throw.
   template <class Alter>
   void change(const std::string& node, const Alter& alter) {
-    Stock& stock = stocks_.at(node);
-    unlist(node, stock);
-    alter(stock);
-    list(node, stock);
+    NodeResources& resources = nodes_.at(node);
+    unlist(node, resources);
+    alter(resources);
+    list(node, resources);
   }
 
-  [[nodiscard]] const std::map<std::string, Stock>& stocks() const { return stocks_; }
+  [[nodiscard]] const std::map<std::string, NodeResources>& nodes() const { return nodes_; }
   [[nodiscard]] const Totals& totals() const { return totals_; }
 
-  using Filter = std::function<bool(const std::string& node, const Stock&)>;
+  using Filter = std::function<bool(const std::string& node, const NodeResources&)>;
   /// Room for as many of `workers` as fit now: on few nodes, unless they are to be spread. Memory
   /// goes where most is idle, which jobs are least likely to want back.
-  [[nodiscard]] std::vector<Share> find_room(const Shape& shape, unsigned workers,
-                                             const Reach& reach, const Filter& accepts) const;
+  [[nodiscard]] std::vector<Share> find_room(const WorkerSpec& spec, unsigned workers,
+                                             const NodeSelector& selector,
+                                             const Filter& accepts) const;
   /// Why `workers` would not fit even an idle cluster; empty if they would, or if it has no node
   /// to judge by.
-  [[nodiscard]] std::string why_never(const Shape& shape, unsigned workers,
-                                      const Reach& reach) const;
+  [[nodiscard]] std::string why_never(const WorkerSpec& spec, unsigned workers,
+                                      const NodeSelector& selector) const;
   /// Why none of the nodes is within reach by its name and its features; empty if one is, or there
   /// are none.
-  [[nodiscard]] std::string why_none_fits(const Reach& reach) const;
+  [[nodiscard]] std::string why_none_fits(const NodeSelector& selector) const;
 
  private:
   /// The nodes that have some to give, by how much.
-  using Index = std::map<std::pair<std::uint64_t, std::string>, const Stock*>;
+  using Index = std::map<std::pair<std::uint64_t, std::string>, const NodeResources*>;
   /// How many nodes there are with each number of cores, amount of memory, set of partitions and
   /// features.
   using Kinds = std::map<
       std::tuple<unsigned, Bytes, std::set<std::string>, std::shared_ptr<const image::Features>>,
       std::uint64_t>;
 
-  void list(const std::string& node, const Stock& stock);
-  void unlist(const std::string& node, const Stock& stock);
-  [[nodiscard]] std::map<std::string, const Stock*> named(const std::set<std::string>& names) const;
+  void list(const std::string& node, const NodeResources& resources);
+  void unlist(const std::string& node, const NodeResources& resources);
+  [[nodiscard]] std::map<std::string, const NodeResources*> named(
+      const std::set<std::string>& names) const;
   /// Those of the nodes whose names it allows.
-  [[nodiscard]] Kinds kinds_named_by(const Reach& reach) const;
-  [[nodiscard]] std::string why_no_name_fits(const Reach& reach) const;
+  [[nodiscard]] Kinds kinds_named_by(const NodeSelector& selector) const;
+  [[nodiscard]] std::string why_no_name_fits(const NodeSelector& selector) const;
 
-  std::map<std::string, Stock> stocks_;
+  std::map<std::string, NodeResources> nodes_;
   Index by_idle_cores_;
   Index by_idle_memory_;
   Kinds kinds_;
@@ -124,6 +126,6 @@ class Inventory {
 };
 
 /// Why `workers` would not fit all of those nodes; empty if they would.
-std::string why_never(const Shape& shape, unsigned workers, const Prospect& pilots);
+std::string why_never(const WorkerSpec& spec, unsigned workers, const PilotCapacity& pilots);
 
 }  // namespace fallow::manager

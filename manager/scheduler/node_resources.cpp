@@ -15,61 +15,62 @@ constexpr Bytes kLeastShare = 128 * kMiB;
 
 Bytes share_of(Bytes memory, unsigned cores) { return memory / std::max(cores, 1U); }
 
-unsigned fit(unsigned cores, Bytes memory, const Shape& shape, Bytes memory_each) {
-  const std::uint64_t most = shape.is_memory() ? limits::kPartsPerNode : shape.within(cores);
+unsigned fit(unsigned cores, Bytes memory, const WorkerSpec& spec, Bytes memory_each) {
+  const std::uint64_t most = spec.is_memory() ? limits::kPartsPerNode : spec.within(cores);
   return static_cast<unsigned>(std::min<Bytes>(most, memory / std::max<Bytes>(memory_each, 1)));
 }
 
 }  // namespace
 
-std::string describe(const Shape& shape, unsigned workers) {
-  if (shape.is_memory())
-    return fmt::format("memory in {} of {}", counted(workers, "part"), format_bytes(shape.memory));
-  return fmt::format("{} of {}{}", counted(workers, "worker"), counted(shape.cores, "core"),
-                     shape.memory == 0 ? "" : " and " + format_bytes(shape.memory));
+std::string describe(const WorkerSpec& spec, unsigned workers) {
+  if (spec.is_memory())
+    return fmt::format("memory in {} of {}", counted(workers, "part"), format_bytes(spec.memory));
+  return fmt::format("{} of {}{}", counted(workers, "worker"), counted(spec.cores, "core"),
+                     spec.memory == 0 ? "" : " and " + format_bytes(spec.memory));
 }
 
-unsigned workers_on(unsigned cores, Bytes memory, const Shape& shape) {
-  return fit(cores, memory, shape, shape.memory);
+unsigned workers_on(unsigned cores, Bytes memory, const WorkerSpec& spec) {
+  return fit(cores, memory, spec, spec.memory);
 }
 
-Stock::Stock(std::vector<unsigned> domains, Bytes memory, std::set<unsigned> near)
+NodeResources::NodeResources(std::vector<unsigned> domains, Bytes memory, std::set<unsigned> near)
     : domains_(std::move(domains)), near_(std::move(near)) {
-  set_supply(node::Supply::whole(cores(), memory));
+  set_lendable(node::Lendable::whole(cores(), memory));
 }
 
-Bytes Stock::memory_for(const Shape& shape) const {
-  if (shape.memory != 0) return shape.memory;
-  const Bytes whole = share_of(supply_.memory, supply_.cores);
+Bytes NodeResources::memory_for(const WorkerSpec& spec) const {
+  if (spec.memory != 0) return spec.memory;
+  const Bytes whole = share_of(lendable_.memory, lendable_.cores);
   const Bytes for_cores =
-      supply_.lendable_memory - std::min(supply_.lendable_memory, coreless_memory_);
-  const Bytes left = share_of(for_cores, cores() - static_cast<unsigned>(supply_.withheld.size()));
-  const Bytes share = std::min(whole, std::max(left, kLeastShare)) * std::min(shape.cores, cores());
-  return std::max<Bytes>(shape.most_memory == 0 ? share : std::min(share, shape.most_memory), 1);
+      lendable_.lendable_memory - std::min(lendable_.lendable_memory, coreless_memory_);
+  const Bytes left =
+      share_of(for_cores, cores() - static_cast<unsigned>(lendable_.withheld.size()));
+  const Bytes share = std::min(whole, std::max(left, kLeastShare)) * std::min(spec.cores, cores());
+  return std::max<Bytes>(spec.most_memory == 0 ? share : std::min(share, spec.most_memory), 1);
 }
 
-unsigned Stock::room_for(const Shape& shape) const {
-  if (shape.is_memory() && !lends_memory) return 0;
-  return fit(idle_cores_, idle_memory(), shape, memory_for(shape));
+unsigned NodeResources::room_for(const WorkerSpec& spec) const {
+  if (spec.is_memory() && !lends_memory) return 0;
+  return fit(idle_cores_, idle_memory(), spec, memory_for(spec));
 }
 
-void Stock::lease(unsigned core) {
+void NodeResources::lease(unsigned core) {
   idle_[domains_[core]].erase(core);
   leased_.insert(core);
   --idle_cores_;
 }
 
-void Stock::free_unless_held(unsigned core) {
+void NodeResources::free_unless_held(unsigned core) {
   std::set<unsigned>& idle = idle_[domains_[core]];
-  if (leased_.contains(core) || supply_.withheld.contains(core)) return;
+  if (leased_.contains(core) || lendable_.withheld.contains(core)) return;
   idle.insert(core);
   ++idle_cores_;
 }
 
-std::vector<unsigned> Stock::take(const Shape& shape, unsigned workers) {
+std::vector<unsigned> NodeResources::take(const WorkerSpec& spec, unsigned workers) {
   std::vector<unsigned> taken;
-  while (taken.size() < std::size_t{workers} * shape.cores) {
-    const std::size_t missing = shape.cores - taken.size() % shape.cores;
+  while (taken.size() < std::size_t{workers} * spec.cores) {
+    const std::size_t missing = spec.cores - taken.size() % spec.cores;
     // Of the NUMA nodes that hold the rest of this worker, a near one and the fullest; or else the
     // emptiest.
     const auto rank = [&](const auto& domain) {
@@ -83,12 +84,12 @@ std::vector<unsigned> Stock::take(const Shape& shape, unsigned workers) {
       lease(taken.back());
     }
   }
-  leased_memory_ += workers * memory_for(shape);
-  if (shape.is_memory()) coreless_memory_ += workers * shape.memory;
+  leased_memory_ += workers * memory_for(spec);
+  if (spec.is_memory()) coreless_memory_ += workers * spec.memory;
   return taken;
 }
 
-void Stock::take(const std::vector<unsigned>& cores, Bytes memory) {
+void NodeResources::take(const std::vector<unsigned>& cores, Bytes memory) {
   const std::set<unsigned> distinct(cores.begin(), cores.end());
   const auto is_idle = [this](unsigned core) {
     return core < domains_.size() && idle_[domains_[core]].contains(core);
@@ -102,7 +103,7 @@ void Stock::take(const std::vector<unsigned>& cores, Bytes memory) {
   if (cores.empty()) coreless_memory_ += memory;
 }
 
-void Stock::give_back(const std::vector<unsigned>& cores, Bytes memory) {
+void NodeResources::give_back(const std::vector<unsigned>& cores, Bytes memory) {
   for (const unsigned core : cores) {
     leased_.erase(core);
     free_unless_held(core);
@@ -111,12 +112,12 @@ void Stock::give_back(const std::vector<unsigned>& cores, Bytes memory) {
   if (cores.empty()) coreless_memory_ -= memory;
 }
 
-void Stock::set_supply(node::Supply supply) {
-  supply_ = std::move(supply);
-  supply_.withheld.erase(supply_.withheld.lower_bound(cores()), supply_.withheld.end());
-  supply_.cores = std::min(supply_.cores, cores());
-  supply_.memory = std::min(supply_.memory, limits::kMemoryPerNode);
-  supply_.lendable_memory = std::min(supply_.lendable_memory, supply_.memory);
+void NodeResources::set_lendable(node::Lendable lendable) {
+  lendable_ = std::move(lendable);
+  lendable_.withheld.erase(lendable_.withheld.lower_bound(cores()), lendable_.withheld.end());
+  lendable_.cores = std::min(lendable_.cores, cores());
+  lendable_.memory = std::min(lendable_.memory, limits::kMemoryPerNode);
+  lendable_.lendable_memory = std::min(lendable_.lendable_memory, lendable_.memory);
   idle_.clear();
   idle_cores_ = 0;
   for (unsigned core = 0; core < cores(); ++core) free_unless_held(core);

@@ -10,7 +10,7 @@
 namespace fallow::manager {
 
 /// What one worker needs.
-struct Shape {
+struct WorkerSpec {
   unsigned cores = 1;  ///< 0 for a part of a memory lease.
   Bytes memory = 0;    ///< 0 means the cores' share of the node's memory.
   bool is_spread = false;
@@ -24,53 +24,53 @@ struct Shape {
 };
 
 /// "4 workers of 2 cores and 1 GiB".
-std::string describe(const Shape& shape, unsigned workers);
+std::string describe(const WorkerSpec& spec, unsigned workers);
 
 /// How many workers fit a node of that size, when it is idle.
-unsigned workers_on(unsigned cores, Bytes memory, const Shape& shape);
+unsigned workers_on(unsigned cores, Bytes memory, const WorkerSpec& spec);
 
 /// A node's part in Slurm's plans.
-struct Standing {
+struct SlurmPlans {
   std::set<std::string> partitions{};  ///< Those that are lent.
   /// When a job or a reservation is next to start there.
   Time busy_from = Time::max();
 };
 
 /// One node's cores and memory.
-class Stock {
+class NodeResources {
  public:
   /// `domains` gives each core's NUMA node; a core's id is its position there. Workers go to the
   /// `near` ones first.
-  Stock(std::vector<unsigned> domains, Bytes memory, std::set<unsigned> near = {});
+  NodeResources(std::vector<unsigned> domains, Bytes memory, std::set<unsigned> near = {});
 
   [[nodiscard]] unsigned cores() const { return static_cast<unsigned>(domains_.size()); }
   [[nodiscard]] unsigned leased_cores() const { return static_cast<unsigned>(leased_.size()); }
   /// Neither leased nor withheld.
   [[nodiscard]] unsigned idle_cores() const { return idle_cores_; }
   [[nodiscard]] unsigned domain_count() const { return static_cast<unsigned>(idle_.size()); }
-  [[nodiscard]] Bytes memory() const { return supply_.memory; }
+  [[nodiscard]] Bytes memory() const { return lendable_.memory; }
   [[nodiscard]] Bytes leased_memory() const { return leased_memory_; }
   [[nodiscard]] bool is_leased() const { return !leased_.empty() || leased_memory_ > 0; }
   [[nodiscard]] Bytes idle_memory() const {
-    return supply_.lendable_memory - std::min(supply_.lendable_memory, leased_memory_);
+    return lendable_.lendable_memory - std::min(lendable_.lendable_memory, leased_memory_);
   }
-  [[nodiscard]] const node::Supply& supply() const { return supply_; }
-  [[nodiscard]] bool lends() const { return drained.empty() && supply_.reason.empty(); }
+  [[nodiscard]] const node::Lendable& lendable() const { return lendable_; }
+  [[nodiscard]] bool lends() const { return drained.empty() && lendable_.reason.empty(); }
 
-  [[nodiscard]] Bytes memory_for(const Shape& shape) const;
-  [[nodiscard]] unsigned room_for(const Shape& shape) const;
+  [[nodiscard]] Bytes memory_for(const WorkerSpec& spec) const;
+  [[nodiscard]] unsigned room_for(const WorkerSpec& spec) const;
 
   /// Chooses cores for `workers`, each within one NUMA node where it can, and takes them.
-  std::vector<unsigned> take(const Shape& shape, unsigned workers);
+  std::vector<unsigned> take(const WorkerSpec& spec, unsigned workers);
   /// Takes these very cores. Throws, and takes nothing, unless all are idle.
   void take(const std::vector<unsigned>& cores, Bytes memory);
   void give_back(const std::vector<unsigned>& cores, Bytes memory);
   /// What is leased stays so until it is given back.
-  void set_supply(node::Supply supply);
+  void set_lendable(node::Lendable lendable);
 
   /// Why an operator wants nothing more of it granted; empty if none does.
   std::string drained;
-  Standing standing;
+  SlurmPlans slurm_plans;
   bool lends_memory = true;  ///< Without cores. An executor of an earlier release does not.
   /// Nodes that are alike share one.
   std::shared_ptr<const image::Features> features;
@@ -81,7 +81,7 @@ class Stock {
 
   std::vector<unsigned> domains_;
   std::set<unsigned> near_;
-  node::Supply supply_;
+  node::Lendable lendable_;
   std::set<unsigned> leased_;
   Bytes leased_memory_ = 0;
   Bytes coreless_memory_ = 0;                    ///< The part of it that memory leases have.

@@ -14,100 +14,110 @@ constexpr Duration kNodesReturnWithin = 10s;
 
 // Nodes.
 
-Decisions Ledger::on_register(const Registration& node, Time now) {
+Decisions Scheduler::on_register(const Registration& node, Time now) {
   if (node.core_domains.empty() || node.core_domains.size() > limits::kCoresPerNode ||
       node.memory == 0 || node.memory > limits::kMemoryPerNode) {
     fail(ErrorCode::invalid_argument, "a node must lend 1 to {} cores, and memory up to {}",
          limits::kCoresPerNode, format_bytes(limits::kMemoryPerNode));
   }
-  Stock stock(node.core_domains, node.memory, node.near_domains);
-  stock.standing = node.standing;
-  stock.drained = node.drained;
-  stock.lends_memory = node.lends_memory;
+  NodeResources resources(node.core_domains, node.memory, node.near_domains);
+  resources.slurm_plans = node.slurm_plans;
+  resources.drained = node.drained;
+  resources.lends_memory = node.lends_memory;
   std::set<GrantId> seen;
-  for (const Holding& holding : node.holdings) {
-    if (holding.workers == 0 ||
-        holding.workers > (holding.cores.empty() ? limits::kParts : holding.cores.size()) ||
-        holding.cores.size() > stock.cores() || holding.memory_per_worker > node.memory ||
-        !seen.insert(holding.id).second) {
+  for (const Grant& grant_record : node.grants) {
+    if (grant_record.workers == 0 ||
+        grant_record.workers >
+            (grant_record.cores.empty() ? limits::kParts : grant_record.cores.size()) ||
+        grant_record.cores.size() > resources.cores() ||
+        grant_record.memory_per_worker > node.memory || !seen.insert(grant_record.id).second) {
       fail(ErrorCode::protocol, "the node reports a grant that cannot be");
     }
-    stock.take(holding.cores, holding.memory());
+    resources.take(grant_record.cores, grant_record.memory());
   }
-  if (node.supply) stock.set_supply(*node.supply);
+  if (node.lendable) resources.set_lendable(*node.lendable);
   on_node_lost(node.name);
-  inventory_.add(node.name, std::move(stock), node.features);
-  for (const Holding& holding : node.holdings) record(node.name, holding);
+  inventory_.add(node.name, std::move(resources), node.features);
+  for (const Grant& grant_record : node.grants) record(node.name, grant_record);
   if (!std::exchange(has_had_a_node_, true) && node.is_returning)
     unsure_until_ = now + kNodesReturnWithin;
   return on_tick(now);
 }
 
-void Ledger::on_node_lost(const std::string& node) {
+void Scheduler::on_node_lost(const std::string& node) {
   inventory_.remove(node);
-  if (const auto lost = holdings_.extract(node)) {
-    for (const auto& [id, holding] : lost.mapped()) {
-      accounts_.remove(holding.lease.user, holding.lease.id, {node, id}, holding.load());
+  if (const auto lost = grants_.extract(node)) {
+    for (const auto& [id, grant_record] : lost.mapped()) {
+      accounts_.remove(grant_record.lease.user, grant_record.lease.id, {node, id},
+                       grant_record.load());
     }
   }
 }
 
-Decisions Ledger::on_features(const std::string& node, const image::Features& features, Time now) {
-  Stock stock = inventory_.stocks().at(node);
+Decisions Scheduler::on_features(const std::string& node, const image::Features& features,
+                                 Time now) {
+  NodeResources resources = inventory_.nodes().at(node);
   inventory_.remove(node);
-  inventory_.add(node, std::move(stock), features);
+  inventory_.add(node, std::move(resources), features);
   return on_tick(now);
 }
 
-Decisions Ledger::on_drain(const std::string& node, const std::string& reason, Time now) {
-  inventory_.change(node, [&](Stock& stock) { stock.drained = reason; });
+Decisions Scheduler::on_drain(const std::string& node, const std::string& reason, Time now) {
+  inventory_.change(node, [&](NodeResources& resources) { resources.drained = reason; });
   return on_tick(now);
 }
 
-void Ledger::record(const std::string& node, const Holding& holding) {
-  holdings_[node][holding.id] = holding;
-  accounts_.add(holding.lease.user, holding.lease.id, {node, holding.id}, holding.load());
+void Scheduler::record(const std::string& node, const Grant& grant_record) {
+  grants_[node][grant_record.id] = grant_record;
+  accounts_.add(grant_record.lease.user, grant_record.lease.id, {node, grant_record.id},
+                grant_record.load());
 }
 
-Decisions Ledger::on_grant_ended(const std::string& node, GrantId grant, Time now) {
-  const auto held = holdings_.find(node);
-  if (held == holdings_.end()) return {};
+Decisions Scheduler::on_grant_ended(const std::string& node, GrantId grant, Time now) {
+  const auto held = grants_.find(node);
+  if (held == grants_.end()) return {};
   const auto ended = held->second.extract(grant);
   if (!ended) return {};
-  const Holding& holding = ended.mapped();
-  inventory_.change(node, [&](Stock& stock) { stock.give_back(holding.cores, holding.memory()); });
-  accounts_.remove(holding.lease.user, holding.lease.id, {node, grant}, holding.load());
+  const Grant& grant_record = ended.mapped();
+  inventory_.change(node, [&](NodeResources& resources) {
+    resources.give_back(grant_record.cores, grant_record.memory());
+  });
+  accounts_.remove(grant_record.lease.user, grant_record.lease.id, {node, grant},
+                   grant_record.load());
   return on_tick(now);
 }
 
-Decisions Ledger::on_grant_shrunk(const std::string& node, GrantId grant,
-                                  const std::vector<unsigned>& cores, Time now) {
-  const auto held = holdings_.find(node);
-  if (held == holdings_.end() || !held->second.contains(grant)) return {};
-  Holding& holding = held->second.at(grant);
-  const auto gone = std::ranges::search(holding.cores, cores);
-  if (gone.size() * holding.workers != holding.cores.size())
+Decisions Scheduler::on_grant_shrunk(const std::string& node, GrantId grant,
+                                     const std::vector<unsigned>& cores, Time now) {
+  const auto held = grants_.find(node);
+  if (held == grants_.end() || !held->second.contains(grant)) return {};
+  Grant& grant_record = held->second.at(grant);
+  const auto gone = std::ranges::search(grant_record.cores, cores);
+  if (gone.size() * grant_record.workers != grant_record.cores.size())
     fail(ErrorCode::protocol, "the node reports a worker that the grant does not have");
-  if (holding.workers == 1) return on_grant_ended(node, grant, now);
-  holding.cores.erase(gone.begin(), gone.end());
-  --holding.workers;
-  inventory_.change(node, [&](Stock& stock) { stock.give_back(cores, holding.memory_per_worker); });
-  accounts_.reduce(holding.lease.user, {cores.size(), holding.memory_per_worker});
+  if (grant_record.workers == 1) return on_grant_ended(node, grant, now);
+  grant_record.cores.erase(gone.begin(), gone.end());
+  --grant_record.workers;
+  inventory_.change(node, [&](NodeResources& resources) {
+    resources.give_back(cores, grant_record.memory_per_worker);
+  });
+  accounts_.reduce(grant_record.lease.user, {cores.size(), grant_record.memory_per_worker});
   return on_tick(now);
 }
 
-Decisions Ledger::on_supply(const std::string& node, const node::Supply& supply, Time now) {
-  inventory_.change(node, [&](Stock& stock) { stock.set_supply(supply); });
+Decisions Scheduler::on_lendable(const std::string& node, const node::Lendable& lendable,
+                                 Time now) {
+  inventory_.change(node, [&](NodeResources& resources) { resources.set_lendable(lendable); });
   return on_tick(now);
 }
 
-void Ledger::on_standing(const std::string& node, const Standing& standing) {
-  inventory_.change(node, [&](Stock& stock) { stock.standing = standing; });
+void Scheduler::on_slurm_plans(const std::string& node, const SlurmPlans& slurm_plans) {
+  inventory_.change(node, [&](NodeResources& resources) { resources.slurm_plans = slurm_plans; });
 }
 
 // The whole cluster.
 
-Decisions Ledger::on_hold(Hold hold, const std::string& reason, Time now) {
+Decisions Scheduler::on_hold(Hold hold, const std::string& reason, Time now) {
   const std::string before = this->hold();
   holds_.erase(hold);
   if (!reason.empty()) holds_[hold] = reason;
@@ -116,14 +126,14 @@ Decisions Ledger::on_hold(Hold hold, const std::string& reason, Time now) {
   return decisions;
 }
 
-Decisions Ledger::on_policy(Policy policy, Time now) {
+Decisions Scheduler::on_policy(Policy policy, Time now) {
   policy_ = std::move(policy);
   Decisions decisions = on_tick(now);
   tell_waiting(decisions);
   return decisions;
 }
 
-Decisions Ledger::on_note(const std::string& note) {
+Decisions Scheduler::on_note(const std::string& note) {
   Decisions decisions;
   if (std::exchange(note_, note) != note) tell_waiting(decisions);
   return decisions;
@@ -131,11 +141,11 @@ Decisions Ledger::on_note(const std::string& note) {
 
 // Requests.
 
-std::optional<Error> Ledger::vet(const Request& request, Time now) const {
+std::optional<Error> Scheduler::why_refused(const Request& request, Time now) const {
   if (request.workers < 1 || request.workers > limits::kWorkers ||
       request.min_workers > request.workers ||
-      (request.shape.is_memory() &&
-       (request.shape.memory < limits::kLeastMemory || request.workers > limits::kParts))) {
+      (request.spec.is_memory() &&
+       (request.spec.memory < limits::kLeastMemory || request.workers > limits::kParts))) {
     return make_error(
         ErrorCode::invalid_argument,
         "a lease has 1 to {} workers, no fewer than min_workers, of at least one core",
@@ -149,77 +159,78 @@ std::optional<Error> Ledger::vet(const Request& request, Time now) const {
   const unsigned least = std::max(request.min_workers, 1U);
   // With only the first of many nodes, there is nothing to judge by.
   std::string why = !request.refill && now >= unsure_until_ ? why_never(request, least) : "";
-  if (why.empty() && (request.shape.cores > limits::kCoresPerNode ||
-                      request.shape.memory > limits::kMemoryPerNode)) {
+  if (why.empty() && (request.spec.cores > limits::kCoresPerNode ||
+                      request.spec.memory > limits::kMemoryPerNode)) {
     why = "no node is that large";
   }
-  const Load& quota = policy_.quotas.of(request.lease.user);
-  if (why.empty() && !least_load(request.shape, least).fits_in(quota))
+  const Resources& quota = policy_.quotas.of(request.lease.user);
+  if (why.empty() && !least_load(request.spec, least).fits_in(quota))
     why = "your quota is " + describe(quota) + ". Ask for less";
   if (why.empty()) return {};
-  if (least > 1 && !request.shape.is_memory() && why.ends_with("Ask for less"))
+  if (least > 1 && !request.spec.is_memory() && why.ends_with("Ask for less"))
     why += ", or set min_workers";
-  return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.shape, least),
+  return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.spec, least),
                     why);
 }
 
-Decisions Ledger::on_request(Ticket ticket, const Request& request, Time now) {
-  if (auto refusal = vet(request, now)) return {{ticket, Refused{*refusal}}};
-  Open& open = open_[ticket];
+Decisions Scheduler::on_request(RequestId request_id, const Request& request, Time now) {
+  if (auto refusal = why_refused(request, now)) return {{request_id, Refused{*refusal}}};
+  Open& open = open_[request_id];
   open.request = request;
   open.missing = request.workers;
   if (request.time_limit == 0s || request.time_limit > policy_.longest_lease) {
     open.request.time_limit = policy_.longest_lease;
   }
   accounts_.open_request(request.lease.user);
-  if (request.shape.is_memory()) ++open_for_memory_;
-  lines_[request.lease.user].emplace(false, ticket);
-  by_reach_[request.reach][request.lease.user].insert(ticket);
-  set_deadline(ticket, now + request.wait);
+  if (request.spec.is_memory()) ++open_for_memory_;
+  lines_[request.lease.user].emplace(false, request_id);
+  by_selector_[request.selector][request.lease.user].insert(request_id);
+  set_deadline(request_id, now + request.wait);
 
   Decisions decisions;
-  if (request.min_workers == 0) begin(ticket, now, decisions);
+  if (request.min_workers == 0) begin(request_id, now, decisions);
   grant_all(now, decisions);
-  if (open_.contains(ticket))
-    decisions.push_back({ticket, Waiting{why_waiting(open, find_contention())}});
+  if (open_.contains(request_id))
+    decisions.push_back({request_id, Waiting{why_waiting(open, find_contention())}});
   return decisions;
 }
 
-void Ledger::close(Ticket ticket) {
-  const auto closed = open_.extract(ticket);
+void Scheduler::close(RequestId request_id) {
+  const auto closed = open_.extract(request_id);
   if (!closed) return;
   const Open& open = closed.mapped();
   const UserId user = open.request.lease.user;
-  deadlines_.erase({open.deadline, ticket});
+  deadlines_.erase({open.deadline, request_id});
   accounts_.close_request(user);
-  if (open.request.shape.is_memory()) --open_for_memory_;
-  lines_.at(user).erase({open.begun, ticket});
+  if (open.request.spec.is_memory()) --open_for_memory_;
+  lines_.at(user).erase({open.begun, request_id});
   if (lines_.at(user).empty()) lines_.erase(user);
-  const auto alike = by_reach_.find(open.request.reach);
-  alike->second.at(user).erase(ticket);
+  const auto alike = by_selector_.find(open.request.selector);
+  alike->second.at(user).erase(request_id);
   if (alike->second.at(user).empty()) alike->second.erase(user);
-  if (alike->second.empty()) by_reach_.erase(alike);
+  if (alike->second.empty()) by_selector_.erase(alike);
 }
 
-Decisions Ledger::on_withdraw(Ticket ticket, Time now) {
-  if (!open_.contains(ticket)) return {};
-  close(ticket);
+Decisions Scheduler::on_withdraw(RequestId request_id, Time now) {
+  if (!open_.contains(request_id)) return {};
+  close(request_id);
   return on_tick(now);  // It may have been holding others back.
 }
 
-Decisions Ledger::on_refuse(const std::vector<Ticket>& tickets, const Error& why, Time now) {
-  for (const Ticket ticket : tickets) close(ticket);
+Decisions Scheduler::on_refuse(const std::vector<RequestId>& request_ids, const Error& why,
+                               Time now) {
+  for (const RequestId request_id : request_ids) close(request_id);
   Decisions decisions = on_tick(now);
-  for (const Ticket ticket : tickets) decisions.push_back({ticket, Refused{why}});
+  for (const RequestId request_id : request_ids) decisions.push_back({request_id, Refused{why}});
   return decisions;
 }
 
-Decisions Ledger::on_tick(Time now) {
+Decisions Scheduler::on_tick(Time now) {
   Decisions decisions;
   std::optional<Contention> contention;
-  for (const auto& [deadline, ticket] : deadlines_) {
+  for (const auto& [deadline, request_id] : deadlines_) {
     if (deadline > now) break;
-    const Open& open = open_.at(ticket);
+    const Open& open = open_.at(request_id);
     if (!contention) contention = find_contention();
     const bool may_less_fit = holds_.empty() && inventory_.totals().idle_cores > 0;
     const Error error =
@@ -227,50 +238,51 @@ Decisions Ledger::on_tick(Time now) {
                    : make_error(ErrorCode::no_capacity, "no lease after {}: {}. Wait longer, or {}",
                                 format_duration(open.request.wait), why_waiting(open, *contention),
                                 may_less_fit ? "ask for less" : "see `fallow nodes`");
-    decisions.push_back({ticket, Refused{error}});
+    decisions.push_back({request_id, Refused{error}});
   }
   // Only now: the contention points into the requests.
-  for (const Decision& refusal : decisions) close(refusal.ticket);
+  for (const Decision& refusal : decisions) close(refusal.request_id);
   grant_all(now, decisions);
   return decisions;
 }
 
-std::optional<Time> Ledger::next_deadline() const {
+std::optional<Time> Scheduler::next_deadline() const {
   if (deadlines_.empty()) return {};
   return deadlines_.begin()->first;
 }
 
-void Ledger::set_deadline(Ticket ticket, Time deadline) {
-  deadlines_.erase({std::exchange(open_.at(ticket).deadline, deadline), ticket});
-  deadlines_.insert({deadline, ticket});
+void Scheduler::set_deadline(RequestId request_id, Time deadline) {
+  deadlines_.erase({std::exchange(open_.at(request_id).deadline, deadline), request_id});
+  deadlines_.insert({deadline, request_id});
 }
 
-void Ledger::begin(Ticket ticket, Time now, Decisions& decisions) {
-  Open& open = open_.at(ticket);
+void Scheduler::begin(RequestId request_id, Time now, Decisions& decisions) {
+  Open& open = open_.at(request_id);
   if (std::exchange(open.begun, true)) return;
   Line& line = lines_.at(open.request.lease.user);
-  line.erase({false, ticket});
-  line.emplace(true, ticket);
-  set_deadline(ticket, now + open.request.time_limit);
-  decisions.push_back({ticket, Begun{open.request.time_limit}});
+  line.erase({false, request_id});
+  line.emplace(true, request_id);
+  set_deadline(request_id, now + open.request.time_limit);
+  decisions.push_back({request_id, Begun{open.request.time_limit}});
 }
 
 // Leases.
 
-Ledger::Parts Ledger::parts_of(std::optional<UserId> user, const std::string& lease) const {
+Scheduler::Parts Scheduler::parts_of(std::optional<UserId> user, const std::string& lease) const {
   Parts parts;
   for (const auto& [owner, account] : accounts_.all()) {
     if (owner == user.value_or(owner)) parts.grants.merge(accounts_.places_of(owner, lease));
   }
-  for (const auto& [ticket, open] : open_) {
+  for (const auto& [request_id, open] : open_) {
     const LeaseName& name = open.request.lease;
-    if (name.id == lease && name.user == user.value_or(name.user)) parts.requests.push_back(ticket);
+    if (name.id == lease && name.user == user.value_or(name.user))
+      parts.requests.push_back(request_id);
   }
   return parts;
 }
 
-std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duration time_left,
-                                  Time now, const std::set<GrantId>& expected) {
+std::set<Place> Scheduler::on_extend(UserId user, const std::string& lease, Duration time_left,
+                                     Time now, const std::set<GrantId>& expected) {
   if (time_left > policy_.longest_lease) {
     fail(ErrorCode::never_fits,
          "that is {} more than the {} that this site allows a lease to have left. Extend it later, "
@@ -286,7 +298,7 @@ std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duratio
                             accounts_.all().size() > inventory_.totals().cores;
   const Parts parts = parts_of(user, lease);
   const auto is_wanted = [&](const Place& place) {
-    return contention.holds_back(user, place.first, inventory_.stocks().at(place.first));
+    return contention.holds_back(user, place.first, inventory_.nodes().at(place.first));
   };
   if (has_too_much && std::ranges::any_of(parts.grants, is_wanted)) {
     fail(ErrorCode::no_capacity,
@@ -295,7 +307,7 @@ std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duratio
   std::size_t found = 0;
   for (const auto& [node, grant] : parts.grants) {
     found += expected.count(grant);
-    if (inventory_.stocks().at(node).drained.empty()) continue;
+    if (inventory_.nodes().at(node).drained.empty()) continue;
     fail(ErrorCode::no_capacity,
          "the lease cannot be extended: {} is being drained. Take a new lease", node);
   }
@@ -305,17 +317,17 @@ std::set<Place> Ledger::on_extend(UserId user, const std::string& lease, Duratio
          "again");
   }
   for (const auto& [node, grant] : parts.grants) {
-    Time& ends = holdings_.at(node).at(grant).ends;
+    Time& ends = grants_.at(node).at(grant).ends;
     ends = std::max(ends, now + time_left);
   }
-  for (const Ticket ticket : parts.requests) {
-    const Open& open = open_.at(ticket);
-    if (open.begun) set_deadline(ticket, std::max(open.deadline, now + time_left));
+  for (const RequestId request_id : parts.requests) {
+    const Open& open = open_.at(request_id);
+    if (open.begun) set_deadline(request_id, std::max(open.deadline, now + time_left));
   }
   return parts.grants;
 }
 
-std::vector<LeaseSummary> Ledger::leases(std::optional<UserId> user) const {
+std::vector<LeaseSummary> Scheduler::leases(std::optional<UserId> user) const {
   std::map<std::pair<UserId, std::string>, LeaseSummary> by_name;
   const auto entry = [&](const LeaseName& name, Time ends) -> LeaseSummary& {
     LeaseSummary& summary = by_name[{name.user, name.id}];
@@ -323,18 +335,18 @@ std::vector<LeaseSummary> Ledger::leases(std::optional<UserId> user) const {
     summary.ends = std::max(summary.ends, ends);
     return summary;
   };
-  for (const auto& [node, held] : holdings_) {
-    for (const auto& [id, holding] : held) {
-      if (user && holding.lease.user != user) continue;
-      LeaseSummary& summary = entry(holding.lease, holding.ends);
-      summary.workers += holding.workers;
-      summary.cores += static_cast<unsigned>(holding.cores.size());
-      summary.memory += holding.memory();
+  for (const auto& [node, held] : grants_) {
+    for (const auto& [id, grant_record] : held) {
+      if (user && grant_record.lease.user != user) continue;
+      LeaseSummary& summary = entry(grant_record.lease, grant_record.ends);
+      summary.workers += grant_record.workers;
+      summary.cores += static_cast<unsigned>(grant_record.cores.size());
+      summary.memory += grant_record.memory();
       summary.nodes.insert(node);
     }
   }
   const Contention contention = find_contention();
-  for (const auto& [ticket, open] : open_) {
+  for (const auto& [request_id, open] : open_) {
     if (user && open.request.lease.user != user) continue;
     LeaseSummary& summary = entry(open.request.lease, open.deadline);
     summary.waiting_workers += open.missing;

@@ -9,8 +9,8 @@
 
 namespace fallow::manager {
 
-/// Names a request for as long as it is open. Later requests have higher tickets.
-enum class Ticket : std::uint64_t {};
+/// Names a request for as long as it is open. Later requests have higher request ids.
+enum class RequestId : std::uint64_t {};
 
 struct LeaseName {
   UserId user = 0;
@@ -21,7 +21,7 @@ struct LeaseName {
 
 struct Request {
   LeaseName lease;
-  Shape shape{};
+  WorkerSpec spec{};
   unsigned workers = 1;
   unsigned min_workers = 1;
   Duration time_limit{};  ///< 0 asks for the longest.
@@ -29,11 +29,11 @@ struct Request {
   bool refill = false;
   std::set<std::string> avoid{};  ///< Nodes to use only if there is no room elsewhere.
   Duration call_length{};
-  Reach reach{};
+  NodeSelector selector{};
 };
 
 /// What one grant holds on one node.
-struct Holding {
+struct Grant {
   GrantId id{};
   LeaseName lease;
   unsigned workers = 0;
@@ -42,19 +42,19 @@ struct Holding {
   Time ends;
 
   [[nodiscard]] Bytes memory() const { return workers * memory_per_worker; }
-  [[nodiscard]] Load load() const { return {cores.size(), memory()}; }
+  [[nodiscard]] Resources load() const { return {cores.size(), memory()}; }
 };
 
 struct Registration {
   std::string name;
   std::vector<unsigned> core_domains;
   Bytes memory = 0;
-  std::vector<Holding> holdings{};
+  std::vector<Grant> grants{};
   bool is_returning = false;  ///< It knew an earlier manager, and so may others.
   std::string drained{};
   std::set<unsigned> near_domains{};
-  std::optional<node::Supply> supply{};  ///< If it does not lend all that it has.
-  Standing standing{};
+  std::optional<node::Lendable> lendable{};  ///< If it does not lend all that it has.
+  SlurmPlans slurm_plans{};
   image::Features features{};
   bool lends_memory = true;
 };
@@ -67,7 +67,7 @@ struct Begun {
 };
 struct Offer {
   std::string node;
-  Holding holding;
+  Grant grant_record;
 };
 /// Nothing more will be granted.
 struct Refused {
@@ -75,7 +75,7 @@ struct Refused {
 };
 
 struct Decision {
-  Ticket ticket;
+  RequestId request_id;
   std::variant<Waiting, Begun, Offer, Refused> what;
 };
 using Decisions = std::vector<Decision>;
@@ -96,7 +96,7 @@ struct Policy {
   Duration longest_lease = 24h;
   Quotas quotas{};
   /// If it is set, requests are judged by it, and not by the nodes that there are now.
-  std::optional<Prospect> pilots{};
+  std::optional<PilotCapacity> pilots{};
 };
 
 /// Who can stop all grants.
@@ -104,7 +104,7 @@ enum class Hold { of_operator, of_slurm };
 
 /// Workers that are waited for, and that only more nodes would give.
 struct Demand {
-  Shape shape;
+  WorkerSpec spec;
   unsigned workers = 0;
 };
 
@@ -115,10 +115,10 @@ struct Demand {
 ///
 /// Every user who holds or waits has an equal share of the cluster. Anybody may take more, except
 /// while another waits for what is within their own.
-class Ledger {
+class Scheduler {
  public:
   /// Grant ids count up from `first_grant`, which must differ from one run to the next.
-  Ledger(Policy policy, GrantId first_grant)
+  Scheduler(Policy policy, GrantId first_grant)
       : policy_(std::move(policy)), next_grant_(static_cast<std::uint64_t>(first_grant)) {}
 
   /// Replaces any node of that name. Throws, and changes nothing, if the figures do not add up.
@@ -133,9 +133,9 @@ class Ledger {
   /// One of the grant's workers has gone for good. Throws if it had no such cores.
   Decisions on_grant_shrunk(const std::string& node, GrantId grant,
                             const std::vector<unsigned>& cores, Time now);
-  Decisions on_supply(const std::string& node, const node::Supply& supply, Time now);
+  Decisions on_lendable(const std::string& node, const node::Lendable& lendable, Time now);
   /// Follow it with `on_tick`.
-  void on_standing(const std::string& node, const Standing& standing);
+  void on_slurm_plans(const std::string& node, const SlurmPlans& slurm_plans);
 
   /// What is held stays so, even past a new quota.
   Decisions on_policy(Policy policy, Time now);
@@ -144,9 +144,9 @@ class Ledger {
   /// Something to add to the reason why a request waits.
   Decisions on_note(const std::string& note);
 
-  Decisions on_request(Ticket ticket, const Request& request, Time now);
-  Decisions on_withdraw(Ticket ticket, Time now);
-  Decisions on_refuse(const std::vector<Ticket>& tickets, const Error& why, Time now);
+  Decisions on_request(RequestId request_id, const Request& request, Time now);
+  Decisions on_withdraw(RequestId request_id, Time now);
+  Decisions on_refuse(const std::vector<RequestId>& request_ids, const Error& why, Time now);
   /// Returns the grants whose nodes must be told. Throws if the site does not allow it.
   std::set<Place> on_extend(UserId user, const std::string& lease, Duration time_left, Time now,
                             const std::set<GrantId>& expected = {});
@@ -164,14 +164,16 @@ class Ledger {
   [[nodiscard]] std::vector<LeaseSummary> leases(std::optional<UserId> user = {}) const;
   struct Parts {
     std::set<Place> grants;
-    std::vector<Ticket> requests;
+    std::vector<RequestId> requests;
   };
   [[nodiscard]] Parts parts_of(std::optional<UserId> user, const std::string& lease) const;
-  [[nodiscard]] const Holding& holding_at(const Place& place) const {
-    return holdings_.at(place.first).at(place.second);
+  [[nodiscard]] const Grant& grant_at(const Place& place) const {
+    return grants_.at(place.first).at(place.second);
   }
   /// When an open request's wait, or once it has begun its lease, ends.
-  [[nodiscard]] Time deadline_of(Ticket ticket) const { return open_.at(ticket).deadline; }
+  [[nodiscard]] Time deadline_of(RequestId request_id) const {
+    return open_.at(request_id).deadline;
+  }
 
  private:
   struct Open {
@@ -185,36 +187,39 @@ class Ledger {
   };
   /// One user's open requests, in their turn: leases that cannot start come before leases that
   /// would grow, and then the oldest.
-  using Line = std::set<std::pair<bool, Ticket>>;
+  using Line = std::set<std::pair<bool, RequestId>>;
   struct Contention {
-    Load share;
+    Resources share;
     /// Users who wait for something within their share, by where they may have it: one, or two
     /// of several.
-    std::map<const Reach*, std::set<UserId>> entitled{};
+    std::map<const NodeSelector*, std::set<UserId>> entitled{};
 
     /// Whether `user` may have no more than their share of the cluster, if it is to be there.
-    [[nodiscard]] bool holds_back(UserId user, const std::string& node, const Stock& stock) const;
+    [[nodiscard]] bool holds_back(UserId user, const std::string& node,
+                                  const NodeResources& resources) const;
     [[nodiscard]] bool holds_back(UserId user) const;
   };
 
-  [[nodiscard]] std::optional<Error> vet(const Request& request, Time now) const;
-  void record(const std::string& node, const Holding& holding);
-  void begin(Ticket ticket, Time now, Decisions& decisions);
-  void close(Ticket ticket);
-  void set_deadline(Ticket ticket, Time deadline);
+  [[nodiscard]] std::optional<Error> why_refused(const Request& request, Time now) const;
+  void record(const std::string& node, const Grant& grant_record);
+  void begin(RequestId request_id, Time now, Decisions& decisions);
+  void close(RequestId request_id);
+  void set_deadline(RequestId request_id, Time deadline);
 
   // In queue.cpp.
   [[nodiscard]] std::string why_never(const Request& request, unsigned workers) const;
   [[nodiscard]] bool may_use(const Request& request, const std::string& node,
-                             const Stock& stock) const;
+                             const NodeResources& resources) const;
   [[nodiscard]] unsigned room_for(const Request& request, unsigned workers) const;
-  [[nodiscard]] Load quota_left(UserId user) const;
-  [[nodiscard]] Load share_left(const Open& open, const Load& share) const;
-  [[nodiscard]] bool is_entitled(const Open& open, const Load& share) const;
+  [[nodiscard]] Resources quota_left(UserId user) const;
+  [[nodiscard]] Resources share_left(const Open& open, const Resources& share) const;
+  [[nodiscard]] bool is_entitled(const Open& open, const Resources& share) const;
   [[nodiscard]] Contention find_contention() const;
-  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Load allowed, Time now,
+  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Resources allowed,
+                                                        Time now,
                                                         const Contention* shunned = nullptr) const;
-  bool try_grant(Ticket ticket, const Contention& contention, Time now, Decisions& decisions);
+  bool try_grant(RequestId request_id, const Contention& contention, Time now,
+                 Decisions& decisions);
   void grant_all(Time now, Decisions& decisions);
   [[nodiscard]] std::string why_waiting(const Open& open, const Contention& contention) const;
   [[nodiscard]] std::string why_no_room(const Open& open, const Contention& contention) const;
@@ -224,12 +229,12 @@ class Ledger {
   std::uint64_t next_grant_;
   Inventory inventory_;
   Accounts accounts_;
-  std::map<std::string, std::map<GrantId, Holding>> holdings_;  ///< By node.
-  std::map<Ticket, Open> open_;
+  std::map<std::string, std::map<GrantId, Grant>> grants_;  ///< By node.
+  std::map<RequestId, Open> open_;
   std::size_t open_for_memory_ = 0;
   std::map<UserId, Line> lines_;
-  std::map<Reach, std::map<UserId, std::set<Ticket>>> by_reach_;
-  std::set<std::pair<Time, Ticket>> deadlines_;
+  std::map<NodeSelector, std::map<UserId, std::set<RequestId>>> by_selector_;
+  std::set<std::pair<Time, RequestId>> deadlines_;
   std::map<Hold, std::string> holds_;
   std::string note_;
   bool has_had_a_node_ = false;
@@ -237,8 +242,8 @@ class Ledger {
 };
 
 /// What that many workers need, not counting memory that only comes with their cores.
-Load least_load(const Shape& shape, unsigned workers);
+Resources least_load(const WorkerSpec& spec, unsigned workers);
 /// "4 cores and 1 GiB", less what is unlimited.
-std::string describe(const Load& load);
+std::string describe(const Resources& load);
 
 }  // namespace fallow::manager

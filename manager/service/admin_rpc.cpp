@@ -24,7 +24,7 @@ void Service::list_nodes(const rpc::Caller& /*caller*/, const v1::ListNodesReque
 void Service::open_page(const rpc::Caller& caller, const v1::OpenPageRequest& request,
                         const rpc::Answer<v1::OpenPageReply>& answer) {
   answer([&] {
-    if (window_ == nullptr) {
+    if (web_service_ == nullptr) {
       fail(ErrorCode::bad_config,
            "the manager serves no page. Its operator can set listen = \"localhost:7471\" under "
            "[web] in its config, and restart it");
@@ -33,7 +33,7 @@ void Service::open_page(const rpc::Caller& caller, const v1::OpenPageRequest& re
     if (valid < 1s || valid > kLongestLink)
       fail(ErrorCode::invalid_argument, "a link may last from 1 s to {} days", kLongestLink / 24h);
     v1::OpenPageReply reply;
-    reply.set_link(window_->link_for(caller.uid, valid));
+    reply.set_link(web_service_->link_for(caller.uid, valid));
     return reply;
   });
 }
@@ -42,7 +42,7 @@ void Service::list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest
                           const rpc::Answer<v1::ListLeasesReply>& answer) {
   answer([&] {
     v1::ListLeasesReply reply;
-    for (const LeaseSummary& summary : ledger_.leases(visible_to(caller)))
+    for (const LeaseSummary& summary : scheduler_.leases(visible_to(caller)))
       *reply.add_leases() = to_wire(summary);
     return reply;
   });
@@ -52,11 +52,11 @@ void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request
                      const rpc::Answer<v1::Done>& answer) {
   answer([&] {
     const Duration time_left = from_milliseconds(request.time_left_ms());
-    if (resident_) resident_->check_extension(caller.uid, request.lease());
+    if (monitor_) monitor_->check_extension(caller.uid, request.lease());
     std::set<GrantId> expected;
     for (const std::uint64_t grant : request.grants()) expected.insert(GrantId{grant});
     for (const Place& place :
-         ledger_.on_extend(caller.uid, request.lease(), time_left, Clock::now(), expected)) {
+         scheduler_.on_extend(caller.uid, request.lease(), time_left, Clock::now(), expected)) {
       order(place.first, [&](v1::NodeOrder& order) {
         order.mutable_extend()->set_grant(static_cast<std::uint64_t>(place.second));
         order.mutable_extend()->set_time_left_ms(request.time_left_ms());
@@ -69,7 +69,7 @@ void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request
 void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& request,
                         const rpc::Answer<v1::Done>& answer) {
   answer([&] {
-    const Ledger::Parts parts = ledger_.parts_of(visible_to(caller), request.lease());
+    const Scheduler::Parts parts = scheduler_.parts_of(visible_to(caller), request.lease());
     // The same answer for another user's lease as for none.
     if (parts.grants.empty() && parts.requests.empty()) {
       fail(ErrorCode::invalid_argument, "you have no lease {}. See `fallow leases`",
@@ -82,8 +82,8 @@ void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& re
         order.mutable_end()->set_reason(reason);
       });
     }
-    carry_out(ledger_.on_refuse(parts.requests, {ErrorCode::cancelled, reason}, Clock::now()));
-    recorder_.note_action(caller.uid, "release", request.lease(), "");
+    carry_out(scheduler_.on_refuse(parts.requests, {ErrorCode::cancelled, reason}, Clock::now()));
+    recorder_.record_action(caller.uid, "release", request.lease(), "");
     return v1::Done();
   });
 }
@@ -94,10 +94,10 @@ void Service::apply_drain(const v1::DrainRequest& request, const std::string& re
   if (request.all()) {
     for (const auto& [name, executor] : by_name_)
       order(name, [&](v1::NodeOrder& order) { order.set_all_drained(reason); });
-    carry_out(ledger_.on_hold(Hold::of_operator, halt_reason(reason), Clock::now()));
+    carry_out(scheduler_.on_hold(Hold::of_operator, halt_reason(reason), Clock::now()));
   } else if (by_name_.contains(node) && !by_name_.at(node)->is_leaving) {
     order(node, [&](v1::NodeOrder& order) { order.set_drained(reason); });
-    carry_out(ledger_.on_drain(node, reason, Clock::now()));
+    carry_out(scheduler_.on_drain(node, reason, Clock::now()));
   }
   if (reason.empty()) evacuations_.erase(node);
   if (reason.empty() || !request.now()) return;
@@ -123,7 +123,7 @@ void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
       fail(ErrorCode::invalid_argument, "name one node, or all of them");
     const bool is_known = request.all() || by_name_.contains(node) ||
                           drain_orders_.contains(node) ||
-                          (resident_ && !resident_->standing_of(node).partitions.empty());
+                          (monitor_ && !monitor_->plans_of(node).partitions.empty());
     if (!is_known)
       fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));
     if (!reason.empty()) check_name(reason, "a reason");
@@ -133,8 +133,8 @@ void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
   apply_drain(request, reason);
   log::info({.node = node}, "{} is {}", request.all() ? "the cluster" : "node " + node,
             reason.empty() ? "resumed" : "drained: " + reason);
-  recorder_.note_action(caller.uid, reason.empty() ? "resume" : "drain", request.all() ? "*" : node,
-                        reason);
+  recorder_.record_action(caller.uid, reason.empty() ? "resume" : "drain",
+                          request.all() ? "*" : node, reason);
   recorder_.with_store([node, reason, answer](UsageStore& store) {
     answer([&] {
       try {

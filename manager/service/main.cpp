@@ -22,27 +22,28 @@ void run(Daemon& daemon) {
          quote(settings.access.key_file));
   raise_file_limit();
 
-  rpc::Gate gate(settings.access, *key);
+  rpc::Authenticator authenticator(settings.access, *key);
   EventLoop loop;
-  const rpc::Berth berth = rpc::find_berth(settings.listen);
-  if (!berth.remark.empty()) log::warning("{}", berth.remark);
-  std::unique_ptr<Window> window;
+  const rpc::BindAddress bind_address = rpc::find_bind_address(settings.listen);
+  if (!bind_address.remark.empty()) log::warning("{}", bind_address.remark);
+  std::unique_ptr<WebService> web_service;
   std::unique_ptr<rpc::Server> server;
   Service service(settings, loop);
-  server = rpc::serve(service, {berth.target, gate, loop, settings.heartbeat_timeout, 8 * kMiB});
+  server = rpc::serve(
+      service, {bind_address.target, authenticator, loop, settings.heartbeat_timeout, 8 * kMiB});
   if (!settings.web.listen.empty()) {
-    window = std::make_unique<Window>(settings.web, gate, loop, [&] {
+    web_service = std::make_unique<WebService>(settings.web, authenticator, loop, [&] {
       Status status = service.status();
       status.is_config_stale = daemon.is_config_stale();
       return status;
     });
-    log::info("page and metrics: {}", window->url());
+    log::info("page and metrics: {}", web_service->url());
   }
   const bool chose_port = settings.listen.ends_with(":0");
   const std::string address = chose_port ? settings.listen.substr(0, settings.listen.size() - 1) +
                                                std::to_string(server->port())
                                          : settings.listen;
-  service.start(rpc::reachable_form(address), window.get());
+  service.start(rpc::reachable_form(address), web_service.get());
   log::info("listening: FALLOW_MANAGER={}", address);
   daemon.announce_ready(address);
   daemon.set_status("listening at " + address);
@@ -50,8 +51,8 @@ void run(Daemon& daemon) {
   const auto reload = [&](Config& config) -> Task {
     return [&, fresh = Settings::read(config)] {
       settings.adopt(fresh);
-      gate.update(settings.access);
-      if (window) window->update(settings.web);
+      authenticator.update(settings.access);
+      if (web_service) web_service->update(settings.web);
       service.reconsider();
     };
   };

@@ -17,14 +17,14 @@ std::string as_label(const std::string& text) { return printable(text.substr(0, 
 
 double amount(double value) { return std::isfinite(value) ? std::clamp(value, 0.0, 1e30) : 0; }
 
-std::string why_nothing_from(const Stock& stock) {
-  const node::Supply& supply = stock.supply();
-  if (!stock.drained.empty()) return "drained: " + stock.drained;
-  if (!supply.reason.empty()) return supply.reason;
-  if (supply.withheld.size() == stock.cores())
-    return supply.job_cores == stock.cores() ? "jobs have all of its cores"
-                                             : "jobs and the reserve have all of its cores";
-  return supply.lendable_memory == 0 ? "jobs and the reserve have all of its memory" : "";
+std::string why_nothing_from(const NodeResources& resources) {
+  const node::Lendable& lendable = resources.lendable();
+  if (!resources.drained.empty()) return "drained: " + resources.drained;
+  if (!lendable.reason.empty()) return lendable.reason;
+  if (lendable.withheld.size() == resources.cores())
+    return lendable.job_cores == resources.cores() ? "jobs have all of its cores"
+                                                   : "jobs and the reserve have all of its cores";
+  return lendable.lendable_memory == 0 ? "jobs and the reserve have all of its memory" : "";
 }
 
 }  // namespace
@@ -36,8 +36,8 @@ Request from_wire(const v1::LeaseRequest& request, UserId user) {
     fail(ErrorCode::invalid_argument, "a worker has at least one core, and a memory lease none");
   return {.lease = {user, check_name(request.lease(), "a lease's id"), as_label(request.label()),
                     lower(as_label(request.account()))},
-          .shape = {request.cores_per_worker(), request.memory_per_worker(), request.spread(),
-                    request.most_memory_per_worker()},
+          .spec = {request.cores_per_worker(), request.memory_per_worker(), request.spread(),
+                   request.most_memory_per_worker()},
           .workers = request.workers(),
           .min_workers = request.min_workers(),
           .time_limit = from_milliseconds(request.time_limit_ms()),
@@ -45,9 +45,9 @@ Request from_wire(const v1::LeaseRequest& request, UserId user) {
           .refill = request.refill(),
           .avoid = {request.avoid().begin(), request.avoid().end()},
           .call_length = from_milliseconds(request.call_length_ms()),
-          .reach = {.needs = CodeNeeds(rpc::from_wire(request.needs())),
-                    .only = {request.nodes().begin(), request.nodes().end()},
-                    .except = {request.exclude().begin(), request.exclude().end()}}};
+          .selector = {.needs = CodeNeeds(rpc::from_wire(request.needs())),
+                       .only = {request.nodes().begin(), request.nodes().end()},
+                       .except = {request.exclude().begin(), request.exclude().end()}}};
 }
 
 Registration from_wire(const v1::NodeReport::Registration& registration) {
@@ -60,15 +60,15 @@ Registration from_wire(const v1::NodeReport::Registration& registration) {
       .near_domains = {registration.near_domains().begin(), registration.near_domains().end()}};
   node.lends_memory = registration.lends_memory();
   node.features = rpc::from_wire(registration.node().features());
-  if (registration.has_supply()) node.supply = rpc::from_wire(registration.supply());
-  for (const v1::Holding& holding : registration.holdings()) {
-    node.holdings.push_back({GrantId{holding.id()},
-                             {holding.uid(), as_label(holding.lease()), as_label(holding.label()),
-                              as_label(holding.account())},
-                             holding.workers(),
-                             {holding.cores().begin(), holding.cores().end()},
-                             holding.memory_per_worker(),
-                             Clock::now() + from_milliseconds(holding.time_left_ms())});
+  if (registration.has_lendable()) node.lendable = rpc::from_wire(registration.lendable());
+  for (const v1::Grant& grant_record : registration.grants()) {
+    node.grants.push_back({GrantId{grant_record.id()},
+                           {grant_record.uid(), as_label(grant_record.lease()),
+                            as_label(grant_record.label()), as_label(grant_record.account())},
+                           grant_record.workers(),
+                           {grant_record.cores().begin(), grant_record.cores().end()},
+                           grant_record.memory_per_worker(),
+                           Clock::now() + from_milliseconds(grant_record.time_left_ms())});
   }
   return node;
 }
@@ -92,30 +92,30 @@ UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node) {
           .account = as_label(usage.account())};
 }
 
-v1::Holding to_wire(const Holding& holding) {
-  v1::Holding result;
-  result.set_id(static_cast<std::uint64_t>(holding.id));
-  result.set_lease(holding.lease.id);
-  result.set_uid(holding.lease.user);
-  result.set_label(holding.lease.label);
-  result.set_account(printable(holding.lease.account));
-  result.set_workers(holding.workers);
-  result.mutable_cores()->Add(holding.cores.begin(), holding.cores.end());
-  result.set_memory_per_worker(holding.memory_per_worker);
-  result.set_time_left_ms(to_milliseconds(time_until(holding.ends)));
+v1::Grant to_wire(const Grant& grant_record) {
+  v1::Grant result;
+  result.set_id(static_cast<std::uint64_t>(grant_record.id));
+  result.set_lease(grant_record.lease.id);
+  result.set_uid(grant_record.lease.user);
+  result.set_label(grant_record.lease.label);
+  result.set_account(printable(grant_record.lease.account));
+  result.set_workers(grant_record.workers);
+  result.mutable_cores()->Add(grant_record.cores.begin(), grant_record.cores.end());
+  result.set_memory_per_worker(grant_record.memory_per_worker);
+  result.set_time_left_ms(to_milliseconds(time_until(grant_record.ends)));
   return result;
 }
 
-v1::ListNodesReply::Node to_wire(const Stock& stock, const std::string& hold) {
+v1::ListNodesReply::Node to_wire(const NodeResources& resources, const std::string& hold) {
   v1::ListNodesReply::Node node;
-  node.set_reason(printable(hold.empty() ? why_nothing_from(stock) : hold));
-  node.set_cores(stock.cores());
-  node.set_idle_cores(stock.lends() && hold.empty() ? stock.idle_cores() : 0);
-  node.set_leased_cores(stock.leased_cores());
-  node.set_memory(stock.memory());
-  node.set_idle_memory(stock.lends() && hold.empty() ? stock.idle_memory() : 0);
-  node.set_numa_nodes(stock.domain_count());
-  node.set_drained(stock.drained);
+  node.set_reason(printable(hold.empty() ? why_nothing_from(resources) : hold));
+  node.set_cores(resources.cores());
+  node.set_idle_cores(resources.lends() && hold.empty() ? resources.idle_cores() : 0);
+  node.set_leased_cores(resources.leased_cores());
+  node.set_memory(resources.memory());
+  node.set_idle_memory(resources.lends() && hold.empty() ? resources.idle_memory() : 0);
+  node.set_numa_nodes(resources.domain_count());
+  node.set_drained(resources.drained);
   return node;
 }
 

@@ -11,9 +11,9 @@ Request from_wire(const v1::LeaseRequest& request, UserId user);
 Registration from_wire(const v1::NodeReport::Registration& registration);
 UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node);
 
-v1::Holding to_wire(const Holding& holding);
+v1::Grant to_wire(const Grant& grant_record);
 /// `hold` is why the whole cluster grants nothing, if that is so.
-v1::ListNodesReply::Node to_wire(const Stock& stock, const std::string& hold);
+v1::ListNodesReply::Node to_wire(const NodeResources& resources, const std::string& hold);
 v1::ListLeasesReply::Lease to_wire(const LeaseSummary& summary);
 v1::GetUsageReply::Row to_wire(const UsageRow& row);
 

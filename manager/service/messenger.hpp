@@ -7,7 +7,7 @@ namespace fallow::manager {
 
 /// How the parts that follow Slurm act on the cluster.
 struct Levers {
-  Ledger& ledger;
+  Scheduler& scheduler;
   std::function<void(const Decisions&)> carry_out;
   /// Does nothing if the node has left.
   std::function<void(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose)>

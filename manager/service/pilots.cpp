@@ -5,7 +5,6 @@
 namespace fallow::manager {
 
 using node::JobId;
-using slurm::Outcome;
 
 Pilots::Pilots(const Settings& settings, const std::string& address, EventLoop& loop, Levers levers)
     : poll_every_(settings.slurm.poll_every),
@@ -13,13 +12,13 @@ Pilots::Pilots(const Settings& settings, const std::string& address, EventLoop& 
       levers_(std::move(levers)),
       controller_(settings.slurm.bin_folder, settings.slurm.timeout),
       jobs_(controller_, settings.pilots, address, settings.access.key_file),
-      fleet_(settings.pilots.limits) {
+      autoscaler_(settings.pilots.limits) {
   // One at a time, so that a listing is in order with what has been submitted and cancelled.
-  errands_.emplace(loop, 1);
+  thread_pool_.emplace(loop, 1);
 }
 
 Pilots::~Pilots() {
-  errands_.reset();  // An sbatch may be under way.
+  thread_pool_.reset();  // An sbatch may be under way.
   try {
     if (has_submitted_) jobs_.cancel_all();
   } catch (const std::exception& failure) {
@@ -32,7 +31,7 @@ void Pilots::on_registered(const std::string& node) {
   const auto job = slurm::job_of_node(node);
   if (!job) return;
   nodes_[*job] = node;
-  fleet_.on_registered(*job, Clock::now());
+  autoscaler_.on_registered(*job, Clock::now());
   next_asking_ = {};  // For its time limit.
   review_soon();
 }
@@ -41,7 +40,7 @@ void Pilots::on_left(const std::string& node) {
   const auto job = slurm::job_of_node(node);
   if (!job) return;
   nodes_.erase(*job);
-  fleet_.on_left(*job, Clock::now());
+  autoscaler_.on_left(*job, Clock::now());
   next_asking_ = Clock::now() + 250ms;  // Its job may have ended.
   review_soon();
 }
@@ -53,13 +52,14 @@ void Pilots::review_soon() {
 void Pilots::review() {
   std::set<JobId> busy;
   for (const auto& [job, node] : nodes_) {
-    if (levers_.ledger.inventory().stocks().at(node).is_leased()) busy.insert(job);
+    if (levers_.scheduler.inventory().nodes().at(node).is_leased()) busy.insert(job);
   }
   is_review_due_ = false;
-  review_ = fleet_.is_empty() && levers_.ledger.demand().empty() && !may_have_strays_
+  review_ = autoscaler_.is_empty() && levers_.scheduler.demand().empty() && !may_have_strays_
                 ? Subscription()
                 : loop_.after(250ms, [this] { review(); });
-  const slurm::Fleet::Moves moves = fleet_.review(levers_.ledger.demand(), busy, Clock::now());
+  const slurm::PilotAutoscaler::Moves moves =
+      autoscaler_.review(levers_.scheduler.demand(), busy, Clock::now());
   for (const auto& [job, left] : moves.retire) {
     const std::string why = "its Slurm job is near its time limit";
     stop_lending(job, why);
@@ -70,46 +70,46 @@ void Pilots::review() {
   }
   for (const JobId job : moves.cancel) cancel(job);
   if (moves.submit) submit();
-  if ((!fleet_.is_empty() || may_have_strays_) && !is_asking_ && Clock::now() >= next_asking_)
+  if ((!autoscaler_.is_empty() || may_have_strays_) && !is_asking_ && Clock::now() >= next_asking_)
     ask_queue();
-  if (const Decisions told = levers_.ledger.on_note(fleet_.note()); !told.empty())
+  if (const Decisions told = levers_.scheduler.on_note(autoscaler_.note()); !told.empty())
     levers_.carry_out(told);
 }
 
 void Pilots::stop_lending(JobId job, const std::string& why) {
   if (!nodes_.contains(job)) return;
-  node::Supply supply = levers_.ledger.inventory().stocks().at(nodes_.at(job)).supply();
-  supply.reason = why;
-  levers_.carry_out(levers_.ledger.on_supply(nodes_.at(job), supply, Clock::now()));
+  node::Lendable lendable = levers_.scheduler.inventory().nodes().at(nodes_.at(job)).lendable();
+  lendable.reason = why;
+  levers_.carry_out(levers_.scheduler.on_lendable(nodes_.at(job), lendable, Clock::now()));
 }
 
 void Pilots::submit() {
   has_submitted_ = true;
-  errands_->run([this] { return jobs_.submit(); },
-                [this](const Outcome<JobId>& outcome) {
-                  if (const auto* job = std::get_if<JobId>(&outcome)) {
-                    log::info("submitted pilot job {}", *job);
-                    fleet_.on_submitted(*job, Clock::now());
-                  } else {
-                    const std::string why = fmt::format("a pilot could not be submitted ({})",
-                                                        std::get<Error>(outcome).what());
-                    log::info("{}", why);
-                    fleet_.on_submit_failed(why, Clock::now());
-                    may_have_strays_ = true;
-                  }
-                  review_soon();
-                });
+  thread_pool_->run([this] { return jobs_.submit(); },
+                    [this](const ErrorOr<JobId>& outcome) {
+                      if (const auto* job = std::get_if<JobId>(&outcome)) {
+                        log::info("submitted pilot job {}", *job);
+                        autoscaler_.on_submitted(*job, Clock::now());
+                      } else {
+                        const std::string why = fmt::format("a pilot could not be submitted ({})",
+                                                            std::get<Error>(outcome).what());
+                        log::info("{}", why);
+                        autoscaler_.on_submit_failed(why, Clock::now());
+                        may_have_strays_ = true;
+                      }
+                      review_soon();
+                    });
 }
 
 void Pilots::cancel(JobId job) {
   stop_lending(job, "its Slurm job is ending");
   log::info("letting pilot job {} go", job);
-  errands_->run(
+  thread_pool_->run(
       [=, this] {
         jobs_.cancel(job);
         return job;
       },
-      [this](const Outcome<JobId>& outcome) {
+      [this](const ErrorOr<JobId>& outcome) {
         if (const auto* error = std::get_if<Error>(&outcome))
           return log::warning("cannot cancel a pilot: {}", error->what());
         next_asking_ = {};  // Its place is free for another.
@@ -121,30 +121,30 @@ void Pilots::ask_queue() {
   is_asking_ = true;
   may_have_strays_ = false;
   next_asking_ = Clock::now() + poll_every_;
-  using Queue = std::map<JobId, slurm::Fleet::Listed>;
-  errands_->run(
+  using Queue = std::map<JobId, slurm::PilotAutoscaler::Listed>;
+  thread_pool_->run(
       [this] { return jobs_.list(); },
-      [this, asked = Clock::now()](const Outcome<Queue>& outcome) {
+      [this, asked = Clock::now()](const ErrorOr<Queue>& outcome) {
         is_asking_ = false;
         if (const auto* error = std::get_if<Error>(&outcome))
           return log::info("cannot list the pilots: {}", error->what());
-        for (const JobId job : fleet_.on_queue(std::get<Queue>(outcome), asked, Clock::now()))
-          on_stillborn(job);
+        for (const JobId job : autoscaler_.on_queue(std::get<Queue>(outcome), asked, Clock::now()))
+          on_failed_to_start(job);
         review_soon();
       });
 }
 
-void Pilots::on_stillborn(JobId job) {
+void Pilots::on_failed_to_start(JobId job) {
   const std::string what = fmt::format("pilot job {} ended before it lent", job);
-  fleet_.on_failure(what, Clock::now());
-  errands_->run([=, this] { return jobs_.take_last_words(job); },
-                [=, this](const Outcome<std::string>& outcome) {
-                  if (const auto* words = std::get_if<std::string>(&outcome)) {
-                    log::info("{} ({})", what, *words);
-                    fleet_.on_failure(fmt::format("{} ({})", what, *words), Clock::now());
-                  }
-                  review_soon();
-                });
+  autoscaler_.on_failure(what, Clock::now());
+  thread_pool_->run([=, this] { return jobs_.take_last_words(job); },
+                    [=, this](const ErrorOr<std::string>& outcome) {
+                      if (const auto* words = std::get_if<std::string>(&outcome)) {
+                        log::info("{} ({})", what, *words);
+                        autoscaler_.on_failure(fmt::format("{} ({})", what, *words), Clock::now());
+                      }
+                      review_soon();
+                    });
 }
 
 }  // namespace fallow::manager

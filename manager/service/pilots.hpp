@@ -7,8 +7,8 @@
 
 namespace fallow::manager {
 
-/// Pilot mode: carries out the Fleet's decisions, and tells it what came of them.
-class Pilots : Pinned {
+/// Pilot mode: carries out the PilotAutoscaler's decisions, and tells it what came of them.
+class Pilots : NonMovable {
  public:
   /// `address` is where pilots find the manager.
   Pilots(const Settings& settings, const std::string& address, EventLoop& loop, Levers levers);
@@ -17,7 +17,7 @@ class Pilots : Pinned {
 
   void on_registered(const std::string& node);
   void on_left(const std::string& node);
-  /// Call it when the ledger has changed.
+  /// Call it when the scheduler has changed.
   void review_soon();
 
  private:
@@ -26,14 +26,14 @@ class Pilots : Pinned {
   void cancel(node::JobId job);
   void stop_lending(node::JobId job, const std::string& why);
   void ask_queue();
-  void on_stillborn(node::JobId job);
+  void on_failed_to_start(node::JobId job);
 
   Duration poll_every_;
   EventLoop& loop_;
   Levers levers_;
   slurm::Controller controller_;
   slurm::PilotJobs jobs_;
-  slurm::Fleet fleet_;
+  slurm::PilotAutoscaler autoscaler_;
   std::map<node::JobId, std::string> nodes_;
   bool has_submitted_ = false;
   bool may_have_strays_ = false;
@@ -41,7 +41,7 @@ class Pilots : Pinned {
   Time next_asking_;
   bool is_review_due_ = false;
   Subscription review_;
-  std::optional<slurm::Errands> errands_;
+  std::optional<ThreadPool> thread_pool_;
 };
 
 }  // namespace fallow::manager

@@ -11,14 +11,14 @@
 
 namespace fallow::manager {
 
-/// Turns messages into the ledger's events, and its decisions into messages.
+/// Turns messages into the scheduler's events, and its decisions into messages.
 class Service final : public rpc::ManagerService {
  public:
   Service(const Settings& settings, EventLoop& loop);
 
   /// Begins to follow Slurm, if the config says so. `address` is where the server listens, and
-  /// `window` is null if there is no page.
-  void start(const std::string& address, const Window* window);
+  /// `web_service` is null if there is no page.
+  void start(const std::string& address, const WebService* web_service);
   /// Call it when the settings have changed.
   void reconsider();
 
@@ -65,15 +65,16 @@ class Service final : public rpc::ManagerService {
   };
   using Executors = std::list<Executor>;
 
-  void on_request(Ticket ticket, const rpc::Caller& caller, const v1::LeaseRequest& request);
-  void guide_guest(Ticket ticket, UserId user, const std::string& lease);
-  void dismiss(Ticket ticket);
+  void on_request(RequestId request_id, const rpc::Caller& caller, const v1::LeaseRequest& request);
+  void answer_guest(RequestId request_id, UserId user, const std::string& lease);
+  void dismiss(RequestId request_id);
   static std::string halt_reason(const std::string& given);
-  void on_supply(const std::string& node, const node::Supply& supply);
+  void on_lendable(const std::string& node, const node::Lendable& lendable);
   void apply_drain(const v1::DrainRequest& request, const std::string& reason);
   void evacuate_if_ordered(const std::string& node);
   void on_report(Executors::iterator executor, const v1::NodeReport& report);
-  void enrol(Executors::iterator executor, const v1::NodeReport::Registration& registration);
+  void register_node(Executors::iterator executor,
+                     const v1::NodeReport::Registration& registration);
   void on_detach(Executors::iterator executor);
   /// Does nothing if the node has left.
   void order(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose);
@@ -83,16 +84,16 @@ class Service final : public rpc::ManagerService {
   void note(const std::string& node, v1::Incident incident);
 
   void carry_out(const Decisions& decisions);
-  void tell(Ticket ticket, const Waiting& waiting);
-  void tell(Ticket ticket, const Begun& begun);
-  void tell(Ticket ticket, const Offer& offer);
-  void tell(Ticket ticket, const Refused& refused);
+  void tell(RequestId request_id, const Waiting& waiting);
+  void tell(RequestId request_id, const Begun& begun);
+  void tell(RequestId request_id, const Offer& offer);
+  void tell(RequestId request_id, const Refused& refused);
 
   const Settings& settings_;
   EventLoop& loop_;
-  Ledger ledger_;
-  std::uint64_t last_ticket_ = 0;
-  std::map<Ticket, Requester> requesters_;
+  Scheduler scheduler_;
+  std::uint64_t last_request_id_ = 0;
+  std::map<RequestId, Requester> requesters_;
   Executors executors_;
   std::map<std::string, Executors::iterator> by_name_;
   /// What operators have ordered, as the store keeps it.
@@ -101,9 +102,9 @@ class Service final : public rpc::ManagerService {
   std::set<std::string> evacuations_;
   Subscription next_tick_;
   Recorder recorder_;
-  Journal journal_;
-  const Window* window_ = nullptr;
-  std::unique_ptr<Resident> resident_;
+  EventLog event_log_;
+  const WebService* web_service_ = nullptr;
+  std::unique_ptr<SlurmMonitor> monitor_;
   std::unique_ptr<Pilots> pilots_;
 };
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::uint16_t kPagePort = 7471;
 
-Load read_quota(Config& config, const std::string& table, const Load& inherited) {
+Resources read_quota(Config& config, const std::string& table, const Resources& inherited) {
   int cores = -1;
   Bytes memory = inherited.memory;
   config.read(table + ".cores", cores, 0, std::numeric_limits<int>::max());
@@ -27,7 +27,7 @@ Quotas read_quotas(Config& config) {
   if (quotas.everyone.memory == 0) quotas.everyone.memory = kUnlimited.memory;
   for (const std::string& name : config.tables_in("quotas.users")) {
     const std::string table = "quotas.users." + name;
-    const Load quota = read_quota(config, table, quotas.everyone);
+    const Resources quota = read_quota(config, table, quotas.everyone);
     config.check(table, [&] { quotas.users[parse_user(name)] = quota; });
   }
   return quotas;
@@ -82,7 +82,7 @@ SlurmSettings read_slurm(Config& config) {
 
 slurm::PilotSettings read_pilots(Config& config) {
   slurm::PilotSettings pilots;
-  Prospect& most = pilots.limits.most;
+  PilotCapacity& most = pilots.limits.most;
   read_count(config, "pilots.max_pilots", most.nodes, 1, 10'000);
   read_count(config, "pilots.cores", most.cores, 1, limits::kCoresPerNode);
   most.memory = 0;
@@ -134,7 +134,7 @@ Settings Settings::read(Config& config) {
   if (settings.usage_database.ends_with("/:memory:")) settings.usage_database = ":memory:";
   settings.slurm = read_slurm(config);
   settings.pilots = read_pilots(config);
-  settings.web = web::Settings::read(config, kPagePort, true);
+  settings.web = http::Settings::read(config, kPagePort, true);
   config.check("web.listen", [&] {
     if (settings.web.listen == settings.listen && !settings.listen.ends_with(":0"))
       fail(ErrorCode::bad_config, "`listen` has that port. Choose another");

@@ -29,7 +29,7 @@ struct Settings {
   std::string audit_log = default_state_folder() + "/audit.log";
   SlurmSettings slurm;
   manager::slurm::PilotSettings pilots;
-  web::Settings web;
+  http::Settings web;
 
   static Settings read(Config& config);
   /// The keys whose values `adopt` takes.

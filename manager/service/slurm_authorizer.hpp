@@ -10,21 +10,22 @@
 namespace fallow::manager {
 
 /// Holds each request until it is known what Slurm's rules allow its user.
-class Registrar : Pinned {
+class SlurmAuthorizer : NonMovable {
  public:
-  struct Application {
+  struct PendingRequest {
     Request request;
     std::string partition;
     /// Why there is no answer yet.
     std::function<void(const std::string&)> on_waiting;
     /// Comes last: the request with its account and partitions, or why it is refused.
-    std::function<void(slurm::Outcome<Request>)> on_answer;
+    std::function<void(ErrorOr<Request>)> on_answer;
   };
 
-  Registrar(const SlurmSettings& settings, const slurm::Controller& controller, EventLoop& loop);
+  SlurmAuthorizer(const SlurmSettings& settings, const slurm::Controller& controller,
+                  EventLoop& loop);
 
-  void apply(Ticket ticket, Application application);
-  void withdraw(Ticket ticket) { open_.erase(ticket); }
+  void apply(RequestId request_id, PendingRequest pending);
+  void withdraw(RequestId request_id) { open_.erase(request_id); }
   /// The partitions in which a lease may go on, if that is known. Throws if there are none.
   Partitions renew(const LeaseName& lease);
 
@@ -34,10 +35,10 @@ class Registrar : Pinned {
 
  private:
   struct Open {
-    Application application;
+    PendingRequest pending;
     Time began = Clock::now();
     std::string told{};
-    Subscription patience{};
+    Subscription timeout{};
   };
   struct User {
     std::optional<slurm::Identity> identity;
@@ -47,9 +48,9 @@ class Registrar : Pinned {
 
   void read_accounting();
   void look_up(UserId uid);
-  void review(Ticket ticket);
+  void review(RequestId request_id);
   void review_all();
-  void answer(Ticket ticket, slurm::Outcome<Request> outcome);
+  void answer(RequestId request_id, ErrorOr<Request> outcome);
 
   const SlurmSettings& settings_;
   const slurm::Controller& controller_;
@@ -58,10 +59,10 @@ class Registrar : Pinned {
   std::optional<slurm::Accounting> accounting_;
   std::string problem_;
   std::map<UserId, User> users_;
-  std::map<Ticket, Open> open_;
+  std::map<RequestId, Open> open_;
   Subscription next_reading_;
-  slurm::Errands readings_;
-  slurm::Errands look_ups_;
+  ThreadPool readings_;
+  ThreadPool look_ups_;
 };
 
 }  // namespace fallow::manager

@@ -20,47 +20,48 @@ constexpr Duration kLongestRest = 1min;
 
 using node::JobId;
 
-Resident::Resident(const SlurmSettings& settings, EventLoop& loop, Levers levers)
+SlurmMonitor::SlurmMonitor(const SlurmSettings& settings, EventLoop& loop, Levers levers)
     : settings_(settings),
       loop_(loop),
       levers_(std::move(levers)),
       controller_(settings.bin_folder, settings.timeout),
-      registrar_(settings, controller_, loop),
+      authorizer_(settings, controller_, loop),
       polls_(loop, 1),
-      job_errands_(loop, kMostInquiries) {
-  levers_.ledger.on_hold(Hold::of_slurm, "the manager has yet to hear from Slurm", Clock::now());
+      job_queries_(loop, kMostInquiries) {
+  levers_.scheduler.on_hold(Hold::of_slurm, "the manager has yet to hear from Slurm", Clock::now());
   log_timer_ = loop_.after(1h, [this] { log_harvest(); });
   poll();
 }
 
 // The whole cluster.
 
-void Resident::poll_at(Time when) {
+void SlurmMonitor::poll_at(Time when) {
   if (is_polling_ || when >= next_poll_) return;
   next_poll_ = when;
   poll_timer_ = loop_.at(when, [this] { poll(); });
 }
 
-void Resident::poll() {
+void SlurmMonitor::poll() {
   const Time began = Clock::now();
   is_polling_ = true;
   next_poll_ = Time::max();
   for (auto& [node, follower] : followers_) follower.covered = follower.last_event;
   std::optional<slurm::Setup> setup;
-  if (problem_.empty() && survey_.snapshot && began - setup_read_ < settings_.accounts_every)
-    setup = survey_.snapshot->setup;
+  if (problem_.empty() && cluster_state_.snapshot && began - setup_read_ < settings_.accounts_every)
+    setup = cluster_state_.snapshot->setup;
   if (!setup) setup_read_ = began;
 
   const auto ask = [this, setup, rules = settings_.rules,
                     next_within = settings_.poll_every + 4 * last_poll_took_] {
-    Survey survey{std::make_shared<slurm::Snapshot>(
-                      controller_.snapshot(setup ? *setup : controller_.setup())),
-                  {}};
+    ClusterState cluster_state{std::make_shared<slurm::Snapshot>(
+                                   controller_.snapshot(setup ? *setup : controller_.setup())),
+                               {}};
     const std::int64_t now = unix_milliseconds() / 1000;
-    survey.nodes = slurm::survey(*survey.snapshot, rules, now, now + next_within / 1s + 1);
-    return survey;
+    cluster_state.nodes =
+        slurm::cluster_state(*cluster_state.snapshot, rules, now, now + next_within / 1s + 1);
+    return cluster_state;
   };
-  polls_.run(ask, [=, this](slurm::Outcome<Survey> outcome) {
+  polls_.run(ask, [=, this](ErrorOr<ClusterState> outcome) {
     is_polling_ = false;
     // However slow the controller is, it is left alone for most of the time.
     const Time now = Clock::now();
@@ -70,24 +71,25 @@ void Resident::poll() {
       hold(fmt::format("the manager cannot ask Slurm ({})", error->what()));
       return poll_at(now + settings_.poll_every);
     }
-    on_survey(std::get<Survey>(std::move(outcome)));
+    on_cluster_state(std::get<ClusterState>(std::move(outcome)));
     const bool has_newcomer =
         std::ranges::any_of(followers_, [](const auto& entry) { return !entry.second.told; });
     poll_at(has_newcomer ? rest_until_ : std::max(began + settings_.poll_every, rest_until_));
   });
 }
 
-void Resident::on_survey(Survey survey) {
-  const bool has_warned = survey_.snapshot && survey_.snapshot->setup.may_skip_prologs;
-  if (survey.snapshot->setup.may_skip_prologs && !has_warned)
+void SlurmMonitor::on_cluster_state(ClusterState cluster_state) {
+  const bool has_warned =
+      cluster_state_.snapshot && cluster_state_.snapshot->setup.may_skip_prologs;
+  if (cluster_state.snapshot->setup.may_skip_prologs && !has_warned)
     log::warning("{}. {}", node::kWhyPrologsAreSkipped, node::kHowToKeepPrologs);
-  survey_ = std::move(survey);
+  cluster_state_ = std::move(cluster_state);
   for (auto& [node, follower] : followers_) {
-    levers_.ledger.on_standing(node, standing_of(node));
+    levers_.scheduler.on_slurm_plans(node, plans_of(node));
     if (!follower.covered) continue;
-    const auto facts = survey_.nodes.find(node);
+    const auto facts = cluster_state_.nodes.find(node);
     node::NodeView view =
-        facts != survey_.nodes.end()
+        facts != cluster_state_.nodes.end()
             ? facts->second.view
             : node::NodeView{
                   .closed =
@@ -95,66 +97,66 @@ void Resident::on_survey(Survey survey) {
     const bool is_new = !follower.told;
     view.covers = *follower.covered;
     if (std::exchange(follower.told, view) == view) continue;
-    if (facts == survey_.nodes.end() && is_new)
+    if (facts == cluster_state_.nodes.end() && is_new)
       log::warning({.node = node}, "node {} lends nothing: {}", node, view.closed);
     levers_.order(node, [&](v1::NodeOrder& order) { *order.mutable_view() = rpc::to_wire(view); });
   }
-  hold(slurm::why_unfit(*survey_.snapshot, settings_.rules));
-  registrar_.on_snapshot(survey_.snapshot);
+  hold(slurm::why_unfit(*cluster_state_.snapshot, settings_.rules));
+  authorizer_.on_snapshot(cluster_state_.snapshot);
 }
 
-void Resident::hold(const std::string& problem) {
+void SlurmMonitor::hold(const std::string& problem) {
   if (std::exchange(problem_, problem) != problem) {
     log::write(problem.empty() ? log::Level::info : log::Level::warning, {},
                problem.empty() ? "lending again" : "lending nothing new, as " + problem);
   }
-  registrar_.on_problem(problem);
-  levers_.carry_out(levers_.ledger.on_hold(Hold::of_slurm, problem, Clock::now()));
+  authorizer_.on_problem(problem);
+  levers_.carry_out(levers_.scheduler.on_hold(Hold::of_slurm, problem, Clock::now()));
 }
 
 // Nodes.
 
-Standing Resident::standing_of(const std::string& node) const {
-  const auto found = survey_.nodes.find(node);
-  if (found == survey_.nodes.end()) return {};
+SlurmPlans SlurmMonitor::plans_of(const std::string& node) const {
+  const auto found = cluster_state_.nodes.find(node);
+  if (found == cluster_state_.nodes.end()) return {};
   const slurm::NodeFacts& facts = found->second;
   return {facts.partitions, facts.planned == 0 ? Time::max() : time_at(facts.planned)};
 }
 
-void Resident::on_registered(const std::string& node, std::uint64_t last_hook_event) {
+void SlurmMonitor::on_registered(const std::string& node, std::uint64_t last_hook_event) {
   followers_[node] = {last_hook_event};
-  on_supply(node);
+  on_lendable(node);
   if (problem_.empty()) poll_at(rest_until_);
 }
 
-void Resident::on_left(const std::string& node) {
+void SlurmMonitor::on_left(const std::string& node) {
   followers_.erase(node);
   meters_[node] = meters_[node].at(Clock::now());
   meters_[node].now = {};
 }
 
-void Resident::check_extension(UserId user, const std::string& lease) {
-  for (const LeaseSummary& summary : levers_.ledger.leases(user)) {
+void SlurmMonitor::check_extension(UserId user, const std::string& lease) {
+  for (const LeaseSummary& summary : levers_.scheduler.leases(user)) {
     if (summary.name.id != lease) continue;
-    const Partitions allowed = registrar_.renew(summary.name);
+    const Partitions allowed = authorizer_.renew(summary.name);
     for (const std::string& node : summary.nodes) {
-      if (allows(allowed, standing_of(node).partitions)) continue;
+      if (allows(allowed, plans_of(node).partitions)) continue;
       fail(ErrorCode::forbidden, "Slurm's rules no longer allow you {}. Take a new lease", node);
     }
   }
 }
 
-void Resident::on_hook(const std::string& node, const v1::HookEvent& event) {
+void SlurmMonitor::on_hook(const std::string& node, const v1::HookEvent& event) {
   followers_.at(node).last_event = event.number();
   if (event.starting_job() == 0) return;
   // No job waits for a node that has no worker, and the next poll will do for it.
-  const Stock& stock = levers_.ledger.inventory().stocks().at(node);
-  const bool can_wait = inquiries_under_way_ >= kMostInquiries / 2 || !stock.drained.empty() ||
-                        !levers_.ledger.hold().empty();
-  if (stock.is_leased() || !can_wait) inquire(node, event.starting_job());
+  const NodeResources& resources = levers_.scheduler.inventory().nodes().at(node);
+  const bool can_wait = inquiries_under_way_ >= kMostInquiries / 2 || !resources.drained.empty() ||
+                        !levers_.scheduler.hold().empty();
+  if (resources.is_leased() || !can_wait) inquire(node, event.starting_job());
 }
 
-void Resident::inquire(const std::string& node, JobId job) {
+void SlurmMonitor::inquire(const std::string& node, JobId job) {
   Inquiry& inquiry = inquiries_[job];
   // A node that asks twice, or that the job did not have, is asking about a requeued job.
   if (inquiry.job && inquiry.job->parts.contains(node)) return tell_share(node, job, inquiry.job);
@@ -166,7 +168,7 @@ void Resident::inquire(const std::string& node, JobId job) {
   const auto ask = [=, this, stale = Clock::now() + kInquiryStaleAfter] {
     return Clock::now() < stale ? controller_.job(job) : std::nullopt;
   };
-  job_errands_.run(ask, [=, this](slurm::Outcome<std::optional<slurm::Job>> outcome) {
+  job_queries_.run(ask, [=, this](ErrorOr<std::optional<slurm::Job>> outcome) {
     --inquiries_under_way_;
     Inquiry& answered = inquiries_.at(job);
     if (auto* found = std::get_if<std::optional<slurm::Job>>(&outcome))
@@ -177,10 +179,10 @@ void Resident::inquire(const std::string& node, JobId job) {
   });
 }
 
-void Resident::tell_share(const std::string& node, JobId id, std::optional<slurm::Job>& job) {
+void SlurmMonitor::tell_share(const std::string& node, JobId id, std::optional<slurm::Job>& job) {
   const node::JobShare share =
-      job && survey_.nodes.contains(node)
-          ? slurm::share_of(*job, node, *survey_.snapshot, settings_.rules)
+      job && cluster_state_.nodes.contains(node)
+          ? slurm::share_of(*job, node, *cluster_state_.snapshot, settings_.rules)
           : node::JobShare{.job = id,
                            .closes = fmt::format("Slurm does not say which cores job {} has", id)};
   if (job) job->parts.erase(node);
@@ -189,20 +191,21 @@ void Resident::tell_share(const std::string& node, JobId id, std::optional<slurm
 
 // What could be lent.
 
-Resident::Meter Resident::Meter::at(Time time) const {
+SlurmMonitor::Meter SlurmMonitor::Meter::at(Time time) const {
   const double seconds = std::chrono::duration<double>(time - since).count();
   return {now, time, core_seconds + seconds * static_cast<double>(now.cores),
           byte_seconds + seconds * static_cast<double>(now.memory)};
 }
 
-void Resident::on_supply(const std::string& node) {
-  const Stock& stock = levers_.ledger.inventory().stocks().at(node);
+void SlurmMonitor::on_lendable(const std::string& node) {
+  const NodeResources& resources = levers_.scheduler.inventory().nodes().at(node);
   Meter& meter = meters_[node];
   meter = meter.at(Clock::now());
-  meter.now = {stock.cores() - stock.supply().withheld.size(), stock.supply().lendable_memory};
+  meter.now = {resources.cores() - resources.lendable().withheld.size(),
+               resources.lendable().lendable_memory};
 }
 
-void Resident::log_harvest() {
+void SlurmMonitor::log_harvest() {
   Meter total;
   for (const auto& [node, meter] : meters_) {
     total.core_seconds += meter.at(Clock::now()).core_seconds;
@@ -213,8 +216,8 @@ void Resident::log_harvest() {
   log_timer_ = loop_.after(1h, [this] { log_harvest(); });
 }
 
-void Resident::complete(v1::ListNodesReply& reply) const {
-  for (const auto& [name, facts] : survey_.nodes) {
+void SlurmMonitor::complete(v1::ListNodesReply& reply) const {
+  for (const auto& [name, facts] : cluster_state_.nodes) {
     if (followers_.contains(name) || facts.partitions.empty()) continue;
     auto& node = *reply.add_nodes();
     node.mutable_contact()->set_name(printable(name));
@@ -231,7 +234,7 @@ void Resident::complete(v1::ListNodesReply& reply) const {
   for (auto& node : *reply.mutable_nodes()) {
     const std::string& name = node.contact().name();
     auto& part = *node.mutable_slurm();
-    if (const auto facts = survey_.nodes.find(name); facts != survey_.nodes.end()) {
+    if (const auto facts = cluster_state_.nodes.find(name); facts != cluster_state_.nodes.end()) {
       for (const std::string& partition : facts->second.partitions)
         part.add_partitions(printable(partition));
       part.set_planned_unix(facts->second.planned);
@@ -242,10 +245,10 @@ void Resident::complete(v1::ListNodesReply& reply) const {
     part.set_lendable_core_seconds(meter.core_seconds);
     part.set_lendable_byte_seconds(meter.byte_seconds);
     if (!followers_.contains(name)) continue;
-    const node::Supply& supply = levers_.ledger.inventory().stocks().at(name).supply();
-    part.set_job_cores(supply.job_cores);
-    part.set_job_memory(supply.job_memory);
-    part.set_lendable_cpus(supply.cpus);
+    const node::Lendable& lendable = levers_.scheduler.inventory().nodes().at(name).lendable();
+    part.set_job_cores(lendable.job_cores);
+    part.set_job_memory(lendable.job_memory);
+    part.set_lendable_cpus(lendable.cpus);
     if (!settings_.rules.observe_only) continue;
     node.set_idle_cores(0);
     node.set_idle_memory(0);

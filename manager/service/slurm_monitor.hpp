@@ -6,21 +6,21 @@
 namespace fallow::manager {
 
 /// Resident mode: asks Slurm about the whole cluster, and tells each node its part.
-class Resident : Pinned {
+class SlurmMonitor : NonMovable {
  public:
-  Resident(const SlurmSettings& settings, EventLoop& loop, Levers levers);
-  ~Resident() { controller_.cancel(); }
+  SlurmMonitor(const SlurmSettings& settings, EventLoop& loop, Levers levers);
+  ~SlurmMonitor() { controller_.cancel(); }
 
-  Registrar& registrar() { return registrar_; }
+  SlurmAuthorizer& authorizer() { return authorizer_; }
   /// Call it when the rules have changed.
   void poll_soon() { poll_at(rest_until_); }
 
-  [[nodiscard]] Standing standing_of(const std::string& node) const;
+  [[nodiscard]] SlurmPlans plans_of(const std::string& node) const;
   void on_registered(const std::string& node, std::uint64_t last_hook_event);
   void on_left(const std::string& node);
   void on_hook(const std::string& node, const v1::HookEvent& event);
-  /// Call it when the ledger has a node's new supply.
-  void on_supply(const std::string& node);
+  /// Call it when the scheduler has a node's new supply.
+  void on_lendable(const std::string& node);
 
   /// Throws unless Slurm's rules still allow the lease, where it is.
   void check_extension(UserId user, const std::string& lease);
@@ -29,7 +29,7 @@ class Resident : Pinned {
   void complete(v1::ListNodesReply& reply) const;
 
  private:
-  struct Survey {
+  struct ClusterState {
     std::shared_ptr<const slurm::Snapshot> snapshot;
     std::map<std::string, slurm::NodeFacts> nodes;
   };
@@ -47,7 +47,7 @@ class Resident : Pinned {
   };
   /// What a node could have lent.
   struct Meter {
-    Load now{};
+    Resources now{};
     Time since{};
     double core_seconds = 0;
     double byte_seconds = 0;
@@ -57,7 +57,7 @@ class Resident : Pinned {
 
   void poll();
   void poll_at(Time when);
-  void on_survey(Survey survey);
+  void on_cluster_state(ClusterState cluster_state);
   void hold(const std::string& problem);
   void inquire(const std::string& node, node::JobId job);
   void tell_share(const std::string& node, node::JobId id, std::optional<slurm::Job>& job);
@@ -67,8 +67,8 @@ class Resident : Pinned {
   EventLoop& loop_;
   Levers levers_;
   slurm::Controller controller_;
-  Registrar registrar_;
-  Survey survey_;
+  SlurmAuthorizer authorizer_;
+  ClusterState cluster_state_;
   Time setup_read_;
   bool is_polling_ = false;
   Time rest_until_;
@@ -81,8 +81,8 @@ class Resident : Pinned {
   std::map<std::string, Meter> meters_;
   Subscription poll_timer_;
   Subscription log_timer_;
-  slurm::Errands polls_;
-  slurm::Errands job_errands_;
+  ThreadPool polls_;
+  ThreadPool job_queries_;
 };
 
 }  // namespace fallow::manager

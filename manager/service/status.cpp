@@ -10,10 +10,10 @@ v1::ListNodesReply Service::nodes(bool with_features) const {
   v1::ListNodesReply reply;
   reply.set_release(FALLOW_VERSION);
   reply.set_now_unix_ms(unix_milliseconds());
-  const std::string hold = ledger_.hold();
-  for (const auto& [name, stock] : ledger_.inventory().stocks()) {
+  const std::string hold = scheduler_.hold();
+  for (const auto& [name, resources] : scheduler_.inventory().nodes()) {
     const Executor& executor = *by_name_.at(name);
-    auto& node = *reply.add_nodes() = to_wire(stock, hold);
+    auto& node = *reply.add_nodes() = to_wire(resources, hold);
     node.set_release(executor.release);
     if (with_features) {
       *node.mutable_contact() = executor.contact;
@@ -22,15 +22,15 @@ v1::ListNodesReply Service::nodes(bool with_features) const {
       node.mutable_contact()->set_address(executor.contact.address());
     }
   }
-  if (resident_) resident_->complete(reply);
+  if (monitor_) monitor_->complete(reply);
   return reply;
 }
 
 Status Service::status() const {
   return {.nodes = nodes(false),
-          .leases = ledger_.leases(),
-          .hold = ledger_.hold(),
-          .journal = journal_,
+          .leases = scheduler_.leases(),
+          .hold = scheduler_.hold(),
+          .event_log = event_log_,
           .usage = recorder_.summary()};
 }
 
@@ -40,11 +40,11 @@ void Service::note(const std::string& node, v1::Incident incident) {
   incident.set_detail(printable(incident.detail().substr(0, 2 * limits::kName)));
   // A refusal is the site's rules at work, and no failure.
   if (incident.kind() == v1::Incident::RECLAIMED) {
-    recorder_.add(Mishaps{.reclaims = incident.count()});
+    recorder_.add(IncidentCounts{.reclaims = incident.count()});
   } else if (incident.kind() != v1::Incident::LEASE_REFUSED) {
-    recorder_.add(Mishaps{.failures = incident.count()});
+    recorder_.add(IncidentCounts{.failures = incident.count()});
   }
-  journal_.add({unix_milliseconds(), node, std::move(incident)});
+  event_log_.add({unix_milliseconds(), node, std::move(incident)});
 }
 
 }  // namespace fallow::manager

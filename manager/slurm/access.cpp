@@ -15,10 +15,10 @@ bool overlap(const Names& some, const Names& others) {
 std::string listed(const Names& names) { return join({names.begin(), names.end()}, ", "); }
 
 /// One user, with one account.
-class Applicant {
+class UserAccount {
  public:
-  Applicant(const Identity& user, const std::string& account, const Setup& setup,
-            const Accounting& accounting)
+  UserAccount(const Identity& user, const std::string& account, const Setup& setup,
+              const Accounting& accounting)
       : user_(user), setup_(setup), account_(lower(account)) {
     const std::string name = lower(user.name);
     if (account_.empty() && accounting.default_accounts.contains(name))
@@ -34,9 +34,9 @@ class Applicant {
     if (setup.enforces_associations && associations_.empty())
       fail(ErrorCode::forbidden, "{} is not one of your Slurm accounts. Choose from: {}",
            quote(account_), listed(accounts));
-    for (std::string above = account_; !above.empty() && lineage_.insert(above).second;)
+    for (std::string above = account_; !above.empty() && fork_guard_.insert(above).second;)
       above = accounting.parents.contains(above) ? accounting.parents.at(above) : "";
-    is_stopped_ = overlap(lineage_, accounting.stopped_accounts);
+    is_stopped_ = overlap(fork_guard_, accounting.stopped_accounts);
   }
 
   [[nodiscard]] const std::string& account() const { return account_; }
@@ -49,7 +49,7 @@ class Applicant {
     if (partition.bars_root && user_.uid == 0) return "is not for root";
     if (partition.groups && !is_privileged && !overlap(user_.groups, *partition.groups))
       return "is only for the groups " + listed(*partition.groups);
-    const Names accounts = setup_.has_account_trees ? lineage_ : Names{account_};
+    const Names accounts = setup_.has_account_trees ? fork_guard_ : Names{account_};
     if (setup_.heeds_account_lists && partition.accounts && !overlap(accounts, *partition.accounts))
       return "is only for the accounts " + listed(*partition.accounts);
     if (setup_.heeds_account_lists && !partition.accounts &&
@@ -79,7 +79,7 @@ class Applicant {
   const Identity& user_;
   const Setup& setup_;
   std::string account_;
-  Names lineage_;  ///< The account, and those above it.
+  Names fork_guard_;  ///< The account, and those above it.
   bool is_stopped_ = false;
   std::map<std::string, Association> associations_;  ///< By partition.
 };
@@ -88,7 +88,7 @@ class Applicant {
 
 Permit permit_for(const Identity& user, const std::string& account, const std::string& partition,
                   const Snapshot& snapshot, const Accounting& accounting, const Rules& rules) {
-  const Applicant applicant(user, account, snapshot.setup, accounting);
+  const UserAccount applicant(user, account, snapshot.setup, accounting);
   Permit permit{applicant.account(), {}};
   std::vector<std::string> refusals;
   Names open;

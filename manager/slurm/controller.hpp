@@ -9,7 +9,7 @@ namespace fallow::manager::slurm {
 
 /// Asks Slurm, through its commands: libslurm's ABI and the JSON's schema change with each release.
 /// Every method blocks, and throws if Slurm does not answer. Thread-safe.
-class Controller : Pinned {
+class Controller : NonMovable {
  public:
   /// `folder` has Slurm's programs; if it is empty, PATH has.
   Controller(std::string folder, Duration timeout)

@@ -138,8 +138,8 @@ node::JobShare share_of(const Job& job, const std::string& node, const Snapshot&
   return share;
 }
 
-std::map<std::string, NodeFacts> survey(const Snapshot& snapshot, const Rules& rules,
-                                        std::int64_t now, std::int64_t horizon) {
+std::map<std::string, NodeFacts> cluster_state(const Snapshot& snapshot, const Rules& rules,
+                                               std::int64_t now, std::int64_t horizon) {
   std::map<std::string, NodeFacts> nodes;
   for (const auto& [name, node] : snapshot.nodes) nodes[name] = facts_of(node, snapshot, rules);
   each_of(nodes, {rules.except_nodes.begin(), rules.except_nodes.end()},

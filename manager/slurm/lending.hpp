@@ -37,7 +37,7 @@ node::JobShare share_of(const Job& job, const std::string& node, const Snapshot&
                         const Rules& rules);
 
 /// For every node. A reservation that starts by `horizon` counts as begun.
-std::map<std::string, NodeFacts> survey(const Snapshot& snapshot, const Rules& rules,
-                                        std::int64_t now, std::int64_t horizon);
+std::map<std::string, NodeFacts> cluster_state(const Snapshot& snapshot, const Rules& rules,
+                                               std::int64_t now, std::int64_t horizon);
 
 }  // namespace fallow::manager::slurm

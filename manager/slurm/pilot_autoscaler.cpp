@@ -15,34 +15,35 @@ constexpr Duration kMayStayAway = 1min;
 
 }  // namespace
 
-void Fleet::on_submitted(JobId job, Time now) {
+void PilotAutoscaler::on_submitted(JobId job, Time now) {
   is_submitting_ = false;
   pilots_.try_emplace(job, Pilot{now, now});
 }
 
-void Fleet::on_submit_failed(const std::string& why, Time now) {
+void PilotAutoscaler::on_submit_failed(const std::string& why, Time now) {
   is_submitting_ = false;
   on_failure(why + size_hint(), now);
 }
 
-std::string Fleet::size_hint() const {
+std::string PilotAutoscaler::size_hint() const {
   return fmt::format(". Each pilot asks for {} and {} for {}: see `fallow pilot --help`",
                      counted(limits_.most.cores, "core"), format_bytes(limits_.most.memory),
                      format_duration(limits_.time_limit));
 }
 
-void Fleet::on_failure(const std::string& why, Time now) {
+void PilotAutoscaler::on_failure(const std::string& why, Time now) {
   last_failure_ = why;
   // Pilots that were submitted together fail together.
   if (now >= next_try_)
     next_try_ = now + std::min(kFirstPause * (1 << std::min(failures_++, 10U)), kLongestPause);
 }
 
-std::vector<JobId> Fleet::on_queue(const std::map<JobId, Listed>& queue, Time asked, Time now) {
-  std::vector<JobId> stillborn;
+std::vector<JobId> PilotAutoscaler::on_queue(const std::map<JobId, Listed>& queue, Time asked,
+                                             Time now) {
+  std::vector<JobId> failed_to_start;
   std::erase_if(pilots_, [&](const auto& entry) {
     if (queue.contains(entry.first) || entry.second.known_since > asked) return false;
-    if (entry.second.stage == Stage::coming) stillborn.push_back(entry.first);
+    if (entry.second.stage == Stage::coming) failed_to_start.push_back(entry.first);
     return true;
   });
   for (const auto& [job, listed] : queue) {
@@ -51,10 +52,10 @@ std::vector<JobId> Fleet::on_queue(const std::map<JobId, Listed>& queue, Time as
     pilot.listed = listed;
     if (pilot.stage == Stage::cancelled) pilot.stage = Stage::unwanted;  // So may an scancel fail.
   }
-  return stillborn;
+  return failed_to_start;
 }
 
-void Fleet::on_registered(JobId job, Time now) {
+void PilotAutoscaler::on_registered(JobId job, Time now) {
   Pilot& pilot = pilots_.try_emplace(job, Pilot{now, now}).first->second;
   pilot.stage =
       pilot.stage == Stage::coming || pilot.stage == Stage::away ? Stage::lending : Stage::unwanted;
@@ -64,22 +65,22 @@ void Fleet::on_registered(JobId job, Time now) {
   next_try_ = {};
 }
 
-void Fleet::on_left(JobId job, Time now) {
+void PilotAutoscaler::on_left(JobId job, Time now) {
   const auto found = pilots_.find(job);
   if (found == pilots_.end() || found->second.stage >= Stage::unwanted) return;
   found->second.stage = Stage::away;
   found->second.wanted_until = now;
 }
 
-unsigned Fleet::pilots_for(const std::vector<Demand>& demand) const {
+unsigned PilotAutoscaler::pilots_for(const std::vector<Demand>& demand) const {
   double pilots = 0;
-  for (const auto& [shape, workers] : demand)
+  for (const auto& [spec, workers] : demand)
     pilots += static_cast<double>(workers) /
-              std::max(workers_on(limits_.most.cores, limits_.most.memory, shape), 1U);
+              std::max(workers_on(limits_.most.cores, limits_.most.memory, spec), 1U);
   return static_cast<unsigned>(std::ceil(std::min<double>(pilots, limits_.most.nodes) - 1e-9));
 }
 
-void Fleet::review(JobId job, Pilot& pilot, bool is_busy, Time now, Moves& moves) const {
+void PilotAutoscaler::review(JobId job, Pilot& pilot, bool is_busy, Time now, Moves& moves) const {
   if (is_busy) pilot.wanted_until = now;
   const Duration left = pilot.listed.ends ? *pilot.listed.ends - now : kForever;
   if (pilot.stage == Stage::lending &&
@@ -96,8 +97,8 @@ void Fleet::review(JobId job, Pilot& pilot, bool is_busy, Time now, Moves& moves
   }
 }
 
-Fleet::Moves Fleet::review(const std::vector<Demand>& demand, const std::set<JobId>& busy,
-                           Time now) {
+PilotAutoscaler::Moves PilotAutoscaler::review(const std::vector<Demand>& demand,
+                                               const std::set<JobId>& busy, Time now) {
   Moves moves;
   unsigned missing = pilots_for(demand);
   for (auto& [job, pilot] : pilots_) {
@@ -115,7 +116,7 @@ Fleet::Moves Fleet::review(const std::vector<Demand>& demand, const std::set<Job
   return moves;
 }
 
-std::string Fleet::note() const {
+std::string PilotAutoscaler::note() const {
   std::vector<std::string> parts;
   for (const auto& [job, pilot] : pilots_) {
     if (pilot.stage != Stage::coming) continue;

@@ -7,7 +7,7 @@ namespace fallow::manager::slurm {
 
 /// config/manager.toml describes each.
 struct PilotLimits {
-  Prospect most{4, 4, 4 * kGiB};
+  PilotCapacity most{4, 4, 4 * kGiB};
   Duration time_limit = 1h;
   Duration idle = 2min;
   Duration drain_before = 2min;
@@ -15,9 +15,9 @@ struct PilotLimits {
 
 /// Decides when to submit pilot jobs and when to let them go. Events and a clock go in, decisions
 /// come out. Not thread-safe.
-class Fleet {
+class PilotAutoscaler {
  public:
-  explicit Fleet(const PilotLimits& limits) : limits_(limits) {}
+  explicit PilotAutoscaler(const PilotLimits& limits) : limits_(limits) {}
 
   // One of these answers `Moves::submit`.
   void on_submitted(JobId job, Time now);

@@ -33,7 +33,7 @@ PilotJobs::PilotJobs(const Controller& controller, PilotSettings settings,
     : controller_(controller),
       settings_(std::move(settings)),
       name_("fallow-pilot-" + random_hex(4)) {
-  const Prospect& size = settings_.limits.most;
+  const PilotCapacity& size = settings_.limits.most;
   const std::string config = fmt::format(
       "manager = {}\nkey_file = {}\ncores = {}\nmemory = '{}B'\nlog_level = 'warning'\nslurm.mode "
       "= 'job'\n"
@@ -82,16 +82,17 @@ JobId PilotJobs::submit() const {
   fail(ErrorCode::protocol, "sbatch printed {}, and no job's id", quote(said));
 }
 
-std::map<JobId, Fleet::Listed> PilotJobs::list() const {
+std::map<JobId, PilotAutoscaler::Listed> PilotJobs::list() const {
   const std::string text = controller_.run(controller_.command(
       {"squeue", "--me", "--all", "--noheader", "--name=" + name_, "--format=%A|%T|%e|%r"}));
-  std::map<JobId, Fleet::Listed> queue;
+  std::map<JobId, PilotAutoscaler::Listed> queue;
   for (const std::string_view line : lines_in(text)) {
     const auto columns = split(line, '|');
     const auto job = to_number<JobId>(columns.front());
     if (columns.size() < 4 || !job) fail(ErrorCode::protocol, "squeue printed {}", quote(line));
     if (columns[1] == "COMPLETING") continue;
-    Fleet::Listed& listed = queue[*job] = {columns[1] == "PENDING", printable(columns[3])};
+    PilotAutoscaler::Listed& listed =
+        queue[*job] = {columns[1] == "PENDING", printable(columns[3])};
     if (const auto end = to_number<std::uint32_t>(columns[2]); end && columns[1] == "RUNNING")
       listed.ends = time_at(*end);
   }

@@ -25,7 +25,7 @@ class PilotJobs {
 
   [[nodiscard]] JobId submit() const;
   /// Without those that are completing.
-  [[nodiscard]] std::map<JobId, Fleet::Listed> list() const;
+  [[nodiscard]] std::map<JobId, PilotAutoscaler::Listed> list() const;
   void cancel(JobId job) const;
   void cancel_all() const;
   /// What a job that has ended said last. Its log goes.

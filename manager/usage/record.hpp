@@ -34,7 +34,7 @@ struct UsageRecord {
   std::string account{};
 };
 
-struct Mishaps {
+struct IncidentCounts {
   std::int64_t reclaims = 0;
   std::int64_t failures = 0;
 };
@@ -46,7 +46,7 @@ struct Harvest {
     double held = 0;         ///< Core-seconds.
     double in_functions = 0;
     std::int64_t calls = 0;
-    Mishaps mishaps{};
+    IncidentCounts incident_counts{};
   };
 
   std::vector<Period> hours;  ///< The latest that had anything, oldest first.

@@ -19,10 +19,10 @@ void Recorder::add(UsageRecord record) {
   if (!std::exchange(is_commit_due_, true)) thread_.post([this] { commit(); });
 }
 
-void Recorder::add(const Mishaps& mishaps) {
+void Recorder::add(const IncidentCounts& incident_counts) {
   const std::lock_guard lock(mutex_);
-  mishaps_.reclaims += mishaps.reclaims;
-  mishaps_.failures += mishaps.failures;
+  incident_counts_.reclaims += incident_counts.reclaims;
+  incident_counts_.failures += incident_counts.failures;
   if (!std::exchange(is_commit_due_, true)) thread_.post([this] { commit(); });
 }
 
@@ -40,34 +40,35 @@ void Recorder::summarise() {
 
 void Recorder::commit() {
   std::vector<UsageRecord> records;
-  Mishaps mishaps;
+  IncidentCounts incident_counts;
   {
     const std::lock_guard lock(mutex_);
     records.swap(batch_);
-    mishaps = std::exchange(mishaps_, {});
+    incident_counts = std::exchange(incident_counts_, {});
     is_commit_due_ = false;
   }
   try {
     store_.add(records, [&](const UsageStore::News& news) {
-      if (mishaps.reclaims + mishaps.failures > 0)
-        store_.add_mishaps(unix_milliseconds() / 1000, mishaps);
+      if (incident_counts.reclaims + incident_counts.failures > 0)
+        store_.add_incident_counts(unix_milliseconds() / 1000, incident_counts);
       // The log first: a crash between the two repeats a line, and never loses one.
       audit_.write(news);
     });
-    mishaps = {};
+    incident_counts = {};
     summarise();
   } catch (const std::exception& failure) {
     complain(failure);
     // Nobody will send these again.
     const std::lock_guard lock(mutex_);
-    mishaps_ = {mishaps_.reclaims + mishaps.reclaims, mishaps_.failures + mishaps.failures};
+    incident_counts_ = {incident_counts_.reclaims + incident_counts.reclaims,
+                        incident_counts_.failures + incident_counts.failures};
     return;
   }
   for (const UsageRecord& record : records) on_stored_(record);
 }
 
-void Recorder::note_action(UserId user, std::string action, std::string target,
-                           std::string reason) {
+void Recorder::record_action(UserId user, std::string action, std::string target,
+                             std::string reason) {
   thread_.post([=, this, action = std::move(action), target = std::move(target),
                 reason = std::move(reason)] {
     try {

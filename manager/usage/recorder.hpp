@@ -7,7 +7,7 @@ namespace fallow::manager {
 
 /// Keeps the usage database and the audit log on a thread of their own, so that no grant waits for
 /// a disk. What arrives during one commit shares the next.
-class Recorder : Pinned {
+class Recorder : NonMovable {
  public:
   /// Runs on the recorder's thread, once the record is on disk.
   using OnStored = std::function<void(const UsageRecord&)>;
@@ -33,9 +33,9 @@ class Recorder : Pinned {
 
   /// If it cannot be stored it is dropped: its node will send it again.
   void add(UsageRecord record);
-  void add(const Mishaps& mishaps);
+  void add(const IncidentCounts& incident_counts);
   [[nodiscard]] Summary summary() const;
-  void note_action(UserId user, std::string action, std::string target, std::string reason);
+  void record_action(UserId user, std::string action, std::string target, std::string reason);
   /// Runs `task` on the recorder's thread, after all that has been added. It must not throw.
   void with_store(std::function<void(UsageStore&)> task);
 
@@ -50,7 +50,7 @@ class Recorder : Pinned {
   OnStored on_stored_;
   mutable std::mutex mutex_;
   std::vector<UsageRecord> batch_;
-  Mishaps mishaps_;
+  IncidentCounts incident_counts_;
   bool is_commit_due_ = false;
   Summary summary_;
   ThreadLoop thread_{"fallow-usage"};

@@ -183,18 +183,18 @@ void UsageStore::spread(std::int64_t row, std::int64_t from_ms, std::int64_t to_
   }
 }
 
-void UsageStore::add_mishaps(std::int64_t time, const Mishaps& mishaps) {
+void UsageStore::add_incident_counts(std::int64_t time, const IncidentCounts& incident_counts) {
   Statement(database_,
             "INSERT INTO harvest (hour, reclaims, failures) VALUES (?1, ?2, ?3) "
             "ON CONFLICT (hour) DO UPDATE SET reclaims = reclaims + ?2, failures = failures + ?3",
-            time / 3600, mishaps.reclaims, mishaps.failures)
+            time / 3600, incident_counts.reclaims, incident_counts.failures)
       .step();
 }
 
 Harvest UsageStore::harvest(std::int64_t since) {
   const auto read = [](const Statement& statement, Harvest::Period& period) {
     statement.read(period.start, period.held, period.in_functions, period.calls,
-                   period.mishaps.reclaims, period.mishaps.failures);
+                   period.incident_counts.reclaims, period.incident_counts.failures);
   };
   Harvest harvest;
   for (Statement hours(database_,

@@ -32,7 +32,7 @@ class UsageStore {
   std::vector<UsageRow> query(const UsageQuery& query);
 
   /// `time` and `since` are in seconds since 1970.
-  void add_mishaps(std::int64_t time, const Mishaps& mishaps);
+  void add_incident_counts(std::int64_t time, const IncidentCounts& incident_counts);
   Harvest harvest(std::int64_t since);
 
   /// Operators' reasons by node, and by "" for the whole cluster. An empty reason is a resumption.

@@ -4,7 +4,7 @@
 
 namespace fallow::manager {
 
-void Journal::add(Entry entry) {
+void EventLog::add(Entry entry) {
   const std::string kind = rpc::name_of(entry.incident.kind());
   incidents[kind] += entry.incident.count();
   std::deque<Entry>& entries = latest[kind];

@@ -8,7 +8,7 @@
 namespace fallow::manager {
 
 /// What has happened since the manager started.
-struct Journal {
+struct EventLog {
   struct Entry {
     std::int64_t unix_ms = 0;  ///< Of the last time.
     std::string node;
@@ -20,7 +20,7 @@ struct Journal {
   std::map<std::string, std::deque<Entry>> latest;  ///< By kind, newest first.
   std::map<std::string, double> incidents = rpc::no_incidents(v1::Incident::Kind_MAX);
   double grants = 0;
-  web::Histogram waits;
+  http::Histogram waits;
 
   /// One that repeats a recent entry adds to its count.
   void add(Entry entry);

@@ -79,7 +79,7 @@ Json leases_json(const Status& status, const Viewer& viewer, unsigned LeaseSumma
 Json incidents_json(const Status& status, const Viewer& viewer,
                     const std::function<std::string(UserId)>& name_of) {
   Json rows = Json::array();
-  for (const auto& [kind, entries] : status.journal.latest) {
+  for (const auto& [kind, entries] : status.event_log.latest) {
     for (const auto& [time, node, incident] : entries) {
       const bool has_owner = !incident.lease().empty();
       if (has_owner && !viewer.may_see(incident.uid())) continue;
@@ -99,8 +99,8 @@ Json period_json(const Harvest::Period& period) {
   return {{"start", period.start},
           {"held", period.held / 3600},
           {"in_functions", period.in_functions / 3600},
-          {"reclaims", period.mishaps.reclaims},
-          {"failures", period.mishaps.failures}};
+          {"reclaims", period.incident_counts.reclaims},
+          {"failures", period.incident_counts.failures}};
 }
 
 Json warnings_json(const Status& status, const Viewer& viewer) {
@@ -158,7 +158,7 @@ std::string status_metrics(const Status& status) {
   }
   const Harvest::Period& ever = status.usage.harvest->ever;
 
-  web::Metrics metrics("fallow_manager_");
+  http::Metrics metrics("fallow_manager_");
   metrics.add("granting", "0 while an operator or Slurm's silence stops all grants.",
               status.hold.empty() ? 1 : 0);
   metrics.add("recording", "0 while usage cannot be stored.", status.usage.problem.empty() ? 1 : 0);
@@ -169,9 +169,9 @@ std::string status_metrics(const Status& status) {
   metrics.add("memory_bytes", "Memory, by who has it.", "state", memory);
   metrics.add("leases", "Leases. A waiting one has no worker.", "state", leases);
   metrics.add("waiting_workers", "Workers asked for, and not granted.", waiting_workers);
-  metrics.add("grants_total", "Grants offered.", status.journal.grants);
-  metrics.add("wait_seconds", "From a request to its first grant.", status.journal.waits);
-  metrics.add("incidents_total", "Reclaims and failures.", "kind", status.journal.incidents);
+  metrics.add("grants_total", "Grants offered.", status.event_log.grants);
+  metrics.add("wait_seconds", "From a request to its first grant.", status.event_log.waits);
+  metrics.add("incidents_total", "Reclaims and failures.", "kind", status.event_log.incidents);
   metrics.add("leased_core_seconds_total", "Core time held by leases.", ever.held);
   metrics.add("function_core_seconds_total", "Core time in functions.", ever.in_functions);
   metrics.add("calls_total", "Calls started.", static_cast<double>(ever.calls));

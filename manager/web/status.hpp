@@ -12,7 +12,7 @@ struct Status {
   v1::ListNodesReply nodes{};
   std::vector<LeaseSummary> leases{};
   std::string hold{};  ///< Why nothing is granted.
-  Journal journal{};
+  EventLog event_log{};
   Recorder::Summary usage{};
   bool is_config_stale = false;
 };

@@ -6,49 +6,50 @@
 
 namespace fallow::manager {
 
-Window::Window(const web::Settings& settings, const rpc::Gate& gate, EventLoop& loop,
-               std::function<Status()> take_status)
-    : gate_(gate),
+WebService::WebService(const http::Settings& settings, const rpc::Authenticator& authenticator,
+                       EventLoop& loop, std::function<Status()> take_status)
+    : authenticator_(authenticator),
       mailbox_(loop.mailbox()),
       take_status_(std::move(take_status)),
       is_open_(settings.has_open_page),
-      server_(settings, gate.key(),
+      server_(settings, authenticator.key(),
               {[this] { return status_metrics(*status()); },
-               [this](const web::Request& request) { return respond(request); }}) {}
+               [this](const http::Request& request) { return respond(request); }}) {}
 
-void Window::update(const web::Settings& settings) {
+void WebService::update(const http::Settings& settings) {
   is_open_ = settings.has_open_page;
   server_.update(settings);
 }
 
-std::string Window::link_for(UserId user, Duration valid) const {
+std::string WebService::link_for(UserId user, Duration valid) const {
   // After the #, where no proxy's log has it.
-  return url() + "#" + web::page_token(gate_.key(), user, unix_milliseconds() / 1000 + valid / 1s);
+  return url() + "#" +
+         http::page_token(authenticator_.key(), user, unix_milliseconds() / 1000 + valid / 1s);
 }
 
-std::shared_ptr<const Status> Window::status() {
+std::shared_ptr<const Status> WebService::status() {
   const std::lock_guard lock(status_mutex_);
   if (!status_ || Clock::now() - status_->taken > 1s)
-    status_ = std::make_shared<Status>(web::ask_loop(*mailbox_, take_status_));
+    status_ = std::make_shared<Status>(http::ask_loop(*mailbox_, take_status_));
   return status_;
 }
 
-std::string Window::name_of(UserId user) {
+std::string WebService::name_of(UserId user) {
   const std::lock_guard lock(names_mutex_);
   const auto known = names_.find(user);
   return known != names_.end() ? known->second : names_[user] = user_name(user);
 }
 
-std::optional<web::Response> Window::respond(const web::Request& request) {
+std::optional<http::Response> WebService::respond(const http::Request& request) {
   // These hold nothing about the cluster.
   for (const Asset& asset : kAssets) {
-    if (request.path == asset.path) return web::Response{200, std::string(asset.text), asset.type};
+    if (request.path == asset.path) return http::Response{200, std::string(asset.text), asset.type};
   }
   if (request.path != "/status.json") return {};
-  Viewer viewer{web::holder_of(request.token, gate_.key(), unix_milliseconds() / 1000)};
-  if (!viewer.user && !is_open_) return web::Response{401, "Run `fallow page` for a link.\n"};
-  viewer.is_operator = viewer.user && gate_.is_operator(*viewer.user);
-  return web::Response{
+  Viewer viewer{http::holder_of(request.token, authenticator_.key(), unix_milliseconds() / 1000)};
+  if (!viewer.user && !is_open_) return http::Response{401, "Run `fallow page` for a link.\n"};
+  viewer.is_operator = viewer.user && authenticator_.is_operator(*viewer.user);
+  return http::Response{
       200, status_json(*status(), viewer, [this](UserId user) { return name_of(user); }),
       "application/json"};
 }

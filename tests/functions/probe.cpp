@@ -228,12 +228,12 @@ FALLOW_FUNCTION(fork) { return reply_with(call, fork() == 0 ? "child" : "parent"
 
 /// As a rank, it sums the ranks. Given a file, it adds its pid, and goes on until that is removed.
 FALLOW_FUNCTION(census) {
-  const std::string gate = text_of(call);
-  if (!gate.empty()) std::ofstream(gate, std::ios::app) << getpid() << '\n';
+  const std::string authenticator = text_of(call);
+  if (!authenticator.empty()) std::ofstream(authenticator, std::ios::app) << getpid() << '\n';
   std::vector<int> sums;
   do {
     sums.assign(50'000, fallow_rank(call));
-    sums[0] = access(gate.c_str(), F_OK) == 0 ? 1 : 0;
+    sums[0] = access(authenticator.c_str(), F_OK) == 0 ? 1 : 0;
     const int failure =
         fallow_allreduce(call, sums.data(), sums.data(), sums.size(), FALLOW_INT, FALLOW_SUM);
     if (failure != 0) return failure;

@@ -12,7 +12,7 @@ namespace {
 using transport::shm::ShmLink;
 using wire::Head;
 
-constexpr transport::Geometry kTight = transport::kGeometries[transport::kTightest];
+constexpr transport::RingLayout kTight = transport::kRingLayouts[transport::kTightest];
 /// The work that a frame may ask for, to keep a run short. Past the protocol's limit it is free.
 constexpr std::uint64_t kMostWork = 4 * kMiB;
 
@@ -38,7 +38,7 @@ class ScriptedLink final : public transport::NetworkLink {
       : NetworkLink(kTight, memory.data(), kGiB),
         script_(script),
         memory_(std::move(memory)),
-        exposures_(std::move(arena), [this](ByteSpan bytes) { return pin(bytes); }) {}
+        mr_cache_(std::move(arena), [this](ByteSpan bytes) { return pin(bytes); }) {}
 
   void send(unsigned slot, std::size_t body_bytes) override {
     if (slot > kTight.window() || wire::kHeadBytes + body_bytes > kTight.frame_bytes(slot))
@@ -63,7 +63,7 @@ class ScriptedLink final : public transport::NetworkLink {
     arrived_ = bit(slot);
   }
   void wake() override {}
-  transport::Exposures& exposures() override { return exposures_; }
+  transport::MrCache& mr_cache() override { return mr_cache_; }
   void start_transfer(Direction /*direction*/, const transport::Region& /*region*/, ByteSpan local,
                       wire::Reference /*remote*/) override {
     std::memset(local.data(), 1, local.size());
@@ -72,7 +72,7 @@ class ScriptedLink final : public transport::NetworkLink {
 
   std::string_view script_;
   std::vector<std::byte> memory_;
-  transport::Exposures exposures_;
+  transport::MrCache mr_cache_;
 };
 
 /// On the heap, where the sanitizer sees an overrun.
@@ -103,9 +103,9 @@ void say(ShmLink& link, unsigned slot, const Head& head) {
 }
 
 /// Reads both ends of its input, and writes both ends of a reply that grows in two steps.
-class Toucher final : public runtime::Code {
+class Toucher final : public worker::Code {
  public:
-  int run(std::size_t function, runtime::Invocation& call) override {
+  int run(std::size_t function, worker::Invocation& call) override {
     const auto* input = static_cast<const volatile char*>(call.input);
     const char seen =
         call.input_size == 0 ? '\0' : static_cast<char>(input[0] + input[call.input_size - 1]);
@@ -121,7 +121,7 @@ class Toucher final : public runtime::Code {
 
 /// Answers whatever the worker says with the input's next frame, and at its end with nonsense.
 void play_client(ShmLink& link, std::string_view input, const std::future<void>& worker) {
-  const transport::Geometry& geometry = ShmLink::geometry();
+  const transport::RingLayout& layout = ShmLink::layout();
   unsigned slot = 0;
   unsigned target = 0;
   for (;;) {
@@ -133,7 +133,7 @@ void play_client(ShmLink& link, std::string_view input, const std::future<void>&
       if (worker.wait_for(0s) == std::future_status::ready) return;
       std::this_thread::yield();
     }
-    target = answer->kind == wire::Kind::want_room ? geometry.window() : slot;
+    target = answer->kind == wire::Kind::want_room ? layout.window() : slot;
     link.consume(slot);
   }
 }
@@ -145,11 +145,11 @@ void frames_to_worker(std::string_view input) {
   const transport::Block block = arena->allocate(64);
   Toucher code;
   wire::WorkerPage page{};
-  const runtime::Service service{code, 3, kForever, page};
-  if (take<char>(input) % 2 == 0) runtime::serve(scripted(input, arena), service);
+  const worker::Service service{code, 3, kForever, page};
+  if (take<char>(input) % 2 == 0) worker::serve(scripted(input, arena), service);
   SharedPair pair(*arena);
   auto worker =
-      std::async(std::launch::async, [&] { runtime::serve(std::move(pair.worker), service); });
+      std::async(std::launch::async, [&] { worker::serve(std::move(pair.worker), service); });
   play_client(*pair.client, input, worker);
   worker.get();
 }
@@ -157,31 +157,29 @@ void frames_to_worker(std::string_view input) {
 void frames_to_client(std::string_view input) {
   const bool is_shared = take<char>(input) % 2 != 0;
   const auto arena = std::make_shared<transport::Arena>();
-  runtime::Catalog catalog({"f"});
+  client::FunctionTable function_table({"f"});
   std::list<std::vector<std::byte>> memory;
-  std::list<runtime::Call> calls;
+  std::list<client::Call> calls;
   for (int i = 0; i < 2; ++i) {
     const ByteView in = memory.emplace_back(take<std::uint16_t>(input));
-    runtime::Call& call =
-        calls.emplace_back(0, in, memory.emplace_back(take<std::uint16_t>(input)));
+    client::Call& call = calls.emplace_back(0, in, memory.emplace_back(take<std::uint16_t>(input)));
     call.is_pipelined = true;
     call.takes_any_size = call.output.size() == 1;
   }
 
   SharedPair pair(*arena);
-  const auto channel = runtime::Channel::over(
+  const auto channel = client::Channel::over(
       is_shared ? transport::AnyLink(std::move(pair.client)) : scripted(input, arena),
-      {"node", arena, catalog, [](runtime::Call&) {}});
-  for (runtime::Call& call : calls) channel->start(call);
+      {"node", arena, function_table, [](client::Call&) {}});
+  for (client::Call& call : calls) channel->start(call);
   while (!channel->idle() && !input.empty()) {
     if (is_shared) {
       const Head head = take_head(input);
       say(*pair.worker,
-          std::array{0U, 1U, ShmLink::geometry().window()}.at(take<std::uint8_t>(input) % 3U),
-          head);
+          std::array{0U, 1U, ShmLink::layout().window()}.at(take<std::uint8_t>(input) % 3U), head);
     }
     channel->poll();
-    for (const runtime::Call& call : calls) {
+    for (const client::Call& call : calls) {
       if (call.written > (call.takes_any_size ? call.reply.size() : call.output.size()))
         std::abort();
     }

@@ -24,8 +24,8 @@ void control_messages(std::string_view input) {
   switch (take<std::uint8_t>(input) % 4) {
     case 0: wire::decode<wire::Order>(input); break;
     case 1: wire::decode<wire::Report>(input); break;
-    case 2: wire::decode<wire::ClientNote>(input); break;
-    default: wire::decode<wire::WorkerNote>(input);
+    case 2: wire::decode<wire::ClientSignal>(input); break;
+    default: wire::decode<wire::WorkerSignal>(input);
   }
 }
 
@@ -38,12 +38,12 @@ void libraries(std::string_view input) {
 
 /// What wasm2c is given must have the outline that the glue is made from.
 void modules(std::string_view input) {
-  const wasm::Outline outline = wasm::Outline::of(input);
-  const wasm::Outline again = wasm::Outline::of(outline.anonymous(input));
-  if (again.types != outline.types || again.imports.size() != outline.imports.size() ||
+  const wasm::ModuleInfo module_info = wasm::ModuleInfo::of(input);
+  const wasm::ModuleInfo again = wasm::ModuleInfo::of(module_info.anonymous(input));
+  if (again.types != module_info.types || again.imports.size() != module_info.imports.size() ||
       again.has_start)
     std::abort();
-  wasm::functions_of(outline);
+  wasm::functions_of(module_info);
 }
 
 /// What a manager and an executor read of an image, and a client of a library's kernels.
@@ -66,7 +66,7 @@ void from_a_worker(std::string_view input) {
   if (work.in_calls < 0s || work.polling < 0s || work.in_calls + work.polling > 1h) std::abort();
   if (watched.is_loading() && watched.was_refused_memory())
     watched.recall(work.calls, work.calls + 1);
-  watched.doom(work.calls);
+  watched.forbid_calls_after(work.calls);
 
   executor::Output output;
   const std::string lines = output.add(input) + output.finish() + output.tail();
@@ -91,47 +91,49 @@ void from_slurm(std::string_view input) {
                     .reservations = parse_reservations(input),
                     .jobs = parse_jobs(input, "seal@")};
   snapshot.nodes.try_emplace("n1", Node{.cores = 4, .memory = 4 * kGiB});
-  survey(snapshot, {}, 1'800'000'000, 1'800'000'005);
+  cluster_state(snapshot, {}, 1'800'000'000, 1'800'000'005);
 }
 
 /// The numbers in requests, registrations and offers.
 void numbers(std::string_view input) {
   using namespace manager;
-  Ledger ledger({1h, {{6, 6 * kGiB}}}, GrantId{1});
-  executor::Book book(4, 4 * kGiB);
+  Scheduler scheduler({1h, {{6, 6 * kGiB}}}, GrantId{1});
+  executor::NodeAllocator allocator(4, 4 * kGiB);
   const Time now = Time() + 1000h;
   const auto cores = [&] {
     std::vector<unsigned> list(take<std::uint8_t>(input) % 9U);
     for (unsigned& core : list) core = take<unsigned>(input);
     return list;
   };
-  ledger.on_register({"a", {0, 0, 1, 1}, 4 * kGiB}, now);
+  scheduler.on_register({"a", {0, 0, 1, 1}, 4 * kGiB}, now);
   for (std::uint64_t step = 1; step < 20 && !input.empty(); ++step) {
     const auto choice = take<std::uint8_t>(input);
     const LeaseName name{choice / 64U, "lease"};
     if (choice % 3 == 0) {
-      ledger.on_request(Ticket{step},
-                        {name,
-                         {take<unsigned>(input), take<Bytes>(input)},
-                         take<unsigned>(input),
-                         take<unsigned>(input),
-                         from_milliseconds(take<std::uint64_t>(input)),
-                         from_milliseconds(take<std::uint64_t>(input)),
-                         (choice & 4) != 0},
-                        now);
+      scheduler.on_request(RequestId{step},
+                           {name,
+                            {take<unsigned>(input), take<Bytes>(input)},
+                            take<unsigned>(input),
+                            take<unsigned>(input),
+                            from_milliseconds(take<std::uint64_t>(input)),
+                            from_milliseconds(take<std::uint64_t>(input)),
+                            (choice & 4) != 0},
+                           now);
     } else if (choice % 3 == 1) {
-      ledger.on_register(
+      scheduler.on_register(
           {"b",
            cores(),
            take<Bytes>(input),
            {{GrantId{0}, name, take<unsigned>(input), cores(), take<Bytes>(input), now}}},
           now);
     } else {
-      book.offer({step, "", 0, "", take<unsigned>(input), cores(), take<Bytes>(input)});
-      book.admit(step);
+      allocator.offer({step, "", 0, "", take<unsigned>(input), cores(), take<Bytes>(input)});
+      allocator.admit(step);
     }
-    for (const auto& [node, stock] : ledger.inventory().stocks()) {
-      if (stock.idle_cores() > stock.cores() || stock.idle_memory() > stock.memory()) std::abort();
+    for (const auto& [node, resources] : scheduler.inventory().nodes()) {
+      if (resources.idle_cores() > resources.cores() ||
+          resources.idle_memory() > resources.memory())
+        std::abort();
     }
   }
 }

@@ -13,7 +13,7 @@
 namespace fallow::test {
 namespace {
 
-constexpr std::size_t kSeats = 8;
+constexpr std::size_t kGuestChannels = 8;
 /// Soft-RoCE, made to notify as an iWARP device must.
 constexpr std::string_view kAsIwarp = "verbs-as-iwarp";
 
@@ -31,7 +31,8 @@ BareWorker::BareWorker(const std::string& transport, const wire::Load& load,
   const Fd page = page_.take_file();
 
   const std::string address = environment_variable("RDMA_ADDR").value_or("127.0.0.1");
-  control_.send(wire::encode(wire::Order(wire::Role{cpus, current_environment(), "/tmp"})));
+  control_.send(
+      wire::encode(wire::Order(wire::ProcessConfig{cpus, current_environment(), "/tmp"})));
   control_.send(wire::encode(wire::Order(load)), std::array{code.get(), page.get()});
   control_.send(wire::encode(wire::Order(wire::Listen{transport, address, ports})));
   const auto answer = control_.receive(Clock::now() + 100s);
@@ -76,21 +77,21 @@ EveryTransport::EveryTransport()
            .secret = random_bytes(wire::kSecretBytes)},
       cpus(allowed_cpus()),
       context{arena, load.secret, 1, GetParam() == kAsIwarp},
-      keeper_([this] { loop_.run(); }) {}
+      control_loop_([this] { loop_.run(); }) {}
 
 EveryTransport::~EveryTransport() {
-  on_keeper([this] {
-    for (const auto& [pid, place] : std::exchange(seats_, {})) {
+  on_control_loop([this] {
+    for (const auto& [pid, place] : std::exchange(worker_slots_, {})) {
       place.first->kill();
-      dispatcher_->retire(place.second, {ErrorCode::lease_ended, "the test is over"});
+      dispatcher_->remove_worker(place.second, {ErrorCode::lease_ended, "the test is over"});
     }
     loop_.stop();
   });
-  keeper_.join();
+  control_loop_.join();
   dispatcher_.reset();
 }
 
-void EveryTransport::on_keeper(const Task& task) {
+void EveryTransport::on_control_loop(const Task& task) {
   const auto packaged = std::make_shared<std::packaged_task<void()>>(task);
   auto done = packaged->get_future();
   loop_.post([packaged] { (*packaged)(); });
@@ -102,19 +103,19 @@ std::uint16_t EveryTransport::number_of(const std::string& function) const {
                                     load.functions.begin());
 }
 
-runtime::Dispatcher& EveryTransport::dispatcher() {
+client::Dispatcher& EveryTransport::dispatcher() {
   if (!dispatcher_) {
-    dispatcher_ = std::make_unique<runtime::Dispatcher>(
-        std::make_shared<runtime::Attendant>(), load.functions, kSeats, most_queued,
-        runtime::Dispatcher::Petitions{
-            [this](std::uint64_t tenant, const runtime::Complaint& complaint) {
+    dispatcher_ = std::make_unique<client::Dispatcher>(
+        std::make_shared<client::ProgressThread>(), load.functions, kGuestChannels, most_queued,
+        client::Dispatcher::Callbacks{
+            [this](std::uint64_t worker_id, const client::StopRequest& request) {
               // Not a copy of the Error, which would share its message with this thread's.
-              loop_.post([=, this, code = complaint.why.code(),
-                          text = std::string(complaint.why.what()),
-                          call = complaint.call] { replace(tenant, {{code, text}, call}); });
+              loop_.post([=, this, code = request.why.code(),
+                          text = std::string(request.why.what()),
+                          call = request.call] { replace(worker_id, {{code, text}, call}); });
             },
-            [this](std::uint64_t tenant, runtime::CallRange calls) {
-              loop_.post([=, this] { recall(tenant, calls); });
+            [this](std::uint64_t worker_id, client::CallRange calls) {
+              loop_.post([=, this] { recall(worker_id, calls); });
             }});
   }
   return *dispatcher_;
@@ -132,34 +133,36 @@ BareWorker& EveryTransport::add_worker() {
   BareWorker& worker = start_worker();
   auto link = dial(worker);
   dispatcher();
-  const auto tenant = static_cast<std::uint64_t>(worker.pid());
-  on_keeper([&] {
-    seats_[tenant] = {&worker, dispatcher_->seat(std::move(link), arena, "here", tenant)};
+  const auto worker_id = static_cast<std::uint64_t>(worker.pid());
+  on_control_loop([&] {
+    worker_slots_[worker_id] = {&worker,
+                                dispatcher_->add_worker(std::move(link), arena, "here", worker_id)};
   });
   return worker;
 }
 
-void EveryTransport::retire(const BareWorker& worker, const runtime::Verdict& verdict) {
-  on_keeper([&] {
-    if (const auto place = seats_.extract(static_cast<std::uint64_t>(worker.pid()))) {
-      dispatcher_->retire(place.mapped().second, verdict);
+void EveryTransport::retire(const BareWorker& worker, const client::CloseReason& verdict) {
+  on_control_loop([&] {
+    if (const auto place = worker_slots_.extract(static_cast<std::uint64_t>(worker.pid()))) {
+      dispatcher_->remove_worker(place.mapped().second, verdict);
     }
   });
 }
 
-void EveryTransport::replace(std::uint64_t tenant, const runtime::Complaint& complaint) {
-  if (!seats_.contains(tenant)) return;
-  const auto [worker, seat] = seats_.at(tenant);
-  if (complaint.call != 0 && !worker->page().doom(complaint.call)) return;
-  seats_.erase(tenant);
+void EveryTransport::replace(std::uint64_t worker_id, const client::StopRequest& request) {
+  if (!worker_slots_.contains(worker_id)) return;
+  const auto [worker, worker_slot] = worker_slots_.at(worker_id);
+  if (request.call != 0 && !worker->page().forbid_calls_after(request.call)) return;
+  worker_slots_.erase(worker_id);
   worker->kill();
-  dispatcher_->retire(seat,
-                      {ErrorCode::worker_crashed, complaint.why.what(), worker->calls_started()});
+  dispatcher_->remove_worker(
+      worker_slot, {ErrorCode::worker_crashed, request.why.what(), worker->calls_started()});
 }
 
-void EveryTransport::recall(std::uint64_t tenant, runtime::CallRange calls) {
-  const auto place = seats_.find(tenant);
-  if (place != seats_.end() && place->second.first->page().recall(calls.after, calls.up_to)) {
+void EveryTransport::recall(std::uint64_t worker_id, client::CallRange calls) {
+  const auto place = worker_slots_.find(worker_id);
+  if (place != worker_slots_.end() &&
+      place->second.first->page().recall(calls.after, calls.up_to)) {
     dispatcher_->confirm_recall(place->second.second, calls);
   }
 }
@@ -169,20 +172,20 @@ std::size_t EveryTransport::call(const std::string& function, ByteView input, By
 }
 
 std::string EveryTransport::call(const std::string& function, std::string_view input) {
-  runtime::Call call(number_of(function), bytes_of(input), {});
+  client::Call call(number_of(function), bytes_of(input), {});
   call.takes_any_size = true;
   dispatcher().run(call);
   return {reinterpret_cast<const char*>(call.reply.data()), call.written};
 }
 
-std::unique_ptr<runtime::Call> EveryTransport::submit(const std::string& function, ByteView input,
-                                                      ByteSpan output) {
-  auto call = std::make_unique<runtime::Call>(number_of(function), input, output, policy);
+std::unique_ptr<client::Call> EveryTransport::submit(const std::string& function, ByteView input,
+                                                     ByteSpan output) {
+  auto call = std::make_unique<client::Call>(number_of(function), input, output, policy);
   dispatcher().submit(*call);
   return call;
 }
 
-std::size_t EveryTransport::finish(runtime::Call& call) {
+std::size_t EveryTransport::finish(client::Call& call) {
   dispatcher().wait(call, Time::max());
   if (call.error) std::rethrow_exception(call.error);
   return call.written;

@@ -12,7 +12,7 @@
 namespace fallow::test {
 
 /// A real fallow-worker, with the test in the executor's place.
-class BareWorker : Pinned {
+class BareWorker : NonMovable {
  public:
   BareWorker(const std::string& transport, const wire::Load& load, const std::vector<int>& cpus,
              PortRange ports = {});
@@ -51,39 +51,39 @@ class EveryTransport : public testing::TestWithParam<std::string> {
 
   BareWorker& start_worker();
   transport::AnyLink dial(const BareWorker& worker);
-  /// Starts a worker and gives it a seat. One that is complained of is killed and retired.
+  /// Starts a worker and gives it a worker slot. One that is complained of is killed and retired.
   BareWorker& add_worker();
-  /// Closes its channel, as the keeper would, without touching the process.
-  void retire(const BareWorker& worker, const runtime::Verdict& verdict);
+  /// Closes its channel, as the control loop would, without touching the process.
+  void retire(const BareWorker& worker, const client::CloseReason& verdict);
 
-  runtime::Dispatcher& dispatcher();
+  client::Dispatcher& dispatcher();
   std::size_t call(const std::string& function, ByteView input, ByteSpan output);
   std::string call(const std::string& function, std::string_view input = "");
-  std::unique_ptr<runtime::Call> submit(const std::string& function, ByteView input,
-                                        ByteSpan output);
+  std::unique_ptr<client::Call> submit(const std::string& function, ByteView input,
+                                       ByteSpan output);
   /// Returns the reply's size, or throws the call's error.
-  std::size_t finish(runtime::Call& call);
+  std::size_t finish(client::Call& call);
 
   // Set these before the first worker.
   wire::Load load;
   std::vector<int> cpus;
   PortRange ports;
   std::size_t most_queued = 64;
-  runtime::Policy policy;
+  client::Policy policy;
 
   std::shared_ptr<transport::Arena> arena = std::make_shared<transport::Arena>();
   transport::DialContext context;
 
  private:
-  void on_keeper(const Task& task);
-  void replace(std::uint64_t tenant, const runtime::Complaint& complaint);
-  void recall(std::uint64_t tenant, runtime::CallRange calls);
+  void on_control_loop(const Task& task);
+  void replace(std::uint64_t worker_id, const client::StopRequest& request);
+  void recall(std::uint64_t worker_id, client::CallRange calls);
 
   std::list<BareWorker> workers_;
-  std::map<std::uint64_t, std::pair<BareWorker*, std::size_t>> seats_;  ///< By pid.
-  std::unique_ptr<runtime::Dispatcher> dispatcher_;
+  std::map<std::uint64_t, std::pair<BareWorker*, std::size_t>> worker_slots_;  ///< By pid.
+  std::unique_ptr<client::Dispatcher> dispatcher_;
   EventLoop loop_;
-  std::thread keeper_;
+  std::thread control_loop_;
 };
 
 }  // namespace fallow::test

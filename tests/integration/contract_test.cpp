@@ -27,7 +27,7 @@ class Contract : public EveryTransport {
     head.function = number_of(function);
     head.flags = wire::kInBody;
     head.size = input.size();
-    head.capacity = link.geometry().body_bytes();
+    head.capacity = link.layout().body_bytes();
     link.send(slot, input.size());
   }
 
@@ -59,14 +59,14 @@ class Contract : public EveryTransport {
 
 TEST_P(Contract, EverySlotCarriesAFullFrameAtOnce) {
   with_link(start_worker(), [&](auto& link) {
-    const transport::Geometry& geometry = link.geometry();
-    std::vector<std::byte> payload(geometry.body_bytes());
+    const transport::RingLayout& layout = link.layout();
+    std::vector<std::byte> payload(layout.body_bytes());
     for (unsigned round = 0; round < 10; ++round) {
-      for (unsigned slot = 0; slot < geometry.slots; ++slot) {
+      for (unsigned slot = 0; slot < layout.slots; ++slot) {
         fill(payload, round * 100 + slot);
         send_call(link, slot, "invert", payload);
       }
-      for (unsigned slot = 0; slot < geometry.slots; ++slot) {
+      for (unsigned slot = 0; slot < layout.slots; ++slot) {
         ASSERT_EQ(receive(link, slot).size, payload.size());
         ASSERT_TRUE(is_inverted({link.inbox(slot), payload.size()}, round * 100 + slot));
       }

@@ -10,7 +10,7 @@
 namespace fallow::test {
 namespace {
 
-/// How often this process's attendant has gone to sleep; 0 until it has started.
+/// How often this process's progress thread has gone to sleep; 0 until it has started.
 long attendants_sleeps() {
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
     std::ifstream status(task.path() / "status");
@@ -30,7 +30,7 @@ class Dispatch : public EveryTransport {
     struct Item {
       std::array<std::byte, 24> input{};
       std::array<std::byte, 24> output{};
-      std::unique_ptr<runtime::Call> call;
+      std::unique_ptr<client::Call> call;
     };
     std::vector<Item> ring(depth);
     std::size_t right = 0;
@@ -49,7 +49,7 @@ class Dispatch : public EveryTransport {
     std::array<std::byte, 16> pid{};
     ASSERT_TRUE(eventually([&] {
       for (int i = 0; i < 50; ++i) finish(*submit("sleep", bytes_of("0"), pid));
-      return dispatcher().catalog().cost(number_of("sleep")) < 50us;
+      return dispatcher().function_table().cost(number_of("sleep")) < 50us;
     }));
   }
 
@@ -89,7 +89,7 @@ TEST_P(Dispatch, ManyThreadsShareFewWorkers) {
 TEST_P(Dispatch, LongCallsSpreadOverTheWorkers) {
   for (int i = 0; i < 3; ++i) add_worker();
   std::array<std::array<char, 16>, 3> pids{};
-  std::vector<std::unique_ptr<runtime::Call>> calls;
+  std::vector<std::unique_ptr<client::Call>> calls;
   for (auto& pid : pids)
     calls.push_back(submit("sleep", bytes_of("300"), std::as_writable_bytes(std::span(pid))));
   for (const auto& pending : calls) finish(*pending);
@@ -101,9 +101,9 @@ TEST_P(Dispatch, SubmittedCallsFinishWhileTheCallerDoesSomethingElse) {
   std::vector<std::byte> input(100'000);
   std::vector<std::vector<std::byte>> outputs(40, input);
   fill(input, 1);
-  std::vector<std::unique_ptr<runtime::Call>> calls;
+  std::vector<std::unique_ptr<client::Call>> calls;
   for (auto& output : outputs) calls.push_back(submit("invert", input, output));
-  ASSERT_TRUE(eventually([&] { return std::ranges::all_of(calls, &runtime::Call::done); }));
+  ASSERT_TRUE(eventually([&] { return std::ranges::all_of(calls, &client::Call::done); }));
   for (const auto& output : outputs) EXPECT_TRUE(is_inverted(output, 1));
 }
 
@@ -113,7 +113,7 @@ TEST_P(Dispatch, ACallerThatSleepsHasItsReplyFoundWithNoTickingWhereALinkCanRing
   std::array<std::byte, 16> pid{};
   const auto call = submit("sleep", bytes_of("100"), pid);
   std::optional<long> before;
-  ASSERT_TRUE(runtime::Dispatcher::await(
+  ASSERT_TRUE(client::Dispatcher::await(
       std::array{&dispatcher()}, [&] { return call->done(); },
       [&](Duration most) {
         if (!before) before = attendants_sleeps();
@@ -130,7 +130,7 @@ TEST_P(Dispatch, AFullQueueHoldsTheCallerBackUntilAWorkerComes) {
   dispatcher();
   std::atomic<int> submitted = 0;
   auto caller = std::async(std::launch::async, [&] {
-    std::vector<std::unique_ptr<runtime::Call>> calls;
+    std::vector<std::unique_ptr<client::Call>> calls;
     for (; submitted < 20; ++submitted) calls.push_back(submit("echo", {}, {}));
     for (const auto& pending : calls) finish(*pending);
   });
@@ -162,7 +162,7 @@ TEST_P(Dispatch, CallsBehindACrashRunElsewhere) {
   std::array<std::array<std::byte, 8>, 20> outputs{};
   std::array<std::byte, 8> input{};
   fill(input, 5);
-  std::vector<std::unique_ptr<runtime::Call>> calls;
+  std::vector<std::unique_ptr<client::Call>> calls;
   for (auto& output : outputs) calls.push_back(submit("invert", input, output));
 
   ASSERT_TRUE(eventually([&] { return crash->done() || !is_alive(doomed.pid()); }));
@@ -192,12 +192,12 @@ TEST_P(Dispatch, CallsThatWereSentBehindALongOneMoveToAnIdleWorkerAndRunOnce) {
   make_sleep_look_short();
   const std::uint64_t calls_before = busy.calls_run();
   std::array<std::array<char, 16>, 4> pids{};
-  std::vector<std::unique_ptr<runtime::Call>> calls;
+  std::vector<std::unique_ptr<client::Call>> calls;
   for (auto& pid : pids) {
     calls.push_back(submit("sleep", bytes_of(calls.empty() ? "3600000" : "0"),
                            std::as_writable_bytes(std::span(pid))));
   }
-  ASSERT_NE(calls[1]->seat, nullptr);
+  ASSERT_NE(calls[1]->worker_slot, nullptr);
   const BareWorker& idle = add_worker();
   for (std::size_t i = 1; i < calls.size(); ++i) {
     finish(*calls[i]);
@@ -214,7 +214,7 @@ TEST_P(Dispatch, ACallBehindALongOneIsCancelledWithoutHarmingIt) {
   const auto ahead = submit("sleep", bytes_of("1500"), pids[0]);
   const auto unwanted = submit("sleep", bytes_of("3600000"), pids[1]);
   const auto last = submit("sleep", bytes_of("0"), pids[2]);
-  ASSERT_NE(unwanted->seat, nullptr);
+  ASSERT_NE(unwanted->worker_slot, nullptr);
   dispatcher().cancel(*unwanted);
   EXPECT_FAILS(finish(*unwanted), cancelled, "before it started");
   EXPECT_GT(finish(*ahead), 0U);

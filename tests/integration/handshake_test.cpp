@@ -59,12 +59,12 @@ TEST_P(Handshake, ACallerThatLeavesHalfwayInHoldsUpNoListener) {
 }
 
 /// Its memory is reclaimed as soon as it has said where the store listens.
-class FleetingLine final : public memory::Line {
+class FleetingLine final : public memory::ClientSignaling {
  public:
   explicit FleetingLine(wire::Dial order) : order_(std::move(order)) {}
 
-  void send(const wire::WorkerNote& note) override {
-    EXPECT_TRUE(std::holds_alternative<wire::Wish>(note));
+  void send(const wire::WorkerSignal& note) override {
+    EXPECT_TRUE(std::holds_alternative<wire::LinkRequest>(note));
   }
   std::optional<wire::Dial> take_dial(Duration /*most*/) override {
     return std::exchange(order_, {});
@@ -84,8 +84,8 @@ TEST_P(Handshake, MemoryThatGoesBeforeItsStoreAnswersFailsTheAccess) {
   order.offer.endpoint = deaf->endpoint();
   order.offer.secret = context.secret;
   FleetingLine line(order);
-  memory::Reach reach({kMiB, kMiB}, line, nullptr);
-  auto opening = std::async(std::launch::async, [&] { reach.open(0); });
+  memory::MemoryAccessor accessor({kMiB, kMiB}, line, nullptr);
+  auto opening = std::async(std::launch::async, [&] { accessor.open(0); });
   EXPECT_EQ(opening.wait_for(kPatience), std::future_status::ready);
   EXPECT_FAILS(opening.get(), reclaimed, "a job needs it");
 }

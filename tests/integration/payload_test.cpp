@@ -22,8 +22,8 @@ class Payloads : public EveryTransport {
     // Inline and inject limits, and ofi_rxm's eager ones, which count the head.
     for (const std::size_t frame : {128U, 256U, 512U, 1024U, 16384U})
       edges.insert(frame - wire::kHeadBytes);
-    for (const transport::Geometry& geometry : transport::kGeometries) {
-      edges.insert({geometry.body_bytes(), geometry.chunk_bytes(), 2 * geometry.chunk_bytes()});
+    for (const transport::RingLayout& layout : transport::kRingLayouts) {
+      edges.insert({layout.body_bytes(), layout.chunk_bytes(), 2 * layout.chunk_bytes()});
     }
     std::set<std::size_t> sizes;
     for (const std::size_t edge : edges) sizes.insert({edge - 1, edge, edge + 1});
@@ -81,7 +81,7 @@ TEST_P(Payloads, SizesOnEachSideOfEveryThresholdArriveWhole) {
 
 TEST_P(Payloads, ThoseTooLargeToStageArriveWhole) {
   add_worker();
-  constexpr std::size_t kEdge = runtime::Staging::kLargestKept;
+  constexpr std::size_t kEdge = client::Staging::kLargestKept;
   const Mapping in = Mapping::anonymous(kEdge + kKiB);
   const Mapping out = Mapping::anonymous(kEdge + kKiB);
   for (const std::size_t size : {kEdge, kEdge + 1})
@@ -133,7 +133,7 @@ TEST_P(Payloads, DifferentOnesInFlightAtOnceStayApart) {
     transport::Block block;
     std::vector<std::byte> heap;
     ByteSpan output;
-    std::unique_ptr<runtime::Call> call;
+    std::unique_ptr<client::Call> call;
   };
   std::mt19937 random(7);  // NOLINT(cert-*): seeded on purpose.
   std::vector<Item> items(400);

@@ -48,7 +48,7 @@ char state_of(int pid);
 Duration cpu_time_of(int pid);
 
 /// A folder that goes with the test.
-class Folder : Pinned {
+class Folder : NonMovable {
  public:
   Folder();
   ~Folder();

@@ -7,11 +7,11 @@ namespace fallow {
 namespace detail {
 
 template <class T>
-T result_of(const Underway& call) {
+T result_of(const CallHandle& call) {
   if constexpr (std::same_as<T, Buffer>) {
-    return Core::take_reply(call);
+    return CallAccess::take_reply(call);
   } else {
-    Reader in(Core::reply(call), nullptr);
+    Reader in(CallAccess::reply(call), nullptr);
     if constexpr (!check_result<T>()) {
       in.refuse();
     } else if constexpr (!std::is_void_v<T>) {
@@ -24,11 +24,11 @@ T result_of(const Underway& call) {
 
 /// A typed call. `ready`, `wait_for`, `cancel` and the destructor are those of a Pending.
 template <class T>
-class Future : public detail::Underway {
+class Future : public detail::CallHandle {
  public:
   Future() = default;
   /// Not for programs: it takes over a call that the library has started.
-  explicit Future(detail::Job* job) : Underway(job) {}
+  explicit Future(detail::AsyncCall* async_call) : CallHandle(async_call) {}
 
   /// Waits, and returns the result or throws the call's error. A Buffer can be had once.
   T get() const {  // NOLINT(modernize-use-nodiscard)
@@ -74,39 +74,40 @@ class InputWriter final : public Writer {
   explicit InputWriter(const Function& function) : Writer(small_), function_(function) {}
 
   void lend(std::span<std::byte> bytes, bool is_writable) override {
-    std::memset(claim(kTicketBytes, 8), 0, kTicketBytes);
-    parcel_.loans.push_back({bytes, written().size() - kTicketBytes, is_writable});
+    std::memset(claim(kRemoteSpanBytes, 8), 0, kRemoteSpanBytes);
+    call_input_.borrowed_spans.push_back({bytes, written().size() - kRemoteSpanBytes, is_writable});
   }
 
   template <class... Values>
   void write(const Values&... values) {
     if constexpr (sizeof...(Values) > 1) check_apart(values...);
     put_all(*this, values...);
-    parcel_.bytes = written();
+    call_input_.bytes = written();
   }
 
-  /// For tickets that have been written already.
-  void add_loans(std::span<const Loan> loans) {
-    parcel_.loans.insert(parcel_.loans.end(), loans.begin(), loans.end());
+  /// For remote spans that have been written already.
+  void add_borrowed_spans(std::span<const BorrowedSpan> borrowed_spans) {
+    call_input_.borrowed_spans.insert(call_input_.borrowed_spans.end(), borrowed_spans.begin(),
+                                      borrowed_spans.end());
   }
-  [[nodiscard]] const Parcel& parcel() const { return parcel_; }
+  [[nodiscard]] const CallInput& call_input() const { return call_input_; }
 
   void borrow(std::span<const std::byte> bytes) {
-    parcel_.bytes = bytes;
-    parcel_.is_borrowed = true;
+    call_input_.bytes = bytes;
+    call_input_.is_borrowed = true;
   }
 
-  Job* start(Core::Start how = Core::Start::or_wait) {
-    return Core::start(function_, parcel_, how);
+  AsyncCall* start(CallAccess::Start how = CallAccess::Start::or_wait) {
+    return CallAccess::start(function_, call_input_, how);
   }
 
   template <class Result>
   Result call() {
     if constexpr (!std::is_void_v<Result> && !std::same_as<Result, Buffer>) {
       if constexpr (Plain<Result> && sizeof(Result) <= kSmallBytes) {
-        if (parcel_.loans.empty()) {
+        if (call_input_.borrowed_spans.empty()) {
           alignas(kAlignment) std::array<std::byte, sizeof(Result)> reply;
-          Reader in({reply.data(), function_(parcel_.bytes, reply)}, nullptr);
+          Reader in({reply.data(), function_(call_input_.bytes, reply)}, nullptr);
           return std::get<0>(take_all<Result>(in));
         }
       }
@@ -117,7 +118,7 @@ class InputWriter final : public Writer {
   /// Gives a vector of the ranks' results, unless they are void.
   template <class Result>
   auto call_group() {
-    const std::vector<Pending> ranks = Core::call_group(function_, parcel_).all();
+    const std::vector<Pending> ranks = CallAccess::call_group(function_, call_input_).all();
     if constexpr (!std::is_void_v<Result>) {
       std::vector<Result> results;
       for (const Pending& rank : ranks) results.push_back(result_of<Result>(rank));
@@ -127,21 +128,22 @@ class InputWriter final : public Writer {
 
  private:
   std::span<std::byte> grow(std::size_t size) override {
-    Buffer larger = Core::buffer(function_, std::max(size + kSmallBytes, 2 * written().size()));
+    Buffer larger =
+        LeaseAccess::buffer(function_, std::max(size + kSmallBytes, 2 * written().size()));
     std::ranges::copy(written(), larger.data());
-    parcel_.holder = std::move(larger);
-    return parcel_.holder;
+    call_input_.holder = std::move(larger);
+    return call_input_.holder;
   }
 
   alignas(kAlignment) std::byte small_[kSmallBytes];  // NOLINT(modernize-avoid-c-arrays)
   const Function& function_;
-  Parcel parcel_;
+  CallInput call_input_;
 };
 
 template <class Result>
-std::optional<Future<Result>> if_started(Job* job) {
-  if (job == nullptr) return {};
-  return Future<Result>(job);
+std::optional<Future<Result>> if_started(AsyncCall* async_call) {
+  if (async_call == nullptr) return {};
+  return Future<Result>(async_call);
 }
 
 }  // namespace detail

@@ -21,9 +21,10 @@ namespace fallow {
 namespace detail {
 
 class Connection;
-class Job;
-class LeaseState;
-struct Core;
+class AsyncCall;
+class LeaseHandle;
+struct CallAccess;
+struct LeaseAccess;
 
 template <class T>
 concept OwningTemporary = std::ranges::range<T> && !std::ranges::borrowed_range<T>;
@@ -156,7 +157,7 @@ class FALLOW_API Buffer {
   }
 
  private:
-  friend class detail::LeaseState;
+  friend class detail::LeaseHandle;
 
   std::shared_ptr<void> owner_;
   std::span<std::byte> bytes_;
@@ -165,13 +166,14 @@ class FALLOW_API Buffer {
 namespace detail {
 
 /// What every kind of pending call shares.
-class FALLOW_API Underway {
+class FALLOW_API CallHandle {
  public:
-  Underway() = default;
-  Underway(Underway&& other) noexcept : job_(std::exchange(other.job_, nullptr)) {}
-  Underway& operator=(Underway&& other) noexcept;
+  CallHandle() = default;
+  CallHandle(CallHandle&& other) noexcept
+      : async_call_(std::exchange(other.async_call_, nullptr)) {}
+  CallHandle& operator=(CallHandle&& other) noexcept;
   /// Cancels an unfinished call, and waits until it has ended.
-  ~Underway();
+  ~CallHandle();
 
   /// Whether `get` would return at once.
   [[nodiscard]] bool ready() const { return wait_for({}); }
@@ -181,20 +183,20 @@ class FALLOW_API Underway {
   void cancel() const;
 
  protected:
-  explicit Underway(Job* job) : job_(job) {}
+  explicit CallHandle(AsyncCall* async_call) : async_call_(async_call) {}
   /// Waits, and throws the call's error.
-  [[nodiscard]] Job& finish() const;
+  [[nodiscard]] AsyncCall& finish() const;
 
  private:
-  friend struct Core;
+  friend struct CallAccess;
 
-  Job* job_ = nullptr;
+  AsyncCall* async_call_ = nullptr;
 };
 
 }  // namespace detail
 
 /// A call that writes into the caller's memory.
-class FALLOW_API Pending : public detail::Underway {
+class FALLOW_API Pending : public detail::CallHandle {
  public:
   Pending() = default;
 
@@ -203,12 +205,12 @@ class FALLOW_API Pending : public detail::Underway {
 
  private:
   friend class Function;
-  friend struct detail::Core;
-  explicit Pending(detail::Job* job) : Underway(job) {}
+  friend struct detail::CallAccess;
+  explicit Pending(detail::AsyncCall* async_call) : CallHandle(async_call) {}
 };
 
 /// A call whose reply may have any size.
-class FALLOW_API PendingBuffer : public detail::Underway {
+class FALLOW_API PendingBuffer : public detail::CallHandle {
  public:
   PendingBuffer() = default;
 
@@ -217,7 +219,7 @@ class FALLOW_API PendingBuffer : public detail::Underway {
 
  private:
   friend class Function;
-  explicit PendingBuffer(detail::Job* job) : Underway(job) {}
+  explicit PendingBuffer(detail::AsyncCall* async_call) : CallHandle(async_call) {}
 };
 
 /// Calls one function on whichever of a lease's workers is free. Any number of threads may use it.
@@ -266,12 +268,13 @@ class FALLOW_API Function {
   std::optional<Pending> try_submit(In&& in, Out&& out) const = delete;
 
  private:
-  friend struct detail::Core;
-  Function(std::shared_ptr<detail::LeaseState> lease, std::uint16_t number,
+  friend struct detail::CallAccess;
+  friend struct detail::LeaseAccess;
+  Function(std::shared_ptr<detail::LeaseHandle> lease, std::uint16_t number,
            const CallOptions& options)
       : lease_(std::move(lease)), number_(number), options_(options) {}
 
-  std::shared_ptr<detail::LeaseState> lease_;
+  std::shared_ptr<detail::LeaseHandle> lease_;
   std::uint16_t number_;
   CallOptions options_;
 };
@@ -370,10 +373,10 @@ class FALLOW_API Lease {
 
  private:
   friend class Client;
-  friend struct detail::Core;
-  explicit Lease(std::shared_ptr<detail::LeaseState> state) : state_(std::move(state)) {}
+  friend struct detail::LeaseAccess;
+  explicit Lease(std::shared_ptr<detail::LeaseHandle> state) : state_(std::move(state)) {}
 
-  std::shared_ptr<detail::LeaseState> state_;
+  std::shared_ptr<detail::LeaseHandle> state_;
 };
 
 /// A way to the cluster that FALLOW_MANAGER or a config file names; with neither, to a private
@@ -388,7 +391,7 @@ class FALLOW_API Client {
   [[nodiscard]] Lease join(std::string_view token) const;
 
  private:
-  friend struct detail::Core;
+  friend struct detail::LeaseAccess;
   explicit Client(std::shared_ptr<detail::Connection> connection)
       : connection_(std::move(connection)) {}
 

@@ -8,7 +8,7 @@ namespace detail {
 
 /// The indices from `first` to before `last`, of a parallel_for.
 template <class Index, class Body, class Value, class Reduce>
-struct Stretch {
+struct IndexRange {
   Body body;
   Reduce reduce;
 
@@ -38,8 +38,8 @@ constexpr bool check_part() {
 
 template <class Index, class Task, class Value, class Reduce, class... Arguments>
 Value fold(const Lease& lease, const LoopOptions& options, Index first, Index last,
-           const Task& stretch, Value total, const Reduce& reduce, const Arguments&... arguments) {
-  using Part = Errand<Task, Index, Index, Arguments...>;
+           const Task& range, Value total, const Reduce& reduce, const Arguments&... arguments) {
+  using Part = LambdaCall<Task, Index, Index, Arguments...>;
   // The cuts do not depend on the workers, so neither does a sum of floating-point numbers.
   const std::size_t count = static_cast<std::size_t>(last) - static_cast<std::size_t>(first);
   const std::size_t grain = options.grain > 0 ? options.grain : (count - 1) / 1024 + 1;
@@ -48,7 +48,7 @@ Value fold(const Lease& lease, const LoopOptions& options, Index first, Index la
   };
   const auto start = [&](const Function& function, std::size_t part) {
     const std::size_t offset = part * grain;
-    return Part::start(function, Core::Start::or_wait, stretch, at(offset),
+    return Part::start(function, CallAccess::Start::or_wait, range, at(offset),
                        at(offset + std::min(grain, count - offset)), arguments...);
   };
   for (const auto& part : make_map<typename Part::Result>(
@@ -85,9 +85,10 @@ Value Lease::parallel_for(const LoopOptions& options, First first, Last last, co
     if (!std::in_range<Index>(+first))
       throw Error(ErrorCode::invalid_argument,
                   "a parallel_for goes from a negative index to an unsigned one. Make both signed");
-    using Stretch = detail::Stretch<Index, detail::Portable<Body>, Value, detail::Portable<Reduce>>;
+    using IndexRange =
+        detail::IndexRange<Index, detail::Portable<Body>, Value, detail::Portable<Reduce>>;
     return detail::fold(*this, options, static_cast<Index>(first), static_cast<Index>(last),
-                        Stretch{detail::portable(body), detail::portable(reduce)},
+                        IndexRange{detail::portable(body), detail::portable(reduce)},
                         std::move(initial), reduce, detail::sent(arguments)...);
   } else {
     return initial;

@@ -9,11 +9,12 @@ template <class T>
 class Outcome : public Future<T> {
  public:
   Outcome() = default;
-  explicit Outcome(detail::Window::Landed landed) : Future<T>(landed.job), index_(landed.index) {}
+  explicit Outcome(detail::MapWindow::Completed completed)
+      : Future<T>(completed.async_call), index_(completed.index) {}
 
   /// The input's place, from 0.
   [[nodiscard]] std::size_t index() const { return index_; }
-  [[nodiscard]] bool ok() const { return !detail::Core::has_failed(*this); }
+  [[nodiscard]] bool ok() const { return !detail::CallAccess::has_failed(*this); }
 
  private:
   std::size_t index_ = 0;
@@ -47,7 +48,7 @@ class Mapped {
   };
 
   Mapped(const Function& function, const MapOptions& options, Inputs inputs, Start start)
-      : function_(Core::with(function, options)),
+      : function_(LeaseAccess::with(function, options)),
         inputs_(std::move(inputs)),
         start_(std::move(start)),
         window_(function_, options.in_order) {}
@@ -71,8 +72,8 @@ class Mapped {
         window_.add(start_(function_, *next));
       is_over_ = window_.empty();
       if (is_over_) return;
-      if (const Window::Landed landed = window_.next(); landed.job != nullptr) {
-        current_ = Outcome<T>(landed);
+      if (const MapWindow::Completed completed = window_.next(); completed.async_call != nullptr) {
+        current_ = Outcome<T>(completed);
         return;
       }
     }
@@ -82,7 +83,7 @@ class Mapped {
   Inputs inputs_;
   Start start_;
   std::optional<std::ranges::iterator_t<Inputs>> next_;
-  Window window_;
+  MapWindow window_;
   Outcome<T> current_;
   bool is_over_ = false;
 };
@@ -137,12 +138,12 @@ std::span<const std::byte> bytes_in(const T& input) {
 
 template <std::ranges::input_range Range>
 auto Function::map(Range&& inputs, const MapOptions& options) const {
-  return detail::make_map<Buffer>(*this, options, std::forward<Range>(inputs),
-                                  [](const Function& function, const auto& input) {
-                                    detail::Parcel parcel{.bytes = detail::bytes_in(input),
-                                                          .is_borrowed = detail::kItemsLast<Range>};
-                                    return detail::Core::start(function, parcel);
-                                  });
+  return detail::make_map<Buffer>(
+      *this, options, std::forward<Range>(inputs), [](const Function& function, const auto& input) {
+        detail::CallInput call_input{.bytes = detail::bytes_in(input),
+                                     .is_borrowed = detail::kItemsLast<Range>};
+        return detail::CallAccess::start(function, call_input);
+      });
 }
 
 /// A function of a library, with the types that it takes and gives. Arguments are copied as a call
@@ -176,14 +177,14 @@ class TypedFunction<Result(Arguments...)> {
   }
 
   [[nodiscard]] Future<Result> submit(const std::remove_cvref_t<Arguments>&... arguments) const {
-    return Future<Result>(start(function_, detail::Core::Start::or_wait, arguments...));
+    return Future<Result>(start(function_, detail::CallAccess::Start::or_wait, arguments...));
   }
 
   /// Starts a call only if a worker can take it at once.
   [[nodiscard]] std::optional<Future<Result>> try_submit(
       const std::remove_cvref_t<Arguments>&... arguments) const {
     return detail::if_started<Result>(
-        start(function_, detail::Core::Start::or_give_up, arguments...));
+        start(function_, detail::CallAccess::Start::or_give_up, arguments...));
   }
 
   template <class... Given>
@@ -206,7 +207,7 @@ class TypedFunction<Result(Arguments...)> {
     return detail::make_map<Result>(function_, options, std::forward<Range>(inputs),
                                     [](const Function& function, auto&& input) {
                                       const auto start_with = [&](auto&&... parts) {
-                                        return start(function, detail::Core::Start::or_wait,
+                                        return start(function, detail::CallAccess::Start::or_wait,
                                                      parts...);
                                       };
                                       if constexpr (sizeof...(Arguments) == 1) {
@@ -226,8 +227,8 @@ class TypedFunction<Result(Arguments...)> {
     }
   }
 
-  static detail::Job* start(const Function& function, detail::Core::Start how,
-                            const std::remove_cvref_t<Arguments>&... arguments) {
+  static detail::AsyncCall* start(const Function& function, detail::CallAccess::Start how,
+                                  const std::remove_cvref_t<Arguments>&... arguments) {
     detail::InputWriter input(function);
     write(input, arguments...);
     return input.start(how);

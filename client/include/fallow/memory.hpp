@@ -68,7 +68,7 @@ class FALLOW_API Memory {
 
  private:
   friend class Lease;
-  friend struct detail::Core;
+  friend struct detail::LeaseAccess;
   explicit Memory(std::shared_ptr<detail::MemoryState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<detail::MemoryState> state_;

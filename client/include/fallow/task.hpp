@@ -12,7 +12,7 @@ struct PortableFunction {
 
   template <class... Arguments>
   auto operator()(Arguments&&... arguments) const -> std::invoke_result_t<Pointer, Arguments...> {
-    return reinterpret_cast<Pointer>(Core::resolve(location))(
+    return reinterpret_cast<Pointer>(ProgramAccess::resolve(location))(
         std::forward<Arguments>(arguments)...);
   }
 };
@@ -21,7 +21,8 @@ template <class Task>
 decltype(auto) portable(const Task& task) {
   using Pointer = std::decay_t<Task>;
   if constexpr (std::is_function_v<std::remove_pointer_t<Pointer>>) {
-    return PortableFunction<Pointer>{Core::locate(reinterpret_cast<const void*>(Pointer(task)))};
+    return PortableFunction<Pointer>{
+        ProgramAccess::locate(reinterpret_cast<const void*>(Pointer(task)))};
   } else {
     return (task);
   }
@@ -66,7 +67,7 @@ void check_captures(const Task& task) {
     // Linux puts stacks, heaps and libraries here, and few numbers that programs use are.
     for (const std::uintptr_t word : std::bit_cast<Words>(copy)) {
       if (word >> 46 != 0 && word >> 48 == 0) [[unlikely]]
-        Core::check_capture(word);
+        ProgramAccess::check_capture(word);
     }
   }
 }
@@ -79,7 +80,7 @@ struct Unsendable {};
 
 /// One kind of call: a task with these arguments.
 template <class Task, class... Arguments>
-class Errand {
+class LambdaCall {
   static auto find_result() {
     if constexpr (check_task<Task>() && (check_value<Arguments>() && ...)) {
       static_assert(std::is_invocable_v<Task&, Arguments...>,
@@ -100,7 +101,7 @@ class Errand {
   using Result = typename decltype(find_result())::type;
 
   static Function on(const Lease& lease, const CallOptions& options) {
-    return Core::task(lease, kEnrolled, options);
+    return LeaseAccess::task(lease, kRegistered, options);
   }
 
   static void write(InputWriter& input, const Task& task, const Arguments&... arguments) {
@@ -111,8 +112,8 @@ class Errand {
     }
   }
 
-  static Job* start(const Function& function, Core::Start how, const Task& task,
-                    const Arguments&... arguments) {
+  static AsyncCall* start(const Function& function, CallAccess::Start how, const Task& task,
+                          const Arguments&... arguments) {
     InputWriter input(function);
     write(input, task, arguments...);
     return input.start(how);
@@ -134,11 +135,11 @@ class Errand {
   }
 
   /// Every copy of the program does this before `main`, for each kind of call that it can make.
-  static inline const std::size_t kEnrolled = Core::enrol(typeid(Task), entry);
+  static inline const std::size_t kRegistered = ProgramAccess::register_task(typeid(Task), entry);
 };
 
 template <class Task, class... Arguments>
-using ErrandFor = Errand<Portable<Task>, Sent<Arguments>...>;
+using LambdaCallFor = LambdaCall<Portable<Task>, Sent<Arguments>...>;
 
 template <class... Arguments>
 constexpr void check_lasting() {
@@ -157,19 +158,19 @@ auto Lease::submit(const Task& task, Arguments&&... arguments) const {
 template <class Task, class... Arguments>
 auto Lease::submit(const CallOptions& options, const Task& task, Arguments&&... arguments) const {
   detail::check_lasting<Arguments...>();
-  using Errand = detail::ErrandFor<Task, std::remove_cvref_t<Arguments>...>;
-  return Future<typename Errand::Result>(
-      Errand::start(Errand::on(*this, options), detail::Core::Start::or_wait,
-                    detail::portable(task), detail::sent(arguments)...));
+  using LambdaCall = detail::LambdaCallFor<Task, std::remove_cvref_t<Arguments>...>;
+  return Future<typename LambdaCall::Result>(
+      LambdaCall::start(LambdaCall::on(*this, options), detail::CallAccess::Start::or_wait,
+                        detail::portable(task), detail::sent(arguments)...));
 }
 
 template <class Task, class... Arguments>
 auto Lease::try_submit(const Task& task, Arguments&&... arguments) const {
   detail::check_lasting<Arguments...>();
-  using Errand = detail::ErrandFor<Task, std::remove_cvref_t<Arguments>...>;
-  return detail::if_started<typename Errand::Result>(
-      Errand::start(Errand::on(*this, {}), detail::Core::Start::or_give_up, detail::portable(task),
-                    detail::sent(arguments)...));
+  using LambdaCall = detail::LambdaCallFor<Task, std::remove_cvref_t<Arguments>...>;
+  return detail::if_started<typename LambdaCall::Result>(
+      LambdaCall::start(LambdaCall::on(*this, {}), detail::CallAccess::Start::or_give_up,
+                        detail::portable(task), detail::sent(arguments)...));
 }
 
 template <class Task, class... Arguments>
@@ -181,11 +182,11 @@ auto Lease::call(const Task& task, const Arguments&... arguments) const {
 template <class Task, class... Arguments>
 auto Lease::call(const CallOptions& options, const Task& task,
                  const Arguments&... arguments) const {
-  using Errand = detail::ErrandFor<Task, Arguments...>;
-  const Function function = Errand::on(*this, options);
+  using LambdaCall = detail::LambdaCallFor<Task, Arguments...>;
+  const Function function = LambdaCall::on(*this, options);
   detail::InputWriter input(function);
-  Errand::write(input, detail::portable(task), detail::sent(arguments)...);
-  return input.call<typename Errand::Result>();
+  LambdaCall::write(input, detail::portable(task), detail::sent(arguments)...);
+  return input.call<typename LambdaCall::Result>();
 }
 
 template <class Task, class... Arguments>
@@ -197,24 +198,25 @@ auto Lease::call_group(const Task& task, const Arguments&... arguments) const {
 template <class Task, class... Arguments>
 auto Lease::call_group(const CallOptions& options, const Task& task,
                        const Arguments&... arguments) const {
-  using Errand = detail::ErrandFor<Task, Arguments...>;
-  const Function function = Errand::on(*this, options);
+  using LambdaCall = detail::LambdaCallFor<Task, Arguments...>;
+  const Function function = LambdaCall::on(*this, options);
   detail::InputWriter input(function);
-  Errand::write(input, detail::portable(task), detail::sent(arguments)...);
-  return input.call_group<typename Errand::Result>();
+  LambdaCall::write(input, detail::portable(task), detail::sent(arguments)...);
+  return input.call_group<typename LambdaCall::Result>();
 }
 
 template <std::ranges::input_range Range, class Task>
 auto Lease::map(Range&& inputs, const Task& task, const MapOptions& options) const {
   using Input = std::ranges::range_value_t<Range>;
-  using Errand = detail::ErrandFor<Task, Input>;
+  using LambdaCall = detail::LambdaCallFor<Task, Input>;
   static_assert(!std::same_as<Input, Buffer> ||
                     std::is_lvalue_reference_v<std::ranges::range_reference_t<Range>>,
                 "fallow: a temporary Buffer would be gone before its call has ended");
-  return detail::make_map<typename Errand::Result>(
-      Errand::on(*this, {}), options, std::forward<Range>(inputs),
+  return detail::make_map<typename LambdaCall::Result>(
+      LambdaCall::on(*this, {}), options, std::forward<Range>(inputs),
       [task = detail::portable(task)](const Function& function, const Input& input) {
-        return Errand::start(function, detail::Core::Start::or_wait, task, detail::sent(input));
+        return LambdaCall::start(function, detail::CallAccess::Start::or_wait, task,
+                                 detail::sent(input));
       });
 }
 

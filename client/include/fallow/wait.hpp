@@ -9,7 +9,7 @@ namespace detail {
 
 template <class Range>
 concept Calls = std::ranges::input_range<Range> &&
-                std::derived_from<std::ranges::range_value_t<Range>, Underway>;
+                std::derived_from<std::ranges::range_value_t<Range>, CallHandle>;
 
 }  // namespace detail
 
@@ -17,9 +17,10 @@ concept Calls = std::ranges::input_range<Range> &&
 /// remove it; one that is empty, as `{}` is, does not count.
 template <detail::Calls Range>
 std::optional<std::size_t> wait_any(const Range& calls, std::chrono::nanoseconds limit) {
-  std::vector<detail::Job*> jobs;
-  for (const detail::Underway& call : calls) jobs.push_back(detail::Core::job(call));
-  return detail::Core::wait_any(jobs, limit);
+  std::vector<detail::AsyncCall*> async_calls;
+  for (const detail::CallHandle& call : calls)
+    async_calls.push_back(detail::CallAccess::async_call(call));
+  return detail::CallAccess::wait_any(async_calls, limit);
 }
 
 template <detail::Calls Range>
@@ -33,7 +34,7 @@ bool wait_all(const Range& calls,
               std::chrono::nanoseconds limit = std::chrono::nanoseconds::max()) {
   const auto start = std::chrono::steady_clock::now();
   const std::chrono::nanoseconds patience = std::max(limit, std::chrono::nanoseconds(0));
-  return std::ranges::all_of(calls, [&](const detail::Underway& call) {
+  return std::ranges::all_of(calls, [&](const detail::CallHandle& call) {
     return call.wait_for(patience - (std::chrono::steady_clock::now() - start));
   });
 }

@@ -96,7 +96,7 @@ void bind_operations(py::module_& module);
 void bind_snapshots(py::module_& module);
 
 /// In a worker: while this lasts, Python's operations are those of `call`. Use it with the GIL.
-class Operating : Pinned {
+class Operating : NonMovable {
  public:
   explicit Operating(fallow_call* call);
   ~Operating();

@@ -5,43 +5,45 @@
 namespace fallow::python {
 namespace {
 
-using detail::Core;
+using detail::CallAccess;
 
 /// Up to here a copy costs less than a Buffer, and than letting go of the GIL.
 constexpr std::size_t kCheapToCopy = 65536;
 
-/// How the input of a Python call begins. It lends its buffers to each such call, and their tickets
-/// follow its first few bytes. Calls keep it alive.
+/// How the input of a Python call begins. It lends its buffers to each such call, and their remote
+/// spans follow its first few bytes. Calls keep it alive.
 struct Head {
-  Head(std::string new_bytes, std::size_t first_ticket, const py::list& buffers,
+  Head(std::string new_bytes, std::size_t first_remote_span, const py::list& buffers,
        const py::object& new_held)
       : bytes(std::move(new_bytes)), held(py::make_tuple(buffers, new_held)) {
     for (const py::handle buffer : buffers) {
-      loans.push_back({View(buffer, View::Access::read).bytes(),
-                       first_ticket + loans.size() * detail::kTicketBytes});
+      borrowed_spans.push_back(
+          {View(buffer, View::Access::read).bytes(),
+           first_remote_span + borrowed_spans.size() * detail::kRemoteSpanBytes});
     }
   }
 
   std::string bytes;
-  std::vector<detail::Loan> loans;
+  std::vector<detail::BorrowedSpan> borrowed_spans;
   py::object held;
 };
 
-class Call : Pinned {
+class Call : NonMovable {
  public:
-  Call(detail::Job* job, py::object held) : held_(std::move(held)), future_(job) {}
-  explicit Call(detail::Job* job, View in = {}, View out = {})
-      : in_(std::move(in)), out_(std::move(out)), future_(job) {}
-  explicit Call(Pending ended) { static_cast<detail::Underway&>(future_) = std::move(ended); }
+  Call(detail::AsyncCall* async_call, py::object held)
+      : held_(std::move(held)), future_(async_call) {}
+  explicit Call(detail::AsyncCall* async_call, View in = {}, View out = {})
+      : in_(std::move(in)), out_(std::move(out)), future_(async_call) {}
+  explicit Call(Pending ended) { static_cast<detail::CallHandle&>(future_) = std::move(ended); }
   ~Call() {
-    if (!Core::has_ended(future_)) without_gil([&] { future_.cancel(); });
+    if (!CallAccess::has_ended(future_)) without_gil([&] { future_.cancel(); });
   }
 
   [[nodiscard]] const Future<Buffer>& future() const { return future_; }
 
   [[nodiscard]] bool wait(std::optional<double> seconds) const {
     const Time deadline = seconds ? Clock::now() + from_seconds(*seconds) : Time::max();
-    for (bool has_ended = Core::has_ended(future_); !has_ended; heed_signals()) {
+    for (bool has_ended = CallAccess::has_ended(future_); !has_ended; heed_signals()) {
       without_gil([&] { has_ended = future_.wait_for(std::min(time_until(deadline), kSlice)); });
       if (!has_ended && Clock::now() >= deadline) return false;
     }
@@ -49,7 +51,7 @@ class Call : Pinned {
   }
 
   [[nodiscard]] py::object data() const {
-    const auto reply = Core::reply(future_);
+    const auto reply = CallAccess::reply(future_);
     if (reply.size() > kCheapToCopy) return py::cast(future_.get());
     return py::bytes(reinterpret_cast<const char*>(reply.data()), reply.size());
   }
@@ -61,47 +63,49 @@ class Call : Pinned {
   Future<Buffer> future_;
 };
 
-detail::Job* start_borrowing(const Function& function, const View& in, const View* out) {
-  detail::Parcel parcel{.bytes = in.bytes(), .is_borrowed = true};
-  if (out != nullptr) parcel.output = out->bytes();
-  detail::Job* job = nullptr;
-  without_gil([&] { job = Core::start(function, parcel); });
-  return job;
+detail::AsyncCall* start_borrowing(const Function& function, const View& in, const View* out) {
+  detail::CallInput call_input{.bytes = in.bytes(), .is_borrowed = true};
+  if (out != nullptr) call_input.output = out->bytes();
+  detail::AsyncCall* async_call = nullptr;
+  without_gil([&] { async_call = CallAccess::start(function, call_input); });
+  return async_call;
 }
 
 void write_joined(detail::InputWriter& input, const Head& head, std::string_view tail) {
   input.put(head.bytes.data(), head.bytes.size());
   input.write(tail);
-  input.add_loans(head.loans);
+  input.add_borrowed_spans(head.borrowed_spans);
 }
 
-detail::Job* start_copying(const Function& function, const Head& head, std::string_view tail) {
-  detail::Job* job = nullptr;
+detail::AsyncCall* start_copying(const Function& function, const Head& head,
+                                 std::string_view tail) {
+  detail::AsyncCall* async_call = nullptr;
   const auto start = [&] {
     detail::InputWriter input(function);
     write_joined(input, head, tail);
-    job = input.start();
+    async_call = input.start();
   };
   head.bytes.size() + tail.size() > kCheapToCopy ? without_gil(start) : start();
-  return job;
+  return async_call;
 }
 
 /// Gives the ranks' calls, and the rank that left the group, if one did.
-py::tuple call_group(const Function& function, const detail::Parcel& parcel) {
+py::tuple call_group(const Function& function, const detail::CallInput& call_input) {
   detail::GroupReplies replies;
-  without_gil([&] { replies = Core::call_group(function, parcel, heed_signals_meanwhile); });
+  without_gil(
+      [&] { replies = CallAccess::call_group(function, call_input, heed_signals_meanwhile); });
   py::list calls;
   for (Pending& rank : replies.ranks) calls.append(std::make_unique<Call>(std::move(rank)));
   return py::make_tuple(calls, replies.quitter);
 }
 
-class Window : Pinned {
+class MapWindow : NonMovable {
  public:
-  Window(Function function, bool in_order)
+  MapWindow(Function function, bool in_order)
       : function_(std::move(function)), window_(std::in_place, function_, in_order) {}
-  ~Window() { close(); }
+  ~MapWindow() { close(); }
 
-  detail::Window& window() { return window_.value(); }
+  detail::MapWindow& window() { return window_.value(); }
 
   void add(const py::handle& input) {
     View view(input, View::Access::read);
@@ -116,10 +120,11 @@ class Window : Pinned {
 
   /// Null if there may be room instead.
   std::unique_ptr<Call> next() {
-    detail::Window::Landed landed;
-    without_gil([&] { landed = window().next(kSlice); });
-    if (landed.job == nullptr) return nullptr;
-    return std::make_unique<Call>(landed.job, held_.extract(landed.index).mapped().head);
+    detail::MapWindow::Completed completed;
+    without_gil([&] { completed = window().next(kSlice); });
+    if (completed.async_call == nullptr) return nullptr;
+    return std::make_unique<Call>(completed.async_call,
+                                  held_.extract(completed.index).mapped().head);
   }
 
   void close() {
@@ -136,7 +141,7 @@ class Window : Pinned {
   Function function_;
   std::unordered_map<std::size_t, Held> held_;
   std::size_t added_ = 0;
-  std::optional<detail::Window> window_;
+  std::optional<detail::MapWindow> window_;
 };
 
 }  // namespace
@@ -149,17 +154,18 @@ void bind_calls(py::module_& module) {
       .def("wait", &Call::wait)
       .def("data", &Call::data)
       .def("buffer", [](const Call& call) { return call.future().get(); })
-      .def("size", [](const Call& call) { return Core::reply(call.future()).size(); })
-      .def("has_a_worker", [](const Call& call) { return Core::has_a_worker(call.future()); })
-      .def("withdraw", [](const Call& call) { return Core::withdraw(call.future()); });
+      .def("size", [](const Call& call) { return CallAccess::reply(call.future()).size(); })
+      .def("has_a_worker", [](const Call& call) { return CallAccess::has_a_worker(call.future()); })
+      .def("withdraw", [](const Call& call) { return CallAccess::withdraw(call.future()); });
 
   py::class_<Function>(module, "Function")
       .def("start",
            [](const Function& function, const py::handle& input, const py::handle& output) {
              View in(input, View::Access::read);
              View out = output.is_none() ? View() : View(output, View::Access::write);
-             detail::Job* job = start_borrowing(function, in, output.is_none() ? nullptr : &out);
-             return std::make_unique<Call>(job, std::move(in), std::move(out));
+             detail::AsyncCall* async_call =
+                 start_borrowing(function, in, output.is_none() ? nullptr : &out);
+             return std::make_unique<Call>(async_call, std::move(in), std::move(out));
            })
       .def("call_group",
            [](const Function& function, const py::handle& input) {
@@ -169,7 +175,7 @@ void bind_calls(py::module_& module) {
            [](const Function& function, const Head& head, std::string_view tail) {
              detail::InputWriter input(function);
              write_joined(input, head, tail);
-             return call_group(function, input.parcel());
+             return call_group(function, input.call_input());
            })
       .def("start_joined",
            [](const Function& function, const py::object& head, std::string_view tail) {
@@ -177,21 +183,21 @@ void bind_calls(py::module_& module) {
                                            head);
            });
 
-  py::class_<Window>(module, "Window")
+  py::class_<MapWindow>(module, "Window")
       .def(py::init<Function, bool>())
-      .def("has_room", [](Window& self) { return self.window().has_room(); })
-      .def("is_empty", [](Window& self) { return self.window().empty(); })
-      .def("add", &Window::add)
-      .def("add_joined", &Window::add_joined)
-      .def("next", &Window::next)
-      .def("close", &Window::close);
+      .def("has_room", [](MapWindow& self) { return self.window().has_room(); })
+      .def("is_empty", [](MapWindow& self) { return self.window().empty(); })
+      .def("add", &MapWindow::add)
+      .def("add_joined", &MapWindow::add_joined)
+      .def("next", &MapWindow::next)
+      .def("close", &MapWindow::close);
 
-  py::class_<detail::Watch>(module, "Watch")
+  py::class_<detail::CompletionWatch>(module, "Watch")
       .def(py::init<const Lease&>())
-      .def("add", [](const detail::Watch& watch, const Call& call,
+      .def("add", [](const detail::CompletionWatch& watch, const Call& call,
                      std::uint64_t tag) { watch.add(call.future(), tag); })
-      .def("ring", &detail::Watch::ring)
-      .def("collect", [](const detail::Watch& watch, double seconds) {
+      .def("ring", &detail::CompletionWatch::ring)
+      .def("collect", [](const detail::CompletionWatch& watch, double seconds) {
         std::vector<std::uint64_t> tags;
         without_gil([&] { tags = watch.collect(from_seconds(seconds)); });
         return tags;

@@ -20,7 +20,8 @@ Memory open_memory(const py::dict& given) {
   read("exclude", options.exclude);
   std::optional<Memory> memory;
   without_gil([&] {
-    memory = detail::Core::lease_memory(Client(), options, {.meanwhile = heed_signals_meanwhile});
+    memory =
+        detail::LeaseAccess::lease_memory(Client(), options, {.meanwhile = heed_signals_meanwhile});
   });
   return std::move(*memory);
 }

@@ -64,7 +64,7 @@ Lease open_lease(const py::dict& given, std::vector<std::string> command, std::s
     };
   }
   std::optional<Lease> lease;
-  without_gil([&] { lease = detail::Core::lease(Client(), options, binding); });
+  without_gil([&] { lease = detail::LeaseAccess::lease(Client(), options, binding); });
   return std::move(*lease);
 }
 
@@ -114,7 +114,7 @@ void bind_lease(py::module_& module) {
               bool repeatable) {
              const CallOptions options = to_call_options(timeout, retries, repeatable);
              return name ? lease.function(*name, options)
-                         : detail::Core::function(lease, 0, options);
+                         : detail::LeaseAccess::function(lease, 0, options);
            })
       .def("buffer", &Lease::buffer)
       .def("attach", &Lease::attach)
@@ -185,7 +185,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("serve", [](const py::object& start, const py::object& call) {
     start_hook = start.inc_ref();
     call_hook = call.inc_ref();
-    without_gil([] { detail::Core::serve(answer_call, start_worker); });
+    without_gil([] { detail::ProgramAccess::serve(answer_call, start_worker); });
   });
   bind_memory(module);
   bind_lease(module);

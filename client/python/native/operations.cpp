@@ -56,9 +56,9 @@ py::tuple perform(int what, const py::handle& data, const py::handle& out, std::
 }
 
 /// It is valid until the call ends.
-py::memoryview redeem(const py::handle& ticket) {
-  wire::Ticket copy;
-  std::memcpy(static_cast<void*>(&copy), View(ticket, View::Access::read).bytes().data(),
+py::memoryview redeem(const py::handle& remote_span) {
+  wire::RemoteSpan copy;
+  std::memcpy(static_cast<void*>(&copy), View(remote_span, View::Access::read).bytes().data(),
               sizeof copy);
   const void* bytes = nullptr;
   without_gil([&] { bytes = running->services->borrow(running, &copy); });

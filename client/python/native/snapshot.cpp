@@ -73,7 +73,7 @@ bool have_same_bytes(const py::handle& one, const py::handle& other) {
          std::memcmp(left.bytes().data(), right.bytes().data(), left.bytes().size()) == 0;
 }
 
-class Recursion : Pinned {
+class Recursion : NonMovable {
  public:
   Recursion() {
     if (Py_EnterRecursiveCall(" while looking into an object") != 0) throw py::error_already_set();
@@ -82,7 +82,7 @@ class Recursion : Pinned {
 };
 
 /// The steps of one walk over an object, which a later walk must repeat.
-class Snapshot : Pinned {
+class Snapshot : NonMovable {
  public:
   /// `_native.pyi` says what the arguments are.
   Snapshot(const py::handle& root, const py::object& reader_for, const py::object& copy_of,

@@ -23,9 +23,9 @@ class Batch {
   void run(const std::string& name) {
     detail::Binding binding{.meanwhile = check_interrupt};
     tasks_.adjust(binding);
-    Lease lease = detail::Core::lease(Client(), options_.lease, binding);
-    const Function function = detail::Core::with(lease.function(name), options_.map);
-    detail::Window window(function, options_.map.in_order);
+    Lease lease = detail::LeaseAccess::lease(Client(), options_.lease, binding);
+    const Function function = detail::LeaseAccess::with(lease.function(name), options_.map);
+    detail::MapWindow window(function, options_.map.in_order);
     try {
       while (next_ < tasks_.count() || !window.empty()) {
         check_interrupt();
@@ -61,7 +61,7 @@ class Batch {
 
  private:
   /// One call out and one result in, so that neither waits for many of the other.
-  void turn(const Function& function, detail::Window& window) {
+  void turn(const Function& function, detail::MapWindow& window) {
     const bool may_start = next_ < tasks_.count() && window.has_room();
     if (may_start) {
       attempt(next_++, false, [&](std::size_t task) {
@@ -70,11 +70,11 @@ class Batch {
       });
     }
     if (window.empty()) return;
-    const auto landed = window.next(may_start ? 0ms : 50ms);
-    if (landed.job == nullptr) return;
+    const auto completed = window.next(may_start ? 0ms : 50ms);
+    if (completed.async_call == nullptr) return;
     if (tasks_.prints()) progress_.hide();
-    attempt(task_of_call_.extract(landed.index).mapped(), true,
-            [&](std::size_t task) { tasks_.finish(task, function, landed.job); });
+    attempt(task_of_call_.extract(completed.index).mapped(), true,
+            [&](std::size_t task) { tasks_.finish(task, function, completed.async_call); });
   }
 
   void attempt(std::size_t task, bool is_last_step, const std::function<void(std::size_t)>& step) {

@@ -22,7 +22,7 @@ void add_batch_options(const CommandLine& line, BatchOptions& options);
 
 /// The tasks that are left to do, numbered from 0. What `start` and `finish` throw fails one task,
 /// except that an error of the system's, such as a full disk, ends the batch.
-class Tasks : Pinned {
+class Tasks : NonMovable {
  public:
   virtual ~Tasks() = default;
 
@@ -30,9 +30,10 @@ class Tasks : Pinned {
   /// For messages.
   [[nodiscard]] virtual std::string name(std::size_t task) const = 0;
   virtual void adjust(detail::Binding& /*binding*/) {}
-  virtual detail::Job* start(std::size_t task, const Function& function) = 0;
+  virtual detail::AsyncCall* start(std::size_t task, const Function& function) = 0;
   /// Takes over the job, which has ended.
-  virtual void finish(std::size_t task, const Function& function, detail::Job* job) = 0;
+  virtual void finish(std::size_t task, const Function& function,
+                      detail::AsyncCall* async_call) = 0;
   /// Whether `finish` prints.
   [[nodiscard]] virtual bool prints() const { return false; }
 

@@ -44,7 +44,7 @@ IpAddress address_towards_nodes(const std::vector<std::string>& filter) {
 
 }  // namespace
 
-void Reach::add_options(const CommandLine& line) {
+void ClusterNetwork::add_options(const CommandLine& line) {
   line.option(
       "--address", "INTERFACE",
       [this](const std::string& text) {
@@ -57,12 +57,12 @@ void Reach::add_options(const CommandLine& line) {
               "Allow only shm, verbs, fabric or fabric:PROVIDER");
 }
 
-std::string Reach::listen(const std::vector<std::string>& filter, int port) const {
+std::string ClusterNetwork::listen(const std::vector<std::string>& filter, int port) const {
   return (interface.empty() ? address_towards_nodes(filter) : IpAddress::local(interface))
       .with_port(static_cast<std::uint16_t>(port));
 }
 
-std::string Reach::node_address() const {
+std::string ClusterNetwork::node_address() const {
   // An address of ours is not a node's, but it is on the same network.
   return interface.empty() || IpAddress::parse(interface) ? "auto" : interface;
 }

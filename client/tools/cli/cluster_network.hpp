@@ -8,7 +8,7 @@
 namespace fallow::cli {
 
 /// How a manager on this machine and executors in Slurm jobs reach each other.
-struct Reach {
+struct ClusterNetwork {
   std::string interface;  ///< Empty is whichever leads to the other.
   std::string transport = "auto";
 

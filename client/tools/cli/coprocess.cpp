@@ -9,7 +9,7 @@
 
 namespace fallow {
 
-Command Conversation::connect(Command command) {
+Command Coprocess::connect(Command command) {
   // Not pipes, on which a child that has gone would send us SIGPIPE.
   std::array<int, 2> ends{};
   check_system(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make a socket");
@@ -20,16 +20,16 @@ Command Conversation::connect(Command command) {
   return command;
 }
 
-Conversation::~Conversation() {
+Coprocess::~Coprocess() {
   hang_up();
   if (wait(Clock::now() + 10s)) return;
   child_.signal(SIGTERM);
   wait(Clock::now() + 10s);
 }
 
-void Conversation::hang_up() const { shutdown(ours_.get(), SHUT_WR); }
+void Coprocess::hang_up() const { shutdown(ours_.get(), SHUT_WR); }
 
-bool Conversation::say(std::string_view text, Duration patience) {
+bool Coprocess::say(std::string_view text, Duration patience) {
   while (!text.empty()) {
     pollfd room{ours_.get(), POLLOUT, 0};
     if (!poll_until({&room, 1}, Clock::now() + patience)) return false;
@@ -40,7 +40,7 @@ bool Conversation::say(std::string_view text, Duration patience) {
   return true;
 }
 
-std::optional<std::string> Conversation::hear(std::string_view mark, Time deadline) {
+std::optional<std::string> Coprocess::hear(std::string_view mark, Time deadline) {
   for (;;) {
     for (std::size_t end = 0; (end = heard_.find('\n')) != std::string::npos;) {
       const std::string line = heard_.substr(0, end);

@@ -7,11 +7,11 @@
 namespace fallow {
 
 /// A child that reads what we say, and answers in lines. It is to end when its input does.
-class Conversation : Pinned {
+class Coprocess : NonMovable {
  public:
   /// Its standard error is ours, unless the command has a third descriptor.
-  explicit Conversation(Command command) : child_(connect(std::move(command))) { theirs_.reset(); }
-  ~Conversation();
+  explicit Coprocess(Command command) : child_(connect(std::move(command))) { theirs_.reset(); }
+  ~Coprocess();
 
   /// Returns false if it has gone, or takes nothing for `patience`.
   bool say(std::string_view text, Duration patience);

@@ -9,7 +9,7 @@ namespace fallow::cli {
 
 /// Copies what is written to `fd()` to our standard error. It is for children that cannot be given
 /// the real one: ssh makes it non-blocking, for all who share it.
-class ErrorRelay : Pinned {
+class ErrorRelay : NonMovable {
  public:
   ErrorRelay();
   ~ErrorRelay();

@@ -20,7 +20,7 @@ class InputFile {
 };
 
 /// A regular file gets all of its new contents or keeps its old ones.
-class OutputFile : Pinned {
+class OutputFile : NonMovable {
  public:
   /// Throws now if it could not be written later.
   explicit OutputFile(std::string path);

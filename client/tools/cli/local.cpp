@@ -36,8 +36,8 @@ int run_local(LocalArguments& arguments) {
   require_command(arguments.command, "local");
   share_out(arguments);
   const client::PrivateCluster cluster(arguments.cluster);
-  return run_guest(arguments.command, {"FALLOW_MANAGER=" + cluster.manager(),
-                                       "FALLOW_KEY_FILE=" + cluster.key_file()});
+  return run_user_command(arguments.command, {"FALLOW_MANAGER=" + cluster.manager(),
+                                              "FALLOW_KEY_FILE=" + cluster.key_file()});
 }
 
 }  // namespace

@@ -106,19 +106,20 @@ class FileTasks final : public Tasks {
     return printable(files_[task]);
   }
 
-  detail::Job* start(std::size_t task, const Function& function) override {
+  detail::AsyncCall* start(std::size_t task, const Function& function) override {
     return or_set_aside(task, [&] {
       const InputFile input = read_input(files_[task]);
       digests_[task] = sha256(input.text());
-      detail::Parcel parcel{.bytes = input.bytes()};
-      return detail::Core::start(function, parcel);
+      detail::CallInput call_input{.bytes = input.bytes()};
+      return detail::CallAccess::start(function, call_input);
     });
   }
 
-  void finish(std::size_t task, const Function& /*function*/, detail::Job* job) override {
+  void finish(std::size_t task, const Function& /*function*/,
+              detail::AsyncCall* async_call) override {
     const std::string name(file_name_in(files_[task]));
     const std::string digest = digests_.extract(task).mapped();
-    const Buffer reply = or_set_aside(task, [&] { return Future<Buffer>(job).get(); });
+    const Buffer reply = or_set_aside(task, [&] { return Future<Buffer>(async_call).get(); });
     folder_.record(name, "");
     OutputFile(folder_.path_of(name)).commit(reply.text());
     folder_.record(name, origin_of(digest, reply.size()));

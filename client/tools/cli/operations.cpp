@@ -33,7 +33,7 @@ int make_keys(const std::string& folder) {
   fmt::print("Made {}: public; at a site, every client needs it\n", printable(certificate));
   umask(077);
   const std::string token = folder + "/metrics.token";
-  OutputFile(token).commit(web::metrics_token(*key) + "\n");
+  OutputFile(token).commit(http::metrics_token(*key) + "\n");
   fmt::print("Made {}: secret; Prometheus needs it\n", printable(token));
   return 0;
 }

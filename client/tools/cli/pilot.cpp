@@ -17,7 +17,7 @@ namespace fallow::cli {
 namespace {
 
 struct PilotArguments {
-  Reach reach;
+  ClusterNetwork network;
   int port = 0;
   /// Keys of the manager's [pilots], as TOML. The defaults are the manager's.
   std::map<std::string, std::string> pilots;
@@ -32,8 +32,8 @@ std::string manager_config(const PilotArguments& arguments) {
   std::string config = fmt::format(
       "log_level = '{}'\nslurm.mode = 'pilot'\n[pilots]\naddress = {}\ntransports = "
       "{}\nsbatch_options = [{}]\n",
-      arguments.command.empty() ? "info" : "warning", toml_string(arguments.reach.node_address()),
-      toml_string(arguments.reach.transport), join(options, ", "));
+      arguments.command.empty() ? "info" : "warning", toml_string(arguments.network.node_address()),
+      toml_string(arguments.network.transport), join(options, ", "));
   for (const auto& [key, value] : arguments.pilots)
     config += fmt::format("{} = {}\n", key, toml_string(value));
   return config;
@@ -62,7 +62,7 @@ int serve_until_stopped(const client::PrivateCluster& cluster) {
 }
 
 int run_pilot(const PilotArguments& arguments) {
-  const std::string listen = arguments.reach.listen(arguments.node_filter, arguments.port);
+  const std::string listen = arguments.network.listen(arguments.node_filter, arguments.port);
   // Pilots read it on their nodes, and a key in a job's script or environment would be stored.
   const std::string key_file = std::filesystem::absolute(user_config_folder() + "/cluster.key");
   rpc::make_key(key_file);
@@ -71,8 +71,8 @@ int run_pilot(const PilotArguments& arguments) {
                                         .key_file = key_file,
                                         .manager_config = manager_config(arguments)});
   if (arguments.command.empty()) return serve_until_stopped(cluster);
-  return run_guest(arguments.command,
-                   {"FALLOW_MANAGER=" + cluster.manager(), "FALLOW_KEY_FILE=" + key_file});
+  return run_user_command(arguments.command,
+                          {"FALLOW_MANAGER=" + cluster.manager(), "FALLOW_KEY_FILE=" + key_file});
 }
 
 void add_limits(const CommandLine& line, PilotArguments& arguments) {
@@ -137,7 +137,7 @@ void add_pilot(const CommandLine& fallow, std::vector<std::string> command) {
       },
       "Any other option of sbatch, as in --sbatch=--exclude=n7");
   add_limits(line, *arguments);
-  arguments->reach.add_options(line);
+  arguments->network.add_options(line);
   line.number("--port", arguments->port, 1, 65535, "The manager's (default: any that is free)");
   line.action([arguments] { return run_pilot(*arguments); });
 }

@@ -24,29 +24,29 @@ std::string clock_time(double seconds) {
 Progress::Progress()
     : is_on_(isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb") {}
 
-std::string Progress::draw(const Tally& tally, Duration elapsed, std::size_t width) {
-  std::string text = fmt::format("{}/{}", tally.done, tally.total);
-  if (tally.failed > 0) text += fmt::format(", {} failed", tally.failed);
-  text += ", " + counted(tally.workers, "worker");
-  if (tally.done > 0 && tally.done < tally.total) {
+std::string Progress::draw(const Counts& counts, Duration elapsed, std::size_t width) {
+  std::string text = fmt::format("{}/{}", counts.done, counts.total);
+  if (counts.failed > 0) text += fmt::format(", {} failed", counts.failed);
+  text += ", " + counted(counts.workers, "worker");
+  if (counts.done > 0 && counts.done < counts.total) {
     const double each =
-        std::chrono::duration<double>(elapsed).count() / static_cast<double>(tally.done);
-    text +=
-        fmt::format(", {} left", clock_time(each * static_cast<double>(tally.total - tally.done)));
+        std::chrono::duration<double>(elapsed).count() / static_cast<double>(counts.done);
+    text += fmt::format(", {} left",
+                        clock_time(each * static_cast<double>(counts.total - counts.done)));
   }
   const std::size_t bar = std::min(kWidestBar, width - std::min(width, text.size() + 3));
   if (bar < 5) return text.substr(0, width);
-  const std::size_t filled = bar * tally.done / std::max<std::size_t>(tally.total, 1);
+  const std::size_t filled = bar * counts.done / std::max<std::size_t>(counts.total, 1);
   return fmt::format("[{}{}] {}", std::string(filled, '#'), std::string(bar - filled, '-'), text);
 }
 
-void Progress::show(const Tally& tally) {
+void Progress::show(const Counts& counts) {
   if (!is_on_) return;
   winsize size{};
   ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
   // The cursor goes back to the start, where a worker's line then replaces the bar.
   const std::string line =
-      draw(tally, Clock::now() - began_, size.ws_col > 1 ? size.ws_col - 1U : 79);
+      draw(counts, Clock::now() - began_, size.ws_col > 1 ? size.ws_col - 1U : 79);
   (void)std::fputs(("\r" + line + "\033[K\r").c_str(), stderr);
   is_shown_ = true;
   next_ = Clock::now() + 100ms;

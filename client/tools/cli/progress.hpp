@@ -8,9 +8,9 @@
 namespace fallow::cli {
 
 /// A bar on the last line of standard error, if that is a terminal.
-class Progress : Pinned {
+class Progress : NonMovable {
  public:
-  struct Tally {
+  struct Counts {
     std::size_t total = 0;
     std::size_t done = 0;  ///< The failures too.
     std::size_t failed = 0;
@@ -21,12 +21,12 @@ class Progress : Pinned {
   ~Progress() { hide(); }
 
   [[nodiscard]] bool is_due() const { return is_on_ && Clock::now() >= next_; }
-  void show(const Tally& tally);
+  void show(const Counts& counts);
   /// Makes way for other output.
   void hide();
 
   /// At most `width` characters.
-  static std::string draw(const Tally& tally, Duration elapsed, std::size_t width);
+  static std::string draw(const Counts& counts, Duration elapsed, std::size_t width);
 
  private:
   bool is_on_;

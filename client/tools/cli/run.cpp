@@ -76,7 +76,7 @@ class ToolTasks final : public Tasks {
     };
   }
 
-  detail::Job* start(std::size_t task, const Function& function) override {
+  detail::AsyncCall* start(std::size_t task, const Function& function) override {
     const Line& line = lines_[task];
     if (folder_) folder_->begin(line.number, words_for(line));
     detail::InputWriter input(function);
@@ -84,11 +84,11 @@ class ToolTasks final : public Tasks {
     return input.start();
   }
 
-  void finish(std::size_t task, const Function& function, detail::Job* job) override {
+  void finish(std::size_t task, const Function& function, detail::AsyncCall* async_call) override {
     const Line& line = lines_[task];
     const std::string tool = quote(words_for(line).front());
-    const Future<int> call(job);
-    if (detail::Core::has_failed(call)) detail::Core::flush_output(function);
+    const Future<int> call(async_call);
+    if (detail::CallAccess::has_failed(call)) detail::LeaseAccess::flush_output(function);
     const ToolOutput::Held held = output_.finish(line.number);
     if (!folder_) {
       print(line.number, held, ToolFrame::Kind::out, STDOUT_FILENO, "standard output");

@@ -7,7 +7,7 @@ namespace fallow::cli {
 
 /// An executor on another machine, for as long as this lasts. The machine needs only sshd, a shell
 /// and tar: if it lacks this release of Fallow, it gets a copy, which goes when the executor does.
-class SshHost : Pinned {
+class SshHost : NonMovable {
  public:
   /// Starts to log in. `ssh` is the command, without the host; `errors` is its standard error.
   SshHost(std::vector<std::string> ssh, const std::string& host, int errors);
@@ -32,7 +32,7 @@ class SshHost : Pinned {
   std::string host_;
   std::string name_;
   std::string seen_as_;
-  Conversation shell_;
+  Coprocess shell_;
 };
 
 }  // namespace fallow::cli

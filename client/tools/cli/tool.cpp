@@ -32,7 +32,7 @@ void send_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes
 }
 
 /// Turns SIGCHLD and SIGTERM into a descriptor, whichever thread gets them.
-class Signals : Pinned {
+class Signals : NonMovable {
  public:
   Signals() {
     struct sigaction action{};

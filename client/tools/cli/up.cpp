@@ -24,7 +24,7 @@ constexpr Duration kJobsNodesWithin = 5min;
 constexpr Duration kHostsWithin = 30s;
 
 struct UpArguments {
-  Reach reach;
+  ClusterNetwork network;
   std::vector<std::string> hosts;
   std::string ssh = "ssh";
   std::vector<std::string> command;
@@ -57,8 +57,8 @@ std::string executor_config(const UpArguments& arguments, const client::PrivateC
   return fmt::format(
       "manager = {}\nlog_level = 'warning'\nnetwork.address = {}\nnetwork.transports = {}\n"
       "slurm.leave_after = '20s'",
-      toml_string(cluster.manager()), toml_string(arguments.reach.node_address()),
-      toml_string(arguments.reach.transport));
+      toml_string(cluster.manager()), toml_string(arguments.network.node_address()),
+      toml_string(arguments.network.transport));
 }
 
 std::string key_variable(const client::PrivateCluster& cluster) {
@@ -66,8 +66,8 @@ std::string key_variable(const client::PrivateCluster& cluster) {
 }
 
 int run_against(const client::PrivateCluster& cluster, const UpArguments& arguments) {
-  return run_guest(arguments.command,
-                   {"FALLOW_MANAGER=" + cluster.manager(), key_variable(cluster)});
+  return run_user_command(arguments.command,
+                          {"FALLOW_MANAGER=" + cluster.manager(), key_variable(cluster)});
 }
 
 int run_in_job(const UpArguments& arguments) {
@@ -83,9 +83,9 @@ int run_in_job(const UpArguments& arguments) {
         "or under salloc; or see `fallow pilot` and `fallow local`");
   }
   const client::PrivateCluster cluster(
-      {.nodes = {}, .listen = arguments.reach.listen({"--all", "--nodes=" + *names})});
-  Conversation step(job_step(*nodes, executor_config(arguments, cluster) + "\nslurm.mode = 'job'",
-                             key_variable(cluster)));
+      {.nodes = {}, .listen = arguments.network.listen({"--all", "--nodes=" + *names})});
+  Coprocess step(job_step(*nodes, executor_config(arguments, cluster) + "\nslurm.mode = 'job'",
+                          key_variable(cluster)));
   await_nodes(cluster, static_cast<std::size_t>(*nodes), kJobsNodesWithin, [&] {
     if (const auto status = step.wait(Clock::now()))
       fail(ErrorCode::system, "srun {} before the job's nodes had joined", describe_exit(*status));
@@ -140,7 +140,7 @@ int run_on_hosts(const UpArguments& arguments) {
            SshHost::name_in(login));
   }
   std::list<SshHost> hosts = log_in_to(logins, ssh, errors.fd());
-  const std::string& interface = arguments.reach.interface;
+  const std::string& interface = arguments.network.interface;
   cluster.emplace(client::PrivateCluster::Options{
       .nodes = {},
       .listen =
@@ -167,7 +167,7 @@ void add_up(const CommandLine& fallow, std::vector<std::string> command) {
       [arguments](const std::string& text) { arguments->hosts.push_back(text); },
       "Machines to log in to, as in a,b or me@n[01-16] (default: the job's nodes)");
   line.option("--ssh", "COMMAND", arguments->ssh, "How to log in, as in 'ssh -p 2222'");
-  arguments->reach.add_options(line);
+  arguments->network.add_options(line);
   line.action([arguments] {
     require_command(arguments->command, "up");
     return arguments->hosts.empty() ? run_in_job(*arguments) : run_on_hosts(*arguments);

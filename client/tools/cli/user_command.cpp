@@ -26,7 +26,7 @@ void require_command(const std::vector<std::string>& command, const char* subcom
        subcommand);
 }
 
-int run_guest(const std::vector<std::string>& command, const Environment& variables) {
+int run_user_command(const std::vector<std::string>& command, const Environment& variables) {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2})

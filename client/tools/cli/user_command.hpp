@@ -12,6 +12,6 @@ void require_command(const std::vector<std::string>& command, const char* subcom
 
 /// Runs it with `variables` in place of any that name another cluster, passes on the signals that
 /// were meant for it, and returns its status as a shell would.
-int run_guest(const std::vector<std::string>& command, const Environment& variables);
+int run_user_command(const std::vector<std::string>& command, const Environment& variables);
 
 }  // namespace fallow::cli

@@ -26,15 +26,15 @@ struct Visit {
 
 Visit visit(const Cluster& cluster, const std::string& probe, const std::string& node,
             const std::string& sandbox) {
-  const Lease lease = detail::Core::lease(detail::Core::client(cluster.connection),
-                                          {.code = probe,
-                                           .wait = 2s,
-                                           .polling = Polling::warm,
-                                           .start_timeout = 30s,
-                                           .call_length = 1s,
-                                           .sandbox = sandbox,
-                                           .nodes = {node}},
-                                          {.knows_of_fall_backs = true});
+  const Lease lease = detail::LeaseAccess::lease(detail::LeaseAccess::client(cluster.connection),
+                                                 {.code = probe,
+                                                  .wait = 2s,
+                                                  .polling = Polling::warm,
+                                                  .start_timeout = 30s,
+                                                  .call_length = 1s,
+                                                  .sandbox = sandbox,
+                                                  .nodes = {node}},
+                                                 {.knows_of_fall_backs = true});
   const std::int64_t asked = unix_milliseconds();
   const Buffer reply = lease.function("examine", {.timeout = 10s})("");
   const std::int64_t answered = std::max(asked, unix_milliseconds());

@@ -28,7 +28,7 @@ void check_certificate(Findings& findings, const std::string& path) {
 
 void check_munge(Findings& findings, const std::string& socket) {
   findings.attempt("MUNGE", "Start munged", [&] {
-    const rpc::Credited who = rpc::check_credential(rpc::make_credential(socket), socket);
+    const rpc::MungeIdentity who = rpc::check_credential(rpc::make_credential(socket), socket);
     findings.ok("MUNGE", fmt::format("munged vouches for uid {}", who.uid));
   });
 }

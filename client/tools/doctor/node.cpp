@@ -16,7 +16,7 @@ namespace {
 
 /// The executor is the judge of its own config.
 void have_executor_check(const std::string& path) {
-  const Transcript said =
+  const CapturedOutput said =
       run_aloud({{sibling_program("fallow-executor"), "--config", path, "--check"}}, {}, false);
   std::string_view text = trim(said.ending);
   text = trim(text.substr(std::min(text.size(), text.find(':') + 1)));

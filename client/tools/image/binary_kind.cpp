@@ -24,7 +24,7 @@ void pack_prebuilt(const Project& project, Stage& stage,
                    const std::vector<Project::Prebuilt>& libraries) {
   image::Point point{"variant"};
   for (const Project::Prebuilt& library : libraries) {
-    stage.take_note_of(library.file);
+    stage.record(library.file);
     point.options.push_back({library.name, needs_of(library)});
     Command ldd{{"ldd", fs::absolute(library.file)}};
     const std::string path = value_of(ldd.environment, "LD_LIBRARY_PATH");
@@ -85,7 +85,7 @@ void pack_built(const Project& project, Stage& stage) {
     const Stage::Built built = stage.build(image::to_text(variant), arguments_for(points, variant));
     refuse_native_flags(built.work, arguments_for(points, variant));
     const fs::path library = built.output / "function.so";
-    stage.take_note_of(library);
+    stage.record(library);
     add_needs_of_flags(points, variant, built.work);
     has_warned = has_warned || warn_if_it_may_need_more(library, image::to_text(variant),
                                                         needs_for(points, variant));

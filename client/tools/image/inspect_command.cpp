@@ -18,7 +18,7 @@ struct InspectArguments {
 };
 
 image::Features features_of(const std::string& node) {
-  if (node.empty()) return node::Outfit::discover(current_environment(), true).features;
+  if (node.empty()) return node::NodeCapabilities::discover(current_environment(), true).features;
   const auto nodes = features_of_nodes();
   if (!nodes.contains(node))
     fail(ErrorCode::invalid_argument, "there is no node {} with an executor. See `fallow nodes`",

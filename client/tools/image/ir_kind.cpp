@@ -79,7 +79,7 @@ class IrPacker {
   std::string build(const image::Variant& variant, const Words& arguments) {
     const Stage::Built& built = last_ =
         stage_.build(image::to_text(variant), arguments, compilers_);
-    stage_.take_note_of(built.output / "function.so");
+    stage_.record(built.output / "function.so");
     const Units units = Units::of(project_, built.work, arguments);
     const Words digests = emit_all(units.units, built.work);
     Words commands;
@@ -163,14 +163,15 @@ class IrPacker {
 }  // namespace
 
 void pack_ir(const Project& project, Stage& stage) {
-  const node::Outfit outfit = node::Outfit::discover(current_environment(), false);
-  if (!outfit.features.contains("clang"))
+  const node::NodeCapabilities capabilities =
+      node::NodeCapabilities::discover(current_environment(), false);
+  if (!capabilities.features.contains("clang"))
     fail(ErrorCode::system,
          "an IR image is built with clang, which is not in PATH. Install it, or use --kind source");
   stage.add_sources(project);
   image::Points points = points_to_build_here(project);
   const image::Points portable = with_wide_vectors_as(with_flags(points, Aim::portable), "");
-  IrPacker packer(project, stage, value_of(outfit.build_environment, "CLANG"));
+  IrPacker packer(project, stage, value_of(capabilities.build_environment, "CLANG"));
   for (const image::Variant& variant : all_variants(points))
     packer.add(variant, arguments_for(portable, variant), points);
   stage.remove_sources();
@@ -187,9 +188,9 @@ void pack_ir(const Project& project, Stage& stage) {
   stage.description.points =
       with_wide_vectors_as(with_flags(lowered, Aim::native), kWideVectorsForIr);
   image::Needs& needs = stage.description.points.front().options.front().needs;
-  needs.insert(
-      needs.end(),
-      {"bwrap", fmt::format("clang>={}", image::version_in(outfit.features.at("clang")).at(0))});
+  needs.insert(needs.end(),
+               {"bwrap", fmt::format("clang>={}",
+                                     image::version_in(capabilities.features.at("clang")).at(0))});
 }
 
 }  // namespace fallow::pack

@@ -106,13 +106,13 @@ Stage::Built Stage::build(const std::string& what, const std::vector<std::string
        {"IMAGE=" + folder().string(), "WORK=" + built.work.string(), "OUT=" + built.output.string(),
         fmt::format("JOBS={}", allowed_cpus().size())})
     set_variable(script.environment, entry);
-  const Transcript transcript = run_aloud(script, {}, false);
+  const CapturedOutput transcript = run_aloud(script, {}, false);
   if (transcript.status != 0)
     fail(ErrorCode::bad_code, "the build of {} failed:\n{}", what, transcript.ending);
   return built;
 }
 
-void Stage::take_note_of(const fs::path& library) {
+void Stage::record(const fs::path& library) {
   const client::CodeFile code = client::CodeFile::read(library, Abi::fallow);
   std::set<std::string> functions(description.functions.begin(), description.functions.end());
   functions.insert(code.functions.begin(), code.functions.end());

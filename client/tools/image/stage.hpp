@@ -8,7 +8,7 @@
 namespace fallow::pack {
 
 /// What becomes an image's /fallow, and its description, while they are being made.
-class Stage : Pinned {
+class Stage : NonMovable {
  public:
   /// `base` is a reference, or empty.
   explicit Stage(const std::string& base);
@@ -33,7 +33,7 @@ class Stage : Pinned {
                             const Environment& more = {}) const;
 
   /// Adds a library's functions and architecture to the image's.
-  void take_note_of(const std::filesystem::path& library);
+  void record(const std::filesystem::path& library);
   /// Adds a library that the code needs, unless the base has it and that will do. If the image has
   /// another of that name, it goes to `own_folder`. Returns its path, or nothing if it is not
   /// carried.

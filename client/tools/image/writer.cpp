@@ -36,7 +36,7 @@ std::string digest_of_file(const fs::path& path) {
 }
 
 /// A tar file, or one file compressed.
-class Archive : Pinned {
+class Archive : NonMovable {
  public:
   Archive(const fs::path& path, bool is_tar) : path_(path) {
     if (is_tar) {
@@ -82,7 +82,7 @@ class Archive : Pinned {
   Handle<archive, archive_write_free> archive_{archive_write_new()};
 };
 
-class Layout : Pinned {
+class Layout : NonMovable {
  public:
   explicit Layout(image::Place place) : place_(std::move(place)) {
     make_folder_for(place_.blob("any"));

@@ -36,7 +36,8 @@ bool links(const Words& arguments) {
 }
 
 std::string find_clang() {
-  return value_of(node::Outfit::discover(current_environment(), false).build_environment, "CLANG");
+  return value_of(node::NodeCapabilities::discover(current_environment(), false).build_environment,
+                  "CLANG");
 }
 
 /// Debian's clang would take the machine's own headers for those that WASI lacks.

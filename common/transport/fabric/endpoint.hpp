@@ -31,7 +31,7 @@ std::string error_text(long result);
 ///
 /// Channels share no domain: progress is per domain, so one thread's wait would take another's
 /// completions, and cxi binds every region to one endpoint in any case.
-class Endpoint : Pinned {
+class Endpoint : NonMovable {
  public:
   /// `host` is an address of this machine, for the providers that use one.
   Endpoint(const Provider& provider, const std::string& host, std::uint16_t port = 0,

@@ -16,7 +16,7 @@ namespace {
 
 /// libfabric takes its settings from the environment alone, and reads them as it starts. They are
 /// taken back afterwards, so that the host program's children (mpirun, say) do not inherit them.
-class TemporarySettings : Pinned {
+class TemporarySettings : NonMovable {
  public:
   TemporarySettings() {
     constexpr std::array<std::pair<const char*, const char*>, 6> kSettings{{
@@ -43,7 +43,7 @@ class TemporarySettings : Pinned {
 };
 
 /// Puts back the handlers that the libraries behind libfabric replace as they load.
-class SavedHandlers : Pinned {
+class SavedHandlers : NonMovable {
  public:
   SavedHandlers() {
     for (const int number : {SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGABRT}) {

@@ -12,9 +12,9 @@ namespace fallow::transport::fabric {
 
 std::uint64_t FabricLink::random_prefix() { return random_number() >> 22 << 5; }
 
-FabricLink::FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const Geometry& geometry,
+FabricLink::FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const RingLayout& layout,
                        std::uint64_t tag_prefix, std::shared_ptr<Arena> arena)
-    : NetworkLink(geometry, memory.data(),
+    : NetworkLink(layout, memory.data(),
                   std::min<std::size_t>(endpoint->info().ep_attr->max_msg_size, kGiB)),
       memory_(std::move(memory)),
       endpoint_(std::move(endpoint)),
@@ -22,11 +22,11 @@ FabricLink::FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const
       tag_prefix_(tag_prefix),
       inject_limit_(endpoint_->info().tx_attr->inject_size) {
   if (arena) {
-    exposures_ = std::make_unique<Exposures>(std::move(arena), [this](ByteSpan pool) {
+    mr_cache_ = std::make_unique<MrCache>(std::move(arena), [this](ByteSpan pool) {
       return register_payload(pool, FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
     });
   }
-  for (unsigned slot = 0; slot <= geometry.window(); ++slot) {
+  for (unsigned slot = 0; slot <= layout.window(); ++slot) {
     receives_[slot] = {.work = Work::receive, .slot = slot};
     sends_[slot] = {.work = Work::frame, .slot = slot};
     NetworkLink::consume(slot);
@@ -51,7 +51,7 @@ void FabricLink::replenish() {
   for (; consumed_ != 0; consumed_ &= consumed_ - 1) {
     const auto slot = static_cast<unsigned>(std::countr_zero(consumed_));
     post("post a receive", [&] {
-      return fi_trecv(endpoint_->get(), incoming(slot), geometry().frame_bytes(slot),
+      return fi_trecv(endpoint_->get(), incoming(slot), layout().frame_bytes(slot),
                       region_->descriptor, FI_ADDR_UNSPEC, tag_prefix_ | slot, 0, &receives_[slot]);
     });
   }
@@ -130,7 +130,7 @@ void FabricLink::wake() {
 
 void FabricLink::fence() {
   const bool closed = endpoint_->close();
-  exposures_.reset();
+  mr_cache_.reset();
   region_.reset();
   if (!closed) endpoint_->close();
 }

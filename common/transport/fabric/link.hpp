@@ -13,7 +13,7 @@ class FabricLink final : public NetworkLink {
   static std::uint64_t random_prefix();
 
   /// Posts a receive on every slot. `memory` holds the geometry; only the client has an `arena`.
-  FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const Geometry& geometry,
+  FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const RingLayout& layout,
              std::uint64_t tag_prefix, std::shared_ptr<Arena> arena);
   ~FabricLink() override { fence(); }
 
@@ -40,7 +40,7 @@ class FabricLink final : public NetworkLink {
 
   void progress() override;
   void wake() override;
-  Exposures& exposures() override { return *exposures_; }
+  MrCache& mr_cache() override { return *mr_cache_; }
   void start_transfer(Direction direction, const Region& region, ByteSpan local,
                       wire::Reference remote) override;
 
@@ -56,7 +56,7 @@ class FabricLink final : public NetworkLink {
   std::array<fi_cq_entry, 8> batch_{};
   std::unique_ptr<Endpoint> endpoint_;
   std::unique_ptr<FabricRegion> region_;
-  std::unique_ptr<Exposures> exposures_;
+  std::unique_ptr<MrCache> mr_cache_;
   std::uint64_t tag_prefix_;
   std::size_t inject_limit_;
 };

@@ -10,7 +10,7 @@ namespace {
 
 /// Providers that pin memory need megabytes of it for themselves, so a tighter channel would not
 /// help them, and the others have no need of one.
-constexpr const Geometry& kGeometry = kGeometries[0];
+constexpr const RingLayout& kGeometry = kRingLayouts[0];
 
 struct Address {
   std::string host;
@@ -36,7 +36,7 @@ std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::strin
 }
 
 /// While it lasts, the link waits for its device no longer than the attempt does.
-class Bound : Pinned {
+class Bound : NonMovable {
  public:
   Bound(FabricLink& link, const Attempt& attempt) : link_(link) {
     link_.heed([&attempt] {

@@ -14,11 +14,11 @@ namespace fallow::transport::shm {
 ///
 /// A request and its reply use the same head, so a call moves one cache line there and back. With
 /// a line for each direction it would move two.
-class ShmLink : Pinned {
+class ShmLink : NonMovable {
  public:
   static constexpr bool kSharesMemory = true;
   static constexpr int kBlindPolls = 64;
-  static constexpr Geometry kGeometry = kGeometries[0];
+  static constexpr RingLayout kGeometry = kRingLayouts[0];
 
   enum class End { client, worker };
 
@@ -35,7 +35,7 @@ class ShmLink : Pinned {
     trigger_ = std::move(trigger);
   }
 
-  [[nodiscard]] static const Geometry& geometry() { return kGeometry; }
+  [[nodiscard]] static const RingLayout& layout() { return kGeometry; }
 
   wire::Head& compose(unsigned slot) { return head(slot); }
   std::byte* outbox(unsigned slot) { return outgoing_ + kGeometry.offset(slot); }

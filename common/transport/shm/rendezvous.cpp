@@ -15,7 +15,7 @@ namespace {
 void die_with(int socket) { signal_on_input(socket, SIGKILL); }
 
 /// A lifeline that a client's death does not break, since we hold its other end too.
-struct Trigger : Pinned {
+struct Trigger : NonMovable {
   Trigger() {
     std::tie(armed, handle) = PacketSocket::pair();
     die_with(armed.fd());
@@ -29,12 +29,12 @@ struct Trigger : Pinned {
 class ShmListener final : public Listener {
  public:
   explicit ShmListener(const ListenOptions& options)
-      : doorway_(options.secret), is_shared_(options.is_shared) {}
+      : listener_(options.secret), is_shared_(options.is_shared) {}
 
-  [[nodiscard]] std::string endpoint() const override { return doorway_.endpoint(); }
+  [[nodiscard]] std::string endpoint() const override { return listener_.endpoint(); }
 
   std::optional<AnyLink> accept(int give_up) override {
-    auto client = doorway_.accept(give_up, 3);
+    auto client = listener_.accept(give_up, 3);
     if (!client) return {};
     return (is_shared_ ? admit_one_of_many : admit)(std::move(client->socket), client->fds);
   }
@@ -58,7 +58,7 @@ class ShmListener final : public Listener {
     return link;
   }
 
-  Doorway doorway_;
+  UnixListener listener_;
   bool is_shared_;
 };
 
@@ -72,8 +72,8 @@ std::unique_ptr<ShmLink> dial(const std::string& endpoint, const DialContext& co
                               const Attempt& attempt) {
   const Fd memory = ShmLink::make_memory();
   EventFd bell;
-  Meeting worker = knock(endpoint, context.secret,
-                         std::array{memory.get(), bell.get(), context.arena->fd()}, attempt);
+  UnixConnection worker = connect_to_listener(
+      endpoint, context.secret, std::array{memory.get(), bell.get(), context.arena->fd()}, attempt);
   auto link = std::make_unique<ShmLink>(ShmLink::End::client, memory, std::move(bell),
                                         std::move(worker.socket), Fd());
   if (worker.fds.size() == 2) {

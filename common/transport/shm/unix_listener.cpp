@@ -11,7 +11,7 @@ namespace {
 /// Strangers that connect and say nothing must not keep the client out.
 constexpr std::size_t kMostCallers = 64;
 
-struct DoorPlate {
+struct UnixEndpoint {
   std::string name;
   std::string greeting;
 
@@ -20,32 +20,32 @@ struct DoorPlate {
 
 }  // namespace
 
-Doorway::Doorway(std::string secret)
+UnixListener::UnixListener(std::string secret)
     : secret_(std::move(secret)),
       name_("fallow-worker-" + random_hex(12)),
       greeting_(random_bytes(16)),
       socket_(PacketSocket::listen(name_)) {}
 
-std::string Doorway::endpoint() const { return wire::encode(DoorPlate{name_, greeting_}); }
+std::string UnixListener::endpoint() const { return wire::encode(UnixEndpoint{name_, greeting_}); }
 
-std::optional<Meeting> Doorway::accept(int give_up, std::size_t fd_count) {
+std::optional<UnixConnection> UnixListener::accept(int give_up, std::size_t fd_count) {
   for (;;) {
     std::vector<pollfd> fds{{give_up, POLLIN, 0}, {socket_.get(), POLLIN, 0}};
     for (const PacketSocket& caller : callers_) fds.push_back({caller.fd(), POLLIN, 0});
     poll_until(fds, Clock::now() + kForever);
     if (fds[0].revents != 0) return {};
-    if (auto meeting = hear_callers(fd_count)) return meeting;
+    if (auto connection = hear_callers(fd_count)) return connection;
     if (fds[1].revents != 0) greet_next();
   }
 }
 
-std::optional<Meeting> Doorway::hear_callers(std::size_t fd_count) {
+std::optional<UnixConnection> UnixListener::hear_callers(std::size_t fd_count) {
   for (auto caller = callers_.begin(); caller != callers_.end();) {
     bool done = true;
     try {
       auto hello = caller->try_receive();
       if (hello && hello->fds.size() == fd_count && same_secret(hello->data, secret_))
-        return Meeting{std::move(*caller), std::move(hello->fds)};
+        return UnixConnection{std::move(*caller), std::move(hello->fds)};
       done = hello || caller->closed();
     } catch (const Error& error) {
       if (error.code() != ErrorCode::protocol) throw;
@@ -55,16 +55,16 @@ std::optional<Meeting> Doorway::hear_callers(std::size_t fd_count) {
   return {};
 }
 
-void Doorway::greet_next() {
+void UnixListener::greet_next() {
   Fd fd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!fd) return;
   if (callers_.size() == kMostCallers) callers_.pop_front();
   callers_.emplace_back(std::move(fd)).send(greeting_);
 }
 
-Meeting knock(const std::string& endpoint, const std::string& secret, std::span<const int> fds,
-              const Attempt& attempt) {
-  const auto plate = wire::decode<DoorPlate>(endpoint);
+UnixConnection connect_to_listener(const std::string& endpoint, const std::string& secret,
+                                   std::span<const int> fds, const Attempt& attempt) {
+  const auto plate = wire::decode<UnixEndpoint>(endpoint);
   PacketSocket socket = PacketSocket::connect(plate.name);
   const auto hear = [&] {
     return attempt.await(socket.fd()) ? socket.try_receive() : std::nullopt;

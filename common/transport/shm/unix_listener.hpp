@@ -11,22 +11,22 @@
 namespace fallow::transport::shm {
 
 /// A socket, and the descriptors that the other end has sent on it.
-struct Meeting {
+struct UnixConnection {
   PacketSocket socket;
   std::vector<Fd> fds;
 };
 
-class Doorway {
+class UnixListener {
  public:
-  explicit Doorway(std::string secret);
+  explicit UnixListener(std::string secret);
 
   [[nodiscard]] std::string endpoint() const;
   /// Waits for a caller with the secret and that many descriptors, who then waits for a packet in
   /// answer. Returns nothing once `give_up` is readable.
-  std::optional<Meeting> accept(int give_up, std::size_t fd_count);
+  std::optional<UnixConnection> accept(int give_up, std::size_t fd_count);
 
  private:
-  std::optional<Meeting> hear_callers(std::size_t fd_count);
+  std::optional<UnixConnection> hear_callers(std::size_t fd_count);
   void greet_next();
 
   std::string secret_;
@@ -37,7 +37,7 @@ class Doorway {
   std::list<PacketSocket> callers_;
 };
 
-Meeting knock(const std::string& endpoint, const std::string& secret, std::span<const int> fds,
-              const Attempt& attempt);
+UnixConnection connect_to_listener(const std::string& endpoint, const std::string& secret,
+                                   std::span<const int> fds, const Attempt& attempt);
 
 }  // namespace fallow::transport::shm

@@ -38,9 +38,9 @@ Connection::~Connection() { close(); }
 
 void Connection::register_slots() {
   for (;; ++level) {
-    const Geometry& geometry = geometry_at(level);
-    const std::size_t count = Depths(geometry).receive;
-    memory = Mapping::anonymous(geometry.total_bytes() + count * sizeof(std::uint32_t));
+    const RingLayout& layout = geometry_at(level);
+    const std::size_t count = Depths(layout).receive;
+    memory = Mapping::anonymous(layout.total_bytes() + count * sizeof(std::uint32_t));
     region = domain->try_register(memory.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     if (region) break;
     if (level == kTightest) fail_for_memory(*domain, "register a channel's memory");
@@ -48,8 +48,8 @@ void Connection::register_slots() {
 }
 
 void Connection::make_queues() {
-  const Geometry& geometry = geometry_at(level);
-  const Depths depths(geometry);
+  const RingLayout& layout = geometry_at(level);
+  const Depths depths(layout);
   wakeups.reset(ibv_create_comp_channel(id->verbs));
   if (!wakeups) fail_errno("make a completion channel");
   set_nonblocking(wakeups->fd);
@@ -61,7 +61,7 @@ void Connection::make_queues() {
   receive_entries_.resize(depths.receive);
   receives_.resize(depths.receive);
   for (std::size_t i = 0; i < receives_.size(); ++i) {
-    notes.push_back(reinterpret_cast<std::uint32_t*>(memory.data() + geometry.total_bytes()) + i);
+    notes.push_back(reinterpret_cast<std::uint32_t*>(memory.data() + layout.total_bytes()) + i);
     receive_entries_[i] = {reinterpret_cast<std::uintptr_t>(notes[i]), sizeof *notes[i],
                            region->lkey};
     receives_[i] = {work_id(Work::receive, i), &receives_[(i + 1) % receives_.size()],

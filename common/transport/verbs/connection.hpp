@@ -14,11 +14,11 @@ using ConnectionId = Handle<rdma_cm_id, rdma_destroy_id>;
 
 /// Queue depths follow from the credits.
 struct Depths {
-  explicit constexpr Depths(const Geometry& geometry)
-      : signal_every(4 * geometry.slots),
-        repost_every(geometry.slots / 2),
-        send(signal_every + 2 * (geometry.slots + 1) + 1),
-        receive(signal_every + repost_every + geometry.slots + 2) {}
+  explicit constexpr Depths(const RingLayout& layout)
+      : signal_every(4 * layout.slots),
+        repost_every(layout.slots / 2),
+        send(signal_every + 2 * (layout.slots + 1) + 1),
+        receive(signal_every + repost_every + layout.slots + 2) {}
 
   unsigned signal_every;
   unsigned repost_every;
@@ -28,8 +28,8 @@ struct Depths {
   unsigned receive;
 };
 
-static_assert(Depths(kGeometries[kTightest]).repost_every >= 1);
-static_assert(kGeometries[kTightest].total_bytes() + 4 * Depths(kGeometries[kTightest]).receive <=
+static_assert(Depths(kRingLayouts[kTightest]).repost_every >= 1);
+static_assert(kRingLayouts[kTightest].total_bytes() + 4 * Depths(kRingLayouts[kTightest]).receive <=
               4096);
 
 /// What a work request was: a failed completion has no valid opcode.
@@ -39,7 +39,7 @@ constexpr std::uint64_t work_id(Work work, std::uint64_t number) {
   return number << 2 | static_cast<std::uint64_t>(work);
 }
 
-class Connection : Pinned {
+class Connection : NonMovable {
  public:
   /// Registers slots at the roomiest level, from `least` on, that locked memory allows, and posts
   /// every receive: one that is missing when the first frame comes costs a retry delay.

@@ -5,7 +5,7 @@ namespace fallow::transport::verbs {
 Domain::Domain(ibv_context* device, std::shared_ptr<Arena> arena) : domain_(ibv_alloc_pd(device)) {
   if (!domain_) fail_errno("allocate a protection domain");
   if (!arena) return;
-  exposures_ = std::make_unique<Exposures>(std::move(arena), [this](ByteSpan pool) {
+  mr_cache_ = std::make_unique<MrCache>(std::move(arena), [this](ByteSpan pool) {
     return register_payload(
         pool, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
   });

@@ -13,7 +13,7 @@ struct VerbsRegion final : Region {
 };
 
 /// A protection domain. Its keys are good on all of its queue pairs, so each lease has its own.
-class Domain : Pinned {
+class Domain : NonMovable {
  public:
   /// The client passes its arena; the worker has none.
   Domain(ibv_context* device, std::shared_ptr<Arena> arena);
@@ -27,11 +27,11 @@ class Domain : Pinned {
   /// The same, within the share of locked memory that payloads have.
   [[nodiscard]] std::unique_ptr<Region> register_payload(ByteSpan bytes, unsigned access) const;
 
-  Exposures& exposures() { return *exposures_; }
+  MrCache& mr_cache() { return *mr_cache_; }
 
  private:
   Handle<ibv_pd, ibv_dealloc_pd> domain_;
-  std::unique_ptr<Exposures> exposures_;
+  std::unique_ptr<MrCache> mr_cache_;
 };
 
 }  // namespace fallow::transport::verbs

@@ -8,10 +8,10 @@ VerbsLink::VerbsLink(std::unique_ptr<Connection> connection)
     : NetworkLink(geometry_at(connection->level), connection->memory.data(),
                   connection->largest_transfer),
       connection_(std::move(connection)),
-      depths_(geometry()),
+      depths_(layout()),
       pair_(connection_->id->qp),
       queue_(connection_->completions.get()) {
-  for (unsigned slot = 0; slot <= geometry().window(); ++slot) prepare(slot);
+  for (unsigned slot = 0; slot <= layout().window(); ++slot) prepare(slot);
 }
 
 void VerbsLink::prepare(unsigned slot) {
@@ -27,7 +27,7 @@ void VerbsLink::prepare(unsigned slot) {
   write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
   write.send_flags = inline_flag(wire::kHeadBytes);
   write.imm_data = htonl(slot);
-  write.wr.rdma.remote_addr = connection_->peer.address + geometry().offset(slot);
+  write.wr.rdma.remote_addr = connection_->peer.address + layout().offset(slot);
   write.wr.rdma.rkey = static_cast<std::uint32_t>(connection_->peer.key);
 }
 
@@ -156,7 +156,7 @@ void VerbsLink::complete(const ibv_wc& completion) {
     const bool immediate = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
     const std::uint32_t slot = immediate ? ntohl(completion.imm_data) : *connection_->notes[number];
     ++receives_owed_;
-    if (slot <= geometry().window()) {
+    if (slot <= layout().window()) {
       arrived_ |= bit(slot);
     } else {
       note_failure("the peer named a slot that does not exist");

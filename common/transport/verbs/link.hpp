@@ -88,7 +88,7 @@ class VerbsLink final : public NetworkLink {
   void complete(const ibv_wc& completion);
 
   void wake() override { bell_.raise(); }
-  Exposures& exposures() override { return connection_->domain->exposures(); }
+  MrCache& mr_cache() override { return connection_->domain->mr_cache(); }
 
   std::unique_ptr<Connection> connection_;
   Depths depths_;

@@ -50,9 +50,9 @@ void Collectives::move(const fallow_order& order) {
   const std::size_t outs = what == FALLOW_DETAIL_GATHER && !is_root ? 0 : given;
   if (ins > 0) check_memory(in, each, ins, "in");
   if (outs > 0) check_memory(out, each, outs, "out");
-  courier_.check_apart({in, ins * each}, true);
+  engine_.check_apart({in, ins * each}, true);
   const bool only_reads = what == FALLOW_DETAIL_BROADCAST && is_root;
-  courier_.check_apart({out, outs * each}, only_reads);
+  engine_.check_apart({out, outs * each}, only_reads);
   std::vector<std::byte> original;
   if (what != FALLOW_DETAIL_BROADCAST && overlap({in, ins * each}, {out, outs * each})) {
     original.assign(in, in + ins * each);
@@ -70,7 +70,7 @@ void Collectives::move(const fallow_order& order) {
 
 void Collectives::begin(const fallow_order& order, std::size_t bytes) {
   tag_ = collective_tag(number_++);
-  seal_ = seal_of(order, bytes);
+  collective_ = signature_for(order, bytes);
 }
 
 // What the algorithms are made of.
@@ -107,26 +107,26 @@ void Collectives::copy(std::byte* to, const std::byte* from, std::size_t bytes) 
 }
 
 void Collectives::send(const std::byte* data, std::size_t bytes, int to) {
-  courier_.send_and_wait({data, bytes}, envelope(to));
+  engine_.send_and_wait({data, bytes}, envelope(to));
 }
 
 void Collectives::receive(std::byte* data, std::size_t bytes, int from) {
-  Request& request = courier_.receive({data, bytes}, envelope(from));
-  courier_.wait(request);
-  courier_.release(request);
+  Request& request = engine_.receive({data, bytes}, envelope(from));
+  engine_.wait(request);
+  engine_.release(request);
 }
 
 void Collectives::exchange(ByteView out, int to, ByteSpan in, int from) {
-  Request& request = courier_.receive(in, envelope(from));
-  courier_.send_and_wait(out, envelope(to));
-  courier_.wait(request);
-  courier_.release(request);
+  Request& request = engine_.receive(in, envelope(from));
+  engine_.send_and_wait(out, envelope(to));
+  engine_.wait(request);
+  engine_.release(request);
 }
 
 void Collectives::finish_started() {
   for (Request* request : started_) {
-    courier_.wait(*request);
-    courier_.release(*request);
+    engine_.wait(*request);
+    engine_.release(*request);
   }
   started_.clear();
 }
@@ -138,7 +138,7 @@ void Collectives::broadcast(std::byte* data, std::size_t bytes, int root) {
   const Tree tree = tree_from(root);
   if (tree.parent >= 0) receive(data, bytes, tree.parent);
   for (const Branch& child : std::span(tree.children).first(tree.count))
-    started_.push_back(&courier_.send({data, bytes}, envelope(child.head)));
+    started_.push_back(&engine_.send({data, bytes}, envelope(child.head)));
   finish_started();
 }
 
@@ -149,8 +149,8 @@ void Collectives::broadcast_in_pieces(std::byte* data, std::size_t bytes, int ro
     return ByteSpan(data + start(rank), data + start(rank + 1));
   };
   for (int step = 1; step < size_ && rank_ == root; ++step)
-    started_.push_back(&courier_.send(piece(around(step)), envelope(around(step))));
-  if (rank_ != root) started_.push_back(&courier_.receive(piece(rank_), envelope(root)));
+    started_.push_back(&engine_.send(piece(around(step)), envelope(around(step))));
+  if (rank_ != root) started_.push_back(&engine_.receive(piece(rank_), envelope(root)));
   finish_started();
   for (int step = 0; step + 1 < size_; ++step)
     exchange(piece(around(-step)), around(1) == root ? FALLOW_NOBODY : around(1),
@@ -162,7 +162,7 @@ void Collectives::scatter(const std::byte* in, std::byte* out, std::size_t each,
     if (rank_ != root) return receive(out, each, root);
     for (int step = 1; step < size_; ++step)
       started_.push_back(
-          &courier_.send({in + times(around(step), each), each}, envelope(around(step))));
+          &engine_.send({in + times(around(step), each), each}, envelope(around(step))));
     finish_started();
     return copy(out, in + times(rank_, each), each);
   }
@@ -184,7 +184,7 @@ void Collectives::gather(const std::byte* in, std::byte* out, std::size_t each, 
     copy(out + times(rank_, each), in, each);
     for (int step = 1; step < size_; ++step)
       started_.push_back(
-          &courier_.receive({out + times(around(step), each), each}, envelope(around(step))));
+          &engine_.receive({out + times(around(step), each), each}, envelope(around(step))));
     return finish_started();
   }
   const Tree tree = tree_from(root);

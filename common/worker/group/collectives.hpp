@@ -11,10 +11,10 @@ namespace fallow::group {
 /// Every reduction combines only neighbouring runs of ranks, the lower on the left. So an operator
 /// need not be commutative, and a result depends only on the values, their count and the group's
 /// size.
-class Collectives : Pinned {
+class Collectives : NonMovable {
  public:
-  explicit Collectives(Courier& courier)
-      : courier_(courier), rank_(courier.rank()), size_(courier.size()) {}
+  explicit Collectives(MessageEngine& engine)
+      : engine_(engine), rank_(engine.rank()), size_(engine.size()) {}
 
   /// `order.what` is a collective, or kReturn for an allreduce under that name.
   void run(const fallow_order& order);
@@ -63,7 +63,7 @@ class Collectives : Pinned {
   std::byte* scratch(std::size_t which, std::size_t bytes);
   static void copy(std::byte* to, const std::byte* from, std::size_t bytes);
 
-  [[nodiscard]] Envelope envelope(int peer) const { return {peer, tag_, seal_}; }
+  [[nodiscard]] Envelope envelope(int peer) const { return {peer, tag_, collective_}; }
   void send(const std::byte* data, std::size_t bytes, int to);
   void receive(std::byte* data, std::size_t bytes, int from);
   void exchange(ByteView out, int to, ByteSpan in, int from);
@@ -85,12 +85,12 @@ class Collectives : Pinned {
   void halve_and_collect(Reduction work, const Fold& fold, std::optional<int> root);
   void scan(const Reduction& work);
 
-  Courier& courier_;
+  MessageEngine& engine_;
   int rank_;
   int size_;
   std::uint32_t number_ = 0;
   int tag_ = 0;
-  wire::Seal seal_;
+  wire::CollectiveSignature collective_;
   std::array<Mapping, 2> scratch_;
   std::vector<Request*> started_;
 };

@@ -6,9 +6,9 @@
 namespace fallow::group {
 namespace {
 
-using wire::Letter;
+using wire::MessageHeader;
 using wire::require;
-using Kind = Letter::Kind;
+using Kind = MessageHeader::Kind;
 
 bool is_of_collective(int tag) { return tag <= collective_tag(0); }
 
@@ -20,54 +20,55 @@ bool takes(const Envelope& wanted, int source, int tag) {
   return wanted.tag == tag || wanted.tag == FALLOW_ANY;
 }
 
-void address(Letter& letter, Kind kind, const Envelope& envelope, std::size_t size) {
-  letter.kind = kind;
-  letter.tag = envelope.tag;
-  letter.signature = envelope.seal.signature;
-  letter.size = size;
-  letter.sealed_bytes = envelope.seal.bytes;
+void address(MessageHeader& header, Kind kind, const Envelope& envelope, std::size_t size) {
+  header.kind = kind;
+  header.tag = envelope.tag;
+  header.signature = envelope.collective.signature;
+  header.size = size;
+  header.collective_bytes = envelope.collective.bytes;
 }
 
-wire::Claim claim_in(const Letter& letter) {
+wire::Claim claim_in(const MessageHeader& header) {
   wire::Claim claim;
-  std::memcpy(static_cast<void*>(&claim), letter.tiny.data(), sizeof claim);
+  std::memcpy(static_cast<void*>(&claim), header.tiny.data(), sizeof claim);
   return claim;
 }
 
-void put_claim(Letter& letter, const wire::Claim& claim) {
-  std::memcpy(letter.tiny.data(), &claim, sizeof claim);
+void put_claim(MessageHeader& header, const wire::Claim& claim) {
+  std::memcpy(header.tiny.data(), &claim, sizeof claim);
 }
 
-Envelope envelope_of(const Letter& letter, int source) {
-  return {source, letter.tag, {letter.signature, letter.sealed_bytes}};
+Envelope envelope_of(const MessageHeader& header, int source) {
+  return {source, header.tag, {header.signature, header.collective_bytes}};
 }
 
 }  // namespace
 
-Courier::Courier(Setting setting) : setting_(std::move(setting)), peers_(setting_.standing.size) {}
+MessageEngine::MessageEngine(Setting setting)
+    : setting_(std::move(setting)), peers_(setting_.position.size) {}
 
-Courier::~Courier() {
-  for (Peer* peer : linked_) peer->lane->fence();
+MessageEngine::~MessageEngine() {
+  for (Peer* peer : linked_) peer->peer_channel->fence();
 }
 
-Courier::Peer& Courier::peer_at(int rank) {
+MessageEngine::Peer& MessageEngine::peer_at(int rank) {
   auto& peer = peers_[static_cast<std::size_t>(rank)];
   if (!peer) [[unlikely]]
     peer = std::make_unique<Peer>(Peer{rank});
   return *peer;
 }
 
-void Courier::add_lane(int rank, std::unique_ptr<Lane> lane) {
-  require(rank >= 0 && rank < size() && !peer_at(rank).lane, "a link that has no place");
-  has_network_ = has_network_ || !lane->shares_memory();
-  peer_at(rank).lane = std::move(lane);
+void MessageEngine::add_peer_channel(int rank, std::unique_ptr<PeerChannel> peer_channel) {
+  require(rank >= 0 && rank < size() && !peer_at(rank).peer_channel, "a link that has no place");
+  has_network_ = has_network_ || !peer_channel->shares_memory();
+  peer_at(rank).peer_channel = std::move(peer_channel);
   linked_.push_back(&peer_at(rank));
   ++moves_;
 }
 
 // Requests.
 
-Request& Courier::open(ByteSpan bytes, const Envelope& envelope, bool is_send) {
+Request& MessageEngine::open(ByteSpan bytes, const Envelope& envelope, bool is_send) {
   if (free_ == nullptr) [[unlikely]] {
     free_ = &requests_.emplace_back();
     free_->index = static_cast<std::uint32_t>(requests_.size() - 1);
@@ -89,13 +90,13 @@ Request& Courier::open(ByteSpan bytes, const Envelope& envelope, bool is_send) {
   return request;
 }
 
-void Courier::complete(Request& request) {
+void MessageEngine::complete(Request& request) {
   request.is_done = true;
   request.region.reset();
   --peer_at(request.envelope.peer).awaited;
 }
 
-void Courier::check_requests(ByteView bytes, bool is_read) const {
+void MessageEngine::check_requests(ByteView bytes, bool is_read) const {
   std::size_t left = in_use_;
   for (auto request = requests_.begin(); left > 0 && !bytes.empty(); ++request) {
     if (!request->is_in_use) continue;
@@ -109,19 +110,19 @@ void Courier::check_requests(ByteView bytes, bool is_read) const {
   }
 }
 
-void Courier::release(Request& request) {
+void MessageEngine::release(Request& request) {
   request.is_in_use = false;
   request.next = std::exchange(free_, &request);
   --in_use_;
 }
 
-Request* Courier::find(std::uint32_t index, std::uint32_t generation) {
+Request* MessageEngine::find(std::uint32_t index, std::uint32_t generation) {
   Request* request = index < requests_.size() ? &requests_[index] : nullptr;
   return request != nullptr && request->is_in_use && request->generation == generation ? request
                                                                                        : nullptr;
 }
 
-Request& Courier::request_of(const Peer& peer, std::uint32_t index, bool is_send) {
+Request& MessageEngine::request_of(const Peer& peer, std::uint32_t index, bool is_send) {
   require(index < requests_.size(), "a frame about no request");
   Request& request = requests_[index];
   require(request.is_in_use && !request.is_done && request.is_send == is_send &&
@@ -132,14 +133,15 @@ Request& Courier::request_of(const Peer& peer, std::uint32_t index, bool is_send
 
 // Sending.
 
-void Courier::send_and_wait(ByteView bytes, const Envelope& envelope) {
+void MessageEngine::send_and_wait(ByteView bytes, const Envelope& envelope) {
   if (envelope.peer >= 0) {
     const Peer& peer = peer_at(envelope.peer);
-    Lane* lane = peer.lane.get();
-    if (lane != nullptr && bytes.size() <= lane->body_bytes() && peer.errands.empty()) {
-      if (Letter* letter = lane->compose()) {
+    PeerChannel* peer_channel = peer.peer_channel.get();
+    if (peer_channel != nullptr && bytes.size() <= peer_channel->body_bytes() &&
+        peer.pending_sends.empty()) {
+      if (MessageHeader* header = peer_channel->compose()) {
         ++messages_owed_;
-        return send_whole(*lane, *letter, bytes, envelope);
+        return send_whole(*peer_channel, *header, bytes, envelope);
       }
     }
   }
@@ -148,7 +150,7 @@ void Courier::send_and_wait(ByteView bytes, const Envelope& envelope) {
   release(request);
 }
 
-Request& Courier::send(ByteView bytes, const Envelope& envelope) {
+Request& MessageEngine::send(ByteView bytes, const Envelope& envelope) {
   Request& request = open({const_cast<std::byte*>(bytes.data()), bytes.size()}, envelope, true);
   if (request.is_done) return request;
   ++messages_owed_;
@@ -157,85 +159,91 @@ Request& Courier::send(ByteView bytes, const Envelope& envelope) {
     return request;
   }
   Peer& peer = peer_at(envelope.peer);
-  if (!peer.lane && !std::exchange(peer.is_wished_for, true))
-    setting_.post->send(wire::Wish{setting_.standing.epoch, static_cast<std::uint32_t>(peer.rank)});
-  add_errand(peer, {Kind::whole, &request});
+  if (!peer.peer_channel && !std::exchange(peer.is_requested, true))
+    setting_.signaling->send(
+        wire::LinkRequest{setting_.position.epoch, static_cast<std::uint32_t>(peer.rank)});
+  queue_send(peer, {Kind::whole, &request});
   return request;
 }
 
-void Courier::send_to_self(Request& request) {
-  Letter letter;
-  address(letter, Kind::whole, request.envelope, request.size);
-  wire::copy_tiny(letter.tiny.data(), request.data, request.size);
-  on_message(peer_at(rank()), letter, request.data);
+void MessageEngine::send_to_self(Request& request) {
+  MessageHeader header;
+  address(header, Kind::whole, request.envelope, request.size);
+  wire::copy_tiny(header.tiny.data(), request.data, request.size);
+  on_message(peer_at(rank()), header, request.data);
   complete(request);
 }
 
-void Courier::add_errand(Peer& peer, const Errand& errand) {
-  Letter* letter = peer.lane && peer.errands.empty() ? peer.lane->compose() : nullptr;
-  if (letter == nullptr || !run_errand(*peer.lane, *letter, errand)) peer.errands.push_back(errand);
+void MessageEngine::queue_send(Peer& peer, const PendingSend& pending) {
+  MessageHeader* header =
+      peer.peer_channel && peer.pending_sends.empty() ? peer.peer_channel->compose() : nullptr;
+  if (header == nullptr || !try_send(*peer.peer_channel, *header, pending))
+    peer.pending_sends.push_back(pending);
 }
 
-bool Courier::run_errands(Peer& peer) {
+bool MessageEngine::send_pending(Peer& peer) {
   bool any = false;
-  for (; !peer.errands.empty(); any = true) {
-    Letter* letter = peer.lane->compose();
-    if (letter == nullptr) break;
-    if (run_errand(*peer.lane, *letter, peer.errands.front())) peer.errands.pop_front();
+  for (; !peer.pending_sends.empty(); any = true) {
+    MessageHeader* header = peer.peer_channel->compose();
+    if (header == nullptr) break;
+    if (try_send(*peer.peer_channel, *header, peer.pending_sends.front()))
+      peer.pending_sends.pop_front();
   }
   return any;
 }
 
 /// Sends one frame, and returns whether that was the errand's last.
-bool Courier::run_errand(Lane& lane, Letter& letter, const Errand& errand) {
-  if (errand.request == nullptr) {
-    letter.kind = errand.kind;
-    put_claim(letter, errand.claim);
-    post_frame(lane, 0);
+bool MessageEngine::try_send(PeerChannel& peer_channel, MessageHeader& header,
+                             const PendingSend& pending) {
+  if (pending.request == nullptr) {
+    header.kind = pending.kind;
+    put_claim(header, pending.claim);
+    post_frame(peer_channel, 0);
     return true;
   }
-  Request& request = *errand.request;
-  if (errand.kind == Kind::chunk) {
-    const std::size_t size = std::min(request.size - request.moved, lane.body_bytes());
-    std::memcpy(body_of(letter), request.data + request.moved, size);
-    address(letter, Kind::chunk, {}, size);
-    put_claim(letter, errand.claim);
-    post_frame(lane, size);
+  Request& request = *pending.request;
+  if (pending.kind == Kind::chunk) {
+    const std::size_t size = std::min(request.size - request.moved, peer_channel.body_bytes());
+    std::memcpy(body_of(header), request.data + request.moved, size);
+    address(header, Kind::chunk, {}, size);
+    put_claim(header, pending.claim);
+    post_frame(peer_channel, size);
     request.moved += size;
     if (request.moved < request.size) return false;
-  } else if (request.size <= lane.body_bytes()) {
-    send_whole(lane, letter, {request.data, request.size}, request.envelope);
+  } else if (request.size <= peer_channel.body_bytes()) {
+    send_whole(peer_channel, header, {request.data, request.size}, request.envelope);
   } else {
-    auto offered = lane.offer({request.data, request.size});
-    address(letter, Kind::notice, request.envelope, request.size);
-    put_claim(letter,
+    auto offered = peer_channel.offer({request.data, request.size});
+    address(header, Kind::notice, request.envelope, request.size);
+    put_claim(header,
               {offered ? offered->where : wire::Reference(), offered ? 1U : 0U, request.index});
     if (offered) request.region = std::move(offered->region);
-    post_frame(lane, 0);
+    post_frame(peer_channel, 0);
     return true;
   }
   complete(request);
   return true;
 }
 
-void Courier::send_whole(Lane& lane, Letter& letter, ByteView bytes, const Envelope& envelope) {
-  // The letter comes last: over shared memory the receiver is polling that very line.
+void MessageEngine::send_whole(PeerChannel& peer_channel, MessageHeader& header, ByteView bytes,
+                               const Envelope& envelope) {
+  // The header comes last: over shared memory the receiver is polling that very line.
   const bool is_tiny = bytes.size() <= wire::kTinyBytes;
-  if (!is_tiny) std::memcpy(body_of(letter), bytes.data(), bytes.size());
-  address(letter, Kind::whole, envelope, bytes.size());
-  if (is_tiny) wire::copy_tiny(letter.tiny.data(), bytes.data(), bytes.size());
-  post_frame(lane, is_tiny ? 0 : bytes.size());
+  if (!is_tiny) std::memcpy(body_of(header), bytes.data(), bytes.size());
+  address(header, Kind::whole, envelope, bytes.size());
+  if (is_tiny) wire::copy_tiny(header.tiny.data(), bytes.data(), bytes.size());
+  post_frame(peer_channel, is_tiny ? 0 : bytes.size());
 }
 
-void Courier::post_frame(Lane& lane, std::size_t body_bytes) {
-  lane.send(body_bytes);
+void MessageEngine::post_frame(PeerChannel& peer_channel, std::size_t body_bytes) {
+  peer_channel.send(body_bytes);
   ++frames_owed_;
   ++moves_;
 }
 
 // Receiving.
 
-Request& Courier::receive(ByteSpan room, const Envelope& envelope) {
+Request& MessageEngine::receive(ByteSpan room, const Envelope& envelope) {
   Request& request = open(room, envelope, false);
   if (request.is_done) return request;
   if (unclaimed_ > 0 && envelope.peer >= 0 && claim_arrival(peer_at(envelope.peer), request))
@@ -250,124 +258,127 @@ Request& Courier::receive(ByteSpan room, const Envelope& envelope) {
   return request;
 }
 
-bool Courier::claim_arrival(Peer& peer, Request& request) {
+bool MessageEngine::claim_arrival(Peer& peer, Request& request) {
   const auto found = std::ranges::find_if(peer.arrivals, [&](const Arrival& arrival) {
-    return takes(request.envelope, peer.rank, arrival.letter.tag);
+    return takes(request.envelope, peer.rank, arrival.header.tag);
   });
   if (found == peer.arrivals.end()) return false;
-  deliver(peer, found->letter, found->body.data(), request);
+  deliver(peer, found->header, found->body.data(), request);
   peer.arrivals.erase(found);
   --unclaimed_;
   return true;
 }
 
-std::optional<Envelope> Courier::find_unclaimed() const {
+std::optional<Envelope> MessageEngine::find_unclaimed() const {
   for (const auto& peer : peers_) {
     if (peer && !peer->arrivals.empty())
-      return envelope_of(peer->arrivals.front().letter, peer->rank);
+      return envelope_of(peer->arrivals.front().header, peer->rank);
   }
   return {};
 }
 
 /// Takes one frame, if one has come.
-bool Courier::hear_from(Peer& peer) {
-  const Letter* frame = peer.lane->poll();
+bool MessageEngine::hear_from(Peer& peer) {
+  const MessageHeader* frame = peer.peer_channel->poll();
   if (frame == nullptr) return false;
-  const Letter letter = *frame;  // So that what is checked is what is used.
-  switch (letter.kind) {
+  const MessageHeader header = *frame;  // So that what is checked is what is used.
+  switch (header.kind) {
     case Kind::whole:
-      require(letter.size <= peer.lane->body_bytes(), "too long a message");
+      require(header.size <= peer.peer_channel->body_bytes(), "too long a message");
       [[fallthrough]];
-    case Kind::notice: on_message(peer, letter, body_of(*frame)); break;
-    case Kind::chunk: on_chunk(peer, letter, body_of(*frame)); break;
-    case Kind::taken: complete(request_of(peer, claim_in(letter).sender, true)); break;
+    case Kind::notice: on_message(peer, header, body_of(*frame)); break;
+    case Kind::chunk: on_chunk(peer, header, body_of(*frame)); break;
+    case Kind::taken: complete(request_of(peer, claim_in(header).sender, true)); break;
     default:
-      require(letter.kind == Kind::send_it, "a frame of an unknown kind");
-      peer.errands.push_back(
-          {Kind::chunk, &request_of(peer, claim_in(letter).sender, true), claim_in(letter)});
+      require(header.kind == Kind::send_it, "a frame of an unknown kind");
+      peer.pending_sends.push_back(
+          {Kind::chunk, &request_of(peer, claim_in(header).sender, true), claim_in(header)});
   }
-  peer.lane->consume();
+  peer.peer_channel->consume();
   --frames_owed_;
   ++moves_;
   return true;
 }
 
-void Courier::on_message(Peer& peer, const Letter& letter, const std::byte* body) {
+void MessageEngine::on_message(Peer& peer, const MessageHeader& header, const std::byte* body) {
   for (Request** place = &posted_; *place != nullptr; place = &(*place)->next) {
     Request& request = **place;
-    if (!takes(request.envelope, peer.rank, letter.tag)) continue;
+    if (!takes(request.envelope, peer.rank, header.tag)) continue;
     *place = request.next;
     if (request.next == nullptr) posted_end_ = place;
     if (request.envelope.peer == FALLOW_ANY) --wildcards_;
-    return deliver(peer, letter, body, request);
+    return deliver(peer, header, body, request);
   }
-  const bool has_body = letter.kind == Kind::whole && letter.size > wire::kTinyBytes;
-  peer.arrivals.push_back({letter, {body, body + (has_body ? letter.size : 0)}});
+  const bool has_body = header.kind == Kind::whole && header.size > wire::kTinyBytes;
+  peer.arrivals.push_back({header, {body, body + (has_body ? header.size : 0)}});
   ++unclaimed_;
 }
 
-void Courier::check_fit(const Peer& peer, const Letter& letter, const Request& request) const {
+void MessageEngine::check_fit(const Peer& peer, const MessageHeader& header,
+                              const Request& request) const {
   const Envelope& ours = request.envelope;
   if (!is_of_collective(ours.tag)) {
-    if (letter.size <= request.size) return;
+    if (header.size <= request.size) return;
     fail(ErrorCode::group_mismatch,
          "rank {} sent {} with tag {}, and rank {} has room for {}. Give the receive more",
-         peer.rank, counted(letter.size, "byte"), letter.tag, rank(), request.size);
+         peer.rank, counted(header.size, "byte"), header.tag, rank(), request.size);
   }
-  const Envelope theirs = envelope_of(letter, peer.rank);
-  if (theirs.tag == ours.tag && theirs.seal == ours.seal && letter.size == request.size) return;
+  const Envelope theirs = envelope_of(header, peer.rank);
+  if (theirs.tag == ours.tag && theirs.collective == ours.collective && header.size == request.size)
+    return;
   fail(ErrorCode::group_mismatch,
        "rank {} is at {}, and rank {} at {}{}. Every rank must make the same collectives, in the "
        "same order",
-       rank(), describe(ours.seal), peer.rank, describe(theirs.seal),
-       theirs.seal == ours.seal ? " that comes earlier or later" : "");
+       rank(), describe(ours.collective), peer.rank, describe(theirs.collective),
+       theirs.collective == ours.collective ? " that comes earlier or later" : "");
 }
 
-void Courier::deliver(Peer& peer, const Letter& letter, const std::byte* body, Request& request) {
-  check_fit(peer, letter, request);
+void MessageEngine::deliver(Peer& peer, const MessageHeader& header, const std::byte* body,
+                            Request& request) {
+  check_fit(peer, header, request);
   --messages_owed_;
   if (request.envelope.peer == FALLOW_ANY) ++peer.awaited;
   request.envelope.peer = peer.rank;
-  request.envelope.tag = letter.tag;
-  request.size = letter.size;
-  if (letter.kind == Kind::whole) {
-    if (!wire::copy_tiny(request.data, letter.tiny.data(), letter.size))
-      std::memcpy(request.data, body, letter.size);
+  request.envelope.tag = header.tag;
+  request.size = header.size;
+  if (header.kind == Kind::whole) {
+    if (!wire::copy_tiny(request.data, header.tiny.data(), header.size))
+      std::memcpy(request.data, body, header.size);
     return complete(request);
   }
-  request.claim = claim_in(letter);
+  request.claim = claim_in(header);
   request.claim.receiver = request.index;
   peer.fetches.push_back(&request);
   if (peer.fetches.size() == 1) begin_fetches(peer);
 }
 
-void Courier::on_chunk(Peer& peer, const Letter& letter, const std::byte* body) {
-  Request& request = request_of(peer, claim_in(letter).receiver, false);
-  require(letter.size <= std::min(peer.lane->body_bytes(), request.size - request.moved),
+void MessageEngine::on_chunk(Peer& peer, const MessageHeader& header, const std::byte* body) {
+  Request& request = request_of(peer, claim_in(header).receiver, false);
+  require(header.size <= std::min(peer.peer_channel->body_bytes(), request.size - request.moved),
           "a chunk of the wrong size");
-  std::memcpy(request.data + request.moved, body, letter.size);
-  request.moved += letter.size;
+  std::memcpy(request.data + request.moved, body, header.size);
+  request.moved += header.size;
   if (request.moved == request.size) complete(request);
 }
 
 /// Starts the first that can be fetched, and asks for those before it to be sent.
-void Courier::begin_fetches(Peer& peer) {
+void MessageEngine::begin_fetches(Peer& peer) {
   for (; !peer.fetches.empty(); peer.fetches.pop_front()) {
     const Request& request = *peer.fetches.front();
     if (request.claim.is_reachable != 0 &&
-        peer.lane->begin_fetch({request.data, request.size}, request.claim.where))
+        peer.peer_channel->begin_fetch({request.data, request.size}, request.claim.where))
       return;
-    add_errand(peer, {Kind::send_it, nullptr, request.claim});
+    queue_send(peer, {Kind::send_it, nullptr, request.claim});
   }
 }
 
-bool Courier::run_fetches(Peer& peer) {
+bool MessageEngine::run_fetches(Peer& peer) {
   Request& request = *peer.fetches.front();
-  const std::size_t moved = request.size - peer.lane->fetch();
+  const std::size_t moved = request.size - peer.peer_channel->fetch();
   if (std::exchange(request.moved, moved) == moved) return false;
   ++moves_;
   if (moved < request.size) return true;
-  add_errand(peer, {Kind::taken, nullptr, request.claim});
+  queue_send(peer, {Kind::taken, nullptr, request.claim});
   complete(request);
   peer.fetches.pop_front();
   begin_fetches(peer);

@@ -13,7 +13,7 @@ struct Envelope {
   int peer = 0;
   /// A user's is 0 or more, or for a receive FALLOW_ANY. See `collective_tag`.
   int tag = 0;
-  wire::Seal seal{};
+  wire::CollectiveSignature collective{};
 };
 
 /// A rank's collectives are numbered, and no user's receive takes their messages.
@@ -39,21 +39,21 @@ struct Request {
 
 /// Carries one rank's messages. It gets on only while it is called, and after it has thrown it must
 /// be destroyed. Not thread-safe.
-class Courier : Pinned {
+class MessageEngine : NonMovable {
  public:
   struct Setting {
-    wire::Standing standing;
-    post::Post* post = nullptr;  ///< A group of one needs none.
-    /// Takes the post's news, which may lead to `add_lane` or `abort`.
+    wire::GroupPosition position;
+    transport::SignalingChannel* signaling = nullptr;  ///< A group of one needs none.
+    /// Takes the post's news, which may lead to `add_peer_channel` or `abort`.
     std::function<void()> hear{};
     Duration hot_for{};
   };
 
-  explicit Courier(Setting setting);
-  ~Courier();
+  explicit MessageEngine(Setting setting);
+  ~MessageEngine();
 
-  [[nodiscard]] int rank() const { return setting_.standing.rank; }
-  [[nodiscard]] int size() const { return setting_.standing.size; }
+  [[nodiscard]] int rank() const { return setting_.position.rank; }
+  [[nodiscard]] int size() const { return setting_.position.size; }
 
   Request& send(ByteView bytes, const Envelope& envelope);
   /// The same as a send and its wait, which for a small message needs no request.
@@ -73,16 +73,16 @@ class Courier : Pinned {
   bool test(Request& request);
   /// Throws if the group has failed.
   void look() {
-    if (setting_.post != nullptr && setting_.post->has_news()) [[unlikely]]
+    if (setting_.signaling != nullptr && setting_.signaling->has_news()) [[unlikely]]
       setting_.hear();
     if (aborted_) [[unlikely]]
       throw Error(*aborted_);
   }
-  /// One turn of a lane's wait for its device. Throws if the group has failed.
-  void bear_with_lane();
+  /// One turn of a peer channel's wait for its device. Throws if the group has failed.
+  void wait_for_device();
   void flush();
 
-  void add_lane(int rank, std::unique_ptr<Lane> lane);
+  void add_peer_channel(int rank, std::unique_ptr<PeerChannel> peer_channel);
   void abort(const Error& why) {
     if (!aborted_) aborted_ = why;
   }
@@ -95,21 +95,21 @@ class Courier : Pinned {
  private:
   /// A message that came before its receive.
   struct Arrival {
-    wire::Letter letter;
+    wire::MessageHeader header;
     std::vector<std::byte> body;
   };
-  /// A frame, or a run of chunks, that waits for a lane or for room in it.
-  struct Errand {
-    wire::Letter::Kind kind;
+  /// A frame, or a run of chunks, that waits for a peer channel or for room in it.
+  struct PendingSend {
+    wire::MessageHeader::Kind kind;
     Request* request;  ///< Null for an answer to a notice.
     wire::Claim claim{};
   };
   struct Peer {
     int rank = 0;
-    std::unique_ptr<Lane> lane{};
-    bool is_wished_for = false;
+    std::unique_ptr<PeerChannel> peer_channel{};
+    bool is_requested = false;
     unsigned awaited = 0;  ///< The requests that depend on it.
-    std::deque<Errand> errands{};
+    std::deque<PendingSend> pending_sends{};
     std::deque<Arrival> arrivals{};
     std::deque<Request*> fetches{};  ///< The first is under way.
   };
@@ -121,24 +121,26 @@ class Courier : Pinned {
   Request& request_of(const Peer& peer, std::uint32_t index, bool is_send);
 
   void send_to_self(Request& request);
-  void add_errand(Peer& peer, const Errand& errand);
-  bool run_errands(Peer& peer);
-  bool run_errand(Lane& lane, wire::Letter& letter, const Errand& errand);
-  void send_whole(Lane& lane, wire::Letter& letter, ByteView bytes, const Envelope& envelope);
-  void post_frame(Lane& lane, std::size_t body_bytes);
+  void queue_send(Peer& peer, const PendingSend& pending);
+  bool send_pending(Peer& peer);
+  bool try_send(PeerChannel& peer_channel, wire::MessageHeader& header, const PendingSend& pending);
+  void send_whole(PeerChannel& peer_channel, wire::MessageHeader& header, ByteView bytes,
+                  const Envelope& envelope);
+  void post_frame(PeerChannel& peer_channel, std::size_t body_bytes);
 
   bool claim_arrival(Peer& peer, Request& request);
   bool hear_from(Peer& peer);
-  void on_message(Peer& peer, const wire::Letter& letter, const std::byte* body);
-  void on_chunk(Peer& peer, const wire::Letter& letter, const std::byte* body);
-  void check_fit(const Peer& peer, const wire::Letter& letter, const Request& request) const;
-  void deliver(Peer& peer, const wire::Letter& letter, const std::byte* body, Request& request);
+  void on_message(Peer& peer, const wire::MessageHeader& header, const std::byte* body);
+  void on_chunk(Peer& peer, const wire::MessageHeader& header, const std::byte* body);
+  void check_fit(const Peer& peer, const wire::MessageHeader& header, const Request& request) const;
+  void deliver(Peer& peer, const wire::MessageHeader& header, const std::byte* body,
+               Request& request);
   void begin_fetches(Peer& peer);
   bool run_fetches(Peer& peer);
 
   // In waiting.cpp.
   /// Returns whether anything moved.
-  bool turn(bool of_every_lane);
+  bool turn(bool of_every_peer_channel);
   void wait_patiently(Request& request);
   void sleep(const Request& request, Duration most);
   void say_stuck(const Request& request);
@@ -147,9 +149,9 @@ class Courier : Pinned {
   Setting setting_;
   std::optional<Error> aborted_;
   std::vector<std::unique_ptr<Peer>> peers_;  ///< By rank. Null until it is needed.
-  /// A lane that waits hears the news, so this may grow during any use of one.
+  /// A peer channel that waits hears the news, so this may grow during any use of one.
   std::vector<Peer*> linked_;
-  std::deque<Request> requests_;  ///< Their regions go before the lanes do.
+  std::deque<Request> requests_;  ///< Their regions go before the peer channels do.
   Request* free_ = nullptr;
   std::size_t in_use_ = 0;
   Request* posted_ = nullptr;
@@ -161,7 +163,7 @@ class Courier : Pinned {
   std::int64_t messages_owed_ = 0;
   std::int64_t frames_owed_ = 0;
   std::uint64_t moves_ = 0;
-  std::uint64_t stalled_at_ = 0;  ///< The move at which a lane last waited.
+  std::uint64_t stalled_at_ = 0;  ///< The move at which a peer channel last waited.
   Time tell_of_stall_;
   std::vector<pollfd> fds_;
 };

@@ -1,4 +1,4 @@
-// A lane over verbs or libfabric: the link's slots in turn, with credits.
+// A peer channel over verbs or libfabric: the link's slots in turn, with credits.
 #include "common/worker/group/peer_channel.hpp"
 
 namespace fallow::group {
@@ -7,33 +7,33 @@ namespace {
 /// Small enough that a long fetch is seen to get on.
 constexpr std::size_t kLargestFetch = 64 * kMiB;
 
-/// Every letter says how many of the other end's have been consumed. An end that has nothing to
+/// Every header says how many of the other end's have been consumed. An end that has nothing to
 /// send says so through the window, where a later count may replace an earlier one.
-class NetworkLane final : public Lane {
+class NetworkPeerChannel final : public PeerChannel {
  public:
-  explicit NetworkLane(std::unique_ptr<transport::NetworkLink> link)
-      : Lane(link->geometry().body_bytes(), false),
+  explicit NetworkPeerChannel(std::unique_ptr<transport::NetworkLink> link)
+      : PeerChannel(link->layout().body_bytes(), false),
         link_(std::move(link)),
-        slots_(link_->geometry().slots) {}
+        slots_(link_->layout().slots) {}
 
-  wire::Letter* compose() override {
+  wire::MessageHeader* compose() override {
     if (distance(acknowledged_, sent_) >= slots_) return nullptr;
-    return &letter_at(sent_ % slots_);
+    return &header_at(sent_ % slots_);
   }
 
   void send(std::size_t body_bytes) override { send_from(sent_++ % slots_, body_bytes); }
   void flush() override { link_->flush(); }
 
-  const wire::Letter* poll() override {
-    const wire::Letter* letter = poll(consumed_ % slots_);
-    if (letter != nullptr) acknowledge(*letter);
+  const wire::MessageHeader* poll() override {
+    const wire::MessageHeader* header = poll(consumed_ % slots_);
+    if (header != nullptr) acknowledge(*header);
     if (link_->has_arrived(slots_)) [[unlikely]] {
-      const wire::Letter& credit = *poll(slots_);
+      const wire::MessageHeader& credit = *poll(slots_);
       link_->consume(slots_);
       acknowledge(credit);
       link_->replenish();
     }
-    return letter;
+    return header;
   }
 
   void consume() override {
@@ -75,21 +75,21 @@ class NetworkLane final : public Lane {
     return static_cast<std::uint16_t>(to - from);
   }
 
-  wire::Letter& letter_at(unsigned slot) {
-    return reinterpret_cast<wire::Letter&>(link_->compose(slot));
+  wire::MessageHeader& header_at(unsigned slot) {
+    return reinterpret_cast<wire::MessageHeader&>(link_->compose(slot));
   }
-  const wire::Letter* poll(unsigned slot) {
-    return reinterpret_cast<const wire::Letter*>(link_->poll(slot));
+  const wire::MessageHeader* poll(unsigned slot) {
+    return reinterpret_cast<const wire::MessageHeader*>(link_->poll(slot));
   }
 
   void send_from(unsigned slot, std::size_t body_bytes) {
-    letter_at(slot).consumed = reported_ = consumed_;
+    header_at(slot).consumed = reported_ = consumed_;
     link_->send(slot, body_bytes);
   }
 
   /// Counts may overtake each other.
-  void acknowledge(const wire::Letter& letter) {
-    const std::uint16_t count = letter.consumed;
+  void acknowledge(const wire::MessageHeader& header) {
+    const std::uint16_t count = header.consumed;
     if (distance(acknowledged_, count) <= distance(acknowledged_, sent_)) acknowledged_ = count;
   }
 
@@ -111,10 +111,10 @@ class NetworkLane final : public Lane {
 
 }  // namespace
 
-std::unique_ptr<Lane> network_lane(std::unique_ptr<transport::NetworkLink> link,
-                                   std::function<void()> check) {
+std::unique_ptr<PeerChannel> network_peer_channel(std::unique_ptr<transport::NetworkLink> link,
+                                                  std::function<void()> check) {
   link->heed(std::move(check));
-  return std::make_unique<NetworkLane>(std::move(link));
+  return std::make_unique<NetworkPeerChannel>(std::move(link));
 }
 
 }  // namespace fallow::group

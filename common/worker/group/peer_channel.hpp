@@ -6,8 +6,8 @@
 namespace fallow::group {
 
 /// One end of a link between two ranks. Frames arrive in order, and a frame's body follows its
-/// letter. Its methods throw once the link has broken.
-class Lane : Pinned {
+/// header. Its methods throw once the link has broken.
+class PeerChannel : NonMovable {
  public:
   /// Memory that the other end may fetch, until this is destroyed.
   struct Offered {
@@ -15,18 +15,18 @@ class Lane : Pinned {
     std::unique_ptr<transport::Region> region;
   };
 
-  virtual ~Lane() = default;
+  virtual ~PeerChannel() = default;
 
   [[nodiscard]] std::size_t body_bytes() const { return body_bytes_; }
   [[nodiscard]] bool shares_memory() const { return shares_memory_; }
 
   /// Null while the other end has no room.
-  virtual wire::Letter* compose() = 0;
+  virtual wire::MessageHeader* compose() = 0;
   virtual void send(std::size_t body_bytes) = 0;
   /// Returns once what was sent needs nothing more from this end.
   virtual void flush() {}
 
-  virtual const wire::Letter* poll() = 0;
+  virtual const wire::MessageHeader* poll() = 0;
   virtual void consume() = 0;
 
   /// Nothing if the bytes are better sent in chunks, or cannot be registered.
@@ -40,7 +40,7 @@ class Lane : Pinned {
   /// before waiting.
   virtual int arm() = 0;
   virtual void disarm() {}
-  /// For a lane that cannot ring.
+  /// For a peer channel that cannot ring.
   virtual void sleep(Duration /*most*/) {}
   /// Once this returns, the other end cannot touch our memory.
   virtual void fence() {}
@@ -49,7 +49,7 @@ class Lane : Pinned {
   static constexpr int kRingsTheBell = -2;
 
  protected:
-  Lane(std::size_t body_bytes, bool shares_memory)
+  PeerChannel(std::size_t body_bytes, bool shares_memory)
       : body_bytes_(body_bytes), shares_memory_(shares_memory) {}
 
  private:
@@ -57,20 +57,20 @@ class Lane : Pinned {
   bool shares_memory_;
 };
 
-inline std::byte* body_of(wire::Letter& letter) {
-  return reinterpret_cast<std::byte*>(&letter) + wire::kHeadBytes;
+inline std::byte* body_of(wire::MessageHeader& header) {
+  return reinterpret_cast<std::byte*>(&header) + wire::kHeadBytes;
 }
 
-inline const std::byte* body_of(const wire::Letter& letter) {
-  return reinterpret_cast<const std::byte*>(&letter) + wire::kHeadBytes;
+inline const std::byte* body_of(const wire::MessageHeader& header) {
+  return reinterpret_cast<const std::byte*>(&header) + wire::kHeadBytes;
 }
 
-/// The memory of a lane within a machine. The end that listens makes it.
-Fd make_lane_memory();
-std::unique_ptr<Lane> shared_lane(const Fd& memory, bool has_listened, EventFd peers_bell,
-                                  const PacketSocket& socket);
+/// The memory of a peer channel within a machine. The end that listens makes it.
+Fd make_peer_channel_memory();
+std::unique_ptr<PeerChannel> shared_peer_channel(const Fd& memory, bool has_listened,
+                                                 EventFd peers_bell, const PacketSocket& socket);
 /// `check` ends a wait for the device by throwing: a send to an end that has closed may never fail.
-std::unique_ptr<Lane> network_lane(std::unique_ptr<transport::NetworkLink> link,
-                                   std::function<void()> check);
+std::unique_ptr<PeerChannel> network_peer_channel(std::unique_ptr<transport::NetworkLink> link,
+                                                  std::function<void()> check);
 
 }  // namespace fallow::group

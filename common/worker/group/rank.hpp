@@ -7,10 +7,10 @@ namespace fallow::group {
 
 /// A worker as a member of one group, with its links to the others. It lasts from one group call to
 /// the next, until one fails. After it has thrown it must be destroyed. Not thread-safe.
-class Rank : Pinned {
+class Rank : NonMovable {
  public:
   /// A group of one needs no connector.
-  Rank(const Courier::Setting& setting, post::Connector* connector);
+  Rank(const MessageEngine::Setting& setting, transport::Connector* connector);
   ~Rank();
 
   /// A send, a receive or a collective.
@@ -22,8 +22,8 @@ class Rank : Pinned {
   void on(const wire::Await& order);
   void on(const wire::Dial& order);
   void on(const wire::Forget& order);
-  void on(const wire::Abort& order) { courier_.abort({order.code, order.message}); }
-  void on(post::Connector::Made made);
+  void on(const wire::Abort& order) { engine_.abort({order.code, order.message}); }
+  void on(transport::Connector::Made made);
 
  private:
   [[nodiscard]] Envelope envelope_of(const fallow_order& order, bool is_send) const;
@@ -31,12 +31,12 @@ class Rank : Pinned {
   void hand_over(Request& request, fallow_order& order);
   [[noreturn]] void explain_leftovers(std::int64_t count);
 
-  post::Post* post_;
-  post::Connector* connector_;
-  post::Connector::Context context_;
-  Courier courier_;
+  transport::SignalingChannel* signaling_;
+  transport::Connector* connector_;
+  transport::Connector::Context context_;
+  MessageEngine engine_;
   Collectives collectives_;
-  std::map<std::uint64_t, std::uint32_t> ranks_by_ticket_;
+  std::map<std::uint64_t, std::uint32_t> ranks_by_link_;
 };
 
 }  // namespace fallow::group

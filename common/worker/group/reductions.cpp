@@ -24,8 +24,8 @@ void Collectives::reduce_as(const fallow_order& order) {
   const std::size_t bytes = work.bytes(work.count);
   if (has_root && rank_ != order.peer) work.out = scratch(1, bytes);
   check_memory(work.out, work.count, op.value_bytes(), "out");
-  courier_.check_apart({work.in, bytes}, true);
-  courier_.check_apart({work.out, bytes}, false);
+  engine_.check_apart({work.in, bytes}, true);
+  engine_.check_apart({work.out, bytes}, false);
   if (work.in != work.out && overlap({work.in, bytes}, {work.out, bytes}))
     fail(ErrorCode::invalid_argument, "`in` and `out` overlap. Give the same memory, or two apart");
   begin(order, bytes);

@@ -1,4 +1,5 @@
-// A lane within a machine: a ring of slots for each direction, in a memfd that both ends map.
+// A peer channel within a machine: a ring of slots for each direction, in a memfd that both ends
+// map.
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -16,7 +17,7 @@ constexpr std::size_t kWorthFetching = 64 * kKiB;
 /// What one end writes. Some CPUs fetch cache lines in pairs.
 struct Ring {
   struct alignas(128) Slot {
-    wire::Letter letter;
+    wire::MessageHeader header;
     std::array<std::byte, kRingBody> body;
   };
 
@@ -34,32 +35,32 @@ pid_t process_at(const PacketSocket& socket) {
   return peer.pid;
 }
 
-class SharedLane final : public Lane {
+class SharedPeerChannel final : public PeerChannel {
  public:
-  SharedLane(Mapping memory, bool is_first, EventFd peers_bell, pid_t peer)
-      : Lane(kRingBody, true),
+  SharedPeerChannel(Mapping memory, bool is_first, EventFd peers_bell, pid_t peer)
+      : PeerChannel(kRingBody, true),
         memory_(std::move(memory)),
         ours_(reinterpret_cast<Ring*>(memory_.data())[is_first ? 0 : 1]),
         theirs_(reinterpret_cast<Ring*>(memory_.data())[is_first ? 1 : 0]),
         peers_bell_(std::move(peers_bell)),
         peer_(peer) {}
 
-  wire::Letter* compose() override {
+  wire::MessageHeader* compose() override {
     if (sent_ - acknowledged_ == kRingSlots)
       acknowledged_ = theirs_.consumed.load(std::memory_order_acquire);
-    return sent_ - acknowledged_ < kRingSlots ? &ours_.slots[sent_ % kRingSlots].letter : nullptr;
+    return sent_ - acknowledged_ < kRingSlots ? &ours_.slots[sent_ % kRingSlots].header : nullptr;
   }
 
   void send(std::size_t /*body_bytes*/) override {
-    wire::Letter& letter = ours_.slots[sent_ % kRingSlots].letter;
-    std::atomic_ref(letter.stamp).store(++sent_, std::memory_order_release);
+    wire::MessageHeader& header = ours_.slots[sent_ % kRingSlots].header;
+    std::atomic_ref(header.stamp).store(++sent_, std::memory_order_release);
     wake_peer();
   }
 
-  const wire::Letter* poll() override {
-    wire::Letter& letter = theirs_.slots[consumed_ % kRingSlots].letter;
-    const std::uint32_t stamp = std::atomic_ref(letter.stamp).load(std::memory_order_acquire);
-    return stamp == consumed_ + 1 ? &letter : nullptr;
+  const wire::MessageHeader* poll() override {
+    wire::MessageHeader& header = theirs_.slots[consumed_ % kRingSlots].header;
+    const std::uint32_t stamp = std::atomic_ref(header.stamp).load(std::memory_order_acquire);
+    return stamp == consumed_ + 1 ? &header : nullptr;
   }
 
   void consume() override {
@@ -119,17 +120,17 @@ class SharedLane final : public Lane {
 
 }  // namespace
 
-Fd make_lane_memory() {
+Fd make_peer_channel_memory() {
   Fd memory = make_memfd("fallow-lane");
   resize_file(memory.get(), 2 * sizeof(Ring));
   add_seals(memory.get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
   return memory;
 }
 
-std::unique_ptr<Lane> shared_lane(const Fd& memory, bool has_listened, EventFd peers_bell,
-                                  const PacketSocket& socket) {
+std::unique_ptr<PeerChannel> shared_peer_channel(const Fd& memory, bool has_listened,
+                                                 EventFd peers_bell, const PacketSocket& socket) {
   wire::require(file_size(memory.get()) == 2 * sizeof(Ring), "shared memory of the wrong size");
-  return std::make_unique<SharedLane>(
+  return std::make_unique<SharedPeerChannel>(
       Mapping::shared(memory.get(), 0, 2 * sizeof(Ring), Mapping::Access::write), has_listened,
       std::move(peers_bell), process_at(socket));
 }

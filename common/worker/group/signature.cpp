@@ -12,7 +12,7 @@ static_assert(limits::kRanks <= 1 << (32 - kRootShift));
 
 }  // namespace
 
-wire::Seal seal_of(const fallow_order& order, std::uint64_t bytes) {
+wire::CollectiveSignature signature_for(const fallow_order& order, std::uint64_t bytes) {
   // A record's size shows only in part, and in the bytes.
   const int type = order.type > FALLOW_DOUBLE ? 128 + order.type % 128 : order.type;
   // Python's ranks first agree on a size, with an allreduce whose tag is the collective to come.
@@ -22,19 +22,19 @@ wire::Seal seal_of(const fallow_order& order, std::uint64_t bytes) {
           bytes};
 }
 
-std::string describe(const wire::Seal& seal) {
+std::string describe(const wire::CollectiveSignature& collective) {
   constexpr std::array kOperators{"user-defined", "sum", "product", "min",
                                   "max",          "and", "or",      "xor"};
   constexpr std::array kTypes{"records", "int8",  "uint8",  "int16", "uint16", "int32",
                               "uint32",  "int64", "uint64", "float", "double"};
   const std::string bytes =
-      (seal.signature & kOfObjects) != 0 ? "objects" : counted(seal.bytes, "byte");
-  const unsigned root = seal.signature >> kRootShift;
-  const unsigned type = seal.signature >> 12 & 0xff;
+      (collective.signature & kOfObjects) != 0 ? "objects" : counted(collective.bytes, "byte");
+  const unsigned root = collective.signature >> kRootShift;
+  const unsigned type = collective.signature >> 12 & 0xff;
   const std::string values =
-      fmt::format("{} ({} of {})", bytes, kOperators[seal.signature >> 8 & 7],
+      fmt::format("{} ({} of {})", bytes, kOperators[collective.signature >> 8 & 7],
                   kTypes[type < kTypes.size() ? type : 0]);
-  switch (seal.signature & 0x7f) {
+  switch (collective.signature & 0x7f) {
     case FALLOW_DETAIL_BARRIER: return "a barrier";
     case FALLOW_DETAIL_BROADCAST: return fmt::format("a broadcast of {} from rank {}", bytes, root);
     case FALLOW_DETAIL_SCATTER: return fmt::format("a scatter of {} from rank {}", bytes, root);

@@ -12,9 +12,9 @@ namespace fallow::group {
 inline constexpr int kReturn = 0;
 
 /// `order.what` is a collective, or kReturn.
-wire::Seal seal_of(const fallow_order& order, std::uint64_t bytes);
+wire::CollectiveSignature signature_for(const fallow_order& order, std::uint64_t bytes);
 
 /// "a broadcast of 8 bytes from rank 2".
-std::string describe(const wire::Seal& seal);
+std::string describe(const wire::CollectiveSignature& collective);
 
 }  // namespace fallow::group

@@ -22,25 +22,26 @@ namespace {
 constexpr Duration kHungAfter = 1s;
 constexpr Duration kKillWithin = 1s;
 
-std::optional<Nameplate> read_nameplate(const std::string& path) {
+std::optional<DiscoveryFile> read_discovery_file(const std::string& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file && errno == ENOENT) return {};
   check_system(file.get(), "open " + quote(path));
-  return std::get<Nameplate>(wire::decode<NameplateFile>(read_all(file.get(), 64 * kKiB, path)));
+  return std::get<DiscoveryFile>(
+      wire::decode<DiscoveryFileFile>(read_all(file.get(), 64 * kKiB, path)));
 }
 
-bool has_launcher(const Nameplate& plate) {
+bool has_launcher(const DiscoveryFile& plate) {
   const auto status = process_status(plate.launcher);
   return status && status->start_time == plate.launcher_start_time;
 }
 
-std::vector<pid_t> workers_of(const Nameplate& plate) {
+std::vector<pid_t> workers_of(const DiscoveryFile& plate) {
   if (!plate.cgroup.empty()) return Cgroups::processes_below(plate.cgroup);
   return has_launcher(plate) ? descendants_of(plate.launcher) : std::vector<pid_t>();
 }
 
 /// Only the executor could tell which workers are in the job's way, so all of them go.
-void kill_workers(const Nameplate& plate) {
+void kill_workers(const DiscoveryFile& plate) {
   if (has_launcher(plate)) kill(plate.launcher, launch::kEvictSignal);
   for (const Time deadline = Clock::now() + kKillWithin;; std::this_thread::sleep_for(2ms)) {
     const std::vector<pid_t> workers = workers_of(plate);
@@ -79,7 +80,8 @@ void await_clearance(PacketSocket executor) {
 }
 
 int prolog(const std::string& folder) {
-  const auto plate = read_nameplate(nameplate_path(folder, from_slurm("SLURMD_NODENAME")));
+  const auto plate =
+      read_discovery_file(discovery_file_path(folder, from_slurm("SLURMD_NODENAME")));
   if (!plate) return 0;
   try {
     await_clearance(tell_executor(folder, Prolog{current_job()}));
@@ -91,7 +93,7 @@ int prolog(const std::string& folder) {
 }
 
 int epilog(const std::string& folder) {
-  if (read_nameplate(nameplate_path(folder, from_slurm("SLURMD_NODENAME"))))
+  if (read_discovery_file(discovery_file_path(folder, from_slurm("SLURMD_NODENAME"))))
     tell_executor(folder, Epilog{current_job()});
   return 0;
 }
@@ -99,8 +101,8 @@ int epilog(const std::string& folder) {
 int list_workers(const std::string& folder) {
   if (!std::filesystem::exists(folder)) return 0;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.path().extension() != kNameplateEnding) continue;
-    for (const pid_t pid : workers_of(read_nameplate(entry.path()).value_or(Nameplate())))
+    if (entry.path().extension() != kDiscoveryFileEnding) continue;
+    for (const pid_t pid : workers_of(read_discovery_file(entry.path()).value_or(DiscoveryFile())))
       fmt::print("{}\n", pid);
   }
   return 0;

@@ -47,7 +47,7 @@ Container build_container(const ImageCache& cache, const wire::Enter& order, con
 void build_module(const fs::path& file, const wire::Build& build, const fs::path& library,
                   const fs::path& work, const std::function<void()>& on_progress) {
   const std::string module = read_file(file);
-  wasm::functions_of(wasm::Outline::of(module));
+  wasm::functions_of(wasm::ModuleInfo::of(module));
   const auto jobs = to_number<unsigned>(value_of(build.environment, "JOBS"));
   compile_module(module, library, {build.environment, work, jobs.value_or(1), on_progress});
   remove_tree(work);
@@ -61,7 +61,7 @@ void run_build(const ImageCache& cache, const wire::Enter& order, const fs::path
   if (order.build.bubblewrap.empty())
     return build_module(image_folder(cache, order) / wire::kModuleName, order.build,
                         output / kLibraryName, work, on_progress);
-  const Transcript transcript = run_aloud(
+  const CapturedOutput transcript = run_aloud(
       in_bubblewrap(build_container(cache, order, output, work), order.build.bubblewrap, false),
       on_progress);
   remove_tree(work);

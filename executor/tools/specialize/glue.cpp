@@ -99,19 +99,21 @@ std::string stub_for(std::size_t import, const wasm::Signature& signature) {
 
 }  // namespace
 
-std::string glue_for(const wasm::Outline& outline) {
+std::string glue_for(const wasm::ModuleInfo& module_info) {
   std::string glue = kGlueOpening;
-  for (std::size_t i = 0; i < outline.imports.size(); ++i)
-    glue += stub_for(i, outline.types[outline.imports[i].type]);
+  for (std::size_t i = 0; i < module_info.imports.size(); ++i)
+    glue += stub_for(i, module_info.types[module_info.imports[i].type]);
   glue += "static const wasm_entry exports[] = {\n";
-  for (std::size_t i = 0; i < outline.exports.size(); ++i)
-    glue += outline.exports[i].type ? fmt::format("  (wasm_entry)w2c_m_e{},\n", i) : "  NULL,\n";
+  for (std::size_t i = 0; i < module_info.exports.size(); ++i)
+    glue +=
+        module_info.exports[i].type ? fmt::format("  (wasm_entry)w2c_m_e{},\n", i) : "  NULL,\n";
   return glue + fmt::format(
                     "}};\n#define INSTANCE_AND_HOST &instance{}\n#define STACK_POINTER {}\n#define "
                     "TABLE {}\n{}",
-                    outline.imports.empty() ? "" : ", NULL",
-                    outline.has_stack_pointer ? "w2c_m_stack(&instance)" : "NULL",
-                    outline.has_function_table ? "w2c_m_table(&instance)" : "NULL", kGlueClosing);
+                    module_info.imports.empty() ? "" : ", NULL",
+                    module_info.has_stack_pointer ? "w2c_m_stack(&instance)" : "NULL",
+                    module_info.has_function_table ? "w2c_m_table(&instance)" : "NULL",
+                    kGlueClosing);
 }
 
 }  // namespace fallow::executor

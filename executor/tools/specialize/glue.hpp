@@ -6,6 +6,6 @@ namespace fallow::executor {
 
 /// The C that makes wasm2c's `module.h`, for the outline's anonymous module, into the library that
 /// common/wasm/compiled.h describes.
-std::string glue_for(const wasm::Outline& outline);
+std::string glue_for(const wasm::ModuleInfo& module_info);
 
 }  // namespace fallow::executor

@@ -67,7 +67,7 @@ class Specializer {
   void show_life() {
     if (Clock::now() < next_sign_) return;
     next_sign_ = Clock::now() + 200ms;
-    (void)executor_.try_send(wire::encode(wire::Plea(wire::StillBusy{})));
+    (void)executor_.try_send(wire::encode(wire::LayerRequest(wire::StillBusy{})));
   }
 
   Unpacker unpack(const wire::Layers& layers, const fs::path& folder) {
@@ -88,7 +88,7 @@ class Specializer {
   }
 
   void fetch(const wire::WantPiece& want) {
-    executor_.send(wire::encode(wire::Plea(want)));
+    executor_.send(wire::encode(wire::LayerRequest(want)));
     const auto answer = executor_.receive(Clock::now() + kForever);
     if (!answer) fail(ErrorCode::node_lost, "the executor has gone");
     piece_.resize(wire::decode<Bytes>(answer->data));

@@ -103,18 +103,18 @@ std::string share_wrappers(const fs::path& first_file) {
 }  // namespace
 
 void run_tools(const std::vector<Words>& commands, const std::string& what,
-               const Workshop& workshop) {
+               const BuildEnvironment& build) {
   struct Job {
     Fd said;
     Child child;
   };
-  Environment environment = workshop.environment;
-  set_variable(environment, "TMPDIR=" + workshop.work.string());
+  Environment environment = build.environment;
+  set_variable(environment, "TMPDIR=" + build.work.string());
   const Fd nothing = make_memfd("fallow-input");
   std::list<Job> running;
   for (auto next = commands.begin(); next != commands.end() || !running.empty();
-       workshop.on_progress()) {
-    while (next != commands.end() && running.size() < workshop.jobs) {
+       build.on_progress()) {
+    while (next != commands.end() && running.size() < build.jobs) {
       Fd said = make_memfd("fallow-tool");
       Child child({*next++, environment, {nothing.get(), said.get(), said.get()}});
       running.push_back({std::move(said), std::move(child)});
@@ -134,18 +134,19 @@ void run_tools(const std::vector<Words>& commands, const std::string& what,
   }
 }
 
-void compile_module(std::string_view module, const fs::path& library, const Workshop& workshop) {
-  Words compiler = split(value_of(workshop.environment, "CC"), ' ');
+void compile_module(std::string_view module, const fs::path& library,
+                    const BuildEnvironment& build) {
+  Words compiler = split(value_of(build.environment, "CC"), ' ');
   std::erase(compiler, "");
   if (compiler.empty()) compiler = {"cc"};
-  const node::WasmTools tools = find_tools(workshop.environment, compiler.front());
-  compiler.front() = find_program(compiler.front(), workshop.environment);
+  const node::WasmTools tools = find_tools(build.environment, compiler.front());
+  compiler.front() = find_program(compiler.front(), build.environment);
 
-  const fs::path& work = workshop.work;
-  const wasm::Outline outline = wasm::Outline::of(module);
-  const std::string anonymous = outline.anonymous(module);
+  const fs::path& work = build.work;
+  const wasm::ModuleInfo module_info = wasm::ModuleInfo::of(module);
+  const std::string anonymous = module_info.anonymous(module);
   write_file(work / "module.wasm", anonymous);
-  write_file(work / "glue.c", glue_for(outline));
+  write_file(work / "glue.c", glue_for(module_info));
   write_file(work / "compiled.h", kCompiledHeader.front().second);
   // With only one, it would put the prelude elsewhere.
   const std::size_t files =
@@ -153,7 +154,7 @@ void compile_module(std::string_view module, const fs::path& library, const Work
   try {
     run_tools({{tools.wasm2c, work / "module.wasm", "--module-name=m", "-o", work / "module.c",
                 fmt::format("--num-outputs={}", files)}},
-              "wasm2c", workshop);
+              "wasm2c", environment);
   } catch (const Error& error) {
     refuse_as_wasm2c_did(error);
   }
@@ -176,8 +177,8 @@ void compile_module(std::string_view module, const fs::path& library, const Work
     link.push_back(name + ".o");
   }
   link.emplace_back("-lm");
-  run_tools(commands, "the C compiler", workshop);
-  run_tools({link}, "the linker", workshop);
+  run_tools(commands, "the C compiler", environment);
+  run_tools({link}, "the linker", environment);
 }
 
 }  // namespace fallow::executor

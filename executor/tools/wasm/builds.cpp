@@ -61,9 +61,9 @@ std::string Builds::provide(const std::string& origin, const Compile& compile) {
 
 std::string Builds::module(const std::string& name, std::string_view bytes) {
   return provide("module " + sha256(bytes) + variable("CC"),
-                 [&](const fs::path& library, const Workshop& workshop) {
+                 [&](const fs::path& library, const BuildEnvironment& environment) {
                    notice(fmt::format("compiling {} for this node, once", printable(name)));
-                   compile_module(bytes, library, workshop);
+                   compile_module(bytes, library, environment);
                  });
 }
 
@@ -78,17 +78,17 @@ std::string Builds::bridge() {
   // On a Cray, modules change the MPI under one compiler.
   const std::string origin = "bridge " + stamp_of(mpicc) + stamp_of("/etc/ld.so.cache") +
                              variable("LD_LIBRARY_PATH") + ";" + variable("LOADEDMODULES");
-  return provide(origin, [&](const fs::path& library, const Workshop& workshop) {
+  return provide(origin, [&](const fs::path& library, const BuildEnvironment& environment) {
     // As one unit, so that a call is inlined whole.
     std::string unit;
     for (const auto& [file, text] : kBridgeSources) {
-      write_file(workshop.work / file, text);
+      write_file(environment.work / file, text);
       if (file.ends_with(".c")) unit += fmt::format("#include \"{}\"\n", file);
     }
-    write_file(workshop.work / "all.c", unit);
+    write_file(environment.work / "all.c", unit);
     run_tools({{mpicc, "-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden",
-                "-fno-strict-aliasing", workshop.work / "all.c", "-o", library}},
-              printable(mpicc) + ", which must be of MPI 3.0 or later,", workshop);
+                "-fno-strict-aliasing", environment.work / "all.c", "-o", library}},
+              printable(mpicc) + ", which must be of MPI 3.0 or later,", environment);
   });
 }
 

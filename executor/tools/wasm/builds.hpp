@@ -18,7 +18,8 @@ class Builds {
   std::string bridge();
 
  private:
-  using Compile = std::function<void(const std::filesystem::path& library, const Workshop&)>;
+  using Compile =
+      std::function<void(const std::filesystem::path& library, const BuildEnvironment&)>;
   /// `origin` is all that it is made from, besides this boot and this program.
   std::string provide(const std::string& origin, const Compile& compile);
 

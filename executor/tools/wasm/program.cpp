@@ -37,17 +37,17 @@ auto or_end(const auto& body) noexcept {
 }
 
 /// Loads the bridge, and adds what the module wants of it.
-mpi_guest* offer_mpi(const wasm::Outline& outline, Builds& builds,
+mpi_guest* offer_mpi(const wasm::ModuleInfo& module_info, Builds& builds,
                      std::vector<wasm::Offer>& offers) {
-  if (std::ranges::count(outline.imports, kMpiModule, &wasm::Outline::Import::module) == 0)
+  if (std::ranges::count(module_info.imports, kMpiModule, &wasm::ModuleInfo::Import::module) == 0)
     return nullptr;
   // Some MPIs' plug-ins count on finding their library's symbols.
   void* bridge = dlopen(builds.bridge().c_str(), RTLD_NOW | RTLD_GLOBAL);
   if (bridge == nullptr)
     fail(ErrorCode::system,
          "the site's MPI cannot be loaded: {}. Put its folder in LD_LIBRARY_PATH", dlerror());
-  for (const wasm::Outline::Import& import : outline.imports) {
-    const wasm::Signature& signature = outline.types[import.type];
+  for (const wasm::ModuleInfo::Import& import : module_info.imports) {
+    const wasm::Signature& signature = module_info.types[import.type];
     const bool takes_integers = signature == std::string(signature.find(':'), 'i') + ":i";
     if (import.module != kMpiModule || (!takes_integers && signature != ":F") ||
         import.name.find('\0') != std::string::npos)
@@ -94,21 +94,21 @@ int run_module(wasm::Wasi::Setting setting, Bytes most_memory) {
   std::string bytes = read_file(running.name, limits::kCode);
   if (!wasm::is_module(bytes))
     fail(ErrorCode::bad_code, "it is no Wasm module. Build it with fallow-mpicc or fallow-mpicxx");
-  const wasm::Outline outline = wasm::Outline::of(bytes);
-  const auto entry = outline.find("_start", ":");
+  const wasm::ModuleInfo module_info = wasm::ModuleInfo::of(bytes);
+  const auto entry = module_info.find("_start", ":");
   if (!entry)
     fail(ErrorCode::bad_code, "it has no main. Call a module's functions with `fallow invoke`");
 
   Builds builds;
   std::vector<wasm::Offer> mpi;
-  mpi_guest* guest = offer_mpi(outline, builds, mpi);
+  mpi_guest* guest = offer_mpi(module_info, builds, mpi);
   const auto link_to = [&](wasm::Wasi* wasi) {
     std::vector<wasm::Offer> offers = wasm::Wasi::offers(wasi);
     offers.insert(offers.end(), mpi.begin(), mpi.end());
-    return link(outline, offers);
+    return link(module_info, offers);
   };
   link_to(nullptr);  // Before the wait for the compiler.
-  wasm::Instance instance(outline, builds.module(running.name, std::exchange(bytes, {})),
+  wasm::Instance instance(module_info, builds.module(running.name, std::exchange(bytes, {})),
                           most_memory);
   wasm::Wasi wasi(instance, std::move(setting));
   instance.imports = link_to(&wasi);

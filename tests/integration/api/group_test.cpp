@@ -118,19 +118,20 @@ TEST(Group, ManyLargeMessagesMayBeOutAtOnceAndTestDoesNotWait) {
 }
 
 TEST(Group, NobodyLeavesABarrierBeforeTheLastHasCome) {
-  const Gate gate;
+  const Authenticator authenticator;
   const Lease lease = Client().lease({.workers = 3});
   const auto meet = [](const std::string& path) {
-    if (Group().rank() == 2) Gate::pass(path);
+    if (Group().rank() == 2) Authenticator::pass(path);
     Group().barrier();
     return Clock::now().time_since_epoch().count();
   };
-  auto times = std::async(std::launch::async, [&] { return lease.call_group(meet, gate.path()); });
-  gate.await_arrival();
+  auto times =
+      std::async(std::launch::async, [&] { return lease.call_group(meet, authenticator.path()); });
+  authenticator.await_arrival();
   // Long enough for the others to say that they are stuck, which is no deadlock.
   EXPECT_EQ(times.wait_for(1s), std::future_status::timeout);
   const auto opened = Clock::now().time_since_epoch().count();
-  gate.open();
+  authenticator.open();
   EXPECT_THAT(times.get(), testing::Each(testing::Gt(opened)));
 }
 
@@ -220,18 +221,18 @@ TEST(Group, SendingToARankThatHasClosedItsLinksCostsNoWorker) {
       try {
         group.send(0, 5);
       } catch (const Error&) {
-        Gate::pass(failed);
+        Authenticator::pass(failed);
         throw;
       }
     }
     int never = 0;
     Request pending = group.irecv(never, 0);
-    Gate::pass(sending);
+    Authenticator::pass(sending);
     for (const std::vector<char> bytes(size); !pending.ready();) group.send(bytes, 0);
   };
   for (const std::size_t size : {8, 4000, 100'000}) {
-    const Gate failed;
-    const Gate sending;
+    const Authenticator failed;
+    const Authenticator sending;
     auto call = std::async([&] { lease.call_group(refuse, failed.path(), sending.path(), size); });
     failed.await_arrival();
     sending.await_arrival();

@@ -11,9 +11,9 @@
 namespace fallow::test {
 
 /// A call that lasts until the test lets it end.
-class Gate : Pinned {
+class Authenticator : NonMovable {
  public:
-  Gate() : path_(folder_ / "gate") {}
+  Authenticator() : path_(folder_ / "gate") {}
 
   [[nodiscard]] const std::string& path() const { return path_; }
   void await_arrival() const {

@@ -121,16 +121,16 @@ TEST(Memory, WhenAStoreIsKilledReadersGetAnErrorAndNeverOtherBytes) {
       if (!is_all(seen, std::byte{9})) return;
     }
   };
-  const Gate gate;
+  const Authenticator authenticator;
   auto there = lease.submit(
       [read_on](const std::string& path) {
         attached_at(0);
-        Gate::pass(path);
+        Authenticator::pass(path);
         read_on(Attached());
       },
-      gate.path());
-  gate.await_arrival();
-  gate.open();
+      authenticator.path());
+  authenticator.await_arrival();
+  authenticator.open();
   auto here = std::async(std::launch::async, [&] { read_on(memory); }).share();
   kill(memory.stores().at(0).pid, SIGKILL);
   EXPECT_FAILS(here.get(), node_lost, "the leased memory has gone");

@@ -96,16 +96,16 @@ TEST(Lambdas, OverSharedMemoryASpanIsTheBufferItself) {
   const Lease lease = Client().lease({});
   const Buffer buffer = lease.buffer(sizeof(int));
   const std::atomic_ref word(buffer.as<int>()[0] = 0);
-  const Gate gate;
+  const Authenticator authenticator;
   const auto call = lease.submit(
       [](std::span<int> words, const std::string& path) {
         words[0] = 1;
-        Gate::pass(path);
+        Authenticator::pass(path);
       },
-      buffer.as<int>(), gate.path());
-  gate.await_arrival();
+      buffer.as<int>(), authenticator.path());
+  authenticator.await_arrival();
   EXPECT_EQ(word.load(), lease.workers()[0].transport == "shm" ? 1 : 0);
-  gate.open();
+  authenticator.open();
   call.get();
   EXPECT_EQ(word.load(), 1);
 }
@@ -199,16 +199,16 @@ TEST(TypedFunctions, OneValueIsNothingButItsBytes) {
 TEST(Waiting, ForAnyOrAllSpansLeases) {
   const Lease one = Client().lease({});
   const Lease other = Client().lease({});
-  const std::array<Gate, 2> gates;
-  std::array calls{one.submit(Gate::pass, gates[0].path()),
-                   other.submit(Gate::pass, gates[1].path())};
-  for (const Gate& gate : gates) gate.await_arrival();
+  const std::array<Authenticator, 2> authenticators;
+  std::array calls{one.submit(Authenticator::pass, authenticators[0].path()),
+                   other.submit(Authenticator::pass, authenticators[1].path())};
+  for (const Authenticator& authenticator : authenticators) authenticator.await_arrival();
   EXPECT_EQ(wait_any(calls, 20ms), std::nullopt);
-  gates[1].open();
+  authenticators[1].open();
   EXPECT_EQ(wait_any(calls), 1U);
   EXPECT_FALSE(wait_all(calls, 20ms));
   calls[1] = {};
-  gates[0].open();
+  authenticators[0].open();
   EXPECT_EQ(wait_any(calls), 0U);
   EXPECT_TRUE(wait_all(calls));
   calls[0] = {};
@@ -217,16 +217,16 @@ TEST(Waiting, ForAnyOrAllSpansLeases) {
 
 TEST(Waiting, ACallerThatWillNotWaitLearnsThatNoWorkerIsReady) {
   const Lease lease = Client().lease({.workers = 2});
-  const std::array<Gate, 2> gates;
+  const std::array<Authenticator, 2> authenticators;
   std::vector<Future<int>> calls;
-  for (const Gate& gate : gates) {
+  for (const Authenticator& authenticator : authenticators) {
     EXPECT_EQ(lease.ready_workers(), 2 - static_cast<int>(calls.size()));
-    calls.push_back(lease.try_submit(Gate::pass, gate.path()).value());
-    gate.await_arrival();
+    calls.push_back(lease.try_submit(Authenticator::pass, authenticator.path()).value());
+    authenticator.await_arrival();
   }
   EXPECT_EQ(lease.ready_workers(), 0);
   EXPECT_FALSE(lease.try_submit(triple, 1));
-  gates[0].open();
+  authenticators[0].open();
   EXPECT_TRUE(eventually([&] { return lease.ready_workers() == 1; }));
   EXPECT_EQ(lease.try_submit(triple, 1).value().get(), 3);
 }

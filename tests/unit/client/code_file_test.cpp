@@ -57,16 +57,16 @@ TEST(CodeFile, AnUnknownFunctionListsTheKnownOnes) {
                "'a.so' has no function 'revers'", "Did you mean 'reverse'", "count, reverse");
 }
 
-TEST(Plan, OptionsThatMakeNoSenseAreRefusedByName) {
+TEST(LeaseSpec, OptionsThatMakeNoSenseAreRefusedByName) {
   const std::string code = functions("probe");
-  EXPECT_FAILS(client::Plan(LeaseOptions{}), invalid_argument, "`code`");
-  EXPECT_FAILS(client::Plan({.code = code, .workers = 0}), invalid_argument, "workers is 0");
-  EXPECT_FAILS(client::Plan({.code = code, .workers = 2, .min_workers = 3}), invalid_argument,
+  EXPECT_FAILS(client::LeaseSpec(LeaseOptions{}), invalid_argument, "`code`");
+  EXPECT_FAILS(client::LeaseSpec({.code = code, .workers = 0}), invalid_argument, "workers is 0");
+  EXPECT_FAILS(client::LeaseSpec({.code = code, .workers = 2, .min_workers = 3}), invalid_argument,
                "min_workers");
-  EXPECT_FAILS(client::Plan({.code = code, .wait = -1s}), invalid_argument, "wait");
-  EXPECT_FAILS(client::Plan({.code = code, .init = std::string(17 * kMiB, 'x')}), limit_exceeded,
-               "16 MiB");
-  EXPECT_FAILS(client::Plan({.code = code, .environment = {"NAME"}}), invalid_argument,
+  EXPECT_FAILS(client::LeaseSpec({.code = code, .wait = -1s}), invalid_argument, "wait");
+  EXPECT_FAILS(client::LeaseSpec({.code = code, .init = std::string(17 * kMiB, 'x')}),
+               limit_exceeded, "16 MiB");
+  EXPECT_FAILS(client::LeaseSpec({.code = code, .environment = {"NAME"}}), invalid_argument,
                "NAME=value");
 }
 

@@ -11,11 +11,11 @@ class VigilTest : public testing::Test {
   std::optional<Error> round(wire::Stuck first, wire::Stuck second) {
     first.activity = "is at a barrier";
     second.activity = "receives";
-    EXPECT_FALSE(vigil.on(0, first, now));
-    return vigil.on(1, second, now);
+    EXPECT_FALSE(deadlock_detector.on(0, first, now));
+    return deadlock_detector.on(1, second, now);
   }
 
-  client::Vigil vigil{2};
+  client::DeadlockDetector deadlock_detector{2};
   Time now = Time() + 1000h;
 };
 
@@ -28,21 +28,21 @@ TEST_F(VigilTest, ItIsADeadlockOnlyOnceAllHaveSaidTheSameTwice) {
 }
 
 TEST_F(VigilTest, ARankThatComputesIsWaitedForForEver) {
-  for (int report = 0; report < 10; ++report) EXPECT_FALSE(vigil.on(0, {}, now += 1h));
+  for (int report = 0; report < 10; ++report) EXPECT_FALSE(deadlock_detector.on(0, {}, now += 1h));
 }
 
 TEST_F(VigilTest, ARankIsNotWaitedForForEverOnceAnotherHasReturned) {
-  EXPECT_FALSE(vigil.on(0, {}, now));
-  vigil.on_return(now += 1h);
-  EXPECT_FALSE(vigil.on(0, {}, now));
-  vigil.on_return(now += client::Vigil::kLostAfter);
-  EXPECT_EQ(vigil.on(0, {}, now).value().code(), ErrorCode::node_lost);
+  EXPECT_FALSE(deadlock_detector.on(0, {}, now));
+  deadlock_detector.on_return(now += 1h);
+  EXPECT_FALSE(deadlock_detector.on(0, {}, now));
+  deadlock_detector.on_return(now += client::DeadlockDetector::kLostAfter);
+  EXPECT_EQ(deadlock_detector.on(0, {}, now).value().code(), ErrorCode::node_lost);
 }
 
 TEST_F(VigilTest, AFrameOnItsWayIsNoDeadlockUntilItMustBeLost) {
   for (int turn = 0; turn < 3; ++turn) EXPECT_FALSE(round({.balance = 1}, {}));
-  now += client::Vigil::kLostAfter;
-  EXPECT_EQ(vigil.on(0, {.balance = 1}, now).value().code(), ErrorCode::node_lost);
+  now += client::DeadlockDetector::kLostAfter;
+  EXPECT_EQ(deadlock_detector.on(0, {.balance = 1}, now).value().code(), ErrorCode::node_lost);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ CodeCache::Key key_of(std::string_view code, UserId user = 1) {
 
 std::unique_ptr<CodeCache::Claim> store(CodeCache& cache, std::string_view code) {
   auto claim = cache.claim(key_of(code), [] {});
-  claim->supply(code);
+  claim->upload(code);
   return claim;
 }
 
@@ -29,14 +29,14 @@ TEST(CodeCache, CodeIsSuppliedOnceAndCannotBeChanged) {
 TEST(CodeCache, KnowingADigestGivesNoRightToAnothersCode) {
   CodeCache cache(100, 100);
   store(cache, "library");
-  EXPECT_TRUE(cache.claim(key_of("library", 2), [] {})->must_supply());
+  EXPECT_TRUE(cache.claim(key_of("library", 2), [] {})->must_upload());
 }
 
 TEST(CodeCache, CodeThatIsNotWhatWasClaimedIsRefused) {
   CodeCache cache(100, 100);
-  EXPECT_FAILS(cache.claim(key_of("library"), [] {})->supply("LIBRARY"), bad_code, "digest");
-  EXPECT_FAILS(cache.claim(key_of("library"), [] {})->supply("library+"), protocol);
-  EXPECT_TRUE(cache.claim(key_of("library"), [] {})->must_supply());
+  EXPECT_FAILS(cache.claim(key_of("library"), [] {})->upload("LIBRARY"), bad_code, "digest");
+  EXPECT_FAILS(cache.claim(key_of("library"), [] {})->upload("library+"), protocol);
+  EXPECT_TRUE(cache.claim(key_of("library"), [] {})->must_upload());
 }
 
 TEST(CodeCache, OthersWaitForTheFirstSupplierAndTakeOverIfItLeaves) {
@@ -46,11 +46,11 @@ TEST(CodeCache, OthersWaitForTheFirstSupplierAndTakeOverIfItLeaves) {
   auto first = cache.claim(key_of("library"), [] {});
   const auto second = cache.claim(key_of("library"), [&] { ++second_told; });
   const auto third = cache.claim(key_of("library"), [&] { ++third_told; });
-  first->supply("lib");
-  EXPECT_FAILS(second->supply("rary"), protocol);
+  first->upload("lib");
+  EXPECT_FAILS(second->upload("rary"), protocol);
   first.reset();
-  ASSERT_TRUE(second->must_supply() && second_told == 1 && third_told == 0);
-  second->supply("library");
+  ASSERT_TRUE(second->must_upload() && second_told == 1 && third_told == 0);
+  second->upload("library");
   EXPECT_TRUE(third->is_ready() && third_told == 1);
 }
 

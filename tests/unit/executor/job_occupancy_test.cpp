@@ -9,49 +9,49 @@
 namespace fallow::test {
 namespace {
 
-using executor::Tenancy;
+using executor::JobOccupancy;
 using node::JobShare;
 
 constexpr unsigned kNodeCores = 4;
 
 /// An executor that has the cores from `first` on. Each core's CPU is ten more than its place.
-Tenancy tenancy_from(unsigned first = 0) {
+JobOccupancy occupancy_from(unsigned first = 0) {
   node::Topology lent{.memory = 8 * kGiB, .machine_cores = kNodeCores, .machine_cpus = kNodeCores};
   for (unsigned place = first; place < kNodeCores; ++place)
     lent.cores.push_back({{10 + static_cast<int>(place)}, 0, place});
-  return Tenancy(lent);
+  return JobOccupancy(lent);
 }
 
 node::NodeView view_with(std::vector<JobShare> jobs, std::uint64_t covers = 0) {
   return {.covers = covers, .cores = kNodeCores, .memory = 4 * kGiB, .jobs = std::move(jobs)};
 }
 
-TEST(Tenancy, SlurmsNumbersAreTheMachinesWhateverPartTheExecutorHas) {
-  Tenancy tenancy = tenancy_from(1);
-  EXPECT_NE(tenancy.terms({}).supply.reason, "");
+TEST(JobOccupancy, SlurmsNumbersAreTheMachinesWhateverPartTheExecutorHas) {
+  JobOccupancy occupancy = occupancy_from(1);
+  EXPECT_NE(occupancy.terms({}).lendable.reason, "");
   node::NodeView view = view_with({{.job = 1, .cores = {0, 2}, .memory = kGiB}});
   view.system_cores = {3};
-  tenancy.on_view(view);
-  EXPECT_THAT(tenancy.terms({}).lendable_cpus, ElementsAre(11));
-  EXPECT_EQ(tenancy.terms({}).supply.lendable_memory, 3 * kGiB);
+  occupancy.on_view(view);
+  EXPECT_THAT(occupancy.terms({}).lendable_cpus, ElementsAre(11));
+  EXPECT_EQ(occupancy.terms({}).lendable.lendable_memory, 3 * kGiB);
   view.threads = 2;
-  tenancy.on_view(view);
-  EXPECT_THAT(tenancy.terms({}).supply.reason, HasSubstr("with 8 threads"));
+  occupancy.on_view(view);
+  EXPECT_THAT(occupancy.terms({}).lendable.reason, HasSubstr("with 8 threads"));
   view.cores = 8;
-  tenancy.on_view(view);
-  EXPECT_THAT(tenancy.terms({}).supply.reason, HasSubstr("Slurm counts 8 cores"));
-  EXPECT_TRUE(tenancy.terms({}).lendable_cpus.empty());
+  occupancy.on_view(view);
+  EXPECT_THAT(occupancy.terms({}).lendable.reason, HasSubstr("Slurm counts 8 cores"));
+  EXPECT_TRUE(occupancy.terms({}).lendable_cpus.empty());
 }
 
-TEST(Tenancy, TheReserveMovesToAnIdleCoreBeforeALeasedOne) {
-  Tenancy tenancy = tenancy_from();
+TEST(JobOccupancy, TheReserveMovesToAnIdleCoreBeforeALeasedOne) {
+  JobOccupancy occupancy = occupancy_from();
   node::NodeView view = view_with({});
   view.reserve_cores = 1;
-  tenancy.on_view(view);
-  EXPECT_THAT(tenancy.terms({}).supply.withheld, ElementsAre(0));
+  occupancy.on_view(view);
+  EXPECT_THAT(occupancy.terms({}).lendable.withheld, ElementsAre(0));
   view.jobs = {{.job = 1, .cores = {0}}};
-  tenancy.on_view(view);
-  EXPECT_THAT(tenancy.terms({1, 3}).supply.withheld, ElementsAre(0, 2));
+  occupancy.on_view(view);
+  EXPECT_THAT(occupancy.terms({1, 3}).lendable.withheld, ElementsAre(0, 2));
 }
 
 /// One node under Slurm. The manager's questions and answers take any time, but keep their order.
@@ -66,15 +66,15 @@ class SlurmWorld {
       case 1: return end(id);
       case 2: return poll();
       case 3: return run_next(asked_);
-      case 4: return tenancy_.on_no_share(id);
-      case 5: heard_ = tenancy_.last_event(); return;
+      case 4: return occupancy_.on_no_share(id);
+      case 5: heard_ = occupancy_.last_event(); return;
       default: return run_next(answers_);
     }
   }
 
   void settle() {
     for (int round = 0; round < 2; ++round) {
-      heard_ = tenancy_.last_event();
+      heard_ = occupancy_.last_event();
       poll();
       while (!asked_.empty()) run_next(asked_);
       while (!answers_.empty()) run_next(answers_);
@@ -86,7 +86,7 @@ class SlurmWorld {
     for (const auto& [id, job] : jobs_) cores.insert(job.cores.begin(), job.cores.end());
     return cores;
   }
-  node::Supply supply() { return tenancy_.terms({}).supply; }
+  node::Lendable lendable() { return occupancy_.terms({}).lendable; }
 
  private:
   using Steps = std::deque<std::function<void()>>;
@@ -103,15 +103,15 @@ class SlurmWorld {
     // Slurm holds a requeued job back for longer than the manager waits for an answer.
     if (jobs_.contains(id) || held().contains(core) || !unanswered_.insert(id).second) return;
     jobs_[id] = {.job = id, .cores = {core}};
-    tenancy_.on_prolog(id);
+    occupancy_.on_prolog(id);
     answers_.emplace_back([this, share = jobs_[id]] {
-      tenancy_.on_share(share);
+      occupancy_.on_share(share);
       unanswered_.erase(share.job);
     });
   }
 
   void end(node::JobId id) {
-    if (jobs_.erase(id) > 0) tenancy_.on_epilog(id);
+    if (jobs_.erase(id) > 0) occupancy_.on_epilog(id);
   }
 
   void poll() {
@@ -121,12 +121,12 @@ class SlurmWorld {
         view.jobs.push_back(job);
         if (pick(4) == 0) view.jobs.back().job = node::kUnknownJob;
       }
-      answers_.emplace_back([this, view] { tenancy_.on_view(view); });
+      answers_.emplace_back([this, view] { occupancy_.on_view(view); });
     });
   }
 
   std::mt19937_64 random_;
-  Tenancy tenancy_ = tenancy_from();
+  JobOccupancy occupancy_ = occupancy_from();
   std::map<node::JobId, JobShare> jobs_;
   std::set<node::JobId> unanswered_;
   std::uint64_t heard_ = 0;
@@ -134,21 +134,21 @@ class SlurmWorld {
   Steps answers_;
 };
 
-TEST(Tenancy, HoweverStaleTheViewsAJobsCoreIsNeverLentAndInTheEndEveryOtherIs) {
+TEST(JobOccupancy, HoweverStaleTheViewsAJobsCoreIsNeverLentAndInTheEndEveryOtherIs) {
   unsigned lent_beside_jobs = 0;
   for (std::uint64_t seed = 1; seed <= FALLOW_SCHEDULES / 5; ++seed) {
     SlurmWorld world(seed);
     for (int step = 0; step < 200; ++step) {
       world.step();
-      const node::Supply supply = world.supply();
-      if (!supply.reason.empty()) continue;
-      ASSERT_TRUE(std::ranges::includes(supply.withheld, world.held()))
+      const node::Lendable lendable = world.lendable();
+      if (!lendable.reason.empty()) continue;
+      ASSERT_TRUE(std::ranges::includes(lendable.withheld, world.held()))
           << "seed " << seed << ", step " << step;
       lent_beside_jobs += world.held().empty() ? 0U : 1U;
     }
     world.settle();
-    ASSERT_EQ(world.supply().withheld, world.held()) << "seed " << seed;
-    ASSERT_EQ(world.supply().reason, "") << "seed " << seed;
+    ASSERT_EQ(world.lendable().withheld, world.held()) << "seed " << seed;
+    ASSERT_EQ(world.lendable().reason, "") << "seed " << seed;
   }
   EXPECT_GT(lent_beside_jobs, unsigned{FALLOW_SCHEDULES});
 }

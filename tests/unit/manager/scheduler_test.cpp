@@ -9,21 +9,21 @@ namespace {
 
 using namespace manager;
 
-class LedgerTest : public testing::Test {
+class SchedulerTest : public testing::Test {
  protected:
   void add_node(const std::string& name, std::vector<unsigned> domains, Bytes memory = 8 * kGiB) {
-    ledger.on_register({name, std::move(domains), memory}, now);
+    scheduler.on_register({name, std::move(domains), memory}, now);
   }
 
-  Decisions ask_for(unsigned workers, Reach reach) {
-    const Ticket ticket{++tickets};
-    return ledger.on_request(ticket,
-                             {.lease = {user, std::to_string(tickets)},
-                              .workers = workers,
-                              .min_workers = workers,
-                              .wait = 10s,
-                              .reach = std::move(reach)},
-                             now);
+  Decisions ask_for(unsigned workers, NodeSelector selector) {
+    const RequestId request_id{++request_ids};
+    return scheduler.on_request(request_id,
+                                {.lease = {user, std::to_string(request_ids)},
+                                 .workers = workers,
+                                 .min_workers = workers,
+                                 .wait = 10s,
+                                 .selector = std::move(selector)},
+                                now);
   }
 
   static std::set<std::string> nodes_in(const Decisions& decisions) {
@@ -32,15 +32,15 @@ class LedgerTest : public testing::Test {
     return nodes;
   }
 
-  Decisions ask(unsigned workers, Shape shape = {}, std::optional<unsigned> least = {}) {
-    const Ticket ticket{++tickets};
-    return ledger.on_request(ticket,
-                             {.lease = {user, std::to_string(tickets)},
-                              .shape = shape,
-                              .workers = workers,
-                              .min_workers = least.value_or(workers),
-                              .wait = 10s},
-                             now);
+  Decisions ask(unsigned workers, WorkerSpec spec = {}, std::optional<unsigned> least = {}) {
+    const RequestId request_id{++request_ids};
+    return scheduler.on_request(request_id,
+                                {.lease = {user, std::to_string(request_ids)},
+                                 .spec = spec,
+                                 .workers = workers,
+                                 .min_workers = least.value_or(workers),
+                                 .wait = 10s},
+                                now);
   }
 
   template <class What>
@@ -56,103 +56,105 @@ class LedgerTest : public testing::Test {
     throw Error(all<Refused>(decisions).at(0).error);
   }
 
-  Ledger ledger{{1h}, GrantId{100}};
+  Scheduler scheduler{{1h}, GrantId{100}};
   UserId user = 1;
   Time now = Time() + 1000h;
-  std::uint64_t tickets = 0;
+  std::uint64_t request_ids = 0;
 };
 
-TEST_F(LedgerTest, ALeaseTakesTheTightestNodeOrSpreadsOverFew) {
+TEST_F(SchedulerTest, ALeaseTakesTheTightestNodeOrSpreadsOverFew) {
   add_node("large", {0, 0, 0, 0});
   add_node("small", {0, 0});
   add_node("tiny", {0});
   EXPECT_EQ(all<Offer>(ask(2)).at(0).node, "small");
   const auto spread = all<Offer>(ask(5));
   ASSERT_EQ(spread.size(), 2U);
-  EXPECT_EQ(spread[0].holding.workers + spread[1].holding.workers, 5U);
-  EXPECT_EQ(ledger.inventory().totals().idle_cores, 0U);
+  EXPECT_EQ(spread[0].grant_record.workers + spread[1].grant_record.workers, 5U);
+  EXPECT_EQ(scheduler.inventory().totals().idle_cores, 0U);
 }
 
-TEST_F(LedgerTest, ASpreadLeaseIsEvenOverTheNodesThatHaveRoom) {
+TEST_F(SchedulerTest, ASpreadLeaseIsEvenOverTheNodesThatHaveRoom) {
   add_node("large", {0, 0, 0, 0, 0, 0});
   add_node("small", {0, 0, 0});
   add_node("tiny", {0});
   std::map<std::string, unsigned> workers;
   for (const Offer& offer : all<Offer>(ask(5, {.is_spread = true})))
-    workers[offer.node] = offer.holding.workers;
+    workers[offer.node] = offer.grant_record.workers;
   EXPECT_EQ(workers, (decltype(workers){{"large", 2}, {"small", 2}, {"tiny", 1}}));
   EXPECT_THAT(all<Offer>(ask(6, {.is_spread = true})), IsEmpty());
 }
 
-TEST_F(LedgerTest, MemoryIsLeasedWhereEveryCoreIsTakenAndNotFromAnOldExecutor) {
+TEST_F(SchedulerTest, MemoryIsLeasedWhereEveryCoreIsTakenAndNotFromAnOldExecutor) {
   add_node("busy", {0, 0});
-  ledger.on_register(
+  scheduler.on_register(
       {.name = "old", .core_domains = {0}, .memory = 64 * kGiB, .lends_memory = false}, now);
   ask(3, {.memory = kGiB});
   const Offer offer = all<Offer>(ask(1, {.cores = 0, .memory = 4 * kGiB})).at(0);
   EXPECT_EQ(offer.node, "busy");
-  EXPECT_THAT(offer.holding.cores, IsEmpty());
+  EXPECT_THAT(offer.grant_record.cores, IsEmpty());
   EXPECT_THAT(all<Offer>(ask(1, {.cores = 0, .memory = 4 * kGiB})), IsEmpty());
-  EXPECT_THAT(all<Offer>(ledger.on_grant_ended("busy", offer.holding.id, now)), testing::SizeIs(1));
+  EXPECT_THAT(all<Offer>(scheduler.on_grant_ended("busy", offer.grant_record.id, now)),
+              testing::SizeIs(1));
   EXPECT_FAILS(throw_refusal(ask(1, {.cores = 0, .memory = 100 * kGiB})), never_fits, "more parts");
 }
 
-TEST_F(LedgerTest, CoresShareWhatMemoryLeasesLeave) {
+TEST_F(SchedulerTest, CoresShareWhatMemoryLeasesLeave) {
   add_node("a", {0, 0});
-  const GrantId memory = all<Offer>(ask(1, {.cores = 0, .memory = 2 * kGiB})).at(0).holding.id;
-  const Holding cores = all<Offer>(ask(2)).at(0).holding;
+  const GrantId memory = all<Offer>(ask(1, {.cores = 0, .memory = 2 * kGiB})).at(0).grant_record.id;
+  const Grant cores = all<Offer>(ask(2)).at(0).grant_record;
   EXPECT_EQ(cores.memory_per_worker, 3 * kGiB);
-  for (const GrantId grant : {memory, cores.id}) ledger.on_grant_ended("a", grant, now);
-  EXPECT_EQ(all<Offer>(ask(2)).at(0).holding.memory_per_worker, 4 * kGiB);
+  for (const GrantId grant : {memory, cores.id}) scheduler.on_grant_ended("a", grant, now);
+  EXPECT_EQ(all<Offer>(ask(2)).at(0).grant_record.memory_per_worker, 4 * kGiB);
   EXPECT_THAT(all<Waiting>(ask(1, {.cores = 0, .memory = kGiB})).at(0).reason,
               HasSubstr("sets `memory`"));
 }
 
-TEST_F(LedgerTest, AWorkersCoresShareANumaNodeWhereTheyCan) {
+TEST_F(SchedulerTest, AWorkersCoresShareANumaNodeWhereTheyCan) {
   add_node("a", {0, 0, 0, 1, 1, 1});
-  EXPECT_THAT(all<Offer>(ask(2, {.cores = 2})).at(0).holding.cores, ElementsAre(0, 1, 3, 4));
-  EXPECT_THAT(all<Offer>(ask(1, {.cores = 2})).at(0).holding.cores,
+  EXPECT_THAT(all<Offer>(ask(2, {.cores = 2})).at(0).grant_record.cores, ElementsAre(0, 1, 3, 4));
+  EXPECT_THAT(all<Offer>(ask(1, {.cores = 2})).at(0).grant_record.cores,
               testing::UnorderedElementsAre(2, 5));
 }
 
-TEST_F(LedgerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHaveBothGone) {
+TEST_F(SchedulerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHaveBothGone) {
   add_node("a", {0, 0});
-  const GrantId grant = all<Offer>(ask(2)).at(0).holding.id;
-  node::Supply supply = node::Supply::whole(2, 8 * kGiB);
-  supply.withheld = {1};
-  ledger.on_supply("a", supply, now);
+  const GrantId grant = all<Offer>(ask(2)).at(0).grant_record.id;
+  node::Lendable lendable = node::Lendable::whole(2, 8 * kGiB);
+  lendable.withheld = {1};
+  scheduler.on_lendable("a", lendable, now);
   EXPECT_THAT(all<Waiting>(ask(1)), testing::SizeIs(1));
-  EXPECT_FAILS(ledger.on_grant_shrunk("a", grant, {7}, now), protocol);
-  EXPECT_TRUE(all<Offer>(ledger.on_grant_shrunk("a", grant, {1}, now)).empty());
-  EXPECT_EQ(ledger.accounts().of(user).held.cores, 1U);
-  supply.withheld = {};
-  EXPECT_THAT(all<Offer>(ledger.on_supply("a", supply, now)).at(0).holding.cores, ElementsAre(1));
-  ledger.on_grant_ended("a", grant, now);
-  EXPECT_EQ(ledger.inventory().totals().idle_cores, 1U);
+  EXPECT_FAILS(scheduler.on_grant_shrunk("a", grant, {7}, now), protocol);
+  EXPECT_TRUE(all<Offer>(scheduler.on_grant_shrunk("a", grant, {1}, now)).empty());
+  EXPECT_EQ(scheduler.accounts().of(user).held.cores, 1U);
+  lendable.withheld = {};
+  EXPECT_THAT(all<Offer>(scheduler.on_lendable("a", lendable, now)).at(0).grant_record.cores,
+              ElementsAre(1));
+  scheduler.on_grant_ended("a", grant, now);
+  EXPECT_EQ(scheduler.inventory().totals().idle_cores, 1U);
 }
 
-TEST_F(LedgerTest, AUserWhoWaitsForOnePartitionHoldsNobodyBackInAnother) {
+TEST_F(SchedulerTest, AUserWhoWaitsForOnePartitionHoldsNobodyBackInAnother) {
   for (const char* name : {"main", "small"})
-    ledger.on_register(
-        {.name = name, .core_domains = {0, 0, 0, 0}, .memory = kGiB, .standing = {{name}}}, now);
+    scheduler.on_register(
+        {.name = name, .core_domains = {0, 0, 0, 0}, .memory = kGiB, .slurm_plans = {{name}}}, now);
   const auto ask_in = [&](const std::string& partition, UserId who, unsigned workers) {
-    const Ticket ticket{++tickets};
-    const Request request{.lease = {who, std::to_string(tickets)},
+    const RequestId request_id{++request_ids};
+    const Request request{.lease = {who, std::to_string(request_ids)},
                           .workers = workers,
                           .min_workers = workers,
                           .wait = 10s,
-                          .reach = {.partitions = std::set{partition}}};
-    return all<Offer>(ledger.on_request(ticket, request, now)).size();
+                          .selector = {.partitions = std::set{partition}}};
+    return all<Offer>(scheduler.on_request(request_id, request, now)).size();
   };
   EXPECT_EQ(ask_in("small", 1, 3), 1U);
   EXPECT_EQ(ask_in("small", 2, 2), 0U);
   EXPECT_EQ(ask_in("main", 1, 4), 1U);
   EXPECT_EQ(ask_in("small", 1, 1), 0U);
-  EXPECT_EQ(ledger.on_extend(1, "3", 1h, now).size(), 1U);
-  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "share");
+  EXPECT_EQ(scheduler.on_extend(1, "3", 1h, now).size(), 1U);
+  EXPECT_FAILS(scheduler.on_extend(1, "1", 1h, now), no_capacity, "share");
 }
 
-TEST_F(LedgerTest, ALeaseGetsOnlyTheNodesThatItNamesAndNoneThatItExcludes) {
+TEST_F(SchedulerTest, ALeaseGetsOnlyTheNodesThatItNamesAndNoneThatItExcludes) {
   for (const char* name : {"a", "b", "c"}) add_node(name, {0, 0});
   EXPECT_FAILS(throw_refusal(ask_for(1, {.only = {"d"}})), never_fits, "no node 'd'");
   EXPECT_FAILS(throw_refusal(ask_for(1, {.except = {"a", "b", "c"}})), never_fits, "excluded");
@@ -164,11 +166,11 @@ TEST_F(LedgerTest, ALeaseGetsOnlyTheNodesThatItNamesAndNoneThatItExcludes) {
   EXPECT_THAT(nodes_in(ask_for(1, {.only = {"b"}})), IsEmpty());
   // The one that waits for its node holds up none that can do without.
   EXPECT_THAT(nodes_in(ask_for(2, {.except = {"c"}})), ElementsAre("a"));
-  EXPECT_THAT(nodes_in(ledger.on_grant_ended("b", all<Offer>(first).at(0).holding.id, now)),
+  EXPECT_THAT(nodes_in(scheduler.on_grant_ended("b", all<Offer>(first).at(0).grant_record.id, now)),
               ElementsAre("b"));
 }
 
-TEST_F(LedgerTest, AHostsNameStandsForEachJobsPartOfIt) {
+TEST_F(SchedulerTest, AHostsNameStandsForEachJobsPartOfIt) {
   for (const char* name : {"n1.7", "n1.8", "n1.site", "n10.7"}) add_node(name, {0});
   EXPECT_FAILS(throw_refusal(ask_for(3, {.only = {"n1", "n1.7"}})), never_fits, "at most 2");
   EXPECT_FAILS(throw_refusal(ask_for(3, {.except = {"n1", "n1.7"}})), never_fits, "at most 2");
@@ -178,7 +180,7 @@ TEST_F(LedgerTest, AHostsNameStandsForEachJobsPartOfIt) {
   EXPECT_THAT(nodes_in(ask_for(2, {.only = {"n1"}})), ElementsAre("n1.7", "n1.8"));
 }
 
-TEST_F(LedgerTest, WhatCanNeverFitIsRefusedAtOnceWithTheReason) {
+TEST_F(SchedulerTest, WhatCanNeverFitIsRefusedAtOnceWithTheReason) {
   add_node("a", {0, 0});
   add_node("b", {0, 0});
   EXPECT_FAILS(throw_refusal(ask(1, {.cores = 3})), never_fits, "the largest node has 2 cores");
@@ -187,98 +189,104 @@ TEST_F(LedgerTest, WhatCanNeverFitIsRefusedAtOnceWithTheReason) {
   EXPECT_FAILS(throw_refusal(ask(5)), never_fits, "holds at most 4");
   EXPECT_FAILS(throw_refusal(ask(3, {.memory = 5 * kGiB})), never_fits, "holds at most 2");
   EXPECT_FAILS(throw_refusal(ask(0)), invalid_argument);
-  EXPECT_FAILS(
-      throw_refusal(ledger.on_request(Ticket{99}, {.lease = {1, "x"}, .time_limit = 2h}, now)),
-      never_fits, "2 h", "60 min");
+  EXPECT_FAILS(throw_refusal(
+                   scheduler.on_request(RequestId{99}, {.lease = {1, "x"}, .time_limit = 2h}, now)),
+               never_fits, "2 h", "60 min");
 }
 
-TEST_F(LedgerTest, WhatCannotFitNowWaitsWithItsReasonUntilItsDeadline) {
+TEST_F(SchedulerTest, WhatCannotFitNowWaitsWithItsReasonUntilItsDeadline) {
   EXPECT_THAT(all<Waiting>(ask(2)).at(0).reason, HasSubstr("no executor"));
   add_node("a", {0, 0});
   EXPECT_THAT(all<Waiting>(ask(1)).at(0).reason, HasSubstr("0 of 2 cores"));
-  EXPECT_THAT(ledger.leases().at(1).reason, HasSubstr("room for 0"));
-  EXPECT_EQ(ledger.next_deadline(), now + 10s);
-  EXPECT_THAT(ledger.on_tick(now + 9s), IsEmpty());
-  EXPECT_FAILS(throw_refusal(ledger.on_tick(now + 10s)), no_capacity, "after 10 s", "0 of 2 cores");
+  EXPECT_THAT(scheduler.leases().at(1).reason, HasSubstr("room for 0"));
+  EXPECT_EQ(scheduler.next_deadline(), now + 10s);
+  EXPECT_THAT(scheduler.on_tick(now + 9s), IsEmpty());
+  EXPECT_FAILS(throw_refusal(scheduler.on_tick(now + 10s)), no_capacity, "after 10 s",
+               "0 of 2 cores");
 }
 
-TEST_F(LedgerTest, ALeaseBeginsAtItsMinimumAndGrowsAfterThoseThatCannotStart) {
+TEST_F(SchedulerTest, ALeaseBeginsAtItsMinimumAndGrowsAfterThoseThatCannotStart) {
   add_node("a", {0, 0, 0});
   const Offer first = all<Offer>(ask(1)).at(0);
-  EXPECT_EQ(all<Offer>(ask(3, {}, 1)).at(0).holding.workers, 2U);
+  EXPECT_EQ(all<Offer>(ask(3, {}, 1)).at(0).grant_record.workers, 2U);
   ask(1);
-  const Offer third = all<Offer>(ledger.on_grant_ended("a", first.holding.id, now)).at(0);
-  EXPECT_EQ(third.holding.lease.id, "3");
-  EXPECT_EQ(all<Offer>(ledger.on_grant_ended("a", third.holding.id, now)).at(0).holding.lease.id,
+  const Offer third = all<Offer>(scheduler.on_grant_ended("a", first.grant_record.id, now)).at(0);
+  EXPECT_EQ(third.grant_record.lease.id, "3");
+  EXPECT_EQ(all<Offer>(scheduler.on_grant_ended("a", third.grant_record.id, now))
+                .at(0)
+                .grant_record.lease.id,
             "2");
 }
 
-TEST_F(LedgerTest, ANodesReportRebuildsItsPartOfTheLedger) {
-  const Holding held{GrantId{7}, {1, "old"}, 1, {1}, kGiB, now + 1h};
-  ledger.on_register({"a", {0, 0}, 2 * kGiB, {held}}, now);
-  EXPECT_EQ(ledger.leases().at(0).name.id, "old");
-  EXPECT_THAT(all<Offer>(ask(2, {}, 1)).at(0).holding.cores, ElementsAre(0));
-  EXPECT_FAILS(ledger.on_register({"b", {0}, kGiB, {held}}, now), protocol);
-  EXPECT_EQ(ledger.inventory().stocks().size(), 1U);
+TEST_F(SchedulerTest, ANodesReportRebuildsItsPartOfTheScheduler) {
+  const Grant held{GrantId{7}, {1, "old"}, 1, {1}, kGiB, now + 1h};
+  scheduler.on_register({"a", {0, 0}, 2 * kGiB, {held}}, now);
+  EXPECT_EQ(scheduler.leases().at(0).name.id, "old");
+  EXPECT_THAT(all<Offer>(ask(2, {}, 1)).at(0).grant_record.cores, ElementsAre(0));
+  EXPECT_FAILS(scheduler.on_register({"b", {0}, kGiB, {held}}, now), protocol);
+  EXPECT_EQ(scheduler.inventory().nodes().size(), 1U);
 }
 
-TEST_F(LedgerTest, AfterARestartNothingIsRefusedWhileNodesMayStillReturn) {
-  ledger.on_register({.name = "a", .core_domains = {0}, .memory = kGiB, .is_returning = true}, now);
+TEST_F(SchedulerTest, AfterARestartNothingIsRefusedWhileNodesMayStillReturn) {
+  scheduler.on_register({.name = "a", .core_domains = {0}, .memory = kGiB, .is_returning = true},
+                        now);
   EXPECT_EQ(all<Waiting>(ask(2)).size(), 1U);
   now += 11s;
   EXPECT_FAILS(throw_refusal(ask(2)), never_fits);
 }
 
-TEST_F(LedgerTest, ADrainedNodeKeepsItsLeasesAndGetsNoMore) {
+TEST_F(SchedulerTest, ADrainedNodeKeepsItsLeasesAndGetsNoMore) {
   add_node("a", {0, 0});
   ask(1);
-  ledger.on_drain("a", "fan", now);
+  scheduler.on_drain("a", "fan", now);
   EXPECT_THAT(all<Waiting>(ask(1)).at(0).reason, HasSubstr("1 node drained"));
-  EXPECT_EQ(ledger.leases().at(0).workers, 1U);
-  EXPECT_EQ(all<Offer>(ledger.on_drain("a", "", now)).size(), 1U);
+  EXPECT_EQ(scheduler.leases().at(0).workers, 1U);
+  EXPECT_EQ(all<Offer>(scheduler.on_drain("a", "", now)).size(), 1U);
 }
 
-TEST_F(LedgerTest, AQuotaHoldsAcrossAUsersLeasesAndBindsNobodyElse) {
-  ledger = Ledger({1h, {{3, 4 * kGiB}, {{2, kUnlimited}}}}, GrantId{1});
+TEST_F(SchedulerTest, AQuotaHoldsAcrossAUsersLeasesAndBindsNobodyElse) {
+  scheduler = Scheduler({1h, {{3, 4 * kGiB}, {{2, kUnlimited}}}}, GrantId{1});
   add_node("a", std::vector<unsigned>(8));
   EXPECT_FAILS(throw_refusal(ask(4)), never_fits, "your quota is 3 cores and 4 GiB");
   EXPECT_FAILS(throw_refusal(ask(1, {.memory = 5 * kGiB})), never_fits, "your quota");
   const Offer first = all<Offer>(ask(1, {.memory = 3 * kGiB})).at(0);
-  EXPECT_EQ(all<Offer>(ask(8, {}, 1)).at(0).holding.workers, 1U);
+  EXPECT_EQ(all<Offer>(ask(8, {}, 1)).at(0).grant_record.workers, 1U);
   EXPECT_THAT(all<Waiting>(ask(1)).at(0).reason,
               HasSubstr("you hold 2 cores and 4 GiB of your quota"));
   user = 2;
-  EXPECT_EQ(all<Offer>(ask(4)).at(0).holding.workers, 4U);
-  EXPECT_EQ(all<Offer>(ledger.on_grant_ended("a", first.holding.id, now)).size(), 2U);
+  EXPECT_EQ(all<Offer>(ask(4)).at(0).grant_record.workers, 4U);
+  EXPECT_EQ(all<Offer>(scheduler.on_grant_ended("a", first.grant_record.id, now)).size(), 2U);
 }
 
-TEST_F(LedgerTest, AUserWithALongQueueCannotStarveALaterOne) {
+TEST_F(SchedulerTest, AUserWithALongQueueCannotStarveALaterOne) {
   add_node("a", {0, 0, 0, 0});
   std::deque<Offer> held;
   for (int i = 0; i < 100; ++i) std::ranges::copy(all<Offer>(ask(1)), std::back_inserter(held));
   user = 2;
   ask(2);
   // One free core is no use to the newcomer, and is kept for them all the same.
-  EXPECT_THAT(all<Offer>(ledger.on_grant_ended("a", held[0].holding.id, now)), IsEmpty());
-  EXPECT_THAT(ledger.leases(1).back().reason, HasSubstr("past your share of 2 cores"));
-  EXPECT_EQ(
-      all<Offer>(ledger.on_grant_ended("a", held[1].holding.id, now)).at(0).holding.lease.user, 2U);
+  EXPECT_THAT(all<Offer>(scheduler.on_grant_ended("a", held[0].grant_record.id, now)), IsEmpty());
+  EXPECT_THAT(scheduler.leases(1).back().reason, HasSubstr("past your share of 2 cores"));
+  EXPECT_EQ(all<Offer>(scheduler.on_grant_ended("a", held[1].grant_record.id, now))
+                .at(0)
+                .grant_record.lease.user,
+            2U);
 }
 
-TEST_F(LedgerTest, GrowingLeasesSplitWhatComesFreeAndNothingStaysIdle) {
+TEST_F(SchedulerTest, GrowingLeasesSplitWhatComesFreeAndNothingStaysIdle) {
   ask(100, {}, 0);
   user = 2;
   ask(100, {}, 0);
   user = 3;
   ask(1, {}, 0);
   add_node("a", std::vector<unsigned>(9));
-  EXPECT_GE(ledger.accounts().of(1).held.cores, 3U);
-  EXPECT_GE(ledger.accounts().of(2).held.cores, 3U);
-  EXPECT_EQ(ledger.accounts().of(3).held.cores, 1U);
-  EXPECT_EQ(ledger.inventory().totals().idle_cores, 0U);
+  EXPECT_GE(scheduler.accounts().of(1).held.cores, 3U);
+  EXPECT_GE(scheduler.accounts().of(2).held.cores, 3U);
+  EXPECT_EQ(scheduler.accounts().of(3).held.cores, 1U);
+  EXPECT_EQ(scheduler.inventory().totals().idle_cores, 0U);
 }
 
-TEST_F(LedgerTest, ARequestPastItsShareHoldsNobodyBack) {
+TEST_F(SchedulerTest, ARequestPastItsShareHoldsNobodyBack) {
   add_node("a", {0, 0, 0, 0});
   ask(1);
   user = 2;
@@ -287,46 +295,46 @@ TEST_F(LedgerTest, ARequestPastItsShareHoldsNobodyBack) {
   EXPECT_EQ(all<Offer>(ask(3)).size(), 1U);
 }
 
-TEST_F(LedgerTest, ALeaseIsExtendedWithinTheSitesLimitUnlessItKeepsOthersWaiting) {
+TEST_F(SchedulerTest, ALeaseIsExtendedWithinTheSitesLimitUnlessItKeepsOthersWaiting) {
   add_node("a", {0, 0});
   ask(2);
   now += 30min;
-  EXPECT_FAILS(ledger.on_extend(1, "1", 2h, now), never_fits, "60 min more than the 60 min");
-  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now, {GrantId{100}, GrantId{5}}), unreachable,
+  EXPECT_FAILS(scheduler.on_extend(1, "1", 2h, now), never_fits, "60 min more than the 60 min");
+  EXPECT_FAILS(scheduler.on_extend(1, "1", 1h, now, {GrantId{100}, GrantId{5}}), unreachable,
                "out of touch");
-  ledger.on_drain("a", "fan", now);
-  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "a is being drained");
-  ledger.on_drain("a", "", now);
-  EXPECT_THAT(ledger.on_extend(2, "1", 1h, now), IsEmpty());
-  EXPECT_EQ(ledger.on_extend(1, "1", 1h, now).size(), 1U);
-  EXPECT_EQ(ledger.leases().at(0).ends, now + 1h);
+  scheduler.on_drain("a", "fan", now);
+  EXPECT_FAILS(scheduler.on_extend(1, "1", 1h, now), no_capacity, "a is being drained");
+  scheduler.on_drain("a", "", now);
+  EXPECT_THAT(scheduler.on_extend(2, "1", 1h, now), IsEmpty());
+  EXPECT_EQ(scheduler.on_extend(1, "1", 1h, now).size(), 1U);
+  EXPECT_EQ(scheduler.leases().at(0).ends, now + 1h);
   user = 2;
   ask(1);
-  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "others are waiting");
+  EXPECT_FAILS(scheduler.on_extend(1, "1", 1h, now), no_capacity, "others are waiting");
 }
 
-TEST_F(LedgerTest, WithMoreUsersThanCoresNobodyExtendsWhileOneWaits) {
+TEST_F(SchedulerTest, WithMoreUsersThanCoresNobodyExtendsWhileOneWaits) {
   add_node("a", {0, 0});
   for (user = 1; user <= 3; ++user) ask(1, {.memory = kGiB});
-  EXPECT_FAILS(ledger.on_extend(1, "1", 1h, now), no_capacity, "others are waiting");
+  EXPECT_FAILS(scheduler.on_extend(1, "1", 1h, now), no_capacity, "others are waiting");
 }
 
-TEST_F(LedgerTest, ANodeThatHasFailedALeaseIsItsLastResort) {
+TEST_F(SchedulerTest, ANodeThatHasFailedALeaseIsItsLastResort) {
   add_node("a", {0});
   add_node("b", {0, 0});
   const auto node_for = [this] {
-    return all<Offer>(
-               ledger.on_request(Ticket{++tickets}, {.lease = {1, "x"}, .avoid = {"a"}}, now))
+    return all<Offer>(scheduler.on_request(RequestId{++request_ids},
+                                           {.lease = {1, "x"}, .avoid = {"a"}}, now))
         .at(0)
         .node;
   };
   EXPECT_THAT((std::array{node_for(), node_for(), node_for()}), ElementsAre("b", "b", "a"));
 }
 
-TEST_F(LedgerTest, NoCoreAndNoByteIsGrantedTwice) {
+TEST_F(SchedulerTest, NoCoreAndNoByteIsGrantedTwice) {
   check_property(
       [this] {
-        ledger = Ledger({1h}, GrantId{100});
+        scheduler = Scheduler({1h}, GrantId{100});
         for (const char* name : {"a", "b", "c"}) add_node(name, {0, 0, 1, 1, 1});
         std::vector<Offer> held;
         const auto pick = [](unsigned below) {
@@ -339,7 +347,7 @@ TEST_F(LedgerTest, NoCoreAndNoByteIsGrantedTwice) {
             decisions = ask(workers, {1 + pick(3), pick(4) * kGiB}, pick(workers + 1));
           } else {
             const auto ended = held.begin() + pick(static_cast<unsigned>(held.size()));
-            decisions = ledger.on_grant_ended(ended->node, ended->holding.id, now);
+            decisions = scheduler.on_grant_ended(ended->node, ended->grant_record.id, now);
             held.erase(ended);
           }
           std::ranges::copy(all<Offer>(decisions), std::back_inserter(held));
@@ -347,11 +355,11 @@ TEST_F(LedgerTest, NoCoreAndNoByteIsGrantedTwice) {
           std::set<std::pair<std::string, unsigned>> cores;
           std::map<std::string, Bytes> memory;
           for (const Offer& offer : held) {
-            for (const unsigned core : offer.holding.cores)
+            for (const unsigned core : offer.grant_record.cores)
               RC_ASSERT(cores.emplace(offer.node, core).second);
-            RC_ASSERT((memory[offer.node] += offer.holding.memory()) <= 8 * kGiB);
+            RC_ASSERT((memory[offer.node] += offer.grant_record.memory()) <= 8 * kGiB);
           }
-          RC_ASSERT(ledger.inventory().totals().idle_cores == 15 - cores.size());
+          RC_ASSERT(scheduler.inventory().totals().idle_cores == 15 - cores.size());
         }
       },
       100);

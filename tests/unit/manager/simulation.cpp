@@ -32,7 +32,7 @@ struct Stream {
 
 struct Node {
   std::string name;
-  executor::Book book{kCores, kMemory};
+  executor::NodeAllocator allocator{kCores, kMemory};
   std::shared_ptr<Stream> stream{};  ///< The one that the node thinks it has.
   std::shared_ptr<Stream> known{};   ///< The one that the manager thinks it has.
 };
@@ -45,7 +45,7 @@ struct Claim {
 
 class World {
  public:
-  World(std::uint64_t seed, Tally& tally) : random_(seed), tally_(tally) {
+  World(std::uint64_t seed, Counts& counts) : random_(seed), counts_(counts) {
     for (const char* name : {"a", "b", "c"}) nodes_.push_back({name});
   }
 
@@ -68,15 +68,16 @@ class World {
     if (roll < 44) return deliver(node.stream, &Stream::up);
     if (roll < 56) return take_up_claim();
     if (roll < 65) return request();
-    if (roll < 73) return end_one(node, node.book.admitted());
-    if (roll < 75) return end_one(node, node.book.offered());
+    if (roll < 73) return end_one(node, node.allocator.admitted());
+    if (roll < 75) return end_one(node, node.allocator.offered());
     if (roll < 83) return reconnect(node);
     if (roll < 87) return notice_loss(node);
-    if (roll < 90) return carry_out(ledger_.on_withdraw(Ticket{1 + pick(tickets_ + 1)}, now_));
-    if (roll < 94) return carry_out(ledger_.on_tick(now_));
+    if (roll < 90)
+      return carry_out(scheduler_.on_withdraw(RequestId{1 + pick(request_ids_ + 1)}, now_));
+    if (roll < 94) return carry_out(scheduler_.on_tick(now_));
     if (roll < 95 && node.known)
-      return carry_out(ledger_.on_drain(node.name, pick(2) == 0 ? "" : "why", now_));
-    if (roll < 98) return cut(node, tally_.partitions);
+      return carry_out(scheduler_.on_drain(node.name, pick(2) == 0 ? "" : "why", now_));
+    if (roll < 98) return cut(node, counts_.partitions);
     roll == 98 ? crash(node) : crash_manager();
   }
 
@@ -85,18 +86,18 @@ class World {
   void cut(Node& node, unsigned& count) {
     if (!node.stream || std::exchange(node.stream->is_broken, true)) return;
     ++count;
-    tally_.lost_messages +=
+    counts_.lost_messages +=
         static_cast<unsigned>(node.stream->up.size() + node.stream->down.size());
   }
 
   void crash(Node& node) {
-    cut(node, tally_.node_crashes);
-    node.book = executor::Book(kCores, kMemory);
+    cut(node, counts_.node_crashes);
+    node.allocator = executor::NodeAllocator(kCores, kMemory);
   }
 
   void crash_manager() {
-    ++tally_.manager_crashes;
-    ledger_ = Ledger(kPolicy, GrantId{random_()});
+    ++counts_.manager_crashes;
+    scheduler_ = Scheduler(kPolicy, GrantId{random_()});
     for (Node& node : nodes_) {
       unsigned uncounted = 0;
       cut(node, uncounted);
@@ -117,27 +118,27 @@ class World {
   void notice_loss(Node& node) {
     if (!node.known || !node.known->is_broken) return;
     node.known = nullptr;
-    ledger_.on_node_lost(node.name);
-    carry_out(ledger_.on_tick(now_));
+    scheduler_.on_node_lost(node.name);
+    carry_out(scheduler_.on_tick(now_));
   }
 
   void reconnect(Node& node) {
     if (node.stream && !node.stream->is_broken) return;
-    node.book.drop_offers();
+    node.allocator.drop_offers();
     node.stream = std::make_shared<Stream>();
     Registration registration{node.name, {0, 0, 1, 1}, kMemory};
-    for (const auto& [id, grant] : node.book.admitted()) {
-      registration.holdings.push_back({GrantId{id},
-                                       {grant.user, grant.lease},
-                                       grant.workers,
-                                       grant.cores,
-                                       grant.memory_per_worker,
-                                       grant.ends});
+    for (const auto& [id, grant] : node.allocator.admitted()) {
+      registration.grants.push_back({GrantId{id},
+                                     {grant.user, grant.lease},
+                                     grant.workers,
+                                     grant.cores,
+                                     grant.memory_per_worker,
+                                     grant.ends});
     }
     node.stream->up.emplace_back([=, this, &node] {
-      tally_.grants_relearned += static_cast<unsigned>(registration.holdings.size());
+      counts_.grants_relearned += static_cast<unsigned>(registration.grants.size());
       node.known = node.stream;
-      carry_out(ledger_.on_register(registration, now_));
+      carry_out(scheduler_.on_register(registration, now_));
     });
   }
 
@@ -145,39 +146,39 @@ class World {
 
   void request() {
     const unsigned workers = 1 + pick(5);
-    const Ticket ticket{++tickets_};
-    carry_out(ledger_.on_request(ticket,
-                                 {.lease = {1 + pick(3), std::to_string(tickets_)},
-                                  .shape = {1 + pick(2), pick(4) * kGiB},
-                                  .workers = workers,
-                                  .min_workers = pick(workers + 1),
-                                  .time_limit = 20s,
-                                  .wait = pick(10) * 1s},
-                                 now_));
+    const RequestId request_id{++request_ids_};
+    carry_out(scheduler_.on_request(request_id,
+                                    {.lease = {1 + pick(3), std::to_string(request_ids_)},
+                                     .spec = {1 + pick(2), pick(4) * kGiB},
+                                     .workers = workers,
+                                     .min_workers = pick(workers + 1),
+                                     .time_limit = 20s,
+                                     .wait = pick(10) * 1s},
+                                    now_));
   }
 
   void carry_out(const Decisions& decisions) {
     for (const Decision& decision : decisions) {
       const auto* offer = std::get_if<Offer>(&decision.what);
       if (offer == nullptr) continue;
-      const Holding& holding = offer->holding;
+      const Grant& grant_record = offer->grant_record;
       Node& node = *std::ranges::find(nodes_, offer->node, &Node::name);
       insist(node.known != nullptr, "an offer is for a node that is registered");
-      insist(ledger_.inventory().stocks().at(node.name).drained.empty(),
+      insist(scheduler_.inventory().nodes().at(node.name).drained.empty(),
              "a drained node gets no offer");
-      insist(ledger_.accounts()
-                 .of(holding.lease.user)
-                 .held.fits_in(kPolicy.quotas.of(holding.lease.user)),
+      insist(scheduler_.accounts()
+                 .of(grant_record.lease.user)
+                 .held.fits_in(kPolicy.quotas.of(grant_record.lease.user)),
              "no offer takes a user past their quota");
-      const executor::Grant grant{static_cast<std::uint64_t>(holding.id),
-                                  holding.lease.id,
-                                  holding.lease.user,
+      const executor::Grant grant{static_cast<std::uint64_t>(grant_record.id),
+                                  grant_record.lease.id,
+                                  grant_record.lease.user,
                                   "",
-                                  holding.workers,
-                                  holding.cores,
-                                  holding.memory_per_worker,
-                                  holding.ends};
-      node.known->down.emplace_back([&node, grant] { node.book.offer(grant); });
+                                  grant_record.workers,
+                                  grant_record.cores,
+                                  grant_record.memory_per_worker,
+                                  grant_record.ends};
+      node.known->down.emplace_back([&node, grant] { node.allocator.offer(grant); });
       claims_.push_back({&node, grant.id});
     }
   }
@@ -185,10 +186,11 @@ class World {
   /// A client may come at any time, through any partition, or never.
   void take_up_claim() {
     std::erase_if(claims_, [this](const Claim& claim) {
-      if (pick(2) == 0 || !claim.node->book.offered().contains(claim.grant)) return pick(20) == 0;
-      // It throws if the cores are held, which the ledger must never have let come about.
-      claim.node->book.admit(claim.grant);
-      ++tally_.admissions;
+      if (pick(2) == 0 || !claim.node->allocator.offered().contains(claim.grant))
+        return pick(20) == 0;
+      // It throws if the cores are held, which the scheduler must never have let come about.
+      claim.node->allocator.admit(claim.grant);
+      ++counts_.admissions;
       return true;
     });
   }
@@ -196,19 +198,19 @@ class World {
   void end_one(Node& node, const std::map<std::uint64_t, executor::Grant>& grants) {
     if (grants.empty()) return;
     const std::uint64_t id = std::next(grants.begin(), pick(grants.size()))->first;
-    node.book.lapse(id);
-    node.book.release(id);
+    node.allocator.lapse(id);
+    node.allocator.release(id);
     node.stream->up.emplace_back(
-        [=, this, &node] { carry_out(ledger_.on_grant_ended(node.name, GrantId{id}, now_)); });
+        [=, this, &node] { carry_out(scheduler_.on_grant_ended(node.name, GrantId{id}, now_)); });
   }
 
   // Invariants.
 
   /// What the node holds or has on offer. No core may be in two of them.
-  static Load taken_at(const Node& node) {
+  static Resources taken_at(const Node& node) {
     std::set<unsigned> cores;
-    Load load;
-    for (const auto* grants : {&node.book.admitted(), &node.book.offered()}) {
+    Resources load;
+    for (const auto* grants : {&node.allocator.admitted(), &node.allocator.offered()}) {
       for (const auto& [id, grant] : *grants) {
         for (const unsigned core : grant.cores)
           insist(cores.insert(core).second, "no core is granted twice");
@@ -219,24 +221,24 @@ class World {
     return load;
   }
 
-  [[nodiscard]] Load booked_at(const std::string& node) const {
-    const Stock& stock = ledger_.inventory().stocks().at(node);
-    return {kCores - stock.idle_cores(), kMemory - stock.idle_memory()};
+  [[nodiscard]] Resources booked_at(const std::string& node) const {
+    const NodeResources& resources = scheduler_.inventory().nodes().at(node);
+    return {kCores - resources.idle_cores(), kMemory - resources.idle_memory()};
   }
 
   void check() const {
-    Load booked;
+    Resources booked;
     for (const Node& node : nodes_) {
-      const Load taken = taken_at(node);
-      insist(ledger_.inventory().stocks().contains(node.name) == (node.known != nullptr),
+      const Resources taken = taken_at(node);
+      insist(scheduler_.inventory().nodes().contains(node.name) == (node.known != nullptr),
              "the ledger has the nodes that it knows of");
       if (!node.known) continue;
-      const Load here = booked_at(node.name);
+      const Resources here = booked_at(node.name);
       insist(node.known != node.stream || taken.fits_in(here),
              "the ledger takes nothing for idle that a node holds");
       booked = {booked.cores + here.cores, booked.memory + here.memory};
     }
-    for (const auto& [user, account] : ledger_.accounts().all()) {
+    for (const auto& [user, account] : scheduler_.accounts().all()) {
       insist(account.held.fits_in(booked), "users hold no more than the nodes have lent");
       booked = booked.less(account.held);
     }
@@ -258,7 +260,7 @@ class World {
 
   void heal() {
     settle();
-    for (const Node& node : nodes_) carry_out(ledger_.on_drain(node.name, "", now_));
+    for (const Node& node : nodes_) carry_out(scheduler_.on_drain(node.name, "", now_));
     settle();
   }
 
@@ -272,31 +274,31 @@ class World {
       any = false;
       for (Node& node : nodes_) {
         any = any || taken_at(node).cores > 0;
-        end_one(node, node.book.admitted());
-        end_one(node, node.book.offered());
+        end_one(node, node.allocator.admitted());
+        end_one(node, node.allocator.offered());
       }
     }
-    for (const LeaseSummary& lease : ledger_.leases()) {
+    for (const LeaseSummary& lease : scheduler_.leases()) {
       insist(lease.workers == 0 && lease.reason.find("past your share") == std::string::npos,
              "in an idle cluster nobody is held back for another");
     }
     now_ += 2h;
-    ledger_.on_tick(now_);
-    insist(ledger_.accounts().all().empty() && !ledger_.next_deadline(),
+    scheduler_.on_tick(now_);
+    insist(scheduler_.accounts().all().empty() && !scheduler_.next_deadline(),
            "in the end nothing is left");
   }
 
   std::mt19937_64 random_;
-  Tally& tally_;
+  Counts& counts_;
   Time now_ = Time() + 1000h;
-  Ledger ledger_{kPolicy, GrantId{1}};
+  Scheduler scheduler_{kPolicy, GrantId{1}};
   std::deque<Node> nodes_;
   std::vector<Claim> claims_;
-  std::uint64_t tickets_ = 0;
+  std::uint64_t request_ids_ = 0;
 };
 
 }  // namespace
 
-void simulate(std::uint64_t seed, Tally& tally) { World(seed, tally).run(); }
+void simulate(std::uint64_t seed, Counts& counts) { World(seed, counts).run(); }
 
 }  // namespace fallow::test

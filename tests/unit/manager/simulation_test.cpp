@@ -5,13 +5,13 @@
 namespace fallow::test {
 namespace {
 
-TEST(LedgerSimulation, TheInvariantsHoldAtEveryStepOfThousandsOfSchedules) {
+TEST(SchedulerSimulation, TheInvariantsHoldAtEveryStepOfThousandsOfSchedules) {
   constexpr unsigned kSchedules = FALLOW_SCHEDULES;
-  Tally tally;
+  Counts counts;
   for (std::uint64_t seed = 1; seed <= kSchedules; ++seed)
-    ASSERT_NO_THROW(simulate(seed, tally)) << "seed " << seed;
-  for (const unsigned count : {tally.admissions, tally.lost_messages, tally.manager_crashes,
-                               tally.node_crashes, tally.partitions, tally.grants_relearned}) {
+    ASSERT_NO_THROW(simulate(seed, counts)) << "seed " << seed;
+  for (const unsigned count : {counts.admissions, counts.lost_messages, counts.manager_crashes,
+                               counts.node_crashes, counts.partitions, counts.grants_relearned}) {
     EXPECT_GT(count, kSchedules);
   }
 }

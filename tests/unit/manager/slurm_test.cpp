@@ -33,7 +33,7 @@ INSTANTIATE_TEST_SUITE_P(Slurm, EverySlurm, testing::Values("22.05", "24.11", "2
 TEST_P(EverySlurm, TheSameClusterReadsTheSame) {
   EXPECT_EQ(why_unfit(snapshot, {}), "");
   const std::int64_t now = snapshot.jobs.at(0).start;
-  const auto nodes = survey(snapshot, {}, now, now);
+  const auto nodes = cluster_state(snapshot, {}, now, now);
   const NodeFacts& shared = nodes.at("n1");
   EXPECT_EQ(shared.view.closed, "");
   EXPECT_EQ(shared.view.cores, 4U);
@@ -48,11 +48,13 @@ TEST_P(EverySlurm, TheSameClusterReadsTheSame) {
 
   EXPECT_THAT(nodes.at("n2").view.jobs.at(0).closes, HasSubstr("exclusively"));
   EXPECT_THAT(nodes.at("n3").view.jobs.at(0).closes, HasSubstr("opted out"));
-  EXPECT_EQ(survey(snapshot, {.opt_out = "no-fall"}, now, now).at("n3").view.jobs.at(0).closes, "");
+  EXPECT_EQ(
+      cluster_state(snapshot, {.opt_out = "no-fall"}, now, now).at("n3").view.jobs.at(0).closes,
+      "");
   EXPECT_THAT(nodes.at("n4").view.closed, HasSubstr("DRAIN"));
   const std::int64_t reserved = nodes.at("n3").planned;
-  EXPECT_EQ(survey(snapshot, {}, reserved - 9, reserved - 1).at("n3").view.closed, "");
-  EXPECT_THAT(survey(snapshot, {}, reserved - 9, reserved).at("n3").view.closed,
+  EXPECT_EQ(cluster_state(snapshot, {}, reserved - 9, reserved - 1).at("n3").view.closed, "");
+  EXPECT_THAT(cluster_state(snapshot, {}, reserved - 9, reserved).at("n3").view.closed,
               HasSubstr("later"));
 }
 
@@ -102,7 +104,7 @@ TEST_P(EverySlurm, JobsThatCannotBeSeenAreNeverTakenForIdleCores) {
   snapshot.jobs.at(0).parts.clear();
   EXPECT_THAT(share_of(snapshot.jobs[0], "n1", snapshot, {}).closes, HasSubstr("does not say"));
   snapshot.nodes.at("n1").state = "IDLE+OF_THE_FUTURE";
-  EXPECT_THAT(survey(snapshot, {}, 0, 0).at("n1").view.closed, HasSubstr("OF_THE_FUTURE"));
+  EXPECT_THAT(cluster_state(snapshot, {}, 0, 0).at("n1").view.closed, HasSubstr("OF_THE_FUTURE"));
 }
 
 TEST(SlurmLists, HostsAreExpandedAsSlurmWritesThem) {

@@ -114,20 +114,20 @@ TEST(Usage, DatabasesOfLaterSchemasOpenWhole) {
     const Harvest::Period hour = store.harvest(0).hours.at(0);
     EXPECT_EQ(std::tuple(hour.start, hour.held, hour.in_functions, hour.calls),
               std::tuple(1'764'000'000, 100, 50, 100));
-    EXPECT_EQ(hour.mishaps.reclaims, version == 3 ? 4 : 0);
+    EXPECT_EQ(hour.incident_counts.reclaims, version == 3 ? 4 : 0);
   }
 }
 
 TEST(Usage, TheHarvestHasEachHourSinceATimeAndTheSumOfAll) {
   UsageStore store(":memory:");
-  store.add_mishaps(3600, {1, 2});
-  store.add_mishaps(7199, {10, 20});
-  store.add_mishaps(7200, {100, 0});
+  store.add_incident_counts(3600, {1, 2});
+  store.add_incident_counts(7199, {10, 20});
+  store.add_incident_counts(7200, {100, 0});
   const Harvest harvest = store.harvest(7200);
   ASSERT_EQ(harvest.hours.size(), 1U);
-  EXPECT_EQ(harvest.hours[0].mishaps.reclaims, 100);
-  EXPECT_EQ(harvest.ever.mishaps.reclaims, 111);
-  EXPECT_EQ(harvest.ever.mishaps.failures, 22);
+  EXPECT_EQ(harvest.hours[0].incident_counts.reclaims, 100);
+  EXPECT_EQ(harvest.ever.incident_counts.reclaims, 111);
+  EXPECT_EQ(harvest.ever.incident_counts.failures, 22);
 }
 
 TEST(Usage, AFileThatIsNotOursToReadIsLeftAsItIs) {

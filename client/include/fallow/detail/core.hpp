@@ -17,12 +17,12 @@ using Entry = int (*)(fallow_call*);
 inline constexpr std::size_t kSmallBytes = 192;
 
 /// A call's input.
-struct Parcel {
+struct CallInput {
   std::span<const std::byte> bytes{};
   /// The call keeps it. If `bytes` are neither in it nor borrowed, the call copies them.
   Buffer holder{};
   bool is_borrowed = false;
-  std::vector<Loan> loans{};
+  std::vector<BorrowedSpan> borrowed_spans{};
   /// Borrowed. Without it, the reply may have any size.
   std::optional<std::span<std::byte>> output{};
 };
@@ -41,7 +41,7 @@ struct FALLOW_API Inheritance {
 struct Binding {
   /// Joins this lease, and ignores the options.
   std::string token{};
-  /// A program of the nodes that the workers become. It must call `Core::serve`.
+  /// A program of the nodes that the workers become. It must call `ProgramAccess::serve`.
   std::vector<std::string> command{};
   std::string function{};  ///< The name of its one function.
   /// The lease is extended while it has calls.
@@ -74,7 +74,8 @@ struct FALLOW_API GroupReplies {
   std::vector<Pending> all() &&;
 };
 
-struct FALLOW_API Core {
+/// Makes leases and functions, and reads what they keep private.
+struct FALLOW_API LeaseAccess {
   static Client client(std::shared_ptr<Connection> connection);
   static Lease lease(const Client& client, const LeaseOptions& options, const Binding& binding);
   static Memory lease_memory(const Client& client, const MemoryOptions& options,
@@ -82,57 +83,60 @@ struct FALLOW_API Core {
   static Function function(const Lease& lease, std::uint16_t number, const CallOptions& options);
   static Function with(const Function& function, const MapOptions& options);
   static Buffer buffer(const Function& function, std::size_t size);
-  static const std::shared_ptr<LeaseState>& state(const Lease& lease);
-  static const std::shared_ptr<LeaseState>& state(const Function& function) {
+  static const std::shared_ptr<LeaseHandle>& state(const Lease& lease);
+  static const std::shared_ptr<LeaseHandle>& state(const Function& function) {
     return function.lease_;
   }
   static Milestones milestones(const Lease& lease);
   /// Returns once what has arrived of the workers' output is written.
   static void flush_output(const Function& function);
+  static Function task(const Lease& lease, std::size_t registered, const CallOptions& options);
+};
 
-  // The program as its own code.
-
-  /// Before `main`. Returns a number for `task`.
-  static std::size_t enrol(const std::type_info& name, Entry entry);
-  static Function task(const Lease& lease, std::size_t enrolled, const CallOptions& options);
+/// For a program that is its own workers' code.
+struct FALLOW_API ProgramAccess {
+  /// Before `main`. Returns a number for `LeaseAccess::task`.
+  static std::size_t register_task(const std::type_info& name, Entry entry);
   /// A function's address in a form that holds in a worker, and back.
   static std::uint64_t locate(const void* function);
   static void* resolve(std::uint64_t location);
   /// Throws if `word`, which a lambda has captured, is an address in this process.
   static void check_capture(std::uintptr_t word);
   [[noreturn]] static void serve(Entry function, Entry init);
+};
 
-  // Calls.
-
+/// Starts calls, and reads what they keep private.
+struct FALLOW_API CallAccess {
   enum class Start { or_wait, or_give_up };
-  /// Null if it gave up. The caller must hand the job to an Underway.
-  static Job* start(const Function& function, Parcel& parcel, Start how = Start::or_wait);
+  /// Null if it gave up. The caller must hand the job to an CallHandle.
+  static AsyncCall* start(const Function& function, CallInput& call_input,
+                          Start how = Start::or_wait);
   /// Waits. `meanwhile` is as in a Binding.
-  static GroupReplies call_group(const Function& function, const Parcel& parcel,
+  static GroupReplies call_group(const Function& function, const CallInput& call_input,
                                  const std::function<void()>& meanwhile = {});
-  static Pending pending(Job* job) { return Pending(job); }
+  static Pending pending(AsyncCall* async_call) { return Pending(async_call); }
   /// Waits, and throws the call's error.
-  static std::span<const std::byte> reply(const Underway& call);
-  static Buffer take_reply(const Underway& call);
-  static bool has_failed(const Underway& call);
+  static std::span<const std::byte> reply(const CallHandle& call);
+  static Buffer take_reply(const CallHandle& call);
+  static bool has_failed(const CallHandle& call);
   /// Unlike `ready`, it only looks.
-  static bool has_ended(const Underway& call);
-  static bool has_a_worker(const Underway& call);
+  static bool has_ended(const CallHandle& call);
+  static bool has_a_worker(const CallHandle& call);
   /// Cancels a call only if no worker has it.
-  static bool withdraw(const Underway& call);
-  static Job* job(const Underway& call) { return call.job_; }
+  static bool withdraw(const CallHandle& call);
+  static AsyncCall* async_call(const CallHandle& call) { return call.async_call_; }
   /// The place of one that has ended, or nothing at the limit. Null ones do not count.
-  static std::optional<std::size_t> wait_any(std::span<Job* const> jobs,
+  static std::optional<std::size_t> wait_any(std::span<AsyncCall* const> async_calls,
                                              std::chrono::nanoseconds limit);
 };
 
 /// Tells which of many calls of one lease have ended. Any thread may watch, and one may collect.
-class FALLOW_API Watch {
+class FALLOW_API CompletionWatch {
  public:
-  explicit Watch(const Lease& lease);
+  explicit CompletionWatch(const Lease& lease);
 
   /// A call can be watched once.
-  void add(const Underway& call, std::uint64_t tag) const;
+  void add(const CallHandle& call, std::uint64_t tag) const;
   /// Waits until there is a tag, or for `limit`.
   [[nodiscard]] std::vector<std::uint64_t> collect(std::chrono::nanoseconds limit) const;
   /// Adds a tag that stands for no call.
@@ -144,24 +148,24 @@ class FALLOW_API Watch {
 };
 
 /// The calls of one map that have started and have not been handed over.
-class FALLOW_API Window {
+class FALLOW_API MapWindow {
  public:
-  struct Landed {
-    Job* job = nullptr;
+  struct Completed {
+    AsyncCall* async_call = nullptr;
     std::size_t index = 0;
   };
 
-  Window(const Function& function, bool in_order);
-  Window(Window&& other) noexcept;
+  MapWindow(const Function& function, bool in_order);
+  MapWindow(MapWindow&& other) noexcept;
   /// Cancels them.
-  ~Window();
+  ~MapWindow();
 
   [[nodiscard]] bool has_room() const;
   [[nodiscard]] bool empty() const;
-  void add(Job* job);
+  void add(AsyncCall* async_call);
   /// Waits for the next call to hand over. It has no job if there may be room instead, or at the
   /// limit. Throws if the lease can run nothing more.
-  Landed next(std::chrono::nanoseconds limit = std::chrono::nanoseconds::max());
+  Completed next(std::chrono::nanoseconds limit = std::chrono::nanoseconds::max());
 
  private:
   class State;

@@ -44,7 +44,7 @@ class Writer {
     return room_.data() + start;
   }
 
-  /// Writes a ticket for memory that stays where it is. Only a caller can.
+  /// Writes a remote span for memory that stays where it is. Only a caller can.
   virtual void lend(std::span<std::byte> /*bytes*/, bool /*is_writable*/) {}
 
   [[nodiscard]] std::span<std::byte> written() const { return room_.first(size_); }
@@ -102,10 +102,10 @@ class Reader {
   }
 
   void* borrow() {
-    const std::byte* ticket = take(kTicketBytes, 8);
+    const std::byte* remote_span = take(kRemoteSpanBytes, 8);
     if (call_ == nullptr || call_->services->size <= offsetof(fallow_services, borrow))
       throw Error(ErrorCode::version_mismatch, "the node's Fallow is too old to pass spans");
-    void* memory = call_->services->borrow(call_, ticket);
+    void* memory = call_->services->borrow(call_, remote_span);
     if (memory == nullptr) throw std::bad_alloc();
     return memory;
   }

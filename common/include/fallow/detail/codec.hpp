@@ -11,7 +11,7 @@ namespace fallow::detail {
 
 enum class Position { inner, alone };
 
-/// A span that is only read is copied up to this size, which costs less than a loan.
+/// A span that is only read is copied up to this size, which costs less than a borrowed span.
 inline constexpr std::size_t kLargestCopiedSpan = 1024;
 
 template <class T>

@@ -46,31 +46,31 @@ TEST(Key, VersionOneIsReadHoweverAnEditorSavedIt) {
                "later release");
 }
 
-TEST(Gate, OnlyTheKeyOpensAPersonalOne) {
-  const rpc::Gate gate({}, "secret");
-  EXPECT_TRUE(gate.identify("Bearer secret").holds_key);
-  EXPECT_FAILS(gate.identify({}), unauthenticated, "no key");
-  EXPECT_FAILS(gate.identify("Munge MUNGE:x:"), unauthenticated, "personal mode");
+TEST(Authenticator, OnlyTheKeyOpensAPersonalOne) {
+  const rpc::Authenticator authenticator({}, "secret");
+  EXPECT_TRUE(authenticator.identify("Bearer secret").holds_key);
+  EXPECT_FAILS(authenticator.identify({}), unauthenticated, "no key");
+  EXPECT_FAILS(authenticator.identify("Munge MUNGE:x:"), unauthenticated, "personal mode");
   for (const char* wrong : {"", "Bearer ", "Bearer secre", "Bearer secret2", "secret"}) {
-    EXPECT_FAILS(gate.identify(wrong), unauthenticated, "not this cluster's");
+    EXPECT_FAILS(authenticator.identify(wrong), unauthenticated, "not this cluster's");
   }
 }
 
-TEST(Gate, EachUserHasTheirOwnRate) {
-  rpc::Gate gate({.requests_per_second = 10}, "secret");
+TEST(Authenticator, EachUserHasTheirOwnRate) {
+  rpc::Authenticator authenticator({.requests_per_second = 10}, "secret");
   const Time start = Clock::now();
-  for (int i = 0; i < 20; ++i) gate.admit(1, start);
-  EXPECT_FAILS(gate.admit(1, start), limit_exceeded, "10 requests a second");
-  EXPECT_NO_THROW(gate.admit(2, start));
-  for (int i = 1; i <= 100; ++i) EXPECT_NO_THROW(gate.admit(1, start + i * 100ms));
+  for (int i = 0; i < 20; ++i) authenticator.admit(1, start);
+  EXPECT_FAILS(authenticator.admit(1, start), limit_exceeded, "10 requests a second");
+  EXPECT_NO_THROW(authenticator.admit(2, start));
+  for (int i = 1; i <= 100; ++i) EXPECT_NO_THROW(authenticator.admit(1, start + i * 100ms));
 }
 
-TEST(Gate, AUserMayKeepOnlySoManyRequestsOpen) {
-  rpc::Gate gate({.open_requests = 2}, "secret");
-  std::vector passes{gate.admit(1, Clock::now()), gate.admit(1, Clock::now())};
-  EXPECT_FAILS(gate.admit(1, Clock::now()), limit_exceeded, "2 requests open");
+TEST(Authenticator, AUserMayKeepOnlySoManyRequestsOpen) {
+  rpc::Authenticator authenticator({.open_requests = 2}, "secret");
+  std::vector passes{authenticator.admit(1, Clock::now()), authenticator.admit(1, Clock::now())};
+  EXPECT_FAILS(authenticator.admit(1, Clock::now()), limit_exceeded, "2 requests open");
   passes.pop_back();
-  EXPECT_NO_THROW(gate.admit(1, Clock::now()));
+  EXPECT_NO_THROW(authenticator.admit(1, Clock::now()));
 }
 
 TEST(Versions, ALaterReleaseThatStillSpeaksOursIsServedAndAMismatchNamesBoth) {

@@ -61,11 +61,11 @@ TEST(Arena, ALargeBlockGivesBackItsPagesAndItsRegistration) {
   };
   const auto token = std::make_shared<int>();
   const auto arena = std::make_shared<Arena>();
-  transport::Exposures exposures(arena, [&](ByteSpan) { return std::make_unique<Counted>(token); });
+  transport::MrCache mr_cache(arena, [&](ByteSpan) { return std::make_unique<Counted>(token); });
   {
     const Block block = arena->allocate(Arena::kMostCached + 1);
     fill({block.data(), kMiB}, 1);
-    for (int i = 0; i < 2; ++i) exposures.region_of(*arena->find({block.data(), 1}));
+    for (int i = 0; i < 2; ++i) mr_cache.region_of(*arena->find({block.data(), 1}));
     EXPECT_EQ(token.use_count(), 2);
   }
   struct stat status{};

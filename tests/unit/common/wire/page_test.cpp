@@ -11,15 +11,15 @@ class Page : public testing::Test {
   Mapping memory = Mapping::shared(watched.take_file().get(), 0, sizeof(wire::WorkerPage),
                                    Mapping::Access::write);
   wire::WorkerPage& page = *reinterpret_cast<wire::WorkerPage*>(memory.data());
-  runtime::Meter meter{page};
+  worker::Meter meter{page};
 };
 
 TEST_F(Page, AWorkerThatIsPastTheCallIsNotDoomedForIt) {
   meter.begin_call({});
   meter.end_call();
   meter.begin_call({});
-  EXPECT_FALSE(watched.doom(1));
-  EXPECT_TRUE(watched.doom(2));
+  EXPECT_FALSE(watched.forbid_calls_after(1));
+  EXPECT_TRUE(watched.forbid_calls_after(2));
   // It counts the next call before it sees the mark.
   ++page.calls;
   EXPECT_EQ(watched.calls_started(), 2U);
