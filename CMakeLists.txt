@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(fallow VERSION 0.4.0 LANGUAGES C CXX
+project(fallow VERSION 0.5.0 LANGUAGES C CXX
         DESCRIPTION "Call functions on a cluster's idle cores")
 
 option(FALLOW_BUILD_TESTS "Build the tests" OFF)

@@ -13,7 +13,7 @@ export FALLOW_IMAGE_CACHE=$work/cache CLANG=${CLANG:-clang-19}
 for kind in source ir binary; do
   fallow image build "$kernels" --kind $kind --output oci:$kind 2>/dev/null
 done
-compile() { "${@:2}" -O3 -fno-math-errno -shared -fPIC -I"$kernels/../../common/include" "$kernels"/*.c -lm -o "$1"; }
+compile() { "${@:2}" -O3 -ffp-contract=off -fno-math-errno -shared -fPIC -I"$kernels/../../common/include" "$kernels"/*.c -lm -o "$1"; }
 compile source-native.so cc -march=native
 compile source-portable.so cc
 compile ir-native.so "$CLANG" -march=native

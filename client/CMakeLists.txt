@@ -6,19 +6,22 @@ fallow_part(fallow_image code/image_description.cpp code/image_layout.cpp code/i
   USES fallow_digest fallow_needs nlohmann_json::nlohmann_json)
 fallow_part(fallow_coprocess tools/cli/coprocess.cpp USES fallow_base)
 
-# The parts that need no gRPC.
+# The parts that need neither gRPC nor protobuf.
 fallow_part(fallow_client_core
-  code/code_file.cpp memory/memory_directory.cpp lease/dialer.cpp code/image_code.cpp lease/connection_broker.cpp
-  code/own_program.cpp
-  lease/lease_spec.cpp local/private_cluster.cpp lease/renewer.cpp group/group_membership.cpp code/sandbox_spec.cpp api/settings.cpp
-  lease/token.cpp group/deadlock_detector.cpp
-  USES fallow_access fallow_config fallow_call fallow_image fallow_worker)
+  api/settings.cpp code/code_file.cpp code/image_code.cpp code/own_program.cpp code/sandbox_spec.cpp
+  group/deadlock_detector.cpp group/group_membership.cpp lease/connection_broker.cpp lease/dialer.cpp
+  lease/lease_spec.cpp lease/token.cpp local/private_cluster.cpp memory/memory_directory.cpp
+  USES fallow_access fallow_call fallow_config fallow_image fallow_worker)
 target_include_directories(fallow_client_core PUBLIC include)
 
+fallow_part(fallow_lease_state
+  lease/grant_state.cpp lease/guest_source.cpp lease/lease_state.cpp lease/lease_term.cpp lease/owner_source.cpp
+  lease/start_order.cpp lease/transport_choice.cpp lease/worker_state.cpp
+  USES fallow_client_core fallow_messages)
 fallow_part(fallow_lease
-  api/connection.cpp lease/crew.cpp lease/joining.cpp lease/keeper.cpp api/lease_handle.cpp lease/member.cpp
-  lease/notes.cpp lease/partings.cpp lease/start_order.cpp
-  USES fallow_client_core fallow_rpc)
+  api/connection.cpp api/lease_handle.cpp lease/call_watchdog.cpp lease/grant_client.cpp
+  lease/lease_controller.cpp lease/worker_channels.cpp
+  USES fallow_lease_state fallow_rpc)
 add_library(fallow_client_objects OBJECT
   api/calls.cpp api/group_call.cpp api/lease.cpp api/memory.cpp api/serving.cpp api/waiting.cpp)
 target_link_libraries(fallow_client_objects PUBLIC fallow_lease)
@@ -52,7 +55,7 @@ endforeach()
 # What they compile against. It has its own copy of the headers, since clang must not see /usr/include.
 set(sdk ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow/wasm)
 foreach(file include/fstream include/mpi.h include/pthread.h include/stdio.h include/stdlib.h include/unistd.h
-             support.c throw.cpp)
+             numbers.cpp support.c throw.cpp)
   configure_file(tools/mpicc/sdk/${file} ${sdk}/${file} COPYONLY)
 endforeach()
 # For configure scripts, which look for a function by linking it without its header.
@@ -101,7 +104,8 @@ add_executable(fallow-image
   tools/image/build_command.cpp tools/image/discover_command.cpp tools/image/inspect_command.cpp tools/image/main.cpp tools/image/nodes.cpp
   tools/image/tune_command.cpp)
 target_link_libraries(fallow-image PRIVATE fallow_client_objects fallow_cli fallow_pack)
-fallow_off_hot_path(fallow_image fallow_client_core fallow_lease fallow_cli fallow fallow_doctor fallow_mpicc fallow_pack fallow-image)
+fallow_off_hot_path(fallow_image fallow_client_core fallow_lease_state fallow_lease
+                    fallow_cli fallow fallow_doctor fallow_mpicc fallow_pack fallow-image)
 
 if(FALLOW_PYTHON)
   add_subdirectory(python)

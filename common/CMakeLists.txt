@@ -69,8 +69,8 @@ fallow_part(fallow_access rpc/certificates.cpp rpc/authenticator.cpp rpc/key.cpp
   http/settings.cpp http/tokens.cpp
   USES fallow_config OpenSSL::Crypto)
 fallow_either(fallow_access FALLOW_MUNGE WITH rpc/munge.cpp USES PkgConfig::munge WITHOUT rpc/no_munge.cpp)
-fallow_part(fallow_rpc rpc/client.cpp rpc/executor_server.cpp rpc/image_messages.cpp rpc/slurm_messages.cpp
-  USES fallow_access fallow_needs fallow_proto)
+fallow_part(fallow_messages rpc/image_messages.cpp rpc/slurm_messages.cpp USES fallow_needs fallow_proto)
+fallow_part(fallow_rpc rpc/client.cpp rpc/executor_server.cpp USES fallow_access fallow_messages fallow_stubs)
 fallow_part(fallow_manager_rpc rpc/manager_server.cpp USES fallow_rpc ${FALLOW_GRPC_REFLECTION})
 
 fallow_part(fallow_http http/metrics.cpp http/server.cpp USES fallow_access fallow_log)
@@ -78,4 +78,4 @@ target_link_libraries(fallow_http PRIVATE PkgConfig::http ${FALLOW_PROMETHEUS})
 target_include_directories(fallow_http SYSTEM PRIVATE ${FALLOW_PROMETHEUS_HEADERS})
 
 fallow_off_hot_path(fallow_config fallow_log fallow_command_line fallow_daemon fallow_node
-                    fallow_needs fallow_tar fallow_access fallow_rpc fallow_manager_rpc fallow_http)
+                    fallow_needs fallow_tar fallow_access fallow_messages fallow_rpc fallow_manager_rpc fallow_http)

@@ -30,16 +30,18 @@ fallow_part(fallow_executor_core
   process/output.cpp process/output_pipes.cpp cache/layer_fetcher.cpp process/signaling_relay.cpp config/settings.cpp process/warm_pool.cpp process/worker_process.cpp
   process/launcher.cpp process/launcher_main.cpp
   sandbox/scratch.cpp sandbox/scratch_meter.cpp
-  slurm/hook_server.cpp slurm/job_part.cpp slurm/job_occupancy.cpp
+  slurm/hook_server.cpp config/job_part.cpp slurm/job_occupancy.cpp
   USES fallow_access fallow_cgroups fallow_config fallow_digest fallow_log fallow_node fallow_transport)
 
+fallow_part(fallow_grant_state grant/grant_state.cpp USES fallow_executor_core fallow_proto)
+
 add_executable(fallow-executor
-  grant/containment.cpp grant/entry_order.cpp grant/guests.cpp service/main.cpp grant/reclaim.cpp
-  service/scratch_guard.cpp service/service.cpp grant/grant_session.cpp service/node_metrics.cpp service/unsent_file.cpp
-  service/manager_client.cpp slurm/slurm_reclaimer.cpp)
-target_link_libraries(fallow-executor PRIVATE fallow_executor_core fallow_daemon fallow_rpc fallow_http)
+  grant/entry_order.cpp grant/grant_session.cpp grant/worker_starter.cpp service/main.cpp
+  service/manager_client.cpp service/node_metrics.cpp service/scratch_guard.cpp service/service.cpp
+  service/unsent_file.cpp slurm/slurm_reclaimer.cpp)
+target_link_libraries(fallow-executor PRIVATE fallow_grant_state fallow_daemon fallow_rpc fallow_http)
 
 add_executable(fallow-hook tools/hook/main.cpp)
 target_link_libraries(fallow-hook PRIVATE fallow_cgroups fallow_command_line)
-fallow_off_hot_path(fallow_cgroups fallow_executor_core fallow-executor fallow-hook fallow_sandbox fallow_specialize
+fallow_off_hot_path(fallow_cgroups fallow_executor_core fallow_grant_state fallow-executor fallow-hook fallow_sandbox fallow_specialize
                     fallow-specialize fallow-wasm)

@@ -55,15 +55,25 @@ if(FALLOW_SANITIZE)
 endif()
 target_compile_definitions(parts_test PRIVATE
   FALLOW_TESTS="${CMAKE_CURRENT_SOURCE_DIR}" FALLOW_SCHEDULES=${schedules})
+# It has one thread, and TSan would find nothing.
+if(NOT FALLOW_SANITIZE STREQUAL "thread")
+  fallow_test(simulation_test unit/simulation/lease_simulation_test.cpp
+    USES fallow_grant_state fallow_lease_state fallow_scheduler)
+  math(EXPR schedules "${schedules} / 3")
+  target_compile_definitions(simulation_test PRIVATE FALLOW_SCHEDULES=${schedules})
+  target_compile_options(simulation_test PRIVATE $<$<CONFIG:Release>:-Og>)
+  set(simulation simulation_test)
+endif()
 fallow_test(transport_test
   integration/dispatcher_test.cpp integration/payload_test.cpp
   integration/contract_test.cpp integration/handshake_test.cpp integration/bare_worker.cpp
-  USES fallow_call)
+  USES fallow_call fallow_peers)
 add_dependencies(transport_test fallow-worker)
 
 # What the sanitizers run: everything that needs no gRPC, whose Debian build they cannot see into.
-add_custom_target(core_tests DEPENDS bench_test common_test image_test parts_test transport_test)
-foreach(test bench_test common_test image_test parts_test transport_test)
+set(core bench_test common_test image_test parts_test transport_test ${simulation})
+add_custom_target(core_tests DEPENDS ${core})
+foreach(test ${core})
   gtest_discover_tests(${test} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120 LABELS core)
 endforeach()
 

@@ -114,7 +114,8 @@ class FabricPath final : public MessagePath<FabricPath> {
 class FabricEnd final : public PathListener, public PathDialer {
  public:
   FabricEnd(const std::string& transport, const std::string& host, const Terms& terms)
-      : path_(std::make_unique<FabricPath>(find_provider(transport), host, terms)) {}
+      : path_(std::make_unique<FabricPath>(
+            *std::ranges::find(kProviders, transport, &Provider::transport), host, terms)) {}
 
   [[nodiscard]] std::string name() const override { return path_->endpoint().name(); }
   [[nodiscard]] std::string endpoint() const override { return name(); }

@@ -56,6 +56,7 @@ Connection::Connection(client::Settings settings) {
   }
   rpc_ = std::make_unique<rpc::Client>(settings.manager, credentials_from(settings),
                                        settings.heartbeat_timeout);
+  control_ = std::make_unique<client::ControlLoop>();
 }
 
 }  // namespace fallow::detail

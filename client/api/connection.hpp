@@ -2,6 +2,7 @@
 
 #include "client/api/settings.hpp"
 #include "client/call/progress_thread.hpp"
+#include "client/lease/control_loop.hpp"
 #include "client/local/private_cluster.hpp"
 #include "common/base/fork_guard.hpp"
 #include "common/rpc/client.hpp"
@@ -23,6 +24,7 @@ class Connection : NonMovable {
 
   [[nodiscard]] bool is_inherited() const { return fork_guard_.is_inherited(); }
   rpc::Client& rpc() { return *rpc_; }
+  client::ControlLoop& control() { return *control_; }
   [[nodiscard]] const std::shared_ptr<client::ProgressThread>& progress_thread() const {
     return progress_thread_;
   }
@@ -31,6 +33,7 @@ class Connection : NonMovable {
   ForkGuard fork_guard_;
   std::shared_ptr<client::PrivateCluster> cluster_;
   std::unique_ptr<rpc::Client> rpc_;
+  std::unique_ptr<client::ControlLoop> control_;
   std::shared_ptr<client::ProgressThread> progress_thread_;
 };
 

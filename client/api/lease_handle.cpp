@@ -1,8 +1,33 @@
 #include "client/api/lease_handle.hpp"
 
-#include "client/lease/keeper.hpp"
+#include "client/lease/lease_controller.hpp"
 
 namespace fallow::detail {
+namespace {
+
+using client::LeaseController;
+
+/// The future is ready, with a broken promise, if the lease has been released.
+template <class Request>
+std::future<void> ask(const client::ControllerRef& ref, Request request) {
+  auto promise = std::make_shared<std::promise<void>>();
+  std::future<void> answer = promise->get_future();
+  ref.post([request, promise = std::move(promise)](LeaseController& controller) {
+    std::invoke(request, controller, promise);
+  });
+  return answer;
+}
+
+client::Dispatcher::Callbacks callbacks_to(const client::ControllerRef& ref) {
+  return {[ref](client::WorkerId worker, const client::StopRequest& request) {
+            ref.post([=](LeaseController& controller) { controller.stop_worker(worker, request); });
+          },
+          [ref](client::WorkerId worker, client::CallRange calls) {
+            ref.post([=](LeaseController& controller) { controller.recall(worker, calls); });
+          }};
+}
+
+}  // namespace
 
 LeaseHandle::LeaseHandle(client::LeaseSpec spec, const std::shared_ptr<Connection>& connection,
                          const Binding& binding,
@@ -15,33 +40,35 @@ LeaseHandle::LeaseHandle(client::LeaseSpec spec, const std::shared_ptr<Connectio
       token_(spec.options.shared ? spec.token().text() : ""),
       is_guest_(spec.is_guest),
       program_(spec.runs_lambdas ? &client::OwnProgram::get() : nullptr),
-      renews_(binding.renews),
+      ref_(connection->control().loop()),
       dispatcher_(connection->progress_thread(), spec.code.functions, spec.workers,
-                  static_cast<std::size_t>(spec.options.max_queued), callbacks(),
+                  static_cast<std::size_t>(spec.options.max_queued), callbacks_to(ref_),
                   spec.options.shared),
       membership_(spec.workers),
-      control_loop_(std::make_unique<client::ControlLoop>(
-          std::move(spec), connection, *loop_, dispatcher_,
-          memory_directory ? static_cast<client::WorkerDirectory&>(*memory_directory) : membership_,
-          arena_)) {
-  listener_ = control_loop_.get();
-  control_loop_->wait_until_ready(binding.meanwhile);
-  if (renews_) start_renewing();
+      connection_(connection) {
+  const auto has_work = [this, renews = binding.renews] {
+    return renewals_.use_count() > 1 ||
+           (renews && (was_used_.exchange(false) || dispatcher_.has_work()));
+  };
+  spec.heartbeat_timeout = connection->rpc().heartbeat_timeout();
+  controller_ = std::make_unique<LeaseController>(
+      std::move(spec), ref_, connection->control(), connection->rpc(), dispatcher_,
+      memory_directory ? static_cast<client::WorkerDirectory&>(*memory_directory) : membership_,
+      arena_, has_work);
+  try {
+    std::future<void> ready = ask(ref_, &LeaseController::start);
+    while (binding.meanwhile && ready.wait_for(50ms) != std::future_status::ready)
+      binding.meanwhile();
+    ready.get();
+  } catch (...) {
+    release();
+    throw;
+  }
 }
 
 LeaseHandle::~LeaseHandle() {
   release();
   if (!is_inherited()) arena_->close_file();
-}
-
-client::Dispatcher::Callbacks LeaseHandle::callbacks() {
-  const auto mailbox = loop_->mailbox();
-  return {[=, this](std::uint64_t worker_id, const client::StopRequest& request) {
-            mailbox->post([=, this] { listener_.load()->complain(worker_id, request); });
-          },
-          [=, this](std::uint64_t worker_id, client::CallRange calls) {
-            mailbox->post([=, this] { listener_.load()->recall(worker_id, calls); });
-          }};
 }
 
 Buffer LeaseHandle::reachable_copy(ByteView bytes) {
@@ -64,23 +91,6 @@ const std::string& LeaseHandle::token() const {
   return token_;
 }
 
-std::shared_ptr<void> LeaseHandle::keep_renewed() {
-  start_renewing();
-  return renewals_;
-}
-
-void LeaseHandle::start_renewing() {
-  const std::lock_guard lock(renewer_mutex_);
-  if (renewer_ || is_released_ || is_guest_) return;
-  const auto has_work = [this] {
-    return renewals_.use_count() > 1 ||
-           (renews_ && (was_used_.exchange(false) || dispatcher_.has_work()));
-  };
-  renewer_.emplace(control_loop_->term(),
-                   client::Renewer::Levers{has_work, [this] { return time_left(); },
-                                           [this](Duration more) { extend(more); }});
-}
-
 std::uint16_t LeaseHandle::find_function(std::string_view name) {
   if (program_ != nullptr) {
     fail(ErrorCode::unknown_function,
@@ -89,52 +99,36 @@ std::uint16_t LeaseHandle::find_function(std::string_view name) {
   return client::find_function(dispatcher_.function_table().names(), name, code_name_);
 }
 
-std::vector<WorkerInfo> LeaseHandle::workers() {
-  const std::lock_guard lock(control_loop_mutex_);
-  return control_loop_ ? control_loop_->workers() : std::vector<WorkerInfo>();
-}
+void LeaseHandle::flush_output() const { ask(ref_, &LeaseController::flush_output).wait(); }
 
-Milestones LeaseHandle::milestones() {
-  const std::lock_guard lock(control_loop_mutex_);
-  return control_loop_ ? control_loop_->milestones() : Milestones();
-}
-
-void LeaseHandle::flush_output() {
-  const std::lock_guard lock(control_loop_mutex_);
-  if (control_loop_) control_loop_->flush_output();
-}
-
-Duration LeaseHandle::time_left() {
-  const std::lock_guard lock(control_loop_mutex_);
-  return control_loop_ ? control_loop_->time_left() : 0s;
-}
-
-void LeaseHandle::extend(Duration more) {
+void LeaseHandle::extend(Duration more) const {
   if (more < 0s)
     fail(ErrorCode::invalid_argument, "a lease cannot be extended by less than nothing");
-  const std::lock_guard lock(control_loop_mutex_);
-  if (!control_loop_) fail(ErrorCode::lease_ended, "the lease was released");
-  control_loop_->extend(std::min(more, kForever));
+  if (is_guest_) fail(ErrorCode::forbidden, "only the lease's owner can extend it");
+  try {
+    ask(ref_, [more](LeaseController& controller, const LeaseController::Promise& done) {
+      controller.extend(std::min(more, kForever), done);
+    }).get();
+  } catch (const std::future_error&) {
+    fail(ErrorCode::lease_ended, "the lease was released");
+  }
 }
 
 void LeaseHandle::expect_timeout(Duration timeout) {
   if (timeout >= shortest_timeout_.load()) return;
-  const std::lock_guard lock(control_loop_mutex_);
-  shortest_timeout_ = std::min(timeout, shortest_timeout_.load());
-  if (control_loop_) control_loop_->expect_timeout(timeout);
+  // A race may leave a longer one here, which costs only another message.
+  shortest_timeout_ = timeout;
+  ref_.post([timeout](LeaseController& controller) { controller.expect_timeout(timeout); });
 }
 
 void LeaseHandle::release() noexcept {
   if (is_inherited()) return;
-  {
-    const std::lock_guard lock(renewer_mutex_);
-    is_released_ = true;
-    renewer_.reset();
-  }
-  const std::lock_guard lock(control_loop_mutex_);
-  control_loop_.reset();
-  loop_.reset();
-  arena_->trim();
+  std::call_once(is_released_, [this] {
+    ask(ref_, &LeaseController::release).wait();
+    controller_.reset();
+    connection_.reset();
+    arena_->trim();
+  });
 }
 
 }  // namespace fallow::detail

@@ -7,12 +7,8 @@
 #include "client/call/dispatcher.hpp"
 #include "client/code/own_program.hpp"
 #include "client/group/group_membership.hpp"
+#include "client/lease/controller_ref.hpp"
 #include "client/lease/lease_spec.hpp"
-#include "client/lease/renewer.hpp"
-
-namespace fallow::client {
-class ControlLoop;
-}
 
 namespace fallow::detail {
 
@@ -27,7 +23,7 @@ T& present(const std::shared_ptr<T>& pointer, const char* what) {
 /// What a Lease, its Functions and their calls share. After a release it only refuses calls.
 class LeaseHandle : NonMovable {
  public:
-  /// A memory lease has a depot in place of its roster.
+  /// A memory lease's workers go into `memory_directory`, and any other's into its membership.
   LeaseHandle(client::LeaseSpec spec, const std::shared_ptr<Connection>& connection,
               const Binding& binding,
               const std::shared_ptr<client::MemoryDirectory>& memory_directory = nullptr);
@@ -56,23 +52,21 @@ class LeaseHandle : NonMovable {
   /// A forked child's copy must leave the calls and the workers alone.
   [[nodiscard]] bool is_inherited() const { return fork_guard_.is_inherited(); }
 
-  std::vector<WorkerInfo> workers();
-  Milestones milestones();
-  void flush_output();
-  Duration time_left();
-  void extend(Duration more);
+  [[nodiscard]] std::vector<WorkerInfo> workers() const { return ref_.snapshot().workers(); }
+  [[nodiscard]] Milestones milestones() const { return ref_.snapshot().milestones(); }
+  [[nodiscard]] Duration time_left() const { return ref_.snapshot().time_left(); }
+  void flush_output() const;
+  void extend(Duration more) const;
   /// Calls with this timeout may follow.
   void expect_timeout(Duration timeout);
   /// The lease is renewed for as long as what this returns is kept.
-  std::shared_ptr<void> keep_renewed();
+  std::shared_ptr<void> keep_renewed() { return renewals_; }
   void mark_used() {
     if (!was_used_.load(std::memory_order_relaxed)) was_used_ = true;
   }
   void release() noexcept;
 
  private:
-  client::Dispatcher::Callbacks callbacks();
-  void start_renewing();
   [[noreturn]] void refuse_task() const;
 
   std::string id_;
@@ -81,23 +75,19 @@ class LeaseHandle : NonMovable {
   std::string token_;
   bool is_guest_;
   const client::OwnProgram* program_;  ///< Null unless the lease runs its lambdas.
-  bool renews_;
   std::atomic<bool> was_used_{false};
   std::shared_ptr<int> renewals_ = std::make_shared<int>();
   std::atomic<Duration> shortest_timeout_{Duration::max()};
   ForkGuard fork_guard_;
   std::shared_ptr<transport::Arena> arena_ = std::make_shared<transport::Arena>();
-  std::unique_ptr<EventLoop> loop_ = std::make_unique<EventLoop>();
-  /// Set before any worker can be complained of, and used on the control loop's thread alone.
-  std::atomic<client::ControlLoop*> listener_{nullptr};
+  client::ControllerRef ref_;
   client::Dispatcher dispatcher_;
   client::GroupMembership membership_;
   std::timed_mutex group_turn_;
-  std::mutex control_loop_mutex_;
-  std::unique_ptr<client::ControlLoop> control_loop_;
-  std::mutex renewer_mutex_;
-  bool is_released_ = false;
-  std::optional<client::Renewer> renewer_;
+  // A release ends these two, though Functions may keep the rest.
+  std::shared_ptr<Connection> connection_;
+  std::unique_ptr<client::LeaseController> controller_;
+  std::once_flag is_released_;
 };
 
 }  // namespace fallow::detail

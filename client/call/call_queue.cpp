@@ -57,10 +57,10 @@ bool CallQueue::withdraw(Call& call) {
   return true;
 }
 
-void CallQueue::refuse(std::optional<Error> why, Spare spare) {
+void CallQueue::refuse(std::optional<Error> why, Keep keep) {
   const std::lock_guard lock(mutex_);
   refusal_ = std::move(why);
-  spared_ = spare;
+  kept_ = keep;
   for (Call* next = first_; refusal_ && next != nullptr;) {
     Call& call = *std::exchange(next, next->next_);
     if (!refuses(call)) continue;

@@ -11,7 +11,7 @@ namespace fallow::client {
 /// Calls that no worker has taken yet, oldest first. It allocates nothing. Thread-safe.
 class CallQueue : NonMovable {
  public:
-  enum class Spare { none, repeatable };
+  enum class Keep { none, repeatable };
 
   CallQueue(const FunctionTable& function_table, std::size_t limit)
       : function_table_(function_table), limit_(limit) {}
@@ -29,7 +29,7 @@ class CallQueue : NonMovable {
   /// Ends the call if it is here, and otherwise leaves it alone.
   bool withdraw(Call& call);
   /// Ends every call here, and every later one, with `why`; or with nothing, stops doing so.
-  void refuse(std::optional<Error> why, Spare spare);
+  void refuse(std::optional<Error> why, Keep keep);
 
   /// Returns when half of the queue is free, or earlier.
   void wait_for_room(Duration timeout);
@@ -39,7 +39,7 @@ class CallQueue : NonMovable {
   void unlink(Call& call);
   void turn_away(Call& call) const;
   [[nodiscard]] bool refuses(const Call& call) const {
-    return refusal_ && (spared_ == Spare::none || !call.policy.may_repeat());
+    return refusal_ && (kept_ == Keep::none || !call.policy.may_repeat());
   }
 
   const FunctionTable& function_table_;
@@ -50,7 +50,7 @@ class CallQueue : NonMovable {
   Call* first_ = nullptr;
   Call* last_ = nullptr;
   std::optional<Error> refusal_;
-  Spare spared_ = Spare::none;
+  Keep kept_ = Keep::none;
 };
 
 }  // namespace fallow::client

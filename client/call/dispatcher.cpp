@@ -27,25 +27,25 @@ constexpr Time kNever = Time::max();
 }  // namespace
 
 Dispatcher::Dispatcher(std::shared_ptr<ProgressThread> progress_thread,
-                       std::vector<std::string> functions, std::size_t worker_slots,
+                       std::vector<std::string> functions, std::size_t slots,
                        std::size_t most_queued, Callbacks callbacks, bool is_shared)
-    : worker_slots_(worker_slots),
+    : slots_(slots),
       function_table_(std::move(functions)),
       queue_(function_table_, most_queued),
       callbacks_(std::move(callbacks)),
       progress_thread_(std::move(progress_thread)),
       is_shared_(is_shared) {
   // Or all who share a lease would begin with the same worker.
-  if (is_shared) turn_ = random_number() % worker_slots;
+  if (is_shared) turn_ = random_number() % slots;
   progress_thread_->add(*this);
 }
 
 Dispatcher::~Dispatcher() { progress_thread_->remove(*this); }
 
-// Using a worker slot.
+// Using a slot.
 
-/// Runs `action` on a worker slot that we own. If its channel fails, the control loop gets the
-/// worker slot, `held` becomes null, and the calls on it wait for the control loop's verdict. This
+/// Runs `action` on a slot that we own. If its channel fails, the control loop gets the
+/// slot, `held` becomes null, and the calls on it wait for the control loop's reason. This
 /// is the one failure path.
 template <class Use>
 bool Dispatcher::use(WorkerSlot*& held, const Use& action) {
@@ -58,9 +58,9 @@ bool Dispatcher::use(WorkerSlot*& held, const Use& action) {
   return false;
 }
 
-void Dispatcher::start(WorkerSlot& worker_slot, Call& call) {
-  call.worker_slot.store(&worker_slot, std::memory_order_release);
-  worker_slot.channel->start(call);
+void Dispatcher::start(WorkerSlot& slot, Call& call) {
+  call.worker_slot.store(&slot, std::memory_order_release);
+  slot.channel->start(call);
 }
 
 void Dispatcher::requeue(Call& call) {
@@ -70,58 +70,58 @@ void Dispatcher::requeue(Call& call) {
   progress_thread_->wake();
 }
 
-/// Returns whether the worker slot needs another look soon, even if no reply comes.
-bool Dispatcher::recall_if_stuck(WorkerSlot& worker_slot) {
-  if (is_shared_) return recall_if_held_up(worker_slot);
-  InflightCalls& inflight = worker_slot.channel->inflight();
+/// Returns whether the slot needs another look soon, even if no reply comes.
+bool Dispatcher::recall_if_stuck(WorkerSlot& slot) {
+  if (is_shared_) return recall_if_held_up(slot);
+  InflightCalls& inflight = slot.channel->inflight();
   if (!inflight.has_followers()) return false;
   if (const auto stuck = inflight.find_stuck(Clock::now()))
-    callbacks_.recall(worker_slot.worker_id, *stuck);
+    callbacks_.recall(slot.worker_id, *stuck);
   return true;
 }
 
 /// A channel stays closed to us until its worker has skipped what was recalled. So a call tries
 /// each worker once, and after that moves only to one that has just been free.
-bool Dispatcher::recall_if_held_up(WorkerSlot& worker_slot) {
-  InflightCalls& inflight = worker_slot.channel->inflight();
+bool Dispatcher::recall_if_held_up(WorkerSlot& slot) {
+  InflightCalls& inflight = slot.channel->inflight();
   const Call* call = inflight.empty() ? nullptr : inflight.oldest().call;
   if (call == nullptr) return false;
   const auto is_idle = [](const WorkerSlot& other) { return other.state == State::idle; };
-  if (!call->cancelled && std::ranges::none_of(worker_slots(), is_idle)) return true;
+  if (!call->cancelled && std::ranges::none_of(slots(), is_idle)) return true;
   // Ever more patient, or busy workers could pass it back and forth for ever.
   const std::size_t extra = call->moves - std::min<std::size_t>(call->moves, worker_count_);
   const Duration backoff =
       call->cancelled ? 0s : kHeldUpAfter * (1 << std::min<std::size_t>(extra, 20));
   if (const auto held_up = inflight.find_held_up(Clock::now(), backoff))
-    callbacks_.recall(worker_slot.worker_id, *held_up);
+    callbacks_.recall(slot.worker_id, *held_up);
   return true;
 }
 
-bool Dispatcher::serve(WorkerSlot& worker_slot) {
-  bool progressed = worker_slot.channel->poll();
-  while (!queue_.empty() && worker_slot.is_open() && worker_slot.channel->inflight().accepts()) {
+bool Dispatcher::serve(WorkerSlot& slot) {
+  bool progressed = slot.channel->poll();
+  while (!queue_.empty() && slot.is_open() && slot.channel->inflight().accepts()) {
     Call* call = queue_.pop();
     if (call == nullptr) break;
-    start(worker_slot, *call);
+    start(slot, *call);
     progressed = true;
   }
   return progressed;
 }
 
-void Dispatcher::leave(WorkerSlot& worker_slot) {
-  if (worker_slot.channel->idle()) {
-    worker_slot.state.store(worker_slot.rest(), std::memory_order_release);
+void Dispatcher::leave(WorkerSlot& slot) {
+  if (slot.channel->idle()) {
+    slot.state.store(slot.rest(), std::memory_order_release);
     return;
   }
-  worker_slot.visited.store(true, std::memory_order_relaxed);
-  worker_slot.state.store(State::busy, std::memory_order_release);
+  slot.visited.store(true, std::memory_order_relaxed);
+  slot.state.store(State::busy, std::memory_order_release);
   progress_thread_->request_poll();
 }
 
-bool Dispatcher::serve_and_leave(WorkerSlot& worker_slot) {
-  WorkerSlot* held = &worker_slot;
+bool Dispatcher::serve_and_leave(WorkerSlot& slot) {
+  WorkerSlot* held = &slot;
   const bool progressed = use(held, [this](WorkerSlot& own) { return serve(own); });
-  if (held != nullptr) leave(worker_slot);
+  if (held != nullptr) leave(slot);
   // A sleeper whose call has just been sent needs somebody to watch for the reply.
   if (progressed && sleepers_.load(std::memory_order_relaxed) > 0) progress_thread_->wake();
   return progressed;
@@ -129,8 +129,8 @@ bool Dispatcher::serve_and_leave(WorkerSlot& worker_slot) {
 
 bool Dispatcher::serve_all() {
   bool progressed = false;
-  for (WorkerSlot& worker_slot : worker_slots()) {
-    if (worker_slot.take() && serve_and_leave(worker_slot)) progressed = true;
+  for (WorkerSlot& slot : slots()) {
+    if (slot.take() && serve_and_leave(slot)) progressed = true;
   }
   return progressed;
 }
@@ -138,7 +138,7 @@ bool Dispatcher::serve_all() {
 // Starting calls.
 
 WorkerSlot* Dispatcher::take_any_idle() {
-  const std::span all = worker_slots();
+  const std::span all = slots();
   for (std::size_t i = 1; i <= all.size(); ++i) {
     const std::size_t index = (last_slot + i) % all.size();
     if (all[index].take(State::idle)) {
@@ -149,14 +149,14 @@ WorkerSlot* Dispatcher::take_any_idle() {
   return nullptr;
 }
 
-std::size_t Dispatcher::finish_exchange(WorkerSlot& worker_slot, const SyncCall& ask,
+std::size_t Dispatcher::finish_exchange(WorkerSlot& slot, const SyncCall& ask,
                                         const Policy& policy) {
   Call call(ask.function, ask.input, ask.output, policy);
-  call.worker_slot.store(&worker_slot, std::memory_order_relaxed);
-  WorkerSlot* held = &worker_slot;
+  call.worker_slot.store(&slot, std::memory_order_relaxed);
+  WorkerSlot* held = &slot;
   std::exception_ptr failure;
   try {
-    worker_slot.channel->adopt(call);  // It is out already, even if the worker slot is wanted back.
+    slot.channel->adopt(call);  // It is out already, even if the slot is wanted back.
   } catch (...) {
     failure = std::current_exception();
   }
@@ -176,10 +176,10 @@ void Dispatcher::run(Call& call) {
   WorkerSlot* held = queue_.empty() ? take_idle() : nullptr;
   bool started = false;
   if (held != nullptr) {
-    use(held, [&](WorkerSlot& worker_slot) {
+    use(held, [&](WorkerSlot& slot) {
       started = true;
-      start(worker_slot, call);
-      return worker_slot.channel->spin();
+      start(slot, call);
+      return slot.channel->spin();
     });
   }
   if (!started) enqueue(call);
@@ -201,29 +201,28 @@ bool Dispatcher::try_submit(Call& call) {
 std::size_t Dispatcher::count_idle() {
   serve_all();
   return static_cast<std::size_t>(std::ranges::count_if(
-      worker_slots(),
-      [](const WorkerSlot& worker_slot) { return worker_slot.state == State::idle; }));
+      slots(), [](const WorkerSlot& slot) { return slot.state == State::idle; }));
 }
 
 bool Dispatcher::has_work() {
-  return !queue_.empty() || std::ranges::any_of(worker_slots(), [](const WorkerSlot& worker_slot) {
-    return worker_slot.state != State::idle && worker_slot.state != State::empty;
+  return !queue_.empty() || std::ranges::any_of(slots(), [](const WorkerSlot& slot) {
+    return slot.state != State::idle && slot.state != State::empty;
   });
 }
 
 /// Offers the call to each worker in turn, starting after the one that took the last.
 bool Dispatcher::try_start(Call& call) {
-  const std::span all = worker_slots();
+  const std::span all = slots();
   std::size_t index = turn_.load(std::memory_order_relaxed);
   bool started = false;
   for (std::size_t i = 0; i < all.size() && !started; ++i) {
     index = index + 1 < all.size() ? index + 1 : 0;
     WorkerSlot* held = &all[index];
     if (!held->is_open() || !held->take()) continue;
-    use(held, [&](WorkerSlot& worker_slot) {
-      if (!worker_slot.channel->inflight().accepts()) worker_slot.channel->poll();
-      started = worker_slot.channel->inflight().accepts();
-      if (started) start(worker_slot, call);
+    use(held, [&](WorkerSlot& slot) {
+      if (!slot.channel->inflight().accepts()) slot.channel->poll();
+      started = slot.channel->inflight().accepts();
+      if (started) start(slot, call);
       return started;
     });
     if (held != nullptr) leave(*held);
@@ -233,22 +232,22 @@ bool Dispatcher::try_start(Call& call) {
 }
 
 void Dispatcher::reserve(std::size_t index, bool is_reserved) {
-  WorkerSlot& worker_slot = worker_slots_[index];
-  worker_slot.is_reserved = is_reserved;
-  if (worker_slot.take()) serve_and_leave(worker_slot);
+  WorkerSlot& slot = slots_[index];
+  slot.is_reserved = is_reserved;
+  if (slot.take()) serve_and_leave(slot);
 }
 
-bool Dispatcher::start_at(std::size_t index, std::uint64_t worker_id, Call& call) {
-  WorkerSlot* held = &worker_slots_[index];
+bool Dispatcher::start_at(std::size_t index, WorkerId worker_id, Call& call) {
+  WorkerSlot* held = &slots_[index];
   if (!held->take()) return false;
   bool started = false;
-  use(held, [&](WorkerSlot& worker_slot) {
-    worker_slot.channel->poll();
-    started = worker_slot.worker_id == worker_id && worker_slot.channel->idle();
-    if (started) start(worker_slot, call);
+  use(held, [&](WorkerSlot& slot) {
+    slot.channel->poll();
+    started = slot.worker_id == worker_id && slot.channel->idle();
+    if (started) start(slot, call);
     return started;
   });
-  if (started) worker_slots_[index].is_reserved = false;
+  if (started) slots_[index].is_reserved = false;
   if (held != nullptr) leave(*held);
   return started;
 }
@@ -264,9 +263,9 @@ void Dispatcher::enqueue(Call& call) {
   queue_.push_back(call);
   progress_thread_->request_poll();
   // One worker each time keeps them all fed while the caller does nothing but submit.
-  if (const std::span all = worker_slots(); !all.empty()) {
-    WorkerSlot& worker_slot = all[turn_.fetch_add(1, std::memory_order_relaxed) % all.size()];
-    if (worker_slot.take()) serve_and_leave(worker_slot);
+  if (const std::span all = slots(); !all.empty()) {
+    WorkerSlot& slot = all[turn_.fetch_add(1, std::memory_order_relaxed) % all.size()];
+    if (slot.take()) serve_and_leave(slot);
   }
 }
 
@@ -278,10 +277,9 @@ bool Dispatcher::wait_from(WorkerSlot* held, Call& call, Time deadline) {
     if (held != nullptr && held != home) serve_and_leave(*std::exchange(held, nullptr));
     if (held == nullptr && home != nullptr && home->take()) held = home;
 
-    bool progressed =
-        held != nullptr && use(held, [&](WorkerSlot& worker_slot) {
-          return serve(worker_slot) || (deadline == kNever && worker_slot.channel->spin());
-        });
+    bool progressed = held != nullptr && use(held, [&](WorkerSlot& slot) {
+                        return serve(slot) || (deadline == kNever && slot.channel->spin());
+                      });
     if (call.done()) break;
     if (!queue_.empty() && serve_all()) progressed = true;
 
@@ -296,10 +294,10 @@ bool Dispatcher::wait_from(WorkerSlot* held, Call& call, Time deadline) {
   return call.done();
 }
 
-void Dispatcher::leave_after_wait(WorkerSlot& worker_slot) {
-  if (queue_.empty() && sleepers_.load(std::memory_order_relaxed) == 0) return leave(worker_slot);
-  serve_and_leave(worker_slot);
-  if (worker_slot.state.load(std::memory_order_relaxed) == State::busy && sleepers_ > 0)
+void Dispatcher::leave_after_wait(WorkerSlot& slot) {
+  if (queue_.empty() && sleepers_.load(std::memory_order_relaxed) == 0) return leave(slot);
+  serve_and_leave(slot);
+  if (slot.state.load(std::memory_order_relaxed) == State::busy && sleepers_ > 0)
     progress_thread_->wake();
 }
 
@@ -317,14 +315,13 @@ void Dispatcher::sleep_for_reply(WorkerSlot*& held, Call& call, Duration timeout
     return;
   }
   const auto sleep_on_channel = [&] {
-    use(held, [&](WorkerSlot& worker_slot) {
-      worker_slot.channel->sleep(recall_if_stuck(worker_slot) ? std::min(timeout, kRecallSleep)
-                                                              : timeout);
+    use(held, [&](WorkerSlot& slot) {
+      slot.channel->sleep(recall_if_stuck(slot) ? std::min(timeout, kRecallSleep) : timeout);
       return false;
     });
   };
   // In a shared lease, another channel may be about to say that its worker is free.
-  if ((queue_.empty() && !is_shared_) || worker_slots().size() == 1) {
+  if ((queue_.empty() && !is_shared_) || slots().size() == 1) {
     sleep_on_channel();
   } else {
     sleep_with_help(sleep_on_channel);
@@ -364,9 +361,9 @@ void Dispatcher::cancel(std::span<Call* const> calls) {
     const Time grace_ends = Clock::now() + kCancelGrace;
     std::erase_if(left, [&](const auto& entry) { return wait(*entry.first, grace_ends); });
     for (const auto& [call, number] : left) {
-      const WorkerSlot* worker_slot = call->worker_slot.load(std::memory_order_acquire);
-      if (number == 0 || worker_slot == nullptr) continue;
-      const std::uint64_t worker_id = worker_slot->worker_id;
+      const WorkerSlot* slot = call->worker_slot.load(std::memory_order_acquire);
+      if (number == 0 || slot == nullptr) continue;
+      const WorkerId worker_id = slot->worker_id;
       if (call->done() || call->oldest_as != number) continue;
       callbacks_.stop(worker_id,
                       {{ErrorCode::cancelled, "its worker was stopped to cancel a call"}, number});
@@ -377,49 +374,54 @@ void Dispatcher::cancel(std::span<Call* const> calls) {
 void Dispatcher::make_progress(ProgressThread::Round& round) {
   const bool is_urgent = sleepers_ > 0;
   if (is_urgent) round.has_sleeper = true;
-  for (WorkerSlot& worker_slot : worker_slots()) {
+  for (WorkerSlot& slot : slots()) {
     // A caller that keeps coming back serves it better than we would.
-    if (worker_slot.visited.exchange(false, std::memory_order_relaxed) && !is_urgent) {
+    if (slot.visited.exchange(false, std::memory_order_relaxed) && !is_urgent) {
       round.has_passed_over = true;
       continue;
     }
-    if (!worker_slot.take(State::busy) && (queue_.empty() || !worker_slot.take())) continue;
-    WorkerSlot* held = &worker_slot;
+    if (!slot.take(State::busy) && (queue_.empty() || !slot.take())) continue;
+    WorkerSlot* held = &slot;
     use(held, [&](WorkerSlot& own) {
       make_progress_on(own, round);
       return false;
     });
     if (held != nullptr) {
-      worker_slot.state.store(worker_slot.channel->idle() ? worker_slot.rest() : State::busy,
-                              std::memory_order_release);
+      slot.state.store(slot.channel->idle() ? slot.rest() : State::busy, std::memory_order_release);
     }
   }
 }
 
-void Dispatcher::make_progress_on(WorkerSlot& worker_slot, ProgressThread::Round& round) {
-  if (serve(worker_slot)) round.progressed = true;
-  if (worker_slot.channel->idle()) return;
-  const int fd = worker_slot.channel->arm();
+void Dispatcher::make_progress_on(WorkerSlot& slot, ProgressThread::Round& round) {
+  if (serve(slot)) round.progressed = true;
+  if (slot.channel->idle()) return;
+  const int fd = slot.channel->arm();
   if (fd >= 0) round.fds.push_back({fd, POLLIN, 0});
   // What came just before the channel was armed will not ring, so it takes another round.
-  const bool missed = serve(worker_slot);
+  const bool missed = serve(slot);
   if (missed) round.progressed = true;
-  if (recall_if_stuck(worker_slot) || missed || fd < 0) round.must_poll = true;
+  if (recall_if_stuck(slot) || missed || fd < 0) round.must_poll = true;
 }
 
 // Workers coming and going.
 
+bool Dispatcher::has_free_slot() const {
+  const std::lock_guard lock(vacated_mutex_);
+  return !vacated_.empty() || used_ < slots_.size();
+}
+
 std::size_t Dispatcher::add_worker(transport::AnyLink link, std::shared_ptr<transport::Arena> arena,
-                                   std::string node, std::uint64_t worker_id) {
+                                   std::string node, WorkerId worker_id) {
+  const std::lock_guard lock(vacated_mutex_);
   const std::size_t index = vacated_.empty() ? used_.load() : vacated_.back();
-  WorkerSlot& worker_slot = worker_slots_.at(index);
-  worker_slot.channel =
+  WorkerSlot& slot = slots_.at(index);
+  slot.channel =
       Channel::over(std::move(link), {std::move(node), std::move(arena), function_table_,
                                       [this](Call& call) { requeue(call); }, is_shared_});
   ++worker_count_;
-  worker_slot.worker_id = worker_id;
-  worker_slot.wanted_back = false;
-  worker_slot.state = State::idle;
+  slot.worker_id = worker_id;
+  slot.wanted_back = false;
+  slot.state = State::idle;
   if (vacated_.empty()) {
     ++used_;
   } else {
@@ -430,38 +432,41 @@ std::size_t Dispatcher::add_worker(transport::AnyLink link, std::shared_ptr<tran
 }
 
 void Dispatcher::confirm_recall(std::size_t index, CallRange range) {
-  worker_slots_[index].channel->inflight().confirm_recall(range);
+  slots_[index].channel->inflight().confirm_recall(range);
 }
 
-void Dispatcher::remove_worker(std::size_t index, const CloseReason& verdict) {
-  WorkerSlot& worker_slot = worker_slots_[index];
-  worker_slot.wanted_back = true;
-  worker_slot.channel->interrupt();
-  while (!worker_slot.take() && !worker_slot.take(State::broken)) std::this_thread::sleep_for(50us);
+void Dispatcher::remove_worker(std::size_t index, const CloseReason& reason) {
+  WorkerSlot& slot = slots_[index];
+  slot.wanted_back = true;
+  slot.channel->interrupt();
+  while (!slot.take() && !slot.take(State::broken)) std::this_thread::sleep_for(50us);
 
-  const auto unfinished = worker_slot.channel->close(verdict.is_fenced);
+  const auto unfinished = slot.channel->close(reason.is_fenced);
   --worker_count_;
-  const std::string node = worker_slot.channel->node();
-  worker_slot.channel.reset();
-  worker_slot.state = State::empty;
-  vacated_.push_back(index);
+  const std::string node = slot.channel->node();
+  slot.channel.reset();
+  slot.state = State::empty;
+  {
+    const std::lock_guard lock(vacated_mutex_);
+    vacated_.push_back(index);
+  }
 
-  const bool is_blameless = verdict.code == ErrorCode::reclaimed || verdict.is_excused;
+  const bool is_blameless = reason.code == ErrorCode::reclaimed || reason.is_excused;
   for (const auto& [call, number] : unfinished | std::views::reverse) {
-    const bool may_have_started = !verdict.calls_started || number <= *verdict.calls_started;
+    const bool may_have_started = reason.may_have_started(number);
     const std::string who = fmt::format("{} on {}", function_table_.name_of(*call), node);
     if (may_have_started && call->cancelled) {
       call->fail(make_error(ErrorCode::cancelled, "{} was cancelled", who));
     } else if (call->is_of_group()) {
-      call->fail(make_error(verdict.code, "{} failed: {}", who, verdict.cause));
+      call->fail(make_error(reason.code, "{} failed: {}", who, reason.cause));
     } else if (!may_have_started) {
       requeue(*call);
-    } else if (number <= verdict.last_unrepeatable && call->policy.may_repeat()) {
+    } else if (number <= reason.last_unrepeatable && call->policy.may_repeat()) {
       call->fail(
-          make_error(verdict.code,
+          make_error(reason.code,
                      "{} failed, and cannot run again, since it may have written over leased "
                      "memory that it had read. Write results to another part of it: {}",
-                     who, verdict.cause));
+                     who, reason.cause));
     } else if ((is_blameless && call->policy.may_repeat()) ||
                call->failed_tries++ < call->policy.retries) {
       call->restore_borrowed_spans();
@@ -469,7 +474,7 @@ void Dispatcher::remove_worker(std::size_t index, const CloseReason& verdict) {
     } else {
       const std::string tries =
           call->failed_tries > 1 ? fmt::format(" (try {0} of {0})", call->failed_tries) : "";
-      call->fail(make_error(verdict.code, "{} failed{}: {}", who, tries, verdict.cause));
+      call->fail(make_error(reason.code, "{} failed{}: {}", who, tries, reason.cause));
     }
   }
   progress_thread_->wake();

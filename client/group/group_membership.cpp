@@ -65,7 +65,7 @@ void GroupMembership::add(const EndpointPtr& worker) {
   present_[worker->number] = worker;
 }
 
-void GroupMembership::leave(const EndpointPtr& worker, const Error& why) {
+void GroupMembership::remove(const EndpointPtr& worker, const Error& why) {
   const std::lock_guard lock(mutex_);
   present_.erase(worker->number);
   if (memory_directory_) memory_directory_->forget(worker);

@@ -31,7 +31,7 @@ class GroupMembership final : public WorkerDirectory {
   void attach(std::shared_ptr<MemoryDirectory> memory_directory);
 
   void add(const EndpointPtr& worker) override;
-  void leave(const EndpointPtr& worker, const Error& why) override;
+  void remove(const EndpointPtr& worker, const Error& why) override;
   void on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) override;
   bool has_memory() override {
     const std::lock_guard lock(mutex_);

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "common/base/text.hpp"
+#include "common/transport/rendezvous.hpp"
 
 namespace fallow::client {
 namespace {
@@ -25,7 +26,7 @@ void ConnectionBroker::try_next(Match match) {
   for (; match.way < dialer.transports.size(); ++match.way) {
     const std::string& name = match.transport();
     if (match.problems.contains(name) || std::ranges::count(listener.transports, name) == 0 ||
-        (name == "shm" && dialer.host != listener.host))
+        (transport::find(name).shares_memory && dialer.host != listener.host))
       continue;
     const std::uint64_t link_id = ++last_link_id;
     listener.deliver(wire::Await{{link_id, name, match.epoch, match.dialer.number}});
@@ -62,7 +63,8 @@ void ConnectionBroker::on_signal(const EndpointPtr& from, const wire::WorkerSign
 
 void ConnectionBroker::on_offer(const Match& match, const wire::Offer& offer) {
   for (const auto& [name, problem] : match.problems) {
-    const bool was_hoped_for = name == "shm" || name == match.listener.endpoint->channel;
+    const bool was_hoped_for =
+        transport::find(name).shares_memory || name == match.listener.endpoint->channel;
     if (ruled_out_[match.nodes()].emplace(name, problem).second && was_hoped_for)
       notice(fmt::format("links from {} to {} go over {}, which is slower than {}: {}",
                          match.nodes().first, match.nodes().second, match.transport(), name,

@@ -1,45 +1,41 @@
 #pragma once
 
 #include <deque>
-#include <list>
-#include <thread>
 
-#include "common/base/event_loop.hpp"
+#include "common/base/thread_pool.hpp"
 #include "common/transport/rendezvous.hpp"
 
 namespace fallow::client {
 
-/// Connects to workers on threads of its own, a few at a time, so that a node that does not answer
-/// delays no other's news. Use it on the loop's thread.
+/// Connects to one lease's workers, a few at a time, so that a node that does not answer cannot
+/// fill the pool. Use it on the loop's thread, and destroy it only when it is idle.
 class Dialer : NonMovable {
  public:
-  /// The link, or why there is none.
-  using Outcome = std::variant<transport::AnyLink, std::string>;
+  using OnDone = std::function<void(ErrorOr<transport::AnyLink>)>;
 
-  Dialer(EventLoop& loop, transport::DialContext& context) : loop_(loop), context_(context) {}
-  ~Dialer();
+  /// `after_each` follows every try, also one that was abandoned.
+  Dialer(ThreadPool& pool, transport::DialContext& context, Task after_each)
+      : pool_(pool), context_(context), after_each_(std::move(after_each)) {}
 
-  /// Ending the subscription abandons the attempt.
-  [[nodiscard]] Subscription dial(std::string transport, std::string endpoint,
-                                  std::function<void(Outcome)> on_done);
+  /// Ending the subscription abandons the try.
+  [[nodiscard]] Subscription dial(std::string transport, std::string endpoint, OnDone on_done);
+  [[nodiscard]] bool is_idle() const { return running_ == 0; }
 
  private:
-  struct Job {
+  struct Try {
     std::string transport;
     std::string endpoint;
-    std::function<void(Outcome)> on_done;  ///< Empty once abandoned.
+    OnDone on_done;  ///< Empty once abandoned.
     std::optional<transport::Attempt> attempt;
-    std::thread thread;
-    Outcome outcome;
   };
 
   void start_next();
-  void finish(const std::shared_ptr<Job>& job);
 
-  EventLoop& loop_;
+  ThreadPool& pool_;
   transport::DialContext& context_;
-  std::deque<std::shared_ptr<Job>> waiting_;
-  std::list<std::shared_ptr<Job>> running_;
+  Task after_each_;
+  std::deque<std::shared_ptr<Try>> waiting_;
+  std::size_t running_ = 0;
 };
 
 }  // namespace fallow::client

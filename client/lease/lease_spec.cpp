@@ -139,7 +139,7 @@ LeaseSpec::LeaseSpec(LeaseOptions given, const detail::Binding& binding)
       on_stdout(binding.on_stdout),
       calls_per_worker(binding.calls_per_worker),
       runs_lambdas(options.code.empty() && binding.command.empty()),
-      tells_of_fall_backs(!binding.knows_of_fall_backs) {
+      reports_fall_backs(!binding.knows_of_fall_backs) {
   if (options.polling == Polling::hot) hot_for = kForever;
   if (options.polling == Polling::adaptive) hot_for = options.hot_for;
   inheritance.directory = sandbox.inside(inheritance.directory);

@@ -7,6 +7,8 @@
 #include "client/code/sandbox_spec.hpp"
 #include "client/lease/token.hpp"
 #include "common/base/process.hpp"
+#include "common/net/address.hpp"
+#include "common/transport/devices.hpp"
 #include "common/wire/signaling.hpp"
 
 namespace fallow::client {
@@ -21,6 +23,7 @@ struct LeaseSpec {
   LeaseSpec(AsGuest /*tag*/, const Token& token);
 
   [[nodiscard]] Token token() const;
+  [[nodiscard]] bool is_memory() const { return layout.has_value(); }
 
   LeaseOptions options;
   unsigned workers;
@@ -39,7 +42,11 @@ struct LeaseSpec {
   std::optional<wire::Layout> layout{};  ///< Set for a memory lease.
   /// The code is the caller's own program, and the functions are its lambdas.
   bool runs_lambdas = false;
-  bool tells_of_fall_backs = true;
+  bool reports_fall_backs = true;
+  // Of the client.
+  std::string host = host_identity();
+  std::set<std::string> native_transports = transport::native_transports();
+  Duration heartbeat_timeout = 30s;
 };
 
 }  // namespace fallow::client

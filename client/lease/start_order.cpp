@@ -59,7 +59,6 @@ v1::HostRequest::Start start_order(const LeaseSpec& spec, const image::Variant& 
   start.set_hot_for_ns(static_cast<std::uint64_t>(spec.hot_for.count()));
   start.set_secret(spec.secret);
   start.set_calls_per_worker(spec.calls_per_worker);
-  start.set_protocol(wire::kVersion);
   v1::SandboxOrder& sandbox = *start.mutable_sandbox();
   sandbox.set_name(spec.sandbox.name);
   sandbox.set_container(spec.sandbox.container);

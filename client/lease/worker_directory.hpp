@@ -29,7 +29,7 @@ class WorkerDirectory : NonMovable {
   virtual ~WorkerDirectory() = default;
 
   virtual void add(const EndpointPtr& worker) = 0;
-  virtual void leave(const EndpointPtr& worker, const Error& why) = 0;
+  virtual void remove(const EndpointPtr& worker, const Error& why) = 0;
   virtual void on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) = 0;
   /// The site will take its memory back.
   virtual void warn(Time /*when*/) {}

@@ -52,7 +52,7 @@ void MemoryDirectory::add(const EndpointPtr& store) {
   if (!is_open_) stores_.push_back(store);
 }
 
-void MemoryDirectory::leave(const EndpointPtr& store, const Error& why) {
+void MemoryDirectory::remove(const EndpointPtr& store, const Error& why) {
   const std::lock_guard lock(mutex_);
   if (is_open_) return close(make_error(why.code(), "on {}, {}", store->node, why.what()));
   std::erase(stores_, store);

@@ -32,7 +32,7 @@ class MemoryDirectory final : public WorkerDirectory {
   std::optional<Time> await_notice(Time deadline);
 
   void add(const EndpointPtr& store) override;
-  void leave(const EndpointPtr& store, const Error& why) override;
+  void remove(const EndpointPtr& store, const Error& why) override;
   void on_signal(const EndpointPtr& store, const wire::WorkerSignal& signal) override;
   void warn(Time when) override;
   void end(const Error& why) override;

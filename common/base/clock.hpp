@@ -15,9 +15,14 @@ using namespace std::chrono_literals;
 /// Longer than any process lives, yet safe to add to a Time.
 inline constexpr Duration kForever = std::chrono::hours(24 * 365 * 100);
 
-inline Duration time_until(Time deadline) { return std::max(deadline - Clock::now(), Duration(0)); }
+inline Duration time_until(Time deadline, Time now = Clock::now()) {
+  return std::max(deadline - now, Duration(0));
+}
 
-/// For durations from the wire, which may hold any number.
+// For durations from the wire, which may hold any number.
+inline Duration from_nanoseconds(std::uint64_t count) {
+  return Duration(std::min<std::uint64_t>(count, kForever.count()));
+}
 inline Duration from_milliseconds(std::uint64_t count) {
   return std::chrono::milliseconds(std::min<std::uint64_t>(count, kForever / 1ms));
 }

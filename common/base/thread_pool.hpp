@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <thread>
 #include <variant>
 
@@ -13,15 +14,15 @@ namespace fallow {
 template <class Result>
 using ErrorOr = std::variant<Result, Error>;
 
-/// Runs work that blocks on a few threads, and hands each outcome to a loop. The loop must not run
-/// again once this is destroyed.
+/// Runs work that blocks, and hands each outcome to a loop. It has threads only while it has work.
 class ThreadPool : NonMovable {
  public:
-  ThreadPool(EventLoop& loop, std::size_t most_at_once)
-      : loop_(loop), most_at_once_(most_at_once) {}
-  /// Waits for the work that has begun, and drops the rest.
+  ThreadPool(const char* name, EventLoop& loop, std::size_t most_threads)
+      : name_(name), mailbox_(loop.mailbox()), most_threads_(most_threads) {}
+  /// Waits for the work that has begun, and drops the rest. Outcomes may still be on their way.
   ~ThreadPool();
 
+  /// `done` takes an ErrorOr of what `work` returns.
   template <class Work, class Done>
   void run(Work work, Done done) {
     add([this, work = std::move(work), done = std::move(done)] {
@@ -32,22 +33,26 @@ class ThreadPool : NonMovable {
       } catch (const std::exception& failure) {
         outcome = std::make_shared<Result>(as_error(failure));
       }
-      loop_.post([done, outcome] { done(std::move(*outcome)); });
+      mailbox_->post([done, outcome = std::move(outcome)] { done(std::move(*outcome)); });
     });
   }
 
  private:
-  void add(Task task);
-  void serve();
+  using Threads = std::list<std::thread>;
 
-  EventLoop& loop_;
-  std::size_t most_at_once_;
+  void add(Task task);
+  void serve(Threads::iterator self);
+
+  const char* name_;
+  std::shared_ptr<Mailbox> mailbox_;
+  std::size_t most_threads_;
   std::mutex mutex_;
   std::condition_variable change_;
   std::deque<Task> tasks_;
   std::size_t unfinished_ = 0;
   bool is_closing_ = false;
-  std::vector<std::thread> threads_;
+  Threads threads_;
+  Threads exited_;
 };
 
 }  // namespace fallow

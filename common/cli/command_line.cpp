@@ -37,8 +37,8 @@ std::string explain(const CLI::App* app, const CLI::Error& error) {
 
 /// Returns whether that was all that the words ask for.
 bool describe(const Synopsis& synopsis, const std::vector<std::string>& words) {
-  if (words == std::vector<std::string>{"--man-page"}) {
-    fmt::print("{}", synopsis.man_page());
+  if (words.size() == 1 && (words[0] == "--man-page" || words[0] == "--markdown")) {
+    fmt::print("{}", words[0] == "--man-page" ? synopsis.man_page() : synopsis.markdown());
     return true;
   }
   if (words.empty() || words.front() != "--complete") return false;

@@ -49,6 +49,22 @@ std::string details_of(const Synopsis& command) {
 
 }  // namespace
 
+std::string Synopsis::markdown(const std::string& parent) const {
+  const auto plain = [](const std::string& text) {
+    return replace_all(replace_all(replace_all(text, "\n", " "), "|", "\\|"), "<", "\\<");
+  };
+  std::string text = fmt::format("\n## {}{}\n\n{}\n", parent, name, plain(purpose));
+  if (!options.empty()) text += "\n| Argument | Meaning |\n|---|---|\n";
+  for (const Option& option : options) {
+    text += fmt::format("| `{}` | {} |\n",
+                        trim(join(split(option.names, ','), ", ") + " " + option.type),
+                        plain(option.help));
+  }
+  if (!footer.empty()) text += fmt::format("\n```text\n{}\n```\n", trim(footer));
+  for (const Synopsis& command : commands) text += command.markdown(parent + name + " ");
+  return text;
+}
+
 std::string Synopsis::man_page() const {
   std::string title = name;
   std::ranges::replace(title, ' ', '-');

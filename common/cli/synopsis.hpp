@@ -7,7 +7,8 @@
 
 namespace fallow {
 
-/// A command as it was declared, from which its man page and its completions are made.
+/// A command as it was declared, from which its man page, its reference and its completions are
+/// made.
 struct Synopsis {
   struct Option {
     std::string names;  ///< "-w,--nodes", or a positional's name.
@@ -22,6 +23,8 @@ struct Synopsis {
   std::list<Synopsis> commands{};
 
   [[nodiscard]] std::string man_page() const;
+  /// Sections of the manual, for this command and those below it.
+  [[nodiscard]] std::string markdown(const std::string& parent = "") const;
   /// The options or commands that may stand in place of the last of `words`. With none, a file may.
   [[nodiscard]] std::vector<std::string> completions(std::span<const std::string> words) const;
 };

@@ -75,7 +75,7 @@ void Store::on(const wire::Await& order) {
   std::vector<Fd> fds;
   std::function<void()> admit;
   try {
-    if (order.match.transport == "shm") {
+    if (transport::find(order.match.transport).shares_memory) {
       fds.push_back(duplicate(segment_.fd()));
       fds.push_back(duplicate(lifeline_.read.get()));
     } else {

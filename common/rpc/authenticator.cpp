@@ -16,12 +16,6 @@ constexpr std::string_view kMunge = "Munge ";
 /// A user may spend this much of the future's requests at once.
 constexpr Duration kBurst = 2s;
 
-std::uint32_t version_in(std::string_view text) {
-  std::uint32_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
-}
-
 }  // namespace
 
 Access Access::read(Config& config) {
@@ -70,42 +64,30 @@ Authenticator::Permit Authenticator::admit(UserId user, Time now) {
   const std::lock_guard lock(mutex_);
   Allowance& allowance = allowances_[user];
   if (allowance.permit.use_count() > access_.open_requests) {
-    fail(ErrorCode::limit_exceeded,
-         "you have {} requests open, which is the limit. Wait for some to end",
-         access_.open_requests);
+    throw too_busy(
+        fmt::format("you have {} requests open, which is the limit. Wait for some to end",
+                    access_.open_requests));
   }
   if (allowance.spent_until >= now + kBurst) {
-    fail(ErrorCode::limit_exceeded,
-         "you are past the limit of {} a second. Keep a lease for many calls",
-         counted(static_cast<std::uint64_t>(access_.requests_per_second), "request"));
+    throw too_busy(
+        fmt::format("you are past the limit of {} a second. Keep a lease for many calls",
+                    counted(static_cast<std::uint64_t>(access_.requests_per_second), "request")));
   }
   allowance.spent_until =
       std::max(allowance.spent_until, now) + Duration(1s) / access_.requests_per_second;
   return allowance.permit;
 }
 
-std::string spoken_versions() {
-  return wire::kOldestVersion == wire::kVersion
-             ? std::to_string(wire::kVersion)
-             : fmt::format("{}-{}", wire::kOldestVersion, wire::kVersion);
-}
-
-std::uint32_t agree_on_version(const std::optional<std::string>& spoken,
-                               const std::optional<std::string>& release) {
-  if (!spoken) {
-    fail(ErrorCode::version_mismatch, "the request states no version: add `fallow-protocol: {}`",
-         wire::kVersion);
-  }
-  const std::vector<std::string> ends = split(*spoken, '-');
-  const std::uint32_t newest = std::min(version_in(ends.back()), wire::kVersion);
-  if (newest < std::max(version_in(ends.front()), wire::kOldestVersion)) {
-    fail(ErrorCode::version_mismatch,
-         "the caller (Fallow {}) speaks protocol {}, and the daemon (Fallow {}) speaks {}. Upgrade "
-         "the older one",
-         printable(release.value_or("of no stated release").substr(0, 40)),
-         printable(spoken->substr(0, 40)), FALLOW_VERSION, spoken_versions());
-  }
-  return newest;
+void check_protocol(const std::optional<std::string>& spoken,
+                    const std::optional<std::string>& release) {
+  if (spoken == std::to_string(release ? wire::kVersion : 1)) return;
+  if (!release)
+    fail(ErrorCode::version_mismatch, "the request must have the header `fallow-protocol: 1`");
+  fail(ErrorCode::version_mismatch,
+       "the caller (Fallow {}) speaks protocol {}, and the daemon (Fallow {}) speaks {}. Upgrade "
+       "the older one",
+       printable(release->substr(0, 40)), printable(spoken.value_or("none").substr(0, 40)),
+       FALLOW_VERSION, wire::kVersion);
 }
 
 }  // namespace fallow::rpc

@@ -36,6 +36,10 @@ struct Access {
   static Access read(Config& config);
 };
 
+inline Error too_busy(const std::string& why) {
+  return {ErrorCode::limit_exceeded, why, Error::Retry::later};
+}
+
 /// Decides who may talk to a daemon. Thread-safe.
 class Authenticator {
  public:
@@ -71,10 +75,9 @@ class Authenticator {
   std::map<UserId, Allowance> allowances_;
 };
 
-/// The protocols that this release speaks, as a caller states them: "1", or "1-3".
-std::string spoken_versions();
-/// The newest protocol that we and the caller both speak. Throws, naming both, if there is none.
-std::uint32_t agree_on_version(const std::optional<std::string>& spoken,
-                               const std::optional<std::string>& release);
+/// Throws, naming both releases, unless the caller speaks our protocol. A caller that states no
+/// release is not one of Fallow's programs, and speaks version 1: the package `fallow.v1`.
+void check_protocol(const std::optional<std::string>& spoken,
+                    const std::optional<std::string>& release);
 
 }  // namespace fallow::rpc

@@ -13,6 +13,7 @@
 #include "common/rpc/certificates.hpp"
 #include "common/rpc/munge.hpp"
 #include "common/rpc/reactor.hpp"
+#include "common/wire/frame.hpp"
 #include "common/wire/limits.hpp"
 #include "fallow/v1/executor.grpc.pb.h"
 #include "fallow/v1/manager.grpc.pb.h"
@@ -47,7 +48,8 @@ struct Peer {
       int number = static_cast<int>(ErrorCode::protocol);
       std::from_chars(found->second.begin(), found->second.end(), number);
       const auto code = static_cast<ErrorCode>(number);
-      if (code != ErrorCode::unauthenticated) return Error(code, printable(text, "\n"));
+      const auto retry = trailers.contains(kRetry) ? Error::Retry::later : Error::Retry::unknown;
+      if (code != ErrorCode::unauthenticated) return Error(code, printable(text, "\n"), retry);
       return make_error(code, "the {} at {} refused us: {}", role, printable(target),
                         printable(text));
     }
@@ -60,11 +62,8 @@ struct Peer {
       return make_error(ErrorCode::unauthenticated, "the {} at {} is not one that we can trust: {}",
                         role, printable(target), key_advice);
     }
-    if (status.error_code() == grpc::UNIMPLEMENTED) {
-      return make_error(ErrorCode::version_mismatch,
-                        "the {} at {} is too old for this, or is not Fallow's. Upgrade it", role,
-                        printable(target));
-    }
+    if (status.error_code() == grpc::UNIMPLEMENTED)
+      return unreachable("what listens there is another kind of daemon");
     if (text.find("DNS") != std::string::npos || text.find("resolving") != std::string::npos) {
       return make_error(ErrorCode::unreachable,
                         "no {} answers at {}: its name does not resolve. Add it to DNS or "
@@ -215,7 +214,7 @@ class Client::State {
   }
 
   void sign(grpc::ClientContext& context) const {
-    context.AddMetadata(kProtocol, spoken_versions());
+    context.AddMetadata(kProtocol, std::to_string(wire::kVersion));
     context.AddMetadata(kRelease, FALLOW_VERSION);
     context.AddMetadata(kAuthorization, uses_munge()
                                             ? "Munge " + make_credential(credentials_.munge_socket)

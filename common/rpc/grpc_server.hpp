@@ -135,9 +135,9 @@ class GrpcServer final : public Server {
       try {
         Caller caller = authenticator_.identify(authorization);
         caller.release = printable(metadata(context, kRelease).value_or("").substr(0, 40));
-        const auto version =
-            agree_on_version(metadata(context, kProtocol), metadata(context, kRelease));
-        context.AddInitialMetadata(kProtocol, std::to_string(version));
+        const auto spoken = metadata(context, kProtocol);
+        check_protocol(spoken, metadata(context, kRelease));
+        context.AddInitialMetadata(kProtocol, spoken.value());
         context.AddInitialMetadata(kRelease, FALLOW_VERSION);
         const bool is_node = limited == Limited::unless_node && caller.holds_key;
         enter(caller, is_node ? nullptr : authenticator_.admit(caller.uid, Clock::now()));
@@ -147,8 +147,7 @@ class GrpcServer final : public Server {
     };
     if (!authenticator_.asks_munge(authorization)) return check();
     if (authenticating_ >= kMostAuthenticating) {
-      return refuse({ErrorCode::limit_exceeded,
-                     "too many requests are waiting for the daemon's munged. Try again"});
+      return refuse(too_busy("too many requests are waiting for the daemon's munged. Try again"));
     }
     ++authenticating_;
     munge_thread_.post([this, check] {

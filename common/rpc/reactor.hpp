@@ -23,6 +23,7 @@ inline constexpr const char* kAuthorization = "authorization";
 inline constexpr const char* kProtocol = "fallow-protocol";
 inline constexpr const char* kRelease = "fallow-release";
 inline constexpr const char* kErrorCode = "fallow-error";
+inline constexpr const char* kRetry = "fallow-retry";
 
 /// Channel arguments under which a silent peer is taken for dead within `timeout`, or with 0 never.
 inline std::map<std::string, int> heartbeat_arguments(Duration timeout) {

@@ -20,6 +20,7 @@ inline std::optional<std::string> metadata(const grpc::ServerContextBase& contex
 inline grpc::Status to_status(const std::optional<Error>& error, grpc::ServerContext& context) {
   if (!error) return grpc::Status::OK;
   context.AddTrailingMetadata(kErrorCode, std::to_string(static_cast<int>(error->code())));
+  if (error->retry() == Error::Retry::later) context.AddTrailingMetadata(kRetry, "later");
   const auto code = [&] {
     switch (error->code()) {
       case ErrorCode::unauthenticated: return grpc::UNAUTHENTICATED;

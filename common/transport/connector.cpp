@@ -67,8 +67,8 @@ std::optional<Contact> Connector::listen_for(Job& job) const {
   const SignalingEndpoint& endpoint = signaling_.endpoint();
   return transport::await_peer(job.match.transport,
                                {endpoint.address, secret, endpoint.ports, false, job.context.get()},
-                               fds, job.give_up->get(), [&](const std::string& endpoint) {
-                                 signaling_.send(wire::Offer{job.match.link_id, endpoint, secret});
+                               fds, job.give_up->get(), [&](const std::string& way_in) {
+                                 signaling_.send(wire::Offer{job.match.link_id, way_in, secret});
                                });
 }
 

@@ -5,7 +5,7 @@ namespace fallow::transport {
 std::optional<Contact> await_peer(const std::string& transport, const ListenOptions& options,
                                   std::span<const int> fds, int give_up,
                                   const std::function<void(const std::string&)>& announce) {
-  if (transport == "shm") {
+  if (find(transport).shares_memory) {
     shm::UnixListener listener(options.secret);
     announce(listener.endpoint());
     auto connection = listener.accept(give_up, 1);
@@ -22,7 +22,7 @@ std::optional<Contact> await_peer(const std::string& transport, const ListenOpti
 
 Contact dial_peer(const std::string& transport, const std::string& endpoint, DialContext& context,
                   int fd, const Attempt& attempt) {
-  if (transport == "shm")
+  if (find(transport).shares_memory)
     return shm::connect_to_listener(endpoint, context.secret, std::array{fd}, attempt);
   return std::get<std::unique_ptr<NetworkLink>>(dial(transport, endpoint, context, attempt));
 }

@@ -7,39 +7,68 @@
 #include "common/transport/verbs/rendezvous.hpp"
 
 namespace fallow::transport {
+namespace {
+
+constexpr const char* kGiveAnAddress =
+    "Give the device's interface, such as ib0, an IP address. On a node, name it in "
+    "network.address";
+
+std::vector<Transport> make_transports() {
+  std::vector<Transport> all{
+      {.name = "shm",
+       .shares_memory = true,
+       .remedy = "Allow Unix sockets",
+       .listen = shm::listen,
+       .dial = shm::dial},
+      {.name = "verbs", .remedy = kGiveAnAddress, .listen = verbs::listen, .dial = verbs::dial}};
+  for (const fabric::Provider& provider : fabric::kProviders) {
+    const bool is_over_verbs = provider.has_ip_address && provider.pins_memory;
+    all.push_back(
+        {.name = std::string(provider.transport),
+         .is_second_way = is_over_verbs,
+         .remedy = is_over_verbs
+                       ? kGiveAnAddress
+                       : "Use a libfabric that has this provider; `fi_info -l` lists them",
+         .prepare = fabric::prepare,
+         .listen = std::bind_front(fabric::listen, std::cref(provider)),
+         .dial = std::bind_front(fabric::dial, std::cref(provider))});
+  }
+  return all;
+}
+
+/// Never destroyed, since threads may still dial as the process exits.
+const std::vector<Transport>& transports() {
+  static const auto* const kAll = new std::vector(make_transports());
+  return *kAll;
+}
+
+}  // namespace
+
+const Transport& find(const std::string& name) {
+  const auto found = std::ranges::find(transports(), name, &Transport::name);
+  if (found == transports().end())
+    fail(ErrorCode::no_transport, "this release has no transport {}", quote(name));
+  return *found;
+}
 
 std::vector<std::string> expand_choice(const std::string& choice) {
-  std::vector<std::string> all{"shm", "verbs"};
-  for (const fabric::Provider& provider : fabric::kProviders) all.emplace_back(provider.transport);
   const std::string wanted = lower(choice);
-  if (wanted == "auto") return all;
   std::vector<std::string> chosen;
-  for (const std::string& name : all) {
-    if (name == wanted || name.starts_with(wanted + ":")) chosen.push_back(name);
+  for (const Transport& transport : transports()) {
+    if (wanted == "auto" || transport.name == wanted || transport.name.starts_with(wanted + ":"))
+      chosen.push_back(transport.name);
   }
-  if (chosen.empty()) {
-    all.insert(all.begin() + 2, "fabric");
-    fail(ErrorCode::invalid_argument, "there is no transport {}. Choose from: auto, {}",
-         quote(choice), join(all, ", "));
-  }
-  return chosen;
+  if (!chosen.empty()) return chosen;
+  std::vector<std::string> all = expand_choice("auto");
+  all.insert(all.begin() + 2, "fabric");
+  fail(ErrorCode::invalid_argument, "there is no transport {}. Choose from: auto, {}",
+       quote(choice), join(all, ", "));
 }
 
 void prepare(const std::string& transport) noexcept {
-  if (transport.starts_with("fabric")) fabric::prepare();
-}
-
-std::unique_ptr<Listener> listen(const std::string& transport, const ListenOptions& options) {
-  if (transport == "shm") return shm::listen(options);
-  if (transport == "verbs") return verbs::listen(options);
-  return fabric::listen(fabric::find_provider(transport), options);
-}
-
-AnyLink dial(const std::string& transport, const std::string& endpoint, DialContext& context,
-             const Attempt& attempt) {
-  if (transport == "shm") return shm::dial(endpoint, context, attempt);
-  if (transport == "verbs") return verbs::dial(endpoint, context, attempt);
-  return fabric::dial(fabric::find_provider(transport), endpoint, context, attempt);
+  for (const Transport& known : transports()) {
+    if (known.name == transport && known.prepare != nullptr) known.prepare();
+  }
 }
 
 }  // namespace fallow::transport

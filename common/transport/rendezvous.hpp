@@ -53,9 +53,6 @@ class Listener : NonMovable {
   virtual std::optional<AnyLink> accept(int give_up) = 0;
 };
 
-/// Throws an Error that says why, if this process cannot use the transport.
-std::unique_ptr<Listener> listen(const std::string& transport, const ListenOptions& options);
-
 namespace verbs {
 class Domain;
 }
@@ -72,7 +69,38 @@ struct DialContext {
   std::map<const void*, std::weak_ptr<verbs::Domain>> domains{};
 };
 
-AnyLink dial(const std::string& transport, const std::string& endpoint, DialContext& context,
-             const Attempt& attempt);
+/// One row of the table of transports.
+struct Transport {
+  std::string name;
+  /// Its links are memory that both ends map, and so stay within one machine.
+  bool shares_memory = false;
+  /// Another transport reaches the same devices, and is preferred.
+  bool is_second_way = false;
+  const char* remedy = "";  ///< If it does not open, and the error has none of its own.
+  void (*prepare)() noexcept = nullptr;
+  std::function<std::unique_ptr<Listener>(const ListenOptions&)> listen;
+  std::function<AnyLink(const std::string& endpoint, DialContext&, const Attempt&)> dial;
+};
+
+/// Throws if there is none of that name.
+const Transport& find(const std::string& name);
+
+/// Throws an Error that says why, if this process cannot use the transport.
+inline std::unique_ptr<Listener> listen(const std::string& transport,
+                                        const ListenOptions& options) {
+  return find(transport).listen(options);
+}
+inline AnyLink dial(const std::string& transport, const std::string& endpoint, DialContext& context,
+                    const Attempt& attempt) {
+  return find(transport).dial(endpoint, context, attempt);
+}
+
+/// This machine, or this build, lacks what a transport needs.
+struct Unavailable : Error {
+  Unavailable(const std::string& message, const char* new_remedy)
+      : Error(ErrorCode::no_transport, message), remedy(new_remedy) {}
+
+  const char* remedy;
+};
 
 }  // namespace fallow::transport

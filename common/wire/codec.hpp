@@ -121,7 +121,7 @@ std::string encode(const Message& message) {
   return encoder.take();
 }
 
-/// Ignores bytes past the end, so that a later release may add fields.
+/// Ignores bytes past the end.
 template <class Message>
 Message decode(std::string_view bytes) {
   Message message{};

@@ -10,10 +10,8 @@
 /// What crosses a channel. docs/protocol.md describes the exchanges.
 namespace fallow::wire {
 
-/// The protocol that this release speaks, and the oldest that it still understands.
+/// The protocol between Fallow's own programs. Both ends must have the same.
 inline constexpr std::uint32_t kVersion = 2;
-/// The manager's routes are a promise to other programs, and have not changed since this one.
-inline constexpr std::uint32_t kOldestVersion = 1;
 
 inline constexpr std::size_t kSecretBytes = 32;
 

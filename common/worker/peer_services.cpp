@@ -66,8 +66,8 @@ class PeerServices::State final : public memory::ClientSignaling {
     return ending;
   }
 
-  [[nodiscard]] bool is_last_failure(const std::exception& thrown) const {
-    return last_failure_ && std::string_view(thrown.what()) == last_failure_->what();
+  [[nodiscard]] bool is_last_failure(const Error& thrown) const {
+    return last_failure_ && thrown.code() == last_failure_->code();
   }
   [[nodiscard]] bool has_threads() const { return connector_ || accessor_; }
   void count_calls_in(wire::WorkerPage& page) { page_ = &page; }
@@ -265,7 +265,7 @@ PeerServices::Ending PeerServices::end_call(int status) { return state_->end_cal
 bool PeerServices::is_thrown_on() const {
   try {
     throw;
-  } catch (const std::exception& thrown) {
+  } catch (const Error& thrown) {
     return state_->is_last_failure(thrown);
   } catch (...) {
     return false;

@@ -6,7 +6,7 @@
 #include "common/rpc/target.hpp"
 #include "common/transport/rendezvous.hpp"
 #include "common/wire/limits.hpp"
-#include "executor/slurm/job_part.hpp"
+#include "executor/config/job_part.hpp"
 
 namespace fallow::executor {
 namespace {

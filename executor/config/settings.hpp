@@ -7,8 +7,8 @@
 #include "common/net/port_range.hpp"
 #include "common/node/topology.hpp"
 #include "common/rpc/authenticator.hpp"
+#include "executor/config/hook_folder.hpp"
 #include "executor/config/image_settings.hpp"
-#include "executor/slurm/hook_messages.hpp"
 
 namespace fallow::executor {
 

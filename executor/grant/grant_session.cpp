@@ -1,191 +1,181 @@
 #include "executor/grant/grant_session.hpp"
 
-#include <sys/resource.h>
-
 #include "common/base/log.hpp"
+#include "common/base/secret.hpp"
 #include "common/base/text.hpp"
-#include "common/wire/frame.hpp"
 #include "common/wire/limits.hpp"
 #include "common/wire/signaling.hpp"
-#include "executor/grant/environment.hpp"
+#include "executor/grant/call_requests.hpp"
 
 namespace fallow::executor {
 namespace {
 
-constexpr Bytes kMostUncounted = 32 * kMiB;
-
-void check_limits(const v1::HostRequest::Start& start, const Grant& grant) {
-  if (start.protocol() != wire::kVersion) {
-    fail(ErrorCode::version_mismatch,
-         "the client is of another release than the node's executor (Fallow {}). Use the same on "
-         "both",
-         FALLOW_VERSION);
-  }
-  std::size_t environment = 0;
-  for (const std::string& entry : start.environment()) environment += entry.size() + 1;
-  if (start.secret().size() != wire::kSecretBytes || !v1::Abi_IsValid(start.abi()) ||
-      start.functions_size() > limits::kFunctions || start.init().size() > limits::kInit ||
-      start.limits_size() > RLIMIT_NLIMITS || environment > limits::kEnvironment ||
-      !is_sha256(start.code_digest()) || (start.abi() == v1::ABI_WASM && !start.has_image()) ||
-      grant.is_memory() != (start.abi() == v1::ABI_STORE) ||
-      (grant.is_memory() && (start.stored() == 0 || start.stored() >= grant.memory_per_worker))) {
-    fail(ErrorCode::protocol, "the start order is malformed, or past a limit");
-  }
-}
-
-Bytes headroom_of(const v1::HostRequest::Start& start, const Grant& grant) {
-  const Bytes spare = grant.memory_per_worker - std::min(grant.memory_per_worker, start.stored());
-  return spare - std::min(spare, limits::upkeep_of(start.stored()));
-}
-
-v1::HostEvent::Exited::Cause to_wire(WorkerProcess::Cause cause) {
-  using Exited = v1::HostEvent::Exited;
-  switch (cause) {
-    case WorkerProcess::Cause::stopped: return Exited::STOPPED;
-    case WorkerProcess::Cause::stalled: return Exited::STALLED;
-    case WorkerProcess::Cause::out_of_memory: return Exited::OUT_OF_MEMORY;
-    case WorkerProcess::Cause::crashed_loading: return Exited::CRASHED_LOADING;
-    case WorkerProcess::Cause::out_of_scratch: return Exited::OUT_OF_SCRATCH;
-    case WorkerProcess::Cause::spent: return Exited::SPENT;
-    default: return Exited::CRASHED;
-  }
-}
-
-v1::Incident::Kind incident_of(WorkerProcess::Cause cause) {
-  switch (cause) {
-    case WorkerProcess::Cause::stalled: return v1::Incident::CHANNEL_STALLED;
-    case WorkerProcess::Cause::out_of_memory: return v1::Incident::OUT_OF_MEMORY;
-    case WorkerProcess::Cause::crashed_loading: return v1::Incident::LOAD_FAILED;
-    default: return v1::Incident::WORKER_CRASHED;
-  }
-}
+/// How long the call of a guest that has left may go on before its worker is killed.
+constexpr Duration kLeavingGrace = 100ms;
 
 }  // namespace
 
-GrantSession::GrantSession(const Facilities& facilities, const Grant& grant,
-                           rpc::StreamPtr<v1::HostEvent> stream, Handlers handlers)
-    : facilities_(facilities),
-      grant_(grant),
-      stream_(std::move(stream)),
+GrantSession::GrantSession(const Grant& grant, rpc::StreamPtr<v1::HostEvent> stream,
+                           const Settings& settings, EventLoop& loop, Handlers handlers)
+    : grant_(grant),
+      settings_(settings),
+      loop_(loop),
       handlers_(std::move(handlers)),
+      stream_(std::move(stream)),
       workers_(grant.workers) {
-  watch_time_limit();
+  carry_out({});
 }
 
-void GrantSession::watch_time_limit() {
-  timer_ = facilities_.loop.at(grant_.ends, [this] {
-    if (Clock::now() < grant_.ends) return watch_time_limit();  // It has been extended.
-    end(Error(ErrorCode::lease_ended, "the lease reached its time limit"));
-  });
+std::vector<WorkerProcess*> GrantSession::workers() const {
+  std::vector<WorkerProcess*> found;
+  for (const Worker& worker : workers_) {
+    if (worker.process) found.push_back(worker.process.get());
+  }
+  return found;
 }
 
-void GrantSession::note(v1::Incident::Kind kind, const std::string& detail) const {
-  v1::Incident incident;
-  incident.set_kind(kind);
-  incident.set_lease(grant_.lease);
-  incident.set_uid(grant_.user);
-  incident.set_detail(printable(detail.substr(0, limits::kName)));
-  facilities_.node_metrics.on_incident(std::move(incident));
+std::vector<WorkerProcess*> GrantSession::stuck_workers() const {
+  std::vector<WorkerProcess*> found = workers();
+  std::erase_if(found, std::not_fn(&WorkerProcess::is_stuck));
+  return found;
 }
 
 v1::GrantUsage GrantSession::usage() const {
-  const auto seconds = [](Duration time) { return std::chrono::duration<double>(time).count(); };
-  wire::WatchedPage::Work work = work_of_dead_;
-  for (const auto& worker : workers_) {
-    if (worker) work += worker->work();
-  }
-  const Duration elapsed = Clock::now() - began_;
-  v1::GrantUsage usage;
-  usage.set_grant(grant_.id);
-  usage.set_lease(grant_.lease);
-  usage.set_uid(grant_.user);
-  usage.set_label(grant_.label);
-  usage.set_account(grant_.account);
-  usage.set_code_digest(digest_);
-  usage.set_cores(static_cast<std::uint32_t>(grant_.cores.size()));
-  usage.set_started_unix_ms(began_unix_ms_);
-  usage.set_elapsed_ms(to_milliseconds(elapsed));
-  v1::Consumption& used = *usage.mutable_used();
-  const double worker_seconds =
-      seconds(elapsed) * grant_.held_workers() + seconds(held_by_reclaimed_);
-  used.set_held(worker_seconds * static_cast<double>(grant_.cores_per_worker()));
-  // A function has all of its worker's cores, and a poll takes one.
-  used.set_in_functions(seconds(work.in_calls) * static_cast<double>(grant_.cores_per_worker()));
-  used.set_polling(seconds(work.polling));
-  used.set_memory(worker_seconds * static_cast<double>(grant_.memory_per_worker));
-  used.set_calls(work.calls);
-  return usage;
+  UsageMeter::Work work;
+  for (const WorkerProcess* worker : workers()) work += worker->work();
+  return meter_.read(work);
 }
+
+void GrantSession::reclaim_all(const std::string& why, Duration grace) {
+  for (unsigned worker = 0; worker < grant_.workers; ++worker) reclaim(worker, why, grace);
+}
+
+// The state's actions.
 
 void GrantSession::guarded(const Task& step) {
   try {
-    if (!is_ending_) step();
+    step();
   } catch (const std::exception& failure) {
     end(as_error(failure));
   }
 }
 
-void GrantSession::start(const v1::HostRequest::Start& start, std::uint32_t gid) {
-  guarded([&] {
-    check_limits(start, grant_);
-    digest_ = start.code_digest();
-    const Environment& spare = facilities_.launcher.config().environment;
-    const Environment callers(start.environment().begin(), start.environment().end());
-    role_.environment = grant_.is_memory()
-                            ? store_environment(callers, spare)
-                            : worker_environment(callers, spare, grant_.cores_per_worker());
-    if (facilities_.settings.access.is_site) hide_gpus(role_.environment);
-    role_.user = {grant_.user, gid, ""};
-    role_.fresh_start = needs_fresh_start(role_.environment, spare);
-    role_.directory = grant_.is_memory() ? "/" : start.directory();
-    role_.umask = start.umask() & 0777U;
-    for (const auto& [resource, soft] : start.limits()) role_.limits.push_back({resource, soft});
-    // It counts what is only reserved, of which a sanitizer's build has terabytes. So a user's own
-    // cluster has it only on request.
-    if (start.names_memory() || facilities_.settings.access.is_site)
-      role_.data_limit = grant_.memory_per_worker;
-    load_ = {.code_path = start.code_path(),
-             .abi = static_cast<wire::Abi>(start.abi()),
-             .functions = {start.functions().begin(), start.functions().end()},
-             .init = start.init(),
-             .hot_for = Duration(std::min<std::uint64_t>(start.hot_for_ns(), kForever.count())),
-             .secret = start.secret(),
-             .is_shared = start.is_shared(),
-             .stored = start.stored(),
-             .headroom = headroom_of(start, grant_),
-             .has_stdout = start.takes_stdout(),
-             .most_calls = start.calls_per_worker()};
-    first_transport_ = start.transport();
-    if (!grant_.is_memory()) {
-      plan_private_folders(start);
-      plan_entry(start);
-    }
-    if (!grant_.is_memory() && !start.has_image()) {
-      code_ = facilities_.cache.claim({grant_.user, start.code_digest(), start.code_size()},
-                                      [this] { guarded([this] { on_code_change(); }); });
-    }
-    v1::HostEvent event;
-    event.mutable_admitted()->set_protocol(wire::kVersion);
-    stream_->send(std::move(event));
-    on_code_change();
-  });
+void GrantSession::carry_out(Actions actions) {
+  // An action may lead to an event, whose own actions then wait their turn.
+  const bool is_nested = !actions_.empty();
+  std::ranges::move(actions, std::back_inserter(actions_));
+  if (is_nested) return;
+  for (; !actions_.empty(); actions_.pop_front())
+    guarded([this] { std::visit([this](auto& order) { perform(order); }, actions_.front()); });
+  tick_ = loop_.at(state_.next_deadline(), [this] { on_tick(); });
+}
+
+void GrantSession::on_tick() {
+  carry_out(state_.on_tick(Clock::now()));
+  if (state_.phase() != GrantState::Phase::over) return;
+  const auto stream = std::move(stream_);
+  const std::optional<Error> why = state_.why_ended();
+  const Error released(ErrorCode::lease_ended, "its owner has released the lease, or gone");
+  for (const auto& [number, guest] : std::exchange(guests_, {}))
+    guest.stream->close(why && why->code() != ErrorCode::unreachable ? *why : released);
+  // The manager hears first, so a client that asks again at once finds the cores idle.
+  std::exchange(handlers_.on_over, {})();
+  stream->close(why);
+}
+
+void GrantSession::send(ClientId client, v1::HostEvent event) {
+  if (client == kOwner) return stream_->send(std::move(event));
+  if (guests_.contains(client)) guests_.at(client).stream->send(std::move(event));
+}
+
+WorkerProcess* GrantSession::process_at(unsigned worker, ClientId client) {
+  state_.check_worker(worker);
+  WorkerProcess* process = workers_[worker].process.get();
+  return process != nullptr && process->knows(client) ? process : nullptr;
+}
+
+void GrantSession::perform(const action::StartWorker& order) {
+  if (is_ending()) return;
+  const wire::Listen listen = starter_->listen_order(order.transport, kOwner);
+  Worker& worker = workers_[order.worker];
+  worker.process = starter_->take_process();
+  worker.process->handlers = handlers_for(order.worker);
+  if (auto socket = starter_->enter(*worker.process, order.worker)) {
+    worker.fetcher = std::make_unique<LayerFetcher>(std::move(*socket), loop_,
+                                                    fetcher_handlers_for(order.worker));
+  }
+  starter_->load(*worker.process, order.worker, code_ ? code_->fd() : -1);
+  worker.process->listen(listen);
+  handlers_.on_worker();
+}
+
+void GrantSession::perform(const action::ListenForGuest& order) {
+  if (WorkerProcess* process = process_at(order.worker))
+    process->listen(starter_->listen_order(order.transport, order.guest));
+}
+
+void GrantSession::perform(const action::StopWorker& order) {
+  if (WorkerProcess* process = process_at(order.worker)) return process->stop();
+  // Its start has failed, which is why the grant is ending.
+  carry_out(state_.on_exit(order.worker, {}, settings_.grace, Clock::now()));
+}
+
+void GrantSession::perform(const action::ReclaimWorker& order) {
+  if (WorkerProcess* process = process_at(order.worker))
+    process->reclaim(order.grace, settings_.death_deadline);
+}
+
+void GrantSession::perform(const action::FreeCores& order) {
+  meter_.on_reclaimed();
+  handlers_.on_reclaimed(order.worker);
+}
+
+void GrantSession::perform(const action::Record& order) {
+  if (order.kind == v1::Incident::WORKER_STUCK) {
+    log::error({.lease = grant_.lease}, "lease {} of uid {}: {}", grant_.lease, grant_.user,
+               order.line);
+  } else if (!order.line.empty()) {
+    log::info({.lease = grant_.lease}, "lease {}: {}", grant_.lease, order.line);
+  }
+  if (!order.kind) return;
+  v1::Incident incident;
+  incident.set_kind(*order.kind);
+  incident.set_lease(grant_.lease);
+  incident.set_uid(grant_.user);
+  incident.set_detail(printable(order.detail.substr(0, limits::kName)));
+  handlers_.on_incident(std::move(incident));
+}
+
+// The owner.
+
+void GrantSession::start(const v1::HostRequest::Start& start,
+                         std::unique_ptr<WorkerStarter> starter, CodeCache& cache) {
+  starter_ = std::move(starter);
+  meter_.set_code(start.code_digest());
+  if (!grant_.is_memory() && !start.has_image()) {
+    code_ = cache.claim({grant_.user, start.code_digest(), start.code_size()},
+                        [this] { on_code_change(); });
+  }
+  v1::HostEvent event;
+  event.mutable_admitted();
+  send(kOwner, std::move(event));
+  on_code_change();
 }
 
 void GrantSession::on_code_change() {
-  if (code_ && code_->must_upload()) {
-    log::info({.lease = grant_.lease}, "lease {}: fetching {} ({})", grant_.lease, grant_.label,
-              digest_);
-    v1::HostEvent event;
-    event.mutable_send_code();
-    stream_->send(std::move(event));
-  }
-  if (code_ && !code_->is_ready()) return;
-  for (std::uint32_t index = 0; index < grant_.workers; ++index)
-    start_worker(index, first_transport_);
+  if (is_ending()) return;
+  if (!code_ || code_->is_ready())
+    return carry_out(state_.on_code_ready(starter_->first_transport()));
+  if (!code_->must_upload()) return;
+  log::info({.lease = grant_.lease}, "lease {}: fetching {} ({})", grant_.lease, grant_.label,
+            usage().code_digest());
+  v1::HostEvent event;
+  event.mutable_send_code();
+  send(kOwner, std::move(event));
 }
 
 void GrantSession::on_request(const v1::HostRequest& request) {
-  guarded([&] { handle(request); });
+  if (!is_ending()) guarded([&] { handle(request); });
 }
 
 void GrantSession::handle(const v1::HostRequest& request) {
@@ -193,260 +183,210 @@ void GrantSession::handle(const v1::HostRequest& request) {
   if (stream_->backlog() > 1024 + 64 * workers_.size())
     fail(ErrorCode::protocol, "the client does not read");
   switch (request.request_case()) {
-    case v1::HostRequest::kPiece: hand_over(request.piece()); break;
+    case v1::HostRequest::kRestart:
+      return carry_out(state_.restart(request.restart().worker(), request.restart().transport()));
     case v1::HostRequest::kCode:
       if (!code_) fail(ErrorCode::protocol, "the client sent code that was not asked for");
       code_->upload(request.code());
       if (code_->is_ready()) on_code_change();
-      break;
-    case v1::HostRequest::kListen:
-      // The worker may have died while this was on its way.
-      if (const auto& worker = worker_at(request.listen().worker())) {
-        worker->listen(way_in(request.listen().transport()));
-      }
-      break;
-    case v1::HostRequest::kNote:
-      if (request.note().data().size() > wire::kLongestSignal)
-        fail(ErrorCode::protocol, "the client sent too long a note");
-      if (const auto& worker = worker_at(request.note().worker()))
-        worker->pass_on(request.note().data());
-      break;
-    case v1::HostRequest::kPrinted:
-      if (const auto& worker = worker_at(request.printed().worker()))
-        worker->confirm_output(request.printed().number());
-      break;
-    case v1::HostRequest::kRestart:
-      if (const auto crash = unconfirmed_crashes_.extract(request.restart().worker()))
-        crash.mapped()();
-      start_worker(request.restart().worker(), request.restart().transport());
-      break;
-    default: obey_about_calls(0, request);
-  }
-}
-
-void GrantSession::send(std::uint32_t guest, v1::HostEvent event) {
-  if (guest == 0) return stream_->send(std::move(event));
-  if (const auto found = guests_.find(guest); found != guests_.end())
-    found->second.stream->send(std::move(event));
-}
-
-void GrantSession::obey_about_calls(std::uint32_t guest, const v1::HostRequest& request) {
-  switch (request.request_case()) {
-    case v1::HostRequest::kStop: return stop_worker(guest, request.stop());
-    case v1::HostRequest::kRecall: return recall(guest, request.recall());
-    case v1::HostRequest::kOverdue:
-      if (const auto& worker = worker_at(request.overdue().worker());
-          worker && worker->knows(guest))
-        worker->suspect(guest, request.overdue().number());
       return;
-    default: fail(ErrorCode::protocol, "the client sent a request that has no place here");
+    case v1::HostRequest::kPiece:
+      state_.check_worker(request.piece().worker());
+      if (const auto& fetcher = workers_[request.piece().worker()].fetcher)
+        fetcher->hand_over(request.piece().data());
+      return;
+    case v1::HostRequest::kListen:
+      if (WorkerProcess* process = process_at(request.listen().worker()))
+        process->listen(starter_->listen_order(request.listen().transport(), kOwner));
+      return;
+    case v1::HostRequest::kSignaling:
+      if (request.signaling().data().size() > wire::kLongestSignal)
+        fail(ErrorCode::protocol, "the client sent too long a message for a worker");
+      if (WorkerProcess* process = process_at(request.signaling().worker()))
+        process->pass_on(request.signaling().data());
+      return;
+    case v1::HostRequest::kPrinted:
+      if (WorkerProcess* process = process_at(request.printed().worker()))
+        process->confirm_output(request.printed().number());
+      return;
+    default: return handle_call_request(kOwner, request);
   }
 }
 
-void GrantSession::stop_worker(std::uint32_t guest, const v1::HostRequest::Call& call) {
-  const auto& worker = worker_at(call.worker());
-  if (!worker || !worker->knows(guest)) return;
-  if (call.number() == 0) return worker->stop();
-  v1::HostEvent event;
-  event.set_spared(call.worker());
-  if (load_.is_shared) {
-    // Before the call and after it, the worker may be running somebody else's.
-    const wire::WatchedPage& page = worker->page_of(guest);
-    const bool has_started = page.calls_started() >= call.number();
-    if (has_started && !page.is_in_a_call()) return send(guest, std::move(event));
-    const Duration allowance(std::min<std::uint64_t>(call.allowance_ns(), kForever.count()));
-    const Duration left = allowance - (has_started ? page.time_in_call(Clock::now()) : 0s);
-    if (!has_started || left > 0s) {
-      event.mutable_deferred()->set_worker(call.worker());
-      event.mutable_deferred()->set_for_ns(static_cast<std::uint64_t>(left.count()));
-      return send(guest, std::move(event));
-    }
+void GrantSession::handle_call_request(ClientId client, const v1::HostRequest& request) {
+  std::optional<v1::HostEvent> answer;
+  if (request.has_stop()) {
+    if (WorkerProcess* process = process_at(request.stop().worker(), client))
+      answer = stop_call(*process, client, request.stop(), starter_->is_shared());
+  } else if (request.has_recall()) {
+    if (WorkerProcess* process = process_at(request.recall().worker(), client))
+      answer = recall_calls(*process, client, request.recall());
+  } else if (request.has_overdue()) {
+    if (WorkerProcess* process = process_at(request.overdue().worker(), client))
+      process->suspect(client, request.overdue().number());
+  } else {
+    fail(ErrorCode::protocol, "the client sent a request that has no place here");
   }
-  if (!worker->stop_in_call(guest, call.number())) send(guest, std::move(event));
+  if (answer) send(client, std::move(*answer));
 }
 
-void GrantSession::recall(std::uint32_t guest, const v1::Calls& calls) {
-  const auto& worker = worker_at(calls.worker());
-  if (!worker || !worker->knows(guest) || !worker->recall(guest, calls.after(), calls.up_to()))
-    return;
-  v1::HostEvent event;
-  *event.mutable_recalled() = calls;
-  send(guest, std::move(event));
-}
+// Guests.
 
-std::unique_ptr<WorkerProcess>& GrantSession::worker_at(std::uint32_t index) {
-  if (index >= workers_.size()) fail(ErrorCode::protocol, "the grant has no worker {}", index);
-  return workers_[index];
-}
-
-wire::Listen GrantSession::way_in(const std::string& transport) const {
-  const Settings& settings = facilities_.settings;
-  if (std::ranges::count(settings.transports, transport) == 0) {
-    fail(ErrorCode::no_transport, "{} does not allow the transport {}", settings.name,
-         quote(transport));
+void GrantSession::check_guest(const std::string& secret, const Sessions& on_node) const {
+  if (is_ending()) fail(ErrorCode::lease_ended, "its owner has released the lease");
+  if (!starter_->is_shared() || !same_secret(secret, starter_->secret()))
+    fail(ErrorCode::forbidden, "that is not the lease's token");
+  if (guests_.size() >= limits::kGuests) {
+    fail(ErrorCode::limit_exceeded, "a lease can have {} guests. Give each group of ranks its own",
+         limits::kGuests);
   }
-  return {transport, settings.worker_address(), settings.ports};
-}
-
-std::vector<int> GrantSession::cpus_of(std::uint32_t index) const {
-  const node::Topology& lent = facilities_.settings.lent;
-  const auto own = grant_.cores_of(index);
-  std::set<unsigned> cores(own.begin(), own.end());
-  for (unsigned core = 0; grant_.is_memory() && core < lent.cores.size(); ++core)
-    cores.insert(core);
-  return lent.cpus_of(cores);
-}
-
-void GrantSession::start_worker(std::uint32_t index, const std::string& transport) {
-  auto& worker = worker_at(index);
-  if (departures_.contains(index)) return;  // The client is about to hear.
-  if (worker || (code_ && !code_->is_ready()))
-    fail(ErrorCode::protocol, "worker {} cannot be started now", index);
-  const wire::Listen listen = way_in(transport);
-  worker = facilities_.warm_pool.take();
-  worker->handlers = {[=, this](const wire::Report& report) {
-                        std::visit([&](const auto& what) { tell(index, what); }, report);
-                      },
-                      [=, this](OutputPipes::Piece piece) { on_output(index, std::move(piece)); },
-                      [=, this] { on_stuck(index); },
-                      [=, this](const WorkerProcess::Exit& exit) { on_exit(index, exit); },
-                      {[this] { return stream_->backlog() < 512 + 16 * workers_.size(); },
-                       [=, this](const std::string& note) { on_note(index, note); }}};
-  role_.cpus = cpus_of(index);
-  if (enter_) contain(index);
-  worker->load(role_, grant_.memory_per_worker, load_, code_ ? code_->fd() : -1);
-  worker->listen(listen);
-  handlers_.on_worker();
-}
-
-std::vector<WorkerProcess*> GrantSession::workers() const {
-  std::vector<WorkerProcess*> found;
-  for (const auto& worker : workers_) {
-    if (worker) found.push_back(worker.get());
+  std::size_t all = grant_.workers;
+  std::size_t own = grant_.workers;
+  for (const auto& [id, other] : on_node) {
+    const std::size_t channels = other->guests_.size() * other->grant_.workers;
+    all += channels;
+    if (other->grant_.user == grant_.user) own += channels;
   }
-  return found;
+  if (all > limits::kGuestChannels ||
+      (settings_.access.is_site && own > limits::kGuestChannels / 2)) {
+    fail(ErrorCode::limit_exceeded,
+         "a node can have {} guests times workers, and at a site half that for one user. "
+         "Give each group of ranks a smaller lease of its own",
+         limits::kGuestChannels);
+  }
 }
 
-void GrantSession::tell(std::uint32_t index, const wire::LoadFailed& failure) {
+ClientId GrantSession::add_guest(rpc::StreamPtr<v1::HostEvent> stream) {
+  // Guests have limits of their own, far above those of a user's requests.
+  stream->return_permit();
+  guests_[++last_guest_].stream = std::move(stream);
+  carry_out(state_.add_guest(last_guest_));
+  return last_guest_;
+}
+
+void GrantSession::on_guest_request(ClientId guest, const v1::HostRequest& request) {
+  if (is_ending() || !guests_.contains(guest)) return;
+  if (guests_.at(guest).stream->backlog() > 1024 + 16 * workers_.size())
+    fail(ErrorCode::protocol, "the client does not read");
+  if (!request.has_listen()) return handle_call_request(guest, request);
+  const std::string transport =
+      starter_->listen_order(request.listen().transport(), guest).transport;
+  carry_out(state_.request_listen(guest, request.listen().worker(), transport, Clock::now()));
+}
+
+void GrantSession::remove_guest(ClientId guest) {
+  if (!guests_.contains(guest)) return;
+  carry_out(state_.on_guest_leaving(guest, Clock::now()));
+  await_guests_calls(guest, Clock::now() + kLeavingGrace);
+}
+
+void GrantSession::await_guests_calls(ClientId guest, Time grace_ends) {
+  const bool is_overdue = Clock::now() >= grace_ends;
+  bool is_free = true;
+  for (WorkerProcess* worker : workers()) {
+    if (worker->dismiss(guest)) continue;
+    is_free = false;
+    if (is_overdue) worker->stop();
+  }
+  if (is_free) {
+    // It may have asked for another turn while its call was ending.
+    carry_out(state_.on_guest_leaving(guest, Clock::now()));
+    state_.remove_guest(guest);
+    const Guest gone = std::move(guests_.extract(guest).mapped());
+    return gone.stream->close(gone.why_leaving);
+  }
+  guests_.at(guest).leaving =
+      loop_.after(is_overdue ? 20ms : 2ms, [=, this] { await_guests_calls(guest, grace_ends); });
+}
+
+// Workers.
+
+WorkerProcess::Handlers GrantSession::handlers_for(unsigned worker) {
+  const auto on_output = [=, this](OutputPipes::Piece piece) {
+    v1::HostEvent event;
+    v1::HostEvent::Output& output = *event.mutable_output();
+    output.set_worker(worker);
+    output.set_mark(piece.mark);
+    *(piece.is_stdout ? output.mutable_bytes() : output.mutable_lines()) = std::move(piece.text);
+    send(kOwner, std::move(event));
+  };
+  const auto on_signal = [=, this](const std::string& data) {
+    v1::HostEvent event;
+    event.mutable_signaling()->set_worker(worker);
+    event.mutable_signaling()->set_data(data);
+    send(kOwner, std::move(event));
+  };
+  const auto on_stuck = [=, this] {
+    const WorkerProcess& process = *workers_[worker].process;
+    carry_out(state_.on_stuck(worker, process.pid(), process.calls()));
+    handlers_.on_stuck();
+  };
+  return {[=, this](const wire::Report& report) {
+            std::visit([&](const auto& what) { on_report(worker, what); }, report);
+          },
+          on_output,
+          on_stuck,
+          [=, this](const WorkerExit& exit) { on_exit(worker, exit); },
+          {[this] { return stream_->backlog() < 512 + 16 * workers_.size(); }, on_signal}};
+}
+
+LayerFetcher::Handlers GrantSession::fetcher_handlers_for(unsigned worker) {
+  const auto on_busy = [=, this] {
+    starter_->on_filling_cache();
+    v1::HostEvent event;
+    event.set_preparing(worker);
+    if (stream_->backlog() <= 64 + 16 * workers_.size()) send(kOwner, std::move(event));
+  };
+  const auto on_want = [=, this](const wire::WantPiece& want) {
+    on_busy();
+    v1::HostEvent event;
+    event.mutable_want()->set_worker(worker);
+    event.mutable_want()->set_digest(want.digest);
+    event.mutable_want()->set_offset(want.offset);
+    send(kOwner, std::move(event));
+  };
+  return {on_want, on_busy, [this] { starter_->on_prepared(); }};
+}
+
+void GrantSession::on_report(unsigned worker, const wire::LoadFailed& failure) {
   // The node's fault, not the code's, so the operator should hear of it.
   if (failure.code == ErrorCode::system)
     log::warning({.lease = grant_.lease}, "lease {}: {}", grant_.lease, failure.message);
-  note(v1::Incident::LOAD_FAILED, failure.message);
+  perform(action::Record{"", v1::Incident::LOAD_FAILED, failure.message});
   v1::HostEvent event;
   auto& failed = *event.mutable_load_failed();
-  failed.set_worker(index);
+  failed.set_worker(worker);
   failed.set_code(static_cast<int>(failure.code));
   failed.set_message(printable(failure.message, "\n\t"));
-  stream_->send(std::move(event));
+  send(kOwner, std::move(event));
 }
 
-void GrantSession::tell(std::uint32_t index, const wire::Listening& listening) {
-  if (listening.guest == 0) handlers_.on_worker();
+void GrantSession::on_report(unsigned worker, const wire::Listening& listening) {
+  if (listening.guest == kOwner) handlers_.on_worker();
   v1::HostEvent event;
-  auto& offer = *event.mutable_listening();
-  offer.set_worker(index);
-  offer.set_pid(static_cast<std::uint32_t>(enter_ ? listening.pid : workers_[index]->pid()));
-  offer.set_sandbox(enter_ ? enter_->sandbox : "process");
-  for (const int cpu : cpus_of(index)) offer.add_cpus(static_cast<std::uint32_t>(cpu));
-  offer.set_transport(printable(listening.transport));
-  offer.set_address(facilities_.settings.worker_address());
-  offer.set_lacks_directory(listening.lacks_directory);
-  offer.set_endpoint(listening.endpoint);
-  offer.set_problem(printable(listening.problem));
+  *event.mutable_listening() = starter_->describe(*workers_[worker].process, worker, listening);
   send(listening.guest, std::move(event));
 }
 
-void GrantSession::on_output(std::uint32_t index, OutputPipes::Piece piece) {
-  v1::HostEvent event;
-  v1::HostEvent::Output& output = *event.mutable_output();
-  output.set_worker(index);
-  output.set_mark(piece.mark);
-  *(piece.is_stdout ? output.mutable_bytes() : output.mutable_lines()) = std::move(piece.text);
-  stream_->send(std::move(event));
+void GrantSession::on_report(unsigned worker, const wire::ClientConnected& connected) {
+  carry_out(state_.on_connected(worker, connected.guest, Clock::now()));
 }
 
-void GrantSession::on_note(std::uint32_t index, const std::string& note) {
-  v1::HostEvent event;
-  event.mutable_note()->set_worker(index);
-  event.mutable_note()->set_data(note);
-  stream_->send(std::move(event));
+void GrantSession::on_report(unsigned /*worker*/, const wire::Abandoned& abandoned) {
+  if (!guests_.contains(abandoned.guest)) return;
+  // As after any reclaim, it runs its repeatable calls again and joins anew.
+  guests_.at(abandoned.guest).why_leaving =
+      Error(ErrorCode::reclaimed,
+            "this process stopped answering during a call, and others needed the worker");
+  remove_guest(abandoned.guest);
 }
 
-void GrantSession::record_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
-  if (exit.cause == WorkerProcess::Cause::spent) return;
-  const Task record = [this, exit, pid = workers_[index]->pid()] {
-    log::info({.lease = grant_.lease}, "lease {}: worker {} {}", grant_.lease, pid, exit.how);
-    // A client stops its own workers, to cancel a call.
-    if (exit.cause != WorkerProcess::Cause::stopped)
-      note(incident_of(exit.cause), "it " + exit.how);
-  };
-  // A client's death ends its workers before we hear of it.
-  exit.may_be_fenced ? void(unconfirmed_crashes_[index] = record) : record();
-}
-
-void GrantSession::on_exit(std::uint32_t index, const WorkerProcess::Exit& exit) {
-  const bool is_reclaimed = exit.cause == WorkerProcess::Cause::reclaimed;
-  // A prolog has killed it behind our back.
-  if (is_reclaimed) departures_.try_emplace(index, Departure{"a Slurm job needs the node"});
-  // A worker may crash or time out during its grace.
-  if (!is_ending_ && !is_reclaimed &&
-      !(departures_.contains(index) && departures_.at(index).is_told)) {
-    record_exit(index, exit);
-    v1::HostEvent event;
-    auto& exited = *event.mutable_exited();
-    exited.set_worker(index);
-    exited.set_how(printable(exit.how));
-    exited.set_cause(to_wire(exit.cause));
-    exited.set_calls_started(exit.calls_started);
-    exited.set_last_unrepeatable(workers_[index]->page_of(0).last_unrepeatable());
-    exited.set_last_output(exit.last_output);
-    exited.set_served_guests(workers_[index]->calls_of_guests() > 0);
-    tell_guests(index, workers_[index].get(), event);
-    stream_->send(std::move(event));
-  }
-  work_of_dead_ += workers_[index]->work();
-  if (private_folder_) shared_memory_of_dead_ += exit.shared_memory;
-  // No worker's limit counts that any more, and only the end of the lease here frees it.
-  if (shared_memory_of_dead_ > (is_reclaimed ? kMostUncounted : grant_.memory_per_worker) &&
-      !is_ending_) {
-    for (unsigned other = 0; other < grant_.workers; ++other) {
-      if (other != index || !is_reclaimed)
-        reclaim(other, "the memory that its lease has in /dev/shm is needed",
-                facilities_.settings.grace);
-    }
-  }
-  // The guests' counts go with it, and a reclaim is told only once its cores are free.
-  const auto dead = std::move(workers_[index]);
-  porters_.erase(index);
-  if (std::exchange(has_filled_cache_, false)) facilities_.launcher.trim_cache_soon();
-  if (departures_.contains(index)) vacate(index, dead.get());
-  finish_if_empty();
-}
-
-void GrantSession::end(const std::optional<Error>& why) {
-  if (std::exchange(is_ending_, true)) return;
-  log::info({.lease = grant_.lease}, "lease {}: {}", grant_.lease,
-            why ? why->what() : "its client has released it, or gone");
-  why_ended_ = why;
-  for (const auto& worker : workers_) {
-    if (worker) worker->stop();
-  }
-  finish_if_empty();
-}
-
-void GrantSession::finish_if_empty() {
-  if (!is_ending_ ||
-      std::ranges::any_of(workers_, [](const auto& worker) { return worker != nullptr; })) {
-    return;
-  }
-  timer_ = facilities_.loop.after(0s, [this] {
-    // The manager hears first, so a client that asks again at once finds the cores idle.
-    const auto stream = std::move(stream_);
-    const auto why = why_ended_;
-    close_guests();
-    std::exchange(handlers_.on_over, {})();
-    stream->close(why);
-  });
+void GrantSession::on_exit(unsigned worker, WorkerExit exit) {
+  const Worker dead = std::move(workers_[worker]);
+  meter_.on_exit(dead.process->work());
+  starter_->on_prepared();
+  if (private_folder().empty()) exit.shared_memory = 0;
+  carry_out(state_.on_exit(worker, exit, settings_.grace, Clock::now()));
 }
 
 }  // namespace fallow::executor

@@ -49,8 +49,8 @@ void WarmPool::refill() {
     while (ready_.size() < wanted_) {
       const auto spare =
           ready_.insert(ready_.end(), std::make_unique<WorkerProcess>(launcher_, loop_));
-      (*spare)->handlers.on_exit = [this, spare](const WorkerProcess::Exit& exit) {
-        if (exit.cause != WorkerProcess::Cause::reclaimed)
+      (*spare)->handlers.on_exit = [this, spare](const WorkerExit& exit) {
+        if (exit.cause != WorkerExit::Cause::reclaimed)
           log::warning("a spare worker {} {}", exit.how, exit.last_output);
         ready_.erase(spare);
         refill_after(kAfterFailure);

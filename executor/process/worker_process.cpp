@@ -73,6 +73,13 @@ bool WorkerProcess::is_in_a_call() const {
                              [](const auto& entry) { return entry.second.page.is_in_a_call(); });
 }
 
+CallsByClient WorkerProcess::calls() const {
+  CallsByClient calls;
+  for (const auto& [client, watched] : pages_)
+    calls[client] = {watched.page.calls_started(), watched.page.last_unrepeatable()};
+  return calls;
+}
+
 std::uint64_t WorkerProcess::calls_of_guests() const {
   std::uint64_t calls = calls_of_former_guests_;
   for (const auto& [guest, watched] : pages_) {
@@ -281,14 +288,19 @@ void WorkerProcess::finish(const launch::Ended& ended) {
                     [this, ended] { finish(ended); });
     return;
   }
-  const Exit exit = explain(ended);
+  const WorkerExit exit = explain(ended);
   stopping_ = exit.cause;
   const auto on_exit = handlers.on_exit;
   on_exit(exit);
 }
 
-WorkerProcess::Exit WorkerProcess::explain(const launch::Ended& ended) const {
-  Exit exit{ended.how, Cause::crashed, page_.calls_started(), output_.tail()};
+WorkerExit WorkerProcess::explain(const launch::Ended& ended) const {
+  WorkerExit exit{.how = ended.how,
+                  .pid = pid_,
+                  .signal = ended.signal,
+                  .calls = calls(),
+                  .has_served_guests = calls_of_guests() > 0,
+                  .last_output = output_.tail()};
   // A lost channel makes the client ask for a stop, which may overtake the news of the real cause.
   // But under v1 the kernel may have killed only a child, long before a call ran past its time.
   const bool by_sigkill = ended.signal == SIGKILL;

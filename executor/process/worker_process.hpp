@@ -5,38 +5,20 @@
 #include "executor/process/launcher.hpp"
 #include "executor/process/output_pipes.hpp"
 #include "executor/process/signaling_relay.hpp"
+#include "executor/process/worker_exit.hpp"
 
 namespace fallow::executor {
 
 /// One worker, as the executor holds it. It runs a user's code, so nothing it says is trusted.
 class WorkerProcess : NonMovable {
  public:
-  enum class Cause {
-    crashed,
-    stopped,
-    stalled,
-    out_of_memory,
-    out_of_scratch,
-    crashed_loading,
-    reclaimed,
-    spent
-  };
-  struct Exit {
-    std::string how;
-    Cause cause = Cause::crashed;
-    std::uint64_t calls_started = 0;
-    std::string last_output;
-    /// It has ended as a worker does whose client has died.
-    bool may_be_fenced = false;
-    Bytes shared_memory = 0;  ///< What it has left in its lease's.
-  };
   struct Handlers {
     std::function<void(const wire::Report&)> on_report = [](const auto&) {};
     OutputPipes::Receiver on_output = [](const auto&) {};
     /// It has been reclaimed, and is not dead at the deadline.
     Task on_stuck = [] {};
     /// Comes last, and may destroy the worker.
-    std::function<void(const Exit&)> on_exit = [](const auto&) {};
+    std::function<void(const WorkerExit&)> on_exit = [](const auto&) {};
     SignalingRelay::Receiver of_signals{};
   };
 
@@ -83,9 +65,7 @@ class WorkerProcess : NonMovable {
 
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] int pid() const { return pid_; }
-  [[nodiscard]] std::uint64_t calls_started() const { return page_.calls_started(); }
-
-  [[nodiscard]] std::uint64_t calls_of_guests() const;
+  [[nodiscard]] CallsByClient calls() const;
 
   [[nodiscard]] wire::WatchedPage::Work work() const {
     auto work = page_.work(loaded_at_, Clock::now());
@@ -96,6 +76,7 @@ class WorkerProcess : NonMovable {
   Handlers handlers;
 
  private:
+  using Cause = WorkerExit::Cause;
   struct Watched {
     wire::WatchedPage page;
     /// The call that the client awaited and the count, when the worker was first found in none.
@@ -104,11 +85,12 @@ class WorkerProcess : NonMovable {
   };
 
   [[nodiscard]] bool is_in_a_call() const;
+  [[nodiscard]] std::uint64_t calls_of_guests() const;
   void forbid_calls_after();
   void stop_as(Cause cause);
   void kill_within(Duration time);
   void assign(wire::ProcessConfig process_config, Bytes memory);
-  [[nodiscard]] Exit explain(const launch::Ended& ended) const;
+  [[nodiscard]] WorkerExit explain(const launch::Ended& ended) const;
   [[nodiscard]] bool may_be_jobs_end(const launch::Ended& ended) const;
   void order(const wire::Order& order, std::span<const int> fds);
   void on_event(const launch::Event& event);

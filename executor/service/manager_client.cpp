@@ -100,7 +100,6 @@ void ManagerClient::connect() {
   registration.set_is_returning(was_ever_welcome_);
   registration.set_drained(drained_);
   registration.set_all_drained(all_drained_);
-  registration.set_lends_memory(true);
   for (const node::Core& core : settings_.lent.cores) registration.add_core_domains(core.domain);
   registration.set_memory(settings_.lent.memory);
   for (const unsigned domain : settings_.near_domains) registration.add_near_domains(domain);

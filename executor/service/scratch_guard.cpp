@@ -4,25 +4,26 @@
 
 namespace fallow::executor {
 
-ScratchGuard::ScratchGuard(const Facilities& facilities, const Sessions& sessions, Task on_change)
-    : facilities_(facilities),
+ScratchGuard::ScratchGuard(const Settings& settings, EventLoop& loop, Launcher& launcher,
+                           const Sessions& sessions, Task on_change)
+    : settings_(settings),
+      launcher_(launcher),
       sessions_(sessions),
       on_change_(std::move(on_change)),
-      meter_(facilities.launcher.config().scratch.base(), facilities.loop,
+      meter_(launcher.config().scratch.base(), loop,
              [this](const ScratchMeter::Reading& reading) { on_reading(reading); }),
       last_(meter_.read_disk()) {}
 
 Bytes ScratchGuard::floor() const {
-  const Bytes given = facilities_.settings.scratch_floor;
+  const Bytes given = settings_.scratch_floor;
   return given != 0 ? given : std::min(last_.capacity / 5, 2 * kGiB);
 }
 
 Bytes ScratchGuard::limit_for(std::size_t cores) const {
-  const Settings& settings = facilities_.settings;
-  if (settings.scratch_per_core != 0) return settings.scratch_per_core * cores;
+  if (settings_.scratch_per_core != 0) return settings_.scratch_per_core * cores;
   Bytes room = last_.free;
   for (const auto& [worker, used] : last_.used) room += used;
-  return (room - std::min(room, floor())) / settings.lent.cores.size() * cores;
+  return (room - std::min(room, floor())) / settings_.lent.cores.size() * cores;
 }
 
 void ScratchGuard::review() {
@@ -31,11 +32,11 @@ void ScratchGuard::review() {
   for (const auto& [grant, session] : sessions_) {
     for (const WorkerProcess* worker : session->workers()) {
       const std::uint64_t id = worker->id();
-      workers[id] = {facilities_.launcher.config().scratch.path_for(id), session->private_folder(),
+      workers[id] = {launcher_.config().scratch.path_for(id), session->private_folder(),
                      worker->pid()};
       limits[id] = limits_.contains(id)
                        ? limits_.at(id)
-                       : limit_for(std::max<std::size_t>(session->cores_per_worker(), 1));
+                       : limit_for(std::max<std::size_t>(session->grant().cores_per_worker(), 1));
     }
   }
   limits_ = std::move(limits);
@@ -57,10 +58,10 @@ void ScratchGuard::on_reading(const ScratchMeter::Reading& reading) {
   for (const auto& [worker, used] : reading.used) {
     if (limits_.contains(worker) && used > limits_.at(worker)) freed += used;
   }
-  const bool is_being_freed = !reading.lacks_inodes &&
-                              (reading.free + freed >= floor() || facilities_.launcher.is_wiping());
+  const bool is_being_freed =
+      !reading.lacks_inodes && (reading.free + freed >= floor() || launcher_.is_wiping());
   if (is_full && !is_being_freed) {
-    facilities_.launcher.empty_cache();
+    launcher_.empty_cache();
     for (const auto& [grant, session] : sessions_)
       session->reclaim_all("the node's scratch disk is nearly full", 0s);
   }

@@ -10,7 +10,8 @@ namespace fallow::executor {
 class ScratchGuard : NonMovable {
  public:
   /// `on_change` runs when the disk has become too full, or has room again.
-  ScratchGuard(const Facilities& facilities, const Sessions& sessions, Task on_change);
+  ScratchGuard(const Settings& settings, EventLoop& loop, Launcher& launcher,
+               const Sessions& sessions, Task on_change);
 
   /// Call it when workers have come or gone.
   void review();
@@ -22,7 +23,8 @@ class ScratchGuard : NonMovable {
   [[nodiscard]] Bytes floor() const;
   [[nodiscard]] Bytes limit_for(std::size_t cores) const;
 
-  const Facilities& facilities_;
+  const Settings& settings_;
+  Launcher& launcher_;
   const Sessions& sessions_;
   Task on_change_;
   ScratchMeter meter_;

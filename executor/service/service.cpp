@@ -27,16 +27,18 @@ Grant from_wire(const v1::Grant& grant_record) {
 }  // namespace
 
 Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
-    : allocator_(settings.lent.cores.size(), settings.lent.memory),
+    : settings_(settings),
+      loop_(loop),
+      launcher_(launcher),
+      allocator_(settings.lent.cores.size(), settings.lent.memory),
       warm_pool_(launcher, loop, static_cast<std::size_t>(settings.spare_workers)),
       // At a site no user may fill it alone.
       cache_(settings.code_cache, settings.code_cache / (settings.access.is_site ? 2 : 1)),
-      node_metrics_(
-          loop,
-          [this](const v1::Incident& incident) { manager_client_->report_incident(incident); }),
-      facilities_{settings, launcher, loop, warm_pool_, cache_, node_metrics_} {
+      node_metrics_(loop, [this](const v1::Incident& incident) {
+        manager_client_->report_incident(incident);
+      }) {
   if (launcher.config().scratch.exist()) {
-    scratch_ = std::make_unique<ScratchGuard>(facilities_, sessions_, [this] {
+    scratch_ = std::make_unique<ScratchGuard>(settings, loop, launcher, sessions_, [this] {
       if (reclaimer_) return reclaimer_->hold(scratch_->why_closed());
       node::Lendable lendable = allocator_.lendable();
       lendable.reason = scratch_->why_closed();
@@ -49,13 +51,14 @@ Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
   if (settings.slurm != SlurmMode::resident) return;
   launcher.on_wiped = [this] { review(); };
   reclaimer_ = std::make_unique<SlurmReclaimer>(
-      facilities_, allocator_, sessions_, [this](v1::NodeReport report) {
+      settings, loop, launcher, warm_pool_, cache_, allocator_, sessions_,
+      [this](v1::NodeReport report) {
         return manager_client_ && manager_client_->report(std::move(report));
       });
 }
 
 Service::~Service() {
-  facilities_.launcher.on_wiped = {};
+  launcher_.on_wiped = {};
   end_sessions();
 }
 
@@ -84,10 +87,9 @@ void Service::register_with(rpc::Client& manager, const std::string& address,
             on_link(why);
           }};
   manager_client_ = std::make_unique<ManagerClient>(
-      facilities_.settings,
-      ManagerClient::Identity{address, facilities_.launcher.config().cgroups.kind(),
-                              facilities_.settings.unsent_file},
-      allocator_, manager, facilities_.loop, std::move(handlers));
+      settings_,
+      ManagerClient::Identity{address, launcher_.config().cgroups.kind(), settings_.unsent_file},
+      allocator_, manager, loop_, std::move(handlers));
   report_usage();
 }
 
@@ -95,16 +97,15 @@ void Service::on_manager_lost() {
   allocator_.drop_offers();
   lapses_.clear();
   if (reclaimer_) reclaimer_->on_manager_lost();
-  const Settings& settings = facilities_.settings;
   // A job that nobody can use must not go on costing its user; and sshd takes hours to notice that
   // a machine has vanished.
-  if ((settings.slurm != SlurmMode::job && !settings.is_tethered_from_afar) || orphaned_ ||
+  if ((settings_.slurm != SlurmMode::job && !settings_.is_tethered_from_afar) || orphaned_ ||
       is_stopping_)
     return;
-  orphaned_ = facilities_.loop.after(settings.leave_after, [this, &settings] {
+  orphaned_ = loop_.after(settings_.leave_after, [this] {
     if (sessions_.empty()) {
-      fail(ErrorCode::unreachable, "the manager at {} has not answered for {}", settings.manager,
-           format_duration(settings.leave_after));
+      fail(ErrorCode::unreachable, "the manager at {} has not answered for {}", settings_.manager,
+           format_duration(settings_.leave_after));
     }
     orphaned_ = {};
   });
@@ -115,7 +116,7 @@ void Service::reclaim_all(const std::string& why, Duration grace) {
 }
 
 void Service::reconsider(bool must_tell_manager) {
-  warm_pool_.resize(static_cast<std::size_t>(facilities_.settings.spare_workers));
+  warm_pool_.resize(static_cast<std::size_t>(settings_.spare_workers));
   report_usage();
   if (must_tell_manager) manager_client_->report_contact();
 }
@@ -132,16 +133,15 @@ void Service::stop(std::optional<Duration> grace) {
   while (!allocator_.offered().empty()) lapse(allocator_.offered().begin()->first);
   if (!grace) return end_sessions();
   is_handing_over_ = true;
-  reclaim_all(facilities_.settings.slurm == SlurmMode::job ? "its Slurm job is ending"
-                                                           : "its executor is stopping",
-              *grace);
+  reclaim_all(
+      settings_.slurm == SlurmMode::job ? "its Slurm job is ending" : "its executor is stopping",
+      *grace);
 }
 
 void Service::wind_down() {
-  EventLoop& loop = facilities_.loop;
   while ((!sessions_.empty() || manager_client_->awaits_storage()) && Clock::now() < stop_by_) {
-    const Subscription pause = loop.after(2ms, [&loop] { loop.stop(); });
-    loop.run();
+    const Subscription pause = loop_.after(2ms, [this] { loop_.stop(); });
+    loop_.run();
   }
 }
 
@@ -149,7 +149,7 @@ std::string Service::metrics(bool is_config_stale) const {
   const node::Lendable& lendable = allocator_.lendable();
   const std::set<unsigned>& held = allocator_.held_cores();
   const auto is_held = [&](unsigned core) { return held.contains(core); };
-  const auto cores = static_cast<double>(facilities_.settings.lent.cores.size());
+  const auto cores = static_cast<double>(settings_.lent.cores.size());
   const auto leased = static_cast<double>(held.size());
   const double barred = static_cast<double>(lendable.withheld.size()) -
                         static_cast<double>(std::ranges::count_if(lendable.withheld, is_held));
@@ -184,8 +184,7 @@ std::string Service::metrics(bool is_config_stale) const {
 void Service::report_usage() {
   for (const auto& [grant, session] : sessions_) manager_client_->report_usage(session->usage());
   manager_client_->resend_usage();
-  next_report_ =
-      facilities_.loop.after(facilities_.settings.report_every, [this] { report_usage(); });
+  next_report_ = loop_.after(settings_.report_every, [this] { report_usage(); });
 }
 
 // The manager's orders.
@@ -195,8 +194,8 @@ void Service::on_order(const v1::NodeOrder& order) {
   if (order.has_reclaim()) {
     // What is on offer would be admitted a moment later.
     while (!allocator_.offered().empty()) lapse(allocator_.offered().begin()->first);
-    reclaim_all(order.reclaim().reason(), std::max(from_milliseconds(order.reclaim().grace_ms()),
-                                                   facilities_.settings.grace));
+    reclaim_all(order.reclaim().reason(),
+                std::max(from_milliseconds(order.reclaim().grace_ms()), settings_.grace));
   }
   if (order.has_offer()) on_offer(from_wire(order.offer()));
   if (order.has_lapse()) lapse(order.lapse());
@@ -216,7 +215,7 @@ void Service::on_offer(const Grant& grant) {
   // It crossed with the news that we are leaving.
   if (is_stopping_) return manager_client_->report_ended(grant.id);
   allocator_.offer(grant);
-  lapses_[grant.id] = facilities_.loop.after(kOfferLasts, [this, id = grant.id] { lapse(id); });
+  lapses_[grant.id] = loop_.after(kOfferLasts, [this, id = grant.id] { lapse(id); });
   const auto early = std::ranges::find_if(
       connections_, [this](const Connection& connection) { return has_offer_for(connection); });
   if (early != connections_.end()) admit(early);
@@ -232,7 +231,7 @@ void Service::lapse(std::uint64_t grant) {
 rpc::Handlers<v1::HostRequest> Service::host(const rpc::Caller& caller,
                                              rpc::StreamPtr<v1::HostEvent> stream) {
   const auto connection = connections_.insert(connections_.end(), {caller, std::move(stream)});
-  connection->timeout = facilities_.loop.after(kOfferLasts, [=, this] {
+  connection->timeout = loop_.after(kOfferLasts, [=, this] {
     refuse(connection, {ErrorCode::protocol, "the client did not name its grant in time"});
   });
   const auto place = std::make_shared<GuestPlace>();
@@ -247,7 +246,7 @@ rpc::Handlers<v1::HostRequest> Service::host(const rpc::Caller& caller,
           },
           [=, this](const std::optional<Error>& error) {
             if (place->guest != 0) {
-              sessions_.at(place->grant)->see_off(place->guest);
+              sessions_.at(place->grant)->remove_guest(place->guest);
             } else if (connection->session) {
               connection->session->end(error);
             } else {
@@ -267,7 +266,7 @@ void Service::on_request(Connections::iterator connection, v1::HostRequest& requ
          "the executor is stopping");
   connection->start = std::move(*request.mutable_start());
   if (has_offer_for(*connection)) return admit(connection);
-  connection->timeout = facilities_.loop.after(kOfferMayLag, [=, this] {
+  connection->timeout = loop_.after(kOfferMayLag, [=, this] {
     refuse(connection, {ErrorCode::no_capacity, "the grant has lapsed, or is not yours"});
   });
 }
@@ -277,7 +276,7 @@ bool Service::has_offer_for(const Connection& connection) const {
   const auto offer = allocator_.offered().find(connection.start->grant());
   if (offer == allocator_.offered().end()) return false;
   // In personal mode there is one user, whose uid may differ from one machine to the next.
-  return !facilities_.settings.access.is_site ||
+  return !settings_.access.is_site ||
          (!connection.caller.holds_key && connection.caller.uid == offer->second.user);
 }
 
@@ -293,21 +292,30 @@ void Service::admit(Connections::iterator connection) {
     log::info({.lease = grant.lease}, "lease {} of uid {}: admitted {}", grant.lease, grant.user,
               counted(grant.workers, "worker"));
     connection->session = std::make_unique<GrantSession>(
-        facilities_, grant, std::move(connection->stream),
-        GrantSession::Handlers{[=, this](unsigned worker) { on_reclaimed({id, worker}); },
-                               [this] { review(); }, [=, this] { on_session_over(connection, id); },
-                               [this] {
-                                 if (scratch_) scratch_->review();
-                               }});
+        grant, std::move(connection->stream), settings_, loop_,
+        GrantSession::Handlers{
+            [=, this](unsigned worker) { on_reclaimed({id, worker}); }, [this] { review(); },
+            [=, this] { on_session_over(connection, id); },
+            [this] {
+              if (scratch_) scratch_->review();
+            },
+            [this](v1::Incident incident) { node_metrics_.on_incident(std::move(incident)); }});
   } catch (const Error& refusal) {
     lapse(id);
     return refuse(connection, refusal);
   }
   lapses_.erase(id);
   connection->timeout = {};
-  sessions_[id] = connection->session.get();
-  connection->session->start(start, connection->caller.gid);
-  manager_client_->report_usage(connection->session->usage());
+  GrantSession& session = *(sessions_[id] = connection->session.get());
+  try {
+    session.start(start,
+                  std::make_unique<WorkerStarter>(start, session.grant(), connection->caller.gid,
+                                                  settings_, launcher_, warm_pool_),
+                  cache_);
+  } catch (const std::exception& failure) {
+    session.end(as_error(failure));
+  }
+  manager_client_->report_usage(session.usage());
   if (reclaimer_) reclaimer_->shrink_cache();
 }
 
@@ -315,11 +323,11 @@ Service::GuestPlace Service::join(Connections::iterator connection,
                                   const v1::HostRequest::Join& join) {
   const auto found = sessions_.find(join.grant());
   const rpc::Caller& caller = connection->caller;
-  if (found == sessions_.end() || (facilities_.settings.access.is_site &&
-                                   (caller.holds_key || caller.uid != found->second->user())))
+  if (found == sessions_.end() ||
+      (settings_.access.is_site && (caller.holds_key || caller.uid != found->second->grant().user)))
     fail(ErrorCode::no_capacity, "the grant has not begun, has ended, or is not yours");
   found->second->check_guest(join.secret(), sessions_);
-  const GuestPlace place{join.grant(), found->second->seat_guest(std::move(connection->stream))};
+  const GuestPlace place{join.grant(), found->second->add_guest(std::move(connection->stream))};
   connections_.erase(connection);
   return place;
 }

@@ -2,6 +2,7 @@
 
 #include "common/rpc/server.hpp"
 #include "executor/service/manager_client.hpp"
+#include "executor/service/node_metrics.hpp"
 #include "executor/service/scratch_guard.hpp"
 #include "executor/slurm/slurm_reclaimer.hpp"
 
@@ -61,11 +62,13 @@ class Service final : public rpc::ExecutorService {
   void end_sessions();
   void report_usage();
 
+  const Settings& settings_;
+  EventLoop& loop_;
+  Launcher& launcher_;
   NodeAllocator allocator_;
   WarmPool warm_pool_;
   CodeCache cache_;
   NodeMetrics node_metrics_;
-  Facilities facilities_;
   std::unique_ptr<ManagerClient> manager_client_;
   std::map<std::uint64_t, Subscription> lapses_;
   Connections connections_;

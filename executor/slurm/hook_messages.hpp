@@ -4,16 +4,11 @@
 #include <variant>
 
 #include "common/resources/slurm_view.hpp"
+#include "executor/config/hook_folder.hpp"
 
 /// What fallow-hook and the executor say to each other. An upgrade may replace the one under the
 /// other, so these never change: later releases add alternatives.
 namespace fallow::executor::hook {
-
-inline constexpr const char* kDefaultFolder = "/run/fallow-executor";
-
-inline std::string socket_path(const std::string& folder, const std::string& node) {
-  return folder + "/" + node + ".socket";
-}
 
 inline constexpr const char* kDiscoveryFileEnding = ".workers";
 

@@ -20,15 +20,19 @@ hook::DiscoveryFile discovery_file_of(const Launcher& launcher) {
 
 }  // namespace
 
-SlurmReclaimer::SlurmReclaimer(const Facilities& facilities, NodeAllocator& allocator,
+SlurmReclaimer::SlurmReclaimer(const Settings& settings, EventLoop& loop, Launcher& launcher,
+                               WarmPool& warm_pool, CodeCache& cache, NodeAllocator& allocator,
                                const Sessions& sessions, Report report)
-    : facilities_(facilities),
+    : settings_(settings),
+      loop_(loop),
+      launcher_(launcher),
+      warm_pool_(warm_pool),
+      cache_(cache),
       allocator_(allocator),
       sessions_(sessions),
       report_(std::move(report)),
-      occupancy_(facilities.settings.lent),
-      hook_server_(facilities.settings.hook_folder, facilities.settings.name,
-                   discovery_file_of(facilities.launcher), facilities.loop,
+      occupancy_(settings.lent),
+      hook_server_(settings.hook_folder, settings.name, discovery_file_of(launcher), loop,
                    [this](const hook::Call& call, PacketSocket socket) {
                      std::visit([&](const auto& what) { on_call(what, std::move(socket)); }, call);
                      review();
@@ -69,22 +73,21 @@ void SlurmReclaimer::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   // A prolog that has given up on us has let its job start.
   const bool has_given_up = wait_readable(socket.fd(), Clock::now());
   if (!report_event(job) || has_given_up) occupancy_.on_no_share(job);
-  const Settings& settings = facilities_.settings;
   // An executor that is stopping gives calls longer than a job should wait.
   for (const auto& [grant, session] : sessions_) {
-    for (const unsigned worker : session->leaving()) session->reclaim(worker, "", settings.grace);
+    for (const unsigned worker : session->leaving()) session->reclaim(worker, "", settings_.grace);
   }
-  facilities_.cache.shrink_idle_to(0);
-  if (!sessions_.empty() || facilities_.launcher.is_wiping())
+  cache_.shrink_idle_to(0);
+  if (!sessions_.empty() || launcher_.is_wiping())
     (void)socket.try_send(wire::encode(hook::Answer(hook::Clearing{kWipeWithin})));
-  Starting& starting = starting_.emplace_back(
-      Starting{job, std::move(socket), facilities_.loop.after(kShareWithin, [=, this] {
-                 occupancy_.on_no_share(job);
-                 review();
-               })});
-  starting.wipe_timeout = facilities_.loop.after(kWipeWithin, [this, &starting] {
+  Starting& starting =
+      starting_.emplace_back(Starting{job, std::move(socket), loop_.after(kShareWithin, [=, this] {
+                                        occupancy_.on_no_share(job);
+                                        review();
+                                      })});
+  starting.wipe_timeout = loop_.after(kWipeWithin, [this, &starting] {
     starting.awaits_wipes = false;
-    facilities_.launcher.move_wipes(occupancy_.terms(allocator_.held_cores()).cpus_without_jobs);
+    launcher_.move_wipes(occupancy_.terms(allocator_.held_cores()).cpus_without_jobs);
     review();
   });
 }
@@ -109,7 +112,7 @@ void SlurmReclaimer::review() {
     report_(std::move(report));
   }
   const bool is_clearing = reclaim_workers(terms.why_reclaimed);
-  facilities_.warm_pool.confine(terms.lendable_cpus);
+  warm_pool_.confine(terms.lendable_cpus);
   shrink_cache();
   release_prologs(!is_clearing);
 }
@@ -119,7 +122,7 @@ void SlurmReclaimer::hold(std::string why) {
   review();
 }
 
-void SlurmReclaimer::shrink_cache() { facilities_.cache.shrink_idle_to(allocator_.idle_memory()); }
+void SlurmReclaimer::shrink_cache() { cache_.shrink_idle_to(allocator_.idle_memory()); }
 
 std::string SlurmReclaimer::move_stuck(const std::vector<int>& cpus) {
   std::string why;
@@ -138,7 +141,7 @@ bool SlurmReclaimer::reclaim_workers(const std::string& why) {
     for (const unsigned worker : session->leaving()) leaving.insert({grant, worker});
   }
   for (const auto& [grant, worker] : allocator_.workers_to_reclaim(leaving))
-    sessions_.at(grant)->reclaim(worker, why, facilities_.settings.grace);
+    sessions_.at(grant)->reclaim(worker, why, settings_.grace);
   return std::ranges::any_of(sessions_, [](const auto& entry) {
     return entry.second->leaving().size() > entry.second->stuck_workers().size();
   });
@@ -147,7 +150,7 @@ bool SlurmReclaimer::reclaim_workers(const std::string& why) {
 void SlurmReclaimer::release_prologs(bool is_clear) {
   // A session that is ending still has its code, and its lease's files.
   const bool is_tidying =
-      facilities_.launcher.is_wiping() || std::ranges::any_of(sessions_, [](const auto& entry) {
+      launcher_.is_wiping() || std::ranges::any_of(sessions_, [](const auto& entry) {
         return entry.second->is_about_to_end();
       });
   std::erase_if(starting_, [&](Starting& starting) {

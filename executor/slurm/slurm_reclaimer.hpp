@@ -14,7 +14,8 @@ class SlurmReclaimer : NonMovable {
   /// Returns false if the manager is away.
   using Report = std::function<bool(v1::NodeReport)>;
 
-  SlurmReclaimer(const Facilities& facilities, NodeAllocator& allocator, const Sessions& sessions,
+  SlurmReclaimer(const Settings& settings, EventLoop& loop, Launcher& launcher, WarmPool& warm_pool,
+                 CodeCache& cache, NodeAllocator& allocator, const Sessions& sessions,
                  Report report);
 
   void complete(v1::NodeReport::Registration& registration) const;
@@ -47,7 +48,11 @@ class SlurmReclaimer : NonMovable {
   bool reclaim_workers(const std::string& why);
   void release_prologs(bool is_clear);
 
-  const Facilities& facilities_;
+  const Settings& settings_;
+  EventLoop& loop_;
+  Launcher& launcher_;
+  WarmPool& warm_pool_;
+  CodeCache& cache_;
   NodeAllocator& allocator_;
   const Sessions& sessions_;
   Report report_;

@@ -205,8 +205,9 @@ std::string Inventory::why_never(const WorkerSpec& spec, unsigned workers,
                        format_bytes(most_memory),
                        spec.is_memory() ? ", or for more parts" : " per worker");
   }
-  return fmt::format("the cluster ({}{}) holds at most {}. Ask for less", counted(nodes, "node"),
-                     nodes < nodes_.size() ? " that you may use" : "", most);
+  return fmt::format("the cluster ({}{}) holds at most {}. {}", counted(nodes, "node"),
+                     nodes < nodes_.size() ? " that you may use" : "", most,
+                     ask_for_less(spec, workers));
 }
 
 std::string why_never(const WorkerSpec& spec, unsigned workers, const PilotCapacity& pilots) {

@@ -50,7 +50,6 @@ Bytes NodeResources::memory_for(const WorkerSpec& spec) const {
 }
 
 unsigned NodeResources::room_for(const WorkerSpec& spec) const {
-  if (spec.is_memory() && !lends_memory) return 0;
   return fit(idle_cores_, idle_memory(), spec, memory_for(spec));
 }
 

@@ -26,6 +26,10 @@ struct WorkerSpec {
 /// "4 workers of 2 cores and 1 GiB".
 std::string describe(const WorkerSpec& spec, unsigned workers);
 
+/// The remedy for a request of that many workers that is too large.
+inline std::string ask_for_less(const WorkerSpec& spec, unsigned workers) {
+  return workers > 1 && !spec.is_memory() ? "Ask for less, or set min_workers" : "Ask for less";
+}
 /// How many workers fit a node of that size, when it is idle.
 unsigned workers_on(unsigned cores, Bytes memory, const WorkerSpec& spec);
 
@@ -71,7 +75,6 @@ class NodeResources {
   /// Why an operator wants nothing more of it granted; empty if none does.
   std::string drained;
   SlurmPlans slurm_plans;
-  bool lends_memory = true;  ///< Without cores. An executor of an earlier release does not.
   /// Nodes that are alike share one.
   std::shared_ptr<const image::Features> features;
 

@@ -23,7 +23,6 @@ Decisions Scheduler::on_register(const Registration& node, Time now) {
   NodeResources resources(node.core_domains, node.memory, node.near_domains);
   resources.slurm_plans = node.slurm_plans;
   resources.drained = node.drained;
-  resources.lends_memory = node.lends_memory;
   std::set<GrantId> seen;
   for (const Grant& grant_record : node.grants) {
     if (grant_record.workers == 0 ||
@@ -165,10 +164,8 @@ std::optional<Error> Scheduler::why_refused(const Request& request, Time now) co
   }
   const Resources& quota = policy_.quotas.of(request.lease.user);
   if (why.empty() && !least_load(request.spec, least).fits_in(quota))
-    why = "your quota is " + describe(quota) + ". Ask for less";
+    why = "your quota is " + describe(quota) + ". " + ask_for_less(request.spec, least);
   if (why.empty()) return {};
-  if (least > 1 && !request.spec.is_memory() && why.ends_with("Ask for less"))
-    why += ", or set min_workers";
   return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.spec, least),
                     why);
 }

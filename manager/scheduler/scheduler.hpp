@@ -56,7 +56,6 @@ struct Registration {
   std::optional<node::Lendable> lendable{};  ///< If it does not lend all that it has.
   SlurmPlans slurm_plans{};
   image::Features features{};
-  bool lends_memory = true;
 };
 
 struct Waiting {

@@ -58,7 +58,6 @@ Registration from_wire(const v1::NodeReport::Registration& registration) {
       .is_returning = registration.is_returning(),
       .drained = as_label(registration.drained()),
       .near_domains = {registration.near_domains().begin(), registration.near_domains().end()}};
-  node.lends_memory = registration.lends_memory();
   node.features = rpc::from_wire(registration.node().features());
   if (registration.has_lendable()) node.lendable = rpc::from_wire(registration.lendable());
   for (const v1::Grant& grant_record : registration.grants()) {

@@ -5,13 +5,15 @@
 
 namespace fallow::manager {
 
-/// How the parts that follow Slurm act on the cluster.
-struct Levers {
-  Scheduler& scheduler;
-  std::function<void(const Decisions&)> carry_out;
+/// Sends the service's messages for the parts that follow Slurm.
+class Messenger {
+ public:
+  virtual ~Messenger() = default;
+
+  virtual void carry_out(const Decisions& decisions) = 0;
   /// Does nothing if the node has left.
-  std::function<void(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose)>
-      order;
+  virtual void order(const std::string& node,
+                     const std::function<void(v1::NodeOrder&)>& compose) = 0;
 };
 
 }  // namespace fallow::manager

@@ -6,15 +6,17 @@ namespace fallow::manager {
 
 using node::JobId;
 
-Pilots::Pilots(const Settings& settings, const std::string& address, EventLoop& loop, Levers levers)
+Pilots::Pilots(const Settings& settings, const std::string& address, EventLoop& loop,
+               Scheduler& scheduler, Messenger& messenger)
     : poll_every_(settings.slurm.poll_every),
       loop_(loop),
-      levers_(std::move(levers)),
+      scheduler_(scheduler),
+      messenger_(messenger),
       controller_(settings.slurm.bin_folder, settings.slurm.timeout),
       jobs_(controller_, settings.pilots, address, settings.access.key_file),
       autoscaler_(settings.pilots.limits) {
   // One at a time, so that a listing is in order with what has been submitted and cancelled.
-  thread_pool_.emplace(loop, 1);
+  thread_pool_.emplace("fallow-slurm", loop, 1);
 }
 
 Pilots::~Pilots() {
@@ -52,18 +54,18 @@ void Pilots::review_soon() {
 void Pilots::review() {
   std::set<JobId> busy;
   for (const auto& [job, node] : nodes_) {
-    if (levers_.scheduler.inventory().nodes().at(node).is_leased()) busy.insert(job);
+    if (scheduler_.inventory().nodes().at(node).is_leased()) busy.insert(job);
   }
   is_review_due_ = false;
-  review_ = autoscaler_.is_empty() && levers_.scheduler.demand().empty() && !may_have_strays_
+  review_ = autoscaler_.is_empty() && scheduler_.demand().empty() && !may_have_strays_
                 ? Subscription()
                 : loop_.after(250ms, [this] { review(); });
   const slurm::PilotAutoscaler::Moves moves =
-      autoscaler_.review(levers_.scheduler.demand(), busy, Clock::now());
+      autoscaler_.review(scheduler_.demand(), busy, Clock::now());
   for (const auto& [job, left] : moves.retire) {
     const std::string why = "its Slurm job is near its time limit";
     stop_lending(job, why);
-    levers_.order(nodes_.at(job), [&, grace = left](v1::NodeOrder& order) {
+    messenger_.order(nodes_.at(job), [&, grace = left](v1::NodeOrder& order) {
       order.mutable_reclaim()->set_reason(why);
       order.mutable_reclaim()->set_grace_ms(to_milliseconds(grace));
     });
@@ -72,15 +74,15 @@ void Pilots::review() {
   if (moves.submit) submit();
   if ((!autoscaler_.is_empty() || may_have_strays_) && !is_asking_ && Clock::now() >= next_asking_)
     ask_queue();
-  if (const Decisions told = levers_.scheduler.on_note(autoscaler_.note()); !told.empty())
-    levers_.carry_out(told);
+  if (const Decisions told = scheduler_.on_note(autoscaler_.note()); !told.empty())
+    messenger_.carry_out(told);
 }
 
 void Pilots::stop_lending(JobId job, const std::string& why) {
   if (!nodes_.contains(job)) return;
-  node::Lendable lendable = levers_.scheduler.inventory().nodes().at(nodes_.at(job)).lendable();
+  node::Lendable lendable = scheduler_.inventory().nodes().at(nodes_.at(job)).lendable();
   lendable.reason = why;
-  levers_.carry_out(levers_.scheduler.on_lendable(nodes_.at(job), lendable, Clock::now()));
+  messenger_.carry_out(scheduler_.on_lendable(nodes_.at(job), lendable, Clock::now()));
 }
 
 void Pilots::submit() {

@@ -11,7 +11,8 @@ namespace fallow::manager {
 class Pilots : NonMovable {
  public:
   /// `address` is where pilots find the manager.
-  Pilots(const Settings& settings, const std::string& address, EventLoop& loop, Levers levers);
+  Pilots(const Settings& settings, const std::string& address, EventLoop& loop,
+         Scheduler& scheduler, Messenger& messenger);
   /// Cancels every pilot.
   ~Pilots();
 
@@ -30,7 +31,8 @@ class Pilots : NonMovable {
 
   Duration poll_every_;
   EventLoop& loop_;
-  Levers levers_;
+  Scheduler& scheduler_;
+  Messenger& messenger_;
   slurm::Controller controller_;
   slurm::PilotJobs jobs_;
   slurm::PilotAutoscaler autoscaler_;

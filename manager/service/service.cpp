@@ -26,13 +26,11 @@ Service::Service(const Settings& settings, EventLoop& loop)
 
 void Service::start(const std::string& address, const WebService* web_service) {
   web_service_ = web_service;
-  const Levers levers{
-      scheduler_, [this](const Decisions& decisions) { carry_out(decisions); },
-      [this](const std::string& node, const auto& compose) { order(node, compose); }};
+  Messenger& messenger = *this;
   if (settings_.slurm.mode == SlurmSettings::Mode::resident)
-    monitor_ = std::make_unique<SlurmMonitor>(settings_.slurm, loop_, levers);
+    monitor_ = std::make_unique<SlurmMonitor>(settings_.slurm, loop_, scheduler_, messenger);
   if (settings_.slurm.mode == SlurmSettings::Mode::pilot)
-    pilots_ = std::make_unique<Pilots>(settings_, address, loop_, levers);
+    pilots_ = std::make_unique<Pilots>(settings_, address, loop_, scheduler_, messenger);
 }
 
 void Service::reconsider() {

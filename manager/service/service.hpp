@@ -12,7 +12,7 @@
 namespace fallow::manager {
 
 /// Turns messages into the scheduler's events, and its decisions into messages.
-class Service final : public rpc::ManagerService {
+class Service final : public rpc::ManagerService, Messenger {
  public:
   Service(const Settings& settings, EventLoop& loop);
 
@@ -76,14 +76,13 @@ class Service final : public rpc::ManagerService {
   void register_node(Executors::iterator executor,
                      const v1::NodeReport::Registration& registration);
   void on_detach(Executors::iterator executor);
-  /// Does nothing if the node has left.
-  void order(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose);
+  void order(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose) override;
 
   // In survey.cpp.
   [[nodiscard]] v1::ListNodesReply nodes(bool with_features) const;
   void note(const std::string& node, v1::Incident incident);
 
-  void carry_out(const Decisions& decisions);
+  void carry_out(const Decisions& decisions) override;
   void tell(RequestId request_id, const Waiting& waiting);
   void tell(RequestId request_id, const Begun& begun);
   void tell(RequestId request_id, const Offer& offer);

@@ -16,8 +16,8 @@ SlurmAuthorizer::SlurmAuthorizer(const SlurmSettings& settings, const slurm::Con
     : settings_(settings),
       controller_(controller),
       loop_(loop),
-      readings_(loop, 1),
-      look_ups_(loop, kMostLookUps) {}
+      readings_("fallow-slurm", loop, 1),
+      look_ups_("fallow-slurm", loop, kMostLookUps) {}
 
 void SlurmAuthorizer::apply(RequestId request_id, PendingRequest pending) {
   const Duration wait = std::max(pending.request.wait, kLookUpWithin);

@@ -20,15 +20,17 @@ constexpr Duration kLongestRest = 1min;
 
 using node::JobId;
 
-SlurmMonitor::SlurmMonitor(const SlurmSettings& settings, EventLoop& loop, Levers levers)
+SlurmMonitor::SlurmMonitor(const SlurmSettings& settings, EventLoop& loop, Scheduler& scheduler,
+                           Messenger& messenger)
     : settings_(settings),
       loop_(loop),
-      levers_(std::move(levers)),
+      scheduler_(scheduler),
+      messenger_(messenger),
       controller_(settings.bin_folder, settings.timeout),
       authorizer_(settings, controller_, loop),
-      polls_(loop, 1),
-      job_queries_(loop, kMostInquiries) {
-  levers_.scheduler.on_hold(Hold::of_slurm, "the manager has yet to hear from Slurm", Clock::now());
+      polls_("fallow-slurm", loop, 1),
+      job_queries_("fallow-slurm", loop, kMostInquiries) {
+  scheduler_.on_hold(Hold::of_slurm, "the manager has yet to hear from Slurm", Clock::now());
   log_timer_ = loop_.after(1h, [this] { log_harvest(); });
   poll();
 }
@@ -85,7 +87,7 @@ void SlurmMonitor::on_cluster_state(ClusterState cluster_state) {
     log::warning("{}. {}", node::kWhyPrologsAreSkipped, node::kHowToKeepPrologs);
   cluster_state_ = std::move(cluster_state);
   for (auto& [node, follower] : followers_) {
-    levers_.scheduler.on_slurm_plans(node, plans_of(node));
+    scheduler_.on_slurm_plans(node, plans_of(node));
     if (!follower.covered) continue;
     const auto facts = cluster_state_.nodes.find(node);
     node::NodeView view =
@@ -99,7 +101,8 @@ void SlurmMonitor::on_cluster_state(ClusterState cluster_state) {
     if (std::exchange(follower.told, view) == view) continue;
     if (facts == cluster_state_.nodes.end() && is_new)
       log::warning({.node = node}, "node {} lends nothing: {}", node, view.closed);
-    levers_.order(node, [&](v1::NodeOrder& order) { *order.mutable_view() = rpc::to_wire(view); });
+    messenger_.order(node,
+                     [&](v1::NodeOrder& order) { *order.mutable_view() = rpc::to_wire(view); });
   }
   hold(slurm::why_unfit(*cluster_state_.snapshot, settings_.rules));
   authorizer_.on_snapshot(cluster_state_.snapshot);
@@ -111,7 +114,7 @@ void SlurmMonitor::hold(const std::string& problem) {
                problem.empty() ? "lending again" : "lending nothing new, as " + problem);
   }
   authorizer_.on_problem(problem);
-  levers_.carry_out(levers_.scheduler.on_hold(Hold::of_slurm, problem, Clock::now()));
+  messenger_.carry_out(scheduler_.on_hold(Hold::of_slurm, problem, Clock::now()));
 }
 
 // Nodes.
@@ -136,7 +139,7 @@ void SlurmMonitor::on_left(const std::string& node) {
 }
 
 void SlurmMonitor::check_extension(UserId user, const std::string& lease) {
-  for (const LeaseSummary& summary : levers_.scheduler.leases(user)) {
+  for (const LeaseSummary& summary : scheduler_.leases(user)) {
     if (summary.name.id != lease) continue;
     const Partitions allowed = authorizer_.renew(summary.name);
     for (const std::string& node : summary.nodes) {
@@ -150,9 +153,9 @@ void SlurmMonitor::on_hook(const std::string& node, const v1::HookEvent& event) 
   followers_.at(node).last_event = event.number();
   if (event.starting_job() == 0) return;
   // No job waits for a node that has no worker, and the next poll will do for it.
-  const NodeResources& resources = levers_.scheduler.inventory().nodes().at(node);
+  const NodeResources& resources = scheduler_.inventory().nodes().at(node);
   const bool can_wait = inquiries_under_way_ >= kMostInquiries / 2 || !resources.drained.empty() ||
-                        !levers_.scheduler.hold().empty();
+                        !scheduler_.hold().empty();
   if (resources.is_leased() || !can_wait) inquire(node, event.starting_job());
 }
 
@@ -186,7 +189,7 @@ void SlurmMonitor::tell_share(const std::string& node, JobId id, std::optional<s
           : node::JobShare{.job = id,
                            .closes = fmt::format("Slurm does not say which cores job {} has", id)};
   if (job) job->parts.erase(node);
-  levers_.order(node, [&](v1::NodeOrder& order) { *order.mutable_job() = rpc::to_wire(share); });
+  messenger_.order(node, [&](v1::NodeOrder& order) { *order.mutable_job() = rpc::to_wire(share); });
 }
 
 // What could be lent.
@@ -198,7 +201,7 @@ SlurmMonitor::Meter SlurmMonitor::Meter::at(Time time) const {
 }
 
 void SlurmMonitor::on_lendable(const std::string& node) {
-  const NodeResources& resources = levers_.scheduler.inventory().nodes().at(node);
+  const NodeResources& resources = scheduler_.inventory().nodes().at(node);
   Meter& meter = meters_[node];
   meter = meter.at(Clock::now());
   meter.now = {resources.cores() - resources.lendable().withheld.size(),
@@ -245,7 +248,7 @@ void SlurmMonitor::complete(v1::ListNodesReply& reply) const {
     part.set_lendable_core_seconds(meter.core_seconds);
     part.set_lendable_byte_seconds(meter.byte_seconds);
     if (!followers_.contains(name)) continue;
-    const node::Lendable& lendable = levers_.scheduler.inventory().nodes().at(name).lendable();
+    const node::Lendable& lendable = scheduler_.inventory().nodes().at(name).lendable();
     part.set_job_cores(lendable.job_cores);
     part.set_job_memory(lendable.job_memory);
     part.set_lendable_cpus(lendable.cpus);

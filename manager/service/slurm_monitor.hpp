@@ -8,7 +8,8 @@ namespace fallow::manager {
 /// Resident mode: asks Slurm about the whole cluster, and tells each node its part.
 class SlurmMonitor : NonMovable {
  public:
-  SlurmMonitor(const SlurmSettings& settings, EventLoop& loop, Levers levers);
+  SlurmMonitor(const SlurmSettings& settings, EventLoop& loop, Scheduler& scheduler,
+               Messenger& messenger);
   ~SlurmMonitor() { controller_.cancel(); }
 
   SlurmAuthorizer& authorizer() { return authorizer_; }
@@ -65,7 +66,8 @@ class SlurmMonitor : NonMovable {
 
   const SlurmSettings& settings_;
   EventLoop& loop_;
-  Levers levers_;
+  Scheduler& scheduler_;
+  Messenger& messenger_;
   slurm::Controller controller_;
   SlurmAuthorizer authorizer_;
   ClusterState cluster_state_;

@@ -80,7 +80,7 @@ void text(std::string_view input) {
   if (choice == 'd') parse_duration(words);
   if (choice == 'm') parse_moment(words, 1'800'000'000);
   if (choice == 'p') PortRange::parse(words);
-  if (choice == 'v') rpc::agree_on_version(words, words);
+  if (choice == 'v') rpc::check_protocol(words, words);
 }
 
 /// Users write part of what scontrol prints of their jobs.

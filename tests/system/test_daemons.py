@@ -159,15 +159,15 @@ def test_nothing_is_served_without_tls(cluster):
     assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
 
 
-def test_a_later_release_is_served_in_our_protocol_and_a_mismatch_names_both(cluster):
+def test_another_program_is_served_and_a_mismatch_names_both_releases(cluster):
     with cluster.channel() as channel:
         ask = channel.unary_unary("/fallow.v1.Manager/ListNodes").with_call
         # With a field that this release does not know.
-        _, call = ask(b"\xf8\x07\x01", PATIENCE, cluster.key_metadata("1-4"))
-        assert dict(call.initial_metadata())["fallow-protocol"] == "2"
+        _, call = ask(b"\xf8\x07\x01", PATIENCE, cluster.key_metadata("1"))
+        assert dict(call.initial_metadata())["fallow-protocol"] == "1"
         with pytest.raises(grpc.RpcError) as refusal:
-            ask(b"", PATIENCE, cluster.key_metadata("3-4") + [("fallow-release", "7.0.0")])
-    assert re.search(r"7\.0\.0.* 3-4.*Fallow \d.* speaks 1-2\b", refusal.value.details())
+            ask(b"", PATIENCE, cluster.key_metadata("3") + [("fallow-release", "7.0.0")])
+    assert re.search(r"7\.0\.0.* 3,.*Fallow \d.* speaks 2\b", refusal.value.details())
 
 
 def test_a_key_of_version_1_still_gives_the_same_authority(site):

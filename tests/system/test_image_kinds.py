@@ -401,3 +401,39 @@ def test_a_policy_on_signatures_holds(site, place):
     env = {"CONTAINERS_POLICY_JSON": str(site.folder / place)} if place == "named.json" else {}
     done = site.run("fallow", "image", "push", code, "docker://127.0.0.1:1/x", env=env, status=1)
     assert "rejected by policy" in done.said
+
+
+CHAOTIC = """#include <assert.h>
+    FALLOW_FUNCTION(iterate) {
+      volatile double start = 0.3, rate = 1.9;
+      double x = start, r = rate;
+      for (int i = 0; i < STEPS; ++i) x = 1 - r * x * x;
+      char text[40];
+      snprintf(text, sizeof text, "%.17g", x);
+      assert(call->input_size == 0);
+      return say(call, text);
+    }"""
+
+
+@pytest.mark.parametrize("kind", ["source", "ir"])
+def test_an_image_computes_what_a_plain_build_does_and_keeps_its_asserts(cluster, kind):
+    project = """cmake_minimum_required(VERSION 3.16)
+        project(chaos C)
+        find_package(fallow REQUIRED)
+        add_library(chaos SHARED f.c)
+        target_compile_definitions(chaos PRIVATE STEPS=200)"""
+    only_one = f'[points.simd]\noptions = ["{best_level()}"]'
+    files = {"f.c": HEADER + CHAOTIC, "CMakeLists.txt": project, "fallow.toml": only_one}
+    code = build(cluster, "chaos", files, kind)
+    x = 0.3
+    for _ in range(200):
+        x = 1 - 1.9 * x * x
+    assert float(invoke(cluster, code, "iterate")) == x
+    assert "SIGABRT" in refusal(cluster, code, "iterate", input=b"bad")
+
+
+def test_a_makefiles_macros_are_never_left_out_silently(site):
+    files = {"f.c": HEADER + CHAOTIC, "Makefile": "# -DOLD\nCFLAGS = -O2 -DSTEPS=200\n"}
+    build(site, "made", files, "source", status=2)
+    assert 'flags = ["-DSTEPS=200"]' in site.built.said
+    build(site, "made", files | {"fallow.toml": 'flags = ["-DSTEPS=200"]'}, "source")

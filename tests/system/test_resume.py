@@ -185,3 +185,11 @@ def test_a_folder_that_is_in_use_or_holds_the_inputs_is_refused(cluster):
     inner = "fallow run --each-line lines --output-dir out -- true"
     fallow_run(cluster, b"x", "--output-dir=out", "--", "sh", "-c", inner, status=1)
     assert "another batch is writing" in results(cluster)["1.err"]
+
+
+def test_a_map_with_other_mounts_is_done_again(cluster):
+    names = write(cluster, a="one")
+    for folder, is_skipped in (("A", False), ("A", True), ("B", False)):
+        (cluster.folder / folder).mkdir(exist_ok=True)
+        said = fallow_map(cluster, "echo", *names, "--resume", f"--mount={folder}:/ref").said
+        assert ("1 before" in said) == is_skipped

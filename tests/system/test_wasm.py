@@ -472,3 +472,10 @@ def test_images_are_built_with_tools_whose_paths_have_blanks(site, kind, has_cma
         project = "cmake_minimum_required(VERSION 3.20)\nproject(f C CXX)\n"
         files["CMakeLists.txt"] = project + "add_library(f SHARED f.cpp word.c)"
     assert invoke(site, build(site, "spaced", files, kind), "f") == "spaced"
+
+
+def test_an_unfinished_line_is_printed(node):
+    source = HEADER + 'FALLOW_FUNCTION(f) { printf("energy=%d", 42); return 0; }'
+    write_files(node.folder, {"prints.c": source})
+    invoke(node, compile_module(node, "prints.wasm", "-shared", "prints.c"), "f")
+    assert "energy=42" in node.invoked.said

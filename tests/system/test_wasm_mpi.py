@@ -231,3 +231,37 @@ def test_globals_keep_their_values_when_mpi_allocates(shop):
     write_files(shop.folder, {"allocates.cpp": source})
     module = compile_module(shop, "allocates.wasm", "allocates.cpp", compiler="fallow-mpicxx")
     assert launch(shop, 1, "fallow-wasm", module).returncode == 0
+
+
+def test_numbers_are_read_drawn_and_sorted_as_in_a_native_build(shop):
+    source = r"""#include <cstdio>
+        #include <cstdlib>
+        #include <sstream>
+        template <class Real> void read(const char* text) {
+          std::istringstream in(text);
+          Real value = 7;
+          std::string rest;
+          in >> value;
+          std::printf("%s: %g %d %d", text, double(value), in.fail(), in.eof());
+          in.clear();
+          in >> rest;
+          std::printf(" '%s'\n", rest.c_str());
+        }
+        int main() {
+          for (auto text : {"1.5nm", "2.5deg", "3fs", "-.5e+2x", "1e", "1.2.3", "nan", "inf", "0x1",
+                            "-", "1e999", "-1e60", "1e-999", "1.0D3", "+7", "1,5", "e5", ""}) {
+            read<float>(text);
+            read<double>(text);
+          }
+          unsigned seed = 42;
+          int items[99];
+          for (int& item : items) item = rand_r(&seed);
+          qsort(items, 99, sizeof(int), [](const void* a, const void* b) {
+            return *(const int*)a % 5 - *(const int*)b % 5;
+          });
+          for (int item : items) std::printf("%d\n", item);
+        }"""
+    write_files(shop.folder, {"library.cpp": source})
+    module = compile_module(shop, "library.wasm", "library.cpp", compiler="fallow-mpicxx")
+    shop.run("c++", "library.cpp", "-o", "library")
+    assert shop.run("fallow-wasm", module).stdout.decode() == shop.run("./library").stdout.decode()

@@ -39,7 +39,7 @@ try:
     from fallow._worker import main
 except ImportError as error:
     sys.exit("%s on the node. The caller's Python and its packages must be on a file system that "
-             "the node has" % error)
+             "the node has, and in a sandbox they must be among the mounts" % error)
 main()
 """
 # A lease that is this near its end, for want of work, is replaced rather than renewed.

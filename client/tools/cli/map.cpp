@@ -185,9 +185,11 @@ int run_map(MapArguments& arguments) {
   }
   refuse_clashes(arguments.files);
   refuse_overwriting(arguments.files, options.output_folder);
-  FileTasks tasks(
-      std::move(arguments.files), options,
-      sha256(join({code.identity(), arguments.function, lease.variant, lease.container}, "\n")));
+  std::vector<std::string> setting{code.identity(), arguments.function, lease.variant,
+                                   lease.container};
+  // As they were given, so that a folder can be moved with its data.
+  append(setting, lease.mounts);
+  FileTasks tasks(std::move(arguments.files), options, sha256(join(setting, "\n")));
   const int status = run_batch(options, arguments.function, tasks);
   tasks.tell_of_set_aside();
   die_if_interrupted();

@@ -8,6 +8,7 @@
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
 #include "common/transport/devices.hpp"
+#include "common/transport/rendezvous.hpp"
 #include "common/wire/sandbox.hpp"
 
 namespace fallow::doctor {
@@ -53,7 +54,7 @@ Finding judge_transport(const WorkerInfo& worker, const ListedNode& node) {
     const std::string name = reason.substr(0, reason.find(": "));
     if (std::ranges::count(node.contact().transports(), name) == 0) continue;
     if (kOurs.contains(name) || std::ranges::count(node.contact().native_transports(), name) > 0 ||
-        (name == "shm" && node.contact().host() == host_identity())) {
+        (transport::find(name).shares_memory && node.contact().host() == host_identity())) {
       return {"calls", Level::warning,
               fmt::format("a call works, but over {}, which is slower than {}", worker.transport,
                           reason),

@@ -67,10 +67,6 @@ Cluster ask_manager(const client::Settings& settings) {
   return cluster;
 }
 
-std::string release_or_unknown(const std::string& release) {
-  return release.empty() ? "of no stated release" : release;
-}
-
 }  // namespace
 
 Finding judge_clock(std::int64_t lead_ms, const std::string& whose, const std::string& other) {
@@ -114,16 +110,14 @@ std::optional<Cluster> check_manager(Findings& findings, const std::optional<Nod
         fmt::format("{} answers, and has {}", settings.manager,
                     counted(static_cast<std::uint64_t>(cluster->listing.nodes_size()), "node")));
   }
-  if (cluster->listing.now_unix_ms() != 0)
-    findings.add(judge_clock(cluster->clock_lead_ms, "the manager's", "this machine's"));
+  findings.add(judge_clock(cluster->clock_lead_ms, "the manager's", "this machine's"));
   const std::string& release = cluster->listing.release();
   if (release == FALLOW_VERSION) {
     findings.ok("versions", "this Fallow and the manager are " FALLOW_VERSION);
   } else {
-    findings.add(
-        {"versions", Level::warning,
-         "this Fallow is " FALLOW_VERSION ", and the manager " + release_or_unknown(release),
-         "They work together, but what is new needs both. Upgrade the older"});
+    findings.add({"versions", Level::warning,
+                  "this Fallow is " FALLOW_VERSION ", and the manager " + release,
+                  "They speak one protocol, so they work together. Upgrade the older"});
   }
   const auto is_ours = [&](const auto& it) {
     return it.contact().name() == node->name && !it.contact().address().empty();
@@ -156,8 +150,8 @@ void check_nodes(Findings& findings, const Cluster& cluster) {
       add({"versions", Level::ok, "the executor is of the manager's release"});
     } else {
       add({"versions", Level::warning,
-           fmt::format("the executor is {}, and the manager {}", release_or_unknown(node.release()),
-                       release_or_unknown(cluster.listing.release())),
+           fmt::format("the executor is {}, and the manager {}", node.release(),
+                       cluster.listing.release()),
            "Upgrade the older, and restart it"});
     }
     add(judge_wasm_tools(contact));

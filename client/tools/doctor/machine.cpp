@@ -23,30 +23,17 @@ std::string remedy_for(const transport::RdmaPort& port) {
   return "The link has no subnet manager. Start opensm, or the switch's";
 }
 
-std::string remedy_for(const std::string& transport, const std::string& problem) {
-  if (problem.find("built with") != std::string::npos) return "Build Fallow with that option on";
-  if (problem.find("load libfabric") != std::string::npos) return "Install libfabric";
-  if (problem.find("no RDMA device") != std::string::npos)
-    return "Install the device's user-space driver (ibverbs-providers, or libibverbs on RHEL), "
-           "load ib_uverbs and rdma_ucm, and let users open /dev/infiniband/*";
-  if (transport.ends_with("verbs"))
-    return "Give the device's interface, such as ib0, an IP address. On a node, name it in "
-           "network.address";
-  return "Use a libfabric that has this provider; `fi_info -l` lists them";
-}
-
 /// Returns the address at which it listens, or throws what stopped it at the last.
 std::string open_at_any(const std::string& transport, const std::vector<IpAddress>& addresses) {
-  std::optional<Error> problem;
-  for (const IpAddress& address : addresses) {
+  if (addresses.empty()) fail(ErrorCode::no_transport, "no interface has an IP address");
+  for (auto address = addresses.begin();; ++address) {
     try {
-      transport::listen(transport, {address.host(), random_bytes(wire::kSecretBytes)});
-      return address.host();
-    } catch (const Error& error) {
-      problem = error;
+      transport::listen(transport, {address->host(), random_bytes(wire::kSecretBytes)});
+      return address->host();
+    } catch (const Error&) {
+      if (address + 1 == addresses.end()) throw;
     }
   }
-  throw problem.value_or(Error(ErrorCode::no_transport, "no interface has an IP address"));
 }
 
 }  // namespace
@@ -87,9 +74,10 @@ void check_devices(Findings& findings) {
 
 void check_transports(Findings& findings, const std::optional<IpAddress>& address) {
   const std::set<std::string> native = transport::native_transports();
-  std::string last_problem;
+  std::string remedy;
   bool crosses_machines = false;
   for (const std::string& name : transport::expand_choice("auto")) {
+    const transport::Transport& row = transport::find(name);
     // A client's address depends on the node that it calls.
     std::vector<IpAddress> addresses = address ? std::vector{*address} : IpAddress::all_local();
     if (!address)
@@ -98,23 +86,22 @@ void check_transports(Findings& findings, const std::optional<IpAddress>& addres
     try {
       const std::string host = open_at_any(name, addresses);
       findings.ok("transports",
-                  name == "shm" ? "shm opens" : fmt::format("{} opens at {}", name, host));
-      crosses_machines = crosses_machines || name != "shm";
+                  row.shares_memory ? name + " opens" : fmt::format("{} opens at {}", name, host));
+      crosses_machines = crosses_machines || !row.shares_memory;
     } catch (const Error& error) {
-      last_problem = error.what();
-      const std::string message = fmt::format("{} is unusable: {}", name, last_problem);
-      if (name == "shm" || native.contains(name)) {
-        // Verbs through libfabric is only the second way to the same device.
-        findings.add({"transports", name == "fabric:verbs" ? Level::note : Level::fault, message,
-                      name == "shm" ? "Allow Unix sockets" : remedy_for(name, last_problem)});
+      const auto* unavailable = dynamic_cast<const transport::Unavailable*>(&error);
+      remedy = unavailable != nullptr ? unavailable->remedy : row.remedy;
+      const std::string message = fmt::format("{} is unusable: {}", name, error.what());
+      if (row.shares_memory || native.contains(name)) {
+        findings.add(
+            {"transports", row.is_second_way ? Level::note : Level::fault, message, remedy});
       } else {
         findings.add({"transports", Level::note, message});
       }
     }
   }
   if (!crosses_machines) {
-    findings.add({"transports", Level::warning, "no transport reaches another machine",
-                  remedy_for("fabric:tcp", last_problem)});
+    findings.add({"transports", Level::warning, "no transport reaches another machine", remedy});
   }
 }
 

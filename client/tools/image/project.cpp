@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <regex>
 
 #include "client/tools/image/discovery.hpp"
 #include "client/tools/image/levels.hpp"
@@ -172,6 +173,31 @@ image::Points discover_with_cmake(const Project& project) {
   return points_among(switches);
 }
 
+/// Without CMake we compile the sources ourselves, and a macro that was left out would silently
+/// make another program.
+void check_no_macro_is_lost(const Project& project, Config& config) {
+  const Words unset{"\n"};
+  Words flags = unset;
+  config.read("flags", flags);
+  if (flags != unset || project.sources.empty()) return;
+  const std::regex macro(R"([\s='"](-D[A-Za-z_][^\s'"]*))");
+  for (const fs::path& file : project.files) {
+    const std::string name = lower(file.filename().string());
+    if (name.find("makefile") == std::string::npos && !name.ends_with(".mk") &&
+        name != "meson.build")
+      continue;
+    for (const std::string& line : split(read_file(project.folder / file), '\n')) {
+      const std::string code = line.substr(0, line.find('#'));
+      if (std::smatch found; std::regex_search(code, found, macro)) {
+        fail(ErrorCode::bad_config,
+             "{} has {}, and an image is built without that file. Give the flags that the code "
+             "needs in fallow.toml, as in flags = [\"{}\"], or flags = [] if it needs none",
+             quote(file.string()), printable(found.str(1)), printable(found.str(1)));
+      }
+    }
+  }
+}
+
 /// Returns the point for OpenMP, if the sources use it.
 image::Points scan_sources(Project& project) {
   bool uses_openmp = false;
@@ -244,6 +270,7 @@ Project Project::read(const fs::path& folder) {
       fail(ErrorCode::bad_config, "it is for a CMake project, and there is no CMakeLists.txt");
   });
   image::Points found = scan_sources(project);
+  check_no_macro_is_lost(project, config);
   if (project.cmake_folder) found = discover_with_cmake(project);
   if (found.empty() || found.front().name != "simd")
     found.insert(found.begin(), usual_simd_point());

@@ -13,7 +13,8 @@ namespace {
 
 constexpr const char* kOpening = R"(#!/bin/sh
 set -eu
-export FLAGS= LINK= VARIANT=
+# A fused multiply-add rounds differently, so a result would depend on the node that ran the call.
+export FLAGS=-ffp-contract=off LINK= VARIANT=
 for argument; do
   shift
   value=${argument#*:}
@@ -37,7 +38,8 @@ constexpr const char* kWithCMake =
 mkdir -p build/.cmake/api/v1/query
 : >build/.cmake/api/v1/query/codemodel-v2
 cmake -S "src/$folder" -B build -G 'Unix Makefiles' --no-warn-unused-cli -Wno-dev --log-level=NOTICE \
-  -DCMAKE_BUILD_TYPE=Release -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+  -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_FLAGS_RELEASE=-O3 -DCMAKE_CXX_FLAGS_RELEASE=-O3 \
+  -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
   -DCMAKE_C_STANDARD_LIBRARIES="$LINK" -DCMAKE_CXX_STANDARD_LIBRARIES="$LINK" -Dfallow_DIR="$PWD/sdk/lib/cmake/fallow" "$@"
 # With no target named, the project's programs may fail: they have no client library here.
 built=yes

@@ -78,7 +78,7 @@ int run_clang(const std::string& clang, const Words& arguments, bool is_cxx) {
     notice("a module has one thread, so -fopenmp is left out");
   const TemporaryFolder folder;
   append(command, {"-x", "none"});
-  for (const std::string name : {"support.c", "throw.cpp"}) {
+  for (const std::string name : {"support.c", "numbers.cpp", "throw.cpp"}) {
     if (name.ends_with(".cpp") && !is_cxx) continue;
     Words support = plain;
     append(support, {"-O2", "-c", sdk / name, "-o", folder.path() / (name + ".o")});

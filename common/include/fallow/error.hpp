@@ -11,7 +11,7 @@ enum class ErrorCode : int {
   bad_config = 2,         ///< A config or key file is missing, wrong or unsafe.
   unreachable = 3,        ///< A daemon did not answer.
   unauthenticated = 4,    ///< The credentials were refused.
-  version_mismatch = 5,   ///< The peers share no protocol version.
+  version_mismatch = 5,   ///< The peers speak different protocols.
   never_fits = 6,         ///< The cluster could not grant the lease even if it were idle.
   no_capacity = 7,        ///< The cores did not come free in time.
   bad_code = 8,           ///< The code is missing or cannot be loaded.
@@ -39,12 +39,20 @@ enum class ErrorCode : int {
 /// Every failure that Fallow reports.
 class __attribute__((visibility("default"))) Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  enum class Retry : unsigned char {
+    unknown,
+    later,  ///< A daemon had too many requests. The same one may well succeed in a moment.
+  };
+
+  Error(ErrorCode code, const std::string& message, Retry retry = Retry::unknown)
+      : std::runtime_error(message), code_(code), retry_(retry) {}
 
   [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+  [[nodiscard]] Retry retry() const noexcept { return retry_; }
 
  private:
   ErrorCode code_;
+  Retry retry_;  // It lies in what was padding, so functions that are built already still throw it.
 };
 
 }  // namespace fallow

@@ -5,7 +5,7 @@ namespace fallow::transport::fabric {
 namespace {
 
 [[noreturn]] void refuse_fabric() {
-  fail(ErrorCode::no_transport, "this Fallow was built with -DFALLOW_FABRIC=OFF");
+  throw Unavailable("this Fallow was built with -DFALLOW_FABRIC=OFF", "Build it with that on");
 }
 
 }  // namespace

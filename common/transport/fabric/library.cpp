@@ -10,6 +10,7 @@
 
 #include "common/base/fail.hpp"
 #include "common/base/handle.hpp"
+#include "common/transport/rendezvous.hpp"
 
 namespace fallow::transport::fabric {
 namespace {
@@ -65,7 +66,8 @@ Library load() {
   const std::string problem = handle == nullptr ? dlerror() : "";
   // The relocatable archive has one under this name, for a host that has none.
   if (handle == nullptr) handle = dlopen("libfallow-fabric.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) fail(ErrorCode::no_transport, "cannot load libfabric: {}", problem);
+  if (handle == nullptr)
+    throw Unavailable(fmt::format("cannot load libfabric: {}", problem), "Install libfabric");
   const auto find = [handle]<class Function>(Function& function, const char* name) {
     function = reinterpret_cast<Function>(dlsym(handle, name));
     if (function == nullptr) fail(ErrorCode::no_transport, "libfabric has no {}", name);

@@ -28,11 +28,4 @@ inline constexpr std::array kProviders{
     Provider{"fabric:tcp", "tcp", true, false, true, true},
 };
 
-inline const Provider& find_provider(std::string_view transport) {
-  for (const Provider& provider : kProviders) {
-    if (provider.transport == transport) return provider;
-  }
-  fail(ErrorCode::no_transport, "this release has no transport {}", quote(transport));
-}
-
 }  // namespace fallow::transport::fabric

@@ -5,7 +5,7 @@ namespace fallow::transport::verbs {
 namespace {
 
 [[noreturn]] void refuse_verbs() {
-  fail(ErrorCode::no_transport, "this Fallow was built with -DFALLOW_VERBS=OFF");
+  throw Unavailable("this Fallow was built with -DFALLOW_VERBS=OFF", "Build it with that on");
 }
 
 }  // namespace

@@ -8,6 +8,10 @@
 namespace fallow::transport::verbs {
 namespace {
 
+constexpr const char* kInstallDriver =
+    "Install the device's user-space driver (ibverbs-providers, or libibverbs on RHEL), load "
+    "ib_uverbs and rdma_ucm, and let users open /dev/infiniband/*";
+
 // 7 means "for ever" to some devices, and a dead peer must end in an error.
 constexpr std::uint8_t kRetries = 6;
 
@@ -49,7 +53,7 @@ EventChannel make_event_channel() {
   });
   int count = 0;
   const Handle<ibv_device*, ibv_free_device_list> devices(ibv_get_device_list(&count));
-  if (count == 0) fail(ErrorCode::no_transport, "there is no RDMA device");
+  if (count == 0) throw Unavailable("there is no RDMA device", kInstallDriver);
   EventChannel channel(rdma_create_event_channel());
   if (!channel) fail_errno("open /dev/infiniband/rdma_cm (is the rdma_ucm module loaded?)");
   set_nonblocking(channel->fd);

@@ -129,7 +129,7 @@ void Rank::explain_leftovers(std::int64_t count) {
 
 void Rank::on(const wire::Await& order) {
   std::vector<Fd> fds;
-  if (order.match.transport == "shm") {
+  if (transport::find(order.match.transport).shares_memory) {
     fds.push_back(duplicate(signaling_->bell()));
     fds.push_back(make_peer_channel_memory());
   }

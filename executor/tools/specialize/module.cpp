@@ -154,7 +154,7 @@ void compile_module(std::string_view module, const fs::path& library,
   try {
     run_tools({{tools.wasm2c, work / "module.wasm", "--module-name=m", "-o", work / "module.c",
                 fmt::format("--num-outputs={}", files)}},
-              "wasm2c", environment);
+              "wasm2c", build);
   } catch (const Error& error) {
     refuse_as_wasm2c_did(error);
   }
@@ -177,8 +177,8 @@ void compile_module(std::string_view module, const fs::path& library,
     link.push_back(name + ".o");
   }
   link.emplace_back("-lm");
-  run_tools(commands, "the C compiler", environment);
-  run_tools({link}, "the linker", environment);
+  run_tools(commands, "the C compiler", build);
+  run_tools({link}, "the linker", build);
 }
 
 }  // namespace fallow::executor

@@ -84,10 +84,8 @@ TEST_F(SchedulerTest, ASpreadLeaseIsEvenOverTheNodesThatHaveRoom) {
   EXPECT_THAT(all<Offer>(ask(6, {.is_spread = true})), IsEmpty());
 }
 
-TEST_F(SchedulerTest, MemoryIsLeasedWhereEveryCoreIsTakenAndNotFromAnOldExecutor) {
+TEST_F(SchedulerTest, MemoryIsLeasedWhereEveryCoreIsTaken) {
   add_node("busy", {0, 0});
-  scheduler.on_register(
-      {.name = "old", .core_domains = {0}, .memory = 64 * kGiB, .lends_memory = false}, now);
   ask(3, {.memory = kGiB});
   const Offer offer = all<Offer>(ask(1, {.cores = 0, .memory = 4 * kGiB})).at(0);
   EXPECT_EQ(offer.node, "busy");

@@ -3,6 +3,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #ifdef __wasm__
@@ -48,6 +49,42 @@ __attribute__((weak)) void srandom(unsigned seed) {
 __attribute__((weak)) long random(void) {
   if (!is_seeded) srandom(1);
   return (long)(next_sum() >> 1);
+}
+
+/* glibc's too: 11, 10 and 10 bits from three steps of the C standard's example. */
+__attribute__((weak)) int rand_r(unsigned* seed) {
+  unsigned value = 0;
+  for (int step = 0; step < 3; ++step) {
+    *seed = *seed * 1103515245U + 12345U;
+    value = value << 10 | (*seed >> 16 & (step == 0 ? 2047U : 1023U));
+  }
+  return (int)value;
+}
+
+static void merge_sort(char* items, char* spare, size_t count, size_t size,
+                       int (*compare)(const void*, const void*)) {
+  if (count < 2) return;
+  char* const middle = items + count / 2 * size;
+  char* const end = items + count * size;
+  merge_sort(items, spare, count / 2, size, compare);
+  merge_sort(middle, spare, count - count / 2, size, compare);
+  char* out = spare;
+  for (char *left = items, *right = middle; left < middle; out += size) {
+    char** const next = right < end && compare(left, right) > 0 ? &right : &left;
+    memcpy(out, *next, size);
+    *next += size;
+  }
+  memcpy(items, spare, (size_t)(out - spare));
+}
+
+/* Equal items keep their order, as with glibc. Without the memory for that, it is a trap. */
+__attribute__((weak)) void qsort(void* items, size_t count, size_t size,
+                                 int (*compare)(const void*, const void*)) {
+  if (count < 2 || size == 0) return;
+  char* const spare = malloc(count * size);
+  if (spare == NULL) abort();
+  merge_sort(items, spare, count, size, compare);
+  free(spare);
 }
 
 __attribute__((weak)) int gethostname(char* name, size_t size) {

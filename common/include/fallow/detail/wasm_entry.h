@@ -4,6 +4,7 @@
 #define FALLOW_DETAIL_WASM_ENTRY_H
 
 #include <fallow/detail/wasm.h>
+#include <stdio.h>
 
 #define FALLOW_DETAIL_WASM_IMPORT(name) __attribute__((import_module("fallow1"), import_name(name)))
 
@@ -34,7 +35,9 @@ static __inline__ fallow_call* fallow_detail_equip(fallow_call* call) {
   FALLOW_DETAIL_EXPORT int wasm_##symbol(fallow_call* call);                   \
   FALLOW_DETAIL_EXPORT                                                         \
   __attribute__((export_name(#symbol))) int wasm_##symbol(fallow_call* call) { \
-    return symbol(fallow_detail_equip(call));                                  \
+    const int status = symbol(fallow_detail_equip(call));                      \
+    fflush(stdout); /* A module never exits, so nothing else would. */         \
+    return status;                                                             \
   }                                                                            \
   static int symbol(fallow_call* call __attribute__((unused)))
 

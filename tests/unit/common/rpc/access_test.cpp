@@ -73,13 +73,13 @@ TEST(Authenticator, AUserMayKeepOnlySoManyRequestsOpen) {
   EXPECT_NO_THROW(authenticator.admit(1, Clock::now()));
 }
 
-TEST(Versions, ALaterReleaseThatStillSpeaksOursIsServedAndAMismatchNamesBoth) {
-  EXPECT_EQ(rpc::agree_on_version("1", {}), 1U);
-  EXPECT_EQ(rpc::agree_on_version("1-9", "9.0.0"), 2U);
-  EXPECT_FAILS(rpc::agree_on_version("7-9", "9.0.0"), version_mismatch,
-               "(Fallow 9.0.0) speaks protocol 7-9", "(Fallow " FALLOW_VERSION ") speaks 1-2");
-  EXPECT_FAILS(rpc::agree_on_version("x", {}), version_mismatch);
-  EXPECT_FAILS(rpc::agree_on_version({}, {}), version_mismatch, "fallow-protocol");
+TEST(Versions, ThereIsOneProtocolAndAMismatchNamesBothReleases) {
+  EXPECT_NO_THROW(rpc::check_protocol("1", {}));
+  EXPECT_NO_THROW(rpc::check_protocol("2", "9.0.0"));
+  EXPECT_FAILS(rpc::check_protocol("1", "0.4.0"), version_mismatch,
+               "(Fallow 0.4.0) speaks protocol 1", "(Fallow " FALLOW_VERSION ") speaks 2");
+  EXPECT_FAILS(rpc::check_protocol("x", {}), version_mismatch);
+  EXPECT_FAILS(rpc::check_protocol({}, {}), version_mismatch, "fallow-protocol");
 }
 
 TEST(Certificate, ItIsReadHoweverItWasPastedAndNothingElseIs) {

@@ -1,4 +1,4 @@
-#include "executor/slurm/job_part.hpp"
+#include "executor/config/job_part.hpp"
 
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"

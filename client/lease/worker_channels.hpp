@@ -1,0 +1,70 @@
+#pragma once
+
+#include "client/call/dispatcher.hpp"
+#include "client/lease/dialer.hpp"
+#include "client/lease/lease_state.hpp"
+#include "client/lease/worker_directory.hpp"
+
+namespace fallow::client {
+
+/// One lease's links to its workers: it dials them, gives them to the dispatcher and the directory,
+/// and has them fenced. Use it on the loop's thread, and destroy it only when it is idle.
+class WorkerChannels : NonMovable {
+ public:
+  struct Handlers {
+    /// With no problem, the link is ready for `add`.
+    std::function<void(WorkerId, const std::optional<std::string>& problem)> on_dialled;
+    /// A dial or a fence has ended.
+    Task on_progress;
+  };
+
+  WorkerChannels(const LeaseSpec& spec, std::shared_ptr<transport::Arena> arena,
+                 Dispatcher& dispatcher, WorkerDirectory& directory, ThreadPool& pool,
+                 Handlers handlers);
+
+  void dial(const action::Dial& order);
+  /// For a worker that has no channel.
+  void forget(WorkerId worker) { workers_.erase(worker); }
+  /// Fills in the endpoint's slot.
+  void add(WorkerEndpoint endpoint);
+  void close(WorkerId worker, CloseReason reason);
+
+  /// Throws if it is malformed.
+  void on_signal(WorkerId worker, std::string_view data);
+  void confirm_recall(WorkerId worker, CallRange calls);
+  [[nodiscard]] bool has_channel(WorkerId worker) const;
+
+  struct Overdue {
+    std::vector<std::pair<WorkerId, InflightCalls::Oldest>> calls{};
+    Time next = Time::max();  ///< When the first of the others falls due.
+  };
+  [[nodiscard]] Overdue find_timed_out(Time now) const;
+  /// The calls that were out at the last look too, by their numbers.
+  std::vector<std::pair<WorkerId, std::uint64_t>> find_stalled();
+
+  [[nodiscard]] bool is_idle() const { return dialer_.is_idle() && closing_ == 0; }
+
+ private:
+  struct WorkerHandle {
+    Subscription dial{};
+    std::optional<transport::AnyLink> link{};  ///< Between the dial and `add`.
+    EndpointPtr endpoint{};                    ///< Set while it has a channel.
+    /// A guest's call may run before the news of our own channel has got here.
+    std::optional<wire::WorkerSignal> early_signal{};
+    std::uint64_t last_call_seen = 0;
+  };
+
+  void offer_links();
+
+  Dispatcher& dispatcher_;
+  WorkerDirectory& directory_;
+  ThreadPool& pool_;
+  Handlers handlers_;
+  transport::DialContext context_;
+  Dialer dialer_;
+  std::map<WorkerId, WorkerHandle> workers_;
+  std::deque<WorkerId> dialled_;  ///< They wait for a slot, while the last in it is fenced.
+  std::size_t closing_ = 0;
+};
+
+}  // namespace fallow::client

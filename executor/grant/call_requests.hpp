@@ -1,0 +1,43 @@
+#pragma once
+
+#include "executor/process/worker_process.hpp"
+#include "fallow/v1/executor.pb.h"
+
+/// What a client may ask about the calls on its channel. The worker's page decides, and each
+/// returns the answer, if there is one.
+namespace fallow::executor {
+
+inline std::optional<v1::HostEvent> stop_call(WorkerProcess& worker, ClientId client,
+                                              const v1::HostRequest::Call& call, bool is_shared) {
+  if (call.number() == 0) {
+    worker.stop();
+    return {};
+  }
+  v1::HostEvent event;
+  event.set_spared(call.worker());
+  if (is_shared) {
+    // Before the call and after it, the worker may be running somebody else's.
+    const wire::WatchedPage& page = worker.page_of(client);
+    const bool has_started = page.calls_started() >= call.number();
+    if (has_started && !page.is_in_a_call()) return event;
+    const Duration left = from_nanoseconds(call.allowance_ns()) -
+                          (has_started ? page.time_in_call(Clock::now()) : 0s);
+    if (!has_started || left > 0s) {
+      event.mutable_deferred()->set_worker(call.worker());
+      event.mutable_deferred()->set_for_ns(static_cast<std::uint64_t>(left.count()));
+      return event;
+    }
+  }
+  if (worker.stop_in_call(client, call.number())) return {};
+  return event;
+}
+
+inline std::optional<v1::HostEvent> recall_calls(WorkerProcess& worker, ClientId client,
+                                                 const v1::Calls& calls) {
+  if (!worker.recall(client, calls.after(), calls.up_to())) return {};
+  v1::HostEvent event;
+  *event.mutable_recalled() = calls;
+  return event;
+}
+
+}  // namespace fallow::executor

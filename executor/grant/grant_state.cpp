@@ -1,0 +1,289 @@
+#include "executor/grant/grant_state.hpp"
+
+#include "common/base/fail.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow::executor {
+namespace {
+
+using Cause = WorkerExit::Cause;
+
+constexpr Bytes kMostUncounted = 32 * kMiB;
+
+v1::HostEvent::Exited::Cause to_wire(Cause cause) {
+  using Exited = v1::HostEvent::Exited;
+  switch (cause) {
+    case Cause::stopped: return Exited::STOPPED;
+    case Cause::stalled: return Exited::STALLED;
+    case Cause::out_of_memory: return Exited::OUT_OF_MEMORY;
+    case Cause::crashed_loading: return Exited::CRASHED_LOADING;
+    case Cause::out_of_scratch: return Exited::OUT_OF_SCRATCH;
+    case Cause::spent: return Exited::SPENT;
+    default: return Exited::CRASHED;
+  }
+}
+
+std::optional<v1::Incident::Kind> incident_of(Cause cause) {
+  switch (cause) {
+    case Cause::stopped: return {};  // A client stops its own workers, to cancel a call.
+    case Cause::stalled: return v1::Incident::CHANNEL_STALLED;
+    case Cause::out_of_memory: return v1::Incident::OUT_OF_MEMORY;
+    case Cause::crashed_loading: return v1::Incident::LOAD_FAILED;
+    default: return v1::Incident::WORKER_CRASHED;
+  }
+}
+
+void set_counts(auto& message, const CallsByClient& calls, ClientId client) {
+  const CallCounts counts = calls.contains(client) ? calls.at(client) : CallCounts();
+  message.set_calls_started(counts.started);
+  message.set_last_unrepeatable(counts.last_unrepeatable);
+}
+
+v1::HostEvent reclaimed_event(unsigned worker, const std::string& why) {
+  v1::HostEvent event;
+  event.mutable_reclaimed()->set_worker(worker);
+  event.mutable_reclaimed()->set_reason(why);
+  return event;
+}
+
+}  // namespace
+
+void GrantState::check_worker(unsigned worker) const {
+  if (worker >= workers_.size()) fail(ErrorCode::protocol, "the grant has no worker {}", worker);
+}
+
+// Starting workers.
+
+Actions GrantState::on_code_ready(const std::string& transport) {
+  Actions out;
+  if (phase_ != Phase::fetching_code) return out;
+  phase_ = Phase::running;
+  for (unsigned worker = 0; worker < workers_.size(); ++worker)
+    std::ranges::move(restart(worker, transport), std::back_inserter(out));
+  return out;
+}
+
+Actions GrantState::restart(unsigned worker, const std::string& transport) {
+  check_worker(worker);
+  Worker& own = workers_[worker];
+  if (own.phase == WorkerPhase::running || phase_ == Phase::fetching_code)
+    fail(ErrorCode::protocol, "worker {} cannot be started now", worker);
+  Actions out;
+  if (auto crash = std::exchange(own.unconfirmed_crash, std::nullopt)) out.emplace_back(*crash);
+  // Otherwise the client is about to hear.
+  if (own.phase != WorkerPhase::vacant || phase_ != Phase::running) return out;
+  own.phase = WorkerPhase::running;
+  out.emplace_back(action::StartWorker{worker, transport});
+  return out;
+}
+
+// Guests.
+
+Actions GrantState::add_guest(ClientId guest) {
+  guests_.insert(guest);
+  v1::HostEvent admitted;
+  admitted.mutable_admitted()->set_workers(grant_.workers);
+  Actions out{action::Send{guest, admitted}};
+  for (unsigned worker = 0; worker < workers_.size(); ++worker) {
+    const Worker& own = workers_[worker];
+    if (own.phase == WorkerPhase::stuck || own.phase == WorkerPhase::reclaimed)
+      out.emplace_back(action::Send{guest, reclaimed_event(worker, own.why_reclaimed)});
+  }
+  return out;
+}
+
+Actions GrantState::request_listen(ClientId guest, unsigned worker, const std::string& transport,
+                                   Time now) {
+  check_worker(worker);
+  workers_[worker].listen_queue.request(guest, transport);
+  Actions out;
+  advance_queue(worker, now, out);
+  return out;
+}
+
+Actions GrantState::on_connected(unsigned worker, ClientId client, Time now) {
+  workers_.at(worker).listen_queue.on_connected(client);
+  Actions out;
+  advance_queue(worker, now, out);
+  return out;
+}
+
+Actions GrantState::on_guest_leaving(ClientId guest, Time now) {
+  Actions out;
+  for (unsigned worker = 0; worker < workers_.size(); ++worker) {
+    workers_[worker].listen_queue.remove(guest);
+    advance_queue(worker, now, out);
+  }
+  return out;
+}
+
+void GrantState::advance_queue(unsigned worker, Time now, Actions& out) {
+  Worker& own = workers_[worker];
+  if (phase_ != Phase::running || own.phase != WorkerPhase::running) return;
+  if (const auto turn = own.listen_queue.advance(now))
+    out.emplace_back(action::ListenForGuest{worker, turn->client, turn->transport});
+}
+
+// Workers' ends.
+
+Actions GrantState::on_exit(unsigned worker, const WorkerExit& exit, Duration grace, Time now) {
+  Actions out;
+  Worker& own = workers_.at(worker);
+  const bool was_stuck = own.phase == WorkerPhase::stuck;
+  const bool is_reclaimed = exit.cause == Cause::reclaimed;
+  // A prolog has killed it without waiting for us.
+  if (is_reclaimed && own.phase == WorkerPhase::running)
+    own.why_reclaimed = "a Slurm job needs the node";
+  own.phase = own.phase == WorkerPhase::running && !is_reclaimed ? WorkerPhase::vacant
+                                                                 : WorkerPhase::vacating;
+  own.listen_queue.on_worker_gone();
+  // A worker may also crash or time out during its grace.
+  if (phase_ == Phase::running && !is_reclaimed && !was_stuck) report_exit(worker, exit, out);
+
+  // No worker's limit counts this any more, and only the end of the lease here frees it.
+  shared_memory_of_dead_ += exit.shared_memory;
+  if (phase_ == Phase::running &&
+      shared_memory_of_dead_ > (is_reclaimed ? kMostUncounted : grant_.memory_per_worker)) {
+    for (unsigned other = 0; other < workers_.size(); ++other)
+      reclaim(other, "the memory that its lease has in /dev/shm is needed", grace, now, out);
+  }
+  if (own.phase == WorkerPhase::vacating) vacate(worker, exit.calls, was_stuck, out);
+  return out;
+}
+
+void GrantState::report_exit(unsigned worker, const WorkerExit& exit, Actions& out) {
+  const action::Record record{fmt::format("worker {} {}", exit.pid, exit.how),
+                              incident_of(exit.cause), "it " + exit.how};
+  if (exit.may_be_fenced) {
+    workers_[worker].unconfirmed_crash = record;
+  } else if (exit.cause != Cause::spent) {
+    out.emplace_back(record);
+  }
+  v1::HostEvent event;
+  auto& exited = *event.mutable_exited();
+  exited.set_worker(worker);
+  exited.set_how(printable(exit.how));
+  exited.set_cause(to_wire(exit.cause));
+  exited.set_signal(exit.signal);
+  exited.set_last_output(exit.last_output);
+  exited.set_served_guests(exit.has_served_guests);
+  // A guest that has yet to get its turn has nothing to hear.
+  for (const auto& [client, counts] : exit.calls) {
+    set_counts(exited, exit.calls, client);
+    if (client == kOwner || guests_.contains(client)) out.emplace_back(action::Send{client, event});
+  }
+}
+
+// Reclaim.
+
+Actions GrantState::reclaim(unsigned worker, const std::string& why, Duration grace, Time now) {
+  Actions out;
+  reclaim(worker, why, grace, now, out);
+  return out;
+}
+
+void GrantState::reclaim(unsigned worker, const std::string& why, Duration grace, Time now,
+                         Actions& out) {
+  Worker& own = workers_.at(worker);
+  if (own.phase > WorkerPhase::reclaiming || own.grace_ends <= now + grace) return;
+  if (own.phase != WorkerPhase::reclaiming) own.why_reclaimed = why;
+  own.grace_ends = now + grace;
+  if (grant_.is_memory() && phase_ < Phase::ending) {
+    v1::HostEvent event;
+    event.mutable_notice()->set_reason(own.why_reclaimed);
+    event.mutable_notice()->set_in_ns(static_cast<std::uint64_t>(grace.count()));
+    out.emplace_back(action::Send{kOwner, std::move(event)});
+  }
+  // The cores are freed at the next tick, since our caller may be going through the allocator.
+  own.phase = own.has_process() ? WorkerPhase::reclaiming : WorkerPhase::vacating;
+  if (own.has_process()) out.emplace_back(action::ReclaimWorker{worker, grace});
+}
+
+/// It can never run its own code again, so its calls need not wait for it.
+Actions GrantState::on_stuck(unsigned worker, int pid, const CallsByClient& calls) {
+  if (workers_.at(worker).phase != WorkerPhase::reclaiming) return {};
+  workers_[worker].phase = WorkerPhase::stuck;
+  const std::string what = fmt::format(
+      "worker {} was killed, and will not die. It may be waiting for a file system or a device",
+      pid);
+  Actions out{action::Record{what, v1::Incident::WORKER_STUCK, what}};
+  report_reclaim(worker, calls, out);
+  return out;
+}
+
+void GrantState::report_reclaim(unsigned worker, const CallsByClient& calls, Actions& out) const {
+  if (phase_ >= Phase::ending) return;
+  v1::HostEvent event = reclaimed_event(worker, workers_[worker].why_reclaimed);
+  const auto send = [&](ClientId client) {
+    set_counts(*event.mutable_reclaimed(), calls, client);
+    out.emplace_back(action::Send{client, event});
+  };
+  std::ranges::for_each(guests_, send);
+  send(kOwner);
+}
+
+void GrantState::vacate(unsigned worker, const CallsByClient& calls, bool was_reported,
+                        Actions& out) {
+  const std::string& why = workers_[worker].why_reclaimed;
+  workers_[worker].phase = WorkerPhase::reclaimed;
+  out.emplace_back(action::Record{"reclaimed a worker, as " + why, v1::Incident::RECLAIMED, why});
+  // The manager hears first, so the client's new request is not counted beside the old worker.
+  out.emplace_back(action::FreeCores{worker});
+  if (!was_reported) report_reclaim(worker, calls, out);
+  if (std::ranges::count(workers_, WorkerPhase::reclaimed, &Worker::phase) == std::ssize(workers_))
+    end(Error(ErrorCode::reclaimed, "it was reclaimed, as " + why), out);
+}
+
+std::vector<unsigned> GrantState::leaving() const {
+  std::vector<unsigned> found;
+  for (unsigned worker = 0; worker < workers_.size(); ++worker) {
+    if (workers_[worker].phase >= WorkerPhase::reclaiming && !grant_.reclaimed.contains(worker))
+      found.push_back(worker);
+  }
+  return found;
+}
+
+// The grant's end.
+
+Actions GrantState::end(const std::optional<Error>& why) {
+  Actions out;
+  end(why, out);
+  return out;
+}
+
+void GrantState::end(const std::optional<Error>& why, Actions& out) {
+  if (phase_ >= Phase::ending) return;
+  phase_ = Phase::ending;
+  why_ended_ = why;
+  out.emplace_back(action::Record{why ? why->what() : "its client has released it, or gone"});
+  for (unsigned worker = 0; worker < workers_.size(); ++worker) {
+    if (workers_[worker].has_process()) out.emplace_back(action::StopWorker{worker});
+  }
+}
+
+bool GrantState::is_empty() const { return std::ranges::none_of(workers_, &Worker::has_process); }
+
+Time GrantState::next_deadline() const {
+  if (phase_ == Phase::ending && is_empty()) return {};
+  Time next = phase_ < Phase::ending ? grant_.ends : Time::max();
+  for (const Worker& worker : workers_) {
+    if (worker.phase == WorkerPhase::vacating) return {};
+    if (worker.phase == WorkerPhase::running && phase_ == Phase::running)
+      next = std::min(next, worker.listen_queue.deadline());
+  }
+  return next;
+}
+
+Actions GrantState::on_tick(Time now) {
+  Actions out;
+  for (unsigned worker = 0; worker < workers_.size(); ++worker) {
+    if (workers_[worker].phase == WorkerPhase::vacating) vacate(worker, {}, false, out);
+    advance_queue(worker, now, out);
+  }
+  if (now >= grant_.ends)
+    end(Error(ErrorCode::lease_ended, "the lease reached its time limit"), out);
+  if (phase_ == Phase::ending && is_empty()) phase_ = Phase::over;
+  return out;
+}
+
+}  // namespace fallow::executor

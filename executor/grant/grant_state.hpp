@@ -1,0 +1,140 @@
+#pragma once
+
+#include <fallow/error.hpp>
+#include <variant>
+
+#include "executor/allocator/node_allocator.hpp"
+#include "executor/grant/listen_queue.hpp"
+#include "fallow/v1/executor.pb.h"
+#include "fallow/v1/manager.pb.h"
+
+namespace fallow::executor {
+
+/// What a GrantState asks its driver to do. It does so in order.
+namespace action {
+
+struct StartWorker {
+  unsigned worker;
+  std::string transport;
+};
+struct ListenForGuest {
+  unsigned worker;
+  ClientId guest;
+  std::string transport;
+};
+struct StopWorker {
+  unsigned worker;
+};
+/// It may start no other call, and a running one has `grace` to finish.
+struct ReclaimWorker {
+  unsigned worker;
+  Duration grace;
+};
+/// A reclaimed worker is dead.
+struct FreeCores {
+  unsigned worker;
+};
+struct Send {
+  ClientId client;
+  v1::HostEvent event;
+};
+/// For the log and, if it has a kind, for the operator's page.
+struct Record {
+  std::string line;
+  std::optional<v1::Incident::Kind> kind{};
+  std::string detail{};
+};
+
+}  // namespace action
+
+using Action = std::variant<action::StartWorker, action::ListenForGuest, action::StopWorker,
+                            action::ReclaimWorker, action::FreeCores, action::Send, action::Record>;
+using Actions = std::vector<Action>;
+
+/// An admitted grant's life on its node. Events and a clock go in, actions come out. It does no
+/// I/O. A client's request that makes no sense throws, and changes nothing.
+class GrantState {
+ public:
+  enum class Phase {
+    fetching_code,
+    running,
+    ending,  ///< Its workers are being killed.
+    over,    ///< They are dead. Only `on_tick` leads here.
+  };
+  enum class WorkerPhase {
+    vacant,  ///< It has no process, and the client may ask for one.
+    running,
+    reclaiming,  ///< Its call has the grace to finish.
+    stuck,       ///< It was killed and will not die. Its clients have been told that it is gone.
+    vacating,    ///< It has no process, and its cores are about to be freed.
+    reclaimed,
+  };
+
+  /// The allocator may extend `grant` meanwhile.
+  explicit GrantState(const Grant& grant) : grant_(grant), workers_(grant.workers) {}
+
+  // From the owner.
+  Actions on_code_ready(const std::string& transport);
+  Actions restart(unsigned worker, const std::string& transport);
+
+  // From guests.
+  Actions add_guest(ClientId guest);
+  Actions request_listen(ClientId guest, unsigned worker, const std::string& transport, Time now);
+  /// It gets no more turns, and hears of workers' ends until `remove_guest`.
+  Actions on_guest_leaving(ClientId guest, Time now);
+  void remove_guest(ClientId guest) { guests_.erase(guest); }
+
+  // From workers.
+  Actions on_connected(unsigned worker, ClientId client, Time now);
+  Actions on_stuck(unsigned worker, int pid, const CallsByClient& calls);
+  /// `grace` is for the others, if they must go because of it.
+  Actions on_exit(unsigned worker, const WorkerExit& exit, Duration grace, Time now);
+
+  /// Takes a worker's cores back for good. A second call can only shorten the grace.
+  Actions reclaim(unsigned worker, const std::string& why, Duration grace, Time now);
+  /// With no error, the client has released it.
+  Actions end(const std::optional<Error>& why);
+  Actions on_tick(Time now);
+  /// When `on_tick` next has something to do.
+  [[nodiscard]] Time next_deadline() const;
+
+  [[nodiscard]] Phase phase() const { return phase_; }
+  [[nodiscard]] WorkerPhase phase_of(unsigned worker) const { return workers_.at(worker).phase; }
+  [[nodiscard]] const std::optional<Error>& why_ended() const { return why_ended_; }
+  /// The workers that are being reclaimed, and whose cores the allocator still holds.
+  [[nodiscard]] std::vector<unsigned> leaving() const;
+  /// Throws unless the grant has it.
+  void check_worker(unsigned worker) const;
+
+ private:
+  struct Worker {
+    WorkerPhase phase = WorkerPhase::vacant;
+    std::string why_reclaimed{};
+    Time grace_ends = Time::max();
+    /// A death that counts as a crash only once the client has asked for a new worker. A client's
+    /// own death ends its workers before we hear of it.
+    std::optional<action::Record> unconfirmed_crash{};
+    ListenQueue listen_queue{};
+
+    [[nodiscard]] bool has_process() const {
+      return phase >= WorkerPhase::running && phase <= WorkerPhase::stuck;
+    }
+  };
+
+  void advance_queue(unsigned worker, Time now, Actions& out);
+  void report_exit(unsigned worker, const WorkerExit& exit, Actions& out);
+  void report_reclaim(unsigned worker, const CallsByClient& calls, Actions& out) const;
+  void reclaim(unsigned worker, const std::string& why, Duration grace, Time now, Actions& out);
+  void vacate(unsigned worker, const CallsByClient& calls, bool was_reported, Actions& out);
+  void end(const std::optional<Error>& why, Actions& out);
+  [[nodiscard]] bool is_empty() const;
+
+  const Grant& grant_;
+  Phase phase_ = Phase::fetching_code;
+  std::vector<Worker> workers_;
+  std::set<ClientId> guests_;
+  Bytes shared_memory_of_dead_ = 0;
+  std::optional<Error> why_ended_;
+};
+
+}  // namespace fallow::executor

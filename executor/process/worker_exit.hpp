@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "common/base/units.hpp"
+
+namespace fallow::executor {
+
+/// A client of a grant. Guests count from 1.
+using ClientId = std::uint32_t;
+inline constexpr ClientId kOwner = 0;
+
+/// What a worker's page proves of one client's channel.
+struct CallCounts {
+  std::uint64_t started = 0;
+  /// The last call that has written over leased memory which it had read.
+  std::uint64_t last_unrepeatable = 0;
+};
+using CallsByClient = std::map<ClientId, CallCounts>;
+
+/// How a worker has ended.
+struct WorkerExit {
+  enum class Cause {
+    crashed,
+    stopped,
+    stalled,
+    out_of_memory,
+    out_of_scratch,
+    crashed_loading,
+    reclaimed,
+    spent
+  };
+
+  std::string how{};
+  Cause cause = Cause::crashed;
+  int pid = 0;
+  int signal = 0;
+  CallsByClient calls{};
+  bool has_served_guests = false;
+  std::string last_output{};
+  /// It has ended as a worker does whose client has died.
+  bool may_be_fenced = false;
+  Bytes shared_memory = 0;  ///< What it has left in its lease's own /dev/shm.
+};
+
+}  // namespace fallow::executor
