@@ -9,6 +9,7 @@ install(DIRECTORY common/include/ client/include/ TYPE INCLUDE)
 install(DIRECTORY proto config examples DESTINATION ${CMAKE_INSTALL_DATADIR}/fallow
         PATTERN proto/CMakeLists.txt EXCLUDE)
 install(DIRECTORY docs/ TYPE DOC)
+install(FILES CHANGELOG.md TYPE DOC)
 install(CODE "
   set(deploy_source [[${PROJECT_SOURCE_DIR}/deploy]])
   set(bindir [[${CMAKE_INSTALL_BINDIR}]])
