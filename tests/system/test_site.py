@@ -212,7 +212,7 @@ def test_a_grant_is_of_no_use_to_another_user(shared, messages):
             )
             grant = [manager.LeaseEvent.FromString(next(events)) for _ in range(2)][1].grant
             code = dict(code_digest="0" * 64, code_size=1, secret=b"s" * 32)
-            start = executor.HostRequest(start=dict(grant=grant.id, protocol=2, **code))
+            start = executor.HostRequest(start=dict(grant=grant.id, **code))
             with shared.channel(grant.node.address) as node:
                 host = node.stream_stream("/fallow.v1.Executor/Host")
                 assert "not yours" in host(one(start), PATIENCE, signed(shared, BOB)).details()
