@@ -45,15 +45,15 @@ fallow_either(fallow_transport FALLOW_FABRIC
 target_include_directories(fallow_transport SYSTEM PUBLIC ${fabric_INCLUDE_DIRS})
 
 fallow_part(fallow_peers
-  worker/group/collectives.cpp worker/group/message_engine.cpp worker/group/network_peer_channel.cpp worker/group/operator.cpp worker/group/rank.cpp
-  worker/group/reductions.cpp worker/group/shared_peer_channel.cpp worker/group/signature.cpp worker/group/waiting.cpp
+  worker/group/collective_channel.cpp worker/group/message_engine.cpp worker/group/network_peer_channel.cpp worker/group/operator.cpp worker/group/rank.cpp
+  worker/group/reductions.cpp worker/group/shared_peer_channel.cpp worker/group/signature.cpp worker/group/transfers.cpp
   memory/memory_accessor.cpp memory/memory_segment.cpp memory/store.cpp memory/segment_accessor.cpp transport/connector.cpp transport/signaling.cpp
   USES fallow_transport)
 # So that the reductions' loops are vectorised.
 target_compile_options(fallow_peers PRIVATE $<$<CONFIG:Release>:-O3>)
 
 fallow_part(fallow_wasm
-  wasm/folders.cpp wasm/function_orders.cpp wasm/functions.cpp wasm/imports.cpp wasm/instance.cpp
+  wasm/file_table.cpp wasm/folders.cpp wasm/functions.cpp wasm/imports.cpp wasm/instance.cpp
   wasm/module_info.cpp wasm/wasi.cpp wasm/wasi_files.cpp wasm/wasi_paths.cpp
   USES fallow_base)
 
@@ -64,7 +64,7 @@ fallow_part(fallow_worker
   USES fallow_peers fallow_wasm)
 fallow_hot_loop(worker/server.cpp)
 
-# What a daemon's door needs, without gRPC.
+# What a daemon's authentication needs, without gRPC.
 fallow_part(fallow_access rpc/certificates.cpp rpc/authenticator.cpp rpc/key.cpp rpc/target.cpp
   http/settings.cpp http/tokens.cpp
   USES fallow_config OpenSSL::Crypto)

@@ -1,5 +1,6 @@
 fallow_part(fallow_scheduler
-  scheduler/accounts.cpp scheduler/inventory.cpp scheduler/scheduler.cpp scheduler/queue.cpp scheduler/node_resources.cpp
+  scheduler/accounts.cpp scheduler/inventory.cpp scheduler/node_resources.cpp
+  scheduler/placement.cpp scheduler/request_queue.cpp scheduler/scheduler.cpp
   USES fallow_needs)
 fallow_part(fallow_usage usage/audit.cpp usage/recorder.cpp usage/store.cpp
   USES fallow_log PkgConfig::sqlite nlohmann_json::nlohmann_json)
@@ -21,7 +22,7 @@ target_include_directories(fallow_web_service PRIVATE ${PROJECT_BINARY_DIR}/made
 add_executable(fallow-manager
   service/main.cpp service/messages.cpp service/pilots.cpp service/admin_rpc.cpp
   service/slurm_authorizer.cpp service/slurm_monitor.cpp service/service.cpp service/settings.cpp
-  service/status.cpp)
+  service/drains.cpp)
 target_link_libraries(fallow-manager PRIVATE
   fallow_slurm fallow_web_service fallow_daemon fallow_manager_rpc)
 fallow_off_hot_path(fallow_slurm fallow_usage fallow_web_service fallow-manager)

@@ -15,7 +15,7 @@ namespace fallow {
 namespace {
 
 /// Each costs another reading of the file.
-constexpr int kMostMended = 256;
+constexpr int kMostQuoted = 256;
 
 /// `line` with quotes around a value that people type without them: 4G, 90s, n[01-16], [ann, bob].
 std::optional<std::string> with_quotes(const std::string& line) {
@@ -46,13 +46,13 @@ std::optional<std::string> with_quotes(const std::string& line) {
 
 toml::table parse_as_typed(std::string_view text, const std::string& path) {
   std::vector<std::string> lines = split(text, '\n');
-  for (int mended = 0;; ++mended) {
+  for (int quoted = 0;; ++quoted) {
     try {
       return toml::parse(join(lines, "\n"));
     } catch (const toml::parse_error& error) {
       const std::size_t index = error.source().begin.line - std::size_t{1};
       if (index >= lines.size()) refuse_line(path, error, "");
-      const auto better = mended < kMostMended ? with_quotes(lines[index]) : std::nullopt;
+      const auto better = quoted < kMostQuoted ? with_quotes(lines[index]) : std::nullopt;
       if (!better) refuse_line(path, error, lines[index]);
       lines[index] = *better;
     }

@@ -56,7 +56,7 @@ class RemoteAccessor final : public SegmentAccessor {
   RemoteAccessor(std::unique_ptr<transport::NetworkLink> link, std::size_t size,
                  const transport::Arena* arena, std::function<void()> check)
       : link_(std::move(link)), arena_(arena), check_(std::move(check)) {
-    link_->heed([this] { bear_with_store(); });
+    link_->check_while_waiting([this] { check_store_deadline(); });
     const wire::Head welcome = await_answer(wire::Kind::room);
     wire::require(welcome.size >= size, "too little memory");
     if (!welcome.has(wire::kHasRoom)) return;
@@ -77,7 +77,7 @@ class RemoteAccessor final : public SegmentAccessor {
   static constexpr Duration kLostAfter = 60s;
   static constexpr std::size_t kLargestPiece = 64 * kMiB;
 
-  void bear_with_store() {
+  void check_store_deadline() {
     check_();
     if (!waiting_since_) waiting_since_ = Clock::now();
     if (Clock::now() - *waiting_since_ >= kLostAfter)
@@ -150,7 +150,8 @@ class RemoteAccessor final : public SegmentAccessor {
   wire::Head await_answer(wire::Kind kind) {
     const unsigned window = link_->layout().window();
     const wire::Head* head = nullptr;
-    for (SpinBackoff backoff(200us); (head = link_->poll(window)) == nullptr; bear_with_store()) {
+    for (SpinBackoff backoff(200us); (head = link_->poll(window)) == nullptr;
+         check_store_deadline()) {
       if (!backoff.keep_polling()) link_->sleep(window, 20ms);
     }
     waiting_since_.reset();

@@ -11,7 +11,7 @@ namespace {
 
 namespace hooks = grpc::experimental;
 
-/// Puts gRPC's own services, health and reflection, behind the gate.
+/// Authenticates the callers of gRPC's own services, health and reflection.
 class AuthInterceptor final : public hooks::Interceptor {
  public:
   AuthInterceptor(const Authenticator& authenticator, grpc::ServerContextBase& context)
@@ -51,7 +51,8 @@ class AuthInterceptorFactory final : public hooks::ServerInterceptorFactoryInter
 
 }  // namespace
 
-std::unique_ptr<Server> serve(ManagerService& service, const ServerOptions& options) {
+std::unique_ptr<Server> serve(ManagerService& service, AdminService& admin,
+                              const ServerOptions& options) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
@@ -64,13 +65,13 @@ std::unique_ptr<Server> serve(ManagerService& service, const ServerOptions& opti
   server->report_healthy(v1::Manager::service_full_name());
   server->route(&Routes::RequestAcquire, service, &ManagerService::acquire);
   server->route(&Routes::RequestAttach, service, &ManagerService::attach, Limited::unless_node);
-  server->route(&Routes::RequestListNodes, service, &ManagerService::list_nodes);
-  server->route(&Routes::RequestListLeases, service, &ManagerService::list_leases);
-  server->route(&Routes::RequestExtend, service, &ManagerService::extend);
-  server->route(&Routes::RequestEndLease, service, &ManagerService::end_lease);
-  server->route(&Routes::RequestOpenPage, service, &ManagerService::open_page);
-  server->route(&Routes::RequestDrain, service, &ManagerService::drain);
-  server->route(&Routes::RequestGetUsage, service, &ManagerService::get_usage);
+  server->route(&Routes::RequestListNodes, admin, &AdminService::list_nodes);
+  server->route(&Routes::RequestListLeases, admin, &AdminService::list_leases);
+  server->route(&Routes::RequestExtend, admin, &AdminService::extend);
+  server->route(&Routes::RequestEndLease, admin, &AdminService::end_lease);
+  server->route(&Routes::RequestOpenPage, admin, &AdminService::open_page);
+  server->route(&Routes::RequestDrain, admin, &AdminService::drain);
+  server->route(&Routes::RequestGetUsage, admin, &AdminService::get_usage);
   return server;
 }
 

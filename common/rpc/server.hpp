@@ -9,7 +9,7 @@
 #include "fallow/v1/manager.pb.h"
 
 /// The daemons' gRPC servers. Requests reach a service on its loop's thread, and only after the
-/// gate has let them through.
+/// caller is authenticated.
 namespace fallow::rpc {
 
 /// Sends what its argument returns or throws. Call it once, from any thread.
@@ -24,6 +24,13 @@ class ManagerService : NonMovable {
                                              StreamPtr<v1::LeaseEvent> stream) = 0;
   virtual Handlers<v1::NodeReport> attach(const Caller& caller,
                                           StreamPtr<v1::NodeOrder> stream) = 0;
+};
+
+/// The manager's requests that have one reply.
+class AdminService : NonMovable {
+ public:
+  virtual ~AdminService() = default;
+
   virtual void list_nodes(const Caller& caller, const v1::ListNodesRequest& request,
                           const Answer<v1::ListNodesReply>& answer) = 0;
   virtual void list_leases(const Caller& caller, const v1::ListLeasesRequest& request,
@@ -65,8 +72,9 @@ struct ServerOptions {
   Bytes largest_message;
 };
 
-/// With health checking and reflection, which are behind the gate too.
-std::unique_ptr<Server> serve(ManagerService& service, const ServerOptions& options);
+/// With health checking and reflection, which need authentication too.
+std::unique_ptr<Server> serve(ManagerService& service, AdminService& admin,
+                              const ServerOptions& options);
 std::unique_ptr<Server> serve(ExecutorService& service, const ServerOptions& options);
 
 }  // namespace fallow::rpc

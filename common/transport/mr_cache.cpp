@@ -2,8 +2,8 @@
 
 namespace fallow::transport {
 
-MrCache::MrCache(std::shared_ptr<Arena> arena, Registrar registrar)
-    : arena_(std::move(arena)), registrar_(std::move(registrar)) {
+MrCache::MrCache(std::shared_ptr<Arena> arena, RegisterMemory register_memory)
+    : arena_(std::move(arena)), register_memory_(std::move(register_memory)) {
   const std::lock_guard lock(arena_->mutex_);
   arena_->mr_cache_.push_back(this);
 }
@@ -17,7 +17,7 @@ const Region* MrCache::region_of(const Pool& pool) {
   const std::lock_guard lock(mutex_);
   auto found = regions_.find(pool.serial);
   if (found == regions_.end()) {
-    auto region = registrar_(pool.bytes);
+    auto region = register_memory_(pool.bytes);
     if (!region) return nullptr;
     found = regions_.emplace(pool.serial, std::move(region)).first;
   }

@@ -23,9 +23,9 @@ struct Region : NonMovable {
 class MrCache : NonMovable {
  public:
   /// Returns null if the memory cannot be registered.
-  using Registrar = std::function<std::unique_ptr<Region>(ByteSpan)>;
+  using RegisterMemory = std::function<std::unique_ptr<Region>(ByteSpan)>;
 
-  MrCache(std::shared_ptr<Arena> arena, Registrar registrar);
+  MrCache(std::shared_ptr<Arena> arena, RegisterMemory register_memory);
   ~MrCache();
 
   /// Null if it cannot be registered. It lasts until the pool is withdrawn.
@@ -34,7 +34,7 @@ class MrCache : NonMovable {
 
  private:
   std::shared_ptr<Arena> arena_;
-  Registrar registrar_;
+  RegisterMemory register_memory_;
   std::mutex mutex_;
   std::map<std::uint64_t, std::unique_ptr<Region>> regions_;
 };

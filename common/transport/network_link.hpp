@@ -81,7 +81,7 @@ class NetworkLink : NonMovable {
   /// Whether a write may return before the peer's memory has its bytes.
   [[nodiscard]] virtual bool ends_writes_early() const { return false; }
   /// `check` runs now and then in every wait for the device, and may end it by throwing.
-  void heed(std::function<void()> check) { check_ = std::move(check); }
+  void check_while_waiting(std::function<void()> check) { check_ = std::move(check); }
 
  protected:
   enum class Direction { read, write };

@@ -30,7 +30,7 @@ struct RingLayout {
   [[nodiscard]] constexpr std::size_t total_bytes() const { return 2 * side_bytes(); }
 };
 
-/// A position in kGeometries. The two ends use the higher of their levels.
+/// A position in kRingLayouts. The two ends use the higher of their levels.
 using Level = std::uint8_t;
 
 inline constexpr unsigned kMostSlots = 16;
@@ -41,7 +41,7 @@ inline constexpr std::array kRingLayouts{RingLayout{kMostSlots, 4096 + wire::kHe
                                          RingLayout{2, 256, 1472}};
 inline constexpr Level kTightest = kRingLayouts.size() - 1;
 
-inline const RingLayout& geometry_at(Level level) {
+inline const RingLayout& ring_layout_at(Level level) {
   if (level > kTightest) fail(ErrorCode::protocol, "the peer asked for an unknown channel size");
   return kRingLayouts[level];
 }

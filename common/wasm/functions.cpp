@@ -1,6 +1,7 @@
 #include "common/wasm/functions.hpp"
 
 #include "common/base/text.hpp"
+#include "common/wasm/order.hpp"
 #include "common/wire/frame.hpp"
 #include "common/wire/limits.hpp"
 
@@ -16,6 +17,11 @@ struct Frame {
   Address input;
   std::uint32_t input_size;
   Address services;  ///< For the module to set.
+};
+
+struct UsersOperator {
+  Functions* functions;
+  const Order& order;
 };
 
 constexpr std::size_t kLeastRoom = 256;
@@ -71,7 +77,7 @@ void Functions::start() {
   borrowed_spans_.clear();
   operators_failure_ = nullptr;
   wasi_.reset();
-  wasi_.last_words.clear();
+  wasi_.clear_last_words();
   try {
     instance_.start();
     for (Room* room : {&frame_, &input_, &reply_}) insist_on_room(*room, kLeastRoom);
@@ -106,7 +112,7 @@ int Functions::run(std::size_t function, fallow_call& call, std::size_t capacity
   capacity_ = capacity;
   reply_size_ = 0;
   was_refused_ = lacked_room_ = false;
-  wasi_.last_words.clear();
+  wasi_.clear_last_words();
   instance_.begin_call();
   try {
     return enter(function);
@@ -151,7 +157,7 @@ void Functions::return_borrowed_spans(bool has_succeeded) {
 
 /// A failed assert or a C++ exception says why on standard error, and then is only `unreachable`.
 void Functions::explain(const Trap& trap) const {
-  const std::string_view said = trim(wasi_.last_words);
+  const std::string_view said = trim(wasi_.last_words());
   if (said.empty()) throw trap;
   throw Trap(trap.code(), fmt::format("{}. It last printed:\n{}", trap.what(), said));
 }
@@ -188,7 +194,7 @@ Address Functions::borrow(Address /*call*/, Address remote_span) {
   // From the caller's own bytes, so that the module cannot make one up.
   const std::uint64_t offset = remote_span - input_.address;
   if (offset + sizeof(wire::RemoteSpan) > call.input_size)
-    throw instance_.misuse("that is no ticket");
+    throw instance_.misuse("that is no span of the caller's");
   wire::RemoteSpan given;
   std::memcpy(static_cast<void*>(&given), static_cast<const std::byte*>(call.input) + offset,
               sizeof given);
@@ -201,6 +207,59 @@ Address Functions::borrow(Address /*call*/, Address remote_span) {
   std::memcpy(instance_.at(copy, given.size).data(), original, given.size);
   borrowed_spans_.push_back({{original, given.size}, copy, given.is_writable != 0});
   return copy;
+}
+
+std::int32_t Functions::perform(Address /*call*/, Address place) {
+  fallow_call& call = running_call();
+  auto order = instance_.load<Order>(place);
+  const auto [in_bytes, out_bytes] = extents_of(order, call);
+  // Where nothing is to be touched the worker gets NULL, which it refuses if it does need memory.
+  const auto reach = [&](Address address, std::uint64_t size) {
+    return address == 0 || size == 0 ? nullptr : instance_.at(address, size).data();
+  };
+  UsersOperator users{this, order};
+  fallow_order ours{order.what,
+                    order.peer,
+                    order.tag,
+                    order.type,
+                    reach(order.in, in_bytes),
+                    reach(order.out, out_bytes),
+                    order.count,
+                    order.number,
+                    {order.op, order.combine != 0 ? combine : nullptr, &users}};
+  const int result = call.services->perform(&call, &ours);
+  if (operators_failure_) std::rethrow_exception(std::exchange(operators_failure_, nullptr));
+
+  order.peer = ours.peer;
+  order.tag = ours.tag;
+  order.count = static_cast<std::uint32_t>(ours.count);
+  order.number = ours.number;
+  if (order.what == FALLOW_DETAIL_WHY && ours.in != nullptr) {
+    const std::string why = static_cast<const char*>(ours.in);
+    std::memcpy(insist_on_room(reason_, why.size() + 1).data(), why.c_str(), why.size() + 1);
+    order.in = reason_.address;
+  }
+  instance_.store(place, order);
+  return result;
+}
+
+/// The values may be the worker's own, which the module cannot reach.
+void Functions::combine(const void* left, void* right, std::size_t count, void* context) {
+  const auto& [self, order] = *static_cast<UsersOperator*>(context);
+  try {
+    const std::size_t bytes = count * group::bytes_of_type(order.type);
+    const std::size_t apart = round_up(bytes, 16);
+    std::byte* room = self->insist_on_room(self->operands_, 2 * apart).data();
+    std::memcpy(room, left, bytes);
+    std::memcpy(room + apart, right, bytes);
+    const Address first = self->operands_.address;
+    self->instance_.call_back(order.combine, {first, static_cast<Address>(first + apart),
+                                              static_cast<std::uint32_t>(count), order.context});
+    std::memcpy(right, room + apart, bytes);
+  } catch (...) {
+    self->operators_failure_ = std::current_exception();
+    throw;
+  }
 }
 
 }  // namespace fallow::wasm

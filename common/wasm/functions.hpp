@@ -57,7 +57,6 @@ class Functions : NonMovable {
   Address reply(Address call, std::uint32_t size);
   std::int32_t record_failure(Address call, Address message);
   Address borrow(Address call, Address remote_span);
-  /// In function_orders.cpp, with the next.
   std::int32_t perform(Address call, Address place);
   static void combine(const void* left, void* right, std::size_t count, void* context);
 

@@ -32,7 +32,7 @@ std::vector<wasm_link> link(const ModuleInfo& module_info, const std::vector<Off
       continue;
     }
     if (module_info.types[import.type] != found->signature)
-      fail(ErrorCode::bad_code, "it imports {} as {}, and that is {}. Mend its declaration",
+      fail(ErrorCode::bad_code, "it imports {} as {}, and that is {}. Fix its declaration",
            quote(import.full_name()), describe(module_info.types[import.type]).substr(0, 200),
            describe(found->signature));
     links.push_back(found->link);

@@ -28,7 +28,7 @@ class Trap : public Error {
 /// A compiled module, with its memory. All of them must be used by the process's first thread.
 class Instance : NonMovable {
  public:
-  /// `library` is what the module has been compiled to. `imports` must have the outline's order by
+  /// `library` is what the module has been compiled to. `imports` must have the module's order by
   /// the time that it starts.
   Instance(ModuleInfo module_info, const std::string& library, Bytes most_memory);
   ~Instance();

@@ -1,4 +1,3 @@
-// The part of WASI that is about the process: arguments, clocks, waiting and the end.
 #include "common/wasm/wasi.hpp"
 
 #include <fcntl.h>
@@ -7,7 +6,6 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <ranges>
 
 #include "common/base/text.hpp"
 #include "common/net/address.hpp"
@@ -33,10 +31,15 @@ constexpr std::array kErrors{
     EPROTOTYPE,   ERANGE,          EROFS,      ESPIPE,        ESRCH,        ESTALE,
     ETIMEDOUT,    ETXTBSY,         EXDEV};
 
-/// Empty if there is none.
-std::filesystem::path real_source(const wire::Mount& folder) {
+/// Tells the module its working directory, and returns what it will put before a relative path.
+std::string enter_directory(const ModuleInfo& module_info, Wasi::Setting& setting) {
+  // A module that another compiler has made has no working directory.
+  if (!module_info.find("fallow_enter_directory", ":")) return "";
   std::error_code ignored;
-  return std::filesystem::canonical(folder.source, ignored);
+  const bool has_root = std::ranges::count(setting.folders, "/", &wire::Mount::target) > 0;
+  const std::string directory = has_root ? "/" : std::filesystem::current_path(ignored).string();
+  set_variable(setting.environment, "FALLOW_DIRECTORY=" + directory);
+  return directory == "/" ? directory : directory + "/";
 }
 
 std::uint32_t code_of(int number) {
@@ -45,12 +48,12 @@ std::uint32_t code_of(int number) {
                                 : static_cast<std::uint32_t>(found - kErrors.begin() + 1);
 }
 
-template <auto kMethod, class... Arguments>
-Offer offer_with_errno(const char* name, Wasi* wasi, void (Wasi::*)(Arguments...)) {
+template <auto kMethod, class Part, class... Arguments>
+Offer offer_with_errno(const char* name, Part* part, void (Part::*)(Arguments...)) {
   const auto entry = +[](void* context, Arguments... arguments) {
     return Instance::as_import([&]() -> std::uint32_t {
       try {
-        (static_cast<Wasi*>(context)->*kMethod)(arguments...);
+        (static_cast<Part*>(context)->*kMethod)(arguments...);
         return 0;
       } catch (const Errno& error) {
         return code_of(error.number);
@@ -60,7 +63,7 @@ Offer offer_with_errno(const char* name, Wasi* wasi, void (Wasi::*)(Arguments...
   return {kModule,
           name,
           signature_of<std::uint32_t, Arguments...>(),
-          {reinterpret_cast<wasm_entry>(entry), wasi}};
+          {reinterpret_cast<wasm_entry>(entry), part}};
 }
 
 std::uint64_t ask_clock(std::uint32_t clock, int (*ask)(clockid_t, timespec*)) {
@@ -103,118 +106,62 @@ static_assert(sizeof(Subscription) == 48 && sizeof(Event) == 32);
 }  // namespace
 
 std::vector<Offer> Wasi::offers(Wasi* wasi) {
-#define FALLOW_WASI(name) offer_with_errno<&Wasi::name>(#name, wasi, &Wasi::name)
-  return {FALLOW_WASI(args_get),
-          FALLOW_WASI(args_sizes_get),
-          FALLOW_WASI(environ_get),
-          FALLOW_WASI(environ_sizes_get),
-          FALLOW_WASI(clock_res_get),
-          FALLOW_WASI(clock_time_get),
-          FALLOW_WASI(random_get),
-          FALLOW_WASI(sched_yield),
-          FALLOW_WASI(poll_oneoff),
-          FALLOW_WASI(fd_advise),
-          FALLOW_WASI(fd_allocate),
-          FALLOW_WASI(fd_close),
-          FALLOW_WASI(fd_datasync),
-          FALLOW_WASI(fd_sync),
-          FALLOW_WASI(fd_fdstat_get),
-          FALLOW_WASI(fd_fdstat_set_flags),
-          FALLOW_WASI(fd_fdstat_set_rights),
-          FALLOW_WASI(fd_filestat_get),
-          FALLOW_WASI(fd_filestat_set_size),
-          FALLOW_WASI(fd_filestat_set_times),
-          FALLOW_WASI(fd_prestat_get),
-          FALLOW_WASI(fd_prestat_dir_name),
-          FALLOW_WASI(fd_read),
-          FALLOW_WASI(fd_pread),
-          FALLOW_WASI(fd_write),
-          FALLOW_WASI(fd_pwrite),
-          FALLOW_WASI(fd_readdir),
-          FALLOW_WASI(fd_renumber),
-          FALLOW_WASI(fd_seek),
-          FALLOW_WASI(fd_tell),
-          FALLOW_WASI(path_open),
-          FALLOW_WASI(path_create_directory),
-          FALLOW_WASI(path_remove_directory),
-          FALLOW_WASI(path_unlink_file),
-          FALLOW_WASI(path_filestat_get),
-          FALLOW_WASI(path_filestat_set_times),
-          FALLOW_WASI(path_link),
-          FALLOW_WASI(path_rename),
-          FALLOW_WASI(path_symlink),
-          FALLOW_WASI(path_readlink),
+  WasiFiles* files = wasi != nullptr ? &wasi->files_ : nullptr;
+  WasiPaths* paths = wasi != nullptr ? &wasi->paths_ : nullptr;
+#define FALLOW_WASI(Part, part, name) offer_with_errno<&Part::name>(#name, part, &Part::name)
+  return {FALLOW_WASI(Wasi, wasi, args_get),
+          FALLOW_WASI(Wasi, wasi, args_sizes_get),
+          FALLOW_WASI(Wasi, wasi, environ_get),
+          FALLOW_WASI(Wasi, wasi, environ_sizes_get),
+          FALLOW_WASI(Wasi, wasi, clock_res_get),
+          FALLOW_WASI(Wasi, wasi, clock_time_get),
+          FALLOW_WASI(Wasi, wasi, random_get),
+          FALLOW_WASI(Wasi, wasi, sched_yield),
+          FALLOW_WASI(Wasi, wasi, poll_oneoff),
+          FALLOW_WASI(WasiFiles, files, fd_advise),
+          FALLOW_WASI(WasiFiles, files, fd_allocate),
+          FALLOW_WASI(WasiFiles, files, fd_close),
+          FALLOW_WASI(WasiFiles, files, fd_datasync),
+          FALLOW_WASI(WasiFiles, files, fd_sync),
+          FALLOW_WASI(WasiFiles, files, fd_fdstat_get),
+          FALLOW_WASI(WasiFiles, files, fd_fdstat_set_flags),
+          FALLOW_WASI(WasiFiles, files, fd_fdstat_set_rights),
+          FALLOW_WASI(WasiFiles, files, fd_filestat_get),
+          FALLOW_WASI(WasiFiles, files, fd_filestat_set_size),
+          FALLOW_WASI(WasiFiles, files, fd_filestat_set_times),
+          FALLOW_WASI(WasiFiles, files, fd_prestat_get),
+          FALLOW_WASI(WasiFiles, files, fd_prestat_dir_name),
+          FALLOW_WASI(WasiFiles, files, fd_read),
+          FALLOW_WASI(WasiFiles, files, fd_pread),
+          FALLOW_WASI(WasiFiles, files, fd_write),
+          FALLOW_WASI(WasiFiles, files, fd_pwrite),
+          FALLOW_WASI(WasiFiles, files, fd_readdir),
+          FALLOW_WASI(WasiFiles, files, fd_renumber),
+          FALLOW_WASI(WasiFiles, files, fd_seek),
+          FALLOW_WASI(WasiFiles, files, fd_tell),
+          FALLOW_WASI(WasiPaths, paths, path_open),
+          FALLOW_WASI(WasiPaths, paths, path_create_directory),
+          FALLOW_WASI(WasiPaths, paths, path_remove_directory),
+          FALLOW_WASI(WasiPaths, paths, path_unlink_file),
+          FALLOW_WASI(WasiPaths, paths, path_filestat_get),
+          FALLOW_WASI(WasiPaths, paths, path_filestat_set_times),
+          FALLOW_WASI(WasiPaths, paths, path_link),
+          FALLOW_WASI(WasiPaths, paths, path_rename),
+          FALLOW_WASI(WasiPaths, paths, path_symlink),
+          FALLOW_WASI(WasiPaths, paths, path_readlink),
           offer<&Wasi::proc_exit>(kModule, "proc_exit", wasi)};
 #undef FALLOW_WASI
 }
 
 Wasi::Wasi(Instance& instance, Setting setting)
-    : instance_(instance), setting_(std::move(setting)) {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
-    first_files_.push_back({duplicate(stream), stream == STDIN_FILENO, false});
-  std::ranges::sort(setting_.folders, {}, real_source);
-  for (const wire::Mount& folder : setting_.folders) {
-    grant(folder.source, folder.target, folder.read_only);
-    folders_.mark(first_files_.back().fd.get(), folder.read_only);
-  }
-  // A module that another compiler has made has no working directory.
-  std::string prefix;
-  if (instance_.module_info().find("fallow_enter_directory", ":")) {
-    std::error_code ignored;
-    const bool has_root = std::ranges::count(setting_.folders, "/", &wire::Mount::target) > 0;
-    const std::string directory = has_root ? "/" : std::filesystem::current_path(ignored).string();
-    set_variable(setting_.environment, "FALLOW_DIRECTORY=" + directory);
-    prefix = directory == "/" ? directory : directory + "/";
-  }
-  // The deepest first, since that is the one that holds.
-  for (const wire::Mount& folder : setting_.folders | std::views::reverse)
-    grant_relative_names(folder, prefix);
+    : instance_(instance),
+      setting_(std::move(setting)),
+      table_(setting_.folders, enter_directory(instance.module_info(), setting_)),
+      files_(instance, table_, setting_.wants_lines),
+      paths_(instance, table_) {
   set_variable(setting_.environment, "HOSTNAME=" + host_name());
   raise_file_limit();
   reset();
-}
-
-void Wasi::grant(const std::string& path, const std::string& name, bool is_read_only) {
-  Fd folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!folder)
-    fail(ErrorCode::bad_code, "the mount {} cannot be had: {}. A module is granted whole folders",
-         quote(path), errno_text());
-  first_files_.push_back({std::move(folder), is_read_only, true, name});
-}
-
-/// A module's C library puts `prefix` before a relative path, and looks for the granted name that
-/// this starts with. So a folder also gets the names that it has from our directory.
-void Wasi::grant_relative_names(const wire::Mount& folder, const std::string& prefix) {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  const fs::path here = fs::current_path(ignored);
-  const fs::path root = real_source(folder);
-  std::vector<fs::path> places{root};
-  const fs::path down = here.lexically_relative(root);
-  for (const fs::path& step :
-       down.empty() || down == "." || *down.begin() == ".." ? fs::path() : down)
-    places.push_back(places.back() / step);
-  for (const fs::path& place : places) {
-    const std::string relative = place.lexically_relative(here);
-    std::string name = prefix == "/" ? relative : prefix + relative;
-    if (relative == "." && prefix.size() > 1) name = prefix.substr(0, prefix.size() - 1);
-    // To that library "/a" and "a" are one name.
-    const bool is_taken = std::ranges::any_of(first_files_, [&](const File& file) {
-      return file.granted_as == name || file.granted_as == "/" + name ||
-             (name == "." && file.granted_as == "/");
-    });
-    if (relative.empty() || is_taken || access(place.c_str(), R_OK) != 0) continue;
-    grant(place, name, folder.read_only);
-    File& granted = first_files_.back();
-    granted.is_read_only = folders_.is_read_only(granted.fd.get(), folder.read_only);
-  }
-}
-
-void Wasi::reset() {
-  files_.clear();
-  for (const File& first : first_files_)
-    files_.push_back(
-        {duplicate(first.fd.get()), first.is_read_only, first.leads_on, first.granted_as});
 }
 
 void Wasi::put_texts(const std::vector<std::string>& texts, Address pointers, Wide place) {
@@ -276,7 +223,7 @@ void Wasi::poll_oneoff(Address subscriptions, Address events, Size count, Addres
     if (each.kind == Subscription::kClock) {
       deadlines[i] = began + each.time_left();
     } else {
-      fds[i].fd = file(each.subject).fd.get();
+      fds[i].fd = table_.file(each.subject).fd.get();
       fds[i].events = each.kind == Subscription::kReadable ? POLLIN : POLLOUT;
     }
   }

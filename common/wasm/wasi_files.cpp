@@ -1,12 +1,11 @@
-// The part of WASI that is about open files.
+#include "common/wasm/wasi_files.hpp"
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <climits>
-
-#include "common/wasm/wasi.hpp"
 
 namespace fallow::wasm {
 namespace {
@@ -17,17 +16,8 @@ constexpr std::uint8_t kCharacterDevice = 2;
 constexpr std::uint32_t kAppends = 1;
 constexpr std::uint32_t kDoesNotBlock = 4;
 
-/// WASI's number for the type in a file's mode.
-std::uint8_t file_type_of(mode_t mode) {
-  constexpr auto kTypes =
-      std::to_array<mode_t>({0, S_IFBLK, S_IFCHR, S_IFDIR, S_IFREG, 0, S_IFSOCK, S_IFLNK});
-  return static_cast<std::uint8_t>(
-      static_cast<std::size_t>(std::ranges::find(kTypes, mode & S_IFMT) - kTypes.begin()) %
-      kTypes.size());
-}
-
 /// A signal's handler may have cut it short, and a module knows of no signals.
-std::uint32_t patiently(const auto& transfer) {
+std::uint32_t retry_on_signal(const auto& transfer) {
   ssize_t count = 0;
   while ((count = transfer()) < 0 && errno == EINTR) {
   }
@@ -36,19 +26,9 @@ std::uint32_t patiently(const auto& transfer) {
 
 }  // namespace
 
-Wasi::File& Wasi::file(Number number) {
-  if (number >= files_.size() || !files_[number].fd) throw Errno{EBADF};
-  return files_[number];
-}
-
-int Wasi::writable(Number number) {
-  if (file(number).is_read_only) throw Errno{EROFS};
-  return file(number).fd.get();
-}
-
 // Reading and writing.
 
-std::vector<iovec> Wasi::vectors_at(Address vectors, Size count) {
+std::vector<iovec> WasiFiles::vectors_at(Address vectors, Size count) {
   std::vector<iovec> all;
   for (std::size_t i = 0; i < std::min<Size>(count, IOV_MAX); ++i) {
     const auto [address, size] =
@@ -58,27 +38,28 @@ std::vector<iovec> Wasi::vectors_at(Address vectors, Size count) {
   return all;
 }
 
-void Wasi::fd_read(Number number, Address vectors, Size count, Address result) {
+void WasiFiles::fd_read(Number number, Address vectors, Size count, Address result) {
   const std::vector<iovec> all = vectors_at(vectors, count);
-  const int fd = file(number).fd.get();
-  instance_.store(result,
-                  patiently([&] { return readv(fd, all.data(), static_cast<int>(all.size())); }));
+  const int fd = table_.file(number).fd.get();
+  instance_.store(
+      result, retry_on_signal([&] { return readv(fd, all.data(), static_cast<int>(all.size())); }));
 }
 
-void Wasi::fd_pread(Number number, Address vectors, Size count, Wide offset, Address result) {
+void WasiFiles::fd_pread(Number number, Address vectors, Size count, Wide offset, Address result) {
   const std::vector<iovec> all = vectors_at(vectors, count);
-  const int fd = file(number).fd.get();
-  instance_.store(result, patiently([&] {
+  const int fd = table_.file(number).fd.get();
+  instance_.store(result, retry_on_signal([&] {
                     return preadv(fd, all.data(), static_cast<int>(all.size()),
                                   static_cast<off_t>(offset));
                   }));
 }
 
-void Wasi::fd_write(Number number, Address vectors, Size count, Address result) {
+void WasiFiles::fd_write(Number number, Address vectors, Size count, Address result) {
   const std::vector<iovec> all = vectors_at(vectors, count);
-  const int fd = writable(number);
-  instance_.store(result,
-                  patiently([&] { return writev(fd, all.data(), static_cast<int>(all.size())); }));
+  const int fd = table_.writable(number);
+  instance_.store(result, retry_on_signal([&] {
+                    return writev(fd, all.data(), static_cast<int>(all.size()));
+                  }));
   if (number != STDERR_FILENO) return;
   for (const auto& [data, size] : all) {
     const std::string_view text(static_cast<const char*>(data), size);
@@ -87,27 +68,27 @@ void Wasi::fd_write(Number number, Address vectors, Size count, Address result) 
   last_words.erase(0, last_words.size() - std::min(last_words.size(), kMostLastWords));
 }
 
-void Wasi::fd_pwrite(Number number, Address vectors, Size count, Wide offset, Address result) {
+void WasiFiles::fd_pwrite(Number number, Address vectors, Size count, Wide offset, Address result) {
   const std::vector<iovec> all = vectors_at(vectors, count);
-  const int fd = writable(number);
-  instance_.store(result, patiently([&] {
+  const int fd = table_.writable(number);
+  instance_.store(result, retry_on_signal([&] {
                     return pwritev(fd, all.data(), static_cast<int>(all.size()),
                                    static_cast<off_t>(offset));
                   }));
 }
 
-void Wasi::fd_seek(Number number, Wide offset, Flags whence, Address result) {
+void WasiFiles::fd_seek(Number number, Wide offset, Flags whence, Address result) {
   if (whence > SEEK_END) throw Errno{EINVAL};
-  instance_.store(result, checked(lseek(file(number).fd.get(), static_cast<off_t>(offset),
+  instance_.store(result, checked(lseek(table_.file(number).fd.get(), static_cast<off_t>(offset),
                                         static_cast<int>(whence))));
 }
 
-void Wasi::fd_tell(Number number, Address result) { fd_seek(number, 0, SEEK_CUR, result); }
+void WasiFiles::fd_tell(Number number, Address result) { fd_seek(number, 0, SEEK_CUR, result); }
 
 /// A full buffer tells the module to ask again, from the last entry that it got whole.
-void Wasi::fd_readdir(Number number, Address buffer, Size size, Wide cookie, Address result) {
-  if (!file(number).leads_on) throw Errno{ENOTDIR};
-  const int folder = file(number).fd.get();
+void WasiFiles::fd_readdir(Number number, Address buffer, Size size, Wide cookie, Address result) {
+  if (!table_.file(number).leads_on) throw Errno{ENOTDIR};
+  const int folder = table_.file(number).fd.get();
   checked(lseek(folder, static_cast<off_t>(cookie), SEEK_SET));
   ByteSpan room = instance_.at(buffer, size);
   const auto put = [&](const void* bytes, std::size_t count) {
@@ -133,56 +114,56 @@ void Wasi::fd_readdir(Number number, Address buffer, Size size, Wide cookie, Add
 
 // Room and durability.
 
-void Wasi::fd_advise(Number number, Wide /*offset*/, Wide /*size*/, Flags /*advice*/) {
-  file(number);
+void WasiFiles::fd_advise(Number number, Wide /*offset*/, Wide /*size*/, Flags /*advice*/) {
+  table_.file(number);
 }
 
-void Wasi::fd_allocate(Number number, Wide offset, Wide size) {
-  const int error =
-      posix_fallocate(writable(number), static_cast<off_t>(offset), static_cast<off_t>(size));
+void WasiFiles::fd_allocate(Number number, Wide offset, Wide size) {
+  const int error = posix_fallocate(table_.writable(number), static_cast<off_t>(offset),
+                                    static_cast<off_t>(size));
   if (error != 0) throw Errno{error};
 }
 
-void Wasi::fd_datasync(Number number) { checked(fdatasync(file(number).fd.get())); }
+void WasiFiles::fd_datasync(Number number) { checked(fdatasync(table_.file(number).fd.get())); }
 
-void Wasi::fd_sync(Number number) { checked(fsync(file(number).fd.get())); }
+void WasiFiles::fd_sync(Number number) { checked(fsync(table_.file(number).fd.get())); }
 
 // Descriptors.
 
-void Wasi::fd_close(Number number) {
+void WasiFiles::fd_close(Number number) {
   // Over NFS, a write may fail only now.
-  checked(close(file(number).fd.release()));
+  checked(close(table_.file(number).fd.release()));
 }
 
-void Wasi::fd_renumber(Number from, Number to) {
-  file(from);
-  if (from != to) file(to) = std::move(file(from));
+void WasiFiles::fd_renumber(Number from, Number to) {
+  table_.file(from);
+  if (from != to) table_.file(to) = std::move(table_.file(from));
 }
 
-void Wasi::fd_prestat_get(Number number, Address result) {
-  const std::string& name = file(number).granted_as;
+void WasiFiles::fd_prestat_get(Number number, Address result) {
+  const std::string& name = table_.file(number).granted_as;
   if (name.empty()) throw Errno{EBADF};
   instance_.store(result, std::array<Size, 2>{0, static_cast<Size>(name.size())});
 }
 
-void Wasi::fd_prestat_dir_name(Number number, Address buffer, Size size) {
-  const std::string& name = file(number).granted_as;
+void WasiFiles::fd_prestat_dir_name(Number number, Address buffer, Size size) {
+  const std::string& name = table_.file(number).granted_as;
   if (size < name.size()) throw Errno{ENAMETOOLONG};
   std::memcpy(instance_.at(buffer, name.size()).data(), name.data(), name.size());
 }
 
 /// Rights only describe a file here. Its mode, and its folder's grant, are what hold.
-void Wasi::fd_fdstat_get(Number number, Address result) {
+void WasiFiles::fd_fdstat_get(Number number, Address result) {
   constexpr Wide kAllRights = (Wide{1} << 30) - 1;
   constexpr Wide kMaySeekAndTell = Wide{1} << 2 | Wide{1} << 5;
-  const int fd = file(number).fd.get();
+  const int fd = table_.file(number).fd.get();
   struct stat status{};
   checked(fstat(fd, &status));
   const int mode = checked(fcntl(fd, F_GETFL));
   Wide rights = kAllRights;
   if ((mode & O_ACCMODE) == O_RDONLY) rights &= ~kMayWrite;
   if ((mode & O_ACCMODE) == O_WRONLY) rights &= ~kMayRead;
-  const bool is_terminal = isatty(fd) != 0 || (setting_.wants_lines && !file(number).leads_on);
+  const bool is_terminal = isatty(fd) != 0 || (wants_lines_ && !table_.file(number).leads_on);
   if (is_terminal) rights &= ~kMaySeekAndTell;
   const Wide flags =
       ((mode & O_APPEND) != 0 ? kAppends : 0) | ((mode & O_NONBLOCK) != 0 ? kDoesNotBlock : 0);
@@ -190,62 +171,31 @@ void Wasi::fd_fdstat_get(Number number, Address result) {
   instance_.store(result, std::array{type | flags << 16, rights, kAllRights});
 }
 
-int Wasi::open_flags_of(Flags descriptor_flags, Flags how) {
-  // Each list is in the order of WASI's bits.
-  const auto chosen = [](Flags bits, std::initializer_list<int> meanings) {
-    int flags = 0;
-    for (const int meaning : meanings) {
-      if ((bits & 1U) != 0) flags |= meaning;
-      bits >>= 1U;
-    }
-    return flags;
-  };
-  return chosen(descriptor_flags, {O_APPEND, O_DSYNC, O_NONBLOCK, O_RSYNC, O_SYNC}) |
-         chosen(how, {O_CREAT, O_DIRECTORY, O_EXCL, O_TRUNC});
-}
-
-void Wasi::fd_fdstat_set_flags(Number number, Flags flags) {
+void WasiFiles::fd_fdstat_set_flags(Number number, Flags flags) {
   // Others share the standard streams, and a fresh instance would have them as they were left.
-  if (!file(number).leads_on) throw Errno{ENOTSUP};
-  checked(fcntl(file(number).fd.get(), F_SETFL, open_flags_of(flags)));
+  if (!table_.file(number).leads_on) throw Errno{ENOTSUP};
+  checked(fcntl(table_.file(number).fd.get(), F_SETFL, open_flags_of(flags)));
 }
 
-void Wasi::fd_fdstat_set_rights(Number number, Wide /*base*/, Wide /*inheriting*/) {
-  file(number);
+void WasiFiles::fd_fdstat_set_rights(Number number, Wide /*base*/, Wide /*inheriting*/) {
+  table_.file(number);
   throw Errno{ENOTSUP};
 }
 
 // What the file system knows of a file.
 
-void Wasi::put_status(const struct stat& status, Address result) {
-  instance_.store(
-      result, std::array<Wide, 8>{status.st_dev, status.st_ino, file_type_of(status.st_mode),
-                                  status.st_nlink, static_cast<Wide>(status.st_size),
-                                  nanoseconds_of(status.st_atim), nanoseconds_of(status.st_mtim),
-                                  nanoseconds_of(status.st_ctim)});
-}
-
-void Wasi::fd_filestat_get(Number number, Address result) {
+void WasiFiles::fd_filestat_get(Number number, Address result) {
   struct stat status{};
-  checked(fstat(file(number).fd.get(), &status));
-  put_status(status, result);
+  checked(fstat(table_.file(number).fd.get(), &status));
+  instance_.store(result, filestat_of(status));
 }
 
-void Wasi::fd_filestat_set_size(Number number, Wide size) {
-  checked(ftruncate(writable(number), static_cast<off_t>(size)));
+void WasiFiles::fd_filestat_set_size(Number number, Wide size) {
+  checked(ftruncate(table_.writable(number), static_cast<off_t>(size)));
 }
 
-std::array<timespec, 2> Wasi::times_of(Wide accessed, Wide modified, Flags which) {
-  const auto time_of = [](Wide time, Flags how) -> timespec {
-    if ((how & 2U) != 0) return {0, UTIME_NOW};
-    if ((how & 1U) == 0) return {0, UTIME_OMIT};
-    return {static_cast<time_t>(time / 1'000'000'000), static_cast<long>(time % 1'000'000'000)};
-  };
-  return {time_of(accessed, which), time_of(modified, which >> 2)};
-}
-
-void Wasi::fd_filestat_set_times(Number number, Wide accessed, Wide modified, Flags which) {
-  checked(futimens(writable(number), times_of(accessed, modified, which).data()));
+void WasiFiles::fd_filestat_set_times(Number number, Wide accessed, Wide modified, Flags which) {
+  checked(futimens(table_.writable(number), times_of(accessed, modified, which).data()));
 }
 
 }  // namespace fallow::wasm

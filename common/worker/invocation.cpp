@@ -13,7 +13,7 @@ constexpr std::size_t kLongestMessage = 4096;
 
 Invocation::Invocation(PeerServices* peer_services) : fallow_call{}, peer_services_(peer_services) {
   static constexpr fallow_services kServices{sizeof(fallow_services), resize_reply, record_failure,
-                                             redeem, perform};
+                                             borrow_span, perform};
   size = sizeof(fallow_call);
   services = &kServices;
   message_.reserve(kLongestMessage);
@@ -50,7 +50,7 @@ int Invocation::record_failure(fallow_call* call, const char* message) noexcept 
   return 1;
 }
 
-void* Invocation::redeem(fallow_call* call, const void* remote_span) noexcept {
+void* Invocation::borrow_span(fallow_call* call, const void* remote_span) noexcept {
   static_cast<Invocation*>(call)->was_served_ = true;
   wire::RemoteSpan copy;
   std::memcpy(static_cast<void*>(&copy), remote_span, sizeof copy);

@@ -22,7 +22,7 @@ class Invocation : public fallow_call, NonMovable {
   [[nodiscard]] const std::string& message() const { return message_; }
 
  protected:
-  /// With no outreach, the function has no group and no memory.
+  /// With no peer services, the function has no group and no memory.
   explicit Invocation(PeerServices* peer_services = nullptr);
   ~Invocation() = default;
 
@@ -46,7 +46,7 @@ class Invocation : public fallow_call, NonMovable {
   /// Whether the function has asked for more than the room that it began with.
   [[nodiscard]] bool was_served() const { return was_served_; }
 
-  /// Makes the call one that needs the outreach's `end_call`.
+  /// Makes the call one that needs the peer services' `end_call`.
   void use_peer_services() { was_served_ = has_reached_out_ = true; }
   bool take_reached_out() { return std::exchange(has_reached_out_, false); }
 
@@ -63,7 +63,7 @@ class Invocation : public fallow_call, NonMovable {
   static void* resize_reply(fallow_call* call, std::size_t size) noexcept;
   void* grow_reply(std::size_t size) noexcept;
   static int record_failure(fallow_call* call, const char* message) noexcept;
-  static void* redeem(fallow_call* call, const void* remote_span) noexcept;
+  static void* borrow_span(fallow_call* call, const void* remote_span) noexcept;
   static int perform(fallow_call* call, fallow_order* order) noexcept;
 
   PeerServices* peer_services_;

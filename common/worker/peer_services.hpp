@@ -16,7 +16,7 @@ namespace fallow::worker {
 /// A function's threads take turns.
 class PeerServices : NonMovable {
  public:
-  /// With no premises there is only the group of one.
+  /// With no peer configuration there is only the group of one.
   PeerServices(std::optional<transport::SignalingEndpoint> endpoint, Duration hot_for);
   /// Never, once it `has_threads`.
   ~PeerServices();

@@ -74,7 +74,7 @@ void limit_memory(std::uint64_t data_limit) {
 }
 
 /// As far as the node's hard limits allow. Returns whether the stack's has changed, which the
-/// kernel heeds only for a new program.
+/// kernel applies only for a new program.
 bool take_limits(const std::vector<wire::Limit>& limits) {
   bool has_new_stack = false;
   for (const auto& [number, soft] : limits) {

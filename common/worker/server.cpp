@@ -36,7 +36,7 @@ class Server final : Invocation {
       : Invocation(service.peer_services), link_(link), service_(service) {
     tidy();
     if constexpr (!Link::kSharesMemory) {
-      if (service_.has_others_waiting) link_.heed([this] { check_guest(); });
+      if (service_.has_others_waiting) link_.check_while_waiting([this] { check_guest(); });
     }
   }
 
@@ -325,7 +325,7 @@ class Server final : Invocation {
   std::byte* borrow(const wire::RemoteSpan& remote_span) noexcept override {
     try {
       require(remote_span.size > 0 && remote_span.size <= limits::kPayload,
-              "a loan of a size that cannot be");
+              "a borrowed span has an impossible size");
       if constexpr (Link::kSharesMemory) {
         if (remote_span.is_reachable != 0 && remote_span.is_writable != 0)
           return link_.room_at(remote_span.where, remote_span.size);
@@ -350,7 +350,7 @@ class Server final : Invocation {
     for (Copy& copy : std::span(copies_).first(borrowed_)) {
       if (copy.remote_span.is_writable == 0 || transfer(copy, true)) continue;
       const Head answer = ask(slot_, Kind::return_borrowed_span, 0, 0, copy.remote_span.number);
-      require(answer.kind == Kind::stream, "no leave to return a loan");
+      require(answer.kind == Kind::stream, "no permission to send a borrowed span back");
       stream_out(copy.bytes);
     }
   }

@@ -154,15 +154,15 @@ class Worker {
 
     raise_file_limit();
     shared_loop_.emplace(service, [this](std::uint32_t guest) { report(wire::Abandoned{guest}); });
-    seat(std::move(*owner));
+    add_client(std::move(*owner));
     // A thread of its own, so that a long call keeps no guest from the other workers.
-    start_thread("fallow-door", [this] {
-      while (auto guest = await_client()) seat(std::move(*guest));
+    start_thread("fallow-accept", [this] {
+      while (auto guest = await_client()) add_client(std::move(*guest));
     }).detach();
     shared_loop_->run();
   }
 
-  void seat(Arrival arrival) {
+  void add_client(Arrival arrival) {
     shared_loop_->admit(std::move(arrival.link), std::move(arrival.page), arrival.guest);
     report(wire::ClientConnected{arrival.guest});
   }

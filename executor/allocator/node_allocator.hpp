@@ -59,7 +59,7 @@ class NodeAllocator {
   void release(std::uint64_t id);
 
   void set_lendable(node::Lendable lendable) { lendable_ = std::move(lendable); }
-  /// The workers that must go, besides those `leaving`, for the rest to fit the supply.
+  /// The workers that must go, besides those `leaving`, for the rest to fit what is lendable.
   [[nodiscard]] std::set<WorkerPlace> workers_to_reclaim(
       const std::set<WorkerPlace>& leaving) const;
 

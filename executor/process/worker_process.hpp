@@ -28,7 +28,7 @@ class WorkerProcess : NonMovable {
   WorkerProcess(Launcher& launcher, EventLoop& loop);
   ~WorkerProcess();
 
-  /// Comes before `load`, if the worker is to be in a sandbox. Returns the socket for its pleas.
+  /// Comes before `load`, if the worker is to be in a sandbox. Returns the socket for its requests.
   PacketSocket enter(const wire::ProcessConfig& outside, Bytes memory, const wire::Enter& entry);
   /// Holds it to the process config's CPUs and to `memory`, and has it load the code, which is -1
   /// for an image.

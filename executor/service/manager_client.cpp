@@ -15,16 +15,16 @@ constexpr std::size_t kMostUnstored = 50'000;
 /// A manager that is there has stored it by then, so that nothing is written.
 constexpr Duration kSaveWithin = 1s;
 
-void to_wire(const Grant& grant, v1::Grant& grant_record) {
-  grant_record.set_id(grant.id);
-  grant_record.set_lease(grant.lease);
-  grant_record.set_uid(grant.user);
-  grant_record.set_label(grant.label);
-  grant_record.set_account(grant.account);
-  grant_record.set_workers(grant.held_workers());
-  for (const unsigned core : grant.held_cores()) grant_record.add_cores(core);
-  grant_record.set_memory_per_worker(grant.memory_per_worker);
-  grant_record.set_time_left_ms(to_milliseconds(time_until(grant.ends)));
+void to_wire(const Grant& grant, v1::Grant& message) {
+  message.set_id(grant.id);
+  message.set_lease(grant.lease);
+  message.set_uid(grant.user);
+  message.set_label(grant.label);
+  message.set_account(grant.account);
+  message.set_workers(grant.held_workers());
+  for (const unsigned core : grant.held_cores()) message.add_cores(core);
+  message.set_memory_per_worker(grant.memory_per_worker);
+  message.set_time_left_ms(to_milliseconds(time_until(grant.ends)));
 }
 
 }  // namespace
@@ -193,7 +193,7 @@ void ManagerClient::on_end(const std::optional<Error>& error) {
   is_welcome_ = false;
   const std::string problem = error ? error->what() : "the manager has stopped";
   handlers_.on_lost(problem);
-  // Waiting will not mend a wrong key. But with leases to serve, the executor must stay.
+  // Waiting will not fix a wrong key. But with leases to serve, the executor must stay.
   const bool is_refusal = error && (error->code() == ErrorCode::unauthenticated ||
                                     error->code() == ErrorCode::version_mismatch ||
                                     error->code() == ErrorCode::bad_config);

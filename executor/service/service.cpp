@@ -12,16 +12,16 @@ constexpr Duration kOfferLasts = 10s;
 /// The client may hear of a grant before we do.
 constexpr Duration kOfferMayLag = 2s;
 
-Grant from_wire(const v1::Grant& grant_record) {
-  return {.id = grant_record.id(),
-          .lease = grant_record.lease(),
-          .user = grant_record.uid(),
-          .label = grant_record.label(),
-          .workers = grant_record.workers(),
-          .cores = {grant_record.cores().begin(), grant_record.cores().end()},
-          .memory_per_worker = grant_record.memory_per_worker(),
-          .ends = Clock::now() + from_milliseconds(grant_record.time_left_ms()),
-          .account = grant_record.account()};
+Grant from_wire(const v1::Grant& message) {
+  return {.id = message.id(),
+          .lease = message.lease(),
+          .user = message.uid(),
+          .label = message.label(),
+          .workers = message.workers(),
+          .cores = {message.cores().begin(), message.cores().end()},
+          .memory_per_worker = message.memory_per_worker(),
+          .ends = Clock::now() + from_milliseconds(message.time_left_ms()),
+          .account = message.account()};
 }
 
 }  // namespace

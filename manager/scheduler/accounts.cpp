@@ -8,17 +8,17 @@ void Accounts::close_request(UserId user) {
 }
 
 void Accounts::add(UserId user, const std::string& lease, const Place& place,
-                   const Resources& load) {
+                   const Resources& amount) {
   Account& account = accounts_[user];
-  account.held = {account.held.cores + load.cores, account.held.memory + load.memory};
+  account.held = {account.held.cores + amount.cores, account.held.memory + amount.memory};
   account.last_served = ++servings_;
   account.leases[lease].insert(place);
 }
 
 void Accounts::remove(UserId user, const std::string& lease, const Place& place,
-                      const Resources& load) {
+                      const Resources& amount) {
   Account& account = accounts_.at(user);
-  account.held = account.held.less(load);
+  account.held = account.held.less(amount);
   account.leases.at(lease).erase(place);
   if (account.leases.at(lease).empty()) account.leases.erase(lease);
   forget_if_empty(user);

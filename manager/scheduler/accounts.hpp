@@ -55,11 +55,11 @@ class Accounts {
 
   void open_request(UserId user) { ++accounts_[user].requests; }
   void close_request(UserId user);
-  void add(UserId user, const std::string& lease, const Place& place, const Resources& load);
-  void reduce(UserId user, const Resources& load) {
-    accounts_.at(user).held = of(user).held.less(load);
+  void add(UserId user, const std::string& lease, const Place& place, const Resources& amount);
+  void reduce(UserId user, const Resources& amount) {
+    accounts_.at(user).held = of(user).held.less(amount);
   }
-  void remove(UserId user, const std::string& lease, const Place& place, const Resources& load);
+  void remove(UserId user, const std::string& lease, const Place& place, const Resources& amount);
 
   [[nodiscard]] const Account& of(UserId user) const;
   [[nodiscard]] const std::map<UserId, Account>& all() const { return accounts_; }

@@ -1,5 +1,7 @@
 #include "manager/scheduler/scheduler.hpp"
 
+#include <tuple>
+
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
 #include "common/wire/limits.hpp"
@@ -9,6 +11,10 @@ namespace {
 
 /// Longer than an executor waits between tries to reconnect.
 constexpr Duration kNodesReturnWithin = 10s;
+
+double fraction(std::uint64_t part, std::uint64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(std::max<std::uint64_t>(whole, 1));
+}
 
 }  // namespace
 
@@ -24,20 +30,19 @@ Decisions Scheduler::on_register(const Registration& node, Time now) {
   resources.slurm_plans = node.slurm_plans;
   resources.drained = node.drained;
   std::set<GrantId> seen;
-  for (const Grant& grant_record : node.grants) {
-    if (grant_record.workers == 0 ||
-        grant_record.workers >
-            (grant_record.cores.empty() ? limits::kParts : grant_record.cores.size()) ||
-        grant_record.cores.size() > resources.cores() ||
-        grant_record.memory_per_worker > node.memory || !seen.insert(grant_record.id).second) {
+  for (const Grant& grant : node.grants) {
+    if (grant.workers == 0 ||
+        grant.workers > (grant.cores.empty() ? limits::kParts : grant.cores.size()) ||
+        grant.cores.size() > resources.cores() || grant.memory_per_worker > node.memory ||
+        !seen.insert(grant.id).second) {
       fail(ErrorCode::protocol, "the node reports a grant that cannot be");
     }
-    resources.take(grant_record.cores, grant_record.memory());
+    resources.take(grant.cores, grant.memory());
   }
   if (node.lendable) resources.set_lendable(*node.lendable);
   on_node_lost(node.name);
   inventory_.add(node.name, std::move(resources), node.features);
-  for (const Grant& grant_record : node.grants) record(node.name, grant_record);
+  for (const Grant& grant : node.grants) record(node.name, grant);
   if (!std::exchange(has_had_a_node_, true) && node.is_returning)
     unsure_until_ = now + kNodesReturnWithin;
   return on_tick(now);
@@ -46,9 +51,8 @@ Decisions Scheduler::on_register(const Registration& node, Time now) {
 void Scheduler::on_node_lost(const std::string& node) {
   inventory_.remove(node);
   if (const auto lost = grants_.extract(node)) {
-    for (const auto& [id, grant_record] : lost.mapped()) {
-      accounts_.remove(grant_record.lease.user, grant_record.lease.id, {node, id},
-                       grant_record.load());
+    for (const auto& [id, grant] : lost.mapped()) {
+      accounts_.remove(grant.lease.user, grant.lease.id, {node, id}, grant.resources());
     }
   }
 }
@@ -66,41 +70,37 @@ Decisions Scheduler::on_drain(const std::string& node, const std::string& reason
   return on_tick(now);
 }
 
-void Scheduler::record(const std::string& node, const Grant& grant_record) {
-  grants_[node][grant_record.id] = grant_record;
-  accounts_.add(grant_record.lease.user, grant_record.lease.id, {node, grant_record.id},
-                grant_record.load());
+void Scheduler::record(const std::string& node, const Grant& grant) {
+  grants_[node][grant.id] = grant;
+  accounts_.add(grant.lease.user, grant.lease.id, {node, grant.id}, grant.resources());
 }
 
-Decisions Scheduler::on_grant_ended(const std::string& node, GrantId grant, Time now) {
+Decisions Scheduler::on_grant_ended(const std::string& node, GrantId id, Time now) {
   const auto held = grants_.find(node);
   if (held == grants_.end()) return {};
-  const auto ended = held->second.extract(grant);
+  const auto ended = held->second.extract(id);
   if (!ended) return {};
-  const Grant& grant_record = ended.mapped();
-  inventory_.change(node, [&](NodeResources& resources) {
-    resources.give_back(grant_record.cores, grant_record.memory());
-  });
-  accounts_.remove(grant_record.lease.user, grant_record.lease.id, {node, grant},
-                   grant_record.load());
+  const Grant& grant = ended.mapped();
+  inventory_.change(
+      node, [&](NodeResources& resources) { resources.give_back(grant.cores, grant.memory()); });
+  accounts_.remove(grant.lease.user, grant.lease.id, {node, id}, grant.resources());
   return on_tick(now);
 }
 
-Decisions Scheduler::on_grant_shrunk(const std::string& node, GrantId grant,
+Decisions Scheduler::on_grant_shrunk(const std::string& node, GrantId id,
                                      const std::vector<unsigned>& cores, Time now) {
   const auto held = grants_.find(node);
-  if (held == grants_.end() || !held->second.contains(grant)) return {};
-  Grant& grant_record = held->second.at(grant);
-  const auto gone = std::ranges::search(grant_record.cores, cores);
-  if (gone.size() * grant_record.workers != grant_record.cores.size())
+  if (held == grants_.end() || !held->second.contains(id)) return {};
+  Grant& grant = held->second.at(id);
+  const auto gone = std::ranges::search(grant.cores, cores);
+  if (gone.size() * grant.workers != grant.cores.size())
     fail(ErrorCode::protocol, "the node reports a worker that the grant does not have");
-  if (grant_record.workers == 1) return on_grant_ended(node, grant, now);
-  grant_record.cores.erase(gone.begin(), gone.end());
-  --grant_record.workers;
-  inventory_.change(node, [&](NodeResources& resources) {
-    resources.give_back(cores, grant_record.memory_per_worker);
-  });
-  accounts_.reduce(grant_record.lease.user, {cores.size(), grant_record.memory_per_worker});
+  if (grant.workers == 1) return on_grant_ended(node, id, now);
+  grant.cores.erase(gone.begin(), gone.end());
+  --grant.workers;
+  inventory_.change(
+      node, [&](NodeResources& resources) { resources.give_back(cores, grant.memory_per_worker); });
+  accounts_.reduce(grant.lease.user, {cores.size(), grant.memory_per_worker});
   return on_tick(now);
 }
 
@@ -157,13 +157,14 @@ std::optional<Error> Scheduler::why_refused(const Request& request, Time now) co
   }
   const unsigned least = std::max(request.min_workers, 1U);
   // With only the first of many nodes, there is nothing to judge by.
-  std::string why = !request.refill && now >= unsure_until_ ? why_never(request, least) : "";
+  std::string why =
+      !request.refill && now >= unsure_until_ ? placement().why_never(request, least) : "";
   if (why.empty() && (request.spec.cores > limits::kCoresPerNode ||
                       request.spec.memory > limits::kMemoryPerNode)) {
     why = "no node is that large";
   }
   const Resources& quota = policy_.quotas.of(request.lease.user);
-  if (why.empty() && !least_load(request.spec, least).fits_in(quota))
+  if (why.empty() && !least_resources(request.spec, least).fits_in(quota))
     why = "your quota is " + describe(quota) + ". " + ask_for_less(request.spec, least);
   if (why.empty()) return {};
   return make_error(ErrorCode::never_fits, "{} can never fit: {}", describe(request.spec, least),
@@ -172,44 +173,29 @@ std::optional<Error> Scheduler::why_refused(const Request& request, Time now) co
 
 Decisions Scheduler::on_request(RequestId request_id, const Request& request, Time now) {
   if (auto refusal = why_refused(request, now)) return {{request_id, Refused{*refusal}}};
-  Open& open = open_[request_id];
-  open.request = request;
-  open.missing = request.workers;
-  if (request.time_limit == 0s || request.time_limit > policy_.longest_lease) {
-    open.request.time_limit = policy_.longest_lease;
-  }
+  Request limited = request;
+  if (request.time_limit == 0s || request.time_limit > policy_.longest_lease)
+    limited.time_limit = policy_.longest_lease;
+  queue_.add(request_id, limited, now + request.wait);
   accounts_.open_request(request.lease.user);
-  if (request.spec.is_memory()) ++open_for_memory_;
-  lines_[request.lease.user].emplace(false, request_id);
-  by_selector_[request.selector][request.lease.user].insert(request_id);
-  set_deadline(request_id, now + request.wait);
 
   Decisions decisions;
   if (request.min_workers == 0) begin(request_id, now, decisions);
   grant_all(now, decisions);
-  if (open_.contains(request_id))
-    decisions.push_back({request_id, Waiting{why_waiting(open, find_contention())}});
+  if (queue_.contains(request_id))
+    decisions.push_back(
+        {request_id, Waiting{why_waiting(queue_.at(request_id), find_contention())}});
   return decisions;
 }
 
 void Scheduler::close(RequestId request_id) {
-  const auto closed = open_.extract(request_id);
-  if (!closed) return;
-  const Open& open = closed.mapped();
-  const UserId user = open.request.lease.user;
-  deadlines_.erase({open.deadline, request_id});
-  accounts_.close_request(user);
-  if (open.request.spec.is_memory()) --open_for_memory_;
-  lines_.at(user).erase({open.begun, request_id});
-  if (lines_.at(user).empty()) lines_.erase(user);
-  const auto alike = by_selector_.find(open.request.selector);
-  alike->second.at(user).erase(request_id);
-  if (alike->second.at(user).empty()) alike->second.erase(user);
-  if (alike->second.empty()) by_selector_.erase(alike);
+  if (!queue_.contains(request_id)) return;
+  accounts_.close_request(queue_.at(request_id).request.lease.user);
+  queue_.remove(request_id);
 }
 
 Decisions Scheduler::on_withdraw(RequestId request_id, Time now) {
-  if (!open_.contains(request_id)) return {};
+  if (!queue_.contains(request_id)) return {};
   close(request_id);
   return on_tick(now);  // It may have been holding others back.
 }
@@ -225,9 +211,9 @@ Decisions Scheduler::on_refuse(const std::vector<RequestId>& request_ids, const 
 Decisions Scheduler::on_tick(Time now) {
   Decisions decisions;
   std::optional<Contention> contention;
-  for (const auto& [deadline, request_id] : deadlines_) {
+  for (const auto& [deadline, request_id] : queue_.by_deadline()) {
     if (deadline > now) break;
-    const Open& open = open_.at(request_id);
+    const OpenRequest& open = queue_.at(request_id);
     if (!contention) contention = find_contention();
     const bool may_less_fit = holds_.empty() && inventory_.totals().idle_cores > 0;
     const Error error =
@@ -244,23 +230,102 @@ Decisions Scheduler::on_tick(Time now) {
 }
 
 std::optional<Time> Scheduler::next_deadline() const {
-  if (deadlines_.empty()) return {};
-  return deadlines_.begin()->first;
-}
-
-void Scheduler::set_deadline(RequestId request_id, Time deadline) {
-  deadlines_.erase({std::exchange(open_.at(request_id).deadline, deadline), request_id});
-  deadlines_.insert({deadline, request_id});
+  if (queue_.by_deadline().empty()) return {};
+  return queue_.by_deadline().begin()->first;
 }
 
 void Scheduler::begin(RequestId request_id, Time now, Decisions& decisions) {
-  Open& open = open_.at(request_id);
-  if (std::exchange(open.begun, true)) return;
-  Line& line = lines_.at(open.request.lease.user);
-  line.erase({false, request_id});
-  line.emplace(true, request_id);
-  set_deadline(request_id, now + open.request.time_limit);
+  const OpenRequest& open = queue_.at(request_id);
+  if (open.begun) return;
+  queue_.begin(request_id, now + open.request.time_limit);
   decisions.push_back({request_id, Begun{open.request.time_limit}});
+}
+
+// Granting.
+
+bool Scheduler::try_grant(RequestId request_id, const Contention& contention, Time now,
+                          Decisions& decisions) {
+  const OpenRequest& open = queue_.at(request_id);
+  const Request& request = open.request;
+  const Placement::Shares shares = placement().place(open, contention, now);
+  if (shares.empty()) return false;
+
+  begin(request_id, now, decisions);
+  for (const Inventory::Share& share : shares) {
+    Grant grant{GrantId{next_grant_++}, request.lease, share.workers, {}, 0, open.deadline};
+    inventory_.change(share.node, [&](NodeResources& resources) {
+      grant.cores = resources.take(request.spec, share.workers);
+      grant.memory_per_worker = resources.memory_for(request.spec);
+    });
+    record(share.node, grant);
+    queue_.count_granted(request_id, share.workers);
+    decisions.push_back({request_id, Offer{share.node, std::move(grant)}});
+  }
+  if (open.missing == 0) close(request_id);
+  return true;
+}
+
+/// The user who holds least comes first, then the one served longest ago, then the one whose line
+/// has the first claim.
+void Scheduler::grant_all(Time now, Decisions& decisions) {
+  const Inventory::Totals& totals = inventory_.totals();
+  for (bool granted = holds_.empty();
+       granted && (totals.idle_cores > 0 || queue_.wants_memory_alone());) {
+    std::vector<std::tuple<double, std::uint64_t, RequestQueue::Line::value_type, UserId>> order;
+    for (const auto& [user, line] : queue_.by_user()) {
+      if (placement().quota_left(user).cores == 0 && !queue_.wants_memory_alone()) continue;
+      const Accounts::Account& account = accounts_.of(user);
+      order.emplace_back(std::max(fraction(account.held.cores, totals.cores),
+                                  fraction(account.held.memory, totals.memory)),
+                         account.last_served, *line.begin(), user);
+    }
+    std::ranges::sort(order);
+    const Contention contention = find_contention();
+    granted = std::ranges::any_of(order, [&](const auto& entry) {
+      // A grant changes the line, so nothing of it is touched after one.
+      for (const auto& [has_begun, request_id] : queue_.by_user().at(std::get<3>(entry))) {
+        if (try_grant(request_id, contention, now, decisions)) return true;
+      }
+      return false;
+    });
+  }
+}
+
+std::vector<Demand> Scheduler::demand() const {
+  std::vector<Demand> demands;
+  std::map<UserId, Resources> quotas;
+  for (const auto& [request_id, open] : queue_.all()) {
+    const Request& request = open.request;
+    Resources& quota =
+        quotas.try_emplace(request.lease.user, placement().quota_left(request.lease.user))
+            .first->second;
+    const auto wanted = static_cast<unsigned>(
+        std::min({std::uint64_t{open.missing}, request.spec.within(quota.cores),
+                  quota.memory / std::max<Bytes>(request.spec.memory, 1)}));
+    // A new pilot would hardly come under a name that is asked for.
+    if (!holds_.empty() || wanted < open.least() || !request.selector.only.empty() ||
+        !placement().why_never(request, open.least()).empty())
+      continue;
+    quota = quota.less(least_resources(request.spec, wanted));
+    demands.push_back({request.spec, wanted - placement().room_for(request, wanted)});
+  }
+  return demands;
+}
+
+void Scheduler::tell_waiting(Decisions& decisions) const {
+  const Contention contention = find_contention();
+  for (const auto& [request_id, open] : queue_.all())
+    decisions.push_back({request_id, Waiting{why_waiting(open, contention)}});
+}
+
+std::string Scheduler::why_waiting(const OpenRequest& open, const Contention& contention) const {
+  if (!holds_.empty()) return hold();
+  if (std::string why = inventory_.why_none_fits(open.request.selector); !why.empty()) return why;
+  if (!inventory_.nodes().empty())
+    return placement().why_no_room(open, contention) + (note_.empty() ? "" : "; " + note_);
+  if (!note_.empty()) return note_;
+  return policy_.pilots ? "a pilot job is being submitted"
+                        : "no executor has registered with the manager";
 }
 
 // Leases.
@@ -270,7 +335,7 @@ Scheduler::Parts Scheduler::parts_of(std::optional<UserId> user, const std::stri
   for (const auto& [owner, account] : accounts_.all()) {
     if (owner == user.value_or(owner)) parts.grants.merge(accounts_.places_of(owner, lease));
   }
-  for (const auto& [request_id, open] : open_) {
+  for (const auto& [request_id, open] : queue_.all()) {
     const LeaseName& name = open.request.lease;
     if (name.id == lease && name.user == user.value_or(name.user))
       parts.requests.push_back(request_id);
@@ -318,8 +383,8 @@ std::set<Place> Scheduler::on_extend(UserId user, const std::string& lease, Dura
     ends = std::max(ends, now + time_left);
   }
   for (const RequestId request_id : parts.requests) {
-    const Open& open = open_.at(request_id);
-    if (open.begun) set_deadline(request_id, std::max(open.deadline, now + time_left));
+    const OpenRequest& open = queue_.at(request_id);
+    if (open.begun) queue_.set_deadline(request_id, std::max(open.deadline, now + time_left));
   }
   return parts.grants;
 }
@@ -333,17 +398,17 @@ std::vector<LeaseSummary> Scheduler::leases(std::optional<UserId> user) const {
     return summary;
   };
   for (const auto& [node, held] : grants_) {
-    for (const auto& [id, grant_record] : held) {
-      if (user && grant_record.lease.user != user) continue;
-      LeaseSummary& summary = entry(grant_record.lease, grant_record.ends);
-      summary.workers += grant_record.workers;
-      summary.cores += static_cast<unsigned>(grant_record.cores.size());
-      summary.memory += grant_record.memory();
+    for (const auto& [id, grant] : held) {
+      if (user && grant.lease.user != user) continue;
+      LeaseSummary& summary = entry(grant.lease, grant.ends);
+      summary.workers += grant.workers;
+      summary.cores += static_cast<unsigned>(grant.cores.size());
+      summary.memory += grant.memory();
       summary.nodes.insert(node);
     }
   }
   const Contention contention = find_contention();
-  for (const auto& [request_id, open] : open_) {
+  for (const auto& [request_id, open] : queue_.all()) {
     if (user && open.request.lease.user != user) continue;
     LeaseSummary& summary = entry(open.request.lease, open.deadline);
     summary.waiting_workers += open.missing;

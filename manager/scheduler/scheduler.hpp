@@ -4,46 +4,9 @@
 #include <optional>
 #include <variant>
 
-#include "manager/scheduler/accounts.hpp"
-#include "manager/scheduler/inventory.hpp"
+#include "manager/scheduler/placement.hpp"
 
 namespace fallow::manager {
-
-/// Names a request for as long as it is open. Later requests have higher request ids.
-enum class RequestId : std::uint64_t {};
-
-struct LeaseName {
-  UserId user = 0;
-  std::string id;
-  std::string label{};
-  std::string account{};
-};
-
-struct Request {
-  LeaseName lease;
-  WorkerSpec spec{};
-  unsigned workers = 1;
-  unsigned min_workers = 1;
-  Duration time_limit{};  ///< 0 asks for the longest.
-  Duration wait{};
-  bool refill = false;
-  std::set<std::string> avoid{};  ///< Nodes to use only if there is no room elsewhere.
-  Duration call_length{};
-  NodeSelector selector{};
-};
-
-/// What one grant holds on one node.
-struct Grant {
-  GrantId id{};
-  LeaseName lease;
-  unsigned workers = 0;
-  std::vector<unsigned> cores;
-  Bytes memory_per_worker = 0;
-  Time ends;
-
-  [[nodiscard]] Bytes memory() const { return workers * memory_per_worker; }
-  [[nodiscard]] Resources load() const { return {cores.size(), memory()}; }
-};
 
 struct Registration {
   std::string name;
@@ -66,7 +29,7 @@ struct Begun {
 };
 struct Offer {
   std::string node;
-  Grant grant_record;
+  Grant grant;
 };
 /// Nothing more will be granted.
 struct Refused {
@@ -90,14 +53,6 @@ struct LeaseSummary {
   std::string reason;
 };
 
-struct Policy {
-  /// The most time that a lease may have left.
-  Duration longest_lease = 24h;
-  Quotas quotas{};
-  /// If it is set, requests are judged by it, and not by the nodes that there are now.
-  std::optional<PilotCapacity> pilots{};
-};
-
 /// Who can stop all grants.
 enum class Hold { of_operator, of_slurm };
 
@@ -111,9 +66,6 @@ struct Demand {
 ///
 /// An offered core is taken until its node reports that the grant has ended, or leaves; the
 /// manager never times an offer out itself, so it cannot disagree with the node.
-///
-/// Every user who holds or waits has an equal share of the cluster. Anybody may take more, except
-/// while another waits for what is within their own.
 class Scheduler {
  public:
   /// Grant ids count up from `first_grant`, which must differ from one run to the next.
@@ -128,10 +80,10 @@ class Scheduler {
   Decisions on_features(const std::string& node, const image::Features& features, Time now);
   /// An empty reason resumes the node, which must be registered.
   Decisions on_drain(const std::string& node, const std::string& reason, Time now);
-  Decisions on_grant_ended(const std::string& node, GrantId grant, Time now);
+  Decisions on_grant_ended(const std::string& node, GrantId id, Time now);
   /// One of the grant's workers has gone for good. Throws if it had no such cores.
-  Decisions on_grant_shrunk(const std::string& node, GrantId grant,
-                            const std::vector<unsigned>& cores, Time now);
+  Decisions on_grant_shrunk(const std::string& node, GrantId id, const std::vector<unsigned>& cores,
+                            Time now);
   Decisions on_lendable(const std::string& node, const node::Lendable& lendable, Time now);
   /// Follow it with `on_tick`.
   void on_slurm_plans(const std::string& node, const SlurmPlans& slurm_plans);
@@ -171,78 +123,33 @@ class Scheduler {
   }
   /// When an open request's wait, or once it has begun its lease, ends.
   [[nodiscard]] Time deadline_of(RequestId request_id) const {
-    return open_.at(request_id).deadline;
+    return queue_.at(request_id).deadline;
   }
 
  private:
-  struct Open {
-    Request request;
-    unsigned missing = 0;
-    bool begun = false;
-    Time deadline;  ///< For min_workers; once begun, the lease's end.
-
-    /// The fewest workers that are of use to it now.
-    [[nodiscard]] unsigned least() const { return begun ? 1 : request.min_workers; }
-  };
-  /// One user's open requests, in their turn: leases that cannot start come before leases that
-  /// would grow, and then the oldest.
-  using Line = std::set<std::pair<bool, RequestId>>;
-  struct Contention {
-    Resources share;
-    /// Users who wait for something within their share, by where they may have it: one, or two
-    /// of several.
-    std::map<const NodeSelector*, std::set<UserId>> entitled{};
-
-    /// Whether `user` may have no more than their share of the cluster, if it is to be there.
-    [[nodiscard]] bool holds_back(UserId user, const std::string& node,
-                                  const NodeResources& resources) const;
-    [[nodiscard]] bool holds_back(UserId user) const;
-  };
-
+  [[nodiscard]] Placement placement() const { return {policy_, inventory_, accounts_, grants_}; }
+  [[nodiscard]] Contention find_contention() const { return placement().find_contention(queue_); }
   [[nodiscard]] std::optional<Error> why_refused(const Request& request, Time now) const;
-  void record(const std::string& node, const Grant& grant_record);
+  void record(const std::string& node, const Grant& grant);
   void begin(RequestId request_id, Time now, Decisions& decisions);
   void close(RequestId request_id);
-  void set_deadline(RequestId request_id, Time deadline);
-
-  // In queue.cpp.
-  [[nodiscard]] std::string why_never(const Request& request, unsigned workers) const;
-  [[nodiscard]] bool may_use(const Request& request, const std::string& node,
-                             const NodeResources& resources) const;
-  [[nodiscard]] unsigned room_for(const Request& request, unsigned workers) const;
-  [[nodiscard]] Resources quota_left(UserId user) const;
-  [[nodiscard]] Resources share_left(const Open& open, const Resources& share) const;
-  [[nodiscard]] bool is_entitled(const Open& open, const Resources& share) const;
-  [[nodiscard]] Contention find_contention() const;
-  [[nodiscard]] std::vector<Inventory::Share> find_room(const Open& open, Resources allowed,
-                                                        Time now,
-                                                        const Contention* shunned = nullptr) const;
   bool try_grant(RequestId request_id, const Contention& contention, Time now,
                  Decisions& decisions);
   void grant_all(Time now, Decisions& decisions);
-  [[nodiscard]] std::string why_waiting(const Open& open, const Contention& contention) const;
-  [[nodiscard]] std::string why_no_room(const Open& open, const Contention& contention) const;
+  [[nodiscard]] std::string why_waiting(const OpenRequest& open,
+                                        const Contention& contention) const;
   void tell_waiting(Decisions& decisions) const;
 
   Policy policy_;
   std::uint64_t next_grant_;
   Inventory inventory_;
   Accounts accounts_;
-  std::map<std::string, std::map<GrantId, Grant>> grants_;  ///< By node.
-  std::map<RequestId, Open> open_;
-  std::size_t open_for_memory_ = 0;
-  std::map<UserId, Line> lines_;
-  std::map<NodeSelector, std::map<UserId, std::set<RequestId>>> by_selector_;
-  std::set<std::pair<Time, RequestId>> deadlines_;
+  GrantsByNode grants_;
+  RequestQueue queue_;
   std::map<Hold, std::string> holds_;
   std::string note_;
   bool has_had_a_node_ = false;
   Time unsure_until_;  ///< After a restart, other nodes may be on their way back until then.
 };
-
-/// What that many workers need, not counting memory that only comes with their cores.
-Resources least_load(const WorkerSpec& spec, unsigned workers);
-/// "4 cores and 1 GiB", less what is unlimited.
-std::string describe(const Resources& load);
 
 }  // namespace fallow::manager

@@ -1,8 +1,9 @@
-// The Service's routes that take one request and give one reply.
+#include "manager/service/admin_rpc.hpp"
+
+#include "common/base/datetime.hpp"
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
 #include "manager/service/messages.hpp"
-#include "manager/service/service.hpp"
 
 namespace fallow::manager {
 namespace {
@@ -16,13 +17,33 @@ std::optional<UserId> visible_to(const rpc::Caller& caller) {
 
 }  // namespace
 
-void Service::list_nodes(const rpc::Caller& /*caller*/, const v1::ListNodesRequest& /*request*/,
-                         const rpc::Answer<v1::ListNodesReply>& answer) {
+v1::ListNodesReply AdminRpc::nodes(bool with_features) const {
+  v1::ListNodesReply reply;
+  reply.set_release(FALLOW_VERSION);
+  reply.set_now_unix_ms(unix_milliseconds());
+  const std::string hold = scheduler_.hold();
+  for (const auto& [name, resources] : scheduler_.inventory().nodes()) {
+    const auto& executor = *executors_.by_name().at(name);
+    auto& node = *reply.add_nodes() = to_wire(resources, hold);
+    node.set_release(executor.release);
+    if (with_features) {
+      *node.mutable_contact() = executor.contact;
+    } else {
+      node.mutable_contact()->set_name(name);
+      node.mutable_contact()->set_address(executor.contact.address());
+    }
+  }
+  if (monitor_) monitor_->complete(reply);
+  return reply;
+}
+
+void AdminRpc::list_nodes(const rpc::Caller& /*caller*/, const v1::ListNodesRequest& /*request*/,
+                          const rpc::Answer<v1::ListNodesReply>& answer) {
   answer([&] { return nodes(true); });
 }
 
-void Service::open_page(const rpc::Caller& caller, const v1::OpenPageRequest& request,
-                        const rpc::Answer<v1::OpenPageReply>& answer) {
+void AdminRpc::open_page(const rpc::Caller& caller, const v1::OpenPageRequest& request,
+                         const rpc::Answer<v1::OpenPageReply>& answer) {
   answer([&] {
     if (web_service_ == nullptr) {
       fail(ErrorCode::bad_config,
@@ -38,8 +59,8 @@ void Service::open_page(const rpc::Caller& caller, const v1::OpenPageRequest& re
   });
 }
 
-void Service::list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest& /*request*/,
-                          const rpc::Answer<v1::ListLeasesReply>& answer) {
+void AdminRpc::list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest& /*request*/,
+                           const rpc::Answer<v1::ListLeasesReply>& answer) {
   answer([&] {
     v1::ListLeasesReply reply;
     for (const LeaseSummary& summary : scheduler_.leases(visible_to(caller)))
@@ -48,8 +69,8 @@ void Service::list_leases(const rpc::Caller& caller, const v1::ListLeasesRequest
   });
 }
 
-void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request,
-                     const rpc::Answer<v1::Done>& answer) {
+void AdminRpc::extend(const rpc::Caller& caller, const v1::ExtendRequest& request,
+                      const rpc::Answer<v1::Done>& answer) {
   answer([&] {
     const Duration time_left = from_milliseconds(request.time_left_ms());
     if (monitor_) monitor_->check_extension(caller.uid, request.lease());
@@ -57,7 +78,7 @@ void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request
     for (const std::uint64_t grant : request.grants()) expected.insert(GrantId{grant});
     for (const Place& place :
          scheduler_.on_extend(caller.uid, request.lease(), time_left, Clock::now(), expected)) {
-      order(place.first, [&](v1::NodeOrder& order) {
+      executors_.order(place.first, [&](v1::NodeOrder& order) {
         order.mutable_extend()->set_grant(static_cast<std::uint64_t>(place.second));
         order.mutable_extend()->set_time_left_ms(request.time_left_ms());
       });
@@ -66,8 +87,8 @@ void Service::extend(const rpc::Caller& caller, const v1::ExtendRequest& request
   });
 }
 
-void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& request,
-                        const rpc::Answer<v1::Done>& answer) {
+void AdminRpc::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& request,
+                         const rpc::Answer<v1::Done>& answer) {
   answer([&] {
     const Scheduler::Parts parts = scheduler_.parts_of(visible_to(caller), request.lease());
     // The same answer for another user's lease as for none.
@@ -77,43 +98,20 @@ void Service::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& re
     }
     const std::string reason = fmt::format("the lease was ended by uid {}", caller.uid);
     for (const Place& place : parts.grants) {
-      order(place.first, [&](v1::NodeOrder& order) {
+      executors_.order(place.first, [&](v1::NodeOrder& order) {
         order.mutable_end()->set_grant(static_cast<std::uint64_t>(place.second));
         order.mutable_end()->set_reason(reason);
       });
     }
-    carry_out(scheduler_.on_refuse(parts.requests, {ErrorCode::cancelled, reason}, Clock::now()));
+    messenger_.carry_out(
+        scheduler_.on_refuse(parts.requests, {ErrorCode::cancelled, reason}, Clock::now()));
     recorder_.record_action(caller.uid, "release", request.lease(), "");
     return v1::Done();
   });
 }
 
-void Service::apply_drain(const v1::DrainRequest& request, const std::string& reason) {
-  const std::string& node = request.node();
-  drain_orders_[node] = reason;
-  if (request.all()) {
-    for (const auto& [name, executor] : by_name_)
-      order(name, [&](v1::NodeOrder& order) { order.set_all_drained(reason); });
-    carry_out(scheduler_.on_hold(Hold::of_operator, halt_reason(reason), Clock::now()));
-  } else if (by_name_.contains(node) && !by_name_.at(node)->is_leaving) {
-    order(node, [&](v1::NodeOrder& order) { order.set_drained(reason); });
-    carry_out(scheduler_.on_drain(node, reason, Clock::now()));
-  }
-  if (reason.empty()) evacuations_.erase(node);
-  if (reason.empty() || !request.now()) return;
-  evacuations_.insert(node);
-  for (const auto& [name, executor] : by_name_) evacuate_if_ordered(name);
-}
-
-void Service::evacuate_if_ordered(const std::string& node) {
-  if (!evacuations_.contains(node) && !evacuations_.contains("")) return;
-  order(node, [](v1::NodeOrder& order) {
-    order.mutable_reclaim()->set_reason("an operator has drained the node");
-  });
-}
-
-void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
-                    const rpc::Answer<v1::Done>& answer) {
+void AdminRpc::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
+                     const rpc::Answer<v1::Done>& answer) {
   const std::string& node = request.node();
   const std::string& reason = request.reason();
   try {
@@ -121,8 +119,8 @@ void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
       fail(ErrorCode::forbidden, "only an operator may drain or resume a node");
     if (request.all() != node.empty())
       fail(ErrorCode::invalid_argument, "name one node, or all of them");
-    const bool is_known = request.all() || by_name_.contains(node) ||
-                          drain_orders_.contains(node) ||
+    const bool is_known = request.all() || executors_.by_name().contains(node) ||
+                          drains_.has_order_for(node) ||
                           (monitor_ && !monitor_->plans_of(node).partitions.empty());
     if (!is_known)
       fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));
@@ -130,7 +128,7 @@ void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
   } catch (const Error& refusal) {
     return answer([&]() -> v1::Done { throw Error(refusal); });
   }
-  apply_drain(request, reason);
+  messenger_.carry_out(drains_.apply(node, reason, request.now()));
   log::info({.node = node}, "{} is {}", request.all() ? "the cluster" : "node " + node,
             reason.empty() ? "resumed" : "drained: " + reason);
   recorder_.record_action(caller.uid, reason.empty() ? "resume" : "drain",
@@ -149,8 +147,8 @@ void Service::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
   });
 }
 
-void Service::get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request,
-                        const rpc::Answer<v1::GetUsageReply>& answer) {
+void AdminRpc::get_usage(const rpc::Caller& caller, const v1::GetUsageRequest& request,
+                         const rpc::Answer<v1::GetUsageReply>& answer) {
   recorder_.with_store([=](UsageStore& store) {
     answer([&] {
       UsageQuery query{visible_to(caller), request.since_unix()};

@@ -29,8 +29,9 @@ void run(Daemon& daemon) {
   std::unique_ptr<WebService> web_service;
   std::unique_ptr<rpc::Server> server;
   Service service(settings, loop);
-  server = rpc::serve(
-      service, {bind_address.target, authenticator, loop, settings.heartbeat_timeout, 8 * kMiB});
+  server =
+      rpc::serve(service, service.admin(),
+                 {bind_address.target, authenticator, loop, settings.heartbeat_timeout, 8 * kMiB});
   if (!settings.web.listen.empty()) {
     web_service = std::make_unique<WebService>(settings.web, authenticator, loop, [&] {
       Status status = service.status();

@@ -60,14 +60,14 @@ Registration from_wire(const v1::NodeReport::Registration& registration) {
       .near_domains = {registration.near_domains().begin(), registration.near_domains().end()}};
   node.features = rpc::from_wire(registration.node().features());
   if (registration.has_lendable()) node.lendable = rpc::from_wire(registration.lendable());
-  for (const v1::Grant& grant_record : registration.grants()) {
-    node.grants.push_back({GrantId{grant_record.id()},
-                           {grant_record.uid(), as_label(grant_record.lease()),
-                            as_label(grant_record.label()), as_label(grant_record.account())},
-                           grant_record.workers(),
-                           {grant_record.cores().begin(), grant_record.cores().end()},
-                           grant_record.memory_per_worker(),
-                           Clock::now() + from_milliseconds(grant_record.time_left_ms())});
+  for (const v1::Grant& grant : registration.grants()) {
+    node.grants.push_back(
+        {GrantId{grant.id()},
+         {grant.uid(), as_label(grant.lease()), as_label(grant.label()), as_label(grant.account())},
+         grant.workers(),
+         {grant.cores().begin(), grant.cores().end()},
+         grant.memory_per_worker(),
+         Clock::now() + from_milliseconds(grant.time_left_ms())});
   }
   return node;
 }
@@ -91,17 +91,17 @@ UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node) {
           .account = as_label(usage.account())};
 }
 
-v1::Grant to_wire(const Grant& grant_record) {
+v1::Grant to_wire(const Grant& grant) {
   v1::Grant result;
-  result.set_id(static_cast<std::uint64_t>(grant_record.id));
-  result.set_lease(grant_record.lease.id);
-  result.set_uid(grant_record.lease.user);
-  result.set_label(grant_record.lease.label);
-  result.set_account(printable(grant_record.lease.account));
-  result.set_workers(grant_record.workers);
-  result.mutable_cores()->Add(grant_record.cores.begin(), grant_record.cores.end());
-  result.set_memory_per_worker(grant_record.memory_per_worker);
-  result.set_time_left_ms(to_milliseconds(time_until(grant_record.ends)));
+  result.set_id(static_cast<std::uint64_t>(grant.id));
+  result.set_lease(grant.lease.id);
+  result.set_uid(grant.lease.user);
+  result.set_label(grant.lease.label);
+  result.set_account(printable(grant.lease.account));
+  result.set_workers(grant.workers);
+  result.mutable_cores()->Add(grant.cores.begin(), grant.cores.end());
+  result.set_memory_per_worker(grant.memory_per_worker);
+  result.set_time_left_ms(to_milliseconds(time_until(grant.ends)));
   return result;
 }
 

@@ -11,7 +11,7 @@ Request from_wire(const v1::LeaseRequest& request, UserId user);
 Registration from_wire(const v1::NodeReport::Registration& registration);
 UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node);
 
-v1::Grant to_wire(const Grant& grant_record);
+v1::Grant to_wire(const Grant& grant);
 /// `hold` is why the whole cluster grants nothing, if that is so.
 v1::ListNodesReply::Node to_wire(const NodeResources& resources, const std::string& hold);
 v1::ListLeasesReply::Lease to_wire(const LeaseSummary& summary);

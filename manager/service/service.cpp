@@ -1,10 +1,12 @@
 #include "manager/service/service.hpp"
 
+#include "common/base/datetime.hpp"
 #include "common/base/log.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
 #include "common/rpc/slurm_messages.hpp"
+#include "common/wire/limits.hpp"
 #include "manager/service/messages.hpp"
 
 namespace fallow::manager {
@@ -13,24 +15,23 @@ Service::Service(const Settings& settings, EventLoop& loop)
     : settings_(settings),
       loop_(loop),
       scheduler_(settings.policy, GrantId{random_number()}),
-      recorder_(settings.usage_database, settings.audit_log, [this](const UsageRecord& record) {
-        if (!record.is_final) return;
-        loop_.post([this, node = record.node, grant = record.grant] {
-          order(node, [&](v1::NodeOrder& order) { order.set_stored(grant); });
-        });
-      }) {
-  drain_orders_ = recorder_.first_drains();
-  if (drain_orders_.contains(""))
-    scheduler_.on_hold(Hold::of_operator, halt_reason(drain_orders_.at("")), Clock::now());
-}
+      recorder_(settings.usage_database, settings.audit_log,
+                [this](const UsageRecord& record) {
+                  if (!record.is_final) return;
+                  loop_.post([this, node = record.node, grant = record.grant] {
+                    order(node, [&](v1::NodeOrder& order) { order.set_stored(grant); });
+                  });
+                }),
+      drains_(recorder_.first_drains(), scheduler_, executors_),
+      admin_(scheduler_, executors_, drains_, recorder_, *this) {}
 
 void Service::start(const std::string& address, const WebService* web_service) {
-  web_service_ = web_service;
   Messenger& messenger = *this;
   if (settings_.slurm.mode == SlurmSettings::Mode::resident)
     monitor_ = std::make_unique<SlurmMonitor>(settings_.slurm, loop_, scheduler_, messenger);
   if (settings_.slurm.mode == SlurmSettings::Mode::pilot)
     pilots_ = std::make_unique<Pilots>(settings_, address, loop_, scheduler_, messenger);
+  admin_.start(monitor_.get(), web_service);
 }
 
 void Service::reconsider() {
@@ -38,8 +39,25 @@ void Service::reconsider() {
   if (monitor_) monitor_->poll_soon();
 }
 
-std::string Service::halt_reason(const std::string& given) {
-  return given.empty() ? "" : "an operator has stopped all lending: " + given;
+Status Service::status() const {
+  return {.nodes = admin_.nodes(false),
+          .leases = scheduler_.leases(),
+          .hold = scheduler_.hold(),
+          .event_log = event_log_,
+          .usage = recorder_.summary()};
+}
+
+void Service::record_incident(const std::string& node, v1::Incident incident) {
+  incident.set_count(std::clamp(incident.count(), 1U, 1'000'000U));
+  incident.set_lease(printable(incident.lease().substr(0, limits::kName)));
+  incident.set_detail(printable(incident.detail().substr(0, 2 * limits::kName)));
+  // A refusal is the site's rules at work, and no failure.
+  if (incident.kind() == v1::Incident::RECLAIMED) {
+    recorder_.add(IncidentCounts{.reclaims = incident.count()});
+  } else if (incident.kind() != v1::Incident::LEASE_REFUSED) {
+    recorder_.add(IncidentCounts{.failures = incident.count()});
+  }
+  event_log_.add({unix_milliseconds(), node, std::move(incident)});
 }
 
 // Clients.
@@ -51,7 +69,7 @@ rpc::Handlers<v1::LeaseRequest> Service::acquire(const rpc::Caller& caller,
   return {[=, this](const v1::LeaseRequest& request) { on_request(request_id, caller, request); },
           [=, this](const auto& /*error*/) {
             if (monitor_) monitor_->authorizer().withdraw(request_id);
-            dismiss(request_id);
+            forget_request(request_id);
             carry_out(scheduler_.on_withdraw(request_id, Clock::now()));
           }};
 }
@@ -76,13 +94,13 @@ void Service::on_request(RequestId request_id, const rpc::Caller& caller,
          "this site only observes what it could lend, and grants no leases yet");
   const auto on_answer = [=, this](const ErrorOr<Request>& outcome) {
     if (const auto* refusal = std::get_if<Error>(&outcome))
-      return tell(request_id, Refused{*refusal});
+      return send(request_id, Refused{*refusal});
     carry_out(scheduler_.on_request(request_id, std::get<Request>(outcome), Clock::now()));
   };
   monitor_->authorizer().apply(
       request_id,
       {from_wire(request, caller.uid), request.partition(),
-       [=, this](const std::string& why) { tell(request_id, Waiting{why}); }, on_answer});
+       [=, this](const std::string& why) { send(request_id, Waiting{why}); }, on_answer});
 }
 
 void Service::answer_guest(RequestId request_id, UserId user, const std::string& lease) {
@@ -96,11 +114,11 @@ void Service::answer_guest(RequestId request_id, UserId user, const std::string&
   Time ends;
   for (const Place& place : parts.grants) ends = std::max(ends, scheduler_.grant_at(place).ends);
   for (const RequestId open : parts.requests) ends = std::max(ends, scheduler_.deadline_of(open));
-  tell(request_id, Begun{time_until(ends)});
+  send(request_id, Begun{time_until(ends)});
   const auto& stream = requesters_.at(request_id).stream;
   for (const Place& place : parts.grants) {
-    const auto executor = by_name_.find(place.first);
-    if (executor == by_name_.end()) continue;
+    const auto executor = executors_.by_name().find(place.first);
+    if (executor == executors_.by_name().end()) continue;
     v1::LeaseEvent event;
     event.mutable_grant()->set_id(static_cast<std::uint64_t>(place.second));
     event.mutable_grant()->set_workers(scheduler_.grant_at(place).workers);
@@ -109,10 +127,10 @@ void Service::answer_guest(RequestId request_id, UserId user, const std::string&
     stream->send(event);
   }
   stream->close({});
-  dismiss(request_id);
+  forget_request(request_id);
 }
 
-void Service::dismiss(RequestId request_id) {
+void Service::forget_request(RequestId request_id) {
   const auto requester = requesters_.extract(request_id);
   for (const Place& offer : requester.mapped().offers) {
     order(offer.first,
@@ -124,7 +142,7 @@ void Service::dismiss(RequestId request_id) {
 
 rpc::Handlers<v1::NodeReport> Service::attach(const rpc::Caller& caller,
                                               rpc::StreamPtr<v1::NodeOrder> stream) {
-  const auto executor = executors_.insert(executors_.end(), {std::move(stream), caller.release});
+  const auto executor = executors_.add({std::move(stream), caller.release});
   return {
       [=, this](const v1::NodeReport& report) {
         if (!caller.holds_key)
@@ -137,7 +155,7 @@ rpc::Handlers<v1::NodeReport> Service::attach(const rpc::Caller& caller,
       }};
 }
 
-void Service::on_report(Executors::iterator executor, const v1::NodeReport& report) {
+void Service::on_report(ExecutorTable::Handle executor, const v1::NodeReport& report) {
   const std::string& name = executor->contact.name();
   if (report.has_registration() != name.empty()) {
     fail(ErrorCode::protocol, "a node registers once, with its first message");
@@ -153,7 +171,7 @@ void Service::on_report(Executors::iterator executor, const v1::NodeReport& repo
   if (report.has_usage()) recorder_.add(from_wire(report.usage(), name));
   if (report.has_lendable()) on_lendable(name, rpc::from_wire(report.lendable()));
   if (report.has_hook() && monitor_) monitor_->on_hook(name, report.hook());
-  if (report.has_incident()) note(name, report.incident());
+  if (report.has_incident()) record_incident(name, report.incident());
   if (report.has_contact()) {
     *executor->contact.mutable_transports() = report.contact().transports();
     *executor->contact.mutable_features() = report.contact().features();
@@ -175,7 +193,7 @@ void Service::on_lendable(const std::string& node, const node::Lendable& lendabl
   carry_out(decisions);
 }
 
-void Service::register_node(Executors::iterator executor,
+void Service::register_node(ExecutorTable::Handle executor,
                             const v1::NodeReport::Registration& registration) {
   Registration node = from_wire(registration);
   if (registration.is_site() != settings_.access.is_site) {
@@ -189,7 +207,7 @@ void Service::register_node(Executors::iterator executor,
          "slurm.mode = \"resident\" is set on the {} alone. Set it on both, or on neither",
          monitor_ ? "manager" : "executor");
   }
-  if (const auto old = by_name_.find(node.name); old != by_name_.end()) {
+  if (const auto old = executors_.by_name().find(node.name); old != executors_.by_name().end()) {
     if (old->second->instance != registration.instance()) {
       fail(ErrorCode::invalid_argument,
            "the executor at {} has already registered as {}. Give each one its own `name`",
@@ -197,36 +215,23 @@ void Service::register_node(Executors::iterator executor,
     }
     on_detach(old->second);
   }
-  // A manager with a new database learns of drains from the nodes.
-  if (const std::string all = printable(registration.all_drained().substr(0, limits::kName));
-      !all.empty() && !drain_orders_.contains("")) {
-    v1::DrainRequest request;
-    request.set_all(true);
-    apply_drain(request, all);
-  }
-  if (!node.drained.empty()) drain_orders_.emplace(node.name, node.drained);
-  if (drain_orders_.contains(node.name)) node.drained = drain_orders_.at(node.name);
+  carry_out(drains_.reconcile(node, registration.all_drained()));
   if (monitor_) node.slurm_plans = monitor_->plans_of(node.name);
 
   const Decisions decisions = scheduler_.on_register(node, Clock::now());
   executor->contact = registration.node();
   executor->instance = registration.instance();
-  by_name_[node.name] = executor;
+  executors_.add_name(executor);
   log::info({.node = node.name}, "node {} has registered, with {} and {}", node.name,
             counted(node.core_domains.size(), "core"), format_bytes(node.memory));
   order(node.name, [](v1::NodeOrder& order) { order.mutable_welcome(); });
-  if (node.drained != registration.drained()) {
-    order(node.name, [&](v1::NodeOrder& order) { order.set_drained(node.drained); });
-  }
-  if (drain_orders_.contains("") && drain_orders_.at("") != registration.all_drained())
-    order(node.name, [&](v1::NodeOrder& order) { order.set_all_drained(drain_orders_.at("")); });
-  evacuate_if_ordered(node.name);
+  drains_.catch_up(registration, node);
   if (monitor_) monitor_->on_registered(node.name, registration.last_hook_event());
   if (pilots_) pilots_->on_registered(node.name);
   carry_out(decisions);
 }
 
-void Service::on_detach(Executors::iterator executor) {
+void Service::on_detach(ExecutorTable::Handle executor) {
   if (const std::string& name = executor->contact.name(); !name.empty()) {
     log::write(
         executor->is_leaving ? log::Level::info : log::Level::warning, {.node = name},
@@ -235,29 +240,24 @@ void Service::on_detach(Executors::iterator executor) {
       v1::Incident incident;
       incident.set_kind(v1::Incident::NODE_LOST);
       incident.set_detail("its executor died, or was cut off");
-      note(name, std::move(incident));
+      record_incident(name, std::move(incident));
     }
     scheduler_.on_node_lost(name);
     if (monitor_) monitor_->on_left(name);
     if (pilots_) pilots_->on_left(name);
-    by_name_.erase(name);
   }
-  executors_.erase(executor);
+  executors_.remove(executor);
 }
 
 void Service::order(const std::string& node, const std::function<void(v1::NodeOrder&)>& compose) {
-  const auto executor = by_name_.find(node);
-  if (executor == by_name_.end()) return;
-  v1::NodeOrder order;
-  compose(order);
-  executor->second->stream->send(std::move(order));
+  executors_.order(node, compose);
 }
 
 // Decisions.
 
 void Service::carry_out(const Decisions& decisions) {
   for (const Decision& decision : decisions) {
-    std::visit([&](const auto& what) { tell(decision.request_id, what); }, decision.what);
+    std::visit([&](const auto& what) { send(decision.request_id, what); }, decision.what);
   }
   if (pilots_) pilots_->review_soon();
   const auto deadline = scheduler_.next_deadline();
@@ -266,40 +266,38 @@ void Service::carry_out(const Decisions& decisions) {
                    : Subscription();
 }
 
-void Service::tell(RequestId request_id, const Waiting& waiting) {
+void Service::send(RequestId request_id, const Waiting& waiting) {
   v1::LeaseEvent event;
   event.set_waiting(printable(waiting.reason));
   requesters_.at(request_id).stream->send(event);
 }
 
-void Service::tell(RequestId request_id, const Begun& begun) {
+void Service::send(RequestId request_id, const Begun& begun) {
   v1::LeaseEvent event;
   event.mutable_begun()->set_time_limit_ms(to_milliseconds(begun.time_limit));
   requesters_.at(request_id).stream->send(event);
 }
 
-void Service::tell(RequestId request_id, const Offer& offer) {
-  order(offer.node,
-        [&](v1::NodeOrder& order) { *order.mutable_offer() = to_wire(offer.grant_record); });
+void Service::send(RequestId request_id, const Offer& offer) {
+  order(offer.node, [&](v1::NodeOrder& order) { *order.mutable_offer() = to_wire(offer.grant); });
   v1::LeaseEvent event;
-  event.mutable_grant()->set_id(static_cast<std::uint64_t>(offer.grant_record.id));
-  event.mutable_grant()->set_workers(offer.grant_record.workers);
-  event.mutable_grant()->set_memory_per_worker(offer.grant_record.memory_per_worker);
-  *event.mutable_grant()->mutable_node() = by_name_.at(offer.node)->contact;
+  event.mutable_grant()->set_id(static_cast<std::uint64_t>(offer.grant.id));
+  event.mutable_grant()->set_workers(offer.grant.workers);
+  event.mutable_grant()->set_memory_per_worker(offer.grant.memory_per_worker);
+  *event.mutable_grant()->mutable_node() = executors_.by_name().at(offer.node)->contact;
   if (!requesters_.at(request_id).has_needs)
     event.mutable_grant()->mutable_node()->clear_features();
   requesters_.at(request_id).stream->send(event);
   Requester& requester = requesters_.at(request_id);
   if (requester.offers.empty()) event_log_.waits.add(Clock::now() - requester.asked);
   ++event_log_.grants;
-  requester.offers.emplace_back(offer.node, offer.grant_record.id);
-  log::info({.lease = offer.grant_record.lease.id, .node = offer.node},
-            "lease {} of uid {}: offered {} on {}", offer.grant_record.lease.id,
-            offer.grant_record.lease.user, counted(offer.grant_record.workers, "worker"),
-            offer.node);
+  requester.offers.emplace_back(offer.node, offer.grant.id);
+  log::info({.lease = offer.grant.lease.id, .node = offer.node},
+            "lease {} of uid {}: offered {} on {}", offer.grant.lease.id, offer.grant.lease.user,
+            counted(offer.grant.workers, "worker"), offer.node);
 }
 
-void Service::tell(RequestId request_id, const Refused& refused) {
+void Service::send(RequestId request_id, const Refused& refused) {
   const Requester& requester = requesters_.at(request_id);
   requester.stream->close(refused.error);
   if (const ErrorCode code = refused.error.code();
@@ -309,11 +307,11 @@ void Service::tell(RequestId request_id, const Refused& refused) {
     incident.set_lease(requester.lease.id);
     incident.set_uid(requester.lease.user);
     incident.set_detail(printable(refused.error.what()));
-    note("", std::move(incident));
+    record_incident("", std::move(incident));
     log::info({.lease = requester.lease.id}, "lease {} of uid {}: refused: {}", requester.lease.id,
               requester.lease.user, refused.error.what());
   }
-  dismiss(request_id);
+  forget_request(request_id);
 }
 
 }  // namespace fallow::manager

@@ -20,7 +20,7 @@ class SlurmMonitor : NonMovable {
   void on_registered(const std::string& node, std::uint64_t last_hook_event);
   void on_left(const std::string& node);
   void on_hook(const std::string& node, const v1::HookEvent& event);
-  /// Call it when the scheduler has a node's new supply.
+  /// Call it when the scheduler knows what a node can now lend.
   void on_lendable(const std::string& node);
 
   /// Throws unless Slurm's rules still allow the lease, where it is.

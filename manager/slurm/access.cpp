@@ -50,9 +50,10 @@ class UserAccount {
     if (partition.groups && !is_privileged && !overlap(user_.groups, *partition.groups))
       return "is only for the groups " + listed(*partition.groups);
     const Names accounts = setup_.has_account_trees ? fork_guard_ : Names{account_};
-    if (setup_.heeds_account_lists && partition.accounts && !overlap(accounts, *partition.accounts))
+    if (setup_.enforces_account_lists && partition.accounts &&
+        !overlap(accounts, *partition.accounts))
       return "is only for the accounts " + listed(*partition.accounts);
-    if (setup_.heeds_account_lists && !partition.accounts &&
+    if (setup_.enforces_account_lists && !partition.accounts &&
         overlap(accounts, partition.denied_accounts))
       return "is not for the account " + account_;
 
@@ -73,7 +74,7 @@ class UserAccount {
     };
     const bool has_qos =
         association.qos.empty() ? !partition.qos : std::ranges::any_of(association.qos, is_allowed);
-    return has_qos || !setup_.heeds_qos_lists ? "" : "allows none of your QOS";
+    return has_qos || !setup_.enforces_qos_lists ? "" : "allows none of your QOS";
   }
 
   const Identity& user_;

@@ -95,14 +95,14 @@ std::string why_unfit(const Snapshot& snapshot, const Rules& rules) {
   for (const std::string& name : rules.except_partitions) {
     if (!snapshot.partitions.contains(name))
       return fmt::format(
-          "slurm.except_partitions has {}, and Slurm has no such partition. Mend the manager's "
+          "slurm.except_partitions has {}, and Slurm has no such partition. Fix the manager's "
           "config",
           quote(name));
   }
   for (const std::string& name : rules.except_nodes) {
     if (!snapshot.nodes.contains(name))
       return fmt::format(
-          "slurm.except_nodes has {}, and Slurm has no such node. Mend the manager's config",
+          "slurm.except_nodes has {}, and Slurm has no such node. Fix the manager's config",
           quote(name));
   }
   return "";

@@ -124,7 +124,7 @@ std::string PilotAutoscaler::note() const {
     parts = {
         fmt::format("pilot job {} {}", job,
                     has_reason ? "is queued (" + pilot.listed.reason + ")" : "has been submitted")};
-    // Waiting will not mend these.
+    // Waiting will not fix these.
     for (const char* word :
          {"PartitionConfig", "PartitionTimeLimit", "BadConstraints", "PerJob", "PerNode"}) {
       if (pilot.listed.reason.find(word) != std::string::npos) parts.back() += size_hint();

@@ -21,8 +21,8 @@ struct Setup {
   bool enforces_associations = false;
   bool enforces_limits = false;
   // A partition's accounts, and an association's QOS. From 23.02, each counts only where enforced.
-  bool heeds_account_lists = true;
-  bool heeds_qos_lists = true;
+  bool enforces_account_lists = true;
+  bool enforces_qos_lists = true;
   /// A partition's lists of accounts cover their sub-accounts, as they do from 23.02.
   bool has_account_trees = false;
 };

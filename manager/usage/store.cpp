@@ -74,7 +74,7 @@ UsageStore::UsageStore(const std::string& path) {
     prepare();
   } catch (const Error& error) {
     fail(ErrorCode::bad_config,
-         "usage database {}: {}. It is left as it is: mend it, or set usage.database", quote(path),
+         "usage database {}: {}. It is left as it is: fix it, or set usage.database", quote(path),
          error.what());
   }
 }

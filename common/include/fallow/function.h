@@ -50,7 +50,7 @@ typedef struct fallow_services {
   size_t size;
   void* (*reply)(fallow_call* call, size_t size);
   int (*fail)(fallow_call* call, const char* message);
-  void* (*borrow)(fallow_call* call, const void* ticket); /* For <fallow/typed.hpp> alone. */
+  void* (*borrow)(fallow_call* call, const void* remote_span); /* For <fallow/typed.hpp> alone. */
   int (*perform)(fallow_call* call, fallow_order* order);
 } fallow_services;
 

@@ -12,7 +12,7 @@ class FabricLink final : public NetworkLink {
   /// Tags stay within the 48 bits that cxi has.
   static std::uint64_t random_prefix();
 
-  /// Posts a receive on every slot. `memory` holds the geometry; only the client has an `arena`.
+  /// Posts a receive on every slot. `memory` holds the ring layout; only the client has an `arena`.
   FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const RingLayout& layout,
              std::uint64_t tag_prefix, std::shared_ptr<Arena> arena);
   ~FabricLink() override { fence(); }

@@ -10,7 +10,7 @@ namespace {
 
 /// Providers that pin memory need megabytes of it for themselves, so a tighter channel would not
 /// help them, and the others have no need of one.
-constexpr const RingLayout& kGeometry = kRingLayouts[0];
+constexpr const RingLayout& kLayout = kRingLayouts[0];
 
 struct Address {
   std::string host;
@@ -31,7 +31,7 @@ std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::strin
                                       std::uint16_t port, std::uint64_t tag_prefix,
                                       std::shared_ptr<Arena> arena) {
   return std::make_unique<FabricLink>(std::make_unique<Endpoint>(provider, host, port),
-                                      Mapping::anonymous(kGeometry.total_bytes()), kGeometry,
+                                      Mapping::anonymous(kLayout.total_bytes()), kLayout,
                                       tag_prefix, std::move(arena));
 }
 
@@ -39,29 +39,29 @@ std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::strin
 class Bound : NonMovable {
  public:
   Bound(FabricLink& link, const Attempt& attempt) : link_(link) {
-    link_.heed([&attempt] {
+    link_.check_while_waiting([&attempt] {
       if (attempt.is_over()) throw LinkBroken("the peer does not answer");
     });
   }
-  ~Bound() { link_.heed({}); }
+  ~Bound() { link_.check_while_waiting({}); }
 
  private:
   FabricLink& link_;
 };
 
 void say(FabricLink& link, const std::string& text) {
-  link.compose(kGeometry.window()).size = text.size();
-  std::memcpy(link.outbox(kGeometry.window()), text.data(), text.size());
-  link.send(kGeometry.window(), text.size());
+  link.compose(kLayout.window()).size = text.size();
+  std::memcpy(link.outbox(kLayout.window()), text.data(), text.size());
+  link.send(kLayout.window(), text.size());
 }
 
 std::optional<std::string> hear(FabricLink& link) {
-  link.sleep(kGeometry.window(), 10ms);
-  const wire::Head* head = link.poll(kGeometry.window());
+  link.sleep(kLayout.window(), 10ms);
+  const wire::Head* head = link.poll(kLayout.window());
   if (head == nullptr) return {};
-  std::string text(reinterpret_cast<const char*>(link.inbox(kGeometry.window())),
-                   std::min<std::size_t>(head->size, kGeometry.chunk_bytes()));
-  link.consume(kGeometry.window());
+  std::string text(reinterpret_cast<const char*>(link.inbox(kLayout.window())),
+                   std::min<std::size_t>(head->size, kLayout.chunk_bytes()));
+  link.consume(kLayout.window());
   link.replenish();
   return text;
 }

@@ -11,7 +11,7 @@ namespace {
 // Each end's waiting word has two cache lines to itself, since some CPUs fetch them in pairs.
 constexpr std::size_t kWordSpace = 128;
 constexpr std::size_t kSlotsStart = 2 * kWordSpace;
-constexpr std::size_t kMemoryBytes = kSlotsStart + ShmLink::kGeometry.total_bytes();
+constexpr std::size_t kMemoryBytes = kSlotsStart + ShmLink::kLayout.total_bytes();
 
 Mapping map_memory(const Fd& memory) {
   if (file_size(memory.get()) != kMemoryBytes) {
@@ -22,7 +22,7 @@ Mapping map_memory(const Fd& memory) {
 
 std::byte* bodies(const Mapping& memory, bool first) {
   return memory.data() + kSlotsStart + wire::kHeadBytes +
-         (first ? 0 : ShmLink::kGeometry.side_bytes());
+         (first ? 0 : ShmLink::kLayout.side_bytes());
 }
 
 std::atomic<std::uint32_t>* word(const Mapping& memory, bool first) {

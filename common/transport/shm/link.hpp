@@ -18,7 +18,7 @@ class ShmLink : NonMovable {
  public:
   static constexpr bool kSharesMemory = true;
   static constexpr int kBlindPolls = 64;
-  static constexpr RingLayout kGeometry = kRingLayouts[0];
+  static constexpr RingLayout kLayout = kRingLayouts[0];
 
   enum class End { client, worker };
 
@@ -35,10 +35,10 @@ class ShmLink : NonMovable {
     trigger_ = std::move(trigger);
   }
 
-  [[nodiscard]] static const RingLayout& layout() { return kGeometry; }
+  [[nodiscard]] static const RingLayout& layout() { return kLayout; }
 
   wire::Head& compose(unsigned slot) { return head(slot); }
-  std::byte* outbox(unsigned slot) { return outgoing_ + kGeometry.offset(slot); }
+  std::byte* outbox(unsigned slot) { return outgoing_ + kLayout.offset(slot); }
   void send(unsigned slot, std::size_t /*body_bytes*/) {
     std::atomic_ref(head(slot).stamp).store(++stamps_[slot], std::memory_order_release);
     // Either the peer sees the frame before it sleeps, or we see that it sleeps.
@@ -55,7 +55,7 @@ class ShmLink : NonMovable {
     return stamp == stamps_[slot] + 1 ? &frame : nullptr;
   }
   [[nodiscard]] const std::byte* inbox(unsigned slot) const {
-    return incoming_ + kGeometry.offset(slot);
+    return incoming_ + kLayout.offset(slot);
   }
   void consume(unsigned slot) { ++stamps_[slot]; }
 
@@ -94,7 +94,7 @@ class ShmLink : NonMovable {
   };
 
   wire::Head& head(unsigned slot) {
-    return *reinterpret_cast<wire::Head*>(heads_ + kGeometry.offset(slot));
+    return *reinterpret_cast<wire::Head*>(heads_ + kLayout.offset(slot));
   }
   const View& view_of(wire::Reference where, std::size_t size) {
     if (!holds(view_.writable.size(), where, size)) widen_view(where, size);
@@ -113,7 +113,7 @@ class ShmLink : NonMovable {
   std::atomic<std::uint32_t>* self_;
   std::atomic<std::uint32_t>* peer_;
   /// How many frames each slot has carried, in both directions together.
-  std::array<std::uint32_t, kGeometry.slots + 1> stamps_{};
+  std::array<std::uint32_t, kLayout.slots + 1> stamps_{};
   std::atomic<bool> interrupted_{false};
   EventFd bell_;
   std::optional<EventFd> peers_bell_;

@@ -38,7 +38,7 @@ Connection::~Connection() { close(); }
 
 void Connection::register_slots() {
   for (;; ++level) {
-    const RingLayout& layout = geometry_at(level);
+    const RingLayout& layout = ring_layout_at(level);
     const std::size_t count = Depths(layout).receive;
     memory = Mapping::anonymous(layout.total_bytes() + count * sizeof(std::uint32_t));
     region = domain->try_register(memory.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
@@ -48,7 +48,7 @@ void Connection::register_slots() {
 }
 
 void Connection::make_queues() {
-  const RingLayout& layout = geometry_at(level);
+  const RingLayout& layout = ring_layout_at(level);
   const Depths depths(layout);
   wakeups.reset(ibv_create_comp_channel(id->verbs));
   if (!wakeups) fail_errno("make a completion channel");

@@ -110,7 +110,7 @@ rdma_conn_param parameters(const Connection& connection, const std::string& hell
 void adopt(Connection& connection, const Hello& peer) {
   connection.peer = {peer.address, peer.key};
   connection.notify_by_send = connection.notify_by_send || peer.notify_by_send;
-  // A tighter geometry fits inside the memory and queues of a roomier one.
+  // A tighter ring layout fits inside the memory and queues of a roomier one.
   connection.level = std::max(connection.level, std::min(peer.level, kTightest));
 }
 

@@ -5,7 +5,7 @@
 namespace fallow::transport::verbs {
 
 VerbsLink::VerbsLink(std::unique_ptr<Connection> connection)
-    : NetworkLink(geometry_at(connection->level), connection->memory.data(),
+    : NetworkLink(ring_layout_at(connection->level), connection->memory.data(),
                   connection->largest_transfer),
       connection_(std::move(connection)),
       depths_(layout()),

@@ -44,7 +44,7 @@ class MessageEngine : NonMovable {
   struct Setting {
     wire::GroupPosition position;
     transport::SignalingChannel* signaling = nullptr;  ///< A group of one needs none.
-    /// Takes the post's news, which may lead to `add_peer_channel` or `abort`.
+    /// Takes signaling messages, which may lead to `add_peer_channel` or `abort`.
     std::function<void()> hear{};
     Duration hot_for{};
   };
@@ -68,7 +68,6 @@ class MessageEngine : NonMovable {
   }
   [[nodiscard]] std::size_t requests_in_use() const { return in_use_; }
 
-  // In waiting.cpp.
   void wait(Request& request);
   bool test(Request& request);
   /// Throws if the group has failed.
@@ -138,10 +137,9 @@ class MessageEngine : NonMovable {
   void begin_fetches(Peer& peer);
   bool run_fetches(Peer& peer);
 
-  // In waiting.cpp.
   /// Returns whether anything moved.
   bool turn(bool of_every_peer_channel);
-  void wait_patiently(Request& request);
+  void wait_with_backoff(Request& request);
   void sleep(const Request& request, Duration most);
   void say_stuck(const Request& request);
   [[nodiscard]] static std::string describe_wait(const Request& request);

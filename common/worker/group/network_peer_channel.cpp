@@ -113,7 +113,7 @@ class NetworkPeerChannel final : public PeerChannel {
 
 std::unique_ptr<PeerChannel> network_peer_channel(std::unique_ptr<transport::NetworkLink> link,
                                                   std::function<void()> check) {
-  link->heed(std::move(check));
+  link->check_while_waiting(std::move(check));
   return std::make_unique<NetworkPeerChannel>(std::move(link));
 }
 

@@ -76,7 +76,7 @@ void Rank::perform(fallow_order& order) {
       return;
     case FALLOW_DETAIL_WAIT:
     case FALLOW_DETAIL_TEST: return await(order);
-    default: return collectives_.run(order);
+    default: return run_collective(collectives_, order);
   }
 }
 
@@ -106,7 +106,7 @@ void Rank::finish() {
     fail(ErrorCode::group_mismatch, "it returned with {} not waited for",
          counted(count, "request"));
   std::int64_t owed = engine_.messages_owed();
-  collectives_.run({kReturn, 0, 0, FALLOW_INT64, &owed, &owed, 1, 0, FALLOW_SUM});
+  run_collective(collectives_, {kReturn, 0, 0, FALLOW_INT64, &owed, &owed, 1, 0, FALLOW_SUM});
   if (owed != 0) explain_leftovers(owed);
   engine_.flush();
   collectives_.trim();
@@ -116,8 +116,8 @@ void Rank::explain_leftovers(std::int64_t count) {
   Leftover first;
   if (const auto found = engine_.find_unclaimed(); found && found->tag >= 0)
     first = {engine_.rank(), *found};
-  collectives_.run({kReturn, 0, 0, FALLOW_RECORD(sizeof first), &first, &first, 1, 0,
-                    fallow_user_op(keep_first_leftover, nullptr)});
+  run_collective(collectives_, {kReturn, 0, 0, FALLOW_RECORD(sizeof first), &first, &first, 1, 0,
+                                fallow_user_op(keep_first_leftover, nullptr)});
   fail(ErrorCode::group_mismatch, "every rank has returned, with {} sent and never received. {}",
        counted(static_cast<std::uint64_t>(count), "message"),
        first.receiver < 0 ? "Check that each send has its receive, and each collective every rank"

@@ -35,7 +35,7 @@ class Rank : NonMovable {
   transport::Connector* connector_;
   transport::Connector::Context context_;
   MessageEngine engine_;
-  Collectives collectives_;
+  CollectiveChannel collectives_;
   std::map<std::uint64_t, std::uint32_t> ranks_by_link_;
 };
 

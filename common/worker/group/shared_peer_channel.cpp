@@ -121,7 +121,7 @@ class SharedPeerChannel final : public PeerChannel {
 }  // namespace
 
 Fd make_peer_channel_memory() {
-  Fd memory = make_memfd("fallow-lane");
+  Fd memory = make_memfd("fallow-peer");
   resize_file(memory.get(), 2 * sizeof(Ring));
   add_seals(memory.get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
   return memory;

@@ -4,7 +4,7 @@
 
 namespace fallow::executor {
 
-/// The C that makes wasm2c's `module.h`, for the outline's anonymous module, into the library that
+/// The C that makes wasm2c's `module.h`, for an anonymous module, into the library that
 /// common/wasm/compiled.h describes.
 std::string glue_for(const wasm::ModuleInfo& module_info);
 

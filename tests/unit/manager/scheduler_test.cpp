@@ -69,7 +69,7 @@ TEST_F(SchedulerTest, ALeaseTakesTheTightestNodeOrSpreadsOverFew) {
   EXPECT_EQ(all<Offer>(ask(2)).at(0).node, "small");
   const auto spread = all<Offer>(ask(5));
   ASSERT_EQ(spread.size(), 2U);
-  EXPECT_EQ(spread[0].grant_record.workers + spread[1].grant_record.workers, 5U);
+  EXPECT_EQ(spread[0].grant.workers + spread[1].grant.workers, 5U);
   EXPECT_EQ(scheduler.inventory().totals().idle_cores, 0U);
 }
 
@@ -79,7 +79,7 @@ TEST_F(SchedulerTest, ASpreadLeaseIsEvenOverTheNodesThatHaveRoom) {
   add_node("tiny", {0});
   std::map<std::string, unsigned> workers;
   for (const Offer& offer : all<Offer>(ask(5, {.is_spread = true})))
-    workers[offer.node] = offer.grant_record.workers;
+    workers[offer.node] = offer.grant.workers;
   EXPECT_EQ(workers, (decltype(workers){{"large", 2}, {"small", 2}, {"tiny", 1}}));
   EXPECT_THAT(all<Offer>(ask(6, {.is_spread = true})), IsEmpty());
 }
@@ -89,34 +89,34 @@ TEST_F(SchedulerTest, MemoryIsLeasedWhereEveryCoreIsTaken) {
   ask(3, {.memory = kGiB});
   const Offer offer = all<Offer>(ask(1, {.cores = 0, .memory = 4 * kGiB})).at(0);
   EXPECT_EQ(offer.node, "busy");
-  EXPECT_THAT(offer.grant_record.cores, IsEmpty());
+  EXPECT_THAT(offer.grant.cores, IsEmpty());
   EXPECT_THAT(all<Offer>(ask(1, {.cores = 0, .memory = 4 * kGiB})), IsEmpty());
-  EXPECT_THAT(all<Offer>(scheduler.on_grant_ended("busy", offer.grant_record.id, now)),
+  EXPECT_THAT(all<Offer>(scheduler.on_grant_ended("busy", offer.grant.id, now)),
               testing::SizeIs(1));
   EXPECT_FAILS(throw_refusal(ask(1, {.cores = 0, .memory = 100 * kGiB})), never_fits, "more parts");
 }
 
 TEST_F(SchedulerTest, CoresShareWhatMemoryLeasesLeave) {
   add_node("a", {0, 0});
-  const GrantId memory = all<Offer>(ask(1, {.cores = 0, .memory = 2 * kGiB})).at(0).grant_record.id;
-  const Grant cores = all<Offer>(ask(2)).at(0).grant_record;
+  const GrantId memory = all<Offer>(ask(1, {.cores = 0, .memory = 2 * kGiB})).at(0).grant.id;
+  const Grant cores = all<Offer>(ask(2)).at(0).grant;
   EXPECT_EQ(cores.memory_per_worker, 3 * kGiB);
   for (const GrantId grant : {memory, cores.id}) scheduler.on_grant_ended("a", grant, now);
-  EXPECT_EQ(all<Offer>(ask(2)).at(0).grant_record.memory_per_worker, 4 * kGiB);
+  EXPECT_EQ(all<Offer>(ask(2)).at(0).grant.memory_per_worker, 4 * kGiB);
   EXPECT_THAT(all<Waiting>(ask(1, {.cores = 0, .memory = kGiB})).at(0).reason,
               HasSubstr("sets `memory`"));
 }
 
 TEST_F(SchedulerTest, AWorkersCoresShareANumaNodeWhereTheyCan) {
   add_node("a", {0, 0, 0, 1, 1, 1});
-  EXPECT_THAT(all<Offer>(ask(2, {.cores = 2})).at(0).grant_record.cores, ElementsAre(0, 1, 3, 4));
-  EXPECT_THAT(all<Offer>(ask(1, {.cores = 2})).at(0).grant_record.cores,
+  EXPECT_THAT(all<Offer>(ask(2, {.cores = 2})).at(0).grant.cores, ElementsAre(0, 1, 3, 4));
+  EXPECT_THAT(all<Offer>(ask(1, {.cores = 2})).at(0).grant.cores,
               testing::UnorderedElementsAre(2, 5));
 }
 
 TEST_F(SchedulerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHaveBothGone) {
   add_node("a", {0, 0});
-  const GrantId grant = all<Offer>(ask(2)).at(0).grant_record.id;
+  const GrantId grant = all<Offer>(ask(2)).at(0).grant.id;
   node::Lendable lendable = node::Lendable::whole(2, 8 * kGiB);
   lendable.withheld = {1};
   scheduler.on_lendable("a", lendable, now);
@@ -125,7 +125,7 @@ TEST_F(SchedulerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHave
   EXPECT_TRUE(all<Offer>(scheduler.on_grant_shrunk("a", grant, {1}, now)).empty());
   EXPECT_EQ(scheduler.accounts().of(user).held.cores, 1U);
   lendable.withheld = {};
-  EXPECT_THAT(all<Offer>(scheduler.on_lendable("a", lendable, now)).at(0).grant_record.cores,
+  EXPECT_THAT(all<Offer>(scheduler.on_lendable("a", lendable, now)).at(0).grant.cores,
               ElementsAre(1));
   scheduler.on_grant_ended("a", grant, now);
   EXPECT_EQ(scheduler.inventory().totals().idle_cores, 1U);
@@ -164,7 +164,7 @@ TEST_F(SchedulerTest, ALeaseGetsOnlyTheNodesThatItNamesAndNoneThatItExcludes) {
   EXPECT_THAT(nodes_in(ask_for(1, {.only = {"b"}})), IsEmpty());
   // The one that waits for its node holds up none that can do without.
   EXPECT_THAT(nodes_in(ask_for(2, {.except = {"c"}})), ElementsAre("a"));
-  EXPECT_THAT(nodes_in(scheduler.on_grant_ended("b", all<Offer>(first).at(0).grant_record.id, now)),
+  EXPECT_THAT(nodes_in(scheduler.on_grant_ended("b", all<Offer>(first).at(0).grant.id, now)),
               ElementsAre("b"));
 }
 
@@ -206,13 +206,11 @@ TEST_F(SchedulerTest, WhatCannotFitNowWaitsWithItsReasonUntilItsDeadline) {
 TEST_F(SchedulerTest, ALeaseBeginsAtItsMinimumAndGrowsAfterThoseThatCannotStart) {
   add_node("a", {0, 0, 0});
   const Offer first = all<Offer>(ask(1)).at(0);
-  EXPECT_EQ(all<Offer>(ask(3, {}, 1)).at(0).grant_record.workers, 2U);
+  EXPECT_EQ(all<Offer>(ask(3, {}, 1)).at(0).grant.workers, 2U);
   ask(1);
-  const Offer third = all<Offer>(scheduler.on_grant_ended("a", first.grant_record.id, now)).at(0);
-  EXPECT_EQ(third.grant_record.lease.id, "3");
-  EXPECT_EQ(all<Offer>(scheduler.on_grant_ended("a", third.grant_record.id, now))
-                .at(0)
-                .grant_record.lease.id,
+  const Offer third = all<Offer>(scheduler.on_grant_ended("a", first.grant.id, now)).at(0);
+  EXPECT_EQ(third.grant.lease.id, "3");
+  EXPECT_EQ(all<Offer>(scheduler.on_grant_ended("a", third.grant.id, now)).at(0).grant.lease.id,
             "2");
 }
 
@@ -220,7 +218,7 @@ TEST_F(SchedulerTest, ANodesReportRebuildsItsPartOfTheScheduler) {
   const Grant held{GrantId{7}, {1, "old"}, 1, {1}, kGiB, now + 1h};
   scheduler.on_register({"a", {0, 0}, 2 * kGiB, {held}}, now);
   EXPECT_EQ(scheduler.leases().at(0).name.id, "old");
-  EXPECT_THAT(all<Offer>(ask(2, {}, 1)).at(0).grant_record.cores, ElementsAre(0));
+  EXPECT_THAT(all<Offer>(ask(2, {}, 1)).at(0).grant.cores, ElementsAre(0));
   EXPECT_FAILS(scheduler.on_register({"b", {0}, kGiB, {held}}, now), protocol);
   EXPECT_EQ(scheduler.inventory().nodes().size(), 1U);
 }
@@ -248,12 +246,12 @@ TEST_F(SchedulerTest, AQuotaHoldsAcrossAUsersLeasesAndBindsNobodyElse) {
   EXPECT_FAILS(throw_refusal(ask(4)), never_fits, "your quota is 3 cores and 4 GiB");
   EXPECT_FAILS(throw_refusal(ask(1, {.memory = 5 * kGiB})), never_fits, "your quota");
   const Offer first = all<Offer>(ask(1, {.memory = 3 * kGiB})).at(0);
-  EXPECT_EQ(all<Offer>(ask(8, {}, 1)).at(0).grant_record.workers, 1U);
+  EXPECT_EQ(all<Offer>(ask(8, {}, 1)).at(0).grant.workers, 1U);
   EXPECT_THAT(all<Waiting>(ask(1)).at(0).reason,
               HasSubstr("you hold 2 cores and 4 GiB of your quota"));
   user = 2;
-  EXPECT_EQ(all<Offer>(ask(4)).at(0).grant_record.workers, 4U);
-  EXPECT_EQ(all<Offer>(scheduler.on_grant_ended("a", first.grant_record.id, now)).size(), 2U);
+  EXPECT_EQ(all<Offer>(ask(4)).at(0).grant.workers, 4U);
+  EXPECT_EQ(all<Offer>(scheduler.on_grant_ended("a", first.grant.id, now)).size(), 2U);
 }
 
 TEST_F(SchedulerTest, AUserWithALongQueueCannotStarveALaterOne) {
@@ -263,11 +261,9 @@ TEST_F(SchedulerTest, AUserWithALongQueueCannotStarveALaterOne) {
   user = 2;
   ask(2);
   // One free core is no use to the newcomer, and is kept for them all the same.
-  EXPECT_THAT(all<Offer>(scheduler.on_grant_ended("a", held[0].grant_record.id, now)), IsEmpty());
+  EXPECT_THAT(all<Offer>(scheduler.on_grant_ended("a", held[0].grant.id, now)), IsEmpty());
   EXPECT_THAT(scheduler.leases(1).back().reason, HasSubstr("past your share of 2 cores"));
-  EXPECT_EQ(all<Offer>(scheduler.on_grant_ended("a", held[1].grant_record.id, now))
-                .at(0)
-                .grant_record.lease.user,
+  EXPECT_EQ(all<Offer>(scheduler.on_grant_ended("a", held[1].grant.id, now)).at(0).grant.lease.user,
             2U);
 }
 
@@ -345,7 +341,7 @@ TEST_F(SchedulerTest, NoCoreAndNoByteIsGrantedTwice) {
             decisions = ask(workers, {1 + pick(3), pick(4) * kGiB}, pick(workers + 1));
           } else {
             const auto ended = held.begin() + pick(static_cast<unsigned>(held.size()));
-            decisions = scheduler.on_grant_ended(ended->node, ended->grant_record.id, now);
+            decisions = scheduler.on_grant_ended(ended->node, ended->grant.id, now);
             held.erase(ended);
           }
           std::ranges::copy(all<Offer>(decisions), std::back_inserter(held));
@@ -353,9 +349,9 @@ TEST_F(SchedulerTest, NoCoreAndNoByteIsGrantedTwice) {
           std::set<std::pair<std::string, unsigned>> cores;
           std::map<std::string, Bytes> memory;
           for (const Offer& offer : held) {
-            for (const unsigned core : offer.grant_record.cores)
+            for (const unsigned core : offer.grant.cores)
               RC_ASSERT(cores.emplace(offer.node, core).second);
-            RC_ASSERT((memory[offer.node] += offer.grant_record.memory()) <= 8 * kGiB);
+            RC_ASSERT((memory[offer.node] += offer.grant.memory()) <= 8 * kGiB);
           }
           RC_ASSERT(scheduler.inventory().totals().idle_cores == 15 - cores.size());
         }

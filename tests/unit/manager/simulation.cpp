@@ -161,23 +161,23 @@ class World {
     for (const Decision& decision : decisions) {
       const auto* offer = std::get_if<Offer>(&decision.what);
       if (offer == nullptr) continue;
-      const Grant& grant_record = offer->grant_record;
+      const Grant& offered = offer->grant;
       Node& node = *std::ranges::find(nodes_, offer->node, &Node::name);
       insist(node.known != nullptr, "an offer is for a node that is registered");
       insist(scheduler_.inventory().nodes().at(node.name).drained.empty(),
              "a drained node gets no offer");
       insist(scheduler_.accounts()
-                 .of(grant_record.lease.user)
-                 .held.fits_in(kPolicy.quotas.of(grant_record.lease.user)),
+                 .of(offered.lease.user)
+                 .held.fits_in(kPolicy.quotas.of(offered.lease.user)),
              "no offer takes a user past their quota");
-      const executor::Grant grant{static_cast<std::uint64_t>(grant_record.id),
-                                  grant_record.lease.id,
-                                  grant_record.lease.user,
+      const executor::Grant grant{static_cast<std::uint64_t>(offered.id),
+                                  offered.lease.id,
+                                  offered.lease.user,
                                   "",
-                                  grant_record.workers,
-                                  grant_record.cores,
-                                  grant_record.memory_per_worker,
-                                  grant_record.ends};
+                                  offered.workers,
+                                  offered.cores,
+                                  offered.memory_per_worker,
+                                  offered.ends};
       node.known->down.emplace_back([&node, grant] { node.allocator.offer(grant); });
       claims_.push_back({&node, grant.id});
     }
@@ -231,11 +231,11 @@ class World {
     for (const Node& node : nodes_) {
       const Resources taken = taken_at(node);
       insist(scheduler_.inventory().nodes().contains(node.name) == (node.known != nullptr),
-             "the ledger has the nodes that it knows of");
+             "the scheduler has the nodes that it knows of");
       if (!node.known) continue;
       const Resources here = booked_at(node.name);
       insist(node.known != node.stream || taken.fits_in(here),
-             "the ledger takes nothing for idle that a node holds");
+             "the scheduler takes nothing for idle that a node holds");
       booked = {booked.cores + here.cores, booked.memory + here.memory};
     }
     for (const auto& [user, account] : scheduler_.accounts().all()) {
@@ -267,7 +267,7 @@ class World {
   void check_agreement() {
     for (const Node& node : nodes_) {
       insist(booked_at(node.name).fits_in(taken_at(node)),
-             "once healed, the ledger holds nothing that no node does");
+             "once healed, the scheduler holds nothing that no node does");
     }
     // As every grant ends, each request that can fit gets its turn.
     for (bool any = true; any; settle()) {

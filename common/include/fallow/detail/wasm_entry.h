@@ -15,7 +15,7 @@ extern "C" {
 FALLOW_DETAIL_WASM_IMPORT("reply") void* fallow_detail_reply(fallow_call* call, size_t size);
 FALLOW_DETAIL_WASM_IMPORT("fail") int fallow_detail_fail(fallow_call* call, const char* message);
 FALLOW_DETAIL_WASM_IMPORT("borrow")
-void* fallow_detail_borrow(fallow_call* call, const void* ticket);
+void* fallow_detail_borrow(fallow_call* call, const void* remote_span);
 FALLOW_DETAIL_WASM_IMPORT("perform") int fallow_detail_obey(fallow_call* call, fallow_order* order);
 
 static __inline__ fallow_call* fallow_detail_equip(fallow_call* call) {
