@@ -60,7 +60,7 @@ class BenchRun : NonMovable {
 
   /// Returns the copy that is kept, with its summaries.
   Result& add(Result result);
-  /// Runs `part`. If it fails, or fails for want of something, the report says which, and the study
+  /// Runs `part`. If it fails, or fails for want of something, the report says which, and the run
   /// goes on.
   void attempt(const std::string& what, const std::function<void()>& part);
   void skip(const std::string& what, const std::string& why) { report_.skipped[what] = why; }
@@ -93,7 +93,7 @@ class BenchRun : NonMovable {
   Duration length_{};
 };
 
-/// Runs `fallow` on the study's cluster, and returns what it printed.
+/// Runs `fallow` on the run's cluster, and returns what it printed.
 std::string run_fallow(std::vector<std::string> arguments);
 
 /// What `fallow usage` says of one lease.

@@ -1,5 +1,6 @@
 fallow_part(fallow_call
   call/call_queue.cpp call/channel.cpp call/dispatcher.cpp call/inflight_calls.cpp call/progress_thread.cpp
+  call/retry.cpp
   USES fallow_transport)
 fallow_hot_loop(call/channel.cpp)
 fallow_part(fallow_image code/image_description.cpp code/image_layout.cpp code/image_registry.cpp

@@ -17,7 +17,7 @@ class VerbsPath final : public MessagePath<VerbsPath> {
         connection_(std::move(connection)),
         region_(connection_->domain->try_register(
             memory_.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)) {
-    if (!region_ || terms.shape.window > transport::geometry_at(connection_->level).slots)
+    if (!region_ || terms.shape.window > transport::ring_layout_at(connection_->level).slots)
       fail(ErrorCode::limit_exceeded,
            "the baseline cannot register its memory. Raise `ulimit -l` at both ends");
     entry_ = {reinterpret_cast<std::uintptr_t>(outgoing().data()), 0, region_->lkey};
@@ -93,7 +93,7 @@ class VerbsPath final : public MessagePath<VerbsPath> {
   Mapping memory_ = Mapping::anonymous(2 * side_bytes());
   std::unique_ptr<Connection> connection_;
   MemoryRegion region_;
-  Depths depths_{transport::geometry_at(connection_->level)};
+  Depths depths_{transport::ring_layout_at(connection_->level)};
   ibv_sge entry_{};
   ibv_sge note_{};
   ibv_send_wr write_{};

@@ -2,7 +2,7 @@
 
 #include "benchmarks/bench_run.hpp"
 
-/// Each measures over the study's transport, and adds its results to the study.
+/// Each measures over the run's transport, and adds its results to the run.
 namespace fallow::bench {
 
 void measure_latency(BenchRun& bench_run);

@@ -4,7 +4,7 @@
 
 namespace fallow::bench {
 
-/// The door that the function `bare_accept` opens.
+/// The listener that the function `bare_accept` opens.
 std::unique_ptr<PathListener>& waiting_listener();
 
 }  // namespace fallow::bench

@@ -4,7 +4,7 @@ namespace fallow {
 namespace detail {
 namespace {
 
-/// Each thread keeps the memory of its finished jobs, so a steady stream of calls allocates none.
+/// Each thread keeps the memory of its finished calls, so a steady stream of calls allocates none.
 struct CallAllocator : NonMovable {
   static constexpr std::size_t kMost = 4096;
   struct Spare {
@@ -13,7 +13,7 @@ struct CallAllocator : NonMovable {
 
   ~CallAllocator() {
     while (first != nullptr) ::operator delete(std::exchange(first, first->next));
-    count = kMost;  // A job that outlives this is simply freed.
+    count = kMost;  // A call that outlives this is simply freed.
   }
 
   Spare* first = nullptr;

@@ -52,7 +52,7 @@ class GroupAttempt : NonMovable {
       auto async_call = make_call();
       async_call->position = {formation_->epoch, static_cast<std::uint16_t>(async_calls_.size()),
                               static_cast<std::uint16_t>(ranks().size())};
-      async_call->report_to(completions_, async_calls_.size());
+      async_call->completion.subscribe(completions_, async_calls_.size());
       bool has_started = false;
       if (!await(
               [&] {
@@ -69,9 +69,7 @@ class GroupAttempt : NonMovable {
   void finish(const Meanwhile& meanwhile) {
     std::vector<std::uint64_t> tags;
     for (Time give_up = Time::max(); completed_ < async_calls_.size();) {
-      const bool has_news = client::Dispatcher::await(
-          std::array{&dispatcher_}, [this] { return completions_->is_filled(); },
-          [this](Duration most) { completions_->park(most); }, Clock::now() + kLookAround);
+      const bool has_news = dispatcher_.await(*completions_, Clock::now() + kLookAround);
       if (!has_news && meanwhile) meanwhile();
       completions_->take(tags);
       completed_ += tags.size();

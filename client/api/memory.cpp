@@ -8,7 +8,7 @@ namespace fallow {
 namespace detail {
 namespace {
 
-/// This process's line to its own depot.
+/// This process's connection to its own MemoryDirectory.
 class LocalSignaling final : public memory::ClientSignaling {
  public:
   LocalSignaling(std::shared_ptr<client::MemoryDirectory> memory_directory,

@@ -17,7 +17,7 @@ namespace {
 }  // namespace
 
 void serve_if_worker() {
-  const client::OwnProgram& program = client::OwnProgram::survey();
+  const client::OwnProgram& program = client::OwnProgram::scan();
   if (worker::is_launched()) become_worker(program.entries(), nullptr);
 }
 

@@ -16,13 +16,6 @@ constexpr Bytes kMostHeld = 128 * kMiB;
 /// A map that has nothing else to wake it looks this often for new workers.
 constexpr Duration kLookForRoom = 50ms;
 
-bool await_completion(client::Dispatcher& dispatcher, client::CompletionQueue& completions,
-                      Time deadline) {
-  return client::Dispatcher::await(
-      std::array{&dispatcher}, [&] { return completions.is_filled(); },
-      [&](Duration most) { completions.park(most); }, deadline);
-}
-
 /// Throws if the call's failure is the lease's, which every later call would share.
 void check_lease_survives(const AsyncCall& async_call) {
   if (!async_call.error) return;
@@ -37,15 +30,15 @@ void check_lease_survives(const AsyncCall& async_call) {
 
 std::optional<std::size_t> CallAccess::wait_any(std::span<AsyncCall* const> async_calls,
                                                 Duration limit) {
-  std::vector<client::Call*> calls;
+  std::vector<client::Completion*> completions;
   std::vector<client::Dispatcher*> dispatchers;
   for (AsyncCall* async_call : async_calls) {
     if (async_call == nullptr) continue;
-    calls.push_back(async_call);
+    completions.push_back(&async_call->completion);
     client::Dispatcher* dispatcher = &dispatcher_of(async_call->lease);
     if (std::ranges::count(dispatchers, dispatcher) == 0) dispatchers.push_back(dispatcher);
   }
-  if (calls.empty()) fail(ErrorCode::invalid_argument, "there is no call to wait for");
+  if (completions.empty()) fail(ErrorCode::invalid_argument, "there is no call to wait for");
   auto ended = async_calls.end();
   const auto is_over = [&] {
     ended = std::ranges::find_if(async_calls, [](const AsyncCall* async_call) {
@@ -53,7 +46,7 @@ std::optional<std::size_t> CallAccess::wait_any(std::span<AsyncCall* const> asyn
     });
     return ended != async_calls.end();
   };
-  const auto park = [&](Duration most) { client::Call::park_for_any(calls, most); };
+  const auto park = [&](Duration most) { client::Completion::park_for_any(completions, most); };
   if (!client::Dispatcher::await(dispatchers, is_over, park, deadline_after(limit))) return {};
   return ended - async_calls.begin();
 }
@@ -68,13 +61,13 @@ CompletionWatch::CompletionWatch(const Lease& lease)
     : state_(std::make_shared<State>(State{LeaseAccess::state(lease)})) {}
 
 void CompletionWatch::add(const CallHandle& call, std::uint64_t tag) const {
-  CallAccess::async_call(call)->report_to(state_->completions, tag);
+  CallAccess::async_call(call)->completion.subscribe(state_->completions, tag);
 }
 
 void CompletionWatch::ring(std::uint64_t tag) const { state_->completions->put(tag); }
 
 std::vector<std::uint64_t> CompletionWatch::collect(Duration limit) const {
-  await_completion(dispatcher_of(state_->lease), *state_->completions, deadline_after(limit));
+  dispatcher_of(state_->lease).await(*state_->completions, deadline_after(limit));
   std::vector<std::uint64_t> tags;
   state_->completions->take(tags);
   return tags;
@@ -111,14 +104,14 @@ class MapWindow::State : NonMovable {
     AsyncCall& added = *held_.emplace(added_, Held{std::move(async_call)}).first->second.async_call;
     bytes_ += added.input.size();
     ++out_;
-    added.report_to(completions_, added_++);
-    // Last, since it may throw, and only a job that is held gets cancelled.
+    added.completion.subscribe(completions_, added_++);
+    // Last, since it may throw, and only a call that is held gets cancelled.
     if (!renewal_) renewal_ = lease_->keep_renewed();
   }
 
   Completed next(Duration limit) {
     if (!count_completions() && !has_next()) {
-      await_completion(dispatcher_, *completions_, Clock::now() + std::min(limit, kLookForRoom));
+      dispatcher_.await(*completions_, Clock::now() + std::min(limit, kLookForRoom));
       count_completions();
     }
     if (!has_next()) return {};
@@ -166,7 +159,7 @@ class MapWindow::State : NonMovable {
   std::deque<std::size_t> completed_;  ///< In the order of their ends, if that is wanted.
   std::size_t added_ = 0;
   std::size_t handed_ = 0;
-  std::size_t out_ = 0;  ///< Those that have not landed.
+  std::size_t out_ = 0;  ///< Those that have not completed.
   Bytes bytes_ = 0;
   std::size_t usual_reply_ = 0;
 };

@@ -6,10 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "client/call/completion_queue.hpp"
+#include "client/call/completion.hpp"
 #include "common/base/fail.hpp"
-#include "common/base/futex.hpp"
-#include "common/base/text.hpp"
 #include "common/transport/arena.hpp"
 #include "common/wire/frame.hpp"
 
@@ -40,7 +38,7 @@ class Call : NonMovable {
     }
   }
 
-  [[nodiscard]] bool done() const { return (state_.load(std::memory_order_acquire) & kDone) != 0; }
+  [[nodiscard]] bool done() const { return completion.is_done(); }
 
   [[nodiscard]] bool is_of_group() const { return position.epoch != 0; }
 
@@ -82,28 +80,6 @@ class Call : NonMovable {
     finish();
   }
 
-  /// Sleeps until the call is done. May return early.
-  void park(Duration timeout) {
-    const std::uint32_t state = state_.fetch_or(kParked) | kParked;
-    if ((state & kDone) == 0) futex_wait(state_, state, timeout);
-  }
-
-  /// Sleeps until one of them is done. May return early.
-  static void park_for_any(std::span<Call* const> calls, Duration timeout) {
-    const std::uint32_t seen = completion_count;
-    for (Call* call : calls) {
-      if ((call->state_.fetch_or(kCounted) & kDone) != 0) return;
-    }
-    futex_wait(completion_count, seen, timeout);
-  }
-
-  /// Has `tag` put in the tray once the call is done. It can be asked once.
-  void report_to(const std::shared_ptr<CompletionQueue>& completions, std::uint64_t tag) {
-    completions_ = completions;
-    tag_ = tag;
-    if ((state_.fetch_or(kReports) & kDone) != 0) completions->put(tag);
-  }
-
   const std::uint16_t function;
   ByteView input;
   const ByteSpan output;
@@ -124,6 +100,7 @@ class Call : NonMovable {
   /// It has left its group, and its reply says why.
   bool has_quit = false;
 
+  Completion completion;
   std::size_t written = 0;
   transport::Block reply;
   std::exception_ptr error;
@@ -136,75 +113,16 @@ class Call : NonMovable {
  private:
   friend class CallQueue;
 
-  // The bits of the state: whether it is done, and who must be told.
-  static constexpr std::uint32_t kDone = 1;
-  static constexpr std::uint32_t kParked = 2;
-  static constexpr std::uint32_t kCounted = 4;
-  static constexpr std::uint32_t kReports = 8;
-
-  static inline std::atomic<std::uint32_t> completion_count{0};
-
   void finish() {
     if (!borrowed_spans.empty()) kept_borrowed_spans_ = std::vector<std::byte>();
-    auto* word = &state_;
-    std::shared_ptr<CompletionQueue> completions;
-    std::uint64_t tag = 0;
-    std::uint32_t state = word->load(std::memory_order_acquire);
-    do {
-      if ((state & kReports) != 0 && !completions) {
-        completions = std::move(completions_);
-        tag = tag_;
-      }
-    } while (!word->compare_exchange_weak(state, kDone));
-    if ((state & kParked) != 0) futex_wake(word);
-    if (completions) completions->put(tag);
-    if ((state & kCounted) != 0) {
-      ++completion_count;
-      futex_wake(&completion_count);
-    }
+    completion.complete();
   }
 
-  std::atomic<std::uint32_t> state_{0};
-  std::shared_ptr<CompletionQueue> completions_;
-  std::uint64_t tag_ = 0;
   Call* next_ = nullptr;
   Call* previous_ = nullptr;
   bool queued_ = false;
   std::vector<std::byte> kept_input_;
   std::vector<std::byte> kept_borrowed_spans_;
-};
-
-/// The functions of a lease's code, and how long each has been taking. Thread-safe.
-class FunctionTable {
- public:
-  /// What a function that has not been timed is taken to cost.
-  static constexpr Duration kUnknown = 1s;
-
-  explicit FunctionTable(std::vector<std::string> names)
-      : names_(std::move(names)), costs_(names_.size()) {}
-
-  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
-
-  /// For messages.
-  [[nodiscard]] std::string name_of(const Call& call) const {
-    const std::string name = quote(names_[call.function]);
-    return call.is_of_group() ? fmt::format("rank {} of {}", call.position.rank, name) : name;
-  }
-
-  [[nodiscard]] Duration cost(std::size_t function) const {
-    const std::uint32_t known = costs_[function].load(std::memory_order_relaxed);
-    return known == 0 ? kUnknown : Duration(known);
-  }
-
-  /// Rises at once and falls slowly, so that a function with some long calls counts as long.
-  void observe(std::size_t function, std::uint32_t nanoseconds) {
-    const std::uint32_t old = costs_[function].load(std::memory_order_relaxed);
-    costs_[function].store(std::max({nanoseconds, old - old / 8, 1U}), std::memory_order_relaxed);
-  }
-
- private:
-  std::vector<std::string> names_;
-  std::vector<std::atomic<std::uint32_t>> costs_;
 };
 
 }  // namespace fallow::client

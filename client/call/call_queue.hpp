@@ -4,7 +4,7 @@
 #include <mutex>
 #include <optional>
 
-#include "client/call/call.hpp"
+#include "client/call/function_table.hpp"
 
 namespace fallow::client {
 

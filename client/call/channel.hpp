@@ -18,7 +18,8 @@ struct SyncCall {
 /// Its methods throw when the channel can carry nothing more; the calls on it then stay out.
 class Channel : NonMovable {
  public:
-  /// Payloads up to this size fit a slot of every geometry, and are not worth passing by reference.
+  /// Payloads up to this size fit a slot of every ring layout, and are not worth passing by
+  /// reference.
   static constexpr std::size_t kSmall = transport::kRingLayouts.back().body_bytes();
   static constexpr std::size_t kUnfinished = ~std::size_t{0};
 

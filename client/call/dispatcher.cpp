@@ -88,7 +88,7 @@ bool Dispatcher::recall_if_held_up(WorkerSlot& slot) {
   if (call == nullptr) return false;
   const auto is_idle = [](const WorkerSlot& other) { return other.state == State::idle; };
   if (!call->cancelled && std::ranges::none_of(slots(), is_idle)) return true;
-  // Ever more patient, or busy workers could pass it back and forth for ever.
+  // It waits longer each time, or busy workers could pass it back and forth for ever.
   const std::size_t extra = call->moves - std::min<std::size_t>(call->moves, worker_count_);
   const Duration backoff =
       call->cancelled ? 0s : kHeldUpAfter * (1 << std::min<std::size_t>(extra, 20));
@@ -311,7 +311,7 @@ void Dispatcher::sleep_with_help(const Sleep& sleep) {
 
 void Dispatcher::sleep_for_reply(WorkerSlot*& held, Call& call, Duration timeout) {
   if (held == nullptr) {
-    sleep_with_help([&] { call.park(timeout); });
+    sleep_with_help([&] { call.completion.park(timeout); });
     return;
   }
   const auto sleep_on_channel = [&] {
@@ -346,6 +346,12 @@ bool Dispatcher::await(std::span<Dispatcher* const> dispatchers,
     for (Dispatcher* dispatcher : dispatchers) --dispatcher->sleepers_;
   }
   return true;
+}
+
+bool Dispatcher::await(CompletionQueue& completions, Time deadline) {
+  return await(
+      std::array{this}, [&] { return completions.is_filled(); },
+      [&](Duration most) { completions.park(most); }, deadline);
 }
 
 void Dispatcher::cancel(std::span<Call* const> calls) {
@@ -435,49 +441,22 @@ void Dispatcher::confirm_recall(std::size_t index, CallRange range) {
   slots_[index].channel->inflight().confirm_recall(range);
 }
 
-void Dispatcher::remove_worker(std::size_t index, const CloseReason& reason) {
+Dispatcher::Removed Dispatcher::remove_worker(std::size_t index, bool is_fenced) {
   WorkerSlot& slot = slots_[index];
   slot.wanted_back = true;
   slot.channel->interrupt();
   while (!slot.take() && !slot.take(State::broken)) std::this_thread::sleep_for(50us);
 
-  const auto unfinished = slot.channel->close(reason.is_fenced);
+  Removed removed{slot.channel->node(), slot.channel->close(is_fenced)};
   --worker_count_;
-  const std::string node = slot.channel->node();
   slot.channel.reset();
   slot.state = State::empty;
   {
     const std::lock_guard lock(vacated_mutex_);
     vacated_.push_back(index);
   }
-
-  const bool is_blameless = reason.code == ErrorCode::reclaimed || reason.is_excused;
-  for (const auto& [call, number] : unfinished | std::views::reverse) {
-    const bool may_have_started = reason.may_have_started(number);
-    const std::string who = fmt::format("{} on {}", function_table_.name_of(*call), node);
-    if (may_have_started && call->cancelled) {
-      call->fail(make_error(ErrorCode::cancelled, "{} was cancelled", who));
-    } else if (call->is_of_group()) {
-      call->fail(make_error(reason.code, "{} failed: {}", who, reason.cause));
-    } else if (!may_have_started) {
-      requeue(*call);
-    } else if (number <= reason.last_unrepeatable && call->policy.may_repeat()) {
-      call->fail(
-          make_error(reason.code,
-                     "{} failed, and cannot run again, since it may have written over leased "
-                     "memory that it had read. Write results to another part of it: {}",
-                     who, reason.cause));
-    } else if ((is_blameless && call->policy.may_repeat()) ||
-               call->failed_tries++ < call->policy.retries) {
-      call->restore_borrowed_spans();
-      requeue(*call);
-    } else {
-      const std::string tries =
-          call->failed_tries > 1 ? fmt::format(" (try {0} of {0})", call->failed_tries) : "";
-      call->fail(make_error(reason.code, "{} failed{}: {}", who, tries, reason.cause));
-    }
-  }
   progress_thread_->wake();
+  return removed;
 }
 
 }  // namespace fallow::client

@@ -92,6 +92,8 @@ class Dispatcher : NonMovable {
   /// `park` sleeps for at most the time that it is given.
   static bool await(std::span<Dispatcher* const> dispatchers, const std::function<bool()>& is_over,
                     const std::function<void(Duration)>& park, Time deadline);
+  /// The same, until the queue has a tag.
+  bool await(CompletionQueue& completions, Time deadline);
 
   [[nodiscard]] std::size_t worker_count() const { return worker_count_; }
   /// The workers that have no call of ours.
@@ -110,8 +112,14 @@ class Dispatcher : NonMovable {
   }
   /// The worker will skip these calls, so others may have them.
   void confirm_recall(std::size_t index, CallRange range);
-  /// Fences the worker, which may take seconds, then ends or moves each call that it had.
-  void remove_worker(std::size_t index, const CloseReason& reason);
+  struct Removed {
+    std::string node;
+    std::vector<Channel::Unfinished> calls;  ///< The caller must requeue or end each.
+  };
+  /// Fences the worker, which may take seconds.
+  Removed remove_worker(std::size_t index, bool is_fenced);
+  /// Puts the call at the front of the queue.
+  void requeue(Call& call);
   /// Fails the calls that no worker has taken, now and from now on; or with nothing, stops.
   void refuse(std::optional<Error> why, CallQueue::Keep keep = CallQueue::Keep::none) {
     queue_.refuse(std::move(why), keep);
@@ -170,7 +178,6 @@ class Dispatcher : NonMovable {
   template <class Use>
   bool use(WorkerSlot*& held, const Use& action);
   static void start(WorkerSlot& slot, Call& call);
-  void requeue(Call& call);
   bool recall_if_stuck(WorkerSlot& slot);
   bool recall_if_held_up(WorkerSlot& slot);
   void make_progress_on(WorkerSlot& slot, ProgressThread::Round& round);

@@ -12,7 +12,7 @@ std::optional<CallRange> InflightCalls::find_stuck(Time now) {
   if (!has_followers() || asked_.after == oldest_number()) return {};
   if (std::exchange(watched_, oldest_number()) != oldest_number()) watched_since_ = now;
   if (now - watched_since_ < kStuckAfter) return {};
-  // Nothing more is sent until the last of them has landed, so the range stays whole.
+  // Nothing more is sent until the last of them has completed, so the range stays whole.
   at(started_).cost += kShortBacklog;
   backlog_ += kShortBacklog;
   return asked_ = {oldest_number(), started_};

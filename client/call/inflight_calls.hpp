@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "client/call/call.hpp"
+#include "client/call/function_table.hpp"
 #include "client/call/staging.hpp"
 #include "common/transport/ring_layout.hpp"
 

@@ -37,11 +37,11 @@ void ProgressThread::request_poll_slowly() {
 
 void ProgressThread::run() {
   Round round;
-  Time nudged_at;
+  Time requested_at;
   Duration poll_every = kQuickestPoll;
   while (!stopping_) {
     const Time now = Clock::now();
-    if (is_poll_requested_.exchange(false)) nudged_at = now;
+    if (is_poll_requested_.exchange(false)) requested_at = now;
     round.fds.assign(1, {bell_.get(), POLLIN, 0});
     round.must_poll = round.progressed = round.has_passed_over = round.has_sleeper = false;
     {
@@ -52,7 +52,7 @@ void ProgressThread::run() {
     poll_every = round.progressed ? kQuickestPoll : std::min(2 * poll_every, kTick);
     Duration pause = round.must_poll ? poll_every : kTick;
     // A caller that sleeps is not about to submit, and a tick holds up a rank on the same core.
-    const Time awake_until = nudged_at + (round.has_sleeper ? kTick : kStayAwake);
+    const Time awake_until = requested_at + (round.has_sleeper ? kTick : kStayAwake);
     if (!round.must_poll && !round.has_passed_over && now >= awake_until) {
       asleep_ = true;
       if (!is_poll_requested_) pause = kForever;

@@ -67,7 +67,7 @@ std::size_t OwnProgram::register_task(const std::type_info& name, detail::Entry 
   return registrations().size() - 1;
 }
 
-const OwnProgram& OwnProgram::survey() {
+const OwnProgram& OwnProgram::scan() {
   // Never destroyed: a static object's destructor may still make calls.
   static const auto* program = new OwnProgram();
   surveyed = program;

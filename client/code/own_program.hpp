@@ -13,8 +13,8 @@ class OwnProgram {
   static std::size_t register_task(const std::type_info& name, detail::Entry entry);
   /// Takes stock, the first time. That is at the top of `main`, when only the libraries that the
   /// program starts with are loaded.
-  static const OwnProgram& survey();
-  /// Throws if there has been no survey.
+  static const OwnProgram& scan();
+  /// Throws if there has been no scan.
   static const OwnProgram& get();
 
   /// In an order that every copy of the program agrees on.
@@ -38,7 +38,7 @@ class OwnProgram {
     std::uintptr_t base = 0;
     std::uintptr_t start = 0;
     std::uintptr_t end = 0;
-    std::string identity{};  ///< Of its file, at the survey.
+    std::string identity{};  ///< Of its file, at the scan.
   };
 
   OwnProgram();

@@ -96,8 +96,8 @@ void GroupMembership::on_signal(const EndpointPtr& worker, const wire::WorkerSig
   if (stuck == nullptr || stuck->epoch != formation_->epoch) return;
   if (!deadlock_detector_) deadlock_detector_.emplace(workers_);
   if (has_returned_) deadlock_detector_->on_return(Clock::now());
-  if (const auto verdict = deadlock_detector_->on(rank->second, *stuck, Clock::now()))
-    on_failure(*verdict);
+  if (const auto deadlock = deadlock_detector_->on(rank->second, *stuck, Clock::now()))
+    on_failure(*deadlock);
 }
 
 /// The one that asked dials: it is most likely waiting, and so quick to answer the other's offer.

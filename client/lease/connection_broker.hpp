@@ -6,7 +6,7 @@
 
 namespace fallow::client {
 
-/// Has one party listen and another dial, over one transport after another until they meet. It only
+/// Has one peer listen and another dial, over one transport after another until they meet. It only
 /// ever names parties that it is given, which is what keeps a worker to its own lease. Not
 /// thread-safe.
 class ConnectionBroker {
@@ -15,13 +15,13 @@ class ConnectionBroker {
     EndpointPtr endpoint;
     std::uint32_t number = 0;  ///< What the other end knows it as.
   };
-  /// Runs if no transport will do, and must not use the matchmaker.
+  /// Runs if no transport will do, and must not use the broker.
   using OnFailure = std::function<void(const Error&)>;
 
   void arrange(wire::Epoch epoch, const End& dialer, const End& listener, OnFailure on_failure);
   /// It ignores the notes that are not about one of its matches.
   void on_signal(const EndpointPtr& from, const wire::WorkerSignal& signal);
-  /// Has the other ends close the links that this party dialled.
+  /// Has the other ends close the links that this peer dialled.
   void forget(const EndpointPtr& dialer);
   void clear() { matches_.clear(); }
 

@@ -1,5 +1,7 @@
 #include "client/lease/worker_channels.hpp"
 
+#include "client/call/retry.hpp"
+
 namespace fallow::client {
 
 WorkerChannels::WorkerChannels(const LeaseSpec& spec, std::shared_ptr<transport::Arena> arena,
@@ -52,7 +54,7 @@ void WorkerChannels::close(WorkerId worker, CloseReason reason) {
   directory_.remove(gone.mapped().endpoint, {reason.code, reason.cause});
   pool_.run(
       [this, slot = gone.mapped().endpoint->worker_slot, reason] {
-        dispatcher_.remove_worker(slot, reason);
+        retire_worker(dispatcher_, slot, reason);
         return true;
       },
       [this](const ErrorOr<bool>& /*outcome*/) {

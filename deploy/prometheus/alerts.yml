@@ -54,4 +54,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A daemon's config file is not all in effect.
-          description: The log on {{ $labels.instance }} says why. Mend the file, or restart the daemon.
+          description: The log on {{ $labels.instance }} says why. Fix the file, or restart the daemon.

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <future>
 
+#include "client/call/retry.hpp"
 #include "common/base/affinity.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
@@ -83,7 +84,8 @@ EveryTransport::~EveryTransport() {
   on_control_loop([this] {
     for (const auto& [pid, place] : std::exchange(worker_slots_, {})) {
       place.first->kill();
-      dispatcher_->remove_worker(place.second, {ErrorCode::lease_ended, "the test is over"});
+      client::retire_worker(*dispatcher_, place.second,
+                            {ErrorCode::lease_ended, "the test is over"});
     }
     loop_.stop();
   });
@@ -141,10 +143,10 @@ BareWorker& EveryTransport::add_worker() {
   return worker;
 }
 
-void EveryTransport::retire(const BareWorker& worker, const client::CloseReason& verdict) {
+void EveryTransport::retire(const BareWorker& worker, const client::CloseReason& reason) {
   on_control_loop([&] {
     if (const auto place = worker_slots_.extract(static_cast<std::uint64_t>(worker.pid()))) {
-      dispatcher_->remove_worker(place.mapped().second, verdict);
+      client::retire_worker(*dispatcher_, place.mapped().second, reason);
     }
   });
 }
@@ -155,8 +157,8 @@ void EveryTransport::replace(std::uint64_t worker_id, const client::StopRequest&
   if (request.call != 0 && !worker->page().forbid_calls_after(request.call)) return;
   worker_slots_.erase(worker_id);
   worker->kill();
-  dispatcher_->remove_worker(
-      worker_slot, {ErrorCode::worker_crashed, request.why.what(), worker->calls_started()});
+  client::retire_worker(*dispatcher_, worker_slot,
+                        {ErrorCode::worker_crashed, request.why.what(), worker->calls_started()});
 }
 
 void EveryTransport::recall(std::uint64_t worker_id, client::CallRange calls) {

@@ -54,7 +54,7 @@ class EveryTransport : public testing::TestWithParam<std::string> {
   /// Starts a worker and gives it a worker slot. One that is complained of is killed and retired.
   BareWorker& add_worker();
   /// Closes its channel, as the control loop would, without touching the process.
-  void retire(const BareWorker& worker, const client::CloseReason& verdict);
+  void retire(const BareWorker& worker, const client::CloseReason& reason);
 
   client::Dispatcher& dispatcher();
   std::size_t call(const std::string& function, ByteView input, ByteSpan output);

@@ -11,7 +11,7 @@ namespace fallow::test {
 namespace {
 
 /// How often this process's progress thread has gone to sleep; 0 until it has started.
-long attendants_sleeps() {
+long progress_thread_sleeps() {
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
     std::ifstream status(task.path() / "status");
     std::string word;
@@ -109,19 +109,19 @@ TEST_P(Dispatch, SubmittedCallsFinishWhileTheCallerDoesSomethingElse) {
 
 TEST_P(Dispatch, ACallerThatSleepsHasItsReplyFoundWithNoTickingWhereALinkCanRing) {
   add_worker();
-  ASSERT_TRUE(eventually([] { return attendants_sleeps() > 0; }));
+  ASSERT_TRUE(eventually([] { return progress_thread_sleeps() > 0; }));
   std::array<std::byte, 16> pid{};
   const auto call = submit("sleep", bytes_of("100"), pid);
   std::optional<long> before;
   ASSERT_TRUE(client::Dispatcher::await(
       std::array{&dispatcher()}, [&] { return call->done(); },
       [&](Duration most) {
-        if (!before) before = attendants_sleeps();
-        call->park(most);
+        if (!before) before = progress_thread_sleeps();
+        call->completion.park(most);
       },
       Clock::now() + 60s));
   EXPECT_GT(finish(*call), 0U);
-  const long sleeps = before ? attendants_sleeps() - *before : 0;
+  const long sleeps = before ? progress_thread_sleeps() - *before : 0;
   EXPECT_TRUE(sleeps < 12 || transport().starts_with("fabric")) << sleeps;
 }
 

@@ -9,7 +9,7 @@ namespace fallow::test {
 namespace {
 
 /// Half of what an attempt would wait by itself.
-constexpr Duration kPatience = 10s;
+constexpr Duration kTimeout = 10s;
 
 class Handshake : public EveryTransport {
  public:
@@ -42,7 +42,7 @@ TEST_P(Handshake, ACallerThatLeavesHalfwayInHoldsUpNoListener) {
           std::async(std::launch::async, [&] { accepted = listener->accept(give_up.get()); });
       (void)accepting.wait_for(50ms);
       give_up.raise();
-      EXPECT_EQ(accepting.wait_for(kPatience), std::future_status::ready) << looks;
+      EXPECT_EQ(accepting.wait_for(kTimeout), std::future_status::ready) << looks;
     };
     int left = looks;
     const transport::Attempt attempt([&] {
@@ -86,7 +86,7 @@ TEST_P(Handshake, MemoryThatGoesBeforeItsStoreAnswersFailsTheAccess) {
   FleetingLine line(order);
   memory::MemoryAccessor accessor({kMiB, kMiB}, line, nullptr);
   auto opening = std::async(std::launch::async, [&] { accessor.open(0); });
-  EXPECT_EQ(opening.wait_for(kPatience), std::future_status::ready);
+  EXPECT_EQ(opening.wait_for(kTimeout), std::future_status::ready);
   EXPECT_FAILS(opening.get(), reclaimed, "a job needs it");
 }
 

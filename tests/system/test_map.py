@@ -200,7 +200,7 @@ def test_a_tool_that_is_missing_or_hangs_fails_only_its_line(cluster):
     assert "put -- before a command" in fallow_run(cluster, b"a", "tool", status=2).said
 
 
-def test_an_interrupt_is_heeded_though_nobody_reads_the_output(cluster):
+def test_an_interrupt_is_handled_though_nobody_reads_the_output(cluster):
     (cluster.folder / "lines").write_text("999999\n")
     command = ["fallow", "run", "--each-line", "lines", "--", "seq"]
     with subprocess.Popen(

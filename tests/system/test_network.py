@@ -119,7 +119,7 @@ def test_ranks_share_memory_within_a_node_and_reach_other_nodes_through_the_port
     lease = network.lease(ANN, workers=4, memory="512M")
     assert lease.ask("group census").endswith("3 of 4: 6")
     for worker in lease.workers():
-        assert "fallow-lane" in Path(f"/proc/{worker['pid']}/maps").read_text()
+        assert "fallow-peer" in Path(f"/proc/{worker['pid']}/maps").read_text()
     lease.ask("memory lease 1M 2")
     lease.ask("memory write far")
     assert lease.ask("group recall 3") == "far, far, far, far"

@@ -255,6 +255,7 @@ def test_a_guest_that_is_killed_costs_only_the_worker_that_ran_its_call(cluster,
     )
 
 
+@pytest.mark.long
 def test_pip_installs_a_whole_fallow_from_a_git_url(site):
     need((ROOT / ".git").exists(), "a git checkout")
     del site.env["PYTHONPATH"]

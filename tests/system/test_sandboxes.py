@@ -216,6 +216,7 @@ def test_a_prolog_clears_a_sandboxed_worker_off_its_core(site):
     assert lease.failure().startswith("reclaimed")
 
 
+@pytest.mark.long
 def test_one_image_runs_on_another_cpu_and_sandboxes_keep_rdma(site):
     """In the guest, whose CPU has no AVX here, and which has cgroup v2."""
     for kind in ("binary", "ir"):

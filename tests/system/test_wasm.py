@@ -110,6 +110,7 @@ def test_payloads_of_every_size_come_and_go(node, transport):
     assert lease.call("alphabet", 0) == ""
 
 
+@pytest.mark.long
 def test_payloads_and_a_trap_cross_rdma(site):
     """In the guest, where only a small module compiles quickly."""
     source = """#include <fallow/function.h>

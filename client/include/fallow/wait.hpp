@@ -33,9 +33,9 @@ template <detail::Calls Range>
 bool wait_all(const Range& calls,
               std::chrono::nanoseconds limit = std::chrono::nanoseconds::max()) {
   const auto start = std::chrono::steady_clock::now();
-  const std::chrono::nanoseconds patience = std::max(limit, std::chrono::nanoseconds(0));
+  const std::chrono::nanoseconds timeout = std::max(limit, std::chrono::nanoseconds(0));
   return std::ranges::all_of(calls, [&](const detail::CallHandle& call) {
-    return call.wait_for(patience - (std::chrono::steady_clock::now() - start));
+    return call.wait_for(timeout - (std::chrono::steady_clock::now() - start));
   });
 }
 

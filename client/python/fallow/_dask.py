@@ -10,7 +10,7 @@ import tempfile
 import uuid
 from typing import Any
 
-# Dask has renamed the setting. Bags and data frames both heed it.
+# Dask has renamed the setting. Bags and data frames both follow it.
 _OLD_KEY, _NEW_KEY = "shuffle", "dataframe.shuffle.method"
 
 is_on_worker = False

@@ -5,11 +5,11 @@ from __future__ import annotations
 import struct
 from typing import Any, Container, Iterable, Mapping, NamedTuple, Union
 
-# The plan's serial number, its length if it follows the tickets, and how many tickets there are.
+# The plan's serial number, its length if it follows the spans, and how many spans there are.
 HEAD = struct.Struct("<QII")
-TICKET_BYTES = 32
+SPAN_BYTES = 32
 
-# Small data as it is, or the number of the ticket with which a worker that lacks it gets it.
+# Small data as it is, or the number of the span with which a worker that lacks it gets it.
 Data = Union[bytes, int]
 
 

@@ -10,7 +10,7 @@ from . import _native
 from ._capture import ABSENT, Capture, Unpicklable
 from ._modules import is_own, own_users_of
 from ._pickler import PROTOCOL, Pickler, key_of_class
-from ._plan import HEAD, TICKET_BYTES, Data, PartOrder, Plan, Roots
+from ._plan import HEAD, SPAN_BYTES, Data, PartOrder, Plan, Roots
 from ._reach import Reach, attributes_of, is_made_by_import
 from ._streams import by_key
 from ._surroundings import read_settings, settings_of
@@ -46,11 +46,11 @@ class Prepared:
         if lends and len(plan) > _LONGEST_IN_CALL:
             self._lend(Blob(plan, capture.store.allocate))
             plan = b""
-        tickets = bytes(TICKET_BYTES * len(self._blobs))
-        self.data = HEAD.pack(next(serials), len(plan), len(self._blobs)) + tickets + plan
-        loans = [blob.memory for blob in self._blobs]
+        spans = bytes(SPAN_BYTES * len(self._blobs))
+        self.data = HEAD.pack(next(serials), len(plan), len(self._blobs)) + spans + plan
+        buffers = [blob.memory for blob in self._blobs]
         # A result may be of a class that the script has dropped by then.
-        self.head = _native.Head(self.data, HEAD.size, loans, reach.classes)
+        self.head = _native.Head(self.data, HEAD.size, buffers, reach.classes)
 
         packages = reach.uses_packages()
         # A package may use NumPy, or draw, where we do not look.

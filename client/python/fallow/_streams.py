@@ -40,7 +40,7 @@ def is_generator(value: object) -> bool:
 
 
 def reduce_shared_generator(generator: object) -> Any:
-    """A copy would not heed random.seed or numpy.random.seed."""
+    """A copy would not follow random.seed or numpy.random.seed."""
     for name in SHARED:
         if has_shared_generator(name) and generator is shared_generator(name):
             return shared_generator, (name,)

@@ -17,7 +17,7 @@ from typing import Any, Callable
 from . import _dask, _native
 from ._group import leave_group, rank_in_group
 from ._pickler import PROTOCOL, dump_on_worker
-from ._plan import HEAD, TICKET_BYTES, Data, Extras
+from ._plan import HEAD, SPAN_BYTES, Data, Extras
 from ._reach import SCALARS
 from ._script import Script
 from ._streams import WorkerStreams, restore
@@ -179,12 +179,12 @@ class Worker:
             restore(self._script.generators[number], state)
 
     def _install(self) -> None:
-        serial, length, tickets = HEAD.unpack_from(self._data)
+        serial, length, spans = HEAD.unpack_from(self._data)
         self._serial = 0
         self._surroundings.restore()
         if not self._script.is_ready_for(serial):
-            start = HEAD.size + tickets * TICKET_BYTES
-            plan = self._data[start : start + length] if length else self._fetch(tickets - 1)
+            start = HEAD.size + spans * SPAN_BYTES
+            plan = self._data[start : start + length] if length else self._fetch(spans - 1)
             self._streams.drop_adopted()
             self._script.install(serial, pickle.loads(plan), self._fetch)
             self._surroundings.restore()
@@ -199,16 +199,16 @@ class Worker:
     def _fetch(self, data: Data) -> Any:
         if isinstance(data, bytes):
             return data
-        start = HEAD.size + data * TICKET_BYTES
-        return _native.redeem(self._data[start : start + TICKET_BYTES])
+        start = HEAD.size + data * SPAN_BYTES
+        return _native.borrow(self._data[start : start + SPAN_BYTES])
 
     def _unpack(self, data: memoryview) -> Any:
         self._data = data
         try:
-            serial, length, tickets = HEAD.unpack_from(data)
+            serial, length, spans = HEAD.unpack_from(data)
             if serial != self._serial or not self._guard():
                 self._install()
-            tail = data[HEAD.size + tickets * TICKET_BYTES + length :]
+            tail = data[HEAD.size + spans * SPAN_BYTES + length :]
             if tail[0] == _PICKLE_BEGINS:
                 return pickle.loads(tail)
             if not self._surroundings.has_errors_for_warnings:

@@ -28,7 +28,7 @@ void without_gil(const Action& action) {
 }
 
 /// Throws if a signal's handler raises, as that of Ctrl-C does.
-inline void heed_signals() {
+inline void check_signals() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
@@ -39,9 +39,9 @@ inline Duration from_seconds(double seconds) {
 }
 
 /// For the library to run while it waits without the GIL.
-inline void heed_signals_meanwhile() {
+inline void check_signals_with_gil() {
   const py::gil_scoped_acquire gil;
-  heed_signals();
+  check_signals();
 }
 
 /// How long Ctrl-C may go unnoticed.

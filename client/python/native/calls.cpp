@@ -43,7 +43,7 @@ class Call : NonMovable {
 
   [[nodiscard]] bool wait(std::optional<double> seconds) const {
     const Time deadline = seconds ? Clock::now() + from_seconds(*seconds) : Time::max();
-    for (bool has_ended = CallAccess::has_ended(future_); !has_ended; heed_signals()) {
+    for (bool has_ended = CallAccess::has_ended(future_); !has_ended; check_signals()) {
       without_gil([&] { has_ended = future_.wait_for(std::min(time_until(deadline), kSlice)); });
       if (!has_ended && Clock::now() >= deadline) return false;
     }
@@ -93,7 +93,7 @@ detail::AsyncCall* start_copying(const Function& function, const Head& head,
 py::tuple call_group(const Function& function, const detail::CallInput& call_input) {
   detail::GroupReplies replies;
   without_gil(
-      [&] { replies = CallAccess::call_group(function, call_input, heed_signals_meanwhile); });
+      [&] { replies = CallAccess::call_group(function, call_input, check_signals_with_gil); });
   py::list calls;
   for (Pending& rank : replies.ranks) calls.append(std::make_unique<Call>(std::move(rank)));
   return py::make_tuple(calls, replies.quitter);

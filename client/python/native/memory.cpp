@@ -21,14 +21,14 @@ Memory open_memory(const py::dict& given) {
   std::optional<Memory> memory;
   without_gil([&] {
     memory =
-        detail::LeaseAccess::lease_memory(Client(), options, {.meanwhile = heed_signals_meanwhile});
+        detail::LeaseAccess::lease_memory(Client(), options, {.meanwhile = check_signals_with_gil});
   });
   return std::move(*memory);
 }
 
 std::optional<double> await_notice(const Memory& memory, std::optional<double> seconds) {
   const Time deadline = seconds ? Clock::now() + from_seconds(*seconds) : Time::max();
-  for (std::optional<Duration> left;; heed_signals()) {
+  for (std::optional<Duration> left;; check_signals()) {
     without_gil([&] { left = memory.wait_for_notice(std::min(time_until(deadline), kSlice)); });
     if (left) return std::chrono::duration<double>(*left).count();
     if (Clock::now() >= deadline) return {};

@@ -52,7 +52,7 @@ Lease open_lease(const py::dict& given, std::vector<std::string> command, std::s
   const LeaseOptions options = to_options(given);
   detail::Binding binding{std::move(token),       std::move(command),
                           "a Python call",        true,
-                          heed_signals_meanwhile, false,
+                          check_signals_with_gil, false,
                           std::move(inheritance)};
   read_option(given, "calls_per_worker", binding.calls_per_worker);
   // The caller keeps it alive, since the library's threads cannot let go of it.

@@ -56,7 +56,7 @@ py::tuple perform(int what, const py::handle& data, const py::handle& out, std::
 }
 
 /// It is valid until the call ends.
-py::memoryview redeem(const py::handle& remote_span) {
+py::memoryview borrow(const py::handle& remote_span) {
   wire::RemoteSpan copy;
   std::memcpy(static_cast<void*>(&copy), View(remote_span, View::Access::read).bytes().data(),
               sizeof copy);
@@ -77,7 +77,7 @@ Operating::~Operating() {
 }
 
 void bind_operations(py::module_& module) {
-  module.def("redeem", redeem);
+  module.def("borrow", borrow);
   module.def("perform", perform, py::arg("what"), py::arg("data") = py::none(),
              py::arg("out") = py::none(), py::arg("count") = 0, py::arg("peer") = 0,
              py::arg("tag") = 0, py::arg("number") = 0, py::arg("type") = 0, py::arg("op") = 0);

@@ -29,10 +29,10 @@ Coprocess::~Coprocess() {
 
 void Coprocess::hang_up() const { shutdown(ours_.get(), SHUT_WR); }
 
-bool Coprocess::say(std::string_view text, Duration patience) {
+bool Coprocess::say(std::string_view text, Duration timeout) {
   while (!text.empty()) {
     pollfd room{ours_.get(), POLLOUT, 0};
-    if (!poll_until({&room, 1}, Clock::now() + patience)) return false;
+    if (!poll_until({&room, 1}, Clock::now() + timeout)) return false;
     const ssize_t sent = send(ours_.get(), text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) return false;
     text.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(sent, 0)));

@@ -13,8 +13,8 @@ class Coprocess : NonMovable {
   explicit Coprocess(Command command) : child_(connect(std::move(command))) { theirs_.reset(); }
   ~Coprocess();
 
-  /// Returns false if it has gone, or takes nothing for `patience`.
-  bool say(std::string_view text, Duration patience);
+  /// Returns false if it has gone, or takes nothing for `timeout`.
+  bool say(std::string_view text, Duration timeout);
   /// The rest of the next line that starts with `mark`. Nothing if it has gone, or at the deadline.
   std::optional<std::string> hear(std::string_view mark, Time deadline);
   void hang_up() const;

@@ -112,7 +112,7 @@ void try_sandboxes(Findings& findings, const Cluster& cluster, const std::string
       add({"sandboxes", Level::ok, "a call works in " + sandbox});
     } catch (const std::exception& failure) {
       add(judge_failure("sandboxes", sandbox + ": ", as_error(failure),
-                        "Mend it, or leave it out of the executor's sandbox.allowed"));
+                        "Fix it, or leave it out of the executor's sandbox.allowed"));
     }
   }
 }

@@ -84,7 +84,7 @@ Finding judge_clock(std::int64_t lead_ms, const std::string& whose, const std::s
 std::optional<Cluster> check_manager(Findings& findings, const std::optional<NodeConfig>& node) {
   client::Settings settings;
   Fd certificate;
-  findings.attempt("client config", "Mend client.toml",
+  findings.attempt("client config", "Fix client.toml",
                    [&] { settings = client::Settings::find(); });
   if (!settings.certificate.empty()) check_certificate(findings, settings.certificate);
   if (node && !findings.attempt("key", "Copy the manager's cluster.key",

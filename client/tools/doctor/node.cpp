@@ -61,7 +61,7 @@ std::optional<NodeConfig> check_node_config(Findings& findings, const std::strin
       given_path.empty() ? kSiteConfigFolder + std::string("/executor.toml") : given_path;
   if (given_path.empty() && access(path.c_str(), F_OK) != 0) return {};
   std::optional<NodeConfig> node;
-  findings.attempt("node config", "Mend " + quote(path), [&] {
+  findings.attempt("node config", "Fix " + quote(path), [&] {
     Config config = Config::load(path);
     // A package puts the sample there, on machines that are no nodes too.
     if (given_path.empty() && config.keys_unlike(Config::parse("version = 1", "")).empty()) return;

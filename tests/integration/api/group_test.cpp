@@ -118,20 +118,19 @@ TEST(Group, ManyLargeMessagesMayBeOutAtOnceAndTestDoesNotWait) {
 }
 
 TEST(Group, NobodyLeavesABarrierBeforeTheLastHasCome) {
-  const Authenticator authenticator;
+  const Latch latch;
   const Lease lease = Client().lease({.workers = 3});
   const auto meet = [](const std::string& path) {
-    if (Group().rank() == 2) Authenticator::pass(path);
+    if (Group().rank() == 2) Latch::pass(path);
     Group().barrier();
     return Clock::now().time_since_epoch().count();
   };
-  auto times =
-      std::async(std::launch::async, [&] { return lease.call_group(meet, authenticator.path()); });
-  authenticator.await_arrival();
+  auto times = std::async(std::launch::async, [&] { return lease.call_group(meet, latch.path()); });
+  latch.await_arrival();
   // Long enough for the others to say that they are stuck, which is no deadlock.
   EXPECT_EQ(times.wait_for(1s), std::future_status::timeout);
   const auto opened = Clock::now().time_since_epoch().count();
-  authenticator.open();
+  latch.open();
   EXPECT_THAT(times.get(), testing::Each(testing::Gt(opened)));
 }
 
@@ -211,7 +210,7 @@ TEST(Group, SendingToARankThatHasClosedItsLinksCostsNoWorker) {
   const Lease lease = Client().lease({.workers = 2});
   const auto pid = [] { return getpid(); };
   const auto before = lease.call_group(pid);
-  // The gate keeps the failure from the client, so the sender has had no word of it.
+  // The latch keeps the failure from the client, so the sender has had no word of it.
   const auto refuse = [](const std::string& failed, const std::string& sending, std::size_t size) {
     const Group group;
     group.barrier();
@@ -221,18 +220,18 @@ TEST(Group, SendingToARankThatHasClosedItsLinksCostsNoWorker) {
       try {
         group.send(0, 5);
       } catch (const Error&) {
-        Authenticator::pass(failed);
+        Latch::pass(failed);
         throw;
       }
     }
     int never = 0;
     Request pending = group.irecv(never, 0);
-    Authenticator::pass(sending);
+    Latch::pass(sending);
     for (const std::vector<char> bytes(size); !pending.ready();) group.send(bytes, 0);
   };
   for (const std::size_t size : {8, 4000, 100'000}) {
-    const Authenticator failed;
-    const Authenticator sending;
+    const Latch failed;
+    const Latch sending;
     auto call = std::async([&] { lease.call_group(refuse, failed.path(), sending.path(), size); });
     failed.await_arrival();
     sending.await_arrival();

@@ -11,9 +11,9 @@
 namespace fallow::test {
 
 /// A call that lasts until the test lets it end.
-class Authenticator : NonMovable {
+class Latch : NonMovable {
  public:
-  Authenticator() : path_(folder_ / "gate") {}
+  Latch() : path_(folder_ / "latch") {}
 
   [[nodiscard]] const std::string& path() const { return path_; }
   void await_arrival() const {

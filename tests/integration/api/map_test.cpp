@@ -65,31 +65,27 @@ TEST(Map, AnEndlessInputIsReadOnlyAsThereIsRoom) {
 
 TEST(Map, NoShortCallWaitsBehindALongOneWhileAWorkerIsIdle) {
   const Lease lease = Client().lease({.workers = 2});
-  const Authenticator authenticator;
+  const Latch latch;
   // By the time of the long one, the calls are known to be short and are sent in batches.
-  const auto inputs = std::views::iota(0, 2000) | std::views::transform([&](int i) {
-                        return i == 1000 ? authenticator.path() : "";
-                      });
-  const auto work = [](const std::string& path) {
-    return path.empty() ? 0 : Authenticator::pass(path);
-  };
+  const auto inputs = std::views::iota(0, 2000) |
+                      std::views::transform([&](int i) { return i == 1000 ? latch.path() : ""; });
+  const auto work = [](const std::string& path) { return path.empty() ? 0 : Latch::pass(path); };
   std::vector<std::size_t> order;
   for (const auto& outcome : lease.map(inputs, work, {.in_order = false})) {
     order.push_back(outcome.index());
     if (order.size() != 1999) continue;
-    authenticator.await_arrival();
-    authenticator.open();
+    latch.await_arrival();
+    latch.open();
   }
   EXPECT_EQ(order.back(), 1000U);
 
   // In order, the rest go on too: here the last lets the first end.
   const auto relay = [](const std::pair<int, std::string>& step) {
-    if (step.first == 0) Authenticator::pass(step.second);
+    if (step.first == 0) Latch::pass(step.second);
     while (step.first == 1999 && unlink(step.second.c_str()) != 0) std::this_thread::sleep_for(1ms);
   };
-  const auto steps = std::views::iota(0, 2000) | std::views::transform([&](int i) {
-                       return std::pair(i, authenticator.path());
-                     });
+  const auto steps = std::views::iota(0, 2000) |
+                     std::views::transform([&](int i) { return std::pair(i, latch.path()); });
   EXPECT_EQ(std::ranges::count_if(lease.map(steps, relay), &Outcome<void>::ok), 2000);
 }
 

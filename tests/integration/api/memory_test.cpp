@@ -121,16 +121,16 @@ TEST(Memory, WhenAStoreIsKilledReadersGetAnErrorAndNeverOtherBytes) {
       if (!is_all(seen, std::byte{9})) return;
     }
   };
-  const Authenticator authenticator;
+  const Latch latch;
   auto there = lease.submit(
       [read_on](const std::string& path) {
         attached_at(0);
-        Authenticator::pass(path);
+        Latch::pass(path);
         read_on(Attached());
       },
-      authenticator.path());
-  authenticator.await_arrival();
-  authenticator.open();
+      latch.path());
+  latch.await_arrival();
+  latch.open();
   auto here = std::async(std::launch::async, [&] { read_on(memory); }).share();
   kill(memory.stores().at(0).pid, SIGKILL);
   EXPECT_FAILS(here.get(), node_lost, "the leased memory has gone");

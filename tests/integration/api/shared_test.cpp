@@ -38,11 +38,11 @@ TEST(Shared, GuestsCallTheOwnersWorkersAllAtOnce) {
 
 TEST(Shared, NoCallWaitsBehindAnotherClientsWhileAWorkerIsIdle) {
   const Lease owner = Client().lease({.workers = 3, .shared = true});
-  const std::array<Authenticator, 2> authenticators;
+  const std::array<Latch, 2> latchs;
   std::vector<Future<int>> long_calls;
-  for (const Authenticator& authenticator : authenticators) {
-    long_calls.push_back(owner.submit(Authenticator::pass, authenticator.path()));
-    authenticator.await_arrival();
+  for (const Latch& latch : latchs) {
+    long_calls.push_back(owner.submit(Latch::pass, latch.path()));
+    latch.await_arrival();
   }
   // Nor does joining wait for them.
   for (int round = 0; round < 3; ++round) {
@@ -52,15 +52,15 @@ TEST(Shared, NoCallWaitsBehindAnotherClientsWhileAWorkerIsIdle) {
       used.insert(pid.get());
     EXPECT_EQ(used.size(), 1U);
   }
-  for (const Authenticator& authenticator : authenticators) authenticator.open();
+  for (const Latch& latch : latchs) latch.open();
   EXPECT_NE(long_calls[0].get(), long_calls[1].get());
 }
 
 TEST(Shared, TimeoutsCancellingAndLeavingSpareAnotherClientsCall) {
   const Lease owner = Client().lease({.shared = true});
-  const Authenticator authenticator;
-  const Future<int> running = owner.submit(Authenticator::pass, authenticator.path());
-  authenticator.await_arrival();
+  const Latch latch;
+  const Future<int> running = owner.submit(Latch::pass, latch.path());
+  latch.await_arrival();
   const Lease patient = Client().join(owner.token());
   const Future<int> waiting = patient.submit({.timeout = 200ms}, own_pid);
 
@@ -74,7 +74,7 @@ TEST(Shared, TimeoutsCancellingAndLeavingSpareAnotherClientsCall) {
   EXPECT_FAILS(abandoned.get(), lease_ended, "released");
 
   EXPECT_FALSE(waiting.wait_for(600ms));
-  authenticator.open();
+  latch.open();
   EXPECT_EQ(waiting.get(), running.get());
   EXPECT_FAILS(patient.submit({.timeout = 200ms}, [] { return pause(); }).get(), timed_out,
                "200 ms");
@@ -84,16 +84,14 @@ TEST(Shared, ACrashFailsOnlyTheRunningCallAndAllGetTheNewWorker) {
   const Lease owner = Client().lease({.shared = true});
   const Lease guest = Client().join(owner.token());
   const Lease bystander = Client().join(owner.token());
-  const auto crash = [](const std::string& path) {
-    return kill(Authenticator::pass(path), SIGKILL);
-  };
+  const auto crash = [](const std::string& path) { return kill(Latch::pass(path), SIGKILL); };
   // More often than a worker may die before it has been of use.
   for (int round = 0; round < 4; ++round) {
-    const Authenticator authenticator;
-    const Future<int> doomed = guest.submit(crash, authenticator.path());
-    authenticator.await_arrival();
+    const Latch latch;
+    const Future<int> doomed = guest.submit(crash, latch.path());
+    latch.await_arrival();
     const Future<int> behind = bystander.submit(own_pid);
-    authenticator.open();
+    latch.open();
     EXPECT_FAILS(doomed.get(), worker_crashed, "SIGKILL");
     EXPECT_TRUE(is_alive(behind.get()));
   }
@@ -104,9 +102,9 @@ TEST(Shared, AGuestThatLeavesARunningCallIsFencedFromIt) {
   const Lease owner = Client().lease({.shared = true});
   Lease guest = Client().join(owner.token());
   const int first = guest.call(own_pid);
-  const Authenticator authenticator;
-  const Future<int> call = guest.submit(Authenticator::pass, authenticator.path());
-  authenticator.await_arrival();
+  const Latch latch;
+  const Future<int> call = guest.submit(Latch::pass, latch.path());
+  latch.await_arrival();
   guest.release();
   EXPECT_FALSE(is_alive(first));
   EXPECT_NE(owner.call(own_pid), first);

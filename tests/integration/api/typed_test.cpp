@@ -96,16 +96,16 @@ TEST(Lambdas, OverSharedMemoryASpanIsTheBufferItself) {
   const Lease lease = Client().lease({});
   const Buffer buffer = lease.buffer(sizeof(int));
   const std::atomic_ref word(buffer.as<int>()[0] = 0);
-  const Authenticator authenticator;
+  const Latch latch;
   const auto call = lease.submit(
       [](std::span<int> words, const std::string& path) {
         words[0] = 1;
-        Authenticator::pass(path);
+        Latch::pass(path);
       },
-      buffer.as<int>(), authenticator.path());
-  authenticator.await_arrival();
+      buffer.as<int>(), latch.path());
+  latch.await_arrival();
   EXPECT_EQ(word.load(), lease.workers()[0].transport == "shm" ? 1 : 0);
-  authenticator.open();
+  latch.open();
   call.get();
   EXPECT_EQ(word.load(), 1);
 }
@@ -199,16 +199,16 @@ TEST(TypedFunctions, OneValueIsNothingButItsBytes) {
 TEST(Waiting, ForAnyOrAllSpansLeases) {
   const Lease one = Client().lease({});
   const Lease other = Client().lease({});
-  const std::array<Authenticator, 2> authenticators;
-  std::array calls{one.submit(Authenticator::pass, authenticators[0].path()),
-                   other.submit(Authenticator::pass, authenticators[1].path())};
-  for (const Authenticator& authenticator : authenticators) authenticator.await_arrival();
+  const std::array<Latch, 2> latchs;
+  std::array calls{one.submit(Latch::pass, latchs[0].path()),
+                   other.submit(Latch::pass, latchs[1].path())};
+  for (const Latch& latch : latchs) latch.await_arrival();
   EXPECT_EQ(wait_any(calls, 20ms), std::nullopt);
-  authenticators[1].open();
+  latchs[1].open();
   EXPECT_EQ(wait_any(calls), 1U);
   EXPECT_FALSE(wait_all(calls, 20ms));
   calls[1] = {};
-  authenticators[0].open();
+  latchs[0].open();
   EXPECT_EQ(wait_any(calls), 0U);
   EXPECT_TRUE(wait_all(calls));
   calls[0] = {};
@@ -217,16 +217,16 @@ TEST(Waiting, ForAnyOrAllSpansLeases) {
 
 TEST(Waiting, ACallerThatWillNotWaitLearnsThatNoWorkerIsReady) {
   const Lease lease = Client().lease({.workers = 2});
-  const std::array<Authenticator, 2> authenticators;
+  const std::array<Latch, 2> latchs;
   std::vector<Future<int>> calls;
-  for (const Authenticator& authenticator : authenticators) {
+  for (const Latch& latch : latchs) {
     EXPECT_EQ(lease.ready_workers(), 2 - static_cast<int>(calls.size()));
-    calls.push_back(lease.try_submit(Authenticator::pass, authenticator.path()).value());
-    authenticator.await_arrival();
+    calls.push_back(lease.try_submit(Latch::pass, latch.path()).value());
+    latch.await_arrival();
   }
   EXPECT_EQ(lease.ready_workers(), 0);
   EXPECT_FALSE(lease.try_submit(triple, 1));
-  authenticators[0].open();
+  latchs[0].open();
   EXPECT_TRUE(eventually([&] { return lease.ready_workers() == 1; }));
   EXPECT_EQ(lease.try_submit(triple, 1).value().get(), 3);
 }

@@ -5,7 +5,7 @@
 namespace fallow::test {
 namespace {
 
-class VigilTest : public testing::Test {
+class DeadlockDetectorTest : public testing::Test {
  protected:
   /// Both ranks report, and this gives what follows.
   std::optional<Error> round(wire::Stuck first, wire::Stuck second) {
@@ -19,7 +19,7 @@ class VigilTest : public testing::Test {
   Time now = Time() + 1000h;
 };
 
-TEST_F(VigilTest, ItIsADeadlockOnlyOnceAllHaveSaidTheSameTwice) {
+TEST_F(DeadlockDetectorTest, ItIsADeadlockOnlyOnceAllHaveSaidTheSameTwice) {
   EXPECT_FALSE(round({}, {}));
   EXPECT_FALSE(round({}, {.moves = 1}));
   const Error verdict = round({}, {.moves = 1}).value();
@@ -27,11 +27,11 @@ TEST_F(VigilTest, ItIsADeadlockOnlyOnceAllHaveSaidTheSameTwice) {
   EXPECT_THAT(verdict.what(), HasSubstr("rank 0 is at a barrier; rank 1 receives"));
 }
 
-TEST_F(VigilTest, ARankThatComputesIsWaitedForForEver) {
+TEST_F(DeadlockDetectorTest, ARankThatComputesIsWaitedForForEver) {
   for (int report = 0; report < 10; ++report) EXPECT_FALSE(deadlock_detector.on(0, {}, now += 1h));
 }
 
-TEST_F(VigilTest, ARankIsNotWaitedForForEverOnceAnotherHasReturned) {
+TEST_F(DeadlockDetectorTest, ARankIsNotWaitedForForEverOnceAnotherHasReturned) {
   EXPECT_FALSE(deadlock_detector.on(0, {}, now));
   deadlock_detector.on_return(now += 1h);
   EXPECT_FALSE(deadlock_detector.on(0, {}, now));
@@ -39,7 +39,7 @@ TEST_F(VigilTest, ARankIsNotWaitedForForEverOnceAnotherHasReturned) {
   EXPECT_EQ(deadlock_detector.on(0, {}, now).value().code(), ErrorCode::node_lost);
 }
 
-TEST_F(VigilTest, AFrameOnItsWayIsNoDeadlockUntilItMustBeLost) {
+TEST_F(DeadlockDetectorTest, AFrameOnItsWayIsNoDeadlockUntilItMustBeLost) {
   for (int turn = 0; turn < 3; ++turn) EXPECT_FALSE(round({.balance = 1}, {}));
   now += client::DeadlockDetector::kLostAfter;
   EXPECT_EQ(deadlock_detector.on(0, {.balance = 1}, now).value().code(), ErrorCode::node_lost);

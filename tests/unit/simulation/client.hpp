@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/call/retry.hpp"
 #include "client/lease/lease_state.hpp"
 #include "tests/unit/simulation/node.hpp"
 
@@ -176,9 +177,9 @@ class Client {
     insist(channels_.contains(order.worker), "a channel is closed once");
     const Channel channel = channels_.extract(order.worker).mapped();
     if (channel.call == nullptr) return;
-    const bool may_repeat =
-        channel.call->is_repeatable && order.reason.code == ErrorCode::reclaimed;
-    if (order.reason.may_have_started(channel.sent) && !may_repeat) return finish(*channel.call);
+    const client::Call real(0, {}, {}, {.repeatable = channel.call->is_repeatable});
+    const client::RetryDecision decision = decide_retry(real, channel.sent, order.reason);
+    if (decision == client::RetryDecision::fail) return finish(*channel.call);
     ++network_.counts["moved calls"];
     enqueue(*channel.call);
   }

@@ -148,7 +148,7 @@ class Manager {
     requesters_.at(id).stream->send_down(event);
   }
   void tell(manager::RequestId id, const manager::Offer& offer) {
-    const manager::Grant& made = offer.grant_record;
+    const manager::Grant& made = offer.grant;
     const executor::Grant grant{.id = static_cast<std::uint64_t>(made.id),
                                 .lease = made.lease.id,
                                 .user = made.lease.user,

@@ -26,7 +26,7 @@ class Node final : NodeOrders {
 
   // Faults.
 
-  void cut_manager() { uplink_->cut(); }
+  void cut_manager() { manager_stream_->cut(); }
   void crash() {
     for (const auto& [id, session] : std::exchange(sessions_, {})) {
       for (const auto& process : session->processes) {
@@ -111,7 +111,7 @@ class Node final : NodeOrders {
     manager::Registration node{.name = name_,
                                .core_domains = std::vector<unsigned>(kCores),
                                .memory = kMemory,
-                               .is_returning = uplink_ != nullptr,
+                               .is_returning = manager_stream_ != nullptr,
                                .lendable = allocator_.lendable()};
     for (const auto& [id, grant] : allocator_.admitted()) {
       if (grant.held_workers() == 0) continue;
@@ -122,13 +122,13 @@ class Node final : NodeOrders {
                              grant.memory_per_worker,
                              grant.ends});
     }
-    uplink_ = manager_.attach(node);
-    uplink_->client.on_message = [this](const auto& order) { order(*this); };
-    uplink_->client.on_end = [this](const auto&) { attach(); };
+    manager_stream_ = manager_.attach(node);
+    manager_stream_->client.on_message = [this](const auto& order) { order(*this); };
+    manager_stream_->client.on_end = [this](const auto&) { attach(); };
   }
 
   void report(const std::function<manager::Decisions(manager::Scheduler&)>& event) {
-    uplink_->send_up([event](Manager& to) { to.carry_out(event(to.scheduler())); });
+    manager_stream_->send_up([event](Manager& to) { to.carry_out(event(to.scheduler())); });
   }
   void report_ended(std::uint64_t id) {
     report([=, this](manager::Scheduler& to) {
@@ -196,7 +196,7 @@ class Node final : NodeOrders {
   Manager& manager_;
   Endpoints& endpoints_;
   executor::NodeAllocator allocator_{kCores, kMemory};
-  std::shared_ptr<NodeStream> uplink_;
+  std::shared_ptr<NodeStream> manager_stream_;
   /// Clients that wait for their offer to arrive, with their first transport.
   std::map<std::uint64_t, std::pair<std::shared_ptr<HostStream>, std::string>> early_;
   std::map<std::uint64_t, std::shared_ptr<Session>> sessions_;

@@ -108,7 +108,7 @@ struct FALLOW_API ProgramAccess {
 /// Starts calls, and reads what they keep private.
 struct FALLOW_API CallAccess {
   enum class Start { or_wait, or_give_up };
-  /// Null if it gave up. The caller must hand the job to an CallHandle.
+  /// Null if it gave up. The caller must hand the call to a CallHandle.
   static AsyncCall* start(const Function& function, CallInput& call_input,
                           Start how = Start::or_wait);
   /// Waits. `meanwhile` is as in a Binding.
@@ -163,7 +163,7 @@ class FALLOW_API MapWindow {
   [[nodiscard]] bool has_room() const;
   [[nodiscard]] bool empty() const;
   void add(AsyncCall* async_call);
-  /// Waits for the next call to hand over. It has no job if there may be room instead, or at the
+  /// Waits for the next call to hand over. It has no call if there may be room instead, or at the
   /// limit. Throws if the lease can run nothing more.
   Completed next(std::chrono::nanoseconds limit = std::chrono::nanoseconds::max());
 
