@@ -1,11 +1,12 @@
-"""Checks that each source file includes only its own folder and those below it: layers.py FILE..."""
+"""Checks that each file includes only its own folder and those below it: layers.py FILE..."""
 import re
 import sys
 from pathlib import Path
 
 # From the bottom up. Each component may also use all of common.
 LAYERS = {
-    "common": "include base net cli wire resources image node transport wasm memory worker rpc http",
+    "common": "include base net cli wire resources image node transport wasm memory worker "
+    "rpc http",
     "client": "include call code local lease memory group api python tools",
     "executor": "allocator sandbox process cache config grant slurm service worker tools",
     "manager": "scheduler usage slurm web service",

@@ -9,13 +9,14 @@ PROGRAMS = "fallow fallow-image fallow-wasm fallow-bench fallow-manager fallow-e
 
 COMMANDS = """# Command reference
 
-This page is generated from the programs, and has the same text as `--help` and the man pages. For examples, exit statuses and
-JSON output, see [Using the fallow command](cli.md).
+This page is generated from the programs, and has the same text as `--help` and the man pages.
+For examples, exit statuses and JSON output, see [Using the fallow command](cli.md).
 """
 CONFIG = """# Config reference
 
-This page is generated from the sample files in `share/fallow/config`. Each key is shown with its default, or with an example
-if it has none. [Running a cluster](cluster.md) shows complete files.
+This page is generated from the sample files in `share/fallow/config`.
+Each key is shown with its default, or with an example if it has none.
+[Running a cluster](cluster.md) shows complete files.
 """
 
 

@@ -162,9 +162,8 @@ void GrantState::on_stream_ended(const std::optional<Error>& error, Actions& out
   const bool is_lost = why.code() == ErrorCode::unreachable && phase_ == Phase::running;
   // Somebody has ended the lease. The lease must know that, but to a call it is any other end.
   const bool was_ended = why.code() == ErrorCode::cancelled || why.code() == ErrorCode::lease_ended;
-  close_reason_ = {.code = is_lost     ? ErrorCode::node_lost
-                           : was_ended ? ErrorCode::lease_ended
-                                       : why.code(),
+  const ErrorCode code = was_ended ? ErrorCode::lease_ended : why.code();
+  close_reason_ = {.code = is_lost ? ErrorCode::node_lost : code,
                    .cause = why.what(),
                    // The executor says so only once no worker runs a call of ours.
                    .is_fenced = why.code() == ErrorCode::reclaimed};

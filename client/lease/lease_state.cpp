@@ -224,9 +224,8 @@ void LeaseState::review(Time now, Actions& out) {
   if (is_whole) shortage_.is_from_reclaim = false;
   const bool has_enough = source_->review(now_has, out);
   if (has_enough && !is_ready()) out.emplace_back(action::Ready());
-  phase_ = !has_enough && !is_ready() ? Phase::starting
-           : is_whole                 ? Phase::running
-                                      : Phase::refilling;
+  const Phase once_ready = is_whole ? Phase::running : Phase::refilling;
+  phase_ = has_enough || is_ready() ? once_ready : Phase::starting;
 
   const unsigned needed = is_ready() ? 1 : spec_.min_workers;
   if (std::exchange(shortage_.is_over, now_has.connected >= needed)) {

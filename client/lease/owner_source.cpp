@@ -42,7 +42,7 @@ class OwnerSource final : public GrantSource {
   std::optional<Error> on_request_ended(const std::optional<Error>& error,
                                         const LeaseStatus& status, Time now) override {
     is_open_ = false;
-    const Error why = error.value_or(Error(ErrorCode::unreachable, "the manager has stopped"));
+    Error why = error.value_or(Error(ErrorCode::unreachable, "the manager has stopped"));
     if (why.code() == ErrorCode::cancelled) return Error(ErrorCode::lease_ended, why.what());
     // A manager that has answered once is worth waiting for: it may be restarting.
     const bool may_return =

@@ -121,7 +121,7 @@ void AdminRpc::drain(const rpc::Caller& caller, const v1::DrainRequest& request,
       fail(ErrorCode::invalid_argument, "name one node, or all of them");
     const bool is_known = request.all() || executors_.by_name().contains(node) ||
                           drains_.has_order_for(node) ||
-                          (monitor_ && !monitor_->plans_of(node).partitions.empty());
+                          (monitor_ != nullptr && !monitor_->plans_of(node).partitions.empty());
     if (!is_known)
       fail(ErrorCode::invalid_argument, "there is no node {}. See `fallow nodes`", quote(node));
     if (!reason.empty()) check_name(reason, "a reason");

@@ -5,6 +5,7 @@ import pytest
 
 from harness import ROOT
 from modules import equip
+from slurm import Slurm
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # test_install.py and test_c_and_fortran.py run these, which need other surroundings.
@@ -28,7 +29,13 @@ def test_every_link_has_a_target_and_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if page.name not in PAGES[0].read_text()] == []
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(p, id=p.stem, marks=[pytest.mark.root] * (p.stem == "pilots"))
+        for p in WITH_EXAMPLES
+    ],
+)
 def test_a_pages_first_example_prints_what_the_page_says(site, page):
     before, example = re.search(
         r"(.*?)^```console\n(.*?)^```", page.read_text(), re.M | re.S
@@ -36,8 +43,11 @@ def test_a_pages_first_example_prints_what_the_page_says(site, page):
     for text, name in re.findall(r"^```\w+\n((?:#|//|/\*) (\w+\.\w+).*?)^```", before, re.M | re.S):
         (site.folder / name).write_text(text)
     (site.folder / "examples").symlink_to(site.prefix / "share/fallow/examples")
-    equip(site).manager()
-    site.executor(cores=4)
+    if page.stem == "pilots":
+        Slurm(site, conf="")
+    else:
+        equip(site).manager()
+        site.executor(cores=4)
     lines = example.splitlines()
     script = [line[2:] for line in lines if line.startswith("$ ")]
     python = 'python3() { /usr/bin/python3 "$@"; }'

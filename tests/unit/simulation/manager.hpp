@@ -76,7 +76,7 @@ class Manager {
 
   void carry_out(const manager::Decisions& decisions) {
     for (const manager::Decision& decision : decisions)
-      std::visit([&](const auto& what) { tell(decision.request_id, what); }, decision.what);
+      std::visit([&](const auto& what) { this->tell(decision.request_id, what); }, decision.what);
   }
   void tick() { carry_out(scheduler_->on_tick(network_.now())); }
   [[nodiscard]] Time deadline() const { return scheduler_->next_deadline().value_or(Time::max()); }
