@@ -193,3 +193,22 @@ def test_a_map_with_other_mounts_is_done_again(cluster):
         (cluster.folder / folder).mkdir(exist_ok=True)
         said = fallow_map(cluster, "echo", *names, "--resume", f"--mount={folder}:/ref").said
         assert ("1 before" in said) == is_skipped
+
+
+def test_files_and_programs_are_known_behind_wrappers_and_in_script_files(cluster):
+    make_tool(cluster, 'id=$1; folder=in\n# unused.txt\ninner "${id}" <settings')
+    inner = '#!/usr/bin/env bash\ncat - "in/$1.txt"\n'
+    write(cluster, settings="", **{"bin/inner": inner, "in/a.txt": "1", "in/b.txt": "2"})
+    (cluster.folder / "bin/inner").chmod(0o755)
+    env = {"PATH": f"{cluster.folder}/bin:{cluster.prefix}/bin:/usr/bin:/bin"}
+
+    def again(**changes):
+        write(cluster, **changes)
+        return resume(cluster, b"a\nb\n", *COUNTED[:3], "nice", "./tool", "{}", env=env)
+
+    assert again() == ["a", "b"]
+    assert again(**{"unused.txt": "x"}) == []
+    assert again(**{"in/b.txt": "22"}) == ["b"]
+    assert again(settings="s") == ["a", "b"]
+    assert again(**{"bin/inner": inner + "printf .\n"}) == ["a", "b"]
+    assert outputs(cluster) == {"1.out": "s1.", "2.out": "s22."}

@@ -6,8 +6,10 @@
 #include <filesystem>
 #include <fstream>
 #include <ranges>
+#include <set>
 
 #include "client/tools/cli/files.hpp"
+#include "client/tools/cli/shell_words.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/process.hpp"
@@ -23,6 +25,8 @@ namespace fs = std::filesystem;
 constexpr std::size_t kToolsPlace = 0;
 constexpr std::size_t kLinesPlace = 1;
 constexpr std::size_t kMostEntries = 10'000;
+/// Of scripts that run other scripts.
+constexpr int kDeepestScript = 3;
 /// In a record, in place of a fingerprint or before it.
 constexpr std::string_view kAny = "*";
 constexpr std::string_view kNone = "!";
@@ -74,36 +78,20 @@ std::string start_of(const std::string& path) {
   return text;
 }
 
-/// The words of what may be a shell's script, but for the logs that it adds to.
-std::vector<std::string> words_within(const std::string& text) {
-  std::vector<std::string> words(1);
-  for (const char letter : replace_all(replace_all(text, ">> ", ">>"), ">>", " \1")) {
-    if (std::string_view(" \t\n<>|;&(),`").find(letter) != std::string_view::npos) {
-      words.emplace_back();
-    } else if (letter != '"' && letter != '\'') {
-      words.back() += letter;
-    }
-  }
-  std::erase_if(words, [](const std::string& word) { return word.empty() || word[0] == '\1'; });
-  return words;
+/// Whether the file has been made, or only appended to.
+bool is_a_log(const NamedFiles::Fingerprint& was, const NamedFiles::Fingerprint& is) {
+  return was.text.empty() ||
+         (was.inode == is.inode && was.size < is.size && is.start.starts_with(was.start));
+}
+
+std::string indirect_entry(const std::string& path, const NamedFiles::Fingerprint& fingerprint) {
+  return sha256(path + fingerprint.text).substr(0, 16);
 }
 
 }  // namespace
 
 NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease, const std::string& output_folder)
     : pattern_(std::move(pattern)), names_{pattern_.front(), "{}"} {
-  const auto add = [this](const std::string& name) {
-    if (!name.empty() && std::ranges::find(names_, name) == names_.end()) names_.push_back(name);
-  };
-  std::string last;
-  for (const std::string& argument : pattern_ | std::views::drop(1)) {
-    add(argument);
-    for (std::string word : words_within(argument)) {
-      for (const char* line : {"$0", "$1", "${0}", "${1}"}) word = replace_all(word, line, "{}");
-      // As in `python -m package.tool`.
-      add(std::exchange(last, word) == "-m" ? replace_all(word, ".", "/") + ".py" : word);
-    }
-  }
   // From the output folder, so that both may be moved together.
   Words parts{
       fingerprint_of(lease.container, false).text,
@@ -113,6 +101,52 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease, const std::stri
     if (mounts_.back().source != mounts_.back().target) parts.push_back(text);
   }
   setting_ = sha256(join(parts, "\n")).substr(0, 16);
+
+  std::string last;
+  for (auto argument = pattern_.begin(); argument != pattern_.end(); ++argument) {
+    add_names_in_script(file_named(*argument), Words(argument, pattern_.end()), kDeepestScript);
+    if (argument == pattern_.begin()) continue;
+    add_name(*argument);
+    // It may be the script of `sh -c`.
+    const Words words = expanded_words(*argument, Words(argument + 1, pattern_.end()));
+    for (auto word = words.begin(); word != words.end(); ++word) {
+      // As in `python -m package.tool`.
+      add_name(std::exchange(last, *word) == "-m" ? replace_all(*word, ".", "/") + ".py" : *word);
+      if (file_named(*word) != outside(*word)) add_indirect(*word);
+      if (*word != *argument)
+        add_names_in_script(file_named(*word), Words(word, words.end()), kDeepestScript);
+    }
+  }
+}
+
+void NamedFiles::add_name(const std::string& name) {
+  if (!name.empty() && std::ranges::find(names_, name) == names_.end()) names_.push_back(name);
+}
+
+void NamedFiles::add_indirect(const std::string& word) {
+  const std::string path = file_named(word.substr(word.find('=') + 1));
+  if (!path.empty() && std::ranges::find(indirect_, path) == indirect_.end())
+    indirect_.push_back(path);
+}
+
+void NamedFiles::add_names_in_script(const std::string& path, const Words& parameters, int depth) {
+  const Words words = expanded_words(read_shell_script(path), parameters);
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (word->find("{}") != std::string::npos) {
+      add_name(*word);
+      continue;
+    }
+    const std::size_t known = indirect_.size();
+    add_indirect(*word);
+    if (depth > 1 && indirect_.size() > known && !indirect_.back().starts_with("/usr/"))
+      add_names_in_script(std::string(indirect_.back()), Words(word, words.end()), depth - 1);
+  }
+}
+
+/// Empty if the word names neither a regular file nor a program.
+std::string NamedFiles::file_named(const std::string& word) const {
+  if (std::error_code ignored; fs::is_regular_file(outside(word), ignored)) return outside(word);
+  return word.find('/') == std::string::npos ? find_program(word) : "";
 }
 
 bool NamedFiles::depends_on_line(std::size_t place) const {
@@ -173,6 +207,8 @@ NamedFiles::State NamedFiles::state_of(const Words& command) const {
     state.push_back(fingerprint_of(path, place < names_.size() && depends_on_line(place)));
     if (!state.back().text.empty() && !depends_on_line(place)) state.back().start = start_of(path);
   }
+  for (const std::string& path : indirect_)
+    state.emplace_back(fingerprint_of(path, false)).start = start_of(path);
   return state;
 }
 
@@ -193,7 +229,8 @@ std::string NamedFiles::lasting_text(const Words& command, const State& state, s
 std::string NamedFiles::record_of(const Words& command, const State& before) {
   const State after = state_of(command);
   Words entries{setting_};
-  for (std::size_t place = 0; place < after.size(); ++place) {
+  const std::size_t named = after.size() - indirect_.size();
+  for (std::size_t place = 0; place < named; ++place) {
     const Fingerprint& was = before[place];
     const Fingerprint& is = after[place];
     std::string& entry = entries.emplace_back(lasting_text(command, after, place));
@@ -201,12 +238,14 @@ std::string NamedFiles::record_of(const Words& command, const State& before) {
     if (place == kToolsPlace) {
       entry = kNone;
     } else if (!depends_on_line(place)) {
-      const bool is_a_log = was.text.empty() || (was.inode == is.inode && was.size < is.size &&
-                                                 is.start.starts_with(was.start));
-      entry = is_a_log ? kAny : kNone;
+      entry = is_a_log(was, is) ? kAny : kNone;
     } else if (place == kLinesPlace && !was.text.empty() && !is.text.empty()) {
       entry.insert(0, 1, kChangedMeanwhile);
     }
+  }
+  for (std::size_t place = named; place < after.size(); ++place) {
+    if (before[place].text == after[place].text || !is_a_log(before[place], after[place]))
+      entries.push_back(indirect_entry(indirect_[place - named], before[place]));
   }
   return join(entries, " ");
 }
@@ -214,9 +253,16 @@ std::string NamedFiles::record_of(const Words& command, const State& before) {
 bool NamedFiles::are_as_recorded(const Words& command, const std::string& record) {
   const State now = state_of(command);
   Words entries = split(record, ' ');
-  if (entries.size() != now.size() + 1 || entries.front() != setting_) return false;
+  const std::size_t named = now.size() - indirect_.size();
+  if (entries.size() < named + 1 || entries.front() != setting_) return false;
+  std::set<std::string> present;
+  for (std::size_t place = named; place < now.size(); ++place)
+    present.insert(indirect_entry(indirect_[place - named], now[place]));
+  for (const std::string& entry : entries | std::views::drop(named + 1)) {
+    if (!present.contains(entry)) return false;
+  }
   const bool is_doubtful = std::erase(entries[1 + kLinesPlace], kChangedMeanwhile) > 0;
-  for (std::size_t place = 0; place < now.size(); ++place) {
+  for (std::size_t place = 0; place < named; ++place) {
     if (entries[1 + place] != kAny && entries[1 + place] != lasting_text(command, now, place))
       return false;
   }

@@ -18,7 +18,7 @@ class NamedFiles {
     std::uint64_t size = 0;
     std::string start{};  ///< Its first bytes.
   };
-  /// By the place of each path in `paths_in`.
+  /// By the place of each path in `paths_in`, and then those of the indirect files.
   using State = std::vector<Fingerprint>;
 
   /// `pattern` is the command with a {} for the line.
@@ -33,6 +33,10 @@ class NamedFiles {
   void tell_of_doubts() const;
 
  private:
+  void add_name(const std::string& name);
+  void add_indirect(const std::string& word);
+  void add_names_in_script(const std::string& path, const Words& parameters, int depth);
+  [[nodiscard]] std::string file_named(const std::string& word) const;
   [[nodiscard]] bool depends_on_line(std::size_t place) const;
   [[nodiscard]] std::string line_in(const Words& command) const;
   [[nodiscard]] std::string outside(const std::string& path) const;
@@ -40,6 +44,9 @@ class NamedFiles {
 
   Words pattern_;
   Words names_;  ///< The tool, the line, and all that may name a file: each with a {} for the line.
+  /// Programs found in PATH, and files that scripts name for every line. These are the ones that
+  /// exist now, so a record names each.
+  Words indirect_;
   std::vector<wire::Mount> mounts_;
   std::string setting_;  ///< A digest of the directory, mounts and container.
   std::pair<std::string, std::string> last_tool_;  ///< Its path and fingerprint, and its digest.
