@@ -9,6 +9,7 @@
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 #include "common/worker/code.hpp"
+#include "common/worker/open_files.hpp"
 
 extern "C" const ElfW(Ehdr) __ehdr_start;  // NOLINT: the linker's name for our own header.
 
@@ -17,14 +18,19 @@ namespace {
 
 class Library final : public Code {
  public:
-  explicit Library(std::vector<void*> entries) : entries_(std::move(entries)) {}
+  /// `handle` is as for dlsym.
+  Library(std::vector<void*> entries, void* handle)
+      : entries_(std::move(entries)), files_(handle) {}
 
   int run(std::size_t function, Invocation& call) override {
-    return reinterpret_cast<Entry>(entries_[function])(&call);
+    const int status = reinterpret_cast<Entry>(entries_[function])(&call);
+    files_.flush();
+    return status;
   }
 
  private:
   std::vector<void*> entries_;
+  OpenFiles files_;
 };
 
 /// FALLOW_INIT has nobody to reply to, so what it writes is dropped.
@@ -106,7 +112,7 @@ std::unique_ptr<Code> load(const wire::Load& order, const std::string& path, boo
   if (is_rfaas) return adapt_rfaas(std::move(entries));
   if (void* init = dlsym(library, "fallow_init"))
     run_init([=](Invocation& call) { return reinterpret_cast<Entry>(init)(&call); }, order.init);
-  return std::make_unique<Library>(std::move(entries));
+  return std::make_unique<Library>(std::move(entries), library);
 }
 
 }  // namespace
@@ -147,7 +153,7 @@ std::unique_ptr<Code> adopt_entries(const wire::Load& order, std::span<const Ent
   if (init != nullptr) run_init([=](Invocation& call) { return init(&call); }, order.init, true);
   std::vector<void*> addresses;
   for (const Entry entry : entries) addresses.push_back(reinterpret_cast<void*>(entry));
-  return std::make_unique<Library>(std::move(addresses));
+  return std::make_unique<Library>(std::move(addresses), RTLD_DEFAULT);
 }
 
 std::string describe_current_exception() {

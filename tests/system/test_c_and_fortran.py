@@ -37,3 +37,16 @@ def test_fortran_calls_fortran_as_the_manual_says_and_from_mpi_ranks(cluster):
         cluster, f"mpif90 -O2 client.o {PROGRAMS}/ranks.f90 $(pkg-config --libs fallow)"
     )
     assert cluster.run(*MPIRUN, "-n", 3, "./a.out").stdout == b"all is well\n" * 3
+
+
+def test_what_a_function_writes_to_a_file_that_it_leaves_open_is_kept(cluster):
+    (cluster.folder / "unit.f90").write_text(
+        "subroutine note() bind(c)\nwrite (20, '(a)') 'fortran'\nend subroutine\n"
+    )
+    (cluster.folder / "f.c").write_text(
+        "#include <fallow/function.h>\n#include <stdio.h>\nvoid note(void);\n"
+        'FALLOW_FUNCTION(f) { note(); return fputs("c", fopen("stream", "w")) < 0; }\n'
+    )
+    build = "gfortran -shared -fPIC $(pkg-config --cflags fallow) unit.f90 f.c -o f.so"
+    script = f"{build}; fallow invoke f.so f </dev/null; cat fort.20 stream"
+    assert with_pkg_config(cluster, script) == "fortran\nc"

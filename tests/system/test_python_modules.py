@@ -321,3 +321,79 @@ def test_logging_and_pandas_are_set_up_as_in_the_script(check):
         pandas.api.extensions.register_series_accessor("doubled")(lambda series: 2 * series[0])
         """,
     )
+
+
+def test_a_file_that_tasks_keep_open_loses_nothing(check):
+    check(
+        """
+        import gzip, logging, pytest
+        def log(n):
+            logging.basicConfig(filename="log", filemode="w", format="%(message)s")
+            logging.error(n)
+        out = None
+        def keep(name, mode, n):
+            global out
+            out = out or open(name, mode)
+            print(n, file=out)
+        def replace(n):
+            with open("replaced", "w") as file:
+                print(n, file=file)
+        for n in range(3):
+            call(log, n), call(replace, n), call(keep, "kept", "a", n)
+        assert open("log").read() == open("kept").read() == "0\\n1\\n2\\n"
+        assert open("replaced").read() == "2\\n"
+        call(keep, "once", "w", 0)
+        with pytest.raises(RuntimeError, match="would erase what an earlier task wrote"):
+            call(keep, "once", "w", 1)
+        assert open("once").read() == "0\\n"
+        executor.shutdown()
+        def start():
+            global out
+            out = gzip.open("rows.gz", "wt")
+        with pytest.raises(fallow.Error, match="leaves a GzipFile open"):
+            fallow.Executor(1, initializer=start)
+        """
+    )
+
+
+def test_a_log_keeps_its_formatter_and_filters(check):
+    check(
+        """
+        import logging, warnings
+        class Loud(logging.Formatter):
+            def format(self, record):
+                return record.name.upper()
+        handler = logging.FileHandler("log")
+        handler.setFormatter(Loud())
+        handler.addFilter(lambda record: record.name != "noise")
+        logging.basicConfig(handlers=[handler])
+        logging.getLogger("muted").addFilter(lambda record: False)
+        logging.captureWarnings(True)
+        def work(name):
+            logging.getLogger(name).error("")
+        for name in ("a", "noise", "muted", "b"):
+            call(work, name)
+        call(lambda: (logging, warnings.warn("w"))[1])
+        assert open("log").read().split() == ["A", "B", "PY.WARNINGS"]
+        """
+    )
+
+
+def test_a_write_to_shared_memory_arrives_or_is_an_error(check):
+    check(
+        """
+        import mmap, numpy, pytest
+        for size in (3, 60000):
+            plain = numpy.asarray(numpy.memmap("mapped", "i4", "w+", shape=size))
+            def fill(n):
+                plain[n] = n + 1
+                return type(plain)
+            assert [call(fill, 0), call(fill, 2)] == [numpy.ndarray] * 2
+            assert numpy.fromfile("mapped", "i4")[:3].tolist() == [1, 0, 3]
+            plain = numpy.ndarray(size, "i4", mmap.mmap(-1, 4 * size))
+            plain[1] = 7
+            assert call(lambda: plain.sum()) == 7
+            with pytest.raises(ValueError, match="read-only"):
+                call(fill, 0)
+        """
+    )

@@ -75,21 +75,31 @@ def reduce_views(arrays: Iterable[Any]) -> dict[int, object]:
     return parts
 
 
-def _map_again(path: str, offset: int, layout: tuple[Any, ...]) -> object:
+def _map_again(path: str, offset: int, layout: tuple[Any, ...], is_plain: bool) -> object:
     import numpy
 
     whole = numpy.memmap(path, mode="r+")
     view = numpy.ndarray.__new__(numpy.memmap, layout[0], layout[1], whole, offset, layout[2])
     vars(view).update(vars(whole))
-    return view
+    return numpy.asarray(view) if is_plain else view
+
+
+def _read_only(array: Any) -> object:
+    array.flags.writeable = False
+    return array
 
 
 def reduce_mapped(array: Any) -> Any:
-    """What a task writes to a numpy.memmap must reach its file."""
+    """What a task writes to mapped memory must reach its file, or else be an error."""
     root = root_of(array)
-    is_shared = isinstance(root.base, mmap.mmap) and getattr(root, "mode", "") in ("r+", "w+")
-    if not (is_shared and array.size and os.path.isfile(root.filename or "")):
+    memory = root.base.obj if isinstance(root.base, memoryview) else root.base
+    if not (isinstance(memory, mmap.mmap) and array.size and array.flags.writeable):
+        return NotImplemented
+    if not hasattr(root, "mode"):  # Shared memory, which another node cannot map.
+        return _read_only, (array.copy(),)
+    if root.mode not in ("r+", "w+") or not os.path.isfile(root.filename or ""):
         return NotImplemented
     root.flush()
     offset = root.offset + _address(array) - _address(root)
-    return _map_again, (str(root.filename), offset, (array.shape, array.dtype, array.strides))
+    layout = array.shape, array.dtype, array.strides
+    return _map_again, (str(root.filename), offset, layout, not hasattr(array, "mode"))

@@ -5,15 +5,42 @@ from __future__ import annotations
 import fcntl
 import logging
 import os
+import pickle
 import sys
 from typing import Any
 
+import cloudpickle
+
+from ._modules import is_own
+
 _STYLES = {logging.PercentStyle: "%", logging.StrFormatStyle: "{", logging.StringTemplateStyle: "$"}
+
+
+def _is_of_a_package(log_filter: object) -> bool:
+    module = getattr(log_filter, "__module__", None)
+    return module not in ("logging", "__main__") and not is_own(module)
 
 
 def _loggers() -> dict[str, logging.Logger]:
     found = logging.root.manager.loggerDict.copy().items()
     return {"": logging.root} | {n: each for n, each in found if isinstance(each, logging.Logger)}
+
+
+def _pickled(owner: logging.Filterer, formatter: logging.Formatter | None = None) -> bytes:
+    """Its filters, and a formatter that has a class of its own."""
+    # An installed package adds its own filters when it is imported.
+    filters = [each for each in owner.filters if not _is_of_a_package(each)]
+    parts = filters, None if type(formatter) is logging.Formatter else formatter
+    # Pickling a copy need not give the same bytes.
+    copies, data = getattr(owner, "_fallow_copies", (([], None), b""))
+    return data if parts == copies else bytes(cloudpickle.dumps(parts))
+
+
+def _unpickle(owner: logging.Filterer, data: bytes) -> logging.Formatter | None:
+    filters, formatter = pickle.loads(data) if data else ([], None)
+    owner.filters = [*filter(_is_of_a_package, owner.filters), *filters]
+    vars(owner)["_fallow_copies"] = (filters, formatter), data
+    return formatter
 
 
 def _describe(handler: logging.Handler) -> tuple[Any, ...] | None:
@@ -27,12 +54,14 @@ def _describe(handler: logging.Handler) -> tuple[Any, ...] | None:
         place = "stdout" if stream is sys.stdout else "stderr"
     else:
         return None
-    formatter = handler.formatter or logging.Formatter()
-    style = _STYLES.get(type(formatter._style), "%")
-    return place, handler.level, (formatter._fmt, formatter.datefmt, style)
+    formatter = handler.formatter
+    if formatter is None or type(formatter) is not logging.Formatter:
+        formatter = logging.Formatter()
+    form = formatter._fmt, formatter.datefmt, _STYLES.get(type(formatter._style), "%")
+    return place, handler.level, form, _pickled(handler, handler.formatter)
 
 
-def _make(place: Any, level: int, form: tuple[Any, ...]) -> logging.Handler:
+def _make(place: Any, level: int, form: tuple[Any, ...], own: bytes) -> logging.Handler:
     handler: logging.Handler
     if isinstance(place, str):
         handler = logging.StreamHandler(getattr(sys, place))
@@ -42,30 +71,34 @@ def _make(place: Any, level: int, form: tuple[Any, ...]) -> logging.Handler:
         except OSError:  # The node lacks its folder.
             handler = logging.StreamHandler()
     handler.setLevel(level)
-    handler.setFormatter(logging.Formatter(*form))
+    handler.setFormatter(_unpickle(handler, own) or logging.Formatter(*form))
     return handler
 
 
 def _state_of(logger: logging.Logger) -> tuple[Any, ...]:
     handlers = list(filter(None, map(_describe, logger.handlers)))
-    return logger.level, logger.propagate, logger.disabled, handlers
+    return logger.level, logger.propagate, logger.disabled, handlers, _pickled(logger)
 
 
-_DEFAULT: tuple[Any, ...] = logging.NOTSET, True, False, []
+_DEFAULT: tuple[Any, ...] = logging.NOTSET, True, False, [], b""
+_SetUp = tuple[int, bool, dict[str, tuple[Any, ...]]]
 
 
-def get_set_up() -> tuple[int, dict[str, tuple[Any, ...]]]:
+def get_set_up() -> _SetUp:
     states = {name: _state_of(logger) for name, logger in _loggers().items()}
-    return logging.root.manager.disable, {n: s for n, s in states.items() if s != _DEFAULT}
+    changed = {name: state for name, state in states.items() if state != _DEFAULT}
+    return logging.root.manager.disable, vars(logging)["_warnings_showwarning"] is not None, changed
 
 
-def put_set_up(set_up: tuple[int, dict[str, tuple[Any, ...]]]) -> None:
-    disabled_up_to, states = set_up
+def put_set_up(set_up: _SetUp) -> None:
+    disabled_up_to, captures_warnings, states = set_up
     logging.disable(disabled_up_to)
+    logging.captureWarnings(captures_warnings)
     for name in states.keys() | _loggers().keys():
         logger, state = logging.getLogger(name), states.get(name, _DEFAULT)
         if _state_of(logger) != state:
-            level, logger.propagate, logger.disabled, handlers = state
+            level, logger.propagate, logger.disabled, handlers, filters = state
+            _unpickle(logger, filters)
             logger.setLevel(level)
             for handler in list(filter(_describe, logger.handlers)):
                 logger.removeHandler(handler)

@@ -190,6 +190,8 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if kind in _ordinary_types:
             return NotImplemented
         if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
+            if value.base is not None and (parts := self.reduce_view(value)) is not NotImplemented:
+                return parts
             self.arrays.append(value)
             return self._views.get(id(value), NotImplemented)
         self.note(value)
@@ -209,6 +211,9 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self.generators += [value] * (parts is NotImplemented)
             return parts
         return _reduce_instance(value)
+
+    def reduce_view(self, array: Any) -> Any:
+        return _arrays.reduce_mapped(array)
 
     def reduce_class(self, kind: type) -> Any:
         if not is_made_by_import(kind):
@@ -310,6 +315,9 @@ class WorkerPickler(Pickler):
 
     def note(self, value: object) -> None:
         pass
+
+    def reduce_view(self, array: Any) -> Any:
+        return NotImplemented  # Its file may be one that only this node has.
 
     def reduce_class(self, kind: type) -> Any:
         if kind in _keys:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import builtins
 import faulthandler
-import gc
 import io
 import os
 import pickle
 import sys
 import traceback
 import types
-import weakref
 from typing import Any, Callable
 
 from . import _dask, _native
+from ._files import OpenFiles, refuse_open_archives
 from ._group import leave_group, rank_in_group
 from ._pickler import PROTOCOL, dump_on_worker
 from ._plan import HEAD, SPAN_BYTES, Data, Extras
@@ -46,19 +45,6 @@ def _dump_failure(error: BaseException) -> bytes:
     return pickle.dumps((False, (data, summary, where)), PROTOCOL)
 
 
-def _files_being_written() -> list[weakref.ref[io.IOBase]]:
-    kinds = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
-    files = [each for each in gc.get_objects() if type(each) in kinds]
-    return [weakref.ref(file) for file in files if _is_open_on_disk(file)]
-
-
-def _is_open_on_disk(file: io.IOBase) -> bool:
-    try:
-        return file.writable() and file.fileno() > 2
-    except ValueError:  # It is closed, or has no descriptor.
-        return False
-
-
 def _never() -> bool:
     return False
 
@@ -70,8 +56,7 @@ class Worker:
         generator_listeners.append(self._streams.adopt_cached)
         self._own_settings: dict[int, object] = {}
         self._stdout = sys.stdout
-        # What the initializer or a module has opened. Nothing else would flush them.
-        self._files: list[weakref.ref[io.IOBase]] = []
+        self._files = OpenFiles()
         self._modules_seen = len(sys.modules)
         self._data = memoryview(b"")
         # While the guard holds, all is as the plan of this number wants it.
@@ -107,7 +92,8 @@ class Worker:
         self._streams.after_initializer(self._script.keep_what_was_written(namespaces, self._fetch))
         self._own_settings = {n: v for n, v in read_settings().items() if settings.get(n, v) != v}
         self._settings = b"", {}
-        self._files = _files_being_written()
+        self._files.find_all()
+        refuse_open_archives()
 
     def call(self, data: memoryview) -> bytes:
         script = self._script
@@ -119,7 +105,7 @@ class Worker:
                 if extras or script.scalars:
                     self._enter(extras, 0)
                 result = script.task(*args, **kwargs)
-            if len(sys.modules) != self._modules_seen or self._files:
+            if len(sys.modules) != self._modules_seen or self._files.open:
                 self._after_task()
             if type(result) in SCALARS:
                 return pickle.dumps((True, result), PROTOCOL)
@@ -136,10 +122,9 @@ class Worker:
     def _after_task(self) -> None:
         if len(sys.modules) != self._modules_seen:
             self._script.importer.check_versions()
-            self._files, self._modules_seen = _files_being_written(), len(sys.modules)
-        for file in (each() for each in self._files):
-            if file is not None and not file.closed:
-                file.flush()
+            self._modules_seen = len(sys.modules)
+            self._files.find_all()
+        self._files.flush()
 
     def _on_import(self, generators: list[Any]) -> None:
         """Of an own module, by a task."""
@@ -181,6 +166,7 @@ class Worker:
     def _install(self) -> None:
         serial, length, spans = HEAD.unpack_from(self._data)
         self._serial = 0
+        open_paths = self._files.paths() if self._files.open else None
         self._surroundings.restore()
         if not self._script.is_ready_for(serial):
             start = HEAD.size + spans * SPAN_BYTES
@@ -188,6 +174,8 @@ class Worker:
             self._streams.drop_adopted()
             self._script.install(serial, pickle.loads(plan), self._fetch)
             self._surroundings.restore()
+        if open_paths:
+            self._files.note_reset(open_paths)
         self._script.importer.check_versions()
         self._watch()
         self._serial = serial

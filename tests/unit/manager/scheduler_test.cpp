@@ -86,7 +86,7 @@ TEST_F(SchedulerTest, ASpreadLeaseIsEvenOverTheNodesThatHaveRoom) {
 
 TEST_F(SchedulerTest, MemoryIsLeasedWhereEveryCoreIsTaken) {
   add_node("busy", {0, 0});
-  ask(3, {.memory = kGiB});
+  ask(2, {.memory = kGiB});
   const Offer offer = all<Offer>(ask(1, {.cores = 0, .memory = 4 * kGiB})).at(0);
   EXPECT_EQ(offer.node, "busy");
   EXPECT_THAT(offer.grant.cores, IsEmpty());

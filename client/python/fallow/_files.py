@@ -1,0 +1,93 @@
+"""On a worker: the files that the user's code leaves open for writing."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import gc
+import io
+import os
+import sys
+import weakref
+from typing import Any, Callable
+
+_BUFFERED = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
+# These write their last part only when they are closed.
+_ARCHIVES = "gzip", "bz2", "lzma", "zipfile", "tarfile"
+_ARCHIVE_CLASSES = "GzipFile", "BZ2File", "LZMAFile", "ZipFile", "TarFile"
+
+
+def _is_open_on_disk(file: io.IOBase) -> bool:
+    try:
+        return file.writable() and file.fileno() > 2
+    except ValueError:  # It is closed, or has no descriptor.
+        return False
+
+
+def refuse_open_archives() -> None:
+    modules = zip(map(sys.modules.get, _ARCHIVES), _ARCHIVE_CLASSES)
+    kinds = {getattr(module, name) for module, name in modules if module}
+    for archive in (each for each in gc.get_objects() if type(each) in kinds):
+        parts = vars(archive).values()
+        if not getattr(archive, "closed", False) and any(
+            type(part) in _BUFFERED and _is_open_on_disk(part) for part in parts
+        ):
+            raise RuntimeError(
+                f"it leaves a {type(archive).__name__} open for writing, and a worker never closes "
+                "it. Open and close the file within each task"
+            )
+
+
+class OpenFiles:
+    """Nothing else would flush them, since a worker is killed and never exits."""
+
+    def __init__(self) -> None:
+        self.open: dict[weakref.ref[io.IOBase], str] = {}
+        """Each with its path, if it was opened with mode "w"."""
+        self._logs: set[str] = set()
+        self._dropped: set[str] = set()
+        for module in (builtins, io):
+            vars(module)["open"] = functools.partial(self._open, module.open)
+
+    def find_all(self) -> None:
+        """Also those that were opened in some other way."""
+        for file in (each for each in gc.get_objects() if type(each) in _BUFFERED):
+            if _is_open_on_disk(file):
+                self.open.setdefault(weakref.ref(file, self._forget), "")
+
+    def flush(self) -> None:
+        for reference in list(self.open):
+            if (file := reference()) is not None and _is_open_on_disk(file):
+                file.flush()
+            else:
+                self._forget(reference)
+
+    def paths(self) -> set[str]:
+        self.flush()
+        return set(self.open.values())
+
+    def note_reset(self, paths_before: set[str]) -> None:
+        """Undoing a task's changes has closed some, which the next task may want to start anew."""
+        self._dropped |= paths_before - self.paths()
+
+    def _forget(self, reference: weakref.ref[io.IOBase]) -> None:
+        self.open.pop(reference, None)
+
+    def _open(self, real: Callable[..., Any], file: Any, mode: str = "r", *a: Any, **k: Any) -> Any:
+        if mode in ("r", "rb"):
+            return real(file, mode, *a, **k)
+        is_truncated = "w" in mode and isinstance(file, (str, bytes, os.PathLike))
+        path = os.path.abspath(os.fsdecode(file)) if is_truncated else ""
+        if path and sys._getframe(1).f_globals.get("__name__") == "logging":
+            # Each task sets its handlers up again, where a loop would do that once.
+            mode = mode.replace("w", "a") if path in self._logs else mode
+            self._logs.add(path)
+        elif path and path in self._dropped and os.path.isfile(path):
+            raise RuntimeError(
+                f"opening {path} with mode 'w' would erase what an earlier task wrote to it. That "
+                "task left it open in a global, and globals are reset between tasks. Open it in "
+                "the initializer, or with mode 'a'"
+            )
+        opened = real(file, mode, *a, **k)
+        self.open[weakref.ref(opened, self._forget)] = path
+        return opened
