@@ -397,3 +397,21 @@ def test_a_write_to_shared_memory_arrives_or_is_an_error(check):
                 call(fill, 0)
         """
     )
+
+
+def test_a_generator_that_is_bound_to_the_function_is_as_an_argument(check):
+    check(
+        """
+        import functools, random
+        class Model:
+            def __init__(self, seed):
+                self.generator = random.Random(seed)
+            def run(self, *_):
+                return self.generator.random()
+        for seed in range(3):
+            model, first = Model(seed), Model(seed).run()
+            assert call(model.run) == first != call(model.run)
+            assert call(functools.partial(Model.run, Model(seed))) == first
+        assert len(set(executor.map(Model(1).run, range(4)))) == 4
+        """
+    )

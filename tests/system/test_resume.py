@@ -212,3 +212,27 @@ def test_files_and_programs_are_known_behind_wrappers_and_in_script_files(cluste
     assert again(settings="s") == ["a", "b"]
     assert again(**{"bin/inner": inner + "printf .\n"}) == ["a", "b"]
     assert outputs(cluster) == {"1.out": "s1.", "2.out": "s22."}
+
+
+def test_files_are_known_after_cd_and_through_the_shells_operators(cluster):
+    write(cluster, **{"data/a/in": "0"})
+    for number, script in enumerate(
+        [
+            'cd data || exit 1; cat "${1%.fq}/in"',
+            'S=${1:?give a sample}; D=${UNSET:-data}; cat "$D/${S%%.*}/in"',
+            'cd "$(dirname "$0")"; cd data; p=x/y/$1; p=${p##*/}; cat ${p%.*}/in',
+        ]
+    ):
+        make_tool(cluster, script)
+        assert [resume(cluster, b"a.fq\n"), resume(cluster, b"a.fq\n")] == [["a.fq"], []]
+        write(cluster, **{"data/a/in": f"new {number}"})
+        assert resume(cluster, b"a.fq\n") == ["a.fq"]
+        assert outputs(cluster) == {"1.out": f"new {number}"}
+
+
+def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):
+    make_tool(cluster, 'echo more >>"$1"')
+    write(cluster, **{"a.txt": "1"})
+    words = ["--resume", *COUNTED, "{}.txt"]
+    assert "changed" not in fallow_run(cluster, b"a\n", *words).said
+    assert "changed while it ran" in fallow_run(cluster, b"a\n", *words).said

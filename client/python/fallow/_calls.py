@@ -42,9 +42,10 @@ class _SharingPickler(Pickler):
 class Task:
     """A function with the script as it is now, for one `submit` or all of a map's calls."""
 
-    __slots__ = "_encoder", "capture", "_number", "_scalars", "_context", "_states"
+    __slots__ = "_encoder", "capture", "_number", "_scalars", "_context", "_states", "_is_single"
 
     def __init__(self, encoder: Encoder, capture: Capture, scalars: dict[str, object]) -> None:
+        self._is_single = False
         self._encoder = encoder
         self.capture = capture
         self._number = next(encoder.numbers)
@@ -64,6 +65,10 @@ class Task:
         pickler = Pickler()
         return self.finish(pickler, pickler.dumps((args, kwargs)), (args, kwargs), place)
 
+    def encode_single(self, args: Any, kwargs: dict[str, object]) -> tuple[Prepared, bytes]:
+        self._is_single = True
+        return self.encode(args, kwargs)
+
     def finish(
         self, pickler: Pickler, data: bytes, arguments: tuple[Any, Any], place: int
     ) -> tuple[Prepared, bytes]:
@@ -82,7 +87,7 @@ class Task:
         if not (plan.has_context or self._scalars or repeated or self._encoder.has_initializer):
             return None
         if plan.has_context and self._context[0] is not plan:
-            self._states = list(map(save, plan.generators)) if plan.keyed else []
+            self._states = list(map(save, plan.generators)) if plan.keyed or plan.bound else []
             shared = {
                 name: next_seed(shared_generator(name)) if has_shared_generator(name) else None
                 for name in plan.shared_generators
@@ -94,7 +99,18 @@ class Task:
             )
         context = self._context[1] if plan.has_context else None
         own = self._own_generators(plan, *arguments) if plan.keyed else {}
+        if plan.bound and self._is_single:
+            own[0] = own.get(0, []) + self._bound_generators(plan)
         return self._number, place, self._scalars, context, repeated, own
+
+    def _bound_generators(self, plan: Prepared) -> list[Any]:
+        """`submit(model.run)` is the same as `submit(Model.run, model)`."""
+        seeds = self._context[1][2]
+        return [
+            (number, self._states[number])
+            for number in plan.bound
+            if seeds[number][1] == 0 and take(plan.generators[number], seeds[number])
+        ]
 
     def _own_generators(self, plan: Prepared, args: Any, kwargs: Any) -> dict[int, list[Any]]:
         """One that an argument picks from many is the call's own, as if it were an argument."""
@@ -170,7 +186,7 @@ class Encoder:
                     if not (scalars or self.has_initializer or plan.has_context):
                         self._plain = function, capture.guard(), plan
                         return plan, pickle.dumps((args, kwargs, None), PROTOCOL)
-                return Task(self, capture, scalars).encode(args, kwargs)
+                return Task(self, capture, scalars).encode_single(args, kwargs)
             # A closure that a loop makes afresh is quicker to pickle than to capture.
             if (
                 capture
@@ -182,7 +198,7 @@ class Encoder:
                 data = pickler.dumps(arguments)
                 if len(data) < LARGE and not pickler.generators and not capture.task.has_cache:
                     return self.task(apply).finish(pickler, data, arguments, 0)
-            return self._capture(function).encode(args, kwargs)
+            return self._capture(function).encode_single(args, kwargs)
 
     def _capture(self, function: object) -> Task:
         self._plain = _NO_PLAIN

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import sys
+import types
 from typing import Any, Iterator, Mapping, NamedTuple
 
 from . import _native
@@ -112,6 +113,11 @@ class Prepared:
                 self.keyed.setdefault(key, []).extend(
                     numbers[id(g)] for g in some if id(g) in numbers
                 )
+
+        # The numbers of those that a bound method's object, or a partial's arguments, bring along.
+        self.bound: list[int] = []
+        if capture.task.generators and not isinstance(capture.task.value, types.FunctionType):
+            self.bound = [numbers[id(generator)] for generator in capture.task.generators]
 
         own = sorted(filter(is_own, reach.modules | {"__main__"}))
         for name in own:

@@ -68,7 +68,7 @@ NamedFiles::Fingerprint fingerprint_of(const std::string& path, bool looks_into_
     return {};
   }
   return {sha256(join(parts, "\n")).substr(0, 16), status.st_ino,
-          static_cast<std::uint64_t>(status.st_size)};
+          static_cast<std::uint64_t>(status.st_size), S_ISDIR(status.st_mode)};
 }
 
 std::string start_of(const std::string& path) {
@@ -182,7 +182,7 @@ NamedFiles::Words NamedFiles::paths_in(const Words& command) const {
               outside(line)};
   Words words;
   for (const std::string& name : names_ | std::views::drop(paths.size()))
-    words.push_back(replace_all(name, "{}", line));
+    words.push_back(fill_in_line(name, line));
   // The line may be a command, or name several files.
   if (const Words within = words_within(line); within.size() > 1) append(words, within);
   for (const std::string& word : words) {
@@ -239,7 +239,7 @@ std::string NamedFiles::record_of(const Words& command, const State& before) {
       entry = kNone;
     } else if (!depends_on_line(place)) {
       entry = is_a_log(was, is) ? kAny : kNone;
-    } else if (place == kLinesPlace && !was.text.empty() && !is.text.empty()) {
+    } else if (!was.text.empty() && !is.text.empty() && (place == kLinesPlace || !is.is_folder)) {
       entry.insert(0, 1, kChangedMeanwhile);
     }
   }
@@ -261,7 +261,10 @@ bool NamedFiles::are_as_recorded(const Words& command, const std::string& record
   for (const std::string& entry : entries | std::views::drop(named + 1)) {
     if (!present.contains(entry)) return false;
   }
-  const bool is_doubtful = std::erase(entries[1 + kLinesPlace], kChangedMeanwhile) > 0;
+  bool is_doubtful = false;
+  for (std::string& entry : entries) {
+    if (std::erase(entry, kChangedMeanwhile) > 0) is_doubtful = true;
+  }
   for (std::size_t place = 0; place < named; ++place) {
     if (entries[1 + place] != kAny && entries[1 + place] != lasting_text(command, now, place))
       return false;

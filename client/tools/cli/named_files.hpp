@@ -16,6 +16,7 @@ class NamedFiles {
     std::string text{};  ///< Empty if there is no such file.
     std::uint64_t inode = 0;
     std::uint64_t size = 0;
+    bool is_folder = false;
     std::string start{};  ///< Its first bytes.
   };
   /// By the place of each path in `paths_in`, and then those of the indirect files.

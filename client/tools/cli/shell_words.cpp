@@ -1,5 +1,7 @@
 #include "client/tools/cli/shell_words.hpp"
 
+#include <fnmatch.h>
+
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -14,31 +16,80 @@ namespace {
 constexpr std::string_view kNameLetters =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
 
-/// A variable that has no known value stays as it is.
-std::string expand_variables(std::string word, const std::map<std::string, std::string>& known) {
-  for (std::size_t at = 0; (at = word.find('$', at)) != std::string::npos;) {
+// A trimmed value that holds the line has to wait for it: \2 VALUE \3 OPERATOR AND PATTERN \4.
+constexpr char kBegin = '\2';
+constexpr char kOperator = '\3';
+constexpr char kEnd = '\4';
+
+using Variables = std::map<std::string, std::string>;
+
+/// As the shell's #, ##, % and %% do.
+std::string trim_by_pattern(const std::string& value, const std::string& operation) {
+  const bool is_longest = operation[1] == operation[0];
+  const bool is_prefix = operation[0] == '#';
+  const std::string pattern = operation.substr(is_longest ? 2 : 1);
+  for (std::size_t step = 0; step <= value.size(); ++step) {
+    const std::size_t length = is_longest ? value.size() - step : step;
+    const std::string part = value.substr(is_prefix ? 0 : value.size() - length, length);
+    if (fnmatch(pattern.c_str(), part.c_str(), 0) == 0)
+      return value.substr(is_prefix ? length : 0, value.size() - length);
+  }
+  return value;
+}
+
+/// `operation` is what follows the name within braces.
+std::optional<std::string> value_of_variable(const std::string& name, std::string operation,
+                                             const Variables& known) {
+  auto value = known.contains(name) ? known.at(name) : environment_variable(name.c_str());
+  if (operation.starts_with(':')) operation.erase(0, 1);
+  if (operation.empty() || operation[0] == '?') return value;
+  if (operation[0] == '-' || operation[0] == '=')
+    return value && !value->empty() ? *value : operation.substr(1);
+  if (!value || (operation[0] != '#' && operation[0] != '%')) return {};
+  if (value->find("{}") == std::string::npos) return trim_by_pattern(*value, operation);
+  return kBegin + *value + kOperator + operation + kEnd;
+}
+
+/// From the right, so that a default is expanded first. What has no known value stays as it is.
+std::string expand_variables(std::string word, const Variables& known) {
+  for (std::size_t at = word.size(); at-- > 0 && word.size() < 4 * kKiB;) {
+    if (word[at] != '$') continue;
     const bool has_braces = word[at + 1] == '{';
     const std::size_t first = at + (has_braces ? 2 : 1);
     std::size_t end = std::min(word.find_first_not_of(kNameLetters, first), word.size());
     if (!has_braces && std::isdigit(static_cast<unsigned char>(word[first])) != 0) end = first + 1;
-    const std::string name = word.substr(first, end - first);
-    const auto value = known.contains(name) ? known.at(name) : environment_variable(name.c_str());
-    if (!value || (has_braces && word[end++] != '}') || word.size() + value->size() > 4 * kKiB) {
-      ++at;
-      continue;
-    }
-    word.replace(at, end - at, *value);
-    at += value->size();
+    const std::size_t close = has_braces ? replace_all(word, "{}", "..").find('}', end) : end;
+    if (close == std::string::npos) continue;
+    const auto value =
+        value_of_variable(word.substr(first, end - first), word.substr(end, close - end), known);
+    if (value) word.replace(at, close + (has_braces ? 1 : 0) - at, *value);
   }
   return word;
 }
 
 }  // namespace
 
+std::string fill_in_line(const std::string& word, const std::string& line) {
+  std::string filled = word;
+  for (std::size_t end = 0; (end = filled.find(kEnd)) != std::string::npos;) {
+    const std::size_t middle = filled.rfind(kOperator, end);
+    const std::size_t begin = filled.rfind(kBegin, middle);
+    if (middle == std::string::npos || begin == std::string::npos || middle + 1 == end) break;
+    const std::string value = replace_all(filled.substr(begin + 1, middle - begin - 1), "{}", line);
+    filled.replace(begin, end + 1 - begin,
+                   trim_by_pattern(value, filled.substr(middle + 1, end - middle - 1)));
+  }
+  return replace_all(filled, "{}", line);
+}
+
 std::vector<std::string> words_within(const std::string& script) {
   std::vector<std::string> words(1);
   for (const char letter : replace_all(replace_all(script, ">> ", ">>"), ">>", " \1")) {
-    if (std::string_view(" \t\n<>|;&(),`").find(letter) != std::string_view::npos) {
+    const std::size_t brace = words.back().rfind("${");
+    const bool is_in_braces = brace != std::string::npos && letter != '\n' &&
+                              words.back().find('}', brace) == std::string::npos;
+    if (!is_in_braces &&
+        std::string_view(" \t\n<>|;&(),`").find(letter) != std::string_view::npos) {
       words.emplace_back();
     } else if (letter != '"' && letter != '\'') {
       words.back() += letter;
@@ -50,15 +101,25 @@ std::vector<std::string> words_within(const std::string& script) {
 
 std::vector<std::string> expanded_words(const std::string& script,
                                         std::span<const std::string> parameters) {
-  std::map<std::string, std::string> known;
+  Variables known;
   for (std::size_t i = 0; i < parameters.size(); ++i) known[std::to_string(i)] = parameters[i];
   std::vector<std::string> words = words_within(script);
+  std::filesystem::path folder;
+  std::vector<std::string> in_folders;
+  bool is_after_cd = false;
   for (std::string& word : words) {
     word = expand_variables(word, known);
+    if (std::exchange(is_after_cd, word == "cd" || word == "pushd")) {
+      // Most likely `cd "$(dirname "$0")"`.
+      folder = word == "$" ? std::filesystem::path(known["0"]).parent_path() : folder / word;
+    } else if (!folder.empty()) {
+      in_folders.push_back(folder / word.substr(word.find('=') + 1));
+    }
     const std::size_t end = word.find_first_not_of(kNameLetters);
     if (end != 0 && end != std::string::npos && word[end] == '=')
       known[word.substr(0, end)] = word.substr(end + 1);
   }
+  append(words, in_folders);
   return words;
 }
 
