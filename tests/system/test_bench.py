@@ -47,6 +47,7 @@ def test_latency_reports_each_case_beside_its_baseline(site):
     assert b"cache-line ping-pong" in bench(site, "latency", "--transport", "shm").stdout
 
 
+@pytest.mark.parametrize("transport", ["shm", pytest.param("fabric", marks=pytest.mark.long)])
 def test_every_experiment_gives_its_figures_over_each_transport(site, transport):
     words = [
         "all",

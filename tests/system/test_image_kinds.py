@@ -99,7 +99,7 @@ def test_a_folder_needs_no_configuration_and_each_node_runs_the_best_that_it_can
     assert "simd=sse4" in refusal(site, code, "level", "--variant=sse5", status=2)
 
 
-@pytest.mark.parametrize("kind", ["binary", "source", "ir"])
+@pytest.mark.parametrize("kind", ["binary", "source", pytest.param("ir", marks=pytest.mark.long)])
 def test_a_cmake_project_is_built_with_its_own_switches_and_carries_its_libraries(cluster, kind):
     code = build(cluster, "image", CMAKE_PROJECT, kind)
     shutil.rmtree(cluster.folder / "image-project")
