@@ -415,3 +415,25 @@ def test_a_generator_that_is_bound_to_the_function_is_as_an_argument(check):
         assert len(set(executor.map(Model(1).run, range(4)))) == 4
         """
     )
+
+
+def test_a_file_that_a_module_names_anew_at_each_import_is_the_scripts(check):
+    check(
+        """
+        import own, pytest
+        call(own.note, "task")
+        assert open(own.rows.name).read() == "task"
+        with pytest.raises(RuntimeError, match="'base' is connected to .* in the script"):
+            call(own.insert)
+        """,
+        own="""
+        import os, sqlite3
+        rows = open(f"rows-{os.getpid()}", "a")
+        base = sqlite3.connect(f"base-{os.getpid()}")
+        base.execute("create table t (x)")
+        def note(text):
+            rows.write(text)
+        def insert():
+            base.execute("insert into t values (1)")
+        """,
+    )

@@ -218,6 +218,7 @@ def test_files_are_known_after_cd_and_through_the_shells_operators(cluster):
     write(cluster, **{"data/a/in": "0"})
     for number, script in enumerate(
         [
+            'HERE="$(cd "$(dirname "$0")" && pwd)"; cat "$HERE/data/a/in"',
             'cd data || exit 1; cat "${1%.fq}/in"',
             'S=${1:?give a sample}; D=${UNSET:-data}; cat "$D/${S%%.*}/in"',
             'cd "$(dirname "$0")"; cd data; p=x/y/$1; p=${p##*/}; cat ${p%.*}/in',
@@ -236,3 +237,8 @@ def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):
     words = ["--resume", *COUNTED, "{}.txt"]
     assert "changed" not in fallow_run(cluster, b"a\n", *words).said
     assert "changed while it ran" in fallow_run(cluster, b"a\n", *words).said
+    for _ in range(2):
+        assert "changed" not in fallow_run(cluster, b"a\nb\nc\n", *words[:-1], "new-{}").said
+    make_tool(cluster, 'echo other >"$1"')
+    for _ in range(2):
+        assert "changed" not in fallow_run(cluster, b"a\nb\nc\n", *words[:-1], "new-{}").said

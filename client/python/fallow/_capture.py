@@ -11,6 +11,7 @@ import types
 from typing import Any, Callable, NamedTuple
 
 from . import _native
+from ._files import path_written_by
 from ._modules import is_own, module_of
 from ._pickler import Pickler
 from ._plan import Member, space_of
@@ -38,6 +39,8 @@ class Unpicklable(NamedTuple):
     """The worker keeps what its own import has made, but for the members."""
 
     members: list[Variable]
+    path: str
+    """Of the file that it writes, if any."""
 
 
 class Capture:
@@ -156,7 +159,7 @@ class Capture:
                 if (variable.is_required or _is_overwritten(value)) and is_strict:
                     error.args = (f"{error}. It is in {variable.name!r}, which the task uses",)
                     raise
-                content = Unpicklable(self._members(variable, value))
+                content = Unpicklable(self._members(variable, value), path_written_by(value))
         self._contents[variable.key] = content
         return content
 

@@ -1,8 +1,9 @@
-"""On a worker: the files that the user's code leaves open for writing."""
+"""The files that the user's code leaves open for writing."""
 
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import gc
 import io
@@ -24,6 +25,33 @@ def _is_open_on_disk(file: io.IOBase) -> bool:
         return False
 
 
+def path_written_by(value: Any) -> str:
+    """Of an open file or an SQLite connection; otherwise empty."""
+    path = ""
+    if isinstance(value, (*_BUFFERED, io.FileIO)) and _is_open_on_disk(value):
+        path = os.readlink(f"/proc/self/fd/{value.fileno()}")
+    elif (sqlite3 := sys.modules.get("sqlite3")) and isinstance(value, sqlite3.Connection):
+        with contextlib.suppress(sqlite3.Error):  # It is closed, or another thread's.
+            cursor = sqlite3.Connection.cursor(value)
+            cursor.row_factory = None
+            path = os.fsdecode(cursor.execute("pragma database_list").fetchone()[2])
+    return path if os.path.isfile(path) else ""
+
+
+def use_callers_file(value: Any, name: object, path: str) -> None:
+    """A module's import on a worker may have chosen another name, as by the time of day."""
+    if (own := path_written_by(value)) in ("", path):
+        return
+    if not isinstance(value, io.IOBase):
+        raise RuntimeError(
+            f"{name!r} is connected to {path} in the script, and to {own} on the worker, which "
+            "imported its module again. Connect within the task, or in the initializer"
+        )
+    value.flush()
+    with io.FileIO(path, "a") as callers:
+        os.dup2(callers.fileno(), value.fileno(), inheritable=False)
+
+
 def refuse_open_archives() -> None:
     modules = zip(map(sys.modules.get, _ARCHIVES), _ARCHIVE_CLASSES)
     kinds = {getattr(module, name) for module, name in modules if module}
@@ -39,7 +67,7 @@ def refuse_open_archives() -> None:
 
 
 class OpenFiles:
-    """Nothing else would flush them, since a worker is killed and never exits."""
+    """A worker's. Nothing else would flush them, since it is killed and never exits."""
 
     def __init__(self) -> None:
         self.open: dict[weakref.ref[io.IOBase], str] = {}

@@ -34,6 +34,8 @@ class Plan(NamedTuple):
     """All that each class among them has."""
     scalars: list[tuple[int, Any, object]]
     absent: list[tuple[int, Any]]
+    files: list[tuple[int, Any, str]]
+    """Variables that cannot be sent, each with the path that it writes at the caller."""
     parts: list[PartOrder]
     generators: list[tuple[int, int]]
     """The number of a part, and of an object in it."""

@@ -84,7 +84,7 @@ class Prepared:
         return any(not part.places.keys().isdisjoint(objects.keys()) for part in self._parts)
 
     def _make_plan(self, capture: Capture, reach: Reach) -> Plan:
-        scalars, absent = [], []
+        scalars, absent, files = [], [], []
         variables: dict[Value, list[tuple[int | None, Any]]] = {}
         # What was found last goes first, since unpickling the rest may need it.
         for variable in reversed(capture.follow(reach)):
@@ -96,6 +96,8 @@ class Prepared:
                 absent.append(place)
             elif not isinstance(content, Unpicklable):
                 scalars.append((*place, content))
+            elif content.path:
+                files.append((*place, content.path))
         variables.setdefault(capture.task, []).append((None, None))
         for number in self._given.union(*(self._roots.numbers_among(v.objects) for v in variables)):
             value = capture.watch(self._roots.objects[number])
@@ -137,6 +139,7 @@ class Prepared:
             attributes=attributes,
             scalars=scalars,
             absent=absent,
+            files=files,
             parts=[self._order_for(part, capture, variables) for part in self._parts],
             generators=[place for place in map(self.place_of, self.generators) if place],
         )

@@ -15,6 +15,7 @@ import types
 from typing import Any, Callable, Iterator
 
 from . import _native
+from ._files import use_callers_file
 from ._importer import Importer
 from ._modules import is_own
 from ._parts import Fetch, LoadedPart, Parts
@@ -116,6 +117,9 @@ class Script:
                 self._set(owners[number], name, _ABSENT)
             for number, name, value in plan.scalars:
                 self._set(owners[number], name, value)
+            for number, name, path in plan.files:
+                if (id(owners[number]), name) not in self._written:
+                    use_callers_file(space_of(owners[number]).get(name), name, path)
             self._cache.make_room_for(plan.parts)
             for order in plan.parts:
                 self._install_part(order, self._cache.get(order, fetch), owners)

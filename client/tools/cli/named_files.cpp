@@ -31,6 +31,7 @@ constexpr int kDeepestScript = 3;
 constexpr std::string_view kAny = "*";
 constexpr std::string_view kNone = "!";
 constexpr char kChangedMeanwhile = '~';
+constexpr char kMadeMeanwhile = '+';
 
 bool is_pattern(const std::string& word) {
   return word.size() > 1 && word.find_first_of("*?[") != std::string::npos;
@@ -241,6 +242,8 @@ std::string NamedFiles::record_of(const Words& command, const State& before) {
       entry = is_a_log(was, is) ? kAny : kNone;
     } else if (!was.text.empty() && !is.text.empty() && (place == kLinesPlace || !is.is_folder)) {
       entry.insert(0, 1, kChangedMeanwhile);
+    } else {
+      entry.insert(0, 1, kMadeMeanwhile);
     }
   }
   for (std::size_t place = named; place < after.size(); ++place) {
@@ -261,24 +264,34 @@ bool NamedFiles::are_as_recorded(const Words& command, const std::string& record
   for (const std::string& entry : entries | std::views::drop(named + 1)) {
     if (!present.contains(entry)) return false;
   }
-  bool is_doubtful = false;
-  for (std::string& entry : entries) {
-    if (std::erase(entry, kChangedMeanwhile) > 0) is_doubtful = true;
-  }
   for (std::size_t place = 0; place < named; ++place) {
-    if (entries[1 + place] != kAny && entries[1 + place] != lasting_text(command, now, place))
-      return false;
+    std::string entry = entries[1 + place];
+    std::erase_if(entry,
+                  [](char mark) { return mark == kChangedMeanwhile || mark == kMadeMeanwhile; });
+    if (entry != kAny && entry != lasting_text(command, now, place)) return false;
   }
-  if (is_doubtful) doubtful_.push_back(line_in(command));
+  ++skipped_;
+  for (std::size_t place = 0; place < named; ++place) {
+    const std::string& entry = entries[1 + place];
+    if (entry.starts_with(kChangedMeanwhile)) {
+      changed_meanwhile_[place].push_back(line_in(command));
+    } else if (!entry.empty() && !entry.starts_with(kMadeMeanwhile)) {
+      inputs_.insert(place);
+    }
+  }
   return true;
 }
 
 void NamedFiles::tell_of_doubts() const {
-  if (doubtful_.empty()) return;
+  // A file that every line writes is an output.
+  const auto doubtful = std::ranges::find_if(changed_meanwhile_, [&](const auto& entry) {
+    return entry.first == kLinesPlace || inputs_.contains(entry.first) || skipped_ == 1;
+  });
+  if (doubtful == changed_meanwhile_.end()) return;
   notice(fmt::format(
       "skipping {} whose own file changed while it ran, such as {}. If you changed it, and not the "
       "tool, touch it and resume again",
-      counted(doubtful_.size(), "line"), quote(doubtful_.front())));
+      counted(doubtful->second.size(), "line"), quote(doubtful->second.front())));
 }
 
 }  // namespace fallow::cli

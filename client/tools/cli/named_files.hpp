@@ -2,6 +2,7 @@
 
 #include <fallow/client.hpp>
 #include <map>
+#include <set>
 
 #include "common/wire/sandbox.hpp"
 
@@ -51,7 +52,10 @@ class NamedFiles {
   std::vector<wire::Mount> mounts_;
   std::string setting_;  ///< A digest of the directory, mounts and container.
   std::pair<std::string, std::string> last_tool_;  ///< Its path and fingerprint, and its digest.
-  Words doubtful_;  ///< Lines' own files that changed while they ran.
+  /// The skipped lines whose own files changed while they ran, by the place of the file.
+  std::map<std::size_t, Words> changed_meanwhile_;
+  std::set<std::size_t> inputs_;  ///< The places of files that some line left alone.
+  std::size_t skipped_ = 0;
 };
 
 }  // namespace fallow::cli

@@ -23,6 +23,28 @@ constexpr char kEnd = '\4';
 
 using Variables = std::map<std::string, std::string>;
 
+constexpr const char* kOwnFolder = "fallow_own_folder";
+
+/// Replaces the usual commands by which a script finds its own folder, or the current one.
+std::string with_folders_as_variables(const std::string& script) {
+  std::string text = script;
+  std::erase_if(text, [](char letter) { return letter == '"' || letter == '\''; });
+  const std::string folder = std::string("${") + kOwnFolder + "}";
+  const std::vector<std::pair<std::string, std::string>> replacements{
+      {"${BASH_SOURCE[0]}", "$0"},
+      {"${BASH_SOURCE}", "$0"},
+      {"$BASH_SOURCE", "$0"},
+      {"$(readlink -f $0)", "$0"},
+      {"$(realpath $0)", "$0"},
+      {"$(dirname $0)", folder},
+      {"`dirname $0`", folder},
+      {"$(cd " + folder + " && pwd)", folder},
+      {"$(cd " + folder + "; pwd)", folder},
+      {"$(pwd)", "."}};
+  for (const auto& [from, to] : replacements) text = replace_all(text, from, to);
+  return text;
+}
+
 /// As the shell's #, ##, % and %% do.
 std::string trim_by_pattern(const std::string& value, const std::string& operation) {
   const bool is_longest = operation[1] == operation[0];
@@ -103,15 +125,16 @@ std::vector<std::string> expanded_words(const std::string& script,
                                         std::span<const std::string> parameters) {
   Variables known;
   for (std::size_t i = 0; i < parameters.size(); ++i) known[std::to_string(i)] = parameters[i];
-  std::vector<std::string> words = words_within(script);
+  std::vector<std::string> words = words_within(with_folders_as_variables(script));
+  const std::string own_folder = std::filesystem::path(known["0"]).parent_path();
+  known[kOwnFolder] = own_folder.empty() ? "." : own_folder;
   std::filesystem::path folder;
   std::vector<std::string> in_folders;
   bool is_after_cd = false;
   for (std::string& word : words) {
     word = expand_variables(word, known);
     if (std::exchange(is_after_cd, word == "cd" || word == "pushd")) {
-      // Most likely `cd "$(dirname "$0")"`.
-      folder = word == "$" ? std::filesystem::path(known["0"]).parent_path() : folder / word;
+      folder /= word;
     } else if (!folder.empty()) {
       in_folders.push_back(folder / word.substr(word.find('=') + 1));
     }
