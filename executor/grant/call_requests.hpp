@@ -17,7 +17,7 @@ inline std::optional<v1::HostEvent> stop_call(WorkerProcess& worker, ClientId cl
   event.set_spared(call.worker());
   if (is_shared) {
     // Before the call and after it, the worker may be running somebody else's.
-    const wire::WatchedPage& page = worker.page_of(client);
+    const wire::WatchedPage& page = worker.pages().of(client);
     const bool has_started = page.calls_started() >= call.number();
     if (has_started && !page.is_in_a_call()) return event;
     const Duration left = from_nanoseconds(call.allowance_ns()) -
@@ -34,7 +34,7 @@ inline std::optional<v1::HostEvent> stop_call(WorkerProcess& worker, ClientId cl
 
 inline std::optional<v1::HostEvent> recall_calls(WorkerProcess& worker, ClientId client,
                                                  const v1::Calls& calls) {
-  if (!worker.recall(client, calls.after(), calls.up_to())) return {};
+  if (!worker.pages().of(client).recall(calls.after(), calls.up_to())) return {};
   v1::HostEvent event;
   *event.mutable_recalled() = calls;
   return event;

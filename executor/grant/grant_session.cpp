@@ -42,7 +42,7 @@ std::vector<WorkerProcess*> GrantSession::stuck_workers() const {
 
 v1::GrantUsage GrantSession::usage() const {
   UsageMeter::Work work;
-  for (const WorkerProcess* worker : workers()) work += worker->work();
+  for (const WorkerProcess* worker : workers()) work += worker->pages().work();
   return meter_.read(work);
 }
 
@@ -91,7 +91,7 @@ void GrantSession::send(ClientId client, v1::HostEvent event) {
 WorkerProcess* GrantSession::process_at(unsigned worker, ClientId client) {
   state_.check_worker(worker);
   WorkerProcess* process = workers_[worker].process.get();
-  return process != nullptr && process->knows(client) ? process : nullptr;
+  return process != nullptr && process->pages().knows(client) ? process : nullptr;
 }
 
 void GrantSession::perform(const action::StartWorker& order) {
@@ -284,7 +284,7 @@ void GrantSession::await_guests_calls(ClientId guest, Time grace_ends) {
   const bool is_overdue = Clock::now() >= grace_ends;
   bool is_free = true;
   for (WorkerProcess* worker : workers()) {
-    if (worker->dismiss(guest)) continue;
+    if (worker->pages().dismiss(guest)) continue;
     is_free = false;
     if (is_overdue) worker->stop();
   }
@@ -318,7 +318,7 @@ WorkerProcess::Handlers GrantSession::handlers_for(unsigned worker) {
   };
   const auto on_stuck = [=, this] {
     const WorkerProcess& process = *workers_[worker].process;
-    carry_out(state_.on_stuck(worker, process.pid(), process.calls()));
+    carry_out(state_.on_stuck(worker, process.pid(), process.pages().calls()));
     handlers_.on_stuck();
   };
   return {[=, this](const wire::Report& report) {
@@ -383,7 +383,7 @@ void GrantSession::on_report(unsigned /*worker*/, const wire::Abandoned& abandon
 
 void GrantSession::on_exit(unsigned worker, WorkerExit exit) {
   const Worker dead = std::move(workers_[worker]);
-  meter_.on_exit(dead.process->work());
+  meter_.on_exit(dead.process->pages().work());
   starter_->on_prepared();
   if (private_folder().empty()) exit.shared_memory = 0;
   carry_out(state_.on_exit(worker, exit, settings_.grace, Clock::now()));

@@ -1,6 +1,5 @@
 #include "executor/process/worker_process.hpp"
 
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "common/base/affinity.hpp"
@@ -16,8 +15,6 @@ constexpr Duration kReplyLeavesWithin = 5ms;
 constexpr Duration kJobEndsWithin = 250ms;
 /// Once a store has begun to free its memory, no signal stops it.
 constexpr Duration kStoreWakesWithin = 50ms;
-/// The kernel tells of a lack of memory before it kills, and also of a lack in a cgroup above.
-constexpr Duration kVictimDiesWithin = 200ms;
 constexpr Duration kSandboxEmptiesWithin = 5s;
 /// How long a function has after SIGTERM. A client gives up on the worker a little later.
 constexpr Duration kCleanUpWithin = 2s;
@@ -25,9 +22,10 @@ constexpr Duration kCleanUpWithin = 2s;
 }  // namespace
 
 WorkerProcess::WorkerProcess(Launcher& launcher, EventLoop& loop)
-    : launcher_(launcher), loop_(loop), output_(loop, page_, [this](OutputPipes::Piece piece) {
-        handlers.on_output(std::move(piece));
-      }) {
+    : launcher_(launcher),
+      loop_(loop),
+      output_(loop, pages_.of(kOwner),
+              [this](OutputPipes::Piece piece) { handlers.on_output(std::move(piece)); }) {
   auto [ours, theirs] = PacketSocket::pair();
   control_ = std::move(ours);
   id_ = launcher_.start(duplicate(theirs.fd()), output_.open_stderr(),
@@ -35,8 +33,8 @@ WorkerProcess::WorkerProcess(Launcher& launcher, EventLoop& loop)
 }
 
 WorkerProcess::~WorkerProcess() {
-  forbid_calls_after();
-  if (!is_dead_) launcher_.kill(id_);
+  pages_.forbid_calls();
+  if (!died_at_) launcher_.kill(id_);
   launcher_.forget(id_);
 }
 
@@ -44,14 +42,14 @@ void WorkerProcess::stop_as(Cause cause) {
   if (stopping_) return;
   stopping_ = cause;
   // The signal takes a while, in which it must start no call that could have gone elsewhere.
-  forbid_calls_after();
-  is_terminated_ =
-      (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write && is_in_a_call();
+  pages_.forbid_calls();
+  is_terminated_ = (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write &&
+                   pages_.is_in_a_call();
   if (!is_terminated_) return launcher_.kill(id_);
-  for (auto& [guest, watched] : pages_) watched.page.mark_terminated();
+  pages_.mark_terminated();
   std::ignore = write(terminator_.write.get(), "", 1);
-  kill_within(is_reclaimed_ && launcher_.config().is_beside_jobs ? kCleanUpBeforeJob
-                                                                 : kCleanUpWithin);
+  kill_within(is_reclaimed() && launcher_.config().is_beside_jobs ? kCleanUpBeforeJob
+                                                                  : kCleanUpWithin);
 }
 
 void WorkerProcess::kill_within(Duration time) {
@@ -64,43 +62,19 @@ void WorkerProcess::stop_for_scratch(Bytes limit) {
   stop_as(Cause::out_of_scratch);
 }
 
-void WorkerProcess::forbid_calls_after() {
-  for (auto& [guest, watched] : pages_) watched.page.forbid_calls_after(wire::WorkerPage::kCount);
-}
-
-bool WorkerProcess::is_in_a_call() const {
-  return std::ranges::any_of(pages_,
-                             [](const auto& entry) { return entry.second.page.is_in_a_call(); });
-}
-
-CallsByClient WorkerProcess::calls() const {
-  CallsByClient calls;
-  for (const auto& [client, watched] : pages_)
-    calls[client] = {watched.page.calls_started(), watched.page.last_unrepeatable()};
-  return calls;
-}
-
-std::uint64_t WorkerProcess::calls_of_guests() const {
-  std::uint64_t calls = calls_of_former_guests_;
-  for (const auto& [guest, watched] : pages_) {
-    if (guest != 0) calls += watched.page.work(loaded_at_, Clock::now()).calls;
-  }
-  return calls;
-}
-
 void WorkerProcess::listen(const wire::Listen& listen) {
   if (listen.guest == 0 && relay_) return order(listen, {});
   if (listen.guest == 0) {
     auto [ours, theirs] = PacketSocket::pair();
-    relay_.emplace(std::move(ours), page_, loop_, handlers.of_signals);
+    relay_.emplace(std::move(ours), pages_.of(kOwner), loop_, handlers.of_signals);
     terminator_ = make_pipe();  // We keep its other end too, or a write might raise SIGPIPE.
     set_nonblocking(terminator_.write.get());
     return order(listen, std::array{theirs.fd(), terminator_.read.get()});
   }
   // The guest has given up an earlier way in, whose channel the worker may hold.
-  if (!dismiss(listen.guest)) return stop();
-  wire::WatchedPage& page = pages_[listen.guest].page;
-  if (stopping_ || is_reclaimed_) page.forbid_calls_after(wire::WorkerPage::kCount);
+  if (!pages_.dismiss(listen.guest)) return stop();
+  wire::WatchedPage& page = pages_.add(listen.guest);
+  if (stopping_ || is_reclaimed()) page.forbid_calls_after(wire::WorkerPage::kCount);
   const Fd file = page.take_file();
   order(listen, std::array{file.get()});
 }
@@ -111,45 +85,30 @@ void WorkerProcess::pass_on(const std::string& signal) {
   stop_as(Cause::stalled);
 }
 
-bool WorkerProcess::dismiss(std::uint32_t guest) {
-  if (!knows(guest)) return true;
-  wire::WatchedPage& page = pages_.at(guest).page;
-  page.dismiss();
-  if (page.is_in_a_call()) return false;
-  calls_of_former_guests_ += page.work(loaded_at_, Clock::now()).calls;
-  pages_.erase(guest);
-  return true;
-}
-
 bool WorkerProcess::stop_in_call(std::uint32_t guest, std::uint64_t number) {
-  if (!pages_.at(guest).page.forbid_calls_after(number)) return false;
+  if (!pages_.of(guest).forbid_calls_after(number)) return false;
   is_stopped_for_a_call_ = !stopping_;
   stop();
   return true;
 }
 
 void WorkerProcess::suspect(std::uint32_t guest, std::uint64_t number) {
-  const std::pair state(number, page_.calls_started() + calls_of_guests());
-  if (is_in_a_call()) return;
-  // Once is not enough: its reply may be on the way.
-  Watched& watched = pages_.at(guest);
-  if (std::exchange(watched.idle_at, state) != state) watched.idle_since = Clock::now();
-  if (Clock::now() - watched.idle_since >= 1s) stop_as(Cause::stalled);
+  if (pages_.is_stalled(guest, number)) stop_as(Cause::stalled);
 }
 
 void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
-  is_reclaimed_ = true;
-  forbid_calls_after();
+  if (!is_reclaimed()) reclaim_ = Reclaim::under_way;
+  pages_.forbid_calls();
   const bool has_job_waiting = launcher_.config().is_beside_jobs;
   if (is_terminated_ && has_job_waiting) kill_within(kCleanUpBeforeJob);
-  if (is_store_ && !page_.is_loading()) {
+  if (is_store_ && !pages_.of(kOwner).is_loading()) {
     grace_ = loop_.after(grace, [this] { clear_out_store(); });
   } else {
     watch_last_call(Clock::now() + grace, false);
   }
   deadline_ = loop_.after(
       grace + (has_job_waiting ? kCleanUpBeforeJob : kCleanUpWithin) + death_deadline, [this] {
-        is_stuck_ = true;
+        reclaim_ = Reclaim::stuck;
         handlers.on_stuck();
       });
 }
@@ -162,8 +121,8 @@ void WorkerProcess::clear_out_store() {
 
 void WorkerProcess::watch_last_call(Time grace_ends, bool was_idle) {
   const Time now = Clock::now();
-  const bool is_idle = !is_in_a_call();
-  if (now >= grace_ends || (was_idle && is_idle) || page_.calls_started() + calls_of_guests() == 0)
+  const bool is_idle = !pages_.is_in_a_call();
+  if (now >= grace_ends || (was_idle && is_idle) || pages_.calls_started() == 0)
     return stop_as(Cause::reclaimed);
   grace_ = loop_.at(std::min(grace_ends, now + kReplyLeavesWithin),
                     [=, this] { watch_last_call(grace_ends, is_idle); });
@@ -172,7 +131,7 @@ void WorkerProcess::watch_last_call(Time grace_ends, bool was_idle) {
 void WorkerProcess::move_to(const std::vector<int>& cpus) {
   if (cpus.empty() || std::exchange(moved_to_, cpus) == cpus) return;
   launcher_.config().cgroups.move(id_, cpus);
-  if (is_dead_ || pid_ == 0) return;
+  if (died_at_ || pid_ == 0) return;
   for (const pid_t pid : descendants_of(pid_)) move_process(pid, cpus);
   move_process(pid_, cpus);
 }
@@ -181,30 +140,17 @@ void WorkerProcess::keep_spare_to(const std::vector<int>& cpus) const {
   if (pid_ != 0) move_process(pid_, cpus);
 }
 
-/// A function would take the part of a pipeline that is left for the whole.
-void WorkerProcess::look_for_victim(Time until) {
-  if (is_dead_) return;
-  if (launcher_.config().cgroups.ran_out_of_memory(id_)) {
-    forbid_calls_after();
-    for (auto& [guest, watched] : pages_) watched.page.mark_terminated();
-    return launcher_.kill(id_);
-  }
-  if (Clock::now() < until) victim_ = loop_.after(1ms, [=, this] { look_for_victim(until); });
-}
-
 void WorkerProcess::assign(wire::ProcessConfig process_config, Bytes memory) {
   const LauncherConfig& config = launcher_.config();
   memory_ = memory;
-  loaded_at_ = Clock::now();
+  pages_.start_metering();
   config.cgroups.limit(id_, process_config.cpus, memory);
-  memory_events_ = config.cgroups.watch_memory(id_);
-  if (memory_events_) {
-    memory_watch_ = loop_.watch(memory_events_.get(), [this] {
-      eventfd_t count = 0;
-      eventfd_read(memory_events_.get(), &count);
-      look_for_victim(Clock::now() + kVictimDiesWithin);
-    });
-  }
+  // A function would take the part of a pipeline that is left for the whole.
+  oom_watch_.emplace(loop_, config.cgroups, id_, [this] {
+    pages_.forbid_calls();
+    pages_.mark_terminated();
+    launcher_.kill(id_);
+  });
   if (config.cgroups.exist() || is_store_) process_config.data_limit = 0;
   has_data_limit_ = process_config.data_limit != 0;
   process_config.user.scratch = config.scratch.path_for(id_);
@@ -223,7 +169,7 @@ PacketSocket WorkerProcess::enter(const wire::ProcessConfig& outside, Bytes memo
 void WorkerProcess::load(wire::ProcessConfig process_config, Bytes memory, const wire::Load& load,
                          int code) {
   is_store_ = load.abi == wire::Abi::store;
-  const Fd page = page_.take_file();
+  const Fd page = pages_.of(kOwner).take_file();
   std::vector fds = code < 0 ? std::vector{page.get()} : std::vector{code, page.get()};
   const Fd output = load.has_stdout ? output_.open_stdout() : Fd();
   if (output) fds.push_back(output.get());
@@ -255,7 +201,7 @@ void WorkerProcess::on_event(const launch::Event& event) {
   output_.finish();
   control_watch_ = {};
   kill_ = {};
-  is_dead_ = true;
+  oom_watch_.reset();
   died_at_ = Clock::now();
   launch::Ended ended = std::get<launch::Ended>(event);
   // A sandbox reports a signal as a shell does.
@@ -263,7 +209,7 @@ void WorkerProcess::on_event(const launch::Event& event) {
     ended.signal = signal;
     ended.how = describe_exit(signal);
   }
-  if (!may_be_jobs_end(ended) || is_reclaimed_ || is_terminated_) return finish(ended);
+  if (!may_be_jobs_end(ended) || is_reclaimed() || is_terminated_) return finish(ended);
   ending_ = loop_.after(kJobEndsWithin, [this, ended] { finish(ended); });
 }
 
@@ -275,17 +221,15 @@ bool WorkerProcess::may_be_jobs_end(const launch::Ended& ended) const {
 void WorkerProcess::finish(const launch::Ended& ended) {
   // The launcher is killing them.
   const LauncherConfig& config = launcher_.config();
-  const bool waits_for_all = is_reclaimed_ || config.is_beside_jobs || is_in_a_sandbox_;
+  const bool waits_for_all = is_reclaimed() || config.is_beside_jobs || is_in_a_sandbox_;
   const bool has_offspring = waits_for_all && !config.cgroups.processes_of(id_).empty();
   // A sandbox's program may die before the worker in it. With no cgroup, only its socket tells.
+  const bool is_overdue = died_at_ < Clock::now() - kSandboxEmptiesWithin;
   pollfd hang_up{control_.fd(), 0, 0};
-  const bool may_live = is_in_a_sandbox_ && !config.cgroups.exist() &&
-                        Clock::now() < died_at_ + kSandboxEmptiesWithin &&
-                        poll(&hang_up, 1, 0) == 0;
+  const bool may_live =
+      is_in_a_sandbox_ && !config.cgroups.exist() && !is_overdue && poll(&hang_up, 1, 0) == 0;
   if (has_offspring || may_live) {
-    ending_ =
-        loop_.after(is_stuck_ || Clock::now() > died_at_ + kSandboxEmptiesWithin ? 500ms : 1ms,
-                    [this, ended] { finish(ended); });
+    ending_ = loop_.after(is_stuck() || is_overdue ? 500ms : 1ms, [this, ended] { finish(ended); });
     return;
   }
   const WorkerExit exit = explain(ended);
@@ -298,15 +242,15 @@ WorkerExit WorkerProcess::explain(const launch::Ended& ended) const {
   WorkerExit exit{.how = ended.how,
                   .pid = pid_,
                   .signal = ended.signal,
-                  .calls = calls(),
-                  .has_served_guests = calls_of_guests() > 0,
+                  .calls = pages_.calls(),
+                  .has_served_guests = pages_.calls_of_guests() > 0,
                   .last_output = output_.tail()};
   // A lost channel makes the client ask for a stop, which may overtake the news of the real cause.
   // But under v1 the kernel may have killed only a child, long before a call ran past its time.
   const bool by_sigkill = ended.signal == SIGKILL;
   const bool was_killed_for_memory = ended.out_of_memory && by_sigkill && !is_stopped_for_a_call_;
-  const bool hit_rlimit = has_data_limit_ && page_.was_refused_memory();
-  const bool is_wanted_gone = (is_reclaimed_ || ended.was_evicted) && !is_stopped_for_a_call_;
+  const bool hit_rlimit = has_data_limit_ && pages_.of(kOwner).was_refused_memory();
+  const bool is_wanted_gone = (is_reclaimed() || ended.was_evicted) && !is_stopped_for_a_call_;
   if (is_wanted_gone && (by_sigkill || is_terminated_ || may_be_jobs_end(ended))) {
     exit.cause = Cause::reclaimed;
   } else if (was_killed_for_memory || hit_rlimit) {
@@ -321,9 +265,9 @@ WorkerExit WorkerProcess::explain(const launch::Ended& ended) const {
         format_bytes(scratch_limit_));
   } else if (by_sigkill || is_terminated_) {
     exit.cause = stopping_.value_or(Cause::crashed);
-  } else if (page_.is_spent() && !is_in_a_call()) {
+  } else if (pages_.of(kOwner).is_spent() && !pages_.is_in_a_call()) {
     exit.cause = Cause::spent;
-  } else if (page_.is_loading()) {
+  } else if (pages_.of(kOwner).is_loading()) {
     exit.cause = Cause::crashed_loading;
   }
   exit.shared_memory = ended.shared_memory;

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "common/wire/control.hpp"
-#include "common/wire/page.hpp"
 #include "executor/process/launcher.hpp"
+#include "executor/process/oom_watch.hpp"
 #include "executor/process/output_pipes.hpp"
 #include "executor/process/signaling_relay.hpp"
-#include "executor/process/worker_exit.hpp"
+#include "executor/process/worker_pages.hpp"
 
 namespace fallow::executor {
 
@@ -41,52 +41,31 @@ class WorkerProcess : NonMovable {
   void stop_for_scratch(Bytes limit);
 
   // Each of these is about the channel of one guest of the lease, or with 0 of its owner.
-  [[nodiscard]] bool knows(std::uint32_t guest) const { return pages_.contains(guest); }
-  [[nodiscard]] const wire::WatchedPage& page_of(std::uint32_t guest) const {
-    return pages_.at(guest).page;
-  }
   /// Returns false, and spares it, if it has started a later call.
   bool stop_in_call(std::uint32_t guest, std::uint64_t number);
-  bool recall(std::uint32_t guest, std::uint64_t after, std::uint64_t up_to) {
-    return pages_.at(guest).page.recall(after, up_to);
-  }
   /// The client still waits for this call. Stops the worker if it has been in none for a while.
   void suspect(std::uint32_t guest, std::uint64_t number);
-  /// Lets it start no other call of the guest's. Returns false while it still runs one.
-  bool dismiss(std::uint32_t guest);
 
   /// Lets it start no other call, and kills it once its call is over or `grace` has passed. It
   /// then counts as exited only when all that it started is dead too. A store has all of `grace`.
   void reclaim(Duration grace, Duration death_deadline);
-  [[nodiscard]] bool is_stuck() const { return is_stuck_; }
+  [[nodiscard]] bool is_stuck() const { return reclaim_ == Reclaim::stuck; }
   /// Moves it, with all that it started.
   void move_to(const std::vector<int>& cpus);
   void keep_spare_to(const std::vector<int>& cpus) const;
 
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] int pid() const { return pid_; }
-  [[nodiscard]] CallsByClient calls() const;
-
-  [[nodiscard]] wire::WatchedPage::Work work() const {
-    auto work = page_.work(loaded_at_, Clock::now());
-    work.calls += calls_of_guests();
-    return work;
-  }
+  WorkerPages& pages() { return pages_; }
+  [[nodiscard]] const WorkerPages& pages() const { return pages_; }
 
   Handlers handlers;
 
  private:
   using Cause = WorkerExit::Cause;
-  struct Watched {
-    wire::WatchedPage page;
-    /// The call that the client awaited and the count, when the worker was first found in none.
-    std::pair<std::uint64_t, std::uint64_t> idle_at;
-    Time idle_since;
-  };
+  enum class Reclaim { none, under_way, stuck };
 
-  [[nodiscard]] bool is_in_a_call() const;
-  [[nodiscard]] std::uint64_t calls_of_guests() const;
-  void forbid_calls_after();
+  [[nodiscard]] bool is_reclaimed() const { return reclaim_ != Reclaim::none; }
   void stop_as(Cause cause);
   void kill_within(Duration time);
   void assign(wire::ProcessConfig process_config, Bytes memory);
@@ -95,7 +74,6 @@ class WorkerProcess : NonMovable {
   void order(const wire::Order& order, std::span<const int> fds);
   void on_event(const launch::Event& event);
   void clear_out_store();
-  void look_for_victim(Time until);
   void watch_last_call(Time grace_ends, bool was_idle);
   void finish(const launch::Ended& ended);
   bool read_report();
@@ -106,30 +84,23 @@ class WorkerProcess : NonMovable {
   int pid_ = 0;
   std::optional<Cause> stopping_;
   bool is_stopped_for_a_call_ = false;
-  bool is_reclaimed_ = false;
-  bool is_stuck_ = false;
-  bool is_dead_ = false;
+  Reclaim reclaim_ = Reclaim::none;
   bool is_in_a_sandbox_ = false;
   bool is_store_ = false;
   bool has_data_limit_ = false;
   std::vector<int> moved_to_;
   Bytes memory_ = 0;
-  Time loaded_at_ = Clock::now();
-  Time died_at_;
+  std::optional<Time> died_at_;
   int reports_owed_ = 0;
   PacketSocket control_;
-  Fd memory_events_;
-  Subscription memory_watch_;
-  Subscription victim_;
+  std::optional<OomWatch> oom_watch_;
   /// A byte in it sends SIGTERM, in any sandbox, and with no pid that root would have to trust.
   Pipe terminator_;
   bool is_terminated_ = false;
   Time kill_at_ = Time::max();
   Bytes scratch_limit_ = 0;
-  std::map<std::uint32_t, Watched> pages_;
-  wire::WatchedPage& page_ = pages_[0].page;
+  WorkerPages pages_;
   OutputPipes output_;
-  std::uint64_t calls_of_former_guests_ = 0;
   std::optional<SignalingRelay> relay_;
   Subscription control_watch_;
   Subscription kill_;

@@ -1,0 +1,60 @@
+#include "executor/process/worker_pages.hpp"
+
+#include <algorithm>
+
+namespace fallow::executor {
+
+void WorkerPages::forbid_calls() {
+  for (auto& [guest, watched] : pages_) watched.page.forbid_calls_after(wire::WorkerPage::kCount);
+}
+
+bool WorkerPages::is_in_a_call() const {
+  return std::ranges::any_of(pages_,
+                             [](const auto& entry) { return entry.second.page.is_in_a_call(); });
+}
+
+CallsByClient WorkerPages::calls() const {
+  CallsByClient calls;
+  for (const auto& [client, watched] : pages_)
+    calls[client] = {watched.page.calls_started(), watched.page.last_unrepeatable()};
+  return calls;
+}
+
+std::uint64_t WorkerPages::calls_of_guests() const {
+  std::uint64_t calls = calls_of_former_guests_;
+  for (const auto& [guest, watched] : pages_) {
+    if (guest != 0) calls += watched.page.work(loaded_at_, Clock::now()).calls;
+  }
+  return calls;
+}
+
+bool WorkerPages::dismiss(ClientId guest) {
+  if (!knows(guest)) return true;
+  wire::WatchedPage& page = pages_.at(guest).page;
+  page.dismiss();
+  if (page.is_in_a_call()) return false;
+  calls_of_former_guests_ += page.work(loaded_at_, Clock::now()).calls;
+  pages_.erase(guest);
+  return true;
+}
+
+void WorkerPages::mark_terminated() {
+  for (auto& [client, watched] : pages_) watched.page.mark_terminated();
+}
+
+bool WorkerPages::is_stalled(ClientId client, std::uint64_t number) {
+  const std::pair state(number, calls_started());
+  if (is_in_a_call()) return false;
+  // Once is not enough: its reply may be on the way.
+  Watched& watched = pages_.at(client);
+  if (std::exchange(watched.idle_at, state) != state) watched.idle_since = Clock::now();
+  return Clock::now() - watched.idle_since >= 1s;
+}
+
+wire::WatchedPage::Work WorkerPages::work() const {
+  auto work = of(kOwner).work(loaded_at_, Clock::now());
+  work.calls += calls_of_guests();
+  return work;
+}
+
+}  // namespace fallow::executor
