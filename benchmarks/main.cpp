@@ -7,7 +7,7 @@
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
 #include "common/cli/command_line.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 namespace fallow::bench {
 namespace {

@@ -17,7 +17,7 @@ target_include_directories(fallow_client_core PUBLIC include)
 
 fallow_part(fallow_lease_state
   lease/grant_state.cpp lease/guest_source.cpp lease/lease_state.cpp lease/lease_term.cpp lease/owner_source.cpp
-  lease/start_order.cpp lease/transport_choice.cpp lease/worker_state.cpp
+  lease/start_request.cpp lease/transport_choice.cpp lease/worker_state.cpp
   USES fallow_client_core fallow_messages)
 fallow_part(fallow_lease
   api/connection.cpp api/lease_handle.cpp lease/call_watchdog.cpp lease/grant_client.cpp
@@ -71,7 +71,7 @@ foreach(file ${headers})
   configure_file(../common/${file} ${sdk}/${file} COPYONLY)
 endforeach()
 
-add_library(fallow_tool MODULE tools/cli/tool.cpp)
+add_library(fallow_tool MODULE tools/cli/run_worker.cpp)
 target_link_libraries(fallow_tool PRIVATE fallow_base)
 set_target_properties(fallow_tool PROPERTIES PREFIX "" OUTPUT_NAME tool
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)

@@ -1,5 +1,5 @@
 # It links no library that a worker would not load anyway.
-fallow_part(fallow_sandbox sandbox/container.cpp cache/image_cache.cpp worker/enter.cpp worker/inside.cpp
+fallow_part(fallow_sandbox sandbox/container.cpp cache/image_cache.cpp worker/enter.cpp worker/sandboxed_launch.cpp
   worker/program.cpp
   USES fallow_needs nlohmann_json::nlohmann_json)
 add_executable(fallow-worker worker/main.cpp)
@@ -36,7 +36,7 @@ fallow_part(fallow_executor_core
 fallow_part(fallow_grant_state grant/grant_state.cpp USES fallow_executor_core fallow_proto)
 
 add_executable(fallow-executor
-  grant/entry_order.cpp grant/grant_session.cpp grant/worker_starter.cpp service/main.cpp
+  grant/sandbox_request.cpp grant/grant_session.cpp grant/worker_starter.cpp service/main.cpp
   service/manager_client.cpp service/node_metrics.cpp service/scratch_guard.cpp service/service.cpp
   service/unsent_file.cpp slurm/slurm_reclaimer.cpp)
 target_link_libraries(fallow-executor PRIVATE fallow_grant_state fallow_daemon fallow_rpc fallow_http)

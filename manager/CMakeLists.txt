@@ -1,5 +1,5 @@
 fallow_part(fallow_scheduler
-  scheduler/accounts.cpp scheduler/inventory.cpp scheduler/node_resources.cpp
+  scheduler/user_holdings.cpp scheduler/inventory.cpp scheduler/node_resources.cpp
   scheduler/placement.cpp scheduler/request_queue.cpp scheduler/scheduler.cpp
   USES fallow_needs)
 fallow_part(fallow_usage usage/audit.cpp usage/recorder.cpp usage/store.cpp

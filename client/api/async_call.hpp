@@ -4,7 +4,7 @@
 
 namespace fallow::detail {
 
-inline client::Policy policy_of(const CallOptions& options) {
+inline client::CallPolicy policy_of(const CallOptions& options) {
   return {options.timeout, options.retries, options.repeatable};
 }
 

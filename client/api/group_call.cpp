@@ -198,7 +198,7 @@ GroupReplies CallAccess::call_group(const Function& function, const CallInput& c
     return std::make_unique<AsyncCall>(function.lease_, function.number_, own, function.options_);
   };
 
-  const client::Policy policy = policy_of(function.options_);
+  const client::CallPolicy policy = policy_of(function.options_);
   Duration wait = std::max(lease.options().wait, kReplacedWithin);
   for (int failed_tries = 0;;) {
     GroupAttempt attempt(function.lease_, await_formation(lease, wait, meanwhile));

@@ -16,7 +16,7 @@ namespace fallow::client {
 struct WorkerSlot;
 
 /// What to do about a call that overruns, or loses its worker.
-struct Policy {
+struct CallPolicy {
   Duration timeout{};  ///< 0 is none.
   int retries = 0;
   bool repeatable = false;
@@ -29,7 +29,7 @@ struct Policy {
 class Call : NonMovable {
  public:
   Call(std::uint16_t new_function, ByteView new_input, ByteSpan new_output,
-       const Policy& new_policy = {})
+       const CallPolicy& new_policy = {})
       : function(new_function), input(new_input), output(new_output), policy(new_policy) {
     // A try that fails may have written over the input that the next one needs.
     if (policy.may_repeat() && overlap(input, output)) {
@@ -83,7 +83,7 @@ class Call : NonMovable {
   const std::uint16_t function;
   ByteView input;
   const ByteSpan output;
-  const Policy policy;
+  const CallPolicy policy;
   int failed_tries = 0;
   /// It failed because the lease takes no calls.
   bool was_refused = false;

@@ -4,7 +4,7 @@
 
 #include "common/base/spin_backoff.hpp"
 #include "common/base/text.hpp"
-#include "common/transport/exact_link.hpp"
+#include "common/transport/link_dispatch.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::client {
@@ -13,8 +13,8 @@ namespace {
 using transport::Block;
 using wire::Head;
 using wire::Kind;
-using wire::Place;
 using wire::Reference;
+using wire::ReferenceOffset;
 using wire::require;
 
 void say_once_that_payloads_stream(bool at_client) {
@@ -33,8 +33,8 @@ class ChannelOver final : public Channel {
   ChannelOver(std::unique_ptr<Link> link, Setting setting)
       : Channel(link->layout(), std::move(setting)), link_(std::move(link)) {}
 
-  std::size_t exchange(const SyncCall& ask) noexcept override {
-    const auto& [function, input, output] = ask;
+  std::size_t exchange(const SyncCall& sync_call) noexcept override {
+    const auto& [function, input, output] = sync_call;
     Link& link = *link_;
     const unsigned slot = inflight_.next_slot();
     try {
@@ -45,7 +45,7 @@ class ChannelOver final : public Channel {
         head.capacity = output.size();
         link.send(slot, 0);
       } else {
-        send_in_body(slot, ask);
+        send_in_body(slot, sync_call);
       }
       const Head* head = link.poll(slot);
       if (head == nullptr) head = spin_on(slot);
@@ -166,9 +166,11 @@ class ChannelOver final : public Channel {
 
   // Sending.
 
-  [[gnu::noinline]] void send_in_body(unsigned slot, const SyncCall& ask) {
-    send_call(slot, {.function = ask.function, .flags = wire::kStay, .capacity = ask.output.size()},
-              ask.input);
+  [[gnu::noinline]] void send_in_body(unsigned slot, const SyncCall& sync_call) {
+    send_call(
+        slot,
+        {.function = sync_call.function, .flags = wire::kStay, .capacity = sync_call.output.size()},
+        sync_call.input);
   }
 
   [[gnu::noinline]] std::size_t keep_failure() noexcept {
@@ -189,8 +191,8 @@ class ChannelOver final : public Channel {
     head.size = input.size();
     head.capacity = request.capacity;
     if (is_inline && !in_body) wire::copy_tiny(head.tiny.data(), input.data(), input.size());
-    if (!is_inline) put_reference(head, Place::input, request.input);
-    if ((flags & wire::kHasRoom) != 0) put_reference(head, Place::room, request.room);
+    if (!is_inline) put_reference(head, ReferenceOffset::input, request.input);
+    if ((flags & wire::kHasRoom) != 0) put_reference(head, ReferenceOffset::room, request.room);
     link_->send(slot, in_body ? input.size() : 0);
   }
 
@@ -387,7 +389,7 @@ class ChannelOver final : public Channel {
     Head& head = link_->compose(layout().window());
     head.kind = kind;
     head.size = size;
-    put_reference(head, Place::room, room);
+    put_reference(head, ReferenceOffset::room, room);
     link_->send(layout().window(), kind == Kind::input_chunk ? size : 0);
   }
 

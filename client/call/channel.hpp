@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "client/call/inflight_calls.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 namespace fallow::client {
 
@@ -40,7 +40,7 @@ class Channel : NonMovable {
 
   /// The whole of a small synchronous call on an idle channel, with no bookkeeping. Returns the
   /// reply's size; or, if it is slow or fails, kUnfinished, and then `adopt` must follow.
-  virtual std::size_t exchange(const SyncCall& ask) noexcept = 0;
+  virtual std::size_t exchange(const SyncCall& sync_call) noexcept = 0;
   virtual void adopt(Call& call) = 0;
 
   virtual void start(Call& call) = 0;

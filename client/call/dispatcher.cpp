@@ -149,9 +149,9 @@ WorkerSlot* Dispatcher::take_any_idle() {
   return nullptr;
 }
 
-std::size_t Dispatcher::finish_exchange(WorkerSlot& slot, const SyncCall& ask,
-                                        const Policy& policy) {
-  Call call(ask.function, ask.input, ask.output, policy);
+std::size_t Dispatcher::finish_exchange(WorkerSlot& slot, const SyncCall& sync_call,
+                                        const CallPolicy& policy) {
+  Call call(sync_call.function, sync_call.input, sync_call.output, policy);
   call.worker_slot.store(&slot, std::memory_order_relaxed);
   WorkerSlot* held = &slot;
   std::exception_ptr failure;
@@ -166,8 +166,8 @@ std::size_t Dispatcher::finish_exchange(WorkerSlot& slot, const SyncCall& ask,
   return call.written;
 }
 
-std::size_t Dispatcher::call_slowly(const SyncCall& ask, const Policy& policy) {
-  Call call(ask.function, ask.input, ask.output, policy);
+std::size_t Dispatcher::call_slowly(const SyncCall& sync_call, const CallPolicy& policy) {
+  Call call(sync_call.function, sync_call.input, sync_call.output, policy);
   run(call);
   return call.written;
 }

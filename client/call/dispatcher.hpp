@@ -50,19 +50,20 @@ class Dispatcher : NonMovable {
 
   // For callers.
 
-  /// `policy` gives the Policy, which a call that is over at once never needs.
+  /// `policy` gives the CallPolicy, which a call that is over at once never needs.
   template <std::invocable GivePolicy>
-  [[gnu::always_inline]] std::size_t call(const SyncCall& ask, GivePolicy policy) {
+  [[gnu::always_inline]] std::size_t call(const SyncCall& sync_call, GivePolicy policy) {
     const std::size_t last = last_slot;
-    if (!is_small(ask) || !queue_.empty() || last >= used_.load(std::memory_order_acquire))
+    if (!is_small(sync_call) || !queue_.empty() || last >= used_.load(std::memory_order_acquire))
         [[unlikely]]
-      return call_elsewhere(ask, policy);
+      return call_elsewhere(sync_call, policy);
     WorkerSlot& slot = slots_[last];
     if (!slot.seize(WorkerSlot::State::idle)) [[unlikely]]
-      return call_elsewhere(ask, policy);
-    return call_at(slot, ask, policy);
+      return call_elsewhere(sync_call, policy);
+    return call_at(slot, sync_call, policy);
   }
-  std::size_t call(std::uint16_t function, ByteView input, ByteSpan output, const Policy& policy) {
+  std::size_t call(std::uint16_t function, ByteView input, ByteSpan output,
+                   const CallPolicy& policy) {
     return call({function, input, output}, [&] { return policy; });
   }
 
@@ -144,30 +145,32 @@ class Dispatcher : NonMovable {
   }
   WorkerSlot* take_any_idle();
 
-  static bool is_small(const SyncCall& ask) {
-    return ask.input.size() <= Channel::kSmall && ask.output.size() <= Channel::kSmall;
+  static bool is_small(const SyncCall& sync_call) {
+    return sync_call.input.size() <= Channel::kSmall && sync_call.output.size() <= Channel::kSmall;
   }
 
   // What is rare is kept out of line, where it costs `call` no registers.
-  [[gnu::always_inline]] std::size_t call_at(WorkerSlot& slot, const SyncCall& ask, auto policy) {
-    const std::size_t size = slot.channel->exchange(ask);
+  [[gnu::always_inline]] std::size_t call_at(WorkerSlot& slot, const SyncCall& sync_call,
+                                             auto policy) {
+    const std::size_t size = slot.channel->exchange(sync_call);
     if (size == Channel::kUnfinished || !queue_.empty()) [[unlikely]]
-      return follow_up(slot, ask, size, policy);
+      return follow_up(slot, sync_call, size, policy);
     slot.state.store(WorkerSlot::State::idle, std::memory_order_release);
     return size;
   }
-  [[gnu::noinline]] std::size_t call_elsewhere(const SyncCall& ask, auto policy) {
-    WorkerSlot* slot = is_small(ask) && queue_.empty() ? take_any_idle() : nullptr;
-    return slot != nullptr ? call_at(*slot, ask, policy) : call_slowly(ask, policy());
+  [[gnu::noinline]] std::size_t call_elsewhere(const SyncCall& sync_call, auto policy) {
+    WorkerSlot* slot = is_small(sync_call) && queue_.empty() ? take_any_idle() : nullptr;
+    return slot != nullptr ? call_at(*slot, sync_call, policy) : call_slowly(sync_call, policy());
   }
-  [[gnu::noinline]] std::size_t follow_up(WorkerSlot& slot, const SyncCall& ask, std::size_t size,
-                                          auto policy) {
-    if (size == Channel::kUnfinished) return finish_exchange(slot, ask, policy());
+  [[gnu::noinline]] std::size_t follow_up(WorkerSlot& slot, const SyncCall& sync_call,
+                                          std::size_t size, auto policy) {
+    if (size == Channel::kUnfinished) return finish_exchange(slot, sync_call, policy());
     serve_and_leave(slot);
     return size;
   }
-  std::size_t call_slowly(const SyncCall& ask, const Policy& policy);
-  std::size_t finish_exchange(WorkerSlot& slot, const SyncCall& ask, const Policy& policy);
+  std::size_t call_slowly(const SyncCall& sync_call, const CallPolicy& policy);
+  std::size_t finish_exchange(WorkerSlot& slot, const SyncCall& sync_call,
+                              const CallPolicy& policy);
   bool try_start(Call& call);
   void enqueue(Call& call);
   bool wait_from(WorkerSlot* held, Call& call, Time deadline);

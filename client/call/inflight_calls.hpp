@@ -57,7 +57,7 @@ class InflightCalls : NonMovable {
   InflightCall& oldest() { return at(finished_ + 1); }
   InflightCall& next() { return at(started_ + 1); }
 
-  /// Counts a call that came and went with no flight.
+  /// Counts a synchronous call that finished without an InflightCall.
   void count_exchange() { finished_ = ++started_; }
 
   void push(Call& call) {

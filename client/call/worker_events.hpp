@@ -31,7 +31,7 @@ struct CloseReason {
   /// Calls up to this one may have written over leased memory that they had read.
   std::uint64_t last_unrepeatable = 0;
   /// The client was suspended, so that a repeatable call runs again, as after a reclaim.
-  bool is_excused = false;
+  bool client_was_suspended = false;
 
   /// Whether the call with this number on the channel may have started.
   [[nodiscard]] bool may_have_started(std::uint64_t call) const {

@@ -40,7 +40,7 @@ std::string digest_in(const std::string& text) {
   fail(ErrorCode::bad_code, "{} is no SHA-256 digest. {}", quote(text), kMendIt);
 }
 
-std::string read_blob(const Place& place, const json& descriptor) {
+std::string read_blob(const OciReference& place, const json& descriptor) {
   const std::string digest = digest_in(descriptor.at("digest"));
   std::string bytes = read_part(place.blob(digest));
   if (sha256(bytes) != digest)
@@ -105,7 +105,7 @@ bool is_reference(std::string_view code) {
   return code.starts_with("oci:") || code.starts_with("docker://");
 }
 
-Place Place::parse(const std::string& reference) {
+OciReference OciReference::parse(const std::string& reference) {
   const std::vector<std::string> parts = split(reference, ':');
   if (parts.size() < 2 || parts[0] != "oci" || parts[1].empty())
     fail(ErrorCode::invalid_argument, "{} is no image in a folder. Write oci:PATH or oci:PATH:TAG",
@@ -113,11 +113,11 @@ Place Place::parse(const std::string& reference) {
   return {expand_home(parts[1]), join({parts.begin() + 2, parts.end()}, ":")};
 }
 
-std::string Place::reference() const {
+std::string OciReference::reference() const {
   return "oci:" + folder.string() + (tag.empty() ? "" : ":" + tag);
 }
 
-Image Image::read(const Place& place) {
+Image Image::read(const OciReference& place) {
   std::error_code ignored;
   if (!exists(place.folder / "index.json", ignored))
     fail(ErrorCode::bad_code, "there is no OCI image in {}. Make one with `fallow image build`",

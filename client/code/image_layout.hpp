@@ -14,11 +14,11 @@ namespace fallow::image {
 bool is_reference(std::string_view code);
 
 /// "oci:PATH", or "oci:PATH:TAG".
-struct Place {
+struct OciReference {
   std::filesystem::path folder;
   std::string tag{};
 
-  static Place parse(const std::string& reference);
+  static OciReference parse(const std::string& reference);
   [[nodiscard]] std::string reference() const;
   [[nodiscard]] std::filesystem::path blob(const std::string& digest) const {
     return folder / "blobs/sha256" / digest;
@@ -34,7 +34,7 @@ struct Layer {
 };
 
 struct Image {
-  Place place;                 ///< With the tag that it has, if any.
+  OciReference place;          ///< With the tag that it has, if any.
   std::string digest{};        ///< Of its manifest.
   std::string architecture{};  ///< As uname has it.
   std::string config{};        ///< Its JSON.
@@ -43,7 +43,7 @@ struct Image {
   std::optional<Description> description{};
 
   /// Checks all but the layers' digests, and throws `bad_code` for what is wrong.
-  static Image read(const Place& place);
+  static Image read(const OciReference& place);
   /// Throws if Fallow did not build it.
   [[nodiscard]] const Description& described() const;
   /// Throws unless it has the layer's size.

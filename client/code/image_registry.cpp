@@ -91,10 +91,10 @@ void copy_image(const std::string& from, const std::string& to) {
   }
 }
 
-Place fetch(const std::string& reference) {
-  if (!reference.starts_with("docker://")) return Place::parse(reference);
+OciReference fetch(const std::string& reference) {
+  if (!reference.starts_with("docker://")) return OciReference::parse(reference);
   // One folder for all, so that a layer is pulled once.
-  Place place{user_cache_folder() + "/pulled", sha256(reference).substr(0, 32)};
+  OciReference place{user_cache_folder() + "/pulled", sha256(reference).substr(0, 32)};
   make_folder_for(place.folder);
   const std::string lock_path = place.folder.string() + ".lock";
   const Fd lock(check_system(open(lock_path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600),

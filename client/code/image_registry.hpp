@@ -9,6 +9,6 @@ namespace fallow::image {
 void copy_image(const std::string& from, const std::string& to);
 
 /// Where the image is on this machine. One in a registry is first pulled into the user's cache.
-Place fetch(const std::string& reference);
+OciReference fetch(const std::string& reference);
 
 }  // namespace fallow::image

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "common/base/text.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 namespace fallow::client {
 namespace {
@@ -15,12 +15,12 @@ std::atomic<std::uint64_t> last_link_id{0};
 
 void ConnectionBroker::arrange(wire::Epoch epoch, const End& dialer, const End& listener,
                                OnFailure on_failure) {
-  Match match{epoch, dialer, listener, std::move(on_failure)};
+  LinkAttempt match{epoch, dialer, listener, std::move(on_failure)};
   match.problems = ruled_out_[match.nodes()];
   try_next(std::move(match));
 }
 
-void ConnectionBroker::try_next(Match match) {
+void ConnectionBroker::try_next(LinkAttempt match) {
   const WorkerEndpoint& dialer = *match.dialer.endpoint;
   const WorkerEndpoint& listener = *match.listener.endpoint;
   for (; match.way < dialer.transports.size(); ++match.way) {
@@ -52,7 +52,7 @@ void ConnectionBroker::on_signal(const EndpointPtr& from, const wire::WorkerSign
   const auto* missed = std::get_if<wire::LinkFailed>(&signal);
   const auto found = missed != nullptr ? matches_.find(missed->link_id) : matches_.end();
   if (found == matches_.end()) return;
-  Match match = std::move(matches_.extract(found).mapped());
+  LinkAttempt match = std::move(matches_.extract(found).mapped());
   for (const End* end : {&match.dialer, &match.listener}) {
     if (end->endpoint != from) end->endpoint->deliver(wire::Forget{missed->link_id});
   }
@@ -61,7 +61,7 @@ void ConnectionBroker::on_signal(const EndpointPtr& from, const wire::WorkerSign
   try_next(std::move(match));
 }
 
-void ConnectionBroker::on_offer(const Match& match, const wire::Offer& offer) {
+void ConnectionBroker::on_offer(const LinkAttempt& match, const wire::Offer& offer) {
   for (const auto& [name, problem] : match.problems) {
     const bool was_hoped_for =
         transport::find(name).shares_memory || name == match.listener.endpoint->channel;

@@ -19,14 +19,14 @@ class ConnectionBroker {
   using OnFailure = std::function<void(const Error&)>;
 
   void arrange(wire::Epoch epoch, const End& dialer, const End& listener, OnFailure on_failure);
-  /// It ignores the notes that are not about one of its matches.
+  /// Ignores signals about links that it is not setting up.
   void on_signal(const EndpointPtr& from, const wire::WorkerSignal& signal);
   /// Has the other ends close the links that this peer dialled.
   void forget(const EndpointPtr& dialer);
   void clear() { matches_.clear(); }
 
  private:
-  struct Match {
+  struct LinkAttempt {
     wire::Epoch epoch;
     End dialer;
     End listener;
@@ -40,10 +40,10 @@ class ConnectionBroker {
     }
   };
 
-  void try_next(Match match);
-  void on_offer(const Match& match, const wire::Offer& offer);
+  void try_next(LinkAttempt match);
+  void on_offer(const LinkAttempt& match, const wire::Offer& offer);
 
-  std::map<std::uint64_t, Match> matches_;  ///< By link id.
+  std::map<std::uint64_t, LinkAttempt> matches_;  ///< By link id.
   /// What has failed between two nodes, where something else has got further.
   std::map<std::pair<std::string, std::string>, std::map<std::string, std::string>> ruled_out_;
 };

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "common/base/thread_pool.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 namespace fallow::client {
 

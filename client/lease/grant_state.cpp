@@ -1,6 +1,6 @@
 #include "client/lease/grant_state.hpp"
 
-#include "client/lease/start_order.hpp"
+#include "client/lease/start_request.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
 
@@ -22,7 +22,7 @@ GrantState::GrantState(const LeaseSpec& spec, GrantNumber number,
     request.mutable_join()->set_grant(id_);
     request.mutable_join()->set_secret(spec.secret);
   } else {
-    auto& start = *request.mutable_start() = start_order(spec, variant, features);
+    auto& start = *request.mutable_start() = start_request(spec, variant, features);
     start.set_grant(id_);
     start.set_transport(at(0).transport());
   }

@@ -239,10 +239,10 @@ void LeaseController::perform(const action::AddChannel& order) {
 
 void LeaseController::perform(action::CloseChannel& order) {
   CloseReason& reason = order.reason;
-  reason.is_excused =
+  reason.client_was_suspended =
       (reason.code == ErrorCode::node_lost || reason.code == ErrorCode::timed_out) &&
       watchdog_->was_suspended_lately();
-  if (reason.is_excused) reason.cause += ", while this process was suspended";
+  if (reason.client_was_suspended) reason.cause += ", while this process was suspended";
   snapshot().remove_worker(order.worker);
   channels_.close(order.worker, std::move(reason));
 }

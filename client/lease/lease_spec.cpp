@@ -10,7 +10,7 @@
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 #include "common/net/host_list.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::client {

@@ -2,7 +2,7 @@
 
 #include "common/base/text.hpp"
 #include "common/rpc/target.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 namespace fallow::client {
 

@@ -19,7 +19,7 @@ class MemoryDirectory final : public WorkerDirectory {
   /// From here on the parts have their places, and the loss of one is the end of all.
   void open(std::size_t parts);
 
-  /// A note from one who uses the memory.
+  /// Handles a signal from a worker or client that uses the memory.
   void serve(const EndpointPtr& user, const wire::WorkerSignal& signal);
   void forget(const EndpointPtr& user);
 

@@ -79,7 +79,7 @@ SegmentAccessor& MemoryAccessor::accessor_at(std::uint32_t part) {
 }
 
 /// The client offers one transport after another, and ends the wait if none will do.
-transport::Contact MemoryAccessor::connect(std::uint32_t part) {
+transport::PeerConnection MemoryAccessor::connect(std::uint32_t part) {
   line_.send(wire::LinkRequest{wire::kOfMemory, part});
   for (const EventFd unused;; line_.check()) {
     const auto order = line_.take_dial(1s);

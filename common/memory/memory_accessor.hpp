@@ -34,7 +34,7 @@ class MemoryAccessor : NonMovable {
   template <class Span, class Use>
   void across_parts(const char* what, std::uint64_t offset, Span bytes, const Use& use);
   SegmentAccessor& accessor_at(std::uint32_t part);
-  transport::Contact connect(std::uint32_t part);
+  transport::PeerConnection connect(std::uint32_t part);
   [[noreturn]] void explain(const Error& broken);
 
   wire::Layout layout_;

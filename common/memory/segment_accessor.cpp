@@ -60,7 +60,7 @@ class RemoteAccessor final : public SegmentAccessor {
     const wire::Head welcome = await_answer(wire::Kind::room);
     wire::require(welcome.size >= size, "too little memory");
     if (!welcome.has(wire::kHasRoom)) return;
-    start_ = get_reference(welcome, wire::Place::room);
+    start_ = get_reference(welcome, wire::ReferenceOffset::room);
     bounce_region_ = link_->pin(bounce_.bytes());
   }
 
@@ -174,7 +174,8 @@ class RemoteAccessor final : public SegmentAccessor {
 
 }  // namespace
 
-std::unique_ptr<SegmentAccessor> SegmentAccessor::over(transport::Contact contact, std::size_t size,
+std::unique_ptr<SegmentAccessor> SegmentAccessor::over(transport::PeerConnection contact,
+                                                       std::size_t size,
                                                        const transport::Arena* arena,
                                                        std::function<void()> check) {
   if (auto* connection = std::get_if<transport::shm::UnixConnection>(&contact))

@@ -10,7 +10,7 @@ class SegmentAccessor : NonMovable {
  public:
   /// `check` runs in every wait, and may end it by throwing. Blocks of `arena`, if there is one,
   /// are registered once.
-  static std::unique_ptr<SegmentAccessor> over(transport::Contact contact, std::size_t size,
+  static std::unique_ptr<SegmentAccessor> over(transport::PeerConnection contact, std::size_t size,
                                                const transport::Arena* arena,
                                                std::function<void()> check);
   virtual ~SegmentAccessor() = default;

@@ -59,7 +59,7 @@ void Store::run() {
         Connection& connection = connections_[made->match.link_id];
         connection.link = std::get<1>(std::move(made->contact));
         connection.thread =
-            start_thread("fallow-counter", [this, &connection] { serve(connection); });
+            start_thread("fallow-serve", [this, &connection] { serve(connection); });
       }
     }
   } catch (const std::exception& failure) {
@@ -108,7 +108,7 @@ void Store::serve(Connection& connection) const {
     wire::Head& welcome = link.compose(window);
     welcome.open(0, wire::Kind::room, start ? wire::kHasRoom : 0);
     welcome.size = all.bytes.size();
-    put_reference(welcome, wire::Place::room, start.value_or(wire::Reference()));
+    put_reference(welcome, wire::ReferenceOffset::room, start.value_or(wire::Reference()));
     link.send(window, 0);
     while (!connection.is_closing) {
       if (const wire::Head* head = link.poll(window)) {

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "common/memory/memory_segment.hpp"
-#include "common/transport/connector.hpp"
+#include "common/transport/peer_connector.hpp"
 
 namespace fallow::memory {
 
@@ -36,9 +36,9 @@ class Store : NonMovable {
   Bytes headroom_;
   /// Nothing is written to it. Its end tells those who map the segment that we have died.
   Pipe lifeline_ = make_pipe();
-  transport::Connector::Context context_;
+  transport::PeerConnector::Context context_;
   std::optional<transport::SignalingChannel> signaling_;
-  std::optional<transport::Connector> connector_;
+  std::optional<transport::PeerConnector> connector_;
   std::map<std::uint64_t, Connection> connections_;  ///< By link id.
 };
 

@@ -11,8 +11,10 @@ namespace fallow::transport {
 class Attempt {
  public:
   explicit Attempt(Duration limit = 20s) : deadline_(Clock::now() + limit) {}
-  /// The thread that connects asks `is_moot` as it waits, and that may throw.
-  explicit Attempt(std::function<bool()> is_moot) : Attempt() { is_moot_ = std::move(is_moot); }
+  /// The thread that connects asks `is_cancelled` as it waits, and that may throw.
+  explicit Attempt(std::function<bool()> is_cancelled) : Attempt() {
+    is_moot_ = std::move(is_cancelled);
+  }
 
   void abandon() { abandoned_ = true; }
   [[nodiscard]] bool is_over() const {

@@ -2,9 +2,9 @@
 
 namespace fallow::transport {
 
-std::optional<Contact> await_peer(const std::string& transport, const ListenOptions& options,
-                                  std::span<const int> fds, int give_up,
-                                  const std::function<void(const std::string&)>& announce) {
+std::optional<PeerConnection> await_peer(const std::string& transport, const ListenOptions& options,
+                                         std::span<const int> fds, int give_up,
+                                         const std::function<void(const std::string&)>& announce) {
   if (find(transport).shares_memory) {
     shm::UnixListener listener(options.secret);
     announce(listener.endpoint());
@@ -20,8 +20,8 @@ std::optional<Contact> await_peer(const std::string& transport, const ListenOpti
   return std::get<std::unique_ptr<NetworkLink>>(std::move(*link));
 }
 
-Contact dial_peer(const std::string& transport, const std::string& endpoint, DialContext& context,
-                  int fd, const Attempt& attempt) {
+PeerConnection dial_peer(const std::string& transport, const std::string& endpoint,
+                         DialContext& context, int fd, const Attempt& attempt) {
   if (find(transport).shares_memory)
     return shm::connect_to_listener(endpoint, context.secret, std::array{fd}, attempt);
   return std::get<std::unique_ptr<NetworkLink>>(dial(transport, endpoint, context, attempt));

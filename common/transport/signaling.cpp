@@ -10,7 +10,7 @@ std::optional<wire::ClientSignal> SignalingChannel::take() {
   return {};
 }
 
-void SignalingChannel::ring() const {
+void SignalingChannel::wake() const {
   ++*endpoint_.signals;
   bell_.raise();
 }
@@ -18,7 +18,7 @@ void SignalingChannel::ring() const {
 void SignalingChannel::wait(std::vector<pollfd>& fds, Duration most) {
   fds.push_back({is_closed() ? -1 : endpoint_.socket.fd(), POLLIN, 0});
   fds.push_back({bell_.get(), POLLIN, 0});
-  if (!has_news()) poll_until(fds, Clock::now() + most);
+  if (!has_pending()) poll_until(fds, Clock::now() + most);
   if (fds.back().revents != 0) bell_.clear();
   // The executor counts a signal after it has sent it, and does not count a hang-up.
   if (fds[fds.size() - 2].revents != 0) ++*endpoint_.signals;

@@ -25,7 +25,7 @@ class SignalingChannel : NonMovable {
 
   [[nodiscard]] const SignalingEndpoint& endpoint() const { return endpoint_; }
 
-  [[nodiscard]] bool has_news() const {
+  [[nodiscard]] bool has_pending() const {
     return endpoint_.signals->load(std::memory_order_relaxed) != seen_;
   }
   /// Returns nothing once every signal has been taken.
@@ -34,9 +34,9 @@ class SignalingChannel : NonMovable {
   [[nodiscard]] bool is_closed() const { return endpoint_.socket.closed(); }
 
   /// Makes news that is no signal.
-  void ring() const;
+  void wake() const;
   /// It ends a `wait`, and other processes may be given it.
-  [[nodiscard]] int bell() const { return bell_.get(); }
+  [[nodiscard]] int wake_fd() const { return bell_.get(); }
   /// Returns when a signal comes, the bell rings or one of `fds` is readable. It adds to them.
   void wait(std::vector<pollfd>& fds, Duration most);
 

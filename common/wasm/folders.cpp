@@ -40,7 +40,7 @@ mode_t type_of(int folder, const std::string& name) {
 
 }  // namespace
 
-void Place::check_writable() const {
+void DirEntry::check_writable() const {
   if (is_read_only) throw Errno{EROFS};
 }
 
@@ -60,17 +60,17 @@ bool Folders::is_read_only(int folder, bool otherwise) const {
   return mark == marks_.end() ? otherwise : mark->second;
 }
 
-void Folders::check_movable(const Place& place) const {
+void Folders::check_movable(const DirEntry& place) const {
   struct stat status{};
   if (fstatat(place.folder.get(), place.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
       marks_.contains({status.st_dev, status.st_ino}))
     throw Errno{EBUSY};
 }
 
-Place Folders::find(int start, bool is_start_read_only, std::string_view path,
-                    bool follows_last_link) const {
+DirEntry Folders::find(int start, bool is_start_read_only, std::string_view path,
+                       bool follows_last_link) const {
   // ".." goes back along these, so a folder that is moved meanwhile leads nowhere new.
-  std::vector<Place> trail;
+  std::vector<DirEntry> trail;
   trail.push_back({Fd(checked(fcntl(start, F_DUPFD_CLOEXEC, 0))), ".", is_start_read_only});
   std::vector<std::string> steps;
   push_steps(steps, path);

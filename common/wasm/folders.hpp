@@ -23,7 +23,7 @@ Result checked(Result result) {
 }
 
 /// An entry of a folder, which need not exist. Whatever uses it must follow no link.
-struct Place {
+struct DirEntry {
   Fd folder;
   std::string name;  ///< It has no slash, and is not "..".
   bool is_read_only = false;
@@ -40,12 +40,12 @@ class Folders {
   [[nodiscard]] bool is_read_only(int folder, bool otherwise) const;
 
   /// Throws EBUSY if the entry is a folder that has a mark, as Linux does for a mount point.
-  void check_movable(const Place& place) const;
+  void check_movable(const DirEntry& place) const;
 
   /// Walks `path` a step at a time, since the kernel can do that safely only from Linux 5.6.
   /// Throws EACCES if it, or a link on it, would leave `start`.
-  [[nodiscard]] Place find(int start, bool is_start_read_only, std::string_view path,
-                           bool follows_last_link) const;
+  [[nodiscard]] DirEntry find(int start, bool is_start_read_only, std::string_view path,
+                              bool follows_last_link) const;
 
  private:
   std::map<std::pair<dev_t, ino_t>, bool> marks_;

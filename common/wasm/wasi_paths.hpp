@@ -27,8 +27,8 @@ class WasiPaths {
                      Address result);
 
  private:
-  Place place(Number from, Address path, Size size, Flags lookup = 0);
-  Place place_to_change(Number from, Address path, Size size, Flags lookup = 0);
+  DirEntry place(Number from, Address path, Size size, Flags lookup = 0);
+  DirEntry place_to_change(Number from, Address path, Size size, Flags lookup = 0);
 
   Instance& instance_;
   FileTable& table_;

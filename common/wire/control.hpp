@@ -101,10 +101,10 @@ struct Load {
   }
 };
 
-/// Asks for a way in. It replaces any earlier one that the client has not used.
-/// For a guest it comes with the WorkerPage that counts that guest's calls; and for the owner,
-/// the first time, with the socket for notes (see post.hpp) and a pipe on which a byte means
-/// SIGTERM.
+/// Asks the worker to listen on a new endpoint. It replaces any earlier one that the client has not
+/// used. For a guest it comes with the WorkerPage that counts that guest's calls; and for the
+/// owner, the first time, with the signaling socket (see signaling.hpp) and a pipe on which a byte
+/// means SIGTERM.
 struct Listen {
   std::string transport;
   std::string address;

@@ -90,14 +90,14 @@ struct alignas(16) Head {
 inline constexpr std::size_t kHeadBytes = 64;
 static_assert(sizeof(Head) == kHeadBytes && offsetof(Head, tiny) % 16 == 0);
 
-/// Where in `tiny` each Reference goes. Beside kRoom there is space for a 16-byte input.
-enum class Place : std::size_t { input = 0, room = sizeof(Reference) };
+/// Where in `tiny` each Reference goes. Beside `room` there is space for a 16-byte input.
+enum class ReferenceOffset : std::size_t { input = 0, room = sizeof(Reference) };
 
-inline void put_reference(Head& head, Place place, const Reference& reference) {
+inline void put_reference(Head& head, ReferenceOffset place, const Reference& reference) {
   std::memcpy(&head.tiny[static_cast<std::size_t>(place)], &reference, sizeof reference);
 }
 
-inline Reference get_reference(const Head& head, Place place) {
+inline Reference get_reference(const Head& head, ReferenceOffset place) {
   Reference reference;
   std::memcpy(static_cast<void*>(&reference), &head.tiny[static_cast<std::size_t>(place)],
               sizeof reference);

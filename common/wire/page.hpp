@@ -45,7 +45,7 @@ struct WorkerPage {
   /// Kept only in a shared lease, where a call may first wait behind another client's.
   std::atomic<std::int64_t> call_began;
 
-  /// Counts the notes that have been posted to the worker, which so needs no system call to look.
+  /// Counts the signals sent to the worker, so that it can check for one without a system call.
   std::atomic<std::uint32_t> signals;
 
   /// The bytes of standard output that the executor has read, and that the client has written out.

@@ -19,7 +19,7 @@ using Epoch = std::uint32_t;
 inline constexpr Epoch kOfMemory = 0;
 
 /// One try at a link.
-struct Match {
+struct LinkAttempt {
   std::uint64_t link_id = 0;
   std::string transport{};
   Epoch epoch = kOfMemory;
@@ -72,13 +72,13 @@ using WorkerSignal = std::variant<LinkRequest, Offer, LinkFailed, Stuck, WantLay
 
 /// Has a worker listen, and answer with an Offer.
 struct Await {
-  Match match;
+  LinkAttempt match;
 
   void fields(auto& visit) { visit(match); }
 };
 
 struct Dial {
-  Match match;
+  LinkAttempt match;
   Offer offer;
 
   void fields(auto& visit) { visit(match, offer); }

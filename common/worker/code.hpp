@@ -10,8 +10,8 @@
 namespace fallow::worker {
 
 /// Ends a call with this very error, and leaves the worker running. Users' code cannot name it.
-struct Halt : Error {
-  explicit Halt(const Error& why) : Error(why) {}
+struct CallAborted : Error {
+  explicit CallAborted(const Error& why) : Error(why) {}
 };
 
 /// What a worker runs.

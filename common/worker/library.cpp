@@ -123,8 +123,8 @@ void run_init(const std::function<int(Invocation&)>& init, const std::string& by
   int status = 0;
   try {
     status = init(call);
-  } catch (const Halt& halt) {
-    fail(ErrorCode::init_failed, "FALLOW_INIT failed: {}", halt.what());
+  } catch (const CallAborted& aborted) {
+    fail(ErrorCode::init_failed, "FALLOW_INIT failed: {}", aborted.what());
   } catch (...) {
     fail(ErrorCode::init_failed, "FALLOW_INIT threw {}", describe_current_exception());
   }

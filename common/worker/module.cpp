@@ -50,7 +50,7 @@ class Module final : public Code {
       functions_.start();
       if (init_) run_init([this](Invocation& call) { return enter(*init_, call); }, init_bytes_);
     } catch (const Error& error) {
-      throw Halt(error);
+      throw CallAborted(error);
     }
     is_ready_ = true;
   }
@@ -59,7 +59,7 @@ class Module final : public Code {
     try {
       return functions_.run(entry, call, call.capacity());
     } catch (const wasm::Trap& trap) {
-      throw Halt(trap);
+      throw CallAborted(trap);
     }
   }
 

@@ -144,14 +144,14 @@ class PeerServices::State final : public memory::ClientSignaling {
   /// Other memory may be attached at any time, so its loss is remembered only for the call.
   memory::MemoryAccessor* find_memory() {
     if (!signaling_) return nullptr;
-    if (signaling_->has_news()) hear();
+    if (signaling_->has_pending()) hear();
     if (!std::exchange(has_used_memory_, true) && std::exchange(memory_gone_, {}))
       accessor_.reset();
     check();
     if (accessor_) return &*accessor_;
     layout_.reset();
     dial_.reset();
-    for (send(wire::WantLayout()); !layout_;) wait_for_news(1s);
+    for (send(wire::WantLayout()); !layout_;) wait_for_signal(1s);
     check();
     return layout_->size > 0 ? &accessor_.emplace(*layout_, *this, nullptr) : nullptr;
   }
@@ -161,18 +161,18 @@ class PeerServices::State final : public memory::ClientSignaling {
   void send(const wire::WorkerSignal& signal) override { signaling_->send(signal); }
 
   std::optional<wire::Dial> take_dial(Duration most) override {
-    if (!dial_) wait_for_news(most);
+    if (!dial_) wait_for_signal(most);
     return std::exchange(dial_, {});
   }
 
   void check() override {
-    if (signaling_->has_news()) hear();
+    if (signaling_->has_pending()) hear();
     if (memory_gone_) throw Error(*memory_gone_);
   }
 
-  // The post.
+  // Signaling.
 
-  void wait_for_news(Duration most) {
+  void wait_for_signal(Duration most) {
     std::vector<pollfd> fds;
     signaling_->wait(fds, most);
     hear();
@@ -225,7 +225,7 @@ class PeerServices::State final : public memory::ClientSignaling {
   std::recursive_mutex mutex_;
   bool is_busy_ = false;
   std::optional<transport::SignalingChannel> signaling_;
-  std::optional<transport::Connector> connector_;
+  std::optional<transport::PeerConnector> connector_;
 
   wire::GroupPosition position_;  ///< Of the running call.
   bool has_quit_ = false;

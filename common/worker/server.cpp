@@ -4,18 +4,18 @@
 
 #include "common/base/fork_guard.hpp"
 #include "common/base/spin_backoff.hpp"
-#include "common/transport/exact_link.hpp"
+#include "common/transport/link_dispatch.hpp"
 #include "common/wire/limits.hpp"
 #include "common/worker/meter.hpp"
+#include "common/worker/payload_buffer.hpp"
 #include "common/worker/peer_services.hpp"
-#include "common/worker/scratch.hpp"
 
 namespace fallow::worker {
 namespace {
 
 using wire::Head;
 using wire::Kind;
-using wire::Place;
+using wire::ReferenceOffset;
 using wire::require;
 
 /// How long a guest has for each step of a call while others wait, and for each byte that it moves.
@@ -24,7 +24,7 @@ constexpr Duration kGuestTakesPerByte = 20ns;
 
 /// A borrowed span that the worker cannot reach in place.
 struct Copy {
-  Scratch scratch;
+  PayloadBuffer scratch;
   wire::RemoteSpan remote_span;
   ByteSpan bytes;
 };
@@ -32,7 +32,7 @@ struct Copy {
 template <transport::Link Link>
 class Server final : Invocation {
  public:
-  Server(Link& link, const Service& service)
+  Server(Link& link, const ServeContext& service)
       : Invocation(service.peer_services), link_(link), service_(service) {
     tidy();
     if constexpr (!Link::kSharesMemory) {
@@ -237,8 +237,8 @@ class Server final : Invocation {
       return true;
     } catch (const std::bad_alloc&) {
       send_exception(Kind::no_memory);
-    } catch (const Halt& halt) {
-      send_exception(Kind::stopped, &halt);
+    } catch (const CallAborted& aborted) {
+      send_exception(Kind::stopped, &aborted);
     } catch (...) {
       send_exception(Kind::threw);
     }
@@ -281,7 +281,7 @@ class Server final : Invocation {
   }
 
   const std::byte* reach_input() {
-    const wire::Reference where = get_reference(request_, Place::input);
+    const wire::Reference where = get_reference(request_, ReferenceOffset::input);
     if constexpr (Link::kSharesMemory) {
       return link_.input_at(where, request_.size);
     } else {
@@ -394,7 +394,7 @@ class Server final : Invocation {
   }
 
   ByteSpan room_at(const Head& offer, std::size_t size) {
-    return {link_.room_at(get_reference(offer, Place::room), size), size};
+    return {link_.room_at(get_reference(offer, ReferenceOffset::room), size), size};
   }
 
   ByteSpan ask_for_room(std::size_t size) {
@@ -437,7 +437,7 @@ class Server final : Invocation {
         require(offer.kind == Kind::room && region != nullptr, "room that was not asked for");
       }
       begin_step(bytes.size());
-      link_.write(*region, bytes, get_reference(offer, Place::room));
+      link_.write(*region, bytes, get_reference(offer, ReferenceOffset::room));
       return wire::kByReference;
     }
   }
@@ -453,7 +453,7 @@ class Server final : Invocation {
     return wire::kStreamed;
   }
 
-  [[gnu::cold]] void send_exception(Kind kind, const Halt* halt = nullptr) {
+  [[gnu::cold]] void send_exception(Kind kind, const CallAborted* aborted = nullptr) {
     if (fork_guard_.is_inherited()) _exit(1);
     meter_.die_if_terminated();
     begin_step(0);
@@ -461,7 +461,8 @@ class Server final : Invocation {
     if (take_reached_out() &&
         !stop_reaching_out(service_.peer_services->is_thrown_on() ? FALLOW_BAD_ARGUMENT : 1))
       return;
-    if (halt != nullptr) return send_text(kind, static_cast<int>(halt->code()), halt->what());
+    if (aborted != nullptr)
+      return send_text(kind, static_cast<int>(aborted->code()), aborted->what());
     send_text(kind, 0, describe_current_exception());
   }
 
@@ -490,7 +491,7 @@ class Server final : Invocation {
   }
 
   Link& link_;
-  const Service service_;
+  const ServeContext service_;
   unsigned slot_ = 0;
   int* errno_ = nullptr;  ///< That of the thread that serves.
   Head request_;
@@ -498,8 +499,8 @@ class Server final : Invocation {
   Duration blind_poll_ = time_blind_poll();
   Meter meter_{service_.page};
   alignas(16) std::array<std::byte, wire::kTinyBytes> tiny_reply_{};
-  Scratch input_scratch_;
-  Scratch reply_scratch_;
+  PayloadBuffer input_scratch_;
+  PayloadBuffer reply_scratch_;
   std::vector<Copy> copies_;
   std::size_t borrowed_ = 0;  ///< How many of them this call uses.
   std::exception_ptr broken_;
@@ -511,7 +512,7 @@ class Server final : Invocation {
 template <transport::Link Link>
 class ServerChannelOver final : public ServerChannel {
  public:
-  ServerChannelOver(std::unique_ptr<Link> link, const Service& service)
+  ServerChannelOver(std::unique_ptr<Link> link, const ServeContext& service)
       : link_(std::move(link)), server_(*link_, service) {}
 
   bool has_call() override { return server_.has_call(); }
@@ -526,7 +527,7 @@ class ServerChannelOver final : public ServerChannel {
 }  // namespace
 
 std::unique_ptr<ServerChannel> ServerChannel::over(transport::AnyLink link,
-                                                   const Service& service) {
+                                                   const ServeContext& service) {
   return transport::with_exact_type(
       std::move(link),
       [&]<class Link>(std::unique_ptr<Link> owner) -> std::unique_ptr<ServerChannel> {
@@ -534,7 +535,7 @@ std::unique_ptr<ServerChannel> ServerChannel::over(transport::AnyLink link,
       });
 }
 
-void serve(transport::AnyLink link, const Service& service) {
+void serve(transport::AnyLink link, const ServeContext& service) {
   transport::with_exact_type(std::move(link), [&](auto owner) { Server(*owner, service).run(); });
   std::abort();
 }

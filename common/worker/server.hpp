@@ -1,12 +1,12 @@
 #pragma once
 
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #include "common/wire/page.hpp"
 #include "common/worker/code.hpp"
 
 namespace fallow::worker {
 
-struct Service {
+struct ServeContext {
   Code& code;
   std::size_t function_count;
   Duration hot_for;
@@ -17,13 +17,13 @@ struct Service {
 };
 
 /// The worker's loop: answers calls on `link` until it breaks, which it reports by throwing.
-[[noreturn]] void serve(transport::AnyLink link, const Service& service);
+[[noreturn]] void serve(transport::AnyLink link, const ServeContext& service);
 
 /// One channel of a worker that has several. Its methods throw once the link has broken, and with
 /// `timed_out` if a guest that does not answer holds up the others.
 class ServerChannel : NonMovable {
  public:
-  static std::unique_ptr<ServerChannel> over(transport::AnyLink link, const Service& service);
+  static std::unique_ptr<ServerChannel> over(transport::AnyLink link, const ServeContext& service);
   virtual ~ServerChannel() = default;
 
   virtual bool has_call() = 0;

@@ -21,8 +21,8 @@ wire::WorkerPage& page_in(const Mapping& memory) {
 
 void SharedWorkerLoop::admit(transport::AnyLink link, Mapping page, std::uint32_t guest) {
   // A channel notes in its page when the serving began, which for the owner's is also true of ours.
-  Service own{service_.code, service_.function_count, service_.hot_for,
-              page.size() > 0 ? page_in(page) : service_.page, service_.peer_services};
+  ServeContext own{service_.code, service_.function_count, service_.hot_for,
+                   page.size() > 0 ? page_in(page) : service_.page, service_.peer_services};
   if (guest != 0) own.has_others_waiting = [=, this] { return has_call_besides(guest); };
   auto channel = ServerChannel::over(std::move(link), own);
   const std::lock_guard lock(mutex_);

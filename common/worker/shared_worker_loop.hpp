@@ -11,7 +11,7 @@ namespace fallow::worker {
 class SharedWorkerLoop : NonMovable {
  public:
   /// `on_abandoned` hears of a guest that has stopped answering, and whose channel is given up.
-  SharedWorkerLoop(Service service, std::function<void(std::uint32_t guest)> on_abandoned)
+  SharedWorkerLoop(ServeContext service, std::function<void(std::uint32_t guest)> on_abandoned)
       : service_(std::move(service)), on_abandoned_(std::move(on_abandoned)) {}
 
   /// Any thread may call it. A guest's calls are counted in its own `page`; the owner has none.
@@ -35,7 +35,7 @@ class SharedWorkerLoop : NonMovable {
   bool has_call_besides(std::uint32_t guest);
   void sleep(Duration most);
 
-  const Service service_;
+  const ServeContext service_;
   std::function<void(std::uint32_t)> on_abandoned_;
   std::list<Client> clients_;
   std::mutex mutex_;

@@ -68,17 +68,17 @@ class Worker {
     return 1;
   }
 
-  bool follow_orders(const Surroundings& surroundings) {
-    if (surroundings.settle) surroundings.settle();
+  bool follow_orders(const SandboxHooks& hooks) {
+    if (hooks.settle) hooks.settle();
     while (auto packet = next_packet()) {
       auto order = wire::decode<wire::Order>(packet->data);
       if (const auto* config = std::get_if<wire::ProcessConfig>(&order)) {
-        apply_process_config(*config, surroundings.settle != nullptr);
+        apply_process_config(*config, hooks.settle != nullptr);
         continue;
       }
       if (const auto* entry = std::get_if<wire::Enter>(&order))
-        surroundings.enter(*entry, std::move(packet->fds.at(0)));
-      const std::string& library = surroundings.library;
+        hooks.enter(*entry, std::move(packet->fds.at(0)));
+      const std::string& library = hooks.library;
       if (std::get<wire::Load>(order).has_stdout) {
         check_system(dup2(packet->fds.at(packet->fds.size() - 1).get(), STDOUT_FILENO),
                      "take a pipe for standard output");
@@ -90,10 +90,10 @@ class Worker {
           store_.emplace(what.stored, what.headroom);
           return adopt_entries(what, {}, nullptr);
         }
-        if (what.abi == wire::Abi::wasm) return load_module(what, surroundings.image, library);
+        if (what.abi == wire::Abi::wasm) return load_module(what, hooks.image, library);
         if (!library.empty()) return load_images_library(what, library);
         if (what.abi == wire::Abi::program)
-          surroundings.launch(what, std::move(packet->fds.at(0)), std::move(page));
+          hooks.launch(what, std::move(packet->fds.at(0)), std::move(page));
         return load_library(what, std::move(packet->fds.at(0)));
       });
       return true;
@@ -147,8 +147,9 @@ class Worker {
   void serve_clients() {
     auto owner = await_client();
     if (!owner) return;
-    const Service service{*code_, load_.functions.size(), load_.hot_for, page(),
-                          &peer_services_.emplace(std::exchange(endpoint_, {}), load_.hot_for)};
+    const ServeContext service{
+        *code_, load_.functions.size(), load_.hot_for, page(),
+        &peer_services_.emplace(std::exchange(endpoint_, {}), load_.hot_for)};
     close_on_exec_from(wire::kControlFd);  // libfabric's are not, by themselves.
     if (!load_.is_shared) serve(std::move(owner->link), service);
 
@@ -210,9 +211,9 @@ class Worker {
 
 }  // namespace
 
-int run_worker(int control_fd, const Surroundings& surroundings) {
+int run_worker(int control_fd, const SandboxHooks& hooks) {
   Worker worker(control_fd);
-  return worker.run([&] { return worker.follow_orders(surroundings); });
+  return worker.run([&] { return worker.follow_orders(hooks); });
 }
 
 bool is_launched() { return environment_variable(wire::kHandoverVariable).has_value(); }

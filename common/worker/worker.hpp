@@ -8,7 +8,7 @@
 namespace fallow::worker {
 
 /// What a worker's program knows of sandboxes. Whatever a function throws fails the lease.
-struct Surroundings {
+struct SandboxHooks {
   /// It does not return.
   std::function<void(const wire::Enter&, Fd)> enter{};
   /// Set if the process is in one, and runs first.
@@ -22,7 +22,7 @@ struct Surroundings {
 
 /// Makes this process a worker: takes its orders on `control_fd`, loads the code, waits for the
 /// lease's client and serves it. Returns an exit status.
-int run_worker(int control_fd, const Surroundings& surroundings);
+int run_worker(int control_fd, const SandboxHooks& hooks);
 
 /// Whether a worker has become this program.
 bool is_launched();

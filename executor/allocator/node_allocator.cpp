@@ -52,7 +52,7 @@ void NodeAllocator::extend(std::uint64_t id, Time ends) {
   }
 }
 
-void NodeAllocator::shrink(WorkerPlace worker) {
+void NodeAllocator::shrink(WorkerRef worker) {
   Grant& grant = admitted_.at(worker.first);
   if (!grant.reclaimed.insert(worker.second).second) return;
   for (const unsigned core : grant.cores_of(worker.second)) held_.erase(core);
@@ -65,10 +65,9 @@ void NodeAllocator::release(std::uint64_t id) {
   admitted_.erase(id);
 }
 
-std::set<WorkerPlace> NodeAllocator::workers_to_reclaim(
-    const std::set<WorkerPlace>& leaving) const {
-  std::set<WorkerPlace> found;
-  std::set<std::pair<Bytes, WorkerPlace>> staying;
+std::set<WorkerRef> NodeAllocator::workers_to_reclaim(const std::set<WorkerRef>& leaving) const {
+  std::set<WorkerRef> found;
+  std::set<std::pair<Bytes, WorkerRef>> staying;
   Bytes memory = 0;
   for (const auto& [id, grant] : admitted_) {
     for (unsigned worker = 0; worker < grant.workers; ++worker) {

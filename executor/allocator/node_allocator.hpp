@@ -34,7 +34,7 @@ struct Grant {
 };
 
 /// A grant's id, and a worker's position in it.
-using WorkerPlace = std::pair<std::uint64_t, unsigned>;
+using WorkerRef = std::pair<std::uint64_t, unsigned>;
 
 /// Which grants hold this node's cores and memory. This, not the manager's scheduler, is the truth:
 /// whatever a manager offers, a core is admitted once, and only while it may be lent. Not
@@ -55,13 +55,12 @@ class NodeAllocator {
   /// Never shortens a grant.
   void extend(std::uint64_t id, Time ends);
   /// Frees the cores and memory of a worker that is dead.
-  void shrink(WorkerPlace worker);
+  void shrink(WorkerRef worker);
   void release(std::uint64_t id);
 
   void set_lendable(node::Lendable lendable) { lendable_ = std::move(lendable); }
   /// The workers that must go, besides those `leaving`, for the rest to fit what is lendable.
-  [[nodiscard]] std::set<WorkerPlace> workers_to_reclaim(
-      const std::set<WorkerPlace>& leaving) const;
+  [[nodiscard]] std::set<WorkerRef> workers_to_reclaim(const std::set<WorkerRef>& leaving) const;
 
   [[nodiscard]] const node::Lendable& lendable() const { return lendable_; }
   [[nodiscard]] bool holds_nothing() const { return held_.empty() && held_memory_ == 0; }

@@ -4,7 +4,7 @@
 
 #include "common/base/text.hpp"
 #include "common/rpc/target.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #include "common/wire/limits.hpp"
 #include "executor/config/job_part.hpp"
 

@@ -5,8 +5,8 @@
 #include "common/base/digest.hpp"
 #include "common/base/text.hpp"
 #include "common/wire/limits.hpp"
-#include "executor/grant/entry_order.hpp"
 #include "executor/grant/environment.hpp"
+#include "executor/grant/sandbox_request.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -89,7 +89,7 @@ void WorkerStarter::plan_private_folders(const v1::HostRequest::Start& start) {
 }
 
 void WorkerStarter::plan_sandbox(const v1::HostRequest::Start& start) {
-  enter_ = entry_order(start, settings_, grant_.cores_per_worker());
+  enter_ = sandbox_request(start, settings_, grant_.cores_per_worker());
   if (!enter_) return;
   const ScratchFolders& scratch = launcher_.config().scratch;
   enter_->cache = scratch.exist() ? scratch.cache_for(grant_.user) : settings_.images.cache;

@@ -6,7 +6,7 @@
 namespace fallow::executor {
 namespace {
 
-/// Room for a note from each rank of the largest group, and more.
+/// Room for a signaling message from each rank of the largest group, and more.
 constexpr std::size_t kMostUnsent = kMiB;
 /// A flood slows the worker that makes it, and not the executor.
 constexpr unsigned kSignalsAtOnce = 32;

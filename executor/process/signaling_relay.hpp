@@ -8,7 +8,7 @@
 
 namespace fallow::executor {
 
-/// The executor's end of a worker's socket for notes, which it passes on unread.
+/// The executor's end of a worker's signaling socket. It passes messages on unread.
 class SignalingRelay : NonMovable {
  public:
   struct Receiver {

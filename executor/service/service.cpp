@@ -256,7 +256,7 @@ rpc::Handlers<v1::HostRequest> Service::host(const rpc::Caller& caller,
 }
 
 void Service::on_request(Connections::iterator connection, v1::HostRequest& request) {
-  if (reclaimer_) reclaimer_->hear_hooks();  // The request may start a worker.
+  if (reclaimer_) reclaimer_->poll_hooks();  // The request may start a worker.
   if (connection->session) return connection->session->on_request(request);
   if (!request.has_start() || connection->start) {
     fail(ErrorCode::protocol, "a stream begins with one start order, and waits for admission");
@@ -283,7 +283,7 @@ bool Service::has_offer_for(const Connection& connection) const {
 void Service::admit(Connections::iterator connection) {
   const v1::HostRequest::Start start = std::exchange(connection->start, std::nullopt).value();
   const std::uint64_t id = start.grant();
-  if (reclaimer_) reclaimer_->hear_hooks();
+  if (reclaimer_) reclaimer_->poll_hooks();
   try {
     if (scratch_ && !scratch_->why_closed().empty())
       throw Error(ErrorCode::no_capacity, scratch_->why_closed());
@@ -332,7 +332,7 @@ Service::GuestPlace Service::join(Connections::iterator connection,
   return place;
 }
 
-void Service::on_reclaimed(WorkerPlace worker) {
+void Service::on_reclaimed(WorkerRef worker) {
   allocator_.shrink(worker);
   const Grant& grant = allocator_.admitted().at(worker.first);
   manager_client_->report_shrunk(grant.id, grant.cores_of(worker.second));

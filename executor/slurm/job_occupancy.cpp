@@ -105,7 +105,7 @@ std::string JobOccupancy::why_closed(const std::vector<JobShare>& shares) const 
 }
 
 /// Why nothing new is admitted, though the workers may stay.
-std::string JobOccupancy::why_paused(const std::vector<JobShare>& shares) const {
+std::string JobOccupancy::why_lending_suspended(const std::vector<JobShare>& shares) const {
   if (!is_fresh_) return "the manager has yet to ask Slurm about it";
   for (const auto& [job, claim] : claims_) {
     if (!claim.share) return fmt::format("job {} is starting", job);
@@ -134,7 +134,7 @@ JobOccupancy::Terms JobOccupancy::terms(const std::set<unsigned>& leased) {
   node::Lendable& lendable = terms.lendable;
   for (unsigned core = 0; core < count; ++core) lendable.withheld.insert(core);
   if (!view_) {
-    lendable.reason = why_paused({});
+    lendable.reason = why_lending_suspended({});
     return terms;
   }
 
@@ -160,7 +160,7 @@ JobOccupancy::Terms JobOccupancy::terms(const std::set<unsigned>& leased) {
   lendable.reason = terms.why_reclaimed = why_closed(shares);
   lendable.needs_operator = missed_prolog_.has_value();
   if (!lendable.reason.empty()) return terms;
-  lendable.reason = why_paused(shares);
+  lendable.reason = why_lending_suspended(shares);
   terms.why_reclaimed = "a Slurm job needs the cores or the memory";
   lendable.one_user = view_->one_user;
   if (lendable.one_user && !shares.empty()) lendable.owner = shares.front().user;

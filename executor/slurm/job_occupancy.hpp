@@ -46,7 +46,7 @@ class JobOccupancy {
 
   [[nodiscard]] std::vector<node::JobShare> known_shares() const;
   [[nodiscard]] std::string why_closed(const std::vector<node::JobShare>& shares) const;
-  [[nodiscard]] std::string why_paused(const std::vector<node::JobShare>& shares) const;
+  [[nodiscard]] std::string why_lending_suspended(const std::vector<node::JobShare>& shares) const;
   void choose_reserve(const std::set<unsigned>& free, const std::set<unsigned>& leased);
 
   node::Topology lent_;

@@ -47,7 +47,7 @@ void SlurmReclaimer::complete(v1::NodeReport::Registration& registration) const 
 
 void SlurmReclaimer::on_order(const v1::NodeOrder& order) {
   if (!order.has_view() && !order.has_job()) return;
-  hear_hooks();  // Or the view might seem to have a job whose prolog never came.
+  poll_hooks();  // Or the view might seem to have a job whose prolog never came.
   if (order.has_view()) occupancy_.on_view(rpc::from_wire(order.view()));
   if (order.has_job()) occupancy_.on_share(rpc::from_wire(order.job()));
   review();
@@ -55,7 +55,7 @@ void SlurmReclaimer::on_order(const v1::NodeOrder& order) {
 
 void SlurmReclaimer::on_manager_lost() {
   occupancy_.on_manager_lost();
-  for (const Starting& starting : starting_) occupancy_.on_no_share(starting.job);
+  for (const PendingProlog& starting : pending_prologs_) occupancy_.on_no_share(starting.job);
   review();
 }
 
@@ -80,11 +80,11 @@ void SlurmReclaimer::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   cache_.shrink_idle_to(0);
   if (!sessions_.empty() || launcher_.is_wiping())
     (void)socket.try_send(wire::encode(hook::Answer(hook::Clearing{kWipeWithin})));
-  Starting& starting =
-      starting_.emplace_back(Starting{job, std::move(socket), loop_.after(kShareWithin, [=, this] {
-                                        occupancy_.on_no_share(job);
-                                        review();
-                                      })});
+  PendingProlog& starting = pending_prologs_.emplace_back(
+      PendingProlog{job, std::move(socket), loop_.after(kShareWithin, [=, this] {
+                      occupancy_.on_no_share(job);
+                      review();
+                    })});
   starting.wipe_timeout = loop_.after(kWipeWithin, [this, &starting] {
     starting.awaits_wipes = false;
     launcher_.move_wipes(occupancy_.terms(allocator_.held_cores()).cpus_without_jobs);
@@ -136,7 +136,7 @@ std::string SlurmReclaimer::move_stuck(const std::vector<int>& cpus) {
 }
 
 bool SlurmReclaimer::reclaim_workers(const std::string& why) {
-  std::set<WorkerPlace> leaving;
+  std::set<WorkerRef> leaving;
   for (const auto& [grant, session] : sessions_) {
     for (const unsigned worker : session->leaving()) leaving.insert({grant, worker});
   }
@@ -153,7 +153,7 @@ void SlurmReclaimer::release_prologs(bool is_clear) {
       launcher_.is_wiping() || std::ranges::any_of(sessions_, [](const auto& entry) {
         return entry.second->is_about_to_end();
       });
-  std::erase_if(starting_, [&](Starting& starting) {
+  std::erase_if(pending_prologs_, [&](PendingProlog& starting) {
     // With no worker the job need not wait: nothing is admitted until its cores are known.
     const bool awaits_share = occupancy_.awaits(starting.job);
     const bool may_start = (allocator_.holds_nothing() || (is_clear && !awaits_share)) &&

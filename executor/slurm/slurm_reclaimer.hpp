@@ -22,16 +22,17 @@ class SlurmReclaimer : NonMovable {
   void on_order(const v1::NodeOrder& order);
   void on_manager_lost();
   /// A hook may have called, and given up, while the executor was stopped.
-  void hear_hooks() { hook_server_.hear(); }
-  /// Draws the consequences of any change. It does nothing to a session but mark its workers.
+  void poll_hooks() { hook_server_.hear(); }
+  /// Works out what is lendable, reclaims the workers that no longer fit, and releases waiting
+  /// prologs. It never destroys a session.
   void review();
   /// Lends nothing while there is a reason.
   void hold(std::string why);
-  /// Code that no lease runs may stay only in memory that nobody has.
+  /// Shrinks the cache of unused code to the memory that no job or lease holds.
   void shrink_cache();
 
  private:
-  struct Starting {
+  struct PendingProlog {
     node::JobId job;
     PacketSocket hook;  ///< Closed once it has been told to go on.
     Subscription timeout;
@@ -58,7 +59,7 @@ class SlurmReclaimer : NonMovable {
   Report report_;
   JobOccupancy occupancy_;
   std::string why_held_;
-  std::list<Starting> starting_;
+  std::list<PendingProlog> pending_prologs_;
   HookServer hook_server_;
 };
 

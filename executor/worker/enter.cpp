@@ -6,9 +6,9 @@
 #include "common/base/text.hpp"
 #include "common/wire/codec.hpp"
 #include "common/wire/control.hpp"
-#include "executor/cache/places.hpp"
+#include "executor/cache/sandbox_paths.hpp"
 #include "executor/sandbox/container.hpp"
-#include "executor/worker/inside.hpp"
+#include "executor/worker/sandboxed_launch.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -58,12 +58,12 @@ void add_hardware(Container& container, bool has_gpus) {
 }
 
 /// The folders of a sandbox; or for a plain process, the node's own that they would show.
-Inside lay_out(Container& container, const ImageCache& cache, const wire::Enter& order) {
+SandboxedLaunch lay_out(Container& container, const ImageCache& cache, const wire::Enter& order) {
   const auto place = [&](const fs::path& source, const char* target) {
     container.mounts.push_back({source, target});
     return order.sandbox == "process" ? source.string() : target;
   };
-  Inside inside{
+  SandboxedLaunch inside{
       .kit = place(cache.files_of(order.kit), kKitFolder), .uid = geteuid(), .gid = getegid()};
   if (order.sandbox == "oci") inside.parent = getpid();
   if (order.has_image()) inside.image = place(image_folder(cache, order), kImageFolder);
@@ -101,7 +101,7 @@ void enter_sandbox(const wire::Enter& order, Fd executor) {
   Container container{.image = order.container,
                       .scratch = environment_variable("TMPDIR").value_or(""),
                       .environment = order.environment};
-  const Inside inside = lay_out(container, cache, order);
+  const SandboxedLaunch inside = lay_out(container, cache, order);
   container.arguments = inside.first_command(cache.files_of(order.kit),
                                              value_of(order.environment, "LD_LIBRARY_PATH"));
   const bool is_plain = order.sandbox == "process";

@@ -56,11 +56,11 @@ unsigned Placement::room_for(const Request& request, unsigned workers) const {
 }
 
 Resources Placement::quota_left(UserId user) const {
-  return policy_.quotas.of(user).less(accounts_.of(user).held);
+  return policy_.quotas.of(user).less(holdings_.of(user).held);
 }
 
 Resources Placement::share_left(const OpenRequest& open, const Resources& share) const {
-  Resources left = share.less(accounts_.of(open.request.lease.user).held);
+  Resources left = share.less(holdings_.of(open.request.lease.user).held);
   // Memory that comes with the cores is as fair as they are, however the nodes differ.
   if (open.request.spec.memory == 0) left.memory = kUnlimited.memory;
   return left;
@@ -86,7 +86,7 @@ bool Placement::is_entitled(const OpenRequest& open, const Resources& share) con
 }
 
 Contention Placement::find_contention(const RequestQueue& queue) const {
-  const std::size_t users = std::max<std::size_t>(accounts_.all().size(), 1);
+  const std::size_t users = std::max<std::size_t>(holdings_.all().size(), 1);
   const Inventory::Totals& totals = inventory_.totals();
   Contention contention{{std::max<std::uint64_t>(totals.cores / users, 1), totals.memory / users}};
   if (users == 1) return contention;
@@ -95,7 +95,7 @@ Contention Placement::find_contention(const RequestQueue& queue) const {
   };
   for (const auto& [selector, waiting] : queue.by_selector()) {
     for (const auto& [user, request_ids] : waiting) {
-      if (accounts_.of(user).held.cores >= contention.share.cores || quota_left(user).cores == 0 ||
+      if (holdings_.of(user).held.cores >= contention.share.cores || quota_left(user).cores == 0 ||
           std::ranges::none_of(request_ids, is_due))
         continue;
       contention.entitled[&selector].insert(user);
@@ -168,7 +168,7 @@ std::string Placement::why_no_room(const OpenRequest& open, const Contention& co
       (room >= open.least() &&
        count_workers(find_room(open, quota_left(user), Time())) < open.least())) {
     return fmt::format("{}, and you hold {} of your quota of {}", needs,
-                       describe(accounts_.of(user).held), describe(policy_.quotas.of(user)));
+                       describe(holdings_.of(user).held), describe(policy_.quotas.of(user)));
   }
   if (room >= open.least()) {
     return fmt::format("{}, which is past your share of {} while others wait", needs,

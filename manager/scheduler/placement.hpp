@@ -21,7 +21,7 @@ struct Grant {
 
 using GrantsByNode = std::map<std::string, std::map<GrantId, Grant>>;
 
-struct Policy {
+struct SchedulingPolicy {
   /// The most time that a lease may have left.
   Duration longest_lease = 24h;
   Quotas quotas{};
@@ -51,9 +51,9 @@ class Placement {
  public:
   using Shares = std::vector<Inventory::Share>;
 
-  Placement(const Policy& policy, const Inventory& inventory, const Accounts& accounts,
-            const GrantsByNode& grants)
-      : policy_(policy), inventory_(inventory), accounts_(accounts), grants_(grants) {}
+  Placement(const SchedulingPolicy& policy, const Inventory& inventory,
+            const UserHoldings& holdings, const GrantsByNode& grants)
+      : policy_(policy), inventory_(inventory), holdings_(holdings), grants_(grants) {}
 
   /// The result points into the queue.
   [[nodiscard]] Contention find_contention(const RequestQueue& queue) const;
@@ -76,9 +76,9 @@ class Placement {
   [[nodiscard]] Shares find_room(const OpenRequest& open, Resources allowed, Time now,
                                  const Contention* shunned = nullptr) const;
 
-  const Policy& policy_;
+  const SchedulingPolicy& policy_;
   const Inventory& inventory_;
-  const Accounts& accounts_;
+  const UserHoldings& holdings_;
   const GrantsByNode& grants_;
 };
 

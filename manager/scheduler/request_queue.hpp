@@ -1,7 +1,7 @@
 #pragma once
 
-#include "manager/scheduler/accounts.hpp"
 #include "manager/scheduler/inventory.hpp"
+#include "manager/scheduler/user_holdings.hpp"
 
 namespace fallow::manager {
 

@@ -52,7 +52,7 @@ void Scheduler::on_node_lost(const std::string& node) {
   inventory_.remove(node);
   if (const auto lost = grants_.extract(node)) {
     for (const auto& [id, grant] : lost.mapped()) {
-      accounts_.remove(grant.lease.user, grant.lease.id, {node, id}, grant.resources());
+      holdings_.remove(grant.lease.user, grant.lease.id, {node, id}, grant.resources());
     }
   }
 }
@@ -72,7 +72,7 @@ Decisions Scheduler::on_drain(const std::string& node, const std::string& reason
 
 void Scheduler::record(const std::string& node, const Grant& grant) {
   grants_[node][grant.id] = grant;
-  accounts_.add(grant.lease.user, grant.lease.id, {node, grant.id}, grant.resources());
+  holdings_.add(grant.lease.user, grant.lease.id, {node, grant.id}, grant.resources());
 }
 
 Decisions Scheduler::on_grant_ended(const std::string& node, GrantId id, Time now) {
@@ -83,7 +83,7 @@ Decisions Scheduler::on_grant_ended(const std::string& node, GrantId id, Time no
   const Grant& grant = ended.mapped();
   inventory_.change(
       node, [&](NodeResources& resources) { resources.give_back(grant.cores, grant.memory()); });
-  accounts_.remove(grant.lease.user, grant.lease.id, {node, id}, grant.resources());
+  holdings_.remove(grant.lease.user, grant.lease.id, {node, id}, grant.resources());
   return on_tick(now);
 }
 
@@ -100,7 +100,7 @@ Decisions Scheduler::on_grant_shrunk(const std::string& node, GrantId id,
   --grant.workers;
   inventory_.change(
       node, [&](NodeResources& resources) { resources.give_back(cores, grant.memory_per_worker); });
-  accounts_.reduce(grant.lease.user, {cores.size(), grant.memory_per_worker});
+  holdings_.reduce(grant.lease.user, {cores.size(), grant.memory_per_worker});
   return on_tick(now);
 }
 
@@ -125,7 +125,7 @@ Decisions Scheduler::on_hold(Hold hold, const std::string& reason, Time now) {
   return decisions;
 }
 
-Decisions Scheduler::on_policy(Policy policy, Time now) {
+Decisions Scheduler::on_policy(SchedulingPolicy policy, Time now) {
   policy_ = std::move(policy);
   Decisions decisions = on_tick(now);
   tell_waiting(decisions);
@@ -177,7 +177,7 @@ Decisions Scheduler::on_request(RequestId request_id, const Request& request, Ti
   if (request.time_limit == 0s || request.time_limit > policy_.longest_lease)
     limited.time_limit = policy_.longest_lease;
   queue_.add(request_id, limited, now + request.wait);
-  accounts_.open_request(request.lease.user);
+  holdings_.open_request(request.lease.user);
 
   Decisions decisions;
   if (request.min_workers == 0) begin(request_id, now, decisions);
@@ -190,7 +190,7 @@ Decisions Scheduler::on_request(RequestId request_id, const Request& request, Ti
 
 void Scheduler::close(RequestId request_id) {
   if (!queue_.contains(request_id)) return;
-  accounts_.close_request(queue_.at(request_id).request.lease.user);
+  holdings_.close_request(queue_.at(request_id).request.lease.user);
   queue_.remove(request_id);
 }
 
@@ -274,10 +274,10 @@ void Scheduler::grant_all(Time now, Decisions& decisions) {
     std::vector<std::tuple<double, std::uint64_t, RequestQueue::Line::value_type, UserId>> order;
     for (const auto& [user, line] : queue_.by_user()) {
       if (placement().quota_left(user).cores == 0 && !queue_.wants_memory_alone()) continue;
-      const Accounts::Account& account = accounts_.of(user);
-      order.emplace_back(std::max(fraction(account.held.cores, totals.cores),
-                                  fraction(account.held.memory, totals.memory)),
-                         account.last_served, *line.begin(), user);
+      const UserHoldings::Holding& holding = holdings_.of(user);
+      order.emplace_back(std::max(fraction(holding.held.cores, totals.cores),
+                                  fraction(holding.held.memory, totals.memory)),
+                         holding.last_served, *line.begin(), user);
     }
     std::ranges::sort(order);
     const Contention contention = find_contention();
@@ -332,8 +332,8 @@ std::string Scheduler::why_waiting(const OpenRequest& open, const Contention& co
 
 Scheduler::Parts Scheduler::parts_of(std::optional<UserId> user, const std::string& lease) const {
   Parts parts;
-  for (const auto& [owner, account] : accounts_.all()) {
-    if (owner == user.value_or(owner)) parts.grants.merge(accounts_.places_of(owner, lease));
+  for (const auto& [owner, holding] : holdings_.all()) {
+    if (owner == user.value_or(owner)) parts.grants.merge(holdings_.grants_of(owner, lease));
   }
   for (const auto& [request_id, open] : queue_.all()) {
     const LeaseName& name = open.request.lease;
@@ -343,8 +343,8 @@ Scheduler::Parts Scheduler::parts_of(std::optional<UserId> user, const std::stri
   return parts;
 }
 
-std::set<Place> Scheduler::on_extend(UserId user, const std::string& lease, Duration time_left,
-                                     Time now, const std::set<GrantId>& expected) {
+std::set<GrantRef> Scheduler::on_extend(UserId user, const std::string& lease, Duration time_left,
+                                        Time now, const std::set<GrantId>& expected) {
   if (time_left > policy_.longest_lease) {
     fail(ErrorCode::never_fits,
          "that is {} more than the {} that this site allows a lease to have left. Extend it later, "
@@ -356,10 +356,10 @@ std::set<Place> Scheduler::on_extend(UserId user, const std::string& lease, Dura
     fail(ErrorCode::no_capacity, "the lease cannot be extended: {}", holds_.at(Hold::of_operator));
   const Contention contention = find_contention();
   // With more users than cores, even one core is more than a share.
-  const bool has_too_much = !accounts_.of(user).held.fits_in(contention.share) ||
-                            accounts_.all().size() > inventory_.totals().cores;
+  const bool has_too_much = !holdings_.of(user).held.fits_in(contention.share) ||
+                            holdings_.all().size() > inventory_.totals().cores;
   const Parts parts = parts_of(user, lease);
-  const auto is_wanted = [&](const Place& place) {
+  const auto is_wanted = [&](const GrantRef& place) {
     return contention.holds_back(user, place.first, inventory_.nodes().at(place.first));
   };
   if (has_too_much && std::ranges::any_of(parts.grants, is_wanted)) {

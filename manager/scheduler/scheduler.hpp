@@ -69,7 +69,7 @@ struct Demand {
 class Scheduler {
  public:
   /// Grant ids count up from `first_grant`, which must differ from one run to the next.
-  Scheduler(Policy policy, GrantId first_grant)
+  Scheduler(SchedulingPolicy policy, GrantId first_grant)
       : policy_(std::move(policy)), next_grant_(static_cast<std::uint64_t>(first_grant)) {}
 
   /// Replaces any node of that name. Throws, and changes nothing, if the figures do not add up.
@@ -89,7 +89,7 @@ class Scheduler {
   void on_slurm_plans(const std::string& node, const SlurmPlans& slurm_plans);
 
   /// What is held stays so, even past a new quota.
-  Decisions on_policy(Policy policy, Time now);
+  Decisions on_policy(SchedulingPolicy policy, Time now);
   // With an empty text, each is lifted. Those who wait are told.
   Decisions on_hold(Hold hold, const std::string& reason, Time now);
   /// Something to add to the reason why a request waits.
@@ -99,14 +99,14 @@ class Scheduler {
   Decisions on_withdraw(RequestId request_id, Time now);
   Decisions on_refuse(const std::vector<RequestId>& request_ids, const Error& why, Time now);
   /// Returns the grants whose nodes must be told. Throws if the site does not allow it.
-  std::set<Place> on_extend(UserId user, const std::string& lease, Duration time_left, Time now,
-                            const std::set<GrantId>& expected = {});
+  std::set<GrantRef> on_extend(UserId user, const std::string& lease, Duration time_left, Time now,
+                               const std::set<GrantId>& expected = {});
   Decisions on_tick(Time now);
   /// When `on_tick` next has something to do.
   [[nodiscard]] std::optional<Time> next_deadline() const;
 
   [[nodiscard]] const Inventory& inventory() const { return inventory_; }
-  [[nodiscard]] const Accounts& accounts() const { return accounts_; }
+  [[nodiscard]] const UserHoldings& holdings() const { return holdings_; }
   /// Why nothing is granted; empty if things are.
   [[nodiscard]] std::string hold() const { return holds_.empty() ? "" : holds_.begin()->second; }
   [[nodiscard]] std::vector<Demand> demand() const;
@@ -114,11 +114,11 @@ class Scheduler {
   // With no user, these cover everybody.
   [[nodiscard]] std::vector<LeaseSummary> leases(std::optional<UserId> user = {}) const;
   struct Parts {
-    std::set<Place> grants;
+    std::set<GrantRef> grants;
     std::vector<RequestId> requests;
   };
   [[nodiscard]] Parts parts_of(std::optional<UserId> user, const std::string& lease) const;
-  [[nodiscard]] const Grant& grant_at(const Place& place) const {
+  [[nodiscard]] const Grant& grant_at(const GrantRef& place) const {
     return grants_.at(place.first).at(place.second);
   }
   /// When an open request's wait, or once it has begun its lease, ends.
@@ -127,7 +127,7 @@ class Scheduler {
   }
 
  private:
-  [[nodiscard]] Placement placement() const { return {policy_, inventory_, accounts_, grants_}; }
+  [[nodiscard]] Placement placement() const { return {policy_, inventory_, holdings_, grants_}; }
   [[nodiscard]] Contention find_contention() const { return placement().find_contention(queue_); }
   [[nodiscard]] std::optional<Error> why_refused(const Request& request, Time now) const;
   void record(const std::string& node, const Grant& grant);
@@ -140,10 +140,10 @@ class Scheduler {
                                         const Contention& contention) const;
   void tell_waiting(Decisions& decisions) const;
 
-  Policy policy_;
+  SchedulingPolicy policy_;
   std::uint64_t next_grant_;
   Inventory inventory_;
-  Accounts accounts_;
+  UserHoldings holdings_;
   GrantsByNode grants_;
   RequestQueue queue_;
   std::map<Hold, std::string> holds_;

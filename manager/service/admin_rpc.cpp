@@ -76,7 +76,7 @@ void AdminRpc::extend(const rpc::Caller& caller, const v1::ExtendRequest& reques
     if (monitor_) monitor_->check_extension(caller.uid, request.lease());
     std::set<GrantId> expected;
     for (const std::uint64_t grant : request.grants()) expected.insert(GrantId{grant});
-    for (const Place& place :
+    for (const GrantRef& place :
          scheduler_.on_extend(caller.uid, request.lease(), time_left, Clock::now(), expected)) {
       executors_.order(place.first, [&](v1::NodeOrder& order) {
         order.mutable_extend()->set_grant(static_cast<std::uint64_t>(place.second));
@@ -97,7 +97,7 @@ void AdminRpc::end_lease(const rpc::Caller& caller, const v1::EndLeaseRequest& r
            quote(request.lease()));
     }
     const std::string reason = fmt::format("the lease was ended by uid {}", caller.uid);
-    for (const Place& place : parts.grants) {
+    for (const GrantRef& place : parts.grants) {
       executors_.order(place.first, [&](v1::NodeOrder& order) {
         order.mutable_end()->set_grant(static_cast<std::uint64_t>(place.second));
         order.mutable_end()->set_reason(reason);

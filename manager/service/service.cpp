@@ -112,11 +112,11 @@ void Service::answer_guest(RequestId request_id, UserId user, const std::string&
          quote(lease));
   }
   Time ends;
-  for (const Place& place : parts.grants) ends = std::max(ends, scheduler_.grant_at(place).ends);
+  for (const GrantRef& place : parts.grants) ends = std::max(ends, scheduler_.grant_at(place).ends);
   for (const RequestId open : parts.requests) ends = std::max(ends, scheduler_.deadline_of(open));
   send(request_id, Begun{time_until(ends)});
   const auto& stream = requesters_.at(request_id).stream;
-  for (const Place& place : parts.grants) {
+  for (const GrantRef& place : parts.grants) {
     const auto executor = executors_.by_name().find(place.first);
     if (executor == executors_.by_name().end()) continue;
     v1::LeaseEvent event;
@@ -132,7 +132,7 @@ void Service::answer_guest(RequestId request_id, UserId user, const std::string&
 
 void Service::forget_request(RequestId request_id) {
   const auto requester = requesters_.extract(request_id);
-  for (const Place& offer : requester.mapped().offers) {
+  for (const GrantRef& offer : requester.mapped().offers) {
     order(offer.first,
           [&](v1::NodeOrder& order) { order.set_lapse(static_cast<std::uint64_t>(offer.second)); });
   }

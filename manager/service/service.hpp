@@ -33,7 +33,7 @@ class Service final : public rpc::ManagerService, Messenger {
     rpc::StreamPtr<v1::LeaseEvent> stream;
     bool has_asked = false;
     bool has_needs = false;
-    std::vector<Place> offers;
+    std::vector<GrantRef> offers;
     LeaseName lease{};
     Time asked = Clock::now();
   };

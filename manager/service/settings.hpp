@@ -24,7 +24,7 @@ struct Settings {
   std::string listen = default_manager_address();
   rpc::Access access;
   Duration heartbeat_timeout = 5s;
-  Policy policy;
+  SchedulingPolicy policy;
   std::string usage_database = default_state_folder() + "/usage.db";
   std::string audit_log = default_state_folder() + "/audit.log";
   SlurmSettings slurm;

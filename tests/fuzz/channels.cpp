@@ -145,7 +145,7 @@ void frames_to_worker(std::string_view input) {
   const transport::Block block = arena->allocate(64);
   Toucher code;
   wire::WorkerPage page{};
-  const worker::Service service{code, 3, kForever, page};
+  const worker::ServeContext service{code, 3, kForever, page};
   if (take<char>(input) % 2 == 0) worker::serve(scripted(input, arena), service);
   SharedPair pair(*arena);
   auto worker =

@@ -69,7 +69,7 @@ class EveryTransport : public testing::TestWithParam<std::string> {
   std::vector<int> cpus;
   PortRange ports;
   std::size_t most_queued = 64;
-  client::Policy policy;
+  client::CallPolicy policy;
 
   std::shared_ptr<transport::Arena> arena = std::make_shared<transport::Arena>();
   transport::DialContext context;

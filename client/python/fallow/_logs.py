@@ -37,6 +37,7 @@ def _pickled(owner: logging.Filterer, formatter: logging.Formatter | None = None
 
 
 def _unpickle(owner: logging.Filterer, data: bytes) -> logging.Formatter | None:
+    formatter: logging.Formatter | None
     filters, formatter = pickle.loads(data) if data else ([], None)
     owner.filters = [*filter(_is_of_a_package, owner.filters), *filters]
     vars(owner)["_fallow_copies"] = (filters, formatter), data

@@ -96,10 +96,10 @@ void bind_operations(py::module_& module);
 void bind_snapshots(py::module_& module);
 
 /// In a worker: while this lasts, Python's operations are those of `call`. Use it with the GIL.
-class Operating : NonMovable {
+class CurrentCallScope : NonMovable {
  public:
-  explicit Operating(fallow_call* call);
-  ~Operating();
+  explicit CurrentCallScope(fallow_call* call);
+  ~CurrentCallScope();
 };
 
 }  // namespace fallow::python

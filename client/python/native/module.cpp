@@ -144,7 +144,7 @@ py::handle call_hook;
 template <class Use>
 int run_hook(const py::handle& hook, fallow_call* call, const Use& use_result) {
   const py::gil_scoped_acquire gil;
-  const Operating operating(call);
+  const CurrentCallScope operating(call);
   try {
     const py::object result =
         hook(py::memoryview::from_memory(call->input, static_cast<py::ssize_t>(call->input_size)));

@@ -68,9 +68,9 @@ py::memoryview borrow(const py::handle& remote_span) {
 
 }  // namespace
 
-Operating::Operating(fallow_call* call) { running = call; }
+CurrentCallScope::CurrentCallScope(fallow_call* call) { running = call; }
 
-Operating::~Operating() {
+CurrentCallScope::~CurrentCallScope() {
   if (!lent().empty()) fallow_detail_ask(running, FALLOW_DETAIL_QUIT);
   lent().clear();
   running = nullptr;

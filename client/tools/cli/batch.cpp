@@ -116,7 +116,7 @@ void add_batch_options(const CommandLine& line, BatchOptions& options) {
               "How long each may take, such as 30s");
   line.number("--retries", options.map.retries, 0, 1'000'000,
               "How often to run one again that loses its worker or times out (default: 0)");
-  line.flag("--not-repeatable", options.is_once,
+  line.flag("--not-repeatable", options.is_not_repeatable,
             "Fail one that the site interrupts, instead of running it again");
   line.option("--time-limit", "T", into(options.lease.time_limit, parse_duration),
               "The lease's term, which is renewed while work remains (default: the longest)");
@@ -124,9 +124,9 @@ void add_batch_options(const CommandLine& line, BatchOptions& options) {
 }
 
 int run_batch(BatchOptions options, const std::string& function, Tasks& tasks) {
-  if (options.is_once && options.map.retries > 0)
+  if (options.is_not_repeatable && options.map.retries > 0)
     fail(ErrorCode::invalid_argument, "--retries repeats calls. Leave out it, or --not-repeatable");
-  options.map.repeatable = !options.is_once;
+  options.map.repeatable = !options.is_not_repeatable;
   options.lease.workers =
       static_cast<int>(std::min(static_cast<std::size_t>(options.lease.workers), tasks.count()));
   catch_interrupts();

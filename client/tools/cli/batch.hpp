@@ -14,7 +14,7 @@ struct BatchOptions {
   LeaseOptions lease;
   MapOptions map{.in_order = false};
   std::string output_folder;
-  bool is_once = false;
+  bool is_not_repeatable = false;
   bool resumes = false;
 };
 

@@ -4,7 +4,7 @@
 #include "common/base/text.hpp"
 #include "common/net/address.hpp"
 #include "common/node/slurm_commands.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 namespace fallow::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include "client/tools/cli/lease_options.hpp"
 
 #include "common/base/text.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #include "common/wire/limits.hpp"
 #include "common/wire/sandbox.hpp"
 

@@ -3,7 +3,7 @@
 #include "client/tools/cli/user_command.hpp"
 #include "common/net/address.hpp"
 #include "common/node/topology.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::cli {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "client/tools/cli/tool.hpp"
+#include "client/tools/cli/run_worker.hpp"
 #include "common/base/fd.hpp"
 
 namespace fallow::cli {

@@ -8,7 +8,7 @@
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
 #include "common/transport/devices.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #include "common/wire/sandbox.hpp"
 
 namespace fallow::doctor {

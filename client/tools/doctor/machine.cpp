@@ -6,7 +6,7 @@
 #include "common/base/text.hpp"
 #include "common/transport/devices.hpp"
 #include "common/transport/locked_memory.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #include "common/wire/frame.hpp"
 
 namespace fallow::doctor {
@@ -93,8 +93,7 @@ void check_transports(Findings& findings, const std::optional<IpAddress>& addres
       remedy = unavailable != nullptr ? unavailable->remedy : row.remedy;
       const std::string message = fmt::format("{} is unusable: {}", name, error.what());
       if (row.shares_memory || native.contains(name)) {
-        findings.add(
-            {"transports", row.is_second_way ? Level::note : Level::fault, message, remedy});
+        findings.add({"transports", row.is_fallback ? Level::note : Level::fault, message, remedy});
       } else {
         findings.add({"transports", Level::note, message});
       }

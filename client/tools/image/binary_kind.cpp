@@ -79,7 +79,7 @@ void refuse_native_flags(const fs::path& work, std::vector<std::string> texts) {
 
 void pack_built(const Project& project, Stage& stage) {
   stage.add_sources(project);
-  image::Points points = with_flags(points_to_build_here(project), Aim::portable);
+  image::Points points = with_flags(points_to_build_here(project), Tuning::portable);
   bool has_warned = false;
   for (const image::Variant& variant : all_variants(points)) {
     const Stage::Built built = stage.build(image::to_text(variant), arguments_for(points, variant));

@@ -36,8 +36,8 @@ int run_build(const BuildArguments& arguments) {
     fail(ErrorCode::invalid_argument, "say where the image goes, as in --output oci:my-image");
   const TemporaryFolder spare;
   const bool is_pushed = arguments.output.starts_with("docker://");
-  const image::Place place =
-      is_pushed ? image::Place{spare.path()} : image::Place::parse(arguments.output);
+  const image::OciReference place =
+      is_pushed ? image::OciReference{spare.path()} : image::OciReference::parse(arguments.output);
   check_output(place);
 
   const Project project = Project::read(arguments.folder);
@@ -77,7 +77,7 @@ void add_copy(const CommandLine& line, const char* from_name, const char* to_nam
   line.option(to_name, "", into(names->second, check_reference), is_push ? in_registry : in_folder);
   line.action([=] {
     const std::string& local = is_push ? names->first : names->second;
-    image::Place place = image::Place::parse(local);
+    image::OciReference place = image::OciReference::parse(local);
     if (is_push) place = image::Image::read(place).place;
     if (!is_push) check_output(place);
     if (!is_push) start_layout(place);

@@ -23,7 +23,7 @@ int run_discover(const std::string& folder, bool as_json) {
          quote(folder));
   cli::Json points = cli::Json::array();
   Table table({"POINT", "OPTION", "NEEDS", "FLAGS"});
-  for (const image::Point& point : with_flags(project.points, Aim::native)) {
+  for (const image::Point& point : with_flags(project.points, Tuning::native)) {
     if (point.name.empty()) continue;
     cli::Json options = cli::Json::array();
     for (const image::Option& option : point.options) {

@@ -15,7 +15,7 @@ using image::Option;
 using image::Point;
 using Words = std::vector<std::string>;
 
-struct Thing {
+struct KnownOption {
   const char* point;
   const char* name;
   const char* needs;
@@ -23,7 +23,7 @@ struct Thing {
 };
 
 /// Best first, within each point. MKL comes late, since it loads libraries that an image lacks.
-constexpr auto kThings = std::to_array<Thing>(
+constexpr auto kKnownOptions = std::to_array<KnownOption>(
     {{"gpu", "cuda", "cuda nvcc", "cuda"},
      {"gpu", "hip", "amdgpu hipcc", "hip rocm"},
      {"gpu", "sycl", "gpu icpx", "sycl dpcpp"},
@@ -43,7 +43,7 @@ bool is_one_of(std::string_view word, const char* list) {
   return std::ranges::count(split(list, ' '), word) > 0;
 }
 
-Option option_of(const Thing& thing, Words arguments) {
+Option option_of(const KnownOption& thing, Words arguments) {
   Option option{thing.name, split(thing.needs, ' '), std::move(arguments)};
   std::erase(option.needs, "");
   return option;
@@ -118,7 +118,7 @@ class Classifier {
     if (point.options.empty()) point = from_toggles("gpu");
     if (point.options.empty() && toggles_.contains("gpu") &&
         (switches_.packages.contains("cuda") || switches_.packages.contains("cudatoolkit")))
-      point.options = {option_of(kThings.front(), {toggles_.at("gpu").set(true)}),
+      point.options = {option_of(kKnownOptions.front(), {toggles_.at("gpu").set(true)}),
                        {"off", {}, {toggles_.at("gpu").set(false)}}};
     return point;
   }
@@ -213,14 +213,14 @@ class Classifier {
 
   [[nodiscard]] Point from_list(const std::string& name, const char* words) const {
     const std::string list = find_list(words, [&](const Words& values) {
-      return std::ranges::any_of(kThings, [&](const Thing& thing) {
+      return std::ranges::any_of(kKnownOptions, [&](const KnownOption& thing) {
         return thing.point == name && !value_for(thing.spellings, values).empty();
       });
     });
     Point point{name};
     if (list.empty()) return point;
     const Words& values = switches_.by_name.at(list).values;
-    for (const Thing& thing : kThings) {
+    for (const KnownOption& thing : kKnownOptions) {
       const std::string value = value_for(thing.spellings, values);
       if (thing.point == name && !value.empty())
         point.options.push_back(option_of(thing, {setting(list, value)}));
@@ -231,9 +231,9 @@ class Classifier {
   }
 
   [[nodiscard]] Point from_toggles(const std::string& name) const {
-    std::vector<const Thing*> things;
+    std::vector<const KnownOption*> things;
     Words subjects;
-    for (const Thing& thing : kThings) {
+    for (const KnownOption& thing : kKnownOptions) {
       // MKL by itself is taken to be for BLAS.
       if (thing.point != name || (name == "fft" && !is_one_of(thing.name, "fftw3"))) continue;
       Words found = split(thing.spellings, ' ');

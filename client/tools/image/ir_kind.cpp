@@ -170,7 +170,7 @@ void pack_ir(const Project& project, Stage& stage) {
          "an IR image is built with clang, which is not in PATH. Install it, or use --kind source");
   stage.add_sources(project);
   image::Points points = points_to_build_here(project);
-  const image::Points portable = with_wide_vectors_as(with_flags(points, Aim::portable), "");
+  const image::Points portable = with_wide_vectors_as(with_flags(points, Tuning::portable), "");
   IrPacker packer(project, stage, value_of(capabilities.build_environment, "CLANG"));
   for (const image::Variant& variant : all_variants(points))
     packer.add(variant, arguments_for(portable, variant), points);
@@ -186,7 +186,7 @@ void pack_ir(const Project& project, Stage& stage) {
                     [](const std::string& word) { return !word.starts_with("level:"); });
   }
   stage.description.points =
-      with_wide_vectors_as(with_flags(lowered, Aim::native), kWideVectorsForIr);
+      with_wide_vectors_as(with_flags(lowered, Tuning::native), kWideVectorsForIr);
   image::Needs& needs = stage.description.points.front().options.front().needs;
   needs.insert(needs.end(),
                {"bwrap", fmt::format("clang>={}",

@@ -35,7 +35,7 @@ void pack_source(const Project& project, Stage& stage) {
          "fallow.toml",
          quote(project.folder.string()));
   description.functions = {project.functions.begin(), project.functions.end()};
-  description.points = with_flags(project.points, Aim::native);
+  description.points = with_flags(project.points, Tuning::native);
   image::Needs& needs = description.points.front().options.front().needs;
   needs.insert(needs.end(), {"bwrap", "cc"});
   if (project.has_cxx()) needs.emplace_back("c++");

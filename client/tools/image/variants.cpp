@@ -26,14 +26,15 @@ std::string feature_named(const std::string& macro) {
 
 }  // namespace
 
-image::Points with_flags(image::Points points, Aim aim) {
+image::Points with_flags(image::Points points, Tuning tuning) {
   for (image::Point& point : points) {
     for (image::Option& option : point.options) {
       const Level* level = level_of(option);
       if (level == nullptr) continue;
       std::erase_if(option.arguments,
                     [](const std::string& word) { return word.starts_with("level:"); });
-      const std::string flags = aim == Aim::native ? level->native_flags : level->portable_flags;
+      const std::string flags =
+          tuning == Tuning::native ? level->native_flags : level->portable_flags;
       // First, so that the user's own win.
       if (!flags.empty()) option.arguments.insert(option.arguments.begin(), "flag:" + flags);
     }

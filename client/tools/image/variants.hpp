@@ -5,10 +5,10 @@
 /// Turns a project's points into those of an image.
 namespace fallow::pack {
 
-enum class Aim { portable, native };
+enum class Tuning { portable, native };
 
 /// Gives each SIMD level its compiler flags.
-image::Points with_flags(image::Points points, Aim aim);
+image::Points with_flags(image::Points points, Tuning tuning);
 
 /// Those for which this machine is to build: the SIMD levels of its architecture, OpenMP, and what
 /// fallow.toml lists. What they need of compilers and libraries is then no longer the node's

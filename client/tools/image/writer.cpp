@@ -84,7 +84,7 @@ class Archive : NonMovable {
 
 class Layout : NonMovable {
  public:
-  explicit Layout(image::Place place) : place_(std::move(place)) {
+  explicit Layout(image::OciReference place) : place_(std::move(place)) {
     make_folder_for(place_.blob("any"));
     // Not the folder itself: NFS locks only what is open for writing.
     lock_.reset(
@@ -175,7 +175,7 @@ class Layout : NonMovable {
     }
   }
 
-  image::Place place_;
+  image::OciReference place_;
   fs::path draft_ = place_.folder / (".draft-" + random_hex(6));
   Fd lock_;
 };
@@ -195,7 +195,7 @@ image::Layer write_layer(const fs::path& root, const fs::path& path) {
 
 }  // namespace
 
-void check_output(const image::Place& place) {
+void check_output(const image::OciReference& place) {
   const std::string name = quote(place.folder.string());
   std::error_code ignored;
   if (fs::exists(place.folder, ignored) && !fs::exists(place.folder / "oci-layout", ignored) &&
@@ -216,9 +216,9 @@ void check_output(const image::Place& place) {
          quote(place.tag));
 }
 
-void start_layout(const image::Place& place) { const Layout layout(place); }
+void start_layout(const image::OciReference& place) { const Layout layout(place); }
 
-void write_image(Stage& stage, const image::Place& place) {
+void write_image(Stage& stage, const image::OciReference& place) {
   const fs::path layer_file = stage.root().parent_path() / "layer";
   const image::Layer own = write_layer(stage.root(), layer_file);
   stage.description.own_layer = own.diff_id;

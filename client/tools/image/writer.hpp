@@ -6,13 +6,13 @@
 namespace fallow::pack {
 
 /// Throws unless an image can be written there without harm to what is not one.
-void check_output(const image::Place& place);
+void check_output(const image::OciReference& place);
 
 /// Marks the folder as one for images, so that a copy into it that fails can be tried again.
-void start_layout(const image::Place& place);
+void start_layout(const image::OciReference& place);
 
 /// The same stage gives the same image, bit for bit.
-void write_image(Stage& stage, const image::Place& place);
+void write_image(Stage& stage, const image::OciReference& place);
 /// Changes no layer.
 void write_description(const image::Image& image, const image::Description& description);
 

@@ -1,5 +1,5 @@
 // In place of the rest of this folder, in a build without libfabric.
-#include "common/transport/fabric/rendezvous.hpp"
+#include "common/transport/fabric/connect.hpp"
 
 namespace fallow::transport::fabric {
 namespace {

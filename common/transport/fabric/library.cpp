@@ -10,7 +10,7 @@
 
 #include "common/base/fail.hpp"
 #include "common/base/handle.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 namespace fallow::transport::fabric {
 namespace {

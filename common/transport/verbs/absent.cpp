@@ -1,5 +1,5 @@
 // In place of the rest of this folder, in a build without verbs.
-#include "common/transport/verbs/rendezvous.hpp"
+#include "common/transport/verbs/connect.hpp"
 
 namespace fallow::transport::verbs {
 namespace {

@@ -3,7 +3,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "common/net/address.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #include "common/transport/verbs/domain.hpp"
 
 /// Set-up: from an address to a connected reliable queue pair with registered slots at both ends.

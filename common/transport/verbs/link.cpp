@@ -1,6 +1,6 @@
 #include "common/transport/verbs/link.hpp"
 
-#include "common/transport/verbs/rendezvous.hpp"
+#include "common/transport/verbs/connect.hpp"
 
 namespace fallow::transport::verbs {
 

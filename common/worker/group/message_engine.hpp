@@ -72,7 +72,7 @@ class MessageEngine : NonMovable {
   bool test(Request& request);
   /// Throws if the group has failed.
   void look() {
-    if (setting_.signaling != nullptr && setting_.signaling->has_news()) [[unlikely]]
+    if (setting_.signaling != nullptr && setting_.signaling->has_pending()) [[unlikely]]
       setting_.hear();
     if (aborted_) [[unlikely]]
       throw Error(*aborted_);

@@ -23,7 +23,7 @@ void keep_first_leftover(const void* left, void* right, std::size_t /*one*/, voi
 
 }  // namespace
 
-Rank::Rank(const MessageEngine::Setting& setting, transport::Connector* connector)
+Rank::Rank(const MessageEngine::Setting& setting, transport::PeerConnector* connector)
     : signaling_(setting.signaling),
       connector_(connector),
       engine_(setting),
@@ -130,7 +130,7 @@ void Rank::explain_leftovers(std::int64_t count) {
 void Rank::on(const wire::Await& order) {
   std::vector<Fd> fds;
   if (transport::find(order.match.transport).shares_memory) {
-    fds.push_back(duplicate(signaling_->bell()));
+    fds.push_back(duplicate(signaling_->wake_fd()));
     fds.push_back(make_peer_channel_memory());
   }
   connector_->await(order.match, context_, std::move(fds));
@@ -145,7 +145,7 @@ void Rank::on(const wire::Forget& order) {
     fail(ErrorCode::node_lost, "the link to rank {} broke as it was made", found->second);
 }
 
-void Rank::on(transport::Connector::Made made) {
+void Rank::on(transport::PeerConnector::Established made) {
   const auto other = static_cast<int>(made.match.other);
   ranks_by_link_[made.match.link_id] = made.match.other;
   auto* connection = std::get_if<transport::shm::UnixConnection>(&made.contact);

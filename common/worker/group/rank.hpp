@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/transport/connector.hpp"
+#include "common/transport/peer_connector.hpp"
 #include "common/worker/group/collectives.hpp"
 
 namespace fallow::group {
@@ -10,7 +10,7 @@ namespace fallow::group {
 class Rank : NonMovable {
  public:
   /// A group of one needs no connector.
-  Rank(const MessageEngine::Setting& setting, transport::Connector* connector);
+  Rank(const MessageEngine::Setting& setting, transport::PeerConnector* connector);
   ~Rank();
 
   /// A send, a receive or a collective.
@@ -18,12 +18,12 @@ class Rank : NonMovable {
   /// Waits until every rank's function has returned. Throws if that leaves anything undone.
   void finish();
 
-  // The post's news.
+  // Signals from the client, and new links.
   void on(const wire::Await& order);
   void on(const wire::Dial& order);
   void on(const wire::Forget& order);
   void on(const wire::Abort& order) { engine_.abort({order.code, order.message}); }
-  void on(transport::Connector::Made made);
+  void on(transport::PeerConnector::Established made);
 
  private:
   [[nodiscard]] Envelope envelope_of(const fallow_order& order, bool is_send) const;
@@ -32,8 +32,8 @@ class Rank : NonMovable {
   [[noreturn]] void explain_leftovers(std::int64_t count);
 
   transport::SignalingChannel* signaling_;
-  transport::Connector* connector_;
-  transport::Connector::Context context_;
+  transport::PeerConnector* connector_;
+  transport::PeerConnector::Context context_;
   MessageEngine engine_;
   CollectiveChannel collectives_;
   std::map<std::uint64_t, std::uint32_t> ranks_by_link_;

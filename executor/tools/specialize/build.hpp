@@ -1,6 +1,6 @@
 #pragma once
 
-#include "executor/cache/places.hpp"
+#include "executor/cache/sandbox_paths.hpp"
 
 namespace fallow::executor {
 

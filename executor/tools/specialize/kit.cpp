@@ -7,7 +7,7 @@
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
 #include "common/image/libraries.hpp"
-#include "executor/cache/places.hpp"
+#include "executor/cache/sandbox_paths.hpp"
 
 namespace fallow::executor {
 namespace {

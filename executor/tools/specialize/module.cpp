@@ -11,7 +11,7 @@
 #include "common/node/wasm_tools.hpp"
 #include "executor/tools/specialize/compiled_header.hpp"
 #include "executor/tools/specialize/glue.hpp"
-#include "executor/tools/specialize/simd_mends.hpp"
+#include "executor/tools/specialize/simd_fixes.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -159,7 +159,7 @@ void compile_module(std::string_view module, const fs::path& library,
     refuse_as_wasm2c_did(error);
   }
   const fs::path prelude = work / "module-impl.h";
-  write_file(prelude, sped_up(read_file(prelude, ~Bytes{0})) + kSimdMends +
+  write_file(prelude, sped_up(read_file(prelude, ~Bytes{0})) + kSimdFixes +
                           share_wrappers(work / "module_0.c"));
 
   Words link = compiler;

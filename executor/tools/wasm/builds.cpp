@@ -7,7 +7,7 @@
 #include "common/base/fail.hpp"
 #include "common/base/filesystem.hpp"
 #include "common/base/text.hpp"
-#include "executor/cache/places.hpp"
+#include "executor/cache/sandbox_paths.hpp"
 #include "executor/tools/wasm/bridge_sources.hpp"
 
 namespace fallow::executor {

@@ -50,22 +50,22 @@ TEST(Retry, ACallThatMayHaveStartedRunsAgainOnlyIfItsCallerAllowsThat) {
   const CloseReason reclaim{
       .code = ErrorCode::reclaimed, .calls_started = 5, .last_unrepeatable = 3};
   const Call plain(0, {}, {});
-  EXPECT_EQ(decide_retry(plain, 6, crash), RetryDecision::requeue);
+  EXPECT_EQ(decide_retry(plain, 6, crash), RetryDecision::requeue_unstarted);
   EXPECT_EQ(decide_retry(plain, 5, reclaim), RetryDecision::fail);
   EXPECT_EQ(decide_retry(plain, 6, {.code = ErrorCode::node_lost}), RetryDecision::fail);
 
   Call repeatable(0, {}, {}, {.repeatable = true});
   EXPECT_EQ(decide_retry(repeatable, 5, crash), RetryDecision::fail);
-  EXPECT_EQ(decide_retry(repeatable, 5, reclaim), RetryDecision::repeat);
+  EXPECT_EQ(decide_retry(repeatable, 5, reclaim), RetryDecision::rerun_uncounted);
   EXPECT_EQ(decide_retry(repeatable, 3, reclaim), RetryDecision::fail_as_unrepeatable);
   repeatable.cancelled = true;
   EXPECT_EQ(decide_retry(repeatable, 5, reclaim), RetryDecision::fail_as_cancelled);
 
   Call retried(0, {}, {}, {.retries = 1});
-  EXPECT_EQ(decide_retry(retried, 5, crash), RetryDecision::retry);
+  EXPECT_EQ(decide_retry(retried, 5, crash), RetryDecision::rerun_counted);
   retried.failed_tries = 1;
   EXPECT_EQ(decide_retry(retried, 5, crash), RetryDecision::fail);
-  EXPECT_EQ(decide_retry(retried, 5, reclaim), RetryDecision::repeat);
+  EXPECT_EQ(decide_retry(retried, 5, reclaim), RetryDecision::rerun_uncounted);
 }
 
 }  // namespace

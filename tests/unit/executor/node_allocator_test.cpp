@@ -26,7 +26,7 @@ TEST(NodeAllocator, ACoreIsAdmittedOnceWhateverIsOffered) {
 }
 
 TEST(NodeAllocator, WhatAJobNeedsIsNotAdmittedAndCostsTheFewestWorkers) {
-  using Place = executor::WorkerPlace;
+  using Place = executor::WorkerRef;
   executor::NodeAllocator allocator(5, 8 * kGiB);
   admit(allocator, {.id = 1, .workers = 2, .cores = {0, 1}, .memory_per_worker = kGiB});
   admit(allocator, {.id = 2, .workers = 1, .cores = {2}, .memory_per_worker = 2 * kGiB});

@@ -123,7 +123,7 @@ TEST_F(SchedulerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHave
   EXPECT_THAT(all<Waiting>(ask(1)), testing::SizeIs(1));
   EXPECT_FAILS(scheduler.on_grant_shrunk("a", grant, {7}, now), protocol);
   EXPECT_TRUE(all<Offer>(scheduler.on_grant_shrunk("a", grant, {1}, now)).empty());
-  EXPECT_EQ(scheduler.accounts().of(user).held.cores, 1U);
+  EXPECT_EQ(scheduler.holdings().of(user).held.cores, 1U);
   lendable.withheld = {};
   EXPECT_THAT(all<Offer>(scheduler.on_lendable("a", lendable, now)).at(0).grant.cores,
               ElementsAre(1));
@@ -274,9 +274,9 @@ TEST_F(SchedulerTest, GrowingLeasesSplitWhatComesFreeAndNothingStaysIdle) {
   user = 3;
   ask(1, {}, 0);
   add_node("a", std::vector<unsigned>(9));
-  EXPECT_GE(scheduler.accounts().of(1).held.cores, 3U);
-  EXPECT_GE(scheduler.accounts().of(2).held.cores, 3U);
-  EXPECT_EQ(scheduler.accounts().of(3).held.cores, 1U);
+  EXPECT_GE(scheduler.holdings().of(1).held.cores, 3U);
+  EXPECT_GE(scheduler.holdings().of(2).held.cores, 3U);
+  EXPECT_EQ(scheduler.holdings().of(3).held.cores, 1U);
   EXPECT_EQ(scheduler.inventory().totals().idle_cores, 0U);
 }
 

@@ -17,7 +17,7 @@ using namespace manager;
 constexpr unsigned kCores = 4;
 constexpr Bytes kMemory = 8 * kGiB;
 constexpr int kSteps = 400;
-const Policy kPolicy{1h, {kUnlimited, {{1, {5, 12 * kGiB}}}}};
+const SchedulingPolicy kPolicy{1h, {kUnlimited, {{1, {5, 12 * kGiB}}}}};
 
 void insist(bool condition, const char* invariant) {
   if (!condition) throw std::logic_error(invariant);
@@ -166,7 +166,7 @@ class World {
       insist(node.known != nullptr, "an offer is for a node that is registered");
       insist(scheduler_.inventory().nodes().at(node.name).drained.empty(),
              "a drained node gets no offer");
-      insist(scheduler_.accounts()
+      insist(scheduler_.holdings()
                  .of(offered.lease.user)
                  .held.fits_in(kPolicy.quotas.of(offered.lease.user)),
              "no offer takes a user past their quota");
@@ -238,7 +238,7 @@ class World {
              "the scheduler takes nothing for idle that a node holds");
       booked = {booked.cores + here.cores, booked.memory + here.memory};
     }
-    for (const auto& [user, account] : scheduler_.accounts().all()) {
+    for (const auto& [user, account] : scheduler_.holdings().all()) {
       insist(account.held.fits_in(booked), "users hold no more than the nodes have lent");
       booked = booked.less(account.held);
     }
@@ -284,7 +284,7 @@ class World {
     }
     now_ += 2h;
     scheduler_.on_tick(now_);
-    insist(scheduler_.accounts().all().empty() && !scheduler_.next_deadline(),
+    insist(scheduler_.holdings().all().empty() && !scheduler_.next_deadline(),
            "in the end nothing is left");
   }
 

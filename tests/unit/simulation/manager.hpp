@@ -28,7 +28,7 @@ class Manager {
   void restart() {
     for (const auto& [id, requester] : std::exchange(requesters_, {})) drop(*requester.stream);
     for (const auto& [name, stream] : std::exchange(nodes_, {})) drop(*stream);
-    scheduler_.emplace(manager::Policy{1h}, manager::GrantId{++runs_ << 32});
+    scheduler_.emplace(manager::SchedulingPolicy{1h}, manager::GrantId{++runs_ << 32});
   }
 
   std::shared_ptr<NodeStream> attach(const manager::Registration& node) {
@@ -85,7 +85,7 @@ class Manager {
  private:
   struct Requester {
     std::shared_ptr<RequestStream> stream;
-    std::vector<manager::Place> offers;
+    std::vector<manager::GrantRef> offers;
   };
 
   template <class AnyStream>
@@ -112,7 +112,7 @@ class Manager {
     const manager::Scheduler::Parts parts = scheduler_->parts_of(1, lease);
     if (parts.grants.empty()) return tell(id, {Error(ErrorCode::lease_ended, "no such lease")});
     tell(id, manager::Begun{scheduler_->grant_at(*parts.grants.begin()).ends - network_.now()});
-    for (const manager::Place& place : parts.grants)
+    for (const manager::GrantRef& place : parts.grants)
       send_grant(id, place.first, scheduler_->grant_at(place));
     requesters_.extract(id).mapped().stream->close_down({});
   }

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "common/transport/mr_cache.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #include "tests/support/property.hpp"
 
 namespace fallow::test {

@@ -45,7 +45,7 @@ TEST(Folders, APathLeadsWhereTheKernelWouldGoUnlessThatLeavesTheFolder) {
         }
         fs::path found;
         try {
-          const wasm::Place place =
+          const wasm::DirEntry place =
               wasm::Folders().find(start.get(), false, join(steps, "/"), true);
           RC_ASSERT(!fs::is_symlink(path_of(place.folder.get()) + "/" + place.name));
           found = fs::canonical(path_of(place.folder.get()) + "/" + place.name, error);

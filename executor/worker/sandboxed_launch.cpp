@@ -1,4 +1,4 @@
-#include "executor/worker/inside.hpp"
+#include "executor/worker/sandboxed_launch.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@
 #include "common/image/elf.hpp"
 #include "common/image/libraries.hpp"
 #include "common/image/needs.hpp"
-#include "executor/cache/places.hpp"
+#include "executor/cache/sandbox_paths.hpp"
 #include "executor/sandbox/container.hpp"
 
 namespace fallow::executor {
@@ -71,7 +71,7 @@ std::string loader_in(const std::string& glibc) {
 }
 
 /// Where the code's own libraries may be, best first.
-Folders folders_of(const Inside& inside, const std::string& images_path) {
+Folders folders_of(const SandboxedLaunch& inside, const std::string& images_path) {
   Folders folders = split(images_path, ':');
   if (!inside.image.empty())
     folders.insert(folders.begin(), {inside.code, inside.image + "/lib", inside.image + "/cxx",
@@ -81,8 +81,8 @@ Folders folders_of(const Inside& inside, const std::string& images_path) {
   return folders;
 }
 
-std::string path_with(const Inside& inside, const std::string& glibc, const std::string& cxx,
-                      const Folders& folders) {
+std::string path_with(const SandboxedLaunch& inside, const std::string& glibc,
+                      const std::string& cxx, const Folders& folders) {
   // The folder of the one may have an older copy of the other.
   const bool is_glibc_alone = glibc.ends_with(kKitGlibc);
   Folders path{inside.kit + kKitStack};
@@ -99,7 +99,7 @@ std::string path_with(const Inside& inside, const std::string& glibc, const std:
   return join(path, ":");
 }
 
-std::vector<std::string> command_for(const Inside& inside, const std::string& loader,
+std::vector<std::string> command_for(const SandboxedLaunch& inside, const std::string& loader,
                                      const std::string& path) {
   return {loader,
           "--library-path",
@@ -127,30 +127,31 @@ void refuse_musl() {
 
 }  // namespace
 
-std::optional<Inside> Inside::from_arguments(const std::vector<std::string>& arguments) {
+std::optional<SandboxedLaunch> SandboxedLaunch::from_arguments(
+    const std::vector<std::string>& arguments) {
   if (arguments.size() != 8 || arguments[0] != kInsideWord) return {};
-  return Inside{arguments[1],
-                arguments[2],
-                arguments[3],
-                to_number<unsigned>(arguments[4]).value_or(0),
-                to_number<unsigned>(arguments[5]).value_or(0),
-                to_number<int>(arguments[6]).value_or(0),
-                arguments[7]};
+  return SandboxedLaunch{arguments[1],
+                         arguments[2],
+                         arguments[3],
+                         to_number<unsigned>(arguments[4]).value_or(0),
+                         to_number<unsigned>(arguments[5]).value_or(0),
+                         to_number<int>(arguments[6]).value_or(0),
+                         arguments[7]};
 }
 
-std::vector<std::string> Inside::first_command(const std::string& kit_outside,
-                                               const std::string& images_path) const {
+std::vector<std::string> SandboxedLaunch::first_command(const std::string& kit_outside,
+                                                        const std::string& images_path) const {
   return command_for(
       *this, kit + kKitGlibc + "/" + loader_in(kit_outside + kKitGlibc),
       path_with(*this, kit + kKitGlibc, kit + kKitCxx, folders_of(*this, images_path)));
 }
 
-void Inside::await_parent() const {
+void SandboxedLaunch::await_parent() const {
   while (parent != 0 && getppid() != parent && kill(parent, 0) == 0)
     std::this_thread::sleep_for(200us);
 }
 
-void Inside::settle() const {
+void SandboxedLaunch::settle() const {
   refuse_musl();
   // A .sif sets its own only now.
   const Folders folders = folders_of(*this, environment_variable("LD_LIBRARY_PATH").value_or(""));

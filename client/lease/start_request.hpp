@@ -7,7 +7,7 @@ namespace fallow::client {
 
 /// What an executor needs in order to start a grant's workers, but for the grant and the transport.
 /// `variant` is the image's, for a node with those `features`.
-v1::HostRequest::Start start_order(const LeaseSpec& spec, const image::Variant& variant,
-                                   const image::Features& features);
+v1::HostRequest::Start start_request(const LeaseSpec& spec, const image::Variant& variant,
+                                     const image::Features& features);
 
 }  // namespace fallow::client

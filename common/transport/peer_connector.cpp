@@ -1,11 +1,12 @@
-#include "common/transport/connector.hpp"
+#include "common/transport/peer_connector.hpp"
 
 #include "common/base/process.hpp"
 #include "common/base/secret.hpp"
 
 namespace fallow::transport {
 
-Connector::Job& Connector::add(Queue& queue, const wire::Match& match, Context context) {
+PeerConnector::Job& PeerConnector::add(Queue& queue, const wire::LinkAttempt& match,
+                                       Context context) {
   if (!queue.has_thread) start_thread("fallow-links", [this, &queue] { work(queue); }).detach();
   queue.has_thread = true;
   Job& job = queue.jobs.emplace_back();
@@ -15,8 +16,8 @@ Connector::Job& Connector::add(Queue& queue, const wire::Match& match, Context c
   return job;
 }
 
-void Connector::await(const wire::Match& match, Context context, std::vector<Fd> fds,
-                      std::function<void()> admit) {
+void PeerConnector::await(const wire::LinkAttempt& match, Context context, std::vector<Fd> fds,
+                          std::function<void()> admit) {
   transport::prepare(match.transport);
   const std::lock_guard lock(mutex_);
   Job& job = add(awaits_, match, std::move(context));
@@ -24,23 +25,23 @@ void Connector::await(const wire::Match& match, Context context, std::vector<Fd>
   job.admit = std::move(admit);
 }
 
-void Connector::dial(const wire::Dial& order, Context context) {
+void PeerConnector::dial(const wire::Dial& order, Context context) {
   transport::prepare(order.match.transport);
   const std::lock_guard lock(mutex_);
   add(dials_, order.match, std::move(context)).offer = order.offer;
 }
 
-void Connector::forget(std::uint64_t link_id) {
-  forget_if([=](const wire::Match& match) { return match.link_id == link_id; });
+void PeerConnector::forget(std::uint64_t link_id) {
+  forget_if([=](const wire::LinkAttempt& match) { return match.link_id == link_id; });
 }
 
-void Connector::forget_all() {
-  forget_if([](const wire::Match& /*match*/) { return true; });
+void PeerConnector::forget_all() {
+  forget_if([](const wire::LinkAttempt& /*match*/) { return true; });
 }
 
-void Connector::forget_if(const std::function<bool(const wire::Match&)>& is_meant) {
+void PeerConnector::forget_if(const std::function<bool(const wire::LinkAttempt&)>& is_meant) {
   const std::lock_guard lock(mutex_);
-  made_.remove_if([&](const Made& made) { return is_meant(made.match); });
+  made_.remove_if([&](const Established& made) { return is_meant(made.match); });
   for (Queue* queue : {&awaits_, &dials_}) {
     for (Job& job : queue->jobs) {
       if (!is_meant(job.match)) continue;
@@ -51,15 +52,15 @@ void Connector::forget_if(const std::function<bool(const wire::Match&)>& is_mean
   }
 }
 
-std::optional<Connector::Made> Connector::take() {
+std::optional<PeerConnector::Established> PeerConnector::take() {
   const std::lock_guard lock(mutex_);
   if (made_.empty()) return {};
-  Made made = std::move(made_.front());
+  Established made = std::move(made_.front());
   made_.pop_front();
   return made;
 }
 
-std::optional<Contact> Connector::listen_for(Job& job) const {
+std::optional<PeerConnection> PeerConnector::listen_for(Job& job) const {
   if (job.admit) job.admit();
   const std::string secret = random_bytes(wire::kSecretBytes);
   std::vector<int> fds;
@@ -72,12 +73,12 @@ std::optional<Contact> Connector::listen_for(Job& job) const {
                                });
 }
 
-void Connector::work(Queue& queue) {
+void PeerConnector::work(Queue& queue) {
   for (std::unique_lock lock(mutex_);; queue.jobs.pop_front()) {
     queue.filled.wait(lock, [&] { return !queue.jobs.empty(); });
     Job& job = queue.jobs.front();
     if (job.is_forgotten) continue;
-    std::optional<Contact> contact;
+    std::optional<PeerConnection> contact;
     try {
       if (&queue == &awaits_) {
         job.give_up.emplace();
@@ -88,7 +89,7 @@ void Connector::work(Queue& queue) {
         lock.unlock();
         job.context->secret = job.offer.secret;
         contact = transport::dial_peer(job.match.transport, job.offer.endpoint, *job.context,
-                                       signaling_.bell(), *job.attempt);
+                                       signaling_.wake_fd(), *job.attempt);
       }
     } catch (const std::exception& failure) {
       signaling_.send(wire::LinkFailed{
@@ -97,7 +98,7 @@ void Connector::work(Queue& queue) {
     if (!lock.owns_lock()) lock.lock();
     if (!contact || job.is_forgotten) continue;
     made_.push_back({job.match, std::move(*contact), std::move(job.fds)});
-    signaling_.ring();
+    signaling_.wake();
   }
 }
 

@@ -1,4 +1,4 @@
-#include "client/lease/start_order.hpp"
+#include "client/lease/start_request.hpp"
 
 namespace fallow::client {
 namespace {
@@ -33,8 +33,8 @@ void describe_image(v1::ImageOrder& order, const LeaseSpec& spec, const image::V
 
 }  // namespace
 
-v1::HostRequest::Start start_order(const LeaseSpec& spec, const image::Variant& variant,
-                                   const image::Features& features) {
+v1::HostRequest::Start start_request(const LeaseSpec& spec, const image::Variant& variant,
+                                     const image::Features& features) {
   v1::HostRequest::Start start;
   start.set_code_digest(spec.digest);
   start.set_code_size(spec.code.bytes->size());

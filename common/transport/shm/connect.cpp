@@ -1,4 +1,4 @@
-#include "common/transport/shm/rendezvous.hpp"
+#include "common/transport/shm/connect.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 #ifndef FALLOW_NO_VERBS
 #include "common/transport/verbs/link.hpp"
 #endif

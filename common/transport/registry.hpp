@@ -75,7 +75,7 @@ struct Transport {
   /// Its links are memory that both ends map, and so stay within one machine.
   bool shares_memory = false;
   /// Another transport reaches the same devices, and is preferred.
-  bool is_second_way = false;
+  bool is_fallback = false;
   const char* remedy = "";  ///< If it does not open, and the error has none of its own.
   void (*prepare)() noexcept = nullptr;
   std::function<std::unique_ptr<Listener>(const ListenOptions&)> listen;

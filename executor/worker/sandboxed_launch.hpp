@@ -11,7 +11,7 @@ namespace fallow::executor {
 /// Either side may have the newer C library, and the same for C++. Each runs what was built for an
 /// older one, so the worker starts with the node's and, if it finds a newer, starts again with
 /// that.
-struct Inside {
+struct SandboxedLaunch {
   std::string kit{};
   std::string image{};  ///< Empty if the code is a library.
   std::string code{};   ///< The folder that has the image's library.
@@ -22,7 +22,7 @@ struct Inside {
   std::string library_path{};
 
   /// Nothing unless they are those of a command from here.
-  static std::optional<Inside> from_arguments(const std::vector<std::string>& arguments);
+  static std::optional<SandboxedLaunch> from_arguments(const std::vector<std::string>& arguments);
 
   /// The kit is at `kit_outside` until the sandbox has been entered.
   [[nodiscard]] std::vector<std::string> first_command(const std::string& kit_outside,

@@ -7,7 +7,7 @@
 namespace fallow::worker {
 
 /// Where a worker holds a payload that came, or will go, over the network.
-class Scratch {
+class PayloadBuffer {
  public:
   /// Room for `size` bytes that starts with `kept`, which may lie in the old room.
   ByteSpan reserve(std::size_t size, ByteView kept = {}) {

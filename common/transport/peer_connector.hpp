@@ -13,32 +13,32 @@ namespace fallow::transport {
 ///
 /// One thread listens and one dials, each for one link at a time. A dial is only ever to a worker
 /// that is listening, so no two wait for each other.
-class Connector : NonMovable {
+class PeerConnector : NonMovable {
  public:
   using Context = std::shared_ptr<DialContext>;
-  struct Made {
-    wire::Match match;
-    Contact contact;
+  struct Established {
+    wire::LinkAttempt match;
+    PeerConnection contact;
     std::vector<Fd> given;  ///< What `await` was to give.
   };
 
-  explicit Connector(const SignalingChannel& signaling) : signaling_(signaling) {}
+  explicit PeerConnector(const SignalingChannel& signaling) : signaling_(signaling) {}
 
   /// Over shared memory the other end is given `fds`. `admit` runs on another thread once the
   /// earlier links are made, and may refuse this one by throwing.
-  void await(const wire::Match& match, Context context, std::vector<Fd> fds,
+  void await(const wire::LinkAttempt& match, Context context, std::vector<Fd> fds,
              std::function<void()> admit = {});
-  /// Over shared memory the other end is given the post's bell.
+  /// Over shared memory the other end is given `SignalingChannel::wake_fd`.
   void dial(const wire::Dial& order, Context context);
   void forget(std::uint64_t link_id);
   void forget_all();
 
-  /// The post rings for each.
-  std::optional<Made> take();
+  /// The next link that is ready, if any. Each one wakes `SignalingChannel::wait`.
+  std::optional<Established> take();
 
  private:
   struct Job {
-    wire::Match match;
+    wire::LinkAttempt match;
     Context context;
     std::vector<Fd> fds{};
     std::function<void()> admit{};
@@ -54,16 +54,16 @@ class Connector : NonMovable {
     bool has_thread = false;
   };
 
-  Job& add(Queue& queue, const wire::Match& match, Context context);
+  Job& add(Queue& queue, const wire::LinkAttempt& match, Context context);
   [[noreturn]] void work(Queue& queue);
-  std::optional<Contact> listen_for(Job& job) const;
-  void forget_if(const std::function<bool(const wire::Match&)>& is_meant);
+  std::optional<PeerConnection> listen_for(Job& job) const;
+  void forget_if(const std::function<bool(const wire::LinkAttempt&)>& is_meant);
 
   const SignalingChannel& signaling_;
   std::mutex mutex_;
   Queue awaits_;
   Queue dials_;
-  std::list<Made> made_;
+  std::list<Established> made_;
 };
 
 }  // namespace fallow::transport

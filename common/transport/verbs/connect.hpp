@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 namespace fallow::transport::verbs {
 

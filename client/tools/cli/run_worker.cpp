@@ -1,5 +1,5 @@
 // The code that the workers of `fallow run` load.
-#include "client/tools/cli/tool.hpp"
+#include "client/tools/cli/run_worker.hpp"
 
 #include <fcntl.h>
 #include <spawn.h>

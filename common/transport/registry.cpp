@@ -1,10 +1,10 @@
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 #include "common/base/text.hpp"
+#include "common/transport/fabric/connect.hpp"
 #include "common/transport/fabric/providers.hpp"
-#include "common/transport/fabric/rendezvous.hpp"
-#include "common/transport/shm/rendezvous.hpp"
-#include "common/transport/verbs/rendezvous.hpp"
+#include "common/transport/shm/connect.hpp"
+#include "common/transport/verbs/connect.hpp"
 
 namespace fallow::transport {
 namespace {
@@ -25,7 +25,7 @@ std::vector<Transport> make_transports() {
     const bool is_over_verbs = provider.has_ip_address && provider.pins_memory;
     all.push_back(
         {.name = std::string(provider.transport),
-         .is_second_way = is_over_verbs,
+         .is_fallback = is_over_verbs,
          .remedy = is_over_verbs
                        ? kGiveAnAddress
                        : "Use a libfabric that has this provider; `fi_info -l` lists them",

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/transport/fabric/providers.hpp"
-#include "common/transport/rendezvous.hpp"
+#include "common/transport/registry.hpp"
 
 namespace fallow::transport::fabric {
 

@@ -1,4 +1,4 @@
-#include "common/transport/fabric/rendezvous.hpp"
+#include "common/transport/fabric/connect.hpp"
 
 #include "common/base/secret.hpp"
 #include "common/net/address.hpp"
@@ -36,14 +36,14 @@ std::unique_ptr<FabricLink> open_link(const Provider& provider, const std::strin
 }
 
 /// While it lasts, the link waits for its device no longer than the attempt does.
-class Bound : NonMovable {
+class DeadlineGuard : NonMovable {
  public:
-  Bound(FabricLink& link, const Attempt& attempt) : link_(link) {
+  DeadlineGuard(FabricLink& link, const Attempt& attempt) : link_(link) {
     link_.check_while_waiting([&attempt] {
       if (attempt.is_over()) throw LinkBroken("the peer does not answer");
     });
   }
-  ~Bound() { link_.check_while_waiting({}); }
+  ~DeadlineGuard() { link_.check_while_waiting({}); }
 
  private:
   FabricLink& link_;
@@ -93,7 +93,7 @@ class FabricListener final : public Listener {
       if (borrowed_) stop_listening_at(*borrowed_);
       try {
         const Attempt attempt(has_given_up);
-        const Bound bound(*link_, attempt);
+        const DeadlineGuard bound(*link_, attempt);
         say(*link_, "");
         return std::move(link_);
       } catch (const LinkBroken&) {
@@ -143,7 +143,7 @@ std::unique_ptr<NetworkLink> dial(const Provider& provider, const std::string& e
   auto link = open_link(provider, host, 0, worker.tag_prefix, context.arena);
   link->endpoint().set_peer(worker.name);
 
-  const Bound bound(*link, attempt);
+  const DeadlineGuard bound(*link, attempt);
   say(*link, wire::encode(Hello{context.secret, link->endpoint().name()}));
   while (!hear(*link)) {
     if (attempt.is_over()) {

@@ -1,4 +1,4 @@
-#include "executor/grant/entry_order.hpp"
+#include "executor/grant/sandbox_request.hpp"
 
 #include <filesystem>
 
@@ -103,8 +103,8 @@ void add_image(wire::Enter& order, const v1::ImageOrder& image, const ImageSetti
 
 }  // namespace
 
-std::optional<wire::Enter> entry_order(const v1::HostRequest::Start& start,
-                                       const Settings& settings, std::size_t cores) {
+std::optional<wire::Enter> sandbox_request(const v1::HostRequest::Start& start,
+                                           const Settings& settings, std::size_t cores) {
   const ImageSettings& images = settings.images;
   const std::string sandbox = choose_sandbox(start, images);
   insist(start.sandbox().ByteSizeLong() + start.image().ByteSizeLong() <= limits::kEnvironment);

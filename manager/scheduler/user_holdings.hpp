@@ -41,34 +41,35 @@ struct Quotas {
 };
 
 /// A grant, with its node.
-using Place = std::pair<std::string, GrantId>;
+using GrantRef = std::pair<std::string, GrantId>;
 
-/// What each user holds or waits for. A user with neither has no account.
-class Accounts {
+/// What each user holds or waits for. A user with neither has no entry.
+class UserHoldings {
  public:
-  struct Account {
+  struct Holding {
     Resources held;
     unsigned requests = 0;
     std::uint64_t last_served = 0;
-    std::map<std::string, std::set<Place>> leases;
+    std::map<std::string, std::set<GrantRef>> leases;
   };
 
-  void open_request(UserId user) { ++accounts_[user].requests; }
+  void open_request(UserId user) { ++holdings_[user].requests; }
   void close_request(UserId user);
-  void add(UserId user, const std::string& lease, const Place& place, const Resources& amount);
+  void add(UserId user, const std::string& lease, const GrantRef& place, const Resources& amount);
   void reduce(UserId user, const Resources& amount) {
-    accounts_.at(user).held = of(user).held.less(amount);
+    holdings_.at(user).held = of(user).held.less(amount);
   }
-  void remove(UserId user, const std::string& lease, const Place& place, const Resources& amount);
+  void remove(UserId user, const std::string& lease, const GrantRef& place,
+              const Resources& amount);
 
-  [[nodiscard]] const Account& of(UserId user) const;
-  [[nodiscard]] const std::map<UserId, Account>& all() const { return accounts_; }
-  [[nodiscard]] std::set<Place> places_of(UserId user, const std::string& lease) const;
+  [[nodiscard]] const Holding& of(UserId user) const;
+  [[nodiscard]] const std::map<UserId, Holding>& all() const { return holdings_; }
+  [[nodiscard]] std::set<GrantRef> grants_of(UserId user, const std::string& lease) const;
 
  private:
   void forget_if_empty(UserId user);
 
-  std::map<UserId, Account> accounts_;
+  std::map<UserId, Holding> holdings_;
   std::uint64_t servings_ = 0;
 };
 

@@ -4,7 +4,7 @@ namespace fallow::executor {
 
 /// C that follows wasm2c's prelude, and replaces the vector instructions that SIMDe 0.7.4 gets
 /// wrong on some CPU.
-inline constexpr const char* kSimdMends = R"(
+inline constexpr const char* kSimdFixes = R"(
 #ifdef SIMDE_WASM_SIMD128_H
 /* It takes the two zeros for equal. An "or" of both orders keeps a NaN, which an "and" may not. */
 #define simde_wasm_f32x4_min(a, b) simde_wasm_v128_or(simde_wasm_f32x4_min(a, b), simde_wasm_f32x4_min(b, a))
