@@ -437,3 +437,23 @@ def test_a_file_that_a_module_names_anew_at_each_import_is_the_scripts(check):
             base.execute("insert into t values (1)")
         """,
     )
+
+
+def test_what_packages_log_and_warn_reaches_the_scripts_log(check):
+    check(
+        """
+        import logging, logging.handlers, sys, warnings
+        import solver
+        handler = logging.handlers.RotatingFileHandler("log", backupCount=1)
+        logging.basicConfig(handlers=[handler], level="INFO", format="%(name)s")
+        logging.captureWarnings(True)
+        call(solver.solve)
+        handler.doRollover()
+        call(lambda: warnings.warn("w"))
+        assert [open(name).read() for name in ("log.1", "log")] == ["solver\\n", "py.warnings\\n"]
+        """,
+        before="import os, sys; sys.path.append(os.path.abspath('site-packages'))",
+        **{
+            "site-packages__solver": "import logging\ndef solve(): logging.getLogger(__name__).info('')"
+        },
+    )

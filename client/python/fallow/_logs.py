@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import importlib
 import logging
 import os
 import pickle
@@ -22,8 +23,20 @@ def _is_of_a_package(log_filter: object) -> bool:
 
 
 def _loggers() -> dict[str, logging.Logger]:
-    found = logging.root.manager.loggerDict.copy().items()
-    return {"": logging.root} | {n: each for n, each in found if isinstance(each, logging.Logger)}
+    """Those that somebody has set up."""
+    return {
+        name: each
+        for name, each in [("", logging.root), *logging.root.manager.loggerDict.items()]
+        if isinstance(each, logging.Logger)
+        and (each.level or each.handlers or each.filters or each.disabled or not each.propagate)
+    }
+
+
+def _is_set_up_by_import(name: str) -> bool:
+    """Of a package's logger. The caller need not have imported the package."""
+    package = name.partition(".")[0]
+    is_ours = "_fallow_copies" in vars(logging.getLogger(name))
+    return not is_ours and package in sys.modules and package != "__main__" and not is_own(package)
 
 
 def _pickled(owner: logging.Filterer, formatter: logging.Formatter | None = None) -> bytes:
@@ -68,7 +81,9 @@ def _make(place: Any, level: int, form: tuple[Any, ...], own: bytes) -> logging.
         handler = logging.StreamHandler(getattr(sys, place))
     else:
         try:
-            handler = logging.FileHandler(place[0], encoding=place[1])
+            # It follows the script's handler when that rotates the file.
+            watched = importlib.import_module("logging.handlers").WatchedFileHandler
+            handler = watched(place[0], encoding=place[1])
         except OSError:  # The node lacks its folder.
             handler = logging.StreamHandler()
     handler.setLevel(level)
@@ -77,8 +92,14 @@ def _make(place: Any, level: int, form: tuple[Any, ...], own: bytes) -> logging.
 
 
 def _state_of(logger: logging.Logger) -> tuple[Any, ...]:
-    handlers = list(filter(None, map(_describe, logger.handlers)))
-    return logger.level, logger.propagate, logger.disabled, handlers, _pickled(logger)
+    handlers = list(filter(None, map(_describe, logger.handlers))) if logger.handlers else []
+    return (
+        logger.level,
+        logger.propagate,
+        logger.disabled,
+        handlers,
+        _pickled(logger) if logger.filters else b"",
+    )
 
 
 _DEFAULT: tuple[Any, ...] = logging.NOTSET, True, False, [], b""
@@ -95,7 +116,7 @@ def put_set_up(set_up: _SetUp) -> None:
     disabled_up_to, captures_warnings, states = set_up
     logging.disable(disabled_up_to)
     logging.captureWarnings(captures_warnings)
-    for name in states.keys() | _loggers().keys():
+    for name in states.keys() | {name for name in _loggers() if not _is_set_up_by_import(name)}:
         logger, state = logging.getLogger(name), states.get(name, _DEFAULT)
         if _state_of(logger) != state:
             level, logger.propagate, logger.disabled, handlers, filters = state

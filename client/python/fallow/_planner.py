@@ -18,6 +18,7 @@ from ._surroundings import read_settings, settings_of
 from ._values import Blob, Part, Value, serials
 
 _LONGEST_IN_CALL = 2048
+_MAY_LOG = {"asyncio", "concurrent", "http", "multiprocessing", "warnings", "_warnings"}
 
 
 class Start(NamedTuple):
@@ -54,9 +55,10 @@ class Prepared:
         self.head = _native.Head(self.data, HEAD.size, buffers, reach.classes)
 
         packages = reach.uses_packages()
-        # A package may use NumPy, or draw, where we do not look.
+        # A package may use NumPy, draw or log where we do not look.
         modules = {name.partition(".")[0] for name in reach.modules} | {"numpy" for _ in packages}
         modules |= {"random" for _ in packages - {"numpy"} | modules & {"statistics"}}
+        modules |= {"logging" for _ in packages | modules & _MAY_LOG}
         self.settings = settings_of(modules)
         if not packages - {"numpy"} and not reach.may_use_numpys_generator():
             modules.discard("numpy")  # Seeding it takes longer than a call.

@@ -126,6 +126,7 @@ _SETTINGS = [
     _Setting("decimal", _get_context, lambda m, value: m.setcontext(m.Context(*value))),
     _Setting("numpy", lambda m: m.geterr(), lambda m, value: m.seterr(**value)),
     _Setting("numpy", lambda m: m.get_printoptions(), lambda m, value: _put_printing(m, value)),
+    _Setting("scipy.special", lambda m: m.geterr(), lambda m, value: m.seterr(**value)),
     _Setting("mpmath", lambda m: m.mp.prec, lambda m, value: setattr(m.mp, "prec", value)),
     _Setting("pandas", lambda m: _flatten(m.options.d), lambda m, value: _put_options(m, value)),
     _Setting("logging", lambda _: _logs.get_set_up(), lambda _, value: _logs.put_set_up(value)),
@@ -153,7 +154,8 @@ def _put_printing(numpy: Any, options: dict[str, Any]) -> None:
 
 
 def settings_of(modules: set[str]) -> list[int]:
-    return [number for number, setting in enumerate(_SETTINGS) if setting.module in modules]
+    packages = (setting.module.partition(".")[0] for setting in _SETTINGS)
+    return [number for number, package in enumerate(packages) if package in modules]
 
 
 def read_settings(numbers: list[int] | None = None) -> dict[int, object]:
