@@ -31,7 +31,7 @@ fallow_part(fallow_node node/features.cpp node/sandbox_probe.cpp node/slurm_comm
 fallow_part(fallow_transport
   wire/page.cpp
   transport/arena.cpp transport/devices.cpp transport/mr_cache.cpp transport/locked_memory.cpp
-  transport/network_link.cpp transport/peering.cpp transport/registry.cpp
+  transport/rdma_link.cpp transport/peering.cpp transport/registry.cpp
   transport/shm/unix_listener.cpp transport/shm/link.cpp transport/shm/connect.cpp
   USES fallow_base)
 fallow_either(fallow_transport FALLOW_VERBS
@@ -45,7 +45,7 @@ fallow_either(fallow_transport FALLOW_FABRIC
 target_include_directories(fallow_transport SYSTEM PUBLIC ${fabric_INCLUDE_DIRS})
 
 fallow_part(fallow_peers
-  worker/group/collective_channel.cpp worker/group/message_engine.cpp worker/group/network_peer_channel.cpp worker/group/operator.cpp worker/group/rank.cpp
+  worker/group/collective_channel.cpp worker/group/message_engine.cpp worker/group/rdma_peer_channel.cpp worker/group/operator.cpp worker/group/rank.cpp
   worker/group/reductions.cpp worker/group/shared_peer_channel.cpp worker/group/signature.cpp worker/group/transfers.cpp
   memory/memory_accessor.cpp memory/memory_segment.cpp memory/store.cpp memory/segment_accessor.cpp transport/peer_connector.cpp transport/signaling.cpp
   USES fallow_transport)

@@ -51,10 +51,10 @@ class MappedAccessor final : public SegmentAccessor {
   std::thread watcher_;
 };
 
-class RemoteAccessor final : public SegmentAccessor {
+class RdmaAccessor final : public SegmentAccessor {
  public:
-  RemoteAccessor(std::unique_ptr<transport::NetworkLink> link, std::size_t size,
-                 const transport::Arena* arena, std::function<void()> check)
+  RdmaAccessor(std::unique_ptr<transport::RdmaLink> link, std::size_t size,
+               const transport::Arena* arena, std::function<void()> check)
       : link_(std::move(link)), arena_(arena), check_(std::move(check)) {
     link_->check_while_waiting([this] { check_store_deadline(); });
     const wire::Head welcome = await_answer(wire::Kind::room);
@@ -161,7 +161,7 @@ class RemoteAccessor final : public SegmentAccessor {
   }
 
   std::mutex mutex_;
-  std::unique_ptr<transport::NetworkLink> link_;
+  std::unique_ptr<transport::RdmaLink> link_;
   const transport::Arena* arena_;
   std::function<void()> check_;
   wire::Reference start_;
@@ -180,8 +180,8 @@ std::unique_ptr<SegmentAccessor> SegmentAccessor::over(transport::PeerConnection
                                                        std::function<void()> check) {
   if (auto* connection = std::get_if<transport::shm::UnixConnection>(&contact))
     return std::make_unique<MappedAccessor>(std::move(connection->fds), size);
-  return std::make_unique<RemoteAccessor>(std::get<1>(std::move(contact)), size, arena,
-                                          std::move(check));
+  return std::make_unique<RdmaAccessor>(std::get<1>(std::move(contact)), size, arena,
+                                        std::move(check));
 }
 
 }  // namespace fallow::memory

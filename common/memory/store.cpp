@@ -100,7 +100,7 @@ void Store::close(std::uint64_t link_id) {
 }
 
 void Store::serve(Connection& connection) const {
-  transport::NetworkLink& link = *connection.link;
+  transport::RdmaLink& link = *connection.link;
   const unsigned window = link.layout().window();
   try {
     const transport::Pool all{.bytes = segment_.bytes(), .serial = 1};
@@ -124,7 +124,7 @@ void Store::serve(Connection& connection) const {
 }
 
 /// For an end that cannot lock the memory for RDMA. `capacity` is the offset.
-void Store::answer(transport::NetworkLink& link, const wire::Head& request) const {
+void Store::answer(transport::RdmaLink& link, const wire::Head& request) const {
   const unsigned window = link.layout().window();
   const ByteSpan all = segment_.bytes();
   wire::require(request.size <= link.layout().chunk_bytes() && request.capacity <= all.size() &&

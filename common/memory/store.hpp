@@ -21,7 +21,7 @@ class Store : NonMovable {
  private:
   /// One link, and the thread that attends to it.
   struct Connection {
-    std::unique_ptr<transport::NetworkLink> link;
+    std::unique_ptr<transport::RdmaLink> link;
     std::atomic<bool> is_closing{false};
     std::thread thread;
   };
@@ -30,7 +30,7 @@ class Store : NonMovable {
   void on(const wire::Await& order);
   void close(std::uint64_t link_id);
   void serve(Connection& connection) const;
-  void answer(transport::NetworkLink& link, const wire::Head& request) const;
+  void answer(transport::RdmaLink& link, const wire::Head& request) const;
 
   MemorySegment segment_;
   Bytes headroom_;

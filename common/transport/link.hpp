@@ -20,7 +20,7 @@ class LinkBroken : public Error {
 /// A slot carries one frame at a time, in either direction: a sender reuses it only once a later
 /// frame shows that the peer has read the last one.
 ///
-/// A new transport derives from NetworkLink or is added to AnyLink, and gets a row in registry.cpp.
+/// A new transport derives from RdmaLink or is added to AnyLink, and gets a row in registry.cpp.
 template <class T>
 concept Link = requires(T link, unsigned slot, std::size_t body_bytes, Duration timeout) {
   { T::kSharesMemory } -> std::convertible_to<bool>;

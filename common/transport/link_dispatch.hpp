@@ -11,7 +11,7 @@ namespace fallow::transport {
 auto with_exact_type(AnyLink link, const auto& use) {
 #ifndef FALLOW_NO_VERBS
   using verbs::VerbsLink;
-  auto* network = std::get_if<std::unique_ptr<NetworkLink>>(&link);
+  auto* network = std::get_if<std::unique_ptr<RdmaLink>>(&link);
   if (network != nullptr && dynamic_cast<VerbsLink*>(network->get()) != nullptr)
     return use(std::unique_ptr<VerbsLink>(static_cast<VerbsLink*>(network->release())));
 #endif

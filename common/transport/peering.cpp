@@ -17,14 +17,14 @@ std::optional<PeerConnection> await_peer(const std::string& transport, const Lis
   announce(listener->endpoint());
   auto link = listener->accept(give_up);
   if (!link) return {};
-  return std::get<std::unique_ptr<NetworkLink>>(std::move(*link));
+  return std::get<std::unique_ptr<RdmaLink>>(std::move(*link));
 }
 
 PeerConnection dial_peer(const std::string& transport, const std::string& endpoint,
                          DialContext& context, int fd, const Attempt& attempt) {
   if (find(transport).shares_memory)
     return shm::connect_to_listener(endpoint, context.secret, std::array{fd}, attempt);
-  return std::get<std::unique_ptr<NetworkLink>>(dial(transport, endpoint, context, attempt));
+  return std::get<std::unique_ptr<RdmaLink>>(dial(transport, endpoint, context, attempt));
 }
 
 }  // namespace fallow::transport

@@ -9,13 +9,13 @@
 
 #include "common/net/port_range.hpp"
 #include "common/transport/attempt.hpp"
-#include "common/transport/network_link.hpp"
+#include "common/transport/rdma_link.hpp"
 #include "common/transport/shm/link.hpp"
 
 /// How a client and a worker come to hold the two ends of a link.
 namespace fallow::transport {
 
-using AnyLink = std::variant<std::unique_ptr<shm::ShmLink>, std::unique_ptr<NetworkLink>>;
+using AnyLink = std::variant<std::unique_ptr<shm::ShmLink>, std::unique_ptr<RdmaLink>>;
 
 /// The transports that a choice ("auto", "shm", "verbs", "fabric", "fabric:PROVIDER") stands for,
 /// best first. Throws if the choice is unknown.

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "common/transport/network_link.hpp"
+#include "common/transport/rdma_link.hpp"
 
 namespace fallow::worker {
 
@@ -24,7 +24,7 @@ class PayloadBuffer {
   }
 
   /// Null if the first `size` bytes cannot be registered.
-  const transport::Region* region(transport::NetworkLink& link, std::size_t size) {
+  const transport::Region* region(transport::RdmaLink& link, std::size_t size) {
     if (!region_ || size > registered_) {
       region_.reset();
       registered_ = round_up(size, page_size());

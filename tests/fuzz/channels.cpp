@@ -31,11 +31,11 @@ Head take_head(std::string_view& input) {
 }
 
 /// Whatever slot is polled, the input's next frame is in it.
-class ScriptedLink final : public transport::NetworkLink {
+class ScriptedLink final : public transport::RdmaLink {
  public:
   ScriptedLink(std::string_view script, std::vector<std::byte> memory,
                std::shared_ptr<transport::Arena> arena)
-      : NetworkLink(kTight, memory.data(), kGiB),
+      : RdmaLink(kTight, memory.data(), kGiB),
         script_(script),
         memory_(std::move(memory)),
         mr_cache_(std::move(arena), [this](ByteSpan bytes) { return pin(bytes); }) {}

@@ -16,8 +16,8 @@ std::unique_ptr<Listener> listen(const Provider& /*provider*/, const ListenOptio
   refuse_fabric();
 }
 
-std::unique_ptr<NetworkLink> dial(const Provider& /*provider*/, const std::string& /*endpoint*/,
-                                  const DialContext& /*context*/, const Attempt& /*attempt*/) {
+std::unique_ptr<RdmaLink> dial(const Provider& /*provider*/, const std::string& /*endpoint*/,
+                               const DialContext& /*context*/, const Attempt& /*attempt*/) {
   refuse_fabric();
 }
 

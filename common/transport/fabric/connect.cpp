@@ -134,8 +134,8 @@ std::unique_ptr<Listener> listen(const Provider& provider, const ListenOptions& 
   return std::make_unique<FabricListener>(provider, options);
 }
 
-std::unique_ptr<NetworkLink> dial(const Provider& provider, const std::string& endpoint,
-                                  const DialContext& context, const Attempt& attempt) {
+std::unique_ptr<RdmaLink> dial(const Provider& provider, const std::string& endpoint,
+                               const DialContext& context, const Attempt& attempt) {
   const auto worker = wire::decode<Address>(endpoint);
   const auto remote = IpAddress::parse(worker.host, 1);
   if (!remote) fail(ErrorCode::protocol, "the worker's address is malformed");

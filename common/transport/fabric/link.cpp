@@ -14,8 +14,8 @@ std::uint64_t FabricLink::random_prefix() { return random_number() >> 22 << 5; }
 
 FabricLink::FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const RingLayout& layout,
                        std::uint64_t tag_prefix, std::shared_ptr<Arena> arena)
-    : NetworkLink(layout, memory.data(),
-                  std::min<std::size_t>(endpoint->info().ep_attr->max_msg_size, kGiB)),
+    : RdmaLink(layout, memory.data(),
+               std::min<std::size_t>(endpoint->info().ep_attr->max_msg_size, kGiB)),
       memory_(std::move(memory)),
       endpoint_(std::move(endpoint)),
       region_(endpoint_->register_local(memory_.bytes(), FI_SEND | FI_RECV)),
@@ -29,7 +29,7 @@ FabricLink::FabricLink(std::unique_ptr<Endpoint> endpoint, Mapping memory, const
   for (unsigned slot = 0; slot <= layout.window(); ++slot) {
     receives_[slot] = {.work = Work::receive, .slot = slot};
     sends_[slot] = {.work = Work::frame, .slot = slot};
-    NetworkLink::consume(slot);
+    RdmaLink::consume(slot);
   }
   FabricLink::replenish();
 }

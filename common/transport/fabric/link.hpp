@@ -1,13 +1,13 @@
 #pragma once
 
 #include "common/transport/fabric/endpoint.hpp"
-#include "common/transport/network_link.hpp"
+#include "common/transport/rdma_link.hpp"
 
 namespace fallow::transport::fabric {
 
 /// A frame is a tagged send into a receive that is posted on the peer's slot. The tag is the slot's
 /// number plus a random prefix, so nothing depends on order, and a stranger's message matches none.
-class FabricLink final : public NetworkLink {
+class FabricLink final : public RdmaLink {
  public:
   /// Tags stay within the 48 bits that cxi has.
   static std::uint64_t random_prefix();

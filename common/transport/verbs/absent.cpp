@@ -12,8 +12,8 @@ namespace {
 
 std::unique_ptr<Listener> listen(const ListenOptions& /*options*/) { refuse_verbs(); }
 
-std::unique_ptr<NetworkLink> dial(const std::string& /*endpoint*/, DialContext& /*context*/,
-                                  const Attempt& /*attempt*/) {
+std::unique_ptr<RdmaLink> dial(const std::string& /*endpoint*/, DialContext& /*context*/,
+                               const Attempt& /*attempt*/) {
   refuse_verbs();
 }
 

@@ -5,8 +5,8 @@
 namespace fallow::transport::verbs {
 
 VerbsLink::VerbsLink(std::unique_ptr<Connection> connection)
-    : NetworkLink(ring_layout_at(connection->level), connection->memory.data(),
-                  connection->largest_transfer),
+    : RdmaLink(ring_layout_at(connection->level), connection->memory.data(),
+               connection->largest_transfer),
       connection_(std::move(connection)),
       depths_(layout()),
       pair_(connection_->id->qp),
@@ -119,12 +119,12 @@ void VerbsLink::replenish() {
 
 const wire::Head* VerbsLink::poll_in_full(unsigned slot, int count) {
   complete(count);
-  return NetworkLink::poll(slot);
+  return RdmaLink::poll(slot);
 }
 
 void VerbsLink::consume_in_full(unsigned slot) {
   complete(0);
-  NetworkLink::consume(slot);
+  RdmaLink::consume(slot);
   backlog_ = arrived_ != 0 || has_failed() ? kMore : kNone;
 }
 
@@ -221,8 +221,8 @@ std::unique_ptr<Listener> listen(const ListenOptions& options) {
   return std::make_unique<VerbsListener>(options);
 }
 
-std::unique_ptr<NetworkLink> dial(const std::string& endpoint, DialContext& context,
-                                  const Attempt& attempt) {
+std::unique_ptr<RdmaLink> dial(const std::string& endpoint, DialContext& context,
+                               const Attempt& attempt) {
   return std::make_unique<VerbsLink>(connect(endpoint, context, attempt));
 }
 

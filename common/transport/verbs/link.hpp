@@ -11,7 +11,7 @@ namespace fallow::transport::verbs {
 ///
 /// A round trip on hardware is over in a few thousand instructions, so the loops are compiled for
 /// this very class, and what a small call needs of it is inline. The rest is in link.cpp.
-class VerbsLink final : public NetworkLink {
+class VerbsLink final : public RdmaLink {
  public:
   /// A poll is a look at memory.
   static constexpr int kBlindPolls = 128;

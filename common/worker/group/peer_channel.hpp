@@ -70,7 +70,7 @@ Fd make_peer_channel_memory();
 std::unique_ptr<PeerChannel> shared_peer_channel(const Fd& memory, bool has_listened,
                                                  EventFd peers_bell, const PacketSocket& socket);
 /// `check` ends a wait for the device by throwing: a send to an end that has closed may never fail.
-std::unique_ptr<PeerChannel> network_peer_channel(std::unique_ptr<transport::NetworkLink> link,
-                                                  std::function<void()> check);
+std::unique_ptr<PeerChannel> rdma_peer_channel(std::unique_ptr<transport::RdmaLink> link,
+                                               std::function<void()> check);
 
 }  // namespace fallow::group

@@ -151,8 +151,8 @@ void Rank::on(transport::PeerConnector::Established made) {
   auto* connection = std::get_if<transport::shm::UnixConnection>(&made.contact);
   if (connection == nullptr) {
     return engine_.add_peer_channel(other,
-                                    network_peer_channel(std::get<1>(std::move(made.contact)),
-                                                         [this] { engine_.wait_for_device(); }));
+                                    rdma_peer_channel(std::get<1>(std::move(made.contact)),
+                                                      [this] { engine_.wait_for_device(); }));
   }
   const bool has_listened = !made.given.empty();
   wire::require(connection->fds.size() == (has_listened ? 1 : 2), "the wrong descriptors");

@@ -9,9 +9,9 @@ constexpr std::size_t kLargestFetch = 64 * kMiB;
 
 /// Every header says how many of the other end's have been consumed. An end that has nothing to
 /// send says so through the window, where a later count may replace an earlier one.
-class NetworkPeerChannel final : public PeerChannel {
+class RdmaPeerChannel final : public PeerChannel {
  public:
-  explicit NetworkPeerChannel(std::unique_ptr<transport::NetworkLink> link)
+  explicit RdmaPeerChannel(std::unique_ptr<transport::RdmaLink> link)
       : PeerChannel(link->layout().body_bytes(), false),
         link_(std::move(link)),
         slots_(link_->layout().slots) {}
@@ -97,7 +97,7 @@ class NetworkPeerChannel final : public PeerChannel {
     piece_ = link_->begin_read(*sink_, left_.first(std::min(left_.size(), kLargestFetch)), source_);
   }
 
-  std::unique_ptr<transport::NetworkLink> link_;
+  std::unique_ptr<transport::RdmaLink> link_;
   unsigned slots_;  ///< Also the window's number.
   std::uint16_t sent_ = 0;
   std::uint16_t acknowledged_ = 0;
@@ -111,10 +111,10 @@ class NetworkPeerChannel final : public PeerChannel {
 
 }  // namespace
 
-std::unique_ptr<PeerChannel> network_peer_channel(std::unique_ptr<transport::NetworkLink> link,
-                                                  std::function<void()> check) {
+std::unique_ptr<PeerChannel> rdma_peer_channel(std::unique_ptr<transport::RdmaLink> link,
+                                               std::function<void()> check) {
   link->check_while_waiting(std::move(check));
-  return std::make_unique<NetworkPeerChannel>(std::move(link));
+  return std::make_unique<RdmaPeerChannel>(std::move(link));
 }
 
 }  // namespace fallow::group

@@ -1,10 +1,10 @@
-#include "common/transport/network_link.hpp"
+#include "common/transport/rdma_link.hpp"
 
 #include <sched.h>
 
 namespace fallow::transport {
 
-std::optional<wire::Reference> NetworkLink::expose(const Pool& pool, const std::byte* bytes) {
+std::optional<wire::Reference> RdmaLink::expose(const Pool& pool, const std::byte* bytes) {
   Exposed& entry = exposed_[pool.serial % exposed_.size()];
   if (entry.serial != pool.serial) {
     const Region* region = region_of(pool);
@@ -15,7 +15,7 @@ std::optional<wire::Reference> NetworkLink::expose(const Pool& pool, const std::
                          entry.start.key};
 }
 
-void NetworkLink::keep_waiting() {
+void RdmaLink::keep_waiting() {
   if (!failure_.empty()) throw LinkBroken(failure_);
   if (interrupted_) throw LinkBroken("the channel was closed");
   // The peer may need this very core to do its part.
@@ -24,16 +24,16 @@ void NetworkLink::keep_waiting() {
   progress();
 }
 
-std::size_t NetworkLink::begin_transfer(Direction direction, const Region& region, ByteSpan local,
-                                        wire::Reference remote) {
+std::size_t RdmaLink::begin_transfer(Direction direction, const Region& region, ByteSpan local,
+                                     wire::Reference remote) {
   const std::size_t size = std::min(local.size(), largest_transfer_);
   transferring_ = true;
   start_transfer(direction, region, local.first(size), remote);
   return size;
 }
 
-void NetworkLink::transfer(Direction direction, const Region& region, ByteSpan local,
-                           wire::Reference remote) {
+void RdmaLink::transfer(Direction direction, const Region& region, ByteSpan local,
+                        wire::Reference remote) {
   while (!local.empty()) {
     const std::size_t size = begin_transfer(direction, region, local, remote);
     while (transferring_) keep_waiting();

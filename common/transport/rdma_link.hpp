@@ -12,12 +12,12 @@ namespace fallow::transport {
 
 /// What verbs and libfabric links share: slots that completions mark as arrived, and bulk data
 /// that the worker reads and writes in the client's memory.
-class NetworkLink : NonMovable {
+class RdmaLink : NonMovable {
  public:
   static constexpr bool kSharesMemory = false;
   static constexpr int kBlindPolls = 2;
 
-  virtual ~NetworkLink() = default;
+  virtual ~RdmaLink() = default;
 
   [[nodiscard]] const RingLayout& layout() const { return layout_; }
 
@@ -87,7 +87,7 @@ class NetworkLink : NonMovable {
   enum class Direction { read, write };
 
   /// `memory` holds the incoming side, then the outgoing one.
-  NetworkLink(const RingLayout& layout, std::byte* memory, std::size_t largest_transfer)
+  RdmaLink(const RingLayout& layout, std::byte* memory, std::size_t largest_transfer)
       : layout_(layout), memory_(memory), largest_transfer_(largest_transfer) {}
 
   static constexpr std::uint32_t bit(unsigned slot) { return 1U << slot; }
@@ -142,7 +142,7 @@ class NetworkLink : NonMovable {
   std::array<Exposed, 16> exposed_{};  ///< Keeps the domain's lock off the path of a call.
 };
 
-static_assert(Link<NetworkLink>);
+static_assert(Link<RdmaLink>);
 static_assert(kMostSlots + 1 <= 32, "a slot is a bit in a 32-bit mask");
 
 }  // namespace fallow::transport
