@@ -3,7 +3,7 @@ find_package(ZLIB REQUIRED)
 find_package(MPI COMPONENTS C)
 
 fallow_part(fallow_measure measure/machine.cpp measure/pairs.cpp measure/statistics.cpp USES fallow_base)
-fallow_part(fallow_bare bare/path.cpp bare/shm.cpp USES fallow_transport)
+fallow_part(fallow_bare bare/path.cpp bare/shm.cpp bare/tcp.cpp USES fallow_transport)
 fallow_either(fallow_bare FALLOW_VERBS WITH bare/verbs.cpp measure/verbs_counts.cpp WITHOUT bare/no_verbs.cpp)
 fallow_either(fallow_bare FALLOW_FABRIC WITH bare/fabric.cpp WITHOUT bare/no_fabric.cpp)
 fallow_part(fallow_grpc_peer peers/grpc.cpp USES fallow_base PkgConfig::grpc)

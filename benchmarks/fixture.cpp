@@ -95,9 +95,7 @@ void Fixture::open_path(const CallSizes& shape, const Payloads& payloads) {
     return;
   }
   terms.sleeps = false;
-  const auto dialer = worker_.transport == "verbs"
-                          ? verbs_dialer(terms)
-                          : fabric_dialer(worker_.transport, worker_.address, terms);
+  const auto dialer = network_dialer(worker_.transport, worker_.address, terms);
   open_path(*dialer, lease_.function("bare_listen")(worker_.transport + " " + worker_.address));
 }
 
@@ -111,7 +109,8 @@ void Fixture::open_path(PathDialer& dialer, const Buffer& endpoint) {
 
 std::string Fixture::name_of_path() const {
   if (worker_.transport == "shm") return sleeps_ ? "futex wake" : "cache-line ping-pong";
-  return fmt::format("{} {}", worker_.transport == "verbs" ? "RDMA write" : "libfabric",
+  const char* other = worker_.transport == "tcp" ? "socket" : "libfabric";
+  return fmt::format("{} {}", worker_.transport == "verbs" ? "RDMA write" : other,
                      sleeps_ ? "wake" : "ping-pong");
 }
 

@@ -66,7 +66,7 @@ constexpr std::array kExperiments{
 std::vector<std::string> transports_for(const Experiment& experiment, const Options& options) {
   if (experiment.over == Over::none) return {""};
   if (options.transport != "auto") return {options.transport};
-  return split(experiment.over == Over::verbs ? "verbs" : "shm,verbs,fabric", ',');
+  return split(experiment.over == Over::verbs ? "verbs" : "shm,verbs,tcp,fabric", ',');
 }
 
 /// Records it in the report, or throws it again.

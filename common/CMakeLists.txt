@@ -9,7 +9,7 @@ fallow_part(fallow_base
   base/affinity.cpp base/capture.cpp base/datetime.cpp base/event_loop.cpp base/fail.cpp base/fd.cpp
   base/filesystem.cpp base/locations.cpp base/mapping.cpp base/process.cpp base/procfs.cpp base/secret.cpp
   base/spin_backoff.cpp base/text.cpp base/thread_pool.cpp base/units.cpp base/users.cpp cli/table.cpp
-  net/address.cpp net/host_list.cpp net/packet_socket.cpp net/port_range.cpp
+  net/address.cpp net/host_list.cpp net/packet_socket.cpp net/port_range.cpp net/tcp_socket.cpp
   USES fallow::function fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(fallow_base PUBLIC FALLOW_VERSION="${PROJECT_VERSION}")
 
@@ -33,6 +33,7 @@ fallow_part(fallow_transport
   transport/arena.cpp transport/devices.cpp transport/mr_cache.cpp transport/locked_memory.cpp
   transport/rdma_link.cpp transport/peering.cpp transport/registry.cpp
   transport/shm/unix_listener.cpp transport/shm/link.cpp transport/shm/connect.cpp
+  transport/tcp/connect.cpp transport/tcp/connection.cpp transport/tcp/send_queue.cpp
   USES fallow_base)
 fallow_either(fallow_transport FALLOW_VERBS
   WITH transport/verbs/connection.cpp transport/verbs/domain.cpp transport/verbs/handshake.cpp
@@ -46,8 +47,8 @@ target_include_directories(fallow_transport SYSTEM PUBLIC ${fabric_INCLUDE_DIRS}
 
 fallow_part(fallow_peers
   worker/group/collective_channel.cpp worker/group/message_engine.cpp worker/group/rdma_peer_channel.cpp worker/group/operator.cpp worker/group/rank.cpp
-  worker/group/reductions.cpp worker/group/shared_peer_channel.cpp worker/group/signature.cpp worker/group/transfers.cpp
-  memory/memory_accessor.cpp memory/memory_segment.cpp memory/store.cpp memory/segment_accessor.cpp transport/peer_connector.cpp transport/signaling.cpp
+  worker/group/reductions.cpp worker/group/shared_peer_channel.cpp worker/group/signature.cpp worker/group/tcp_peer_channel.cpp worker/group/transfers.cpp
+  memory/memory_accessor.cpp memory/memory_segment.cpp memory/store.cpp memory/segment_accessor.cpp memory/segment_server.cpp transport/peer_connector.cpp transport/signaling.cpp
   USES fallow_transport)
 # So that the reductions' loops are vectorised.
 target_compile_options(fallow_peers PRIVATE $<$<CONFIG:Release>:-O3>)

@@ -103,7 +103,14 @@ struct SharedMemory {
 /// A ring of cache lines, each of which goes there and back with whatever payload fits it.
 std::unique_ptr<Path> shared_path(const SharedMemory& memory, const Terms& terms);
 
-/// `address` is the worker's.
+/// The path beside one of Fallow's transports. `address` is the worker's.
+std::unique_ptr<PathListener> network_listener(const std::string& transport,
+                                               const std::string& address, const Terms& terms);
+std::unique_ptr<PathDialer> network_dialer(const std::string& transport, const std::string& address,
+                                           const Terms& terms);
+
+std::unique_ptr<PathListener> tcp_listener(const std::string& address, const Terms& terms);
+std::unique_ptr<PathDialer> tcp_dialer(const std::string& address, const Terms& terms);
 std::unique_ptr<PathListener> verbs_listener(const std::string& address, const Terms& terms);
 std::unique_ptr<PathDialer> verbs_dialer(const Terms& terms);
 std::unique_ptr<PathListener> fabric_listener(const std::string& transport,

@@ -138,7 +138,8 @@ void measure_peers(BenchRun& bench_run) {
   const std::string beside = " beside " + bench_run.transport();
   bench_run.attempt("MPI" + beside, [&] { measure_against_mpi(bench_run); });
   bench_run.attempt("gRPC" + beside, [&] { measure_against_grpc(bench_run); });
-  if (bench_run.transport() == "shm") return;
+  // These have no library, and so no tool of its own to check the baseline with.
+  if (bench_run.transport() == "shm" || bench_run.transport() == "tcp") return;
   const std::string tool = bench_run.transport() == "verbs" ? "ib_write_lat" : "fi_pingpong";
   bench_run.attempt(tool, [&] { check_baseline(bench_run, tool); });
 }

@@ -42,8 +42,7 @@ FALLOW_FUNCTION(bare_share) {
 /// Takes "TRANSPORT ADDRESS", and replies with an endpoint.
 FALLOW_FUNCTION(bare_listen) {
   const auto words = split(text_of(call), ' ');
-  waiting_listener() = words.at(0) == "verbs" ? verbs_listener(words.at(1), terms)
-                                              : fabric_listener(words.at(0), words.at(1), terms);
+  waiting_listener() = network_listener(words.at(0), words.at(1), terms);
   return reply_with(call, bytes_of(waiting_listener()->endpoint()));
 }
 

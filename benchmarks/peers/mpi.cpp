@@ -19,7 +19,7 @@ struct Wire {
 Wire wire_like(const Place& place, const WorkerInfo& worker) {
   if (place.transport == "shm")
     return {"MPI over shared memory", "--mca pml ob1 --mca btl self,vader"};
-  if (place.transport == "fabric:net" || place.transport == "fabric:tcp")
+  if (place.transport.ends_with("tcp") || place.transport == "fabric:net")
     return {"MPI over TCP", "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include " +
                                 IpAddress::parse(worker.address, 1).value().source().interface()};
   // Which of its components reach an RDMA device differs from site to site.

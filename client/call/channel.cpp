@@ -29,9 +29,12 @@ void say_once_that_payloads_stream(bool at_client) {
 
 template <transport::Link Link>
 class ChannelOver final : public Channel {
+  static constexpr bool kIsStream = transport::StreamLink<Link>;
+
  public:
   ChannelOver(std::unique_ptr<Link> link, Setting setting)
-      : Channel(link->layout(), std::move(setting)), link_(std::move(link)) {}
+      : Channel(link->layout(), withdrawing_from(*link, std::move(setting))),
+        link_(std::move(link)) {}
 
   std::size_t exchange(const SyncCall& sync_call) noexcept override {
     const auto& [function, input, output] = sync_call;
@@ -74,16 +77,17 @@ class ChannelOver final : public Channel {
         .function = call.function, .flags = flags_for(call), .capacity = capacity_of(call)};
     try {
       if (!call.borrowed_spans.empty()) write_remote_spans(call);
-      if (call.output.size() > kSmall) offer_room(entry, call, request);
+      if (call.output.size() > kSmall && !kIsStream) offer_room(entry, call, request);
       if (call.input.size() > kSmall) offer_input(entry, call, request);
     } catch (const Error& error) {
       inflight_.clear(entry);
       call.fail(error);
       return;
     }
+    if constexpr (kIsStream) request.is_followed_by_input = sends_input_unasked(call, request);
     inflight_.push(call);
     if (call.is_of_group()) put_position(link_->compose(entry.slot), call.position);
-    send_call(entry.slot, request, call.input);
+    send_call(entry.slot, request, call.input, &call);
   }
 
   bool poll() override {
@@ -93,6 +97,10 @@ class ChannelOver final : public Channel {
       if (head == nullptr) break;
       handle(*head);
       any = true;
+    }
+    if constexpr (kIsStream) {
+      const std::uint64_t moved = link_->connection().bytes_moved();
+      if (std::exchange(bytes_moved_, moved) != moved) any = true;
     }
     return any;
   }
@@ -129,7 +137,20 @@ class ChannelOver final : public Channel {
     std::size_t capacity = 0;
     Reference input{};
     Reference room{};
+    bool is_followed_by_input = false;
   };
+
+  /// A call that has left the channel may be gone, with what the worker has not read of its input.
+  static void withdraw(Link& link, const Call* call) {
+    if constexpr (kIsStream) link.connection().withdraw(call);
+  }
+  static Setting withdrawing_from(Link& link, Setting setting) {
+    setting.requeue = [&link, requeue = std::move(setting.requeue)](Call& call) {
+      withdraw(link, &call);
+      requeue(call);
+    };
+    return setting;
+  }
 
   [[nodiscard]] const transport::RingLayout& layout() const { return link_->layout(); }
   InflightCall& oldest() { return inflight_.oldest(); }
@@ -178,7 +199,8 @@ class ChannelOver final : public Channel {
     return kUnfinished;
   }
 
-  [[gnu::always_inline]] void send_call(unsigned slot, const Request& request, ByteView input) {
+  [[gnu::always_inline]] void send_call(unsigned slot, const Request& request, ByteView input,
+                                        const Call* call = nullptr) {
     std::uint8_t flags = request.flags;
     const bool is_inline = (flags & (wire::kByReference | wire::kStreamed)) == 0;
     const bool in_body = is_inline && input.size() > wire::tiny_input_bytes(flags);
@@ -193,7 +215,24 @@ class ChannelOver final : public Channel {
     if (is_inline && !in_body) wire::copy_tiny(head.tiny.data(), input.data(), input.size());
     if (!is_inline) put_reference(head, ReferenceOffset::input, request.input);
     if ((flags & wire::kHasRoom) != 0) put_reference(head, ReferenceOffset::room, request.room);
+    if (kIsStream && request.is_followed_by_input) return send_payload(slot, input, call);
     link_->send(slot, in_body ? input.size() : 0);
+  }
+
+  void send_payload(unsigned slot, ByteView bytes, const Call* call) {
+    if constexpr (kIsStream) {
+      link_->connection().queue(slot, link_->compose(slot), bytes, call);
+      link_->connection().push();
+    }
+  }
+
+  /// The answer to an earlier call's question must not be stuck behind a later call's input.
+  bool sends_input_unasked(const Call& call, const Request& request) {
+    const bool is_streamed = (request.flags & wire::kStreamed) != 0;
+    const bool is_clear = last_asker_ < inflight_.oldest_number();
+    if (!call.borrowed_spans.empty() || (is_streamed && !is_clear))
+      last_asker_ = inflight_.next_number();
+    return is_streamed && is_clear;
   }
 
   /// Whether copying through the slot is the best way for a payload that has no better one.
@@ -201,14 +240,15 @@ class ChannelOver final : public Channel {
 
   /// How the worker reaches the caller's own memory, if it can.
   std::optional<Reference> reach(ByteView bytes) {
-    const transport::Pool* pool = inflight_.staging().arena().find(bytes);
-    return pool == nullptr ? std::nullopt : expose(*pool, bytes.data());
-  }
-
-  std::optional<Reference> expose(const transport::Pool& pool, const std::byte* bytes) {
-    const auto reference = link_->expose(pool, bytes);
-    if (!reference) say_once_that_payloads_stream(true);
-    return reference;
+    if constexpr (kIsStream) {
+      return {};
+    } else {
+      const transport::Pool* pool = inflight_.staging().arena().find(bytes);
+      if (pool == nullptr) return {};
+      const auto reference = link_->expose(*pool, bytes.data());
+      if (!reference) say_once_that_payloads_stream(true);
+      return reference;
+    }
   }
 
   std::optional<Reference> reach_directly(ByteView bytes) {
@@ -265,7 +305,7 @@ class ChannelOver final : public Channel {
     const bool is_shared = Link::kSharesMemory && overlap(input, entry.room);
     auto where = is_shared ? std::nullopt : reach_directly(input);
     if (!where && fits_slot(input.size())) return;
-    if (!where && (Link::kSharesMemory || input.size() <= Staging::kLargestKept)) {
+    if (!where && !kIsStream && (Link::kSharesMemory || input.size() <= Staging::kLargestKept)) {
       where = stage(entry.staged_input, input.size());
       if (where) std::memcpy(entry.staged_input.data(), input.data(), input.size());
     }
@@ -285,14 +325,18 @@ class ChannelOver final : public Channel {
     if (head.kind == Kind::skipped)
       return require(inflight_.pop_skipped(), "a skip that nobody asked for");
     require(entry.call != nullptr, "an answer to a call that was recalled");
+    // It asks for more, and ends the call, only when it is done with what was sent before.
+    withdraw(*link_, entry.call);
     switch (head.kind) {
       case Kind::done: return take_reply(entry, head);
+      case Kind::reply_payload: return take_payload(room_for_payload(entry, head.size));
       case Kind::want_input:
         if (entry.offered_input) say_once_that_payloads_stream(false);
         return send_chunk(entry.call->input, head.size);
       case Kind::want_borrowed_span: return send_chunk(borrowed_span_in(head).bytes, head.size);
       case Kind::return_borrowed_span:
         require(borrowed_span_in(head).is_writable, "a change to what it may only read");
+        if (kIsStream) return take_payload(borrowed_span_in(head).bytes);
         return begin_stream(entry, borrowed_span_in(head).bytes);
       case Kind::want_room: return make_room(entry, head);
       case Kind::reply_chunk: return take_chunk(entry, head.size);
@@ -315,6 +359,7 @@ class ChannelOver final : public Channel {
     require(head.size <= capacity_of(call), "a reply that is too long");
     if (head.elapsed_ns != 0) inflight_.function_table().observe(call.function, head.elapsed_ns);
     if (head.flags == wire::kByReference || head.flags == wire::kStreamed) {
+      if (kIsStream && call.takes_any_size && !entry.staged_room) return fail_for_memory(call);
       require(head.size <= entry.room.size(), "a reply that is longer than its room");
       if (call.takes_any_size) {
         require(static_cast<bool>(entry.staged_room), "a reply in room that it never had");
@@ -326,17 +371,34 @@ class ChannelOver final : public Channel {
       require(fits_slot(head.size), "a reply that is longer than its slot");
       const bool needs_block =
           call.takes_any_size && (call.output.empty() || head.size > call.output.size());
-      if (needs_block && !allocate(call.reply, head.size)) {
-        inflight_.pop();
-        call.fail({ErrorCode::system, "there is no memory for the reply. Check `ulimit -v`"});
-        return;
-      }
+      if (needs_block && !allocate(call.reply, head.size)) return fail_for_memory(call);
       std::byte* into = needs_block ? call.reply.data() : call.output.data();
       require(copy_inline(head, entry.slot, into, head.size), "a malformed reply");
     }
     call.has_quit = call.is_of_group() && head.status != 0;
     inflight_.pop();
     call.succeed(head.size);
+  }
+
+  [[gnu::cold]] void fail_for_memory(Call& call) {
+    inflight_.pop();
+    call.fail({ErrorCode::system, "there is no memory for the reply. Check `ulimit -v`"});
+  }
+
+  /// Empty if there is no memory for it.
+  ByteSpan room_for_payload(InflightCall& entry, std::size_t size) {
+    const Call& call = *entry.call;
+    require(size <= capacity_of(call) && entry.room.empty(), "a reply that has no room");
+    if (!call.takes_any_size) return entry.room = call.output.first(size);
+    if (allocate(entry.staged_room, size)) entry.room = {entry.staged_room.data(), size};
+    return entry.room;
+  }
+
+  void take_payload(ByteSpan room) {
+    require(kIsStream, "a frame of an unknown kind");
+    if constexpr (kIsStream) {
+      if (!room.empty()) link_->connection().receive_into(room);
+    }
   }
 
   [[gnu::cold]] void take_failure(InflightCall& entry, const Head& head) {
@@ -401,6 +463,10 @@ class ChannelOver final : public Channel {
 
   void send_chunk(ByteView input, std::size_t offset) {
     require(offset < input.size(), "a request for input past its end");
+    if (kIsStream) {
+      link_->compose(layout().window()).kind = Kind::input_chunk;
+      return send_payload(layout().window(), input.subspan(offset), oldest().call);
+    }
     const std::size_t size = std::min(input.size() - offset, layout().chunk_bytes());
     std::memcpy(link_->outbox(layout().window()), &input[offset], size);
     answer(Kind::input_chunk, size);
@@ -442,6 +508,9 @@ class ChannelOver final : public Channel {
   std::unique_ptr<Link> link_;
   std::exception_ptr exchange_failure_;
   std::uint32_t phase_ = 0;
+  // Over a stream.
+  std::uint64_t last_asker_ = 0;  ///< The number of the last call that may ask for a payload.
+  std::uint64_t bytes_moved_ = 0;
 };
 
 }  // namespace

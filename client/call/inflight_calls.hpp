@@ -54,6 +54,7 @@ class InflightCalls : NonMovable {
   }
   [[nodiscard]] unsigned next_slot() const { return next_slot_; }
   [[nodiscard]] std::uint64_t oldest_number() const { return finished_ + 1; }
+  [[nodiscard]] std::uint64_t next_number() const { return started_ + 1; }
   InflightCall& oldest() { return at(finished_ + 1); }
   InflightCall& next() { return at(started_ + 1); }
 

@@ -225,7 +225,8 @@ void LeaseController::perform(const action::AddChannel& order) {
                           .number = grant.number_of(index_of(order.worker)),
                           .channel = order.info.transport};
   std::erase_if(endpoint.transports, [&](const std::string& name) {
-    return std::ranges::count(grant.node().transports(), name) == 0;
+    return std::ranges::count(grant.node().transports(), name) == 0 ||
+           is_skipped(name, spec_, grant.node());
   });
   endpoint.deliver = [self = self_, worker = order.worker](const wire::ClientSignal& signal) {
     self.post([worker, data = wire::encode(signal)](LeaseController& controller) {

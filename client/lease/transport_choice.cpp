@@ -6,6 +6,12 @@
 
 namespace fallow::client {
 
+bool is_skipped(const std::string& transport, const LeaseSpec& spec, const v1::NodeContact& node) {
+  return lower(spec.options.transport) == "auto" && transport::find(transport).needs_device &&
+         !spec.native_transports.contains(transport) &&
+         std::ranges::count(node.native_transports(), transport) == 0;
+}
+
 TransportChoice::TransportChoice(const LeaseSpec& spec, const v1::NodeContact& node) : spec_(spec) {
   WorkerInfo worker{.node = printable(node.name())};
   const bool is_here = node.host() == spec.host;
@@ -24,6 +30,8 @@ TransportChoice::TransportChoice(const LeaseSpec& spec, const v1::NodeContact& n
     } else if (shares_memory || spec.native_transports.contains(name) ||
                std::ranges::count(node.native_transports(), name) > 0) {
       expected_.insert(name);
+    } else if (is_skipped(name, spec, node)) {
+      ruled_out_[name] = "neither end has a device for it";
     }
   }
   if (!choose(worker)) throw none_left(worker);

@@ -5,6 +5,10 @@
 
 namespace fallow::client {
 
+/// Whether the transport is not even tried, as neither end has its device. For libfabric's, that
+/// saves loading it.
+bool is_skipped(const std::string& transport, const LeaseSpec& spec, const v1::NodeContact& node);
+
 /// Which of a lease's transports are worth trying for one node. It learns from each worker.
 class TransportChoice {
  public:

@@ -9,6 +9,7 @@
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 #include "common/http/tokens.hpp"
+#include "common/net/tcp_socket.hpp"
 #include "common/rpc/target.hpp"
 
 namespace fallow::http {
@@ -56,20 +57,16 @@ Fd listen_at(const std::string& target, std::uint16_t& port) {
   const rpc::TargetClaim claim(target);
   std::vector<IpAddress> addresses = rpc::addresses_of(target);
   std::ranges::stable_sort(addresses, {}, [](const IpAddress& it) { return it.get()->sa_family; });
-  for (IpAddress& address : addresses) {
-    Fd fd(socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    const int on = 1;
-    const int off = 0;
-    setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    setsockopt(fd.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-    socklen_t size = address.size();
-    if (bind(fd.get(), address.get(), size) != 0 || listen(fd.get(), SOMAXCONN) != 0 ||
-        getsockname(fd.get(), address.get(), &size) != 0)
-      continue;
-    port = address.port();
-    return fd;
+  for (const IpAddress& address : addresses) {
+    try {
+      Fd socket = listen_tcp(address);
+      port = bound_address(socket.get()).port();
+      return socket;
+    } catch (const Error&) {
+      if (&address == &addresses.back()) throw;
+    }
   }
-  fail_errno("listen at " + target);
+  fail(ErrorCode::system, "cannot listen at {}: it has no address", target);
 }
 
 }  // namespace

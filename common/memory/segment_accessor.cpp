@@ -51,31 +51,23 @@ class MappedAccessor final : public SegmentAccessor {
   std::thread watcher_;
 };
 
-class RdmaAccessor final : public SegmentAccessor {
+/// One access at a time goes over the link, and the first that fails ends it.
+template <class Link>
+class NetworkAccessor : public SegmentAccessor {
  public:
-  RdmaAccessor(std::unique_ptr<transport::RdmaLink> link, std::size_t size,
-               const transport::Arena* arena, std::function<void()> check)
-      : link_(std::move(link)), arena_(arena), check_(std::move(check)) {
-    link_->check_while_waiting([this] { check_store_deadline(); });
-    const wire::Head welcome = await_answer(wire::Kind::room);
-    wire::require(welcome.size >= size, "too little memory");
-    if (!welcome.has(wire::kHasRoom)) return;
-    start_ = get_reference(welcome, wire::ReferenceOffset::room);
-    bounce_region_ = link_->pin(bounce_.bytes());
+  void read(std::size_t offset, ByteSpan into) final { access(offset, into, true); }
+  void write(std::size_t offset, ByteView from) final {
+    access(offset, {const_cast<std::byte*>(from.data()), from.size()}, false);
   }
 
-  void read(std::size_t offset, ByteSpan into) override { move(offset, into, true); }
-  void write(std::size_t offset, ByteView from) override {
-    move(offset, {const_cast<std::byte*>(from.data()), from.size()}, false);
-  }
-
- private:
-  /// Up to here a copy costs less than a registration.
-  static constexpr std::size_t kBounceBytes = 64 * kKiB;
-
-  /// A store answers at once, so it is lost if a piece takes this long.
-  static constexpr Duration kLostAfter = 60s;
+ protected:
   static constexpr std::size_t kLargestPiece = 64 * kMiB;
+  static constexpr Duration kHotFor = 200us;
+
+  NetworkAccessor(std::unique_ptr<Link> link, std::function<void()> check)
+      : link_(std::move(link)), check_(std::move(check)) {}
+
+  virtual void move(std::size_t offset, ByteSpan local, bool is_read) = 0;
 
   void check_store_deadline() {
     check_();
@@ -85,27 +77,96 @@ class RdmaAccessor final : public SegmentAccessor {
           fmt::format("for {} its store has not answered", format_duration(kLostAfter)));
   }
 
-  void move(std::size_t offset, ByteSpan local, bool is_read) {
+  std::unique_ptr<Link> link_;
+  /// What the access that is under way has registered. After a failure it outlasts the fence.
+  std::unique_ptr<transport::Region> own_region_;
+  std::optional<Time> waiting_since_;  ///< For the piece that is under way.
+
+ private:
+  /// A store answers at once, so it is lost if a piece takes this long.
+  static constexpr Duration kLostAfter = 60s;
+
+  void access(std::size_t offset, ByteSpan local, bool is_read) {
     const std::lock_guard lock(mutex_);
     if (is_broken_) throw LinkBroken("the link to it has broken");
-    std::unique_ptr<transport::Region> own;
     try {
-      if (!bounce_region_) return stream(offset, local, is_read);
-      const transport::Pool* pool = arena_ != nullptr ? arena_->find(local) : nullptr;
-      const transport::Region* region = pool != nullptr ? link_->region_of(*pool) : nullptr;
-      if (region == nullptr && local.size() > kBounceBytes)
-        region = (own = link_->pin(local)).get();
-      region != nullptr ? transfer(*region, offset, local, is_read)
-                        : bounce(offset, local, is_read);
-      // A read is answered only after the writes before it are in place.
-      if (!is_read && !local.empty() && link_->ends_writes_early())
-        transfer(*bounce_region_, offset, bounce_.bytes().first(1), true);
+      move(offset, local, is_read);
     } catch (...) {
       // The caller's memory must be left alone from here on.
       is_broken_ = true;
       link_->fence();
+      own_region_.reset();
       throw;
     }
+    own_region_.reset();
+  }
+
+  std::mutex mutex_;
+  std::function<void()> check_;
+  bool is_broken_ = false;
+};
+
+class TcpAccessor final : public NetworkAccessor<transport::tcp::Connection> {
+ public:
+  TcpAccessor(std::unique_ptr<transport::tcp::Connection> connection, std::size_t size,
+              std::function<void()> check)
+      : NetworkAccessor(std::move(connection), std::move(check)) {
+    link_->set_waiting(kHotFor, [this] { check_store_deadline(); });
+    wire::require(await_answer(wire::Kind::room).size >= size, "too little memory");
+    waiting_since_.reset();
+  }
+
+ private:
+  void move(std::size_t offset, ByteSpan local, bool is_read) override {
+    for (std::size_t done = 0; done < local.size(); done += kLargestPiece) {
+      const ByteSpan piece = local.subspan(done, std::min(local.size() - done, kLargestPiece));
+      const std::size_t there = offset + done;
+      if (is_read) {
+        link_->send(0, {.kind = wire::Kind::want_input, .size = piece.size(), .capacity = there});
+        await_answer(wire::Kind::input_chunk);
+        link_->receive(piece);
+      } else {
+        link_->queue(0, {.kind = wire::Kind::reply_chunk, .capacity = there}, piece);
+        await_answer(wire::Kind::stream);
+      }
+      waiting_since_.reset();
+    }
+  }
+
+  const wire::Head& await_answer(wire::Kind kind) {
+    const wire::Head& head = link_->await_next();
+    wire::require(head.kind == kind, "a stray frame");
+    return head;
+  }
+};
+
+class RdmaAccessor final : public NetworkAccessor<transport::RdmaLink> {
+ public:
+  RdmaAccessor(std::unique_ptr<transport::RdmaLink> link, std::size_t size,
+               const transport::Arena* arena, std::function<void()> check)
+      : NetworkAccessor(std::move(link), std::move(check)), arena_(arena) {
+    link_->check_while_waiting([this] { check_store_deadline(); });
+    const wire::Head welcome = await_answer(wire::Kind::room);
+    wire::require(welcome.size >= size, "too little memory");
+    if (!welcome.has(wire::kHasRoom)) return;
+    start_ = get_reference(welcome, wire::ReferenceOffset::room);
+    bounce_region_ = link_->pin(bounce_.bytes());
+  }
+
+ private:
+  /// Up to here a copy costs less than a registration.
+  static constexpr std::size_t kBounceBytes = 64 * kKiB;
+
+  void move(std::size_t offset, ByteSpan local, bool is_read) override {
+    if (!bounce_region_) return stream(offset, local, is_read);
+    const transport::Pool* pool = arena_ != nullptr ? arena_->find(local) : nullptr;
+    const transport::Region* region = pool != nullptr ? link_->region_of(*pool) : nullptr;
+    if (region == nullptr && local.size() > kBounceBytes)
+      region = (own_region_ = link_->pin(local)).get();
+    region != nullptr ? transfer(*region, offset, local, is_read) : bounce(offset, local, is_read);
+    // A read is answered only after the writes before it are in place.
+    if (!is_read && !local.empty() && link_->ends_writes_early())
+      transfer(*bounce_region_, offset, bounce_.bytes().first(1), true);
   }
 
   void transfer(const transport::Region& region, std::size_t offset, ByteSpan local, bool is_read) {
@@ -150,7 +211,7 @@ class RdmaAccessor final : public SegmentAccessor {
   wire::Head await_answer(wire::Kind kind) {
     const unsigned window = link_->layout().window();
     const wire::Head* head = nullptr;
-    for (SpinBackoff backoff(200us); (head = link_->poll(window)) == nullptr;
+    for (SpinBackoff backoff(kHotFor); (head = link_->poll(window)) == nullptr;
          check_store_deadline()) {
       if (!backoff.keep_polling()) link_->sleep(window, 20ms);
     }
@@ -160,16 +221,11 @@ class RdmaAccessor final : public SegmentAccessor {
     return *head;
   }
 
-  std::mutex mutex_;
-  std::unique_ptr<transport::RdmaLink> link_;
   const transport::Arena* arena_;
-  std::function<void()> check_;
   wire::Reference start_;
   Mapping bounce_ = Mapping::anonymous(kBounceBytes);
   /// Null if either end cannot register memory.
   std::unique_ptr<transport::Region> bounce_region_;
-  std::optional<Time> waiting_since_;  ///< For the piece that is under way.
-  bool is_broken_ = false;
 };
 
 }  // namespace
@@ -180,6 +236,8 @@ std::unique_ptr<SegmentAccessor> SegmentAccessor::over(transport::PeerConnection
                                                        std::function<void()> check) {
   if (auto* connection = std::get_if<transport::shm::UnixConnection>(&contact))
     return std::make_unique<MappedAccessor>(std::move(connection->fds), size);
+  if (auto* connection = std::get_if<std::unique_ptr<transport::tcp::Connection>>(&contact))
+    return std::make_unique<TcpAccessor>(std::move(*connection), size, std::move(check));
   return std::make_unique<RdmaAccessor>(std::get<1>(std::move(contact)), size, arena,
                                         std::move(check));
 }

@@ -56,17 +56,15 @@ void Store::run() {
       }
       while (auto made = connector_->take()) {
         if (made->contact.index() == 0) continue;  // It has been given the segment.
-        Connection& connection = connections_[made->match.link_id];
-        connection.link = std::get<1>(std::move(made->contact));
-        connection.thread =
-            start_thread("fallow-serve", [this, &connection] { serve(connection); });
+        servers_[made->match.link_id] =
+            SegmentServer::over(std::move(made->contact), segment_.bytes());
       }
     }
   } catch (const std::exception& failure) {
     notice(fmt::format("the store failed: {}", failure.what()));
   }
   // First, or a provider would serve the zeros.
-  while (!connections_.empty()) close(connections_.begin()->first);
+  servers_.clear();
   segment_.clear_out();
   for (;;) (void)raise(SIGKILL);
 }
@@ -89,53 +87,7 @@ void Store::on(const wire::Await& order) {
 
 void Store::close(std::uint64_t link_id) {
   connector_->forget(link_id);
-  const auto found = connections_.find(link_id);
-  if (found == connections_.end()) return;
-  Connection& connection = found->second;
-  connection.is_closing = true;
-  connection.link->interrupt();
-  if (connection.thread.joinable()) connection.thread.join();
-  connection.link->fence();
-  connections_.erase(found);
-}
-
-void Store::serve(Connection& connection) const {
-  transport::RdmaLink& link = *connection.link;
-  const unsigned window = link.layout().window();
-  try {
-    const transport::Pool all{.bytes = segment_.bytes(), .serial = 1};
-    const auto start = link.expose(all, all.bytes.data());
-    wire::Head& welcome = link.compose(window);
-    welcome.open(0, wire::Kind::room, start ? wire::kHasRoom : 0);
-    welcome.size = all.bytes.size();
-    put_reference(welcome, wire::ReferenceOffset::room, start.value_or(wire::Reference()));
-    link.send(window, 0);
-    while (!connection.is_closing) {
-      if (const wire::Head* head = link.poll(window)) {
-        const wire::Head request = *head;
-        link.consume(window);
-        answer(link, request);
-      } else {
-        link.sleep(window, 1s);
-      }
-    }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the client will say that it has gone.
-  }
-}
-
-/// For an end that cannot lock the memory for RDMA. `capacity` is the offset.
-void Store::answer(transport::RdmaLink& link, const wire::Head& request) const {
-  const unsigned window = link.layout().window();
-  const ByteSpan all = segment_.bytes();
-  wire::require(request.size <= link.layout().chunk_bytes() && request.capacity <= all.size() &&
-                    request.size <= all.size() - request.capacity,
-                "a place outside the memory");
-  const bool is_read = request.kind == wire::Kind::want_input;
-  std::byte* place = &all[request.capacity];
-  std::memcpy(is_read ? link.outbox(window) : place, is_read ? place : link.inbox(window),
-              request.size);
-  link.compose(window).kind = is_read ? wire::Kind::input_chunk : wire::Kind::stream;
-  link.send(window, is_read ? request.size : 0);
+  servers_.erase(link_id);
 }
 
 }  // namespace fallow::memory

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <thread>
-
 #include "common/memory/memory_segment.hpp"
+#include "common/memory/segment_server.hpp"
 #include "common/transport/peer_connector.hpp"
 
 namespace fallow::memory {
 
 /// What a worker of a memory lease does: it holds one part, and lets in those that the client
-/// names. Reads and writes are theirs alone, so it sleeps, except to turn a provider that needs
-/// that.
+/// names. It sleeps, except to answer over TCP, or to turn a provider that needs that.
 class Store : NonMovable {
  public:
   Store(std::size_t size, Bytes headroom);
@@ -19,18 +17,9 @@ class Store : NonMovable {
   void open(transport::SignalingEndpoint endpoint);
 
  private:
-  /// One link, and the thread that attends to it.
-  struct Connection {
-    std::unique_ptr<transport::RdmaLink> link;
-    std::atomic<bool> is_closing{false};
-    std::thread thread;
-  };
-
   [[noreturn]] void run();
   void on(const wire::Await& order);
   void close(std::uint64_t link_id);
-  void serve(Connection& connection) const;
-  void answer(transport::RdmaLink& link, const wire::Head& request) const;
 
   MemorySegment segment_;
   Bytes headroom_;
@@ -39,7 +28,7 @@ class Store : NonMovable {
   transport::PeerConnector::Context context_;
   std::optional<transport::SignalingChannel> signaling_;
   std::optional<transport::PeerConnector> connector_;
-  std::map<std::uint64_t, Connection> connections_;  ///< By link id.
+  std::map<std::uint64_t, std::unique_ptr<SegmentServer>> servers_;  ///< By link id.
 };
 
 }  // namespace fallow::memory

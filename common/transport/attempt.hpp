@@ -21,10 +21,10 @@ class Attempt {
     return abandoned_ || Clock::now() >= deadline_ || (is_moot_ && is_moot_());
   }
 
-  /// Returns false if the attempt is over before `fd` is readable.
-  [[nodiscard]] bool await(int fd) const {
-    while (!is_over()) {
-      if (wait_readable(fd, Clock::now() + 20ms)) return true;
+  /// Returns false if the attempt is over before `fd` is ready.
+  [[nodiscard]] bool await(int fd, short events = POLLIN) const {
+    for (pollfd entry{fd, events, 0}; !is_over();) {
+      if (poll_until({&entry, 1}, Clock::now() + 20ms)) return true;
     }
     return false;
   }

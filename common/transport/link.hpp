@@ -50,4 +50,8 @@ concept Link = requires(T link, unsigned slot, std::size_t body_bytes, Duration 
   link.fence();
 };
 
+/// Large payloads follow their frames, since neither end can reach the other's memory.
+template <class T>
+concept StreamLink = Link<T> && requires(T link) { link.connection(); };
+
 }  // namespace fallow::transport

@@ -1,6 +1,15 @@
 #include "common/transport/peering.hpp"
 
 namespace fallow::transport {
+namespace {
+
+PeerConnection over_network(AnyLink link) {
+  if (auto* over_tcp = std::get_if<std::unique_ptr<tcp::TcpLink>>(&link))
+    return std::move(**over_tcp).release();
+  return std::get<std::unique_ptr<RdmaLink>>(std::move(link));
+}
+
+}  // namespace
 
 std::optional<PeerConnection> await_peer(const std::string& transport, const ListenOptions& options,
                                          std::span<const int> fds, int give_up,
@@ -17,14 +26,14 @@ std::optional<PeerConnection> await_peer(const std::string& transport, const Lis
   announce(listener->endpoint());
   auto link = listener->accept(give_up);
   if (!link) return {};
-  return std::get<std::unique_ptr<RdmaLink>>(std::move(*link));
+  return over_network(std::move(*link));
 }
 
 PeerConnection dial_peer(const std::string& transport, const std::string& endpoint,
                          DialContext& context, int fd, const Attempt& attempt) {
   if (find(transport).shares_memory)
     return shm::connect_to_listener(endpoint, context.secret, std::array{fd}, attempt);
-  return std::get<std::unique_ptr<RdmaLink>>(dial(transport, endpoint, context, attempt));
+  return over_network(dial(transport, endpoint, context, attempt));
 }
 
 }  // namespace fallow::transport

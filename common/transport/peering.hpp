@@ -7,7 +7,8 @@
 namespace fallow::transport {
 
 /// Over shared memory it is only the descriptors that the other end has given.
-using PeerConnection = std::variant<shm::UnixConnection, std::unique_ptr<RdmaLink>>;
+using PeerConnection =
+    std::variant<shm::UnixConnection, std::unique_ptr<RdmaLink>, std::unique_ptr<tcp::Connection>>;
 
 /// Listens, has `announce` pass the endpoint on, and waits. Returns nothing once `give_up` is
 /// readable. Over shared memory the caller gives one descriptor, and is given `fds`.

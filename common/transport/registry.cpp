@@ -4,6 +4,7 @@
 #include "common/transport/fabric/connect.hpp"
 #include "common/transport/fabric/providers.hpp"
 #include "common/transport/shm/connect.hpp"
+#include "common/transport/tcp/connect.hpp"
 #include "common/transport/verbs/connect.hpp"
 
 namespace fallow::transport {
@@ -14,17 +15,21 @@ constexpr const char* kGiveAnAddress =
     "network.address";
 
 std::vector<Transport> make_transports() {
-  std::vector<Transport> all{
-      {.name = "shm",
-       .shares_memory = true,
-       .remedy = "Allow Unix sockets",
-       .listen = shm::listen,
-       .dial = shm::dial},
-      {.name = "verbs", .remedy = kGiveAnAddress, .listen = verbs::listen, .dial = verbs::dial}};
+  std::vector<Transport> all{{.name = "shm",
+                              .shares_memory = true,
+                              .remedy = "Allow Unix sockets",
+                              .listen = shm::listen,
+                              .dial = shm::dial},
+                             {.name = "verbs",
+                              .needs_device = true,
+                              .remedy = kGiveAnAddress,
+                              .listen = verbs::listen,
+                              .dial = verbs::dial}};
   for (const fabric::Provider& provider : fabric::kProviders) {
     const bool is_over_verbs = provider.has_ip_address && provider.pins_memory;
     all.push_back(
         {.name = std::string(provider.transport),
+         .needs_device = !provider.is_tcp,
          .is_fallback = is_over_verbs,
          .remedy = is_over_verbs
                        ? kGiveAnAddress
@@ -33,6 +38,11 @@ std::vector<Transport> make_transports() {
          .listen = std::bind_front(fabric::listen, std::cref(provider)),
          .dial = std::bind_front(fabric::dial, std::cref(provider))});
   }
+  all.insert(std::ranges::find(all.begin() + 1, all.end(), false, &Transport::needs_device),
+             {.name = "tcp",
+              .remedy = "Give this machine an IP address. On a node, name it in network.address",
+              .listen = tcp::listen,
+              .dial = tcp::dial});
   return all;
 }
 

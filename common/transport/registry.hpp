@@ -11,14 +11,16 @@
 #include "common/transport/attempt.hpp"
 #include "common/transport/rdma_link.hpp"
 #include "common/transport/shm/link.hpp"
+#include "common/transport/tcp/link.hpp"
 
 /// How a client and a worker come to hold the two ends of a link.
 namespace fallow::transport {
 
-using AnyLink = std::variant<std::unique_ptr<shm::ShmLink>, std::unique_ptr<RdmaLink>>;
+using AnyLink = std::variant<std::unique_ptr<shm::ShmLink>, std::unique_ptr<RdmaLink>,
+                             std::unique_ptr<tcp::TcpLink>>;
 
-/// The transports that a choice ("auto", "shm", "verbs", "fabric", "fabric:PROVIDER") stands for,
-/// best first. Throws if the choice is unknown.
+/// The transports that a choice ("auto", "shm", "verbs", "tcp", "fabric", "fabric:PROVIDER") stands
+/// for, best first. Throws if the choice is unknown.
 std::vector<std::string> expand_choice(const std::string& choice);
 /// Passes `choice` through if it is one, and throws if not.
 inline std::string check_choice(const std::string& choice) {
@@ -74,6 +76,8 @@ struct Transport {
   std::string name;
   /// Its links are memory that both ends map, and so stay within one machine.
   bool shares_memory = false;
+  /// It opens only where `native_transports` has it.
+  bool needs_device = false;
   /// Another transport reaches the same devices, and is preferred.
   bool is_fallback = false;
   const char* remedy = "";  ///< If it does not open, and the error has none of its own.

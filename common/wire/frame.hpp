@@ -52,12 +52,13 @@ enum class Kind : std::uint8_t {
   want_borrowed_span =
       35,  ///< Asks for borrowed span number `capacity`, from offset `size`, as input_chunks.
   return_borrowed_span = 36,  ///< Borrowed span number `capacity` follows, as reply_chunks.
+  reply_payload = 37,  ///< Over TCP: the whole reply is this frame's payload, and `done` follows.
 };
 
 enum Flags : std::uint8_t {
   kInBody = 1,       ///< The payload is in the slot's body. With no such flag it is in `tiny`.
   kByReference = 2,  ///< The payload is in client memory.
-  kStreamed = 4,     ///< The payload goes through the window.
+  kStreamed = 4,     ///< The payload goes through the window, or over TCP follows a frame.
   kHasRoom = 8,      ///< call: the reply may go to a Reference. want_room: the worker can use one.
   kTimed = 16,       ///< call: report how long the function took.
   kStay = 32,        ///< call: the next call comes in this same slot, whose cache line is warm.

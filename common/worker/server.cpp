@@ -22,6 +22,9 @@ using wire::require;
 constexpr Duration kGuestAnswersWithin = 2s;
 constexpr Duration kGuestTakesPerByte = 20ns;
 
+/// How long the worker polls for the client during a call.
+constexpr Duration kHotDuringCall = 200us;
+
 /// A borrowed span that the worker cannot reach in place.
 struct Copy {
   PayloadBuffer scratch;
@@ -31,12 +34,18 @@ struct Copy {
 
 template <transport::Link Link>
 class Server final : Invocation {
+  static constexpr bool kIsStream = transport::StreamLink<Link>;
+
  public:
   Server(Link& link, const ServeContext& service)
       : Invocation(service.peer_services), link_(link), service_(service) {
     tidy();
-    if constexpr (!Link::kSharesMemory) {
-      if (service_.has_others_waiting) link_.check_while_waiting([this] { check_guest(); });
+    std::function<void()> check;
+    if (service_.has_others_waiting) check = [this] { check_guest(); };
+    if constexpr (kIsStream) {
+      link_.connection().set_waiting(kHotDuringCall, std::move(check));
+    } else if constexpr (!Link::kSharesMemory) {
+      link_.check_while_waiting(std::move(check));
     }
   }
 
@@ -174,7 +183,7 @@ class Server final : Invocation {
   Head await_answer() {
     const unsigned window = layout().window();
     const Head* head = nullptr;
-    for (SpinBackoff backoff(200us); (head = link_.poll(window)) == nullptr;) {
+    for (SpinBackoff backoff(kHotDuringCall); (head = link_.poll(window)) == nullptr;) {
       if (backoff.keep_polling()) continue;
       check_guest();
       link_.sleep(window, service_.has_others_waiting ? 100ms : kForever);
@@ -257,6 +266,8 @@ class Server final : Invocation {
     if (!flags) return send_text(Kind::no_memory, 0, "the client has no memory for the reply");
     if (request_.has(wire::kOfGroup)) link_.compose(slot_).status = has_quit_ ? 1 : 0;
     send_head(*flags, static_cast<std::uint32_t>(std::min<Duration>(elapsed, 4s).count()));
+    // The payloads lie in memory that is about to be freed or used again.
+    if constexpr (kIsStream) link_.connection().flush();
   }
 
   /// Null if the call has been refused.
@@ -286,19 +297,43 @@ class Server final : Invocation {
       return link_.input_at(where, request_.size);
     } else {
       const ByteSpan into = input_scratch_.reserve(request_.size + 1).first(request_.size);
-      const auto* region =
-          request_.has(wire::kByReference) ? input_scratch_.region(link_, into.size()) : nullptr;
-      if (region != nullptr) {
-        begin_step(into.size());
-        link_.read(*region, into, where);
-      } else {
-        stream_in(into, Kind::want_input, 0);
-      }
+      if (!take_unasked(into, where)) stream_in(into, Kind::want_input, 0);
       return into.data();
     }
   }
 
-  void stream_in(ByteSpan into, Kind kind, std::size_t borrowed) {
+  /// Returns false if the client must be asked for the input.
+  bool take_unasked(ByteSpan into, wire::Reference where) {
+    begin_step(into.size());
+    if constexpr (kIsStream) {
+      const bool follows = transport::tcp::Connection::has_payload(request_);
+      if (follows) link_.connection().receive(into);
+      return follows;
+    } else {
+      const auto* region =
+          request_.has(wire::kByReference) ? input_scratch_.region(link_, into.size()) : nullptr;
+      if (region != nullptr) link_.read(*region, into, where);
+      return region != nullptr;
+    }
+  }
+
+  void stream_in(ByteSpan into, Kind kind, std::size_t borrowed)
+    requires kIsStream
+  {
+    require(ask(slot_, kind, 0, 0, borrowed).kind == Kind::input_chunk, "a stray frame");
+    begin_step(into.size());
+    link_.connection().receive(into);
+  }
+
+  /// It leaves with the frame that ends the call.
+  void queue_payload(Kind kind, ByteView bytes, std::size_t borrowed = 0) {
+    begin_step(step_bytes_ + bytes.size());
+    link_.connection().queue(slot_, {.kind = kind, .capacity = borrowed}, bytes);
+  }
+
+  void stream_in(ByteSpan into, Kind kind, std::size_t borrowed)
+    requires(!kIsStream)
+  {
     for (std::size_t offset = 0; offset < into.size();) {
       const Head chunk = ask(slot_, kind, offset, 0, borrowed);
       require(chunk.kind == Kind::input_chunk && chunk.size > 0 &&
@@ -349,15 +384,19 @@ class Server final : Invocation {
   void return_borrowed_spans() {
     for (Copy& copy : std::span(copies_).first(borrowed_)) {
       if (copy.remote_span.is_writable == 0 || transfer(copy, true)) continue;
-      const Head answer = ask(slot_, Kind::return_borrowed_span, 0, 0, copy.remote_span.number);
-      require(answer.kind == Kind::stream, "no permission to send a borrowed span back");
-      stream_out(copy.bytes);
+      if constexpr (kIsStream) {
+        queue_payload(Kind::return_borrowed_span, copy.bytes, copy.remote_span.number);
+      } else {
+        const Head answer = ask(slot_, Kind::return_borrowed_span, 0, 0, copy.remote_span.number);
+        require(answer.kind == Kind::stream, "no permission to send a borrowed span back");
+        stream_out(copy.bytes);
+      }
     }
   }
 
   /// Returns false if the device cannot do it.
   bool transfer(Copy& copy, bool is_outward) {
-    if constexpr (Link::kSharesMemory) {
+    if constexpr (Link::kSharesMemory || kIsStream) {
       return false;
     } else {
       const auto* region = copy.remote_span.is_reachable != 0
@@ -428,6 +467,15 @@ class Server final : Invocation {
         std::ranges::copy(bytes, body);
         return wire::kInBody;
       }
+      return deliver_large(bytes);
+    }
+  }
+
+  std::optional<wire::Flags> deliver_large(ByteSpan bytes) {
+    if constexpr (kIsStream) {
+      queue_payload(Kind::reply_payload, bytes);
+      return wire::kStreamed;
+    } else {
       const auto* region = reply_scratch_.region(link_, bytes.size());
       Head offer = request_;
       if (region == nullptr || !request_.has(wire::kHasRoom)) {

@@ -58,7 +58,7 @@ std::string BareWorker::kill() {
 
 std::vector<std::string> EveryTransport::transports() {
   if (environment_variable("RDMA_ADDR")) return {"verbs", std::string(kAsIwarp), "fabric:verbs"};
-  return {"shm", "fabric:net", "fabric:tcp"};
+  return {"shm", "tcp", "fabric:net", "fabric:tcp"};
 }
 
 std::string EveryTransport::label(const testing::TestParamInfo<std::string>& info) {

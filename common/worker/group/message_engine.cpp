@@ -151,11 +151,21 @@ void MessageEngine::send_and_wait(ByteView bytes, const Envelope& envelope) {
         peer.pending_sends.empty()) {
       if (MessageHeader* header = peer_channel->compose()) {
         ++messages_owed_;
-        return send_whole(*peer_channel, *header, bytes, envelope);
+        send_whole(*peer_channel, *header, bytes, envelope);
+        if (has_network_ && peer_channel->is_sending()) await_room(envelope);
+        return;
       }
     }
   }
   Request& request = send(bytes, envelope);
+  wait(request);
+  release(request);
+}
+
+/// The rest of a frame would otherwise wait for this rank's next operation.
+void MessageEngine::await_room(const Envelope& envelope) {
+  Request& request = open({}, envelope, true);
+  peer_at(envelope.peer).pending_sends.push_back({Kind::chunk, &request});
   wait(request);
   release(request);
 }
@@ -193,13 +203,16 @@ void MessageEngine::queue_send(Peer& peer, const PendingSend& pending) {
 
 bool MessageEngine::send_pending(Peer& peer) {
   bool any = false;
+  const std::uint64_t before = peer.peer_channel->bytes_moved();
   for (; !peer.pending_sends.empty(); any = true) {
     MessageHeader* header = peer.peer_channel->compose();
     if (header == nullptr) break;
     if (try_send(*peer.peer_channel, *header, peer.pending_sends.front()))
       peer.pending_sends.pop_front();
   }
-  return any;
+  if (peer.peer_channel->bytes_moved() == before) return any;
+  ++moves_;
+  return true;
 }
 
 /// Sends one frame, and returns whether that was the pending send's last.
@@ -212,16 +225,20 @@ bool MessageEngine::try_send(PeerChannel& peer_channel, MessageHeader& header,
     return true;
   }
   Request& request = *pending.request;
-  if (pending.kind == Kind::chunk) {
-    const std::size_t size = std::min(request.size - request.moved, peer_channel.body_bytes());
-    std::memcpy(body_of(header), request.data + request.moved, size);
+  if (request.moved == request.size && (pending.kind == Kind::chunk || request.size > 0)) {
+    ++moves_;  // Its last frame has now gone.
+  } else if (pending.kind == Kind::chunk) {
+    const std::size_t size = std::min(request.size - request.moved, peer_channel.chunk_bytes());
+    peer_channel.put_body(header, {request.data + request.moved, size});
     address(header, Kind::chunk, {}, size);
     put_claim(header, pending.claim);
     post_frame(peer_channel, size);
     request.moved += size;
-    if (request.moved < request.size) return false;
+    if (request.moved < request.size || peer_channel.is_sending()) return false;
   } else if (request.size <= peer_channel.body_bytes()) {
     send_whole(peer_channel, header, {request.data, request.size}, request.envelope);
+    request.moved = request.size;
+    if (request.size > 0 && peer_channel.is_sending()) return false;
   } else {
     auto offered = peer_channel.offer({request.data, request.size});
     address(header, Kind::notice, request.envelope, request.size);
@@ -239,7 +256,7 @@ void MessageEngine::send_whole(PeerChannel& peer_channel, MessageHeader& header,
                                const Envelope& envelope) {
   // The header comes last: over shared memory the receiver is polling that very line.
   const bool is_tiny = bytes.size() <= wire::kTinyBytes;
-  if (!is_tiny) std::memcpy(body_of(header), bytes.data(), bytes.size());
+  if (!is_tiny) peer_channel.put_body(header, bytes);
   address(header, Kind::whole, envelope, bytes.size());
   if (is_tiny) wire::copy_tiny(header.tiny.data(), bytes.data(), bytes.size());
   post_frame(peer_channel, is_tiny ? 0 : bytes.size());
@@ -289,6 +306,8 @@ std::optional<Envelope> MessageEngine::find_unclaimed() const {
 
 /// Takes one frame, if one has come.
 bool MessageEngine::hear_from(Peer& peer) {
+  if (peer.receiving != nullptr) [[unlikely]]
+    return receive_chunk(peer);
   const MessageHeader* frame = peer.peer_channel->poll();
   if (frame == nullptr) return false;
   const MessageHeader header = *frame;  // So that what is checked is what is used.
@@ -296,8 +315,8 @@ bool MessageEngine::hear_from(Peer& peer) {
     case Kind::whole:
       require(header.size <= peer.peer_channel->body_bytes(), "too long a message");
       [[fallthrough]];
-    case Kind::notice: on_message(peer, header, body_of(*frame)); break;
-    case Kind::chunk: on_chunk(peer, header, body_of(*frame)); break;
+    case Kind::notice: on_message(peer, header, peer.peer_channel->body_of(*frame)); break;
+    case Kind::chunk: on_chunk(peer, *frame, header); break;
     case Kind::taken: complete(request_of(peer, claim_in(header).sender, true)); break;
     default:
       require(header.kind == Kind::send_it, "a frame of an unknown kind");
@@ -362,13 +381,34 @@ void MessageEngine::deliver(Peer& peer, const MessageHeader& header, const std::
   if (peer.fetches.size() == 1) begin_fetches(peer);
 }
 
-void MessageEngine::on_chunk(Peer& peer, const MessageHeader& header, const std::byte* body) {
+void MessageEngine::on_chunk(Peer& peer, const MessageHeader& frame, const MessageHeader& header) {
+  PeerChannel& peer_channel = *peer.peer_channel;
   Request& request = request_of(peer, claim_in(header).receiver, false);
-  require(header.size <= std::min(peer.peer_channel->body_bytes(), request.size - request.moved),
+  require(header.size <= std::min(peer_channel.chunk_bytes(), request.size - request.moved),
           "a chunk of the wrong size");
-  std::memcpy(request.data + request.moved, body, header.size);
+  if (header.size > peer_channel.body_bytes()) {
+    require(
+        header.size == request.size && peer_channel.begin_fetch({request.data, request.size}, {}),
+        "a chunk of the wrong size");
+    peer.receiving = &request;
+    ++frames_owed_;  // It is on its way until the last byte has come.
+    return;
+  }
+  std::memcpy(request.data + request.moved, peer_channel.body_of(frame), header.size);
   request.moved += header.size;
   if (request.moved == request.size) complete(request);
+}
+
+bool MessageEngine::receive_chunk(Peer& peer) {
+  Request& request = *peer.receiving;
+  const std::size_t moved = request.size - peer.peer_channel->fetch();
+  if (std::exchange(request.moved, moved) == moved) return false;
+  ++moves_;
+  if (moved < request.size) return true;
+  peer.receiving = nullptr;
+  --frames_owed_;
+  complete(request);
+  return true;
 }
 
 /// Starts the first that can be fetched, and asks for those before it to be sent.

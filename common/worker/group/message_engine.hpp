@@ -111,6 +111,7 @@ class MessageEngine : NonMovable {
     std::deque<PendingSend> pending_sends{};
     std::deque<Arrival> arrivals{};
     std::deque<Request*> fetches{};  ///< The first is under way.
+    Request* receiving = nullptr;  ///< Its chunk is larger than a body, and no frame overtakes it.
   };
 
   void check_requests(ByteView bytes, bool is_read) const;
@@ -119,6 +120,7 @@ class MessageEngine : NonMovable {
   void complete(Request& request);
   Request& request_of(const Peer& peer, std::uint32_t index, bool is_send);
 
+  void await_room(const Envelope& envelope);
   void send_to_self(Request& request);
   void queue_send(Peer& peer, const PendingSend& pending);
   bool send_pending(Peer& peer);
@@ -130,7 +132,8 @@ class MessageEngine : NonMovable {
   bool claim_arrival(Peer& peer, Request& request);
   bool hear_from(Peer& peer);
   void on_message(Peer& peer, const wire::MessageHeader& header, const std::byte* body);
-  void on_chunk(Peer& peer, const wire::MessageHeader& header, const std::byte* body);
+  void on_chunk(Peer& peer, const wire::MessageHeader& frame, const wire::MessageHeader& header);
+  bool receive_chunk(Peer& peer);
   void check_fit(const Peer& peer, const wire::MessageHeader& header, const Request& request) const;
   void deliver(Peer& peer, const wire::MessageHeader& header, const std::byte* body,
                Request& request);

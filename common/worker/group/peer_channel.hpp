@@ -5,8 +5,8 @@
 
 namespace fallow::group {
 
-/// One end of a link between two ranks. Frames arrive in order, and a frame's body follows its
-/// header. Its methods throw once the link has broken.
+/// One end of a link between two ranks. Frames arrive in order. Its methods throw once the link has
+/// broken.
 class PeerChannel : NonMovable {
  public:
   /// Memory that the other end may fetch, until this is destroyed.
@@ -18,15 +18,28 @@ class PeerChannel : NonMovable {
   virtual ~PeerChannel() = default;
 
   [[nodiscard]] std::size_t body_bytes() const { return body_bytes_; }
+  /// A chunk that is larger than a body is sent from where it is, and is fetched.
+  [[nodiscard]] std::size_t chunk_bytes() const { return chunk_bytes_; }
   [[nodiscard]] bool shares_memory() const { return shares_memory_; }
 
   /// Null while the other end has no room.
   virtual wire::MessageHeader* compose() = 0;
+  virtual void put_body(wire::MessageHeader& header, ByteView bytes) {
+    std::memcpy(reinterpret_cast<std::byte*>(&header) + wire::kHeadBytes, bytes.data(),
+                bytes.size());
+  }
   virtual void send(std::size_t body_bytes) = 0;
+  /// Whether the last frame goes on only while `compose` is called.
+  [[nodiscard]] virtual bool is_sending() const { return false; }
+  /// It grows while such a frame gets on.
+  [[nodiscard]] virtual std::uint64_t bytes_moved() const { return 0; }
   /// Returns once what was sent needs nothing more from this end.
   virtual void flush() {}
 
   virtual const wire::MessageHeader* poll() = 0;
+  virtual const std::byte* body_of(const wire::MessageHeader& header) {
+    return reinterpret_cast<const std::byte*>(&header) + wire::kHeadBytes;
+  }
   virtual void consume() = 0;
 
   /// Nothing if the bytes are better sent in chunks, or cannot be registered.
@@ -49,28 +62,25 @@ class PeerChannel : NonMovable {
   static constexpr int kRingsTheBell = -2;
 
  protected:
-  PeerChannel(std::size_t body_bytes, bool shares_memory)
-      : body_bytes_(body_bytes), shares_memory_(shares_memory) {}
+  PeerChannel(std::size_t body_bytes, bool shares_memory, std::size_t chunk_bytes = 0)
+      : body_bytes_(body_bytes),
+        chunk_bytes_(std::max(body_bytes, chunk_bytes)),
+        shares_memory_(shares_memory) {}
 
  private:
   std::size_t body_bytes_;
+  std::size_t chunk_bytes_;
   bool shares_memory_;
 };
-
-inline std::byte* body_of(wire::MessageHeader& header) {
-  return reinterpret_cast<std::byte*>(&header) + wire::kHeadBytes;
-}
-
-inline const std::byte* body_of(const wire::MessageHeader& header) {
-  return reinterpret_cast<const std::byte*>(&header) + wire::kHeadBytes;
-}
 
 /// The memory of a peer channel within a machine. The end that listens makes it.
 Fd make_peer_channel_memory();
 std::unique_ptr<PeerChannel> shared_peer_channel(const Fd& memory, bool has_listened,
                                                  EventFd peers_bell, const PacketSocket& socket);
 /// `check` ends a wait for the device by throwing: a send to an end that has closed may never fail.
-std::unique_ptr<PeerChannel> rdma_peer_channel(std::unique_ptr<transport::RdmaLink> link,
-                                               std::function<void()> check);
+std::unique_ptr<PeerChannel> network_peer_channel(
+    std::unique_ptr<transport::tcp::Connection> connection, std::function<void()> check);
+std::unique_ptr<PeerChannel> network_peer_channel(std::unique_ptr<transport::RdmaLink> link,
+                                                  std::function<void()> check);
 
 }  // namespace fallow::group

@@ -150,9 +150,12 @@ void Rank::on(transport::PeerConnector::Established made) {
   ranks_by_link_[made.match.link_id] = made.match.other;
   auto* connection = std::get_if<transport::shm::UnixConnection>(&made.contact);
   if (connection == nullptr) {
-    return engine_.add_peer_channel(other,
-                                    rdma_peer_channel(std::get<1>(std::move(made.contact)),
-                                                      [this] { engine_.wait_for_device(); }));
+    const auto check = [this] { engine_.wait_for_device(); };
+    auto* over_tcp = std::get_if<std::unique_ptr<transport::tcp::Connection>>(&made.contact);
+    return engine_.add_peer_channel(
+        other, over_tcp != nullptr
+                   ? network_peer_channel(std::move(*over_tcp), check)
+                   : network_peer_channel(std::get<1>(std::move(made.contact)), check));
   }
   const bool has_listened = !made.given.empty();
   wire::require(connection->fds.size() == (has_listened ? 1 : 2), "the wrong descriptors");

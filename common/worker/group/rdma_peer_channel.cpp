@@ -111,8 +111,8 @@ class RdmaPeerChannel final : public PeerChannel {
 
 }  // namespace
 
-std::unique_ptr<PeerChannel> rdma_peer_channel(std::unique_ptr<transport::RdmaLink> link,
-                                               std::function<void()> check) {
+std::unique_ptr<PeerChannel> network_peer_channel(std::unique_ptr<transport::RdmaLink> link,
+                                                  std::function<void()> check) {
   link->check_while_waiting(std::move(check));
   return std::make_unique<RdmaPeerChannel>(std::move(link));
 }

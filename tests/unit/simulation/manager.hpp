@@ -134,6 +134,7 @@ class Manager {
     contact.set_name(node);
     contact.set_address(node + ":7471");
     for (const char* transport : {"verbs", "fabric:tcp"}) contact.add_transports(transport);
+    contact.add_native_transports("verbs");
     requesters_.at(id).stream->send_down(event);
   }
 
