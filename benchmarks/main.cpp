@@ -100,7 +100,7 @@ void add_options(const CommandLine& line, Arguments& arguments) {
   line.option(
       "--transport", "NAME",
       [&](const std::string& text) { options.transport = lower(transport::check_choice(text)); },
-      "shm, verbs, fabric or fabric:PROVIDER (default: each that works)");
+      "shm, verbs, tcp, fabric or fabric:PROVIDER (default: each that works)");
   line.repeated(
       "-w,--nodelist", "NODES", [&](const std::string& text) { lease.nodes.push_back(text); },
       "Use only these nodes");

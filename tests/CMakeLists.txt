@@ -35,7 +35,7 @@ fallow_test(common_test
   unit/common/base/config_test.cpp unit/common/base/event_loop_test.cpp unit/common/net/host_list_test.cpp
   unit/common/net/packet_socket_test.cpp
   unit/common/base/text_test.cpp unit/common/base/units_test.cpp unit/common/rpc/access_test.cpp
-  unit/common/transport/arena_test.cpp unit/common/wasm/folders_test.cpp unit/common/wire/codec_test.cpp
+  unit/common/transport/arena_test.cpp unit/common/transport/tcp_test.cpp unit/common/wasm/folders_test.cpp unit/common/wire/codec_test.cpp
   unit/common/wire/page_test.cpp
   USES fallow_access fallow_config fallow_transport fallow_wasm rapidcheck)
 fallow_test(parts_test
@@ -100,7 +100,7 @@ fallow_test(idioms_test
   integration/api/group_test.cpp integration/api/idioms_main.cpp integration/api/map_test.cpp integration/api/memory_test.cpp
   integration/api/shared_test.cpp integration/api/typed_test.cpp USES fallow::client)
 add_dependencies(idioms_test tests_typed)
-foreach(transport shm fabric)
+foreach(transport shm tcp fabric)
   foreach(suite Api Idioms)
     string(TOLOWER ${suite}_test program)
     add_test(NAME ${suite}.${transport}
@@ -112,7 +112,7 @@ foreach(transport shm fabric)
   add_test(NAME Polling.${transport} COMMAND fallow local --transport ${transport} -- $<TARGET_FILE:api_test> --gtest_filter=*AHotOne*)
   set_tests_properties(Polling.${transport} PROPERTIES TIMEOUT 300 RUN_SERIAL ON LABELS alone)
 endforeach()
-foreach(transport shm fabric)
+foreach(transport shm tcp fabric)
   add_test(NAME Python.${transport}
            COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} --
                    ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/integration/python)
@@ -138,12 +138,13 @@ endforeach()
 set(same_as_mpi ${CMAKE_CURRENT_SOURCE_DIR}/system/same-as-mpi)
 add_test(NAME Collectives.OpenMPI COMMAND ${same_as_mpi} record ${PROJECT_BINARY_DIR})
 set_tests_properties(Collectives.OpenMPI PROPERTIES FIXTURES_SETUP drilled TIMEOUT 300)
-foreach(transport shm fabric)
+foreach(transport shm tcp fabric)
   add_test(NAME Collectives.${transport}
            COMMAND fallow local --nodes 2 --cores 5 --memory 16G --transport ${transport} --
                    ${same_as_mpi} check ${PROJECT_BINARY_DIR})
 endforeach()
-set_tests_properties(Collectives.shm Collectives.fabric PROPERTIES TIMEOUT 300 FIXTURES_REQUIRED drilled)
+set_tests_properties(Collectives.shm Collectives.tcp Collectives.fabric PROPERTIES TIMEOUT 300 FIXTURES_REQUIRED drilled)
+set_tests_properties(Python.fabric Collectives.fabric PROPERTIES LABELS long)
 
 # For the tests in system/ that pytest runs.
 foreach(program chaos_load driver harvest_load)

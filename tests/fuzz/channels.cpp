@@ -1,4 +1,6 @@
 // The two ends of a channel, each against a peer that says whatever the input does.
+#include <sys/socket.h>
+
 #include <future>
 #include <list>
 
@@ -82,6 +84,23 @@ transport::AnyLink scripted(std::string_view script,
                                         arena);
 }
 
+/// Its peer has sent the input's frames, each with its body or payload, and has gone.
+transport::AnyLink over_tcp(std::string_view input, Fd& peer) {
+  std::array<int, 2> ends{};
+  check_system(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "make sockets");
+  peer.reset(ends[0]);
+  auto link = std::make_unique<transport::tcp::TcpLink>(Fd(ends[1]));
+  while (!input.empty()) {
+    Head head = take_head(input);
+    head.stamp = take<std::uint32_t>(input);
+    std::string frame(reinterpret_cast<const char*>(&head), sizeof head);
+    frame.append(take<std::uint16_t>(input), 'x');
+    send(peer.get(), frame.data(), frame.size(), MSG_DONTWAIT);
+  }
+  link->interrupt();
+  return link;
+}
+
 struct SharedPair {
   explicit SharedPair(const transport::Arena& arena)
       : client(std::make_unique<ShmLink>(ShmLink::End::client, memory, EventFd(), PacketSocket(),
@@ -146,7 +165,9 @@ void frames_to_worker(std::string_view input) {
   Toucher code;
   wire::WorkerPage page{};
   const worker::ServeContext service{code, 3, kForever, page};
-  if (take<char>(input) % 2 == 0) worker::serve(scripted(input, arena), service);
+  const char way = take<char>(input);
+  if (Fd peer; way == 't') worker::serve(over_tcp(input, peer), service);
+  if (way % 2 == 0) worker::serve(scripted(input, arena), service);
   SharedPair pair(*arena);
   auto worker =
       std::async(std::launch::async, [&] { worker::serve(std::move(pair.worker), service); });
@@ -155,7 +176,8 @@ void frames_to_worker(std::string_view input) {
 }
 
 void frames_to_client(std::string_view input) {
-  const bool is_shared = take<char>(input) % 2 != 0;
+  const char way = take<char>(input);
+  const bool is_shared = way % 2 != 0;
   const auto arena = std::make_shared<transport::Arena>();
   client::FunctionTable function_table({"f"});
   std::list<std::vector<std::byte>> memory;
@@ -168,9 +190,11 @@ void frames_to_client(std::string_view input) {
   }
 
   SharedPair pair(*arena);
-  const auto channel = client::Channel::over(
-      is_shared ? transport::AnyLink(std::move(pair.client)) : scripted(input, arena),
-      {"node", arena, function_table, [](client::Call&) {}});
+  Fd peer;
+  const auto network = [&] { return way == 't' ? over_tcp(input, peer) : scripted(input, arena); };
+  const auto channel =
+      client::Channel::over(is_shared ? transport::AnyLink(std::move(pair.client)) : network(),
+                            {"node", arena, function_table, [](client::Call&) {}});
   for (client::Call& call : calls) channel->start(call);
   while (!channel->idle() && !input.empty()) {
     if (is_shared) {

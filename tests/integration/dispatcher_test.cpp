@@ -224,6 +224,39 @@ TEST_P(Dispatch, ACallBehindALongOneIsCancelledWithoutHarmingIt) {
   EXPECT_TRUE(is_alive(worker.pid()));
 }
 
+TEST_P(Dispatch, TheInputOfARecalledCallMayBeFreedWhileItsFirstWorkerIsBusy) {
+  const BareWorker& worker = add_worker();
+  make_sleep_look_short();
+  std::array<std::byte, 16> pid{};
+  const auto ahead = submit("sleep", bytes_of("1000"), pid);
+  {
+    const Mapping input = Mapping::anonymous(32 * kMiB);
+    const auto unwanted = submit("sleep", input.bytes(), {});
+    ASSERT_NE(unwanted->worker_slot, nullptr);
+    dispatcher().cancel(*unwanted);
+    EXPECT_FAILS(finish(*unwanted), cancelled, "before it started");
+  }
+  EXPECT_GT(finish(*ahead), 0U);
+  EXPECT_EQ(call("pid"), std::to_string(worker.pid()));
+}
+
+TEST_P(Dispatch, ALargeReplyOutlivesTheCrashOfTheNextCall) {
+  BareWorker& doomed = add_worker();
+  ASSERT_EQ(pipeline(200, 8, 0), 200U);
+  std::vector<std::byte> input(3 * kMiB);
+  std::vector<std::byte> output(input.size());
+  std::vector<std::byte> never(input.size());
+  fill(input, 9);
+  const auto first = submit("invert", input, output);
+  const auto crash = submit("crash", bytes_of("abort"), {});
+  const auto unread = submit("invert", input, never);
+  ASSERT_TRUE(eventually([&] { return crash->done() || !is_alive(doomed.pid()); }));
+  retire(doomed, {ErrorCode::worker_crashed, "it died", doomed.calls_started()});
+  dispatcher().cancel(*unread);
+  EXPECT_EQ(finish(*first), output.size());
+  EXPECT_TRUE(is_inverted(output, 9));
+}
+
 TEST_P(Dispatch, ARetryGetsTheInputThatItsFirstTryWroteOver) {
   policy.retries = 1;
   BareWorker& first = add_worker();

@@ -32,6 +32,8 @@ def test_verbs_libfabric_munge_and_python_can_be_left_out(tmp_path):
     shell = installed_from_git(tmp_path, " ".join(off))
     assert shell(readme_job()).endswith("idle cores\n")
     assert shell(group_job("cc -fPIC -Iprefix/include", "total.so")).endswith("10\n")
+    over_tcp = "echo a | fallow local -- fallow run --transport tcp --each-line - -- echo over TCP"
+    assert shell(over_tcp).endswith("over TCP a\n")
     linked = shell("ldd prefix/bin/* prefix/lib/*.so prefix/lib/fallow/*.so")
     names = set(re.findall(r"lib(\S+)\.so\S* =>", linked))
     assert "c" in names and not names & {"ibverbs", "rdmacm", "fabric", "munge"}

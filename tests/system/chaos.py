@@ -38,7 +38,7 @@ class Chaos:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
             )
-            for transport in ("shm", "fabric")
+            for transport in ("shm", "tcp")
         }
         eventually(lambda: sum(lease["workers"] for lease in site.listing("leases")) == 6)
 
@@ -192,6 +192,6 @@ if __name__ == "__main__":
         try:
             run(made, float(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 1)
         except BaseException:
-            for transport in ("shm", "fabric"):
+            for transport in ("shm", "tcp"):
                 print((made.folder / f"{transport}.log").read_text()[-3000:])
             raise

@@ -24,7 +24,11 @@ def site(prefix):
             print(f"--- {log.name}\n{log.read_text()[-3000:]}")
 
 
-@pytest.fixture(params=["verbs"] if RDMA_ADDRESS else ["shm", "fabric"])
+@pytest.fixture(
+    params=["verbs"]
+    if RDMA_ADDRESS
+    else ["shm", "tcp", pytest.param("fabric", marks=pytest.mark.long)]
+)
 def transport(request):
     return request.param
 

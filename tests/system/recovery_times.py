@@ -72,7 +72,7 @@ def main():
     with installed() as prefix, new_site(prefix) as site:
         site.manager()
         site.node = site.executor()
-        for transport in ("shm", "fabric"):
+        for transport in ("shm", "tcp"):
             times = {
                 case: [case(site, transport) for _ in range(count)] for case, count in cases.items()
             }

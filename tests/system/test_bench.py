@@ -29,6 +29,7 @@ def test_latency_reports_each_case_beside_its_baseline(site):
         ("shm", "hot", 8),
         ("shm", "warm", 8),
         ("shm", "hot", 64 << 20),
+        ("tcp", "hot", 8),
         ("fabric", "hot", 8),
     ]
     for result in report["results"]:
@@ -47,7 +48,10 @@ def test_latency_reports_each_case_beside_its_baseline(site):
     assert b"cache-line ping-pong" in bench(site, "latency", "--transport", "shm").stdout
 
 
-@pytest.mark.parametrize("transport", ["shm", pytest.param("fabric", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "transport",
+    ["shm", *(pytest.param(name, marks=pytest.mark.long) for name in ("tcp", "fabric"))],
+)
 def test_every_experiment_gives_its_figures_over_each_transport(site, transport):
     words = [
         "all",
@@ -68,7 +72,7 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
     for worker in ("hot", "warm", "cold"):
         for case in ("doing nothing", "every byte touched"):
             assert [r["bytes"] for r in found(report, case=case, worker=worker)] == sizes
-    mpi = "MPI over " + {"shm": "shared memory", "fabric": "TCP"}[transport]
+    mpi = "MPI over " + ("shared memory" if transport == "shm" else "TCP")
     for peer in (mpi, "gRPC unary over TCP"):
         assert [r["bytes"] for r in found(report, experiment="peers", baseline=peer)] == sizes
     assert "Open MPI" in report["versions"]["mpi"]

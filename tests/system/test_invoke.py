@@ -103,7 +103,7 @@ def test_it_says_why_it_passed_over_a_transport(site):
     said = site.run("fallow", "invoke", site.probe, "echo", "--verbose").said
     assert "over fabric:net" in said or "over fabric:tcp" in said
     assert "passed over shm: the node's config does not allow it" in said
-    assert "passed over verbs: on the node, " in said
+    assert "passed over verbs: neither end has a device for it" in said
 
 
 def test_what_a_function_prints_goes_to_standard_error(cluster):

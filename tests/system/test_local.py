@@ -56,7 +56,7 @@ def test_it_passes_on_arguments_streams_and_status(site):
     [
         (["local"], "give a command after --"),
         (["local", "--nodes", "0", "--", "true"], "--nodes"),
-        (["local", "--transport", "tcp", "--", "true"], "fabric:tcp"),
+        (["local", "--transport", "udp", "--", "true"], "tcp, fabric:net"),
         (["local", "--address", "nowhere0", "--", "true"], "lo (127.0.0.1)"),
         (["local", "ls"], "give a command after --"),
         (["lokal"], "invoke, map, run, image, local, up"),

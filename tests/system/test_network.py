@@ -110,7 +110,7 @@ def network(site):
 def test_two_users_share_two_nodes_through_the_documented_ports(network):
     ann, bob = network.lease(ANN, workers=3), network.lease(BOB)
     assert {worker["node"] for worker in ann.workers()} == {"a", "b"}
-    assert all(worker["transport"].startswith("fabric:") for worker in ann.workers())
+    assert all(worker["transport"] == "tcp" for worker in ann.workers())
     assert (ann.call("shell", "id -un"), bob.call("shell", "id -un")) == ("ann\n", "bob\n")
     assert ann.ask("expose") == str(1 << 20)
 
@@ -127,16 +127,24 @@ def test_ranks_share_memory_within_a_node_and_reach_other_nodes_through_the_port
         assert network.ports_taken(name) == [int(node["address"].split(":")[1])]
 
 
-def test_ranks_that_cannot_reach_each_other_say_so(network):
-    lease = network.lease(ANN, workers=2, spread="yes", transport="fabric:net")
+@pytest.mark.parametrize("way", ["tcp", pytest.param("fabric:net", marks=pytest.mark.long)])
+def test_ranks_that_cannot_reach_each_other_say_so(network, way):
+    lease = network.lease(ANN, workers=2, spread="yes", transport=way)
     network.drop("iifname to-a oifname to-b", "iifname to-b oifname to-a")
     assert "cannot reach rank" in lease.failure("group census")
 
 
-def test_a_link_that_dies_while_its_ends_live_hangs_no_group_call_and_no_access(network):
-    """Each takes a minute to be given up, so they wait together."""
-    group = network.lease(ANN, workers=2, spread="yes", memory="512M", transport="fabric:net")
-    reader = network.lease(BOB, memory="512M", transport="fabric:net")
+@pytest.mark.parametrize(
+    "way, said",
+    [
+        ("tcp", "over TCP"),
+        pytest.param("fabric:net", "waits for the network", marks=pytest.mark.long),
+    ],
+)
+def test_a_link_that_dies_while_its_ends_live_hangs_no_group_call_and_no_access(network, way, said):
+    """Each may take a minute to be given up, so they wait together."""
+    group = network.lease(ANN, workers=2, spread="yes", memory="512M", transport=way)
+    reader = network.lease(BOB, memory="512M", transport=way)
     store = int(reader.ask("memory lease 1M").split()[1])
     reader.ask("memory write kept")
     group.ask("group census")
@@ -145,7 +153,7 @@ def test_a_link_that_dies_while_its_ends_live_hangs_no_group_call_and_no_access(
     os.kill(store, signal.SIGSTOP)
     reader.process.stdin.write(b"memory read 4\n")
     failure = group.failure("group chatter")
-    assert failure.startswith("node_lost") and "waits for the network" in failure
+    assert failure.startswith("node_lost") and said in failure
     assert "its store has not answered" in reader.failure("")
 
 

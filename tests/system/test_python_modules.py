@@ -215,6 +215,65 @@ def test_a_module_that_a_task_imported_first_follows_the_script_from_then_on(che
     )
 
 
+def test_an_instance_keeps_its_class_when_its_module_is_reloaded(check):
+    check(
+        """
+        import helper, importlib
+        old = helper.Model()
+        def both(*more):
+            return old.run(), helper.Model().run(), isinstance(old, helper.Model)
+        def with_old(other):
+            return old.run(), other.run()
+        method = old.run
+        assert [call(both), call(with_old, old), call(method)] == [(1, 1, True), (1, 1), 1]
+        open("helper.py", "w").write("class Model:\\\\n def run(self): return 222")
+        importlib.reload(helper)
+        assert call(with_old, helper.Model()) == (1, 222)
+        assert [call(both), call(method)] == [(1, 222, False), 1]
+        """,
+        helper="class Model:\n def run(self): return 1",
+    )
+
+
+def test_the_nan_of_numpy_and_that_of_math_keep_their_identity(check):
+    check(
+        """
+        import collections, dataclasses, math, numpy, pandas
+        frame = pandas.DataFrame({"g": ["a", numpy.nan, numpy.nan, "b"]})
+        missing, large = numpy.nan, [numpy.nan] * 20000
+        @dataclasses.dataclass
+        class Row:
+            value: float = math.nan
+        def look(given=None, *more):
+            return ([x is numpy.nan for x in frame.g], len(collections.Counter(frame.g)),
+                    missing is numpy.nan, len(set(large)), Row().value is math.nan,
+                    given is numpy.nan, [each in (math.nan,) for each in more[1:]])
+        for words in [(), (numpy.nan,), (numpy.nan,), (numpy.nan, [], math.nan, float("nan")),
+                      (numpy.nan, frame, math.nan)]:
+            assert call(look, *words) == look(*words), words
+        missing = 1.5
+        assert call(look) == look()
+        same = lambda value: value
+        for _ in range(3):
+            assert call(same, math.nan) is math.nan and call(same, [numpy.nan])[0] is numpy.nan
+        values = [numpy.nan, math.nan, [math.nan], 1.0]
+        assert list(executor.map(same, values, chunksize=4)) == values
+        """
+    )
+
+
+def test_a_slice_of_an_array_keeps_its_order_in_memory(check):
+    check(
+        """
+        import numpy
+        whole = numpy.random.default_rng(0).random((6, 3000, 2))
+        look = lambda array: (array.sum(axis=0).tobytes(), array.ravel("K").tobytes())
+        for part in (numpy.asfortranarray(whole)[:5, :2000], whole.transpose(1, 2, 0)[::2]):
+            assert call(look, part) == call(lambda: look(part)) == look(part)
+        """
+    )
+
+
 def test_registries_hooks_and_plugins_work(check):
     check(
         """

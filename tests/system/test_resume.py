@@ -231,6 +231,23 @@ def test_files_are_known_after_cd_and_through_the_shells_operators(cluster):
         assert outputs(cluster) == {"1.out": f"new {number}"}
 
 
+def test_a_script_that_shifts_its_parameters_is_followed(cluster):
+    write(cluster, **{"a.in": "0"})
+    for number, script in enumerate(
+        [
+            'k=$1; shift 2; cat "$1.in"',
+            'shift; end=$1; shift; cat "$1.$end"',
+            'while [ $# -gt 1 ]; do shift; done; cat "$1.in"',
+        ]
+    ):
+        write(cluster, **{"tool.sh": script})
+        words = ["--each-line", "-", "--output-dir", "out", "--resume", "--", "sh", "tool.sh"]
+        for text in (f"first {number}", f"changed {number}"):
+            write(cluster, **{"a.in": text})
+            cluster.fallow("run", *words, "-v", "in", "{}", input=b"a\n")
+            assert outputs(cluster) == {"1.out": text}
+
+
 def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):
     make_tool(cluster, 'echo more >>"$1"')
     write(cluster, **{"a.txt": "1"})

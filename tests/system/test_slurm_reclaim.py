@@ -196,7 +196,7 @@ def test_a_worker_that_will_not_die_is_moved_and_reported_and_lending_stops(free
     executor = slurm.start_executor(
         under=["taskset", "-c", ",".join(cores[:2])], cores=2, reclaim__deadline="200ms"
     )
-    lease = site.lease(transport="fabric")
+    lease = site.lease(transport="tcp")
     worker = lease.start_spinning()
     assert status_of(worker)["Cpus_allowed_list"] == cores[0]
     freeze(freezer, worker)

@@ -122,6 +122,20 @@ def test_a_lease_gets_a_spare_and_the_spare_is_replaced(site):
     eventually(lambda: len(workers()) == 4)
 
 
+def test_calls_ranks_and_memory_go_over_tcp_with_no_libfabric(site):
+    site.env["FI_PROVIDER"] = "none"
+    site.manager()
+    site.executor(network__transports=["verbs", "fabric", "tcp"])
+    lease = site.lease(workers=2)
+    assert lease.ask("group census").endswith("1 of 2: 1")
+    store = int(lease.ask("memory lease 1M").split()[1])
+    lease.ask("memory write far")
+    assert lease.ask("group recall 3") == "far, far"
+    assert [worker["transport"] for worker in lease.workers()] == ["tcp", "tcp"]
+    for pid in [store, lease.process.pid, *(worker["pid"] for worker in lease.workers())]:
+        assert "libfabric" not in Path(f"/proc/{pid}/maps").read_text()
+
+
 def test_a_worker_loads_neither_grpc_nor_libfabric_and_leaves_nothing_in_dev_shm(cluster):
     before = set(os.listdir("/dev/shm"))
     lease = cluster.lease()

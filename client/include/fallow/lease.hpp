@@ -61,7 +61,7 @@ struct LeaseOptions {
   /// The bytes that FALLOW_INIT gets.
   std::string init{};
   Abi abi = Abi::fallow;
-  /// "auto", "shm", "verbs", "fabric", or "fabric:" and a provider.
+  /// "auto", "shm", "verbs", "tcp", "fabric", or "fabric:" and a provider.
   std::string transport = "auto";
   Polling polling = Polling::adaptive;
   std::chrono::nanoseconds hot_for = std::chrono::milliseconds(10);

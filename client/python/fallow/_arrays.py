@@ -75,6 +75,18 @@ def reduce_views(arrays: Iterable[Any]) -> dict[int, object]:
     return parts
 
 
+def _transposed(array: Any, axes: list[int]) -> object:
+    return array.transpose(axes)
+
+
+def reduce_strided(array: Any) -> Any:
+    """NumPy would copy it in C order, and the order in memory decides how a sum is rounded."""
+    axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    if axes == sorted(axes) or 0 in array.strides:
+        return NotImplemented
+    return _transposed, (array.transpose(axes).copy(), list(map(axes.index, range(array.ndim))))
+
+
 def _map_again(path: str, offset: int, layout: tuple[Any, ...], is_plain: bool) -> object:
     import numpy
 

@@ -9,6 +9,7 @@ import threading
 import types
 from typing import Any, Callable
 
+from . import _nans
 from ._capture import Capture, Captures
 from ._pickler import PROTOCOL, Pickler
 from ._plan import Roots, apply
@@ -35,8 +36,9 @@ class _SharingPickler(Pickler):
     """An argument that is also part of a global stays one object with it."""
 
     def __init__(self, plan: Prepared) -> None:
-        self.persistent_id = plan.place_of
         super().__init__()
+        name_of = _nans.namer()
+        self.name_nans(lambda value: name_of(value) or plan.place_of(value))
 
 
 class Task:
@@ -58,9 +60,7 @@ class Task:
         """With no `kwargs`, `args` has those of many calls. `place` is the first's in its map."""
         if kwargs == {} and SCALARS.issuperset(map(type, args)):
             plan = self.capture.plans[_NO_REACH]
-            return plan, pickle.dumps(
-                (args, kwargs, self._extras(plan, place, [], (args, kwargs))), PROTOCOL
-            )
+            return plan, _nans.dumps((args, kwargs, self._extras(plan, place, [], (args, kwargs))))
 
         pickler = Pickler()
         return self.finish(pickler, pickler.dumps((args, kwargs)), (args, kwargs), place)
@@ -79,7 +79,7 @@ class Task:
         extras = self._extras(plan, place, repeated, arguments)
         if repeated or plan.has_any_of(pickler.memo.copy()):
             return plan, b"S" + _SharingPickler(plan).dumps((*arguments, extras))
-        rest = pickle.dumps(extras, PROTOCOL)
+        rest = _nans.dumps(extras)
         return plan, b"".join([b"A", len(rest).to_bytes(8, "little"), rest, data])
 
     def _extras(self, plan: Prepared, place: int, repeated: list[Any], arguments: Any) -> object:
@@ -176,7 +176,8 @@ class Encoder:
         """For one call."""
         last, is_unchanged, plan = self._plain
         if function is last and not kwargs and _are_scalars(map(type, args)) and is_unchanged():
-            return plan, pickle.dumps((args, kwargs, None), PROTOCOL)
+            if _nans.SIGN not in (data := pickle.dumps((args, kwargs, None), PROTOCOL)):
+                return plan, data
         with self._lock:
             self._plain = _NO_PLAIN
             capture = self._captures.latest_for(function)
@@ -185,7 +186,7 @@ class Encoder:
                 if function is capture.task.value and not kwargs and _are_scalars(map(type, args)):
                     if not (scalars or self.has_initializer or plan.has_context):
                         self._plain = function, capture.guard(), plan
-                        return plan, pickle.dumps((args, kwargs, None), PROTOCOL)
+                        return plan, _nans.dumps((args, kwargs, None))
                 return Task(self, capture, scalars).encode_single(args, kwargs)
             # A closure that a loop makes afresh is quicker to pickle than to capture.
             if (

@@ -63,7 +63,7 @@ class Capture:
 
         None if anything else has changed, so that it takes another capture.
         """
-        changed = self._rebound() if self.task.snapshot.matches(function) else None
+        changed = self._rebound() if self.task.matches(function) else None
         if changed is None or not self._values:
             return changed
         return changed if all(map(Value.is_current, self._values.values())) else None

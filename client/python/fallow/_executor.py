@@ -4,7 +4,6 @@ import collections
 import concurrent.futures
 import itertools
 import os
-import pickle
 import sys
 import threading
 import time
@@ -12,7 +11,7 @@ import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Literal, TypeVar
 
-from . import _dask, _native
+from . import _dask, _nans, _native
 from ._calls import Encoder
 from ._errors import RemoteTraceback
 from ._futures import Collector, group_replies, mapped
@@ -66,12 +65,12 @@ def _variables(given: Any) -> list[bytes]:
 
 
 def _read(call: _native.Call) -> Any:
-    has_succeeded, value = pickle.loads(call.data())
+    has_succeeded, value = _nans.loads(call.data())
     if has_succeeded:
         return value
     data, summary, where = value
     try:
-        error = pickle.loads(data)
+        error = _nans.loads(data)
     except Exception:
         error = None
     if not isinstance(error, BaseException):
@@ -80,7 +79,7 @@ def _read(call: _native.Call) -> Any:
 
 
 def _read_chunk(call: _native.Call) -> list[Any]:
-    return [pickle.loads(each[0]) if type(each) is list else each for each in _read(call)]
+    return [_nans.loads(each[0]) if type(each) is list else each for each in _read(call)]
 
 
 def _in_order(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import array
-import pickle
 from typing import Any, Callable, NamedTuple, Sequence, TypeVar, Union
 
+from . import _nans
 from ._native import address_of, perform
 from ._orders import Order
 from ._pickler import dump_on_worker
@@ -159,7 +159,7 @@ class Group:
             return []
         out = memoryview(bytearray(wanted * each))
         perform(what, out if what == Order.BROADCAST else data, out, each, root)
-        return [pickle.loads(out[start : start + each]) for start in range(0, len(out), each)]
+        return [_nans.loads(out[start : start + each]) for start in range(0, len(out), each)]
 
 
 def _combine(what: int, value: Any, op: Operator, root: int) -> Any:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import collections
 import mmap
 import os
-import pickle
 from typing import Any, Callable, Iterable
 
-from . import _native
+from . import _nans, _native
 from ._inspector import WorkerInspector, copy_bytes
 from ._plan import Data, PartOrder
 
@@ -25,7 +24,7 @@ class LoadedPart:
         buffers: list[Any] = (
             self._map(sources) if is_lent else [bytearray(each) for each in sources]
         )
-        self.values, self.objects = pickle.loads(fetch(order.data), buffers=buffers)
+        self.values, self.objects = _nans.loads(fetch(order.data), buffers)
         self.is_large = is_lent or isinstance(order.data, int)
         self.names = {name for places in order.variables for _, name in places}
         self.remember()

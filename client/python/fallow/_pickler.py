@@ -21,7 +21,7 @@ from typing import Any, Callable
 
 import cloudpickle
 
-from . import _arrays, _dask
+from . import _arrays, _dask, _nans
 from ._modules import is_own, module_of
 from ._reach import Reach, attributes_of, is_importable, is_made_by_import
 from ._streams import is_generator, reduce_shared_generator
@@ -148,6 +148,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         self.generators: list[Any] = []
         self.arrays: list[Any] = []
         self._views: dict[int, object] = {}
+        self._mark = b""
         self._on_restart: Callable[[], object] = on_restart
         self.installed: set[str] = set()
         """The modules of what goes by name, and is not in `reach`, which takes longer to fill."""
@@ -164,20 +165,28 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         return self.whole_reach().key() if "reach" in vars(self) else frozenset(self.installed)
 
     def dumps(self, value: object) -> bytes:
-        self.dump(value)
-        # Only now is it known which arrays share memory.
-        if len(self.arrays) > 1 and (views := _arrays.reduce_views(self.arrays)):
-            self._views, self.generators = views, []
-            self._file.seek(0)
-            self._file.truncate()
+        data = self._dump_once(value)
+        # Only now is it known which arrays share memory, and whether there is a NaN.
+        views = _arrays.reduce_views(self.arrays) if len(self.arrays) > 1 else None
+        if has_nans := not self._mark and _nans.may_be_in(data):
+            self.name_nans(_nans.namer())
+        if views or has_nans:
+            self._views, self.generators = views or {}, []
             self.clear_memo()
             self._on_restart()
-            self.dump(value)
+            data = self._dump_once(value)
         self.arrays = []
+        return self._mark + data
+
+    def _dump_once(self, value: object) -> bytes:
+        self.dump(value)
         data = self._file.getvalue()
         self._file.seek(0)
         self._file.truncate()
         return data
+
+    def name_nans(self, persistent_id: Callable[[object], object]) -> None:
+        self.persistent_id, self._mark = persistent_id, _nans.MARK
 
     def note(self, value: object) -> None:
         self.reach.add(value)
@@ -193,7 +202,9 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             if value.base is not None and (parts := self.reduce_view(value)) is not NotImplemented:
                 return parts
             self.arrays.append(value)
-            return self._views.get(id(value), NotImplemented)
+            if id(value) in self._views or value.flags.forc:
+                return self._views.get(id(value), NotImplemented)
+            return _arrays.reduce_strided(value)
         self.note(value)
         if issubclass(kind, type):
             return self.reduce_class(value)
@@ -259,6 +270,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         named: Any = kind.__members__ if isinstance(kind, enum.EnumMeta) else {}
         for name, member in named.items():
             members[name] = {k: v for k, v in vars(member).items() if not k.endswith("_")}
+        self.name_nans(_nans.namer())  # The two pickles share a memo, which a second try clears.
         return self.dumps((make, arguments)) + self.dumps((set_state, (state, rest), members))
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import pickle
 import sys
 import types
 from typing import Any, Iterator, Mapping, NamedTuple
 
-from . import _native
+from . import _nans, _native
 from ._capture import ABSENT, Capture, Unpicklable
 from ._modules import is_own, own_users_of
-from ._pickler import PROTOCOL, Pickler, key_of_class
+from ._pickler import Pickler, key_of_class
 from ._plan import HEAD, SPAN_BYTES, Data, PartOrder, Plan, Roots
 from ._reach import Reach, attributes_of, is_made_by_import
 from ._streams import by_key
@@ -43,7 +42,7 @@ class Prepared:
         reach.update(capture.task.reach)
         capture.follow(reach, is_strict=True)
         reach.update(start.lasting)
-        plan = pickle.dumps(self._make_plan(capture, reach), PROTOCOL)
+        plan = _nans.dumps(self._make_plan(capture, reach))
 
         if lends and len(plan) > _LONGEST_IN_CALL:
             self._lend(Blob(plan, capture.store.allocate))

@@ -14,7 +14,7 @@ import sys
 import types
 from typing import Any, Callable, Iterator
 
-from . import _native
+from . import _nans, _native
 from ._files import use_callers_file
 from ._importer import Importer
 from ._modules import is_own
@@ -234,7 +234,7 @@ def _make_classes(orders: list[tuple[int, bytes]]) -> list[type]:
     try:
         for key, data in orders:
             if (kind := find_class(key)) is None:
-                unpickler = pickle.Unpickler(io.BytesIO(data))
+                unpickler = _nans.Unpickler(io.BytesIO(data))
                 make, arguments = unpickler.load()
                 with _without_hooks([part for part in arguments if type(part) is tuple][0]):
                     register_class(key, kind := make(*arguments))

@@ -13,7 +13,7 @@ from ._arrays import root_of
 from ._inspector import Inspector
 from ._modules import installed_versions, own_sources
 from ._pickler import PROTOCOL, Pickler
-from ._reach import Reach
+from ._reach import Reach, is_importable, is_made_by_import
 
 # From here on, lending the bytes to calls costs less than a copy in each.
 LARGE = 32768
@@ -54,11 +54,18 @@ class Value:
         self.has_cache = inspector.has_cache
         # Unpickling it may then run methods, which must be there by then.
         self.has_own_instances = not self.reach.classes.isdisjoint(inspector.instance_types)
+        self.classes_by_name = list(filter(is_made_by_import, self.reach.classes))
         self.has_changed = False
 
     def is_current(self) -> bool:
-        self.has_changed = self.has_changed or not self.snapshot.matches(self.value)
+        self.has_changed = self.has_changed or not self.matches(self.value)
         return not self.has_changed
+
+    def matches(self, value: object) -> bool:
+        # After a reload, a class's name stands for another class.
+        return self.snapshot.matches(value) and (
+            not self.classes_by_name or all(map(is_importable, self.classes_by_name))
+        )
 
 
 class Part:

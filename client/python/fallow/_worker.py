@@ -12,7 +12,7 @@ import traceback
 import types
 from typing import Any, Callable
 
-from . import _dask, _native
+from . import _dask, _nans, _native
 from ._files import OpenFiles, refuse_open_archives
 from ._group import leave_group, rank_in_group
 from ._pickler import PROTOCOL, dump_on_worker
@@ -107,7 +107,7 @@ class Worker:
                 result = script.task(*args, **kwargs)
             if len(sys.modules) != self._modules_seen or self._files.open:
                 self._after_task()
-            if type(result) in SCALARS:
+            if type(result) in SCALARS and result == result:
                 return pickle.dumps((True, result), PROTOCOL)
             return dump_on_worker((True, result))
         except BaseException as error:
@@ -154,7 +154,7 @@ class Worker:
             return
         settings, shared, seeds = extras.context or (self._settings[0], {}, [])
         if settings != self._settings[0]:
-            self._settings = settings, pickle.loads(settings) | self._own_settings
+            self._settings = settings, _nans.loads(settings) | self._own_settings
         if extras.context:
             apply_settings(self._settings[1])
         generators = [*zip(self._script.generators, seeds), *repeated]
@@ -172,7 +172,7 @@ class Worker:
             start = HEAD.size + spans * SPAN_BYTES
             plan = self._data[start : start + length] if length else self._fetch(spans - 1)
             self._streams.drop_adopted()
-            self._script.install(serial, pickle.loads(plan), self._fetch)
+            self._script.install(serial, _nans.loads(plan), self._fetch)
             self._surroundings.restore()
         if open_paths:
             self._files.note_reset(open_paths)
@@ -214,17 +214,23 @@ class Worker:
     def _load_arguments(self, tail: memoryview) -> Any:
         if tail[:1] == b"A":
             end = 9 + int.from_bytes(tail[1:9], "little")
-            return (*pickle.loads(tail[end:]), pickle.loads(tail[9:end]))
+            return (*_nans.loads(tail[end:]), _nans.loads(tail[9:end]))
+        if tail[:1] != b"S":
+            return _nans.loads(tail)
         return _SharingUnpickler(io.BytesIO(tail[1:]), self._script).load()
 
 
-class _SharingUnpickler(pickle.Unpickler):
+class _SharingUnpickler(_nans.Unpickler):
     def __init__(self, file: io.BytesIO, script: Script) -> None:
         super().__init__(file)
         self._script = script
 
     def persistent_load(self, place: Any) -> Any:
-        return self._script.object_at(place)
+        return (
+            self._script.object_at(place)
+            if type(place) is tuple
+            else super().persistent_load(place)
+        )
 
 
 def main() -> None:

@@ -54,7 +54,7 @@ void ClusterNetwork::add_options(const CommandLine& line) {
       "The interface to use here and on the nodes, such as ib0 for RDMA (default: the one that "
       "connects them)");
   line.option("--transport", "NAME", into(transport, transport::check_choice),
-              "Allow only shm, verbs, fabric or fabric:PROVIDER");
+              "Allow only shm, verbs, tcp, fabric or fabric:PROVIDER");
 }
 
 std::string ClusterNetwork::listen(const std::vector<std::string>& filter, int port) const {

@@ -31,7 +31,7 @@ void add_lease_options(const CommandLine& line, LeaseOptions& lease) {
   line.number("--cores", lease.cores_per_worker, 1, limits::kCoresPerNode,
               "The worker's cores (default: 1)");
   line.option("--transport", "NAME", into(lease.transport, transport::check_choice),
-              "auto (default), shm, verbs, fabric or fabric:PROVIDER");
+              "auto (default), shm, verbs, tcp, fabric or fabric:PROVIDER");
   line.option("-A,--account", "NAME", lease.account,
               "The Slurm account to charge (default: yours)");
   line.option("-p,--partition", "NAME", lease.partition,

@@ -54,7 +54,7 @@ void add_local(const CommandLine& fallow, std::vector<std::string> command) {
   line.option("--memory", "SIZE", into(cluster.memory, parse_bytes),
               "Memory on each node, such as 4G (default: its share)");
   line.option("--transport", "NAME", into(cluster.transport, transport::check_choice),
-              "Allow only shm, verbs, fabric or fabric:PROVIDER");
+              "Allow only shm, verbs, tcp, fabric or fabric:PROVIDER");
   line.option(
       "--address", "IP",
       [&cluster](const std::string& text) { cluster.address = IpAddress::local(text).host(); },

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <set>
 
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
@@ -89,6 +90,43 @@ std::string expand_variables(std::string word, const Variables& known) {
   return word;
 }
 
+void set_parameters(Variables& known, std::span<const std::string> parameters, std::size_t shifts) {
+  for (std::size_t i = 1; i < parameters.size(); ++i)
+    known[std::to_string(i)] = i + shifts < parameters.size() ? parameters[i + shifts] : "";
+}
+
+/// The first `shift` moves the parameters by `first_shift`, and each later one by its own count.
+std::vector<std::string> expand_in_turn(std::vector<std::string> words,
+                                        std::span<const std::string> parameters,
+                                        std::size_t first_shift) {
+  Variables known{{"0", parameters.empty() ? "" : parameters[0]}};
+  set_parameters(known, parameters, 0);
+  const std::string own_folder = std::filesystem::path(known["0"]).parent_path();
+  known[kOwnFolder] = own_folder.empty() ? "." : own_folder;
+  std::filesystem::path folder;
+  std::vector<std::string> in_folders;
+  bool is_after_cd = false;
+  std::size_t shifts = 0;
+  for (std::size_t at = 0; at < words.size(); ++at) {
+    std::string& word = words[at] = expand_variables(words[at], known);
+    if (std::exchange(is_after_cd, word == "cd" || word == "pushd")) {
+      folder /= word;
+    } else if (!folder.empty()) {
+      in_folders.push_back(folder / word.substr(word.find('=') + 1));
+    }
+    if (word == "shift" && first_shift > 0) {
+      const auto count = at + 1 < words.size() ? to_number<unsigned>(words[at + 1]) : std::nullopt;
+      shifts += shifts == 0 ? first_shift : count.value_or(1);
+      set_parameters(known, parameters, shifts);
+    }
+    const std::size_t end = word.find_first_not_of(kNameLetters);
+    if (end != 0 && end != std::string::npos && word[end] == '=')
+      known[word.substr(0, end)] = word.substr(end + 1);
+  }
+  append(words, in_folders);
+  return words;
+}
+
 }  // namespace
 
 std::string fill_in_line(const std::string& word, const std::string& line) {
@@ -123,26 +161,17 @@ std::vector<std::string> words_within(const std::string& script) {
 
 std::vector<std::string> expanded_words(const std::string& script,
                                         std::span<const std::string> parameters) {
-  Variables known;
-  for (std::size_t i = 0; i < parameters.size(); ++i) known[std::to_string(i)] = parameters[i];
-  std::vector<std::string> words = words_within(with_folders_as_variables(script));
-  const std::string own_folder = std::filesystem::path(known["0"]).parent_path();
-  known[kOwnFolder] = own_folder.empty() ? "." : own_folder;
-  std::filesystem::path folder;
-  std::vector<std::string> in_folders;
-  bool is_after_cd = false;
-  for (std::string& word : words) {
-    word = expand_variables(word, known);
-    if (std::exchange(is_after_cd, word == "cd" || word == "pushd")) {
-      folder /= word;
-    } else if (!folder.empty()) {
-      in_folders.push_back(folder / word.substr(word.find('=') + 1));
+  constexpr std::size_t kMostShifts = 32;
+  const std::vector<std::string> raw = words_within(with_folders_as_variables(script));
+  std::vector<std::string> words = expand_in_turn(raw, parameters, 0);
+  if (std::ranges::count(raw, "shift") == 0) return words;
+  // It may stand in a loop or a branch, so every count is taken to be possible.
+  std::set<std::string> seen(words.begin(), words.end());
+  for (std::size_t shifts = 1; shifts < std::min(parameters.size(), kMostShifts); ++shifts) {
+    for (std::string& word : expand_in_turn(raw, parameters, shifts)) {
+      if (seen.insert(word).second) words.push_back(std::move(word));
     }
-    const std::size_t end = word.find_first_not_of(kNameLetters);
-    if (end != 0 && end != std::string::npos && word[end] == '=')
-      known[word.substr(0, end)] = word.substr(end + 1);
   }
-  append(words, in_folders);
   return words;
 }
 

@@ -82,7 +82,10 @@ TEST(LockedMemory, ChannelsShrinkToFitTheLimit) {
 }
 
 TEST(TransportChoice, ANameStandsForItsProvidersBestFirst) {
-  EXPECT_EQ(transport::expand_choice("auto").front(), "shm");
+  EXPECT_THAT(transport::expand_choice("auto"),
+              ElementsAre("shm", "verbs", "fabric:cxi", "fabric:efa", "fabric:verbs", "tcp",
+                          "fabric:net", "fabric:tcp"));
+  EXPECT_THAT(transport::expand_choice("tcp"), ElementsAre("tcp"));
   EXPECT_THAT(transport::expand_choice("Verbs"), ElementsAre("verbs"));
   EXPECT_THAT(transport::expand_choice("fabric"),
               ElementsAre("fabric:cxi", "fabric:efa", "fabric:verbs", "fabric:net", "fabric:tcp"));
