@@ -2,7 +2,7 @@ find_package(JPEG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(MPI COMPONENTS C)
 
-fallow_part(fallow_measure measure/machine.cpp measure/pairs.cpp measure/statistics.cpp USES fallow_base)
+fallow_part(fallow_measure measure/load.cpp measure/machine.cpp measure/pairs.cpp measure/statistics.cpp USES fallow_base)
 fallow_part(fallow_bare bare/path.cpp bare/shm.cpp bare/tcp.cpp USES fallow_transport)
 fallow_either(fallow_bare FALLOW_VERBS WITH bare/verbs.cpp measure/verbs_counts.cpp WITHOUT bare/no_verbs.cpp)
 fallow_either(fallow_bare FALLOW_FABRIC WITH bare/fabric.cpp WITHOUT bare/no_fabric.cpp)
@@ -11,7 +11,7 @@ fallow_part(fallow_workloads
   workloads/black_scholes.cpp workloads/compression.cpp workloads/graphs.cpp workloads/thumbnail.cpp
   USES fallow_base JPEG::JPEG ZLIB::ZLIB)
 fallow_part(fallow_report
-  report/csv.cpp report/html.cpp report/json.cpp report/plot.cpp report/report.cpp report/table.cpp
+  report/changes.cpp report/combine.cpp report/csv.cpp report/html.cpp report/json.cpp report/plot.cpp report/report.cpp report/table.cpp
   USES fallow_measure nlohmann_json::nlohmann_json)
 fallow_off_hot_path(fallow_report)
 
@@ -33,8 +33,20 @@ add_executable(fallow-bench
   experiments/workloads.cpp main.cpp peers/mpi.cpp registry.cpp fixture.cpp bench_run.cpp)
 target_link_libraries(fallow-bench PRIVATE
   fallow::client fallow_bare fallow_client_core fallow_command_line fallow_coprocess fallow_grpc_peer fallow_report fallow_workloads)
-target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}"
-  FALLOW_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
+
+string(TOUPPER ${CMAKE_BUILD_TYPE} build_type)
+set(flags "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}")
+if(FALLOW_SANITIZE)
+  string(APPEND flags " -O0 -fsanitize=${FALLOW_SANITIZE}")
+endif()
+set(facts ${CMAKE_CURRENT_BINARY_DIR}/build_facts.cpp)
+add_custom_target(fallow_build_facts BYPRODUCTS ${facts} VERBATIM COMMAND ${CMAKE_COMMAND}
+  -DOUTPUT=${facts} -DVERSION=${PROJECT_VERSION} "-DFLAGS=${flags}"
+  "-DCOMPILER=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" -P ${CMAKE_CURRENT_SOURCE_DIR}/build_facts.cmake)
+target_sources(fallow-bench PRIVATE ${facts})
+set_source_files_properties(${facts} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_dependencies(fallow-bench fallow_build_facts)
 
 add_library(fallow_far_ends OBJECT functions/bare.cpp functions/plain.cpp)
 target_link_libraries(fallow_far_ends PUBLIC fallow_bare)

@@ -116,7 +116,7 @@ LeaseOptions BenchRun::many_workers(Code code, int workers) const {
 std::string BenchRun::choose_node() {
   const Lease lease = client_->lease(many_workers(Code::baselines, 1));
   std::string node = lease.workers().at(0).node;
-  const Buffer facts = lease.function("describe")("");
+  const Buffer facts = lease.function("describe")(report_.client["host"]);
   for (const std::string& line : split(trim(facts.text()), '\n')) {
     const std::size_t equals = line.find('=');
     report_.nodes[node][line.substr(0, equals)] = line.substr(equals + 1);

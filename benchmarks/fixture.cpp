@@ -71,6 +71,8 @@ Fixture::Fixture(BenchRun& bench_run, const LeaseOptions& options)
     fail(ErrorCode::invalid_argument,
          "the baselines need a core beside the worker's: allow two or more");
   own_cpu_ = (others.empty() ? allowed_ : others).front();
+  place_.client_cpus = format_cpus({own_cpu_});
+  place_.worker_cpus = format_cpus(worker_.cpus);
   pin_to({own_cpu_});
   // A thread of ours that ticks on a sleeping worker's core changes how fast that core wakes.
   move_process(getpid(), {own_cpu_});

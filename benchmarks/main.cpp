@@ -3,8 +3,13 @@
 
 #include <filesystem>
 
+#include "benchmarks/build_facts.hpp"
+#include "benchmarks/measure/load.hpp"
 #include "benchmarks/registry.hpp"
+#include "benchmarks/report/changes.hpp"
 #include "common/base/fd.hpp"
+#include "common/base/filesystem.hpp"
+#include "common/base/process.hpp"
 #include "common/base/text.hpp"
 #include "common/cli/command_line.hpp"
 #include "common/transport/registry.hpp"
@@ -12,13 +17,20 @@
 namespace fallow::bench {
 namespace {
 
+constexpr const char* kAsRepetition = "--as-repetition";
+
 struct Arguments {
-  std::string command;
+  std::vector<std::string> words;
   Options options;
   bool json = false;
   bool csv = false;
   bool samples = false;
   std::string html;
+  int repeat = 1;
+  bool is_repetition = false;
+  // For `compare`.
+  std::string before;
+  std::string after;
 };
 
 std::string today() {
@@ -52,17 +64,68 @@ std::string parse_page(const std::string& text) {
   return text;
 }
 
+Report measure(std::span<const Experiment> chosen, const Arguments& arguments) {
+  std::vector<std::string> words = arguments.words;
+  std::erase(words, kAsRepetition);
+  Report report{"fallow-bench " + join(words, " "), today(), build_facts(), describe_machine()};
+  report.client.merge(describe_load());
+  const CpuWatch watch;
+  carry_out(chosen, arguments.options, report);
+  report.client.merge(describe_machine());  // libfabric may be loaded by now.
+  report.client["stolen percent"] = fmt::format("{:.0f}", 100 * watch.stolen_share());
+  return report;
+}
+
+/// Each in a process of its own, since where its memory lies and its threads run is part of the
+/// noise. Nothing if one has failed, which has said why.
+std::optional<Report> measure_repeatedly(const Arguments& arguments) {
+  std::vector<std::string> command{sibling_program("fallow-bench")};
+  append(command, arguments.words);
+  command.emplace_back(kAsRepetition);
+  std::vector<Report> reports;
+  while (std::ssize(reports) < arguments.repeat) {
+    const Fd output = make_memfd("fallow-report");
+    Child child(Command{.arguments = command, .fds = {-1, output.get(), STDERR_FILENO}});
+    if (child.wait(Clock::now() + kForever) != 0) return {};
+    reports.push_back(from_json(read_file(path_of(output.get())), chapter_named));
+  }
+  return combine(reports);
+}
+
+Report read_report(const std::string& path) {
+  const std::string text = read_file(path);
+  try {
+    return from_json(text, chapter_named);
+  } catch (const Error& error) {
+    fail(ErrorCode::invalid_argument, "{} is not a report ({}). Make one with --json", quote(path),
+         printable(error.what()));
+  }
+}
+
+int compare_reports(const Arguments& arguments) {
+  const Changes changes(read_report(arguments.before), read_report(arguments.after));
+  if (changes.compared == 0)
+    fail(ErrorCode::invalid_argument,
+         "the reports have no case in common. Run the same experiment over the same transport");
+  write_all(STDOUT_FILENO, changes.text, "standard output");
+  return changes.slower > 0 ? 1 : 0;
+}
+
 int run(std::span<const Experiment> chosen, const Arguments& arguments) {
+  if (arguments.is_repetition) {
+    write_all(STDOUT_FILENO, as_json(measure(chosen, arguments), true), "standard output");
+    return 0;
+  }
   if (arguments.json && arguments.csv)
     fail(ErrorCode::invalid_argument, "give --json or --csv, not both");
   if (arguments.samples && !arguments.json && !arguments.csv)
     fail(ErrorCode::invalid_argument, "--samples needs --json or --csv");
   Fd page = try_page(arguments.html);
 
-  Report report{
-      arguments.command, today(), {{"fallow", FALLOW_VERSION}, {"compiler", FALLOW_COMPILER}}};
-  carry_out(chosen, arguments.options, report);
-  report.client = describe_machine();
+  const auto measured =
+      arguments.repeat > 1 ? measure_repeatedly(arguments) : measure(chosen, arguments);
+  if (!measured) fail(ErrorCode::system, "one of the repetitions failed");
+  const Report& report = *measured;
 
   // First, since a reader of our output that has gone would be the end of us.
   std::optional<Error> page_failure;
@@ -119,6 +182,9 @@ void add_options(const CommandLine& line, Arguments& arguments) {
               "How many nodes `manager` simulates (default: 5000)");
   line.option("--mpirun", "COMMAND", options.mpirun,
               "How `peers` starts Open MPI, with any options of the site's");
+  line.number("--repeat", arguments.repeat, 1, 100,
+              "Run it this many times, and give intervals across them");
+  line.flag(kAsRepetition, arguments.is_repetition, "");
   line.flag("--json", arguments.json, "Print one JSON object");
   line.flag("--csv", arguments.csv, "Print CSV, with a row for each case");
   line.flag("--samples", arguments.samples, "With either, print every sample");
@@ -134,6 +200,12 @@ void declare(const CommandLine& program, Arguments& arguments) {
   for (const Experiment& experiment : experiments())
     add(experiment.name, experiment.purpose, {&experiment, 1});
   add("all", "All of these, which takes some minutes", experiments());
+
+  const CommandLine line =
+      program.subcommand("compare", "Say what has changed between two reports, beyond the noise");
+  line.option("BEFORE", "FILE", arguments.before, "A report from --json");
+  line.option("AFTER", "FILE", arguments.after, "A later one");
+  line.action([&arguments] { return compare_reports(arguments); });
 }
 
 }  // namespace
@@ -142,9 +214,7 @@ void declare(const CommandLine& program, Arguments& arguments) {
 int main(int argc, char** argv) {
   setenv("GRPC_VERBOSITY", "NONE", 0);
   fallow::bench::Arguments arguments;
-  arguments.command = "fallow-bench";
-  for (const char* word : std::span(argv, static_cast<std::size_t>(argc)).subspan(1))
-    arguments.command += fmt::format(" {}", word);
+  arguments.words.assign(argv + 1, argv + argc);
   return fallow::CommandLine::main(
       argc, argv, "fallow-bench", "Measures Fallow on this cluster.",
       [&](const auto& line) { fallow::bench::declare(line, arguments); });

@@ -85,11 +85,17 @@ void note_failure(const Error& error, const Chapter& chapter, const std::string&
 
 std::span<const Experiment> experiments() { return kExperiments; }
 
+Chapter chapter_named(const std::string& name) {
+  const auto* found = std::ranges::find(kExperiments, name, &Experiment::name);
+  if (found == kExperiments.end()) return {name, "", "payload", Unit::bytes};
+  return {name, found->method, found->x_name, found->x_unit};
+}
+
 void carry_out(std::span<const Experiment> chosen, const Options& options, Report& report) {
   BenchRun bench_run(options, report, chosen.front().over != Over::none);
   std::set<std::string> have_worked;
   for (const Experiment& experiment : chosen) {
-    Chapter chapter{experiment.name, experiment.method, experiment.x_name, experiment.x_unit};
+    Chapter chapter = chapter_named(experiment.name);
     for (const std::string& transport : transports_for(experiment, options)) {
       const bool is_beside_the_point =
           experiment.over == Over::verbs && transport != "verbs" && chosen.size() > 1;

@@ -20,6 +20,9 @@ struct Experiment {
 
 std::span<const Experiment> experiments();
 
+/// It has no results yet. An experiment of another release gets its name alone.
+Chapter chapter_named(const std::string& name);
+
 /// One that fails leaves what it had found, and why it failed, in the report.
 void carry_out(std::span<const Experiment> chosen, const Options& options, Report& report);
 

@@ -47,8 +47,8 @@ fallow_test(parts_test
 fallow_test(image_test
   unit/client/discovery_test.cpp unit/common/image/choice_test.cpp unit/executor/image_cache_test.cpp
   USES fallow_pack fallow_specialize rapidcheck)
-fallow_test(bench_test unit/benchmarks/statistics_test.cpp unit/benchmarks/workloads_test.cpp
-  USES fallow_measure fallow_workloads)
+fallow_test(bench_test unit/benchmarks/report_test.cpp unit/benchmarks/statistics_test.cpp unit/benchmarks/workloads_test.cpp
+  USES fallow_report fallow_workloads)
 set(schedules 3000)
 if(FALLOW_SANITIZE)
   set(schedules 100)  # Each is thirty times as slow.

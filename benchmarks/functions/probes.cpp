@@ -1,6 +1,6 @@
 // What the benchmark asks of a worker between measurements.
 #include "benchmarks/functions/calls.hpp"
-#include "benchmarks/measure/machine.hpp"
+#include "benchmarks/measure/load.hpp"
 #include "benchmarks/measure/verbs_counts.hpp"
 #include "common/base/capture.hpp"
 #include "common/base/text.hpp"
@@ -8,10 +8,13 @@
 using namespace fallow;
 using namespace fallow::bench;
 
-/// Replies with lines of "NAME=VALUE".
+/// Takes the client's host, and replies with lines of "NAME=VALUE".
 FALLOW_FUNCTION(describe) {
+  Facts facts = describe_machine();
+  // On the client's machine, the benchmark's own work would count.
+  if (facts["host"] != text_of(call)) facts.merge(describe_load());
   std::string text;
-  for (const auto& [name, value] : describe_machine()) text += fmt::format("{}={}\n", name, value);
+  for (const auto& [name, value] : facts) text += fmt::format("{}={}\n", name, value);
   return reply_with(call, bytes_of(text));
 }
 

@@ -60,6 +60,8 @@ Facts describe_machine() {
       {"cpu", look_up("/proc/cpuinfo", "model name")},
       {"cpus", std::to_string(sysconf(_SC_NPROCESSORS_ONLN))},
       {"governor", look_up("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")},
+      {"mhz", look_up("/proc/cpuinfo", "cpu MHz")},
+      {"clock", look_up("/sys/devices/system/clocksource/clocksource0/current_clocksource")},
       {"memory", format_bytes(static_cast<Bytes>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)))},
       {"virtual", is_virtual ? "yes" : ""},
       {"rdma", rdma_devices()},

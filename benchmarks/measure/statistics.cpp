@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <random>
 
 namespace fallow::bench {
@@ -71,6 +72,21 @@ Summary summarise(const std::vector<Run>& runs) {
     return has_enough ? std::optional(estimate(i)) : std::nullopt;
   };
   return {sorted.size(), estimate(0), tail(1), tail(2)};
+}
+
+Estimate mean_of(const std::vector<double>& values) {
+  // The 97.5% points, by degrees of freedom. Past the table the error is under 1%.
+  constexpr std::array kStudent{12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262};
+  const auto count = static_cast<double>(values.size());
+  const std::size_t freedom = values.size() - 1;
+  double mean = 0;
+  for (const double value : values) mean += std::log(value) / count;
+  double variance = 0;
+  for (const double value : values) variance += std::pow(std::log(value) - mean, 2) / (count - 1);
+  const double student =
+      freedom <= kStudent.size() ? kStudent.at(freedom - 1) : 1.96 + 2.6 / (count - 1);
+  const double margin = student * std::sqrt(variance / count);
+  return {std::exp(mean), std::exp(mean - margin), std::exp(mean + margin)};
 }
 
 Ratio ratio_of(const std::vector<Run>& runs, const std::vector<Run>& partners) {

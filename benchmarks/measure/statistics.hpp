@@ -30,6 +30,9 @@ double quantile(std::vector<double> values, double fraction);
 /// from drawing whole runs again: a block bootstrap.
 Summary summarise(const std::vector<Run>& runs);
 
+/// The geometric mean of independent figures, of which there must be two, by Student's t.
+Estimate mean_of(const std::vector<double>& values);
+
 struct Ratio {
   Estimate median{};
   double first_quartile = 0;

@@ -15,6 +15,7 @@ struct Figure {
 
   /// Its name in JSON and CSV, which ends in its unit.
   [[nodiscard]] std::string key() const;
+  static Figure of_key(std::string_view key, double value);
 };
 
 std::string format_value(double value, Unit unit);
@@ -24,6 +25,9 @@ struct Place {
   std::string transport{};
   std::string node{};
   bool is_this_machine = false;
+  /// If the two were pinned.
+  std::string client_cpus{};
+  std::string worker_cpus{};
 };
 
 struct Result {
@@ -41,6 +45,8 @@ struct Result {
   Summary times{};
   Summary baseline_times{};
   Ratio ratio{};
+  /// If there were several, its intervals are across them.
+  std::size_t invocations = 1;
 
   void sum_up();
 };
@@ -53,6 +59,9 @@ struct Chapter {
   std::string x_name{};
   Unit x_unit = Unit::number;
   std::vector<Result> results{};
+
+  /// Each result, by what tells it from the others and finds it in another report.
+  [[nodiscard]] std::map<std::string, const Result*> by_identity() const;
 };
 
 struct Report {
@@ -68,7 +77,18 @@ struct Report {
 
   /// What a reader must know before trusting the figures.
   [[nodiscard]] std::vector<std::string> cautions() const;
+  /// Whether the node's facts are those of the client.
+  [[nodiscard]] bool is_client(const Facts& node) const {
+    return node.contains("host") && client.contains("host") && node.at("host") == client.at("host");
+  }
 };
+
+/// One report of several invocations of one command.
+Report combine(const std::vector<Report>& reports);
+
+/// Reads what `as_json` has written. `chapter_named` gives an experiment's chapter, empty.
+Report from_json(std::string_view text,
+                 const std::function<Chapter(const std::string&)>& chapter_named);
 
 std::string as_table(const Report& report);
 std::string as_json(const Report& report, bool with_samples);

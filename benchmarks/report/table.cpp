@@ -83,7 +83,7 @@ std::string as_table(const Report& report) {
   text += fmt::format("{}\nVersions: {}\nClient: {}\n", kHowToRead, one_line(report.versions),
                       one_line(report.client));
   for (const auto& [node, facts] : report.nodes) {
-    if (facts != report.client)
+    if (!report.is_client(facts))
       text += fmt::format("Node {}: {}\n", printable(node), one_line(facts));
   }
   for (const std::string& caution : report.cautions())

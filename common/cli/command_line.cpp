@@ -87,7 +87,8 @@ void CommandLine::action(Action action) const {
 }
 
 void CommandLine::flag(const std::string& name, bool& value, const std::string& help) const {
-  app_->add_flag(name, value, help);
+  CLI::Option* flag = app_->add_flag(name, value, help);
+  if (help.empty()) return void(flag->group(""));
   synopsis_->options.push_back({name, "", help});
 }
 

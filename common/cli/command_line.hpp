@@ -35,6 +35,7 @@ class CommandLine {
   [[nodiscard]] CommandLine subcommand(const std::string& name, const std::string& purpose) const;
   void action(Action action) const;
 
+  /// One with no help is hidden.
   void flag(const std::string& name, bool& value, const std::string& help) const;
   /// A name without dashes is a positional, required unless it is in square brackets. An option
   /// with no help is hidden.

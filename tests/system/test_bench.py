@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import shutil
 import statistics
@@ -42,7 +43,11 @@ def test_latency_reports_each_case_beside_its_baseline(site):
     assert (
         report["client"]["kernel"] == report["nodes"][hot["node"]]["kernel"] == os.uname().release
     )
-    assert "libfabric" in report["client"] and "crossed no wire" in report["cautions"][0]
+    assert "libfabric" in report["client"]
+    assert "tcp ran within this machine, and crossed no wire" in report["cautions"]
+    assert {"load", "busy cpus", "clock"} <= set(report["client"])
+    assert {"commit", "flags"} <= set(report["versions"])
+    assert hot["client_cpus"] != hot["worker_cpus"]
     assert "RDMA device" in report["skipped"]["verbs"]
     assert "RDMA device" in bench(site, "latency", "--transport", "verbs", status=1).said
     assert b"cache-line ping-pong" in bench(site, "latency", "--transport", "shm").stdout
@@ -102,6 +107,34 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
     assert hot["held_core_seconds"] > hot["polling_core_seconds"] > warm["polling_core_seconds"]
     moved = found(report, experiment="bandwidth")[0]
     assert moved["rate_bytes_per_second"] == pytest.approx(2 * 32768e9 / moved["median_ns"])
+
+
+def test_repeats_make_one_report_that_another_can_be_compared_with(site):
+    report = report_of(site, "throughput", "--transport", "shm", "--repeat", "2")
+    (result,) = report["results"]
+    assert result["invocations"] == 2 and result["pairs"] >= 10 and result["calls_per_second"] > 0
+    (site.folder / "old.json").write_text("\ufeff" + json.dumps(report, indent=1), newline="\r\n")
+    result["ratio"] = 2 * result["ratio_interval"][1]
+    result["ratio_interval"] = [result["ratio"]] * 2
+    (site.folder / "new.json").write_text(json.dumps(report))
+
+    def compare(*names, status):
+        done = site.run("fallow-bench", "compare", *names, status=status)
+        return done.stdout.decode() + done.said
+
+    assert "1 slower and 0 faster" in compare("old.json", "new.json", status=1)
+    assert "0 slower and 1 faster" in compare("new.json", "old.json", status=0)
+    (site.folder / "table").write_text("CASE MEDIAN")
+    assert "Make one with --json" in compare("old.json", "table", status=2)
+
+
+def test_a_busy_machine_is_a_caution(site):
+    spin = ["timeout", "60", "sh", "-c", "while :; do :; done"]
+    others = [site.start(f"spin{n}", *spin) for n in range(os.cpu_count() // 8 + 1)]
+    cautions = report_of(site, "map", "--transport", "shm")["cautions"]
+    for other in others:
+        other.terminate()
+    assert any("other work kept" in caution for caution in cautions)
 
 
 def test_the_steps_of_a_cold_start_add_up_to_it(site):

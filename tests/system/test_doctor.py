@@ -58,7 +58,7 @@ def test_it_calls_each_node_and_names_those_that_fail_or_are_missing(site):
     report = Report(site, "-w", "n[1-5]")
     assert report.says("ok", "calls", "over shm") == ["n1", "n2"]
     assert report.says("note", "calls", "bad fan") == ["n3"]
-    assert report.says("fault", "calls", "verbs.*no RDMA device") == ["n4"]
+    assert report.says("fault", "calls", "verbs: neither end has a device") == ["n4"]
     assert report.says("fault", "executor", "no node of that name") == ["n5"]
     assert report.says("warning", "cgroups", "Delegate=yes")[:3] == ["n1", "n2", "n3"]
     assert report.says("warning", "sandboxes", "Install bubblewrap") == ["n4"]

@@ -226,7 +226,7 @@ def test_an_instance_keeps_its_class_when_its_module_is_reloaded(check):
             return old.run(), other.run()
         method = old.run
         assert [call(both), call(with_old, old), call(method)] == [(1, 1, True), (1, 1), 1]
-        open("helper.py", "w").write("class Model:\\\\n def run(self): return 222")
+        open("helper.py", "w").write("class Model: run = lambda self: 222")
         importlib.reload(helper)
         assert call(with_old, helper.Model()) == (1, 222)
         assert [call(both), call(method)] == [(1, 222, False), 1]

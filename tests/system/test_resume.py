@@ -241,10 +241,10 @@ def test_a_script_that_shifts_its_parameters_is_followed(cluster):
         ]
     ):
         write(cluster, **{"tool.sh": script})
-        words = ["--each-line", "-", "--output-dir", "out", "--resume", "--", "sh", "tool.sh"]
+        words = ["--output-dir", "out", "--", "sh", "tool.sh", "-v", "in", "{}"]
         for text in (f"first {number}", f"changed {number}"):
             write(cluster, **{"a.in": text})
-            cluster.fallow("run", *words, "-v", "in", "{}", input=b"a\n")
+            resume(cluster, b"a\n", *words)
             assert outputs(cluster) == {"1.out": text}
 
 

@@ -126,7 +126,7 @@ def test_calls_ranks_and_memory_go_over_tcp_with_no_libfabric(site):
     site.env["FI_PROVIDER"] = "none"
     site.manager()
     site.executor(network__transports=["verbs", "fabric", "tcp"])
-    lease = site.lease(workers=2)
+    lease = site.lease(workers=2, memory="512M")
     assert lease.ask("group census").endswith("1 of 2: 1")
     store = int(lease.ask("memory lease 1M").split()[1])
     lease.ask("memory write far")
