@@ -113,8 +113,11 @@ class ChannelOver final : public Channel {
 
   std::vector<Unfinished> close(bool is_fenced) override {
     try {
-      // A provider may need a few turns to hand over what it has already received.
-      for (int turn = 0; turn < 4; ++turn) poll();
+      // A provider may need a few turns to hand over what it has already received, and a socket
+      // one for every few megabytes.
+      for (int turn = 0; turn < 1024; ++turn) {
+        if (!poll() && turn >= 3) break;
+      }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the reason is known already.
     }
     // That fence kills the worker, which its other clients would rather it did not.
@@ -140,7 +143,7 @@ class ChannelOver final : public Channel {
     bool is_followed_by_input = false;
   };
 
-  /// A call that has left the channel may be gone, with what the worker has not read of its input.
+  /// A call that has left the channel may be gone, with its memory.
   static void withdraw(Link& link, const Call* call) {
     if constexpr (kIsStream) link.connection().withdraw(call);
   }
@@ -226,13 +229,17 @@ class ChannelOver final : public Channel {
     }
   }
 
-  /// The answer to an earlier call's question must not be stuck behind a later call's input.
+  /// The answer to an earlier call's question must not be stuck behind a later call's input. And
+  /// an input that is on its way goes whole even if its call is recalled.
   bool sends_input_unasked(const Call& call, const Request& request) {
+    constexpr std::size_t kCheapToWaste = 64 * kKiB;
     const bool is_streamed = (request.flags & wire::kStreamed) != 0;
-    const bool is_clear = last_asker_ < inflight_.oldest_number();
-    if (!call.borrowed_spans.empty() || (is_streamed && !is_clear))
+    const bool may_be_recalled = !idle() || inflight_.is_shared();
+    const bool is_unasked = is_streamed && last_asker_ < inflight_.oldest_number() &&
+                            (!may_be_recalled || call.input.size() <= kCheapToWaste);
+    if (!call.borrowed_spans.empty() || is_streamed != is_unasked)
       last_asker_ = inflight_.next_number();
-    return is_streamed && is_clear;
+    return is_unasked;
   }
 
   /// Whether copying through the slot is the best way for a payload that has no better one.
@@ -397,7 +404,7 @@ class ChannelOver final : public Channel {
   void take_payload(ByteSpan room) {
     require(kIsStream, "a frame of an unknown kind");
     if constexpr (kIsStream) {
-      if (!room.empty()) link_->connection().receive_into(room);
+      if (!room.empty()) link_->connection().receive_into(room, oldest().call);
     }
   }
 

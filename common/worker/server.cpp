@@ -208,6 +208,7 @@ class Server final : Invocation {
 
   [[gnu::noinline]] void answer_in_full() {
     check_function();
+    begin_step(request_.size);
     if (const std::byte* data = find_input()) {
       begin_again({data, request_.size}, request_.capacity);
       if (request_.has(wire::kOfGroup)) join_group();
@@ -266,8 +267,8 @@ class Server final : Invocation {
     if (!flags) return send_text(Kind::no_memory, 0, "the client has no memory for the reply");
     if (request_.has(wire::kOfGroup)) link_.compose(slot_).status = has_quit_ ? 1 : 0;
     send_head(*flags, static_cast<std::uint32_t>(std::min<Duration>(elapsed, 4s).count()));
-    // The payloads lie in memory that is about to be freed or used again.
-    if constexpr (kIsStream) link_.connection().flush();
+    // The payloads' memory is about to be used again, and a worker in no call may be killed.
+    if (kIsStream && (*flags == wire::kStreamed || borrowed_ > 0)) link_.flush();
   }
 
   /// Null if the call has been refused.
@@ -286,6 +287,8 @@ class Server final : Invocation {
       return reach_input();
     } catch (const Error& error) {
       if (error.code() != ErrorCode::system) throw;
+      // Within the call, or the next one would wait for it.
+      if constexpr (kIsStream) link_.connection().await_payload();
       send_text(Kind::no_memory, 0, error.what());
       return nullptr;
     }
@@ -304,7 +307,6 @@ class Server final : Invocation {
 
   /// Returns false if the client must be asked for the input.
   bool take_unasked(ByteSpan into, wire::Reference where) {
-    begin_step(into.size());
     if constexpr (kIsStream) {
       const bool follows = transport::tcp::Connection::has_payload(request_);
       if (follows) link_.connection().receive(into);

@@ -230,7 +230,7 @@ TEST_P(Dispatch, TheInputOfARecalledCallMayBeFreedWhileItsFirstWorkerIsBusy) {
   std::array<std::byte, 16> pid{};
   const auto ahead = submit("sleep", bytes_of("1000"), pid);
   {
-    const Mapping input = Mapping::anonymous(32 * kMiB);
+    const Mapping input = Mapping::anonymous(64 * kKiB);
     const auto unwanted = submit("sleep", input.bytes(), {});
     ASSERT_NE(unwanted->worker_slot, nullptr);
     dispatcher().cancel(*unwanted);
@@ -238,6 +238,20 @@ TEST_P(Dispatch, TheInputOfARecalledCallMayBeFreedWhileItsFirstWorkerIsBusy) {
   }
   EXPECT_GT(finish(*ahead), 0U);
   EXPECT_EQ(call("pid"), std::to_string(worker.pid()));
+}
+
+TEST_P(Dispatch, LargeInputsOfAQuickFunctionAreEachRunOnceThoughTheyAreRecalled) {
+  const BareWorker& worker = add_worker();
+  const Mapping input = Mapping::anonymous(24 * kMiB);
+  std::array<std::array<char, 16>, 8> counts{};
+  std::vector<std::unique_ptr<client::Call>> calls;
+  for (int i = 0; i < 50; ++i)
+    finish(*submit("count", {}, std::as_writable_bytes(std::span(counts[0]))));
+  for (auto& count : counts)
+    calls.push_back(submit("count", input.bytes(), std::as_writable_bytes(std::span(count))));
+  for (const auto& pending : calls) finish(*pending);
+  EXPECT_EQ(std::set(counts.begin(), counts.end()).size(), counts.size());
+  EXPECT_EQ(worker.calls_run(), 50 + counts.size());
 }
 
 TEST_P(Dispatch, ALargeReplyOutlivesTheCrashOfTheNextCall) {

@@ -90,10 +90,11 @@ const wire::Head* Connection::next() {
   return &head_;
 }
 
-void Connection::receive_into(ByteSpan room) {
+void Connection::receive_into(ByteSpan room, const void* owner) {
   wire::require(payload_room_ == nullptr && room.size() == payload_left_,
                 "a payload of the wrong size");
   payload_room_ = room.data();
+  room_owner_ = owner;
 }
 
 std::size_t Connection::pull() {
@@ -159,6 +160,10 @@ const wire::Head& Connection::await_next() {
 
 void Connection::receive(ByteSpan room) {
   receive_into(room);
+  await_payload();
+}
+
+void Connection::await_payload() {
   wait_until(POLLIN, [this] { return pull() == 0; });
 }
 
@@ -204,11 +209,13 @@ void Connection::sleep(Duration timeout) {
   sleep_on(is_sending() ? POLLIN | POLLOUT : POLLIN, timeout);
 }
 
-void Connection::sleep_on(short events, Duration timeout) const {
+void Connection::sleep_on(short events, Duration timeout) {
   if (state_ != State::open) return std::this_thread::sleep_for(std::min<Duration>(timeout, 500us));
   // POLLRDHUP is how an interrupt reaches a writer.
   pollfd entry{socket_.get(), static_cast<short>(events | POLLRDHUP), 0};
   poll_until({&entry, 1}, Clock::now() + timeout);
+  if (events == POLLOUT && (entry.revents & POLLRDHUP) != 0)
+    note_end(State::broken, "the other end closed the TCP connection before it had read all");
 }
 
 int Connection::arm() {

@@ -37,8 +37,10 @@ class Connection : NonMovable {
   void push() {
     if (is_sending()) write({});
   }
+  /// Neither reads nor writes that owner's memory again.
   void withdraw(const void* owner) {
     if (is_sending()) unsent_.withdraw(owner);
+    if (owner == room_owner_) payload_room_ = nullptr;
   }
   [[nodiscard]] bool is_sending() const { return !unsent_.empty(); }
 
@@ -47,7 +49,7 @@ class Connection : NonMovable {
   const wire::Head* next();
   [[nodiscard]] ByteView body() const { return body_; }
   /// Says where the last frame's payload goes. The next frame comes only once it is all there.
-  void receive_into(ByteSpan room);
+  void receive_into(ByteSpan room, const void* owner = nullptr);
   /// Gets on with that payload, and returns how many bytes have yet to come.
   std::size_t pull();
   /// How many bytes have come or gone, which tells a wait that is getting on from one that is not.
@@ -61,6 +63,8 @@ class Connection : NonMovable {
   void set_waiting(Duration hot_for, std::function<void()> check = {});
   const wire::Head& await_next();
   void receive(ByteSpan room);
+  /// Returns once the last frame's payload has come, whether or not it has room.
+  void await_payload();
   /// Returns once the kernel has all that was queued.
   void flush();
   /// Returns once it has left this machine too. If this process dies, what has not is lost.
@@ -91,7 +95,7 @@ class Connection : NonMovable {
   void note_end(State state, std::string why);
   void throw_if_ended() const;
   void wait_until(short events, const std::function<bool()>& is_done);
-  void sleep_on(short events, Duration timeout) const;
+  void sleep_on(short events, Duration timeout);
 
   Fd socket_;
   SendQueue unsent_;
@@ -104,6 +108,7 @@ class Connection : NonMovable {
   ByteView body_;
   std::size_t payload_left_ = 0;
   std::byte* payload_room_ = nullptr;  ///< Null if it is passed over.
+  const void* room_owner_ = nullptr;
   std::uint64_t bytes_moved_ = 0;
 
   State state_ = State::open;

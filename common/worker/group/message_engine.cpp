@@ -194,7 +194,7 @@ void MessageEngine::send_to_self(Request& request) {
   complete(request);
 }
 
-void MessageEngine::queue_send(Peer& peer, const PendingSend& pending) {
+void MessageEngine::queue_send(Peer& peer, PendingSend pending) {
   MessageHeader* header =
       peer.peer_channel && peer.pending_sends.empty() ? peer.peer_channel->compose() : nullptr;
   if (header == nullptr || !try_send(*peer.peer_channel, *header, pending))
@@ -203,21 +203,21 @@ void MessageEngine::queue_send(Peer& peer, const PendingSend& pending) {
 
 bool MessageEngine::send_pending(Peer& peer) {
   bool any = false;
-  const std::uint64_t before = peer.peer_channel->bytes_moved();
   for (; !peer.pending_sends.empty(); any = true) {
     MessageHeader* header = peer.peer_channel->compose();
     if (header == nullptr) break;
     if (try_send(*peer.peer_channel, *header, peer.pending_sends.front()))
       peer.pending_sends.pop_front();
   }
-  if (peer.peer_channel->bytes_moved() == before) return any;
+  const std::uint64_t moved = peer.peer_channel->bytes_moved();
+  if (std::exchange(peer.bytes_moved, moved) == moved) return any;
   ++moves_;
   return true;
 }
 
 /// Sends one frame, and returns whether that was the pending send's last.
 bool MessageEngine::try_send(PeerChannel& peer_channel, MessageHeader& header,
-                             const PendingSend& pending) {
+                             PendingSend& pending) {
   if (pending.request == nullptr) {
     header.kind = pending.kind;
     put_claim(header, pending.claim);
@@ -225,7 +225,7 @@ bool MessageEngine::try_send(PeerChannel& peer_channel, MessageHeader& header,
     return true;
   }
   Request& request = *pending.request;
-  if (request.moved == request.size && (pending.kind == Kind::chunk || request.size > 0)) {
+  if (pending.kind == Kind::chunk && request.moved == request.size) {
     ++moves_;  // Its last frame has now gone.
   } else if (pending.kind == Kind::chunk) {
     const std::size_t size = std::min(request.size - request.moved, peer_channel.chunk_bytes());
@@ -238,7 +238,8 @@ bool MessageEngine::try_send(PeerChannel& peer_channel, MessageHeader& header,
   } else if (request.size <= peer_channel.body_bytes()) {
     send_whole(peer_channel, header, {request.data, request.size}, request.envelope);
     request.moved = request.size;
-    if (request.size > 0 && peer_channel.is_sending()) return false;
+    pending.kind = Kind::chunk;  // With nothing left, that only waits for the frame to go.
+    if (peer_channel.is_sending()) return false;
   } else {
     auto offered = peer_channel.offer({request.data, request.size});
     address(header, Kind::notice, request.envelope, request.size);

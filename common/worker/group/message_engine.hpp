@@ -109,6 +109,7 @@ class MessageEngine : NonMovable {
     bool is_requested = false;
     unsigned awaited = 0;  ///< The requests that depend on it.
     std::deque<PendingSend> pending_sends{};
+    std::uint64_t bytes_moved = 0;  ///< When they were last looked at.
     std::deque<Arrival> arrivals{};
     std::deque<Request*> fetches{};  ///< The first is under way.
     Request* receiving = nullptr;  ///< Its chunk is larger than a body, and no frame overtakes it.
@@ -122,9 +123,9 @@ class MessageEngine : NonMovable {
 
   void await_room(const Envelope& envelope);
   void send_to_self(Request& request);
-  void queue_send(Peer& peer, const PendingSend& pending);
+  void queue_send(Peer& peer, PendingSend pending);
   bool send_pending(Peer& peer);
-  bool try_send(PeerChannel& peer_channel, wire::MessageHeader& header, const PendingSend& pending);
+  bool try_send(PeerChannel& peer_channel, wire::MessageHeader& header, PendingSend& pending);
   void send_whole(PeerChannel& peer_channel, wire::MessageHeader& header, ByteView bytes,
                   const Envelope& envelope);
   void post_frame(PeerChannel& peer_channel, std::size_t body_bytes);

@@ -95,6 +95,34 @@ TEST_F(TcpConnection, AWithdrawnPayloadIsNotReadAgainAndHarmsNoOther) {
   EXPECT_TRUE(payload_of(next()) == kept);
 }
 
+TEST_F(TcpConnection, WithdrawnRoomIsNotWrittenAgain) {
+  const std::vector<std::byte> bytes(kMiB, std::byte{1});
+  std::vector<std::byte> room(kMiB);
+  sender->queue(0, {}, bytes);
+  sender->send(1, {.size = 7});
+  next();
+  receiver->receive_into(room, &room);
+  ASSERT_GT(receiver->pull(), 0U);
+  receiver->withdraw(&room);
+  std::ranges::fill(room, std::byte{0});
+  EXPECT_EQ(next().size, 7U);
+  EXPECT_TRUE(is_all(room, std::byte{0}));
+}
+
+TEST_F(TcpConnection, AWriterStopsWaitingForAPeerThatHasFenced) {
+  const std::vector<std::byte> bytes(16 * kMiB);
+  sender->queue(0, {}, bytes);
+  sender->push();
+  receiver->fence();
+  try {
+    sender->flush();
+    sender->await_next();
+    ADD_FAILURE() << "a frame came";
+  } catch (const transport::LinkBroken& broken) {
+    EXPECT_THAT(broken.what(), HasSubstr("TCP"));
+  }
+}
+
 TEST_F(TcpConnection, ASleeperWakesWhenItCanWriteAgain) {
   const std::vector<std::byte> bytes(kMiB);
   sender->queue(0, {}, bytes);
