@@ -235,6 +235,54 @@ def test_an_instance_keeps_its_class_when_its_module_is_reloaded(check):
     )
 
 
+def test_a_modules_value_that_only_text_or_a_package_names_is_the_scripts(check):
+    check(
+        """
+        import cfg, operator, pandas, string, types
+        cfg.N, cfg.options, cfg.table = 9, types.SimpleNamespace(n=9), list(range(100))
+        frame, template, get = pandas.DataFrame({"a": range(20)}), "{c.options.n}", operator.attrgetter("table")
+        for task in [
+            lambda: len(frame.query("a < @cfg.N")),
+            lambda: template.format(c=cfg),
+            lambda: eval("len(cfg.table)"),
+            lambda: get(cfg),
+            lambda: string.Formatter().vformat("{0.N}", [cfg], {}),
+        ]:
+            assert call(task) == task()
+        assert call(lambda module: "{0.options.n}".format(module), cfg) == "9"
+        """,
+        cfg="N, options, table, log = 1, None, [], open('log', 'a')",
+    )
+
+
+def test_a_new_executor_reads_a_module_that_only_tasks_import_again(check):
+    check(
+        """
+        def look():
+            import late
+            return late.K
+        assert call(look) == 1
+        executor.shutdown()
+        open("late.py", "w").write("K = 100")
+        with fallow.Executor(1) as fresh:
+            assert fresh.submit(look).result() == 100
+        """,
+        late="K = 1",
+    )
+
+
+def test_a_tasks_umask_ends_with_it(check):
+    check(
+        """
+        import os
+        os.umask(ours := os.umask(0))
+        swap = lambda mask: os.umask(mask)
+        assert [call(swap, 0o71), call(swap, 0o72), call(lambda: os.umask(0))] == [ours] * 3
+        assert list(executor.map(swap, [1, 2, 3], chunksize=3)) == [ours] * 3
+        """
+    )
+
+
 def test_the_nan_of_numpy_and_that_of_math_keep_their_identity(check):
     check(
         """

@@ -248,6 +248,24 @@ def test_a_script_that_shifts_its_parameters_is_followed(cluster):
             assert outputs(cluster) == {"1.out": text}
 
 
+def test_braces_replacements_and_sourced_variables_are_followed(cluster):
+    write(cluster, **{"data/a_1.in": "", "data/a_2.in": "", "settings": "# b\nexport D=data"})
+    for number, script in enumerate(
+        [
+            'cat data/"${1%.bam}"_{1,2}.in',
+            "cat {data,data/.}/a_{1,}.in 2>/dev/null; cat d{a,}ta/a_{2,3}.in 2>/dev/null; :",
+            'cat "data/${1/.bam/_2.in}"',
+            'n=${1//a/x}; cat "data/${n/#x.bxm/a}_2.in"',
+            '. ./settings; cat "$D/${1/%.bam/_2}.in"',
+        ]
+    ):
+        write(cluster, **{"tool.sh": script})
+        for text in (f"first {number}", f"changed {number}"):
+            write(cluster, **{"data/a_2.in": text})
+            resume(cluster, b"a.bam\n", "--output-dir", "out", "--", "bash", "tool.sh")
+            assert outputs(cluster) == {"1.out": text}, script
+
+
 def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):
     make_tool(cluster, 'echo more >>"$1"')
     write(cluster, **{"a.txt": "1"})

@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from . import _nans
 from ._capture import Capture, Captures
+from ._modules import forget_unimported
 from ._pickler import PROTOCOL, Pickler
 from ._plan import Roots, apply
 from ._planner import Prepared, Start
@@ -130,6 +131,7 @@ class Encoder:
     """An executor's. Any thread may use it."""
 
     def __init__(self) -> None:
+        forget_unimported()
         self._captures = Captures()
         self._start = Start(Reach(), Roots())
         self.numbers = itertools.count()

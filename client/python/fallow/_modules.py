@@ -145,6 +145,12 @@ def source_of(name: str) -> Source | None:
     return _sources[name][1]
 
 
+def forget_unimported() -> None:
+    """The script cannot reload what only its tasks import, so a new executor reads that again."""
+    for name in _sources.keys() - sys.modules.keys():
+        _sources.pop(name, None)
+
+
 def _find_unimported(name: str) -> importlib.machinery.ModuleSpec | None:
     path = None
     if parent := name.rpartition(".")[0]:
@@ -192,10 +198,10 @@ def own_modules() -> list[str]:
     return [name for name in sys.modules.copy() if name != "__main__" and is_own(name)]
 
 
-def _is_plain(value: Any, depth: int = 4) -> bool:
+def is_plain(value: Any, depth: int = 4) -> bool:
     if type(value) in (dict, list, tuple):
         parts = [*value, *value.values()] if type(value) is dict else value
-        return len(value) <= 64 and depth > 0 and all(_is_plain(each, depth - 1) for each in parts)
+        return len(value) <= 64 and depth > 0 and all(is_plain(each, depth - 1) for each in parts)
     is_scalar = type(value) in (type(None), bool, int, float, str, pathlib.PosixPath)
     return is_scalar and sys.getsizeof(value) <= 1024
 
@@ -206,7 +212,7 @@ def _data_named_in(text: bytes) -> dict[str, dict[str, object]]:
         space = getattr(sys.modules.get(name), "__dict__", {})
         is_whole = space and not getattr(space.get("__spec__"), "_initializing", False)
         if is_whole and name.rpartition(".")[2].encode() in text:
-            plain = {k: v for k, v in space.copy().items() if k[:2] != "__" and _is_plain(v)}
+            plain = {k: v for k, v in space.copy().items() if k[:2] != "__" and is_plain(v)}
             data[name] = copy.deepcopy(plain)
     return data
 

@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     absent: list[tuple[int, Any]]
     files: list[tuple[int, Any, str]]
     """Variables that cannot be sent, each with the path that it writes at the caller."""
+    sets_umask: bool
     parts: list[PartOrder]
     generators: list[tuple[int, int]]
     """The number of a part, and of an object in it."""

@@ -141,6 +141,7 @@ class Prepared:
             scalars=scalars,
             absent=absent,
             files=files,
+            sets_umask=reach.sets_umask(),
             parts=[self._order_for(part, capture, variables) for part in self._parts],
             generators=[place for place in map(self.place_of, self.generators) if place],
         )

@@ -7,6 +7,8 @@ import dis
 import enum
 import functools
 import importlib.util
+import io
+import operator
 import re
 import sys
 import types
@@ -14,6 +16,7 @@ from typing import Any, Iterator, NamedTuple
 
 from ._modules import (
     is_own,
+    is_plain,
     is_standard,
     module_of,
     modules_in,
@@ -27,6 +30,8 @@ SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 _READS_ANY_GLOBAL = frozenset({"globals", "eval", "exec", "__globals__"})
 _READS_ANY_ATTRIBUTE = frozenset({"getattr", "hasattr", "vars", "dir", "getmembers", "__dict__"})
+# As in "{0.name}".format(module), where the text may come from anywhere.
+_READS_ANY_DATA = frozenset({"format", "format_map", "eval", "exec", "query", "render"})
 # As in getattr(module, "name"), and in pandas' query("x > @name").
 _NAME_IN_TEXT = re.compile(r"^\w+$|(?<=@)\w+")
 _MADE_WITH_THE_CLASS = (types.GetSetDescriptorType, types.MemberDescriptorType)
@@ -154,6 +159,8 @@ class Reach:
                 self.add_code(value.__code__, str(module))
         elif isinstance(value, types.BuiltinFunctionType) or hasattr(type(value), "cache_info"):
             self._add_name_of(value)
+        elif isinstance(value, (operator.attrgetter, operator.methodcaller)):
+            self._names.add("getattr")
 
     def add_code(self, code: types.CodeType, module: str) -> None:
         scan = _scan(code)
@@ -251,6 +258,9 @@ class Reach:
     def imports_by_name(self) -> bool:
         return not self._names.isdisjoint(("import_module", "__import__"))
 
+    def sets_umask(self) -> bool:
+        return "umask" in self._names
+
     def may_use_numpys_generator(self) -> bool:
         names = self._names.union(*(name.split(".") for name in self.modules))
         return bool(self._whole or names & ({"random", "matlib"} | _READS_ANY_ATTRIBUTE))
@@ -273,15 +283,22 @@ class Reach:
         for module, name in sorted(self.globals):
             yield Variable(sys.modules[module], name, module == "__main__")
         reads_any = not _READS_ANY_ATTRIBUTE.isdisjoint(self._names)
+        reads_data = not _READS_ANY_DATA.isdisjoint(self._names)
         for module in sorted(filter(is_own, self._held | self._whole)):
-            space = vars(sys.modules[module])
             is_whole = reads_any or module in self._whole
-            for name in list(space) if is_whole else sorted(self._names & space.keys()):
+            for name, value in list(vars(sys.modules[module]).items()):
+                # A package that is given the module may read its settings, which cost little.
+                is_read = is_whole or name in self._names or is_plain(value)
                 if not name.startswith("__") or name == "__getattr__":
-                    yield Variable(sys.modules[module], name)
+                    if is_read or reads_data and _is_data(value):
+                        yield Variable(sys.modules[module], name)
         for kind in self.classes:
             is_required = not is_made_by_import(kind)
             yield from (Variable(kind, name, is_required) for name in attributes_of(kind))
+
+
+def _is_data(value: object) -> bool:
+    return not isinstance(value, (types.FunctionType, type, types.ModuleType, io.IOBase))
 
 
 def _level(name: str) -> int:

@@ -81,6 +81,8 @@ class Script:
         """What stands for `is_ready_for`, unless that has more to do than to look."""
         if self.importer.of_tasks or any(part.mapping for part in self._parts):
             return None
+        if self._plan and self._plan.sets_umask:
+            return None
         return self._bindings, [part.snapshot for part in self._parts]
 
     def set_scalars(self, scalars: dict[str, object]) -> bool:

@@ -79,6 +79,8 @@ class Surroundings:
 
     def __init__(self) -> None:
         self._directory = os.open(".", os.O_PATH)
+        os.umask(umask := os.umask(0o077))
+        self._umask = umask
         self._environment = dict(os.environb)
         self._variables = self._watch_variables()
         self._filters = list(warnings.filters)
@@ -94,6 +96,7 @@ class Surroundings:
 
     def restore(self) -> None:
         os.fchdir(self._directory)
+        os.umask(self._umask)
         if not self._variables.are_unchanged():
             os.environb.clear()
             os.environb.update(self._environment)

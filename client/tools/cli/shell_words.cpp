@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view kNameLetters =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
 
-// A trimmed value that holds the line has to wait for it: \2 VALUE \3 OPERATOR AND PATTERN \4.
+// An altered value that holds the line has to wait for it: \2 VALUE \3 OPERATOR AND PATTERN \4.
 constexpr char kBegin = '\2';
 constexpr char kOperator = '\3';
 constexpr char kEnd = '\4';
@@ -60,6 +60,51 @@ std::string trim_by_pattern(const std::string& value, const std::string& operati
   return value;
 }
 
+/// As the shell's / and // do, for a pattern with no wildcard.
+std::string replace_by_pattern(const std::string& value, const std::string& operation) {
+  const bool is_every = operation[1] == '/';
+  const bool is_prefix = operation[1] == '#';
+  const bool is_suffix = operation[1] == '%';
+  const std::string rest = operation.substr(is_every || is_prefix || is_suffix ? 2 : 1);
+  const std::size_t slash = std::min(rest.find('/'), rest.size());
+  const std::string from = replace_all(rest.substr(0, slash), "\\", "");
+  const std::string to = rest.substr(std::min(slash + 1, rest.size()));
+  if (from.empty() || (is_prefix && !value.starts_with(from)) ||
+      (is_suffix && !value.ends_with(from)))
+    return value;
+  if (is_every) return replace_all(value, from, to);
+  const std::size_t at = is_suffix ? value.rfind(from) : value.find(from);
+  return at == std::string::npos ? value : std::string(value).replace(at, from.size(), to);
+}
+
+std::string apply_operator(const std::string& value, const std::string& operation) {
+  return operation[0] == '/' ? replace_by_pattern(value, operation)
+                             : trim_by_pattern(value, operation);
+}
+
+/// Writes each word that has {A,B} once for each choice.
+std::string with_braces_expanded(std::string text) {
+  constexpr std::string_view kBetweenWords = " \t\n<>|;&()`";
+  for (std::size_t open = 0; (open = text.find('{', open)) != std::string::npos;) {
+    const std::size_t close = text.find_first_of(std::string(kBetweenWords) + "{}", open + 1);
+    const std::string choices = text.substr(open + 1, close - open - 1);
+    if (close == std::string::npos || text[close] != '}' || (open > 0 && text[open - 1] == '$') ||
+        choices.find(',') == std::string::npos || text.size() > 256 * kKiB) {
+      ++open;
+      continue;
+    }
+    const std::size_t begin = text.find_last_of(kBetweenWords, open) + 1;
+    const std::size_t end = std::min(text.find_first_of(kBetweenWords, close), text.size());
+    std::string words;
+    for (const std::string& choice : split(choices, ','))
+      words +=
+          text.substr(begin, open - begin) + choice + text.substr(close + 1, end - close - 1) + " ";
+    text.replace(begin, end - begin, words);
+    open = begin;
+  }
+  return text;
+}
+
 /// `operation` is what follows the name within braces.
 std::optional<std::string> value_of_variable(const std::string& name, std::string operation,
                                              const Variables& known) {
@@ -68,8 +113,8 @@ std::optional<std::string> value_of_variable(const std::string& name, std::strin
   if (operation.empty() || operation[0] == '?') return value;
   if (operation[0] == '-' || operation[0] == '=')
     return value && !value->empty() ? *value : operation.substr(1);
-  if (!value || (operation[0] != '#' && operation[0] != '%')) return {};
-  if (value->find("{}") == std::string::npos) return trim_by_pattern(*value, operation);
+  if (!value || operation.find_first_of("#%/") != 0) return {};
+  if (value->find("{}") == std::string::npos) return apply_operator(*value, operation);
   return kBegin + *value + kOperator + operation + kEnd;
 }
 
@@ -93,6 +138,24 @@ std::string expand_variables(std::string word, const Variables& known) {
 void set_parameters(Variables& known, std::span<const std::string> parameters, std::size_t shifts) {
   for (std::size_t i = 1; i < parameters.size(); ++i)
     known[std::to_string(i)] = i + shifts < parameters.size() ? parameters[i + shifts] : "";
+}
+
+void note_assignment(const std::string& word, Variables& known) {
+  const std::size_t end = word.find_first_not_of(kNameLetters);
+  if (end != 0 && end != std::string::npos && word[end] == '=')
+    known[word.substr(0, end)] = word.substr(end + 1);
+}
+
+/// Less its comments. Empty unless it is a small file.
+std::string read_script(const std::filesystem::path& path) {
+  std::error_code error;
+  if (std::filesystem::file_size(path, error) > 64 * kKiB || error) return "";
+  std::ifstream file(path);
+  std::string script;
+  for (std::string line; std::getline(file, line);) {
+    if (!trim(line).starts_with('#')) script += "\n" + line;
+  }
+  return script;
 }
 
 /// The first `shift` moves the parameters by `first_shift`, and each later one by its own count.
@@ -119,9 +182,12 @@ std::vector<std::string> expand_in_turn(std::vector<std::string> words,
       shifts += shifts == 0 ? first_shift : count.value_or(1);
       set_parameters(known, parameters, shifts);
     }
-    const std::size_t end = word.find_first_not_of(kNameLetters);
-    if (end != 0 && end != std::string::npos && word[end] == '=')
-      known[word.substr(0, end)] = word.substr(end + 1);
+    if (at > 0 && (words[at - 1] == "." || words[at - 1] == "source")) {
+      for (const std::string& sourced :
+           words_within(with_folders_as_variables(read_script(folder / word))))
+        note_assignment(expand_variables(sourced, known), known);
+    }
+    note_assignment(word, known);
   }
   append(words, in_folders);
   return words;
@@ -137,7 +203,7 @@ std::string fill_in_line(const std::string& word, const std::string& line) {
     if (middle == std::string::npos || begin == std::string::npos || middle + 1 == end) break;
     const std::string value = replace_all(filled.substr(begin + 1, middle - begin - 1), "{}", line);
     filled.replace(begin, end + 1 - begin,
-                   trim_by_pattern(value, filled.substr(middle + 1, end - middle - 1)));
+                   apply_operator(value, filled.substr(middle + 1, end - middle - 1)));
   }
   return replace_all(filled, "{}", line);
 }
@@ -162,7 +228,8 @@ std::vector<std::string> words_within(const std::string& script) {
 std::vector<std::string> expanded_words(const std::string& script,
                                         std::span<const std::string> parameters) {
   constexpr std::size_t kMostShifts = 32;
-  const std::vector<std::string> raw = words_within(with_folders_as_variables(script));
+  const std::vector<std::string> raw =
+      words_within(with_braces_expanded(with_folders_as_variables(script)));
   std::vector<std::string> words = expand_in_turn(raw, parameters, 0);
   if (std::ranges::count(raw, "shift") == 0) return words;
   // It may stand in a loop or a branch, so every count is taken to be possible.
@@ -176,20 +243,13 @@ std::vector<std::string> expanded_words(const std::string& script,
 }
 
 std::string read_shell_script(const std::string& path) {
-  std::error_code error;
-  if (std::filesystem::file_size(path, error) > 64 * kKiB || error) return "";
-  std::ifstream file(path);
-  std::string script;
-  std::getline(file, script);
+  std::string script = read_script(path);
+  std::string first;
+  if (!script.empty()) std::getline(std::ifstream(path), first);
   const auto is_shell = [](const std::string& word) { return word.ends_with("sh"); };
   const bool has_shell =
-      script.starts_with("#!") && std::ranges::any_of(words_within(script), is_shell);
-  if (!has_shell && !path.ends_with(".sh")) return "";
-  if (script.starts_with('#')) script.clear();
-  for (std::string line; std::getline(file, line);) {
-    if (!trim(line).starts_with('#')) script += "\n" + line;
-  }
-  return script;
+      first.starts_with("#!") && std::ranges::any_of(words_within(first), is_shell);
+  return has_shell || path.ends_with(".sh") ? script : "";
 }
 
 }  // namespace fallow::cli
