@@ -100,6 +100,11 @@ class MapWindow::State : NonMovable {
            (held_.size() < kMostAhead + most && bytes_ + out_ * usual_reply_ < kMostHeld);
   }
 
+  std::size_t count_ended() {
+    count_completions();
+    return held_.size() - out_;
+  }
+
   void add(std::unique_ptr<AsyncCall> async_call) {
     AsyncCall& added = *held_.emplace(added_, Held{std::move(async_call)}).first->second.async_call;
     bytes_ += added.input.size();
@@ -171,6 +176,7 @@ MapWindow::~MapWindow() = default;
 
 bool MapWindow::has_room() const { return state_->has_room(); }
 bool MapWindow::empty() const { return state_->empty(); }
+std::size_t MapWindow::count_ended() { return state_->count_ended(); }
 void MapWindow::add(AsyncCall* async_call) { state_->add(std::unique_ptr<AsyncCall>(async_call)); }
 MapWindow::Completed MapWindow::next(Duration limit) { return state_->next(limit); }
 

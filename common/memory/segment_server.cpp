@@ -66,13 +66,8 @@ template <class Link>
 class ServerOver final : public SegmentServer {
  public:
   ServerOver(std::unique_ptr<Link> link, ByteSpan segment)
-      : link_(std::move(link)), thread_(start_thread("fallow-serve", [this, segment] {
-          try {
-            serve_link(*link_, segment, is_closing_);
-          } catch (
-              const Error&) {  // NOLINT(bugprone-empty-catch): the client says that it has gone.
-          }
-        })) {}
+      : link_(std::move(link)),
+        thread_(start_thread("fallow-serve", [this, segment] { run(segment); })) {}
 
   ~ServerOver() override {
     is_closing_ = true;
@@ -82,6 +77,13 @@ class ServerOver final : public SegmentServer {
   }
 
  private:
+  void run(ByteSpan segment) {
+    try {
+      serve_link(*link_, segment, is_closing_);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the client says that it has gone.
+    }
+  }
+
   std::unique_ptr<Link> link_;
   std::atomic<bool> is_closing_{false};
   std::thread thread_;

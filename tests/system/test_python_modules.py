@@ -240,7 +240,8 @@ def test_a_modules_value_that_only_text_or_a_package_names_is_the_scripts(check)
         """
         import cfg, operator, pandas, string, types
         cfg.N, cfg.options, cfg.table = 9, types.SimpleNamespace(n=9), list(range(100))
-        frame, template, get = pandas.DataFrame({"a": range(20)}), "{c.options.n}", operator.attrgetter("table")
+        frame = pandas.DataFrame({"a": range(20)})
+        template, get = "{c.options.n}", operator.attrgetter("table")
         for task in [
             lambda: len(frame.query("a < @cfg.N")),
             lambda: template.format(c=cfg),
@@ -268,6 +269,35 @@ def test_a_new_executor_reads_a_module_that_only_tasks_import_again(check):
             assert fresh.submit(look).result() == 100
         """,
         late="K = 1",
+    )
+
+
+def test_chunks_have_each_item_as_it_was_when_it_was_drawn(check):
+    check(
+        """
+        def reused():
+            settings = {}
+            for settings["n"] in range(7):
+                yield settings if settings["n"] % 3 else settings["n"]
+        look = lambda item, number: (str(item), number)
+        expected = list(map(look, reused(), range(9)))
+        assert list(executor.map(look, reused(), range(9), chunksize=3)) == expected
+        """
+    )
+
+
+def test_a_mapped_array_keeps_its_values_when_its_file_is_replaced(check):
+    check(
+        """
+        import numpy, os
+        numpy.save("a.npy", numpy.ones(3))
+        array = numpy.load("a.npy", mmap_mode="r+")
+        total = lambda: float(array.sum())
+        assert call(total) == 3
+        numpy.save("b.npy", numpy.zeros(3))
+        os.replace("b.npy", "a.npy")
+        assert call(total) == call(numpy.sum, array) == 3
+        """
     )
 
 
@@ -561,6 +591,7 @@ def test_what_packages_log_and_warn_reaches_the_scripts_log(check):
         """,
         before="import os, sys; sys.path.append(os.path.abspath('site-packages'))",
         **{
-            "site-packages__solver": "import logging\ndef solve(): logging.getLogger(__name__).info('')"
+            "site-packages__solver": "import logging\n"
+            "def solve(): logging.getLogger(__name__).info('')"
         },
     )

@@ -108,6 +108,22 @@ def test_a_suspended_client_fails_no_repeatable_call(site):
     assert "crash" not in executor.log.read_text()
 
 
+def test_an_interrupted_ordered_run_prints_a_start_of_its_output_and_counts_the_rest(cluster):
+    write(cluster, lines="0\n600\n0\n0\n601\n")
+    words = ["--each-line=lines", "--in-order", "--workers=2", "--"]
+    script = "touch begun$0; sleep $0; echo $0"
+    process = cluster.start(
+        "run",
+        *["env", "--default-signal=INT", "fallow", "run", *words, "sh", "-c", script],
+        stdout=subprocess.PIPE,
+    )
+    assert process.stdout.readline() == b"0\n"
+    eventually(lambda: all((cluster.folder / f"begun{n}").exists() for n in (600, 601)))
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=PATIENCE)[0] == b""
+    assert "2 more had ended" in process.log.read_text()
+
+
 def test_all_that_a_function_prints_arrives(cluster):
     lease = cluster.lease()
     lease.call("shell", "seq 200000 >&2")

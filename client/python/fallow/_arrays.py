@@ -81,7 +81,7 @@ def _transposed(array: Any, axes: list[int]) -> object:
 
 def reduce_strided(array: Any) -> Any:
     """NumPy would copy it in C order, and the order in memory decides how a sum is rounded."""
-    axes = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    axes = sorted(range(array.ndim), key=lambda axis: -abs(int(array.strides[axis])))
     if axes == sorted(axes) or 0 in array.strides:
         return NotImplemented
     return _transposed, (array.transpose(axes).copy(), list(map(axes.index, range(array.ndim))))
@@ -101,6 +101,17 @@ def _read_only(array: Any) -> object:
     return array
 
 
+def _is_unlinked(array: Any) -> bool:
+    """Of the file that it maps, whose name another file may have by now."""
+    address = _address(array)
+    with open("/proc/self/maps", "rb") as maps:
+        for line in maps:
+            start, _, end = line.partition(b" ")[0].partition(b"-")
+            if int(start, 16) <= address < int(end, 16):
+                return line.endswith(b" (deleted)\n") or b"/.nfs" in line
+    return False
+
+
 def reduce_mapped(array: Any) -> Any:
     """What a task writes to mapped memory must reach its file, or else be an error."""
     root = root_of(array)
@@ -111,6 +122,8 @@ def reduce_mapped(array: Any) -> Any:
         return _read_only, (array.copy(),)
     if root.mode not in ("r+", "w+") or not os.path.isfile(root.filename or ""):
         return NotImplemented
+    if _is_unlinked(array):
+        return _read_only, (array.copy(),)
     root.flush()
     offset = root.offset + _address(array) - _address(root)
     layout = array.shape, array.dtype, array.strides

@@ -3,6 +3,7 @@ from __future__ import annotations
 import collections
 import concurrent.futures
 import itertools
+import numbers
 import os
 import sys
 import threading
@@ -18,6 +19,7 @@ from ._futures import Collector, group_replies, mapped
 from ._memory import Memory
 from ._options import Seconds, read_options, to_seconds
 from ._output import Output
+from ._reach import SCALARS
 
 if TYPE_CHECKING:
     from typing_extensions import ParamSpec
@@ -80,6 +82,31 @@ def _read(call: _native.Call) -> Any:
 
 def _read_chunk(call: _native.Call) -> list[Any]:
     return [_nans.loads(each[0]) if type(each) is list else each for each in _read(call)]
+
+
+def _may_reuse_items(iterable: Iterable[Any]) -> bool:
+    return not hasattr(iterable, "__len__")
+
+
+def _is_immutable(value: Any) -> bool:
+    if type(value) is tuple:
+        return SCALARS.issuperset(map(type, value)) or all(map(_is_immutable, value))
+    return type(value) in SCALARS or isinstance(value, (numbers.Number, os.PathLike))
+
+
+def _chunks(inputs: Iterator[Any], size: int, may_reuse: bool) -> Iterator[tuple[int, list[Any]]]:
+    """Each with its place. An item that may be changed for the next one is pickled before that."""
+    place = 0
+    while True:
+        chunk = [] if may_reuse else list(itertools.islice(inputs, size))
+        for args in itertools.islice(inputs, size) if may_reuse else ():
+            chunk.append(args)
+            if not _is_immutable(args):
+                break
+        if not chunk:
+            return
+        yield place, chunk
+        place += len(chunk)
 
 
 def _in_order(
@@ -169,14 +196,16 @@ class Executor(concurrent.futures.Executor):
         deadline = None if timeout is None else time.monotonic() + timeout
         task, inputs = self._encoder.task(fn), zip(*iterables)
 
-        def start(index: int, args: Any) -> concurrent.futures.Future[Any]:
-            plan, tail = task.encode(args, {} if chunksize == 1 else None, index * chunksize)
+        def start(place: int, args: Any) -> concurrent.futures.Future[Any]:
+            plan, tail = task.encode(args, {} if chunksize == 1 else None, place)
             with self._lock:
                 call = self._function().start_joined(plan.head, tail)
                 return self._collector.follow(call, _read if chunksize == 1 else _read_chunk)
 
-        chunks = iter(lambda: list(itertools.islice(inputs, chunksize)), [])
-        calls = itertools.starmap(start, enumerate(inputs if chunksize == 1 else chunks))
+        may_reuse = any(map(_may_reuse_items, iterables))
+        calls = itertools.starmap(
+            start, enumerate(inputs) if chunksize == 1 else _chunks(inputs, chunksize, may_reuse)
+        )
         futures = collections.deque(itertools.islice(calls, buffersize))
         results = _in_order(futures, calls, deadline)
         return results if chunksize == 1 else (result for part in results for result in part)

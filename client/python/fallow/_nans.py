@@ -32,7 +32,7 @@ def namer() -> Callable[[object], str | None]:
 
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
-        self.persistent_id = namer()  # type: ignore[method-assign,assignment]
+        self.persistent_id = namer()  # type: ignore[assignment]
         super().__init__(file, 5)
 
 

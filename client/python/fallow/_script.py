@@ -232,7 +232,7 @@ def _without_hooks(bases: tuple[Any, ...]) -> Iterator[None]:
 
 def _make_classes(orders: list[tuple[int, bytes]]) -> list[type]:
     classes = []
-    unfinished: dict[int, tuple[Any, pickle.Unpickler]] = {}
+    unfinished: dict[int, tuple[Any, _nans.Unpickler]] = {}
     try:
         for key, data in orders:
             if (kind := find_class(key)) is None:

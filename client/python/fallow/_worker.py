@@ -226,11 +226,8 @@ class _SharingUnpickler(_nans.Unpickler):
         self._script = script
 
     def persistent_load(self, place: Any) -> Any:
-        return (
-            self._script.object_at(place)
-            if type(place) is tuple
-            else super().persistent_load(place)
-        )
+        is_nan = place is None or isinstance(place, str)
+        return super().persistent_load(place) if is_nan else self._script.object_at(place)
 
 
 def main() -> None:

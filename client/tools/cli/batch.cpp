@@ -35,6 +35,7 @@ class Batch {
       }
     } catch (...) {
       progress_.hide();
+      if (options_.map.in_order) ended_out_of_turn_ = window.count_ended();
       lease.release();  // It does not wait for the calls that are running to finish.
       throw;
     }
@@ -54,6 +55,9 @@ class Batch {
       text += fmt::format("\n  and {} more", failures_.size() - kMostFailuresListed);
     const bool is_whole = failures_.empty() && done_ == tasks_.count();
     if (!is_whole || tasks_.done_before > 0) notice(text);
+    if (ended_out_of_turn_ > 0)
+      notice(fmt::format("{} more had ended, but not in turn, so their output is left out",
+                         ended_out_of_turn_));
     if (!is_whole && !options_.output_folder.empty())
       notice("to do only the rest, run the same command with --resume");
     return is_whole;
@@ -97,6 +101,7 @@ class Batch {
   std::size_t next_ = 0;
   std::size_t calls_ = 0;
   std::size_t done_ = 0;
+  std::size_t ended_out_of_turn_ = 0;
   std::map<std::size_t, std::size_t> task_of_call_;
   std::vector<std::size_t> failures_;
 };

@@ -162,6 +162,8 @@ class FALLOW_API MapWindow {
 
   [[nodiscard]] bool has_room() const;
   [[nodiscard]] bool empty() const;
+  /// How many have ended, and have not been handed over.
+  [[nodiscard]] std::size_t count_ended();
   void add(AsyncCall* async_call);
   /// Waits for the next call to hand over. It has no call if there may be room instead, or at the
   /// limit. Throws if the lease can run nothing more.
