@@ -29,7 +29,7 @@ endfunction()
 
 add_executable(fallow-bench
   experiments/calls.cpp experiments/cold.cpp experiments/groups.cpp experiments/idleness.cpp
-  experiments/manager.cpp experiments/memory.cpp experiments/peers.cpp experiments/spread.cpp
+  experiments/manager.cpp experiments/memory.cpp experiments/peers.cpp experiments/sharing.cpp experiments/spread.cpp
   experiments/workloads.cpp main.cpp peers/mpi.cpp registry.cpp fixture.cpp bench_run.cpp)
 target_link_libraries(fallow-bench PRIVATE
   fallow::client fallow_bare fallow_client_core fallow_command_line fallow_coprocess fallow_grpc_peer fallow_report fallow_workloads)

@@ -38,6 +38,10 @@ constexpr std::array kExperiments{
                "A map's time for each task, on one worker.", measure_map, 2s},
     Experiment{"scaling", "A map over ever more workers", "A map's time for each task.",
                measure_scaling, 1s, Over::each, "workers", Unit::number},
+    Experiment{"sharing", "Ranks with uneven work on one shared lease",
+               "The time until every rank is done. A rank runs a task itself if `try_submit` finds "
+               "no worker free.",
+               measure_sharing, 3s, Over::best, "workers", Unit::number},
     Experiment{"workloads", "Five real tasks, beside the same code run here",
                "Round trips of tasks whose results are checked.", measure_workloads, 1s},
     Experiment{"offload", "The smallest task that is worth offloading",

@@ -15,6 +15,7 @@ void measure_cooling(BenchRun& bench_run);
 void measure_cost(BenchRun& bench_run);
 void measure_map(BenchRun& bench_run);
 void measure_scaling(BenchRun& bench_run);
+void measure_sharing(BenchRun& bench_run);
 void measure_growth(BenchRun& bench_run);
 void measure_workloads(BenchRun& bench_run);
 void measure_offload(BenchRun& bench_run);

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <thread>
 
 #include "benchmarks/functions/churn.hpp"
 
@@ -43,6 +44,15 @@ FALLOW_FUNCTION(swallow) {
   void* room = fallow_reply(call, sizeof size);
   if (room == nullptr) return FALLOW_NO_ROOM;
   std::memcpy(room, &size, sizeof size);
+  return 0;
+}
+
+/// Takes the nanoseconds.
+FALLOW_FUNCTION(nap) {
+  std::int64_t length = 0;
+  if (call->input_size != sizeof length) return fallow_fail(call, "it takes 8 bytes");
+  std::memcpy(&length, call->input, sizeof length);
+  std::this_thread::sleep_for(std::chrono::nanoseconds(length));
   return 0;
 }
 

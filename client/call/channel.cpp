@@ -90,6 +90,13 @@ class ChannelOver final : public Channel {
     send_call(entry.slot, request, call.input, &call);
   }
 
+  void probe() override {
+    const unsigned slot = inflight_.next_slot();
+    inflight_.push_probe();
+    link_->compose(slot).open(0, Kind::probe, wire::kStay);
+    link_->send(slot, 0);
+  }
+
   bool poll() override {
     bool any = inflight_.apply_recall();
     while (!idle()) {
@@ -329,8 +336,10 @@ class ChannelOver final : public Channel {
     const unsigned slot = expected_slot();
     require((slot == layout().window()) == (head.kind == Kind::reply_chunk), "a stray frame");
     link_->consume(slot);
-    if (head.kind == Kind::skipped)
+    if (head.kind == Kind::skipped || (head.kind == Kind::promised && entry.call == nullptr)) {
+      is_promised_ = head.kind == Kind::promised;
       return require(inflight_.pop_skipped(), "a skip that nobody asked for");
+    }
     require(entry.call != nullptr, "an answer to a call that was recalled");
     // It asks for more, and ends the call, only when it is done with what was sent before.
     withdraw(*link_, entry.call);

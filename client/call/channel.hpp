@@ -44,6 +44,10 @@ class Channel : NonMovable {
   virtual void adopt(Call& call) = 0;
 
   virtual void start(Call& call) = 0;
+  /// Asks a shared worker whether it is free. The channel is idle before, and once it has answered.
+  virtual void probe() = 0;
+  /// The answer to the last probe.
+  [[nodiscard]] bool is_promised() const { return is_promised_; }
   /// Handles what has arrived, and returns whether anything had.
   virtual bool poll() = 0;
   /// The same, but tries for about a microsecond.
@@ -68,6 +72,7 @@ class Channel : NonMovable {
         node_(std::move(setting.node)) {}
 
   InflightCalls inflight_;
+  bool is_promised_ = false;
 
  private:
   std::string node_;

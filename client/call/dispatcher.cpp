@@ -22,6 +22,14 @@ constexpr Duration kCancelGrace = 100ms;
 /// How long a call waits at a worker that has other clients, before it tries another.
 constexpr Duration kHeldUpAfter = 2ms;
 
+/// A free worker that polls has answered a probe by then, so the next one is asked too.
+constexpr Duration kProbeNextAfter = 20us;
+/// A busy worker cannot answer, and a free one may be asleep or off its core. A caller spends one
+/// part in kProbeShare of its time on telling which, within these bounds for each probe.
+constexpr int kProbeShare = 32;
+constexpr Duration kShortestProbe = 100us;
+constexpr Duration kLongestProbe = 10ms;
+
 constexpr Time kNever = Time::max();
 
 }  // namespace
@@ -87,11 +95,12 @@ bool Dispatcher::recall_if_held_up(WorkerSlot& slot) {
   const Call* call = inflight.empty() ? nullptr : inflight.oldest().call;
   if (call == nullptr) return false;
   const auto is_idle = [](const WorkerSlot& other) { return other.state == State::idle; };
-  if (!call->cancelled && std::ranges::none_of(slots(), is_idle)) return true;
+  const bool is_cancelled = inflight.has_cancelled_call();
+  if (!is_cancelled && std::ranges::none_of(slots(), is_idle)) return true;
   // It waits longer each time, or busy workers could pass it back and forth for ever.
   const std::size_t extra = call->moves - std::min<std::size_t>(call->moves, worker_count_);
   const Duration backoff =
-      call->cancelled ? 0s : kHeldUpAfter * (1 << std::min<std::size_t>(extra, 20));
+      is_cancelled ? 0s : kHeldUpAfter * (1 << std::min<std::size_t>(extra, 20));
   if (const auto held_up = inflight.find_held_up(Clock::now(), backoff))
     callbacks_.recall(slot.worker_id, *held_up);
   return true;
@@ -195,7 +204,7 @@ void Dispatcher::submit(Call& call) {
 bool Dispatcher::try_submit(Call& call) {
   call.is_pipelined = true;
   if (!queue_.empty()) serve_all();
-  return queue_.empty() && try_start(call);
+  return queue_.empty() && (is_shared_ ? try_start_shared(call) : try_start(call));
 }
 
 std::size_t Dispatcher::count_idle() {
@@ -228,6 +237,68 @@ bool Dispatcher::try_start(Call& call) {
     if (held != nullptr) leave(*held);
   }
   turn_.store(index, std::memory_order_relaxed);
+  return started;
+}
+
+/// A slot that we hold until its worker has said whether it is free.
+struct Dispatcher::Probed {
+  WorkerSlot* slot;
+  int probes = 0;
+};
+
+/// Only a worker knows whether another client has it, so each is asked. One that is still busy is
+/// waited for too: where tasks are alike, it ends its call just after the caller has ended its own.
+bool Dispatcher::try_start_shared(Call& call) {
+  const std::span all = slots();
+  const std::size_t first = turn_.fetch_add(1, std::memory_order_relaxed);
+  const Time began = Clock::now();
+  const Time paid_until = std::max(probes_paid_until_.load(), began - kLongestProbe * kProbeShare);
+  Time deadline = began + (began - paid_until) / kProbeShare;
+  Time ask_next_at = began;
+  std::vector<Probed> awaited;
+  awaited.reserve(all.size());
+  bool started = false;
+  for (std::size_t asked = 0; !started && (asked < all.size() || !awaited.empty());) {
+    const Time now = Clock::now();
+    if (asked < all.size() && (awaited.empty() || now >= ask_next_at)) {
+      WorkerSlot& slot = all[(first + asked++) % all.size()];
+      if (slot.is_open() && slot.take()) awaited.push_back({&slot});
+    } else if (asked < all.size() || now < deadline) {
+      std::this_thread::yield();
+    } else {
+      break;
+    }
+    for (Probed& probed : awaited) {
+      const int before = probed.probes;
+      started = started || start_if_promised(probed, call);
+      if (probed.probes == before) continue;
+      const Time sent = Clock::now();
+      ask_next_at = sent + kProbeNextAfter;
+      deadline = std::max(deadline, sent + kShortestProbe);
+    }
+    std::erase_if(awaited, [](const Probed& probed) { return probed.slot == nullptr; });
+  }
+  for (const Probed& probed : awaited) leave_after_wait(*probed.slot);
+  const Time ended = Clock::now();
+  probes_paid_until_ = std::min(ended, paid_until + (ended - began) * kProbeShare);
+  return started;
+}
+
+/// Probes the worker once its channel is idle, and lets go of the slot when it has its answer.
+bool Dispatcher::start_if_promised(Probed& probed, Call& call) {
+  bool started = false;
+  const bool is_awaited = use(probed.slot, [&](WorkerSlot& slot) {
+    slot.channel->poll();
+    if (!slot.channel->idle()) return true;
+    started = probed.probes > 0 && slot.channel->is_promised();
+    if (started) start(slot, call);
+    // After one refusal, the call that it was busy with may have been its last.
+    if (started || probed.probes == 2) return false;
+    ++probed.probes;
+    slot.channel->probe();
+    return true;
+  });
+  if (probed.slot != nullptr && !is_awaited) leave_after_wait(*std::exchange(probed.slot, nullptr));
   return started;
 }
 

@@ -172,6 +172,9 @@ class Dispatcher : NonMovable {
   std::size_t finish_exchange(WorkerSlot& slot, const SyncCall& sync_call,
                               const CallPolicy& policy);
   bool try_start(Call& call);
+  struct Probed;
+  bool try_start_shared(Call& call);
+  bool start_if_promised(Probed& probed, Call& call);
   void enqueue(Call& call);
   bool wait_from(WorkerSlot* held, Call& call, Time deadline);
   void sleep_for_reply(WorkerSlot*& held, Call& call, Duration timeout);
@@ -196,6 +199,7 @@ class Dispatcher : NonMovable {
   CallQueue queue_;
   std::atomic<int> sleepers_{0};  ///< Callers that are asleep and rely on the progress thread.
   std::atomic<std::size_t> turn_{0};
+  std::atomic<Time> probes_paid_until_{};  ///< The time since then has earned a wait for probes.
   Callbacks callbacks_;
   std::shared_ptr<ProgressThread> progress_thread_;
   std::atomic<std::size_t> worker_count_{0};

@@ -8,21 +8,45 @@ constexpr Duration kStuckAfter = 10ms;
 
 }  // namespace
 
-std::optional<CallRange> InflightCalls::find_stuck(Time now) {
-  if (!has_followers() || asked_.after == oldest_number()) return {};
+void InflightCalls::push_probe() {
+  InflightCall& entry = at(++started_);
+  entry.call = nullptr;
+  entry.slot = next_slot_;
+  entry.cost = 0s;
+  ask_back(finished_);
+  announce_oldest();
+}
+
+Duration InflightCalls::time_as_oldest(Time now) {
   if (std::exchange(watched_, oldest_number()) != oldest_number()) watched_since_ = now;
-  if (now - watched_since_ < kStuckAfter) return {};
+  return now - watched_since_;
+}
+
+CallRange InflightCalls::ask_back(std::uint64_t after) {
   // Nothing more is sent until the last of them has completed, so the range stays whole.
   at(started_).cost += kShortBacklog;
   backlog_ += kShortBacklog;
-  return asked_ = {oldest_number(), started_};
+  return asked_ = {after, started_};
+}
+
+std::optional<CallRange> InflightCalls::find_stuck(Time now) {
+  if (!has_followers() || asked_.after == oldest_number() || time_as_oldest(now) < kStuckAfter)
+    return {};
+  return ask_back(oldest_number());
 }
 
 std::optional<CallRange> InflightCalls::find_held_up(Time now, Duration backoff) {
-  if (asked_.up_to == oldest_number()) return {};
-  if (std::exchange(watched_, oldest_number()) != oldest_number()) watched_since_ = now;
-  if (now - watched_since_ < backoff) return {};
-  return asked_ = {finished_, oldest_number()};
+  if (asked_all_from_ == oldest_number()) return find_stuck(now);
+  if (time_as_oldest(now) < backoff) return {};
+  asked_all_from_ = oldest_number();
+  return ask_back(finished_);
+}
+
+bool InflightCalls::has_cancelled_call() {
+  for (std::uint64_t number = oldest_number(); number <= started_; ++number) {
+    if (at(number).call != nullptr && at(number).call->cancelled) return true;
+  }
+  return false;
 }
 
 void InflightCalls::confirm_recall(CallRange range) {

@@ -10,7 +10,8 @@ namespace fallow::client {
 
 /// A call that is out.
 struct InflightCall {
-  Call* call = nullptr;  ///< Null once recalled: the worker will only say that it skipped it.
+  /// Null for a probe; and once recalled, when the worker will only say that it skipped it.
+  Call* call = nullptr;
   unsigned slot = 0;
   Duration cost{};
   bool offered_input = false;
@@ -66,14 +67,15 @@ class InflightCalls : NonMovable {
     InflightCall& entry = at(++started_);
     entry.call = &call;
     entry.slot = next_slot_;
-    // A call that keeps its slot must have the channel to itself. So must one that may be recalled
-    // from behind another client's.
-    entry.cost =
-        call.is_pipelined && !is_shared_ ? function_table_.cost(call.function) : kShortBacklog;
+    // A call that keeps its slot must have the channel to itself.
+    entry.cost = call.is_pipelined ? function_table_.cost(call.function) : kShortBacklog;
     backlog_ += entry.cost;
     if (call.is_pipelined) next_slot_ = layout_.after(next_slot_);
     if (was_empty) announce_oldest();
   }
+
+  /// On an idle channel, which then takes nothing until the worker has answered.
+  void push_probe();
 
   /// Takes the oldest call off the channel.
   void pop() {
@@ -102,8 +104,10 @@ class InflightCalls : NonMovable {
   std::optional<CallRange> find_stuck(Time now);
   /// The worker has other clients, so even the oldest call may not have started.
   [[nodiscard]] bool is_shared() const { return is_shared_; }
-  /// That call, once, if it has been out for `backoff`. Call it now and then.
+  /// All of the calls, once, if the oldest has been out for `backoff`. If it stays, it has started,
+  /// and then as `find_stuck`.
   std::optional<CallRange> find_held_up(Time now, Duration backoff);
+  [[nodiscard]] bool has_cancelled_call();
   /// The worker will skip these. Any thread may say so.
   void confirm_recall(CallRange range);
   /// Requeues what has been confirmed, and returns whether anything had been.
@@ -127,6 +131,8 @@ class InflightCalls : NonMovable {
   static constexpr Duration kShortBacklog = 200us;
 
   InflightCall& at(std::uint64_t number) { return ring_[number % ring_.size()]; }
+  Duration time_as_oldest(Time now);
+  CallRange ask_back(std::uint64_t after);
   bool requeue_confirmed();
   void requeue(CallRange range);
 
@@ -155,6 +161,7 @@ class InflightCalls : NonMovable {
   std::uint64_t watched_ = 0;
   Time watched_since_;
   CallRange asked_;
+  std::uint64_t asked_all_from_ = 0;
   std::uint64_t applied_up_to_ = 0;
   std::atomic<std::uint64_t> confirmed_after_{0};
   std::atomic<std::uint64_t> confirmed_up_to_{0};

@@ -64,6 +64,7 @@ Actions LeaseState::on_tick(Time now) {
                     is_ready() ? "a worker" : "a lease", source_->shortage())});
   }
   source_->on_tick(status(), now, out);
+  if (spec_.options.shared && term_.is_check_due(now)) check_use(out);
   send_extension(now, out);
   return out;
 }
@@ -79,6 +80,13 @@ Actions LeaseState::on_extend_answered(const std::optional<Error>& error, Time n
   Actions out;
   term_.on_answer(error, now, out);
   return out;
+}
+
+/// Only the nodes see the guests' calls.
+void LeaseState::check_use(Actions& out) const {
+  for (const auto& [number, grant] : grants_) {
+    if (grant.phase() == GrantState::Phase::running) send_to_node(number, out).set_check_use(true);
+  }
 }
 
 void LeaseState::send_extension(Time now, Actions& out) {
@@ -154,6 +162,10 @@ Actions LeaseState::change_grant(GrantNumber number, Time now, const Change& cha
 }
 
 Actions LeaseState::on_host_event(GrantNumber grant, const v1::HostEvent& event, Time now) {
+  if (event.has_in_use()) {
+    if (!why_ended_) term_.on_work(now);
+    return {};
+  }
   return change_grant(grant, now, [&](GrantState& state, Actions& out) {
     state.on_event(event, is_ready(), now, out);
     if (!event.has_reclaimed() || state.phase() != GrantState::Phase::running) return;

@@ -18,7 +18,7 @@ class LeaseState : NonMovable {
     ended,
   };
 
-  /// It is renewed for as long as it `has_work`.
+  /// It is renewed for as long as it `has_work`; and if it is shared, while anybody calls.
   LeaseState(const LeaseSpec& spec, std::function<bool()> has_work, std::uint32_t seed, Time now);
 
   // From the manager.
@@ -69,6 +69,7 @@ class LeaseState : NonMovable {
   void remove_if_over(GrantNumber number, Time now, Actions& out);
   void on_grant_failed(const std::string& node, const Error& why, Time now, Actions& out);
   void on_reclaim(const std::string& why, Time now, Actions& out);
+  void check_use(Actions& out) const;
   void send_extension(Time now, Actions& out);
   void review(Time now, Actions& out);
   void give_up_waiting(Time now, Actions& out);

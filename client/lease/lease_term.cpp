@@ -30,9 +30,14 @@ void LeaseTerm::renew_if_due(Time now) {
   const Duration left = ends_.value() - now;
   // Ever more often towards the end, since work may come at any time.
   next_renewal_ = now + std::clamp<Duration>(left / 4, 20ms, 1min);
+  if (extensions_.empty() && has_work_()) on_work(now);
+}
+
+void LeaseTerm::on_work(Time now) {
+  if (length_ == 0s || !extensions_.empty()) return;
+  const Duration left = ends_.value() - now;
   // A little short of the term, which may be the very most that the site allows.
-  if (extensions_.empty() && has_work_() && left < length_ / 2)
-    extend(kRenewal, length_ - length_ / 16 - left);
+  if (left < length_ / 2) extend(kRenewal, length_ - length_ / 16 - left);
 }
 
 std::optional<Time> LeaseTerm::next_request(Time now) {

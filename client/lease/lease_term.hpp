@@ -19,6 +19,11 @@ class LeaseTerm {
   /// `number` is not 0, and comes back in an AnswerExtend.
   void extend(std::uint64_t number, Duration more) { extensions_.push_back({number, more}); }
 
+  /// Whether `next_request` is about to look for work.
+  [[nodiscard]] bool is_check_due(Time now) const { return now >= next_renewal_; }
+  /// The lease has work, which may be a guest's.
+  void on_work(Time now);
+
   /// Returns the end to ask the manager for, if one is due. `on_answer` must follow.
   std::optional<Time> next_request(Time now);
   void on_answer(const std::optional<Error>& error, Time now, Actions& out);

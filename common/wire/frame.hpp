@@ -37,14 +37,16 @@ enum class Kind : std::uint8_t {
   stream = 3,  ///< Answers want_room or reply_chunk: send the reply through the window.
   input_chunk = 4,
   no_room = 5,  ///< Answers want_room: the client has no memory for it.
+  probe = 6,    ///< Asks whether a shared worker is free. It is numbered as a call is.
   // From the worker, ending a call.
   done = 16,
   failed = 17,     ///< The function returned `status`; the payload is its message.
   threw = 18,      ///< The payload is the exception's message.
   too_large = 19,  ///< The function wanted `capacity` bytes.
   no_memory = 20,  ///< The payload says for what.
-  skipped = 21,    ///< The call was recalled, and did not run.
+  skipped = 21,    ///< The call was recalled, and did not run; or a probe found the worker busy.
   stopped = 22,    ///< Its group, or the attached memory, failed it with the ErrorCode in `status`.
+  promised = 23,   ///< Answers a probe: for a moment the worker waits for this client alone.
   // From the worker, during a call.
   want_input = 32,
   want_room = 33,

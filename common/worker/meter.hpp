@@ -22,6 +22,7 @@ class Meter {
     return (page_.calls.fetch_add(1) & ~wire::WorkerPage::kCount) == 0 || obey_marks(request);
   }
   void end_call() { page_.calls_finished.store(number_, std::memory_order_relaxed); }
+  void count_skipped() { ++page_.calls_skipped; }
   void die_if_terminated() const {
     if (page_.is_terminated.load(std::memory_order_relaxed) != 0) [[unlikely]]
       (void)raise(SIGKILL);
@@ -60,7 +61,7 @@ class Meter {
     }
     const bool skips = number_ > page_.recalled_after && number_ <= page_.recalled_up_to;
     if (number_ >= page_.recalled_up_to) page_.calls &= ~wire::WorkerPage::kRecalled;
-    if (skips) ++page_.calls_skipped;
+    if (skips) count_skipped();
     return !skips;
   }
 

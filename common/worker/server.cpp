@@ -17,6 +17,7 @@ using wire::Head;
 using wire::Kind;
 using wire::ReferenceOffset;
 using wire::require;
+using Served = ServerChannel::Served;
 
 /// How long a guest has for each step of a call while others wait, and for each byte that it moves.
 constexpr Duration kGuestAnswersWithin = 2s;
@@ -62,9 +63,9 @@ class Server final : Invocation {
 
   bool has_call() { return link_.poll(slot_) != nullptr; }
 
-  bool serve_one() {
+  Served serve_one(bool is_free) {
     const Head* head = link_.poll(slot_);
-    if (head == nullptr) return false;
+    if (head == nullptr) return Served::nothing;
     link_.consume(slot_);
     request_ = *head;
     errno_ = &errno;
@@ -73,10 +74,16 @@ class Server final : Invocation {
     begin_step(0);
     const bool runs = meter_.begin_call(request_);
     // Its client has been told that we are done with its memory.
-    if (!runs && meter_.is_dismissed()) return false;
-    bool is_tidy = false;
+    if (!runs && meter_.is_dismissed()) return Served::nothing;
+    const bool is_probe = runs && request_.kind == Kind::probe;
+    bool is_tidy = true;
     try {
-      is_tidy = take_call(runs);
+      if (is_probe) {
+        meter_.count_skipped();
+        send_text(is_free ? Kind::promised : Kind::skipped, 0, "");
+      } else {
+        is_tidy = take_call(runs);
+      }
       // Still in the call, so that a client that dies now has us stopped, and not waiting for ever.
       begin_step(0);
       link_.flush();
@@ -85,7 +92,8 @@ class Server final : Invocation {
       throw;
     }
     move_on(is_tidy);
-    return true;
+    if (is_probe) return is_free ? Served::promise : Served::refusal;
+    return runs ? Served::call : Served::refusal;
   }
 
  private:
@@ -566,7 +574,7 @@ class ServerChannelOver final : public ServerChannel {
       : link_(std::move(link)), server_(*link_, service) {}
 
   bool has_call() override { return server_.has_call(); }
-  bool serve_one() override { return server_.serve_one(); }
+  Served serve_one(bool is_free) override { return server_.serve_one(is_free); }
   int arm() override { return link_->arm(); }
 
  private:

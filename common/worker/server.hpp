@@ -26,9 +26,11 @@ class ServerChannel : NonMovable {
   static std::unique_ptr<ServerChannel> over(transport::AnyLink link, const ServeContext& service);
   virtual ~ServerChannel() = default;
 
+  enum class Served { nothing, call, refusal, promise };
+
   virtual bool has_call() = 0;
-  /// Answers the call that is waiting, if one is.
-  virtual bool serve_one() = 0;
+  /// Answers the call or the probe that is waiting, if one is. A probe gets a promise if `is_free`.
+  virtual Served serve_one(bool is_free) = 0;
   /// As a link's.
   virtual int arm() = 0;
 };

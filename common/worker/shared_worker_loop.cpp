@@ -1,5 +1,7 @@
 #include "common/worker/shared_worker_loop.hpp"
 
+#include <thread>
+
 #include "common/base/spin_backoff.hpp"
 #include "common/worker/meter.hpp"
 
@@ -12,6 +14,8 @@ constexpr Duration kNapWithoutBell = 500us;
 constexpr Duration kLongestNap = 1s;
 /// Longer than an executor takes to miss a client that has died.
 constexpr Duration kDismissedWithin = 60s;
+/// Time for a client to hear that the worker is free, and for its call to come.
+constexpr Duration kPromisedFor = 500us;
 
 wire::WorkerPage& page_in(const Mapping& memory) {
   return *reinterpret_cast<wire::WorkerPage*>(memory.data());
@@ -48,11 +52,11 @@ void SharedWorkerLoop::update_clients() {
 }
 
 template <class Action>
-bool SharedWorkerLoop::for_each_channel(const Action& action) {
+bool SharedWorkerLoop::for_each_client(const Action& action) {
   bool any = false;
   for (Client& client : clients_) {
     try {
-      if (!client.failure && action(*client.channel)) any = true;
+      if (!client.failure && action(client)) any = true;
     } catch (const Error& error) {
       if (error.code() == ErrorCode::timed_out) on_abandoned_(client.guest);
       client.failure = std::current_exception();
@@ -62,19 +66,33 @@ bool SharedWorkerLoop::for_each_channel(const Action& action) {
   return any;
 }
 
+bool SharedWorkerLoop::take_turn(Client& client) {
+  using Served = ServerChannel::Served;
+  // A probe that has waited behind a call may have been given up, so it gets no promise.
+  const Served first = client.channel->serve_one(client.calls_seen == calls_run_);
+  Served last = first;
+  while (last == Served::promise) {
+    const Time until = Clock::now() + kPromisedFor;
+    while (!client.channel->has_call() && Clock::now() < until) std::this_thread::yield();
+    last = client.channel->serve_one(true);
+  }
+  if (last == Served::call) ++calls_run_;
+  client.calls_seen = calls_run_;
+  return first != Served::nothing;
+}
+
 bool SharedWorkerLoop::has_call_besides(std::uint32_t guest) {
-  const auto own = std::ranges::find(clients_, guest, &Client::guest);
-  return has_arrivals_ || for_each_channel([&](ServerChannel& channel) {
-           return &channel != own->channel.get() && channel.has_call();
+  return has_arrivals_ || for_each_client([&](const Client& client) {
+           return client.guest != guest && client.channel->has_call();
          });
 }
 
 void SharedWorkerLoop::sleep(Duration most) {
   bells_.assign(1, {doorbell_.get(), POLLIN, 0});
-  const bool has_call = for_each_channel([&](ServerChannel& channel) {
-    bells_.push_back({channel.arm(), POLLIN, 0});
+  const bool has_call = for_each_client([&](const Client& client) {
+    bells_.push_back({client.channel->arm(), POLLIN, 0});
     if (bells_.back().fd < 0) most = std::min(most, kNapWithoutBell);
-    return channel.has_call();
+    return client.channel->has_call();
   });
   if (!has_call) poll_until(bells_, Clock::now() + std::min(most, kLongestNap));
 }
@@ -84,7 +102,7 @@ void SharedWorkerLoop::run() {
   SpinBackoff backoff(service_.hot_for);
   for (Time mark;;) {
     update_clients();
-    if (for_each_channel([](ServerChannel& channel) { return channel.serve_one(); })) {
+    if (for_each_client([this](Client& client) { return take_turn(client); })) {
       backoff.renew();
       mark = {};
       continue;

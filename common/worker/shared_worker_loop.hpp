@@ -24,20 +24,23 @@ class SharedWorkerLoop : NonMovable {
     Mapping page;
     std::unique_ptr<ServerChannel> channel;
     std::uint32_t guest;
+    std::uint64_t calls_seen = 0;  ///< `calls_run_` at its last turn.
     std::exception_ptr failure{};
     Time failed_at{};
   };
 
   void update_clients();
-  /// Returns whether `action` did for any channel.
+  /// Returns whether `action` did for any client.
   template <class Action>
-  bool for_each_channel(const Action& action);
+  bool for_each_client(const Action& action);
+  bool take_turn(Client& client);
   bool has_call_besides(std::uint32_t guest);
   void sleep(Duration most);
 
   const ServeContext service_;
   std::function<void(std::uint32_t)> on_abandoned_;
   std::list<Client> clients_;
+  std::uint64_t calls_run_ = 0;
   std::mutex mutex_;
   std::list<Client> arrivals_;
   std::atomic<bool> has_arrivals_{false};

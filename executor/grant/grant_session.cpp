@@ -40,11 +40,13 @@ std::vector<WorkerProcess*> GrantSession::stuck_workers() const {
   return found;
 }
 
-v1::GrantUsage GrantSession::usage() const {
+UsageMeter::Work GrantSession::work_of_living() const {
   UsageMeter::Work work;
   for (const WorkerProcess* worker : workers()) work += worker->pages().work();
-  return meter_.read(work);
+  return work;
 }
+
+v1::GrantUsage GrantSession::usage() const { return meter_.read(work_of_living()); }
 
 void GrantSession::reclaim_all(const std::string& why, Duration grace) {
   for (unsigned worker = 0; worker < grant_.workers; ++worker) reclaim(worker, why, grace);
@@ -209,8 +211,17 @@ void GrantSession::handle(const v1::HostRequest& request) {
       if (WorkerProcess* process = process_at(request.printed().worker()))
         process->confirm_output(request.printed().number());
       return;
+    case v1::HostRequest::kCheckUse: return report_use();
     default: return handle_call_request(kOwner, request);
   }
+}
+
+void GrantSession::report_use() {
+  const auto is_busy = [](const WorkerProcess* worker) { return worker->pages().is_in_a_call(); };
+  if (!meter_.has_new_calls(work_of_living()) && std::ranges::none_of(workers(), is_busy)) return;
+  v1::HostEvent event;
+  event.set_in_use(true);
+  send(kOwner, std::move(event));
 }
 
 void GrantSession::handle_call_request(ClientId client, const v1::HostRequest& request) {

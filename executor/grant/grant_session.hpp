@@ -95,6 +95,8 @@ class GrantSession : NonMovable {
 
   void handle(const v1::HostRequest& request);
   void handle_call_request(ClientId client, const v1::HostRequest& request);
+  [[nodiscard]] UsageMeter::Work work_of_living() const;
+  void report_use();
   void on_code_change();
   void await_guests_calls(ClientId guest, Time grace_ends);
 

@@ -18,6 +18,12 @@ class UsageMeter {
   void on_exit(const Work& work) { work_of_dead_ += work; }
   void on_reclaimed() { held_by_reclaimed_ += Clock::now() - began_; }
 
+  /// Whether any call has started since this was last asked. `work` is as below.
+  bool has_new_calls(const Work& work) {
+    const std::uint64_t calls = work.calls + work_of_dead_.calls;
+    return std::exchange(calls_seen_, calls) != calls;
+  }
+
   /// `work` is that of the workers that are alive.
   [[nodiscard]] v1::GrantUsage read(Work work) const {
     const auto seconds = [](Duration time) { return std::chrono::duration<double>(time).count(); };
@@ -52,6 +58,7 @@ class UsageMeter {
   Time began_ = Clock::now();
   std::int64_t began_unix_ms_ = unix_milliseconds();
   Work work_of_dead_;
+  std::uint64_t calls_seen_ = 0;
   Duration held_by_reclaimed_{};
 };
 

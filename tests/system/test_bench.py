@@ -90,6 +90,7 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
     names = [r["case"] for r in found(report, experiment="workloads")]
     assert names == ["thumbnail", "compression", "pagerank", "bfs", "black_scholes"]
     assert [r["workers"] for r in found(report, experiment="scaling")][:2] == [1, 2]
+    assert [r["baseline"] for r in found(report, experiment="sharing")] == ["perfect balance"]
     *tasks, verdict = found(report, experiment="offload")
     losses = [r["options"] for r in tasks if r["ratio_interval"][0] > 1]
     gains = [r["options"] for r in tasks if r["ratio_interval"][1] < 1]

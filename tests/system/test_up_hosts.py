@@ -131,8 +131,8 @@ def test_one_command_measures_between_machines_that_have_nothing_of_fallows(mach
 
     for name in "ab":
         report = report_of(site, "latency", "-w", name, before=machines.up("a,b"))
-        (result,) = found(report, node=name, is_this_machine=False)
-        assert result["transport"] == "tcp" and report["nodes"][name]["host"] == name
+        assert found(report, node=name, is_this_machine=False) == report["results"]
+        assert found(report, transport="tcp") and report["nodes"][name]["host"] == name
         assert "this machine" in report["skipped"]["shm"] and not report["cautions"]
     eventually(machines.are_clean)
 

@@ -56,6 +56,107 @@ TEST(Shared, NoCallWaitsBehindAnotherClientsWhileAWorkerIsIdle) {
   EXPECT_NE(long_calls[0].get(), long_calls[1].get());
 }
 
+TEST(Shared, TrySubmitTakesOnlyAWorkerThatNoClientHas) {
+  const Lease owner = Client().lease({.workers = 2, .shared = true});
+  const Lease guest = Client().join(owner.token());
+  const std::array<Latch, 2> latches;
+  const Future<int> first = owner.submit(Latch::pass, latches[0].path());
+  latches[0].await_arrival();
+  std::optional<Future<int>> second;
+  ASSERT_TRUE(eventually(
+      [&] { return (second = guest.try_submit(Latch::pass, latches[1].path())).has_value(); }));
+  latches[1].await_arrival();
+  const Lease third = Client().join(owner.token());
+  for (const Lease* client : {&owner, &guest, &third}) {
+    for (int attempt = 0; attempt < 20; ++attempt) EXPECT_FALSE(client->try_submit(own_pid));
+  }
+
+  latches[0].open();
+  const int freed = first.get();
+  for (const Lease* client : {&third, &guest, &owner}) {
+    std::optional<Future<int>> call;
+    ASSERT_TRUE(eventually([&] { return (call = client->try_submit(own_pid)).has_value(); }));
+    EXPECT_EQ(call.value().get(), freed);
+    EXPECT_EQ(client->call(own_pid), freed);
+  }
+  latches[1].open();
+  EXPECT_NE(second.value().get(), freed);
+}
+
+TEST(Shared, AWorkerThatDiesWithAProbeUnansweredCostsNoCall) {
+  const Lease owner = Client().lease({.shared = true});
+  const Lease guest = Client().join(owner.token());
+  const Latch latch;
+  const Future<int> doomed = owner.submit(
+      [](const std::string& path) { return kill(Latch::pass(path), SIGKILL); }, latch.path());
+  latch.await_arrival();
+  EXPECT_FALSE(guest.try_submit(own_pid));
+  const Future<int> behind = guest.submit(own_pid);
+  latch.open();
+  EXPECT_FAILS(doomed.get(), worker_crashed, "SIGKILL");
+  EXPECT_TRUE(is_alive(behind.get()));
+}
+
+TEST(Shared, ShortCallsLeaveAWorkerAtWhichOneOfThemTurnsOutLong) {
+  const Lease owner = Client().lease({.workers = 2, .shared = true});
+  const Lease guest = Client().join(owner.token());
+  const auto task = [](const std::string& path) { return path.empty() ? 0 : Latch::pass(path); };
+  for (int i = 0; i < 100; ++i) EXPECT_EQ(guest.submit(task, std::string()).get(), 0);
+  const Latch latch;
+  const Future<int> slow = guest.submit(task, latch.path());
+  std::vector<Future<int>> quick(64);
+  for (Future<int>& call : quick) call = guest.submit(task, std::string());
+  for (const Future<int>& call : quick) EXPECT_TRUE(call.wait_for(20s));
+  latch.await_arrival();
+  latch.open();
+  EXPECT_TRUE(is_alive(slow.get()));
+}
+
+TEST(Shared, EachShortCallRunsOnceBesideOtherClientsLongOnes) {
+  const Lease owner = Client().lease({.workers = 2, .shared = true});
+  const auto count = [](int milliseconds) {
+    static int calls = 0;
+    if (milliseconds > 0) std::this_thread::sleep_for(milliseconds * 1ms);
+    return std::pair(getpid(), ++calls);
+  };
+  const auto use = [&](int period) {
+    const Lease guest = Client().join(owner.token());
+    std::vector<Future<std::pair<int, int>>> calls;
+    for (int i = 1; i <= 1500; ++i) {
+      const int milliseconds = i % period == 0 ? 15 : 0;
+      auto call = i % 7 == 0 ? guest.try_submit(count, milliseconds) : std::nullopt;
+      calls.push_back(call ? std::move(*call) : guest.submit(count, milliseconds));
+      if (i % 50 == 0) calls.back().get();
+    }
+    std::vector<std::pair<int, int>> results;
+    results.reserve(calls.size());
+    for (const auto& call : calls) results.push_back(call.get());
+    return results;
+  };
+  std::vector<std::future<std::vector<std::pair<int, int>>>> guests;
+  for (const int period : {101, 163, 997})
+    guests.push_back(std::async(std::launch::async, use, period));
+  std::map<int, std::set<int>> counts;
+  for (auto& guest : guests) {
+    for (const auto& [pid, number] : guest.get()) EXPECT_TRUE(counts[pid].insert(number).second);
+  }
+  // A call that had run twice would have left a gap.
+  for (const auto& [pid, numbers] : counts) EXPECT_EQ(*numbers.rbegin(), std::ssize(numbers));
+}
+
+TEST(Shared, AGuestsCallsRenewTheLeaseUntilTheyStop) {
+  const Lease owner = Client().lease({.time_limit = 2s, .shared = true});
+  const Lease guest = Client().join(owner.token());
+  const int pid = guest.call(own_pid);
+  EXPECT_EQ(guest.call([] { return sleep(3); }), 0U);
+  for (const Time until = Clock::now() + 2500ms; Clock::now() < until;) {
+    ASSERT_EQ(guest.call(own_pid), pid);
+    std::this_thread::sleep_for(50ms);
+  }
+  EXPECT_TRUE(eventually([&] { return !is_alive(pid); }));
+  EXPECT_FAILS(owner.call(own_pid), lease_ended, "time limit");
+}
+
 TEST(Shared, TimeoutsCancellingAndLeavingSpareAnotherClientsCall) {
   const Lease owner = Client().lease({.shared = true});
   const Latch latch;

@@ -87,9 +87,18 @@ class Session : public std::enable_shared_from_this<Session> {
     if (request.has_restart())
       return apply(state.restart(request.restart().worker(), request.restart().transport()));
     if (request.has_stop()) return stop(client, request.stop());
+    if (request.has_check_use()) return report_use();
     const v1::HostRequest::Listen& wanted = request.listen();
     if (client == executor::kOwner) return listen(wanted.worker(), client, wanted.transport());
     apply(state.request_listen(client, wanted.worker(), wanted.transport(), network_.now()));
+  }
+
+  void report_use() {
+    // Or no lease would ever reach its time limit.
+    if (network_.pick(8) != 0) return;
+    v1::HostEvent event;
+    event.set_in_use(true);
+    clients.at(executor::kOwner)->send_down(event);
   }
 
   void stop(executor::ClientId client, const v1::HostRequest::Call& call) {
