@@ -100,7 +100,7 @@ class FabricPath final : public MessagePath<FabricPath> {
     }
   }
 
-  Mapping memory_ = Mapping::anonymous(2 * side_bytes());
+  Mapping memory_ = Mapping::for_payload(2 * side_bytes());
   std::array<Operation, 2 * kWidestWindow> receives_;
   std::array<Operation, 2 * kWidestWindow> sends_;
   std::vector<Operation*> free_sends_;

@@ -46,7 +46,7 @@ class TcpPath final : public MessagePath<TcpPath> {
 
   Fd socket_;
   std::size_t incoming_bytes_;
-  Mapping memory_ = Mapping::anonymous(2 * side_bytes());
+  Mapping memory_ = Mapping::for_payload(2 * side_bytes());
 };
 
 class TcpListener final : public PathListener {

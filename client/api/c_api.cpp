@@ -7,6 +7,7 @@
 
 #include "common/base/clock.hpp"
 #include "common/base/fail.hpp"
+#include "common/base/mapping.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): C's names.
 struct fallow_function {
@@ -254,7 +255,7 @@ int fallow_invoke_group(const fallow_function* function, const void* in, size_t 
         fallow::fail(fallow::ErrorCode::reply_too_large,
                      "rank {} has a reply of {} bytes, and out_size is {}. Pass a larger one", rank,
                      replies[rank].size(), out_size);
-      std::ranges::copy(replies[rank], room + rank * out_size);
+      fallow::copy_bytes(replies[rank], room + rank * out_size);
       if (written != nullptr) written[rank] = replies[rank].size();
     }
   });

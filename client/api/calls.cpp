@@ -36,7 +36,7 @@ AsyncCall::AsyncCall(std::shared_ptr<LeaseHandle> new_lease, std::uint16_t numbe
   if (call_input.is_borrowed || !own_input_.empty()) return;
   if (input.size() > kSmallBytes) own_input_ = lease->buffer(input.size());
   std::byte* copy = own_input_.empty() ? small_input.data() : own_input_.data();
-  std::ranges::copy(input, copy);
+  copy_bytes(input, copy);
   input = {copy, input.size()};
 }
 
@@ -178,7 +178,7 @@ Buffer CallAccess::take_reply(const CallHandle& call) {
   if (async_call.reply)
     return LeaseHandle::to_buffer(std::move(async_call.reply), async_call.written);
   Buffer copy = async_call.lease->buffer(bytes.size());
-  std::ranges::copy(bytes, copy.data());
+  copy_bytes(bytes, copy.data());
   return copy;
 }
 

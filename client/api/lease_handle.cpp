@@ -75,7 +75,7 @@ Buffer LeaseHandle::reachable_copy(ByteView bytes) {
   if (bytes.size() <= transport::kRingLayouts[0].body_bytes() || arena_->find(bytes) != nullptr)
     return {};
   Buffer copy = buffer(bytes.size());
-  std::ranges::copy(bytes, copy.data());
+  copy_bytes(bytes, copy.data());
   return copy;
 }
 

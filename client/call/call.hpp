@@ -64,7 +64,7 @@ class Call : NonMovable {
     ByteView kept = kept_borrowed_spans_;
     for (const detail::BorrowedSpan& borrowed : borrowed_spans) {
       if (!borrowed.is_writable || kept.empty()) continue;
-      std::ranges::copy(kept.first(borrowed.bytes.size()), borrowed.bytes.data());
+      copy_bytes(kept.first(borrowed.bytes.size()), borrowed.bytes.data());
       kept = kept.subspan(borrowed.bytes.size());
     }
   }

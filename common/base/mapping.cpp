@@ -32,6 +32,13 @@ Mapping Mapping::anonymous(std::size_t size) {
   return {round_up(size, page_size()), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0};
 }
 
+Mapping Mapping::for_payload(std::size_t size) {
+  Mapping memory = anonymous(size);
+  // Below this, the unused end of a huge page would be a large share of the worker's memory.
+  if (size >= 4 * kMiB) madvise(memory.data(), memory.size(), MADV_HUGEPAGE);
+  return memory;
+}
+
 Mapping Mapping::shared(int fd, std::size_t offset, std::size_t size, Access access) {
   return {size, access == Access::write ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd,
           offset};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <span>
@@ -15,6 +16,9 @@ inline bool overlap(ByteView one, ByteView other) {
   return before(one.data(), other.data() + other.size()) &&
          before(other.data(), one.data() + one.size());
 }
+
+/// From constant bytes, libstdc++'s std::ranges::copy moves one byte at a time.
+inline void copy_bytes(ByteView from, std::byte* to) { std::copy_n(from.data(), from.size(), to); }
 
 std::size_t page_size();
 
@@ -36,6 +40,8 @@ class Mapping {
   ~Mapping();
 
   static Mapping anonymous(std::size_t size);
+  /// For memory that will be filled from its start: large ranges ask for huge pages.
+  static Mapping for_payload(std::size_t size);
   static Mapping shared(int fd, std::size_t offset, std::size_t size, Access access);
 
   [[nodiscard]] std::byte* data() const { return bytes_.data(); }

@@ -149,8 +149,7 @@ int Functions::enter(std::size_t function) {
 void Functions::return_borrowed_spans(bool has_succeeded) {
   for (const BorrowedSpan& borrowed : std::exchange(borrowed_spans_, {})) {
     if (has_succeeded && borrowed.is_writable)
-      std::ranges::copy(instance_.at(borrowed.copy, borrowed.original.size()),
-                        borrowed.original.begin());
+      copy_bytes(instance_.at(borrowed.copy, borrowed.original.size()), borrowed.original.data());
     instance_.reallocate(borrowed.copy, 0);
   }
 }

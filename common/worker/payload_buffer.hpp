@@ -13,12 +13,12 @@ class PayloadBuffer {
   ByteSpan reserve(std::size_t size, ByteView kept = {}) {
     if (size > memory_.size()) {
       // Growing by half keeps a reply that grows in small steps from being copied every time.
-      Mapping larger = Mapping::anonymous(std::max(size, memory_.size() + memory_.size() / 2));
-      std::ranges::copy(kept, larger.data());
+      Mapping larger = Mapping::for_payload(std::max(size, memory_.size() + memory_.size() / 2));
+      copy_bytes(kept, larger.data());
       region_.reset();
       memory_ = std::move(larger);
     } else if (kept.data() != memory_.data()) {
-      std::ranges::copy(kept, memory_.data());
+      copy_bytes(kept, memory_.data());
     }
     return memory_.bytes();
   }

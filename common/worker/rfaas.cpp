@@ -34,7 +34,7 @@ class RfaasLibrary final : public Code {
     if (call.input_size > kLargestSize) {
       return fallow_fail(&call, "an rFaaS function takes less than 4 GiB of input");
     }
-    if (input_.size() <= call.input_size) input_ = Mapping::anonymous(call.input_size + 1);
+    if (input_.size() <= call.input_size) input_ = Mapping::for_payload(call.input_size + 1);
     std::memcpy(input_.data(), call.input, call.input_size);
     const ByteSpan room = output_for(call);
 

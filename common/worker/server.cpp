@@ -438,7 +438,7 @@ class Server final : Invocation {
   }
 
   ByteSpan carry_over(ByteSpan room) {
-    if (!room.empty()) std::ranges::copy(reply(), room.data());
+    if (!room.empty()) copy_bytes(reply(), room.data());
     return room;
   }
 
@@ -474,7 +474,7 @@ class Server final : Invocation {
       return wire::kByReference;
     } else {
       if (bytes.size() <= layout().body_bytes()) {
-        std::ranges::copy(bytes, body);
+        copy_bytes(bytes, body);
         return wire::kInBody;
       }
       return deliver_large(bytes);

@@ -130,7 +130,7 @@ class InputWriter final : public Writer {
   std::span<std::byte> grow(std::size_t size) override {
     Buffer larger =
         LeaseAccess::buffer(function_, std::max(size + kSmallBytes, 2 * written().size()));
-    std::ranges::copy(written(), larger.data());
+    std::copy_n(written().data(), written().size(), larger.data());
     call_input_.holder = std::move(larger);
     return call_input_.holder;
   }

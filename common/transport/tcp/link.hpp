@@ -70,7 +70,7 @@ class TcpLink : NonMovable {
     wire::require(slot <= kLayout.window() && !has_arrived(slot), "a frame for no free slot");
     wire::require(body.size() <= kLayout.body_bytes(), "a frame that is longer than its slot");
     std::memcpy(incoming(slot), &head, sizeof head);
-    std::ranges::copy(body, incoming(slot) + wire::kHeadBytes);
+    copy_bytes(body, incoming(slot) + wire::kHeadBytes);
     arrived_ |= 1U << slot;
     if (slot == unanswered_) unanswered_ = kNone;
   }

@@ -35,7 +35,7 @@ CollectiveChannel::Tree CollectiveChannel::tree_from(int root) const {
 
 std::byte* CollectiveChannel::scratch(std::size_t which, std::size_t bytes) {
   Mapping& memory = scratch_.at(which);
-  if (bytes > memory.size()) memory = Mapping::anonymous(bytes);
+  if (bytes > memory.size()) memory = Mapping::for_payload(bytes);
   return memory.data();
 }
 
