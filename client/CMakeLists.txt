@@ -44,7 +44,7 @@ set_target_properties(fallow_client PROPERTIES
 fallow_part(fallow_cli
   tools/cli/files.cpp tools/cli/interrupts.cpp tools/cli/job_step.cpp tools/cli/lease_options.cpp tools/cli/lines.cpp tools/cli/progress.cpp
   tools/cli/error_relay.cpp tools/cli/results_folder.cpp tools/cli/named_files.cpp tools/cli/run_folder.cpp
-  tools/cli/shell_words.cpp tools/cli/ssh_host.cpp tools/cli/tool_output.cpp
+  tools/cli/shell_names.cpp tools/cli/shell_words.cpp tools/cli/ssh_host.cpp tools/cli/tool_output.cpp
   USES fallow_client_core fallow_command_line fallow_coprocess fallow_node)
 
 fallow_part(fallow_mpicc tools/mpicc/compiler.cpp tools/mpicc/options.cpp USES fallow_node)

@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from test_map import fallow_map, fallow_run, results, write
 
 COUNTED = ["--output-dir", "out", "--", "./tool"]
@@ -264,6 +265,55 @@ def test_braces_replacements_and_sourced_variables_are_followed(cluster):
             write(cluster, **{"data/a_2.in": text})
             resume(cluster, b"a.bam\n", "--output-dir", "out", "--", "bash", "tool.sh")
             assert outputs(cluster) == {"1.out": text}, script
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'exec ./inner "$@"',
+        "./inner $*",
+        'D=data; if [ -n "$FULL" ]; then D=full; fi; cat $D/$1.txt',
+        'if true; then D=data E=txt; else D=full E=fq; fi; [ -d $D ] || D=x; cat "$D/$1.$E"',
+        'if false; then END=_x; fi; cat "data/$1$END.txt"',
+        'F=data; F+=/$1.txt; cat "$F"',
+        "export SAMPLE=$1; ./inner",
+        "env SAMPLE=$1 ./inner",
+        'PATH=$PWD/bin:$PATH; reader "$1"',
+        'cd data; ../bin/plain "$1"',
+        'for end in md txt; do cat "data/$1.$end"; done 2>/dev/null',
+        './inner b >/dev/null; ./inner \\\n  "$1"',
+    ],
+)
+def test_branches_loops_and_what_a_script_passes_on_are_followed(cluster, script):
+    inner = '#!/bin/bash\ncat "data/${SAMPLE:-$1}.txt"\n'
+    programs = {"inner": inner, "bin/reader": inner, "bin/plain": '#!/bin/sh\ncat "$1.txt"\n'}
+    write(cluster, **programs, **{"data/a.txt": "old", "data/b.txt": "", "data/c.txt": "c"})
+    for name in programs:
+        (cluster.folder / name).chmod(0o755)
+    write(cluster, **{"tool.sh": f'echo "$1" >>ran\n{script}'})
+    words = [b"a\nc\n", "--output-dir", "out", "--", "bash", "tool.sh"]
+    assert [resume(cluster, *words), resume(cluster, *words)] == [["a", "c"], []]
+    write(cluster, **{"data/a.txt": "newer"})
+    assert resume(cluster, *words) == ["a"]
+    assert outputs(cluster) == {"1.out": "newer", "2.out": "c"}
+
+
+@pytest.mark.parametrize("command", [["sh", "-c", "{}"], ["bash", "-ec", "cd . && {}"]])
+def test_a_line_that_is_a_command_is_read_as_a_script(cluster, command):
+    make_tool(cluster, 'cat "data/$1.txt" | tee "$1.copy"; sh helper.sh')
+    write(cluster, **{"data/a.txt": "a", "data/b.txt": "b", "data/c.txt": "c", "helper.sh": ":"})
+    lines = b"./tool a\n./tool b\necho c >>ran; cd data && cat c.txt\n"
+
+    def again(**changes):
+        write(cluster, **changes)
+        return resume(cluster, lines, "--output-dir", "out", "--", *command)
+
+    assert [again(), again()] == [["a", "b", "c"], []]
+    assert again(**{"data/b.txt": "B!"}) == ["b"]
+    assert again(**{"data/c.txt": "C!"}) == ["c"]
+    assert again(**{"helper.sh": "printf ."}) == ["a", "b"]
+    assert again() == []
+    assert outputs(cluster) == {"1.out": "a.", "2.out": "B!.", "3.out": "C!"}
 
 
 def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):

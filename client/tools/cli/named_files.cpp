@@ -9,7 +9,6 @@
 #include <set>
 
 #include "client/tools/cli/files.hpp"
-#include "client/tools/cli/shell_words.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/process.hpp"
@@ -25,8 +24,6 @@ namespace fs = std::filesystem;
 constexpr std::size_t kToolsPlace = 0;
 constexpr std::size_t kLinesPlace = 1;
 constexpr std::size_t kMostEntries = 10'000;
-/// Of scripts that run other scripts.
-constexpr int kDeepestScript = 3;
 /// In a record, in place of a fingerprint or before it.
 constexpr std::string_view kAny = "*";
 constexpr std::string_view kNone = "!";
@@ -103,21 +100,16 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease, const std::stri
   }
   setting_ = sha256(join(parts, "\n")).substr(0, 16);
 
-  std::string last;
-  for (auto argument = pattern_.begin(); argument != pattern_.end(); ++argument) {
-    add_names_in_script(file_named(*argument), Words(argument, pattern_.end()), kDeepestScript);
-    if (argument == pattern_.begin()) continue;
-    add_name(*argument);
-    // It may be the script of `sh -c`.
-    const Words words = expanded_words(*argument, Words(argument + 1, pattern_.end()));
-    for (auto word = words.begin(); word != words.end(); ++word) {
-      // As in `python -m package.tool`.
-      add_name(std::exchange(last, *word) == "-m" ? replace_all(*word, ".", "/") + ".py" : *word);
-      if (file_named(*word) != outside(*word)) add_indirect(*word);
-      if (*word != *argument)
-        add_names_in_script(file_named(*word), Words(word, words.end()), kDeepestScript);
-    }
+  const shell::Names names = names_in(pattern_);
+  runs_line_ = names.runs_line;
+  for (const std::string& name : names.in_command) add_name(name);
+  for (const std::string& name : names.in_scripts) {
+    name.find("{}") == std::string::npos ? add_indirect(name) : add_name(name);
   }
+}
+
+shell::Names NamedFiles::names_in(const Words& command) const {
+  return shell::names_in(command, [this](const std::string& path) { return outside(path); });
 }
 
 void NamedFiles::add_name(const std::string& name) {
@@ -125,29 +117,27 @@ void NamedFiles::add_name(const std::string& name) {
 }
 
 void NamedFiles::add_indirect(const std::string& word) {
-  const std::string path = file_named(word.substr(word.find('=') + 1));
-  if (!path.empty() && std::ranges::find(indirect_, path) == indirect_.end())
+  const std::string path = outside(word);
+  std::error_code ignored;
+  if (fs::is_regular_file(path, ignored) && std::ranges::find(names_, word) == names_.end())
     indirect_.push_back(path);
 }
 
-void NamedFiles::add_names_in_script(const std::string& path, const Words& parameters, int depth) {
-  const Words words = expanded_words(read_shell_script(path), parameters);
-  for (auto word = words.begin(); word != words.end(); ++word) {
-    if (word->find("{}") != std::string::npos) {
-      add_name(*word);
-      continue;
-    }
-    const std::size_t known = indirect_.size();
-    add_indirect(*word);
-    if (depth > 1 && indirect_.size() > known && !indirect_.back().starts_with("/usr/"))
-      add_names_in_script(std::string(indirect_.back()), Words(word, words.end()), depth - 1);
+/// Those that the line adds, since it may name several files or be a command.
+NamedFiles::Words NamedFiles::words_of_line(const Words& command) const {
+  Words words = shell::words_within(line_in(command));
+  if (!runs_line_) return words.size() > 1 ? words : Words();
+  const shell::Names names = names_in(command);
+  words = names.in_command;
+  // What exists may be found twice, and the list must not change as the line makes files.
+  for (const std::string& name : names.in_scripts) {
+    if (std::ranges::find(names.in_command, name) == names.in_command.end()) words.push_back(name);
   }
-}
-
-/// Empty if the word names neither a regular file nor a program.
-std::string NamedFiles::file_named(const std::string& word) const {
-  if (std::error_code ignored; fs::is_regular_file(outside(word), ignored)) return outside(word);
-  return word.find('/') == std::string::npos ? find_program(word) : "";
+  std::erase_if(words, [&](const std::string& word) {
+    return std::ranges::find(names_, word) != names_.end() ||
+           std::ranges::find(indirect_, outside(word)) != indirect_.end();
+  });
+  return words;
 }
 
 bool NamedFiles::depends_on_line(std::size_t place) const {
@@ -183,9 +173,8 @@ NamedFiles::Words NamedFiles::paths_in(const Words& command) const {
               outside(line)};
   Words words;
   for (const std::string& name : names_ | std::views::drop(paths.size()))
-    words.push_back(fill_in_line(name, line));
-  // The line may be a command, or name several files.
-  if (const Words within = words_within(line); within.size() > 1) append(words, within);
+    words.push_back(shell::fill_in_line(name, line));
+  append(words, words_of_line(command));
   for (const std::string& word : words) {
     // As in --input=FILE, @FILE and -fFILE.
     const Words forms{
@@ -229,6 +218,8 @@ std::string NamedFiles::lasting_text(const Words& command, const State& state, s
 
 std::string NamedFiles::record_of(const Words& command, const State& before) {
   const State after = state_of(command);
+  // One of the line's scripts has changed, and names other files now.
+  if (after.size() != before.size()) return std::string(kNone);
   Words entries{setting_};
   const std::size_t named = after.size() - indirect_.size();
   for (std::size_t place = 0; place < named; ++place) {
@@ -236,7 +227,8 @@ std::string NamedFiles::record_of(const Words& command, const State& before) {
     const Fingerprint& is = after[place];
     std::string& entry = entries.emplace_back(lasting_text(command, after, place));
     if (was.text == is.text) continue;
-    if (place == kToolsPlace) {
+    if (place == kToolsPlace ||
+        (runs_line_ && !was.text.empty() && shell::is_script(paths_in(command).at(place)))) {
       entry = kNone;
     } else if (!depends_on_line(place)) {
       entry = is_a_log(was, is) ? kAny : kNone;

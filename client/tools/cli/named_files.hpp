@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "client/tools/cli/shell_names.hpp"
 #include "common/wire/sandbox.hpp"
 
 namespace fallow::cli {
@@ -37,8 +38,8 @@ class NamedFiles {
  private:
   void add_name(const std::string& name);
   void add_indirect(const std::string& word);
-  void add_names_in_script(const std::string& path, const Words& parameters, int depth);
-  [[nodiscard]] std::string file_named(const std::string& word) const;
+  [[nodiscard]] shell::Names names_in(const Words& command) const;
+  [[nodiscard]] Words words_of_line(const Words& command) const;
   [[nodiscard]] bool depends_on_line(std::size_t place) const;
   [[nodiscard]] std::string line_in(const Words& command) const;
   [[nodiscard]] std::string outside(const std::string& path) const;
@@ -49,6 +50,7 @@ class NamedFiles {
   /// Programs found in PATH, and files that scripts name for every line. These are the ones that
   /// exist now, so a record names each.
   Words indirect_;
+  bool runs_line_ = false;
   std::vector<wire::Mount> mounts_;
   std::string setting_;  ///< A digest of the directory, mounts and container.
   std::pair<std::string, std::string> last_tool_;  ///< Its path and fingerprint, and its digest.

@@ -1,17 +1,13 @@
 #include "client/tools/cli/shell_words.hpp"
 
+#include <fmt/format.h>
 #include <fnmatch.h>
-
-#include <filesystem>
-#include <fstream>
-#include <map>
-#include <set>
 
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 
-namespace fallow::cli {
+namespace fallow::cli::shell {
 namespace {
 
 constexpr std::string_view kNameLetters =
@@ -22,9 +18,7 @@ constexpr char kBegin = '\2';
 constexpr char kOperator = '\3';
 constexpr char kEnd = '\4';
 
-using Variables = std::map<std::string, std::string>;
-
-constexpr const char* kOwnFolder = "fallow_own_folder";
+constexpr std::size_t kMostChoices = 256;
 
 /// Replaces the usual commands by which a script finds its own folder, or the current one.
 std::string with_folders_as_variables(const std::string& script) {
@@ -41,7 +35,7 @@ std::string with_folders_as_variables(const std::string& script) {
       {"`dirname $0`", folder},
       {"$(cd " + folder + " && pwd)", folder},
       {"$(cd " + folder + "; pwd)", folder},
-      {"$(pwd)", "."}};
+      {"$(pwd)", "${PWD}"}};
   for (const auto& [from, to] : replacements) text = replace_all(text, from, to);
   return text;
 }
@@ -105,92 +99,48 @@ std::string with_braces_expanded(std::string text) {
   return text;
 }
 
-/// `operation` is what follows the name within braces.
-std::optional<std::string> value_of_variable(const std::string& name, std::string operation,
-                                             const Variables& known) {
-  auto value = known.contains(name) ? known.at(name) : environment_variable(name.c_str());
+/// `operation` is what follows the name within braces. Empty if no value is known.
+Choices values_of(const std::string& name, std::string operation, const Variables& known) {
+  Choices values;
+  if (known.contains(name)) {
+    values = known.at(name);
+  } else if (const auto value = environment_variable(name.c_str())) {
+    values = {*value};
+  }
   if (operation.starts_with(':')) operation.erase(0, 1);
-  if (operation.empty() || operation[0] == '?') return value;
-  if (operation[0] == '-' || operation[0] == '=')
-    return value && !value->empty() ? *value : operation.substr(1);
-  if (!value || operation.find_first_of("#%/") != 0) return {};
-  if (value->find("{}") == std::string::npos) return apply_operator(*value, operation);
-  return kBegin + *value + kOperator + operation + kEnd;
-}
-
-/// From the right, so that a default is expanded first. What has no known value stays as it is.
-std::string expand_variables(std::string word, const Variables& known) {
-  for (std::size_t at = word.size(); at-- > 0 && word.size() < 4 * kKiB;) {
-    if (word[at] != '$') continue;
-    const bool has_braces = word[at + 1] == '{';
-    const std::size_t first = at + (has_braces ? 2 : 1);
-    std::size_t end = std::min(word.find_first_not_of(kNameLetters, first), word.size());
-    if (!has_braces && std::isdigit(static_cast<unsigned char>(word[first])) != 0) end = first + 1;
-    const std::size_t close = has_braces ? replace_all(word, "{}", "..").find('}', end) : end;
-    if (close == std::string::npos) continue;
-    const auto value =
-        value_of_variable(word.substr(first, end - first), word.substr(end, close - end), known);
-    if (value) word.replace(at, close + (has_braces ? 1 : 0) - at, *value);
+  if (operation.empty() || operation[0] == '?') return values;
+  if (operation[0] == '-' || operation[0] == '=') {
+    if (values.empty()) values = {""};
+    std::ranges::replace(values, std::string(), operation.substr(1));
+    return values;
   }
-  return word;
-}
-
-void set_parameters(Variables& known, std::span<const std::string> parameters, std::size_t shifts) {
-  for (std::size_t i = 1; i < parameters.size(); ++i)
-    known[std::to_string(i)] = i + shifts < parameters.size() ? parameters[i + shifts] : "";
-}
-
-void note_assignment(const std::string& word, Variables& known) {
-  const std::size_t end = word.find_first_not_of(kNameLetters);
-  if (end != 0 && end != std::string::npos && word[end] == '=')
-    known[word.substr(0, end)] = word.substr(end + 1);
-}
-
-/// Less its comments. Empty unless it is a small file.
-std::string read_script(const std::filesystem::path& path) {
-  std::error_code error;
-  if (std::filesystem::file_size(path, error) > 64 * kKiB || error) return "";
-  std::ifstream file(path);
-  std::string script;
-  for (std::string line; std::getline(file, line);) {
-    if (!trim(line).starts_with('#')) script += "\n" + line;
+  if (operation.find_first_of("#%/") != 0) return {};
+  for (std::string& value : values) {
+    value = value.find("{}") == std::string::npos
+                ? apply_operator(value, operation)
+                : fmt::format("{}{}{}{}{}", kBegin, value, kOperator, operation, kEnd);
   }
-  return script;
+  return values;
 }
 
-/// The first `shift` moves the parameters by `first_shift`, and each later one by its own count.
-std::vector<std::string> expand_in_turn(std::vector<std::string> words,
-                                        std::span<const std::string> parameters,
-                                        std::size_t first_shift) {
-  Variables known{{"0", parameters.empty() ? "" : parameters[0]}};
-  set_parameters(known, parameters, 0);
-  const std::string own_folder = std::filesystem::path(known["0"]).parent_path();
-  known[kOwnFolder] = own_folder.empty() ? "." : own_folder;
-  std::filesystem::path folder;
-  std::vector<std::string> in_folders;
-  bool is_after_cd = false;
-  std::size_t shifts = 0;
-  for (std::size_t at = 0; at < words.size(); ++at) {
-    std::string& word = words[at] = expand_variables(words[at], known);
-    if (std::exchange(is_after_cd, word == "cd" || word == "pushd")) {
-      folder /= word;
-    } else if (!folder.empty()) {
-      in_folders.push_back(folder / word.substr(word.find('=') + 1));
-    }
-    if (word == "shift" && first_shift > 0) {
-      const auto count = at + 1 < words.size() ? to_number<unsigned>(words[at + 1]) : std::nullopt;
-      shifts += shifts == 0 ? first_shift : count.value_or(1);
-      set_parameters(known, parameters, shifts);
-    }
-    if (at > 0 && (words[at - 1] == "." || words[at - 1] == "source")) {
-      for (const std::string& sourced :
-           words_within(with_folders_as_variables(read_script(folder / word))))
-        note_assignment(expand_variables(sourced, known), known);
-    }
-    note_assignment(word, known);
-  }
-  append(words, in_folders);
-  return words;
+/// For the variable whose $ is at `at`. What has no known value stays as it is.
+Choices expand_one(const std::string& word, std::size_t at, const Variables& known) {
+  const bool has_braces = word[at + 1] == '{';
+  const std::size_t first = at + (has_braces ? 2 : 1);
+  std::size_t end = std::min(word.find_first_not_of(kNameLetters, first), word.size());
+  if (!has_braces && std::isdigit(static_cast<unsigned char>(word[first])) != 0) end = first + 1;
+  const std::size_t close = has_braces ? replace_all(word, "{}", "..").find('}', end) : end;
+  if (close == std::string::npos || word.size() >= 4 * kKiB) return {word};
+  Choices values = values_of(word.substr(first, end - first), word.substr(end, close - end), known);
+  const std::string before = word.substr(0, at);
+  const std::string after = word.substr(close + (has_braces ? 1 : 0));
+  // Were a whole part of a path left out, it would name some other folder.
+  const bool is_part =
+      after.empty() ? before.ends_with('/')
+                    : (at == 0 || before.ends_with('/')) && (after[0] == '/' || after[0] == '*');
+  if (is_part && values.size() > 1) std::erase(values, "");
+  for (std::string& value : values) value.insert(0, before).append(after);
+  return values.empty() ? Choices{word} : values;
 }
 
 }  // namespace
@@ -208,8 +158,8 @@ std::string fill_in_line(const std::string& word, const std::string& line) {
   return replace_all(filled, "{}", line);
 }
 
-std::vector<std::string> words_within(const std::string& script) {
-  std::vector<std::string> words(1);
+Words words_within(const std::string& script) {
+  Words words(1);
   for (const char letter : replace_all(replace_all(script, ">> ", ">>"), ">>", " \1")) {
     const std::size_t brace = words.back().rfind("${");
     const bool is_in_braces = brace != std::string::npos && letter != '\n' &&
@@ -225,31 +175,37 @@ std::vector<std::string> words_within(const std::string& script) {
   return words;
 }
 
-std::vector<std::string> expanded_words(const std::string& script,
-                                        std::span<const std::string> parameters) {
-  constexpr std::size_t kMostShifts = 32;
-  const std::vector<std::string> raw =
-      words_within(with_braces_expanded(with_folders_as_variables(script)));
-  std::vector<std::string> words = expand_in_turn(raw, parameters, 0);
-  if (std::ranges::count(raw, "shift") == 0) return words;
-  // It may stand in a loop or a branch, so every count is taken to be possible.
-  std::set<std::string> seen(words.begin(), words.end());
-  for (std::size_t shifts = 1; shifts < std::min(parameters.size(), kMostShifts); ++shifts) {
-    for (std::string& word : expand_in_turn(raw, parameters, shifts)) {
-      if (seen.insert(word).second) words.push_back(std::move(word));
-    }
+std::vector<Words> commands_in(const std::string& script) {
+  std::string text =
+      with_braces_expanded(with_folders_as_variables(replace_all(script, "\\\n", " ")));
+  std::ranges::replace_if(
+      text, [](char letter) { return letter == ';' || letter == '|' || letter == '&'; }, '\n');
+  std::vector<Words> commands;
+  for (const std::string& command : split(text, '\n')) commands.push_back(words_within(command));
+  return commands;
+}
+
+Choices expand(const std::string& word, const Variables& known) {
+  Choices choices{word};
+  // From the right, so that a default is expanded first.
+  for (std::size_t at = word.size(); at-- > 0;) {
+    if (word[at] != '$') continue;
+    for (const std::string& choice : std::exchange(choices, {}))
+      add_choices(choices, expand_one(choice, at, known));
   }
-  return words;
+  return choices;
 }
 
-std::string read_shell_script(const std::string& path) {
-  std::string script = read_script(path);
-  std::string first;
-  if (!script.empty()) std::getline(std::ifstream(path), first);
-  const auto is_shell = [](const std::string& word) { return word.ends_with("sh"); };
-  const bool has_shell =
-      first.starts_with("#!") && std::ranges::any_of(words_within(first), is_shell);
-  return has_shell || path.ends_with(".sh") ? script : "";
+void add_choices(Choices& choices, const Choices& more) {
+  for (const std::string& choice : more) {
+    if (choices.size() < kMostChoices && std::ranges::find(choices, choice) == choices.end())
+      choices.push_back(choice);
+  }
 }
 
-}  // namespace fallow::cli
+std::string assigned_by(const std::string& word) {
+  const std::size_t end = std::min(word.find_first_not_of(kNameLetters), word.size());
+  return word[end] == '=' || word.compare(end, 2, "+=") == 0 ? word.substr(0, end) : "";
+}
+
+}  // namespace fallow::cli::shell

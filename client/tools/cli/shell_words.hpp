@@ -1,24 +1,35 @@
 #pragma once
 
-#include <span>
+#include <map>
 #include <string>
 #include <vector>
 
-/// Reads shell scripts only far enough to find the files that they name.
-namespace fallow::cli {
+/// Splits and expands the words of shell scripts, only far enough to find the files that they name.
+namespace fallow::cli::shell {
+
+using Words = std::vector<std::string>;
+/// All that a word may stand for, since no branch is known to be taken. The likeliest is first.
+using Choices = std::vector<std::string>;
+using Variables = std::map<std::string, Choices>;
+
+inline constexpr const char* kOwnFolder = "fallow_own_folder";  ///< The variable for $(dirname $0).
 
 /// The words of a script, less its quotes and the logs that it appends to.
-std::vector<std::string> words_within(const std::string& script);
+Words words_within(const std::string& script);
 
-/// The same, with variables replaced: the `parameters` from $0 on, those that the script assigns,
-/// and the environment. Those after a `cd` also come once more, with that folder before them.
-std::vector<std::string> expanded_words(const std::string& script,
-                                        std::span<const std::string> parameters);
+/// The same for each of its commands, with {A,B} expanded.
+std::vector<Words> commands_in(const std::string& script);
+
+/// The word with its variables replaced, from `known` or else from the environment.
+Choices expand(const std::string& word, const Variables& known);
+
+/// Appends those that are new, up to a limit.
+void add_choices(Choices& choices, const Choices& more);
+
+/// The variable in NAME=VALUE or NAME+=VALUE. Empty for any other word.
+std::string assigned_by(const std::string& word);
 
 /// An expanded word, for one line of the batch.
 std::string fill_in_line(const std::string& word, const std::string& line);
 
-/// The file's text without its comments, or nothing if it is not a shell script.
-std::string read_shell_script(const std::string& path);
-
-}  // namespace fallow::cli
+}  // namespace fallow::cli::shell

@@ -1,0 +1,235 @@
+#include "client/tools/cli/shell_names.hpp"
+
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <span>
+
+#include "common/base/text.hpp"
+#include "common/base/units.hpp"
+
+namespace fallow::cli::shell {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Command = std::span<const Choices>;
+
+/// Of scripts that run or source other scripts.
+constexpr int kDeepest = 5;
+constexpr std::size_t kMostWords = 200'000;
+constexpr std::size_t kMostFolders = 16;
+
+/// Less its comments. Empty unless it is a small file.
+std::string read_script(const fs::path& path) {
+  std::error_code error;
+  if (fs::file_size(path, error) > 64 * kKiB || error) return "";
+  std::ifstream file(path);
+  std::string script;
+  for (std::string line; std::getline(file, line);) {
+    if (!trim(line).starts_with('#')) script += "\n" + line;
+  }
+  return script;
+}
+
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+/// Whether the word at this place is run, or is the text or file that a shell is given to run.
+bool is_run(Command command, std::size_t place) {
+  while (place > 0 && command[place - 1].front().starts_with('-')) --place;
+  return place == 0 || is_among(fs::path(command[place - 1].front()).filename().string(),
+                                {"sh", "bash", "dash", "ksh", "zsh", "eval", "exec", "env", "time",
+                                 "nice", "source", ".", "if", "then", "else", "do"});
+}
+
+/// What a script has set so far. A script that it runs starts with a copy.
+struct Scope {
+  Variables variables{};
+  std::vector<Choices> parameters{};  ///< From $0 on.
+  Choices folders{""};
+  int depth = 0;
+  bool is_in_file = false;
+
+  void set_parameters(Command words) {
+    for (std::size_t i = 0; i < std::max({words.size(), parameters.size(), std::size_t{10}}); ++i)
+      variables[std::to_string(i)] = i < words.size() ? words[i] : Choices{""};
+    parameters.assign(words.begin(), words.end());
+  }
+
+  /// It may stand in a loop or a branch, so every count is taken to be possible.
+  void shift() {
+    std::vector<Choices> shifted = parameters;
+    for (std::size_t i = shifted.size(); i-- > 1;)
+      add_choices(shifted[i], i + 1 < shifted.size() ? shifted[i + 1] : Choices{""});
+    set_parameters(shifted);
+  }
+
+  void assign(const std::string& name, Choices values) {
+    add_choices(values, expand("${" + name + "-}", variables));
+    variables[name] = std::move(values);
+  }
+
+  void change_folder(const Choices& targets) {
+    Choices now;
+    for (const std::string& target : targets) {
+      for (const fs::path from : folders) add_choices(now, {(from / target).lexically_normal()});
+    }
+    add_choices(now, folders);
+    now.resize(std::min(now.size(), kMostFolders));
+    variables["PWD"] = now;
+    std::ranges::replace(variables["PWD"], std::string(), std::string("."));
+    folders = std::move(now);
+  }
+
+  [[nodiscard]] std::vector<Choices> expand_all(const Words& words) const {
+    std::vector<Choices> command;
+    for (const std::string& word : words) {
+      if (is_among(word, {"$@", "$*", "${@}", "${*}"}) || word.starts_with("${@:")) {
+        const std::size_t first =
+            word.size() > 4 ? to_number<unsigned>(word.substr(4, 1)).value_or(1) : 1;
+        for (std::size_t i = first; i < parameters.size(); ++i) command.push_back(parameters[i]);
+      } else {
+        command.push_back(expand(word, variables));
+      }
+    }
+    return command;
+  }
+
+  /// Takes in what the word at this place changes.
+  void apply(Command command, std::size_t place) {
+    const std::string& word = command[place].front();
+    const Command rest = command.subspan(place + 1);
+    Choices values;
+    if (word == "shift") {
+      shift();
+    } else if (is_among(word, {"cd", "pushd"}) && !rest.empty()) {
+      change_folder(rest.front());
+    } else if (word == "for" && rest.size() > 2) {
+      for (const Choices& each : rest.subspan(2)) add_choices(values, each);
+      assign(rest.front().front(), values);
+    } else if (const std::string name = assigned_by(word); !name.empty()) {
+      const bool appends = word[name.size()] == '+';
+      for (const std::string& start : appends ? expand("${" + name + "-}", variables) : Choices{""})
+        for (const std::string& choice : command[place])
+          add_choices(values, {start + choice.substr(choice.find('=') + 1)});
+      assign(name, values);
+    }
+  }
+};
+
+class Reader {
+ public:
+  explicit Reader(Locate locate) : locate_(std::move(locate)) {}
+
+  void follow(Command command, Scope& scope) {
+    for (std::size_t place = 0; place < command.size() && words_read_ < kMostWords; ++place) {
+      for (const std::string& word : command[place]) follow_word(word, command, place, scope);
+      scope.apply(command, place);
+    }
+  }
+
+  Names take_names() { return std::move(names_); }
+
+ private:
+  void follow_word(const std::string& word, Command command, std::size_t place, Scope& scope) {
+    ++words_read_;
+    const std::string before = place > 0 ? command[place - 1].front() : "";
+    const bool is_assignment = !assigned_by(word).empty();
+    names_.runs_line |=
+        word.find("{}") != std::string::npos && !is_assignment && is_run(command, place);
+    // As in `python -m package.tool`.
+    const std::string name = before == "-m" ? replace_all(word, ".", "/") + ".py" : word;
+    const std::string value = name.substr(name.find('=') + 1);
+    add(name, scope.is_in_file);
+    add(value, scope.is_in_file);
+    for (const fs::path folder : scope.folders) {
+      if (!folder.empty()) add(folder / value, scope.is_in_file);
+    }
+    if (word.empty() || scope.depth == kDeepest) return;
+    for (const std::string& path : files_named(value, scope)) {
+      if (scope.depth > 0 || place > 0) add(path, true);  // The tool counts by its bytes.
+      if (is_among(before, {".", "source"})) {
+        ++scope.depth;
+        const bool was_in_file = std::exchange(scope.is_in_file, true);
+        read(read_script(locate_(path)), scope);
+        scope.is_in_file = was_in_file;
+        --scope.depth;
+      } else if (!(scope.is_in_file && path.starts_with("/usr/")) && is_script(locate_(path))) {
+        Scope inner = scope;
+        inner.is_in_file = true;
+        const std::string folder = fs::path(path).parent_path();
+        inner.variables[kOwnFolder] = {folder.empty() ? "." : folder};
+        read_child(read_script(locate_(path)), command.subspan(place), std::move(inner));
+      }
+    }
+    // It may be the script of `sh -c`.
+    if (word.find_first_of(scope.depth == 0 ? " \t\n<>|;&(),`$" : " \t") != std::string::npos)
+      read_child(word, command.subspan(place + 1), scope);
+  }
+
+  void read_child(const std::string& script, Command parameters, Scope scope) {
+    ++scope.depth;
+    scope.set_parameters(parameters);
+    read(script, scope);
+  }
+
+  void read(const std::string& script, Scope& scope) {
+    for (const Words& words : commands_in(script)) follow(scope.expand_all(words), scope);
+  }
+
+  /// The regular files, and the programs, that exist by this name.
+  [[nodiscard]] Choices files_named(const std::string& name, const Scope& scope) const {
+    Choices found;
+    const auto add_if_file = [&](const fs::path& path) {
+      std::error_code ignored;
+      const bool is_file = fs::is_regular_file(locate_(path), ignored);
+      if (is_file) add_choices(found, {path});
+      return is_file;
+    };
+    add_if_file(name);
+    for (const fs::path folder : scope.folders) {
+      if (!folder.empty()) add_if_file(folder / name);
+    }
+    if (name.find('/') != std::string::npos) return found;
+    for (const std::string& folders : expand("$PATH", scope.variables)) {
+      for (const fs::path folder : split(folders, ':')) {
+        if (add_if_file(folder / name)) break;
+      }
+    }
+    return found;
+  }
+
+  void add(const std::string& name, bool is_in_script) {
+    if (!name.empty() && seen_.emplace(name, is_in_script).second)
+      (is_in_script ? names_.in_scripts : names_.in_command).push_back(name);
+  }
+
+  Locate locate_;
+  Names names_;
+  std::set<std::pair<std::string, bool>> seen_;
+  std::size_t words_read_ = 0;
+};
+
+}  // namespace
+
+Names names_in(const Words& command, const Locate& locate) {
+  std::vector<Choices> words;
+  for (const std::string& word : command) words.push_back({word});
+  Scope scope{{{kOwnFolder, {"."}}, {"PWD", {"."}}}};
+  Reader reader(locate);
+  reader.follow(words, scope);
+  return reader.take_names();
+}
+
+bool is_script(const std::string& path) {
+  if (path.ends_with(".sh")) return true;
+  std::array<char, 256> first{};
+  std::ifstream(path).get(first.data(), first.size());
+  const auto is_shell = [](const std::string& word) { return word.ends_with("sh"); };
+  return std::string_view(first.data()).starts_with("#!") &&
+         std::ranges::any_of(words_within(first.data()), is_shell);
+}
+
+}  // namespace fallow::cli::shell
