@@ -595,3 +595,62 @@ def test_what_packages_log_and_warn_reaches_the_scripts_log(check):
             "def solve(): logging.getLogger(__name__).info('')"
         },
     )
+
+
+@pytest.mark.parametrize("task", ["own.level", "own.model"])
+def test_a_class_that_a_workers_import_defines_otherwise_is_an_error(check, task):
+    check(
+        f"""
+        error = executor.submit({task}).exception()
+        assert isinstance(error, ImportError) and "reload the module" in str(error), error
+        assert call(own.kind) == "a"
+        """,
+        before="""
+        import pathlib
+        pathlib.Path("setting").write_text("2")
+        import own
+        pathlib.Path("setting").write_text("3")
+        """,
+        own="""
+        import enum
+        N = int(open("setting").read())
+        Level, Kind = enum.Enum("Level", {"HIGH": N}), enum.Enum("Kind", {"A": "a", "B": object()})
+        class Two: n = 2
+        class Three: n = 3
+        class Model(Two if N == 2 else Three): pass
+        def level(): return Level.HIGH.value
+        def model(): return Model().n
+        def kind(): return Kind.A.value
+        """,
+    )
+
+
+def test_instances_of_subclasses_keep_their_attributes(check):
+    check(
+        """
+        import collections, datetime, decimal, fractions, numpy
+        class Array(numpy.ndarray): pass
+        class Table(collections.defaultdict): pass
+        class Counts(collections.Counter): pass
+        class Day(datetime.date): pass
+        class Price(decimal.Decimal): pass
+        class Ratio(fractions.Fraction): pass
+        for value in (numpy.arange(3).view(Array), Table(list, a=[1]), Counts("aab"),
+                      Day(2020, 1, 2), Price("1.5"), Ratio(1, 3)):
+            for value.unit in ("m", "km"):
+                assert call(lambda: (value.unit, str(value))) == (value.unit, str(value))
+                back = call(lambda same: same, value)
+                assert (back.unit, str(back)) == (value.unit, str(value))
+        """
+    )
+
+
+def test_a_modules_ufunc_that_has_no_name_is_the_workers_own(check):
+    check(
+        "import own; assert call(own.f, 3) == 9",
+        own="""
+        import numpy
+        square = numpy.frompyfunc(lambda x: x * x, 1, 1)
+        def f(x): return square(x)
+        """,
+    )

@@ -61,6 +61,7 @@ class Inspector:
             return True
         self.has_cache |= kind is CACHED
         if self._reduce(value) is None:  # It goes by name.
+            pickle.dumps(value, PROTOCOL)  # The name may lead nowhere, as a made ufunc's does.
             self.pickler.note(kind)
             return None
         self.instance_types[kind] = parts is NotImplemented and _is_plain(value)

@@ -35,6 +35,9 @@ _SENTINELS = {
     for name, value in vars(dataclasses).items()
     if type(value).__module__ == "dataclasses"
 }
+_DROP_ATTRIBUTES = frozenset(
+    "ndarray defaultdict Counter date datetime time timedelta Decimal Fraction".split()
+)
 _FUNCTION_STATE = (
     "__defaults__ __kwdefaults__ __dict__ __module__ __qualname__ __doc__ __annotations__".split()
 )
@@ -282,6 +285,21 @@ def _reduce_cell(cell: Any) -> Any:
         return _make_cell, ()
 
 
+def _would_lose_attributes(kind: type) -> bool:
+    """The user's subclass of a type whose way of pickling knows nothing of them."""
+    if kind.__reduce__ is object.__reduce__ or not is_own(kind.__module__):
+        return False
+    hooks = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
+    base = next(base for base in kind.__mro__ if not hooks.isdisjoint(vars(base)))
+    return base.__name__ in _DROP_ATTRIBUTES and not is_own(base.__module__)
+
+
+def _set_state_and_attributes(value: Any, parts: tuple[object, dict[str, object]]) -> None:
+    if parts[0] is not None:
+        value.__setstate__(parts[0])
+    vars(value).update(parts[1])
+
+
 def _reduce_instance(value: Any) -> Any:
     kind = type(value)
     if id(value) in _SENTINELS:
@@ -307,6 +325,9 @@ def _reduce_instance(value: Any) -> Any:
         if not _is_in_python(kind, "__reduce__") and not _is_in_python(kind, "__reduce_ex__"):
             parts = value.__reduce__()
             return (_rebuild_error, parts[:2], *parts[2:])
+    if _would_lose_attributes(kind) and getattr(value, "__dict__", None):
+        make, arguments, state, items, pairs = (*value.__reduce_ex__(PROTOCOL), *[None] * 3)[:5]
+        return make, arguments, (state, dict(vars(value))), items, pairs, _set_state_and_attributes
     if kind.__module__ == "partd.file":
         return _dask.reduce_shuffle_folder(value)
     is_special = kind.__module__ in ("builtins", "dataclasses", "os") or issubclass(

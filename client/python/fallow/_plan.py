@@ -32,6 +32,8 @@ class Plan(NamedTuple):
     """The modules, classes and objects that the variables are in."""
     attributes: dict[int, list[str]]
     """All that each class among them has."""
+    definitions: dict[int, dict[str, str]]
+    """Of the classes among them that a worker's own import makes."""
     scalars: list[tuple[int, Any, object]]
     absent: list[tuple[int, Any]]
     files: list[tuple[int, Any, str]]

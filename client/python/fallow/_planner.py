@@ -11,7 +11,7 @@ from ._capture import ABSENT, Capture, Unpicklable
 from ._modules import is_own, own_users_of
 from ._pickler import Pickler, key_of_class
 from ._plan import HEAD, SPAN_BYTES, Data, PartOrder, Plan, Roots
-from ._reach import Reach, attributes_of, is_made_by_import
+from ._reach import Reach, attributes_of, definition_of, is_made_by_import
 from ._streams import by_key
 from ._surroundings import read_settings, settings_of
 from ._values import Blob, Part, Value, serials
@@ -126,6 +126,7 @@ class Prepared:
         for name in own:
             self._number_of(sys.modules[name])
         attributes = {self._number_of(kind): attributes_of(kind) for kind in reach.classes}
+        imported = list(filter(is_made_by_import, reach.classes))
         modules = None
         has_more = reach.uses_packages() or reach.imports_by_name() or reach.unimported()
         if own != ["__main__"] or has_more:
@@ -138,6 +139,7 @@ class Prepared:
             classes=_classes_in_order(capture, reach.classes),
             owners=Pickler().dumps([owner for _, owner in self._owners.values()]),
             attributes=attributes,
+            definitions={self._number_of(kind): definition_of(kind) for kind in imported},
             scalars=scalars,
             absent=absent,
             files=files,

@@ -112,6 +112,16 @@ def attributes_of(kind: type) -> list[str]:
     return names
 
 
+def definition_of(kind: type) -> dict[str, str]:
+    """What an import decides, and what cannot be set afterwards."""
+    parts = {"its bases": ", ".join(base.__name__ for base in kind.__bases__)}
+    named: Any = kind.__members__ if isinstance(kind, enum.EnumMeta) else {}
+    for name, member in named.items():
+        is_fixed = is_plain(member.value) and type(member.value) not in (list, dict)
+        parts[name] = repr(member.value) if is_fixed else "an object"
+    return parts
+
+
 class Variable(NamedTuple):
     """A name in a module, a class, a dict or an object."""
 

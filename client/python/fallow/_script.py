@@ -21,7 +21,7 @@ from ._modules import is_own
 from ._parts import Fetch, LoadedPart, Parts
 from ._pickler import find_class, forget_class, register_class
 from ._plan import ROOTS, PartOrder, Plan, space_of
-from ._reach import attributes_of
+from ._reach import attributes_of, definition_of
 from ._surroundings import importing
 from ._written import Tree, carry_over, differ, fill, find_written
 
@@ -112,6 +112,8 @@ class Script:
             self._import(plan, fetch)
             owners = pickle.loads(plan.owners)
             self._owners = [(owner, dict(space_of(owner))) for owner in owners]
+            for number, definition in plan.definitions.items():
+                _check_definition(owners[number], definition)
             for number, names in plan.attributes.items():
                 for name in set(attributes_of(owners[number])).difference(names):
                     self._set(owners[number], name, _ABSENT)
@@ -209,6 +211,17 @@ class Script:
 
     def namespaces(self) -> list[dict[Any, object]]:
         return [dict(space_of(owner)) for owner, _ in self._owners]
+
+
+def _check_definition(kind: type, callers: dict[str, str]) -> None:
+    own = definition_of(kind)
+    for name in sorted(own.keys() | callers.keys()):
+        if own.get(name) != callers.get(name):
+            raise ImportError(
+                f"{kind.__module__}.{kind.__qualname__} has {callers.get(name)} for {name} in the"
+                f" script, but {own.get(name)} on a worker. Its module may read a file that has"
+                " changed since: reload the module, or run the script again"
+            )
 
 
 def _assigned_by(function: object, namespace: object) -> set[str]:
