@@ -72,6 +72,17 @@ def is_alive(pid):
     return status_of(pid).get("State", "X")[0] not in "XZ"
 
 
+def suspend(pid):
+    """A thread may run on for a while after SIGSTOP is sent, so this waits for each."""
+    os.kill(pid, signal.SIGSTOP)
+
+    def states():
+        threads = os.listdir(f"/proc/{pid}/task")
+        return {status_of(f"{pid}/task/{thread}").get("State", "X")[0] for thread in threads}
+
+    eventually(lambda: states() <= set("TXZ"))
+
+
 def descendants(pid):
     parents = {int(p.name): status_of(p.name).get("PPid") for p in Path("/proc").glob("[0-9]*")}
     found = [pid]

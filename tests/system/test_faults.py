@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import RDMA_ADDRESS, cgroups_of, descendants, eventually, is_alive, status_of
+from harness import RDMA_ADDRESS, cgroups_of, descendants, eventually, is_alive, status_of, suspend
 
 pytestmark = pytest.mark.guest
 
@@ -33,7 +33,7 @@ def test_a_call_to_a_worker_that_was_stopped_runs_on_another(cluster, transport)
     cluster.client_config(heartbeat_timeout="5s" if RDMA_ADDRESS else "2s")
     lease = cluster.lease(transport=transport)
     pid = int(lease.call("pid"))
-    os.kill(pid, signal.SIGSTOP)
+    suspend(pid)
     eventually(lambda: status_of(pid)["State"][0] == "T")
     assert int(lease.call("pid")) != pid
     assert not is_alive(pid)

@@ -1,11 +1,10 @@
 """Groups and leased memory where the site comes into it. Their own rules are in group_test.cpp."""
 
 import os
-import signal
 
 import pytest
 
-from harness import descriptors_of, eventually, is_alive, status_of
+from harness import descriptors_of, eventually, is_alive, status_of, suspend
 from slurm import Slurm, list_living
 
 
@@ -41,7 +40,7 @@ def test_a_rank_that_is_stopped_holds_nobody_past_the_timeout(cluster, transport
     (cluster.folder / "name").write_text(str(gate))
     invoke = cluster.start("invoke", "fallow", *words, "--transport", transport)
     pid = eventually(lambda: gate.exists() and gate.read_text().split())[0]
-    os.kill(int(pid), signal.SIGSTOP)
+    suspend(int(pid))
     assert invoke.wait(60) == 1 and "3s" in invoke.log.read_text().replace(" ", "")
 
 

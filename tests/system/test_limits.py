@@ -7,7 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from harness import RDMA_ADDRESS, as_user, cgroups_of, descendants, eventually, is_alive, proc_text
+from harness import (
+    RDMA_ADDRESS,
+    as_user,
+    cgroups_of,
+    descendants,
+    eventually,
+    is_alive,
+    proc_text,
+    suspend,
+)
 from harness import status_of
 
 pytestmark = [pytest.mark.root, pytest.mark.guest]
@@ -70,7 +79,7 @@ def test_what_an_executor_killed_with_its_launcher_leaves_is_cleared_by_the_next
     launcher = next(
         pid for pid in descendants(first.pid) if status_of(pid)["Name"] == "fallow-launcher"
     )
-    first.send_signal(signal.SIGSTOP)
+    suspend(first.pid)
     os.kill(launcher, signal.SIGKILL)
     first.kill()
     first.wait()

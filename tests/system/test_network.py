@@ -1,12 +1,11 @@
 """A site of four network namespaces, behind a router that can cut any of them off."""
 
 import os
-import signal
 from pathlib import Path
 
 import pytest
 
-from harness import as_user, eventually, is_alive
+from harness import as_user, eventually, is_alive, suspend
 from users import ANN, BOB, make_site, site_executor
 
 pytestmark = pytest.mark.root
@@ -150,7 +149,7 @@ def test_a_link_that_dies_while_its_ends_live_hangs_no_group_call_and_no_access(
     group.ask("group census")
     for rule in ("iifname to-a oifname to-b", "iifname to-b oifname to-a"):
         network.shell("router", f"nft add rule inet site faults {rule} reject with tcp reset")
-    os.kill(store, signal.SIGSTOP)
+    suspend(store)
     reader.process.stdin.write(b"memory read 4\n")
     failure = group.failure("group chatter")
     assert failure.startswith("node_lost") and said in failure

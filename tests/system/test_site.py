@@ -10,7 +10,16 @@ from pathlib import Path
 import grpc
 import pytest
 
-from harness import PATIENCE, as_user, descendants, descriptors_of, eventually, is_alive, status_of
+from harness import (
+    PATIENCE,
+    as_user,
+    descendants,
+    descriptors_of,
+    eventually,
+    is_alive,
+    status_of,
+    suspend,
+)
 from users import ANN, BOB, GHOST, OLGA, PHYSICS, fallow_as, make_site, site_executor, start_munged
 
 pytestmark = pytest.mark.root
@@ -100,7 +109,7 @@ def test_a_scratch_folder_is_private_and_is_wiped_without_following_links(shared
 
 def test_a_dead_executors_launcher_leaves_its_successors_scratch_alone(shared):
     launcher = descendants(shared.node.pid)[0]
-    os.kill(launcher, signal.SIGSTOP)
+    suspend(launcher)
     try:
         shared.node.kill()
         shared.node.wait()
@@ -258,7 +267,7 @@ def test_an_executor_that_would_not_keep_users_apart_does_not_start(shared):
 
 def test_a_munged_that_hangs_fails_no_call_and_loses_no_node(shared):
     lease = shared.lease(under=as_user(ANN))
-    shared.munged.send_signal(signal.SIGSTOP)
+    suspend(shared.munged.pid)
     with shared.channel() as channel:
         ask = channel.unary_unary("/fallow.v1.Manager/ListNodes")
         stuck = ask.future(

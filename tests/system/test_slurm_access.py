@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from harness import as_user, eventually, is_alive
+from harness import as_user, eventually, is_alive, suspend
 from slurm import HOOKS, Slurm, list_living
 from users import ANN, BOB, OLGA, fallow_as
 
@@ -150,7 +150,7 @@ def test_a_node_that_was_out_of_touch_gives_its_workers_back_when_it_returns(sit
     site.manager(heartbeat_timeout="500ms")
     executor = site.executor()
     worker = site.lease().workers()[0]["pid"]
-    executor.send_signal(signal.SIGSTOP)
+    suspend(executor.pid)
     eventually(lambda: not site.listing("nodes"))
     site.run("fallow", "drain", "--all", "--now")
     executor.send_signal(signal.SIGCONT)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import eventually, with_mounts
+from harness import eventually, suspend, with_mounts
 from slurm import HOOKS, Slurm, list_living, pids_of
 
 pytestmark = pytest.mark.root
@@ -176,7 +176,7 @@ def test_without_the_hooks_nothing_is_lent(site):
 def test_when_slurm_cannot_be_reached_leases_go_on_and_nothing_new_is_lent(site):
     slurm = Slurm(site).lend(poll_every="100ms", timeout="1s")
     running = site.lease()
-    os.kill(slurm.pid_of("slurmctld"), signal.SIGSTOP)
+    suspend(slurm.pid_of("slurmctld"))
     try:
         slurm.await_node(reason="cannot ask Slurm", idle_cores=0)
         assert "did not answer" in site.lease(wait="100ms", ready=False).failure(None)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import harvest
-from harness import as_user, eventually, is_alive, status_of
+from harness import as_user, eventually, is_alive, status_of, suspend
 from needs import need
 from slurm import Slurm, list_living, pids_of, real_cores, start_waiting, this_machine
 from users import ANN
@@ -132,7 +132,7 @@ def test_with_fallow_hung_or_dead_jobs_start_on_clear_cores_and_no_node_drains(s
 
     for daemon in (executor, slurm.manager):
         workers = start_waiting(lease, gate, 4)
-        daemon.send_signal(signal.SIGSTOP)
+        suspend(daemon.pid)
         job, spared = job_that_sees(slurm, workers)
         daemon.send_signal(signal.SIGCONT)
         assert spared == set()

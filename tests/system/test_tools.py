@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, as_user, eventually, with_mounts
+from harness import PATIENCE, as_user, eventually, suspend, with_mounts
 from test_map import fallow_run, results, write
 
 
@@ -100,7 +100,7 @@ def test_a_suspended_client_fails_no_repeatable_call(site):
     command = ["fallow", "run", "--each-line=lines", "--in-order", "--", "sh", "-c", script]
     process = site.start("run", *command, stdout=subprocess.PIPE)
     eventually((site.folder / "begun").exists)
-    process.send_signal(signal.SIGSTOP)
+    suspend(process.pid)
     eventually(lambda: site.listing("nodes")[0]["leased_cores"] == 0)
     write(site, go="")
     process.send_signal(signal.SIGCONT)

@@ -133,7 +133,9 @@ def test_one_command_measures_between_machines_that_have_nothing_of_fallows(mach
         report = report_of(site, "latency", "-w", name, before=machines.up("a,b"))
         assert found(report, node=name, is_this_machine=False) == report["results"]
         assert found(report, transport="tcp") and report["nodes"][name]["host"] == name
-        assert "this machine" in report["skipped"]["shm"] and not report["cautions"]
+        assert "this machine" in report["skipped"]["shm"]
+        # Other tests may keep the cores busy.
+        assert all("other work kept" in caution for caution in report["cautions"])
     eventually(machines.are_clean)
 
 

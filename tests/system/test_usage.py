@@ -5,10 +5,9 @@ import hashlib
 import json
 import os
 import shutil
-import signal
 import sqlite3
 
-from harness import eventually
+from harness import eventually, suspend
 
 
 def calls_of(site):
@@ -67,7 +66,7 @@ def test_a_manager_that_is_killed_loses_nothing_and_counts_nothing_twice(site):
         long.call("echo")
         short.call("echo")
         # It ends while the manager can take its report and cannot store it.
-        manager.send_signal(signal.SIGSTOP)
+        suspend(manager.pid)
         short.release()
         manager.kill()
         manager.wait()
