@@ -285,7 +285,7 @@ def _reduce_cell(cell: Any) -> Any:
         return _make_cell, ()
 
 
-def _would_lose_attributes(kind: type) -> bool:
+def _would_lose_attributes(kind: Any) -> bool:
     """The user's subclass of a type whose way of pickling knows nothing of them."""
     if kind.__reduce__ is object.__reduce__ or not is_own(kind.__module__):
         return False
