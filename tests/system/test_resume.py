@@ -256,6 +256,8 @@ def test_braces_replacements_and_sourced_variables_are_followed(cluster):
             'cat data/"${1%.bam}"_{1,2}.in',
             "cat {data,data/.}/a_{1,}.in 2>/dev/null; cat d{a,}ta/a_{2,3}.in 2>/dev/null; :",
             'cat "data/${1/.bam/_2.in}"',
+            'cat data/"${1%.bam}"_{1..2}.in',
+            "cat data/*.in",
             'n=${1//a/x}; cat "data/${n/#x.bxm/a}_2.in"',
             '. ./settings; cat "$D/${1/%.bam/_2}.in"',
         ]
@@ -278,6 +280,9 @@ def test_braces_replacements_and_sourced_variables_are_followed(cluster):
         'F=data; F+=/$1.txt; cat "$F"',
         "export SAMPLE=$1; ./inner",
         "env SAMPLE=$1 ./inner",
+        'set -- x "$1"; cat "data/$2.txt"',
+        './options --n 5 --sample "$1"',
+        './letters -n 5 -s "$1"',
         'PATH=$PWD/bin:$PATH; reader "$1"',
         'cd data; ../bin/plain "$1"',
         'for end in md txt; do cat "data/$1.$end"; done 2>/dev/null',
@@ -287,6 +292,11 @@ def test_braces_replacements_and_sourced_variables_are_followed(cluster):
 def test_branches_loops_and_what_a_script_passes_on_are_followed(cluster, script):
     inner = '#!/bin/bash\ncat "data/${SAMPLE:-$1}.txt"\n'
     programs = {"inner": inner, "bin/reader": inner, "bin/plain": '#!/bin/sh\ncat "$1.txt"\n'}
+    programs["options"] = (
+        "#!/bin/sh\nwhile [ $# -gt 0 ]; do case $1 in --sample) S=$2;; esac; shift 2; done\n"
+        'cat "data/$S.txt"'
+    )
+    programs["letters"] = '#!/bin/sh\nwhile getopts n:s: x; do S=$OPTARG; done; cat "data/$S.txt"'
     write(cluster, **programs, **{"data/a.txt": "old", "data/b.txt": "", "data/c.txt": "c"})
     for name in programs:
         (cluster.folder / name).chmod(0o755)
@@ -314,6 +324,16 @@ def test_a_line_that_is_a_command_is_read_as_a_script(cluster, command):
     assert again(**{"helper.sh": "printf ."}) == ["a", "b"]
     assert again() == []
     assert outputs(cluster) == {"1.out": "a.", "2.out": "B!.", "3.out": "C!"}
+
+
+def test_scripts_that_lead_on_without_end_hide_none_of_the_first_ones_files(cluster):
+    calls = 'A="$A $1"; B="$A $B"; cd "x$1"; ./wrapper "$@" "$A" "$B"\n' * 200
+    write(cluster, wrapper=f"#!/bin/sh\nexit\n{calls}", **{"a.in": "old"})
+    (cluster.folder / "wrapper").chmod(0o755)
+    make_tool(cluster, './wrapper "$1"; cat "$1.in"')
+    assert [resume(cluster, b"a\n"), resume(cluster, b"a\n")] == [["a"], []]
+    write(cluster, **{"a.in": "newer"})
+    assert resume(cluster, b"a\n") == ["a"]
 
 
 def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):

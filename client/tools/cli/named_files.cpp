@@ -119,14 +119,23 @@ void NamedFiles::add_name(const std::string& name) {
 void NamedFiles::add_indirect(const std::string& word) {
   const std::string path = outside(word);
   std::error_code ignored;
-  if (fs::is_regular_file(path, ignored) && std::ranges::find(names_, word) == names_.end())
+  // A pattern with no folder is more likely one of a `case`.
+  const bool has_matches = is_pattern(word) && word.find('/') < word.find_first_of("*?[") &&
+                           !of_matches(path).text.empty();
+  if ((has_matches || fs::is_regular_file(path, ignored)) &&
+      std::ranges::find(names_, word) == names_.end())
     indirect_.push_back(path);
 }
 
 /// Those that the line adds, since it may name several files or be a command.
 NamedFiles::Words NamedFiles::words_of_line(const Words& command) const {
-  Words words = shell::words_within(line_in(command));
-  if (!runs_line_) return words.size() > 1 ? words : Words();
+  const std::string line = line_in(command);
+  Words words = shell::words_within(line);
+  // Reading the scripts again takes a while, and many only seem to run their argument.
+  const bool is_command =
+      runs_line_ && (words.size() > 1 || line.starts_with('.') || shell::is_script(outside(line)) ||
+                     !find_program(line).empty());
+  if (!is_command) return words.size() > 1 ? words : Words();
   const shell::Names names = names_in(command);
   words = names.in_command;
   // What exists may be found twice, and the list must not change as the line makes files.

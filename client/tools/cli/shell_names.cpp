@@ -1,9 +1,11 @@
 #include "client/tools/cli/shell_names.hpp"
 
+#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <set>
 #include <span>
+#include <utility>
 
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
@@ -17,7 +19,9 @@ using Command = std::span<const Choices>;
 
 /// Of scripts that run or source other scripts.
 constexpr int kDeepest = 5;
-constexpr std::size_t kMostWords = 200'000;
+/// Of the scripts that other scripts run. Wrappers that come with software can lead on without end.
+constexpr std::size_t kMostWords = 10'000;
+constexpr std::size_t kMostWaiting = 1000;
 constexpr std::size_t kMostFolders = 16;
 
 /// Less its comments. Empty unless it is a small file.
@@ -102,8 +106,17 @@ struct Scope {
     const std::string& word = command[place].front();
     const Command rest = command.subspan(place + 1);
     Choices values;
-    if (word == "shift") {
+    // The body of a loop may use the parameters before it shifts them.
+    if (is_among(word, {"shift", "while", "until"})) {
       shift();
+    } else if (word == "getopts" && parameters.size() > 1) {
+      for (const Choices& each : Command(parameters).subspan(1)) add_choices(values, each);
+      assign("OPTARG", values);
+    } else if (word == "set" && !rest.empty() && rest.front().front() == "--") {
+      std::vector<Choices> now = parameters;
+      now.resize(std::max(now.size(), rest.size()), {""});
+      for (std::size_t i = 1; i < rest.size(); ++i) add_choices(now[i], rest[i]);
+      set_parameters(now);
     } else if (is_among(word, {"cd", "pushd"}) && !rest.empty()) {
       change_folder(rest.front());
     } else if (word == "for" && rest.size() > 2) {
@@ -119,22 +132,39 @@ struct Scope {
   }
 };
 
+/// Such a script names none of the user's files. pyenv, asdf and their like keep theirs in `shims`.
+bool is_installed(const fs::path& path, const Scope& scope) {
+  return (scope.is_in_file && path.native().starts_with("/usr/")) ||
+         path.parent_path().filename() == "shims";
+}
+
 class Reader {
  public:
   explicit Reader(Locate locate) : locate_(std::move(locate)) {}
 
+  /// The nearest scripts are read first, so that the limit cuts off only the farthest.
+  Names names_in(Command command) {
+    Scope top{{{kOwnFolder, {"."}}, {"PWD", {"."}}}};
+    follow(command, top);
+    for (; !waiting_.empty(); waiting_.pop_front())
+      read(waiting_.front().first, waiting_.front().second);
+    return std::move(names_);
+  }
+
+ private:
+  [[nodiscard]] bool is_past_limit(int depth) const {
+    return depth > kDeepest || (depth > 1 && words_read_ > kMostWords);
+  }
+
   void follow(Command command, Scope& scope) {
-    for (std::size_t place = 0; place < command.size() && words_read_ < kMostWords; ++place) {
+    for (std::size_t place = 0; place < command.size() && !is_past_limit(scope.depth); ++place) {
       for (const std::string& word : command[place]) follow_word(word, command, place, scope);
       scope.apply(command, place);
     }
   }
 
-  Names take_names() { return std::move(names_); }
-
- private:
   void follow_word(const std::string& word, Command command, std::size_t place, Scope& scope) {
-    ++words_read_;
+    words_read_ += scope.depth > 1 ? scope.folders.size() : 0;
     const std::string before = place > 0 ? command[place - 1].front() : "";
     const bool is_assignment = !assigned_by(word).empty();
     names_.runs_line |=
@@ -147,7 +177,7 @@ class Reader {
     for (const fs::path folder : scope.folders) {
       if (!folder.empty()) add(folder / value, scope.is_in_file);
     }
-    if (word.empty() || scope.depth == kDeepest) return;
+    if (word.empty()) return;
     for (const std::string& path : files_named(value, scope)) {
       if (scope.depth > 0 || place > 0) add(path, true);  // The tool counts by its bytes.
       if (is_among(before, {".", "source"})) {
@@ -156,7 +186,7 @@ class Reader {
         read(read_script(locate_(path)), scope);
         scope.is_in_file = was_in_file;
         --scope.depth;
-      } else if (!(scope.is_in_file && path.starts_with("/usr/")) && is_script(locate_(path))) {
+      } else if (!is_installed(path, scope) && is_script(locate_(path))) {
         Scope inner = scope;
         inner.is_in_file = true;
         const std::string folder = fs::path(path).parent_path();
@@ -170,23 +200,26 @@ class Reader {
   }
 
   void read_child(const std::string& script, Command parameters, Scope scope) {
-    ++scope.depth;
+    if (is_past_limit(++scope.depth) || waiting_.size() == kMostWaiting) return;
     scope.set_parameters(parameters);
-    read(script, scope);
+    waiting_.emplace_back(script, std::move(scope));
   }
 
   void read(const std::string& script, Scope& scope) {
-    for (const Words& words : commands_in(script)) follow(scope.expand_all(words), scope);
+    for (const Words& words :
+         is_past_limit(scope.depth) ? std::vector<Words>() : commands_in(script))
+      follow(scope.expand_all(words), scope);
   }
 
   /// The regular files, and the programs, that exist by this name.
-  [[nodiscard]] Choices files_named(const std::string& name, const Scope& scope) const {
+  Choices files_named(const std::string& name, const Scope& scope) {
     Choices found;
     const auto add_if_file = [&](const fs::path& path) {
       std::error_code ignored;
-      const bool is_file = fs::is_regular_file(locate_(path), ignored);
-      if (is_file) add_choices(found, {path});
-      return is_file;
+      const auto [known, is_new] = is_file_.emplace(path, false);
+      if (is_new) known->second = fs::is_regular_file(locate_(path), ignored);
+      if (known->second) add_choices(found, {path});
+      return known->second;
     };
     add_if_file(name);
     for (const fs::path folder : scope.folders) {
@@ -209,6 +242,8 @@ class Reader {
   Locate locate_;
   Names names_;
   std::set<std::pair<std::string, bool>> seen_;
+  std::map<std::string, bool> is_file_;
+  std::deque<std::pair<std::string, Scope>> waiting_;
   std::size_t words_read_ = 0;
 };
 
@@ -217,14 +252,12 @@ class Reader {
 Names names_in(const Words& command, const Locate& locate) {
   std::vector<Choices> words;
   for (const std::string& word : command) words.push_back({word});
-  Scope scope{{{kOwnFolder, {"."}}, {"PWD", {"."}}}};
-  Reader reader(locate);
-  reader.follow(words, scope);
-  return reader.take_names();
+  return Reader(locate).names_in(words);
 }
 
 bool is_script(const std::string& path) {
   if (path.ends_with(".sh")) return true;
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
   std::array<char, 256> first{};
   std::ifstream(path).get(first.data(), first.size());
   const auto is_shell = [](const std::string& word) { return word.ends_with("sh"); };

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fnmatch.h>
 
+#include <utility>
+
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
@@ -18,7 +20,7 @@ constexpr char kBegin = '\2';
 constexpr char kOperator = '\3';
 constexpr char kEnd = '\4';
 
-constexpr std::size_t kMostChoices = 256;
+constexpr std::size_t kMostChoices = 64;
 
 /// Replaces the usual commands by which a script finds its own folder, or the current one.
 std::string with_folders_as_variables(const std::string& script) {
@@ -76,12 +78,25 @@ std::string apply_operator(const std::string& value, const std::string& operatio
                              : trim_by_pattern(value, operation);
 }
 
+/// 1..3 as 1,2,3, and 08..10 as 08,09,10.
+std::string with_range_listed(const std::string& text) {
+  const std::size_t dots = text.find("..");
+  if (dots == std::string::npos) return text;
+  const auto first = to_number<std::size_t>(text.substr(0, dots));
+  const auto last = to_number<std::size_t>(text.substr(dots + 2));
+  if (!first || !last || *last - *first >= kMostChoices) return text;
+  Words numbers;
+  for (std::size_t step = 0; step <= *last - *first; ++step)
+    numbers.push_back(fmt::format("{:0{}}", *first + step, text[0] == '0' ? dots : 1));
+  return join(numbers, ",");
+}
+
 /// Writes each word that has {A,B} once for each choice.
 std::string with_braces_expanded(std::string text) {
   constexpr std::string_view kBetweenWords = " \t\n<>|;&()`";
   for (std::size_t open = 0; (open = text.find('{', open)) != std::string::npos;) {
     const std::size_t close = text.find_first_of(std::string(kBetweenWords) + "{}", open + 1);
-    const std::string choices = text.substr(open + 1, close - open - 1);
+    const std::string choices = with_range_listed(text.substr(open + 1, close - open - 1));
     if (close == std::string::npos || text[close] != '}' || (open > 0 && text[open - 1] == '$') ||
         choices.find(',') == std::string::npos || text.size() > 256 * kKiB) {
       ++open;
