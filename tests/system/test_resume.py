@@ -280,6 +280,15 @@ def test_braces_replacements_and_sourced_variables_are_followed(cluster):
         'F=data; F+=/$1.txt; cat "$F"',
         "export SAMPLE=$1; ./inner",
         "env SAMPLE=$1 ./inner",
+        'D=$( cd -- "$( dirname -- "${BASH_SOURCE[0]}" )" &> /dev/null && pwd ); "$D/inner" $1',
+        'D=$(cd "$(dirname "$(readlink -f "$0")")/data" >/dev/null 2>&1; pwd -P); cat $D/$1.txt',
+        'S=$(basename "x/$1.fq" .fq); cat "`dirname data/x`/$S.txt"',
+        'S=$(basename -s .fq "x/$1.fq"); cat "$(pwd)/data/$S.txt"',
+        ': "${D:=data}"; cat "$D/$1.txt"',
+        'D=(\n  full\n  data\n); cat "${D[1]}/$1.txt"',
+        'L="5 $1"; set -- $L; cat "data/$2.txt"',
+        'read -r n s <<<"5 $1"; cat "data/$s.txt"',
+        'D="data/my folder"; cat "$D/../$1.txt"',
         'set -- x "$1"; cat "data/$2.txt"',
         './options --n 5 --sample "$1"',
         './letters -n 5 -s "$1"',
@@ -298,6 +307,7 @@ def test_branches_loops_and_what_a_script_passes_on_are_followed(cluster, script
     )
     programs["letters"] = '#!/bin/sh\nwhile getopts n:s: x; do S=$OPTARG; done; cat "data/$S.txt"'
     write(cluster, **programs, **{"data/a.txt": "old", "data/b.txt": "", "data/c.txt": "c"})
+    (cluster.folder / "data/my folder").mkdir()
     for name in programs:
         (cluster.folder / name).chmod(0o755)
     write(cluster, **{"tool.sh": f'echo "$1" >>ran\n{script}'})
@@ -334,6 +344,14 @@ def test_scripts_that_lead_on_without_end_hide_none_of_the_first_ones_files(clus
     assert [resume(cluster, b"a\n"), resume(cluster, b"a\n")] == [["a"], []]
     write(cluster, **{"a.in": "newer"})
     assert resume(cluster, b"a\n") == ["a"]
+
+
+def test_a_resume_names_the_folder_whose_files_it_cannot_tell(cluster):
+    write(cluster, **{"data/A": "", "data/a": ""})
+    for name, is_told in (("$(echo $1 | tr a A)", True), ("$1", False)):
+        make_tool(cluster, f'S={name}; cat "data/$S"')
+        said = [fallow_run(cluster, b"a\n", "--resume", *COUNTED).said for _ in range(2)]
+        assert ["cannot tell which files in 'data'" in text for text in said] == [False, is_told]
 
 
 def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):

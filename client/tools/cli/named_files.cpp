@@ -105,6 +105,11 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease, const std::stri
   for (const std::string& name : names.in_command) add_name(name);
   for (const std::string& name : names.in_scripts) {
     name.find("{}") == std::string::npos ? add_indirect(name) : add_name(name);
+    const fs::path folder = fs::path(name.substr(0, name.find('$'))).parent_path();
+    std::error_code ignored;
+    if (unknown_.empty() && name.find('$') != std::string::npos && folder.is_relative() &&
+        fs::is_directory(folder, ignored))
+      unknown_ = folder;
   }
 }
 
@@ -284,6 +289,12 @@ bool NamedFiles::are_as_recorded(const Words& command, const std::string& record
 }
 
 void NamedFiles::tell_of_doubts() const {
+  if (skipped_ > 0 && !unknown_.empty()) {
+    notice(
+        fmt::format("cannot tell which files in {} a line uses, since a script computes their "
+                    "names. If you changed one, run without --resume",
+                    quote(unknown_)));
+  }
   // A file that every line writes is an output.
   const auto doubtful = std::ranges::find_if(changed_meanwhile_, [&](const auto& entry) {
     return entry.first == kLinesPlace || inputs_.contains(entry.first) || skipped_ == 1;

@@ -1,5 +1,6 @@
 #include "client/tools/cli/shell_names.hpp"
 
+#include <array>
 #include <deque>
 #include <filesystem>
 #include <fstream>
@@ -19,8 +20,8 @@ using Command = std::span<const Choices>;
 
 /// Of scripts that run or source other scripts.
 constexpr int kDeepest = 5;
-/// Of the scripts that other scripts run. Wrappers that come with software can lead on without end.
-constexpr std::size_t kMostWords = 10'000;
+/// For the command's own scripts, and for those that they run, which can lead on without end.
+constexpr std::array<std::size_t, 2> kMostWords{100'000, 10'000};
 constexpr std::size_t kMostWaiting = 1000;
 constexpr std::size_t kMostFolders = 16;
 
@@ -70,6 +71,25 @@ struct Scope {
     set_parameters(shifted);
   }
 
+  void set(Command words) {
+    constexpr std::size_t kMostColumns = 9;
+    std::vector<Choices> now = parameters;
+    now.resize(std::max({now.size(), words.size() + 1, kMostColumns + 1}), {""});
+    for (std::size_t i = 0; i < words.size(); ++i) add_choices(now[i + 1], words[i]);
+    for (std::size_t i = 0; i < kMostColumns && words.size() == 1; ++i)
+      add_choices(now[i + 1], column_of(words.front(), i));
+    set_parameters(now);
+  }
+
+  /// As in `read -r sample size <<<"$1"`.
+  void read_columns(Command words) {
+    if (words.back().front().find("{}") == std::string::npos) return;
+    std::size_t index = 0;
+    for (const Choices& name : words.first(words.size() - 1)) {
+      if (!name.front().starts_with('-')) assign(name.front(), column_of(words.back(), index++));
+    }
+  }
+
   void assign(const std::string& name, Choices values) {
     add_choices(values, expand("${" + name + "-}", variables));
     variables[name] = std::move(values);
@@ -113,10 +133,9 @@ struct Scope {
       for (const Choices& each : Command(parameters).subspan(1)) add_choices(values, each);
       assign("OPTARG", values);
     } else if (word == "set" && !rest.empty() && rest.front().front() == "--") {
-      std::vector<Choices> now = parameters;
-      now.resize(std::max(now.size(), rest.size()), {""});
-      for (std::size_t i = 1; i < rest.size(); ++i) add_choices(now[i], rest[i]);
-      set_parameters(now);
+      set(rest.subspan(1));
+    } else if (word == "read" && rest.size() > 1) {
+      read_columns(rest);
     } else if (is_among(word, {"cd", "pushd"}) && !rest.empty()) {
       change_folder(rest.front());
     } else if (word == "for" && rest.size() > 2) {
@@ -127,6 +146,9 @@ struct Scope {
       for (const std::string& start : appends ? expand("${" + name + "-}", variables) : Choices{""})
         for (const std::string& choice : command[place])
           add_choices(values, {start + choice.substr(choice.find('=') + 1)});
+      // As in NAME=(a b c).
+      for (const Choices& element : word.ends_with('=') ? rest : Command())
+        add_choices(values, element);
       assign(name, values);
     }
   }
@@ -144,7 +166,7 @@ class Reader {
 
   /// The nearest scripts are read first, so that the limit cuts off only the farthest.
   Names names_in(Command command) {
-    Scope top{{{kOwnFolder, {"."}}, {"PWD", {"."}}}};
+    Scope top{{{"PWD", {"."}}}};
     follow(command, top);
     for (; !waiting_.empty(); waiting_.pop_front())
       read(waiting_.front().first, waiting_.front().second);
@@ -152,8 +174,10 @@ class Reader {
   }
 
  private:
+  static std::size_t tier(int depth) { return depth > 1 ? 1 : 0; }
+
   [[nodiscard]] bool is_past_limit(int depth) const {
-    return depth > kDeepest || (depth > 1 && words_read_ > kMostWords);
+    return depth > kDeepest || words_read_.at(tier(depth)) > kMostWords.at(tier(depth));
   }
 
   void follow(Command command, Scope& scope) {
@@ -164,7 +188,7 @@ class Reader {
   }
 
   void follow_word(const std::string& word, Command command, std::size_t place, Scope& scope) {
-    words_read_ += scope.depth > 1 ? scope.folders.size() : 0;
+    words_read_.at(tier(scope.depth)) += scope.folders.size() * (1 + word.size() / 64);
     const std::string before = place > 0 ? command[place - 1].front() : "";
     const bool is_assignment = !assigned_by(word).empty();
     names_.runs_line |=
@@ -182,6 +206,7 @@ class Reader {
       if (scope.depth > 0 || place > 0) add(path, true);  // The tool counts by its bytes.
       if (is_among(before, {".", "source"})) {
         ++scope.depth;
+        scope.assign("BASH_SOURCE", {path});
         const bool was_in_file = std::exchange(scope.is_in_file, true);
         read(read_script(locate_(path)), scope);
         scope.is_in_file = was_in_file;
@@ -189,9 +214,11 @@ class Reader {
       } else if (!is_installed(path, scope) && is_script(locate_(path))) {
         Scope inner = scope;
         inner.is_in_file = true;
-        const std::string folder = fs::path(path).parent_path();
-        inner.variables[kOwnFolder] = {folder.empty() ? "." : folder};
-        read_child(read_script(locate_(path)), command.subspan(place), std::move(inner));
+        inner.variables["BASH_SOURCE"] = {path};
+        std::vector<Choices> parameters(command.begin() + std::ssize(command.first(place)),
+                                        command.end());
+        parameters.front() = {path};
+        read_child(read_script(locate_(path)), parameters, std::move(inner));
       }
     }
     // It may be the script of `sh -c`.
@@ -244,7 +271,7 @@ class Reader {
   std::set<std::pair<std::string, bool>> seen_;
   std::map<std::string, bool> is_file_;
   std::deque<std::pair<std::string, Scope>> waiting_;
-  std::size_t words_read_ = 0;
+  std::array<std::size_t, 2> words_read_{};
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fnmatch.h>
 
+#include <filesystem>
 #include <utility>
 
 #include "common/base/process.hpp"
@@ -19,26 +20,77 @@ constexpr std::string_view kNameLetters =
 constexpr char kBegin = '\2';
 constexpr char kOperator = '\3';
 constexpr char kEnd = '\4';
+constexpr char kQuotedSpace = '\5';
+// Operators that the shell has as commands. The one for a column is @ and its number.
+constexpr std::string_view kDirname = "@dirname";
+constexpr std::string_view kRealpath = "@realpath";
 
 constexpr std::size_t kMostChoices = 64;
 
-/// Replaces the usual commands by which a script finds its own folder, or the current one.
-std::string with_folders_as_variables(const std::string& script) {
-  std::string text = script;
-  std::erase_if(text, [](char letter) { return letter == '"' || letter == '\''; });
-  const std::string folder = std::string("${") + kOwnFolder + "}";
-  const std::vector<std::pair<std::string, std::string>> replacements{
-      {"${BASH_SOURCE[0]}", "$0"},
-      {"${BASH_SOURCE}", "$0"},
-      {"$BASH_SOURCE", "$0"},
-      {"$(readlink -f $0)", "$0"},
-      {"$(realpath $0)", "$0"},
-      {"$(dirname $0)", folder},
-      {"`dirname $0`", folder},
-      {"$(cd " + folder + " && pwd)", folder},
-      {"$(cd " + folder + "; pwd)", folder},
-      {"$(pwd)", "${PWD}"}};
-  for (const auto& [from, to] : replacements) text = replace_all(text, from, to);
+std::string altered(const std::string& value, std::string_view operation) {
+  return fmt::format("{}{}{}{}{}", kBegin, value, kOperator, operation, kEnd);
+}
+
+/// What a command prints, if all that it does is to change a path.
+std::optional<std::string> output_of(const std::string& command) {
+  Words words = words_within(command);
+  std::erase_if(words, [](const std::string& word) { return word[0] == '-' || word == "builtin"; });
+  if (words.empty() || command.find('|') != command.find("||")) return {};
+  if (words[0] == "pwd") return "${PWD}";
+  if (words.size() < 2) return {};
+  if (words[0] == "cd" && words.back() == "pwd") return words[1];
+  if (words[0] == "echo" && words.size() == 2) return words[1];
+  if (words[0] == "dirname") return altered(words[1], kDirname);
+  if (words[0] == "realpath" || words[0] == "readlink") return altered(words[1], kRealpath);
+  if (words[0] != "basename") return {};
+  if (command.find(" -s ") != std::string::npos && words.size() > 2) std::swap(words[1], words[2]);
+  const std::string name = altered(altered(words[1], "%/"), "##*/");
+  return words.size() > 2 ? altered(name, "%" + words[2]) : name;
+}
+
+/// Quoted text may be a path or a script, so a line that has some comes again with it as one word.
+std::string with_quoted_words(const std::string& script) {
+  std::string text;
+  for (const std::string& line : split(script, '\n')) {
+    std::string joined = line;
+    char open_quote = 0;
+    for (char& letter : joined) {
+      if (letter == open_quote) {
+        open_quote = 0;
+      } else if (open_quote == 0 && (letter == '"' || letter == '\'')) {
+        open_quote = letter;
+      } else if (open_quote != 0 && letter == ' ') {
+        letter = kQuotedSpace;
+      }
+    }
+    text += line + "\n";
+    if (joined != line && line.find("$(") == std::string::npos) text += joined + "\n";
+  }
+  return text;
+}
+
+/// Also less its quotes, and with each array on one line.
+std::string with_commands_substituted(const std::string& script) {
+  std::string text;
+  bool is_in_backticks = false;
+  for (const char letter : script) {
+    if (letter == '`') {
+      text += std::exchange(is_in_backticks, !is_in_backticks) ? ")" : "$(";
+    } else if (letter != '"' && letter != '\'') {
+      text += letter;
+    }
+  }
+  // From the right, so that the innermost comes first.
+  for (std::size_t open = text.size(); open-- > 1;) {
+    if (text[open] != '(') continue;
+    const std::size_t close = text.find_first_of("()", open + 1);
+    if (close == std::string::npos || text[close] != ')') continue;
+    const std::string inner = text.substr(open + 1, close - open - 1);
+    if (text[open - 1] == '=') text.replace(open + 1, inner.size(), replace_all(inner, "\n", " "));
+    if (text[open - 1] != '$') continue;
+    if (const auto output = output_of(inner)) text.replace(open - 1, close + 2 - open, *output);
+    open = std::min(open, text.size());
+  }
   return text;
 }
 
@@ -74,6 +126,19 @@ std::string replace_by_pattern(const std::string& value, const std::string& oper
 }
 
 std::string apply_operator(const std::string& value, const std::string& operation) {
+  if (operation == kDirname) {
+    const std::string folder = std::filesystem::path(value).parent_path();
+    return folder.empty() ? "." : folder;
+  }
+  if (std::error_code error; operation == kRealpath)
+    return std::filesystem::is_symlink(value, error)
+               ? std::filesystem::canonical(value, error).string()
+               : value;
+  if (operation[0] == '@') {
+    const Words columns = words_within(value);
+    const std::size_t index = to_number<std::size_t>(operation.substr(1)).value_or(0);
+    return index < columns.size() ? columns[index] : "";
+  }
   return operation[0] == '/' ? replace_by_pattern(value, operation)
                              : trim_by_pattern(value, operation);
 }
@@ -122,6 +187,8 @@ Choices values_of(const std::string& name, std::string operation, const Variable
   } else if (const auto value = environment_variable(name.c_str())) {
     values = {*value};
   }
+  // An array stands for all of its elements.
+  if (operation.starts_with('[')) operation.erase(0, operation.rfind(']') + 1);
   if (operation.starts_with(':')) operation.erase(0, 1);
   if (operation.empty() || operation[0] == '?') return values;
   if (operation[0] == '-' || operation[0] == '=') {
@@ -130,11 +197,7 @@ Choices values_of(const std::string& name, std::string operation, const Variable
     return values;
   }
   if (operation.find_first_of("#%/") != 0) return {};
-  for (std::string& value : values) {
-    value = value.find("{}") == std::string::npos
-                ? apply_operator(value, operation)
-                : fmt::format("{}{}{}{}{}", kBegin, value, kOperator, operation, kEnd);
-  }
+  for (std::string& value : values) value = altered(value, operation);
   return values;
 }
 
@@ -191,12 +254,20 @@ Words words_within(const std::string& script) {
 }
 
 std::vector<Words> commands_in(const std::string& script) {
-  std::string text =
-      with_braces_expanded(with_folders_as_variables(replace_all(script, "\\\n", " ")));
+  std::string text = with_braces_expanded(
+      with_commands_substituted(with_quoted_words(replace_all(script, "\\\n", " "))));
   std::ranges::replace_if(
       text, [](char letter) { return letter == ';' || letter == '|' || letter == '&'; }, '\n');
   std::vector<Words> commands;
-  for (const std::string& command : split(text, '\n')) commands.push_back(words_within(command));
+  for (const std::string& command : split(text, '\n')) {
+    Words& words = commands.emplace_back(words_within(command));
+    for (std::string& word : words) {
+      std::ranges::replace(word, kQuotedSpace, ' ');
+      // As in `: ${NAME:=default}`.
+      if (words[0] == ":" && word.starts_with("${"))
+        word.insert(0, word.substr(2, word.find_first_not_of(kNameLetters, 2) - 2) + "=");
+    }
+  }
   return commands;
 }
 
@@ -208,7 +279,18 @@ Choices expand(const std::string& word, const Variables& known) {
     for (const std::string& choice : std::exchange(choices, {}))
       add_choices(choices, expand_one(choice, at, known));
   }
+  for (std::string& choice : choices) {
+    if (choice.find("{}") == std::string::npos) choice = fill_in_line(choice, "");
+  }
   return choices;
+}
+
+Choices column_of(Choices values, std::size_t index) {
+  for (std::string& value : values) {
+    value = altered(value, fmt::format("@{}", index));
+    if (value.find("{}") == std::string::npos) value = fill_in_line(value, "");
+  }
+  return values;
 }
 
 void add_choices(Choices& choices, const Choices& more) {

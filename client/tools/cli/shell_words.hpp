@@ -12,16 +12,17 @@ using Words = std::vector<std::string>;
 using Choices = std::vector<std::string>;
 using Variables = std::map<std::string, Choices>;
 
-inline constexpr const char* kOwnFolder = "fallow_own_folder";  ///< The variable for $(dirname $0).
-
 /// The words of a script, less its quotes and the logs that it appends to.
 Words words_within(const std::string& script);
 
-/// The same for each of its commands, with {A,B} expanded.
+/// The same for each of its commands, with {A,B} and the likes of $(dirname A) expanded.
 std::vector<Words> commands_in(const std::string& script);
 
 /// The word with its variables replaced, from `known` or else from the environment.
 Choices expand(const std::string& word, const Variables& known);
+
+/// Of values that are lists, counted from 0.
+Choices column_of(Choices values, std::size_t index);
 
 /// Appends those that are new, up to a limit.
 void add_choices(Choices& choices, const Choices& more);
