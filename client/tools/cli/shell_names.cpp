@@ -49,6 +49,12 @@ bool is_run(Command command, std::size_t place) {
                                  "nice", "source", ".", "if", "then", "else", "do"});
 }
 
+Choices any_of(Command words) {
+  Choices all;
+  for (const Choices& word : words) add_choices(all, word);
+  return all;
+}
+
 /// What a script has set so far. A script that it runs starts with a copy.
 struct Scope {
   Variables variables{};
@@ -121,17 +127,27 @@ struct Scope {
     return command;
   }
 
+  /// NAME=VALUE, NAME+=VALUE, or NAME=(a b c).
+  void assign_word(const std::string& name, const Choices& word, Command rest) {
+    const bool appends = word.front()[name.size()] == '+';
+    Choices values;
+    for (const std::string& start : appends ? expand("${" + name + "-}", variables) : Choices{""}) {
+      for (const std::string& choice : word)
+        add_choices(values, {start + choice.substr(choice.find('=') + 1)});
+    }
+    if (word.front().ends_with('=')) add_choices(values, any_of(rest));
+    assign(name, values);
+  }
+
   /// Takes in what the word at this place changes.
   void apply(Command command, std::size_t place) {
     const std::string& word = command[place].front();
     const Command rest = command.subspan(place + 1);
-    Choices values;
     // The body of a loop may use the parameters before it shifts them.
     if (is_among(word, {"shift", "while", "until"})) {
       shift();
     } else if (word == "getopts" && parameters.size() > 1) {
-      for (const Choices& each : Command(parameters).subspan(1)) add_choices(values, each);
-      assign("OPTARG", values);
+      assign("OPTARG", any_of(Command(parameters).subspan(1)));
     } else if (word == "set" && !rest.empty() && rest.front().front() == "--") {
       set(rest.subspan(1));
     } else if (word == "read" && rest.size() > 1) {
@@ -139,17 +155,9 @@ struct Scope {
     } else if (is_among(word, {"cd", "pushd"}) && !rest.empty()) {
       change_folder(rest.front());
     } else if (word == "for" && rest.size() > 2) {
-      for (const Choices& each : rest.subspan(2)) add_choices(values, each);
-      assign(rest.front().front(), values);
+      assign(rest.front().front(), any_of(rest.subspan(2)));
     } else if (const std::string name = assigned_by(word); !name.empty()) {
-      const bool appends = word[name.size()] == '+';
-      for (const std::string& start : appends ? expand("${" + name + "-}", variables) : Choices{""})
-        for (const std::string& choice : command[place])
-          add_choices(values, {start + choice.substr(choice.find('=') + 1)});
-      // As in NAME=(a b c).
-      for (const Choices& element : word.ends_with('=') ? rest : Command())
-        add_choices(values, element);
-      assign(name, values);
+      assign_word(name, command[place], rest);
     }
   }
 };
