@@ -280,6 +280,10 @@ def test_braces_replacements_and_sourced_variables_are_followed(cluster):
         'F=data; F+=/$1.txt; cat "$F"',
         "export SAMPLE=$1; ./inner",
         "env SAMPLE=$1 ./inner",
+        'IFS=, read -ra F <<<"5, $1"; cat "data/${F[1]# }.txt"',
+        'L="5 $1"; F=($L); cat "data/${F[1]}.txt"',
+        'cd /usr; cat "$OLDPWD/data/$1.txt"',
+        'R=$(false || pwd); cat "$R/data/$1.txt"',
         'D=$( cd -- "$( dirname -- "${BASH_SOURCE[0]}" )" &> /dev/null && pwd ); "$D/inner" $1',
         'D=$(cd "$(dirname "$(readlink -f "$0")")/data" >/dev/null 2>&1; pwd -P); cat $D/$1.txt',
         'S=$(basename "x/$1.fq" .fq); cat "`dirname data/x`/$S.txt"',
@@ -352,6 +356,14 @@ def test_a_resume_names_the_folder_whose_files_it_cannot_tell(cluster):
         make_tool(cluster, f'S={name}; cat "data/$S"')
         said = [fallow_run(cluster, b"a\n", "--resume", *COUNTED).said for _ in range(2)]
         assert ["cannot tell which files in 'data'" in text for text in said] == [False, is_told]
+
+
+def test_a_resume_names_the_command_that_finds_a_scripts_files(cluster):
+    write(cluster, names="a\n", a="")
+    for name, script in (("sed", 'cat "$(sed -n 1p names)"'), ("find", "find . -name a")):
+        make_tool(cluster, script)
+        resume(cluster, b"a\n")
+        assert f"finds with {name}" in fallow_run(cluster, b"a\n", "--resume", *COUNTED).said
 
 
 def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):

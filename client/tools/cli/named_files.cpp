@@ -109,8 +109,11 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease, const std::stri
     std::error_code ignored;
     if (unknown_.empty() && name.find('$') != std::string::npos && folder.is_relative() &&
         fs::is_directory(folder, ignored))
-      unknown_ = folder;
+      unknown_ = fmt::format("in {} a line uses, since a script computes their names",
+                             quote(folder.string()));
   }
+  if (unknown_.empty() && !names.computed_by.empty())
+    unknown_ = fmt::format("a script finds with {}, if any", names.computed_by);
 }
 
 shell::Names NamedFiles::names_in(const Words& command) const {
@@ -290,10 +293,8 @@ bool NamedFiles::are_as_recorded(const Words& command, const std::string& record
 
 void NamedFiles::tell_of_doubts() const {
   if (skipped_ > 0 && !unknown_.empty()) {
-    notice(
-        fmt::format("cannot tell which files in {} a line uses, since a script computes their "
-                    "names. If you changed one, run without --resume",
-                    quote(unknown_)));
+    notice(fmt::format("cannot tell which files {}. If you changed one, run without --resume",
+                       unknown_));
   }
   // A file that every line writes is an output.
   const auto doubtful = std::ranges::find_if(changed_meanwhile_, [&](const auto& entry) {

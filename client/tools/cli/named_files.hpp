@@ -50,7 +50,7 @@ class NamedFiles {
   /// Programs found in PATH, and files that scripts name for every line. These are the ones that
   /// exist now, so a record names each.
   Words indirect_;
-  std::string unknown_;  ///< A folder in which a script names files that cannot be told.
+  std::string unknown_;  ///< Says which of a script's files cannot be told.
   bool runs_line_ = false;
   std::vector<wire::Mount> mounts_;
   std::string setting_;  ///< A digest of the directory, mounts and container.

@@ -23,6 +23,7 @@ constexpr int kDeepest = 5;
 /// For the command's own scripts, and for those that they run, which can lead on without end.
 constexpr std::array<std::size_t, 2> kMostWords{100'000, 10'000};
 constexpr std::size_t kMostWaiting = 1000;
+constexpr std::size_t kMostColumns = 9;
 constexpr std::size_t kMostFolders = 16;
 
 /// Less its comments. Empty unless it is a small file.
@@ -55,6 +56,20 @@ Choices any_of(Command words) {
   return all;
 }
 
+Choices any_column_of(const Choices& lists) {
+  Choices all;
+  for (std::size_t i = 0; i < kMostColumns; ++i) add_choices(all, column_of(lists, i));
+  return all;
+}
+
+/// Whether the command at this place is likely to make names of files as it runs.
+bool computes_names(Command command, std::size_t place) {
+  const std::string& word = command[place].front();
+  if (is_among(word, {"find", "xargs", "mapfile", "readarray"})) return true;
+  return place > 0 && command[place - 1].front().ends_with('$') &&
+         is_among(word, {"sed", "awk", "cut", "head", "tail", "grep", "ls", "cat", "jq"});
+}
+
 /// What a script has set so far. A script that it runs starts with a copy.
 struct Scope {
   Variables variables{};
@@ -78,7 +93,6 @@ struct Scope {
   }
 
   void set(Command words) {
-    constexpr std::size_t kMostColumns = 9;
     std::vector<Choices> now = parameters;
     now.resize(std::max({now.size(), words.size() + 1, kMostColumns + 1}), {""});
     for (std::size_t i = 0; i < words.size(); ++i) add_choices(now[i + 1], words[i]);
@@ -91,8 +105,14 @@ struct Scope {
   void read_columns(Command words) {
     if (words.back().front().find("{}") == std::string::npos) return;
     std::size_t index = 0;
-    for (const Choices& name : words.first(words.size() - 1)) {
-      if (!name.front().starts_with('-')) assign(name.front(), column_of(words.back(), index++));
+    bool is_array = false;
+    for (const Choices& choices : words.first(words.size() - 1)) {
+      const std::string& name = choices.front();
+      if (name.starts_with('-')) {
+        is_array |= name.ends_with('a');
+      } else {
+        assign(name, is_array ? any_column_of(words.back()) : column_of(words.back(), index++));
+      }
     }
   }
 
@@ -110,6 +130,7 @@ struct Scope {
     now.resize(std::min(now.size(), kMostFolders));
     variables["PWD"] = now;
     std::ranges::replace(variables["PWD"], std::string(), std::string("."));
+    variables["OLDPWD"] = variables["PWD"];
     folders = std::move(now);
   }
 
@@ -136,6 +157,8 @@ struct Scope {
         add_choices(values, {start + choice.substr(choice.find('=') + 1)});
     }
     if (word.front().ends_with('=')) add_choices(values, any_of(rest));
+    if (word.front().ends_with('=') && rest.size() == 1)
+      add_choices(values, any_column_of(rest.front()));
     assign(name, values);
   }
 
@@ -191,6 +214,8 @@ class Reader {
   void follow(Command command, Scope& scope) {
     for (std::size_t place = 0; place < command.size() && !is_past_limit(scope.depth); ++place) {
       for (const std::string& word : command[place]) follow_word(word, command, place, scope);
+      if (scope.depth > 0 && scope.depth <= 2 && computes_names(command, place))
+        names_.computed_by = command[place].front();
       scope.apply(command, place);
     }
   }
@@ -206,6 +231,9 @@ class Reader {
     const std::string value = name.substr(name.find('=') + 1);
     add(name, scope.is_in_file);
     add(value, scope.is_in_file);
+    // A folder that cannot be told is most likely the project's.
+    if (value.starts_with('$') && value.find('/') != std::string::npos)
+      add(value.substr(value.find('/') + 1), scope.is_in_file);
     for (const fs::path folder : scope.folders) {
       if (!folder.empty()) add(folder / value, scope.is_in_file);
     }
