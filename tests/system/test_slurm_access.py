@@ -132,6 +132,7 @@ def test_one_command_stops_all_lending_until_it_is_undone(site):
     eventually(lambda: {worker["node"] for worker in lease.workers()} == {"n2"})
     slurm("fallow", "drain", "--all", "--now", "--reason", "benchmark day")
     eventually(lambda: not any(map(is_alive, pids)))
+    eventually(lambda: not lease.workers())  # Or the call may go to one, and be lost with its node.
     lease.ask("submit echo later")
 
     for daemon in (slurm.manager, *slurm.executors.values()):
