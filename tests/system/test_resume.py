@@ -280,6 +280,9 @@ def test_braces_replacements_and_sourced_variables_are_followed(cluster):
         'F=data; F+=/$1.txt; cat "$F"',
         "export SAMPLE=$1; ./inner",
         "env SAMPLE=$1 ./inner",
+        'R=$(dirname "$(dirname "$(readlink -f "$0")")"); cat "$R/$(basename "$PWD")/data/$1.txt"',
+        'H=$(cd "$(dirname "$0")" && pwd); cat "${H%/*}/${PWD##*/}/data/$1.txt"',
+        'cd bin; R=$(realpath ..); cd /; cat "$R/data/$1.txt"',
         'IFS=, read -ra F <<<"5, $1"; cat "data/${F[1]# }.txt"',
         'L="5 $1"; F=($L); cat "data/${F[1]}.txt"',
         'cd /usr; cat "$OLDPWD/data/$1.txt"',
@@ -360,7 +363,12 @@ def test_a_resume_names_the_folder_whose_files_it_cannot_tell(cluster):
 
 def test_a_resume_names_the_command_that_finds_a_scripts_files(cluster):
     write(cluster, names="a\n", a="")
-    for name, script in (("sed", 'cat "$(sed -n 1p names)"'), ("find", "find . -name a")):
+    for name, script in {
+        "sed": 'cat "$(sed -n 1p names)"',
+        "find": "find . -name a",
+        "read": 'read -r p <names; cat "$p"',
+        "printf": 'cat "$(printf %s "$1")"',
+    }.items():
         make_tool(cluster, script)
         resume(cluster, b"a\n")
         assert f"finds with {name}" in fallow_run(cluster, b"a\n", "--resume", *COUNTED).said

@@ -66,8 +66,12 @@ Choices any_column_of(const Choices& lists) {
 bool computes_names(Command command, std::size_t place) {
   const std::string& word = command[place].front();
   if (is_among(word, {"find", "xargs", "mapfile", "readarray"})) return true;
+  if (word == "read") return command.back().front().find("{}") == std::string::npos;
+  if (word == "printf" && place + 1 < command.size() && command[place + 1].front() == "-v")
+    return true;
   return place > 0 && command[place - 1].front().ends_with('$') &&
-         is_among(word, {"sed", "awk", "cut", "head", "tail", "grep", "ls", "cat", "jq"});
+         is_among(word,
+                  {"sed", "awk", "cut", "head", "tail", "grep", "ls", "cat", "jq", "printf", "tr"});
 }
 
 /// What a script has set so far. A script that it runs starts with a copy.
@@ -129,7 +133,7 @@ struct Scope {
     add_choices(now, folders);
     now.resize(std::min(now.size(), kMostFolders));
     variables["PWD"] = now;
-    std::ranges::replace(variables["PWD"], std::string(), std::string("."));
+    for (std::string& folder : variables["PWD"]) folder = absolute_path(folder, "");
     variables["OLDPWD"] = variables["PWD"];
     folders = std::move(now);
   }
@@ -197,7 +201,7 @@ class Reader {
 
   /// The nearest scripts are read first, so that the limit cuts off only the farthest.
   Names names_in(Command command) {
-    Scope top{{{"PWD", {"."}}}};
+    Scope top{{{"PWD", {absolute_path("", "")}}}};
     follow(command, top);
     for (; !waiting_.empty(); waiting_.pop_front())
       read(waiting_.front().first, waiting_.front().second);

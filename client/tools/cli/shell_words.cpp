@@ -24,6 +24,8 @@ constexpr char kQuotedSpace = '\5';
 // Operators that the shell has as commands. The one for a column is @ and its number.
 constexpr std::string_view kDirname = "@dirname";
 constexpr std::string_view kRealpath = "@realpath";
+constexpr std::string_view kAbsolute = "@absolute";
+constexpr char kAfterFolder = '\6';  ///< These two take the current folder, and then a path.
 
 constexpr std::size_t kMostChoices = 64;
 
@@ -38,10 +40,12 @@ std::optional<std::string> output_of(const std::string& command) {
   if (words.empty() || command.find('|') != command.find("||")) return {};
   if (words[0] == "pwd") return "${PWD}";
   if (words.size() < 2) return {};
-  if (words[0] == "cd" && words.back() == "pwd") return words[1];
+  const std::string from_here = std::string("${PWD}") + kAfterFolder + words[1];
+  if (words[0] == "cd" && words.back() == "pwd")
+    return altered(from_here, command.find(" -P") == std::string::npos ? kAbsolute : kRealpath);
   if (words[0] == "echo" && words.size() == 2) return words[1];
   if (words[0] == "dirname") return altered(words[1], kDirname);
-  if (words[0] == "realpath" || words[0] == "readlink") return altered(words[1], kRealpath);
+  if (words[0] == "realpath" || words[0] == "readlink") return altered(from_here, kRealpath);
   if (words[0] != "basename") return {};
   if (command.find(" -s ") != std::string::npos && words.size() > 2) std::swap(words[1], words[2]);
   const std::string name = altered(altered(words[1], "%/"), "##*/");
@@ -73,7 +77,7 @@ std::string with_quoted_words(const std::string& script) {
 std::string with_commands_substituted(const std::string& script) {
   std::string text;
   bool is_in_backticks = false;
-  for (const char letter : script) {
+  for (const char letter : replace_all(script, "$(<", "$(cat ")) {
     if (letter == '`') {
       text += std::exchange(is_in_backticks, !is_in_backticks) ? ")" : "$(";
     } else if (letter != '"' && letter != '\'') {
@@ -130,10 +134,13 @@ std::string apply_operator(const std::string& value, const std::string& operatio
     const std::string folder = std::filesystem::path(value).parent_path();
     return folder.empty() ? "." : folder;
   }
-  if (std::error_code error; operation == kRealpath)
-    return std::filesystem::is_symlink(value, error)
-               ? std::filesystem::canonical(value, error).string()
-               : value;
+  if (operation == kRealpath || operation == kAbsolute) {
+    const std::size_t mark = value.find(kAfterFolder);
+    const std::string path = absolute_path(value.substr(0, mark), value.substr(mark + 1));
+    std::error_code ignored;
+    return operation == kAbsolute ? path
+                                  : std::filesystem::weakly_canonical(path, ignored).string();
+  }
   if (operation[0] == '@') {
     const Words columns = words_within(value);
     const std::size_t index = to_number<std::size_t>(operation.substr(1)).value_or(0);
@@ -283,6 +290,11 @@ Choices expand(const std::string& word, const Variables& known) {
     if (choice.find("{}") == std::string::npos) choice = fill_in_line(choice, "");
   }
   return choices;
+}
+
+std::string absolute_path(const std::string& folder, const std::string& path) {
+  const auto whole = (std::filesystem::current_path() / folder / path).lexically_normal();
+  return whole.has_filename() ? whole : whole.parent_path();
 }
 
 Choices column_of(Choices values, std::size_t index) {

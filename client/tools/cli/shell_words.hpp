@@ -21,6 +21,9 @@ std::vector<Words> commands_in(const std::string& script);
 /// The word with its variables replaced, from `known` or else from the environment.
 Choices expand(const std::string& word, const Variables& known);
 
+/// As `pwd` gives it after `cd FOLDER; cd PATH`.
+std::string absolute_path(const std::string& folder, const std::string& path);
+
 /// Of values that are lists, counted from 0.
 Choices column_of(Choices values, std::size_t index);
 
