@@ -280,6 +280,8 @@ def test_braces_replacements_and_sourced_variables_are_followed(cluster):
         'F=data; F+=/$1.txt; cat "$F"',
         "export SAMPLE=$1; ./inner",
         "env SAMPLE=$1 ./inner",
+        'cd "runs/$1" && sh run.sh',
+        'cd runs; bash "$1/../$1.sh"',
         'R=$(dirname "$(dirname "$(readlink -f "$0")")"); cat "$R/$(basename "$PWD")/data/$1.txt"',
         'H=$(cd "$(dirname "$0")" && pwd); cat "${H%/*}/${PWD##*/}/data/$1.txt"',
         'cd bin; R=$(realpath ..); cd /; cat "$R/data/$1.txt"',
@@ -314,6 +316,9 @@ def test_branches_loops_and_what_a_script_passes_on_are_followed(cluster, script
     )
     programs["letters"] = '#!/bin/sh\nwhile getopts n:s: x; do S=$OPTARG; done; cat "data/$S.txt"'
     write(cluster, **programs, **{"data/a.txt": "old", "data/b.txt": "", "data/c.txt": "c"})
+    for name in "ac":
+        write(cluster, **{f"runs/{name}/run.sh": f"cat ../../data/{name}.txt"})
+        write(cluster, **{f"runs/{name}.sh": f"cat ../data/{name}.txt"})
     (cluster.folder / "data/my folder").mkdir()
     for name in programs:
         (cluster.folder / name).chmod(0o755)
@@ -372,6 +377,14 @@ def test_a_resume_names_the_command_that_finds_a_scripts_files(cluster):
         make_tool(cluster, script)
         resume(cluster, b"a\n")
         assert f"finds with {name}" in fallow_run(cluster, b"a\n", "--resume", *COUNTED).said
+
+
+def test_the_columns_of_a_line_that_is_passed_on_unquoted_are_followed(cluster):
+    make_tool(cluster, "sh inner.sh $1")
+    for text in ("old", "newer"):
+        write(cluster, **{"a.in": text}, **({"inner.sh": "cat $2.in"} if text == "old" else {}))
+        resume(cluster, b"5 a\n")
+        assert outputs(cluster) == {"1.out": text}
 
 
 def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):

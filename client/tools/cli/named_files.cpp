@@ -101,7 +101,8 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease, const std::stri
   setting_ = sha256(join(parts, "\n")).substr(0, 16);
 
   const shell::Names names = names_in(pattern_);
-  runs_line_ = names.runs_line;
+  runs_lines_script_ = names.runs_lines_script;
+  runs_line_ = names.runs_line || runs_lines_script_;
   for (const std::string& name : names.in_command) add_name(name);
   for (const std::string& name : names.in_scripts) {
     name.find("{}") == std::string::npos ? add_indirect(name) : add_name(name);
@@ -143,7 +144,7 @@ NamedFiles::Words NamedFiles::words_of_line(const Words& command) const {
   const bool is_command =
       runs_line_ && (words.size() > 1 || line.starts_with('.') || shell::is_script(outside(line)) ||
                      !find_program(line).empty());
-  if (!is_command) return words.size() > 1 ? words : Words();
+  if (!is_command && !runs_lines_script_) return words.size() > 1 ? words : Words();
   const shell::Names names = names_in(command);
   words = names.in_command;
   // What exists may be found twice, and the list must not change as the line makes files.

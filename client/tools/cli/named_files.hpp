@@ -52,6 +52,7 @@ class NamedFiles {
   Words indirect_;
   std::string unknown_;  ///< Says which of a script's files cannot be told.
   bool runs_line_ = false;
+  bool runs_lines_script_ = false;
   std::vector<wire::Mount> mounts_;
   std::string setting_;  ///< A digest of the directory, mounts and container.
   std::pair<std::string, std::string> last_tool_;  ///< Its path and fingerprint, and its digest.

@@ -70,8 +70,8 @@ bool computes_names(Command command, std::size_t place) {
   if (word == "printf" && place + 1 < command.size() && command[place + 1].front() == "-v")
     return true;
   return place > 0 && command[place - 1].front().ends_with('$') &&
-         is_among(word,
-                  {"sed", "awk", "cut", "head", "tail", "grep", "ls", "cat", "jq", "printf", "tr"});
+         is_among(word, {"sed", "awk", "cut", "head", "tail", "grep", "ls", "cat", "jq", "printf",
+                         "echo"});
 }
 
 /// What a script has set so far. A script that it runs starts with a copy.
@@ -195,6 +195,28 @@ bool is_installed(const fs::path& path, const Scope& scope) {
          path.parent_path().filename() == "shims";
 }
 
+/// Whether the word may be a script that only the line leads to.
+bool is_lines_script(const std::string& word, const Scope& scope) {
+  const auto has_line = [](const std::string& text) {
+    return text.find("{}") != std::string::npos;
+  };
+  return (word.ends_with(".sh") || word.find('/') != std::string::npos) &&
+         (has_line(word) || std::ranges::any_of(scope.folders, has_line));
+}
+
+/// What a script passes on may not be quoted, and then each of the line's columns is a parameter.
+std::vector<Choices> parameters_for(const std::string& script, Command arguments, int depth) {
+  std::vector<Choices> parameters{{script}};
+  parameters.insert(parameters.end(), arguments.begin(), arguments.end());
+  for (std::size_t at = 0; at < arguments.size() && depth > 0; ++at) {
+    if (arguments[at].front() != "{}") continue;
+    parameters.resize(std::max(parameters.size(), at + 1 + kMostColumns), {""});
+    for (std::size_t i = 0; i < kMostColumns; ++i)
+      add_choices(parameters[at + 1 + i], column_of({"{}"}, i));
+  }
+  return parameters;
+}
+
 class Reader {
  public:
   explicit Reader(Locate locate) : locate_(std::move(locate)) {}
@@ -227,9 +249,10 @@ class Reader {
   void follow_word(const std::string& word, Command command, std::size_t place, Scope& scope) {
     words_read_.at(tier(scope.depth)) += scope.folders.size() * (1 + word.size() / 64);
     const std::string before = place > 0 ? command[place - 1].front() : "";
-    const bool is_assignment = !assigned_by(word).empty();
-    names_.runs_line |=
-        word.find("{}") != std::string::npos && !is_assignment && is_run(command, place);
+    if (assigned_by(word).empty() && is_run(command, place)) {
+      names_.runs_line |= word.find("{}") != std::string::npos;
+      names_.runs_lines_script |= is_lines_script(word, scope);
+    }
     // As in `python -m package.tool`.
     const std::string name = before == "-m" ? replace_all(word, ".", "/") + ".py" : word;
     const std::string value = name.substr(name.find('=') + 1);
@@ -255,10 +278,8 @@ class Reader {
         Scope inner = scope;
         inner.is_in_file = true;
         inner.variables["BASH_SOURCE"] = {path};
-        std::vector<Choices> parameters(command.begin() + std::ssize(command.first(place)),
-                                        command.end());
-        parameters.front() = {path};
-        read_child(read_script(locate_(path)), parameters, std::move(inner));
+        read_child(read_script(locate_(path)),
+                   parameters_for(path, command.subspan(place + 1), scope.depth), std::move(inner));
       }
     }
     // It may be the script of `sh -c`.
