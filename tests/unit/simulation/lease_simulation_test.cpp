@@ -24,6 +24,8 @@ class World {
         check();
       }
       settle();
+      // A lease may have got its worker only just now, and still be running its calls.
+      for (int i = 0; i < 30 && network.next_timer() < network.now() + 1s; ++i) settle(1s);
       check_nobody_waits_for_idle_cores();
     }
     for (Client& client : clients_) client.release();
@@ -95,9 +97,9 @@ class World {
   }
 
   /// Runs without faults for longer than any timeout and back-off together.
-  void settle() {
+  void settle(Duration length = 140s) {
     network.has_faults = false;
-    for (const Time end = network.now() + 140s; network.now() < end;) {
+    for (const Time end = network.now() + length; network.now() < end;) {
       for (int steps = 0; step_once(); ++steps) {
         check();
         insist(steps < 100'000, "the machines come to rest");
