@@ -105,7 +105,7 @@ NamedFiles::NamedFiles(Words pattern, const LeaseOptions& lease, const std::stri
   runs_line_ = names.runs_line || runs_lines_script_;
   for (const std::string& name : names.in_command) add_name(name);
   for (const std::string& name : names.in_scripts) {
-    name.find("{}") == std::string::npos ? add_indirect(name) : add_name(name);
+    shell::has_line(name) ? add_name(name) : add_indirect(name);
     const fs::path folder = fs::path(name.substr(0, name.find('$'))).parent_path();
     std::error_code ignored;
     if (unknown_.empty() && name.find('$') != std::string::npos && folder.is_relative() &&
@@ -159,7 +159,7 @@ NamedFiles::Words NamedFiles::words_of_line(const Words& command) const {
 }
 
 bool NamedFiles::depends_on_line(std::size_t place) const {
-  return place >= names_.size() || names_[place].find("{}") != std::string::npos;
+  return place >= names_.size() || shell::has_line(names_[place]);
 }
 
 std::string NamedFiles::line_in(const Words& command) const {
@@ -213,6 +213,7 @@ NamedFiles::State NamedFiles::state_of(const Words& command) const {
   for (const std::string& path : paths_in(command)) {
     const std::size_t place = state.size();
     state.push_back(fingerprint_of(path, place < names_.size() && depends_on_line(place)));
+    state.back().path = path;
     if (!state.back().text.empty() && !depends_on_line(place)) state.back().start = start_of(path);
   }
   for (const std::string& path : indirect_)
@@ -221,9 +222,9 @@ NamedFiles::State NamedFiles::state_of(const Words& command) const {
 }
 
 /// A tool that was built or restored again, to the same bytes, is the same.
-std::string NamedFiles::lasting_text(const Words& command, const State& state, std::size_t place) {
+std::string NamedFiles::lasting_text(const State& state, std::size_t place) {
   if (place != kToolsPlace || state[place].text.empty()) return state[place].text;
-  const std::string path = paths_in(command).front();
+  const std::string& path = state[place].path;
   if (last_tool_.first != path + state[place].text) {
     last_tool_ = {path + state[place].text, state[place].text};
     try {
@@ -243,10 +244,9 @@ std::string NamedFiles::record_of(const Words& command, const State& before) {
   for (std::size_t place = 0; place < named; ++place) {
     const Fingerprint& was = before[place];
     const Fingerprint& is = after[place];
-    std::string& entry = entries.emplace_back(lasting_text(command, after, place));
+    std::string& entry = entries.emplace_back(lasting_text(after, place));
     if (was.text == is.text) continue;
-    if (place == kToolsPlace ||
-        (runs_line_ && !was.text.empty() && shell::is_script(paths_in(command).at(place)))) {
+    if (place == kToolsPlace || (runs_line_ && !was.text.empty() && shell::is_script(is.path))) {
       entry = kNone;
     } else if (!depends_on_line(place)) {
       entry = is_a_log(was, is) ? kAny : kNone;
@@ -278,7 +278,7 @@ bool NamedFiles::are_as_recorded(const Words& command, const std::string& record
     std::string entry = entries[1 + place];
     std::erase_if(entry,
                   [](char mark) { return mark == kChangedMeanwhile || mark == kMadeMeanwhile; });
-    if (entry != kAny && entry != lasting_text(command, now, place)) return false;
+    if (entry != kAny && entry != lasting_text(now, place)) return false;
   }
   ++skipped_;
   for (std::size_t place = 0; place < named; ++place) {

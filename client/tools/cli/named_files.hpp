@@ -20,6 +20,7 @@ class NamedFiles {
     std::uint64_t size = 0;
     bool is_folder = false;
     std::string start{};  ///< Its first bytes.
+    std::string path{};
   };
   /// By the place of each path in `paths_in`, and then those of the indirect files.
   using State = std::vector<Fingerprint>;
@@ -43,7 +44,7 @@ class NamedFiles {
   [[nodiscard]] bool depends_on_line(std::size_t place) const;
   [[nodiscard]] std::string line_in(const Words& command) const;
   [[nodiscard]] std::string outside(const std::string& path) const;
-  std::string lasting_text(const Words& command, const State& state, std::size_t place);
+  std::string lasting_text(const State& state, std::size_t place);
 
   Words pattern_;
   Words names_;  ///< The tool, the line, and all that may name a file: each with a {} for the line.

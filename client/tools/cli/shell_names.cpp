@@ -66,7 +66,7 @@ Choices any_column_of(const Choices& lists) {
 bool computes_names(Command command, std::size_t place) {
   const std::string& word = command[place].front();
   if (is_among(word, {"find", "xargs", "mapfile", "readarray"})) return true;
-  if (word == "read") return command.back().front().find("{}") == std::string::npos;
+  if (word == "read") return !has_line(command.back().front());
   if (word == "printf" && place + 1 < command.size() && command[place + 1].front() == "-v")
     return true;
   return place > 0 && command[place - 1].front().ends_with('$') &&
@@ -107,7 +107,7 @@ struct Scope {
 
   /// As in `read -r sample size <<<"$1"`.
   void read_columns(Command words) {
-    if (words.back().front().find("{}") == std::string::npos) return;
+    if (!has_line(words.back().front())) return;
     std::size_t index = 0;
     bool is_array = false;
     for (const Choices& choices : words.first(words.size() - 1)) {
@@ -197,9 +197,6 @@ bool is_installed(const fs::path& path, const Scope& scope) {
 
 /// Whether the word may be a script that only the line leads to.
 bool is_lines_script(const std::string& word, const Scope& scope) {
-  const auto has_line = [](const std::string& text) {
-    return text.find("{}") != std::string::npos;
-  };
   return (word.ends_with(".sh") || word.find('/') != std::string::npos) &&
          (has_line(word) || std::ranges::any_of(scope.folders, has_line));
 }
@@ -250,7 +247,7 @@ class Reader {
     words_read_.at(tier(scope.depth)) += scope.folders.size() * (1 + word.size() / 64);
     const std::string before = place > 0 ? command[place - 1].front() : "";
     if (assigned_by(word).empty() && is_run(command, place)) {
-      names_.runs_line |= word.find("{}") != std::string::npos;
+      names_.runs_line |= has_line(word);
       names_.runs_lines_script |= is_lines_script(word, scope);
     }
     // As in `python -m package.tool`.

@@ -228,6 +228,14 @@ Choices expand_one(const std::string& word, std::size_t at, const Variables& kno
   return values.empty() ? Choices{word} : values;
 }
 
+/// To those that need not wait for the line.
+Choices with_operators_applied(Choices choices) {
+  for (std::string& choice : choices) {
+    if (!has_line(choice)) choice = fill_in_line(choice, "");
+  }
+  return choices;
+}
+
 }  // namespace
 
 std::string fill_in_line(const std::string& word, const std::string& line) {
@@ -286,10 +294,7 @@ Choices expand(const std::string& word, const Variables& known) {
     for (const std::string& choice : std::exchange(choices, {}))
       add_choices(choices, expand_one(choice, at, known));
   }
-  for (std::string& choice : choices) {
-    if (choice.find("{}") == std::string::npos) choice = fill_in_line(choice, "");
-  }
-  return choices;
+  return with_operators_applied(std::move(choices));
 }
 
 std::string absolute_path(const std::string& folder, const std::string& path) {
@@ -298,11 +303,8 @@ std::string absolute_path(const std::string& folder, const std::string& path) {
 }
 
 Choices column_of(Choices values, std::size_t index) {
-  for (std::string& value : values) {
-    value = altered(value, fmt::format("@{}", index));
-    if (value.find("{}") == std::string::npos) value = fill_in_line(value, "");
-  }
-  return values;
+  for (std::string& value : values) value = altered(value, fmt::format("@{}", index));
+  return with_operators_applied(std::move(values));
 }
 
 void add_choices(Choices& choices, const Choices& more) {

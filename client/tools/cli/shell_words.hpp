@@ -12,6 +12,9 @@ using Words = std::vector<std::string>;
 using Choices = std::vector<std::string>;
 using Variables = std::map<std::string, Choices>;
 
+/// Whether it has the {} that stands for a line of the batch.
+inline bool has_line(const std::string& word) { return word.find("{}") != std::string::npos; }
+
 /// The words of a script, less its quotes and the logs that it appends to.
 Words words_within(const std::string& script);
 
