@@ -41,11 +41,13 @@ set_target_properties(fallow_client PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 
+fallow_part(fallow_file_use tools/run/file_use.cpp USES fallow_base)
 fallow_part(fallow_cli
   tools/cli/files.cpp tools/cli/interrupts.cpp tools/cli/job_step.cpp tools/cli/lease_options.cpp tools/cli/lines.cpp tools/cli/progress.cpp
-  tools/cli/error_relay.cpp tools/cli/results_folder.cpp tools/cli/named_files.cpp tools/cli/run_folder.cpp
-  tools/cli/shell_names.cpp tools/cli/shell_words.cpp tools/cli/ssh_host.cpp tools/cli/tool_output.cpp
-  USES fallow_client_core fallow_command_line fallow_coprocess fallow_node)
+  tools/cli/error_relay.cpp tools/cli/results_folder.cpp tools/cli/ssh_host.cpp
+  tools/run/resume_check.cpp tools/run/run_folder.cpp tools/run/tool_output.cpp tools/run/use_records.cpp
+  tools/run/variables.cpp
+  USES fallow_client_core fallow_command_line fallow_coprocess fallow_file_use fallow_node)
 
 fallow_part(fallow_mpicc tools/mpicc/compiler.cpp tools/mpicc/options.cpp USES fallow_node)
 target_compile_definitions(fallow_mpicc PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
@@ -71,8 +73,13 @@ foreach(file ${headers})
   configure_file(../common/${file} ${sdk}/${file} COPYONLY)
 endforeach()
 
-add_library(fallow_tool MODULE tools/cli/run_worker.cpp)
-target_link_libraries(fallow_tool PRIVATE fallow_base)
+fallow_part(fallow_used_files tools/run/module_searches.cpp tools/run/used_files.cpp USES fallow_file_use)
+string(COMPARE EQUAL "${CMAKE_SYSTEM_PROCESSOR}" x86_64 is_x86_64)
+fallow_either(fallow_used_files is_x86_64
+  WITH tools/run/restart_tracer.cpp tools/run/seccomp_file_watch.cpp tools/run/system_calls.cpp
+  WITHOUT tools/run/no_file_watch.cpp)
+add_library(fallow_tool MODULE tools/run/worker.cpp)
+target_link_libraries(fallow_tool PRIVATE fallow_used_files)
 set_target_properties(fallow_tool PROPERTIES PREFIX "" OUTPUT_NAME tool
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)
 

@@ -2,7 +2,6 @@
 
 import os
 
-import pytest
 from test_map import fallow_map, fallow_run, results, write
 
 COUNTED = ["--output-dir", "out", "--", "./tool"]
@@ -15,9 +14,11 @@ def make_tool(site, script):
 
 def resume(site, lines, *words, **options):
     """The lines that it ran."""
-    write(site, ran="")
-    fallow_run(site, lines, "--resume", *(words or COUNTED), **options)
-    return sorted((site.folder / "ran").read_text().split())
+    log = site.folder / "ran"
+    log.touch()
+    start = log.stat().st_size
+    site.last = fallow_run(site, lines, "--resume", *(words or COUNTED), **options)
+    return sorted(log.read_text()[start:].split())
 
 
 def outputs(site):
@@ -102,7 +103,7 @@ def test_an_input_that_cannot_be_read_or_stored_fails_alone(cluster):
     assert (cluster.folder / "out/a").read_text() == "1"
 
 
-def test_a_line_runs_again_when_anything_that_it_names_has_changed(cluster):
+def test_a_line_runs_again_when_its_inputs_or_outputs_have_changed(cluster):
     make_tool(cluster, 'cat "$2" "${3#@}" >"$4"; echo printed; ls "$1"')
     words = [*COUNTED, "{}", "{}.cfg", "@shared", "{}.result"]
     write(cluster, **{"a/first": "", "b/first": "", "shared": "1"})
@@ -125,36 +126,6 @@ def test_a_tool_that_changes_its_own_file_or_a_log_does_so_once(cluster):
     write(cluster, a="3")
     assert resume(cluster, b"a\nb\n", *COUNTED, "{}", "log") == ["a"]
     assert [(cluster.folder / name).read_text() for name in "ab"] == ["x3", "x2"]
-
-
-def test_a_line_whose_script_was_edited_as_it_ran_is_not_done(cluster):
-    write(
-        cluster, script='echo "$1" >>ran; [ -e edited ] || { touch edited; sed -i s/x/y/ script; }'
-    )
-    words = ["--output-dir", "out", "--", "sh", "script"]
-    assert [resume(cluster, b"a\n", *words) for _ in range(3)] == [["a"], ["a"], []]
-
-
-def test_files_are_known_inside_a_shells_script(cluster):
-    write(cluster, **{"in/a": "1", "in/b": "2"})
-    for script in ('echo "$1" >>ran; cat "in/$1">"$1".result', "echo {} >>ran; cp in/{} {}.result"):
-        words = ["--output-dir=out", "--", "sh", "-c", script, "sh", "{}"]
-        assert resume(cluster, b"a\nb\n", *words) == ["a", "b"]
-        write(cluster, **{"in/a": "changed"})
-        assert resume(cluster, b"a\nb\n", *words) == ["a"]
-        (cluster.folder / "b.result").unlink()
-        assert resume(cluster, b"a\nb\n", *words) == ["b"]
-
-
-def test_files_are_known_inside_lines_that_are_commands(cluster):
-    write(cluster, a="1", b="2")
-    lines = b"echo a >> ran; cat a>a.result\necho b >>ran; cp b b.result"
-    words = ["--output-dir=out", "--", "sh", "-c"]
-    assert [resume(cluster, lines, *words) for _ in range(2)] == [["a", "b"], []]
-    write(cluster, a="changed")
-    assert resume(cluster, lines, *words) == ["a"]
-    (cluster.folder / "b.result").unlink()
-    assert resume(cluster, lines, *words) == ["b"]
 
 
 def test_files_are_known_by_a_pattern_and_from_the_directory(cluster):
@@ -194,207 +165,3 @@ def test_a_map_with_other_mounts_is_done_again(cluster):
         (cluster.folder / folder).mkdir(exist_ok=True)
         said = fallow_map(cluster, "echo", *names, "--resume", f"--mount={folder}:/ref").said
         assert ("1 before" in said) == is_skipped
-
-
-def test_files_and_programs_are_known_behind_wrappers_and_in_script_files(cluster):
-    make_tool(cluster, 'id=$1; folder=in\n# unused.txt\ninner "${id}" <settings')
-    inner = '#!/usr/bin/env bash\ncat - "in/$1.txt"\n'
-    write(cluster, settings="", **{"bin/inner": inner, "in/a.txt": "1", "in/b.txt": "2"})
-    (cluster.folder / "bin/inner").chmod(0o755)
-    env = {"PATH": f"{cluster.folder}/bin:{cluster.prefix}/bin:/usr/bin:/bin"}
-
-    def again(**changes):
-        write(cluster, **changes)
-        return resume(cluster, b"a\nb\n", *COUNTED[:3], "nice", "./tool", "{}", env=env)
-
-    assert again() == ["a", "b"]
-    assert again(**{"unused.txt": "x"}) == []
-    assert again(**{"in/b.txt": "22"}) == ["b"]
-    assert again(settings="s") == ["a", "b"]
-    assert again(**{"bin/inner": inner + "printf .\n"}) == ["a", "b"]
-    assert outputs(cluster) == {"1.out": "s1.", "2.out": "s22."}
-
-
-def test_files_are_known_after_cd_and_through_the_shells_operators(cluster):
-    write(cluster, **{"data/a/in": "0"})
-    for number, script in enumerate(
-        [
-            'HERE="$(cd "$(dirname "$0")" && pwd)"; cat "$HERE/data/a/in"',
-            'cd data || exit 1; cat "${1%.fq}/in"',
-            'S=${1:?give a sample}; D=${UNSET:-data}; cat "$D/${S%%.*}/in"',
-            'cd "$(dirname "$0")"; cd data; p=x/y/$1; p=${p##*/}; cat ${p%.*}/in',
-        ]
-    ):
-        make_tool(cluster, script)
-        assert [resume(cluster, b"a.fq\n"), resume(cluster, b"a.fq\n")] == [["a.fq"], []]
-        write(cluster, **{"data/a/in": f"new {number}"})
-        assert resume(cluster, b"a.fq\n") == ["a.fq"]
-        assert outputs(cluster) == {"1.out": f"new {number}"}
-
-
-def test_a_script_that_shifts_its_parameters_is_followed(cluster):
-    write(cluster, **{"a.in": "0"})
-    for number, script in enumerate(
-        [
-            'k=$1; shift 2; cat "$1.in"',
-            'shift; end=$1; shift; cat "$1.$end"',
-            'while [ $# -gt 1 ]; do shift; done; cat "$1.in"',
-        ]
-    ):
-        write(cluster, **{"tool.sh": script})
-        words = ["--output-dir", "out", "--", "sh", "tool.sh", "-v", "in", "{}"]
-        for text in (f"first {number}", f"changed {number}"):
-            write(cluster, **{"a.in": text})
-            resume(cluster, b"a\n", *words)
-            assert outputs(cluster) == {"1.out": text}
-
-
-def test_braces_replacements_and_sourced_variables_are_followed(cluster):
-    write(cluster, **{"data/a_1.in": "", "data/a_2.in": "", "settings": "# b\nexport D=data"})
-    for number, script in enumerate(
-        [
-            'cat data/"${1%.bam}"_{1,2}.in',
-            "cat {data,data/.}/a_{1,}.in 2>/dev/null; cat d{a,}ta/a_{2,3}.in 2>/dev/null; :",
-            'cat "data/${1/.bam/_2.in}"',
-            'cat data/"${1%.bam}"_{1..2}.in',
-            "cat data/*.in",
-            'n=${1//a/x}; cat "data/${n/#x.bxm/a}_2.in"',
-            '. ./settings; cat "$D/${1/%.bam/_2}.in"',
-        ]
-    ):
-        write(cluster, **{"tool.sh": script})
-        for text in (f"first {number}", f"changed {number}"):
-            write(cluster, **{"data/a_2.in": text})
-            resume(cluster, b"a.bam\n", "--output-dir", "out", "--", "bash", "tool.sh")
-            assert outputs(cluster) == {"1.out": text}, script
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        'exec ./inner "$@"',
-        "./inner $*",
-        'D=data; if [ -n "$FULL" ]; then D=full; fi; cat $D/$1.txt',
-        'if true; then D=data E=txt; else D=full E=fq; fi; [ -d $D ] || D=x; cat "$D/$1.$E"',
-        'if false; then END=_x; fi; cat "data/$1$END.txt"',
-        'F=data; F+=/$1.txt; cat "$F"',
-        "export SAMPLE=$1; ./inner",
-        "env SAMPLE=$1 ./inner",
-        'cd "runs/$1" && sh run.sh',
-        'cd runs; bash "$1/../$1.sh"',
-        'R=$(dirname "$(dirname "$(readlink -f "$0")")"); cat "$R/$(basename "$PWD")/data/$1.txt"',
-        'H=$(cd "$(dirname "$0")" && pwd); cat "${H%/*}/${PWD##*/}/data/$1.txt"',
-        'cd bin; R=$(realpath ..); cd /; cat "$R/data/$1.txt"',
-        'IFS=, read -ra F <<<"5, $1"; cat "data/${F[1]# }.txt"',
-        'L="5 $1"; F=($L); cat "data/${F[1]}.txt"',
-        'cd /usr; cat "$OLDPWD/data/$1.txt"',
-        'R=$(false || pwd); cat "$R/data/$1.txt"',
-        'D=$( cd -- "$( dirname -- "${BASH_SOURCE[0]}" )" &> /dev/null && pwd ); "$D/inner" $1',
-        'D=$(cd "$(dirname "$(readlink -f "$0")")/data" >/dev/null 2>&1; pwd -P); cat $D/$1.txt',
-        'S=$(basename "x/$1.fq" .fq); cat "`dirname data/x`/$S.txt"',
-        'S=$(basename -s .fq "x/$1.fq"); cat "$(pwd)/data/$S.txt"',
-        ': "${D:=data}"; cat "$D/$1.txt"',
-        'D=(\n  full\n  data\n); cat "${D[1]}/$1.txt"',
-        'L="5 $1"; set -- $L; cat "data/$2.txt"',
-        'read -r n s <<<"5 $1"; cat "data/$s.txt"',
-        'D="data/my folder"; cat "$D/../$1.txt"',
-        'set -- x "$1"; cat "data/$2.txt"',
-        './options --n 5 --sample "$1"',
-        './letters -n 5 -s "$1"',
-        'PATH=$PWD/bin:$PATH; reader "$1"',
-        'cd data; ../bin/plain "$1"',
-        'for end in md txt; do cat "data/$1.$end"; done 2>/dev/null',
-        './inner b >/dev/null; ./inner \\\n  "$1"',
-    ],
-)
-def test_branches_loops_and_what_a_script_passes_on_are_followed(cluster, script):
-    inner = '#!/bin/bash\ncat "data/${SAMPLE:-$1}.txt"\n'
-    programs = {"inner": inner, "bin/reader": inner, "bin/plain": '#!/bin/sh\ncat "$1.txt"\n'}
-    programs["options"] = (
-        "#!/bin/sh\nwhile [ $# -gt 0 ]; do case $1 in --sample) S=$2;; esac; shift 2; done\n"
-        'cat "data/$S.txt"'
-    )
-    programs["letters"] = '#!/bin/sh\nwhile getopts n:s: x; do S=$OPTARG; done; cat "data/$S.txt"'
-    write(cluster, **programs, **{"data/a.txt": "old", "data/b.txt": "", "data/c.txt": "c"})
-    for name in "ac":
-        write(cluster, **{f"runs/{name}/run.sh": f"cat ../../data/{name}.txt"})
-        write(cluster, **{f"runs/{name}.sh": f"cat ../data/{name}.txt"})
-    (cluster.folder / "data/my folder").mkdir()
-    for name in programs:
-        (cluster.folder / name).chmod(0o755)
-    write(cluster, **{"tool.sh": f'echo "$1" >>ran\n{script}'})
-    words = [b"a\nc\n", "--output-dir", "out", "--", "bash", "tool.sh"]
-    assert [resume(cluster, *words), resume(cluster, *words)] == [["a", "c"], []]
-    write(cluster, **{"data/a.txt": "newer"})
-    assert resume(cluster, *words) == ["a"]
-    assert outputs(cluster) == {"1.out": "newer", "2.out": "c"}
-
-
-@pytest.mark.parametrize("command", [["sh", "-c", "{}"], ["bash", "-ec", "cd . && {}"]])
-def test_a_line_that_is_a_command_is_read_as_a_script(cluster, command):
-    make_tool(cluster, 'cat "data/$1.txt" | tee "$1.copy"; sh helper.sh')
-    write(cluster, **{"data/a.txt": "a", "data/b.txt": "b", "data/c.txt": "c", "helper.sh": ":"})
-    lines = b"./tool a\n./tool b\necho c >>ran; cd data && cat c.txt\n"
-
-    def again(**changes):
-        write(cluster, **changes)
-        return resume(cluster, lines, "--output-dir", "out", "--", *command)
-
-    assert [again(), again()] == [["a", "b", "c"], []]
-    assert again(**{"data/b.txt": "B!"}) == ["b"]
-    assert again(**{"data/c.txt": "C!"}) == ["c"]
-    assert again(**{"helper.sh": "printf ."}) == ["a", "b"]
-    assert again() == []
-    assert outputs(cluster) == {"1.out": "a.", "2.out": "B!.", "3.out": "C!"}
-
-
-def test_scripts_that_lead_on_without_end_hide_none_of_the_first_ones_files(cluster):
-    calls = 'A="$A $1"; B="$A $B"; cd "x$1"; ./wrapper "$@" "$A" "$B"\n' * 200
-    write(cluster, wrapper=f"#!/bin/sh\nexit\n{calls}", **{"a.in": "old"})
-    (cluster.folder / "wrapper").chmod(0o755)
-    make_tool(cluster, './wrapper "$1"; cat "$1.in"')
-    assert [resume(cluster, b"a\n"), resume(cluster, b"a\n")] == [["a"], []]
-    write(cluster, **{"a.in": "newer"})
-    assert resume(cluster, b"a\n") == ["a"]
-
-
-def test_a_resume_names_the_folder_whose_files_it_cannot_tell(cluster):
-    write(cluster, **{"data/A": "", "data/a": ""})
-    for name, is_told in (("$(echo $1 | tr a A)", True), ("$1", False)):
-        make_tool(cluster, f'S={name}; cat "data/$S"')
-        said = [fallow_run(cluster, b"a\n", "--resume", *COUNTED).said for _ in range(2)]
-        assert ["cannot tell which files in 'data'" in text for text in said] == [False, is_told]
-
-
-def test_a_resume_names_the_command_that_finds_a_scripts_files(cluster):
-    write(cluster, names="a\n", a="")
-    for name, script in {
-        "sed": 'cat "$(sed -n 1p names)"',
-        "find": "find . -name a",
-        "read": 'read -r p <names; cat "$p"',
-        "printf": 'cat "$(printf %s "$1")"',
-    }.items():
-        make_tool(cluster, script)
-        resume(cluster, b"a\n")
-        assert f"finds with {name}" in fallow_run(cluster, b"a\n", "--resume", *COUNTED).said
-
-
-def test_the_columns_of_a_line_that_is_passed_on_unquoted_are_followed(cluster):
-    make_tool(cluster, "sh inner.sh $1")
-    for text in ("old", "newer"):
-        write(cluster, **{"a.in": text}, **({"inner.sh": "cat $2.in"} if text == "old" else {}))
-        resume(cluster, b"5 a\n")
-        assert outputs(cluster) == {"1.out": text}
-
-
-def test_a_line_whose_file_changed_as_it_ran_is_named_at_the_resume(cluster):
-    make_tool(cluster, 'echo more >>"$1"')
-    write(cluster, **{"a.txt": "1"})
-    words = ["--resume", *COUNTED, "{}.txt"]
-    assert "changed" not in fallow_run(cluster, b"a\n", *words).said
-    assert "changed while it ran" in fallow_run(cluster, b"a\n", *words).said
-    for _ in range(2):
-        assert "changed" not in fallow_run(cluster, b"a\nb\nc\n", *words[:-1], "new-{}").said
-    make_tool(cluster, 'echo other >"$1"')
-    for _ in range(2):
-        assert "changed" not in fallow_run(cluster, b"a\nb\nc\n", *words[:-1], "new-{}").said

@@ -10,8 +10,8 @@
 #include "client/tools/cli/files.hpp"
 #include "client/tools/cli/interrupts.hpp"
 #include "client/tools/cli/lines.hpp"
-#include "client/tools/cli/run_folder.hpp"
-#include "client/tools/cli/tool_output.hpp"
+#include "client/tools/run/run_folder.hpp"
+#include "client/tools/run/tool_output.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/filesystem.hpp"
 #include "common/base/process.hpp"
@@ -41,27 +41,43 @@ void print_and_remove(const std::string& path, int stream, std::string_view what
     print_until_interrupted(stream, {piece.data(), static_cast<std::size_t>(count)}, what);
 }
 
+/// `numbers` are sorted. Returns how many there are.
+std::size_t move_lines(const std::vector<std::size_t>& numbers, std::vector<Line>& from,
+                       std::vector<Line>& to) {
+  const auto is_chosen = [&](const Line& line) {
+    return std::ranges::binary_search(numbers, line.number);
+  };
+  std::ranges::copy_if(from, std::back_inserter(to), is_chosen);
+  return std::erase_if(from, is_chosen);
+}
+
 class ToolTasks final : public Tasks {
  public:
   ToolTasks(std::vector<std::string> command, std::vector<Line> lines, const BatchOptions& options)
       : command_(std::move(command)),
         lines_(std::move(lines)),
-        output_(std::bind_front(&ToolTasks::path_of, this),
-                options.output_folder.empty() ? kMostHeld : 0) {
+        output_(
+            std::bind_front(&ToolTasks::path_of, this),
+            [this](const std::string& path) { folder_->add_name(path); },
+            options.output_folder.empty() ? kMostHeld : 0) {
     const auto has_place = [](const std::string& word) {
       return word.find("{}") != std::string::npos;
     };
     if (std::ranges::none_of(command_, has_place)) command_.emplace_back("{}");
     getrlimit(RLIMIT_CPU, &cpu_time_);
     if (options.output_folder.empty()) return;
-    std::map<std::size_t, RunFolder::Words> commands;
-    for (const Line& line : lines_) commands[line.number] = words_for(line);
-    const auto done = folder_
-                          .emplace(options.output_folder,
-                                   NamedFiles(command_, options.lease, options.output_folder))
-                          .take_over(commands, options.resumes);
-    done_before = std::erase_if(
-        lines_, [&](const Line& line) { return std::ranges::binary_search(done, line.number); });
+    folder_.emplace(options.output_folder, options.lease);
+    const auto done = folder_->take_over(commands_for(lines_), options.resumes);
+    done_before = move_lines(done, lines_, skipped_);
+  }
+
+  /// After every task has succeeded. A line that was skipped may use a file that another has just
+  /// made again. Returns whether there are any, which are then the tasks.
+  bool take_up_outdated() {
+    if (skipped_.empty() || lines_.empty()) return false;
+    done_before += std::exchange(lines_, {}).size();
+    done_before -= move_lines(folder_->no_longer_done(commands_for(skipped_)), skipped_, lines_);
+    return !lines_.empty();
   }
 
   [[nodiscard]] std::size_t count() const override { return lines_.size(); }
@@ -78,16 +94,17 @@ class ToolTasks final : public Tasks {
 
   detail::AsyncCall* start(std::size_t task, const Function& function) override {
     const Line& line = lines_[task];
-    if (folder_) folder_->begin(line.number, words_for(line));
+    if (folder_) folder_->begin(line.number);
     detail::InputWriter input(function);
-    input.write(std::uint64_t{line.number}, std::uint64_t{cpu_time_.rlim_cur}, words_for(line));
+    input.write(std::uint64_t{line.number}, std::uint64_t{cpu_time_.rlim_cur}, folder_.has_value(),
+                words_for(line));
     return input.start();
   }
 
   void finish(std::size_t task, const Function& function, detail::AsyncCall* async_call) override {
     const Line& line = lines_[task];
     const std::string tool = quote(words_for(line).front());
-    const Future<int> call(async_call);
+    const Future<ToolReply> call(async_call);
     if (detail::CallAccess::has_failed(call)) detail::LeaseAccess::flush_output(function);
     const ToolOutput::Held held = output_.finish(line.number);
     if (!folder_) {
@@ -95,9 +112,9 @@ class ToolTasks final : public Tasks {
       print(line.number, held, ToolFrame::Kind::errors, STDERR_FILENO, "standard error");
     }
     const std::string errors = folder_ ? path_of(line.number, ToolFrame::Kind::errors) : "";
-    int status = 0;
+    ToolReply reply;
     try {
-      status = call.get();
+      reply = call.get();
     } catch (const Error& error) {
       // The user knows the tool by its own name, and not by the function's that runs it.
       std::string text = error.what();
@@ -109,7 +126,8 @@ class ToolTasks final : public Tasks {
       }
       throw Error(error.code(), text);
     }
-    if (folder_) folder_->finish(line.number, words_for(line), shell_status(status));
+    const auto& [status, uses] = reply;
+    if (folder_) folder_->finish(line.number, words_for(line), shell_status(status), uses);
     if (status == 0) return;
     const bool has_said_why = folder_ && std::filesystem::file_size(errors) > 0;
     fail(ErrorCode::function_failed, "{} {}{}", tool, describe_exit(status),
@@ -121,6 +139,12 @@ class ToolTasks final : public Tasks {
     std::vector<std::string> words = command_;
     for (std::string& word : words) word = replace_all(word, "{}", line.text);
     return words;
+  }
+
+  [[nodiscard]] RunFolder::Commands commands_for(const std::vector<Line>& lines) const {
+    RunFolder::Commands commands;
+    for (const Line& line : lines) commands[line.number] = words_for(line);
+    return commands;
   }
 
   std::string path_of(std::size_t line, ToolFrame::Kind kind) {
@@ -138,6 +162,7 @@ class ToolTasks final : public Tasks {
 
   std::vector<std::string> command_;
   std::vector<Line> lines_;
+  std::vector<Line> skipped_;
   rlimit cpu_time_{};
   std::optional<RunFolder> folder_;
   std::optional<TemporaryFolder> spool_;  ///< For output that waits to be printed.
@@ -152,7 +177,9 @@ int run_each(const RunArguments& arguments, const std::vector<std::string>& comm
     fail(ErrorCode::invalid_argument, "--resume needs --output-dir, where the statuses are kept");
   options.lease.code = installed_library(FALLOW_BIN_TO_LIB, "tool.so");
   ToolTasks tasks(command, read_lines(arguments.list), options);
-  return run_batch(options, "tool", tasks);
+  int status = run_batch(options, "tool", tasks);
+  while (status == 0 && tasks.take_up_outdated()) status = run_batch(options, "tool", tasks);
+  return status;
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // The code that the workers of `fallow run` load.
-#include "client/tools/cli/run_worker.hpp"
+#include "client/tools/run/worker.hpp"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -12,6 +12,7 @@
 #include <fstream>
 #include <thread>
 
+#include "client/tools/run/used_files.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/handle.hpp"
@@ -62,7 +63,14 @@ class Signals : NonMovable {
 /// One run of a tool, with all that it starts. The worker is the parent of their orphans.
 class Run {
  public:
-  Run(std::uint64_t task, std::vector<std::string> words) : task_(task), words_(std::move(words)) {}
+  Run(std::uint64_t task, std::vector<std::string> words, UsedFiles* files)
+      : task_(task),
+        words_(std::move(words)),
+        watch_(files == nullptr ? nullptr : FileWatch::get()),
+        observer_(std::bind_front(&UsedFiles::add, files)) {
+    if (files != nullptr && watch_ == nullptr)
+      files->add({0, FileAccess::Kind::unseen, "its node cannot watch system calls"});
+  }
 
   /// Returns errno's value if it could not be started.
   int start(std::uint64_t cpu_seconds) {
@@ -75,8 +83,12 @@ class Run {
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-    const int refusal = posix_spawnp(&pid_, words_.at(0).c_str(), &streams, &attributes,
-                                     c_array(words_).data(), environ);
+    int refusal = 0;
+    const std::vector<char*> arguments = c_array(words_);
+    const auto spawn = [&] {
+      refusal = posix_spawnp(&pid_, arguments[0], &streams, &attributes, arguments.data(), environ);
+    };
+    watch_ == nullptr ? spawn() : watch_->spawn(spawn, observer_);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&streams);
     if (rlimit limit{};
@@ -92,15 +104,20 @@ class Run {
   }
 
   int wait() {
-    for (bool has_passed_on = false; reap();) {
+    bool has_passed_on = false;
+    for (bool is_running = true; is_running;) {
       if (Signals::is_terminated && !std::exchange(has_passed_on, true)) {
         for (const pid_t pid : descendants_of(getpid())) kill(pid, SIGTERM);
       }
       std::array fds{pollfd{streams_[0].get(), POLLIN, 0}, pollfd{streams_[1].get(), POLLIN, 0},
-                     pollfd{Signals::bell().get(), POLLIN, 0}};
-      if (!poll_until(fds, tell_at_)) tell_of_wait();
+                     pollfd{Signals::bell().get(), POLLIN, 0},
+                     pollfd{watch_ == nullptr ? -1 : watch_->fd(), POLLIN, 0}};
+      if (!poll_until(fds, tell_at_) || Clock::now() >= tell_at_) tell_of_wait();
+      if (fds[3].revents != 0) watch_->serve(observer_);
+      if (fds[0].revents != 0 || fds[1].revents != 0) pass_on_output();
+      if (fds[2].revents == 0) continue;
       Signals::bell().clear();
-      pass_on_output();
+      is_running = reap();
     }
     while (pass_on_output()) {
     }
@@ -112,8 +129,9 @@ class Run {
   bool reap() {
     int status = 0;
     pid_t ended = 0;
-    while ((ended = waitpid(-1, &status, WNOHANG)) > 0) {
-      if (ended != pid_) continue;
+    while ((ended = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+      if (watch_ != nullptr) watch_->on_wait(ended, status);
+      if (ended != pid_ || WIFSTOPPED(status)) continue;
       status_ = status;
       tell_at_ = Clock::now() + kTellOfWaitAfter;
     }
@@ -142,6 +160,8 @@ class Run {
 
   std::uint64_t task_;
   std::vector<std::string> words_;
+  FileWatch* watch_;
+  FileWatch::Observer observer_;
   pid_t pid_ = 0;
   int status_ = 0;
   std::array<Fd, 2> streams_;
@@ -157,20 +177,23 @@ std::string kills_for_memory() {
   return line;
 }
 
-int run_tool(std::uint64_t task, std::uint64_t cpu_seconds, const std::vector<std::string>& words) {
+ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches,
+                   const std::vector<std::string>& words) {
   send_frame(task, ToolFrame::Kind::begin, "");
   const Signals signals;
   const std::string kills = kills_for_memory();
-  Run run(task, words);
+  std::optional<UsedFiles> files;
+  if (watches) files.emplace(words, std::bind_front(send_frame, task, ToolFrame::Kind::name));
+  Run run(task, words, files ? &*files : nullptr);
   const int refusal = run.start(cpu_seconds);
   if (refusal == 0) {
     const int status = run.wait();
     if (kills_for_memory() != kills) std::this_thread::sleep_for(kExecutorNoticesWithin);
-    return status;
+    return {status, files && status == 0 ? files->finish() : std::vector<ReportedUse>()};
   }
   send_frame(task, ToolFrame::Kind::errors,
              fmt::format("fallow: the node cannot run {}: {}\n", words.at(0), errno_text(refusal)));
-  return (refusal == ENOENT ? 127 : 126) << 8;  // The statuses that a shell gives.
+  return {(refusal == ENOENT ? 127 : 126) << 8, {}};  // The statuses that a shell gives.
 }
 
 }  // namespace

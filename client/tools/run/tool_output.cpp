@@ -1,4 +1,4 @@
-#include "client/tools/cli/tool_output.hpp"
+#include "client/tools/run/tool_output.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -42,6 +42,7 @@ void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::stri
     return;
   }
   try {
+    if (head.kind == ToolFrame::Kind::name) return on_name_(std::string(bytes));
     const auto before = held.extract(head.kind);
     if (before) room_ += before.mapped().size();
     const std::string path = path_of_(head.task, head.kind);

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "client/tools/cli/run_worker.hpp"
+#include "client/tools/run/worker.hpp"
 #include "common/base/fd.hpp"
 
 namespace fallow::cli {
@@ -15,11 +15,12 @@ namespace fallow::cli {
 class ToolOutput {
  public:
   using PathOf = std::function<std::string(std::uint64_t task, ToolFrame::Kind kind)>;
-
+  using OnName = std::function<void(const std::string& path)>;
   using Held = std::map<ToolFrame::Kind, std::string>;
 
   /// Up to `room` bytes in all are held in memory, and need no file.
-  ToolOutput(PathOf path_of, std::size_t room) : path_of_(std::move(path_of)), room_(room) {}
+  ToolOutput(PathOf path_of, OnName on_name, std::size_t room)
+      : path_of_(std::move(path_of)), on_name_(std::move(on_name)), room_(room) {}
 
   /// Takes more of a worker's standard output.
   void add(std::uint64_t worker, std::string_view bytes);
@@ -37,6 +38,7 @@ class ToolOutput {
   void on_frame(std::uint64_t worker, const ToolFrame& head, std::string_view bytes);
 
   PathOf path_of_;
+  OnName on_name_;
   std::size_t room_;
   std::mutex mutex_;
   std::map<std::uint64_t, std::string> unread_;  ///< The start of a frame, by worker.

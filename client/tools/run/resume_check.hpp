@@ -1,0 +1,55 @@
+#pragma once
+
+#include "client/tools/run/use_records.hpp"
+#include "common/base/process.hpp"
+
+namespace fallow::cli {
+
+/// Decides whether finished lines would give the same again. It examines each file once.
+class ResumeCheck {
+ public:
+  using Entries = std::vector<const UseRecords::Entry*>;
+
+  explicit ResumeCheck(const UseRecords& records);
+
+  /// First, for every finished line: a file that several of them write is no single one's.
+  void add_line(const Entries& entries);
+  /// Why the line must run again, or nothing.
+  std::string change_in(const Entries& entries, const Environment& environment,
+                        const std::vector<std::string>& command);
+  /// Says what could not be checked, for the lines that had no change.
+  void tell_of_doubts() const;
+
+ private:
+  using Entry = UseRecords::Entry;
+
+  struct Users {
+    std::size_t writers = 0;
+    bool has_reader = false;
+    std::set<const Entry*> writes;
+  };
+  struct Verdict {
+    std::string change{};
+    std::string doubt{};
+    std::vector<std::string> new_modules{};
+  };
+
+  const Verdict& verdict_on(const Entry& entry);
+  [[nodiscard]] Verdict on_listing(const Entry& entry) const;
+  Verdict on_write(const Entry& entry, const FileState& now);
+  std::string change_in_variables(const Entries& entries, const Environment& environment,
+                                  const std::vector<std::string>& command);
+  std::string change_in_programs(const Entries& entries, const Environment& environment);
+  bool code_mentions(const Entry& entry, const std::string& word, bool is_module);
+
+  const UseRecords& records_;
+  Environment environment_;
+  std::unordered_map<std::string_view, Users> users_;
+  std::unordered_map<std::string_view, bool> is_as_a_writer_left_it_;
+  std::unordered_map<const Entry*, Verdict> verdicts_;
+  std::map<std::tuple<std::string_view, std::string, bool>, bool> mentions_;
+  std::map<std::pair<const Environment*, const Entry*>, bool> is_other_program_;
+  std::map<Use, std::pair<std::size_t, std::string>> doubts_;  ///< How many lines, and an example.
+};
+
+}  // namespace fallow::cli

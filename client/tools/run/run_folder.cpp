@@ -1,0 +1,267 @@
+#include "client/tools/run/run_folder.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <ranges>
+#include <set>
+#include <sstream>
+
+#include "client/tools/cli/files.hpp"
+#include "client/tools/run/variables.hpp"
+#include "common/base/digest.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/process.hpp"
+#include "common/base/text.hpp"
+#include "common/image/mounts.hpp"
+
+namespace fallow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The status is last, since it says that the others are whole.
+constexpr std::array kKinds{"out", "err", "status"};
+constexpr std::string_view kStatusHeading = "fallow-run 1\n";
+/// The record of a line that Fallow 0.4 has run.
+constexpr const char* kUnchecked = "done";
+constexpr std::string_view kEnvironmentKey = "environment ";
+
+/// Of a line that has succeeded.
+struct Record {
+  explicit Record(const std::string& text) {
+    std::istringstream(text) >> sizes >> setting >> environment >> uses;
+  }
+
+  std::string sizes;
+  std::string setting;
+  std::string environment;
+  std::string uses;
+};
+
+std::string short_digest(const std::vector<std::string>& parts) {
+  return sha256(join(parts, "\n")).substr(0, 16);
+}
+
+std::string setting_of(const LeaseOptions& lease) {
+  std::error_code ignored;
+  const FileState container = state_of(fs::canonical(lease.container, ignored));
+  std::vector<std::string> parts{
+      fs::current_path(),
+      fmt::format("{} {} {}", lease.container, container.size, container.modified)};
+  for (const std::string& text : lease.mounts) {
+    const wire::Mount mount = image::parse_mount(text);
+    if (mount.source != mount.target)
+      append(parts, {fs::weakly_canonical(mount.source, ignored), mount.target});
+  }
+  return short_digest(parts);
+}
+
+/// Counts the lines that must run again, to say why.
+class Reruns {
+ public:
+  void add(const std::string& reason) {
+    if (count_++ == 0) first_ = reason;
+    has_others_ = has_others_ || reason != first_;
+  }
+  void tell() const {
+    if (count_ == 0) return;
+    notice(fmt::format("running {} again{} {}", counted(count_, "finished line"),
+                       has_others_ ? ", the first because" : " because", first_));
+  }
+
+ private:
+  std::size_t count_ = 0;
+  std::string first_;
+  bool has_others_ = false;
+};
+
+std::string status_text(RunFolder::Words command, int status) {
+  std::ranges::transform(command, command.begin(), shell_word);
+  return fmt::format("{}status {}\ncommand {}\n", kStatusHeading, status, join(command, " "));
+}
+
+std::string text_of(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+}  // namespace
+
+RunFolder::RunFolder(std::string path, const LeaseOptions& lease)
+    : folder_(std::move(path), false), uses_(folder_, lease.mounts), setting_(setting_of(lease)) {
+  for (const auto& [key, text] : folder_.records()) {
+    if (const auto line = to_number<std::size_t>(key)) records_[*line] = text;
+    if (key.starts_with(kEnvironmentKey))
+      environments_[key.substr(kEnvironmentKey.size())] = split(text, '\n');
+  }
+  Environment environment = recordable_environment();
+  environment_ = short_digest(environment);
+  environments_[environment_] = std::move(environment);
+}
+
+std::string RunFolder::path_of(std::size_t line, const char* kind) const {
+  return folder_.path_of(fmt::format("{}.{}", line, kind));
+}
+
+void RunFolder::refuse_as_input(const Words& command) const {
+  for (const fs::path file : possible_names(command)) {
+    const auto line = to_number<std::size_t>(file.stem().string());
+    std::error_code ignored;
+    if (line && std::ranges::any_of(kKinds, [&](const char* kind) {
+          return fs::equivalent(file, path_of(*line, kind), ignored);
+        })) {
+      fail(ErrorCode::invalid_argument,
+           "this batch would replace its own input {}. Choose another --output-dir",
+           quote(file.string()));
+    }
+  }
+}
+
+std::string RunFolder::sizes_of(std::size_t line) const {
+  std::error_code absent;
+  return fmt::format("{}+{}", fs::file_size(path_of(line, "out"), absent),
+                     fs::file_size(path_of(line, "err"), absent));
+}
+
+ResumeCheck RunFolder::start_check() const {
+  ResumeCheck check(uses_);
+  for (const auto& [line, text] : records_) {
+    if (const auto entries = uses_.entries_in(Record(text).uses)) check.add_line(*entries);
+  }
+  return check;
+}
+
+std::string RunFolder::change_in(std::size_t line, const Words& command, ResumeCheck& check) const {
+  const std::string out = path_of(line, "out");
+  if (!fs::exists(out)) return quote(out) + " is gone";
+  const auto found = records_.find(line);
+  if (found == records_.end() ? !folder_.has_records() : found->second == kUnchecked) return "";
+  const Record record(found == records_.end() ? "" : found->second);
+  const auto entries = uses_.entries_in(record.uses);
+  const auto environment = environments_.find(record.environment);
+  if (!entries || environment == environments_.end()) return "its record is not complete";
+  if (record.sizes != sizes_of(line))
+    return fmt::format("{} or {} has changed", quote(out), quote(path_of(line, "err")));
+  if (record.setting != setting_) return "the working directory, mounts or container have changed";
+  return check.change_in(*entries, environment->second, command);
+}
+
+std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool resumes) {
+  for (const auto& [line, command] : commands) refuse_as_input(command);
+  std::set<std::size_t> earlier;
+  std::multimap<std::string, std::size_t> by_status;
+  for (const auto& [line, record] : records_) earlier.insert(line);
+  for (const auto& entry : fs::directory_iterator(folder_.path_of(""))) {
+    const auto line = to_number<std::size_t>(entry.path().stem().string());
+    if (!line || entry.path() != path_of(*line, "status")) continue;
+    if (std::string text = text_of(entry.path()); text.starts_with(kStatusHeading)) {
+      earlier.insert(*line);
+      if (resumes) by_status.emplace(std::move(text), *line);
+    }
+  }
+
+  std::map<std::size_t, std::size_t> old_numbers;
+  ResumeCheck check = start_check();
+  Reruns reruns;
+  for (const auto& [line, command] : commands) {
+    std::string change;
+    const auto is_good = [&](const auto& entry) {
+      return (change = change_in(entry.second, command, check)).empty();
+    };
+    const auto [first, last] = by_status.equal_range(resumes ? status_text(command, 0) : "");
+    if (const auto found = std::find_if(first, last, is_good); found != last) {
+      earlier.erase(old_numbers[line] = found->second);
+      by_status.erase(found);
+    } else if (!change.empty()) {
+      reruns.add(change);
+    }
+  }
+  for (const std::size_t line : earlier) {
+    for (const char* kind : kKinds | std::views::reverse) {
+      // A line that is about to run would replace them anyway.
+      if (commands.contains(line) && !old_numbers.contains(line))
+        unlink(path_of(line, kind).c_str());
+      folder_.set_aside(fmt::format("{}.{}", line, kind));
+    }
+  }
+  folder_.tell_of_set_aside();
+  reruns.tell();
+  check.tell_of_doubts();
+  renumber(old_numbers);
+  const auto lines = std::views::keys(old_numbers);
+  return {lines.begin(), lines.end()};
+}
+
+std::vector<std::size_t> RunFolder::no_longer_done(const Commands& commands) {
+  ResumeCheck check = start_check();
+  Reruns reruns;
+  std::vector<std::size_t> lines;
+  for (const auto& [line, command] : commands) {
+    const std::string change = change_in(line, command, check);
+    if (change.empty()) continue;
+    reruns.add(change);
+    lines.push_back(line);
+  }
+  reruns.tell();
+  return lines;
+}
+
+void RunFolder::move(const std::string& from, const std::string& to) const {
+  for (const char* kind : kKinds) {
+    const std::string target = folder_.path_of(to + "." + kind);
+    if (rename(folder_.path_of(from + "." + kind).c_str(), target.c_str()) != 0 && errno != ENOENT)
+      fail_to_write(target);
+  }
+}
+
+void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers) {
+  std::map<std::size_t, std::string> kept;
+  std::vector<std::string> uses;
+  std::set<std::string> environments{environment_};
+  for (const auto& [line, old] : old_numbers) {
+    const Record record(kept[line] = records_.contains(old) ? records_.at(old) : kUnchecked);
+    uses.push_back(record.uses);
+    if (!record.environment.empty()) environments.insert(record.environment);
+  }
+  records_ = std::move(kept);
+  std::map<std::string, std::string> all = uses_.keep_only(uses);
+  for (const std::string& digest : environments)
+    all[std::string(kEnvironmentKey) + digest] = join(environments_.at(digest), "\n");
+  std::map<std::string, std::string> staying = all;
+  for (const auto& [line, old] : old_numbers) {
+    all[std::to_string(line)] = records_.at(line);
+    staying[std::to_string(line)] = line == old ? records_.at(line) : "";
+    staying.emplace(std::to_string(old), "");
+  }
+  // Should this be cut short, those that were moving only run again.
+  folder_.replace_records(staying);
+  for (const bool is_leaving : {true, false}) {
+    for (const auto& [line, old] : old_numbers) {
+      const std::string between = fmt::format(".fallow/{}", line);
+      if (line == old) continue;
+      is_leaving ? move(std::to_string(old), between) : move(between, std::to_string(line));
+    }
+  }
+  folder_.replace_records(all);
+}
+
+void RunFolder::begin(std::size_t line) {
+  folder_.record(std::to_string(line), "");
+  for (const char* kind : kKinds) unlink(path_of(line, kind).c_str());
+}
+
+void RunFolder::finish(std::size_t line, const Words& command, int status,
+                       const std::vector<ReportedUse>& uses) {
+  for (const char* kind : {"out", "err"}) {
+    if (!std::ofstream(path_of(line, kind), std::ios::app)) fail_to_write(path_of(line, kind));
+  }
+  OutputFile(path_of(line, "status")).commit(status_text(command, status));
+  if (status != 0) return;
+  records_[line] = join({sizes_of(line), setting_, environment_, uses_.add(uses)}, " ");
+  folder_.record(std::to_string(line), records_[line]);
+}
+
+}  // namespace fallow::cli

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "client/tools/run/resume_check.hpp"
+
+namespace fallow::cli {
+
+/// The output folder of `fallow run`: N.out, N.err and N.status for line N.
+class RunFolder {
+ public:
+  using Words = std::vector<std::string>;
+  using Commands = std::map<std::size_t, Words>;  ///< By line.
+
+  RunFolder(std::string path, const LeaseOptions& lease);
+
+  [[nodiscard]] std::string path_of(std::size_t line, const char* kind) const;
+
+  /// Makes it this batch's. Returns the lines that are done: if it `resumes`, those whose command
+  /// has succeeded there under any number, with files that have not changed since.
+  std::vector<std::size_t> take_over(const Commands& commands, bool resumes);
+  /// Of these lines, which were done, those whose files have changed since.
+  std::vector<std::size_t> no_longer_done(const Commands& commands);
+
+  void begin(std::size_t line);
+  /// See `UseRecords::add_name`.
+  void add_name(const std::string& path) { uses_.add_name(path); }
+  void finish(std::size_t line, const Words& command, int status,
+              const std::vector<ReportedUse>& uses = {});
+
+ private:
+  void refuse_as_input(const Words& command) const;
+  [[nodiscard]] std::string sizes_of(std::size_t line) const;
+  [[nodiscard]] ResumeCheck start_check() const;
+  /// Why a line that has succeeded must run again, or nothing.
+  std::string change_in(std::size_t line, const Words& command, ResumeCheck& check) const;
+  /// A line's files, by their names without the endings.
+  void move(const std::string& from, const std::string& to) const;
+  void renumber(const std::map<std::size_t, std::size_t>& old_numbers);
+
+  ResultsFolder folder_;
+  UseRecords uses_;
+  std::string setting_;      ///< A digest of the directory, mounts and container.
+  std::string environment_;  ///< The digest of this command's.
+  std::map<std::string, Environment> environments_;  ///< By digest.
+  std::map<std::size_t, std::string> records_;       ///< By line.
+};
+
+}  // namespace fallow::cli

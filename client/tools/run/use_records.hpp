@@ -1,0 +1,64 @@
+#pragma once
+
+#include <fallow/client.hpp>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+#include "client/tools/cli/results_folder.hpp"
+#include "client/tools/run/worker.hpp"
+#include "common/wire/sandbox.hpp"
+
+namespace fallow::cli {
+
+/// The files that the lines of an output folder have used, by their paths on this machine. Lines
+/// share most of them, so each use has a number, and a line's record lists numbers.
+/// docs/protocol.md has the format.
+class UseRecords {
+ public:
+  struct Entry {
+    Use use = Use::looked;
+    FileState state{};
+    std::string path{};
+    /// Of a listing: the names in which it differed from the folder's first.
+    std::vector<std::string> differences{};
+  };
+
+  UseRecords(ResultsFolder& folder, const std::vector<std::string>& mounts);
+
+  /// Stores them, and returns their numbers as ranges.
+  std::string add(const std::vector<ReportedUse>& uses);
+  /// For a path, as a worker knows it, that a line makes or removes. Any thread may call it.
+  void add_name(const std::string& path);
+
+  /// Nothing if `ranges` is damaged, or has a number that is not stored.
+  [[nodiscard]] std::optional<std::vector<const Entry*>> entries_in(
+      const std::string& ranges) const;
+  /// The names that have come or gone since the listing, other than by the batch's doing.
+  [[nodiscard]] std::vector<std::string> changes_since(const Entry& listing) const;
+  /// Forgets all that these ranges do not need, and returns the records that remain.
+  std::map<std::string, std::string> keep_only(const std::vector<std::string>& ranges);
+
+ private:
+  [[nodiscard]] std::string outside(const std::string& path) const;
+  Entry entry_for(const ReportedUse& reported);
+  std::size_t number_of(Entry entry);
+  [[nodiscard]] bool is_fallows(const std::string& path) const;
+  [[nodiscard]] std::vector<std::string> differences(const std::string& folder,
+                                                     const std::vector<std::string>& one,
+                                                     const std::vector<std::string>& other) const;
+
+  ResultsFolder& folder_;
+  std::string folder_path_;
+  std::vector<wire::Mount> mounts_;
+  std::map<std::size_t, Entry> entries_;
+  std::unordered_map<std::string, std::size_t> numbers_;  ///< By an entry's text.
+  std::map<std::string, std::vector<std::string>> first_listings_;
+  /// Folders that a worker and this machine both have, with their identities.
+  std::set<std::pair<std::string, std::uint64_t>> shared_folders_;
+  std::set<std::string> logs_;  ///< Where this command's own output goes.
+  mutable std::mutex mutex_;
+  std::set<std::string> batchs_names_;  ///< Guarded by the mutex.
+};
+
+}  // namespace fallow::cli

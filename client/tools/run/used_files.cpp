@@ -1,0 +1,257 @@
+#include "client/tools/run/used_files.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "common/base/fail.hpp"
+#include "common/base/process.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = FileAccess::Kind;
+using Type = FileState::Type;
+
+constexpr std::size_t kMostFiles = 100'000;
+constexpr std::size_t kMostListedNames = 1'000'000;
+constexpr int kMostLinks = 40;
+
+bool is_within(std::string_view path, std::string_view folder) {
+  return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
+}
+
+bool is_kernels(std::string_view path) {
+  return is_within(path, "/proc") || is_within(path, "/sys") ||
+         (is_within(path, "/dev") && !is_within(path, "/dev/shm"));
+}
+
+/// These differ between nodes, and change with every update of the system.
+bool is_systems(std::string_view path) {
+  return std::ranges::any_of(std::array{"/etc", "/lib", "/lib64", "/usr/lib", "/usr/lib64",
+                                        "/usr/share/locale", "/var/cache", "/var/lib/sss"},
+                             [&](const char* folder) { return is_within(path, folder); });
+}
+
+/// Python's copies of modules, whose sources count, and Java's list of running programs.
+bool is_a_runtimes(std::string_view path) {
+  return path.find("/__pycache__") != std::string::npos ||
+         path.find("/hsperfdata_") != std::string::npos;
+}
+
+/// Every line reads the same programs and references, so the hashes of large files are kept.
+FileState with_known_contents(const std::string& path, const FileState& state) {
+  static std::unordered_map<std::string, FileState> known;
+  if (state.size <= 64 * 1024) return with_contents(path, state);
+  if (known.size() >= 4096) known.clear();
+  FileState& last = known[path];
+  if (last.size != state.size || last.modified != state.modified || last.changed != state.changed)
+    last = with_contents(path, state);
+  return last;
+}
+
+/// The kernel opens it, with no system call of the tool's.
+std::string interpreter_of(const std::string& script) {
+  std::string start(256, '\0');
+  if (state_of(script).type == Type::file) std::ifstream(script).read(start.data(), 255);
+  const std::size_t first = start.find_first_not_of(" \t", 2);
+  if (!start.starts_with("#!") || start[first] != '/') return "";
+  return start.substr(first, start.find_first_of(std::string_view(" \t\n\0", 4), first) - first);
+}
+
+}  // namespace
+
+UsedFiles::UsedFiles(const std::vector<std::string>& command,
+                     std::function<void(const std::string&)> on_name_changed)
+    : command_(command), on_name_changed_(std::move(on_name_changed)) {
+  std::error_code ignored;
+  directory_ = fs::current_path(ignored);
+  for (const std::string& name : possible_names(command)) {
+    if (is_systems(name)) named_.insert(fs::weakly_canonical(name, ignored));
+  }
+}
+
+void UsedFiles::add(const FileAccess& access) {
+  if (access.kind == Kind::unseen) return lose_sight(access.path);
+  if (files_.size() >= kMostFiles || listed_names_ >= kMostListedNames)
+    return lose_sight("it uses too many files");
+  searches_.add(access);
+  note(access);
+}
+
+void UsedFiles::note(const FileAccess& access) {
+  const bool is_of_name =
+      access.kind == Kind::make || access.kind == Kind::remove || access.kind == Kind::rename;
+  int links = 0;
+  const std::string path = resolve(access.path, !is_of_name, links);
+  if (is_of_name) resolved_folders_.clear();
+  if (access.kind == Kind::rename) return rename(resolve(access.old_path, false, links), path);
+  if (access.kind == Kind::list) return list(path);
+  if (access.kind == Kind::look || access.kind == Kind::open_folder) return look(path);
+  if (access.kind == Kind::run || (access.kind == Kind::read && !access.creates)) {
+    read(path);
+    if (const std::string program = access.kind == Kind::run ? interpreter_of(path) : "";
+        !program.empty())
+      read(resolve(program, true, links));
+    return;
+  }
+  if (is_kernels(path)) return;
+  const bool exists = state_of(path).type != Type::absent;
+  if (access.kind == Kind::remove) return exists ? write(path, access.kind) : void();
+  if (access.kind == Kind::make) return exists ? look(path) : write(path, access.kind);
+  if (!exists) return access.creates ? write(path, access.kind) : look(path);
+  if (access.kind == Kind::read || access.kind == Kind::update) read(path);
+  if (access.kind != Kind::read && ::access(path.c_str(), W_OK) == 0) write(path, access.kind);
+}
+
+std::string UsedFiles::resolve(std::string_view path, bool follows, int& links) {
+  while (path.ends_with('/')) path.remove_suffix(1);
+  const std::size_t slash = path.rfind('/');
+  if (slash == std::string::npos) return "/";
+  const std::string given(path.substr(0, slash));
+  auto known = resolved_folders_.find(given);
+  if (known == resolved_folders_.end()) {
+    std::string resolved = resolve(given, true, links);
+    if (resolved_folders_.size() >= kMostFiles) resolved_folders_.clear();
+    known = resolved_folders_.emplace(given, std::move(resolved)).first;
+  }
+  const std::string folder = known->second;
+  const std::string_view name = path.substr(slash + 1);
+  if (name == ".") return folder;
+  if (name == "..") return fs::path(folder).parent_path();
+  std::string whole = fmt::format("{}/{}", folder == "/" ? "" : folder, name);
+  // The kernel's links would lead to the worker's own descriptors.
+  if (!follows || is_kernels(whole)) return whole;
+  std::error_code is_no_link;
+  const fs::path target = fs::read_symlink(whole, is_no_link);
+  if (is_no_link || ++links > kMostLinks) return whole;
+  look(whole);
+  return resolve((folder / target).native(), true, links);
+}
+
+UsedFiles::File* UsedFiles::file_at(const std::string& path) {
+  if (is_kernels(path) || is_a_runtimes(path) ||
+      (is_systems(path) && !named_.contains(path) && !is_within(path, directory_)))
+    return nullptr;
+  const auto [entry, is_new] = files_.try_emplace(path);
+  if (is_new) entry->second.before = state_of(path);
+  return &entry->second;
+}
+
+void UsedFiles::look(const std::string& path) {
+  if (File* file = file_at(path); file != nullptr && !file->is_written())
+    file->is_looked_for = true;
+}
+
+void UsedFiles::read(const std::string& path) {
+  File* file = file_at(path);
+  if (file == nullptr || std::exchange(file->is_read, true)) return;
+  if (!file->is_written()) file->is_looked_for = true;
+  if (!file->is_replaced) file->before = with_known_contents(path, file->before);
+}
+
+void UsedFiles::write(const std::string& path, Kind kind) {
+  File* file = file_at(path);
+  if (file == nullptr) return;
+  if (!file->is_written()) {
+    file->is_unsteady = file->is_read && !is_same(file->before, path, state_of(path));
+    if (file->before.type == Type::absent) on_name_changed_(path);
+  }
+  if (kind == Kind::remove && file->before.type != Type::absent) on_name_changed_(path);
+  file->is_removed = kind == Kind::remove;
+  if (kind == Kind::append) {
+    file->is_appended = true;
+  } else if (kind == Kind::update) {
+    file->is_updated = true;
+  } else if (kind == Kind::modify) {
+    file->is_modified = true;
+  } else {
+    file->is_replaced = true;
+  }
+}
+
+void UsedFiles::rename(const std::string& from, const std::string& to) {
+  if (state_of(from).type == Type::absent) return look(from);
+  std::vector<std::string> inside{""};
+  for (auto entry = files_.lower_bound(from + "/");
+       entry != files_.end() && is_within(entry->first, from); ++entry) {
+    if (state_of(entry->first).type != Type::absent)
+      inside.push_back(entry->first.substr(from.size()));
+  }
+  for (const std::string& rest : inside) {
+    write(from + rest, Kind::remove);
+    write(to + rest, Kind::rename);
+  }
+}
+
+void UsedFiles::list(const std::string& path) {
+  if (file_at(path) == nullptr || listings_.contains(path)) return;
+  listed_names_ += (listings_[path] = names_in(path)).size();
+}
+
+/// The files that the command names are then the best that is known.
+void UsedFiles::lose_sight(const std::string& reason) {
+  if (!unseen_.empty()) return;
+  unseen_ = reason;
+  for (const std::string& name : possible_names(command_)) {
+    const fs::path path = fs::path(directory_) / name;
+    const bool is_program = ::access(path.c_str(), X_OK) == 0;
+    note({0, is_program ? Kind::read : Kind::update, path, !is_program});
+    if (name.find('/') != std::string::npos) continue;
+    if (const std::string program = find_program(name); !program.empty())
+      note({0, Kind::read, program});
+  }
+}
+
+std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& file) {
+  const FileState unsteady{Type::unsteady};
+  const FileState& before = file.before;
+  if (!file.is_written() && before.type != Type::file) return FileUse{Use::looked, before};
+  const FileState after = state_of(path);
+  const bool is_untouched = after.size == before.size && after.modified == before.modified;
+  if (!file.is_written())
+    return FileUse{file.is_read ? Use::read : Use::looked, is_untouched ? before : unsteady};
+  if (before.type == Type::absent && after.type == Type::absent) return std::nullopt;
+  // Such as a lock that another line has taken since.
+  if (file.is_removed && after.type != Type::absent)
+    return after == before ? std::optional(FileUse{Use::looked, before}) : std::nullopt;
+  if (file.is_read && !file.is_replaced && !file.is_unsteady && is_same(before, path, after))
+    return FileUse{Use::read, before};
+
+  const bool is_rewritten = file.is_replaced || file.is_modified;
+  if (!is_rewritten && !file.is_updated && !file.is_read) return FileUse{Use::appended, after};
+  Use use = file.is_updated && !is_rewritten ? Use::updated : Use::written;
+  if (before.type == Type::absent) use = file.is_looked_for ? Use::built : Use::written;
+  return FileUse{use, file.is_unsteady ? unsteady : with_contents(path, after)};
+}
+
+std::vector<ReportedUse> UsedFiles::finish() {
+  std::vector<ReportedUse> uses;
+  std::unordered_map<std::string_view, std::uint64_t> identities;
+  for (const auto& [path, file] : files_) {
+    auto use = use_of(path, file);
+    if (!use) continue;
+    const auto [identity, is_new] =
+        identities.try_emplace(std::string_view(path).substr(0, path.rfind('/')));
+    if (is_new) identity->second = identity_of_folder(path);
+    use->folder = identity->second;
+    uses.emplace_back(*use, path, std::vector<std::string>());
+  }
+  for (auto& [path, names] : listings_) {
+    // What is in a folder that the line has made or removed is the line's own doing.
+    if (files_.at(path).is_replaced) continue;
+    const FileUse use{searches_.is_search(path, names) ? Use::searched : Use::listed,
+                      {Type::folder},
+                      identity_of_folder(path + "/.")};
+    uses.emplace_back(use, path, std::move(names));
+  }
+  if (!unseen_.empty())
+    uses.emplace_back(FileUse{Use::unseen}, unseen_, std::vector<std::string>());
+  return uses;
+}
+
+}  // namespace fallow::cli

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "client/tools/run/module_searches.hpp"
+#include "client/tools/run/worker.hpp"
+
+namespace fallow::cli {
+
+/// Collects what one line does with files, on its worker. Paths have their links resolved, and each
+/// link on the way counts as a file that was looked at.
+class UsedFiles {
+ public:
+  /// `on_name_changed` is told before the line makes or removes a name, since it may never end.
+  UsedFiles(const std::vector<std::string>& command,
+            std::function<void(const std::string&)> on_name_changed);
+
+  void add(const FileAccess& access);
+  /// When all of the line's processes have ended.
+  std::vector<ReportedUse> finish();
+
+ private:
+  struct File {
+    FileState before{};
+    bool is_looked_for = false;  ///< Before any write.
+    bool is_read = false;
+    bool is_appended = false;
+    bool is_updated = false;
+    bool is_modified = false;
+    bool is_replaced = false;  ///< What it held is gone.
+    bool is_removed = false;   ///< And not made again.
+    bool is_unsteady = false;
+
+    [[nodiscard]] bool is_written() const {
+      return is_appended || is_updated || is_modified || is_replaced;
+    }
+  };
+
+  void note(const FileAccess& access);
+  std::string resolve(std::string_view path, bool follows, int& links);
+  /// Null if it does not count.
+  File* file_at(const std::string& path);
+  void look(const std::string& path);
+  void read(const std::string& path);
+  void write(const std::string& path, FileAccess::Kind kind);
+  void rename(const std::string& from, const std::string& to);
+  void list(const std::string& path);
+  void lose_sight(const std::string& reason);
+  [[nodiscard]] static std::optional<FileUse> use_of(const std::string& path, const File& file);
+
+  std::vector<std::string> command_;
+  std::function<void(const std::string&)> on_name_changed_;
+  std::string directory_;
+  std::set<std::string> named_;
+  std::map<std::string, File> files_;
+  std::map<std::string, std::vector<std::string>> listings_;
+  std::size_t listed_names_ = 0;
+  std::unordered_map<std::string, std::string> resolved_folders_;
+  ModuleSearches searches_;
+  std::string unseen_;
+};
+
+}  // namespace fallow::cli

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <tuple>
+
+#include "client/tools/run/file_use.hpp"
+
+/// What `fallow run` and tool.so say to each other. A call takes a number for its line, a limit on
+/// CPU time, whether to watch its files, and the command.
+namespace fallow::cli {
+
+/// With the file's path and, for a listing, the names in the folder.
+using ReportedUse = std::tuple<FileUse, std::string, std::vector<std::string>>;
+/// The status as waitpid gives it and, if that is 0, the files that were watched.
+using ToolReply = std::pair<int, std::vector<ReportedUse>>;
+
+/// What a tool prints comes on the worker's standard output, in frames that start with this.
+struct ToolFrame {
+  /// `name` has the path of a file that the line is about to make or remove.
+  enum class Kind : std::uint32_t { begin, out, errors, name };
+
+  std::uint64_t task = 0;
+  Kind kind = Kind::begin;
+  std::uint32_t size = 0;  ///< Of the bytes that follow. A newline after them ends the frame.
+};
+
+}  // namespace fallow::cli
