@@ -72,6 +72,46 @@ def test_a_file_that_was_looked_for_or_a_link_on_the_way_counts(cluster):
     assert again(cluster) == ["a"] and outputs(cluster) == {"1.out": "2", "2.out": "own"}
 
 
+def test_a_line_runs_again_when_what_failed_within_it_is_mended(cluster):
+    make_tool(cluster, './filter | cat; echo "$1" | tee "results/$1" | cat')
+    assert again(cluster, filter="#!/bin/sh\nprintf filtered-") == BOTH
+    (cluster.folder / "filter").chmod(0o755)
+    assert again(cluster) == BOTH and outputs(cluster)["1.out"] == "filtered-a\n"
+    (cluster.folder / "results").mkdir()
+    assert again(cluster) == BOTH and (cluster.folder / "results/b").exists()
+
+
+@pytest.mark.parametrize(
+    "first, second",
+    [
+        (
+            "wait_for asked; echo made >t; mv t index",
+            "[ -e index ]; : >asked; wait_for index; cat index",
+        ),
+        ("mkdir lock; wait_for asked; rmdir lock", "wait_for lock; : >asked"),
+        ("mkdir d; echo 1 >d/t; wait_for asked; echo 22 >d/t", "wait_for d/t; du d; : >asked"),
+    ],
+)
+def test_what_lines_do_to_each_other_is_not_taken_for_an_edit(cluster, first, second):
+    wait = "wait_for() { until [ -e $1 ]; do sleep 0.01; done; }"
+    make_tool(cluster, f'{wait}\nif [ "$1" = a ]; then {first}; else {second}; fi')
+    words = ["--workers=2", "--timeout=60s", *COUNTED]
+    assert [again(cluster, *words), again(cluster, *words)] == [BOTH, []]
+
+
+def test_lines_that_share_a_database_add_their_rows_once(cluster):
+    script = """
+import sqlite3, sys
+open("ran", "a").write(sys.argv[1] + "\\n")
+with sqlite3.connect("db", timeout=60) as db:
+    db.execute("create table if not exists t(x)")
+    if sys.argv[1] != "b":
+        db.execute("insert into t values(?)", sys.argv[1:])
+"""
+    words = [b"a\nb\nc\n", "--workers=1", *COUNTED[:3], PYTHON, "-c", script]
+    assert [resume(cluster, *words), resume(cluster, *words)] == [["a", "b", "c"], []]
+
+
 def test_a_large_file_counts_by_its_time_and_a_small_one_by_its_bytes(cluster):
     write(cluster, a="x" * 3_000_000, b="small")
     make_tool(cluster, 'ln "$1" "$1.link"; rm "$1.link"; tr -cd y <"$1"')
@@ -179,21 +219,24 @@ def test_a_python_scripts_own_listing_counts(cluster, listing):
 
 def test_variables_count_if_the_lines_code_mentions_them(cluster):
     build(cluster, "reader", '#include <stdlib.h>\nint main() { return !getenv("DEPTH"); }')
-    make_tool(cluster, './reader; echo "$SCALE"; basename "$1"')
+    make_tool(cluster, './reader; echo "$SCALE"; basename "$1"; env | grep ^SIM_; bash -c f')
     write(cluster, **{"bin/basename": "#!/bin/sh\necho other"})
     (cluster.folder / "bin/basename").chmod(0o755)
     path = f"{cluster.prefix}/bin:/usr/bin:/bin"
-    env = {"PATH": path, "DEPTH": "1", "SCALE": "a secret"}
+    env = {"PATH": path, "DEPTH": "1", "SCALE": "a secret", "BASH_FUNC_f%%": "() { :; }"}
     for change, expected in [
         ({}, ["a"]),
         ({"UNRELATED": "1", "SSH_CLIENT": "2", "TERM": "3", "PATH": f"/absent:{path}"}, []),
         ({"SCALE": "2"}, ["a"]),
         ({"DEPTH": "2"}, ["a"]),
+        ({"SIM_STEPS": "2"}, ["a"]),
+        ({"BASH_FUNC_f%%": "() { echo $SORT_KEY; }"}, ["a"]),
+        ({"SORT_KEY": "2"}, ["a"]),
         ({"LC_COLLATE": "POSIX"}, ["a"]),
         ({"PATH": f"{cluster.folder}/bin:{path}"}, ["a"]),
     ]:
         env.update(change)
-        assert resume(cluster, b"a\n", env=env) == expected, change
+        assert resume(cluster, b"a\n", *COUNTED[:3], "bash", "tool", env=env) == expected, change
         assert b"a secret" not in (cluster.folder / "out/.fallow/records").read_bytes()
 
 

@@ -58,7 +58,9 @@ class ToolTasks final : public Tasks {
         lines_(std::move(lines)),
         output_(
             std::bind_front(&ToolTasks::path_of, this),
-            [this](const std::string& path) { folder_->add_name(path); },
+            [this](const std::string& path, bool is_removed) {
+              folder_->add_name(path, is_removed);
+            },
             options.output_folder.empty() ? kMostHeld : 0) {
     const auto has_place = [](const std::string& word) {
       return word.find("{}") != std::string::npos;

@@ -37,8 +37,12 @@ FileState state_of(const std::string& path) {
   if (std::error_code ignored; S_ISLNK(status.stx_mode))
     return {.type = Type::link, .contents = hash_of(fs::read_symlink(path, ignored).native())};
   if (!S_ISREG(status.stx_mode)) return {Type::other};
-  return {Type::file, status.stx_size, nanoseconds(status.stx_mtime),
-          nanoseconds(status.stx_ctime)};
+  return {Type::file,
+          status.stx_size,
+          nanoseconds(status.stx_mtime),
+          nanoseconds(status.stx_ctime),
+          0,
+          (status.stx_mode & S_IXUSR) != 0};
 }
 
 FileState with_contents(const std::string& path, FileState state) {
@@ -65,7 +69,7 @@ FileState with_contents(const std::string& path, FileState state) {
 
 bool is_same(const FileState& was, const std::string& path, const FileState& now) {
   if (was.type != Type::file || now.type != Type::file) return was == now;
-  if (was.size != now.size) return false;
+  if (was.size != now.size || was.is_executable != now.is_executable) return false;
   if (was.contents == 0) return was.modified == now.modified;
   return (was.size > kMostCompared && was.modified == now.modified && was.changed == now.changed) ||
          was.contents == with_contents(path, now).contents;

@@ -25,6 +25,7 @@ struct FileState {
   std::int64_t modified = 0;  ///< In nanoseconds.
   std::int64_t changed = 0;
   std::uint64_t contents = 0;  ///< A hash, or 0 if only the size and the time matter.
+  bool is_executable = false;
 
   bool operator==(const FileState&) const = default;
 };
@@ -46,13 +47,15 @@ enum class Use : char {
   searched = 's',  ///< Listed by Python, to find modules.
   written = 'w',   ///< Or removed.
   built = 'b',     ///< Looked for, and then made.
+  revised = 'v',   ///< Read, and then written.
   updated = 'u',   ///< It was open for reading and writing, and has changed.
   appended = 'a',
   unseen = '?'  ///< The path is the reason why other files may be missing.
 };
 
 inline bool is_write(Use use) {
-  return use == Use::written || use == Use::built || use == Use::updated || use == Use::appended;
+  return use == Use::written || use == Use::built || use == Use::revised || use == Use::updated ||
+         use == Use::appended;
 }
 
 struct FileUse {

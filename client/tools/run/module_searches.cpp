@@ -51,7 +51,8 @@ void ModuleSearches::add(const FileAccess& access) {
 void ModuleSearches::on_look(Thread& thread, const std::string& path) {
   if (!thread.undecided.contains(path) && (is_a_modules_file(path) || searched_.contains(path))) {
     for (const auto& [name, folder] : std::exchange(thread.undecided, {})) searched_.insert(name);
-  } else if (!thread.is_first_listing || (!thread.opened.empty() && path.starts_with(thread.opened))) {
+  } else if (!thread.is_first_listing ||
+             (!thread.opened.empty() && path.starts_with(thread.opened))) {
     // After a first listing, the next folder of the path may be new too.
     count_as_own(thread);
   }

@@ -18,7 +18,8 @@ class ModuleSearches {
  public:
   /// Takes every access, in order.
   void add(const FileAccess& access);
-  /// Once the line has ended: whether a folder, with these names in it, was listed for no other end.
+  /// Once the line has ended: whether a folder, with these names in it, was listed for no other
+  /// end.
   bool is_search(const std::string& folder, const std::vector<std::string>& names);
 
  private:

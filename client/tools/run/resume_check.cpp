@@ -6,6 +6,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <ranges>
 
 #include "client/tools/run/variables.hpp"
 #include "common/base/fail.hpp"
@@ -54,15 +55,17 @@ bool has_word(std::string_view text, std::string_view word, bool is_module) {
 }  // namespace
 
 ResumeCheck::ResumeCheck(const UseRecords& records)
-    : records_(records), environment_(recordable_environment()) {}
+    : records_(records),
+      environment_(recordable_environment()),
+      code_in_variables_(code_in_variables()) {}
 
-void ResumeCheck::add_line(const Entries& entries) {
-  for (const Entry* entry : entries) {
+void ResumeCheck::add_line(const Line& line) {
+  for (const Entry* entry : line.entries) {
     if (entry->use == Use::read) users_[entry->path].has_reader = true;
     if (!is_write(entry->use)) continue;
     Users& users = users_[entry->path];
     ++users.writers;
-    users.writes.insert(entry);
+    users.writes[entry].insert(line.run);
   }
 }
 
@@ -89,10 +92,11 @@ ResumeCheck::Verdict ResumeCheck::on_write(const Entry& entry, const FileState& 
     if (users.writers > 1 && now.size > 0) return {.doubt = shared};
     return {describe_change(entry, now)};
   }
+  const auto writes = std::views::keys(users.writes);
   const auto [as_left, is_new] = is_as_a_writer_left_it_.try_emplace(entry.path);
   if (is_new) {
     as_left->second = std::ranges::any_of(
-        users.writes, [&](const Entry* write) { return is_same(write->state, entry.path, now); });
+        writes, [&](const Entry* write) { return is_same(write->state, entry.path, now); });
   }
   // If some lines only read it, then others took the user's edit for their own.
   if (entry.use == Use::updated && users.has_reader) return {shown(entry.path) + " has changed"};
@@ -101,11 +105,25 @@ ResumeCheck::Verdict ResumeCheck::on_write(const Entry& entry, const FileState& 
                 fmt::format("{} changed while a line had it open for writing", shown(entry.path))};
   }
   if (as_left->second) return {};
-  const bool is_a_cache = users.has_reader || std::ranges::all_of(users.writes, [](auto* write) {
-                            return write->use == Use::built;
-                          });
+  const bool is_a_cache = std::ranges::all_of(writes, [&](const Entry* write) {
+    return write->use == Use::built || (write->use == Use::written && users.has_reader);
+  });
   if (users.writers > 1 && !is_a_cache && now.type != Type::absent) return {.doubt = shared};
   return {describe_change(entry, now)};
+}
+
+ResumeCheck::Verdict ResumeCheck::on_read(const Entry& entry, const FileState& now) {
+  if (is_same(entry.state, entry.path, now)) return {};
+  // Another line's lock or temporary file.
+  if (now.type == Type::absent && records_.is_removed_by_a_line(entry.path)) return {};
+  Verdict verdict{describe_change(entry, now)};
+  for (const auto& [write, runs] : users_[entry.path].writes) {
+    if (write->use != Use::updated && is_same(write->state, entry.path, now))
+      verdict.own_runs.insert(runs.begin(), runs.end());
+  }
+  if (entry.use == Use::read)
+    verdict.doubt = fmt::format("another line changed {} after one had read it", shown(entry.path));
+  return verdict;
 }
 
 const ResumeCheck::Verdict& ResumeCheck::verdict_on(const Entry& entry) {
@@ -116,10 +134,9 @@ const ResumeCheck::Verdict& ResumeCheck::verdict_on(const Entry& entry) {
     verdict.doubt = fmt::format("not all of a line's files are known, since {}", entry.path);
   } else if (entry.use == Use::listed || entry.use == Use::searched) {
     verdict = on_listing(entry);
-  } else if (const FileState now = state_of(entry.path); is_write(entry.use)) {
-    verdict = on_write(entry, now);
-  } else if (!is_same(entry.state, entry.path, now)) {
-    verdict.change = describe_change(entry, now);
+  } else {
+    const FileState now = state_of(entry.path);
+    verdict = is_write(entry.use) ? on_write(entry, now) : on_read(entry, now);
   }
   return verdict;
 }
@@ -160,40 +177,46 @@ std::string ResumeCheck::change_in_programs(const Entries& entries,
   return "";
 }
 
-std::string ResumeCheck::change_in_variables(const Entries& entries, const Environment& environment,
-                                             const std::vector<std::string>& command) {
-  for (const std::string& name : changed_variables(environment, environment_)) {
+ResumeCheck::Verdict ResumeCheck::on_variables(const Line& line, const std::string& command) {
+  const auto is_mentioned = [&](const std::string& word) {
+    return has_word(command, word, false) || has_word(code_in_variables_, word, false) ||
+           std::ranges::any_of(
+               line.entries, [&](const Entry* code) { return code_mentions(*code, word, false); });
+  };
+  Verdict verdict;
+  for (const std::string& name : changed_variables(*line.environment, environment_)) {
     if (name == "PATH") {
-      if (std::string change = change_in_programs(entries, environment); !change.empty())
-        return change;
-    } else if (is_always_read(name) || has_word(join(command, " "), name, false) ||
-               std::ranges::any_of(entries, [&](const Entry* entry) {
-                 return code_mentions(*entry, name, false);
-               })) {
-      return fmt::format("the variable {} has changed", quote(name));
+      verdict.change = change_in_programs(line.entries, *line.environment);
+    } else if (is_always_read(name) || std::ranges::any_of(spellings_of(name), is_mentioned)) {
+      verdict.change = fmt::format("the variable {} has changed", quote(name));
+    } else {
+      verdict.doubt = fmt::format("{} has changed, a variable that no code mentions", quote(name));
     }
+    if (!verdict.change.empty()) break;
   }
-  return "";
+  return verdict;
 }
 
-std::string ResumeCheck::change_in(const Entries& entries, const Environment& environment,
-                                   const std::vector<std::string>& command) {
-  std::map<Use, std::string_view> doubts;
-  for (const Entry* entry : entries) {
+std::string ResumeCheck::change_in(const Line& line, const std::vector<std::string>& command) {
+  const std::string text = join(command, "\n");
+  const auto is_imported = [&](const std::string& module) {
+    return std::ranges::count(command, module) > 0 || has_word(text, module, true) ||
+           std::ranges::any_of(
+               line.entries, [&](const Entry* code) { return code_mentions(*code, module, true); });
+  };
+  std::map<std::optional<Use>, std::string_view> doubts;
+  for (const Entry* entry : line.entries) {
     const Verdict& verdict = verdict_on(*entry);
-    if (!verdict.change.empty()) return verdict.change;
+    if (!verdict.change.empty() && !verdict.own_runs.contains(line.run)) return verdict.change;
     if (!verdict.doubt.empty()) doubts[entry->use] = verdict.doubt;
     for (const std::string& file : verdict.new_modules) {
-      const std::string name = file.substr(0, file.find('.'));
-      if (name.empty()) continue;
-      if (std::ranges::count(command, name) > 0 || has_word(join(command, "\n"), name, true) ||
-          std::ranges::any_of(entries,
-                              [&](const Entry* code) { return code_mentions(*code, name, true); }))
+      if (!file.starts_with('.') && is_imported(file.substr(0, file.find('.'))))
         return fmt::format("Python would now find {}", shown(entry->path + "/" + file));
     }
   }
-  std::string change = change_in_variables(entries, environment, command);
-  if (!change.empty()) return change;
+  const Verdict variables = on_variables(line, text);
+  if (!variables.change.empty()) return variables.change;
+  if (!variables.doubt.empty()) doubts[std::nullopt] = variables.doubt;
   for (const auto& [use, doubt] : doubts)
     doubts_[use] = {doubts_[use].first + 1, std::string(doubt)};
   return "";

@@ -13,6 +13,7 @@
 #include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/process.hpp"
+#include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 #include "common/image/mounts.hpp"
 
@@ -31,12 +32,13 @@ constexpr std::string_view kEnvironmentKey = "environment ";
 /// Of a line that has succeeded.
 struct Record {
   explicit Record(const std::string& text) {
-    std::istringstream(text) >> sizes >> setting >> environment >> uses;
+    std::istringstream(text) >> sizes >> setting >> environment >> run >> uses;
   }
 
   std::string sizes;
   std::string setting;
   std::string environment;
+  std::string run;
   std::string uses;
 };
 
@@ -91,7 +93,10 @@ std::string text_of(const std::string& path) {
 }  // namespace
 
 RunFolder::RunFolder(std::string path, const LeaseOptions& lease)
-    : folder_(std::move(path), false), uses_(folder_, lease.mounts), setting_(setting_of(lease)) {
+    : folder_(std::move(path), false),
+      uses_(folder_, lease.mounts),
+      run_(random_hex(8)),
+      setting_(setting_of(lease)) {
   for (const auto& [key, text] : folder_.records()) {
     if (const auto line = to_number<std::size_t>(key)) records_[*line] = text;
     if (key.starts_with(kEnvironmentKey))
@@ -126,10 +131,18 @@ std::string RunFolder::sizes_of(std::size_t line) const {
                      fs::file_size(path_of(line, "err"), absent));
 }
 
+std::optional<ResumeCheck::Line> RunFolder::line_from(const std::string& record) const {
+  const Record fields(record);
+  auto entries = uses_.entries_in(fields.uses);
+  const auto environment = environments_.find(fields.environment);
+  if (!entries || environment == environments_.end()) return std::nullopt;
+  return ResumeCheck::Line{std::move(*entries), &environment->second, fields.run};
+}
+
 ResumeCheck RunFolder::start_check() const {
   ResumeCheck check(uses_);
   for (const auto& [line, text] : records_) {
-    if (const auto entries = uses_.entries_in(Record(text).uses)) check.add_line(*entries);
+    if (const auto finished = line_from(text)) check.add_line(*finished);
   }
   return check;
 }
@@ -139,14 +152,13 @@ std::string RunFolder::change_in(std::size_t line, const Words& command, ResumeC
   if (!fs::exists(out)) return quote(out) + " is gone";
   const auto found = records_.find(line);
   if (found == records_.end() ? !folder_.has_records() : found->second == kUnchecked) return "";
-  const Record record(found == records_.end() ? "" : found->second);
-  const auto entries = uses_.entries_in(record.uses);
-  const auto environment = environments_.find(record.environment);
-  if (!entries || environment == environments_.end()) return "its record is not complete";
+  const auto finished = found == records_.end() ? std::nullopt : line_from(found->second);
+  if (!finished) return "its record is not complete";
+  const Record record(found->second);
   if (record.sizes != sizes_of(line))
     return fmt::format("{} or {} has changed", quote(out), quote(path_of(line, "err")));
   if (record.setting != setting_) return "the working directory, mounts or container have changed";
-  return check.change_in(*entries, environment->second, command);
+  return check.change_in(*finished, command);
 }
 
 std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool resumes) {
@@ -206,6 +218,7 @@ std::vector<std::size_t> RunFolder::no_longer_done(const Commands& commands) {
     lines.push_back(line);
   }
   reruns.tell();
+  run_ = random_hex(8);
   return lines;
 }
 
@@ -260,7 +273,7 @@ void RunFolder::finish(std::size_t line, const Words& command, int status,
   }
   OutputFile(path_of(line, "status")).commit(status_text(command, status));
   if (status != 0) return;
-  records_[line] = join({sizes_of(line), setting_, environment_, uses_.add(uses)}, " ");
+  records_[line] = join({sizes_of(line), setting_, environment_, run_, uses_.add(uses)}, " ");
   folder_.record(std::to_string(line), records_[line]);
 }
 

@@ -24,13 +24,14 @@ class RunFolder {
 
   void begin(std::size_t line);
   /// See `UseRecords::add_name`.
-  void add_name(const std::string& path) { uses_.add_name(path); }
+  void add_name(const std::string& path, bool is_removed) { uses_.add_name(path, is_removed); }
   void finish(std::size_t line, const Words& command, int status,
               const std::vector<ReportedUse>& uses = {});
 
  private:
   void refuse_as_input(const Words& command) const;
   [[nodiscard]] std::string sizes_of(std::size_t line) const;
+  [[nodiscard]] std::optional<ResumeCheck::Line> line_from(const std::string& record) const;
   [[nodiscard]] ResumeCheck start_check() const;
   /// Why a line that has succeeded must run again, or nothing.
   std::string change_in(std::size_t line, const Words& command, ResumeCheck& check) const;
@@ -40,6 +41,7 @@ class RunFolder {
 
   ResultsFolder folder_;
   UseRecords uses_;
+  std::string run_;          ///< Tells the lines that run now from those that were skipped.
   std::string setting_;      ///< A digest of the directory, mounts and container.
   std::string environment_;  ///< The digest of this command's.
   std::map<std::string, Environment> environments_;  ///< By digest.

@@ -42,7 +42,8 @@ void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::stri
     return;
   }
   try {
-    if (head.kind == ToolFrame::Kind::name) return on_name_(std::string(bytes));
+    if (head.kind == ToolFrame::Kind::made || head.kind == ToolFrame::Kind::removed)
+      return on_name_(std::string(bytes), head.kind == ToolFrame::Kind::removed);
     const auto before = held.extract(head.kind);
     if (before) room_ += before.mapped().size();
     const std::string path = path_of_(head.task, head.kind);

@@ -15,7 +15,7 @@ namespace fallow::cli {
 class ToolOutput {
  public:
   using PathOf = std::function<std::string(std::uint64_t task, ToolFrame::Kind kind)>;
-  using OnName = std::function<void(const std::string& path)>;
+  using OnName = std::function<void(const std::string& path, bool is_removed)>;
   using Held = std::map<ToolFrame::Kind, std::string>;
 
   /// Up to `room` bytes in all are held in memory, and need no file.

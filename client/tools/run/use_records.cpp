@@ -18,10 +18,17 @@ using Entry = UseRecords::Entry;
 constexpr std::string_view kUseKey = "use ";
 constexpr std::string_view kListingKey = "listing ";
 constexpr std::string_view kNameKey = "name ";
+constexpr const char* kRemoved = "removed";
 /// No path has it.
 constexpr std::string_view kSeparator = "//";
 
 bool is_listing(Use use) { return use == Use::listed || use == Use::searched; }
+
+/// What Python, editors and NFS leave for a while.
+bool is_temporary(const std::string& name) {
+  return name == "__pycache__" || name.starts_with(".#") || name.starts_with(".nfs") ||
+         (name.starts_with('.') && name.ends_with(".swp"));
+}
 
 std::vector<std::string> names_from(const std::string& text) {
   return text.empty() ? std::vector<std::string>() : split(text, '/');
@@ -29,9 +36,10 @@ std::vector<std::string> names_from(const std::string& text) {
 
 std::string text_of(const Entry& entry) {
   const FileState& state = entry.state;
-  return fmt::format("{} {} {} {} {} {} {}{}{}", static_cast<char>(entry.use),
+  return fmt::format("{} {} {} {} {} {} {:d} {}{}{}", static_cast<char>(entry.use),
                      static_cast<char>(state.type), state.size, state.modified, state.changed,
-                     state.contents, entry.path, kSeparator, join(entry.differences, "/"));
+                     state.contents, state.is_executable, entry.path, kSeparator,
+                     join(entry.differences, "/"));
 }
 
 std::optional<Entry> entry_from(const std::string& text) {
@@ -39,7 +47,8 @@ std::optional<Entry> entry_from(const std::string& text) {
   char use = 0;
   char type = 0;
   FileState state;
-  in >> use >> type >> state.size >> state.modified >> state.changed >> state.contents;
+  in >> use >> type >> state.size >> state.modified >> state.changed >> state.contents >>
+      state.is_executable;
   const std::size_t end = text.rfind(kSeparator);
   if (!in.ignore() || end == std::string::npos) return std::nullopt;
   state.type = static_cast<FileState::Type>(type);
@@ -54,7 +63,7 @@ std::string as_ranges(const std::set<std::size_t>& numbers) {
   for (auto next = numbers.begin(); next != numbers.end();) {
     const std::size_t first = *next;
     std::size_t last = first;
-    while (++next != numbers.end() && *next == last + 1) ++last;
+    for (++next; next != numbers.end() && *next == last + 1; ++next) ++last;
     ranges.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
   }
   return join(ranges, ",");
@@ -72,7 +81,7 @@ UseRecords::UseRecords(ResultsFolder& folder, const std::vector<std::string>& mo
   for (const auto& [key, text] : folder.records()) {
     if (key.starts_with(kListingKey))
       first_listings_[key.substr(kListingKey.size())] = names_from(text);
-    if (key.starts_with(kNameKey)) batchs_names_.insert(key.substr(kNameKey.size()));
+    if (key.starts_with(kNameKey)) batchs_names_[key.substr(kNameKey.size())] = text == kRemoved;
     if (!key.starts_with(kUseKey)) continue;
     const auto number = to_number<std::size_t>(key.substr(kUseKey.size()));
     if (auto entry = entry_from(text); entry && number) {
@@ -84,7 +93,7 @@ UseRecords::UseRecords(ResultsFolder& folder, const std::vector<std::string>& mo
     if (std::error_code ignored; fs::is_regular_file(stream, ignored))
       logs_.insert(fs::read_symlink(stream, ignored));
   }
-  batchs_names_.insert(logs_.begin(), logs_.end());
+  for (const std::string& log : logs_) batchs_names_[log] = false;
 }
 
 std::string UseRecords::outside(const std::string& path) const {
@@ -114,7 +123,7 @@ std::vector<std::string> UseRecords::differences(const std::string& folder,
   const std::lock_guard lock(mutex_);
   std::erase_if(names, [&](const std::string& name) {
     const std::string path = fs::path(folder) / name;
-    return name == "__pycache__" || batchs_names_.contains(path) || is_fallows(path);
+    return is_temporary(name) || batchs_names_.contains(path) || is_fallows(path);
   });
   return names;
 }
@@ -161,10 +170,18 @@ std::string UseRecords::add(const std::vector<ReportedUse>& uses) {
   return as_ranges(numbers);
 }
 
-void UseRecords::add_name(const std::string& path) {
+void UseRecords::add_name(const std::string& path, bool is_removed) {
   const std::string here = outside(path);
   const std::lock_guard lock(mutex_);
-  if (batchs_names_.insert(here).second) folder_.record(std::string(kNameKey) + here, "");
+  const auto [name, is_new] = batchs_names_.try_emplace(here, is_removed);
+  if (is_new || std::exchange(name->second, is_removed) != is_removed)
+    folder_.record(std::string(kNameKey) + here, is_removed ? kRemoved : "");
+}
+
+bool UseRecords::is_removed_by_a_line(const std::string& path) const {
+  const std::lock_guard lock(mutex_);
+  const auto name = batchs_names_.find(path);
+  return name != batchs_names_.end() && name->second;
 }
 
 std::optional<std::vector<const Entry*>> UseRecords::entries_in(const std::string& ranges) const {
@@ -201,18 +218,21 @@ std::map<std::string, std::string> UseRecords::keep_only(const std::vector<std::
 
   std::map<std::string, std::string> records;
   std::set<std::string> listed;
+  std::set<std::string> used = logs_;
   for (const auto& [text, number] : numbers_) {
     records[fmt::format("{}{}", kUseKey, number)] = text;
-    if (const Entry& entry = entries_.at(number); is_listing(entry.use)) listed.insert(entry.path);
+    const Entry& entry = entries_.at(number);
+    (is_listing(entry.use) ? listed : used).insert(entry.path);
   }
   std::erase_if(first_listings_, [&](const auto& first) { return !listed.contains(first.first); });
   for (const auto& [path, names] : first_listings_)
     records[std::string(kListingKey) + path] = join(names, "/");
   const std::lock_guard lock(mutex_);
-  std::erase_if(batchs_names_, [&](const std::string& path) {
-    return !listed.contains(fs::path(path).parent_path()) && !logs_.contains(path);
+  std::erase_if(batchs_names_, [&](const auto& name) {
+    return !listed.contains(fs::path(name.first).parent_path()) && !used.contains(name.first);
   });
-  for (const std::string& path : batchs_names_) records[std::string(kNameKey) + path] = "";
+  for (const auto& [path, is_removed] : batchs_names_)
+    records[std::string(kNameKey) + path] = is_removed ? kRemoved : "";
   return records;
 }
 

@@ -29,7 +29,9 @@ class UseRecords {
   /// Stores them, and returns their numbers as ranges.
   std::string add(const std::vector<ReportedUse>& uses);
   /// For a path, as a worker knows it, that a line makes or removes. Any thread may call it.
-  void add_name(const std::string& path);
+  void add_name(const std::string& path, bool is_removed);
+  /// Whether the last that a line did with this name was to remove it.
+  [[nodiscard]] bool is_removed_by_a_line(const std::string& path) const;
 
   /// Nothing if `ranges` is damaged, or has a number that is not stored.
   [[nodiscard]] std::optional<std::vector<const Entry*>> entries_in(
@@ -58,7 +60,7 @@ class UseRecords {
   std::set<std::pair<std::string, std::uint64_t>> shared_folders_;
   std::set<std::string> logs_;  ///< Where this command's own output goes.
   mutable std::mutex mutex_;
-  std::set<std::string> batchs_names_;  ///< Guarded by the mutex.
+  std::map<std::string, bool> batchs_names_;  ///< Whether each is removed. The mutex guards it.
 };
 
 }  // namespace fallow::cli

@@ -37,10 +37,11 @@ bool is_systems(std::string_view path) {
                              [&](const char* folder) { return is_within(path, folder); });
 }
 
-/// Python's copies of modules, whose sources count, and Java's list of running programs.
+/// Python's copies of modules and Git's index, whose sources count, and Java's list of programs.
 bool is_a_runtimes(std::string_view path) {
-  return path.find("/__pycache__") != std::string::npos ||
-         path.find("/hsperfdata_") != std::string::npos;
+  return std::ranges::any_of(
+      std::array{"/__pycache__", "/.git/index", "/hsperfdata_"},
+      [&](const char* part) { return path.find(part) != std::string::npos; });
 }
 
 /// Every line reads the same programs and references, so the hashes of large files are kept.
@@ -65,8 +66,7 @@ std::string interpreter_of(const std::string& script) {
 
 }  // namespace
 
-UsedFiles::UsedFiles(const std::vector<std::string>& command,
-                     std::function<void(const std::string&)> on_name_changed)
+UsedFiles::UsedFiles(const std::vector<std::string>& command, OnName on_name_changed)
     : command_(command), on_name_changed_(std::move(on_name_changed)) {
   std::error_code ignored;
   directory_ = fs::current_path(ignored);
@@ -99,8 +99,13 @@ void UsedFiles::note(const FileAccess& access) {
       read(resolve(program, true, links));
     return;
   }
-  if (is_kernels(path)) return;
+  if (!is_kernels(path)) note_write(path, access);
+}
+
+void UsedFiles::note_write(const std::string& path, const FileAccess& access) {
   const bool exists = state_of(path).type != Type::absent;
+  // It fails for as long as its folder is absent.
+  if (!exists) look(fs::path(path).parent_path());
   if (access.kind == Kind::remove) return exists ? write(path, access.kind) : void();
   if (access.kind == Kind::make) return exists ? look(path) : write(path, access.kind);
   if (!exists) return access.creates ? write(path, access.kind) : look(path);
@@ -119,7 +124,7 @@ std::string UsedFiles::resolve(std::string_view path, bool follows, int& links) 
     if (resolved_folders_.size() >= kMostFiles) resolved_folders_.clear();
     known = resolved_folders_.emplace(given, std::move(resolved)).first;
   }
-  const std::string folder = known->second;
+  std::string folder = known->second;
   const std::string_view name = path.substr(slash + 1);
   if (name == ".") return folder;
   if (name == "..") return fs::path(folder).parent_path();
@@ -149,7 +154,11 @@ void UsedFiles::look(const std::string& path) {
 
 void UsedFiles::read(const std::string& path) {
   File* file = file_at(path);
-  if (file == nullptr || std::exchange(file->is_read, true)) return;
+  if (file == nullptr) return;
+  // The line may have waited for another to make it.
+  const bool was_absent = file->before.type == Type::absent && !file->is_written();
+  if (std::exchange(file->is_read, true) && !was_absent) return;
+  if (was_absent) file->before = state_of(path);
   if (!file->is_written()) file->is_looked_for = true;
   if (!file->is_replaced) file->before = with_known_contents(path, file->before);
 }
@@ -158,10 +167,12 @@ void UsedFiles::write(const std::string& path, Kind kind) {
   File* file = file_at(path);
   if (file == nullptr) return;
   if (!file->is_written()) {
+    file->is_read_first = file->is_read && file->before.type == Type::file;
     file->is_unsteady = file->is_read && !is_same(file->before, path, state_of(path));
-    if (file->before.type == Type::absent) on_name_changed_(path);
   }
-  if (kind == Kind::remove && file->before.type != Type::absent) on_name_changed_(path);
+  if (kind == Kind::remove || file->is_removed ||
+      (!file->is_written() && file->before.type == Type::absent))
+    on_name_changed_(path, kind == Kind::remove);
   file->is_removed = kind == Kind::remove;
   if (kind == Kind::append) {
     file->is_appended = true;
@@ -207,7 +218,7 @@ void UsedFiles::lose_sight(const std::string& reason) {
   }
 }
 
-std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& file) {
+std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& file) const {
   const FileState unsteady{Type::unsteady};
   const FileState& before = file.before;
   if (!file.is_written() && before.type != Type::file) return FileUse{Use::looked, before};
@@ -224,7 +235,14 @@ std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& fi
 
   const bool is_rewritten = file.is_replaced || file.is_modified;
   if (!is_rewritten && !file.is_updated && !file.is_read) return FileUse{Use::appended, after};
-  Use use = file.is_updated && !is_rewritten ? Use::updated : Use::written;
+  const auto has_written = [&](const char* ending) {
+    const auto other = files_.find(path + ending);
+    return other != files_.end() && other->second.is_written();
+  };
+  Use use = file.is_read_first ? Use::revised : Use::written;
+  // SQLite's journal shows that the change is the line's own.
+  if (file.is_updated && !is_rewritten && !has_written("-journal") && !has_written("-wal"))
+    use = Use::updated;
   if (before.type == Type::absent) use = file.is_looked_for ? Use::built : Use::written;
   return FileUse{use, file.is_unsteady ? unsteady : with_contents(path, after)};
 }

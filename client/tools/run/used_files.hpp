@@ -12,9 +12,10 @@ namespace fallow::cli {
 /// link on the way counts as a file that was looked at.
 class UsedFiles {
  public:
+  using OnName = std::function<void(const std::string& path, bool is_removed)>;
+
   /// `on_name_changed` is told before the line makes or removes a name, since it may never end.
-  UsedFiles(const std::vector<std::string>& command,
-            std::function<void(const std::string&)> on_name_changed);
+  UsedFiles(const std::vector<std::string>& command, OnName on_name_changed);
 
   void add(const FileAccess& access);
   /// When all of the line's processes have ended.
@@ -25,6 +26,7 @@ class UsedFiles {
     FileState before{};
     bool is_looked_for = false;  ///< Before any write.
     bool is_read = false;
+    bool is_read_first = false;
     bool is_appended = false;
     bool is_updated = false;
     bool is_modified = false;
@@ -38,6 +40,7 @@ class UsedFiles {
   };
 
   void note(const FileAccess& access);
+  void note_write(const std::string& path, const FileAccess& access);
   std::string resolve(std::string_view path, bool follows, int& links);
   /// Null if it does not count.
   File* file_at(const std::string& path);
@@ -47,10 +50,10 @@ class UsedFiles {
   void rename(const std::string& from, const std::string& to);
   void list(const std::string& path);
   void lose_sight(const std::string& reason);
-  [[nodiscard]] static std::optional<FileUse> use_of(const std::string& path, const File& file);
+  [[nodiscard]] std::optional<FileUse> use_of(const std::string& path, const File& file) const;
 
   std::vector<std::string> command_;
-  std::function<void(const std::string&)> on_name_changed_;
+  OnName on_name_changed_;
   std::string directory_;
   std::set<std::string> named_;
   std::map<std::string, File> files_;

@@ -18,7 +18,8 @@ constexpr std::array kOfTheSession{
     "TERM", "TERM_*", "TERMCAP", "COLORTERM", "COLUMNS", "LINES", "LS_COLORS", "LC_TERMINAL*", "DISPLAY",
     "WAYLAND_DISPLAY", "XAUTHORITY", "WINDOW", "WINDOWID", "STY", "TMUX*", "SSH_*", "GPG_*", "KRB5*", "DBUS_*",
     "XDG_SESSION_*", "XDG_RUNTIME_DIR", "VSCODE_*", "INVOCATION_ID", "JOURNAL_STREAM", "SLURM*", "FALLOW_*",
-    "*PASSW*", "*SECRET*", "*_TOKEN", "*_KEY"};
+    "*PASSWORD*", "*PASSWD*", "*PASSPHRASE*", "*SECRET*", "*API_KEY", "*ACCESS_KEY*", "*SESSION_TOKEN", "*ACCESS_TOKEN",
+    "*AUTH_TOKEN"};
 constexpr std::array kAlwaysRead{
     "LANG", "LC_*", "TZ", "LD_*", "OMP_*", "PYTHON*", "PERL*", "R_LIBS*", "CLASSPATH", "*JAVA*_OPTIONS"};
 // clang-format on
@@ -51,5 +52,26 @@ std::vector<std::string> changed_variables(const Environment& one, const Environ
 }
 
 bool is_always_read(const std::string& name) { return matches(name, kAlwaysRead); }
+
+std::vector<std::string> spellings_of(const std::string& name) {
+  constexpr std::string_view kFunction = "BASH_FUNC_";
+  if (name.starts_with(kFunction))
+    return {name.substr(kFunction.size(), name.find_last_not_of("%()") + 1 - kFunction.size())};
+  std::vector<std::string> spellings{name};
+  for (std::size_t at = 0; (at = name.find('_', at + 1)) != std::string::npos;)
+    spellings.push_back(name.substr(0, at + 1));
+  return spellings;
+}
+
+std::string code_in_variables() {
+  std::string code;
+  for (const std::string& entry : current_environment()) {
+    const std::string name(variable_name(entry));
+    if (!matches(name, kOfTheSession) &&
+        (name.starts_with("BASH_FUNC_") || entry.find('$') != std::string::npos))
+      code += entry.substr(name.size()) + "\n";
+  }
+  return code;
+}
 
 }  // namespace fallow::cli

@@ -183,7 +183,10 @@ ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches,
   const Signals signals;
   const std::string kills = kills_for_memory();
   std::optional<UsedFiles> files;
-  if (watches) files.emplace(words, std::bind_front(send_frame, task, ToolFrame::Kind::name));
+  if (watches)
+    files.emplace(words, [task](const std::string& path, bool is_removed) {
+      send_frame(task, is_removed ? ToolFrame::Kind::removed : ToolFrame::Kind::made, path);
+    });
   Run run(task, words, files ? &*files : nullptr);
   const int refusal = run.start(cpu_seconds);
   if (refusal == 0) {

@@ -15,8 +15,8 @@ using ToolReply = std::pair<int, std::vector<ReportedUse>>;
 
 /// What a tool prints comes on the worker's standard output, in frames that start with this.
 struct ToolFrame {
-  /// `name` has the path of a file that the line is about to make or remove.
-  enum class Kind : std::uint32_t { begin, out, errors, name };
+  /// The last two have the path of a file that the line is about to make or remove.
+  enum class Kind : std::uint32_t { begin, out, errors, made, removed };
 
   std::uint64_t task = 0;
   Kind kind = Kind::begin;
