@@ -352,6 +352,58 @@ def test_a_slice_of_an_array_keeps_its_order_in_memory(check):
     )
 
 
+def test_plain_data_and_arrays_arrive_as_they_are(check):
+    check(
+        """
+        import math, numpy
+        table = {"rows": [1]}
+        is_the_global = lambda given, other=None: (given or other)[0] is table["rows"]
+        for _ in range(3):
+            assert call(is_the_global, [table["rows"]]) and not call(is_the_global, [[1]])
+            assert executor.submit(is_the_global, None, other=(table["rows"],)).result()
+        loop = [math.nan]
+        for _ in range(2):
+            back = call(lambda value: value, {"a": loop, "b": loop})
+            assert back["a"] is back["b"] and back["a"][0] is math.nan
+            loop.append(loop)
+        describe = lambda array: (array, array.dtype.char, array.flags.f_contiguous)
+        for kind in [*"?bHlqfgD", ">f8", "M8[s]", "U2", numpy.dtype("f8", metadata={"unit": "m"})]:
+            for array in (numpy.ones((2, 3), kind).T, numpy.ones((), kind), numpy.ones(0, kind)):
+                back, *facts = call(describe, array)
+                assert (back == array).all() and back.shape == array.shape and back.flags.writeable
+                assert back.dtype == array.dtype
+                assert (back.dtype.metadata or None) == array.dtype.metadata
+                assert tuple(facts) == describe(array)[1:]
+        column = numpy.arange(6, dtype=">i4")[::2]
+        assert call(numpy.ndarray.tobytes, column) == column.tobytes()
+        """
+    )
+
+
+def test_each_change_to_logging_reaches_the_next_task(check):
+    check(
+        """
+        import logging
+        log, handler = logging.getLogger("mine"), logging.FileHandler("log")
+        work = lambda: logging.getLogger("mine.part").warning("x")
+        for change, expected in [
+            (lambda: log.addHandler(handler), "x"),
+            (lambda: handler.setFormatter(logging.Formatter("(%(message)s)")), "(x)"),
+            (lambda: handler.setLevel("ERROR"), ""),
+            (lambda: handler.setLevel("INFO"), "(x)"),
+            (lambda: logging.disable(), ""),
+            (lambda: logging.disable(0), "(x)"),
+            (lambda: handler.addFilter(logging.Filter("other")), ""),
+            (lambda: handler.filters[0].__init__("mine"), "(x)"),
+        ]:
+            change()
+            open("log", "w").close()
+            call(work), call(work)
+            assert open("log").read().split() == [expected] * 2 * bool(expected), expected
+        """
+    )
+
+
 def test_registries_hooks_and_plugins_work(check):
     check(
         """

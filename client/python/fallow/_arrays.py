@@ -79,10 +79,21 @@ def _transposed(array: Any, axes: list[int]) -> object:
     return array.transpose(axes)
 
 
+def reduce_dense(array: Any) -> Any:
+    """Pickling an ordinary dtype takes longer than all the rest of a small array."""
+    dtype = array.dtype
+    if dtype.isbuiltin != 1 or dtype.kind not in "biufc":
+        return NotImplemented
+    make, arguments, *rest = array.__reduce_ex__(5)
+    return make, tuple([dtype.char if each is dtype else each for each in arguments]), *rest
+
+
 def reduce_strided(array: Any) -> Any:
     """NumPy would copy it in C order, and the order in memory decides how a sum is rounded."""
     axes = sorted(range(array.ndim), key=lambda axis: -abs(int(array.strides[axis])))
-    if axes == sorted(axes) or 0 in array.strides:
+    if 0 in array.strides:
+        axes.sort()
+    if axes == sorted(axes) and array.dtype.isnative:  # NumPy would also swap the bytes.
         return NotImplemented
     return _transposed, (array.transpose(axes).copy(), list(map(axes.index, range(array.ndim))))
 

@@ -14,6 +14,7 @@ from ._capture import Capture, Captures
 from ._modules import forget_unimported
 from ._pickler import PROTOCOL, Pickler
 from ._plan import Roots, apply
+from ._native import is_plain_data
 from ._planner import Prepared, Start
 from ._reach import SCALARS, Reach
 from ._streams import has_shared_generator, is_generator, next_seed, save, shared_generator, take
@@ -24,7 +25,6 @@ from ._wrappers import CACHED
 _MOST_PLANS = 64
 _NO_REACH: frozenset[str] = frozenset()
 _NO_PLAIN: tuple[object, Callable[[], bool], Any] = object(), bool, None
-_are_scalars = SCALARS.issuperset
 _NO_ROOTS: frozenset[int] = frozenset()
 
 
@@ -59,8 +59,8 @@ class Task:
         self, args: Any, kwargs: dict[str, object] | None, place: int = 0
     ) -> tuple[Prepared, bytes]:
         """With no `kwargs`, `args` has those of many calls. `place` is the first's in its map."""
-        if kwargs == {} and SCALARS.issuperset(map(type, args)):
-            plan = self.capture.plans[_NO_REACH]
+        plan = self.capture.plans[_NO_REACH]
+        if is_plain_data((args, kwargs), plan.shared):
             return plan, _nans.dumps((args, kwargs, self._extras(plan, place, [], (args, kwargs))))
 
         pickler = Pickler()
@@ -177,18 +177,19 @@ class Encoder:
     ) -> tuple[Prepared, bytes]:
         """For one call."""
         last, is_unchanged, plan = self._plain
-        if function is last and not kwargs and _are_scalars(map(type, args)) and is_unchanged():
-            if _nans.SIGN not in (data := pickle.dumps((args, kwargs, None), PROTOCOL)):
+        call = args, kwargs, None
+        if function is last and is_plain_data(call, plan.shared) and is_unchanged():
+            if _nans.SIGN not in (data := pickle.dumps(call, PROTOCOL)):
                 return plan, data
         with self._lock:
             self._plain = _NO_PLAIN
             capture = self._captures.latest_for(function)
             if capture is not None and (scalars := capture.changed_scalars(function)) is not None:
                 plan = capture.plans[_NO_REACH]
-                if function is capture.task.value and not kwargs and _are_scalars(map(type, args)):
+                if function is capture.task.value and is_plain_data(call, plan.shared):
                     if not (scalars or self.has_initializer or plan.has_context):
                         self._plain = function, capture.guard(), plan
-                        return plan, _nans.dumps((args, kwargs, None))
+                        return plan, _nans.dumps(call)
                 return Task(self, capture, scalars).encode_single(args, kwargs)
             # A closure that a loop makes afresh is quicker to pickle than to capture.
             if (

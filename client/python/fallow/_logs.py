@@ -8,10 +8,11 @@ import logging
 import os
 import pickle
 import sys
-from typing import Any
+from typing import Any, Callable
 
 import cloudpickle
 
+from . import _native
 from ._modules import is_own
 
 _STYLES = {logging.PercentStyle: "%", logging.StrFormatStyle: "{", logging.StringTemplateStyle: "$"}
@@ -106,10 +107,42 @@ _DEFAULT: tuple[Any, ...] = logging.NOTSET, True, False, [], b""
 _SetUp = tuple[int, bool, dict[str, tuple[Any, ...]]]
 
 
+# The last one that was read, and what tells that it still holds.
+_last: tuple[_SetUp, Callable[[], bool]] = (0, False, {}), bool
+
+
+def _guard() -> Callable[[], bool]:
+    """One that never holds if a filter or formatter of the user's may have state of its own."""
+    manager = logging.root.manager
+    every = [logging.root, *manager.loggerDict.values()]
+    loggers = [each for each in every if isinstance(each, logging.Logger)]
+    handlers = [handler for logger in loggers for handler in logger.handlers]
+    formatters = [handler.formatter for handler in handlers if handler.formatter is not None]
+    filters = [owner.filters for owner in (*loggers, *handlers)]
+    lists = [*filters, *(logger.handlers for logger in loggers)]
+    if (
+        any(type(each) is not list for each in lists)
+        or any(type(each) is not logging.Formatter for each in formatters)
+        or not all(_is_of_a_package(each) for some in filters for each in some)
+    ):
+        return bool
+    spaces = map(vars, (manager, *loggers, *handlers, *formatters))
+    names = [(vars(sys), "stdout"), (vars(sys), "stderr"), (vars(logging), "_warnings_showwarning")]
+    bindings = _native.Bindings([manager.loggerDict, *spaces, *lists])
+    return _native.guard(-1, [bindings], [], [(space, name, space[name]) for space, name in names])
+
+
 def get_set_up() -> _SetUp:
-    states = {name: _state_of(logger) for name, logger in _loggers().items()}
-    changed = {name: state for name, state in states.items() if state != _DEFAULT}
-    return logging.root.manager.disable, vars(logging)["_warnings_showwarning"] is not None, changed
+    global _last
+    set_up, holds = _last
+    if not holds():
+        holds = _guard()
+        states = {name: _state_of(logger) for name, logger in _loggers().items()}
+        changed = {name: state for name, state in states.items() if state != _DEFAULT}
+        captures_warnings = vars(logging)["_warnings_showwarning"] is not None
+        set_up = logging.root.manager.disable, captures_warnings, changed
+        _last = set_up, holds
+    return set_up
 
 
 def put_set_up(set_up: _SetUp) -> None:

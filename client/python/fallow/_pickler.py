@@ -12,6 +12,7 @@ import functools
 import importlib
 import io
 import itertools
+import marshal
 import os
 import sys
 import threading
@@ -23,6 +24,7 @@ import cloudpickle
 
 from . import _arrays, _dask, _nans
 from ._modules import is_own, module_of
+from ._native import is_plain_data
 from ._reach import Reach, attributes_of, is_importable, is_made_by_import
 from ._streams import is_generator, reduce_shared_generator
 from ._wrappers import CACHED, is_dispatcher, reduce_cache, reduce_dispatcher
@@ -205,9 +207,13 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             if value.base is not None and (parts := self.reduce_view(value)) is not NotImplemented:
                 return parts
             self.arrays.append(value)
-            if id(value) in self._views or value.flags.forc:
-                return self._views.get(id(value), NotImplemented)
-            return _arrays.reduce_strided(value)
+            if id(value) in self._views:
+                return self._views[id(value)]
+            return (_arrays.reduce_dense if value.flags.forc else _arrays.reduce_strided)(value)
+        if kind is types.CellType:
+            return _reduce_cell(value)
+        if kind is types.CodeType:
+            return _reduce_code(value)
         self.note(value)
         if issubclass(kind, type):
             return self.reduce_class(value)
@@ -215,8 +221,6 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return self.reduce_function(value)
         if isinstance(value, types.BuiltinFunctionType) and is_importable(value):
             _by_name[id(value)] = value, value.__module__
-        if isinstance(value, types.CellType):
-            return _reduce_cell(value)
         if issubclass(kind, types.ModuleType) and sys.modules.get(value.__name__) is value:
             return importlib.import_module, (value.__name__,)
         if is_generator(value):
@@ -283,6 +287,14 @@ def _reduce_cell(cell: Any) -> Any:
         return _make_cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_attributes
     except ValueError:
         return _make_cell, ()
+
+
+def _reduce_code(code: types.CodeType) -> Any:
+    """It is several times as quick as cloudpickle's, and workers have the same Python."""
+    try:
+        return marshal.loads, (marshal.dumps(code),)
+    except ValueError:  # A tool has put other objects among its constants.
+        return NotImplemented
 
 
 def _would_lose_attributes(kind: Any) -> bool:
@@ -364,4 +376,4 @@ class WorkerPickler(Pickler):
 
 
 def dump_on_worker(value: object) -> bytes:
-    return WorkerPickler().dumps(value)
+    return _nans.dumps(value) if is_plain_data(value, ()) else WorkerPickler().dumps(value)

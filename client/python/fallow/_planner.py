@@ -44,6 +44,10 @@ class Prepared:
         reach.update(start.lasting)
         plan = _nans.dumps(self._make_plan(capture, reach))
 
+        # By id, the objects that an argument must not become a copy of.
+        roots = dict.fromkeys(map(id, start.roots.objects))
+        self.shared = tuple(filter(None, [roots, *(part.places for part in self._parts)]))
+
         if lends and len(plan) > _LONGEST_IN_CALL:
             self._lend(Blob(plan, capture.store.allocate))
             plan = b""

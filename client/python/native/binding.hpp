@@ -90,9 +90,16 @@ void read_option(const py::dict& given, const char* name, Value& value) {
   }
 }
 
+inline bool is_scalar(PyObject* object) {
+  return PyUnicode_CheckExact(object) || PyLong_CheckExact(object) || PyFloat_CheckExact(object) ||
+         object == Py_None || PyBool_Check(object) || PyBytes_CheckExact(object) ||
+         PyComplex_CheckExact(object);
+}
+
 void bind_calls(py::module_& module);
 void bind_memory(py::module_& module);
 void bind_operations(py::module_& module);
+void bind_plain_data(py::module_& module);
 void bind_snapshots(py::module_& module);
 
 /// In a worker: while this lasts, Python's operations are those of `call`. Use it with the GIL.

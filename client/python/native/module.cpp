@@ -191,5 +191,6 @@ PYBIND11_MODULE(_native, module) {
   bind_lease(module);
   bind_operations(module);
   bind_calls(module);
+  bind_plain_data(module);
   bind_snapshots(module);
 }

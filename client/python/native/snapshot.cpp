@@ -14,12 +14,6 @@ py::object checked(PyObject* result) {
   return py::reinterpret_steal<py::object>(result);
 }
 
-bool is_scalar(PyObject* object) {
-  return PyUnicode_CheckExact(object) || PyLong_CheckExact(object) || PyFloat_CheckExact(object) ||
-         object == Py_None || PyBool_Check(object) || PyBytes_CheckExact(object) ||
-         PyComplex_CheckExact(object);
-}
-
 bool is_same_scalar(PyObject* one, PyObject* other) {
   if (Py_TYPE(one) != Py_TYPE(other) || !is_scalar(one) || PyComplex_CheckExact(one)) return false;
   if (!PyFloat_CheckExact(one)) return PyObject_RichCompareBool(one, other, Py_EQ) == 1;
