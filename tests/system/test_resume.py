@@ -52,6 +52,18 @@ def test_a_rebuilt_library_makes_every_result_again(cluster):
         assert results(cluster) == {"a": letter}
 
 
+def test_a_rebuilt_dependency_makes_every_result_again(cluster):
+    names = write(cluster, a="")
+    body = "int k(); FALLOW_FUNCTION(f) { *(char*)fallow_reply(call, 1) = k(); return 0; }"
+    folder = cluster.folder
+    for letter, is_skipped in (("x", False), ("x", True), ("y", False)):
+        cluster.compile(f"int k() {{ return '{letter}'; }}", "libk.so")
+        if letter == "x" and not is_skipped:
+            code = cluster.compile(body, "f.so", f"-L{folder}", "-lk", f"-Wl,-rpath,{folder}")
+        said = cluster.run("fallow", "map", code, "f", *names, "--output-dir=out", "--resume").said
+        assert results(cluster) == {"a": letter} and ("1 before" in said) == is_skipped
+
+
 def test_a_line_is_known_wherever_it_stands_in_the_list(cluster):
     make_tool(cluster, 'echo "made of $1"')
     assert resume(cluster, b"a\nb\nc\nd\n") == list("abcd")

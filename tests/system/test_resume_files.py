@@ -1,6 +1,8 @@
 """`fallow run --resume` goes by what each line really did with files."""
 
+import contextlib
 import os
+import sqlite3
 import subprocess
 
 import pytest
@@ -34,6 +36,7 @@ def build(site, name, source, *flags):
         '(sleep 0.1; cat "data/$1.txt") &',
         'exec 3<>"data/$1.txt"; cat <&3',
         'flock "data/$1.txt" cat "data/$1.txt"',
+        'chmod +x "data/$1.txt"; cat "data/$1.txt"',
         'touch "data/$1.txt"; cat "data/$1.txt"',
         'printf "all:\\n\\t@cat data/$1.txt\\n" | make -sf -',
         f"""{PYTHON} -c "print(open('data/$1.txt').read(), end='')\"""",
@@ -144,9 +147,32 @@ def test_files_that_all_lines_write_make_none_run_again_until_they_are_gone(clus
     assert "'last', which several lines write" in cluster.last.said
     (cluster.folder / "errors").unlink()
     assert again(cluster) == []
-    (cluster.folder / "rows").unlink()
-    assert again(cluster) == BOTH
-    assert sorted((cluster.folder / "rows").read_text().split()) == BOTH
+    for empty in (os.unlink, lambda path: os.truncate(path, 1)):
+        empty(cluster.folder / "rows")
+        assert again(cluster) == BOTH
+        assert sorted((cluster.folder / "rows").read_text()[-4:].split()) == BOTH
+
+
+def test_a_line_runs_again_if_one_that_has_left_the_list_overwrote_its_file(cluster):
+    make_tool(cluster, 'echo "$1" >result')
+    ran = [resume(cluster, lines) for lines in (b"a\n", b"a\nb\n", b"a\n")]
+    assert ran[2] == ["a"] and (cluster.folder / "result").read_text() == "a\n"
+
+
+def test_a_change_counts_while_it_is_only_in_a_databases_log(cluster):
+    def connect():
+        return contextlib.closing(sqlite3.connect(cluster.folder / "db", isolation_level=None))
+
+    with connect() as db:
+        db.executescript("pragma journal_mode=wal; create table t(x); insert into t values(1)")
+    script = "import sqlite3; print(*sqlite3.connect('db').execute('select x from t').fetchone())"
+    make_tool(cluster, f'{PYTHON} -c "{script}"')
+    assert again(cluster, "--workers=1", *COUNTED) == BOTH
+    with connect() as db:
+        db.execute("select x from t").fetchall()
+        assert again(cluster) == []
+        db.execute("update t set x = 2")
+        assert again(cluster) == BOTH and outputs(cluster)["1.out"] == "2\n"
 
 
 def test_a_skipped_line_runs_when_another_makes_its_input_again(cluster):
@@ -188,9 +214,10 @@ except ImportError:
     N = helper.N
 print(N)
 """
-    words = [*COUNTED[:3], PYTHON, "main.py"]
+    words = [*COUNTED[:3], "env", "-u", "PYTHONDONTWRITEBYTECODE", PYTHON, "main.py"]
     assert again(cluster, *words, **{"main.py": script, "helper.py": "N = 1"}) == BOTH
     assert again(cluster, *words, **{"notes.txt": "", "plot.py": "", "figures/x": ""}) == []
+    assert again(cluster, *words, **{"helper.py": "N = 1"}) == []
     for name, value in (("helper.py", 22), ("local.py", 3)):
         assert again(cluster, *words, **{name: f"N = {value}"}) == BOTH
         assert outputs(cluster)["2.out"] == f"{value}\n"

@@ -12,9 +12,13 @@
 #include "client/tools/cli/lease_options.hpp"
 #include "client/tools/cli/lines.hpp"
 #include "client/tools/cli/results_folder.hpp"
+#include "client/tools/run/file_use.hpp"
+#include "common/base/capture.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
+#include "common/image/elf.hpp"
+#include "common/image/libraries.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::cli {
@@ -170,6 +174,26 @@ class FileTasks final : public Tasks {
   std::map<std::size_t, std::string> digests_;  ///< Of the inputs that are out.
 };
 
+/// Of the libraries that a library links, other than the system's.
+std::vector<std::string> digests_of_dependencies(const client::CodeFile& code) {
+  const std::string& library = *code.bytes;
+  const auto may_be_users = [](const std::string& name) {
+    return image::family_of(name) == image::Family::other;
+  };
+  if (!library.starts_with("\177ELF") || !image::is_for_this_machine(library) ||
+      std::ranges::none_of(image::needed_libraries(library), may_be_users))
+    return {};
+  std::vector<std::string> digests;
+  const Command ldd{{"ldd", code.path}};
+  std::error_code ignored;
+  for (const auto& [name, path] : image::parse_ldd(output_of(ldd, 1min))) {
+    const std::string file = std::filesystem::canonical(path, ignored);
+    if (!file.empty() && !is_systems(file))
+      digests.push_back(std::to_string(with_contents(file, state_of(file)).contents));
+  }
+  return digests;
+}
+
 int run_map(MapArguments& arguments) {
   const BatchOptions& options = arguments.batch;
   if (options.output_folder.empty())
@@ -189,6 +213,7 @@ int run_map(MapArguments& arguments) {
                                    lease.container};
   // As they were given, so that a folder can be moved with its data.
   append(setting, lease.mounts);
+  append(setting, digests_of_dependencies(code));
   FileTasks tasks(std::move(arguments.files), options, sha256(join(setting, "\n")));
   const int status = run_batch(options, arguments.function, tasks);
   tasks.tell_of_set_aside();

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "common/base/fail.hpp"
@@ -73,6 +74,16 @@ bool is_same(const FileState& was, const std::string& path, const FileState& now
   if (was.contents == 0) return was.modified == now.modified;
   return (was.size > kMostCompared && was.modified == now.modified && was.changed == now.changed) ||
          was.contents == with_contents(path, now).contents;
+}
+
+bool is_systems(std::string_view path) {
+  return std::ranges::any_of(std::array{"/etc", "/lib", "/lib64", "/usr/lib", "/usr/lib64",
+                                        "/usr/share/locale", "/var/cache", "/var/lib/sss"},
+                             [&](const char* folder) { return is_within(path, folder); });
+}
+
+bool is_within(std::string_view path, std::string_view folder) {
+  return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
 }
 
 std::vector<std::string> names_in(const std::string& folder) {

@@ -35,6 +35,9 @@ FileState state_of(const std::string& path);
 FileState with_contents(const std::string& path, FileState state);
 /// `now` is what `state_of` gives.
 bool is_same(const FileState& was, const std::string& path, const FileState& now);
+/// The system's libraries and settings, which differ between nodes and change with every update.
+bool is_systems(std::string_view path);
+bool is_within(std::string_view path, std::string_view folder);
 /// Sorted.
 std::vector<std::string> names_in(const std::string& folder);
 /// Of the nearest folder above `path` that exists. Machines that share the folder get the same.

@@ -23,6 +23,7 @@ struct FileAccess {
     truncate,  ///< Empties it.
     make,      ///< Makes it, unless the name is taken.
     remove,
+    set_mode,
     rename,
     unseen  ///< The path says what hides the tool's files from now on.
   };

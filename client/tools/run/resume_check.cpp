@@ -65,6 +65,7 @@ void ResumeCheck::add_line(const Line& line) {
     if (!is_write(entry->use)) continue;
     Users& users = users_[entry->path];
     ++users.writers;
+    users.least_size = std::min(users.least_size, entry->state.size);
     users.writes[entry].insert(line.run);
   }
 }
@@ -86,13 +87,15 @@ ResumeCheck::Verdict ResumeCheck::on_write(const Entry& entry, const FileState& 
   const Users& users = users_[entry.path];
   const std::string shared =
       fmt::format("{}, which several lines write, is not as they left it", shown(entry.path));
+  const auto writes = std::views::keys(users.writes);
+  // Not if it has been emptied, or cut down to its heading.
+  const bool has_some_results = now.size >= users.least_size;
   // Lines that were cut short may have added more.
   if (entry.use == Use::appended && entry.state.type == Type::file) {
     if (now.size >= entry.state.size || is_a_log(entry.path)) return {};
-    if (users.writers > 1 && now.size > 0) return {.doubt = shared};
+    if (users.writers > 1 && has_some_results) return {.doubt = shared};
     return {describe_change(entry, now)};
   }
-  const auto writes = std::views::keys(users.writes);
   const auto [as_left, is_new] = is_as_a_writer_left_it_.try_emplace(entry.path);
   if (is_new) {
     as_left->second = std::ranges::any_of(
@@ -115,7 +118,12 @@ ResumeCheck::Verdict ResumeCheck::on_write(const Entry& entry, const FileState& 
 ResumeCheck::Verdict ResumeCheck::on_read(const Entry& entry, const FileState& now) {
   if (is_same(entry.state, entry.path, now)) return {};
   // Another line's lock or temporary file.
-  if (now.type == Type::absent && records_.is_removed_by_a_line(entry.path)) return {};
+  const std::optional<bool> is_removed = records_.is_removed_by_a_line(entry.path);
+  if (now.type == Type::absent && is_removed == true) return {};
+  // SQLite's log counts if it has a change in it, and no line that was cut short has left it.
+  if (entry.state.type == Type::absent && entry.path.ends_with("-wal") &&
+      (now.size == 0 || is_removed == false))
+    return {};
   Verdict verdict{describe_change(entry, now)};
   for (const auto& [write, runs] : users_[entry.path].writes) {
     if (write->use != Use::updated && is_same(write->state, entry.path, now))
@@ -142,9 +150,8 @@ const ResumeCheck::Verdict& ResumeCheck::verdict_on(const Entry& entry) {
 }
 
 bool ResumeCheck::code_mentions(const Entry& entry, const std::string& word, bool is_module) {
-  // Python only looks at a source that it has compiled before.
   const bool is_python = entry.path.ends_with(".py");
-  if (entry.state.type != Type::file || (entry.use != Use::read && !is_python)) return false;
+  if (entry.state.type != Type::file || entry.use != Use::read) return false;
   const auto [known, is_new] = mentions_.try_emplace({entry.path, word, is_module});
   if (!is_new) return known->second;
   const bool is_program = !is_module && (entry.path.find(".so") != std::string::npos ||

@@ -30,6 +30,7 @@ class ResumeCheck {
 
   struct Users {
     std::size_t writers = 0;
+    std::uint64_t least_size = UINT64_MAX;  ///< In which any of them left it.
     bool has_reader = false;
     std::map<const Entry*, std::set<std::string>> writes;  ///< With the runs that have each.
   };

@@ -176,6 +176,14 @@ std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool res
   }
 
   std::map<std::size_t, std::size_t> old_numbers;
+  // What a line that has left the list has written is no longer the batch's own doing.
+  std::map<std::size_t, std::string> listed;
+  for (const auto& [line, command] : commands) {
+    const auto [first, last] = by_status.equal_range(resumes ? status_text(command, 0) : "");
+    for (auto entry = first; entry != last && !listed.contains(entry->second); ++entry)
+      listed.insert(records_.extract(entry->second));
+  }
+  records_ = std::move(listed);
   ResumeCheck check = start_check();
   Reruns reruns;
   for (const auto& [line, command] : commands) {

@@ -24,6 +24,7 @@ using Kind = FileAccess::Kind;
 constexpr long kIoUringSetup = 425;
 constexpr long kOpenat2 = 437;
 constexpr long kFaccessat2 = 439;
+constexpr long kFchmodat2 = 452;
 /// Its number on i386, where every program calls it at its start.
 constexpr std::uint32_t kBrkOf32Bits = 45;
 
@@ -74,6 +75,10 @@ constexpr std::array kFileCalls{
     FileCall{SYS_utime, Kind::modify, kFirst},
     FileCall{SYS_utimes, Kind::modify, kFirst},
     FileCall{SYS_utimensat, Kind::modify, kFirstAt},
+    FileCall{SYS_chmod, Kind::set_mode, kFirst},
+    FileCall{SYS_fchmod, Kind::set_mode, {0, kNone}},
+    FileCall{SYS_fchmodat, Kind::set_mode, kFirstAt},
+    FileCall{kFchmodat2, Kind::set_mode, kFirstAt},
     FileCall{SYS_mkdir, Kind::make, kFirst},
     FileCall{SYS_mkdirat, Kind::make, kFirstAt},
     FileCall{SYS_mknod, Kind::make, kFirst},

@@ -178,10 +178,10 @@ void UseRecords::add_name(const std::string& path, bool is_removed) {
     folder_.record(std::string(kNameKey) + here, is_removed ? kRemoved : "");
 }
 
-bool UseRecords::is_removed_by_a_line(const std::string& path) const {
+std::optional<bool> UseRecords::is_removed_by_a_line(const std::string& path) const {
   const std::lock_guard lock(mutex_);
   const auto name = batchs_names_.find(path);
-  return name != batchs_names_.end() && name->second;
+  return name == batchs_names_.end() ? std::nullopt : std::optional(name->second);
 }
 
 std::optional<std::vector<const Entry*>> UseRecords::entries_in(const std::string& ranges) const {

@@ -30,8 +30,8 @@ class UseRecords {
   std::string add(const std::vector<ReportedUse>& uses);
   /// For a path, as a worker knows it, that a line makes or removes. Any thread may call it.
   void add_name(const std::string& path, bool is_removed);
-  /// Whether the last that a line did with this name was to remove it.
-  [[nodiscard]] bool is_removed_by_a_line(const std::string& path) const;
+  /// Whether the last that a line did with this name was to remove it, if any did anything.
+  [[nodiscard]] std::optional<bool> is_removed_by_a_line(const std::string& path) const;
 
   /// Nothing if `ranges` is damaged, or has a number that is not stored.
   [[nodiscard]] std::optional<std::vector<const Entry*>> entries_in(

@@ -21,44 +21,47 @@ constexpr std::size_t kMostFiles = 100'000;
 constexpr std::size_t kMostListedNames = 1'000'000;
 constexpr int kMostLinks = 40;
 
-bool is_within(std::string_view path, std::string_view folder) {
-  return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
-}
-
 bool is_kernels(std::string_view path) {
   return is_within(path, "/proc") || is_within(path, "/sys") ||
          (is_within(path, "/dev") && !is_within(path, "/dev/shm"));
 }
 
-/// These differ between nodes, and change with every update of the system.
-bool is_systems(std::string_view path) {
-  return std::ranges::any_of(std::array{"/etc", "/lib", "/lib64", "/usr/lib", "/usr/lib64",
-                                        "/usr/share/locale", "/var/cache", "/var/lib/sss"},
-                             [&](const char* folder) { return is_within(path, folder); });
+std::string start_of(const std::string& path) {
+  std::string start(256, '\0');
+  if (state_of(path).type == Type::file) std::ifstream(path).read(start.data(), 255);
+  return start;
 }
 
-/// Python's copies of modules and Git's index, whose sources count, and Java's list of programs.
+bool is_sqlites(std::string_view path, std::string_view ending) {
+  return path.ends_with(ending) &&
+         start_of(std::string(path.substr(0, path.size() - ending.size())))
+             .starts_with("SQLite format");
+}
+
+/// Python's compiled modules and the indexes of Git and SQLite, whose sources count; and Java's
+/// list of running programs.
 bool is_a_runtimes(std::string_view path) {
-  return std::ranges::any_of(
-      std::array{"/__pycache__", "/.git/index", "/hsperfdata_"},
-      [&](const char* part) { return path.find(part) != std::string::npos; });
+  return is_sqlites(path, "-shm") ||
+         std::ranges::any_of(
+             std::array{"/__pycache__", "/.git/index", "/hsperfdata_"},
+             [&](const char* part) { return path.find(part) != std::string::npos; });
 }
 
-/// Every line reads the same programs and references, so the hashes of large files are kept.
+/// Every line reads the same programs and references, so most hashes are kept.
 FileState with_known_contents(const std::string& path, const FileState& state) {
   static std::unordered_map<std::string, FileState> known;
-  if (state.size <= 64 * 1024) return with_contents(path, state);
+  if (state.size <= 64 * 1024 && !path.ends_with(".py")) return with_contents(path, state);
   if (known.size() >= 4096) known.clear();
   FileState& last = known[path];
-  if (last.size != state.size || last.modified != state.modified || last.changed != state.changed)
+  if (last.contents == 0 || last.size != state.size || last.modified != state.modified ||
+      last.changed != state.changed)
     last = with_contents(path, state);
   return last;
 }
 
 /// The kernel opens it, with no system call of the tool's.
 std::string interpreter_of(const std::string& script) {
-  std::string start(256, '\0');
-  if (state_of(script).type == Type::file) std::ifstream(script).read(start.data(), 255);
+  const std::string start = start_of(script);
   const std::size_t first = start.find_first_not_of(" \t", 2);
   if (!start.starts_with("#!") || start[first] != '/') return "";
   return start.substr(first, start.find_first_of(std::string_view(" \t\n\0", 4), first) - first);
@@ -91,7 +94,9 @@ void UsedFiles::note(const FileAccess& access) {
   if (is_of_name) resolved_folders_.clear();
   if (access.kind == Kind::rename) return rename(resolve(access.old_path, false, links), path);
   if (access.kind == Kind::list) return list(path);
-  if (access.kind == Kind::look || access.kind == Kind::open_folder) return look(path);
+  // Python only looks at a source that it has compiled before.
+  if (access.kind == Kind::look) return path.ends_with(".py") ? read(path) : look(path);
+  if (access.kind == Kind::open_folder) return look(path);
   if (access.kind == Kind::run || (access.kind == Kind::read && !access.creates)) {
     read(path);
     if (const std::string program = access.kind == Kind::run ? interpreter_of(path) : "";
@@ -103,6 +108,10 @@ void UsedFiles::note(const FileAccess& access) {
 }
 
 void UsedFiles::note_write(const std::string& path, const FileAccess& access) {
+  if (access.kind == Kind::set_mode) {
+    if (File* file = file_at(path)) file->has_new_mode = true;
+    return;
+  }
   const bool exists = state_of(path).type != Type::absent;
   // It fails for as long as its folder is absent.
   if (!exists) look(fs::path(path).parent_path());
@@ -220,12 +229,15 @@ void UsedFiles::lose_sight(const std::string& reason) {
 
 std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& file) const {
   const FileState unsteady{Type::unsteady};
-  const FileState& before = file.before;
+  FileState before = file.before;
   if (!file.is_written() && before.type != Type::file) return FileUse{Use::looked, before};
   const FileState after = state_of(path);
+  if (file.has_new_mode) before.is_executable = after.is_executable;
   const bool is_untouched = after.size == before.size && after.modified == before.modified;
   if (!file.is_written())
     return FileUse{file.is_read ? Use::read : Use::looked, is_untouched ? before : unsteady};
+  // SQLite's latest changes are in that file for as long as any connection is open.
+  if (after.size == 0 && is_sqlites(path, "-wal")) return FileUse{Use::looked};
   if (before.type == Type::absent && after.type == Type::absent) return std::nullopt;
   // Such as a lock that another line has taken since.
   if (file.is_removed && after.type != Type::absent)

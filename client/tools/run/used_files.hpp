@@ -33,6 +33,7 @@ class UsedFiles {
     bool is_replaced = false;  ///< What it held is gone.
     bool is_removed = false;   ///< And not made again.
     bool is_unsteady = false;
+    bool has_new_mode = false;
 
     [[nodiscard]] bool is_written() const {
       return is_appended || is_updated || is_modified || is_replaced;

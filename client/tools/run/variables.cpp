@@ -15,8 +15,8 @@ namespace {
 // clang-format off
 constexpr std::array kOfTheSession{
     "_", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "HOSTNAME", "MAIL", "PS[0-4]", "PROMPT_COMMAND", "HIST[CFIST]*",
-    "TERM", "TERM_*", "TERMCAP", "COLORTERM", "COLUMNS", "LINES", "LS_COLORS", "LC_TERMINAL*", "DISPLAY",
-    "WAYLAND_DISPLAY", "XAUTHORITY", "WINDOW", "WINDOWID", "STY", "TMUX*", "SSH_*", "GPG_*", "KRB5*", "DBUS_*",
+    "TERM", "TERM_*", "TERMCAP", "COLORTERM", "LS_COLORS", "LC_TERMINAL*", "DISPLAY",
+    "WAYLAND_DISPLAY", "XAUTHORITY", "WINDOWID", "STY", "TMUX*", "SSH_*", "GPG_*", "KRB5*", "DBUS_*",
     "XDG_SESSION_*", "XDG_RUNTIME_DIR", "VSCODE_*", "INVOCATION_ID", "JOURNAL_STREAM", "SLURM*", "FALLOW_*",
     "*PASSWORD*", "*PASSWD*", "*PASSPHRASE*", "*SECRET*", "*API_KEY", "*ACCESS_KEY*", "*SESSION_TOKEN", "*ACCESS_TOKEN",
     "*AUTH_TOKEN"};
