@@ -175,6 +175,22 @@ def test_a_change_counts_while_it_is_only_in_a_databases_log(cluster):
         assert again(cluster) == BOTH and outputs(cluster)["1.out"] == "2\n"
 
 
+@pytest.mark.parametrize("ending", ["exit 1", "sleep 1; kill -9 $PPID"])
+def test_a_line_that_goes_on_from_its_checkpoint_depends_on_what_made_that(cluster, ending):
+    make_tool(
+        cluster,
+        f"[ -e saved ] || {{ cat params >saved; mkdir once && {{ {ending}; }}; }}; cat saved; rm saved",
+    )
+    write(cluster, params="1")
+    if ending == "exit 1":
+        resume(cluster, b"a\n", status=1)
+    resume(cluster, b"a\n", "--retries=1", *COUNTED)
+    assert ("1 line was cut short and started again" in cluster.last.said) == ("kill" in ending)
+    assert resume(cluster, b"a\n") == []
+    write(cluster, params="2")
+    assert resume(cluster, b"a\n") == ["a"] and outputs(cluster) == {"1.out": "2"}
+
+
 def test_a_skipped_line_runs_when_another_makes_its_input_again(cluster):
     make_tool(cluster, '[ "$1" = b ] || cp source index; cat index')
     words = ["--workers=1", *COUNTED]
@@ -210,6 +226,7 @@ import json, importlib.metadata
 list(importlib.metadata.distributions(name="absent"))
 try:
     from local import N
+    N = importlib.import_module(f"for_{sys.argv[1]}").N if N == 4 else N
 except ImportError:
     N = helper.N
 print(N)
@@ -221,6 +238,8 @@ print(N)
     for name, value in (("helper.py", 22), ("local.py", 3)):
         assert again(cluster, *words, **{name: f"N = {value}"}) == BOTH
         assert outputs(cluster)["2.out"] == f"{value}\n"
+    assert again(cluster, *words, **{"local.py": "N = 4 "}) == BOTH
+    assert again(cluster, *words, **{"for_b.py": "N = 5"}) and outputs(cluster)["2.out"] == "5\n"
 
 
 @pytest.mark.parametrize(

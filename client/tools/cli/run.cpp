@@ -58,8 +58,8 @@ class ToolTasks final : public Tasks {
         lines_(std::move(lines)),
         output_(
             std::bind_front(&ToolTasks::path_of, this),
-            [this](const std::string& path, bool is_removed) {
-              folder_->add_name(path, is_removed);
+            [this](const ToolFrame& head, std::string_view bytes) {
+              folder_->on_files(head, bytes);
             },
             options.output_folder.empty() ? kMostHeld : 0) {
     const auto has_place = [](const std::string& word) {
@@ -82,6 +82,13 @@ class ToolTasks final : public Tasks {
     return !lines_.empty();
   }
 
+  /// A tool that takes its own half-written file for a finished one gives no other sign.
+  void tell_of_restarts() {
+    if (const std::size_t count = output_.take_restarts(); count > 0)
+      notice(fmt::format("{} cut short and started again, with any files that had been written",
+                         counted(count, "line") + (count == 1 ? " was" : " were")));
+  }
+
   [[nodiscard]] std::size_t count() const override { return lines_.size(); }
   [[nodiscard]] bool prints() const override { return !folder_; }
   [[nodiscard]] std::string name(std::size_t task) const override {
@@ -96,7 +103,7 @@ class ToolTasks final : public Tasks {
 
   detail::AsyncCall* start(std::size_t task, const Function& function) override {
     const Line& line = lines_[task];
-    if (folder_) folder_->begin(line.number);
+    if (folder_) folder_->begin(line.number, words_for(line));
     detail::InputWriter input(function);
     input.write(std::uint64_t{line.number}, std::uint64_t{cpu_time_.rlim_cur}, folder_.has_value(),
                 words_for(line));
@@ -181,6 +188,7 @@ int run_each(const RunArguments& arguments, const std::vector<std::string>& comm
   ToolTasks tasks(command, read_lines(arguments.list), options);
   int status = run_batch(options, "tool", tasks);
   while (status == 0 && tasks.take_up_outdated()) status = run_batch(options, "tool", tasks);
+  tasks.tell_of_restarts();
   return status;
 }
 

@@ -65,6 +65,7 @@ struct FileUse {
   Use use = Use::looked;
   FileState state{};         ///< Before the line read it, or after the line wrote it.
   std::uint64_t folder = 0;  ///< From `identity_of_folder`.
+  bool was_found = false;    ///< It was there when the line looked for it.
 };
 
 /// The words of a command, and those within them, any of which may name a file.

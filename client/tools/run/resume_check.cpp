@@ -92,7 +92,9 @@ ResumeCheck::Verdict ResumeCheck::on_write(const Entry& entry, const FileState& 
   const bool has_some_results = now.size >= users.least_size;
   // Lines that were cut short may have added more.
   if (entry.use == Use::appended && entry.state.type == Type::file) {
-    if (now.size >= entry.state.size || is_a_log(entry.path)) return {};
+    if (now.size >= entry.state.size) return {};
+    if (is_a_log(entry.path) && (users.writers > 1 || now.type == Type::file))
+      return {.doubt = fmt::format("the log {} is gone or shorter", shown(entry.path))};
     if (users.writers > 1 && has_some_results) return {.doubt = shared};
     return {describe_change(entry, now)};
   }
@@ -217,7 +219,8 @@ std::string ResumeCheck::change_in(const Line& line, const std::vector<std::stri
     if (!verdict.change.empty() && !verdict.own_runs.contains(line.run)) return verdict.change;
     if (!verdict.doubt.empty()) doubts[entry->use] = verdict.doubt;
     for (const std::string& file : verdict.new_modules) {
-      if (!file.starts_with('.') && is_imported(file.substr(0, file.find('.'))))
+      if (!file.starts_with('.') &&
+          std::ranges::any_of(spellings_of(file.substr(0, file.find('.'))), is_imported))
         return fmt::format("Python would now find {}", shown(entry->path + "/" + file));
     }
   }

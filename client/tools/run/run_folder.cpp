@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <ranges>
@@ -178,8 +179,10 @@ std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool res
   std::map<std::size_t, std::size_t> old_numbers;
   // What a line that has left the list has written is no longer the batch's own doing.
   std::map<std::size_t, std::string> listed;
+  std::set<std::string> unfinished;
   for (const auto& [line, command] : commands) {
     const auto [first, last] = by_status.equal_range(resumes ? status_text(command, 0) : "");
+    if (first == last && folder_.has_records()) unfinished.insert(short_digest(command));
     for (auto entry = first; entry != last && !listed.contains(entry->second); ++entry)
       listed.insert(records_.extract(entry->second));
   }
@@ -210,7 +213,7 @@ std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool res
   folder_.tell_of_set_aside();
   reruns.tell();
   check.tell_of_doubts();
-  renumber(old_numbers);
+  renumber(old_numbers, unfinished);
   const auto lines = std::views::keys(old_numbers);
   return {lines.begin(), lines.end()};
 }
@@ -238,7 +241,8 @@ void RunFolder::move(const std::string& from, const std::string& to) const {
   }
 }
 
-void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers) {
+void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers,
+                         const std::set<std::string>& unfinished) {
   std::map<std::size_t, std::string> kept;
   std::vector<std::string> uses;
   std::set<std::string> environments{environment_};
@@ -248,7 +252,7 @@ void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers) 
     if (!record.environment.empty()) environments.insert(record.environment);
   }
   records_ = std::move(kept);
-  std::map<std::string, std::string> all = uses_.keep_only(uses);
+  std::map<std::string, std::string> all = uses_.keep_only(std::move(uses), unfinished);
   for (const std::string& digest : environments)
     all[std::string(kEnvironmentKey) + digest] = join(environments_.at(digest), "\n");
   std::map<std::string, std::string> staying = all;
@@ -269,7 +273,24 @@ void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers) 
   folder_.replace_records(all);
 }
 
-void RunFolder::begin(std::size_t line) {
+void RunFolder::on_files(const ToolFrame& head, std::string_view bytes) {
+  const std::lock_guard lock(mutex_);
+  const std::string& command = running_[head.task];
+  if (head.kind != ToolFrame::Kind::read)
+    return uses_.add_name(command, std::string(bytes), head.kind == ToolFrame::Kind::removed);
+  std::vector<ReportedUse> uses;
+  for (std::size_t end = 0; (end = bytes.find('\0', sizeof(FileUse))) != std::string::npos;
+       bytes.remove_prefix(end + 1)) {
+    auto& [use, path, names] = uses.emplace_back();
+    std::memcpy(static_cast<void*>(&use), bytes.data(), sizeof use);
+    path = bytes.substr(sizeof use, end - sizeof use);
+  }
+  uses_.add_reads_of_try(command, uses);
+}
+
+void RunFolder::begin(std::size_t line, const Words& command) {
+  const std::lock_guard lock(mutex_);
+  running_[line] = short_digest(command);
   folder_.record(std::to_string(line), "");
   for (const char* kind : kKinds) unlink(path_of(line, kind).c_str());
 }
@@ -280,8 +301,11 @@ void RunFolder::finish(std::size_t line, const Words& command, int status,
     if (!std::ofstream(path_of(line, kind), std::ios::app)) fail_to_write(path_of(line, kind));
   }
   OutputFile(path_of(line, "status")).commit(status_text(command, status));
+  const std::lock_guard lock(mutex_);
+  running_.erase(line);
   if (status != 0) return;
-  records_[line] = join({sizes_of(line), setting_, environment_, run_, uses_.add(uses)}, " ");
+  records_[line] = join(
+      {sizes_of(line), setting_, environment_, run_, uses_.add(short_digest(command), uses)}, " ");
   folder_.record(std::to_string(line), records_[line]);
 }
 

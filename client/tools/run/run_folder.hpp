@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <vector>
 
 #include "client/tools/run/resume_check.hpp"
@@ -22,9 +23,9 @@ class RunFolder {
   /// Of these lines, which were done, those whose files have changed since.
   std::vector<std::size_t> no_longer_done(const Commands& commands);
 
-  void begin(std::size_t line);
-  /// See `UseRecords::add_name`.
-  void add_name(const std::string& path, bool is_removed) { uses_.add_name(path, is_removed); }
+  void begin(std::size_t line, const Words& command);
+  /// For a frame about the files of a line that has begun. Any thread may call it.
+  void on_files(const ToolFrame& head, std::string_view bytes);
   void finish(std::size_t line, const Words& command, int status,
               const std::vector<ReportedUse>& uses = {});
 
@@ -37,10 +38,13 @@ class RunFolder {
   std::string change_in(std::size_t line, const Words& command, ResumeCheck& check) const;
   /// A line's files, by their names without the endings.
   void move(const std::string& from, const std::string& to) const;
-  void renumber(const std::map<std::size_t, std::size_t>& old_numbers);
+  void renumber(const std::map<std::size_t, std::size_t>& old_numbers,
+                const std::set<std::string>& unfinished);
 
   ResultsFolder folder_;
+  std::mutex mutex_;  ///< For the next two, while lines run.
   UseRecords uses_;
+  std::map<std::size_t, std::string> running_;  ///< The digest of each line's command.
   std::string run_;          ///< Tells the lines that run now from those that were skipped.
   std::string setting_;      ///< A digest of the directory, mounts and container.
   std::string environment_;  ///< The digest of this command's.

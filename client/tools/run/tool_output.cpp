@@ -26,6 +26,7 @@ void ToolOutput::add(std::uint64_t worker, std::string_view bytes) {
 
 void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::string_view bytes) {
   if (head.kind == ToolFrame::Kind::begin) {
+    if (tasks_.contains(head.task)) ++restarts_;
     Files& files = tasks_[head.task];
     files.worker = worker;
     // What an earlier try has printed.
@@ -42,8 +43,8 @@ void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::stri
     return;
   }
   try {
-    if (head.kind == ToolFrame::Kind::made || head.kind == ToolFrame::Kind::removed)
-      return on_name_(std::string(bytes), head.kind == ToolFrame::Kind::removed);
+    if (head.kind != ToolFrame::Kind::out && head.kind != ToolFrame::Kind::errors)
+      return on_files_(head, bytes);
     const auto before = held.extract(head.kind);
     if (before) room_ += before.mapped().size();
     const std::string path = path_of_(head.task, head.kind);
@@ -56,6 +57,11 @@ void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::stri
   } catch (const Error& error) {
     found->second.failure = error;
   }
+}
+
+std::size_t ToolOutput::take_restarts() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(restarts_, 0);
 }
 
 ToolOutput::Held ToolOutput::finish(std::uint64_t task) {

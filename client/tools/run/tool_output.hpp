@@ -15,17 +15,20 @@ namespace fallow::cli {
 class ToolOutput {
  public:
   using PathOf = std::function<std::string(std::uint64_t task, ToolFrame::Kind kind)>;
-  using OnName = std::function<void(const std::string& path, bool is_removed)>;
+  /// Takes the frames that tell of a line's files.
+  using OnFiles = std::function<void(const ToolFrame& head, std::string_view bytes)>;
   using Held = std::map<ToolFrame::Kind, std::string>;
 
   /// Up to `room` bytes in all are held in memory, and need no file.
-  ToolOutput(PathOf path_of, OnName on_name, std::size_t room)
-      : path_of_(std::move(path_of)), on_name_(std::move(on_name)), room_(room) {}
+  ToolOutput(PathOf path_of, OnFiles on_files, std::size_t room)
+      : path_of_(std::move(path_of)), on_files_(std::move(on_files)), room_(room) {}
 
   /// Takes more of a worker's standard output.
   void add(std::uint64_t worker, std::string_view bytes);
   /// Closes a task's files, and gives each stream that has none. Throws if any was not written.
   Held finish(std::uint64_t task);
+  /// How many tries have begun after an earlier one of their task.
+  std::size_t take_restarts();
 
  private:
   struct Files {
@@ -38,8 +41,9 @@ class ToolOutput {
   void on_frame(std::uint64_t worker, const ToolFrame& head, std::string_view bytes);
 
   PathOf path_of_;
-  OnName on_name_;
+  OnFiles on_files_;
   std::size_t room_;
+  std::size_t restarts_ = 0;
   std::mutex mutex_;
   std::map<std::uint64_t, std::string> unread_;  ///< The start of a frame, by worker.
   std::map<std::uint64_t, Files> tasks_;

@@ -18,7 +18,7 @@ using Entry = UseRecords::Entry;
 constexpr std::string_view kUseKey = "use ";
 constexpr std::string_view kListingKey = "listing ";
 constexpr std::string_view kNameKey = "name ";
-constexpr const char* kRemoved = "removed";
+constexpr std::string_view kTryKey = "try ";
 /// No path has it.
 constexpr std::string_view kSeparator = "//";
 
@@ -81,7 +81,10 @@ UseRecords::UseRecords(ResultsFolder& folder, const std::vector<std::string>& mo
   for (const auto& [key, text] : folder.records()) {
     if (key.starts_with(kListingKey))
       first_listings_[key.substr(kListingKey.size())] = names_from(text);
-    if (key.starts_with(kNameKey)) batchs_names_[key.substr(kNameKey.size())] = text == kRemoved;
+    if (key.starts_with(kNameKey) && !text.empty())
+      batchs_names_[key.substr(kNameKey.size())] = {text.substr(1), text[0] == '-'};
+    if (const auto words = split(key, ' '); key.starts_with(kTryKey) && words.size() == 3)
+      tries_.emplace(words[1], words[2]);
     if (!key.starts_with(kUseKey)) continue;
     const auto number = to_number<std::size_t>(key.substr(kUseKey.size()));
     if (auto entry = entry_from(text); entry && number) {
@@ -93,7 +96,7 @@ UseRecords::UseRecords(ResultsFolder& folder, const std::vector<std::string>& mo
     if (std::error_code ignored; fs::is_regular_file(stream, ignored))
       logs_.insert(fs::read_symlink(stream, ignored));
   }
-  for (const std::string& log : logs_) batchs_names_[log] = false;
+  for (const std::string& log : logs_) batchs_names_[log] = {};
 }
 
 std::string UseRecords::outside(const std::string& path) const {
@@ -120,7 +123,6 @@ std::vector<std::string> UseRecords::differences(const std::string& folder,
                                                  const std::vector<std::string>& other) const {
   std::vector<std::string> names;
   std::ranges::set_symmetric_difference(one, other, std::back_inserter(names));
-  const std::lock_guard lock(mutex_);
   std::erase_if(names, [&](const std::string& name) {
     const std::string path = fs::path(folder) / name;
     return is_temporary(name) || batchs_names_.contains(path) || is_fallows(path);
@@ -160,28 +162,49 @@ std::size_t UseRecords::number_of(Entry entry) {
   return next;
 }
 
-std::string UseRecords::add(const std::vector<ReportedUse>& uses) {
+std::string UseRecords::add(const std::string& command, const std::vector<ReportedUse>& uses) {
   std::set<std::size_t> numbers;
+  std::set<std::string> paths;
+  bool has_gone_on = false;
+  const auto [first, last] = tries_.equal_range(command);
   for (const ReportedUse& reported : uses) {
     Entry entry = entry_for(reported);
+    if (first != last) paths.insert(entry.path);
+    if (std::get<FileUse>(reported).was_found && first != last) {
+      const auto name = batchs_names_.find(entry.path);
+      has_gone_on = has_gone_on || (name != batchs_names_.end() && name->second.maker == command);
+    }
     if (entry.use == Use::read || !is_fallows(entry.path))
       numbers.insert(number_of(std::move(entry)));
   }
+  // Its checkpoint was made from what the earlier try had read.
+  for (auto tried = first; has_gone_on && tried != last; ++tried) {
+    for (const Entry* entry : entries_in(tried->second).value_or(std::vector<const Entry*>())) {
+      if (!paths.contains(entry->path)) numbers.insert(number_of(*entry));
+    }
+  }
+  tries_.erase(first, last);
   return as_ranges(numbers);
 }
 
-void UseRecords::add_name(const std::string& path, bool is_removed) {
+void UseRecords::add_reads_of_try(const std::string& command,
+                                  const std::vector<ReportedUse>& uses) {
+  std::set<std::size_t> numbers;
+  for (const ReportedUse& reported : uses) numbers.insert(number_of(entry_for(reported)));
+  const std::string& ranges = tries_.emplace(command, as_ranges(numbers))->second;
+  folder_.record(fmt::format("{}{} {}", kTryKey, command, ranges), "");
+}
+
+void UseRecords::add_name(const std::string& command, const std::string& path, bool is_removed) {
   const std::string here = outside(path);
-  const std::lock_guard lock(mutex_);
-  const auto [name, is_new] = batchs_names_.try_emplace(here, is_removed);
-  if (is_new || std::exchange(name->second, is_removed) != is_removed)
-    folder_.record(std::string(kNameKey) + here, is_removed ? kRemoved : "");
+  Name& name = batchs_names_[here];
+  name = {is_removed ? name.maker : command, is_removed};
+  folder_.record(std::string(kNameKey) + here, name.text());
 }
 
 std::optional<bool> UseRecords::is_removed_by_a_line(const std::string& path) const {
-  const std::lock_guard lock(mutex_);
   const auto name = batchs_names_.find(path);
-  return name == batchs_names_.end() ? std::nullopt : std::optional(name->second);
+  return name == batchs_names_.end() ? std::nullopt : std::optional(name->second.is_removed);
 }
 
 std::optional<std::vector<const Entry*>> UseRecords::entries_in(const std::string& ranges) const {
@@ -207,7 +230,14 @@ std::vector<std::string> UseRecords::changes_since(const Entry& listing) const {
                      differences(listing.path, first->second, names_in(listing.path)));
 }
 
-std::map<std::string, std::string> UseRecords::keep_only(const std::vector<std::string>& ranges) {
+std::map<std::string, std::string> UseRecords::keep_only(std::vector<std::string> ranges,
+                                                         const std::set<std::string>& unfinished) {
+  std::map<std::string, std::string> records;
+  std::erase_if(tries_, [&](const auto& tried) { return !unfinished.contains(tried.first); });
+  for (const auto& [command, text] : tries_) {
+    records[fmt::format("{}{} {}", kTryKey, command, text)] = "";
+    ranges.push_back(text);
+  }
   std::unordered_set<const Entry*> needed;
   for (const std::string& text : ranges) {
     for (const Entry* entry : entries_in(text).value_or(std::vector<const Entry*>()))
@@ -216,7 +246,6 @@ std::map<std::string, std::string> UseRecords::keep_only(const std::vector<std::
   std::erase_if(entries_, [&](const auto& entry) { return !needed.contains(&entry.second); });
   std::erase_if(numbers_, [&](const auto& known) { return !entries_.contains(known.second); });
 
-  std::map<std::string, std::string> records;
   std::set<std::string> listed;
   std::set<std::string> used = logs_;
   for (const auto& [text, number] : numbers_) {
@@ -227,12 +256,12 @@ std::map<std::string, std::string> UseRecords::keep_only(const std::vector<std::
   std::erase_if(first_listings_, [&](const auto& first) { return !listed.contains(first.first); });
   for (const auto& [path, names] : first_listings_)
     records[std::string(kListingKey) + path] = join(names, "/");
-  const std::lock_guard lock(mutex_);
   std::erase_if(batchs_names_, [&](const auto& name) {
-    return !listed.contains(fs::path(name.first).parent_path()) && !used.contains(name.first);
+    return !listed.contains(fs::path(name.first).parent_path()) && !used.contains(name.first) &&
+           !tries_.contains(name.second.maker);
   });
-  for (const auto& [path, is_removed] : batchs_names_)
-    records[std::string(kNameKey) + path] = is_removed ? kRemoved : "";
+  for (const auto& [path, name] : batchs_names_)
+    records[std::string(kNameKey) + path] = name.text();
   return records;
 }
 

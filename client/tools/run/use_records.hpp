@@ -1,7 +1,6 @@
 #pragma once
 
 #include <fallow/client.hpp>
-#include <mutex>
 #include <set>
 #include <unordered_map>
 
@@ -26,10 +25,15 @@ class UseRecords {
 
   UseRecords(ResultsFolder& folder, const std::vector<std::string>& mounts);
 
-  /// Stores them, and returns their numbers as ranges.
-  std::string add(const std::vector<ReportedUse>& uses);
-  /// For a path, as a worker knows it, that a line makes or removes. Any thread may call it.
-  void add_name(const std::string& path, bool is_removed);
+  // Each of these takes paths as a worker knows them, and a digest of the line's command.
+
+  /// Stores what a line that has succeeded has used, and returns the numbers as ranges.
+  std::string add(const std::string& command, const std::vector<ReportedUse>& uses);
+  /// Stores what a try has read, in case a later one goes on from its files.
+  void add_reads_of_try(const std::string& command, const std::vector<ReportedUse>& uses);
+  /// For a path that a line is about to make or remove.
+  void add_name(const std::string& command, const std::string& path, bool is_removed);
+
   /// Whether the last that a line did with this name was to remove it, if any did anything.
   [[nodiscard]] std::optional<bool> is_removed_by_a_line(const std::string& path) const;
 
@@ -38,10 +42,19 @@ class UseRecords {
       const std::string& ranges) const;
   /// The names that have come or gone since the listing, other than by the batch's doing.
   [[nodiscard]] std::vector<std::string> changes_since(const Entry& listing) const;
-  /// Forgets all that these ranges do not need, and returns the records that remain.
-  std::map<std::string, std::string> keep_only(const std::vector<std::string>& ranges);
+  /// Forgets all that neither these ranges nor the tries of `unfinished` commands need, and returns
+  /// the records that remain.
+  std::map<std::string, std::string> keep_only(std::vector<std::string> ranges,
+                                               const std::set<std::string>& unfinished);
 
  private:
+  struct Name {
+    std::string maker{};  ///< The command that last made it.
+    bool is_removed = false;
+
+    [[nodiscard]] std::string text() const { return (is_removed ? "-" : "+") + maker; }
+  };
+
   [[nodiscard]] std::string outside(const std::string& path) const;
   Entry entry_for(const ReportedUse& reported);
   std::size_t number_of(Entry entry);
@@ -59,8 +72,8 @@ class UseRecords {
   /// Folders that a worker and this machine both have, with their identities.
   std::set<std::pair<std::string, std::uint64_t>> shared_folders_;
   std::set<std::string> logs_;  ///< Where this command's own output goes.
-  mutable std::mutex mutex_;
-  std::map<std::string, bool> batchs_names_;  ///< Whether each is removed. The mutex guards it.
+  std::map<std::string, Name> batchs_names_;
+  std::multimap<std::string, std::string> tries_;  ///< The ranges of what they read, by command.
 };
 
 }  // namespace fallow::cli

@@ -170,6 +170,7 @@ void UsedFiles::read(const std::string& path) {
   if (was_absent) file->before = state_of(path);
   if (!file->is_written()) file->is_looked_for = true;
   if (!file->is_replaced) file->before = with_known_contents(path, file->before);
+  if (!file->is_written() && file->before.type == Type::file) new_reads_.push_back(path);
 }
 
 void UsedFiles::write(const std::string& path, Kind kind) {
@@ -259,6 +260,17 @@ std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& fi
   return FileUse{use, file.is_unsteady ? unsteady : with_contents(path, after)};
 }
 
+std::vector<ReportedUse> UsedFiles::take_reads() {
+  std::vector<ReportedUse> uses;
+  for (const std::string& path : std::exchange(new_reads_, {})) {
+    const File& file = files_.at(path);
+    if (!file.is_written())
+      uses.emplace_back(FileUse{Use::read, file.before, identity_of_folder(path)}, path,
+                        std::vector<std::string>());
+  }
+  return uses;
+}
+
 std::vector<ReportedUse> UsedFiles::finish() {
   std::vector<ReportedUse> uses;
   std::unordered_map<std::string_view, std::uint64_t> identities;
@@ -269,6 +281,7 @@ std::vector<ReportedUse> UsedFiles::finish() {
         identities.try_emplace(std::string_view(path).substr(0, path.rfind('/')));
     if (is_new) identity->second = identity_of_folder(path);
     use->folder = identity->second;
+    use->was_found = file.is_looked_for && file.before.type != Type::absent;
     uses.emplace_back(*use, path, std::vector<std::string>());
   }
   for (auto& [path, names] : listings_) {

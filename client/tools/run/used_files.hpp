@@ -18,6 +18,8 @@ class UsedFiles {
   UsedFiles(const std::vector<std::string>& command, OnName on_name_changed);
 
   void add(const FileAccess& access);
+  /// The files that it has read since the last call.
+  std::vector<ReportedUse> take_reads();
   /// When all of the line's processes have ended.
   std::vector<ReportedUse> finish();
 
@@ -59,6 +61,7 @@ class UsedFiles {
   std::set<std::string> named_;
   std::map<std::string, File> files_;
   std::map<std::string, std::vector<std::string>> listings_;
+  std::vector<std::string> new_reads_;
   std::size_t listed_names_ = 0;
   std::unordered_map<std::string, std::string> resolved_folders_;
   ModuleSearches searches_;

@@ -15,7 +15,8 @@ Environment recordable_environment();
 std::vector<std::string> changed_variables(const Environment& one, const Environment& other);
 /// Whether the system's libraries read it, so that it matters to any tool.
 bool is_always_read(const std::string& name);
-/// What code that reads it has: its name, a start such as SIM_, or an exported function's name.
+/// What code that uses a variable or module has: its name, a start such as SIM_, or an exported
+/// function's name.
 std::vector<std::string> spellings_of(const std::string& name);
 /// This process's exported functions, and the values that a shell may expand.
 std::string code_in_variables();

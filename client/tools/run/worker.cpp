@@ -19,12 +19,15 @@
 #include "common/base/process.hpp"
 #include "common/base/procfs.hpp"
 #include "common/base/text.hpp"
+#include "common/base/units.hpp"
 
 namespace fallow::cli {
 namespace {
 
 constexpr Duration kTellOfWaitAfter = 10s;
 constexpr Duration kExecutorNoticesWithin = 1s;
+/// A line that is over sooner tells of its files only in its reply.
+constexpr Duration kTellOfReadsEvery = 250ms;
 
 void send_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes) {
   const ToolFrame head{task, kind, static_cast<std::uint32_t>(bytes.size())};
@@ -66,6 +69,7 @@ class Run {
   Run(std::uint64_t task, std::vector<std::string> words, UsedFiles* files)
       : task_(task),
         words_(std::move(words)),
+        files_(files),
         watch_(files == nullptr ? nullptr : FileWatch::get()),
         observer_(std::bind_front(&UsedFiles::add, files)) {
     if (files != nullptr && watch_ == nullptr)
@@ -107,13 +111,15 @@ class Run {
     bool has_passed_on = false;
     for (bool is_running = true; is_running;) {
       if (Signals::is_terminated && !std::exchange(has_passed_on, true)) {
+        tell_of_reads();
         for (const pid_t pid : descendants_of(getpid())) kill(pid, SIGTERM);
       }
       std::array fds{pollfd{streams_[0].get(), POLLIN, 0}, pollfd{streams_[1].get(), POLLIN, 0},
                      pollfd{Signals::bell().get(), POLLIN, 0},
                      pollfd{watch_ == nullptr ? -1 : watch_->fd(), POLLIN, 0}};
-      if (!poll_until(fds, tell_at_) || Clock::now() >= tell_at_) tell_of_wait();
+      poll_until(fds, std::min(tell_at_, tell_of_reads_at_));
       if (fds[3].revents != 0) watch_->serve(observer_);
+      tell_what_is_due(fds[3].revents != 0);
       if (fds[0].revents != 0 || fds[1].revents != 0) pass_on_output();
       if (fds[2].revents == 0) continue;
       Signals::bell().clear();
@@ -121,6 +127,7 @@ class Run {
     }
     while (pass_on_output()) {
     }
+    if (status_ != 0 || Signals::is_terminated) tell_of_reads();
     return status_;
   }
 
@@ -136,6 +143,25 @@ class Run {
       tell_at_ = Clock::now() + kTellOfWaitAfter;
     }
     return ended == 0;
+  }
+
+  void tell_what_is_due(bool has_used_a_file) {
+    const Time now = Clock::now();
+    if (has_used_a_file) tell_of_reads_at_ = std::min(tell_of_reads_at_, now + kTellOfReadsEvery);
+    if (now >= tell_of_reads_at_) tell_of_reads();
+    if (now >= tell_at_) tell_of_wait();
+  }
+
+  void tell_of_reads() {
+    tell_of_reads_at_ = Time::max();
+    if (files_ == nullptr) return;
+    std::string frame;
+    for (const auto& [use, path, names] : files_->take_reads()) {
+      frame.append(reinterpret_cast<const char*>(&use), sizeof use).append(path).push_back('\0');
+      if (frame.size() > 64 * kKiB)
+        send_frame(task_, ToolFrame::Kind::read, std::exchange(frame, ""));
+    }
+    if (!frame.empty()) send_frame(task_, ToolFrame::Kind::read, frame);
   }
 
   void tell_of_wait() {
@@ -160,12 +186,14 @@ class Run {
 
   std::uint64_t task_;
   std::vector<std::string> words_;
+  UsedFiles* files_;
   FileWatch* watch_;
   FileWatch::Observer observer_;
   pid_t pid_ = 0;
   int status_ = 0;
   std::array<Fd, 2> streams_;
   Time tell_at_ = Clock::now() + kForever;
+  Time tell_of_reads_at_ = Time::max();
 };
 
 /// On the whole node. If one was of this line's processes, the executor is about to end the worker.

@@ -15,8 +15,9 @@ using ToolReply = std::pair<int, std::vector<ReportedUse>>;
 
 /// What a tool prints comes on the worker's standard output, in frames that start with this.
 struct ToolFrame {
-  /// The last two have the path of a file that the line is about to make or remove.
-  enum class Kind : std::uint32_t { begin, out, errors, made, removed };
+  /// `made` and `removed` have the path of a file that the line is about to change so. `read` has
+  /// FileUses, each with a path and a NUL. These tell of a try that may never reply.
+  enum class Kind : std::uint32_t { begin, out, errors, made, removed, read };
 
   std::uint64_t task = 0;
   Kind kind = Kind::begin;
