@@ -1,6 +1,7 @@
 """A Python round trip beside a process pool's and Dask's. docs/performance.md has the method."""
 
 import concurrent.futures
+import functools
 import logging
 import math
 import multiprocessing
@@ -38,6 +39,23 @@ def time_run(submit: Callable[..., Any], trips: int) -> float:
     return 1e6 * statistics.median(samples)
 
 
+def time_map(run: Callable[..., Any], count: int) -> float:
+    """For each item, in microseconds."""
+    time.sleep(0.02)
+    start = time.perf_counter()
+    assert sum(run(increment, range(count))) == count * (count + 1) // 2
+    return 1e6 * (time.perf_counter() - start) / count
+
+
+def print_table(title: str, rounds: list[dict[str, float]]) -> None:
+    print(f"{title:20} {'MEDIAN':>11} {'TO THE POOL':>12}  QUARTILES")
+    for name in rounds[0]:
+        median = statistics.median(times[name] for times in rounds)
+        ratios = [times[name] / times["ProcessPoolExecutor"] for times in rounds]
+        low, ratio, high = statistics.quantiles(ratios)
+        print(f"{name:20} {median:8.2f} us {ratio:12.3f}  {low:.3f} to {high:.3f}")
+
+
 def main(workers_cpu: int) -> None:
     # Every worker is on the core that Fallow's has. Dask's scheduler shares the caller's.
     pin = os.sched_setaffinity
@@ -62,12 +80,15 @@ def main(workers_cpu: int) -> None:
             "Dask distributed": (lambda *call: dask.submit(*call, pure=False), 20),
         }
         rounds = [{name: time_run(*peer) for name, peer in peers.items()} for _ in range(ROUNDS)]
-    print(f"{'ROUND TRIP':20} {'MEDIAN':>11} {'TO THE POOL':>12}  QUARTILES")
-    for name in peers:
-        median = statistics.median(times[name] for times in rounds)
-        ratios = [times[name] / times["ProcessPoolExecutor"] for times in rounds]
-        low, ratio, high = statistics.quantiles(ratios)
-        print(f"{name:20} {median:8.1f} us {ratio:12.3f}  {low:.3f} to {high:.3f}")
+        print_table("ROUND TRIP", rounds)
+        maps: dict[str, tuple[Callable[..., Any], int]] = {
+            "ProcessPoolExecutor": (pool.map, 1000),
+            "fallow.Executor": (executor.map, 20000),
+            "  imap": (executor.imap, 20000),
+            "  chunks of 100": (functools.partial(executor.map, chunksize=100), 20000),
+        }
+        rounds = [{name: time_map(*peer) for name, peer in maps.items()} for _ in range(ROUNDS)]
+        print_table("AN ITEM OF A MAP", rounds)
 
 
 if __name__ == "__main__":

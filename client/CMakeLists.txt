@@ -1,5 +1,5 @@
 fallow_part(fallow_call
-  call/call_queue.cpp call/channel.cpp call/dispatcher.cpp call/inflight_calls.cpp call/progress_thread.cpp
+  call/batch.cpp call/call_queue.cpp call/channel.cpp call/dispatcher.cpp call/inflight_calls.cpp call/progress_thread.cpp
   call/retry.cpp
   USES fallow_transport)
 fallow_hot_loop(call/channel.cpp)
@@ -24,7 +24,7 @@ fallow_part(fallow_lease
   lease/lease_controller.cpp lease/worker_channels.cpp
   USES fallow_lease_state fallow_rpc)
 add_library(fallow_client_objects OBJECT
-  api/calls.cpp api/group_call.cpp api/lease.cpp api/memory.cpp api/serving.cpp api/waiting.cpp)
+  api/calls.cpp api/group_call.cpp api/lease.cpp api/map_window.cpp api/memory.cpp api/serving.cpp api/waiting.cpp)
 target_link_libraries(fallow_client_objects PUBLIC fallow_lease)
 
 add_library(fallow_client SHARED api/c_api.cpp)

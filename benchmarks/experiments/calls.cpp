@@ -74,17 +74,27 @@ void measure_large_buffers(BenchRun& bench_run) {
   bench_run.add(std::move(result));
 }
 
-/// A sample is the mean of `group` calls, of which `shape.window` are out at a time.
+/// A map of 8-byte calls, whose replies are checked.
+Trips mapped_echoes(const Lease& lease) {
+  return [echo = lease.function<std::uint64_t(std::uint64_t)>("echo")](std::size_t count) {
+    for (const auto& outcome : echo.map(std::views::iota(std::uint64_t{0}, std::uint64_t{count}))) {
+      if (outcome.get() != outcome.index()) fail(ErrorCode::protocol, "echo gave a wrong reply");
+    }
+  };
+}
+
+/// A sample is the mean of `group` calls, of which `shape.window` are out at a time; or of a map.
 Result& measure_pipeline(BenchRun& bench_run, Fixture& fixture, const CallSizes& shape,
-                         std::size_t group) {
+                         std::size_t group, bool is_map = false) {
   const Payloads payloads(fixture.lease(), shape.request_bytes);
   const Function swallow = fixture.lease().function("swallow");
-  const Trips trips = [&](std::size_t count) { payloads.pipeline(swallow, shape, count); };
+  Trips trips = [&](std::size_t count) { payloads.pipeline(swallow, shape, count); };
+  if (is_map) trips = mapped_echoes(fixture.lease());
   fixture.open_path(shape, payloads);
   Pace pace = Pace::for_trips_of(time_run({.samples = 1, .group = group}, trips) *
                                  static_cast<double>(group));
   pace.group = group;
-  Result result = fixture.result(fmt::format("{} calls out", shape.window));
+  Result result = fixture.result(is_map ? "a map" : fmt::format("{} calls out", shape.window));
   result.bytes = shape.request_bytes;
   result.baseline = bench_run.transport() == "shm" ? "slot ring" : "bare stream";
   result.samples = fixture.against_path(trips, pace);
@@ -149,6 +159,8 @@ void measure_throughput(BenchRun& bench_run) {
   Fixture fixture(bench_run, Code::baselines, Polling::hot);
   add_rates(measure_pipeline(bench_run, fixture, {.window = kWidestWindow}, 512), "calls", 1,
             Unit::per_second);
+  add_rates(measure_pipeline(bench_run, fixture, {.window = kWidestWindow}, 16384, true), "calls",
+            1, Unit::per_second);
 }
 
 void measure_instructions(BenchRun& bench_run) {

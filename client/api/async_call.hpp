@@ -40,14 +40,24 @@ class AsyncCall final : SmallPayloads, public client::Call {
       : Call(number, in, out, policy_of(options)), lease(std::move(new_lease)) {}
   AsyncCall(std::shared_ptr<LeaseHandle> new_lease, std::uint16_t number, CallInput& call_input,
             const CallOptions& options);
+  AsyncCall(std::shared_ptr<LeaseHandle> new_lease, std::uint16_t number,
+            std::unique_ptr<client::Batch> items, const CallOptions& options)
+      : Call(number, {}, small_reply, policy_of(options)),
+        lease(std::move(new_lease)),
+        own_batch_(std::move(items)) {
+    takes_any_size = true;
+    batch = own_batch_.get();
+  }
 
   static void* operator new(std::size_t size);
   static void operator delete(void* memory);
 
   std::shared_ptr<LeaseHandle> lease;
-  bool is_taken = false;  ///< Its reply has been handed over.
+  bool is_taken = false;   ///< Its reply has been handed over.
+  bool is_result = false;  ///< It never ran, and only holds a result out of a batch.
 
  private:
+  std::unique_ptr<client::Batch> own_batch_;
   Buffer own_input_;
   std::vector<BorrowedSpan> own_borrowed_spans_;
 };

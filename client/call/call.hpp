@@ -13,6 +13,7 @@
 
 namespace fallow::client {
 
+class Batch;
 struct WorkerSlot;
 
 /// What to do about a call that overruns, or loses its worker.
@@ -99,6 +100,7 @@ class Call : NonMovable {
   wire::GroupPosition position;
   /// It has left its group, and its reply says why.
   bool has_quit = false;
+  Batch* batch = nullptr;  ///< If it stands for several items of a map.
 
   Completion completion;
   std::size_t written = 0;

@@ -73,6 +73,10 @@ class ChannelOver final : public Channel {
 
   void start(Call& call) override {
     InflightCall& entry = inflight_.next();
+    if (call.batch != nullptr) {
+      call.batch->prepare(call, inflight_.function_table().batch_size(call.function),
+                          inflight_.requeue());
+    }
     Request request{
         .function = call.function, .flags = flags_for(call), .capacity = capacity_of(call)};
     try {
@@ -169,6 +173,7 @@ class ChannelOver final : public Channel {
   }
   std::uint8_t flags_for(const Call& call) {
     if (!call.is_pipelined) return call.is_of_group() ? wire::kStay | wire::kOfGroup : wire::kStay;
+    if (call.batch != nullptr) return wire::kBatch;
     // Reading the clock twice would take longer than such a call, so one in eight stands for all.
     // Steps of the golden ratio fall in with no pattern of calls.
     constexpr std::uint32_t kGolden = 0x9E3779B9;
@@ -344,6 +349,8 @@ class ChannelOver final : public Channel {
     // It asks for more, and ends the call, only when it is done with what was sent before.
     withdraw(*link_, entry.call);
     switch (head.kind) {
+      case Kind::batch_done: return take_batch(entry, head);
+      case Kind::results: return take_results_so_far(entry, head);
       case Kind::done: return take_reply(entry, head);
       case Kind::reply_payload: return take_payload(room_for_payload(entry, head.size));
       case Kind::want_input:
@@ -373,7 +380,10 @@ class ChannelOver final : public Channel {
   void take_reply(InflightCall& entry, const Head& head) {
     Call& call = *entry.call;
     require(head.size <= capacity_of(call), "a reply that is too long");
-    if (head.elapsed_ns != 0) inflight_.function_table().observe(call.function, head.elapsed_ns);
+    if (head.elapsed_ns != 0) {
+      inflight_.function_table().observe(call.function, head.elapsed_ns);
+      inflight_.function_table().observe_whole_run(call.function, 1);
+    }
     if (head.flags == wire::kByReference || head.flags == wire::kStreamed) {
       if (kIsStream && call.takes_any_size && !entry.staged_room) return fail_for_memory(call);
       require(head.size <= entry.room.size(), "a reply that is longer than its room");
@@ -394,6 +404,31 @@ class ChannelOver final : public Channel {
     call.has_quit = call.is_of_group() && head.status != 0;
     inflight_.pop();
     call.succeed(head.size);
+  }
+
+  ByteView results_in(const InflightCall& entry, const Head& head) {
+    require(entry.call->batch != nullptr && fits_slot(head.size), "results that cannot be");
+    return {link_->inbox(entry.slot), head.size};
+  }
+
+  void take_batch(InflightCall& entry, const Head& head) {
+    Call& call = *entry.call;
+    const ByteView results = results_in(entry, head);
+    const bool has_ended = call.batch->finish(call, results, inflight_.requeue());
+    const auto items = static_cast<std::uint32_t>(call.batch->count());
+    inflight_.function_table().observe(call.function, head.elapsed_ns / items);
+    inflight_.function_table().observe_whole_run(call.function, items);
+    inflight_.pop();
+    has_ended ? call.succeed(0) : inflight_.requeue()(call);
+  }
+
+  void take_results_so_far(InflightCall& entry, const Head& head) {
+    Call& call = *entry.call;
+    const ByteView results = results_in(entry, head);
+    const std::size_t first = call.batch->first();
+    call.batch->narrow(call, results, inflight_.requeue());
+    inflight_.function_table().observe_short_run(call.function, call.batch->first() - first);
+    answer(Kind::stream, 0);
   }
 
   [[gnu::cold]] void fail_for_memory(Call& call) {

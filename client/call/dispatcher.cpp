@@ -96,7 +96,9 @@ bool Dispatcher::recall_if_held_up(WorkerSlot& slot) {
   if (call == nullptr) return false;
   const auto is_idle = [](const WorkerSlot& other) { return other.state == State::idle; };
   const bool is_cancelled = inflight.has_cancelled_call();
-  if (!is_cancelled && std::ranges::none_of(slots(), is_idle)) return true;
+  // A batch also holds back the results of its earlier items.
+  if (!is_cancelled && !inflight.is_in_batch() && std::ranges::none_of(slots(), is_idle))
+    return true;
   // It waits longer each time, or busy workers could pass it back and forth for ever.
   const std::size_t extra = call->moves - std::min<std::size_t>(call->moves, worker_count_);
   const Duration backoff =
@@ -508,8 +510,9 @@ std::size_t Dispatcher::add_worker(transport::AnyLink link, std::shared_ptr<tran
   return index;
 }
 
-void Dispatcher::confirm_recall(std::size_t index, CallRange range) {
-  slots_[index].channel->inflight().confirm_recall(range);
+void Dispatcher::confirm_recall(std::size_t index, CallRange range,
+                                std::optional<std::string> batch_results) {
+  slots_[index].channel->inflight().confirm_recall(range, std::move(batch_results));
 }
 
 Dispatcher::Removed Dispatcher::remove_worker(std::size_t index, bool is_fenced) {

@@ -112,7 +112,7 @@ class Dispatcher : NonMovable {
     return slots_[index].channel->inflight().look();
   }
   /// The worker will skip these calls, so others may have them.
-  void confirm_recall(std::size_t index, CallRange range);
+  void confirm_recall(std::size_t index, CallRange range, std::optional<std::string> batch_results);
   struct Removed {
     std::string node;
     std::vector<Channel::Unfinished> calls;  ///< The caller must requeue or end each.

@@ -12,7 +12,7 @@ class FunctionTable {
   static constexpr Duration kUnknown = 1s;
 
   explicit FunctionTable(std::vector<std::string> names)
-      : names_(std::move(names)), costs_(names_.size()) {}
+      : names_(std::move(names)), costs_(names_.size()), runs_(names_.size()) {}
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
 
@@ -33,9 +33,35 @@ class FunctionTable {
     costs_[function].store(std::max({nanoseconds, old - old / 8, 1U}), std::memory_order_relaxed);
   }
 
+  /// How many items a batch should have.
+  [[nodiscard]] std::size_t batch_size(std::size_t function) const {
+    const auto by_time = static_cast<std::size_t>(kBatchTime / cost(function));
+    const std::uint32_t run = runs_[function].load(std::memory_order_relaxed);
+    return std::clamp<std::size_t>(by_time, 1, run == 0 ? kMostItems : run / kSinglesForAnItem);
+  }
+  /// An item that fails, or has a large reply, ends its batch at the cost of a round trip. So
+  /// batches shrink to the run of ordinary items, and grow slowly.
+  void observe_short_run(std::size_t function, std::size_t items) {
+    const auto run = static_cast<std::uint32_t>(std::max<std::size_t>(items, 1));
+    runs_[function].store(run * kSinglesForAnItem, std::memory_order_relaxed);
+  }
+  void observe_whole_run(std::size_t function, std::size_t items) {
+    const std::uint32_t run = runs_[function].load(std::memory_order_relaxed);
+    if (run == 0) return;
+    const std::uint32_t longer = run + (items > 1 ? run / 4 : 1);
+    runs_[function].store(longer < kMostItems * kSinglesForAnItem ? longer : 0,
+                          std::memory_order_relaxed);
+  }
+
  private:
+  /// Long enough to hide a frame's cost over TCP, and short enough for several to be out.
+  static constexpr Duration kBatchTime = 60us;
+  static constexpr std::uint32_t kMostItems = 256;
+  static constexpr std::uint32_t kSinglesForAnItem = 64;
+
   std::vector<std::string> names_;
   std::vector<std::atomic<std::uint32_t>> costs_;
+  std::vector<std::atomic<std::uint32_t>> runs_;  ///< In parts of an item, or 0 for no limit.
 };
 
 }  // namespace fallow::client

@@ -30,8 +30,11 @@ CallRange InflightCalls::ask_back(std::uint64_t after) {
 }
 
 std::optional<CallRange> InflightCalls::find_stuck(Time now) {
-  if (!has_followers() || asked_.after == oldest_number() || time_as_oldest(now) < kStuckAfter)
+  // A batch is asked about again, since it may not have begun.
+  if (!has_followers() || (asked_.after == oldest_number() && !is_in_batch()) ||
+      time_as_oldest(now) < kStuckAfter)
     return {};
+  watched_since_ = now;
   return ask_back(oldest_number());
 }
 
@@ -49,15 +52,20 @@ bool InflightCalls::has_cancelled_call() {
   return false;
 }
 
-void InflightCalls::confirm_recall(CallRange range) {
-  // In this order, a reader that sees half of it sees a range that is too small, never too large.
-  confirmed_after_ = range.after;
-  confirmed_up_to_ = range.up_to;
+void InflightCalls::confirm_recall(CallRange range, std::optional<std::string> batch_results) {
+  const std::lock_guard lock(mutex_);
+  confirmed_ = range;
+  confirmed_results_ = std::move(batch_results);
+  has_confirmed_ = true;
 }
 
 bool InflightCalls::requeue_confirmed() {
-  applied_up_to_ = confirmed_up_to_;
-  requeue({confirmed_after_, applied_up_to_});
+  const std::lock_guard lock(mutex_);
+  has_confirmed_ = false;
+  requeue(confirmed_);
+  if (confirmed_results_ && confirmed_.after == oldest_number() && is_in_batch())
+    oldest().call->batch->narrow(*oldest().call, std::as_bytes(std::span(*confirmed_results_)),
+                                 requeue_);
   if (is_shared_) announce_oldest();  // It may have gone, and its timeout with it.
   return true;
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 
+#include "client/call/batch.hpp"
 #include "client/call/function_table.hpp"
 #include "client/call/staging.hpp"
 #include "common/transport/ring_layout.hpp"
@@ -46,6 +48,7 @@ class InflightCalls : NonMovable {
         requeue_(std::move(requeue)) {}
 
   Staging& staging() { return staging_; }
+  [[nodiscard]] const Requeue& requeue() const { return requeue_; }
   [[nodiscard]] FunctionTable& function_table() const { return function_table_; }
 
   [[nodiscard]] bool empty() const { return started_ == finished_; }
@@ -69,6 +72,7 @@ class InflightCalls : NonMovable {
     entry.slot = next_slot_;
     // A call that keeps its slot must have the channel to itself.
     entry.cost = call.is_pipelined ? function_table_.cost(call.function) : kShortBacklog;
+    if (call.batch != nullptr) entry.cost *= static_cast<Duration::rep>(call.batch->count());
     backlog_ += entry.cost;
     if (call.is_pipelined) next_slot_ = layout_.after(next_slot_);
     if (was_empty) announce_oldest();
@@ -96,9 +100,15 @@ class InflightCalls : NonMovable {
 
   // Calls are sent behind one that is expected to be short. If it is not, they are recalled.
 
-  /// Whether any call waits at the worker behind the oldest.
+  /// Whether the oldest call stands for several items.
+  [[nodiscard]] bool is_in_batch() const {
+    const Call* call = empty() ? nullptr : ring_[oldest_number() % ring_.size()].call;
+    return call != nullptr && call->batch != nullptr && call->batch->count() > 1;
+  }
+  /// Whether any call or item waits at the worker behind the oldest.
   [[nodiscard]] bool has_followers() const {
-    return started_ > finished_ + 1 && ring_[started_ % ring_.size()].call != nullptr;
+    return (started_ > finished_ + 1 && ring_[started_ % ring_.size()].call != nullptr) ||
+           is_in_batch();
   }
   /// The followers, once, if the oldest call has kept them waiting. Call it now and then.
   std::optional<CallRange> find_stuck(Time now);
@@ -108,12 +118,11 @@ class InflightCalls : NonMovable {
   /// and then as `find_stuck`.
   std::optional<CallRange> find_held_up(Time now, Duration backoff);
   [[nodiscard]] bool has_cancelled_call();
-  /// The worker will skip these. Any thread may say so.
-  void confirm_recall(CallRange range);
+  /// The worker will skip these. Any thread may say so. See `WatchedPage::batch_results`.
+  void confirm_recall(CallRange range, std::optional<std::string> batch_results);
   /// Requeues what has been confirmed, and returns whether anything had been.
   bool apply_recall() {
-    return confirmed_up_to_.load(std::memory_order_acquire) != applied_up_to_ &&
-           requeue_confirmed();
+    return has_confirmed_.load(std::memory_order_acquire) && requeue_confirmed();
   }
   /// The worker has skipped the oldest call. Returns false if nobody asked it to.
   bool pop_skipped();
@@ -162,9 +171,10 @@ class InflightCalls : NonMovable {
   Time watched_since_;
   CallRange asked_;
   std::uint64_t asked_all_from_ = 0;
-  std::uint64_t applied_up_to_ = 0;
-  std::atomic<std::uint64_t> confirmed_after_{0};
-  std::atomic<std::uint64_t> confirmed_up_to_{0};
+  std::atomic<bool> has_confirmed_{false};
+  std::mutex mutex_;  ///< For the next two.
+  CallRange confirmed_;
+  std::optional<std::string> confirmed_results_;
 
   std::atomic<std::uint64_t> shown_number_{0};
   std::atomic<Duration> shown_timeout_{};

@@ -3,11 +3,31 @@
 #include <ranges>
 
 namespace fallow::client {
+namespace {
+
+/// Leaves the call with the item that was running. Returns false if none had begun.
+bool narrow_batch(Dispatcher& dispatcher, Call& call, const CloseReason& reason) {
+  if (!reason.batch_results) return false;
+  try {
+    call.batch->narrow(call, std::as_bytes(std::span(*reason.batch_results)),
+                       [&](Call& rest) { dispatcher.requeue(rest); });
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): a crash wrote over them, so all share it.
+  }
+  return true;
+}
+
+}  // namespace
 
 void retire_worker(Dispatcher& dispatcher, std::size_t slot, const CloseReason& reason) {
   const Dispatcher::Removed removed = dispatcher.remove_worker(slot, reason.is_fenced);
   // Newest first, since each goes to the front of the queue.
   for (const auto& [call, number] : removed.calls | std::views::reverse) {
+    if (call->batch != nullptr && number == reason.calls_started &&
+        !narrow_batch(dispatcher, *call, reason)) {
+      dispatcher.requeue(*call);
+      continue;
+    }
     const std::string who =
         fmt::format("{} on {}", dispatcher.function_table().name_of(*call), removed.node);
     switch (decide_retry(*call, number, reason)) {

@@ -32,6 +32,8 @@ struct CloseReason {
   std::uint64_t last_unrepeatable = 0;
   /// The client was suspended, so that a repeatable call runs again, as after a reclaim.
   bool client_was_suspended = false;
+  /// If the last call that started is a batch that had begun an item: the results before that.
+  std::optional<std::string> batch_results{};
 
   /// Whether the call with this number on the channel may have started.
   [[nodiscard]] bool may_have_started(std::uint64_t call) const {

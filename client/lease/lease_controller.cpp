@@ -197,7 +197,8 @@ void LeaseController::on_host_event(GrantNumber grant, const v1::HostEvent& even
   if (event.has_admitted()) snapshot().reach(&detail::Milestones::admitted);
   if (event.has_recalled()) {
     return channels_.confirm_recall(state_.worker_at(grant, event.recalled().worker()),
-                                    {event.recalled().after(), event.recalled().up_to()});
+                                    {event.recalled().after(), event.recalled().up_to()},
+                                    batch_results_in(event.recalled()));
   }
   if (!event.has_signaling())
     return feed([&](Time now) { return state_.on_host_event(grant, event, now); });

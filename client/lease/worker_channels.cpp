@@ -79,9 +79,11 @@ void WorkerChannels::on_signal(WorkerId worker, std::string_view data) {
   if (!handle.early_signal) handle.early_signal = signal;
 }
 
-void WorkerChannels::confirm_recall(WorkerId worker, CallRange calls) {
+void WorkerChannels::confirm_recall(WorkerId worker, CallRange calls,
+                                    std::optional<std::string> batch_results) {
   if (has_channel(worker))
-    dispatcher_.confirm_recall(workers_.at(worker).endpoint->worker_slot, calls);
+    dispatcher_.confirm_recall(workers_.at(worker).endpoint->worker_slot, calls,
+                               std::move(batch_results));
 }
 
 WorkerChannels::Overdue WorkerChannels::find_timed_out(Time now) const {

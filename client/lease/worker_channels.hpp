@@ -31,7 +31,7 @@ class WorkerChannels : NonMovable {
 
   /// Throws if it is malformed.
   void on_signal(WorkerId worker, std::string_view data);
-  void confirm_recall(WorkerId worker, CallRange calls);
+  void confirm_recall(WorkerId worker, CallRange calls, std::optional<std::string> batch_results);
   [[nodiscard]] bool has_channel(WorkerId worker) const;
 
   struct Overdue {

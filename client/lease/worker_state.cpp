@@ -225,7 +225,8 @@ CloseReason WorkerState::explain(const Exited& exited) const {
   CloseReason reason{.code = ErrorCode::worker_crashed,
                      .cause = how,
                      .calls_started = exited.calls_started(),
-                     .last_unrepeatable = exited.last_unrepeatable()};
+                     .last_unrepeatable = exited.last_unrepeatable(),
+                     .batch_results = batch_results_in(exited)};
   if (exited.cause() == Exited::OUT_OF_MEMORY) reason.code = ErrorCode::out_of_memory;
   if (exited.cause() == Exited::OUT_OF_SCRATCH) reason.code = ErrorCode::limit_exceeded;
   if (exited.cause() == Exited::SPENT) reason.code = ErrorCode::reclaimed;
@@ -303,7 +304,8 @@ void WorkerState::on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed, Action
   disconnect({.code = ErrorCode::reclaimed,
               .cause = cause,
               .calls_started = reclaimed.calls_started(),
-              .last_unrepeatable = reclaimed.last_unrepeatable()},
+              .last_unrepeatable = reclaimed.last_unrepeatable(),
+              .batch_results = batch_results_in(reclaimed)},
              out);
   forget_process();
   enter(Phase::reclaimed);

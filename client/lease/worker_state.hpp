@@ -4,6 +4,11 @@
 
 namespace fallow::client {
 
+template <class Message>
+std::optional<std::string> batch_results_in(const Message& message) {
+  return message.has_batch() ? std::optional(message.batch().results()) : std::nullopt;
+}
+
 /// One position in a grant, as the client sees it: a worker's life, and then its replacement's. It
 /// does no I/O. What a method throws is a reason to give up the whole grant.
 ///

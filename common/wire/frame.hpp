@@ -47,6 +47,7 @@ enum class Kind : std::uint8_t {
   skipped = 21,    ///< The call was recalled, and did not run; or a probe found the worker busy.
   stopped = 22,    ///< Its group, or the attached memory, failed it with the ErrorCode in `status`.
   promised = 23,   ///< Answers a probe: for a moment the worker waits for this client alone.
+  batch_done = 24,  ///< The payload has the results of a batch's first items, or of all.
   // From the worker, during a call.
   want_input = 32,
   want_room = 33,
@@ -55,6 +56,7 @@ enum class Kind : std::uint8_t {
       35,  ///< Asks for borrowed span number `capacity`, from offset `size`, as input_chunks.
   return_borrowed_span = 36,  ///< Borrowed span number `capacity` follows, as reply_chunks.
   reply_payload = 37,  ///< Over TCP: the whole reply is this frame's payload, and `done` follows.
+  results = 38,  ///< The results of a batch so far. The call ends as that of the next item alone.
 };
 
 enum Flags : std::uint8_t {
@@ -65,6 +67,7 @@ enum Flags : std::uint8_t {
   kTimed = 16,       ///< call: report how long the function took.
   kStay = 32,        ///< call: the next call comes in this same slot, whose cache line is warm.
   kOfGroup = 64,     ///< call: one of a group call. The head has its GroupPosition.
+  kBatch = 128,      ///< call: the input is a prefix and several items, as in batch.hpp.
 };
 
 inline constexpr std::size_t kTinyBytes = 32;

@@ -28,9 +28,11 @@ WatchedPage::Work WatchedPage::work(Time began, Time now) const {
   const Duration polling = within(page().polling, serving - asleep);
   const std::uint64_t started = calls_started();
   // No call takes less than a nanosecond.
+  const auto most = static_cast<std::uint64_t>(serving.count());
   const std::uint64_t calls =
-      std::min(started - std::min<std::uint64_t>(started, page().calls_skipped),
-               static_cast<std::uint64_t>(serving.count()));
+      std::min(started - std::min<std::uint64_t>(started, page().calls_skipped) +
+                   std::min<std::uint64_t>(page().more_items, most),
+               most);
   return {calls, serving - asleep - polling, polling};
 }
 
@@ -58,8 +60,20 @@ Duration WatchedPage::time_in_call(Time now) const {
   return clock - std::clamp(Duration(page().call_began), Duration(0), clock);
 }
 
+std::optional<std::string> WatchedPage::batch_results(std::uint64_t number) const {
+  const std::uint64_t progress = page().batch_progress;
+  const std::uint64_t size = progress - (number << WorkerPage::kProgressShift);
+  if (number == 0 || size > kBatchBytes) return {};
+  std::string results(reinterpret_cast<const char*>(page().batch_results.data()), size);
+  // The next batch may have begun meanwhile.
+  return page().batch_progress.fetch_or(0) == progress ? std::optional(std::move(results))
+                                                       : std::nullopt;
+}
+
 bool WatchedPage::recall(std::uint64_t after, std::uint64_t up_to) {
-  if ((page().calls & WorkerPage::kRecalled) != 0 || up_to <= after) return false;
+  if (up_to < after) return false;
+  if ((page().calls & WorkerPage::kRecalled) != 0)
+    return page().recalled_after == after && page().recalled_up_to == up_to;
   page().recalled_after = after;
   page().recalled_up_to = up_to;
   return mark(WorkerPage::kRecalled, after).has_value();

@@ -3,10 +3,12 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "common/base/fd.hpp"
 #include "common/base/futex.hpp"
 #include "common/base/mapping.hpp"
+#include "common/wire/batch.hpp"
 
 namespace fallow::wire {
 
@@ -54,6 +56,14 @@ struct WorkerPage {
 
   /// The last call that has written over leased memory which it had read, and so cannot run again.
   std::atomic<std::uint64_t> last_unrepeatable;
+
+  /// The items of batches, less one for each batch.
+  std::atomic<std::uint64_t> more_items;
+  /// Set before each item: the call's number, shifted, and the size of the results so far.
+  std::atomic<std::uint64_t> batch_progress;
+  static constexpr int kProgressShift = 16;
+  /// Here, so that an item that hangs or crashes does not take those before it along.
+  alignas(64) std::array<std::byte, kBatchBytes> batch_results;
 };
 
 /// The executor's side of a WorkerPage.
@@ -87,6 +97,8 @@ class WatchedPage {
   [[nodiscard]] Work work(Time began, Time now) const;
 
   [[nodiscard]] std::uint64_t last_unrepeatable() const { return page().last_unrepeatable; }
+  /// If that call is a batch that has begun an item: the results of those before it.
+  [[nodiscard]] std::optional<std::string> batch_results(std::uint64_t number) const;
 
   void count_signal() { ++page().signals; }
   void count_output_taken(std::uint32_t bytes) { page().output_taken += bytes; }
@@ -101,6 +113,7 @@ class WatchedPage {
   /// Keeps it from starting another call of this channel, and lets it serve the others.
   void dismiss();
   /// Makes it skip the calls after `after`, to `up_to`, unless it has started one of them.
+  /// If call `after` is a batch, it ends with its current item, or with its first.
   bool recall(std::uint64_t after, std::uint64_t up_to);
 
  private:

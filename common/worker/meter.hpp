@@ -21,6 +21,16 @@ class Meter {
     ++number_;
     return (page_.calls.fetch_add(1) & ~wire::WorkerPage::kCount) == 0 || obey_marks(request);
   }
+  ByteSpan batch_results() { return page_.batch_results; }
+  /// Publishes the results so far, and returns whether to run the batch's next item. The executor
+  /// sets its mark and then reads them, so it knows of every item that runs.
+  bool begin_item(std::size_t result_bytes) {
+    page_.batch_progress = number_ << wire::WorkerPage::kProgressShift | result_bytes;
+    if (result_bytes == 0) return true;
+    if ((page_.calls & ~wire::WorkerPage::kCount) != 0) return false;
+    page_.more_items.store(++more_items_, std::memory_order_relaxed);
+    return true;
+  }
   void end_call() { page_.calls_finished.store(number_, std::memory_order_relaxed); }
   void count_skipped() { ++page_.calls_skipped; }
   void die_if_terminated() const {
@@ -60,13 +70,15 @@ class Meter {
       _exit(0);
     }
     const bool skips = number_ > page_.recalled_after && number_ <= page_.recalled_up_to;
-    if (number_ >= page_.recalled_up_to) page_.calls &= ~wire::WorkerPage::kRecalled;
+    if (number_ > page_.recalled_after && number_ >= page_.recalled_up_to)
+      page_.calls &= ~wire::WorkerPage::kRecalled;
     if (skips) count_skipped();
     return !skips;
   }
 
   wire::WorkerPage& page_;
   std::uint64_t number_ = 0;
+  std::uint64_t more_items_ = 0;
   Duration polling_{};
   Duration asleep_{};
 };

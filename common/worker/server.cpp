@@ -26,6 +26,9 @@ constexpr Duration kGuestTakesPerByte = 20ns;
 /// How long the worker polls for the client during a call.
 constexpr Duration kHotDuringCall = 200us;
 
+/// A batch whose items are slower than its client thought gives the rest back after so long.
+constexpr Duration kLongestBatch = 500us;
+
 /// A borrowed span that the worker cannot reach in place.
 struct Copy {
   PayloadBuffer scratch;
@@ -218,12 +221,66 @@ class Server final : Invocation {
     check_function();
     begin_step(request_.size);
     if (const std::byte* data = find_input()) {
+      if (request_.has(wire::kBatch)) return answer_batch({data, request_.size});
       begin_again({data, request_.size}, request_.capacity);
       if (request_.has(wire::kOfGroup)) join_group();
       const Time started = request_.has(wire::kTimed) ? Clock::now() : Time();
       if (int status = 0; invoke(status))
         conclude(status, request_.has(wire::kTimed) ? Clock::now() - started + 1ns : 0s);
     }
+  }
+
+  [[gnu::noinline]] void answer_batch(ByteView input) {
+    require(input.size() <= wire::kBatchBytes, "too long a batch");
+    const Time started = Clock::now();
+    // Otherwise each line would be fetched only once the one before it had been read.
+    for (std::size_t at = 0; at < input.size(); at += 64) __builtin_prefetch(&input[at]);
+    wire::RecordReader items(input);
+    const ByteView prefix = items.next();
+    copy_bytes(prefix, item_input_.data());
+    wire::RecordWriter results(
+        meter_.batch_results().first(std::min(layout().body_bytes(), wire::kBatchBytes)));
+    std::size_t largest = 0;
+    for (std::size_t count = 1; meter_.begin_item(results.bytes().size()); ++count) {
+      ByteView item = items.next();
+      if (!prefix.empty()) {
+        copy_bytes(item, item_input_.data() + prefix.size());
+        item = {item_input_.data(), prefix.size() + item.size()};
+      }
+      begin(item, std::span(item_reply_).first(std::min(item_reply_.size(), results.room_left())),
+            request_.capacity);
+      if (count > 1 || !items.is_at_end()) unsent_results_ = results.bytes();
+      int status = 0;
+      if (!invoke(status)) return;
+      if (status != 0 || was_served() || fork_guard_.is_inherited()) [[unlikely]]
+        return conclude(status, count == 1 ? Clock::now() - started : 0s);
+      results.add(reply());
+      largest = std::max(largest, reply().size());
+      if (items.is_at_end() || !results.has_room_for(largest) ||
+          (wire::looks_at_clock_after(count) && Clock::now() - started > kLongestBatch))
+        break;
+    }
+    unsent_results_.reset();
+    copy_bytes(results.bytes(), link_.outbox(slot_));
+    Head& head = link_.compose(slot_);
+    head.kind = Kind::batch_done;
+    head.flags = wire::kInBody;
+    head.elapsed_ns = as_elapsed(Clock::now() - started);
+    head.size = results.bytes().size();
+    link_.send(slot_, results.bytes().size());
+  }
+
+  /// Makes the running item of a batch the whole of its call, before it needs the channel.
+  void leave_batch() {
+    const auto results = std::exchange(unsent_results_, std::nullopt);
+    if (!results) return;
+    copy_bytes(*results, link_.outbox(slot_));
+    require(ask(slot_, Kind::results, results->size(), 0).kind == Kind::stream,
+            "no receipt for a batch's results");
+  }
+
+  static std::uint32_t as_elapsed(Duration time) {
+    return static_cast<std::uint32_t>(std::min<Duration>(time, 4s).count());
   }
 
   void join_group() {
@@ -266,6 +323,7 @@ class Server final : Invocation {
   [[gnu::noinline]] void conclude(int status, Duration elapsed) {
     // A child that the function forked must not go on to serve the channel beside its parent.
     if (fork_guard_.is_inherited()) _exit(status);
+    leave_batch();
     begin_step(reply().size());
     const bool has_failed = status != 0 || refused_size() != 0 || broken_;
     if (take_reached_out() && !stop_reaching_out(has_failed && status == 0 ? 1 : status)) return;
@@ -274,7 +332,7 @@ class Server final : Invocation {
     const auto flags = reply().data() == tiny_reply_.data() ? wire::Flags() : deliver(reply());
     if (!flags) return send_text(Kind::no_memory, 0, "the client has no memory for the reply");
     if (request_.has(wire::kOfGroup)) link_.compose(slot_).status = has_quit_ ? 1 : 0;
-    send_head(*flags, static_cast<std::uint32_t>(std::min<Duration>(elapsed, 4s).count()));
+    send_head(*flags, as_elapsed(elapsed));
     // The payloads' memory is about to be used again, and a worker in no call may be killed.
     if (kIsStream && (*flags == wire::kStreamed || borrowed_ > 0)) link_.flush();
   }
@@ -363,12 +421,13 @@ class Server final : Invocation {
     head.kind = kind;
     head.flags = flags;
     head.size = size;
-    link_.send(slot, kind == Kind::reply_chunk ? size : 0);
+    link_.send(slot, kind == Kind::reply_chunk || kind == Kind::results ? size : 0);
     return await_answer();
   }
 
   std::byte* borrow(const wire::RemoteSpan& remote_span) noexcept override {
     try {
+      leave_batch();
       require(remote_span.size > 0 && remote_span.size <= limits::kPayload,
               "a borrowed span has an impossible size");
       if constexpr (Link::kSharesMemory) {
@@ -421,6 +480,7 @@ class Server final : Invocation {
 
   ByteSpan move_reply(std::size_t size) noexcept override {
     try {
+      leave_batch();
       const bool has_direct_room = Link::kSharesMemory && request_.has(wire::kHasRoom);
       if (size <= layout().body_bytes() && !has_direct_room) {
         return carry_over({link_.outbox(slot_), layout().body_bytes()});
@@ -470,13 +530,14 @@ class Server final : Invocation {
   std::optional<wire::Flags> deliver(ByteSpan bytes) {
     std::byte* body = link_.outbox(slot_);
     if (bytes.data() == body) return wire::kInBody;
+    if (Link::kSharesMemory ? bytes.data() == item_reply_.data()
+                            : bytes.size() <= layout().body_bytes()) {
+      copy_bytes(bytes, body);
+      return wire::kInBody;
+    }
     if constexpr (Link::kSharesMemory) {
       return wire::kByReference;
     } else {
-      if (bytes.size() <= layout().body_bytes()) {
-        copy_bytes(bytes, body);
-        return wire::kInBody;
-      }
       return deliver_large(bytes);
     }
   }
@@ -516,6 +577,7 @@ class Server final : Invocation {
     meter_.die_if_terminated();
     begin_step(0);
     if (broken_) std::rethrow_exception(broken_);
+    leave_batch();
     if (take_reached_out() &&
         !stop_reaching_out(service_.peer_services->is_thrown_on() ? FALLOW_BAD_ARGUMENT : 1))
       return;
@@ -565,6 +627,10 @@ class Server final : Invocation {
   bool has_quit_ = false;
   std::size_t step_bytes_ = 0;
   Time step_due_;  ///< Set at the step's first wait.
+  /// Set while an item of a batch runs, unless it is the only one.
+  std::optional<ByteView> unsent_results_;
+  alignas(16) std::array<std::byte, wire::kLargestBatchResult> item_reply_{};
+  alignas(16) std::array<std::byte, wire::kBatchBytes> item_input_{};
 };
 
 template <transport::Link Link>

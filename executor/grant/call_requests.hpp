@@ -34,9 +34,12 @@ inline std::optional<v1::HostEvent> stop_call(WorkerProcess& worker, ClientId cl
 
 inline std::optional<v1::HostEvent> recall_calls(WorkerProcess& worker, ClientId client,
                                                  const v1::Calls& calls) {
-  if (!worker.pages().of(client).recall(calls.after(), calls.up_to())) return {};
+  wire::WatchedPage& page = worker.pages().of(client);
+  if (!page.recall(calls.after(), calls.up_to())) return {};
   v1::HostEvent event;
   *event.mutable_recalled() = calls;
+  if (const auto results = page.batch_results(calls.after()))
+    event.mutable_recalled()->mutable_batch()->set_results(*results);
   return event;
 }
 

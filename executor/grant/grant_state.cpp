@@ -37,6 +37,7 @@ void set_counts(auto& message, const CallsByClient& calls, ClientId client) {
   const CallCounts counts = calls.contains(client) ? calls.at(client) : CallCounts();
   message.set_calls_started(counts.started);
   message.set_last_unrepeatable(counts.last_unrepeatable);
+  if (counts.batch_results) message.mutable_batch()->set_results(*counts.batch_results);
 }
 
 v1::HostEvent reclaimed_event(unsigned worker, const std::string& why) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "common/base/units.hpp"
@@ -16,6 +17,8 @@ struct CallCounts {
   std::uint64_t started = 0;
   /// The last call that has written over leased memory which it had read.
   std::uint64_t last_unrepeatable = 0;
+  /// If the last call is a batch that has begun an item: the results of those before it.
+  std::optional<std::string> batch_results{};
 };
 using CallsByClient = std::map<ClientId, CallCounts>;
 

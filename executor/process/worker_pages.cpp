@@ -15,8 +15,11 @@ bool WorkerPages::is_in_a_call() const {
 
 CallsByClient WorkerPages::calls() const {
   CallsByClient calls;
-  for (const auto& [client, watched] : pages_)
-    calls[client] = {watched.page.calls_started(), watched.page.last_unrepeatable()};
+  for (const auto& [client, watched] : pages_) {
+    const std::uint64_t started = watched.page.calls_started();
+    calls[client] = {started, watched.page.last_unrepeatable(),
+                     watched.page.batch_results(started)};
+  }
   return calls;
 }
 

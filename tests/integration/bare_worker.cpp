@@ -165,7 +165,8 @@ void EveryTransport::recall(std::uint64_t worker_id, client::CallRange calls) {
   const auto place = worker_slots_.find(worker_id);
   if (place != worker_slots_.end() &&
       place->second.first->page().recall(calls.after, calls.up_to)) {
-    dispatcher_->confirm_recall(place->second.second, calls);
+    dispatcher_->confirm_recall(place->second.second, calls,
+                                place->second.first->page().batch_results(calls.after));
   }
 }
 

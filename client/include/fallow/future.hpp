@@ -90,7 +90,7 @@ class InputWriter final : public Writer {
     call_input_.borrowed_spans.insert(call_input_.borrowed_spans.end(), borrowed_spans.begin(),
                                       borrowed_spans.end());
   }
-  [[nodiscard]] const CallInput& call_input() const { return call_input_; }
+  CallInput& call_input() { return call_input_; }
 
   void borrow(std::span<const std::byte> bytes) {
     call_input_.bytes = bytes;

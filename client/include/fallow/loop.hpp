@@ -46,14 +46,14 @@ Value fold(const Lease& lease, const LoopOptions& options, Index first, Index la
   const auto at = [&](std::size_t offset) {
     return static_cast<Index>(static_cast<std::size_t>(first) + offset);
   };
-  const auto start = [&](const Function& function, std::size_t part) {
+  const auto write = [&](InputWriter& writer, std::size_t part) {
     const std::size_t offset = part * grain;
-    return Part::start(function, CallAccess::Start::or_wait, range, at(offset),
-                       at(offset + std::min(grain, count - offset)), arguments...);
+    Part::write(writer, range, at(offset), at(offset + std::min(grain, count - offset)),
+                arguments...);
   };
   for (const auto& part : make_map<typename Part::Result>(
            Part::on(lease, {}), {true, options.timeout, options.retries, options.repeatable},
-           std::views::iota(std::size_t{0}, (count - 1) / grain + 1), start)) {
+           std::views::iota(std::size_t{0}, (count - 1) / grain + 1), write)) {
     if constexpr (std::same_as<typename Part::Result, Value>)
       total = reduce(std::move(total), part.get());
   }

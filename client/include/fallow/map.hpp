@@ -3,6 +3,9 @@
 #include <fallow/future.hpp>
 
 namespace fallow {
+namespace detail {
+struct OutcomeAccess;
+}
 
 /// How the call on one of a map's inputs ended. `get()` gives its result, or throws its error.
 template <class T>
@@ -17,13 +20,22 @@ class Outcome : public Future<T> {
   [[nodiscard]] bool ok() const { return !detail::CallAccess::has_failed(*this); }
 
  private:
+  friend struct detail::OutcomeAccess;
+
   std::size_t index_ = 0;
 };
 
 namespace detail {
 
+struct OutcomeAccess {
+  template <class T>
+  static void set_index(Outcome<T>& outcome, std::size_t index) {
+    outcome.index_ = index;
+  }
+};
+
 /// A range of Outcomes that can be gone through once. It reads its inputs as there is room.
-template <class T, std::ranges::view Inputs, class Start>
+template <class T, std::ranges::view Inputs, class Write>
 class Mapped {
  public:
   class Iterator {
@@ -47,10 +59,10 @@ class Mapped {
     Mapped* map_ = nullptr;
   };
 
-  Mapped(const Function& function, const MapOptions& options, Inputs inputs, Start start)
+  Mapped(const Function& function, const MapOptions& options, Inputs inputs, Write write)
       : function_(LeaseAccess::with(function, options)),
         inputs_(std::move(inputs)),
-        start_(std::move(start)),
+        write_(std::move(write)),
         window_(function_, options.in_order) {}
   Mapped(Mapped&&) = delete;  // Iterators, and calls, may point into the inputs.
   ~Mapped() = default;
@@ -66,14 +78,22 @@ class Mapped {
 
  private:
   void advance() {
+    if (window_.next_into(current_)) return OutcomeAccess::set_index(current_, ++index_);
     current_ = {};
     for (;;) {
-      for (auto& next = *next_; next != std::ranges::end(inputs_) && window_.has_room(); ++next)
-        window_.add(start_(function_, *next));
+      auto& next = *next_;
+      for (bool has_room = window_.has_room(); has_room && next != std::ranges::end(inputs_);
+           ++next) {
+        InputWriter input(function_);
+        auto&& item = *next;  // A temporary must last until it has been copied.
+        write_(input, item);
+        has_room = window_.add(input.call_input());
+      }
       is_over_ = window_.empty();
       if (is_over_) return;
       if (const MapWindow::Completed completed = window_.next(); completed.async_call != nullptr) {
         current_ = Outcome<T>(completed);
+        index_ = completed.index;
         return;
       }
     }
@@ -81,18 +101,19 @@ class Mapped {
 
   Function function_;
   Inputs inputs_;
-  Start start_;
+  Write write_;
   std::optional<std::ranges::iterator_t<Inputs>> next_;
   MapWindow window_;
   Outcome<T> current_;
+  std::size_t index_ = 0;
   bool is_over_ = false;
 };
 
-/// `start(function, input)` starts one call.
-template <class T, class Range, class Start>
-auto make_map(const Function& function, const MapOptions& options, Range&& inputs, Start start) {
-  return Mapped<T, std::views::all_t<Range>, Start>(
-      function, options, std::views::all(std::forward<Range>(inputs)), std::move(start));
+/// `write(writer, input)` writes one call's input.
+template <class T, class Range, class Write>
+auto make_map(const Function& function, const MapOptions& options, Range&& inputs, Write write) {
+  return Mapped<T, std::views::all_t<Range>, Write>(
+      function, options, std::views::all(std::forward<Range>(inputs)), std::move(write));
 }
 
 /// Whether a call can borrow an item. What a range makes up as it goes is gone too soon.
@@ -138,12 +159,11 @@ std::span<const std::byte> bytes_in(const T& input) {
 
 template <std::ranges::input_range Range>
 auto Function::map(Range&& inputs, const MapOptions& options) const {
-  return detail::make_map<Buffer>(
-      *this, options, std::forward<Range>(inputs), [](const Function& function, const auto& input) {
-        detail::CallInput call_input{.bytes = detail::bytes_in(input),
-                                     .is_borrowed = detail::kItemsLast<Range>};
-        return detail::CallAccess::start(function, call_input);
-      });
+  return detail::make_map<Buffer>(*this, options, std::forward<Range>(inputs),
+                                  [](detail::InputWriter& writer, const auto& input) {
+                                    writer.call_input().bytes = detail::bytes_in(input);
+                                    writer.call_input().is_borrowed = detail::kItemsLast<Range>;
+                                  });
 }
 
 /// A function of a library, with the types that it takes and gives. Arguments are copied as a call
@@ -204,18 +224,18 @@ class TypedFunction<Result(Arguments...)> {
   [[nodiscard]] auto map(Range&& inputs, const MapOptions& options = {}) const {
     static_assert(!detail::dangles_in_map<Range, Arguments...>(),
                   "fallow: a span of a temporary would dangle. Give the function a std::vector");
-    return detail::make_map<Result>(function_, options, std::forward<Range>(inputs),
-                                    [](const Function& function, auto&& input) {
-                                      const auto start_with = [&](auto&&... parts) {
-                                        return start(function, detail::CallAccess::Start::or_wait,
-                                                     parts...);
-                                      };
-                                      if constexpr (sizeof...(Arguments) == 1) {
-                                        return start_with(input);
-                                      } else {
-                                        return std::apply(start_with, input);
-                                      }
-                                    });
+    return detail::make_map<Result>(
+        function_, options, std::forward<Range>(inputs),
+        [](detail::InputWriter& writer, auto&& input) {
+          const auto write_all = [&](const std::remove_cvref_t<Arguments>&... parts) {
+            write(writer, parts...);
+          };
+          if constexpr (sizeof...(Arguments) == 1) {
+            write_all(input);
+          } else {
+            std::apply(write_all, input);
+          }
+        });
   }
 
  private:

@@ -107,7 +107,7 @@ class LambdaCall {
   static void write(InputWriter& input, const Task& task, const Arguments&... arguments) {
     if constexpr (kIsSound) {
       check_captures(task);
-      input.put(std::addressof(task), sizeof task);
+      if constexpr (!std::is_empty_v<Task>) input.put(std::addressof(task), sizeof task);
       input.write(arguments...);
     }
   }
@@ -126,7 +126,7 @@ class LambdaCall {
   static int entry(fallow_call* call) {
     if constexpr (kIsSound) {
       return answer(call, [](Reader& in) -> Result {
-        auto task = std::bit_cast<Task>(take<Bytes>(in));
+        auto task = std::bit_cast<Task>(std::is_empty_v<Task> ? Bytes() : take<Bytes>(in));
         return std::apply(task, take_all<Arguments...>(in));
       });
     } else {
@@ -214,9 +214,8 @@ auto Lease::map(Range&& inputs, const Task& task, const MapOptions& options) con
                 "fallow: a temporary Buffer would be gone before its call has ended");
   return detail::make_map<typename LambdaCall::Result>(
       LambdaCall::on(*this, {}), options, std::forward<Range>(inputs),
-      [task = detail::portable(task)](const Function& function, const Input& input) {
-        return LambdaCall::start(function, detail::CallAccess::Start::or_wait, task,
-                                 detail::sent(input));
+      [task = detail::portable(task)](detail::InputWriter& writer, const Input& input) {
+        LambdaCall::write(writer, task, detail::sent(input));
       });
 }
 

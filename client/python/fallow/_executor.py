@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
+import functools
 import itertools
 import numbers
 import os
@@ -13,8 +14,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Literal, TypeVar
 
 from . import _dask, _nans, _native
-from ._calls import Encoder
-from ._errors import RemoteTraceback
+from ._calls import Encoder, Task
+from ._errors import Error, ErrorCode, RemoteTraceback
 from ._futures import Collector, group_replies, mapped
 from ._memory import Memory
 from ._options import Seconds, read_options, to_seconds
@@ -67,7 +68,17 @@ def _variables(given: Any) -> list[bytes]:
 
 
 def _read(call: _native.Call) -> Any:
-    has_succeeded, value = _nans.loads(call.data())
+    return _load(call.data())
+
+
+def _read_batch(window: _native.Window, call: _native.Call) -> Iterator[Any]:
+    """It holds the call, whose head keeps the classes that the replies may name."""
+    yield _read(call)
+    yield from map(_load, window.more_replies())
+
+
+def _load(reply: Any) -> Any:
+    has_succeeded, value = _nans.loads(reply)
     if has_succeeded:
         return value
     data, summary, where = value
@@ -123,6 +134,22 @@ def _in_order(
     finally:
         for future in reversed(futures):
             future.cancel()
+
+
+def _all_in_order(window: _native.Window, deadline: float | None) -> Iterator[Any]:
+    try:
+        while not window.is_empty():
+            left = None if deadline is None else max(0, deadline - time.monotonic())
+            if call := window.next(left):
+                yield from _read_batch(window, call)
+            elif left == 0:
+                raise concurrent.futures.TimeoutError()
+    except Error as error:
+        if error.code == ErrorCode.CANCELLED and error.__cause__ is None:
+            raise concurrent.futures.CancelledError() from None
+        raise
+    finally:
+        window.withdraw()
 
 
 class Executor(concurrent.futures.Executor):
@@ -195,6 +222,8 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize and buffersize must be at least 1")
         deadline = None if timeout is None else time.monotonic() + timeout
         task, inputs = self._encoder.task(fn), zip(*iterables)
+        if chunksize == 1 and buffersize is None:
+            return _all_in_order(self._submit_all(task, inputs), deadline)
 
         def start(place: int, args: Any) -> concurrent.futures.Future[Any]:
             plan, tail = task.encode(args, {} if chunksize == 1 else None, place)
@@ -210,6 +239,20 @@ class Executor(concurrent.futures.Executor):
         results = _in_order(futures, calls, deadline)
         return results if chunksize == 1 else (result for part in results for result in part)
 
+    def _submit_all(self, task: Task, inputs: Iterator[Any]) -> _native.Window:
+        with self._lock:
+            window, collector = _native.Window(self._function(), True, True), self._collector
+            collector.filling += 1
+        try:
+            for place, args in enumerate(inputs):
+                plan, tail = task.encode(args, {}, place)
+                window.add_joined(plan.head, tail)
+        finally:
+            window.flush()
+            with self._lock:
+                collector.follow_map(window)
+        return window
+
     def imap(
         self, fn: Callable[..., T], *iterables: Iterable[Any], in_order: bool = True
     ) -> Iterator[T]:
@@ -218,13 +261,14 @@ class Executor(concurrent.futures.Executor):
 
         def results() -> Iterator[T]:
             with self._lock:
-                window = _native.Window(self._function(), in_order)
+                window = _native.Window(self._function(), in_order, False)
 
-            def add(numbered: tuple[int, tuple[Any, ...]]) -> None:
+            def add(numbered: tuple[int, tuple[Any, ...]]) -> bool:
                 plan, tail = task.encode(numbered[1], {}, numbered[0])
-                window.add_joined(plan.head, tail)
+                return window.add_joined(plan.head, tail)
 
-            yield from mapped(window, add, enumerate(zip(*iterables)), _read)
+            take = functools.partial(_read_batch, window)
+            yield from mapped(window, add, enumerate(zip(*iterables)), take)
 
         return results()
 
@@ -254,6 +298,8 @@ class Executor(concurrent.futures.Executor):
             self._is_shut_down = True
         for future in reversed(list(self._collector.open.values())) if cancel_futures else ():
             future.cancel()
+        for window in list(self._collector.windows) if cancel_futures else ():
+            window.withdraw()
         try:
             self._collector.close(wait)
         except KeyboardInterrupt:
@@ -291,7 +337,7 @@ class Executor(concurrent.futures.Executor):
         if time.monotonic() >= self._check_at:
             left = self._collector.lease.time_left()
             self._check_at = time.monotonic() + (left - _TOO_LATE) / 2
-            if left == 0 or (left < _TOO_LATE and not self._collector.open):
+            if left == 0 or (left < _TOO_LATE and not self._collector.is_busy()):
                 spent = self._collector
                 spent.lease.release()
                 self._take_lease()

@@ -27,6 +27,7 @@ Item = TypeVar("Item")
 _TICK = 0.001
 _STAYS_AWAKE = 0.05
 _NAP = 60.0
+_MAP_TICK = 0.01
 
 
 class _Lock(type(threading.RLock())):  # type: ignore[misc]
@@ -152,6 +153,10 @@ class Collector:
         # sees that somebody will.
         self.open: dict[int, CallFuture] = {}
         self.unwatched: dict[int, _native.Call] = {}
+        # Of maps whose calls have all been submitted, for as long as any is out.
+        self.windows: set[_native.Window] = set()
+        self.filling = 0
+        """How many maps are still being submitted."""
         # A call that is withdrawn ends at once, and must not be taken for one that failed.
         self.cancelling = threading.RLock()
         self.is_closing = False
@@ -173,6 +178,14 @@ class Collector:
         if self._is_napping:
             self.rouse()
         return future
+
+    def follow_map(self, window: _native.Window) -> None:
+        self.windows.add(window)
+        self.filling -= 1
+        self.rouse()
+
+    def is_busy(self) -> bool:
+        return bool(self.open or self.filling or self.windows)
 
     def watch_now(self, tag: int) -> None:
         if self._start_watching(tag):
@@ -205,12 +218,12 @@ class Collector:
         return call is not None
 
     def _run(self) -> None:
-        while self.open or not self.is_closing:
+        while self._has_calls_out() or not self.is_closing:
             self._is_napping = time.monotonic() > self._last_call + _STAYS_AWAKE
-            pause = _NAP if self._is_napping else _TICK
+            pause = (_MAP_TICK if self.windows else _NAP) if self._is_napping else _TICK
             for tag in list(self.unwatched):
                 self._start_watching(tag)
-            if self._watched:
+            if self._watched or self.windows:
                 for tag in self._watch.collect(pause):
                     self._collect(tag)
             elif self._bell.wait(pause):
@@ -218,6 +231,10 @@ class Collector:
         self.lease.release()
         self._on_end()
         _collectors.discard(self)
+
+    def _has_calls_out(self) -> bool:
+        self.windows -= {window for window in list(self.windows) if not window.has_calls_out()}
+        return self.is_busy()
 
     def _collect(self, tag: int) -> None:
         self._watched.discard(tag)
@@ -244,20 +261,21 @@ def group_replies(
 
 def mapped(
     window: _native.Window,
-    add: Callable[[Item], None],
+    add: Callable[[Item], bool],
     inputs: Iterable[Item],
-    read: Callable[[_native.Call], T],
+    take: Callable[[_native.Call], Iterable[T]],
 ) -> Iterator[T]:
     """Reads the inputs only as there is room. Closing it cancels the calls that are left."""
     try:
         for item in inputs:
-            add(item)
-            while not window.has_room():
-                if call := window.next():
-                    yield read(call)
+            has_room = add(item)
+            while not has_room:
+                if call := window.next(None):
+                    yield from take(call)
+                has_room = window.has_room()
         while not window.is_empty():
-            if call := window.next():
-                yield read(call)
+            if call := window.next(None):
+                yield from take(call)
     finally:
         window.close()
 

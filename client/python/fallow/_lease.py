@@ -57,9 +57,12 @@ class Function:
 
     def map(self, inputs: Iterable[object], in_order: bool = True) -> Iterator[_native.Buffer]:
         """Lazy, and in bounded memory. An input is borrowed until its reply has been given."""
-        window = _native.Window(self._function, in_order)
+        window = _native.Window(self._function, in_order, False)
         yield from mapped(
-            window, lambda data: window.add(view_of(data, "an input")), inputs, _native.Call.buffer
+            window,
+            lambda data: window.add(view_of(data, "an input")),
+            inputs,
+            lambda call: [call.buffer()],
         )
 
     def call_group(self, data: object = b"") -> list[_native.Buffer]:

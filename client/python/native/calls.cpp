@@ -1,3 +1,4 @@
+#include <deque>
 #include <unordered_map>
 
 #include "client/python/native/binding.hpp"
@@ -101,45 +102,92 @@ py::tuple call_group(const Function& function, const detail::CallInput& call_inp
 
 class MapWindow : NonMovable {
  public:
-  MapWindow(Function function, bool in_order)
-      : function_(std::move(function)), window_(std::in_place, function_, in_order) {}
+  MapWindow(Function function, bool in_order, bool is_eager)
+      : function_(std::move(function)), window_(std::in_place, function_, in_order, is_eager) {}
   ~MapWindow() { close(); }
 
   detail::MapWindow& window() { return window_.value(); }
 
-  void add(const py::handle& input) {
+  /// Both return whether there is room for more.
+  bool add(const py::handle& input) {
     View view(input, View::Access::read);
-    window().add(start_borrowing(function_, view, nullptr));
-    held_[added_++].view = std::move(view);
+    detail::CallInput call_input{.bytes = view.bytes(), .is_borrowed = true};
+    if (call_input.bytes.size() <= detail::kSmallBytes) {
+      call_input.is_borrowed = false;
+    } else {
+      views_[added_] = std::move(view);
+    }
+    ++added_;
+    bool has_room = false;
+    without_gil([&] { has_room = window().add(call_input); });
+    return has_room;
   }
 
-  void add_joined(const py::object& head, std::string_view tail) {
-    window().add(start_copying(function_, head.cast<const Head&>(), tail));
-    held_[added_++].head = head;
+  bool add_joined(const py::object& head, std::string_view tail) {
+    if (heads_.empty() || !heads_.back().head.is(head))
+      heads_.push_back({head, &head.cast<const Head&>(), added_});
+    ++heads_.back().calls;
+    ++added_;
+    const Head& start = *heads_.back().native;
+    bool has_room = false;
+    const auto add = [&] {
+      detail::InputWriter input(function_);
+      write_joined(input, start, tail);
+      has_room = window().add(input.call_input(), start.bytes.size());
+    };
+    start.bytes.size() + tail.size() > kCheapToCopy ? without_gil(add) : add();
+    return has_room;
   }
 
   /// Null if there may be room instead.
-  std::unique_ptr<Call> next() {
+  std::unique_ptr<Call> next(std::optional<double> seconds) {
     detail::MapWindow::Completed completed;
-    without_gil([&] { completed = window().next(kSlice); });
+    without_gil([&] {
+      completed = window().next(seconds ? std::min(from_seconds(*seconds), kSlice) : kSlice);
+    });
     if (completed.async_call == nullptr) return nullptr;
-    return std::make_unique<Call>(completed.async_call,
-                                  held_.extract(completed.index).mapped().head);
+    return std::make_unique<Call>(completed.async_call, let_go(index_ = completed.index));
+  }
+
+  /// The replies that came in one batch with the last call, which have its head.
+  py::list more_replies() {
+    py::list replies;
+    while (const auto reply = window().next_reply()) {
+      replies.append(py::bytes(reinterpret_cast<const char*>(reply->data()), reply->size()));
+      let_go(++index_);
+    }
+    return replies;
   }
 
   void close() {
     without_gil([&] { window_.reset(); });
-    held_.clear();
+    views_.clear();
+    heads_.clear();
   }
 
  private:
-  struct Held {
-    View view;
+  /// A head, with the consecutive calls that have it.
+  struct Run {
     py::object head;
+    const Head* native = nullptr;
+    std::size_t first = 0;
+    std::size_t calls = 0;  ///< That have not been handed over.
   };
 
+  /// Returns the call's head, if it has one.
+  py::object let_go(std::size_t index) {
+    views_.erase(index);
+    if (heads_.empty()) return {};
+    Run& run = *std::prev(std::ranges::upper_bound(heads_, index, {}, &Run::first));
+    py::object head = --run.calls == 0 ? std::move(run.head) : run.head;
+    while (!heads_.empty() && heads_.front().calls == 0) heads_.pop_front();
+    return head;
+  }
+
   Function function_;
-  std::unordered_map<std::size_t, Held> held_;
+  std::unordered_map<std::size_t, View> views_;
+  std::deque<Run> heads_;
+  std::size_t index_ = 0;
   std::size_t added_ = 0;
   std::optional<detail::MapWindow> window_;
 };
@@ -184,12 +232,16 @@ void bind_calls(py::module_& module) {
            });
 
   py::class_<MapWindow>(module, "Window")
-      .def(py::init<Function, bool>())
+      .def(py::init<Function, bool, bool>())
       .def("has_room", [](MapWindow& self) { return self.window().has_room(); })
       .def("is_empty", [](MapWindow& self) { return self.window().empty(); })
       .def("add", &MapWindow::add)
       .def("add_joined", &MapWindow::add_joined)
       .def("next", &MapWindow::next)
+      .def("more_replies", &MapWindow::more_replies)
+      .def("flush", [](MapWindow& self) { self.window().flush(); })
+      .def("has_calls_out", [](MapWindow& self) { return self.window().has_calls_out(); })
+      .def("withdraw", [](MapWindow& self) { self.window().withdraw(); })
       .def("close", &MapWindow::close);
 
   py::class_<detail::CompletionWatch>(module, "Watch")

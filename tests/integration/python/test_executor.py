@@ -235,6 +235,36 @@ def test_map_and_imap(executor, tmp_path):
     assert len(list(results)) == 1
 
 
+def test_a_map_runs_whole_whether_or_not_its_results_are_read(tmp_path):
+    def note(item):
+        with open(tmp_path / "ran", "a") as file:
+            print(item, file=file)
+        return "x" * 5000 if item % 97 == 0 else 1 // (item - 700)
+
+    with fallow.Executor(2) as executor:
+        executor.map(note, range(1000, 2000))
+        results = executor.map(note, range(1000))
+    assert sorted(map(int, (tmp_path / "ran").read_text().split())) == list(range(2000))
+    assert list(itertools.islice(results, 700)) == list(map(note, range(700)))
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+def test_a_map_that_times_out_or_is_cancelled_starts_no_more(tmp_path):
+    gate = tmp_path / "gate"
+    with fallow.Executor(1) as executor:
+        results = executor.map(lambda call: call(), [str, held_at(gate), list], timeout=5)
+        assert next(results) == ""
+        late = executor.map(os.mkdir, [tmp_path / "timed out"] * 1000, timeout=0.05)
+        with pytest.raises(concurrent.futures.TimeoutError):
+            next(late)
+        executor.map(os.mkdir, [tmp_path / "cancelled"] * 1000)
+        eventually(gate.exists)
+        executor.shutdown(wait=False, cancel_futures=True)
+        gate.unlink()
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_dask_runs_its_graphs_on_it(executor):
     matrix = dask.array.arange(250_000, chunks=50_000).reshape(500, 500)
     product = (matrix @ matrix.T).sum(axis=0)

@@ -87,6 +87,8 @@ struct FALLOW_API LeaseAccess {
   static const std::shared_ptr<LeaseHandle>& state(const Function& function) {
     return function.lease_;
   }
+  static std::uint16_t number(const Function& function) { return function.number_; }
+  static const CallOptions& options(const Function& function) { return function.options_; }
   static Milestones milestones(const Lease& lease);
   /// Returns once what has arrived of the workers' output is written.
   static void flush_output(const Function& function);
@@ -147,7 +149,7 @@ class FALLOW_API CompletionWatch {
   std::shared_ptr<State> state_;
 };
 
-/// The calls of one map that have started and have not been handed over.
+/// The calls of one map that have started and have not been handed over. Short ones go in batches.
 class FALLOW_API MapWindow {
  public:
   struct Completed {
@@ -155,7 +157,8 @@ class FALLOW_API MapWindow {
     std::size_t index = 0;
   };
 
-  MapWindow(const Function& function, bool in_order);
+  /// One that `is_eager` is given all of its inputs at once, whatever the room.
+  MapWindow(const Function& function, bool in_order, bool is_eager = false);
   MapWindow(MapWindow&& other) noexcept;
   /// Cancels them.
   ~MapWindow();
@@ -165,9 +168,25 @@ class FALLOW_API MapWindow {
   /// How many have ended, and have not been handed over.
   [[nodiscard]] std::size_t count_ended();
   void add(AsyncCall* async_call);
+  /// Starts a call, perhaps only with later ones. Returns whether there is room for another. Calls
+  /// whose first `prefix` bytes are the same, with the remote spans among them, send those once.
+  bool add(CallInput& call_input, std::size_t prefix = 0);
+  /// Starts all that have been added. `next` does so too.
+  void flush();
   /// Waits for the next call to hand over. It has no call if there may be room instead, or at the
   /// limit. Throws if the lease can run nothing more.
   Completed next(std::chrono::nanoseconds limit = std::chrono::nanoseconds::max());
+  /// A quicker `next`, for the call after the last one, if that came in the same batch and has
+  /// succeeded. The reply lasts until `next`.
+  std::optional<std::span<const std::byte>> next_reply();
+  /// The same, into a handle that `next` has filled. Returns false if `next` is needed.
+  bool next_into(const CallHandle& call);
+
+  // Any thread may call these.
+
+  [[nodiscard]] bool has_calls_out() const;
+  /// Cancels the calls that no worker has.
+  void withdraw();
 
  private:
   class State;
