@@ -208,8 +208,11 @@ class MapWindow::State : NonMovable {
  private:
   [[gnu::noinline]] bool add_to_no_batch(CallInput& call_input, std::size_t prefix) {
     flush();
+    const client::FunctionTable& functions = dispatcher_.function_table();
+    // Those that are added before any is timed are cut to size as they are sent.
+    const bool is_untimed = functions.cost(number_) == client::FunctionTable::kUnknown;
+    room_in_batch_ = is_eager_ && is_untimed ? SIZE_MAX : functions.batch_size(number_);
     // A timeout is each item's, and a worker cannot time them.
-    room_in_batch_ = is_eager_ ? SIZE_MAX : dispatcher_.function_table().batch_size(number_);
     const bool may_batch = room_in_batch_ > 1 && options_.timeout == 0s &&
                            usual_reply_ <= wire::kLargestBatchResult &&
                            fits_a_batch(call_input, prefix);

@@ -55,7 +55,7 @@ class FunctionTable {
 
  private:
   /// Long enough to hide a frame's cost over TCP, and short enough for several to be out.
-  static constexpr Duration kBatchTime = 60us;
+  static constexpr Duration kBatchTime = 90us;
   static constexpr std::uint32_t kMostItems = 256;
   static constexpr std::uint32_t kSinglesForAnItem = 64;
 

@@ -61,7 +61,9 @@ class Task:
         """With no `kwargs`, `args` has those of many calls. `place` is the first's in its map."""
         plan = self.capture.plans[_NO_REACH]
         if is_plain_data((args, kwargs), plan.shared):
-            return plan, _nans.dumps((args, kwargs, self._extras(plan, place, [], (args, kwargs))))
+            has_extras = plan.has_context or self._scalars or self._encoder.has_initializer
+            extras = self._extras(plan, place, [], (args, kwargs)) if has_extras else None
+            return plan, _nans.dumps((args, kwargs, extras))
 
         pickler = Pickler()
         return self.finish(pickler, pickler.dumps((args, kwargs)), (args, kwargs), place)

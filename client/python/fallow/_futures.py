@@ -223,7 +223,8 @@ class Collector:
             pause = (_MAP_TICK if self.windows else _NAP) if self._is_napping else _TICK
             for tag in list(self.unwatched):
                 self._start_watching(tag)
-            if self._watched or self.windows:
+            # A thread that reads a map's results keeps its workers fed by itself.
+            if self._watched or [window for window in list(self.windows) if not window.was_read()]:
                 for tag in self._watch.collect(pause):
                     self._collect(tag)
             elif self._bell.wait(pause):

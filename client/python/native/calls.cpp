@@ -141,6 +141,7 @@ class MapWindow : NonMovable {
 
   /// Null if there may be room instead.
   std::unique_ptr<Call> next(std::optional<double> seconds) {
+    was_read_ = true;
     detail::MapWindow::Completed completed;
     without_gil([&] {
       completed = window().next(seconds ? std::min(from_seconds(*seconds), kSlice) : kSlice);
@@ -158,6 +159,9 @@ class MapWindow : NonMovable {
     }
     return replies;
   }
+
+  /// Since this was last asked.
+  bool was_read() { return std::exchange(was_read_, false); }
 
   void close() {
     without_gil([&] { window_.reset(); });
@@ -188,6 +192,7 @@ class MapWindow : NonMovable {
   std::unordered_map<std::size_t, View> views_;
   std::deque<Run> heads_;
   std::size_t index_ = 0;
+  bool was_read_ = false;
   std::size_t added_ = 0;
   std::optional<detail::MapWindow> window_;
 };
@@ -239,6 +244,7 @@ void bind_calls(py::module_& module) {
       .def("add_joined", &MapWindow::add_joined)
       .def("next", &MapWindow::next)
       .def("more_replies", &MapWindow::more_replies)
+      .def("was_read", &MapWindow::was_read)
       .def("flush", [](MapWindow& self) { self.window().flush(); })
       .def("has_calls_out", [](MapWindow& self) { return self.window().has_calls_out(); })
       .def("withdraw", [](MapWindow& self) { self.window().withdraw(); })

@@ -223,6 +223,7 @@ class Bindings {
     for (const py::handle owner : owners) {
       Entry& entry = entries_.emplace_back();
       entry.owner = py::reinterpret_borrow<py::object>(owner);
+      entry.version = version_of(container_of(owner));
       for_each_child(container_of(owner), [&](PyObject* item) {
         entry.items.push_back(py::reinterpret_borrow<py::object>(item));
         return true;
@@ -232,12 +233,17 @@ class Bindings {
 
   [[nodiscard]] bool are_unchanged() const {
     return std::ranges::all_of(entries_, [](const Entry& entry) {
+      const std::uint64_t version = version_of(container_of(entry.owner));
+      if (version != 0 && version == entry.version) return true;
       auto item = entry.items.begin();
       const auto is_next = [&](PyObject* now) {
         if (item == entry.items.end()) return false;
         return now == (item++)->ptr();
       };
-      return for_each_child(container_of(entry.owner), is_next) && item == entry.items.end();
+      if (!for_each_child(container_of(entry.owner), is_next) || item != entry.items.end())
+        return false;
+      entry.version = version;
+      return true;
     });
   }
 
@@ -245,7 +251,18 @@ class Bindings {
   struct Entry {
     py::object owner;
     std::vector<py::object> items;
+    mutable std::uint64_t version = 0;
   };
+
+  /// It changes with a dict's contents (PEP 509). 0 if there is none, as from Python 3.12 on.
+  static std::uint64_t version_of([[maybe_unused]] PyObject* container) {
+#if PY_VERSION_HEX < 0x030C0000
+    // An object's own dict may share its keys, and then Python 3.11 writes to it directly.
+    const auto* dict = reinterpret_cast<PyDictObject*>(container);
+    if (PyDict_CheckExact(container) && dict->ma_values == nullptr) return dict->ma_version_tag;
+#endif
+    return 0;
+  }
 
   static PyObject* container_of(const py::handle& owner) {
     if (PyType_Check(owner.ptr())) return reinterpret_cast<PyTypeObject*>(owner.ptr())->tp_dict;
