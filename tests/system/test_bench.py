@@ -112,7 +112,7 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
 
 def test_repeats_make_one_report_that_another_can_be_compared_with(site):
     report = report_of(site, "throughput", "--transport", "shm", "--repeat", "2")
-    (result,) = report["results"]
+    (result,) = found(report, case="a map")
     assert result["invocations"] == 2 and result["pairs"] >= 10 and result["calls_per_second"] > 0
     (site.folder / "old.json").write_text("\ufeff" + json.dumps(report, indent=1), newline="\r\n")
     result["ratio"] = 2 * result["ratio_interval"][1]

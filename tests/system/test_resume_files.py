@@ -179,7 +179,8 @@ def test_a_change_counts_while_it_is_only_in_a_databases_log(cluster):
 def test_a_line_that_goes_on_from_its_checkpoint_depends_on_what_made_that(cluster, ending):
     make_tool(
         cluster,
-        f"[ -e saved ] || {{ cat params >saved; mkdir once && {{ {ending}; }}; }}; cat saved; rm saved",
+        f"[ -e saved ] || {{ cat params >saved; mkdir once && {{ {ending}; }}; }}\n"
+        "cat saved; rm saved",
     )
     write(cluster, params="1")
     if ending == "exit 1":

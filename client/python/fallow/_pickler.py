@@ -210,9 +210,9 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             if id(value) in self._views:
                 return self._views[id(value)]
             return (_arrays.reduce_dense if value.flags.forc else _arrays.reduce_strided)(value)
-        if kind is types.CellType:
+        if isinstance(value, types.CellType):
             return _reduce_cell(value)
-        if kind is types.CodeType:
+        if isinstance(value, types.CodeType):
             return _reduce_code(value)
         self.note(value)
         if issubclass(kind, type):
