@@ -33,7 +33,8 @@ class ChannelOver final : public Channel {
 
  public:
   ChannelOver(std::unique_ptr<Link> link, Setting setting)
-      : Channel(link->layout(), withdrawing_from(*link, std::move(setting))),
+      : Channel(link->layout(), withdrawing_from(*link, std::move(setting)),
+                Link::kSharesMemory ? kSmall : link->layout().body_bytes()),
         link_(std::move(link)) {}
 
   std::size_t exchange(const SyncCall& sync_call) noexcept override {
@@ -314,11 +315,31 @@ class ChannelOver final : public Channel {
     request.room = *where;
   }
 
+  /// That saves the worker a read's round trip. The window is free if no call is ahead, and stays
+  /// so if this one borrows nothing. In a shared lease the call might be recalled as it is being
+  /// sent.
+  bool push_to_window(const Call& call) {
+    if constexpr (kIsStream || Link::kSharesMemory) {
+      return false;
+    } else {
+      if (fits_slot(call.input.size()) || call.input.size() > layout().chunk_bytes() || !idle() ||
+          !call.borrowed_spans.empty() || inflight_.is_shared())
+        return false;
+      const transport::Pool* pool = inflight_.staging().arena().find(call.input);
+      return link_->attach_to_window(pool == nullptr ? nullptr : link_->known_region_of(*pool),
+                                     call.input);
+    }
+  }
+
   void offer_input(InflightCall& entry, const Call& call, Request& request) {
     const ByteView input = call.input;
     if (input.size() > limits::kPayload) {
       fail(ErrorCode::limit_exceeded, "an input of {} is past the limit of {}: split the data",
            format_bytes(input.size()), format_bytes(limits::kPayload));
+    }
+    if (push_to_window(call)) {
+      request.flags |= wire::kInWindow;
+      return;
     }
     // The input must not change under the function as it writes its reply.
     const bool is_shared = Link::kSharesMemory && overlap(input, entry.room);

@@ -38,6 +38,11 @@ class Channel : NonMovable {
   InflightCalls& inflight() { return inflight_; }
   [[nodiscard]] bool idle() const { return inflight_.empty(); }
 
+  /// Whether `exchange` takes it. That is at least kSmall, and more where a payload is copied
+  /// anyway.
+  [[nodiscard]] bool can_exchange(const SyncCall& sync_call) const {
+    return std::max(sync_call.input.size(), sync_call.output.size()) <= largest_exchange_;
+  }
   /// The whole of a small synchronous call on an idle channel, with no bookkeeping. Returns the
   /// reply's size; or, if it is slow or fails, kUnfinished, and then `adopt` must follow.
   virtual std::size_t exchange(const SyncCall& sync_call) noexcept = 0;
@@ -66,16 +71,18 @@ class Channel : NonMovable {
   virtual std::vector<Unfinished> close(bool is_fenced) = 0;
 
  protected:
-  Channel(const transport::RingLayout& layout, Setting setting)
+  Channel(const transport::RingLayout& layout, Setting setting, std::size_t largest_exchange)
       : inflight_(layout, std::move(setting.arena), setting.function_table,
                   std::move(setting.requeue), setting.is_shared),
-        node_(std::move(setting.node)) {}
+        node_(std::move(setting.node)),
+        largest_exchange_(largest_exchange) {}
 
   InflightCalls inflight_;
   bool is_promised_ = false;
 
  private:
   std::string node_;
+  std::size_t largest_exchange_;
 };
 
 }  // namespace fallow::client

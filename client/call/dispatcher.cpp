@@ -177,14 +177,20 @@ std::size_t Dispatcher::finish_exchange(WorkerSlot& slot, const SyncCall& sync_c
   return call.written;
 }
 
-std::size_t Dispatcher::call_slowly(const SyncCall& sync_call, const CallPolicy& policy) {
-  Call call(sync_call.function, sync_call.input, sync_call.output, policy);
-  run(call);
-  return call.written;
+std::size_t Dispatcher::call_slowly(WorkerSlot* held, const SyncCall& sync_call,
+                                    const CallPolicy& policy) {
+  std::optional<Call> call;
+  try {
+    call.emplace(sync_call.function, sync_call.input, sync_call.output, policy);
+  } catch (const std::bad_alloc&) {
+    if (held != nullptr) leave(*held);
+    throw;
+  }
+  run_at(held, *call);
+  return call->written;
 }
 
-void Dispatcher::run(Call& call) {
-  WorkerSlot* held = queue_.empty() ? take_idle() : nullptr;
+void Dispatcher::run_at(WorkerSlot* held, Call& call) {
   bool started = false;
   if (held != nullptr) {
     use(held, [&](WorkerSlot& slot) {

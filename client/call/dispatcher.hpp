@@ -68,7 +68,7 @@ class Dispatcher : NonMovable {
   }
 
   /// Starts the call and waits for it. Throws its error.
-  void run(Call& call);
+  void run(Call& call) { run_at(queue_.empty() ? take_idle() : nullptr, call); }
   /// Blocks while the queue is full.
   void submit(Call& call);
   /// Returns whether the call is done. It makes progress even if the deadline has passed.
@@ -159,8 +159,10 @@ class Dispatcher : NonMovable {
     return size;
   }
   [[gnu::noinline]] std::size_t call_elsewhere(const SyncCall& sync_call, auto policy) {
-    WorkerSlot* slot = is_small(sync_call) && queue_.empty() ? take_any_idle() : nullptr;
-    return slot != nullptr ? call_at(*slot, sync_call, policy) : call_slowly(sync_call, policy());
+    WorkerSlot* slot = queue_.empty() ? take_idle() : nullptr;
+    if (slot != nullptr && slot->channel->can_exchange(sync_call))
+      return call_at(*slot, sync_call, policy);
+    return call_slowly(slot, sync_call, policy());
   }
   [[gnu::noinline]] std::size_t follow_up(WorkerSlot& slot, const SyncCall& sync_call,
                                           std::size_t size, auto policy) {
@@ -168,7 +170,8 @@ class Dispatcher : NonMovable {
     serve_and_leave(slot);
     return size;
   }
-  std::size_t call_slowly(const SyncCall& sync_call, const CallPolicy& policy);
+  std::size_t call_slowly(WorkerSlot* held, const SyncCall& sync_call, const CallPolicy& policy);
+  void run_at(WorkerSlot* held, Call& call);
   std::size_t finish_exchange(WorkerSlot& slot, const SyncCall& sync_call,
                               const CallPolicy& policy);
   bool try_start(Call& call);

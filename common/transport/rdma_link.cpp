@@ -4,15 +4,18 @@
 
 namespace fallow::transport {
 
-std::optional<wire::Reference> RdmaLink::expose(const Pool& pool, const std::byte* bytes) {
+const Region* RdmaLink::known_region_of(const Pool& pool) {
   Exposed& entry = exposed_[pool.serial % exposed_.size()];
-  if (entry.serial != pool.serial) {
-    const Region* region = region_of(pool);
-    if (region == nullptr) return {};
-    entry = {pool.serial, region->start};
-  }
-  return wire::Reference{entry.start.address + static_cast<std::size_t>(bytes - pool.bytes.data()),
-                         entry.start.key};
+  if (entry.serial != pool.serial || entry.region == nullptr)
+    entry = {pool.serial, mr_cache().region_of(pool)};
+  return entry.region;
+}
+
+std::optional<wire::Reference> RdmaLink::expose(const Pool& pool, const std::byte* bytes) {
+  const Region* region = known_region_of(pool);
+  if (region == nullptr) return {};
+  const auto offset = static_cast<std::size_t>(bytes - pool.bytes.data());
+  return wire::Reference{region->start.address + offset, region->start.key};
 }
 
 void RdmaLink::keep_waiting() {

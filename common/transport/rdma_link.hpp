@@ -50,6 +50,8 @@ class RdmaLink : NonMovable {
   }
   virtual void fence() = 0;
 
+  /// At the client: as `region_of`, without the domain's lock.
+  const Region* known_region_of(const Pool& pool);
   /// At the client: how the worker reaches `bytes`, or nothing if they cannot be registered.
   std::optional<wire::Reference> expose(const Pool& pool, const std::byte* bytes);
 
@@ -62,6 +64,20 @@ class RdmaLink : NonMovable {
   void write(const Region& region, ByteSpan from, wire::Reference into) {
     transfer(Direction::write, region, from, into);
   }
+
+  // A write that goes just ahead of the next frame, with one doorbell. Each returns false if the
+  // link cannot keep the two in order.
+
+  /// `from` must last until `finish_write`.
+  virtual bool attach_write(const Region& /*region*/, ByteView /*from*/, wire::Reference /*into*/) {
+    return false;
+  }
+  void finish_write() {
+    while (transferring_) keep_waiting();
+  }
+  /// Into the body of the peer's window. With no region it copies `from`, which must otherwise last
+  /// until the peer has answered.
+  virtual bool attach_to_window(const Region* /*region*/, ByteView /*from*/) { return false; }
 
   // For links between workers, and to leased memory.
 
@@ -130,7 +146,7 @@ class RdmaLink : NonMovable {
 
   struct Exposed {
     std::uint64_t serial = 0;
-    wire::Reference start;
+    const Region* region = nullptr;
   };
 
   RingLayout layout_;

@@ -70,6 +70,9 @@ enum Flags : std::uint8_t {
   kBatch = 128,      ///< call: the input is a prefix and several items, as in batch.hpp.
 };
 
+/// call: the input is in the window's body already.
+inline constexpr std::uint8_t kInWindow = kInBody | kStreamed;
+
 inline constexpr std::size_t kTinyBytes = 32;
 
 /// One cache line that starts every frame. A small call and its reply are nothing more.

@@ -335,6 +335,7 @@ class Server final : Invocation {
     send_head(*flags, as_elapsed(elapsed));
     // The payloads' memory is about to be used again, and a worker in no call may be killed.
     if (kIsStream && (*flags == wire::kStreamed || borrowed_ > 0)) link_.flush();
+    if constexpr (!kIsStream && !Link::kSharesMemory) link_.finish_write();
   }
 
   /// Null if the call has been refused.
@@ -342,6 +343,10 @@ class Server final : Invocation {
     if ((request_.flags & (wire::kInBody | wire::kByReference | wire::kStreamed)) == 0) {
       require(request_.size <= wire::tiny_input_bytes(request_.flags), "too long an input");
       return request_.tiny.data();
+    }
+    if ((request_.flags & wire::kInWindow) == wire::kInWindow) {
+      require(request_.size <= layout().chunk_bytes(), "too long an input");
+      return link_.inbox(layout().window());
     }
     if (request_.has(wire::kInBody)) {
       require(request_.size <= layout().body_bytes(), "too long an input");
@@ -556,7 +561,8 @@ class Server final : Invocation {
         require(offer.kind == Kind::room && region != nullptr, "room that was not asked for");
       }
       begin_step(bytes.size());
-      link_.write(*region, bytes, get_reference(offer, ReferenceOffset::room));
+      const wire::Reference room = get_reference(offer, ReferenceOffset::room);
+      if (!link_.attach_write(*region, bytes, room)) link_.write(*region, bytes, room);
       return wire::kByReference;
     }
   }

@@ -37,14 +37,58 @@ unsigned VerbsLink::inline_flag(std::uint32_t length) const {
 
 // Sending.
 
+void VerbsLink::attach(ByteView from, std::uint32_t local_key, wire::Reference into, Work work) {
+  take_back_plain_sends();  // So that the next send is one with chores.
+  attached_entry_ = {reinterpret_cast<std::uintptr_t>(from.data()),
+                     static_cast<std::uint32_t>(from.size()), local_key};
+  attached_.wr_id = work_id(Work::frame, 0);
+  attached_.sg_list = &attached_entry_;
+  attached_.num_sge = 1;
+  attached_.opcode = IBV_WR_RDMA_WRITE;
+  attached_.wr.rdma.remote_addr = into.address;
+  attached_.wr.rdma.rkey = static_cast<std::uint32_t>(into.key);
+  attached_work_ = work;
+}
+
+bool VerbsLink::attach_write(const Region& region, ByteView from, wire::Reference into) {
+  if (from.size() > connection_->largest_transfer) return false;
+  attach(from, static_cast<const VerbsRegion&>(region).region->lkey, into, Work::transfer);
+  transferring_ = true;
+  return true;
+}
+
+bool VerbsLink::attach_to_window(const Region* region, ByteView from) {
+  const unsigned window = layout().window();
+  const wire::Reference into{connection_->peer.address + layout().offset(window) + wire::kHeadBytes,
+                             connection_->peer.key};
+  if (region == nullptr) {
+    copy_bytes(from, outbox(window));
+    attach({outbox(window), from.size()}, connection_->region->lkey, into, Work::frame);
+  } else {
+    attach(from, static_cast<const VerbsRegion*>(region)->region->lkey, into, Work::frame);
+  }
+  return true;
+}
+
+void VerbsLink::take_back_plain_sends() {
+  posted_ -= static_cast<unsigned>(std::max(std::exchange(plain_sends_left_, 0), 0));
+}
+
 void VerbsLink::send_with_chores(unsigned slot, std::size_t body_bytes) {
   ibv_sge entry = frames_[slot].head_entry;
   entry.length += static_cast<std::uint32_t>(body_bytes);
   ibv_send_wr write = frames_[slot].head_alone;
   write.sg_list = &entry;
   write.send_flags = inline_flag(entry.length);
+  const bool has_attached = std::exchange(attached_.sg_list, nullptr) != nullptr;
+  ibv_send_wr ahead = attached_;
+  ahead.sg_list = &attached_entry_;
+  ahead.next = &write;
+  ibv_send_wr& first = has_attached ? ahead : write;
+  const unsigned count = has_attached ? 2 : 1;
+  const Work work = has_attached ? attached_work_ : Work::frame;
   if (!connection_->notify_by_send) {
-    post(write, write, 1, Work::frame);
+    post(first, write, count, work);
   } else {
     compose(slot).stamp = slot;
     ibv_sge note{entry.addr, sizeof(wire::Head::stamp), entry.lkey};
@@ -55,7 +99,7 @@ void VerbsLink::send_with_chores(unsigned slot, std::size_t body_bytes) {
     notify.send_flags = inline_flag(note.length);
     write.opcode = IBV_WR_RDMA_WRITE;
     write.next = &notify;
-    post(write, notify, 2, Work::frame);
+    post(first, notify, count + 1, work);
   }
   // After the send, off the caller's clock: the spare receives cover what comes meanwhile.
   replenish();
@@ -63,7 +107,7 @@ void VerbsLink::send_with_chores(unsigned slot, std::size_t body_bytes) {
 
 /// Posts the chain from `first` to `last`. One completion retires every request before it.
 void VerbsLink::post(ibv_send_wr& first, ibv_send_wr& last, unsigned count, Work work) {
-  posted_ -= static_cast<unsigned>(std::max(std::exchange(plain_sends_left_, 0), 0));
+  take_back_plain_sends();
   while (posted_ + count - retired_ > depths_.send) keep_waiting();
   posted_ += count;
   last.wr_id = work_id(work, posted_);

@@ -57,6 +57,8 @@ class VerbsLink final : public RdmaLink {
   void fence() override;
   std::unique_ptr<Region> pin(ByteSpan bytes) override;
   std::unique_ptr<Region> offer(ByteView bytes) override;
+  bool attach_write(const Region& region, ByteView from, wire::Reference into) override;
+  bool attach_to_window(const Region* region, ByteView from) override;
   void replenish() override;
   [[nodiscard]] bool ends_writes_early() const override { return connection_->notify_by_send; }
 
@@ -74,6 +76,8 @@ class VerbsLink final : public RdmaLink {
 
   void prepare(unsigned slot);
   [[nodiscard]] unsigned inline_flag(std::uint32_t length) const;
+  void attach(ByteView from, std::uint32_t local_key, wire::Reference into, Work work);
+  void take_back_plain_sends();
   void send_with_chores(unsigned slot, std::size_t body_bytes);
   void post(ibv_send_wr& first, ibv_send_wr& last, unsigned count, Work work);
   [[noreturn]] static void refuse(int failure);
@@ -108,6 +112,10 @@ class VerbsLink final : public RdmaLink {
   std::uint64_t posted_ = 0;
   std::uint64_t signalled_ = 0;
   std::uint64_t retired_ = 0;
+  /// The write that goes with the next frame, if it has an entry; and how that is to complete.
+  ibv_send_wr attached_{};
+  ibv_sge attached_entry_{};
+  Work attached_work_ = Work::frame;
   EventFd bell_;
 };
 
