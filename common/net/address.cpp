@@ -11,6 +11,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <set>
 
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
@@ -45,6 +48,18 @@ Interfaces list_interfaces() {
   return Interfaces(list);
 }
 
+/// For a name such as mlx5_0: RoCE's Ethernet interface, or else InfiniBand's IPoIB one.
+std::optional<std::string> interface_of_rdma_device(const std::string& name) {
+  const std::filesystem::path device = "/sys/class/infiniband/" + name;
+  if (name.find('/') != std::string::npos || if_nametoindex(name.c_str()) != 0) return {};
+  if (std::string found; std::ifstream(device / "ports/1/gid_attrs/ndevs/0") >> found) return found;
+  std::set<std::string> names;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(device / "device/net", absent))
+    names.insert(entry.path().filename());
+  return names.empty() ? std::nullopt : std::optional(*names.begin());
+}
+
 }  // namespace
 
 IpAddress::IpAddress(const sockaddr* address) { std::memcpy(&storage_, address, size_of(address)); }
@@ -58,7 +73,8 @@ std::optional<IpAddress> IpAddress::parse(const std::string& host, std::uint16_t
   return IpAddress(found->ai_addr);
 }
 
-IpAddress IpAddress::local(const std::string& address_or_interface) {
+IpAddress IpAddress::local(const std::string& name) {
+  const std::string address_or_interface = interface_of_rdma_device(name).value_or(name);
   const auto numeric = parse(address_or_interface);
   if (numeric && numeric->is_loopback()) return *numeric;
 

@@ -18,8 +18,8 @@ class IpAddress {
   static std::optional<IpAddress> parse(const std::string& host, std::uint16_t port = 0);
   /// 127.0.0.1, or ::1 on a machine that has no IPv4 at all.
   static IpAddress loopback();
-  /// An address of this machine, given as itself or as the name of its interface.
-  static IpAddress local(const std::string& address_or_interface);
+  /// An address of this machine, given as itself or as the name of its interface or RDMA device.
+  static IpAddress local(const std::string& name);
   static std::vector<IpAddress> all_local();
   /// These two ask the name service, which may be slow.
   static std::vector<IpAddress> resolve_all(const std::string& host, std::uint16_t port = 0);

@@ -66,11 +66,12 @@ std::optional<PeerConnection> PeerConnector::listen_for(Job& job) const {
   std::vector<int> fds;
   for (const Fd& fd : job.fds) fds.push_back(fd.get());
   const SignalingEndpoint& endpoint = signaling_.endpoint();
-  return transport::await_peer(job.match.transport,
-                               {endpoint.address, secret, endpoint.ports, false, job.context.get()},
-                               fds, job.give_up->get(), [&](const std::string& way_in) {
-                                 signaling_.send(wire::Offer{job.match.link_id, way_in, secret});
-                               });
+  return transport::await_peer(
+      job.match.transport,
+      {endpoint.address, secret, endpoint.ports, false, job.context.get(), endpoint.rdma}, fds,
+      job.give_up->get(), [&](const std::string& way_in) {
+        signaling_.send(wire::Offer{job.match.link_id, way_in, secret});
+      });
 }
 
 void PeerConnector::work(Queue& queue) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/net/port_range.hpp"
+#include "common/net/rdma_settings.hpp"
 #include "common/transport/attempt.hpp"
 #include "common/transport/rdma_link.hpp"
 #include "common/transport/shm/link.hpp"
@@ -37,6 +38,7 @@ struct ListenOptions {
   bool is_shared = false;  ///< The worker has other clients, and must outlive this one.
   /// If it is set, the link uses its protection domains, and can expose as a client's does.
   DialContext* context = nullptr;
+  RdmaSettings rdma{};
 };
 
 /// Does now what a transport's first use does to the whole process. That changes the environment

@@ -5,6 +5,7 @@
 #include "common/base/handle.hpp"
 #include "common/net/packet_socket.hpp"
 #include "common/net/port_range.hpp"
+#include "common/net/rdma_settings.hpp"
 #include "common/wire/signaling.hpp"
 
 namespace fallow::transport {
@@ -15,6 +16,7 @@ struct SignalingEndpoint {
   std::atomic<std::uint32_t>* signals = nullptr;  ///< See WorkerPage.
   std::string address;
   PortRange ports;
+  RdmaSettings rdma{};
 };
 
 /// A worker's end of the way to its client by which links are arranged. One thread takes from it at

@@ -9,6 +9,7 @@
 #include "common/base/fail.hpp"
 #include "common/base/users.hpp"
 #include "common/net/port_range.hpp"
+#include "common/net/rdma_settings.hpp"
 #include "common/wire/codec.hpp"
 #include "common/wire/frame.hpp"
 #include "common/wire/sandbox.hpp"
@@ -110,8 +111,9 @@ struct Listen {
   std::string address;
   PortRange ports{};
   std::uint32_t guest = 0;  ///< 0 is the owner.
+  RdmaSettings rdma{};
 
-  void fields(auto& visit) { visit(transport, address, ports, guest); }
+  void fields(auto& visit) { visit(transport, address, ports, guest, rdma); }
 };
 
 using Order = std::variant<ProcessConfig, Load, Listen, Enter>;

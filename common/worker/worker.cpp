@@ -169,7 +169,8 @@ class Worker {
   }
 
   void open_signaling(Fd socket, const wire::Listen& order) {
-    endpoint_ = {PacketSocket(std::move(socket)), &page().signals, order.address, order.ports};
+    endpoint_ = {PacketSocket(std::move(socket)), &page().signals, order.address, order.ports,
+                 order.rdma};
     if (store_) store_->open(*std::exchange(endpoint_, {}));
   }
 
@@ -185,7 +186,8 @@ class Worker {
       try {
         Mapping own_page = order.guest == 0 ? Mapping() : map_page(packet->fds.at(0).get());
         const auto listener = transport::listen(
-            order.transport, {order.address, load_.secret, order.ports, load_.is_shared});
+            order.transport,
+            {order.address, load_.secret, order.ports, load_.is_shared, nullptr, order.rdma});
         report(wire::Listening{order.transport, listener->endpoint(), "", getpid(), order.guest,
                                lacks_directory_});
         if (auto link = listener->accept(control_.fd()))

@@ -119,6 +119,8 @@ Settings Settings::read(Config& config, const node::Topology& machine) {
   std::string ports;
   config.read("network.ports", ports);
   config.check("network.ports", [&] { settings.ports = PortRange::parse(ports); });
+  config.read("network.traffic_class", settings.rdma.traffic_class, -1, 255);
+  config.read("network.ack_timeout", settings.rdma.ack_timeout, -1, 31);
   settings.transports = read_transports(config);
   settings.images = ImageSettings::read(config, settings.access.is_site);
   settings.web = http::Settings::read(config, kMetricsPort, false);

@@ -5,6 +5,7 @@
 #include "common/http/settings.hpp"
 #include "common/net/address.hpp"
 #include "common/net/port_range.hpp"
+#include "common/net/rdma_settings.hpp"
 #include "common/node/topology.hpp"
 #include "common/rpc/authenticator.hpp"
 #include "executor/config/hook_folder.hpp"
@@ -38,6 +39,7 @@ struct Settings {
   /// With none, only this machine can reach the executor and its workers.
   std::optional<IpAddress> address;
   PortRange ports;
+  RdmaSettings rdma;
   std::vector<std::string> transports;
   std::set<unsigned> near_domains;  ///< The NUMA nodes nearest to the network device.
   Duration grace = 50ms;

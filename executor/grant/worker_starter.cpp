@@ -143,7 +143,7 @@ wire::Listen WorkerStarter::listen_order(const std::string& transport, ClientId 
     fail(ErrorCode::no_transport, "{} does not allow the transport {}", settings_.name,
          quote(transport));
   }
-  return {transport, settings_.worker_address(), settings_.ports, client};
+  return {transport, settings_.worker_address(), settings_.ports, client, settings_.rdma};
 }
 
 v1::HostEvent::Listening WorkerStarter::describe(const WorkerProcess& process, unsigned worker,

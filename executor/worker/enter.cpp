@@ -47,10 +47,10 @@ void add_hardware(Container& container, bool has_gpus) {
   if (fs::exists("/dev/infiniband")) container.devices.emplace_back("/dev/infiniband");
   if (!container.devices.empty() && fs::exists(kVerbsConfig))
     container.mounts.push_back({kVerbsConfig, kVerbsConfig});
-  for (const auto& entry : has_gpus ? fs::directory_iterator("/dev") : fs::directory_iterator()) {
+  for (const auto& entry : fs::directory_iterator("/dev")) {
     const std::string name = entry.path().filename();
-    if (name.starts_with("nvidia") || name == "kfd" || name == "dri")
-      container.devices.push_back(entry.path());
+    const bool is_gpu = name.starts_with("nvidia") || name == "kfd" || name == "dri";
+    if (is_gpu ? has_gpus : name.starts_with("cxi")) container.devices.push_back(entry.path());
   }
   if (container.devices.empty()) return;
   for (const char* folder : {"/sys/class", "/sys/bus", "/sys/module"})

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "common/base/process.hpp"
 #include "common/base/secret.hpp"
 
 namespace fallow::transport::fabric {
@@ -48,8 +49,10 @@ Owned<fi_info> find_info(const Provider& provider, const std::string& host, std:
   if (auto info = ask_for_info(provider, host, port)) return info;
   // The verbs provider binds the port as it looks, and finds nothing if that is taken.
   if (port != 0 && ask_for_info(provider, host, 0)) fail_errno("bind a port", EADDRINUSE);
-  fail(ErrorCode::no_transport, "libfabric has no {} provider{}", provider.name,
-       provider.has_ip_address ? " for " + host : " with a device");
+  const auto chosen = environment_variable("FI_PROVIDER");
+  fail(ErrorCode::no_transport, "libfabric has no {} provider{}{}", provider.name,
+       provider.has_ip_address ? " for " + host : " with a device",
+       chosen ? fmt::format(". FI_PROVIDER is {}, which may hide it", quote(*chosen)) : "");
 }
 
 /// Calls one of libfabric's constructors and takes what it makes.

@@ -20,11 +20,13 @@ namespace {
 class TemporarySettings : NonMovable {
  public:
   TemporarySettings() {
-    constexpr std::array<std::pair<const char*, const char*>, 6> kSettings{{
+    constexpr std::array<std::pair<const char*, const char*>, 7> kSettings{{
         // The PSM libraries would install signal handlers.
         {"IPATH_NO_BACKTRACE", "1"},
         // The registration cache grants full remote rights, and outlives fi_close.
         {"FI_MR_CACHE_MAX_COUNT", "0"},
+        // Before Linux 5.13, efa aborts a client that forks.
+        {"FI_EFA_FORK_SAFE", "1"},
         // An endpoint has one peer; by default ofi_rxm sizes its queues for hundreds.
         {"FI_UNIVERSE_SIZE", "16"},
         {"FI_OFI_RXM_BUFFER_SIZE", "1024"},

@@ -92,6 +92,7 @@ class Acceptor {
   std::string secret_;
   DialContext* context_;
   Level level_;
+  RdmaSettings settings_;
   EventChannel events_;
   ConnectionId id_;
 };

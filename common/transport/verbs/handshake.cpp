@@ -19,8 +19,9 @@ struct Endpoint {
   std::string host;
   std::uint16_t port = 0;
   Level level = 0;
+  RdmaSettings settings{};  ///< The node's, which hold for both ends.
 
-  void fields(auto& visit) { visit(host, port, level); }
+  void fields(auto& visit) { visit(host, port, level, settings); }
 };
 
 /// The private data of a connection request, and of its answer, which has no secret.
@@ -66,6 +67,28 @@ ConnectionId make_id(const EventChannel& events) {
   return ConnectionId(id);
 }
 
+void set_option(const ConnectionId& id, int option, int value, const char* action) {
+  auto byte = static_cast<std::uint8_t>(value);
+  if (value >= 0)
+    check_system(rdma_set_option(id.get(), RDMA_OPTION_ID, option, &byte, sizeof byte), action);
+}
+
+/// Before the route is resolved, or the connection accepted.
+void apply(const RdmaSettings& settings, const ConnectionId& id) {
+  set_option(id, RDMA_OPTION_ID_TOS, settings.traffic_class, "apply network.traffic_class");
+  set_option(id, RDMA_OPTION_ID_ACK_TIMEOUT, settings.ack_timeout, "apply network.ack_timeout");
+}
+
+[[noreturn]] void fail_as_rejected(int reason, std::string_view action) {
+  // InfiniBand's and RoCE's reasons. iWARP gives an errno.
+  constexpr int kNobodyListens = 8;
+  constexpr int kByTheProgram = 28;
+  if (reason == kByTheProgram || reason < 0)
+    fail(ErrorCode::unauthenticated, "the worker refused the channel");
+  fail(ErrorCode::unreachable, "cannot {}: the connection was rejected with reason {}{}", action,
+       reason, reason == kNobodyListens ? " (nothing listens there)" : "");
+}
+
 std::optional<Event> take_event(const EventChannel& events) {
   rdma_cm_event* event = nullptr;
   if (rdma_get_cm_event(events.get(), &event) != 0) return {};
@@ -84,9 +107,7 @@ Event expect(const EventChannel& events, rdma_cm_event_type wanted, const Attemp
     auto event = take_event(events);
     if (!event) continue;
     if (event->type == wanted) return *event;
-    if (event->type == RDMA_CM_EVENT_REJECTED) {
-      fail(ErrorCode::unauthenticated, "the worker refused the channel");
-    }
+    if (event->type == RDMA_CM_EVENT_REJECTED) fail_as_rejected(event->status, action);
     fail(ErrorCode::unreachable, "cannot {}: {} ({})", action, rdma_event_str(event->type),
          errno_text(std::abs(event->status)));
   }
@@ -144,6 +165,7 @@ Acceptor::Acceptor(const ListenOptions& options)
     : secret_(options.secret),
       context_(options.context),
       level_(level_within(locked_memory_limit(), 1)),
+      settings_(options.rdma),
       events_(make_event_channel()) {
   const std::string host = IpAddress::local(options.address).host();
   options.ports.take_one([&](std::uint16_t port) {
@@ -166,7 +188,7 @@ Acceptor::Acceptor(const ListenOptions& options)
 
 std::string Acceptor::endpoint() const {
   const IpAddress address(rdma_get_local_addr(id_.get()));
-  return wire::encode(Endpoint{address.host(), address.port(), level_});
+  return wire::encode(Endpoint{address.host(), address.port(), level_, settings_});
 }
 
 std::unique_ptr<Connection> Acceptor::accept(int give_up) {
@@ -187,6 +209,7 @@ std::unique_ptr<Connection> Acceptor::accept(int give_up) {
     // On a channel of its own, strangers' requests cannot come between its events.
     own_events = make_event_channel();
     check_system(rdma_migrate_id(id.get(), own_events.get()), "move an RDMA endpoint");
+    apply(settings_, id);
     auto domain = context_ != nullptr ? domain_for(id->verbs, *context_)
                                       : std::make_shared<Domain>(id->verbs, nullptr);
     auto connection = std::make_unique<Connection>(std::move(id), domain, hello->level);
@@ -220,6 +243,7 @@ std::unique_ptr<Connection> connect(const std::string& endpoint, DialContext& co
 
   EventChannel events = make_event_channel();
   ConnectionId id = make_id(events);
+  apply(worker.settings, id);
   const std::string reach = "reach " + worker.host + " through an RDMA device";
   check_system(rdma_resolve_addr(id.get(), nullptr, address->get(), kResolveMs), reach);
   expect(events, RDMA_CM_EVENT_ADDR_RESOLVED, attempt, reach);

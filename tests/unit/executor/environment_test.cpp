@@ -9,9 +9,10 @@ using executor::needs_fresh_start;
 using executor::worker_environment;
 
 TEST(WorkerEnvironment, TheCallersJobAndDevicesAreLeftOutAndThreadsFollowTheCores) {
-  EXPECT_THAT(worker_environment({"A=1", "SLURM_JOB_ID=5", "PMIX_RANK=0", "CUDA_VISIBLE_DEVICES=0",
-                                  "OMP_PLACES={7}", "MKL_NUM_THREADS=1", "OMP_NUM_THREADS="},
-                                 {}, 4),
+  EXPECT_THAT(worker_environment(
+                  {"A=1", "SLURM_JOB_ID=5", "PMIX_RANK=0", "CUDA_VISIBLE_DEVICES=0",
+                   "SLINGSHOT_VNIS=3", "OMP_PLACES={7}", "MKL_NUM_THREADS=1", "OMP_NUM_THREADS="},
+                  {}, 4),
               testing::UnorderedElementsAre("A=1", "MKL_NUM_THREADS=1", "OMP_NUM_THREADS=4",
                                             "OPENBLAS_NUM_THREADS=4", "BLIS_NUM_THREADS=4"));
 }
