@@ -74,7 +74,7 @@ void set_option(const ConnectionId& id, int option, int value, const char* actio
 }
 
 /// Before the route is resolved, or the connection accepted.
-void apply(const RdmaSettings& settings, const ConnectionId& id) {
+void set_options(const RdmaSettings& settings, const ConnectionId& id) {
   set_option(id, RDMA_OPTION_ID_TOS, settings.traffic_class, "apply network.traffic_class");
   set_option(id, RDMA_OPTION_ID_ACK_TIMEOUT, settings.ack_timeout, "apply network.ack_timeout");
 }
@@ -209,7 +209,7 @@ std::unique_ptr<Connection> Acceptor::accept(int give_up) {
     // On a channel of its own, strangers' requests cannot come between its events.
     own_events = make_event_channel();
     check_system(rdma_migrate_id(id.get(), own_events.get()), "move an RDMA endpoint");
-    apply(settings_, id);
+    set_options(settings_, id);
     auto domain = context_ != nullptr ? domain_for(id->verbs, *context_)
                                       : std::make_shared<Domain>(id->verbs, nullptr);
     auto connection = std::make_unique<Connection>(std::move(id), domain, hello->level);
@@ -243,7 +243,7 @@ std::unique_ptr<Connection> connect(const std::string& endpoint, DialContext& co
 
   EventChannel events = make_event_channel();
   ConnectionId id = make_id(events);
-  apply(worker.settings, id);
+  set_options(worker.settings, id);
   const std::string reach = "reach " + worker.host + " through an RDMA device";
   check_system(rdma_resolve_addr(id.get(), nullptr, address->get(), kResolveMs), reach);
   expect(events, RDMA_CM_EVENT_ADDR_RESOLVED, attempt, reach);
