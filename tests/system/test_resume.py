@@ -75,6 +75,16 @@ def test_a_line_is_known_wherever_it_stands_in_the_list(cluster):
     assert resume(cluster, b"c\nnew\na\na\n") == ["a"]
 
 
+def test_identical_lines_keep_their_own_results(cluster):
+    make_tool(cluster, "echo $$")
+    resume(cluster, b"a\n" * 6)
+    before = outputs(cluster)
+    assert resume(cluster, b"a\n" * 6) == [] and outputs(cluster) == before
+    (cluster.folder / "out/2.status").unlink()
+    assert resume(cluster, b"a\n" * 6) == ["a"]
+    assert outputs(cluster) | {"2.out": before["2.out"]} == before
+
+
 def test_a_line_runs_again_when_its_tool_or_its_file_has_changed(cluster):
     make_tool(cluster, 'cat "$1"')
     write(cluster, a="1", b="2")

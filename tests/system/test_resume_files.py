@@ -273,7 +273,16 @@ def test_variables_count_if_the_lines_code_mentions_them(cluster):
     env = {"PATH": path, "DEPTH": "1", "SCALE": "a secret", "BASH_FUNC_f%%": "() { :; }"}
     for change, expected in [
         ({}, ["a"]),
-        ({"UNRELATED": "1", "SSH_CLIENT": "2", "TERM": "3", "PATH": f"/absent:{path}"}, []),
+        (
+            {
+                "UNRELATED": "1",
+                "DEBUG": "1",
+                "SSH_CLIENT": "2",
+                "TERM": "3",
+                "PATH": f"/absent:{path}",
+            },
+            [],
+        ),
         ({"SCALE": "2"}, ["a"]),
         ({"DEPTH": "2"}, ["a"]),
         ({"SIM_STEPS": "2"}, ["a"]),

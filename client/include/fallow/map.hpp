@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <fallow/future.hpp>
 
 namespace fallow {
@@ -77,10 +78,9 @@ class Mapped {
   [[nodiscard]] std::default_sentinel_t end() const { return {}; }
 
  private:
-  void advance() {
-    if (window_.next_into(current_)) return OutcomeAccess::set_index(current_, ++index_);
-    current_ = {};
-    for (;;) {
+  /// As in a plain loop, what an input throws comes after the results of those before it.
+  void read_inputs() {
+    try {
       auto& next = *next_;
       for (bool has_room = window_.has_room(); has_room && next != std::ranges::end(inputs_);
            ++next) {
@@ -89,7 +89,18 @@ class Mapped {
         write_(input, item);
         has_room = window_.add(input.call_input());
       }
+    } catch (const std::exception&) {
+      input_failure_ = std::current_exception();
+    }
+  }
+
+  void advance() {
+    if (window_.next_into(current_)) return OutcomeAccess::set_index(current_, ++index_);
+    current_ = {};
+    for (;;) {
+      if (!input_failure_) read_inputs();
       is_over_ = window_.empty();
+      if (is_over_ && input_failure_) std::rethrow_exception(input_failure_);
       if (is_over_) return;
       if (const MapWindow::Completed completed = window_.next(); completed.async_call != nullptr) {
         current_ = Outcome<T>(completed);
@@ -107,6 +118,7 @@ class Mapped {
   Outcome<T> current_;
   std::size_t index_ = 0;
   bool is_over_ = false;
+  std::exception_ptr input_failure_;
 };
 
 /// `write(writer, input)` writes one call's input.

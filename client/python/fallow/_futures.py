@@ -267,16 +267,22 @@ def mapped(
     take: Callable[[_native.Call], Iterable[T]],
 ) -> Iterator[T]:
     """Reads the inputs only as there is room. Closing it cancels the calls that are left."""
+    items, has_room, failure = iter(inputs), True, None
     try:
-        for item in inputs:
-            has_room = add(item)
-            while not has_room:
-                if call := window.next(None):
-                    yield from take(call)
-                has_room = window.has_room()
-        while not window.is_empty():
+        while True:
+            try:
+                for item in items if has_room else ():
+                    if not (has_room := add(item)):
+                        break
+            except Exception as error:  # As in a plain loop, the earlier results come first.
+                items, failure = iter(()), error
+            if has_room and window.is_empty():
+                break
             if call := window.next(None):
                 yield from take(call)
+            has_room = window.has_room()
+        if failure is not None:
+            raise failure
     finally:
         window.close()
 

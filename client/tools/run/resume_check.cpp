@@ -154,6 +154,9 @@ const ResumeCheck::Verdict& ResumeCheck::verdict_on(const Entry& entry) {
 bool ResumeCheck::code_mentions(const Entry& entry, const std::string& word, bool is_module) {
   const bool is_python = entry.path.ends_with(".py");
   if (entry.state.type != Type::file || entry.use != Use::read) return false;
+  // Any large program has every short word, and a shell has many that only its scripts use.
+  const bool is_shell = entry.path.ends_with("/bin/bash") || entry.path.ends_with("/bin/dash");
+  if (is_shell || (is_within(entry.path, "/usr/bin") && word.size() < 4)) return false;
   const auto [known, is_new] = mentions_.try_emplace({entry.path, word, is_module});
   if (!is_new) return known->second;
   const bool is_program = !is_module && (entry.path.find(".so") != std::string::npos ||

@@ -162,31 +162,46 @@ std::string RunFolder::change_in(std::size_t line, const Words& command, ResumeC
   return check.change_in(*finished, command);
 }
 
-std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool resumes) {
-  for (const auto& [line, command] : commands) refuse_as_input(command);
-  std::set<std::size_t> earlier;
-  std::multimap<std::string, std::size_t> by_status;
-  for (const auto& [line, record] : records_) earlier.insert(line);
+std::map<std::size_t, std::string> RunFolder::read_statuses() const {
+  std::map<std::size_t, std::string> statuses;
   for (const auto& entry : fs::directory_iterator(folder_.path_of(""))) {
     const auto line = to_number<std::size_t>(entry.path().stem().string());
     if (!line || entry.path() != path_of(*line, "status")) continue;
-    if (std::string text = text_of(entry.path()); text.starts_with(kStatusHeading)) {
-      earlier.insert(*line);
-      if (resumes) by_status.emplace(std::move(text), *line);
-    }
+    if (std::string text = text_of(entry.path()); text.starts_with(kStatusHeading))
+      statuses[*line] = std::move(text);
   }
+  return statuses;
+}
 
-  std::map<std::size_t, std::size_t> old_numbers;
-  // What a line that has left the list has written is no longer the batch's own doing.
-  std::map<std::size_t, std::string> listed;
+/// What a line that has left the list has written is no longer the batch's own doing.
+std::set<std::string> RunFolder::forget_unlisted(const Commands& commands,
+                                                 const ByStatus& by_status) {
   std::set<std::string> unfinished;
+  if (!folder_.has_records()) return unfinished;
+  std::map<std::size_t, std::string> listed;
   for (const auto& [line, command] : commands) {
-    const auto [first, last] = by_status.equal_range(resumes ? status_text(command, 0) : "");
-    if (first == last && folder_.has_records()) unfinished.insert(short_digest(command));
+    const auto [first, last] = by_status.equal_range(status_text(command, 0));
+    if (first == last) unfinished.insert(short_digest(command));
     for (auto entry = first; entry != last && !listed.contains(entry->second); ++entry)
       listed.insert(records_.extract(entry->second));
   }
   records_ = std::move(listed);
+  return unfinished;
+}
+
+std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool resumes) {
+  for (const auto& [line, command] : commands) refuse_as_input(command);
+  std::set<std::size_t> earlier;
+  for (const auto& [line, record] : records_) earlier.insert(line);
+  // In the order of their lines, so that identical lines keep their own results.
+  ByStatus by_status;
+  for (auto& [line, text] : read_statuses()) {
+    earlier.insert(line);
+    if (resumes) by_status.emplace(std::move(text), line);
+  }
+  const std::set<std::string> unfinished = forget_unlisted(commands, by_status);
+
+  std::map<std::size_t, std::size_t> old_numbers;
   ResumeCheck check = start_check();
   Reruns reruns;
   for (const auto& [line, command] : commands) {
@@ -195,7 +210,14 @@ std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool res
       return (change = change_in(entry.second, command, check)).empty();
     };
     const auto [first, last] = by_status.equal_range(resumes ? status_text(command, 0) : "");
-    if (const auto found = std::find_if(first, last, is_good); found != last) {
+    // A repeat of a command that has not ended must not take the result of a later one.
+    const auto may_take = [&](const auto& entry) {
+      const auto now = commands.find(entry.second);
+      return entry.second <= line || now == commands.end() || now->second != command;
+    };
+    if (const auto found = std::find_if(
+            first, last, [&](const auto& entry) { return may_take(entry) && is_good(entry); });
+        found != last) {
       earlier.erase(old_numbers[line] = found->second);
       by_status.erase(found);
     } else if (!change.empty()) {

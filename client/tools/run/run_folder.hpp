@@ -30,6 +30,11 @@ class RunFolder {
               const std::vector<ReportedUse>& uses = {});
 
  private:
+  using ByStatus = std::multimap<std::string, std::size_t>;  ///< Lines, by their N.status.
+
+  [[nodiscard]] std::map<std::size_t, std::string> read_statuses() const;
+  /// Returns the digests of the commands that have not succeeded.
+  std::set<std::string> forget_unlisted(const Commands& commands, const ByStatus& by_status);
   void refuse_as_input(const Words& command) const;
   [[nodiscard]] std::string sizes_of(std::size_t line) const;
   [[nodiscard]] std::optional<ResumeCheck::Line> line_from(const std::string& record) const;

@@ -21,7 +21,7 @@ constexpr std::array kOfTheSession{
     "*PASSWORD*", "*PASSWD*", "*PASSPHRASE*", "*SECRET*", "*API_KEY", "*ACCESS_KEY*", "*SESSION_TOKEN", "*ACCESS_TOKEN",
     "*AUTH_TOKEN"};
 constexpr std::array kAlwaysRead{
-    "LANG", "LC_*", "TZ", "LD_*", "OMP_*", "PYTHON*", "PERL*", "R_LIBS*", "CLASSPATH", "*JAVA*_OPTIONS"};
+    "LANG", "BASH_ENV", "LC_*", "TZ", "LD_*", "OMP_*", "PYTHON*", "PERL*", "R_LIBS*", "CLASSPATH", "*JAVA*_OPTIONS"};
 // clang-format on
 
 bool matches(const std::string& name, std::span<const char* const> patterns) {

@@ -33,6 +33,19 @@ TEST(Map, GivesEveryResultAndEveryFailureWithItsPlace) {
   EXPECT_EQ(std::ranges::distance(lease.map(std::vector<long>(), square)), 0);
 }
 
+TEST(Map, AnInputThatThrowsDoesSoAfterTheResultsBeforeIt) {
+  const Lease lease = Client().lease({.workers = 2});
+  const auto parse = [](int row) { return row < 3000 ? row : throw std::range_error("a bad row"); };
+  int count = 0;
+  const auto read_all = [&] {
+    for (const auto& outcome :
+         lease.map(std::views::iota(0) | std::views::transform(parse), [](int row) { return row; }))
+      EXPECT_EQ(outcome.get(), count++);
+  };
+  EXPECT_THROW(read_all(), std::range_error);
+  EXPECT_EQ(count, 3000);
+}
+
 TEST(Map, ALibrarysFunctionTakesBytesThatARangeMakesUp) {
   const Lease lease = Client().lease({.code = functions("probe"), .workers = 2});
   const auto text = [](std::size_t i) { return std::string(i * 97, static_cast<char>(i)); };

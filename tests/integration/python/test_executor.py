@@ -226,6 +226,10 @@ def test_map_and_imap(executor, tmp_path):
     assert next(read) < 70_000
     with pytest.raises(ZeroDivisionError):
         list(executor.imap(lambda i: 1 / i, [2, 1, 0, 1]))
+    results = []
+    with pytest.raises(ValueError, match="a bad row"):
+        results.extend(executor.imap(abs, map(int, [*range(3000), "a bad row"])))
+    assert results == list(range(3000))
 
     gate = tmp_path / "gate"
     results = executor.imap(lambda call: call(), [held_at(gate), str, list], in_order=False)
