@@ -30,7 +30,7 @@ def main(fallow: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             pathlib.Path(folder, "lines").write_text("".join(f"{n}\n" for n in range(count)))
             pathlib.Path(folder, "data").write_text(" ".join(map(str, range(300_000))))
-            kinds = [[], ["--output-dir=out"], ["--output-dir=out", "--resume"]]
+            kinds: list[list[str]] = [[], ["--output-dir=out"], ["--output-dir=out", "--resume"]]
             rounds = [[time_run(fallow, folder, k, tool) for k in kinds] for _ in range(ROUNDS)]
         plain = 1000 * statistics.median(times[0] for times in rounds) / count
         watched, skipped = (statistics.median(t[kind] / t[0] for t in rounds) for kind in (1, 2))
