@@ -11,8 +11,8 @@ bool narrow_batch(Dispatcher& dispatcher, Call& call, const CloseReason& reason)
   try {
     call.batch->narrow(call, std::as_bytes(std::span(*reason.batch_results)),
                        [&](Call& rest) { dispatcher.requeue(rest); });
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): a crash wrote over them, so all share it.
+  } catch (const Error&) {
+    return true;  // A crash has written over them, so all of its items share the call's end.
   }
   return true;
 }

@@ -131,6 +131,14 @@ def test_a_listing_counts_but_for_the_names_that_the_batch_makes(cluster):
     assert outputs(cluster)["1.out"] == "13"
 
 
+def test_fallows_own_files_do_not_count(cluster):
+    write(cluster, **{"work/a": "needle", "lines": "a\nb\n"})
+    run = "fallow run --each-line ../lines --output-dir out --resume -- grep -rls -e needle . -e"
+    for _ in range(2):
+        cluster.run("sh", "-c", f"cd work; echo $$ >run.log; {run} >>run.log 2>&1")
+    assert "2 of 2 done (2 before)" in (cluster.folder / "work/run.log").read_text()
+
+
 def test_outputs_count_when_they_were_made_under_another_name(cluster):
     write(cluster, a="1", b="2")
     make_tool(cluster, 'D=$(mktemp -d -p .); gzip "$1"; cp "$1.gz" $D/copy; mv $D "$1.done"; :')

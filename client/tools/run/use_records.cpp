@@ -110,6 +110,7 @@ std::string UseRecords::outside(const std::string& path) const {
 }
 
 bool UseRecords::is_fallows(const std::string& path) const {
+  if (logs_.contains(path)) return true;
   if (!path.starts_with(folder_path_ + "/")) return false;
   const fs::path name = path.substr(folder_path_.size() + 1);
   const fs::path ending = name.extension();
@@ -174,13 +175,13 @@ std::string UseRecords::add(const std::string& command, const std::vector<Report
       const auto name = batchs_names_.find(entry.path);
       has_gone_on = has_gone_on || (name != batchs_names_.end() && name->second.maker == command);
     }
-    if (entry.use == Use::read || !is_fallows(entry.path))
-      numbers.insert(number_of(std::move(entry)));
+    if (!is_fallows(entry.path)) numbers.insert(number_of(std::move(entry)));
   }
   // Its checkpoint was made from what the earlier try had read.
   for (auto tried = first; has_gone_on && tried != last; ++tried) {
     for (const Entry* entry : entries_in(tried->second).value_or(std::vector<const Entry*>())) {
-      if (!paths.contains(entry->path)) numbers.insert(number_of(*entry));
+      if (!paths.contains(entry->path) && !is_fallows(entry->path))
+        numbers.insert(number_of(*entry));
     }
   }
   tries_.erase(first, last);

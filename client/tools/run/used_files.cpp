@@ -20,6 +20,7 @@ using Type = FileState::Type;
 constexpr std::size_t kMostFiles = 100'000;
 constexpr std::size_t kMostListedNames = 1'000'000;
 constexpr int kMostLinks = 40;
+constexpr FileState kUnsteady{Type::unsteady};
 
 bool is_kernels(std::string_view path) {
   return is_within(path, "/proc") || is_within(path, "/sys") ||
@@ -229,14 +230,13 @@ void UsedFiles::lose_sight(const std::string& reason) {
 }
 
 std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& file) const {
-  const FileState unsteady{Type::unsteady};
   FileState before = file.before;
   if (!file.is_written() && before.type != Type::file) return FileUse{Use::looked, before};
   const FileState after = state_of(path);
   if (file.has_new_mode) before.is_executable = after.is_executable;
   const bool is_untouched = after.size == before.size && after.modified == before.modified;
   if (!file.is_written())
-    return FileUse{file.is_read ? Use::read : Use::looked, is_untouched ? before : unsteady};
+    return FileUse{file.is_read ? Use::read : Use::looked, is_untouched ? before : kUnsteady};
   // SQLite's latest changes are in that file for as long as any connection is open.
   if (after.size == 0 && is_sqlites(path, "-wal")) return FileUse{Use::looked};
   if (before.type == Type::absent && after.type == Type::absent) return std::nullopt;
@@ -245,7 +245,11 @@ std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& fi
     return after == before ? std::optional(FileUse{Use::looked, before}) : std::nullopt;
   if (file.is_read && !file.is_replaced && !file.is_unsteady && is_same(before, path, after))
     return FileUse{Use::read, before};
+  return write_of(path, file, after);
+}
 
+FileUse UsedFiles::write_of(const std::string& path, const File& file,
+                            const FileState& after) const {
   const bool is_rewritten = file.is_replaced || file.is_modified;
   if (!is_rewritten && !file.is_updated && !file.is_read) return FileUse{Use::appended, after};
   const auto has_written = [&](const char* ending) {
@@ -256,8 +260,8 @@ std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& fi
   // SQLite's journal shows that the change is the line's own.
   if (file.is_updated && !is_rewritten && !has_written("-journal") && !has_written("-wal"))
     use = Use::updated;
-  if (before.type == Type::absent) use = file.is_looked_for ? Use::built : Use::written;
-  return FileUse{use, file.is_unsteady ? unsteady : with_contents(path, after)};
+  if (file.before.type == Type::absent) use = file.is_looked_for ? Use::built : Use::written;
+  return FileUse{use, file.is_unsteady ? kUnsteady : with_contents(path, after)};
 }
 
 std::vector<ReportedUse> UsedFiles::take_reads() {

@@ -54,6 +54,8 @@ class UsedFiles {
   void list(const std::string& path);
   void lose_sight(const std::string& reason);
   [[nodiscard]] std::optional<FileUse> use_of(const std::string& path, const File& file) const;
+  [[nodiscard]] FileUse write_of(const std::string& path, const File& file,
+                                 const FileState& after) const;
 
   std::vector<std::string> command_;
   OnName on_name_changed_;

@@ -33,7 +33,8 @@ enum class Fate : std::uint8_t { plain, middle, large, throws, crashes, slow };
 
 std::string reply_for(std::uint32_t item, Fate fate) {
   const std::size_t size = fate == Fate::large ? 70'000 : item % 20;
-  return std::string(fate == Fate::middle ? 150 + item % 100 : size, static_cast<char>(item));
+  std::string reply(fate == Fate::middle ? 150 + item % 100 : size, static_cast<char>(item));
+  return reply;
 }
 
 std::vector<std::pair<std::uint32_t, Fate>> draw_items(unsigned seed) {
