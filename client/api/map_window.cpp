@@ -179,28 +179,29 @@ class MapWindow::State : NonMovable {
   Completed next(Duration limit) {
     flush();
     if (left_ == 0 && !take_ended(limit)) return {};
-    const std::size_t index = ++index_;
-    --left_;
-    if (++handed_ == added_) renewal_.reset();
+    count_handed();
     const client::Batch* batch = current_->batch;
     if (batch == nullptr || (batch->count() == 1 && batch->results().empty()))
-      return {current_.release(), index};
+      return {current_.release(), index_};
     auto item = std::make_unique<AsyncCall>(lease_, number_, nullptr, options_);
     item->is_result = true;
     item->error = current_->error;
     item->succeed(0);
     if (!results_.is_at_end()) copy_result(*item);
-    return {item.release(), index};
+    return {item.release(), index_};
   }
 
   std::optional<ByteView> next_reply() {
-    if (!step()) return {};
+    if (results_.is_at_end()) return {};
+    count_handed();
     return results_.next();
   }
 
   bool next_into(AsyncCall* async_call) {
-    if (async_call == nullptr || !async_call->is_result || async_call->error || !step())
+    if (async_call == nullptr || !async_call->is_result || async_call->error ||
+        results_.is_at_end())
       return false;
+    count_handed();
     copy_result(*async_call);
     return true;
   }
@@ -275,13 +276,10 @@ class MapWindow::State : NonMovable {
     return true;
   }
 
-  /// Moves on to the current batch's next result, if it has one.
-  bool step() {
-    if (results_.is_at_end()) return false;
+  void count_handed() {
     ++index_;
     --left_;
     if (++handed_ == added_) renewal_.reset();
-    return true;
   }
 
   void copy_result(AsyncCall& into) {

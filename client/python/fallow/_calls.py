@@ -61,9 +61,7 @@ class Task:
         """With no `kwargs`, `args` has those of many calls. `place` is the first's in its map."""
         plan = self.capture.plans[_NO_REACH]
         if is_plain_data((args, kwargs), plan.shared):
-            has_extras = plan.has_context or self._scalars or self._encoder.has_initializer
-            extras = self._extras(plan, place, [], (args, kwargs)) if has_extras else None
-            return plan, _nans.dumps((args, kwargs, extras))
+            return plan, _nans.dumps((args, kwargs, self._extras(plan, place, [], (args, kwargs))))
 
         pickler = Pickler()
         return self.finish(pickler, pickler.dumps((args, kwargs)), (args, kwargs), place)

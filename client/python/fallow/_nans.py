@@ -44,7 +44,7 @@ class Unpickler(pickle.Unpickler):
 def dumps(value: object) -> bytes:
     """For what needs no cloudpickle."""
     data = pickle.dumps(value, 5)
-    if SIGN not in data or _PICKLED not in data:
+    if not may_be_in(data):
         return data
     _Pickler(file := io.BytesIO()).dump(value)
     return MARK + file.getvalue()

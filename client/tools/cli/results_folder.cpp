@@ -78,7 +78,6 @@ std::string ResultsFolder::path_of(std::string_view name) const {
 }
 
 void ResultsFolder::record(const std::string& result, const std::string& origin) {
-  const std::lock_guard lock(mutex_);
   if (!file_) open_file();
   write_all(file_.get(), line_for(result, origin), quote(path_of(kRecords)));
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "common/base/fd.hpp"
 
@@ -21,7 +20,6 @@ class ResultsFolder {
   /// By result. An empty one is of a result that was begun, or that failed.
   [[nodiscard]] const std::map<std::string, std::string>& records() const { return records_; }
 
-  /// Any thread may call it.
   void record(const std::string& result, const std::string& origin);
   /// Replaces all records at once.
   void replace_records(std::map<std::string, std::string> records);
@@ -38,7 +36,6 @@ class ResultsFolder {
   Fd lock_;
   bool had_file_ = false;
   std::map<std::string, std::string> records_;
-  std::mutex mutex_;
   Fd file_;
   std::size_t set_aside_ = 0;
 };

@@ -18,9 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 using Type = FileState::Type;
 
-/// Smaller files are always compared by their bytes, since Lustre keeps times in whole seconds.
-constexpr std::uint64_t kMostCompared = 1 << 16;
-
 std::uint64_t hash_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes) | 1U; }
 
 std::int64_t nanoseconds(const statx_timestamp& time) {
@@ -59,8 +56,8 @@ FileState with_contents(const std::string& path, FileState state) {
   if (struct stat status{}; state.size > FileState::kMostHashed) {
     fstat(file.get(), &status);
     bytes = fmt::format("{} {} ", status.st_ino, state.modified);
-    add(0, kMostCompared);
-    add(state.size - kMostCompared, kMostCompared);
+    add(0, FileState::kMostCompared);
+    add(state.size - FileState::kMostCompared, FileState::kMostCompared);
   } else {
     add(0, state.size);
   }
@@ -72,7 +69,8 @@ bool is_same(const FileState& was, const std::string& path, const FileState& now
   if (was.type != Type::file || now.type != Type::file) return was == now;
   if (was.size != now.size || was.is_executable != now.is_executable) return false;
   if (was.contents == 0) return was.modified == now.modified;
-  return (was.size > kMostCompared && was.modified == now.modified && was.changed == now.changed) ||
+  return (was.size > FileState::kMostCompared && was.modified == now.modified &&
+          was.changed == now.changed) ||
          was.contents == with_contents(path, now).contents;
 }
 

@@ -19,6 +19,8 @@ struct FileState {
   };
   /// A larger file is known by its two ends, its inode and its time.
   static constexpr std::uint64_t kMostHashed = 1 << 20;
+  /// Smaller files are always compared by their bytes, since Lustre keeps times in whole seconds.
+  static constexpr std::uint64_t kMostCompared = 1 << 16;
 
   Type type = Type::absent;
   std::uint64_t size = 0;
@@ -56,6 +58,7 @@ enum class Use : char {
   unseen = '?'  ///< The path is the reason why other files may be missing.
 };
 
+inline bool is_listing(Use use) { return use == Use::listed || use == Use::searched; }
 inline bool is_write(Use use) {
   return use == Use::written || use == Use::built || use == Use::revised || use == Use::updated ||
          use == Use::appended;

@@ -85,8 +85,9 @@ ResumeCheck::Verdict ResumeCheck::on_listing(const Entry& entry) const {
 
 ResumeCheck::Verdict ResumeCheck::on_write(const Entry& entry, const FileState& now) {
   const Users& users = users_[entry.path];
-  const std::string shared =
-      fmt::format("{}, which several lines write, is not as they left it", shown(entry.path));
+  const auto shared = [&] {
+    return fmt::format("{}, which several lines write, is not as they left it", shown(entry.path));
+  };
   const auto writes = std::views::keys(users.writes);
   // Not if it has been emptied, or cut down to its heading.
   const bool has_some_results = now.size >= users.least_size;
@@ -95,7 +96,7 @@ ResumeCheck::Verdict ResumeCheck::on_write(const Entry& entry, const FileState& 
     if (now.size >= entry.state.size) return {};
     if (is_a_log(entry.path) && (users.writers > 1 || now.type == Type::file))
       return {.doubt = fmt::format("the log {} is gone or shorter", shown(entry.path))};
-    if (users.writers > 1 && has_some_results) return {.doubt = shared};
+    if (users.writers > 1 && has_some_results) return {.doubt = shared()};
     return {describe_change(entry, now)};
   }
   const auto [as_left, is_new] = is_as_a_writer_left_it_.try_emplace(entry.path);
@@ -113,7 +114,7 @@ ResumeCheck::Verdict ResumeCheck::on_write(const Entry& entry, const FileState& 
   const bool is_a_cache = std::ranges::all_of(writes, [&](const Entry* write) {
     return write->use == Use::built || (write->use == Use::written && users.has_reader);
   });
-  if (users.writers > 1 && !is_a_cache && now.type != Type::absent) return {.doubt = shared};
+  if (users.writers > 1 && !is_a_cache && now.type != Type::absent) return {.doubt = shared()};
   return {describe_change(entry, now)};
 }
 
@@ -142,7 +143,7 @@ const ResumeCheck::Verdict& ResumeCheck::verdict_on(const Entry& entry) {
   if (!is_new) return verdict;
   if (entry.use == Use::unseen) {
     verdict.doubt = fmt::format("not all of a line's files are known, since {}", entry.path);
-  } else if (entry.use == Use::listed || entry.use == Use::searched) {
+  } else if (is_listing(entry.use)) {
     verdict = on_listing(entry);
   } else {
     const FileState now = state_of(entry.path);

@@ -46,8 +46,8 @@ class RunFolder {
   void renumber(const std::map<std::size_t, std::size_t>& old_numbers,
                 const std::set<std::string>& unfinished);
 
+  std::mutex mutex_;  ///< For the next three, while lines run.
   ResultsFolder folder_;
-  std::mutex mutex_;  ///< For the next two, while lines run.
   UseRecords uses_;
   std::map<std::size_t, std::string> running_;  ///< The digest of each line's command.
   std::string run_;          ///< Tells the lines that run now from those that were skipped.

@@ -22,8 +22,6 @@ constexpr std::string_view kTryKey = "try ";
 /// No path has it.
 constexpr std::string_view kSeparator = "//";
 
-bool is_listing(Use use) { return use == Use::listed || use == Use::searched; }
-
 /// What Python, editors and NFS leave for a while.
 bool is_temporary(const std::string& name) {
   return name == "__pycache__" || name.starts_with(".#") || name.starts_with(".nfs") ||
@@ -102,7 +100,7 @@ UseRecords::UseRecords(ResultsFolder& folder, const std::vector<std::string>& mo
 std::string UseRecords::outside(const std::string& path) const {
   const wire::Mount* nearest = nullptr;
   for (const wire::Mount& mount : mounts_) {
-    if ((path + "/").starts_with(mount.target + "/") &&
+    if (is_within(path, mount.target) &&
         (nearest == nullptr || mount.target.size() > nearest->target.size()))
       nearest = &mount;
   }

@@ -51,7 +51,8 @@ bool is_a_runtimes(std::string_view path) {
 /// Every line reads the same programs and references, so most hashes are kept.
 FileState with_known_contents(const std::string& path, const FileState& state) {
   static std::unordered_map<std::string, FileState> known;
-  if (state.size <= 64 * 1024 && !path.ends_with(".py")) return with_contents(path, state);
+  if (state.size <= FileState::kMostCompared && !path.ends_with(".py"))
+    return with_contents(path, state);
   if (known.size() >= 4096) known.clear();
   FileState& last = known[path];
   if (last.contents == 0 || last.size != state.size || last.modified != state.modified ||
@@ -67,6 +68,19 @@ std::string interpreter_of(const std::string& script) {
   if (!start.starts_with("#!") || start[first] != '/') return "";
   return start.substr(first, start.find_first_of(std::string_view(" \t\n\0", 4), first) - first);
 }
+
+/// A line's files are in few folders, so each is examined once.
+class FolderIdentities {
+ public:
+  std::uint64_t above(const std::string& path) {
+    const auto [identity, is_new] = known_.try_emplace(path.substr(0, path.rfind('/')));
+    if (is_new) identity->second = identity_of_folder(path);
+    return identity->second;
+  }
+
+ private:
+  std::unordered_map<std::string, std::uint64_t> known_;
+};
 
 }  // namespace
 
@@ -266,10 +280,11 @@ FileUse UsedFiles::write_of(const std::string& path, const File& file,
 
 std::vector<ReportedUse> UsedFiles::take_reads() {
   std::vector<ReportedUse> uses;
+  FolderIdentities identities;
   for (const std::string& path : std::exchange(new_reads_, {})) {
     const File& file = files_.at(path);
     if (!file.is_written())
-      uses.emplace_back(FileUse{Use::read, file.before, identity_of_folder(path)}, path,
+      uses.emplace_back(FileUse{Use::read, file.before, identities.above(path)}, path,
                         std::vector<std::string>());
   }
   return uses;
@@ -277,14 +292,11 @@ std::vector<ReportedUse> UsedFiles::take_reads() {
 
 std::vector<ReportedUse> UsedFiles::finish() {
   std::vector<ReportedUse> uses;
-  std::unordered_map<std::string_view, std::uint64_t> identities;
+  FolderIdentities identities;
   for (const auto& [path, file] : files_) {
     auto use = use_of(path, file);
     if (!use) continue;
-    const auto [identity, is_new] =
-        identities.try_emplace(std::string_view(path).substr(0, path.rfind('/')));
-    if (is_new) identity->second = identity_of_folder(path);
-    use->folder = identity->second;
+    use->folder = identities.above(path);
     use->was_found = file.is_looked_for && file.before.type != Type::absent;
     uses.emplace_back(*use, path, std::vector<std::string>());
   }
@@ -293,7 +305,7 @@ std::vector<ReportedUse> UsedFiles::finish() {
     if (files_.at(path).is_replaced) continue;
     const FileUse use{searches_.is_search(path, names) ? Use::searched : Use::listed,
                       {Type::folder},
-                      identity_of_folder(path + "/.")};
+                      identities.above(path + "/.")};
     uses.emplace_back(use, path, std::move(names));
   }
   if (!unseen_.empty())
