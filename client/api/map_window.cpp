@@ -65,6 +65,7 @@ class CallsOut : NonMovable {
     AsyncCall& added = *held.async_call;
     const auto tag = reinterpret_cast<std::uintptr_t>(&added);
     const std::lock_guard lock(mutex_);
+    if (is_withdrawn_) added.cancelled = true;  // It is the rest of a batch that a worker had.
     held_.emplace(tag, std::move(held));
     size_.store(held_.size(), std::memory_order_relaxed);
     added.completion.subscribe(completions_, tag);
@@ -85,6 +86,7 @@ class CallsOut : NonMovable {
 
   void withdraw() {
     const std::lock_guard lock(mutex_);
+    is_withdrawn_ = true;
     for (const auto& [tag, held] : held_) lease_->dispatcher().withdraw(*held.async_call);
   }
 
@@ -107,6 +109,7 @@ class CallsOut : NonMovable {
   mutable std::mutex mutex_;
   std::unordered_map<std::uint64_t, Held> held_;
   std::atomic<std::size_t> size_{0};
+  bool is_withdrawn_ = false;
 };
 
 }  // namespace

@@ -186,6 +186,28 @@ def test_generators_that_are_made_for_each_call_give_the_plain_loops_numbers(clu
     )
 
 
+def test_a_map_that_is_given_up_does_not_run_the_rest_of_a_batch(cluster):
+    run(
+        cluster,
+        """
+        import os, time
+        def step(i):
+            if i >= 3000:
+                open(f"slow{i}", "w").close()
+                while not os.path.exists("go"):
+                    time.sleep(0.001)
+                time.sleep(0.002)
+        with fallow.Executor(1) as executor:
+            results = executor.map(step, range(3100))
+            while not os.path.exists("slow3000"):
+                pass
+            executor.shutdown(wait=False, cancel_futures=True)
+            open("go", "w").close()
+        assert sum(name.startswith("slow") for name in os.listdir()) < 20
+        """,
+    )
+
+
 def test_a_generator_that_an_input_picks_from_many_gives_the_plain_loops_numbers(cluster):
     run(
         cluster,
@@ -205,6 +227,14 @@ def test_a_generator_that_an_input_picks_from_many_gives_the_plain_loops_numbers
             for size in (1, 3):
                 make()
                 assert list(executor.map(draw, range(4), chunksize=size)) == expected
+            for wrap, pick in [
+                (lambda i: (i, 0.5), lambda job: job[0]),
+                (lambda i: {"run": i, "beta": 0.5}, lambda job: job["run"]),
+                (lambda i: [types.SimpleNamespace(run=i)], lambda job: job[0].run),
+            ]:
+                make()
+                jobs = map(wrap, range(4))
+                assert list(executor.map(lambda job: draw(pick(job)), jobs)) == expected
             again = [*executor.map(draw, [0, 0, 1]), executor.submit(draw, 0).result()]
         assert len({number for row in expected + again for number in row}) == 24
         """,

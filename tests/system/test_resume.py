@@ -43,6 +43,13 @@ def test_a_result_counts_only_for_the_code_and_the_bytes_that_made_it(cluster):
     assert results(cluster) == {"b": "two", "notes": "mine"}
 
 
+def test_a_result_that_was_overwritten_with_as_many_bytes_is_made_again(cluster):
+    fallow_map(cluster, "echo", *write(cluster, a="one"))
+    write(cluster, **{"out/a": "eno"})
+    fallow_map(cluster, "echo", "a", "--resume")
+    assert results(cluster) == {"a": "one"}
+
+
 def test_a_rebuilt_library_makes_every_result_again(cluster):
     names = write(cluster, a="")
     for letter in "xy":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 import pickle
 import threading
 import types
@@ -17,7 +16,8 @@ from ._plan import Roots, apply
 from ._native import is_plain_data
 from ._planner import Prepared, Start
 from ._reach import SCALARS, Reach
-from ._streams import has_shared_generator, is_generator, next_seed, save, shared_generator, take
+from ._streams import has_shared_generator, is_generator, keys_among, next_seed, save
+from ._streams import shared_generator, take
 from ._surroundings import Interpreter
 from ._values import LARGE
 from ._wrappers import CACHED
@@ -117,11 +117,10 @@ class Task:
         """One that an argument picks from many is the call's own, as if it were an argument."""
         seeds, own = self._context[1][2], {}
         for offset, given in enumerate(args if kwargs is None else [(*args, *kwargs.values())]):
-            keys = [key for key in given if isinstance(key, (str, numbers.Number))]
             own[offset] = [
                 (number, self._states[number])
-                for key in keys
-                for number in plan.keyed.get(key, ())
+                for key in keys_among(given, plan.keyed)
+                for number in plan.keyed[key]
                 if take(plan.generators[number], seeds[number])
             ]
         return own

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import enum
 import hashlib
 import importlib
 import itertools
+import numbers
 import os
 import pickle
 import random
 import sys
 import threading
 import types
-from typing import Any, Iterable
+from typing import Any, Container, Iterable
 
 from . import _native
 
 # The generators behind random.gauss and numpy.random.rand: a module, and a name in it.
 SHARED = {"random": ("random", "_inst"), "numpy": ("numpy.random.mtrand", "_rand")}
 _MOST_TRACKED = 4096
+_DEPTH = 3
 
 
 def shared_generator(name: str) -> Any:
@@ -134,16 +137,34 @@ def by_key(containers: Iterable[object]) -> dict[object, list[Any]]:
     return found
 
 
-def _generators_in(value: Any, depth: int = 3) -> list[Any]:
+def keys_among(arguments: Iterable[Any], known: Container[object]) -> list[object]:
+    """The arguments that are such keys, or else their items and fields that are."""
+    for _ in range(_DEPTH):
+        keys = [each for each in arguments if _may_be_key(each) and each in known]
+        if keys:
+            return keys
+        arguments = [part for each in arguments for part in _parts_of(each)]
+    return []
+
+
+def _may_be_key(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_may_be_key, value))
+    return isinstance(value, (str, numbers.Number, enum.Enum))
+
+
+def _parts_of(value: Any) -> Iterable[Any]:
+    if isinstance(value, (type, types.ModuleType)):
+        return ()
+    parts = value if isinstance(value, (list, tuple, dict)) else getattr(value, "__dict__", ())
+    return itertools.islice(parts.values() if isinstance(parts, dict) else parts, 64)
+
+
+def _generators_in(value: Any, depth: int = _DEPTH) -> list[Any]:
     if is_generator(value):
         return [value]
-    if depth == 0 or isinstance(value, (type, types.ModuleType)):
-        return []
-    parts = value if type(value) in (list, tuple, dict) else getattr(value, "__dict__", ())
-    parts = parts.values() if isinstance(parts, dict) else parts
-    return [
-        each for part in itertools.islice(parts, 64) for each in _generators_in(part, depth - 1)
-    ]
+    parts = _parts_of(value) if depth else ()
+    return [each for part in parts for each in _generators_in(part, depth - 1)]
 
 
 def _saver_of(generator: Any) -> Any:

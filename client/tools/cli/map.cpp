@@ -126,7 +126,7 @@ class FileTasks final : public Tasks {
     const Buffer reply = or_set_aside(task, [&] { return Future<Buffer>(async_call).get(); });
     folder_.record(name, "");
     OutputFile(folder_.path_of(name)).commit(reply.text());
-    folder_.record(name, origin_of(digest, reply.size()));
+    folder_.record(name, origin_of(digest, reply.text()));
   }
 
   void tell_of_set_aside() { folder_.tell_of_set_aside(); }
@@ -144,8 +144,8 @@ class FileTasks final : public Tasks {
     }
   }
 
-  [[nodiscard]] std::string origin_of(const std::string& input, std::uintmax_t result_size) const {
-    return fmt::format("{} {} {}", code_, input, result_size);
+  [[nodiscard]] std::string origin_of(const std::string& input, std::string_view result) const {
+    return fmt::format("{} {} {}", code_, input, sha256(result));
   }
 
   [[nodiscard]] std::string origin_if_done(const std::string& file) const {
@@ -161,7 +161,8 @@ class FileTasks final : public Tasks {
               ? record != folder_.records().end() && record->second.starts_with(code_)
               : fs::last_write_time(result) >= fs::last_write_time(file);
       if (!may_be_done) return "";
-      const std::string origin = origin_of(sha256(read_input(file).text()), fs::file_size(result));
+      const std::string origin =
+          origin_of(sha256(read_input(file).text()), read_input(result).text());
       return !folder_.has_records() || origin == record->second ? origin : "";
     } catch (const std::runtime_error&) {
       return "";  // It fails by name when its turn comes.
