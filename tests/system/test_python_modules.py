@@ -706,3 +706,57 @@ def test_a_modules_ufunc_that_has_no_name_is_the_workers_own(check):
         def f(x): return square(x)
         """,
     )
+
+
+def test_a_module_that_is_loaded_by_its_path_is_sent_as_it_is_now(check):
+    check(
+        """
+        import config, helper, importlib.util, threading
+        def load(name):
+            spec = importlib.util.spec_from_file_location(name, "config.py")
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            return module
+        def read(x):
+            return loaded.K, loaded.f(x), loaded.Model().run(), config.K
+        def write(x):
+            before, loaded.K = loaded.K, x
+            return before, loaded.f(1), loaded.Model().run()
+        for name in ("config", "other"):
+            loaded = load(name)
+            for loaded.K in (5, 6):
+                helper.TABLE += 100
+                assert list(executor.map(read, [10])) == [read(10)]
+                assert call(lambda given: given.f(2), loaded) == loaded.f(2)
+            helper.TABLE[0] = 0
+            assert list(executor.map(write, [7, 8])) == [(6, 7, 7), (6, 8, 8)]
+        loaded = load("locked")
+        loaded.lock = threading.Lock()
+        assert call(loaded.f, 3) == 3
+        """,
+        helper="import numpy\nTABLE = numpy.zeros(1)",
+        config="""
+        import helper
+        K = 1
+        def f(x):
+            return K * x + helper.TABLE[0]
+        class Model:
+            def run(self):
+                return K
+        """,
+    )
+
+
+def test_an_attribute_that_is_set_on_a_table_goes_with_it(check):
+    check(
+        """
+        import pandas
+        table, column = pandas.DataFrame({"x": [2]}), pandas.Series(["a"], name="letters")
+        column.str.upper()
+        def read(given):
+            return table.x[0] * getattr(table, "scale", 1), given.name, getattr(given, "unit", "")
+        assert call(read, column) == (2, "letters", "")
+        for table.scale, column.unit in [(10, "m"), (20, "s")]:
+            assert call(read, column) == read(column)
+        """
+    )

@@ -13,6 +13,7 @@ from typing import Any, Callable
 from ._modules import module_of
 from ._pickler import PROTOCOL, Pickler, WorkerPickler
 from ._streams import is_generator
+from ._unlisted import is_unlisted
 from ._wrappers import CACHED, is_dispatcher
 
 _CLASS_AND_DICT = operator.attrgetter("__class__", "__dict__")
@@ -49,7 +50,8 @@ class Inspector:
         kind = type(value)
         if self.instance_types.get(kind):
             return _CLASS_AND_DICT
-        if isinstance(value, _FIXED) or kind is object or _is_dtype(value):
+        is_fixed = isinstance(value, _FIXED) and not is_unlisted(value)
+        if is_fixed or kind is object or _is_dtype(value):
             self.pickler.note(value)
             self.pickler.note(kind)
             return None

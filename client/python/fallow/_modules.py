@@ -41,7 +41,7 @@ class Source(NamedTuple):
     setting: Setting | None = None
 
 
-def _origin(module: object) -> str:
+def origin_of(module: object) -> str:
     """Its file, or a namespace package's folder. It never runs a module's __getattr__."""
     space = getattr(module, "__dict__", {})
     origin = space.get("__file__") or next(iter(space.get("__path__") or ()), "")
@@ -83,7 +83,7 @@ def is_own(name: str | None) -> bool:
     module = sys.modules.get(name or "")
     if name is None or module is None:
         return False
-    if name == "__main__" or _kind_of(name, _origin(module)) == "own":
+    if name == "__main__" or _kind_of(name, origin_of(module)) == "own":
         return True
     by_value = cloudpickle.list_registry_pickle_by_value()
     return any(f"{name}.".startswith(f"{package}.") for package in by_value)
@@ -92,7 +92,7 @@ def is_own(name: str | None) -> bool:
 def is_standard(name: str) -> bool:
     package = name.partition(".")[0]
     if package in sys.modules:
-        return _kind_of(package, _origin(sys.modules[package])) == "standard"
+        return _kind_of(package, origin_of(sys.modules[package])) == "standard"
     return package in getattr(sys, "stdlib_module_names", ())
 
 
@@ -107,7 +107,7 @@ def installed_versions() -> dict[str, str]:
     """Of the packages that have been imported."""
     versions = {}
     for name, module in sys.modules.copy().items():
-        if "." not in name and _kind_of(name, origin := _origin(module)) == "installed":
+        if "." not in name and _kind_of(name, origin := origin_of(module)) == "installed":
             version = vars(module).get("__version__")
             if not isinstance(version, str):
                 version = _distributions(_folder_above(name, origin)).get(name.lower())

@@ -27,6 +27,7 @@ from ._modules import is_own, module_of
 from ._native import is_plain_data
 from ._reach import Reach, attributes_of, is_importable, is_made_by_import
 from ._streams import is_generator, reduce_shared_generator
+from ._unlisted import is_unlisted, reduce_unlisted, unlisted_module_of
 from ._wrappers import CACHED, is_dispatcher, reduce_cache, reduce_dispatcher
 
 PROTOCOL = 5
@@ -103,9 +104,10 @@ def find_class(key: int) -> type | None:
 
 
 def _make_function(
-    code: types.CodeType, module: str, name: str, cells: tuple[Any, ...] | None
+    code: types.CodeType, home: str | types.ModuleType, name: str, cells: tuple[Any, ...] | None
 ) -> object:
-    return types.FunctionType(code, vars(importlib.import_module(module)), name, None, cells)
+    module = importlib.import_module(home) if isinstance(home, str) else home
+    return types.FunctionType(code, vars(module), name, None, cells)
 
 
 def _set_attributes(value: object, attributes: dict[str, object]) -> None:
@@ -214,6 +216,8 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return _reduce_cell(value)
         if isinstance(value, types.CodeType):
             return _reduce_code(value)
+        if is_unlisted(value):
+            return reduce_unlisted(value)
         self.note(value)
         if issubclass(kind, type):
             return self.reduce_class(value)
@@ -256,7 +260,8 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return reduce_cache(function, _can_be_pickled(function))
         if is_dispatcher(function):
             return reduce_dispatcher(function)
-        if (home := module_of(function)) is None:
+        home = module_of(function) or unlisted_module_of(function)
+        if home is None or not isinstance(home, str) and not _can_be_pickled(home):
             return super().reducer_override(function)
         arguments = function.__code__, home, function.__name__, function.__closure__
         state = {name: getattr(function, name) for name in _FUNCTION_STATE}
@@ -297,13 +302,17 @@ def _reduce_code(code: types.CodeType) -> Any:
         return NotImplemented
 
 
-def _would_lose_attributes(kind: Any) -> bool:
-    """The user's subclass of a type whose way of pickling knows nothing of them."""
+def _attributes_at_risk(value: Any) -> dict[str, object] | None:
+    """Those that its type's way of pickling knows nothing of, or None if there can be none."""
+    kind: Any = type(value)
+    if hasattr(kind, "_internal_names_set"):  # pandas keeps its own state and accessors there too.
+        return {k: v for k, v in vars(value).items() if k[:1] != "_" and not hasattr(kind, k)}
     if kind.__reduce__ is object.__reduce__ or not is_own(kind.__module__):
-        return False
+        return None
     hooks = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
     base = next(base for base in kind.__mro__ if not hooks.isdisjoint(vars(base)))
-    return base.__name__ in _DROP_ATTRIBUTES and not is_own(base.__module__)
+    drops = base.__name__ in _DROP_ATTRIBUTES and not is_own(base.__module__)
+    return dict(getattr(value, "__dict__", {})) if drops else None
 
 
 def _set_state_and_attributes(value: Any, parts: tuple[object, dict[str, object]]) -> None:
@@ -337,9 +346,11 @@ def _reduce_instance(value: Any) -> Any:
         if not _is_in_python(kind, "__reduce__") and not _is_in_python(kind, "__reduce_ex__"):
             parts = value.__reduce__()
             return (_rebuild_error, parts[:2], *parts[2:])
-    if _would_lose_attributes(kind) and getattr(value, "__dict__", None):
+    if (attributes := _attributes_at_risk(value)) is not None:
+        if not attributes:
+            return NotImplemented
         make, arguments, state, items, pairs = (*value.__reduce_ex__(PROTOCOL), *[None] * 3)[:5]
-        return make, arguments, (state, dict(vars(value))), items, pairs, _set_state_and_attributes
+        return make, arguments, (state, attributes), items, pairs, _set_state_and_attributes
     if kind.__module__ == "partd.file":
         return _dask.reduce_shuffle_folder(value)
     is_special = kind.__module__ in ("builtins", "dataclasses", "os") or issubclass(

@@ -167,6 +167,9 @@ class Reach:
             self._add_name_of(value)
             if is_own(module := module_of(value)):
                 self.add_code(value.__code__, str(module))
+            elif module is None:  # Its globals go with it, and may be modules.
+                self._names.update((scan := _scan(value.__code__)).names)
+                self._add_imports(scan.imports, None)
         elif isinstance(value, types.BuiltinFunctionType) or hasattr(type(value), "cache_info"):
             self._add_name_of(value)
         elif isinstance(value, (operator.attrgetter, operator.methodcaller)):
