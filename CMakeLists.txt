@@ -8,6 +8,7 @@ option(FALLOW_VERBS "Build the verbs transport, which needs rdma-core" ON)
 option(FALLOW_FABRIC "Build the libfabric transports, TCP among them" ON)
 option(FALLOW_MUNGE "Build site mode, which needs MUNGE" ON)
 option(FALLOW_PYTHON "Build the Python package" ON)
+option(FALLOW_STATIC_GRPC "Link gRPC into the fallow command, where its archives are installed" ON)
 option(FALLOW_BENCH "Build fallow-bench, which needs libjpeg and zlib" ON)
 set(FALLOW_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 

@@ -97,6 +97,7 @@ fallow_part(fallow_doctor
 add_executable(fallow
   tools/cli/batch.cpp tools/cli/doctor.cpp tools/cli/user_command.cpp tools/cli/image.cpp tools/cli/invoke.cpp tools/cli/listings.cpp tools/cli/local.cpp tools/cli/main.cpp
   tools/cli/map.cpp tools/cli/operations.cpp tools/cli/pilot.cpp tools/cli/cluster_network.cpp tools/cli/run.cpp tools/cli/up.cpp tools/cli/usage.cpp)
+set_target_properties(fallow PROPERTIES STATIC_GRPC ON)
 add_dependencies(fallow fallow_probe fallow_tool)
 target_compile_definitions(fallow PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
 target_link_libraries(fallow PRIVATE

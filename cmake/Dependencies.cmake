@@ -34,6 +34,26 @@ if(FALLOW_BUILD_TESTS AND NOT (FALLOW_MUNGE AND FALLOW_VERBS AND FALLOW_FABRIC))
   message(FATAL_ERROR "The tests cover MUNGE, verbs and libfabric. To leave one out, add -DFALLOW_BUILD_TESTS=OFF")
 endif()
 
+# gRPC and Abseil are 48 shared libraries, and loading them takes a fifth of a short command's time.
+# So a program with the property STATIC_GRPC takes their archives, if all are there.
+set(archives ${grpc_LINK_LIBRARIES} ${protobuf_LINK_LIBRARIES})
+list(REMOVE_DUPLICATES archives)
+list(TRANSFORM archives REPLACE "(/lib(absl_|grpc|gpr|upb|utf8_|re2|address_sorting|protobuf)[^/]*)\\.so$" "\\1.a")
+set(is_static "$<BOOL:$<TARGET_PROPERTY:STATIC_GRPC>>")
+foreach(archive ${archives})
+  if(archive MATCHES "\\.a$" AND NOT EXISTS ${archive} OR NOT FALLOW_STATIC_GRPC OR FALLOW_SANITIZE)
+    set(is_static 0)
+  endif()
+endforeach()
+list(TRANSFORM archives PREPEND -l REGEX "^[^/]")
+list(JOIN archives "," archives)
+foreach(name grpc protobuf)
+  add_library(fallow_${name} INTERFACE)
+  target_include_directories(fallow_${name} SYSTEM INTERFACE ${${name}_INCLUDE_DIRS})
+  target_link_libraries(fallow_${name} INTERFACE "$<${is_static}:-Wl,--start-group,${archives},--end-group>"
+                        "$<$<NOT:${is_static}>:PkgConfig::${name}>")
+endforeach()
+
 find_library(FALLOW_GRPC_REFLECTION grpc++_reflection HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
 find_program(FALLOW_PROTOC protoc REQUIRED)
 find_program(FALLOW_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)

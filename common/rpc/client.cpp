@@ -86,6 +86,8 @@ class ClientStream final : public Duplex<In, Out, grpc::ClientAsyncReaderWriter<
 
   ClientStream(Reactor& reactor, EventLoop& loop, Peer peer)
       : Duplex<In, Out, Wire>(reactor, loop.mailbox()), peer_(std::move(peer)) {
+    // The headers go with the first message, which saves the daemon a wake-up.
+    context.set_initial_metadata_corked(true);
     silence_ = loop.after(Client::kAnswerWithin, [this] {
       was_silent_ = true;
       context.TryCancel();
@@ -95,7 +97,8 @@ class ClientStream final : public Duplex<In, Out, grpc::ClientAsyncReaderWriter<
   void start(std::unique_ptr<Wire> wire) {
     const std::lock_guard lock(this->mutex_);
     wire_ = std::move(wire);
-    wire_->StartCall(this->then([this](bool ok) { ok ? this->begin() : after_last_read(); }));
+    wire_->StartCall(nullptr);  // A corked start has no completion.
+    this->begin();
   }
 
   void abandon() override {
@@ -143,7 +146,9 @@ std::unique_ptr<grpc::CompletionQueue> make_queue() {
     if (!is_chosen) setenv(kResolver, "native", 1);
     with_signals_blocked([] {
       grpc_init();
-      grpc::CreateChannel("unix:/", grpc::InsecureChannelCredentials());
+      // gRPC's event engine lasts as long as any channel, and takes milliseconds to stop.
+      [[maybe_unused]] static const auto* const kKept =
+          new auto(grpc::CreateChannel("unix:/", grpc::InsecureChannelCredentials()));
     });
     if (!is_chosen) unsetenv(kResolver);
   });
