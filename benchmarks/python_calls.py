@@ -7,6 +7,7 @@ import math
 import multiprocessing
 import os
 import statistics
+import subprocess
 import sys
 import time
 from typing import Any, Callable
@@ -17,6 +18,15 @@ import numpy
 import fallow
 
 ROUNDS = 21
+FIRST_RESULT = """
+import time
+start = time.perf_counter()
+import {}
+executor = {}
+executor.submit(abs, 1).result()
+print(time.perf_counter() - start)
+executor.shutdown()
+"""
 
 
 def increment(value: int) -> int:
@@ -47,13 +57,19 @@ def time_map(run: Callable[..., Any], count: int) -> float:
     return 1e6 * (time.perf_counter() - start) / count
 
 
+def time_first_result(modules: str, executor: str) -> float:
+    """From a new script's imports, in microseconds."""
+    script = FIRST_RESULT.format(modules, executor)
+    return 1e6 * float(subprocess.check_output([sys.executable, "-c", script]))
+
+
 def print_table(title: str, rounds: list[dict[str, float]]) -> None:
-    print(f"{title:20} {'MEDIAN':>11} {'TO THE POOL':>12}  QUARTILES")
+    print(f"{title:20} {'MEDIAN':>12} {'TO THE POOL':>12}  QUARTILES")
     for name in rounds[0]:
         median = statistics.median(times[name] for times in rounds)
         ratios = [times[name] / times["ProcessPoolExecutor"] for times in rounds]
         low, ratio, high = statistics.quantiles(ratios)
-        print(f"{name:20} {median:8.2f} us {ratio:12.3f}  {low:.3f} to {high:.3f}")
+        print(f"{name:20} {median:9.2f} us {ratio:12.3f}  {low:.3f} to {high:.3f}")
 
 
 def main(workers_cpu: int) -> None:
@@ -89,6 +105,14 @@ def main(workers_cpu: int) -> None:
         }
         rounds = [{name: time_map(*peer) for name, peer in maps.items()} for _ in range(ROUNDS)]
         print_table("AN ITEM OF A MAP", rounds)
+    spawning = 'concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))'
+    starts = {
+        "ProcessPoolExecutor": ("concurrent.futures, multiprocessing", spawning),
+        "  that forks": ("concurrent.futures, multiprocessing", spawning.replace("spawn", "fork")),
+        "fallow.Executor": ("fallow", "fallow.Executor(1)"),
+    }
+    rounds = [{name: time_first_result(*way) for name, way in starts.items()} for _ in range(9)]
+    print_table("A FIRST RESULT", rounds)
 
 
 if __name__ == "__main__":

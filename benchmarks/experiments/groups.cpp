@@ -31,10 +31,11 @@ void measure_two_ranks(BenchRun& bench_run) {
 
   for (const auto& [name, kind] :
        {std::pair{"ping-pong", Drill::Kind::ping_pong}, {"allreduce", Drill::Kind::allreduce}}) {
-    for (const std::size_t size : bench_run.sizes(sizeof(double))) {
+    // Every power of two, since protocols and algorithms change with the size.
+    for (std::size_t size = sizeof(double); size <= bench_run.options().largest; size *= 2) {
       // With no clock between them, or a rank that leaves an allreduce first would get a head
       // start.
-      Drill drill{kind, round_up(size, sizeof(double)), 3, size <= 4 * kKiB ? 8U : 1U};
+      Drill drill{kind, size, 3, size <= 4 * kKiB ? 8U : 1U};
       const double each =
           quantile(run_on_group(function, drill), 0.5) * static_cast<double>(drill.group);
       drill.samples =

@@ -21,3 +21,6 @@ endforeach()
 
 install(TARGETS fallow_python DESTINATION ${FALLOW_PYTHON_PACKAGE})
 install(FILES ${sources} DESTINATION ${FALLOW_PYTHON_PACKAGE})
+# Users cannot write to a site's prefix, so each of their workers would compile the package again.
+install(CODE "execute_process(COMMAND \"${Python_EXECUTABLE}\" -m compileall -q --invalidation-mode checked-hash
+              -d fallow \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${FALLOW_PYTHON_PACKAGE}\")")

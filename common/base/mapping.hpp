@@ -26,6 +26,10 @@ constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
   return (value + unit - 1) / unit * unit;
 }
 
+/// Fills what it can of a memfd's new range with huge pages, which by default a memfd never gets.
+/// `mapped` is that range, in a `Mapping::shared`. Before Linux 6.1 it leaves the pages small.
+void use_huge_pages(int fd, std::size_t offset, ByteSpan mapped);
+
 /// Owns a range of mapped memory. Pages cost nothing until they are touched.
 class Mapping {
  public:
@@ -49,7 +53,8 @@ class Mapping {
   [[nodiscard]] ByteSpan bytes() const { return bytes_; }
 
  private:
-  Mapping(std::size_t size, int protection, int flags, int fd, std::size_t offset);
+  Mapping(std::size_t size, int protection, int flags, int fd, std::size_t offset,
+          std::byte* place = nullptr);
 
   ByteSpan bytes_;
 };

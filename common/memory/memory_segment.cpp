@@ -18,6 +18,8 @@ MemorySegment MemorySegment::make(std::size_t size) {
   const std::size_t total = kSegmentFront + size;
   resize_file(file.get(), total);
   add_seals(file.get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+  use_huge_pages(file.get(), 0,
+                 Mapping::shared(file.get(), 0, total, Mapping::Access::write).bytes());
   // In pieces, because a signal undoes the piece that it interrupts.
   for (std::size_t done = 0; done < total;) {
     const std::size_t piece = std::min<std::size_t>(total - done, 16 * kMiB);

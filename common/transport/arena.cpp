@@ -47,9 +47,14 @@ Block Arena::allocate(std::size_t size) {
     fail(ErrorCode::limit_exceeded, "a buffer of {} is past the limit of {}: split the data",
          format_bytes(size), format_bytes(limits::kPayload));
   }
-  const std::lock_guard lock(mutex_);
-  return {shared_from_this(),
-          size <= kLargestSmallBlock ? allocate_small(size) : allocate_large(size)};
+  std::unique_lock lock(mutex_);
+  if (size <= kLargestSmallBlock) return {shared_from_this(), allocate_small(size)};
+  size = round_up(size, kGranule);
+  if (const Pool* cached = take_cached(size)) return {shared_from_this(), cached->bytes};
+  const Pool& pool = make_pool(size, size);
+  lock.unlock();
+  use_huge_pages(pool.file, pool.file_offset, pool.bytes);
+  return {shared_from_this(), pool.bytes};
 }
 
 ByteSpan Arena::allocate_small(std::size_t size) {
@@ -64,16 +69,15 @@ ByteSpan Arena::allocate_small(std::size_t size) {
   return std::exchange(sized.unused, sized.unused.subspan(size)).first(size);
 }
 
-ByteSpan Arena::allocate_large(std::size_t size) {
-  size = round_up(size, kGranule);
+const Pool* Arena::take_cached(std::size_t size) {
   const auto found = std::ranges::find_if(cached_, [size](const Pool* pool) {
     return pool->bytes.size() >= size && pool->bytes.size() <= size + size / 4;
   });
-  if (found == cached_.end()) return make_pool(size, size).bytes;
-  const ByteSpan bytes = (*found)->bytes;
+  if (found == cached_.end()) return nullptr;
+  const Pool* pool = *found;
   cached_.erase(found);
-  cached_bytes_ -= bytes.size();
-  return bytes;
+  cached_bytes_ -= pool->bytes.size();
+  return pool;
 }
 
 void Arena::release(const std::byte* block) noexcept {

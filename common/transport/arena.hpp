@@ -121,7 +121,7 @@ class Arena : public std::enable_shared_from_this<Arena>, NonMovable {
   };
 
   ByteSpan allocate_small(std::size_t size);
-  ByteSpan allocate_large(std::size_t size);
+  const Pool* take_cached(std::size_t size);
   const Pool& make_pool(std::size_t size, std::size_t block_size);
   const Pool& carve(Segment& segment, std::size_t offset, std::size_t size, std::size_t block_size);
   Segment& add_segment(std::size_t least);

@@ -16,11 +16,12 @@ struct CollectiveSignature {
 /// One cache line that starts every frame. A small message is nothing more.
 struct MessageHeader {
   enum class Kind : std::uint8_t {
-    whole = 1,    ///< A message of `size` bytes, in `tiny` or else in the body.
+    whole = 1,    ///< A message of `size` bytes, in `tiny`, or else in the body and in `more`.
     notice = 2,   ///< A larger one waits at the sender, as the Claim in `tiny`.
     taken = 3,    ///< Answers a notice: the receiver has fetched it.
     send_it = 4,  ///< Answers a notice: the receiver cannot.
     chunk = 5,    ///< The next `size` bytes of it.
+    more = 6,     ///< The next `size` bytes of the last `whole`.
   };
 
   std::uint32_t stamp = 0;  ///< Belongs to the transport.

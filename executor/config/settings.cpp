@@ -79,7 +79,31 @@ void read_address(Config& config, Settings& settings) {
   });
 }
 
+void read_nics(Config& config, Settings& settings, const node::Topology& machine) {
+  std::vector<std::string> names;
+  config.read("network.worker_addresses", names);
+  config.check("network.worker_addresses", [&] {
+    if (!names.empty() && !settings.address)
+      fail(ErrorCode::bad_config, "set network.address too, at which clients reach the executor");
+    const auto add = [&](const IpAddress& address) {
+      settings.nics.push_back({address.host(), machine.domains_near(address.interface())});
+    };
+    if (names.empty() && settings.address) add(*settings.address);
+    for (const std::string& name : names) add(IpAddress::local(name));
+  });
+}
+
 }  // namespace
+
+std::string Settings::worker_address(unsigned core, std::size_t turn) const {
+  if (nics.empty()) return IpAddress::loopback().host();
+  std::vector<Nic> nearest = nics;
+  std::erase_if(nearest, [&](const Nic& nic) {
+    return !nic.near_domains.contains(lent.cores.at(core).domain);
+  });
+  const std::vector<Nic>& choice = nearest.empty() ? nics : nearest;
+  return choice[turn % choice.size()].address;
+}
 
 Settings Settings::read(Config& config, const node::Topology& machine) {
   Settings settings;
@@ -115,7 +139,7 @@ Settings Settings::read(Config& config, const node::Topology& machine) {
   config.read_bytes("code_cache", settings.code_cache);
 
   read_address(config, settings);
-  if (settings.address) settings.near_domains = machine.domains_near(settings.address->interface());
+  read_nics(config, settings, machine);
   std::string ports;
   config.read("network.ports", ports);
   config.check("network.ports", [&] { settings.ports = PortRange::parse(ports); });

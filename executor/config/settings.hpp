@@ -41,7 +41,11 @@ struct Settings {
   PortRange ports;
   RdmaSettings rdma;
   std::vector<std::string> transports;
-  std::set<unsigned> near_domains;  ///< The NUMA nodes nearest to the network device.
+  struct Nic {
+    std::string address;
+    std::set<unsigned> near_domains;  ///< The NUMA nodes nearest to it.
+  };
+  std::vector<Nic> nics;  ///< Those on which workers listen.
   Duration grace = 50ms;
   Duration stop_grace = 10s;
   Duration death_deadline = 2s;
@@ -53,9 +57,8 @@ struct Settings {
   ImageSettings images;
   http::Settings web;
 
-  [[nodiscard]] std::string worker_address() const {
-    return address.value_or(IpAddress::loopback()).host();
-  }
+  /// Of the nearest NIC. Of several that are as near, `turn` picks one.
+  [[nodiscard]] std::string worker_address(unsigned core, std::size_t turn) const;
 
   static Settings read(Config& config, const node::Topology& machine);
   /// The keys whose values `adopt` takes.

@@ -98,7 +98,7 @@ WorkerProcess* GrantSession::process_at(unsigned worker, ClientId client) {
 
 void GrantSession::perform(const action::StartWorker& order) {
   if (is_ending()) return;
-  const wire::Listen listen = starter_->listen_order(order.transport, kOwner);
+  const wire::Listen listen = starter_->listen_order(order.worker, order.transport, kOwner);
   Worker& worker = workers_[order.worker];
   worker.process = starter_->take_process();
   worker.process->handlers = handlers_for(order.worker);
@@ -113,7 +113,7 @@ void GrantSession::perform(const action::StartWorker& order) {
 
 void GrantSession::perform(const action::ListenForGuest& order) {
   if (WorkerProcess* process = process_at(order.worker))
-    process->listen(starter_->listen_order(order.transport, order.guest));
+    process->listen(starter_->listen_order(order.worker, order.transport, order.guest));
 }
 
 void GrantSession::perform(const action::StopWorker& order) {
@@ -199,7 +199,8 @@ void GrantSession::handle(const v1::HostRequest& request) {
       return;
     case v1::HostRequest::kListen:
       if (WorkerProcess* process = process_at(request.listen().worker()))
-        process->listen(starter_->listen_order(request.listen().transport(), kOwner));
+        process->listen(starter_->listen_order(request.listen().worker(),
+                                               request.listen().transport(), kOwner));
       return;
     case v1::HostRequest::kSignaling:
       if (request.signaling().data().size() > wire::kLongestSignal)
@@ -280,8 +281,8 @@ void GrantSession::on_guest_request(ClientId guest, const v1::HostRequest& reque
   if (guests_.at(guest).stream->backlog() > 1024 + 16 * workers_.size())
     fail(ErrorCode::protocol, "the client does not read");
   if (!request.has_listen()) return handle_call_request(guest, request);
-  const std::string transport =
-      starter_->listen_order(request.listen().transport(), guest).transport;
+  const std::string& transport = request.listen().transport();
+  starter_->check_transport(transport);
   carry_out(state_.request_listen(guest, request.listen().worker(), transport, Clock::now()));
 }
 

@@ -110,6 +110,12 @@ std::vector<int> WorkerStarter::cpus_of(unsigned worker) const {
   return settings_.lent.cpus_of(cores);
 }
 
+std::string WorkerStarter::address_of(unsigned worker) const {
+  const auto cores = grant_.cores_of(worker);
+  if (cores.empty()) return settings_.worker_address(0, 0);
+  return settings_.worker_address(cores.front(), cores.front() / cores.size());
+}
+
 std::optional<PacketSocket> WorkerStarter::enter(WorkerProcess& process, unsigned worker) {
   if (!enter_) return {};
   // Until it is inside, it runs the node's programs and none of the user's.
@@ -138,12 +144,17 @@ void WorkerStarter::on_prepared() {
   if (std::exchange(has_filled_cache_, false) || leaves_bundles) launcher_.trim_cache_soon();
 }
 
-wire::Listen WorkerStarter::listen_order(const std::string& transport, ClientId client) const {
+void WorkerStarter::check_transport(const std::string& transport) const {
   if (std::ranges::count(settings_.transports, transport) == 0) {
     fail(ErrorCode::no_transport, "{} does not allow the transport {}", settings_.name,
          quote(transport));
   }
-  return {transport, settings_.worker_address(), settings_.ports, client, settings_.rdma};
+}
+
+wire::Listen WorkerStarter::listen_order(unsigned worker, const std::string& transport,
+                                         ClientId client) const {
+  check_transport(transport);
+  return {transport, address_of(worker), settings_.ports, client, settings_.rdma};
 }
 
 v1::HostEvent::Listening WorkerStarter::describe(const WorkerProcess& process, unsigned worker,
@@ -154,7 +165,7 @@ v1::HostEvent::Listening WorkerStarter::describe(const WorkerProcess& process, u
   offer.set_sandbox(enter_ ? enter_->sandbox : "process");
   for (const int cpu : cpus_of(worker)) offer.add_cpus(static_cast<std::uint32_t>(cpu));
   offer.set_transport(printable(report.transport));
-  offer.set_address(settings_.worker_address());
+  offer.set_address(address_of(worker));
   offer.set_lacks_directory(report.lacks_directory);
   offer.set_endpoint(report.endpoint);
   offer.set_problem(printable(report.problem));

@@ -22,7 +22,9 @@ class WorkerStarter : NonMovable {
   /// `code` is -1 for an image.
   void load(WorkerProcess& process, unsigned worker, int code);
   /// Throws if the node does not allow the transport.
-  [[nodiscard]] wire::Listen listen_order(const std::string& transport, ClientId client) const;
+  void check_transport(const std::string& transport) const;
+  [[nodiscard]] wire::Listen listen_order(unsigned worker, const std::string& transport,
+                                          ClientId client) const;
   [[nodiscard]] v1::HostEvent::Listening describe(const WorkerProcess& process, unsigned worker,
                                                   const wire::Listening& report) const;
 
@@ -40,6 +42,7 @@ class WorkerStarter : NonMovable {
   void plan_private_folders(const v1::HostRequest::Start& start);
   void plan_sandbox(const v1::HostRequest::Start& start);
   [[nodiscard]] std::vector<int> cpus_of(unsigned worker) const;
+  [[nodiscard]] std::string address_of(unsigned worker) const;
 
   const Grant& grant_;
   const Settings& settings_;

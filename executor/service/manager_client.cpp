@@ -102,7 +102,8 @@ void ManagerClient::connect() {
   registration.set_all_drained(all_drained_);
   for (const node::Core& core : settings_.lent.cores) registration.add_core_domains(core.domain);
   registration.set_memory(settings_.lent.memory);
-  for (const unsigned domain : settings_.near_domains) registration.add_near_domains(domain);
+  for (const Settings::Nic& nic : settings_.nics)
+    registration.mutable_near_domains()->Add(nic.near_domains.begin(), nic.near_domains.end());
   for (const auto& [id, grant] : allocator_.admitted()) {
     if (grant.held_workers() > 0) to_wire(grant, *registration.add_grants());
   }

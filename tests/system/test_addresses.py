@@ -103,6 +103,20 @@ def test_of_several_interfaces_auto_takes_the_reachable_one_and_a_wrong_one_is_n
     assert "only clients on this machine" in (site.folder / "closed.log").read_text()
 
 
+def test_workers_share_out_a_nodes_interfaces(site):
+    pair = Pair(site, V4, dict.fromkeys(V4, "10.9.0.1 head"))
+    pair.ip("head", f"link add eth1 type veth peer name eth1 netns {pair.holders['node'].pid}")
+    for name, address in (("head", "10.8.0.1/24"), ("node", "10.8.0.2/24")):
+        pair.ip(name, f"address add {address} dev eth1", "link set eth1 up")
+    pair.start(network__address="eth0", network__worker_addresses=["eth0", "eth1"])
+    assert pair.lease(workers=2).call("echo", "well") == "well"
+    sockets = site.run(*pair.on("node"), "ss", "-Htnp").stdout.decode().splitlines()
+    used = {line.split()[3].split(":")[0] for line in sockets if "fallow-worker" in line}
+    assert used == {"10.9.0.2", "10.8.0.2"}
+    said = pair.refusal("fallow-executor", manager="head", network__worker_addresses=["eth1"])
+    assert "set network.address" in said
+
+
 def test_an_interface_without_an_address_is_refused_with_those_that_have_one(site):
     pair = Pair(site, V4, dict.fromkeys(V4, "10.9.0.1 head"))
     pair.ip("node", "link add ib0 type veth peer name a1", "link set ib0 up", "link set a1 up")

@@ -333,3 +333,18 @@ def test_replacement_workers_take_no_more_memory_than_they_had(cluster):
             fallow.Memory("100M").release()
         """,
     )
+
+
+def test_a_client_that_has_started_libfabric_as_mpi_does_reaches_its_workers(cluster):
+    run(
+        cluster,
+        """
+        import ctypes
+        providers = ctypes.c_void_p()
+        ask = ctypes.CDLL("libfabric.so.1").fi_getinfo
+        assert ask(0x10009, None, None, ctypes.c_uint64(0), None, ctypes.byref(providers)) == 0
+        with fallow.Executor(1, transport="fabric:tcp", start_timeout=10) as executor:
+            for size in (1, 3000, 30000):
+                assert executor.submit(bytes, b"x" * size).result(10) == b"x" * size
+        """,
+    )

@@ -1,6 +1,7 @@
 """Run Python, and native functions, on a cluster's idle cores."""
 
-# First, so that a Python with its own OpenSSL, as conda's has, does not get half of the system's.
+# Every worker imports this package, so what few calls need is imported where it is used.
+# This comes first, so that a Python with its own OpenSSL does not get half of the system's.
 import hashlib  # noqa: F401
 import sys
 

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import sys
-import tempfile
-import uuid
 from typing import Any
 
 # Dask has renamed the setting. Bags and data frames both follow it.
@@ -35,6 +32,8 @@ def release_default() -> None:
     if _users == 0:
         _default.close()
         while _folders:
+            import shutil
+
             shutil.rmtree(_folders.pop(), ignore_errors=True)
 
 
@@ -45,7 +44,9 @@ def reduce_shuffle_folder(folder: Any) -> Any:
     the first one. A new folder moves to the working directory, which nodes are likelier to share.
     """
     if not hasattr(folder, "fallow_mark"):
-        name = f".fallow-shuffle-{uuid.uuid4().hex}"
+        import tempfile
+
+        name = f".fallow-shuffle-{os.urandom(16).hex()}"
         is_new = os.path.dirname(folder.path) == tempfile.gettempdir() and not os.listdir(
             folder.path
         )

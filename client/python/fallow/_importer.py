@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.abc
 import importlib.machinery
 import importlib.util
 import linecache
@@ -20,7 +19,7 @@ from ._replay import replaying
 from ._surroundings import set_variable
 
 
-class _Loader(importlib.abc.Loader):
+class _Loader:
     def __init__(self, importer: Importer, source: Source | None) -> None:
         self._importer = importer
         self.source = source
@@ -28,6 +27,9 @@ class _Loader(importlib.abc.Loader):
 
     def differs_from(self, source: Source) -> bool:
         return self.source is None or self.source[:-1] != source[:-1]
+
+    def create_module(self, spec: object) -> None:
+        pass
 
     def exec_module(self, module: types.ModuleType) -> None:
         if self.source and self.source.file:
@@ -50,7 +52,7 @@ class _Loader(importlib.abc.Loader):
         return loader.get_resource_reader(name)
 
 
-class Importer(importlib.abc.MetaPathFinder):
+class Importer:
     def __init__(self, on_tasks_import: Callable[[list[Any]], None]) -> None:
         self.on_tasks_import = on_tasks_import
         self.digest = b""

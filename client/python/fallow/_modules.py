@@ -8,16 +8,13 @@ import functools
 import hashlib
 import importlib.machinery
 import os
-import pathlib
-import pkgutil
 import sys
-import sysconfig
 import types
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-_STANDARD = os.path.join(os.path.realpath(sysconfig.get_path("stdlib")), "")
+_STANDARD = os.path.join(os.path.dirname(os.path.realpath(os.__file__)), "")
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -174,6 +171,8 @@ def find_own(name: str, path: Any) -> Source | None:
 
 def modules_in(package: str) -> list[str]:
     """Those of one of the user's own packages."""
+    import pkgutil
+
     source = source_of(package) if package not in sys.modules or is_own(package) else None
     folders = source.search_path if source else None
     return [f"{package}.{each.name}" for each in pkgutil.iter_modules(folders or [])]
@@ -202,7 +201,8 @@ def is_plain(value: Any, depth: int = 4) -> bool:
     if type(value) in (dict, list, tuple):
         parts = [*value, *value.values()] if type(value) is dict else value
         return len(value) <= 64 and depth > 0 and all(is_plain(each, depth - 1) for each in parts)
-    is_scalar = type(value) in (type(None), bool, int, float, str, pathlib.PosixPath)
+    path = getattr(sys.modules.get("pathlib"), "PosixPath", None)
+    is_scalar = type(value) in (type(None), bool, int, float, str, path)
     return is_scalar and sys.getsizeof(value) <= 1024
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import difflib
 import os
 from typing import Any, Callable, Mapping, Union
 
@@ -69,6 +68,8 @@ def read_options(
     given: Mapping[str, object], readers: Mapping[str, Callable[[Any], object]] = _READERS
 ) -> dict[str, object]:
     for name in given.keys() - readers.keys():
+        import difflib
+
         guess = "".join(
             f"Did you mean {n!r}? " for n in difflib.get_close_matches(name, readers, 1)
         )

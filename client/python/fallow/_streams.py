@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import ctypes
 import enum
 import hashlib
 import importlib
@@ -54,12 +53,18 @@ def _bits_of(generator: Any) -> Any:
     return getattr(generator, "_bit_generator", generator)
 
 
+def _words_of(twister: Any) -> Any:
+    import ctypes
+
+    return (ctypes.c_uint32 * 625).from_address(twister.ctypes.state_address)
+
+
 def state_of(generator: Any) -> object:
     if isinstance(generator, random.Random):
         return generator.getstate()
     bits = _bits_of(generator)
     if type(bits).__name__ == "MT19937":  # Its `state` takes ten times as long.
-        return ctypes.string_at(bits.ctypes.state_address, 625 * 4)
+        return bytes(_words_of(bits))
     return pickle.dumps(bits.state)
 
 
@@ -90,7 +95,7 @@ def _mark(generator: Any) -> None:
         _native.mark_twister(generator)
     elif type(bits := _bits_of(generator)).__name__ == "MT19937":
         with bits.lock:
-            words = (ctypes.c_uint32 * 625).from_address(bits.ctypes.state_address)
+            words = _words_of(bits)
             words[0] ^= words[624] != 0
 
 

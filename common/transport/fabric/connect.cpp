@@ -10,7 +10,9 @@ namespace {
 
 /// Providers that pin memory need megabytes of it for themselves, so a tighter channel would not
 /// help them, and the others have no need of one.
-constexpr const RingLayout& kLayout = kRingLayouts[0];
+/// A send costs so much that the slots are large.
+constexpr RingLayout kLayout{kMostSlots, 32 * kKiB + wire::kHeadBytes,
+                             kRingLayouts[0].window_bytes};
 
 struct Address {
   std::string host;

@@ -1,8 +1,10 @@
 #include "common/transport/fabric/endpoint.hpp"
 
 #include <rdma/fi_cm.h>
+#include <sched.h>
 
 #include <cstring>
+#include <fstream>
 
 #include "common/base/process.hpp"
 #include "common/base/secret.hpp"
@@ -12,7 +14,20 @@ namespace {
 
 constexpr std::size_t kLongestName = 256;
 
-/// Null if there is none.
+bool is_on_this_numa_node(const fi_info* info) {
+  const fi_bus_attr* bus = info->nic == nullptr ? nullptr : info->nic->bus_attr;
+  if (bus == nullptr || bus->bus_type != FI_BUS_PCI) return false;
+  const fi_pci_attr& pci = bus->attr.pci;
+  unsigned ours = 0;
+  unsigned its = 0;
+  return getcpu(nullptr, &ours) == 0 &&
+         std::ifstream(fmt::format("/sys/bus/pci/devices/{:04x}:{:02x}:{:02x}.{:x}/numa_node",
+                                   pci.domain_id, pci.bus_id, pci.device_id, pci.function_id)) >>
+             its &&
+         its == ours;
+}
+
+/// Of the nearest device, or null if there is none.
 Owned<fi_info> ask_for_info(const Provider& provider, const std::string& host, std::uint16_t port) {
   const Owned<fi_info> hints(library().dupinfo(nullptr));
   if (!hints) fail_errno("ask libfabric for a provider", ENOMEM);
@@ -38,9 +53,13 @@ Owned<fi_info> ask_for_info(const Provider& provider, const std::string& host, s
   // The provider itself where it has datagram endpoints, else under ofi_rxm; never under ofi_rxd.
   for (const std::string& wanted :
        {std::string(provider.name), provider.name + std::string(";ofi_rxm")}) {
+    std::vector<const fi_info*> found;
     for (const fi_info* info = list; info != nullptr; info = info->next) {
-      if (wanted == info->fabric_attr->prov_name) return Owned<fi_info>(library().dupinfo(info));
+      if (wanted == info->fabric_attr->prov_name) found.push_back(info);
     }
+    if (found.empty()) continue;
+    const auto near = std::ranges::find_if(found, is_on_this_numa_node);
+    return Owned<fi_info>(library().dupinfo(near == found.end() ? found.front() : *near));
   }
   return nullptr;
 }

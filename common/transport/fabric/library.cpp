@@ -20,7 +20,10 @@ namespace {
 class TemporarySettings : NonMovable {
  public:
   TemporarySettings() {
-    constexpr std::array<std::pair<const char*, const char*>, 7> kSettings{{
+    // They would hold for the program's MPI too.
+    if (dlsym(RTLD_DEFAULT, "MPI_Init") != nullptr) return;
+    // None may be one that both ends must agree on: the client may have started libfabric already.
+    constexpr std::array<std::pair<const char*, const char*>, 6> kSettings{{
         // The PSM libraries would install signal handlers.
         {"IPATH_NO_BACKTRACE", "1"},
         // The registration cache grants full remote rights, and outlives fi_close.
@@ -29,7 +32,6 @@ class TemporarySettings : NonMovable {
         {"FI_EFA_FORK_SAFE", "1"},
         // An endpoint has one peer; by default ofi_rxm sizes its queues for hundreds.
         {"FI_UNIVERSE_SIZE", "16"},
-        {"FI_OFI_RXM_BUFFER_SIZE", "1024"},
         {"FI_OFI_RXM_MSG_RX_SIZE", "128"},
         {"FI_OFI_RXM_CM_PROGRESS_INTERVAL", "100"},
     }};

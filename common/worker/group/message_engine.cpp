@@ -43,6 +43,12 @@ Envelope envelope_of(const MessageHeader& header, int source) {
   return {source, header.tag, {header.signature, header.collective_bytes}};
 }
 
+ByteView body_of(PeerChannel& peer_channel, const MessageHeader& frame,
+                 const MessageHeader& header) {
+  return {peer_channel.body_of(frame),
+          std::min<std::size_t>(header.size, peer_channel.body_bytes())};
+}
+
 /// Longer than a wake-up, or two ranks could both sleep for every message.
 constexpr Duration kLeastHotFor = 200us;
 /// A peer channel that cannot wake us is looked at this often.
@@ -183,6 +189,7 @@ Request& MessageEngine::send(ByteView bytes, const Envelope& envelope) {
     setting_.signaling->send(
         wire::LinkRequest{setting_.position.epoch, static_cast<std::uint32_t>(peer.rank)});
   queue_send(peer, {Kind::whole, &request});
+  if (!request.is_done && request.moved > 0) send_pending(peer);
   return request;
 }
 
@@ -190,7 +197,7 @@ void MessageEngine::send_to_self(Request& request) {
   MessageHeader header;
   address(header, Kind::whole, request.envelope, request.size);
   wire::copy_tiny(header.tiny.data(), request.data, request.size);
-  on_message(peer_at(rank()), header, request.data);
+  on_message(peer_at(rank()), header, {request.data, request.size});
   complete(request);
 }
 
@@ -240,6 +247,8 @@ bool MessageEngine::try_send(PeerChannel& peer_channel, MessageHeader& header,
     request.moved = request.size;
     pending.kind = Kind::chunk;  // With nothing left, that only waits for the frame to go.
     if (peer_channel.is_sending()) return false;
+  } else if (request.size <= peer_channel.eager_bytes()) {
+    if (!send_piece(peer_channel, header, pending)) return false;
   } else {
     auto offered = peer_channel.offer({request.data, request.size});
     address(header, Kind::notice, request.envelope, request.size);
@@ -251,6 +260,19 @@ bool MessageEngine::try_send(PeerChannel& peer_channel, MessageHeader& header,
   }
   complete(request);
   return true;
+}
+
+/// Of a message that takes several frames. Returns whether it was the last.
+bool MessageEngine::send_piece(PeerChannel& peer_channel, MessageHeader& header,
+                               PendingSend& pending) {
+  Request& request = *pending.request;
+  const std::size_t size = std::min(request.size - request.moved, peer_channel.body_bytes());
+  peer_channel.put_body(header, {request.data + request.moved, size});
+  address(header, pending.kind, request.envelope, request.moved == 0 ? request.size : size);
+  post_frame(peer_channel, size);
+  pending.kind = Kind::more;
+  request.moved += size;
+  return request.moved == request.size;
 }
 
 void MessageEngine::send_whole(PeerChannel& peer_channel, MessageHeader& header, ByteView bytes,
@@ -291,7 +313,7 @@ bool MessageEngine::claim_arrival(Peer& peer, Request& request) {
     return takes(request.envelope, peer.rank, arrival.header.tag);
   });
   if (found == peer.arrivals.end()) return false;
-  deliver(peer, found->header, found->body.data(), request);
+  deliver(peer, found->header, found->body, request);
   peer.arrivals.erase(found);
   --unclaimed_;
   return true;
@@ -314,9 +336,12 @@ bool MessageEngine::hear_from(Peer& peer) {
   const MessageHeader header = *frame;  // So that what is checked is what is used.
   switch (header.kind) {
     case Kind::whole:
-      require(header.size <= peer.peer_channel->body_bytes(), "too long a message");
-      [[fallthrough]];
-    case Kind::notice: on_message(peer, header, peer.peer_channel->body_of(*frame)); break;
+      require(header.size <= peer.peer_channel->eager_bytes(), "too long a message");
+      require(peer.filling == nullptr, "a message within another");
+      on_message(peer, header, body_of(*peer.peer_channel, *frame, header));
+      break;
+    case Kind::more: on_more(peer, body_of(*peer.peer_channel, *frame, header)); break;
+    case Kind::notice: on_message(peer, header, {}); break;
     case Kind::chunk: on_chunk(peer, *frame, header); break;
     case Kind::taken: complete(request_of(peer, claim_in(header).sender, true)); break;
     default:
@@ -330,7 +355,7 @@ bool MessageEngine::hear_from(Peer& peer) {
   return true;
 }
 
-void MessageEngine::on_message(Peer& peer, const MessageHeader& header, const std::byte* body) {
+void MessageEngine::on_message(Peer& peer, const MessageHeader& header, ByteView body) {
   for (Request** place = &posted_; *place != nullptr; place = &(*place)->next) {
     Request& request = **place;
     if (!takes(request.envelope, peer.rank, header.tag)) continue;
@@ -339,9 +364,29 @@ void MessageEngine::on_message(Peer& peer, const MessageHeader& header, const st
     if (request.envelope.peer == FALLOW_ANY) --wildcards_;
     return deliver(peer, header, body, request);
   }
-  const bool has_body = header.kind == Kind::whole && header.size > wire::kTinyBytes;
-  peer.arrivals.push_back({header, {body, body + (has_body ? header.size : 0)}});
+  if (header.size <= wire::kTinyBytes) body = {};
+  peer.arrivals.push_back({header, {body.begin(), body.end()}});
   ++unclaimed_;
+}
+
+void MessageEngine::on_more(Peer& peer, ByteView body) {
+  if (peer.filling != nullptr) return fill(peer, *peer.filling, body);
+  require(!peer.arrivals.empty(), "more of no message");
+  Arrival& arrival = peer.arrivals.back();
+  require(body.size() <= arrival.header.size - arrival.body.size(), "too long a message");
+  arrival.body.insert(arrival.body.end(), body.begin(), body.end());
+}
+
+void MessageEngine::fill(Peer& peer, Request& request, ByteView body) {
+  require(body.size() <= request.size - request.moved, "too long a message");
+  std::memcpy(request.data + request.moved, body.data(), body.size());
+  request.moved += body.size();
+  if (request.moved < request.size) {
+    peer.filling = &request;
+    return;
+  }
+  if (peer.filling == &request) peer.filling = nullptr;
+  complete(request);
 }
 
 void MessageEngine::check_fit(const Peer& peer, const MessageHeader& header,
@@ -363,7 +408,7 @@ void MessageEngine::check_fit(const Peer& peer, const MessageHeader& header,
        theirs.collective == ours.collective ? " that comes earlier or later" : "");
 }
 
-void MessageEngine::deliver(Peer& peer, const MessageHeader& header, const std::byte* body,
+void MessageEngine::deliver(Peer& peer, const MessageHeader& header, ByteView body,
                             Request& request) {
   check_fit(peer, header, request);
   --messages_owed_;
@@ -372,9 +417,8 @@ void MessageEngine::deliver(Peer& peer, const MessageHeader& header, const std::
   request.envelope.tag = header.tag;
   request.size = header.size;
   if (header.kind == Kind::whole) {
-    if (!wire::copy_tiny(request.data, header.tiny.data(), header.size))
-      std::memcpy(request.data, body, header.size);
-    return complete(request);
+    if (wire::copy_tiny(request.data, header.tiny.data(), header.size)) return complete(request);
+    return fill(peer, request, body);
   }
   request.claim = claim_in(header);
   request.claim.receiver = request.index;

@@ -112,6 +112,7 @@ class MessageEngine : NonMovable {
     std::uint64_t bytes_moved = 0;  ///< When they were last looked at.
     std::deque<Arrival> arrivals{};
     std::deque<Request*> fetches{};  ///< The first is under way.
+    Request* filling = nullptr;      ///< It has taken a message of which `more` is to come.
     Request* receiving = nullptr;  ///< Its chunk is larger than a body, and no frame overtakes it.
   };
 
@@ -126,18 +127,20 @@ class MessageEngine : NonMovable {
   void queue_send(Peer& peer, PendingSend pending);
   bool send_pending(Peer& peer);
   bool try_send(PeerChannel& peer_channel, wire::MessageHeader& header, PendingSend& pending);
+  bool send_piece(PeerChannel& peer_channel, wire::MessageHeader& header, PendingSend& pending);
   void send_whole(PeerChannel& peer_channel, wire::MessageHeader& header, ByteView bytes,
                   const Envelope& envelope);
   void post_frame(PeerChannel& peer_channel, std::size_t body_bytes);
 
   bool claim_arrival(Peer& peer, Request& request);
   bool hear_from(Peer& peer);
-  void on_message(Peer& peer, const wire::MessageHeader& header, const std::byte* body);
+  void on_message(Peer& peer, const wire::MessageHeader& header, ByteView body);
+  void on_more(Peer& peer, ByteView body);
+  void fill(Peer& peer, Request& request, ByteView body);
   void on_chunk(Peer& peer, const wire::MessageHeader& frame, const wire::MessageHeader& header);
   bool receive_chunk(Peer& peer);
   void check_fit(const Peer& peer, const wire::MessageHeader& header, const Request& request) const;
-  void deliver(Peer& peer, const wire::MessageHeader& header, const std::byte* body,
-               Request& request);
+  void deliver(Peer& peer, const wire::MessageHeader& header, ByteView body, Request& request);
   void begin_fetches(Peer& peer);
   bool run_fetches(Peer& peer);
 

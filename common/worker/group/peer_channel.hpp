@@ -17,9 +17,10 @@ class PeerChannel : NonMovable {
 
   virtual ~PeerChannel() = default;
 
-  [[nodiscard]] std::size_t body_bytes() const { return body_bytes_; }
+  [[nodiscard]] std::size_t body_bytes() const { return sizes_.body; }
+  [[nodiscard]] std::size_t eager_bytes() const { return std::max(sizes_.body, sizes_.eager); }
   /// A chunk that is larger than a body is sent from where it is, and is fetched.
-  [[nodiscard]] std::size_t chunk_bytes() const { return chunk_bytes_; }
+  [[nodiscard]] std::size_t chunk_bytes() const { return std::max(sizes_.body, sizes_.chunk); }
   [[nodiscard]] bool shares_memory() const { return shares_memory_; }
 
   /// Null while the other end has no room.
@@ -62,14 +63,16 @@ class PeerChannel : NonMovable {
   static constexpr int kRingsTheBell = -2;
 
  protected:
-  PeerChannel(std::size_t body_bytes, bool shares_memory, std::size_t chunk_bytes = 0)
-      : body_bytes_(body_bytes),
-        chunk_bytes_(std::max(body_bytes, chunk_bytes)),
-        shares_memory_(shares_memory) {}
+  struct Sizes {
+    std::size_t body = 0;
+    std::size_t eager = 0;  ///< A message up to this size does not wait for its receive.
+    std::size_t chunk = 0;
+  };
+
+  PeerChannel(Sizes sizes, bool shares_memory) : sizes_(sizes), shares_memory_(shares_memory) {}
 
  private:
-  std::size_t body_bytes_;
-  std::size_t chunk_bytes_;
+  Sizes sizes_;
   bool shares_memory_;
 };
 

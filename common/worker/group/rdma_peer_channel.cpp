@@ -6,13 +6,18 @@ namespace {
 
 /// Small enough that a long fetch is seen to get on.
 constexpr std::size_t kLargestFetch = 64 * kMiB;
+/// Up to here, two copies cost less than two registrations and a round trip.
+constexpr std::size_t kLargestEager = 64 * kKiB;
 
 /// Every header says how many of the other end's have been consumed. An end that has nothing to
 /// send says so through the window, where a later count may replace an earlier one.
 class RdmaPeerChannel final : public PeerChannel {
  public:
   explicit RdmaPeerChannel(std::unique_ptr<transport::RdmaLink> link)
-      : PeerChannel(link->layout().body_bytes(), false),
+      : PeerChannel(
+            {.body = link->layout().body_bytes(),
+             .eager = std::min(link->layout().slots * link->layout().body_bytes(), kLargestEager)},
+            false),
         link_(std::move(link)),
         slots_(link_->layout().slots) {}
 

@@ -12,7 +12,7 @@ namespace {
 constexpr std::uint32_t kRingSlots = 16;
 constexpr std::size_t kRingBody = 16 * kKiB;
 /// From here one copy by the kernel beats two through the ring.
-constexpr std::size_t kWorthFetching = 64 * kKiB;
+constexpr std::size_t kWorthFetching = 32 * kKiB;
 
 /// What one end writes. Some CPUs fetch cache lines in pairs.
 struct Ring {
@@ -38,7 +38,7 @@ pid_t process_at(const PacketSocket& socket) {
 class SharedPeerChannel final : public PeerChannel {
  public:
   SharedPeerChannel(Mapping memory, bool is_first, EventFd peers_bell, pid_t peer)
-      : PeerChannel(kRingBody, true),
+      : PeerChannel({.body = kRingBody, .eager = kWorthFetching - 1}, true),
         memory_(std::move(memory)),
         ours_(reinterpret_cast<Ring*>(memory_.data())[is_first ? 0 : 1]),
         theirs_(reinterpret_cast<Ring*>(memory_.data())[is_first ? 1 : 0]),
@@ -76,6 +76,10 @@ class SharedPeerChannel final : public PeerChannel {
 
   /// Yama, a sandbox or seccomp may forbid it.
   bool begin_fetch(ByteSpan into, wire::Reference from) override {
+    // On AMD, the kernel's copy is five times slower to a place just after the source's in its
+    // page.
+    const auto shift = (reinterpret_cast<std::uintptr_t>(into.data()) - from.address) % (4 * kKiB);
+    if (shift > 0 && shift < 32) return false;
     while (!into.empty()) {
       const iovec here{into.data(), into.size()};
       // NOLINTNEXTLINE(performance-no-int-to-ptr): it is another process's.

@@ -13,7 +13,7 @@ static_assert(offsetof(wire::MessageHeader, size) == offsetof(wire::Head, size))
 class TcpPeerChannel final : public PeerChannel {
  public:
   explicit TcpPeerChannel(std::unique_ptr<Connection> connection)
-      : PeerChannel(Connection::kLargestBody, false, SIZE_MAX),
+      : PeerChannel({.body = Connection::kLargestBody, .chunk = SIZE_MAX}, false),
         connection_(std::move(connection)) {}
 
   wire::MessageHeader* compose() override {

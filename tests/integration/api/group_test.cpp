@@ -2,6 +2,7 @@
 #include <fallow/group.hpp>
 #include <future>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "tests/integration/api/idioms.hpp"
@@ -73,7 +74,8 @@ TEST(Group, MessagesOfAnySizeArriveWholeWhetherOrNotTheyAreExpected) {
            status.tag == 7;
   };
   const Lease lease = Client().lease({.workers = 3});
-  for (const std::size_t size : {0, 1, 32, 33, 4096, 4097, 16384, 16385, 65535, 65536, 3'000'001})
+  for (const std::size_t size :
+       {0, 1, 32, 33, 4096, 4097, 16384, 16385, 32769, 65536, 65537, 3'000'001})
     EXPECT_THAT(lease.call_group(ring, size), testing::Each(true)) << size;
   EXPECT_TRUE(lease.call(ring, 100'000)) << "a rank may send to itself";
 }
@@ -115,6 +117,34 @@ TEST(Group, ManyLargeMessagesMayBeOutAtOnceAndTestDoesNotWait) {
     return in == out && !was_early;
   };
   EXPECT_THAT(Client().lease({.workers = 2}).call_group(swap), ElementsAre(true, true));
+}
+
+TEST(Group, AMessageMayBeTakenWhenOnlyItsStartHasCome) {
+  const auto flood = [] {
+    const Group group;
+    std::vector<std::vector<int>> out(20, std::vector<int>(5'000));
+    out.front().resize(1);  // So that the channel is full in the middle of a message.
+    for (int first = 0; auto& message : out) std::iota(message.begin(), message.end(), first++);
+    auto in = std::vector(out.size(), std::vector<int>(5'000));
+    in.front().resize(1);
+    group.barrier();
+    std::vector<Request> requests;
+    if (group.rank() == 0) {
+      for (const auto& message : out) requests.push_back(group.isend(message, 1, 1));
+      std::this_thread::sleep_for(30ms);
+      requests.push_back(group.isend(out.front(), 1, 2));
+    } else {
+      std::this_thread::sleep_for(10ms);
+      requests.push_back(group.irecv(in.front(), 0, 2));
+      (void)requests.back().ready();
+      std::vector<int> first(1);
+      group.recv(first, 0, 1);
+      for (auto& message : in | std::views::drop(1)) requests.push_back(group.irecv(message, 0, 1));
+    }
+    for (Request& request : requests) request.wait();
+    return group.rank() == 0 || in == out;
+  };
+  EXPECT_THAT(Client().lease({.workers = 2}).call_group(flood), ElementsAre(true, true));
 }
 
 TEST(Group, NobodyLeavesABarrierBeforeTheLastHasCome) {

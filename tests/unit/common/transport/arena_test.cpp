@@ -74,6 +74,17 @@ TEST(Arena, ALargeBlockGivesBackItsPagesAndItsRegistration) {
   EXPECT_EQ(token.use_count(), 1);
 }
 
+TEST(Arena, LargeBlocksLieWhereHugePagesCanBeMapped) {
+  const auto arena = std::make_shared<Arena>();
+  std::vector<Block> blocks;
+  for (const Bytes size : {5 * kMiB, 17 * kMiB + 1, 4 * kMiB}) {
+    const Block& block = blocks.emplace_back(arena->allocate(size));
+    const std::size_t offset = arena->find({block.data(), 1})->file_offset;
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(block.data()) % (2 * kMiB), offset % (2 * kMiB));
+    EXPECT_EQ(std::count(block.data(), block.data() + size, std::byte{0}), size);
+  }
+}
+
 TEST(LockedMemory, ChannelsShrinkToFitTheLimit) {
   EXPECT_EQ(transport::level_within({}, 1000), 0);
   EXPECT_EQ(transport::level_within(8 * kMiB, 4), 0);
