@@ -41,12 +41,43 @@ def test_generated_scripts_give_what_a_plain_loop_gives(cluster):
     compare_with_a_plain_loop(cluster, sys.executable, range(2))
 
 
+LARGE_CONTAINERS = """
+    table, row, bag = {n: n / 2 for n in range(2000)}, list(range(2000)), set(range(2000))
+    records = [{"id": n, "tags": ([n],)} for n in range(100)]
+    index = {"rows": records, "first": records[0], "by": lambda: 1}
+    def look():
+        nested = index["rows"], index["first"] is records[0]
+        return list(table.items()), list(row), sorted(bag), nested
+    def spoil(n):
+        table[n], row[n] = "spoilt", None
+        bag.discard(n)
+        records[n]["tags"][0].append("spoilt")
+    changes = [
+        "table[7] += 1", "table[7] = table.pop(7)", "table.setdefault('new', 1)", "table.popitem()",
+        "table |= {8: -1}", "row[5] = 5.0", "row.reverse()", "row.pop()", "bag.remove(9)",
+        "bag.add(9)", "bag ^= {1, -1}", "records[9]['id'] = 0", "records[9]['tags'][0][0] = 1",
+        "index['first'] = dict(records[0])", "table.clear()", "row.clear()", "bag.clear()",
+    ]
+    with fallow.Executor(1) as executor:
+        for change in changes:
+            list(executor.map(spoil, [3, 4] if row else []))
+            assert executor.submit(look).result() == look()
+            exec(change)
+            assert repr(executor.submit(look).result()) == repr(look()), change
+"""
+
+
 @pytest.mark.parametrize("age", ["oldest", "newest"])
 def test_they_do_so_on_every_supported_python(cluster, age):
     python = TOOLS / f"{age}-python/bin/python"
     need(python.exists(), f"{python}, which ./dev test installs")
     cluster.env["PYTHONPATH"] = build_package_for(cluster, python)
     compare_with_a_plain_loop(cluster, python, [10])
+    run(cluster, LARGE_CONTAINERS, python)
+
+
+def test_any_change_to_a_large_container_is_sent_and_a_tasks_is_undone(cluster):
+    run(cluster, LARGE_CONTAINERS)
 
 
 def test_what_the_initializer_wrote_stays_and_what_it_read_does_not(cluster):

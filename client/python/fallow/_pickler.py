@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import contextvars
+import copyreg
 import dataclasses
 import enum
 import functools
@@ -142,6 +143,16 @@ def _can_be_pickled(function: Any) -> bool:
     return _trials[function][1]
 
 
+_merged: list[dict[type, Any]] = [{}, {}]
+
+
+def _reducers() -> dict[type, Any]:
+    """cloudpickle's table is a ChainMap, which runs Python code for each object."""
+    if _merged[0] != copyreg.dispatch_table or not _merged[1]:
+        _merged[:] = dict(copyreg.dispatch_table), dict(cloudpickle.CloudPickler.dispatch_table)
+    return _merged[1]
+
+
 class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     """For the caller. It notes what it meets."""
 
@@ -151,6 +162,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         on_restart: Callable[[], object] = tuple,
     ) -> None:
         self._file = io.BytesIO()
+        self.dispatch_table = _reducers()
         super().__init__(self._file, PROTOCOL, buffer_callback)
         self.generators: list[Any] = []
         self.arrays: list[Any] = []

@@ -125,28 +125,39 @@ def _get_context(decimal: Any) -> tuple[object, ...]:
     return now.prec, now.rounding, now.Emin, now.Emax, now.capitals, now.clamp, None, traps
 
 
+class _PandasOptions:
+    """Reading them takes longer than a call, so it is done only when one has changed."""
+
+    def __init__(self) -> None:
+        self._flat: dict[str, object] = {}
+        self._tables: _native.Bindings | None = None
+
+    def get(self, pandas: Any) -> dict[str, object]:
+        if self._tables is None or not self._tables.are_unchanged():
+            flat, tables = {}, [("", pandas.options.d)]
+            for prefix, table in tables:
+                for name, value in table.items():
+                    if type(value) is dict:
+                        tables.append((f"{prefix}{name}.", value))
+                    else:
+                        flat[prefix + name] = value
+            self._flat, self._tables = flat, _native.Bindings([table for _, table in tables])
+        return self._flat
+
+
 _SETTINGS = [
     _Setting("decimal", _get_context, lambda m, value: m.setcontext(m.Context(*value))),
     _Setting("numpy", lambda m: m.geterr(), lambda m, value: m.seterr(**value)),
     _Setting("numpy", lambda m: m.get_printoptions(), lambda m, value: _put_printing(m, value)),
     _Setting("scipy.special", lambda m: m.geterr(), lambda m, value: m.seterr(**value)),
     _Setting("mpmath", lambda m: m.mp.prec, lambda m, value: setattr(m.mp, "prec", value)),
-    _Setting("pandas", lambda m: _flatten(m.options.d), lambda m, value: _put_options(m, value)),
+    _Setting("pandas", _PandasOptions().get, lambda m, value: _put_options(m, value)),
     _Setting("logging", lambda _: _logs.get_set_up(), lambda _, value: _logs.put_set_up(value)),
 ]
 
 
-def _flatten(options: dict[str, Any], prefix: str = "") -> dict[str, object]:
-    flat: dict[str, object] = {}
-    for name, value in options.items():
-        flat |= (
-            _flatten(value, f"{prefix}{name}.") if type(value) is dict else {prefix + name: value}
-        )
-    return flat
-
-
 def _put_options(pandas: Any, options: dict[str, object]) -> None:
-    for name, now in _flatten(pandas.options.d).items():
+    for name, now in _PandasOptions().get(pandas).items():
         if options.get(name, now) != now:
             with importing():
                 pandas.set_option(name, options[name])

@@ -1,11 +1,14 @@
 // Most arguments and results are only lists and dicts of numbers and strings. Those need none of
 // the Python code that our pickler runs.
+#include <unordered_set>
+
 #include "client/python/native/binding.hpp"
 
 namespace fallow::python {
 namespace {
 
 constexpr int kDeepest = 16;
+constexpr std::size_t kFew = 8;
 
 class PlainData {
  public:
@@ -14,15 +17,15 @@ class PlainData {
   bool includes(PyObject* object, int depth) {
     if (is_scalar(object)) return true;
     if (depth == kDeepest) return false;
+    // Parts that are held many times would be walked many times.
+    if (++entered_ > kFew && Py_REFCNT(object) > 1 && !seen_.insert(object).second) return true;
     if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
       const std::span items(PySequence_Fast_ITEMS(object),
                             static_cast<std::size_t>(PySequence_Fast_GET_SIZE(object)));
-      return may_enter(object, items.size()) &&
+      return may_enter(object) &&
              std::ranges::all_of(items, [&](PyObject* item) { return includes(item, depth + 1); });
     }
-    if (!PyDict_CheckExact(object) ||
-        !may_enter(object, static_cast<std::size_t>(PyDict_GET_SIZE(object))))
-      return false;
+    if (!PyDict_CheckExact(object) || !may_enter(object)) return false;
     PyObject* key = nullptr;
     PyObject* value = nullptr;
     for (Py_ssize_t at = 0; PyDict_Next(object, &at, &key, &value) != 0;) {
@@ -32,9 +35,7 @@ class PlainData {
   }
 
  private:
-  bool may_enter(PyObject* container, std::size_t size) {
-    if (size > items_left_) return false;
-    items_left_ -= size;
+  bool may_enter(PyObject* container) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(excluded_); ++i) {
       const auto id = py::reinterpret_steal<py::object>(PyLong_FromVoidPtr(container));
       if (!id || PyDict_Contains(PyTuple_GET_ITEM(excluded_, i), id.ptr()) != 0) return false;
@@ -43,8 +44,8 @@ class PlainData {
   }
 
   PyObject* excluded_;
-  /// Parts that are held many times would be walked many times.
-  std::size_t items_left_ = 1 << 16;
+  std::size_t entered_ = 0;
+  std::unordered_set<PyObject*> seen_;
 };
 
 PyObject* is_plain_data(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "client/python/native/binding.hpp"
+#include "client/python/native/fingerprint.hpp"
 
 namespace fallow::python {
 namespace {
@@ -89,6 +89,8 @@ class Snapshot : NonMovable {
     for (Step& step : steps_) {
       if (step.kind != Kind::fixed && step.object && step.object.ref_count() == 1) step.object = {};
     }
+    for (std::size_t next = 0; next < nodes_.size();)
+      next = take_fingerprint(next) ? nodes_[next].end_node : next + 1;
   }
 
   [[nodiscard]] bool matches(const py::handle& root) const {
@@ -117,6 +119,7 @@ class Snapshot : NonMovable {
  private:
   enum class Kind : std::uint8_t { fixed, again, container, read, bytes };
   static constexpr std::uint32_t kFixed = UINT32_MAX;
+  static constexpr std::size_t kWorthAFingerprint = 32;
 
   struct Step {
     py::object object;
@@ -129,7 +132,26 @@ class Snapshot : NonMovable {
     py::object type;
     py::object detail;           ///< A reader, a copy of the bytes, or a function's globals.
     std::uintptr_t address = 0;  ///< Of bytes that have no copy.
+    std::size_t step = 0;
+    /// For a container, the first step and node after all that it holds.
+    std::size_t end_step = 0;
+    std::size_t end_node = 0;
+    std::unique_ptr<Fingerprint> fingerprint{};  ///< While it matches, those need no look.
   };
+
+  /// Returns false unless it is a large container that has only plain data.
+  bool take_fingerprint(std::size_t number) {
+    Node& node = nodes_[number];
+    if (node.end_step < node.step + kWorthAFingerprint) return false;
+    Fingerprint fingerprint;
+    for (const Step& step : std::span(steps_).first(node.end_step).subspan(node.step)) {
+      if (step.kind == Kind::fixed || (step.kind == Kind::again && step.count >= number)) continue;
+      if (step.kind != Kind::container || !step.object || !fingerprint.add(step.object.ptr()))
+        return false;
+    }
+    node.fingerprint = std::make_unique<Fingerprint>(std::move(fingerprint));
+    return true;
+  }
 
   struct Recorder {
     Snapshot& snapshot;
@@ -159,18 +181,22 @@ class Snapshot : NonMovable {
 
     void add_container(PyObject* object, py::object detail) {
       const std::size_t step = snapshot.steps_.size() - 1;
+      const std::size_t node = snapshot.nodes_.size();
       add_node(object, Kind::container, std::move(detail));
       for_each_child(object, [&](PyObject* child) {
         ++snapshot.steps_[step].count;
         add(child);
         return true;
       });
+      snapshot.nodes_[node].end_step = snapshot.steps_.size();
+      snapshot.nodes_[node].end_node = snapshot.nodes_.size();
     }
 
     void add_node(PyObject* object, Kind kind, py::object detail, std::uintptr_t address = 0) {
       seen[object] = static_cast<std::uint32_t>(snapshot.nodes_.size());
       snapshot.steps_.back().kind = kind;
-      snapshot.nodes_.push_back({py::type::of(py::handle(object)), std::move(detail), address});
+      snapshot.nodes_.push_back({py::type::of(py::handle(object)), std::move(detail), address,
+                                 snapshot.steps_.size() - 1});
     }
   };
 
@@ -183,7 +209,7 @@ class Snapshot : NonMovable {
       const Step& step = snapshot.steps_[next++];
       if (step.kind == Kind::fixed)
         return object == step.object.ptr() || is_same_scalar(object, step.object.ptr());
-      if (step.kind == Kind::again) return object == seen[step.count].ptr();
+      if (step.kind == Kind::again) return object == seen_as(step.count);
       const Node& node = snapshot.nodes_[seen.size()];
       if (py::type::handle_of(object).ptr() != node.type.ptr() || is_another(step, object))
         return false;
@@ -193,11 +219,20 @@ class Snapshot : NonMovable {
         return matches(checked(PyObject_CallOneArg(node.detail.ptr(), object)).ptr());
       if (PyFunction_Check(object) && PyFunction_GET_GLOBALS(object) != node.detail.ptr())
         return false;
+      if (node.fingerprint && object == step.object.ptr() && node.fingerprint->matches()) {
+        next = node.end_step;
+        seen.resize(node.end_node);
+        return true;
+      }
       std::uint32_t left = step.count;
       const auto is_next = [&](PyObject* child) {
         return std::exchange(left, left - 1) > 0 && matches(child);
       };
       return for_each_child(object, is_next) && left == 0;
+    }
+
+    [[nodiscard]] PyObject* seen_as(std::size_t node) const {
+      return (seen[node] ? seen[node] : snapshot.steps_[snapshot.nodes_[node].step].object).ptr();
     }
 
     /// An equal copy is not shared with what the original was. But a lambda is new each time.
@@ -253,16 +288,6 @@ class Bindings {
     std::vector<py::object> items;
     mutable std::uint64_t version = 0;
   };
-
-  /// It changes with a dict's contents (PEP 509). 0 if there is none, as from Python 3.12 on.
-  static std::uint64_t version_of([[maybe_unused]] PyObject* container) {
-#if PY_VERSION_HEX < 0x030C0000
-    // An object's own dict may share its keys, and then Python 3.11 writes to it directly.
-    const auto* dict = reinterpret_cast<PyDictObject*>(container);
-    if (PyDict_CheckExact(container) && dict->ma_values == nullptr) return dict->ma_version_tag;
-#endif
-    return 0;
-  }
 
   static PyObject* container_of(const py::handle& owner) {
     if (PyType_Check(owner.ptr())) return reinterpret_cast<PyTypeObject*>(owner.ptr())->tp_dict;

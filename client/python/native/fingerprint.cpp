@@ -1,0 +1,82 @@
+#include "client/python/native/fingerprint.hpp"
+
+#include <unordered_map>
+
+namespace fallow::python {
+namespace {
+
+template <class T>
+std::string_view bytes_of(const T* items, Py_ssize_t count) {
+  const auto bytes = std::as_bytes(std::span(items, static_cast<std::size_t>(count)));
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+#if PY_VERSION_HEX < 0x030C0000
+std::uint64_t version_of_dict(PyObject* dict, bool /*starts_watching*/) {
+  return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;  // PEP 509.
+}
+#else
+/// A watcher stands in for the versions that dicts no longer have.
+std::uint64_t version_of_dict(PyObject* dict, bool starts_watching) {
+  // Never freed: dicts outlive static objects.
+  static auto& versions = *new std::unordered_map<PyObject*, std::uint64_t>();
+  static std::uint64_t last = 0;
+  static const int kWatcher =
+      PyDict_AddWatcher([](PyDict_WatchEvent, PyObject* changed, PyObject*, PyObject*) {
+        versions.erase(changed);
+        return 0;
+      });
+  if (const auto known = versions.find(dict); known != versions.end()) return known->second;
+  if (kWatcher < 0) PyErr_Clear();
+  if (kWatcher < 0 || !starts_watching) return 0;
+  PyDict_Watch(kWatcher, dict);
+  return versions[dict] = ++last;
+}
+#endif
+
+/// An object's own dict may share its keys, and then Python writes to it directly.
+bool is_versioned(PyObject* object) {
+  return PyDict_CheckExact(object) && reinterpret_cast<PyDictObject*>(object)->ma_values == nullptr;
+}
+
+/// They may be in `version`.
+std::string_view state_of(PyObject* container, std::uint64_t& version) {
+  if (PyList_CheckExact(container))
+    return bytes_of(PySequence_Fast_ITEMS(container), PySequence_Fast_GET_SIZE(container));
+  if (PyAnySet_CheckExact(container)) {
+    const auto* set = reinterpret_cast<PySetObject*>(container);
+    return bytes_of(set->table, set->mask + 1);
+  }
+  version = version_of(container);
+  return bytes_of(&version, 1);
+}
+
+}  // namespace
+
+std::uint64_t version_of(PyObject* container) {
+  return is_versioned(container) ? version_of_dict(container, false) : 0;
+}
+
+bool Fingerprint::add(PyObject* container) {
+  if (PyTuple_CheckExact(container) || PyFrozenSet_CheckExact(container)) return true;
+  if (!PyList_CheckExact(container) && !PyAnySet_CheckExact(container) &&
+      !(is_versioned(container) && version_of_dict(container, true) != 0))
+    return false;
+  std::uint64_t version = 0;
+  const std::string_view state = state_of(container, version);
+  entries_.push_back({container, state.size()});
+  bytes_ += state;
+  return true;
+}
+
+bool Fingerprint::matches() const {
+  std::string_view rest = bytes_;
+  for (const auto& [container, size] : entries_) {
+    std::uint64_t version = 0;
+    if (state_of(container, version) != rest.substr(0, size)) return false;
+    rest.remove_prefix(size);
+  }
+  return true;
+}
+
+}  // namespace fallow::python
