@@ -760,3 +760,20 @@ def test_an_attribute_that_is_set_on_a_table_goes_with_it(check):
             assert call(read, column) == read(column)
         """
     )
+
+
+def test_large_arrays_of_any_layout_are_sent_as_they_were_at_submit(check):
+    check(
+        """
+        import math, numpy
+        whole = numpy.random.default_rng(0).random((300, 400))
+        whole[0, :9] = math.nan
+        for array in (whole, whole.T, whole[::2], whole.astype(">f8"), whole.astype("M8[s]")):
+            before = array.copy()
+            future = executor.submit(lambda *given: given, array, bytes(300_000), math.nan)
+            array[1] = array[2]
+            same, zeros, nan = future.result()
+            assert same.tobytes() == before.tobytes() and same.flags.writeable
+            assert zeros == bytes(300_000) and nan is math.nan
+        """
+    )

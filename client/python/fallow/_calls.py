@@ -6,7 +6,7 @@ import itertools
 import pickle
 import threading
 import types
-from typing import Any, Callable
+from typing import Any, Callable, Union
 
 from . import _nans
 from ._capture import Capture, Captures
@@ -21,6 +21,9 @@ from ._streams import shared_generator, take
 from ._surroundings import Interpreter
 from ._values import LARGE
 from ._wrappers import CACHED
+
+# A plan, and the rest of the call: its bytes, or their pieces.
+Encoded = tuple[Prepared, Union[bytes, list[Any]]]
 
 _MOST_PLANS = 64
 _NO_REACH: frozenset[str] = frozenset()
@@ -55,33 +58,31 @@ class Task:
         self._scalars = scalars
         self._context: tuple[Prepared | None, Any] = None, None
 
-    def encode(
-        self, args: Any, kwargs: dict[str, object] | None, place: int = 0
-    ) -> tuple[Prepared, bytes]:
+    def encode(self, args: Any, kwargs: dict[str, object] | None, place: int = 0) -> Encoded:
         """With no `kwargs`, `args` has those of many calls. `place` is the first's in its map."""
         plan = self.capture.plans[_NO_REACH]
         if is_plain_data((args, kwargs), plan.shared):
             return plan, _nans.dumps((args, kwargs, self._extras(plan, place, [], (args, kwargs))))
 
         pickler = Pickler()
-        return self.finish(pickler, pickler.dumps((args, kwargs)), (args, kwargs), place)
+        return self.finish(pickler, pickler.dump_pieces((args, kwargs)), (args, kwargs), place)
 
-    def encode_single(self, args: Any, kwargs: dict[str, object]) -> tuple[Prepared, bytes]:
+    def encode_single(self, args: Any, kwargs: dict[str, object]) -> Encoded:
         self._is_single = True
         return self.encode(args, kwargs)
 
     def finish(
-        self, pickler: Pickler, data: bytes, arguments: tuple[Any, Any], place: int
-    ) -> tuple[Prepared, bytes]:
+        self, pickler: Pickler, data: list[Any], arguments: tuple[Any, Any], place: int
+    ) -> Encoded:
         plan = self._encoder.plan_for(self.capture, pickler)
         seeds = [(g, next_seed(g)) for g in pickler.generators if not plan.place_of(g)]
         # A generator is the call's own as it is, unless an earlier call has had that very state.
         repeated = [(generator, seed) for generator, seed in seeds if seed[1] > 0]
         extras = self._extras(plan, place, repeated, arguments)
         if repeated or plan.has_any_of(pickler.memo.copy()):
-            return plan, b"S" + _SharingPickler(plan).dumps((*arguments, extras))
+            return plan, [b"S", *_SharingPickler(plan).dump_pieces((*arguments, extras))]
         rest = _nans.dumps(extras)
-        return plan, b"".join([b"A", len(rest).to_bytes(8, "little"), rest, data])
+        return plan, [b"A" + len(rest).to_bytes(8, "little") + rest, *data]
 
     def _extras(self, plan: Prepared, place: int, repeated: list[Any], arguments: Any) -> object:
         """The fields of an `Extras`, or None."""
@@ -151,7 +152,7 @@ class Encoder:
             self.clear()
             task = self.task(initializer)
             plan, tail = task.encode(args, {})
-            call = plan.data + tail
+            call = plan.data + (tail if isinstance(tail, bytes) else b"".join(tail))
             pickler = Pickler()
             pickler.dumps(args)
             self._start.lasting.update(task.capture.lasting_reach())
@@ -171,9 +172,7 @@ class Encoder:
                 return Task(self, capture, scalars)
             return self._capture(function)
 
-    def encode(
-        self, function: object, args: Any, kwargs: dict[str, object]
-    ) -> tuple[Prepared, bytes]:
+    def encode(self, function: object, args: Any, kwargs: dict[str, object]) -> Encoded:
         """For one call."""
         last, is_unchanged, plan = self._plain
         call = args, kwargs, None
@@ -200,7 +199,7 @@ class Encoder:
                 pickler = Pickler()
                 data = pickler.dumps(arguments)
                 if len(data) < LARGE and not pickler.generators and not capture.task.has_cache:
-                    return self.task(apply).finish(pickler, data, arguments, 0)
+                    return self.task(apply).finish(pickler, [data], arguments, 0)
             return self._capture(function).encode_single(args, kwargs)
 
     def _capture(self, function: object) -> Task:

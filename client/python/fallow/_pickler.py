@@ -11,7 +11,6 @@ import dataclasses
 import enum
 import functools
 import importlib
-import io
 import itertools
 import marshal
 import os
@@ -32,6 +31,8 @@ from ._unlisted import is_unlisted, reduce_unlisted, unlisted_module_of
 from ._wrappers import CACHED, is_dispatcher, reduce_cache, reduce_dispatcher
 
 PROTOCOL = 5
+# A longer piece of a pickle is the contents of one string or buffer.
+_LARGEST_FRAME = 1 << 18
 
 # The dataclasses module knows these by identity, and before 3.0 cloudpickle copies them.
 _SENTINELS = {
@@ -153,6 +154,10 @@ def _reducers() -> dict[type, Any]:
     return _merged[1]
 
 
+def _may_have_nan(piece: object) -> bool:
+    return type(piece) is bytes and len(piece) < _LARGEST_FRAME and _nans.may_be_in(piece)
+
+
 class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     """For the caller. It notes what it meets."""
 
@@ -161,9 +166,13 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         buffer_callback: Callable[[Any], object] | None = None,
         on_restart: Callable[[], object] = tuple,
     ) -> None:
-        self._file = io.BytesIO()
+        # Pickle writes a large buffer as it is, so that keeping each piece copies nothing.
+        self._pieces: list[Any] = []
+        self._plain_types: set[type] = set()
         self.dispatch_table = _reducers()
-        super().__init__(self._file, PROTOCOL, buffer_callback)
+        super().__init__(
+            types.SimpleNamespace(write=self._pieces.append), PROTOCOL, buffer_callback
+        )
         self.generators: list[Any] = []
         self.arrays: list[Any] = []
         self._views: dict[int, object] = {}
@@ -184,25 +193,25 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         return self.whole_reach().key() if "reach" in vars(self) else frozenset(self.installed)
 
     def dumps(self, value: object) -> bytes:
-        data = self._dump_once(value)
+        return b"".join(self.dump_pieces(value))
+
+    def dump_pieces(self, value: object) -> list[Any]:
+        """Large arrays are among them uncopied, so use them before anything can change."""
+        self.dump(value)
         # Only now is it known which arrays share memory, and whether there is a NaN.
         views = _arrays.reduce_views(self.arrays) if len(self.arrays) > 1 else None
-        if has_nans := not self._mark and _nans.may_be_in(data):
+        if has_nans := not self._mark and any(map(_may_have_nan, self._pieces)):
             self.name_nans(_nans.namer())
         if views or has_nans:
             self._views, self.generators = views or {}, []
             self.clear_memo()
             self._on_restart()
-            data = self._dump_once(value)
+            self._pieces.clear()
+            self.dump(value)
+        pieces = [self._mark, *self._pieces] if self._mark else self._pieces.copy()
+        self._pieces.clear()
         self.arrays = []
-        return self._mark + data
-
-    def _dump_once(self, value: object) -> bytes:
-        self.dump(value)
-        data = self._file.getvalue()
-        self._file.seek(0)
-        self._file.truncate()
-        return data
+        return pieces
 
     def name_nans(self, persistent_id: Callable[[object], object]) -> None:
         self.persistent_id, self._mark = persistent_id, _nans.MARK
@@ -215,7 +224,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if known := _by_name.get(id(value)):
             self.installed.add(known[1])
             return NotImplemented
-        if kind in _ordinary_types:
+        if kind in _ordinary_types or kind in self._plain_types:
             return NotImplemented
         if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
             if value.base is not None and (parts := self.reduce_view(value)) is not NotImplemented:
@@ -244,7 +253,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self.reach.modules.add(kind.__module__)
             self.generators += [value] * (parts is NotImplemented)
             return parts
-        return _reduce_instance(value)
+        return _reduce_instance(value, self._plain_types)
 
     def reduce_view(self, array: Any) -> Any:
         return _arrays.reduce_mapped(array)
@@ -333,7 +342,8 @@ def _set_state_and_attributes(value: Any, parts: tuple[object, dict[str, object]
     vars(value).update(parts[1])
 
 
-def _reduce_instance(value: Any) -> Any:
+def _reduce_instance(value: Any, plain_types: set[type]) -> Any:
+    """Adds its type to `plain_types` if no instance needs any help."""
     kind = type(value)
     if id(value) in _SENTINELS:
         return getattr, (dataclasses, _SENTINELS[id(value)])
@@ -375,6 +385,12 @@ def _reduce_instance(value: Any) -> Any:
         and is_importable(kind)
     ):
         _ordinary_types.add(kind)
+    elif (
+        not is_special
+        and not hasattr(kind, "cache_info")
+        and not isinstance(value, types.ModuleType)
+    ):
+        plain_types.add(kind)
     return NotImplemented
 
 
@@ -400,3 +416,7 @@ class WorkerPickler(Pickler):
 
 def dump_on_worker(value: object) -> bytes:
     return _nans.dumps(value) if is_plain_data(value, ()) else WorkerPickler().dumps(value)
+
+
+def dump_reply(value: object) -> bytes | list[Any]:
+    return _nans.dumps(value) if is_plain_data(value, ()) else WorkerPickler().dump_pieces(value)

@@ -15,7 +15,7 @@ from typing import Any, Callable
 from . import _dask, _nans, _native
 from ._files import OpenFiles, refuse_open_archives
 from ._group import leave_group, rank_in_group
-from ._pickler import PROTOCOL, dump_on_worker
+from ._pickler import PROTOCOL, dump_on_worker, dump_reply
 from ._plan import HEAD, SPAN_BYTES, Data, Extras
 from ._reach import SCALARS
 from ._script import Script
@@ -95,7 +95,7 @@ class Worker:
         self._files.find_all()
         refuse_open_archives()
 
-    def call(self, data: memoryview) -> bytes:
+    def call(self, data: memoryview) -> bytes | list[Any]:
         script = self._script
         try:
             args, kwargs, extras = self._unpack(data)
@@ -109,7 +109,7 @@ class Worker:
                 self._after_task()
             if type(result) in SCALARS and result == result:
                 return pickle.dumps((True, result), PROTOCOL)
-            return dump_on_worker((True, result))
+            return dump_reply((True, result))
         except BaseException as error:
             leave_group()
             return _dump_failure(error)

@@ -75,6 +75,34 @@ class View {
   Handle<Py_buffer, release> view_;
 };
 
+/// `bytes`, or a list of buffers that stands for them joined.
+class Pieces {
+ public:
+  explicit Pieces(const py::handle& object) {
+    if (PyBytes_Check(object.ptr())) {
+      only_ = object.cast<std::string_view>();
+      size_ = only_.size();
+      return;
+    }
+    for (const py::handle piece : object.cast<py::list>())
+      size_ += views_.emplace_back(piece, View::Access::any_order).bytes().size();
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  /// It needs no GIL.
+  void copy_to(std::byte* room) const {
+    room = std::copy_n(reinterpret_cast<const std::byte*>(only_.data()), only_.size(), room);
+    for (const View& view : views_)
+      room = std::copy_n(view.bytes().data(), view.bytes().size(), room);
+  }
+
+ private:
+  std::string_view only_;
+  std::vector<View> views_;
+  std::size_t size_ = 0;
+};
+
 /// Sets `value` from the option of that name, if it is given. Times are in seconds.
 template <class Value>
 void read_option(const py::dict& given, const char* name, Value& value) {

@@ -72,22 +72,26 @@ detail::AsyncCall* start_borrowing(const Function& function, const View& in, con
   return async_call;
 }
 
-void write_joined(detail::InputWriter& input, const Head& head, std::string_view tail) {
+void write_joined(detail::InputWriter& input, const Head& head, const Pieces& tail) {
   input.put(head.bytes.data(), head.bytes.size());
-  input.write(tail);
+  tail.copy_to(input.claim(tail.size(), 1));
+  input.write();
   input.add_borrowed_spans(head.borrowed_spans);
 }
 
-detail::AsyncCall* start_copying(const Function& function, const Head& head,
-                                 std::string_view tail) {
-  detail::AsyncCall* async_call = nullptr;
-  const auto start = [&] {
+/// Has `send` start a call with that input, and gives what it returns.
+template <class Send>
+auto send_joined(const Function& function, const Head& head, const py::handle& tail,
+                 const Send& send) {
+  const Pieces pieces(tail);
+  std::invoke_result_t<Send, detail::InputWriter&> result{};
+  const auto run = [&] {
     detail::InputWriter input(function);
-    write_joined(input, head, tail);
-    async_call = input.start();
+    write_joined(input, head, pieces);
+    result = send(input);
   };
-  head.bytes.size() + tail.size() > kCheapToCopy ? without_gil(start) : start();
-  return async_call;
+  head.bytes.size() + pieces.size() > kCheapToCopy ? without_gil(run) : run();
+  return result;
 }
 
 /// Gives the ranks' calls, and the rank that left the group, if one did.
@@ -123,20 +127,15 @@ class MapWindow : NonMovable {
     return has_room;
   }
 
-  bool add_joined(const py::object& head, std::string_view tail) {
+  bool add_joined(const py::object& head, const py::handle& tail) {
     if (heads_.empty() || !heads_.back().head.is(head))
       heads_.push_back({head, &head.cast<const Head&>(), added_});
     ++heads_.back().calls;
     ++added_;
     const Head& start = *heads_.back().native;
-    bool has_room = false;
-    const auto add = [&] {
-      detail::InputWriter input(function_);
-      write_joined(input, start, tail);
-      has_room = window().add(input.call_input(), start.bytes.size());
-    };
-    start.bytes.size() + tail.size() > kCheapToCopy ? without_gil(add) : add();
-    return has_room;
+    return send_joined(function_, start, tail, [&](detail::InputWriter& input) {
+      return window().add(input.call_input(), start.bytes.size());
+    });
   }
 
   /// Null if there may be room instead.
@@ -225,15 +224,16 @@ void bind_calls(py::module_& module) {
              return call_group(function, {.bytes = View(input, View::Access::read).bytes()});
            })
       .def("call_group_joined",
-           [](const Function& function, const Head& head, std::string_view tail) {
+           [](const Function& function, const Head& head, const py::handle& tail) {
              detail::InputWriter input(function);
-             write_joined(input, head, tail);
+             write_joined(input, head, Pieces(tail));
              return call_group(function, input.call_input());
            })
       .def("start_joined",
-           [](const Function& function, const py::object& head, std::string_view tail) {
-             return std::make_unique<Call>(start_copying(function, head.cast<const Head&>(), tail),
-                                           head);
+           [](const Function& function, const py::object& head, const py::handle& tail) {
+             const auto start = [](detail::InputWriter& input) { return input.start(); };
+             return std::make_unique<Call>(
+                 send_joined(function, head.cast<const Head&>(), tail, start), head);
            });
 
   py::class_<MapWindow>(module, "Window")

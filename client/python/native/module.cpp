@@ -148,23 +148,25 @@ int run_hook(const py::handle& hook, fallow_call* call, const Use& use_result) {
   try {
     const py::object result =
         hook(py::memoryview::from_memory(call->input, static_cast<py::ssize_t>(call->input_size)));
-    return use_result(result.cast<std::string_view>());
+    return use_result(result);
   } catch (const py::error_already_set& error) {
     return fallow_fail(call, error.what());
   }
 }
 
 int start_worker(fallow_call* call) {
-  return run_hook(start_hook, call, [&](std::string_view problem) {
-    return problem.empty() ? 0 : fallow_fail(call, std::string(problem).c_str());
+  return run_hook(start_hook, call, [&](const py::object& result) {
+    const auto problem = result.cast<std::string>();
+    return problem.empty() ? 0 : fallow_fail(call, problem.c_str());
   });
 }
 
 int answer_call(fallow_call* call) {
-  return run_hook(call_hook, call, [&](std::string_view reply) {
+  return run_hook(call_hook, call, [&](const py::object& result) {
+    const Pieces reply(result);
     void* room = fallow_reply(call, reply.size());
     if (room == nullptr) return FALLOW_NO_ROOM;
-    reply.copy(static_cast<char*>(room), reply.size());
+    reply.copy_to(static_cast<std::byte*>(room));
     return 0;
   });
 }
