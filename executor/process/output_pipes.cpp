@@ -1,5 +1,6 @@
 #include "executor/process/output_pipes.hpp"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -8,7 +9,9 @@
 namespace fallow::executor {
 namespace {
 
-constexpr std::size_t kLargestPiece = 64 * kKiB;
+constexpr std::size_t kLargestPiece = 256 * kKiB;
+/// Half of an ordinary pipe.
+constexpr std::size_t kFlood = 32 * kKiB;
 constexpr std::size_t kMostUnconfirmed = 8;
 /// So that a flood slows the function that makes it, and not the executor.
 constexpr Duration kPauseAfterFlood = 2ms;
@@ -24,6 +27,8 @@ Fd OutputPipes::open(Stream& stream) {
   Pipe pipe = make_pipe();
   stream.pipe = std::move(pipe.read);
   set_nonblocking(stream.pipe.get());
+  // Each piece costs a message and its confirmation.
+  if (&stream == &stdout_) fcntl(stream.pipe.get(), F_SETPIPE_SZ, static_cast<int>(kLargestPiece));
   watch(stream);
   return std::move(pipe.write);
 }
@@ -57,7 +62,7 @@ bool OutputPipes::read(Stream& stream) {
   // First, so that a worker that finds its pipe empty also finds the count.
   if (&stream == &stdout_) page_.count_output_taken(static_cast<std::uint32_t>(bytes.size()));
   const ssize_t count = ::read(stream.pipe.get(), bytes.data(), bytes.size());
-  const bool is_flood = bytes.size() >= kLargestPiece / 2;
+  const bool is_flood = bytes.size() >= kFlood;
   bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
   if (&stream == &stdout_) {
     add_stdout(std::move(bytes), is_flood);
@@ -69,7 +74,7 @@ bool OutputPipes::read(Stream& stream) {
 }
 
 void OutputPipes::add_stdout(std::string bytes, bool may_be_cut) {
-  bytes.insert(0, std::exchange(unfinished_line_, {}));
+  if (!unfinished_line_.empty()) bytes.insert(0, std::exchange(unfinished_line_, {}));
   line_timer_ = {};
   // Only a full pipe stops a writer in the middle of a line.
   const std::size_t whole = bytes.rfind('\n') + 1;
