@@ -59,6 +59,10 @@ Mapping Mapping::for_payload(std::size_t size) {
   return memory;
 }
 
+void Mapping::guard_end(std::size_t size) const {
+  check_system(mprotect(bytes_.last(size).data(), size, PROT_NONE), "guard a buffer");
+}
+
 Mapping Mapping::shared(int fd, std::size_t offset, std::size_t size, Access access) {
   const int protection = access == Access::write ? PROT_READ | PROT_WRITE : PROT_READ;
   if (size < kWorthHugePages) return {size, protection, MAP_SHARED, fd, offset};

@@ -48,6 +48,9 @@ class Mapping {
   static Mapping for_payload(std::size_t size);
   static Mapping shared(int fd, std::size_t offset, std::size_t size, Access access);
 
+  /// Makes the last `size` bytes fault.
+  void guard_end(std::size_t size) const;
+
   [[nodiscard]] std::byte* data() const { return bytes_.data(); }
   [[nodiscard]] std::size_t size() const { return bytes_.size(); }
   [[nodiscard]] ByteSpan bytes() const { return bytes_; }

@@ -7,6 +7,8 @@ namespace {
 
 constexpr Duration kShortestSpin = 2us;
 constexpr Duration kLongestSpin = 64us;
+/// For one that never sleeps. On a core of its own, it then all but never leaves the loop.
+constexpr Duration kLongestHotSpin = 4ms;
 /// Another poller would have kept the core for longer.
 constexpr Duration kIdleYield = kShortestSpin;
 constexpr Duration kLongYield = 500us;
@@ -27,13 +29,14 @@ bool SpinBackoff::keep_polling() {
   const Time now = looked_ = Clock::now();
   if (started_ == Time()) started_ = yielded_ = now;
   if (now - started_ >= hot_for_ || now < crowded_until) return false;
-  if (now - yielded_ < spin) {
+  const Duration longest = hot_for_ >= kForever ? kLongestHotSpin : kLongestSpin;
+  if (now - yielded_ < std::min(spin, longest)) {
     relax_cpu();
     return true;
   }
   sched_yield();
   yielded_ = looked_ = Clock::now();
-  spin = yielded_ - now < kIdleYield ? std::min(spin + spin / 2, kLongestSpin) : kShortestSpin;
+  spin = yielded_ - now < kIdleYield ? std::min(spin + spin / 2, longest) : kShortestSpin;
   if (yielded_ - now > kLongYield) {
     // A daemon that runs once should not cost a hot worker as much as a neighbour that stays.
     const bool is_again = now - crowded_until < 4 * crowded_for;

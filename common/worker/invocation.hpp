@@ -21,6 +21,12 @@ class Invocation : public fallow_call, NonMovable {
   /// What the function gave to `fallow_fail`.
   [[nodiscard]] const std::string& message() const { return message_; }
 
+  /// Whether the input is the worker's own copy, which nobody else reads.
+  [[nodiscard]] virtual bool owns_input() const { return false; }
+  /// If a reply of the whole capacity would be in the worker's own memory, this makes that room.
+  /// It ends at a guard of `kGuardBytes`, and may be longer. Otherwise it is empty.
+  virtual ByteSpan guarded_room() { return {}; }
+
  protected:
   /// With no peer services, the function has no group and no memory.
   explicit Invocation(PeerServices* peer_services = nullptr);

@@ -6,21 +6,28 @@
 
 namespace fallow::worker {
 
-/// Where a worker holds a payload that came, or will go, over the network.
+inline constexpr std::size_t kGuardBytes = kMiB;
+
+/// Where a worker holds a payload that came, or will go, over the network. A guard follows it.
 class PayloadBuffer {
  public:
   /// Room for `size` bytes that starts with `kept`, which may lie in the old room.
   ByteSpan reserve(std::size_t size, ByteView kept = {}) {
-    if (size > memory_.size()) {
+    if (size > room().size()) {
       // Growing by half keeps a reply that grows in small steps from being copied every time.
-      Mapping larger = Mapping::for_payload(std::max(size, memory_.size() + memory_.size() / 2));
+      Mapping larger = Mapping::for_payload(std::max(size, room().size() * 3 / 2) + kGuardBytes);
+      larger.guard_end(kGuardBytes);
       copy_bytes(kept, larger.data());
       region_.reset();
       memory_ = std::move(larger);
     } else if (kept.data() != memory_.data()) {
       copy_bytes(kept, memory_.data());
     }
-    return memory_.bytes();
+    return room();
+  }
+
+  [[nodiscard]] ByteSpan room() const {
+    return memory_.bytes().first(std::max(memory_.size(), kGuardBytes) - kGuardBytes);
   }
 
   /// Null if the first `size` bytes cannot be registered.
@@ -35,7 +42,7 @@ class PayloadBuffer {
 
   /// One huge call must not leave the worker holding its memory.
   void trim() {
-    if (memory_.size() <= 256 * kMiB) return;
+    if (room().size() <= 256 * kMiB) return;
     region_.reset();
     memory_ = {};
   }

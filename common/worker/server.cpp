@@ -483,6 +483,16 @@ class Server final : Invocation {
     }
   }
 
+  [[nodiscard]] bool owns_input() const override {
+    return !Link::kSharesMemory || !request_.has(wire::kByReference);
+  }
+
+  ByteSpan guarded_room() override {
+    const bool is_in_scratch = !Link::kSharesMemory && capacity() > layout().body_bytes();
+    return is_in_scratch && fallow_reply(this, capacity()) != nullptr ? reply_scratch_.room()
+                                                                      : ByteSpan();
+  }
+
   ByteSpan move_reply(std::size_t size) noexcept override {
     try {
       leave_batch();
