@@ -777,3 +777,23 @@ def test_large_arrays_of_any_layout_are_sent_as_they_were_at_submit(check):
             assert zeros == bytes(300_000) and nan is math.nan
         """
     )
+
+
+def test_an_arrays_flag_and_field_names_are_state_too(check):
+    check(
+        """
+        import numpy
+        def spoil():
+            array.flags.writeable = False
+            table.dtype.names = "y", "x"
+            table.dtype["x"].names = ("renamed",)
+        def look():
+            return array.flags.writeable, repr(table.dtype)
+        for size in (10, 100_000):
+            array, table = numpy.ones(size), numpy.zeros(size, [("x", "f8"), ("y", [("z", "i4")])])
+            call(spoil)
+            assert call(look) == look()
+            spoil()
+            assert call(look) == look()
+        """
+    )

@@ -35,6 +35,8 @@ def build(site, name, source, *flags):
         'env -i /bin/cat "$PWD/data/$1.txt" & wait',
         '(sleep 0.1; cat "data/$1.txt") &',
         'exec 3<>"data/$1.txt"; cat <&3',
+        'sed -i "s/x/y/" "data/$1.txt"; cat "data/$1.txt"',
+        f"""{PYTHON} -c "f = open('data/$1.txt', 'a+'); f.seek(0); print(f.read(), end='')\"""",
         'flock "data/$1.txt" cat "data/$1.txt"',
         'chmod +x "data/$1.txt"; cat "data/$1.txt"',
         'touch "data/$1.txt"; cat "data/$1.txt"',
@@ -52,6 +54,12 @@ def test_only_the_line_whose_input_has_changed_runs_again(cluster, script):
     assert again(cluster) == ["a"]
     assert "running 1 finished line again because 'data/a.txt' has changed" in cluster.last.said
     assert outputs(cluster) == {"1.out": "new", "2.out": "b"}
+
+
+def test_an_input_that_every_line_tidies_is_still_an_input(cluster):
+    make_tool(cluster, 'sed -i "s/x//" shared; cat shared')
+    assert [again(cluster, shared="1"), again(cluster)] == [BOTH, []]
+    assert again(cluster, shared="2") == BOTH
 
 
 def test_a_static_program_is_watched_and_its_interpreter_too(cluster):

@@ -51,6 +51,8 @@ class Inspector:
         if self.instance_types.get(kind):
             return _CLASS_AND_DICT
         is_fixed = isinstance(value, _FIXED) and not is_unlisted(value)
+        if _is_dtype(value) and value.names:
+            return _fields_of
         if is_fixed or kind is object or _is_dtype(value):
             self.pickler.note(value)
             self.pickler.note(kind)
@@ -76,7 +78,9 @@ class Inspector:
             parts = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)
         if isinstance(parts, str):
             return None
-        return (*parts[:3], *(items and list(items) for items in parts[3:5]))
+        # No pickle of an array has this in all cases.
+        is_writable = _is_numpys(value, "ndarray") and value.flags.writeable
+        return (is_writable, *parts[:3], *(items and list(items) for items in parts[3:5]))
 
 
 class WorkerInspector(Inspector):
@@ -92,9 +96,18 @@ class WorkerInspector(Inspector):
             return None
 
 
+def _is_numpys(value: object, kind: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get("numpy"), kind, ()))
+
+
 def _is_dtype(value: object) -> bool:
     """All arrays of a type share one, which must not tie them together."""
-    return isinstance(value, getattr(sys.modules.get("numpy"), "dtype", ()))
+    return _is_numpys(value, "dtype")
+
+
+def _fields_of(dtype: Any) -> object:
+    """Their names are all that can change in a dtype."""
+    return [(name, dtype[name].base) for name in dtype.names]
 
 
 def copy_bytes(buffer: Any) -> bytes:

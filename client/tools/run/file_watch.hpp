@@ -19,6 +19,7 @@ struct FileAccess {
     run,
     update,  ///< Opens it for reading and writing.
     append,
+    read_and_append,
     modify,    ///< Writes to it in any other way.
     truncate,  ///< Empties it.
     make,      ///< Makes it, unless the name is taken.

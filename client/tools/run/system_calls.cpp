@@ -147,7 +147,7 @@ Kind kind_of_open(std::uint64_t flags) {
   if (has(O_CREAT | O_EXCL)) return Kind::make;
   if ((flags & O_ACCMODE) == O_RDONLY) return Kind::read;
   if (has(O_TRUNC)) return Kind::truncate;
-  if (has(O_APPEND)) return Kind::append;
+  if (has(O_APPEND)) return has(O_RDWR) ? Kind::read_and_append : Kind::append;
   return (flags & O_ACCMODE) == O_RDWR ? Kind::update : Kind::modify;
 }
 

@@ -133,7 +133,9 @@ void UsedFiles::note_write(const std::string& path, const FileAccess& access) {
   if (access.kind == Kind::remove) return exists ? write(path, access.kind) : void();
   if (access.kind == Kind::make) return exists ? look(path) : write(path, access.kind);
   if (!exists) return access.creates ? write(path, access.kind) : look(path);
-  if (access.kind == Kind::read || access.kind == Kind::update) read(path);
+  if (access.kind == Kind::read || access.kind == Kind::update ||
+      access.kind == Kind::read_and_append)
+    read(path);
   if (access.kind != Kind::read && ::access(path.c_str(), W_OK) == 0) write(path, access.kind);
 }
 
@@ -199,7 +201,7 @@ void UsedFiles::write(const std::string& path, Kind kind) {
       (!file->is_written() && file->before.type == Type::absent))
     on_name_changed_(path, kind == Kind::remove);
   file->is_removed = kind == Kind::remove;
-  if (kind == Kind::append) {
+  if (kind == Kind::append || kind == Kind::read_and_append) {
     file->is_appended = true;
   } else if (kind == Kind::update) {
     file->is_updated = true;
@@ -257,7 +259,9 @@ std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& fi
   // Such as a lock that another line has taken since.
   if (file.is_removed && after.type != Type::absent)
     return after == before ? std::optional(FileUse{Use::looked, before}) : std::nullopt;
-  if (file.is_read && !file.is_replaced && !file.is_unsteady && is_same(before, path, after))
+  // Also if it was written again with the same bytes, as by a `sed -i` that finds nothing.
+  const bool has_read_it = file.is_replaced ? file.is_read_first : file.is_read;
+  if (has_read_it && !file.is_unsteady && is_same(before, path, after))
     return FileUse{Use::read, before};
   return write_of(path, file, after);
 }
