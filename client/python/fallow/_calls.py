@@ -13,7 +13,7 @@ from ._capture import Capture, Captures
 from ._modules import forget_unimported
 from ._pickler import PROTOCOL, Pickler
 from ._plan import Roots, apply
-from ._native import is_plain_data
+from ._native import dump_plain, is_plain_data
 from ._planner import Prepared, Start
 from ._reach import SCALARS, Reach
 from ._streams import has_shared_generator, is_generator, keys_among, next_seed, save
@@ -48,19 +48,22 @@ class _SharingPickler(Pickler):
 class Task:
     """A function with the script as it is now, for one `submit` or all of a map's calls."""
 
-    __slots__ = "_encoder", "capture", "_number", "_scalars", "_context", "_states", "_is_single"
-
     def __init__(self, encoder: Encoder, capture: Capture, scalars: dict[str, object]) -> None:
         self._is_single = False
         self._encoder = encoder
         self.capture = capture
         self._number = next(encoder.numbers)
         self._scalars = scalars
+        self._needs_no_extras = not (
+            scalars or encoder.has_initializer or capture.plans[_NO_REACH].has_context
+        )
         self._context: tuple[Prepared | None, Any] = None, None
 
     def encode(self, args: Any, kwargs: dict[str, object] | None, place: int = 0) -> Encoded:
         """With no `kwargs`, `args` has those of many calls. `place` is the first's in its map."""
         plan = self.capture.plans[_NO_REACH]
+        if self._needs_no_extras and (data := dump_plain((args, kwargs, None), plan.shared)):
+            return plan, data
         if is_plain_data((args, kwargs), plan.shared):
             return plan, _nans.dumps((args, kwargs, self._extras(plan, place, [], (args, kwargs))))
 
@@ -176,9 +179,8 @@ class Encoder:
         """For one call."""
         last, is_unchanged, plan = self._plain
         call = args, kwargs, None
-        if function is last and is_plain_data(call, plan.shared) and is_unchanged():
-            if _nans.SIGN not in (data := pickle.dumps(call, PROTOCOL)):
-                return plan, data
+        if function is last and (data := dump_plain(call, plan.shared)) and is_unchanged():
+            return plan, data
         with self._lock:
             self._plain = _NO_PLAIN
             capture = self._captures.latest_for(function)
@@ -197,9 +199,9 @@ class Encoder:
             ):
                 arguments: tuple[Any, Any] = (function, args, kwargs), {}
                 pickler = Pickler()
-                data = pickler.dumps(arguments)
-                if len(data) < LARGE and not pickler.generators and not capture.task.has_cache:
-                    return self.task(apply).finish(pickler, [data], arguments, 0)
+                pickled = pickler.dumps(arguments)
+                if len(pickled) < LARGE and not pickler.generators and not capture.task.has_cache:
+                    return self.task(apply).finish(pickler, [pickled], arguments, 0)
             return self._capture(function).encode_single(args, kwargs)
 
     def _capture(self, function: object) -> Task:

@@ -78,7 +78,7 @@ def _read_batch(window: _native.Window, call: _native.Call) -> Iterator[Any]:
 
 
 def _load(reply: Any) -> Any:
-    has_succeeded, value = _nans.loads(reply)
+    has_succeeded, value = _native.load_plain(reply) or _nans.loads(reply)
     if has_succeeded:
         return value
     data, summary, where = value

@@ -14,14 +14,13 @@ import sys
 from typing import Any, Callable
 
 _PICKLED = pickle.BINFLOAT + struct.pack(">d", math.nan)
-SIGN = _PICKLED[:3]
-"""A pickle without it has no such NaN. It is quicker to look for than the whole."""
+_SIGN = _PICKLED[:3]  # It is quicker to look for than the whole.
 MARK = pickle.NONE + pickle.BINPERSID + pickle.POP
 """Begins a pickle that names them, and stops a plain unpickler before it has made anything."""
 
 
 def may_be_in(data: bytes) -> bool:
-    return SIGN in data and _PICKLED in data
+    return _SIGN in data and _PICKLED in data
 
 
 def namer() -> Callable[[object], str | None]:

@@ -24,7 +24,7 @@ import cloudpickle
 
 from . import _arrays, _dask, _nans
 from ._modules import is_own, module_of
-from ._native import is_plain_data
+from ._native import dump_plain, is_plain_data
 from ._reach import Reach, attributes_of, is_importable, is_made_by_import
 from ._streams import is_generator, reduce_shared_generator
 from ._unlisted import is_unlisted, reduce_unlisted, unlisted_module_of
@@ -418,5 +418,5 @@ def dump_on_worker(value: object) -> bytes:
     return _nans.dumps(value) if is_plain_data(value, ()) else WorkerPickler().dumps(value)
 
 
-def dump_reply(value: object) -> bytes | list[Any]:
-    return _nans.dumps(value) if is_plain_data(value, ()) else WorkerPickler().dump_pieces(value)
+def dump_reply(value: tuple[bool, object]) -> bytes | list[Any]:
+    return dump_plain(value, ()) or WorkerPickler().dump_pieces(value)

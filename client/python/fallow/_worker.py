@@ -107,8 +107,6 @@ class Worker:
                 result = script.task(*args, **kwargs)
             if len(sys.modules) != self._modules_seen or self._files.open:
                 self._after_task()
-            if type(result) in SCALARS and result == result:
-                return pickle.dumps((True, result), PROTOCOL)
             return dump_reply((True, result))
         except BaseException as error:
             leave_group()
@@ -197,6 +195,8 @@ class Worker:
             if serial != self._serial or not self._guard():
                 self._install()
             tail = data[HEAD.size + spans * SPAN_BYTES + length :]
+            if plain := _native.load_plain(tail):
+                return plain
             if tail[0] == _PICKLE_BEGINS:
                 return pickle.loads(tail)
             if not self._surroundings.has_errors_for_warnings:

@@ -1,8 +1,11 @@
 // Most arguments and results are only lists and dicts of numbers and strings. Those need none of
-// the Python code that our pickler runs.
+// the Python code that our pickler runs, and marshal is quicker with them than pickle is.
+#include <cmath>
 #include <unordered_set>
 
 #include "client/python/native/binding.hpp"
+// It needs Python.h first.
+#include <marshal.h>
 
 namespace fallow::python {
 namespace {
@@ -15,6 +18,7 @@ class PlainData {
   explicit PlainData(PyObject* excluded) : excluded_(excluded) {}
 
   bool includes(PyObject* object, int depth) {
+    if (PyFloat_CheckExact(object) && std::isnan(PyFloat_AS_DOUBLE(object))) has_nan_ = true;
     if (is_scalar(object)) return true;
     if (depth == kDeepest) return false;
     // Parts that are held many times would be walked many times.
@@ -34,6 +38,8 @@ class PlainData {
     return true;
   }
 
+  [[nodiscard]] bool has_nan() const { return has_nan_; }
+
  private:
   bool may_enter(PyObject* container) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(excluded_); ++i) {
@@ -44,6 +50,7 @@ class PlainData {
   }
 
   PyObject* excluded_;
+  bool has_nan_ = false;
   std::size_t entered_ = 0;
   std::unordered_set<PyObject*> seen_;
 };
@@ -55,15 +62,45 @@ PyObject* is_plain_data(PyObject* /*module*/, PyObject* const* arguments, Py_ssi
   return PyErr_Occurred() == nullptr ? PyBool_FromLong(is_plain ? 1 : 0) : nullptr;
 }
 
+PyObject* dump_plain(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
+  if (count != 2 || !PyTuple_CheckExact(arguments[0]) || !PyTuple_Check(arguments[1]))
+    return PyErr_Format(PyExc_TypeError, "dump_plain takes a tuple and a tuple of dicts");
+  if (PlainData data(arguments[1]); data.includes(arguments[0], 0) && !data.has_nan()) {
+    if (PyObject* bytes = PyMarshal_WriteObjectToString(arguments[0], Py_MARSHAL_VERSION))
+      return bytes;
+    if (PyErr_ExceptionMatches(PyExc_ValueError) != 0) PyErr_Clear();  // It is past 2 GiB.
+  }
+  return PyErr_Occurred() == nullptr ? py::none().release().ptr() : nullptr;
+}
+
+PyObject* load_plain(PyObject* /*module*/, PyObject* data) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(data, &view, PyBUF_SIMPLE) != 0) return nullptr;
+  const auto* bytes = static_cast<const char*>(view.buf);
+  // That is how marshal begins a short tuple, and no pickle of ours.
+  PyObject* value = view.len > 0 && (*bytes & 0x7f) == ')'
+                        ? PyMarshal_ReadObjectFromString(bytes, view.len)
+                        : py::none().release().ptr();
+  PyBuffer_Release(&view);
+  return value;
+}
+
+template <class Function>
+PyCFunction as_method(Function* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
 }  // namespace
 
 void bind_plain_data(py::module_& module) {
   // pybind11's dispatch would take longer than the check.
-  static PyMethodDef method{
-      "is_plain_data", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(is_plain_data)),
-      METH_FASTCALL, nullptr};
-  module.attr(method.ml_name) =
-      py::reinterpret_steal<py::object>(PyCFunction_New(&method, nullptr));
+  static std::array methods{
+      PyMethodDef{"is_plain_data", as_method(is_plain_data), METH_FASTCALL, nullptr},
+      PyMethodDef{"dump_plain", as_method(dump_plain), METH_FASTCALL, nullptr},
+      PyMethodDef{"load_plain", load_plain, METH_O, nullptr}};
+  for (PyMethodDef& method : methods)
+    module.attr(method.ml_name) =
+        py::reinterpret_steal<py::object>(PyCFunction_New(&method, nullptr));
 }
 
 }  // namespace fallow::python
