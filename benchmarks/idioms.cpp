@@ -1,4 +1,5 @@
 // Typed calls beside raw ones, and the memory of a long map. docs/performance.md has the method.
+#include <fallow/client.h>
 #include <fmt/core.h>
 
 #include <fallow/client.hpp>
@@ -14,6 +15,7 @@ namespace {
 
 constexpr Duration kLength = 4s;
 constexpr Duration kHotFor = 500us;
+constexpr Duration kDefaultHotFor = 10ms;
 
 template <class Trip>
 std::function<double()> timer(Trip trip) {
@@ -27,7 +29,7 @@ std::function<double()> timer(Trip trip) {
   };
 }
 
-void measure_calls(const Lease& own, const Lease& library) {
+void measure_calls(const Lease& own, const Lease& library, const fallow_function* from_c) {
   const auto bytes = [](std::uint64_t& value) {
     return std::as_writable_bytes(std::span(&value, 1));
   };
@@ -54,6 +56,15 @@ void measure_calls(const Lease& own, const Lease& library) {
   const auto submit = [&](std::uint64_t value) { return own.submit([=] { return value; }).get(); };
   add("a library's function, typed", library.function<std::uint64_t(std::uint64_t)>("echo"),
       raw_call);
+  const auto invoke = [&](std::uint64_t value) {
+    std::uint64_t reply = 0;
+    fallow_invoke(from_c, &value, sizeof value, &reply, sizeof reply, nullptr);
+    return reply;
+  };
+  add("fallow_invoke, from C", invoke, [&] {
+    std::this_thread::sleep_for(kDefaultHotFor);
+    return raw_call();
+  });
   add(
       "call(lambda)", [&](std::uint64_t value) { return own.call([=] { return value; }); },
       raw_call);
@@ -106,7 +117,15 @@ int main(int argc, char** argv) {
     const Client client;
     const Lease own = client.lease({.hot_for = bench::kHotFor});
     bench::measure_map(own);
-    bench::measure_calls(own, client.lease({.code = argv[1], .hot_for = bench::kHotFor}));
+    fallow_lease_options options{};
+    options.code = argv[1];
+    fallow_lease* lease = nullptr;
+    const fallow_function* echo = nullptr;
+    if (fallow_lease_open(&options, &lease) != 0 ||
+        fallow_lease_function(lease, "echo", nullptr, &echo) != 0)
+      fail(ErrorCode::system, "{}", fallow_last_error());
+    bench::measure_calls(own, client.lease({.code = argv[1], .hot_for = bench::kHotFor}), echo);
+    fallow_lease_close(lease);
     return 0;
   } catch (const std::exception& failure) {
     notice(failure.what());
