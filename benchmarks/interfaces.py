@@ -52,6 +52,8 @@ def refuse(number: int) -> None:
 
 
 def python_work() -> Iterator[tuple[str, Callable[[concurrent.futures.Executor], object]]]:
+    """Run each before asking for the next."""
+
     def echo(value: object) -> Callable[[concurrent.futures.Executor], object]:
         return lambda executor: executor.submit(same, value).result()
 
@@ -70,9 +72,9 @@ def python_work() -> Iterator[tuple[str, Callable[[concurrent.futures.Executor],
     yield "a map of 500 seeded draws", lambda executor: list(executor.map(draw, range(500)))
     readers = {"a global array": row_sum, "a global dict": look_up, "global records": size_of}
     for name, task in readers.items():
-        yield f"a map of 500 over {name}", lambda e, task=task: list(e.map(task, range(500)))
-        yield f"100 submits over {name}", lambda e, task=task: [
-            future.result() for future in [e.submit(task, n) for n in range(100)]
+        yield f"a map of 500 over {name}", lambda executor: list(executor.map(task, range(500)))
+        yield f"100 submits over {name}", lambda executor: [
+            future.result() for future in [executor.submit(task, n) for n in range(100)]
         ]
 
 

@@ -83,7 +83,8 @@ class Importer:
         if name not in self._sources:
             return None
         source = self._sources[name]
-        spec = importlib.machinery.ModuleSpec(name, _Loader(self, source))
+        loader: Any = _Loader(self, source)  # Its base class would take milliseconds to import.
+        spec = importlib.machinery.ModuleSpec(name, loader)
         spec.submodule_search_locations = source.search_path if source else []
         if source and source.file:
             spec.origin, spec.has_location = source.file, True

@@ -59,8 +59,8 @@ std::uint64_t version_of(PyObject* container) {
 
 bool Fingerprint::add(PyObject* container) {
   if (PyTuple_CheckExact(container) || PyFrozenSet_CheckExact(container)) return true;
-  if (!PyList_CheckExact(container) && !PyAnySet_CheckExact(container) &&
-      !(is_versioned(container) && version_of_dict(container, true) != 0))
+  const bool has_version = is_versioned(container) && version_of_dict(container, true) != 0;
+  if (!has_version && !PyList_CheckExact(container) && !PyAnySet_CheckExact(container))
     return false;
   std::uint64_t version = 0;
   const std::string_view state = state_of(container, version);
