@@ -797,3 +797,38 @@ def test_an_arrays_flag_and_field_names_are_state_too(check):
             assert call(look) == look()
         """
     )
+
+
+def test_a_ctypes_library_is_declared_as_the_scripts_and_is_the_same_build(check, cluster):
+    source = "int next(int x) { return x + %d; } double first(double* x) { return *x; }"
+    cluster.compile(source % 1, "one.so")
+    cluster.compile(source % 2, "two.so")
+    check(
+        """
+        import ctypes, numpy, pytest, wrapper
+        assert call(wrapper.next_of, 1) == 2
+        wrapper.library.first.restype = wrapper.alone.restype = ctypes.c_double
+        for kind, make in [
+            (numpy.ctypeslib.ndpointer("f8", 1, flags="C"), lambda: numpy.full(1, 0.5)),
+            (ctypes.POINTER(ctypes.c_double), lambda: ctypes.c_double(0.5)),
+        ]:
+            wrapper.library.first.argtypes = wrapper.alone.argtypes = [kind]
+            assert call(lambda: wrapper.library.first(make()) + wrapper.alone(make())) == 1
+        own = ctypes.CDLL("./one.so")
+        with pytest.raises(TypeError, match="Load it in a module"):
+            call(lambda: own.next(1))
+        os.replace("two.so", "one.so")
+        assert call(wrapper.next_of, 1) == 2
+        executor.shutdown()
+        with fallow.Executor(1) as fresh, pytest.raises(ImportError, match="built it again"):
+            fresh.submit(wrapper.next_of, 1).result()
+        """,
+        wrapper="""
+        import ctypes
+        library = ctypes.CDLL("./one.so")
+        alone = library["first"]
+        system = ctypes.CDLL(None)
+        def next_of(x):
+            return library.next(system.abs(x))
+        """,
+    )

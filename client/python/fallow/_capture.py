@@ -12,6 +12,7 @@ from typing import Any, Callable, NamedTuple
 
 from . import _native
 from ._files import path_written_by
+from ._foreign import Declarations, is_foreign
 from ._modules import is_own, module_of
 from ._pickler import Pickler
 from ._plan import Member, space_of
@@ -41,6 +42,7 @@ class Unpicklable(NamedTuple):
     members: list[Variable]
     path: str
     """Of the file that it writes, if any."""
+    declarations: Value | None
 
 
 class Capture:
@@ -159,7 +161,11 @@ class Capture:
                 if (variable.is_required or _is_overwritten(value)) and is_strict:
                     error.args = (f"{error}. It is in {variable.name!r}, which the task uses",)
                     raise
-                content = Unpicklable(self._members(variable, value), path_written_by(value))
+                declarations = None
+                if is_foreign(value) and variable.owner is not sys.modules["__main__"]:
+                    declarations = self.watch(Declarations(variable.owner, variable.name, value))
+                members = self._members(variable, value)
+                content = Unpicklable(members, path_written_by(value), declarations)
         self._contents[variable.key] = content
         return content
 

@@ -23,6 +23,7 @@ from typing import Any, Callable
 import cloudpickle
 
 from . import _arrays, _dask, _nans
+from ._foreign import is_foreign
 from ._modules import is_own, module_of
 from ._native import dump_plain, is_plain_data
 from ._reach import Reach, attributes_of, is_importable, is_made_by_import
@@ -347,6 +348,10 @@ def _reduce_instance(value: Any, plain_types: set[type]) -> Any:
     kind = type(value)
     if id(value) in _SENTINELS:
         return getattr, (dataclasses, _SENTINELS[id(value)])
+    if is_foreign(value):
+        raise TypeError(
+            "a ctypes library or function cannot be sent. Load it in a module or the initializer"
+        )
     if value is os.environ:
         return getattr, (os, "environ")
     if kind is object:

@@ -103,6 +103,8 @@ class Prepared:
                 scalars.append((*place, content))
             elif content.path:
                 files.append((*place, content.path))
+            elif content.declarations:
+                variables[content.declarations] = []
         variables.setdefault(capture.task, []).append((None, None))
         for number in self._given.union(*(self._roots.numbers_among(v.objects) for v in variables)):
             value = capture.watch(self._roots.objects[number])
