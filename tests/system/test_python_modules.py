@@ -832,3 +832,23 @@ def test_a_ctypes_library_is_declared_as_the_scripts_and_is_the_same_build(check
             return library.next(system.abs(x))
         """,
     )
+
+
+def test_what_the_script_has_written_to_a_modules_file_comes_before_its_tasks_rows(check):
+    check(
+        """
+        import report
+        for number in range(3):
+            report.writer.writerow(["script"])
+            call(report.work, number)
+        assert open("rows").read().split() == "head script 0 script 1 script 2".split()
+        """,
+        report="""
+        import csv
+        out = open("rows", "a")
+        writer = csv.writer(out)
+        writer.writerow(["head"])
+        def work(number):
+            writer.writerow([number])
+        """,
+    )

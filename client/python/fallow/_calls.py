@@ -49,6 +49,8 @@ class Task:
     """A function with the script as it is now, for one `submit` or all of a map's calls."""
 
     def __init__(self, encoder: Encoder, capture: Capture, scalars: dict[str, object]) -> None:
+        if capture.files:
+            capture.flush_files()
         self._is_single = False
         self._encoder = encoder
         self.capture = capture

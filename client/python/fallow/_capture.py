@@ -11,7 +11,7 @@ import types
 from typing import Any, Callable, NamedTuple
 
 from . import _native
-from ._files import path_written_by
+from ._files import buffered_among, path_written_by
 from ._foreign import Declarations, is_foreign
 from ._modules import is_own, module_of
 from ._pickler import Pickler
@@ -53,6 +53,8 @@ class Capture:
         self.task = store.value_of(function)
         self.plans: dict[object, Any] = {}
         self.has_cache = self.task.has_cache
+        self.files: set[io.IOBase] = set()
+        """Those that its tasks may append to."""
         self._contents: dict[tuple[int, object], object] = {}
         self._classes: dict[type, tuple[bytes, Reach]] = {}
         self._values: dict[int, Value] = {}
@@ -92,6 +94,11 @@ class Capture:
             if not bindings.are_unchanged():
                 return None
         return changed
+
+    def flush_files(self) -> None:
+        """What the script has written so far must come before what its tasks write."""
+        for file in buffered_among(self.files.copy()):
+            file.flush()
 
     def content(self, variable: Variable) -> object:
         """A Value, a small scalar, ABSENT, or Unpicklable."""
@@ -136,6 +143,8 @@ class Capture:
                 break
         for namespace in [*reach.classes, *map(vars, reach.whole_namespaces())]:
             self._watch(namespace)
+            self.files.update(buffered_among(list(space_of(namespace).values())))
+        self.flush_files()
         if reach.looks_at_all_modules() or reach.unimported():
             self._watch(sys.modules)
         return list(found.values())
@@ -177,6 +186,7 @@ class Capture:
             return []
         member = Member(variable.owner, variable.name, value)
         self._watch(member.space)
+        self.files.update(buffered_among(member.space.values()))
         names = list(member.space) if member.depth < _DEEPEST_MEMBER else []
         return [Variable(member, name) for name in names if type(name) in SCALARS]
 

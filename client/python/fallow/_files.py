@@ -10,7 +10,7 @@ import io
 import os
 import sys
 import weakref
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 _BUFFERED = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
 # These write their last part only when they are closed.
@@ -23,6 +23,11 @@ def _is_open_on_disk(file: io.IOBase) -> bool:
         return file.writable() and file.fileno() > 2
     except ValueError:  # It is closed, or has no descriptor.
         return False
+
+
+def buffered_among(values: Iterable[Any]) -> list[io.IOBase]:
+    """The files that are open for writing, and may hold back what they were given."""
+    return [each for each in values if type(each) in _BUFFERED and _is_open_on_disk(each)]
 
 
 def path_written_by(value: Any) -> str:
@@ -79,9 +84,8 @@ class OpenFiles:
 
     def find_all(self) -> None:
         """Also those that were opened in some other way."""
-        for file in (each for each in gc.get_objects() if type(each) in _BUFFERED):
-            if _is_open_on_disk(file):
-                self.open.setdefault(weakref.ref(file, self._forget), "")
+        for file in buffered_among(gc.get_objects()):
+            self.open.setdefault(weakref.ref(file, self._forget), "")
 
     def flush(self) -> None:
         for reference in list(self.open):

@@ -69,6 +69,7 @@ class Prepared:
         self.has_context = bool(self.settings or self.shared_generators or self.generators)
         # These may make generators on the worker.
         self.has_context |= reach.imports_by_name() or bool(reach.unimported()) or capture.has_cache
+        self.has_context |= bool(capture.files)  # Each call must flush them.
         task_part = next(part for part in self._parts if capture.task in part.values)
         self.has_small_task = isinstance(task_part.data, bytes) and not task_part.buffers
         self._last_settings: tuple[object, bytes] = None, b""
