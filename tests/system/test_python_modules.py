@@ -758,6 +758,8 @@ def test_an_attribute_that_is_set_on_a_table_goes_with_it(check):
         assert call(read, column) == (2, "letters", "")
         for table.scale, column.unit in [(10, "m"), (20, "s")]:
             assert call(read, column) == read(column)
+        groups, window = table.groupby("x"), table.x.rolling(1)
+        assert call(lambda: (len(groups.get_group(2)), window.sum()[0])) == (1, 2)
         """
     )
 
@@ -851,4 +853,28 @@ def test_what_the_script_has_written_to_a_modules_file_comes_before_its_tasks_ro
         def work(number):
             writer.writerow([number])
         """,
+    )
+
+
+def test_attributes_that_are_also_a_dict_stay_one_with_it(check):
+    check(
+        """
+        class Settings(dict):
+            def __init__(self, **given):
+                super().__init__(**given)
+                self.__dict__ = self
+        class Shared:
+            state = {}
+            def __init__(self):
+                self.__dict__ = self.state
+        settings, shared = Settings(rate=1), Shared()
+        def work(given, rate):
+            before = settings.rate, given.rate, getattr(shared, "rate", None)
+            settings["rate"] = given["rate"] = Shared().rate = rate
+            return before, (settings.rate, given.rate, shared.rate)
+        assert call(work, Settings(rate=2), 5) == ((1, 2, None), (5, 5, 5))
+        settings.rate = shared.rate = 3
+        for rate in (6, 7):
+            assert call(work, Settings(rate=2), rate) == ((3, 2, 3), (rate, rate, rate))
+        """
     )

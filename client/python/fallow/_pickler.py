@@ -44,6 +44,7 @@ _SENTINELS = {
 _DROP_ATTRIBUTES = frozenset(
     "ndarray defaultdict Counter date datetime time timedelta Decimal Fraction".split()
 )
+_HOOKS = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
 _FUNCTION_STATE = (
     "__defaults__ __kwdefaults__ __dict__ __module__ __qualname__ __doc__ __annotations__".split()
 )
@@ -131,7 +132,7 @@ def _rebuild_error(kind: type[BaseException], arguments: tuple[object, ...]) -> 
 
 
 def _is_in_python(kind: type, method: str) -> bool:
-    return isinstance(getattr(kind, method), types.FunctionType)
+    return isinstance(getattr(kind, method, None), types.FunctionType)
 
 
 def _can_be_pickled(function: Any) -> bool:
@@ -327,14 +328,28 @@ def _reduce_code(code: types.CodeType) -> Any:
 def _attributes_at_risk(value: Any) -> dict[str, object] | None:
     """Those that its type's way of pickling knows nothing of, or None if there can be none."""
     kind: Any = type(value)
-    if hasattr(kind, "_internal_names_set"):  # pandas keeps its own state and accessors there too.
+    # A DataFrame or a Series, which keeps its own state and its accessors there too.
+    if hasattr(kind, "_internal_names_set") and hasattr(kind, "__setstate__"):
         return {k: v for k, v in vars(value).items() if k[:1] != "_" and not hasattr(kind, k)}
     if kind.__reduce__ is object.__reduce__ or not is_own(kind.__module__):
         return None
-    hooks = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
-    base = next(base for base in kind.__mro__ if not hooks.isdisjoint(vars(base)))
+    base = next(base for base in kind.__mro__ if not _HOOKS.isdisjoint(vars(base)))
     drops = base.__name__ in _DROP_ATTRIBUTES and not is_own(base.__module__)
     return dict(getattr(value, "__dict__", {})) if drops else None
+
+
+def _shares_its_attributes(value: Any) -> bool:
+    """As after `self.__dict__ = self`, or `self.__dict__ = self.shared`. Pickle would copy them."""
+    kind = type(value)
+    if not kind.__dictoffset__ or any(_is_in_python(kind, hook) for hook in _HOOKS):
+        return False
+    space = object.__getattribute__(value, "__dict__")
+    others = (each for base in kind.__mro__[:-1] for each in vars(base).values())
+    return space is value or any(space is each for each in others)
+
+
+def _set_namespace(value: object, space: dict[str, object]) -> None:
+    object.__setattr__(value, "__dict__", space)
 
 
 def _set_state_and_attributes(value: Any, parts: tuple[object, dict[str, object]]) -> None:
@@ -373,6 +388,9 @@ def _reduce_instance(value: Any, plain_types: set[type]) -> Any:
         if not _is_in_python(kind, "__reduce__") and not _is_in_python(kind, "__reduce_ex__"):
             parts = value.__reduce__()
             return (_rebuild_error, parts[:2], *parts[2:])
+    if is_own(kind.__module__) and _shares_its_attributes(value):
+        make, arguments, _, items, pairs = (*value.__reduce_ex__(PROTOCOL), *[None] * 3)[:5]
+        return make, arguments, vars(value), items, pairs, _set_namespace
     if (attributes := _attributes_at_risk(value)) is not None:
         if not attributes:
             return NotImplemented
