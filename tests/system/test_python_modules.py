@@ -878,3 +878,32 @@ def test_attributes_that_are_also_a_dict_stay_one_with_it(check):
             assert call(work, Settings(rate=2), rate) == ((3, 2, 3), (rate, rate, rate))
         """
     )
+
+
+def test_a_cache_or_a_time_zone_keeps_nothing_of_a_change_that_was_undone(check):
+    check(
+        """
+        import functools
+        rate, table, count = 1, {"fee": 0}, 0
+        @functools.cache
+        def cost():
+            return rate + table["fee"], time.perf_counter_ns()
+        def spoil(way):
+            global rate, count
+            if way == "rate":
+                rate = 5
+            elif way == "table":
+                table["fee"] = 100
+            if way:
+                cost.cache_clear()
+            count += 1
+            return cost()
+        ways = ["rate", None, "table", None, None]
+        results = list(executor.map(spoil, ways))
+        assert [value for value, _ in results] == [5, 1, 101, 1, 1] and results[3] == results[4]
+        call(spoil, "rate")
+        assert call(cost)[0] == 1
+        call(lambda: (os.environ.update(TZ="JST-9"), time.tzset()))
+        assert call(time.ctime, 0) == time.ctime(0)
+        """
+    )

@@ -27,6 +27,7 @@ class LoadedPart:
         self.values, self.objects = _nans.loads(fetch(order.data), buffers)
         self.is_large = is_lent or isinstance(order.data, int)
         self.names = {name for places in order.variables for _, name in places}
+        self.inputs = order.inputs
         self.remember()
 
     def remember(self, fixed: Iterable[object] = ()) -> None:
@@ -71,6 +72,12 @@ class Parts:
                 del self._kept[key]
         while len(self._kept) > _MOST_KEPT:
             self._kept.popitem(last=False)
+
+    def drop_caches_of(self, names: set[object]) -> None:
+        """A task has changed these variables, and may have cached results that it got from them."""
+        for key, part in list(self._kept.items()):
+            if not part.inputs.isdisjoint(names):
+                del self._kept[key]
 
     def get(self, order: PartOrder, fetch: Fetch) -> LoadedPart:
         part = self._kept.pop(order.key, None)

@@ -19,6 +19,8 @@ class PartOrder(NamedTuple):
     buffers: list[Data]
     # For each value, the number of its owner and its name there. The task itself has no owner.
     variables: list[list[tuple[int | None, Any]]]
+    # The names of the variables that the results in its caches may depend on.
+    inputs: set[object]
 
 
 class Plan(NamedTuple):

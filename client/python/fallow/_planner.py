@@ -159,11 +159,13 @@ class Prepared:
         self, part: Part, capture: Capture, variables: Mapping[Value, list[Any]]
     ) -> PartOrder:
         # A worker keeps a cached function's results for as long as they would be the same.
-        version = b"".join(capture.version_of(value) for value in part.values if value.has_cache)
+        cached = [value for value in part.values if value.has_cache]
+        version = b"".join(map(capture.version_of, cached))
+        inputs = {each.name for value in cached for each in capture.follow(Reach(value.reach))}
         data = self._lend(part.data) if isinstance(part.data, Blob) else part.data
         buffers = [self._lend(blob) for blob in part.buffers]
         places = [variables[value] for value in part.values]
-        return PartOrder((part.serial, version), data, buffers, places)
+        return PartOrder((part.serial, version), data, buffers, places, inputs)
 
     def _number_of(self, owner: object) -> int:
         return self._owners.setdefault(id(owner), (len(self._owners), owner))[0]

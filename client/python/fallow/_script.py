@@ -12,7 +12,7 @@ import io
 import pickle
 import sys
 import types
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Mapping
 
 from . import _nans, _native
 from ._files import use_callers_file
@@ -62,6 +62,8 @@ class Script:
         # Each namespace of the plan, with what it had before.
         self._owners: list[tuple[Any, dict[Any, object]]] = []
         self._bindings = _native.Bindings([])
+        # The same as the tasks found them, if the plan has a cache.
+        self._as_installed: list[dict[Any, object]] = []
         # By namespace and name. For a value that was written in part, also the one that is in use.
         self._written: dict[tuple[int, object], Tree] = {}
         self._in_use: dict[tuple[int, object], object] = {}
@@ -103,8 +105,18 @@ class Script:
             owner if isinstance(owner, type) else space_of(owner) for owner, _ in self._owners
         ]
         self._bindings = _native.Bindings(spaces)
+        has_cache = any(part.inputs for part in self._parts)
+        self._as_installed = self.namespaces() if has_cache else []
+
+    def _changed_by_tasks(self) -> set[object]:
+        changed: set[object] = {n for part in self._parts if not part.renew() for n in part.names}
+        for old, now in zip(self._as_installed, self.namespaces()):
+            changed.update(_changed_names(old, now))
+        return changed
 
     def install(self, serial: int, plan: Plan, fetch: Fetch) -> None:
+        if self._as_installed:
+            self._cache.drop_caches_of(self._changed_by_tasks())
         self._uninstall()
         # What their top levels did to the script's state has just been undone.
         self.importer.forget_tasks_modules()
@@ -136,7 +148,7 @@ class Script:
 
     def _uninstall(self) -> None:
         self._serial, self._parts, self.task, self.generators = 0, [], None, []
-        self._bindings = _native.Bindings([])
+        self._bindings, self._as_installed = _native.Bindings([]), []
         for owner, before in self._owners:
             now = space_of(owner)
             for name in now.keys() | before.keys():
@@ -199,11 +211,7 @@ class Script:
                         self._written[key], self._in_use[key] = tree, value
         for owner, old in zip(owners, before):
             now = space_of(owner)
-            names = now.keys() | old.keys()
-            changed = {
-                name for name in names if now.get(name, _ABSENT) is not old.get(name, _ABSENT)
-            }
-            for name in changed | _assigned_by(self.task, now):
+            for name in _changed_names(old, now) | _assigned_by(self.task, now):
                 self._written[id(owner), name] = None
         self._of_initializer, self._owners, self._serial = owners, [], 0
         self._cache.clear()
@@ -211,6 +219,11 @@ class Script:
 
     def namespaces(self) -> list[dict[Any, object]]:
         return [dict(space_of(owner)) for owner, _ in self._owners]
+
+
+def _changed_names(old: Mapping[Any, object], now: Mapping[Any, object]) -> set[Any]:
+    names = now.keys() | old.keys()
+    return {name for name in names if now.get(name, _ABSENT) is not old.get(name, _ABSENT)}
 
 
 def _check_definition(kind: type, callers: dict[str, str]) -> None:

@@ -7,6 +7,7 @@ import importlib
 import locale
 import os
 import sys
+import time
 import warnings
 from typing import Any, Callable, Iterator, NamedTuple
 
@@ -100,6 +101,7 @@ class Surroundings:
         if not self._variables.are_unchanged():
             os.environb.clear()
             os.environb.update(self._environment)
+            time.tzset()
             self._variables = self._watch_variables()
         if warnings.filters != self._filters:
             _set_filters(self._filters)
