@@ -90,6 +90,9 @@ class GroupAttempt : NonMovable {
     std::optional<Error> echo;
     // A rank may well abort or exit when an operation fails, so the earliest comes first.
     std::vector<const AsyncCall*> in_order = failed_;
+    // A lost rank's call ends only once its channel is fenced, and the others are told at once.
+    if (const auto lost = membership_.first_lost(); lost && *lost < async_calls_.size())
+      in_order.insert(in_order.begin(), async_calls_[*lost].get());
     for (const auto& async_call : async_calls_) in_order.push_back(async_call.get());
     for (const AsyncCall* async_call : in_order) {
       if (async_call->has_quit) return replies(async_call->position.rank);

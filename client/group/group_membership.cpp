@@ -18,6 +18,7 @@ std::shared_ptr<const GroupMembership::Formation> GroupMembership::form() {
   linked_.clear();
   broker_.clear();
   failure_.reset();
+  first_lost_.reset();
   is_aborted_ = false;
   return formation_;
 }
@@ -46,6 +47,11 @@ std::optional<Error> GroupMembership::failure() {
   return Error(failure_->code(), failure_->what());
 }
 
+std::optional<std::uint32_t> GroupMembership::first_lost() {
+  const std::lock_guard lock(mutex_);
+  return first_lost_;
+}
+
 void GroupMembership::on_failure(const Error& why) {
   if (!failure_) failure_ = Error(why.code(), why.what());
   tell_ranks(why.what());
@@ -69,9 +75,11 @@ void GroupMembership::remove(const EndpointPtr& worker, const Error& why) {
   const std::lock_guard lock(mutex_);
   present_.erase(worker->number);
   if (memory_directory_) memory_directory_->forget(worker);
-  if (const auto rank = ranks_.find(worker); rank != ranks_.end())
-    on_failure(make_error(why.code(), "rank {} on {} was lost: {}", rank->second, worker->node,
-                          why.what()));
+  const auto rank = ranks_.find(worker);
+  if (rank == ranks_.end()) return;
+  if (!is_aborted_) first_lost_ = rank->second;
+  on_failure(
+      make_error(why.code(), "rank {} on {} was lost: {}", rank->second, worker->node, why.what()));
 }
 
 void GroupMembership::end(const Error& why) {

@@ -27,6 +27,8 @@ class GroupMembership final : public WorkerDirectory {
   [[nodiscard]] bool is_aborted() const { return is_aborted_; }
   /// What has befallen the formation, other than a call that failed.
   std::optional<Error> failure();
+  /// The rank whose loss has aborted the others, if that is what did.
+  std::optional<std::uint32_t> first_lost();
 
   void attach(std::shared_ptr<MemoryDirectory> memory_directory);
 
@@ -53,6 +55,7 @@ class GroupMembership final : public WorkerDirectory {
   std::shared_ptr<Formation> formation_ = std::make_shared<Formation>();
   std::atomic<bool> is_aborted_{true};
   std::optional<Error> failure_;
+  std::optional<std::uint32_t> first_lost_;
   std::map<EndpointPtr, std::uint32_t> ranks_;
   std::set<std::pair<std::uint32_t, std::uint32_t>> linked_;
   ConnectionBroker broker_;

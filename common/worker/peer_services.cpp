@@ -81,12 +81,27 @@ class PeerServices::State final : public memory::ClientSignaling {
   void guarded(const Action& action) {
     try {
       return action();
+    } catch (const transport::LinkBroken& broken) {
+      group_failure_ = Error(broken.code(), broken.what());
+      current_rank().reset();
+      await_abort();
     } catch (const std::exception& failure) {
       group_failure_ = as_error(failure);
     } catch (...) {
       group_failure_ = Error(ErrorCode::function_threw, "its operator threw");
     }
     current_rank().reset();
+  }
+
+  /// The other rank has most likely died. If this one then exited before the client had heard of
+  /// that, it would be taken for the cause.
+  void await_abort() {
+    try {
+      for (const Time deadline = Clock::now() + 1s;
+           aborted_epoch_ != epoch_ && Clock::now() < deadline;)
+        wait_for_signal(time_until(deadline));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure stands.
+    }
   }
 
   int use_group(fallow_order& order) {
@@ -217,7 +232,10 @@ class PeerServices::State final : public memory::ClientSignaling {
     dial_ = order;
   }
   void on(const wire::Abort& order) {
-    if (order.epoch != wire::kOfMemory) return tell_member(order.epoch, order);
+    if (order.epoch != wire::kOfMemory) {
+      aborted_epoch_ = order.epoch;
+      return tell_member(order.epoch, order);
+    }
     if (!memory_gone_) memory_gone_ = Error(order.code, order.message);
   }
 
@@ -233,6 +251,7 @@ class PeerServices::State final : public memory::ClientSignaling {
   std::optional<Error> last_failure_;
 
   wire::Epoch epoch_ = 0;
+  wire::Epoch aborted_epoch_ = 0;
   std::optional<group::Rank> member_;
   std::optional<group::Rank> alone_;
   std::vector<wire::ClientSignal> early_;
