@@ -85,7 +85,7 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
         assert [r["bytes"] for r in found(report, experiment="memory", case=case)] == sizes[1:]
     for case in ("ping-pong", "allreduce"):
         powers = [r["bytes"] for r in found(report, baseline=mpi, case=case)]
-            assert powers == [8 << shift for shift in range(13)]
+        assert powers == [8 << shift for shift in range(13)]
     if transport == "fabric":
         assert found(report, baseline="fi_pingpong")
     names = [r["case"] for r in found(report, experiment="workloads")]

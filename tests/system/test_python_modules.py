@@ -907,3 +907,18 @@ def test_a_cache_or_a_time_zone_keeps_nothing_of_a_change_that_was_undone(check)
         assert call(time.ctime, 0) == time.ctime(0)
         """
     )
+
+
+def test_a_function_keeps_its_own_module_when_that_is_imported_anew(check):
+    check(
+        """
+        from model import f as old
+        assert [call(old), call(old), call(old)] == [10] * 3
+        open("model.py", "w").write("K = 200\\ndef f(): return K")
+        del sys.modules["model"]
+        from model import f as new
+        assert [call(old), call(new), call(old)] == [10, 200, 10]
+        assert call(lambda: (old(), new())) == (10, 200)
+        """,
+        model="K = 10\ndef f(): return K",
+    )

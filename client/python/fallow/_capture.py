@@ -74,8 +74,11 @@ class Capture:
 
     def guard(self) -> Callable[[], bool]:
         """Tells quickly that nothing at all has changed."""
-        snapshots = [value.snapshot for value in (self.task, *self._values.values())]
+        values = self.task, *self._values.values()
+        snapshots = [value.snapshot for value in values]
         names = [entry[:2] if entry[2] is ABSENT else entry[:] for entry in self._globals]
+        modules = {name: each for value in values for name, each in value.modules.items()}
+        names += [(sys.modules, *entry) for entry in modules.items()]
         return _native.guard(-1, list(self._namespaces.values()), snapshots, names)
 
     def is_outdated(self) -> bool:

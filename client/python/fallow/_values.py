@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import itertools
 import pickle
+import sys
 import weakref
 from typing import Any, Callable, Iterable
 
 from . import _native
 from ._arrays import root_of
 from ._inspector import Inspector
-from ._modules import installed_versions, own_sources
+from ._modules import installed_versions, is_own, own_sources
 from ._pickler import PROTOCOL, Pickler
 from ._reach import Reach, is_importable, is_made_by_import
 
@@ -55,6 +56,7 @@ class Value:
         # Unpickling it may then run methods, which must be there by then.
         self.has_own_instances = not self.reach.classes.isdisjoint(inspector.instance_types)
         self.classes_by_name = list(filter(is_made_by_import, self.reach.classes))
+        self.modules = {name: sys.modules[name] for name in filter(is_own, self.reach.modules)}
         self.has_changed = False
 
     def is_current(self) -> bool:
@@ -62,9 +64,11 @@ class Value:
         return not self.has_changed
 
     def matches(self, value: object) -> bool:
-        # After a reload, a class's name stands for another class.
-        return self.snapshot.matches(value) and (
-            not self.classes_by_name or all(map(is_importable, self.classes_by_name))
+        # After a reload or a new import, a class's or a module's name stands for another.
+        return (
+            self.snapshot.matches(value)
+            and (not self.classes_by_name or all(map(is_importable, self.classes_by_name)))
+            and self.modules.items() <= sys.modules.items()
         )
 
 
