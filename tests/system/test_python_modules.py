@@ -919,6 +919,50 @@ def test_a_function_keeps_its_own_module_when_that_is_imported_anew(check):
         from model import f as new
         assert [call(old), call(new), call(old)] == [10, 200, 10]
         assert call(lambda: (old(), new())) == (10, 200)
+        def imports():
+            import late
+            return late.K
+        for text in ("K = 1", "K = 22", "K = 333"):
+            assert call(imports) == imports() == call(imports)
+            open("late.py", "w").write(text)
+            del sys.modules["late"]
+            import late
         """,
         model="K = 10\ndef f(): return K",
+        late="K = 0.5000",
+    )
+
+
+def test_a_global_that_is_an_objects_dict_and_a_hard_mask_stay_so(check):
+    check(
+        """
+        import argparse, numpy
+        options = argparse.Namespace(rate=0)
+        config, held = vars(options), [vars(options)]
+        field = numpy.ma.array([1, 2], mask=[True, False], hard_mask=True)
+        def work(rate):
+            before, config["rate"], field[:] = options.rate, rate, 5
+            return before, options.rate, field.sum()
+        def through_list():
+            held[0]["rate"] = 9
+            return options.rate
+        assert list(executor.map(work, [1, 2])) == [(0, 1, 5), (0, 2, 5)]
+        assert call(through_list) == 9
+        """
+    )
+
+
+def test_checking_a_global_array_keeps_no_memory(check):
+    check(
+        """
+        import numpy, tracemalloc
+        arrays = [numpy.ones(3) for _ in range(100)]
+        def in_use():
+            tracemalloc.start()
+            return tracemalloc.get_traced_memory()[0] * arrays[0][0]
+        def both():
+            return numpy.array([[call(in_use), in_use()] for _ in range(100)][-1])
+        first = both()
+        assert (both() - first < 30_000).all()
+        """
     )

@@ -59,7 +59,8 @@ class Capture:
         self._classes: dict[type, tuple[bytes, Reach]] = {}
         self._values: dict[int, Value] = {}
         # The script's other globals change all the time, so those that count are watched by name.
-        self._globals: list[tuple[dict[str, object], str, object]] = []
+        self._globals: list[tuple[dict[str, Any], str, object]] = []
+        self._modules: set[str] = set()
         self._namespaces: dict[int, _native.Bindings] = {}
 
     def changed_scalars(self, function: object) -> dict[str, object] | None:
@@ -74,11 +75,8 @@ class Capture:
 
     def guard(self) -> Callable[[], bool]:
         """Tells quickly that nothing at all has changed."""
-        values = self.task, *self._values.values()
-        snapshots = [value.snapshot for value in values]
+        snapshots = [value.snapshot for value in (self.task, *self._values.values())]
         names = [entry[:2] if entry[2] is ABSENT else entry[:] for entry in self._globals]
-        modules = {name: each for value in values for name, each in value.modules.items()}
-        names += [(sys.modules, *entry) for entry in modules.items()]
         return _native.guard(-1, list(self._namespaces.values()), snapshots, names)
 
     def is_outdated(self) -> bool:
@@ -148,6 +146,9 @@ class Capture:
             self._watch(namespace)
             self.files.update(buffered_among(list(space_of(namespace).values())))
         self.flush_files()
+        for name in filter(is_own, reach.modules - self._modules):  # It may be imported anew.
+            self._modules.add(name)
+            self._globals.append((sys.modules, name, sys.modules[name]))
         if reach.looks_at_all_modules() or reach.unimported():
             self._watch(sys.modules)
         return list(found.values())

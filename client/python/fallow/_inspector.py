@@ -73,6 +73,8 @@ class Inspector:
 
     def _reduce(self, value: Any) -> object:
         parts = self.pickler.reducer_override(value)
+        if self.pickler.arrays[-1:] and self.pickler.arrays[-1] is value:
+            self.pickler.arrays.pop()  # This runs for each call, and `reader_for` has noted it.
         if parts is NotImplemented:
             reducer = self.pickler.dispatch_table.get(type(value))
             parts = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)

@@ -18,7 +18,7 @@ import sys
 import threading
 import types
 import weakref
-from typing import Any, Callable
+from typing import Any, Callable, Container
 
 import cloudpickle
 
@@ -177,6 +177,8 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         )
         self.generators: list[Any] = []
         self.arrays: list[Any] = []
+        self.held_twice: Container[int] = ()
+        """The ids of dicts that may be an object's attributes, and are also held by themselves."""
         self._views: dict[int, object] = {}
         self._mark = b""
         self._on_restart: Callable[[], object] = on_restart
@@ -226,6 +228,9 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if known := _by_name.get(id(value)):
             self.installed.add(known[1])
             return NotImplemented
+        if self.held_twice and _has_plain_namespace(value) and id(vars(value)) in self.held_twice:
+            self.note(value)
+            return _reduce_with_namespace(value)
         if kind in _ordinary_types or kind in self._plain_types:
             return NotImplemented
         if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
@@ -331,6 +336,8 @@ def _attributes_at_risk(value: Any) -> dict[str, object] | None:
     # A DataFrame or a Series, which keeps its own state and its accessors there too.
     if hasattr(kind, "_internal_names_set") and hasattr(kind, "__setstate__"):
         return {k: v for k, v in vars(value).items() if k[:1] != "_" and not hasattr(kind, k)}
+    if kind.__name__ == "MaskedArray" and kind.__module__.startswith("numpy"):
+        return {"_hardmask": True} if value.hardmask else {}
     if kind.__reduce__ is object.__reduce__ or not is_own(kind.__module__):
         return None
     base = next(base for base in kind.__mro__ if not _HOOKS.isdisjoint(vars(base)))
@@ -338,14 +345,30 @@ def _attributes_at_risk(value: Any) -> dict[str, object] | None:
     return dict(getattr(value, "__dict__", {})) if drops else None
 
 
-def _shares_its_attributes(value: Any) -> bool:
-    """As after `self.__dict__ = self`, or `self.__dict__ = self.shared`. Pickle would copy them."""
+def _has_plain_namespace(value: Any) -> bool:
     kind = type(value)
-    if not kind.__dictoffset__ or any(_is_in_python(kind, hook) for hook in _HOOKS):
-        return False
+    return (
+        kind.__dictoffset__ != 0
+        and kind.__reduce__ is object.__reduce__
+        and kind.__module__ != "builtins"
+        and not isinstance(value, (type, types.ModuleType))
+        and not any(_is_in_python(kind, hook) for hook in _HOOKS)
+        and not copyreg._slotnames(kind)  # type: ignore[attr-defined]
+        and kind not in _reducers()
+    )
+
+
+def _shares_its_attributes(value: Any) -> bool:
+    """As after `self.__dict__ = self`, or `self.__dict__ = self.shared`."""
     space = object.__getattribute__(value, "__dict__")
-    others = (each for base in kind.__mro__[:-1] for each in vars(base).values())
+    others = (each for base in type(value).__mro__[:-1] for each in vars(base).values())
     return space is value or any(space is each for each in others)
+
+
+def _reduce_with_namespace(value: Any) -> Any:
+    """Pickle would give it a copy of its dict."""
+    make, arguments, _, items, pairs = (*value.__reduce_ex__(PROTOCOL), *[None] * 3)[:5]
+    return make, arguments, vars(value), items, pairs, _set_namespace
 
 
 def _set_namespace(value: object, space: dict[str, object]) -> None:
@@ -388,9 +411,8 @@ def _reduce_instance(value: Any, plain_types: set[type]) -> Any:
         if not _is_in_python(kind, "__reduce__") and not _is_in_python(kind, "__reduce_ex__"):
             parts = value.__reduce__()
             return (_rebuild_error, parts[:2], *parts[2:])
-    if is_own(kind.__module__) and _shares_its_attributes(value):
-        make, arguments, _, items, pairs = (*value.__reduce_ex__(PROTOCOL), *[None] * 3)[:5]
-        return make, arguments, vars(value), items, pairs, _set_namespace
+    if is_own(kind.__module__) and _has_plain_namespace(value) and _shares_its_attributes(value):
+        return _reduce_with_namespace(value)
     if (attributes := _attributes_at_risk(value)) is not None:
         if not attributes:
             return NotImplemented

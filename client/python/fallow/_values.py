@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import gc
 import hashlib
 import itertools
 import pickle
@@ -53,10 +55,11 @@ class Value:
         # Arrays that may share memory go together, as values with an object in common do.
         self.ties = self.objects.keys() | {id(root_of(each)) for each in inspector.pickler.arrays}
         self.has_cache = inspector.has_cache
+        self.has_instances = any(inspector.instance_types.values())
         # Unpickling it may then run methods, which must be there by then.
         self.has_own_instances = not self.reach.classes.isdisjoint(inspector.instance_types)
         self.classes_by_name = list(filter(is_made_by_import, self.reach.classes))
-        self.modules = {name: sys.modules[name] for name in filter(is_own, self.reach.modules)}
+        self._modules = {name: sys.modules[name] for name in filter(is_own, self.reach.modules)}
         self.has_changed = False
 
     def is_current(self) -> bool:
@@ -68,7 +71,7 @@ class Value:
         return (
             self.snapshot.matches(value)
             and (not self.classes_by_name or all(map(is_importable, self.classes_by_name)))
-            and self.modules.items() <= sys.modules.items()
+            and self._modules.items() <= sys.modules.items()
         )
 
 
@@ -87,9 +90,12 @@ class Part:
                 self.buffers.append(store.blob_of(buffer.raw()))
             return len(buffer.raw()) < LARGE
 
-        data = Pickler(is_in_band, self.buffers.clear).dumps(
-            ([v.value for v in values], list(objects.values()))
-        )
+        roots, pickler = [value.value for value in values], Pickler(is_in_band, self.buffers.clear)
+        if any(value.has_instances for value in values):  # As after `config = vars(options)`.
+            held = gc.get_referents(roots, *objects.values())
+            counts = collections.Counter(id(each) for each in held if type(each) is dict)
+            pickler.held_twice = {key for key in objects if counts[key] > 1}
+        data = pickler.dumps((roots, list(objects.values())))
         self.data: Blob | bytes = Blob(data, store.allocate) if len(data) >= LARGE else data
 
 
