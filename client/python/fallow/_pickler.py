@@ -346,7 +346,7 @@ def _attributes_at_risk(value: Any) -> dict[str, object] | None:
 
 
 def _has_plain_namespace(value: Any) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     return (
         kind.__dictoffset__ != 0
         and kind.__reduce__ is object.__reduce__
