@@ -46,8 +46,14 @@ std::vector<std::pair<std::uint32_t, Fate>> draw_items(unsigned seed) {
   return items;
 }
 
-bool is_over_libfabric(const Lease& lease) {
-  return lease.workers().front().transport.starts_with("fabric");
+/// libfabric may drop the replies that came just before a crash, so there it has none.
+std::vector<std::pair<std::uint32_t, Fate>> items_for(const Lease& lease, unsigned seed) {
+  auto items = draw_items(seed);
+  if (!lease.workers().front().transport.starts_with("fabric")) return items;
+  for (auto& [item, fate] : items) {
+    if (fate == Fate::crashes) fate = Fate::plain;
+  }
+  return items;
 }
 
 TEST(Batch, EachItemRunsOnceAndHasItsOwnOutcome) {
@@ -62,11 +68,7 @@ TEST(Batch, EachItemRunsOnceAndHasItsOwnOutcome) {
       if (item.second == Fate::slow) std::this_thread::sleep_for(40ms);
       return reply_for(item.first, item.second);
     };
-    auto items = draw_items(seed);
-    // libfabric may drop the replies that came just before a crash.
-    for (auto& [item, fate] : items) {
-      if (fate == Fate::crashes && is_over_libfabric(lease)) fate = Fate::plain;
-    }
+    const auto items = items_for(lease, seed);
     const MapOptions options{
         .in_order = seed != 2, .retries = seed == 3 ? 1 : 0, .repeatable = seed != 1};
     std::vector<Outcome<std::string>> kept(kItems);
