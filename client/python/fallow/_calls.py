@@ -56,9 +56,7 @@ class Task:
         self.capture = capture
         self._number = next(encoder.numbers)
         self._scalars = scalars
-        self._needs_no_extras = not (
-            scalars or encoder.has_initializer or capture.plans[_NO_REACH].has_context
-        )
+        self._needs_no_extras = not encoder.needs_extras(capture.plans[_NO_REACH], scalars)
         self._context: tuple[Prepared | None, Any] = None, None
 
     def encode(self, args: Any, kwargs: dict[str, object] | None, place: int = 0) -> Encoded:
@@ -91,7 +89,7 @@ class Task:
 
     def _extras(self, plan: Prepared, place: int, repeated: list[Any], arguments: Any) -> object:
         """The fields of an `Extras`, or None."""
-        if not (plan.has_context or self._scalars or repeated or self._encoder.has_initializer):
+        if not (repeated or self._encoder.needs_extras(plan, self._scalars)):
             return None
         if plan.has_context and self._context[0] is not plan:
             self._states = list(map(save, plan.generators)) if plan.keyed or plan.bound else []
@@ -166,6 +164,10 @@ class Encoder:
             self.clear()
         return pickle.dumps((Interpreter.of_caller(), call), PROTOCOL)
 
+    def needs_extras(self, plan: Prepared, scalars: dict[str, object]) -> bool:
+        """Whatever the call's arguments are."""
+        return bool(plan.has_context or scalars or self.has_initializer)
+
     def lend_from(self, allocate: Callable[[int], Any]) -> None:
         self._lends = True
         self._captures.store.allocate = allocate
@@ -189,7 +191,7 @@ class Encoder:
             if capture is not None and (scalars := capture.changed_scalars(function)) is not None:
                 plan = capture.plans[_NO_REACH]
                 if function is capture.task.value and is_plain_data(call, plan.shared):
-                    if not (scalars or self.has_initializer or plan.has_context):
+                    if not self.needs_extras(plan, scalars):
                         self._plain = function, capture.guard(), plan
                         return plan, _nans.dumps(call)
                 return Task(self, capture, scalars).encode_single(args, kwargs)

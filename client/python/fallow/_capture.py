@@ -194,10 +194,10 @@ class Capture:
         names = list(member.space) if member.depth < _DEEPEST_MEMBER else []
         return [Variable(member, name) for name in names if type(name) in SCALARS]
 
-    def version_of(self, value: Value) -> bytes:
-        """It changes with anything that `value` reaches."""
+    def version_of(self, variables: list[Variable]) -> bytes:
+        """It changes with any of them."""
         versions = []
-        for variable in self.follow(Reach(value.reach)):
+        for variable in variables:
             content = self.content(variable)
             if not isinstance(content, Unpicklable):
                 versions.append(repr((variable.name, getattr(content, "serial", [content]))))

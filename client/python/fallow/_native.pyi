@@ -29,7 +29,7 @@ def load_plain(data: Any) -> Any:
     """None unless `dump_plain` has made it."""
 
 def is_plain_data(value: object, excluded: tuple[dict[int, Any], ...]) -> bool:
-    """Whether it is small, and only scalars in tuples, lists and dicts whose ids are no keys of
+    """Whether it is only scalars in tuples, lists and dicts whose ids are no keys of
     `excluded`."""
 
 class Snapshot:

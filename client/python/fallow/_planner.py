@@ -159,9 +159,9 @@ class Prepared:
         self, part: Part, capture: Capture, variables: Mapping[Value, list[Any]]
     ) -> PartOrder:
         # A worker keeps a cached function's results for as long as they would be the same.
-        cached = [value for value in part.values if value.has_cache]
-        version = b"".join(map(capture.version_of, cached))
-        inputs = {each.name for value in cached for each in capture.follow(Reach(value.reach))}
+        reached = [capture.follow(Reach(value.reach)) for value in part.values if value.has_cache]
+        version = b"".join(map(capture.version_of, reached))
+        inputs = {variable.name for some in reached for variable in some}
         data = self._lend(part.data) if isinstance(part.data, Blob) else part.data
         buffers = [self._lend(blob) for blob in part.buffers]
         places = [variables[value] for value in part.values]
