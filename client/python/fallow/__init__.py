@@ -4,6 +4,7 @@
 # This comes first, so that a Python with its own OpenSSL does not get half of the system's.
 import hashlib  # noqa: F401
 import sys
+from typing import TYPE_CHECKING
 
 try:
     from ._native import VERSION, Buffer, Worker
@@ -20,6 +21,18 @@ from ._lease import Function, Lease
 from ._memory import Attached, Memory
 from ._modules import record_imports
 
+if TYPE_CHECKING:
+    from ._pool import Pool
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "Pool":
+            raise AttributeError(f"module 'fallow' has no attribute {name!r}")
+        from ._pool import Pool
+
+        return Pool
+
+
 record_imports()
 
 __version__ = VERSION
@@ -33,5 +46,6 @@ __all__ = [
     "Group",
     "Lease",
     "Memory",
+    "Pool",
     "Worker",
 ]
