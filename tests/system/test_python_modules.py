@@ -694,3 +694,39 @@ def test_a_function_keeps_its_own_module_when_that_is_imported_anew(check):
         model="K = 10\ndef f(): return K",
         late="K = 0.5000",
     )
+
+
+# It also runs on the oldest and the newest Python.
+DATABASE_IN_MEMORY = """
+    open("store.py", "w").write('''if True:
+        import sqlite3
+        base, unused = sqlite3.connect(":memory:"), sqlite3.connect(":memory:")
+        base.row_factory = lambda cursor, row: row[0]
+        cursor = base.cursor()
+        cursor.execute("create table t (x)")
+        def add(*rows):
+            base.executemany("insert into t values (?)", [(row,) for row in rows])
+        def look(*rows):
+            add(*rows)
+            cursor.execute("select x from t").fetchone()
+            return base.execute("select x from t").fetchall(), unused.total_changes
+    ''')
+    import store
+    with fallow.Executor(1) as executor:
+        call = lambda *words: executor.submit(*words).result()[0]
+        assert call(store.look) == []
+        store.add(1, 2, 3)
+        assert [call(store.look, 4), call(store.look), call(store.look)] == [
+            [1, 2, 3, 4], [1, 2, 3], [1, 2, 3]]
+        store.base.commit()
+        store.add(5)
+        assert call(store.look) == [1, 2, 3, 5]
+        store.base.rollback()
+        assert call(store.look) == [1, 2, 3]
+    with fallow.Executor(1, initializer=store.add, initargs=[6]) as executor:
+        assert executor.submit(store.look).result()[0] == [1, 2, 3, 6]
+"""
+
+
+def test_a_modules_database_in_memory_has_what_the_script_put_there(cluster):
+    run(cluster, DATABASE_IN_MEMORY)

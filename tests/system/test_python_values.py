@@ -1,7 +1,7 @@
 """What a plain copy of an array, a table or another object would lose."""
 
 import test_python_modules
-from test_python import package  # noqa: F401 (package is a fixture)
+from test_python import package, run  # noqa: F401 (package is a fixture)
 
 check = test_python_modules.check
 
@@ -274,5 +274,176 @@ def test_checking_a_global_array_keeps_no_memory(check):
             return numpy.array([[call(in_use), in_use()] for _ in range(100)][-1])
         first = both()
         assert (both() - first < 30_000).all()
+        """
+    )
+
+
+def test_every_kind_of_array_stays_a_view_of_what_it_shares_memory_with(check):
+    check(
+        """
+        import array, copy, ctypes, numpy
+        class Tagged(numpy.ndarray):
+            def __array_finalize__(self, other):
+                self.tag = getattr(other, "tag", "new")
+        fields = [("x", "f8"), ("y", "O")]
+        kinds = [
+            ("numpy.zeros(size)", "numpy.ma.array(whole)", "part[1] = 7"),
+            ("numpy.ma.zeros(size)", "whole[1:]", "part[1] = 7"),
+            ("numpy.ma.array(numpy.ones(size), mask=False)", "whole[::2]", "part[1] = masked"),
+            ("numpy.ma.array(numpy.zeros(size, 'f8,i4'), mask=False)", "whole[1]", "part[0] = 7"),
+            ("numpy.zeros(size, 'f8,i4')", "whole[1]", "part['f1'] = 7"),
+            ("numpy.zeros(size, 'f8,i4').view(numpy.recarray)", "whole[1]", "part.f0 = 7"),
+            ("numpy.zeros(size, fields)", "whole['y'][1:]", "part[0] = 'word'"),
+            ("numpy.full((size, 2), None)", "whole[2:0:-1, 1]", "part[0] = [7]"),
+            ("numpy.zeros(size).view(Tagged)", "whole[1:]", "part[0] = len(part.tag)"),
+            ("numpy.zeros((size, 2))", "numpy.asmatrix(whole).T", "part[1, 0] = 7"),
+            ("numpy.zeros(size)", "numpy.lib.stride_tricks.as_strided(whole)", "part[1] = 7"),
+            ("bytearray(size * 8)", "numpy.frombuffer(whole, 'u2', offset=2)", "part[0] = 7"),
+            ("array.array('d', [0] * size)", "numpy.asarray(whole)", "part[1] = 7"),
+            ("(ctypes.c_int * size)()", "numpy.ctypeslib.as_array(whole)", "part[1] = 7"),
+        ]
+        masked = numpy.ma.masked
+        def change(code, whole, part):
+            before = repr(whole[:4])
+            exec(code, {"part": part, "masked": masked})
+            return before, repr(whole[:4]), type(part)
+        for size in (4, 5000):
+            for make_whole, make_part, code in kinds:
+                whole = eval(make_whole)
+                part = eval(make_part)
+                seen = [call(lambda: change(code, whole, part)) for _ in range(2)]
+                seen.append(call(change, code, whole, part))
+                expected = change(code, whole, part)
+                assert seen == [expected] * 3 and expected[0] != expected[1], (make_part, seen)
+        class Cell:
+            pass
+        grid = numpy.array([Cell() for _ in range(4)])
+        for place, cell in enumerate(grid):
+            cell.rest = grid[place:]
+        assert call(lambda: (grid.put(3, 7), grid[1].rest[2])[1]) == 7
+        mapped = numpy.ma.array(numpy.memmap("mapped", "u1", "w+", shape=2), mask=[True, False])
+        assert call(lambda: (mapped.put(1, 7), mapped.count())[1]) == 1
+        assert open("mapped", "rb").read() == bytes([0, 7])
+        """
+    )
+
+
+# It needs no NumPy, so it also runs on the oldest and the newest Python.
+VIEWS_AND_ATTRIBUTES = """
+    import argparse, collections, ctypes, dataclasses, threading, types
+    @dataclasses.dataclass(frozen=True)
+    class Frozen:
+        a: int = 0
+    class Point(ctypes.Structure):
+        _pack_, _layout_ = 1, "ms"
+        _fields_ = [("x", ctypes.c_byte), ("rest", ctypes.c_double * 2)]
+        def total(self):
+            return self.x + sum(self.rest)
+    dicts = "dict(a=0)", "collections.OrderedDict(a=0)"
+    views = "whole.keys()", "whole.values()", "whole.items()", "types.MappingProxyType(whole)"
+    objects = "types.SimpleNamespace(a=0)", "argparse.Namespace()", "Frozen()"
+    kinds = [(whole, view, "whole['b'] = 7", "list(part)") for whole in dicts for view in views]
+    kinds += [(whole, "vars(whole)", "part['b'] = 7", "repr(vars(whole))") for whole in objects]
+    kinds += [
+        ("collections.ChainMap()", views[-1], "whole['b'] = 7", "list(part)"),
+        ("bytearray(16)", "memoryview(whole)[8:].cast('d')", "part[0] = 7", "bytes(whole)"),
+        ("(ctypes.c_int * 2 * 2)()", "whole[1]", "part[0] = 7", "bytes(whole)"),
+        ("(Point * 2)()", "whole[1].rest", "part[1] = 7", "whole[1].total(), bytes(whole)"),
+    ]
+    def change(code, look, whole, part):
+        names = {"whole": whole, "part": part}
+        before = eval(look, names)
+        exec(code, names)
+        return before, eval(look, names)
+    with fallow.Executor(1) as executor:
+        call = lambda *words: executor.submit(*words).result()
+        for make_whole, make_part, code, look in kinds:
+            whole = eval(make_whole)
+            part = eval(make_part)
+            seen = [call(change, code, look, whole, part) for _ in range(2)]
+            seen += [call(lambda: change(code, look, whole, part)) for _ in range(2)]
+            expected = change(code, look, whole, part)
+            assert seen == [expected] * 4 and expected[0] != expected[1], (make_part, seen)
+
+        options = types.SimpleNamespace(a=0)
+        assert call(lambda given: (given.update(a=7), options.a)[1], vars(options)) == 7
+        first, second, third = (argparse.Namespace(a=n) for n in range(3))
+        third.__dict__ = vars(second)
+        assert call(lambda *all: (setattr(all[1], "a", 7), all[2].a)[1], first, second, third) == 7
+        locks = {"a": threading.Lock()}
+        names = locks.keys()
+        assert call(lambda given: [*names, *given], locks.keys()) == ["a", "a"]
+        assert call(lambda view: view[0], memoryview(bytes(ctypes.c_double(7))).cast("d")) == 7
+        assert list(call(lambda: (ctypes.c_int * 2)(1, 2))) == [1, 2]
+"""
+
+
+def test_views_of_dicts_and_buffers_and_shared_attributes_stay_so(cluster):
+    run(cluster, VIEWS_AND_ATTRIBUTES)
+
+
+def test_a_table_that_is_keyed_by_id_finds_the_copies(check):
+    check(
+        """
+        import collections, numpy, pytest, threading
+        class Node:
+            def size(self):
+                return sizes.get(id(self))
+        nodes, given = [Node(), [], numpy.ones(2)], [Node(), numpy.ones(1)]
+        sizes = {id(each): n for n, each in enumerate(nodes + given)} | {8: "eight"}
+        edges = collections.Counter({(id(nodes[0]), id(nodes[1])): 5})
+        seen = {id(nodes[2]), id(given[0])}
+        def look(other):
+            found = [(sizes.get(id(each)), id(each) in seen) for each in (*nodes, other)]
+            return found, edges[id(nodes[0]), id(nodes[1])], sizes[8]
+        for _ in range(2):
+            assert list(executor.map(look, given)) == list(map(look, given))
+            assert call(Node.size, given[0]) == given[0].size()
+            given[0] = Node()
+            sizes[id(given[0])] = 9
+        lock = threading.Lock()
+        seen.add(id(lock))
+        with pytest.raises(TypeError, match="Its `id` is a key of a table"):
+            call(look, None)
+        """
+    )
+
+
+def test_an_accessor_or_a_method_that_the_script_adds_to_pandas_is_sent(check):
+    check(
+        """
+        import pandas
+        table, unit = pandas.DataFrame({"x": [2]}), 1
+        has_it = lambda: hasattr(table, "geo")
+        assert not call(has_it)
+        @pandas.api.extensions.register_dataframe_accessor("geo")
+        class Geo:
+            def __init__(self, table):
+                self.table = table
+            def area(self):
+                return self.table.x[0] ** 2 * unit
+        pandas.Series.twice = lambda column: 2 * column[0]
+        assert call(has_it)
+        for unit in (1, 10):
+            assert call(lambda: table.geo.area()) == table.geo.area() == 4 * unit
+            assert call(lambda t: (t.geo.area(), t.x.twice()), table.copy()) == (4 * unit, 4)
+        """
+    )
+
+
+def test_a_cache_keeps_nothing_of_a_tasks_change_to_a_large_array(check):
+    check(
+        """
+        import functools, numpy
+        field = numpy.ones(100_000)
+        total = functools.cache(lambda: (float(field.sum()), os.urandom(8)))
+        def work(last):
+            if last:
+                field[-1] = last
+            return total()
+        spoilt, first, second = executor.map(work, [5, 0, 0])
+        assert (spoilt[0], first[0]) == (100_004, 100_000) and second == first
+        total.cache_clear()
+        assert [call(work, 7)[0], call(lambda: total())[0]] == [100_006, 100_000]
         """
     )

@@ -1,78 +1,70 @@
-"""NumPy arrays that are more than their values: views of each other, and mapped files."""
+"""NumPy arrays that are more than their values: their layout, their class, and mapped files."""
 
 from __future__ import annotations
 
-import itertools
+import copyreg
+import functools
 import mmap
+import operator
 import os
-from typing import Any, Iterable, Iterator
+from typing import Any, Callable
 
-# Past this many, arrays whose bounds overlap are taken to share memory.
-_MOST_COMPARED = 32
-
-
-def root_of(array: Any) -> Any:
-    """The array whose memory it uses."""
-    while hasattr(array.base, "dtype") and hasattr(array.base, "base"):
-        array = array.base
-    return array
+from ._sharing import address_of
+from ._sharing import root_of as root_of
 
 
-def _address(array: Any) -> int:
-    return int(array.__array_interface__["data"][0])
-
-
-def _bounds(array: Any) -> tuple[int, int]:
-    reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
-    start = _address(array) + sum(reach for reach in reaches if reach < 0)
-    return start, start + sum(map(abs, reaches)) + array.itemsize
-
-
-def _make_view(memory: Any, offset: int, layout: tuple[Any, ...], is_writable: bool) -> object:
+def reducer_for(kind: type, base: type) -> Callable[[Any], Any] | None:
+    """For a type that has the way of pickling of `base`, which is one of NumPy's."""
     import numpy
 
-    shape, dtype, strides = layout
-    view: Any = numpy.ndarray(shape, dtype, memory, offset, strides)
-    view.flags.writeable &= is_writable
+    if issubclass(kind, numpy.void):
+        return _reduce_row
+    if issubclass(kind, numpy.memmap):
+        return reduce_mapped
+    if base.__name__ in ("ndarray", "MaskedArray") and kind.__dictoffset__:
+        return None if copyreg._slotnames(kind) else _reduce_subclass  # type: ignore[attr-defined]
+    return None
+
+
+def _reduce_row(row: Any) -> Any:
+    """That of a structured array is a view of it."""
+    import numpy
+
+    return (operator.getitem, (numpy.asarray(row), ())) if row.dtype.names else NotImplemented
+
+
+def _reduce_subclass(array: Any) -> Any:
+    """As a plain view and its attributes, such as a mask, so that each may share its memory."""
+    import numpy
+
+    arguments = numpy.asarray(array), type(array)
+    return _view_as, arguments, _without_maps(vars(array)), None, None, _add_attributes
+
+
+def _without_maps(attributes: dict[str, Any]) -> dict[str, object]:
+    """A masked array takes over a memmap's attributes, in some dicts of its own too."""
+    if attributes.get("_mmap") is None:
+        return attributes
+    inner = {k: _without_maps(v) for k, v in attributes.items() if type(v) is dict}
+    return attributes | inner | {"_mmap": None}
+
+
+@functools.cache
+def _blank_subclass() -> type:
+    import numpy
+
+    return type("Blank", (numpy.ndarray,), {})
+
+
+def _view_as(array: Any, kind: type) -> object:
+    """Without running `__array_finalize__`, since the attributes follow."""
+    view = array.view(_blank_subclass())
+    view.__class__ = kind
     return view
 
 
-def _view_in(memory: object, start: int, array: Any) -> tuple[object, ...]:
-    layout = array.shape, array.dtype, array.strides
-    return _make_view, (memory, _address(array) - start, layout, array.flags.writeable)
-
-
-def _overlapping(arrays: list[Any]) -> Iterator[list[Any]]:
-    group: list[Any] = []
-    end = 0
-    for array in sorted(arrays, key=_bounds):
-        start, stop = _bounds(array)
-        if start >= end and group:
-            yield group
-            group = []
-        group.append(array)
-        end = max(end, stop)
-    yield group
-
-
-def reduce_views(arrays: Iterable[Any]) -> dict[int, object]:
-    """By id, for those that share memory. They do so again when unpickled, and bring no more."""
-    import numpy
-
-    by_root: dict[int, list[Any]] = {}
-    for array in arrays:
-        root = root_of(array)
-        if array.size and root.flags.forc and root.flags.writeable and not root.dtype.hasobject:
-            by_root.setdefault(id(root), []).append(array)
-    parts: dict[int, object] = {}
-    for group in (group for each in by_root.values() if each[1:] for group in _overlapping(each)):
-        pairs = itertools.combinations(group, 2)
-        if len(group) > _MOST_COMPARED or any(itertools.starmap(numpy.shares_memory, pairs)):
-            root, start = numpy.asarray(root_of(group[0])), _bounds(group[0])[0]
-            end = max(_bounds(array)[1] for array in group)
-            memory = root.ravel("K").view("u1")[start - _address(root) : end - _address(root)]
-            parts.update({id(array): _view_in(memory, start, array) for array in group})
-    return parts
+def _add_attributes(array: object, attributes: dict[str, object]) -> None:
+    vars(array).update(attributes)
 
 
 def _transposed(array: Any, axes: list[int]) -> object:
@@ -114,7 +106,7 @@ def _read_only(array: Any) -> object:
 
 def _is_unlinked(array: Any) -> bool:
     """Of the file that it maps, whose name another file may have by now."""
-    address = _address(array)
+    address = address_of(array)
     with open("/proc/self/maps", "rb") as maps:
         for line in maps:
             start, _, end = line.partition(b" ")[0].partition(b"-")
@@ -126,7 +118,8 @@ def _is_unlinked(array: Any) -> bool:
 def reduce_mapped(array: Any) -> Any:
     """What a task writes to mapped memory must reach its file, or else be an error."""
     root = root_of(array)
-    memory = root.base.obj if isinstance(root.base, memoryview) else root.base
+    base = getattr(root, "base", None)
+    memory = base.obj if isinstance(base, memoryview) else base
     if not (isinstance(memory, mmap.mmap) and array.size and array.flags.writeable):
         return NotImplemented
     if not hasattr(root, "mode"):  # Shared memory, which another node cannot map.
@@ -136,6 +129,6 @@ def reduce_mapped(array: Any) -> Any:
     if _is_unlinked(array):
         return _read_only, (array.copy(),)
     root.flush()
-    offset = root.offset + _address(array) - _address(root)
+    offset = root.offset + address_of(array) - address_of(root)
     layout = array.shape, array.dtype, array.strides
     return _map_again, (str(root.filename), offset, layout, not hasattr(array, "mode"))

@@ -8,11 +8,13 @@ import gc
 import io
 import sys
 import types
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Iterable, NamedTuple, cast
 
 from . import _native
+from ._databases import connection_in_memory, database_of
 from ._files import buffered_among, path_written_by
 from ._foreign import Declarations, is_foreign
+from ._ids import IdTables
 from ._modules import is_own, module_of
 from ._pickler import Pickler
 from ._plan import Member, space_of
@@ -43,6 +45,7 @@ class Unpicklable(NamedTuple):
     path: str
     """Of the file that it writes, if any."""
     declarations: Value | None
+    """Brings the state of it that can be sent."""
 
 
 class Capture:
@@ -124,6 +127,7 @@ class Capture:
         """Adds to `reach` all that its variables reach, and gives them in the order found."""
         found: dict[object, Variable] = {}
         members: list[Variable] = []
+        id_tables: list[Variable] = []
         while True:
             before = reach.key(), len(found)
             for kind in [kind for kind in reach.classes if not is_made_by_import(kind)]:
@@ -133,18 +137,27 @@ class Capture:
                 reach.add_what_is_found_by_name()
             for name in reach.submodules():
                 reach.add(sys.modules[name])
-            for variable in [*reach.variables(), *members]:
+            for variable in [*reach.variables(), *members, *id_tables]:
                 if variable.key not in found:
                     found[variable.key] = variable
                     content = self._read(variable, is_strict)
+                    if isinstance(content, Unpicklable):
+                        members += content.members
+                        content = content.declarations
                     if isinstance(content, Value):
                         reach.update(content.reach)
-                    members += content.members if isinstance(content, Unpicklable) else []
             if (reach.key(), len(found)) == before:
-                break
+                # Their objects may reach more, and so it takes another round.
+                tables = self._id_tables(found.values()) if reach.calls_id() else []
+                if all(variable.key in found for variable in tables):
+                    break
+                found = {key: each for key, each in found.items() if each not in id_tables}
+                id_tables = tables
         for namespace in [*reach.classes, *map(vars, reach.whole_namespaces())]:
             self._watch(namespace)
             self.files.update(buffered_among(list(space_of(namespace).values())))
+        for kind in reach.extensible_classes():
+            self._watch(kind)
         self.flush_files()
         for name in filter(is_own, reach.modules - self._modules):  # It may be imported anew.
             self._modules.add(name)
@@ -174,13 +187,33 @@ class Capture:
                 if (variable.is_required or _is_overwritten(value)) and is_strict:
                     error.args = (f"{error}. It is in {variable.name!r}, which the task uses",)
                     raise
-                declarations = None
-                if is_foreign(value) and variable.owner is not sys.modules["__main__"]:
-                    declarations = self.watch(Declarations(variable.owner, variable.name, value))
                 members = self._members(variable, value)
-                content = Unpicklable(members, path_written_by(value), declarations)
+                content = Unpicklable(members, path_written_by(value), self._state(variable, value))
         self._contents[variable.key] = content
         return content
+
+    def _state(self, variable: Variable, value: object) -> Value | None:
+        if variable.owner is sys.modules["__main__"] or variable.is_required:
+            return None
+        if is_foreign(value):
+            return self.watch(Declarations(variable.owner, variable.name, value))
+        if connection := connection_in_memory(value):
+            return self.watch(database_of(variable.owner, variable.name, connection))
+        return None
+
+    def _id_tables(self, variables: Iterable[Variable]) -> list[Variable]:
+        """One that stands for the tables keyed by `id` among these, if there are any."""
+        values = {self.task, *(v for v in map(self.content, variables) if isinstance(v, Value))}
+        variable = Variable(sys.modules["__main__"], tuple(sorted(v.serial for v in values)))
+        if variable.key not in self._contents:
+            found = IdTables({key: each for v in values for key, each in v.objects.items()})
+            try:
+                state = self.watch(found) if found.tables else None
+            except Exception as error:
+                error.args = (f"{error}. Its `id` is a key of a table that the task uses",)
+                raise
+            self._contents[variable.key] = Unpicklable([], "", state)
+        return [variable] if cast(Unpicklable, self.content(variable)).declarations else []
 
     def _members(self, variable: Variable, value: Any) -> list[Variable]:
         """Of a module's settings, say, that hold a lock."""

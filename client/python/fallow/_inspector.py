@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 from ._modules import module_of
 from ._pickler import PROTOCOL, Pickler, WorkerPickler
+from ._sharing import is_view, root_of
 from ._streams import is_generator
 from ._unlisted import is_unlisted
 from ._wrappers import CACHED, is_dispatcher
@@ -57,7 +58,10 @@ class Inspector:
             self.pickler.note(value)
             self.pickler.note(kind)
             return None
-        parts = self.pickler.reducer_override(value)
+        # It is tied to whatever has the same root. A reader may have made it, so it is not kept.
+        if is_view(kind) and (root := root_of(value)) is not value:
+            self.pickler.arrays.append(root)
+        parts = self.pickler.reduce(value)
         is_by_name = isinstance(parts, str) or (kind in _FUNCTIONS and parts is NotImplemented)
         if is_by_name or is_generator(value):  # Each call gives that a new state.
             return None
@@ -72,9 +76,7 @@ class Inspector:
         return _CLASS_AND_DICT if self.instance_types[kind] else self._reduce
 
     def _reduce(self, value: Any) -> object:
-        parts = self.pickler.reducer_override(value)
-        if self.pickler.arrays[-1:] and self.pickler.arrays[-1] is value:
-            self.pickler.arrays.pop()  # This runs for each call, and `reader_for` has noted it.
+        parts = self.pickler.reduce(value)
         if parts is NotImplemented:
             reducer = self.pickler.dispatch_table.get(type(value))
             parts = reducer(value) if reducer else value.__reduce_ex__(PROTOCOL)

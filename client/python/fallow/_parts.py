@@ -14,6 +14,8 @@ from ._plan import Data, PartOrder
 Fetch = Callable[[Data], Any]
 
 _MOST_KEPT = 1024
+# The last byte of an entry in /proc/self/pagemap, if its page is absent or is still the file's.
+_UNWRITTEN = bytes(top for top in range(256) if top & 0x20 or not top & 0xC0)
 
 
 class LoadedPart:
@@ -41,6 +43,19 @@ class LoadedPart:
             self.mapping.madvise(mmap.MADV_DONTNEED)  # Drops the pages that a task has written.
         return self.snapshot.matches(self.values)
 
+    def has_written_pages(self) -> bool:
+        """Whether a task has written to a large array since the last `renew`."""
+        if self.mapping is None:
+            return False
+        first = _native.address_of(self.mapping) // mmap.PAGESIZE
+        count = -(-len(self.mapping) // mmap.PAGESIZE)
+        try:
+            with open("/proc/self/pagemap", "rb", buffering=0) as pages:
+                entries = os.pread(pages.fileno(), 8 * count, 8 * first)
+        except OSError:  # Some sandboxes hide it.
+            return not _native.have_same_bytes(self.mapping, self._as_sent)
+        return bool(entries[7::8].translate(None, _UNWRITTEN))
+
     def _map(self, sources: Iterable[Any]) -> list[Any]:
         """Copy on write, so that large arrays are neither compared nor copied for each task."""
         ranges = []
@@ -49,6 +64,7 @@ class LoadedPart:
                 ranges.append((file.seek(-file.tell() % 64, os.SEEK_CUR), file.write(source)))
             file.flush()
             self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            self._as_sent = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return [memoryview(self.mapping)[start : start + size] for start, size in ranges]
 
     def _copy_of(self, buffer: Any) -> bytes | None:

@@ -5,46 +5,36 @@
 
 from __future__ import annotations
 
-import contextvars
 import copyreg
-import dataclasses
 import enum
 import functools
 import importlib
 import itertools
 import marshal
+import operator
 import os
 import sys
-import threading
 import types
 import weakref
-from typing import Any, Callable, Container
+from typing import Any, Callable
 
 import cloudpickle
 
-from . import _arrays, _dask, _nans
-from ._foreign import is_foreign
+from . import _arrays, _nans
+from ._instances import PROTOCOL as PROTOCOL
+from ._instances import reduce_with_its_dict, reducer_for, set_attributes
 from ._modules import is_own, module_of
 from ._native import dump_plain, is_plain_data
 from ._reach import Reach, attributes_of, is_importable, is_made_by_import
+from ._sharing import Sharing, find_sharing, is_view
 from ._streams import is_generator, reduce_shared_generator
+from ._structures import is_of_layout, layout_of, reduce_unnamed
 from ._unlisted import is_unlisted, reduce_unlisted, unlisted_module_of
 from ._wrappers import CACHED, is_dispatcher, reduce_cache, reduce_dispatcher
 
-PROTOCOL = 5
 # A longer piece of a pickle is the contents of one string or buffer.
 _LARGEST_FRAME = 1 << 18
 
-# The dataclasses module knows these by identity, and before 3.0 cloudpickle copies them.
-_SENTINELS = {
-    id(value): name
-    for name, value in vars(dataclasses).items()
-    if type(value).__module__ == "dataclasses"
-}
-_DROP_ATTRIBUTES = frozenset(
-    "ndarray defaultdict Counter date datetime time timedelta Decimal Fraction".split()
-)
-_HOOKS = frozenset({"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"})
 _FUNCTION_STATE = (
     "__defaults__ __kwdefaults__ __dict__ __module__ __qualname__ __doc__ __annotations__".split()
 )
@@ -58,34 +48,9 @@ _trials: weakref.WeakKeyDictionary[Any, tuple[int, bool]] = weakref.WeakKeyDicti
 
 
 # What installed modules define, which so lives as long as we do: each with its module's name; and
-# the types whose instances need no help.
+# the types whose instances need no help: each with whether they have a dict that pickle fills.
 _by_name: dict[int, tuple[object, str]] = {}
-_ordinary_types: set[type] = set()
-
-
-# Each plain object() that has been sent, with its key. It has nothing but its identity.
-_markers: dict[int, tuple[object, object]] = {}
-_marker_ids: dict[object, int] = {}
-_MOST_MARKERS = 65536
-
-
-def _find_marker(key: object, new: object = None) -> object:
-    if key not in _marker_ids:
-        if len(_markers) >= _MOST_MARKERS:
-            del _markers[_marker_ids.pop(next(iter(_marker_ids)))]
-        marker = new or object()
-        _markers[id(marker)], _marker_ids[key] = (marker, key), id(marker)
-    return _markers[_marker_ids[key]][0]
-
-
-def _reduce_marker(marker: object) -> Any:
-    if id(marker) not in _markers:
-        _find_marker((os.getpid(), next(_new_keys)), marker)
-    return _find_marker, (_markers[id(marker)][1],)
-
-
-def _make_variable(name: str, *value: object) -> object:
-    return contextvars.ContextVar(name, **dict(zip(["default"], value)))
+_ordinary_types: dict[type, bool] = dict.fromkeys([slice, range, complex], False)
 
 
 def key_of_class(kind: type) -> int:
@@ -114,25 +79,8 @@ def _make_function(
     return types.FunctionType(code, vars(module), name, None, cells)
 
 
-def _set_attributes(value: object, attributes: dict[str, object]) -> None:
-    for name, attribute in attributes.items():
-        setattr(value, name, attribute)
-
-
 def _make_cell() -> object:
     return types.CellType()
-
-
-def _rebuild_error(kind: type[BaseException], arguments: tuple[object, ...]) -> BaseException:
-    """The `args` of an exception need not be what its own __init__ takes."""
-    error = kind.__new__(kind, *arguments)
-    base: Any = next(base for base in kind.__mro__ if not _is_in_python(base, "__init__"))
-    base.__init__(error, *arguments)
-    return error
-
-
-def _is_in_python(kind: type, method: str) -> bool:
-    return isinstance(getattr(kind, method, None), types.FunctionType)
 
 
 def _can_be_pickled(function: Any) -> bool:
@@ -160,6 +108,17 @@ def _may_have_nan(piece: object) -> bool:
     return type(piece) is bytes and len(piece) < _LARGEST_FRAME and _nans.may_be_in(piece)
 
 
+def _leads_to_more(value: object) -> bool:
+    """Whether `Reach` has to see each instance of its type."""
+    is_getter = isinstance(value, (operator.attrgetter, operator.methodcaller))
+    return is_getter or hasattr(type(value), "cache_info") or isinstance(value, types.ModuleType)
+
+
+def _is_of_numpy(kind: type) -> bool:
+    """Its own types, which a pickle does not name."""
+    return kind.__module__ in ("numpy", "numpy.dtypes") and is_made_by_import(kind)
+
+
 class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     """For the caller. It notes what it meets."""
 
@@ -170,16 +129,15 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     ) -> None:
         # Pickle writes a large buffer as it is, so that keeping each piece copies nothing.
         self._pieces: list[Any] = []
-        self._plain_types: set[type] = set()
+        self._plain_types: dict[type, bool] = {}  # The same as `_ordinary_types`, for the others.
         self.dispatch_table = _reducers()
         super().__init__(
             types.SimpleNamespace(write=self._pieces.append), PROTOCOL, buffer_callback
         )
         self.generators: list[Any] = []
         self.arrays: list[Any] = []
-        self.held_twice: Container[int] = ()
-        """The ids of dicts that may be an object's attributes, and are also held by themselves."""
-        self._views: dict[int, object] = {}
+        """And all else that may be a view of another object."""
+        self._sharing: Sharing | None = None
         self._mark = b""
         self._on_restart: Callable[[], object] = on_restart
         self.installed: set[str] = set()
@@ -202,19 +160,19 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
     def dump_pieces(self, value: object) -> list[Any]:
         """Large arrays are among them uncopied, so use them before anything can change."""
         self.dump(value)
-        # Only now is it known which arrays share memory, and whether there is a NaN.
-        views = _arrays.reduce_views(self.arrays) if len(self.arrays) > 1 else None
+        # Only now is it known which views share their contents, and whether there is a NaN.
+        sharing = find_sharing(self.arrays, self) if self.arrays else None
         if has_nans := not self._mark and any(map(_may_have_nan, self._pieces)):
             self.name_nans(_nans.namer())
-        if views or has_nans:
-            self._views, self.generators = views or {}, []
+        if sharing or has_nans:
+            self._sharing, self.generators = sharing, []
             self.clear_memo()
             self._on_restart()
             self._pieces.clear()
             self.dump(value)
         pieces = [self._mark, *self._pieces] if self._mark else self._pieces.copy()
         self._pieces.clear()
-        self.arrays = []
+        self.arrays, self._sharing = [], None
         return pieces
 
     def name_nans(self, persistent_id: Callable[[object], object]) -> None:
@@ -225,21 +183,36 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if known := _by_name.get(id(value)):
-            self.installed.add(known[1])
-            return NotImplemented
-        if self.held_twice and _has_plain_namespace(value) and id(vars(value)) in self.held_twice:
-            self.note(value)
-            return _reduce_with_namespace(value)
-        if kind in _ordinary_types or kind in self._plain_types:
-            return NotImplemented
+        if (has_dict := _ordinary_types.get(kind)) is None:
+            if known := _by_name.get(id(value)):
+                self.installed.add(known[1])
+                return NotImplemented
+            has_dict = self._plain_types.get(kind)
+        if has_dict is None:
+            if is_view(kind):
+                self.arrays.append(value)
+                if self._sharing and (parts := self._sharing.reduce(value)):
+                    return parts
+            if (parts := self.reduce(value)) is not NotImplemented:
+                return parts
+            has_dict = _ordinary_types.get(kind) or self._plain_types.get(kind)
+        # Two references are its own and this call's.
+        if has_dict and sys.getrefcount(getattr(value, "__dict__", None)) > 2:
+            return NotImplemented if kind in self.dispatch_table else reduce_with_its_dict(value)
+        return NotImplemented
+
+    def reduce(self, value: Any) -> Any:
+        """As if it shared nothing with any other object."""
+        kind = type(value)
         if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
             if value.base is not None and (parts := self.reduce_view(value)) is not NotImplemented:
                 return parts
-            self.arrays.append(value)
-            if id(value) in self._views:
-                return self._views[id(value)]
             return (_arrays.reduce_dense if value.flags.forc else _arrays.reduce_strided)(value)
+        if kind in _ordinary_types or kind in self._plain_types:
+            return NotImplemented
+        if known := _by_name.get(id(value)):
+            self.installed.add(known[1])
+            return NotImplemented
         if isinstance(value, types.CellType):
             return _reduce_cell(value)
         if isinstance(value, types.CodeType):
@@ -248,7 +221,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return reduce_unlisted(value)
         self.note(value)
         if issubclass(kind, type):
-            return self.reduce_class(value)
+            return reduce_unnamed(value) or self.reduce_class(value)
         if kind in (types.FunctionType, CACHED):
             return self.reduce_function(value)
         if isinstance(value, types.BuiltinFunctionType) and is_importable(value):
@@ -260,7 +233,13 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self.reach.modules.add(kind.__module__)
             self.generators += [value] * (parts is NotImplemented)
             return parts
-        return _reduce_instance(value, self._plain_types)
+        if reducer := reducer_for(value):
+            return reducer(value)
+        if not (kind.__module__ == "builtins" or is_view(kind) or _leads_to_more(value)):
+            is_installed = id(kind) in _by_name or _is_of_numpy(kind)
+            known_types = _ordinary_types if is_installed else self._plain_types
+            known_types[kind] = bool(kind.__dictoffset__) and not hasattr(kind, "__setstate__")
+        return NotImplemented
 
     def reduce_view(self, array: Any) -> Any:
         return _arrays.reduce_mapped(array)
@@ -293,15 +272,16 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             return super().reducer_override(function)
         arguments = function.__code__, home, function.__name__, function.__closure__
         state = {name: getattr(function, name) for name in _FUNCTION_STATE}
-        return _make_function, arguments, state, None, None, _set_attributes
+        return _make_function, arguments, state, None, None, set_attributes
 
     def dumps_class(self, kind: type) -> bytes:
         """The class itself, less `attributes_of` it."""
         # Its reducer would send one by name whose module is imported here, but has no source.
         reduce = sys.modules[cloudpickle.CloudPickler.__module__]._dynamic_class_reduce
         make, arguments, (state, rest), *_, set_state = reduce(kind)
-        for name in attributes_of(kind):
+        for name in [*attributes_of(kind), *(name for name in state if is_of_layout(kind, name))]:
             state.pop(name, None)
+        arguments[3].update(layout_of(kind))
         if issubclass(kind, tuple) and kind.__bases__ == (tuple,):
             # cloudpickle 2.2.0 gives NamedTuple as the base, which takes no finished class.
             arguments = (*arguments[:2], kind.__bases__, *arguments[3:])
@@ -317,7 +297,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
 def _reduce_cell(cell: Any) -> Any:
     """Unlike cloudpickle's, it stays shared between the closures that have it."""
     try:
-        return _make_cell, (), {"cell_contents": cell.cell_contents}, None, None, _set_attributes
+        return _make_cell, (), {"cell_contents": cell.cell_contents}, None, None, set_attributes
     except ValueError:
         return _make_cell, ()
 
@@ -328,115 +308,6 @@ def _reduce_code(code: types.CodeType) -> Any:
         return marshal.loads, (marshal.dumps(code),)
     except ValueError:  # A tool has put other objects among its constants.
         return NotImplemented
-
-
-def _attributes_at_risk(value: Any) -> dict[str, object] | None:
-    """Those that its type's way of pickling knows nothing of, or None if there can be none."""
-    kind: Any = type(value)
-    # A DataFrame or a Series, which keeps its own state and its accessors there too.
-    if hasattr(kind, "_internal_names_set") and hasattr(kind, "__setstate__"):
-        return {k: v for k, v in vars(value).items() if k[:1] != "_" and not hasattr(kind, k)}
-    if kind.__name__ == "MaskedArray" and kind.__module__.startswith("numpy"):
-        return {"_hardmask": True} if value.hardmask else {}
-    if kind.__reduce__ is object.__reduce__ or not is_own(kind.__module__):
-        return None
-    base = next(base for base in kind.__mro__ if not _HOOKS.isdisjoint(vars(base)))
-    drops = base.__name__ in _DROP_ATTRIBUTES and not is_own(base.__module__)
-    return dict(getattr(value, "__dict__", {})) if drops else None
-
-
-def _has_plain_namespace(value: Any) -> bool:
-    kind: Any = type(value)
-    return (
-        kind.__dictoffset__ != 0
-        and kind.__reduce__ is object.__reduce__
-        and kind.__module__ != "builtins"
-        and not isinstance(value, (type, types.ModuleType))
-        and not any(_is_in_python(kind, hook) for hook in _HOOKS)
-        and not copyreg._slotnames(kind)  # type: ignore[attr-defined]
-        and kind not in _reducers()
-    )
-
-
-def _shares_its_attributes(value: Any) -> bool:
-    """As after `self.__dict__ = self`, or `self.__dict__ = self.shared`."""
-    space = object.__getattribute__(value, "__dict__")
-    others = (each for base in type(value).__mro__[:-1] for each in vars(base).values())
-    return space is value or any(space is each for each in others)
-
-
-def _reduce_with_namespace(value: Any) -> Any:
-    """Pickle would give it a copy of its dict."""
-    make, arguments, _, items, pairs = (*value.__reduce_ex__(PROTOCOL), *[None] * 3)[:5]
-    return make, arguments, vars(value), items, pairs, _set_namespace
-
-
-def _set_namespace(value: object, space: dict[str, object]) -> None:
-    object.__setattr__(value, "__dict__", space)
-
-
-def _set_state_and_attributes(value: Any, parts: tuple[object, dict[str, object]]) -> None:
-    if parts[0] is not None:
-        value.__setstate__(parts[0])
-    vars(value).update(parts[1])
-
-
-def _reduce_instance(value: Any, plain_types: set[type]) -> Any:
-    """Adds its type to `plain_types` if no instance needs any help."""
-    kind = type(value)
-    if id(value) in _SENTINELS:
-        return getattr, (dataclasses, _SENTINELS[id(value)])
-    if is_foreign(value):
-        raise TypeError(
-            "a ctypes library or function cannot be sent. Load it in a module or the initializer"
-        )
-    if value is os.environ:
-        return getattr, (os, "environ")
-    if kind is object:
-        return _reduce_marker(value)
-    if kind is threading.local:
-        return kind, (), dict(vars(value)), None, None, _set_attributes
-    if kind is contextvars.ContextVar:
-        try:
-            return _make_variable, (value.name, value.get())
-        except LookupError:
-            return _make_variable, (value.name,)
-    if kind is functools.singledispatchmethod:
-        return kind, (value.func,), {"dispatcher": value.dispatcher}
-    if kind.__name__ == "memmap" and kind.__module__.startswith("numpy"):
-        return _arrays.reduce_mapped(value)
-    if kind is functools.cached_property:
-        return kind, (value.func,), {"attrname": value.attrname}
-    if issubclass(kind, BaseException) and _is_in_python(kind, "__init__"):
-        if not _is_in_python(kind, "__reduce__") and not _is_in_python(kind, "__reduce_ex__"):
-            parts = value.__reduce__()
-            return (_rebuild_error, parts[:2], *parts[2:])
-    if is_own(kind.__module__) and _has_plain_namespace(value) and _shares_its_attributes(value):
-        return _reduce_with_namespace(value)
-    if (attributes := _attributes_at_risk(value)) is not None:
-        if not attributes:
-            return NotImplemented
-        make, arguments, state, items, pairs = (*value.__reduce_ex__(PROTOCOL), *[None] * 3)[:5]
-        return make, arguments, (state, attributes), items, pairs, _set_state_and_attributes
-    if kind.__module__ == "partd.file":
-        return _dask.reduce_shuffle_folder(value)
-    is_special = kind.__module__ in ("builtins", "dataclasses", "os") or issubclass(
-        kind, BaseException
-    )
-    if (
-        id(kind) in _by_name
-        and not is_special
-        or kind.__module__ == "numpy"
-        and is_importable(kind)
-    ):
-        _ordinary_types.add(kind)
-    elif (
-        not is_special
-        and not hasattr(kind, "cache_info")
-        and not isinstance(value, types.ModuleType)
-    ):
-        plain_types.add(kind)
-    return NotImplemented
 
 
 class WorkerPickler(Pickler):

@@ -25,6 +25,7 @@ from ._modules import (
     source_of,
 )
 from ._plan import Member
+from ._structures import is_of_layout, reduce_unnamed
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
@@ -39,6 +40,8 @@ _OF_THE_CLASS_ITSELF = frozenset(
     {"__module__", "__doc__", "__slots__", "__slotnames__", "_abc_impl", "__annotate_func__"}
 )
 _UNPICKLERS = frozenset({"pickle", "_pickle", "joblib", "dill", "shelve", "torch"})
+# The classes that a script may register an accessor with.
+_PANDAS_CLASSES = "DataFrame", "Series", "Index"
 _ALL_MODULES = "<all modules>"
 _IS_HEAP_TYPE = 1 << 9
 _METHODS = (types.FunctionType, classmethod, staticmethod, property, functools.cached_property)
@@ -82,7 +85,8 @@ def is_importable(value: Any) -> bool:
 def is_made_by_import(kind: type) -> bool:
     """Whether a worker gets this class by importing its module."""
     if not is_own(kind.__module__):
-        return is_importable(kind) or not kind.__flags__ & _IS_HEAP_TYPE
+        is_static = not kind.__flags__ & _IS_HEAP_TYPE or kind.__module__ == "_ctypes"
+        return is_static or is_importable(kind)
     return kind.__module__ != "__main__" and is_importable(kind) and _has_source(kind.__module__)
 
 
@@ -100,6 +104,8 @@ def attributes_of(kind: type) -> list[str]:
     names = []
     for name, value in vars(kind).items():
         if name in _OF_THE_CLASS_ITSELF or isinstance(value, _MADE_WITH_THE_CLASS):
+            continue
+        if is_of_layout(kind, name):
             continue
         is_method = isinstance(value, _METHODS)
         if isinstance(kind, enum.EnumMeta):
@@ -218,6 +224,8 @@ class Reach:
         self.modules.add(name)
 
     def _add_class(self, kind: type) -> None:
+        if parts := reduce_unnamed(kind):
+            return self._add_class(parts[1][0])
         self._add_name_of(kind)
         if not is_made_by_import(kind):
             self.classes.add(kind)
@@ -271,8 +279,17 @@ class Reach:
     def imports_by_name(self) -> bool:
         return not self._names.isdisjoint(("import_module", "__import__"))
 
+    def calls_id(self) -> bool:
+        return any(name == "id" for _, name in self.globals)
+
+    def extensible_classes(self) -> list[type]:
+        """The installed ones that it uses, and that a script is meant to add to."""
+        pandas = sys.modules.get("pandas") if "pandas" in self.uses_packages() else None
+        return [getattr(pandas, name) for name in _PANDAS_CLASSES] if pandas else []
+
     def sets_umask(self) -> bool:
-        return "umask" in self._names
+        """Or the locale. No guard sees either, so they are restored after each such task."""
+        return not self._names.isdisjoint(("umask", "setlocale"))
 
     def may_use_numpys_generator(self) -> bool:
         names = self._names.union(*(name.split(".") for name in self.modules))
@@ -308,6 +325,16 @@ class Reach:
         for kind in self.classes:
             is_required = not is_made_by_import(kind)
             yield from (Variable(kind, name, is_required) for name in attributes_of(kind))
+        for kind in self.extensible_classes():
+            for name in list(vars(kind)):
+                if (reads_any or name in self._names) and _is_the_scripts(vars(kind)[name]):
+                    yield Variable(kind, name, True)
+
+
+def _is_the_scripts(attribute: object) -> bool:
+    """Whether it is a method, a property or an accessor that no import on a worker adds."""
+    inner = getattr(attribute, "_accessor", None) or getattr(attribute, "fget", attribute)
+    return getattr(inner, "__module__", None) == "__main__"
 
 
 def _is_data(value: object) -> bool:

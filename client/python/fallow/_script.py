@@ -15,6 +15,7 @@ import types
 from typing import Any, Callable, Iterator, Mapping
 
 from . import _nans, _native
+from ._databases import Contents
 from ._files import use_callers_file
 from ._importer import Importer
 from ._modules import is_own
@@ -64,15 +65,19 @@ class Script:
         self._bindings = _native.Bindings([])
         # The same as the tasks found them, if the plan has a cache.
         self._as_installed: list[dict[Any, object]] = []
+        self._inputs_of_caches: list[LoadedPart] = []
         # By namespace and name. For a value that was written in part, also the one that is in use.
         self._written: dict[tuple[int, object], Tree] = {}
         self._in_use: dict[tuple[int, object], object] = {}
         self._of_initializer: list[object] = []
+        self._own_databases: list[object] = []
 
     def is_ready_for(self, serial: int) -> bool:
         if self.importer.of_tasks and self.importer.has_changed_module():
             return False
         if serial != self._serial or not self._bindings.are_unchanged():
+            return False
+        if any(part.has_written_pages() for part in self._inputs_of_caches):
             return False
         for part in self._parts:
             if not part.renew():
@@ -105,11 +110,13 @@ class Script:
             owner if isinstance(owner, type) else space_of(owner) for owner, _ in self._owners
         ]
         self._bindings = _native.Bindings(spaces)
-        has_cache = any(part.inputs for part in self._parts)
-        self._as_installed = self.namespaces() if has_cache else []
+        inputs = set().union(*(part.inputs for part in self._parts))
+        self._as_installed = self.namespaces() if inputs else []
+        self._inputs_of_caches = [part for part in self._parts if not inputs.isdisjoint(part.names)]
 
     def _changed_by_tasks(self) -> set[object]:
-        changed: set[object] = {n for part in self._parts if not part.renew() for n in part.names}
+        parts = [p for p in self._inputs_of_caches if p.has_written_pages() or not p.renew()]
+        changed: set[object] = {name for part in parts for name in part.names}
         for old, now in zip(self._as_installed, self.namespaces()):
             changed.update(_changed_names(old, now))
         return changed
@@ -148,7 +155,7 @@ class Script:
 
     def _uninstall(self) -> None:
         self._serial, self._parts, self.task, self.generators = 0, [], None, []
-        self._bindings, self._as_installed = _native.Bindings([]), []
+        self._bindings, self._as_installed, self._inputs_of_caches = _native.Bindings([]), [], []
         for owner, before in self._owners:
             now = space_of(owner)
             for name in now.keys() | before.keys():
@@ -179,6 +186,8 @@ class Script:
         carried: list[object] = []
         is_in_use = True
         for value, places in zip(part.values, order.variables):
+            if isinstance(value, Contents) and (id(value.owner), value.name) not in self._written:
+                is_in_use &= not value.fill(self._own_databases)
             keys = [(id(ROOTS), name) for n, name in places if n is not None and owners[n] is ROOTS]
             for key in [key for key in keys if self._written.get(key, ()) is None][:1]:
                 # What holds the caller's copy gets the contents, and names get the worker's own.
@@ -203,9 +212,13 @@ class Script:
         assert self._plan is not None
         owners = [owner for owner, _ in self._owners]
         for order, part in zip(self._plan.parts, self._parts):
-            originals = [] if part.renew() else LoadedPart(order, fetch).values
+            # It must last, since an object whose dict a snapshot holds has another pickle.
+            fresh = None if part.renew() else LoadedPart(order, fetch)
+            originals = fresh.values if fresh else []
             for original, value, places in zip(originals, part.values, order.variables):
-                if differ(original, value):
+                if isinstance(value, Contents):
+                    self._own_databases.append(value.connection)
+                elif differ(original, value):
                     tree = find_written(original, value)
                     for key in [(id(owners[n]), name) for n, name in places if n is not None]:
                         self._written[key], self._in_use[key] = tree, value

@@ -36,9 +36,11 @@ def has_shared_generator(name: str) -> bool:
 def is_generator(value: object) -> bool:
     if isinstance(value, random.Random):
         return not isinstance(value, random.SystemRandom)
-    module = sys.modules.get("numpy.random")
-    names = ("Generator", "RandomState", "BitGenerator", "SeedSequence")
-    return module is not None and isinstance(value, tuple(getattr(module, n, ()) for n in names))
+    module: Any = sys.modules.get("numpy.random")
+    if not hasattr(module, "RandomState"):  # It is not imported, or not yet whole.
+        return False
+    kinds = module.Generator, module.RandomState, module.BitGenerator, module.SeedSequence
+    return isinstance(value, kinds)
 
 
 def reduce_shared_generator(generator: object) -> Any:
