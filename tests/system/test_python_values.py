@@ -440,9 +440,10 @@ def test_a_cache_keeps_nothing_of_a_tasks_change_to_a_large_array(check):
         def work(last):
             if last:
                 field[-1] = last
+                total.cache_clear()
             return total()
-        spoilt, first, second = executor.map(work, [5, 0, 0])
-        assert (spoilt[0], first[0]) == (100_004, 100_000) and second == first
+        spoilt, first, second, _, last = executor.map(work, [5, 0, 0, 5, 0])
+        assert (spoilt[0], first[0], last[0]) == (100_004, 100_000, 100_000) and second == first
         total.cache_clear()
         assert [call(work, 7)[0], call(lambda: total())[0]] == [100_006, 100_000]
         """

@@ -44,7 +44,7 @@ class LoadedPart:
         return self.snapshot.matches(self.values)
 
     def has_written_pages(self) -> bool:
-        """Whether a task has written to a large array since the last `renew`."""
+        """Whether a task may have written to a large array since the last `renew`."""
         if self.mapping is None:
             return False
         first = _native.address_of(self.mapping) // mmap.PAGESIZE
@@ -53,7 +53,7 @@ class LoadedPart:
             with open("/proc/self/pagemap", "rb", buffering=0) as pages:
                 entries = os.pread(pages.fileno(), 8 * count, 8 * first)
         except OSError:  # Some sandboxes hide it.
-            return not _native.have_same_bytes(self.mapping, self._as_sent)
+            return True
         return bool(entries[7::8].translate(None, _UNWRITTEN))
 
     def _map(self, sources: Iterable[Any]) -> list[Any]:
@@ -64,7 +64,6 @@ class LoadedPart:
                 ranges.append((file.seek(-file.tell() % 64, os.SEEK_CUR), file.write(source)))
             file.flush()
             self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-            self._as_sent = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return [memoryview(self.mapping)[start : start + size] for start, size in ranges]
 
     def _copy_of(self, buffer: Any) -> bytes | None:

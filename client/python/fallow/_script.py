@@ -24,6 +24,7 @@ from ._pickler import find_class, forget_class, register_class
 from ._plan import ROOTS, PartOrder, Plan, space_of
 from ._reach import attributes_of, definition_of
 from ._surroundings import importing
+from ._wrappers import CACHED, version_of_cache
 from ._written import Tree, carry_over, differ, fill, find_written
 
 _ABSENT = object()
@@ -66,6 +67,8 @@ class Script:
         # The same as the tasks found them, if the plan has a cache.
         self._as_installed: list[dict[Any, object]] = []
         self._inputs_of_caches: list[LoadedPart] = []
+        self._caches: list[object] = []
+        self._versions_of_caches: list[object] = []
         # By namespace and name. For a value that was written in part, also the one that is in use.
         self._written: dict[tuple[int, object], Tree] = {}
         self._in_use: dict[tuple[int, object], object] = {}
@@ -77,12 +80,20 @@ class Script:
             return False
         if serial != self._serial or not self._bindings.are_unchanged():
             return False
-        if any(part.has_written_pages() for part in self._inputs_of_caches):
+        if self._inputs_of_caches and self._may_have_spoilt_a_cache():
             return False
         for part in self._parts:
             if not part.renew():
                 return False
         return True
+
+    def _may_have_spoilt_a_cache(self) -> bool:
+        """By a write to a large array. Looking for one takes time, so only a new result does."""
+        if (versions := list(map(version_of_cache, self._caches))) != self._versions_of_caches:
+            if any(part.has_written_pages() for part in self._inputs_of_caches):
+                return True
+            self._versions_of_caches = versions
+        return False
 
     def checks(self) -> tuple[_native.Bindings, list[_native.Snapshot]] | None:
         """What stands for `is_ready_for`, unless that has more to do than to look."""
@@ -147,6 +158,9 @@ class Script:
             for order in plan.parts:
                 self._install_part(order, self._cache.get(order, fetch), owners)
         self.generators = list(map(self.object_at, plan.generators))
+        with_caches = (each for part in self._parts if part.inputs for each in part.objects)
+        self._caches = [each for each in with_caches if type(each) is CACHED]
+        self._versions_of_caches = []
         self._watch()
         self._serial, self._plan = serial, plan
 
@@ -155,6 +169,7 @@ class Script:
 
     def _uninstall(self) -> None:
         self._serial, self._parts, self.task, self.generators = 0, [], None, []
+        self._caches = []
         self._bindings, self._as_installed, self._inputs_of_caches = _native.Bindings([]), [], []
         for owner, before in self._owners:
             now = space_of(owner)

@@ -20,7 +20,7 @@ class _Clear:
     """Stands in for `cache_clear`. A worker's results must go too, even if we have none."""
 
     def __init__(self, cache: Any) -> None:
-        self._clear = cache.cache_clear
+        self._clear = types.MethodType(CACHED.cache_clear, cache)
         self.count = 0
 
     def __call__(self) -> None:
@@ -59,7 +59,14 @@ def _make_cache(
         known[:] = [result]
         cache(*args, **kwargs)
     known.clear()
-    return functools.update_wrapper(cache, function)
+    functools.update_wrapper(cache, function)
+    setattr(cache, "cache_clear", _Clear(cache))
+    return cache
+
+
+def version_of_cache(cache: Any) -> object:
+    """It changes with each new result."""
+    return cache.cache_info().misses, getattr(cache.cache_clear, "count", 0)
 
 
 def _results_of(cache: Any) -> list[tuple[tuple[Any, ...], dict[str, Any], object]]:
