@@ -1,6 +1,6 @@
 fallow_part(fallow_call
   call/batch.cpp call/call_queue.cpp call/channel.cpp call/dispatcher.cpp call/inflight_calls.cpp call/progress_thread.cpp
-  call/retry.cpp
+  call/retry.cpp call/thrown.cpp
   USES fallow_transport)
 fallow_hot_loop(call/channel.cpp)
 fallow_part(fallow_image code/image_description.cpp code/image_layout.cpp code/image_registry.cpp
@@ -11,7 +11,7 @@ fallow_part(fallow_coprocess tools/cli/coprocess.cpp USES fallow_base)
 fallow_part(fallow_client_core
   api/settings.cpp code/code_file.cpp code/image_code.cpp code/own_program.cpp code/sandbox_spec.cpp
   group/deadlock_detector.cpp group/group_membership.cpp lease/connection_broker.cpp lease/dialer.cpp
-  lease/lease_spec.cpp lease/token.cpp local/private_cluster.cpp memory/memory_directory.cpp
+  lease/lease_spec.cpp lease/token.cpp lease/worker_output.cpp local/private_cluster.cpp memory/memory_directory.cpp
   USES fallow_access fallow_call fallow_config fallow_image fallow_worker)
 target_include_directories(fallow_client_core PUBLIC include)
 

@@ -1,6 +1,6 @@
 # It links no library that a worker would not load anyway.
 fallow_part(fallow_sandbox sandbox/container.cpp cache/image_cache.cpp worker/enter.cpp worker/sandboxed_launch.cpp
-  worker/program.cpp
+  worker/program.cpp worker/wrapper.cpp
   USES fallow_needs nlohmann_json::nlohmann_json)
 add_executable(fallow-worker worker/main.cpp)
 target_link_libraries(fallow-worker PRIVATE fallow_worker fallow_sandbox)
@@ -27,7 +27,7 @@ fallow_part(fallow_cgroups sandbox/cgroups.cpp sandbox/gpus.cpp USES fallow_own_
 # The parts that need no gRPC.
 fallow_part(fallow_executor_core
   allocator/node_allocator.cpp cache/code_cache.cpp grant/environment.cpp config/image_settings.cpp
-  process/output.cpp process/output_pipes.cpp cache/layer_fetcher.cpp process/signaling_relay.cpp config/settings.cpp process/warm_pool.cpp process/worker_process.cpp
+  process/last_output.cpp process/output.cpp process/output_pipes.cpp cache/layer_fetcher.cpp process/signaling_relay.cpp config/settings.cpp process/warm_pool.cpp process/worker_process.cpp
   process/launcher.cpp process/launcher_main.cpp process/worker_pages.cpp
   sandbox/scratch.cpp sandbox/scratch_meter.cpp
   slurm/hook_server.cpp config/job_part.cpp slurm/job_occupancy.cpp

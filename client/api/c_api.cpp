@@ -105,7 +105,9 @@ LeaseOptions from_c(const fallow_lease_options& c) {
                        .memory = c.memory,
                        .sandbox = text(c.sandbox),
                        .shared = c.shared != 0,
-                       .spread = c.spread != 0};
+                       .spread = c.spread != 0,
+                       .wrapper = text(c.wrapper),
+                       .wait_for_debugger = c.wait_for_debugger != 0};
   if (options.code.empty())
     fail(ErrorCode::invalid_argument, "set `code` to the path of a shared library, or to an image");
   if (c.workers != 0) options.workers = c.workers;

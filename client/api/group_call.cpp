@@ -99,7 +99,7 @@ class GroupAttempt : NonMovable {
       const auto error = error_of(*async_call);
       if (!error) continue;
       if (error->code() != ErrorCode::cancelled && error->code() != ErrorCode::node_lost)
-        throw Error(*error);
+        std::rethrow_exception(async_call->error);
       if (!echo || (echo->code() == ErrorCode::cancelled && error->code() != ErrorCode::cancelled))
         echo = error;
     }

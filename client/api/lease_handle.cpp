@@ -50,6 +50,7 @@ LeaseHandle::LeaseHandle(client::LeaseSpec spec, const std::shared_ptr<Connectio
     return renewals_.use_count() > 1 ||
            (renews && (was_used_.exchange(false) || dispatcher_.has_work()));
   };
+  dispatcher_.function_table().name_calls_with(spec.name_call);
   spec.heartbeat_timeout = connection->rpc().heartbeat_timeout();
   controller_ = std::make_unique<LeaseController>(
       std::move(spec), ref_, connection->control(), connection->rpc(), dispatcher_,

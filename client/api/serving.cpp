@@ -1,5 +1,4 @@
 // The library in a program that is its own workers' code.
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "client/code/own_program.hpp"
@@ -38,9 +37,7 @@ std::uint64_t ProgramAccess::locate(const void* function) {
 }
 
 void ProgramAccess::check_capture(std::uintptr_t word) {
-  unsigned char is_resident = 0;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  if (mincore(reinterpret_cast<void*>(word - word % page_size()), 1, &is_resident) != 0) return;
+  if (!client::OwnProgram::is_mapped(word)) return;
   fail(ErrorCode::invalid_argument,
        "the lambda has captured a pointer ({:#x}), which points at nothing on a worker. It may be "
        "`this`, a span, a string_view, a char* or a function, or a member that was never "

@@ -37,6 +37,13 @@ class Batch : NonMovable {
   /// Empty if the call's own outcome is that of its items.
   [[nodiscard]] ByteView results() const { return results_; }
 
+  /// What each item's input begins with: the prefix, or if there is none, an item.
+  [[nodiscard]] ByteView start_of_input() const {
+    wire::RecordReader reader(input_.bytes());
+    const ByteView start = reader.next();
+    return start.empty() && !reader.is_at_end() ? reader.next() : start;
+  }
+
   /// Sets the call's input to at most `most` items, and requeues the others.
   void prepare(Call& call, std::size_t most, const Requeue& requeue);
   /// The worker has these results, has begun the next item, and will begin no other.

@@ -77,7 +77,11 @@ class Call : NonMovable {
   }
   void fail(const Error& why) {
     // A message of its own: copies share theirs through a count that TSan cannot see.
-    error = std::make_exception_ptr(Error(why.code(), why.what()));
+    fail(std::make_exception_ptr(Error(why.code(), why.what())));
+  }
+  /// It must be one that can be caught as an Error.
+  void fail(std::exception_ptr why) {
+    error = std::move(why);
     finish();
   }
 

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "client/call/thrown.hpp"
 #include "common/base/spin_backoff.hpp"
 #include "common/base/text.hpp"
 #include "common/transport/link_dispatch.hpp"
@@ -483,7 +484,8 @@ class ChannelOver final : public Channel {
             "an error of an unknown kind");
     const Error error = describe_failure(call, head, text);
     inflight_.pop();
-    call.fail(error);
+    const bool has_thrown = head.kind == Kind::threw || head.kind == Kind::no_memory;
+    call.fail(with_standard_type(error, has_thrown ? head.status : 0));
   }
 
   [[nodiscard]] Error describe_failure(const Call& call, const Head& head,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/call/call.hpp"
+#include "client/call/batch.hpp"
 #include "common/base/text.hpp"
 
 namespace fallow::client {
@@ -16,9 +16,15 @@ class FunctionTable {
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
 
+  /// For where one entry of the code runs many functions. Set it before the first call.
+  using Namer = std::function<std::string(std::uint16_t function, ByteView input)>;
+  void name_calls_with(Namer namer) { namer_ = std::move(namer); }
+
   /// For messages.
   [[nodiscard]] std::string name_of(const Call& call) const {
-    const std::string name = quote(names_[call.function]);
+    const ByteView input = call.batch != nullptr ? call.batch->start_of_input() : call.input;
+    const std::string found = namer_ ? namer_(call.function, input) : "";
+    const std::string name = quote(found.empty() ? names_[call.function] : found);
     return call.is_of_group() ? fmt::format("rank {} of {}", call.position.rank, name) : name;
   }
 
@@ -62,6 +68,7 @@ class FunctionTable {
   std::vector<std::string> names_;
   std::vector<std::atomic<std::uint32_t>> costs_;
   std::vector<std::atomic<std::uint32_t>> runs_;  ///< In parts of an item, or 0 for no limit.
+  Namer namer_;
 };
 
 }  // namespace fallow::client

@@ -3,15 +3,21 @@
 #include <cxxabi.h>
 #include <fcntl.h>
 #include <link.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <atomic>
+#include <cstring>
 #include <filesystem>
+#include <map>
+#include <mutex>
 
 #include "common/base/digest.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/handle.hpp"
+#include "common/base/mapping.hpp"
 #include "common/base/text.hpp"
+#include "common/image/elf.hpp"
 #include "common/image/libraries.hpp"
 #include "common/wire/limits.hpp"
 #include "common/wire/program.hpp"
@@ -49,14 +55,34 @@ std::string identity_of(const struct stat& status) {
                      status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
-std::string readable(const std::type_info& type) {
-  const char* mangled = type.name();
+constexpr std::string_view kLoopType = "fallow::detail::IndexRange<";
+constexpr std::string_view kFunctionType = "fallow::detail::PortableFunction<";
+
+std::string demangled(const char* mangled) {
   const Handle<char, std::free> name(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr));
-  const std::string text = name ? name.get() : mangled;
-  if (text.starts_with("fallow::detail::IndexRange<")) return "parallel_for";
-  if (text.starts_with("fallow::detail::PortableFunction<"))
-    return text.substr(33, text.size() - 34);
+  return name ? name.get() : mangled;
+}
+
+std::string readable(const std::type_info& type) {
+  const std::string text = demangled(type.name());
+  if (text.starts_with(kLoopType)) return "parallel_for";
+  if (text.starts_with(kFunctionType))
+    return text.substr(kFunctionType.size(), text.size() - kFunctionType.size() - 1);
   return text.substr(0, limits::kName);
+}
+
+/// "solver::step" for the symbol of "solver::step[abi:cxx11](int, double)".
+std::string name_in_source(const std::string& symbol) {
+  // A C function's name, such as "f", may also be a type's code.
+  if (!symbol.starts_with("_Z")) return symbol;
+  std::string name = replace_all(demangled(symbol.c_str()), "[abi:cxx11]", "");
+  name = replace_all(std::move(name), "(anonymous namespace)::", "");
+  int depth = 0;
+  for (std::size_t i = name.rfind(')') + 1; i-- > 0;) {
+    if (name[i] == ')') ++depth;
+    if (name[i] == '(' && --depth == 0) return name.substr(0, i);
+  }
+  return name;
 }
 
 }  // namespace
@@ -144,6 +170,52 @@ void* OwnProgram::resolve(std::uint64_t location) const {
   if (module == modules_.end())
     fail(ErrorCode::unknown_function, "the worker lacks the library that has this function");
   return reinterpret_cast<void*>(module->base + (location & kOffsetMask));  // NOLINT(*-int-to-ptr)
+}
+
+std::string OwnProgram::name_call(std::uint16_t function, std::span<const std::byte> input) {
+  const OwnProgram& program = get();
+  const std::string type = demangled(program.names_.at(function)->name());
+  // A loop's body follows the type of its index.
+  const bool is_loop =
+      type.starts_with(kLoopType) && type.find(kFunctionType) == type.find(", ") + 2;
+  std::uint64_t location = 0;
+  if (!(is_loop || type.starts_with(kFunctionType)) || input.size() < sizeof location) return "";
+  std::memcpy(&location, input.data(), sizeof location);
+
+  // A million calls may be cancelled at once.
+  static std::mutex mutex;
+  static auto& known = *new std::map<std::uint64_t, std::string>();
+  const std::lock_guard lock(mutex);
+  const auto [entry, is_new] = known.try_emplace(location);
+  if (is_new) entry->second = program.name_at(location);
+  return is_loop && !entry->second.empty() ? "parallel_for of " + entry->second : entry->second;
+}
+
+std::string OwnProgram::name_at(std::uint64_t location) const {
+  const auto module = std::ranges::find(modules_, location & ~kOffsetMask, &Module::key);
+  if (module == modules_.end()) return "";
+  const std::uint64_t offset = location & kOffsetMask;
+  const Fd file(
+      open(module == modules_.begin() ? kOwnFile : module->path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string symbol;
+  try {
+    struct stat status{};
+    if (fstat(file.get(), &status) == 0 && identity_of(status) == module->identity) {
+      const Mapping bytes =
+          Mapping::shared(file.get(), 0, file_size(file.get()), Mapping::Access::read);
+      symbol =
+          image::function_at({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, offset);
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is then named by its place.
+  }
+  if (!symbol.empty()) return name_in_source(symbol);
+  return fmt::format("{}+{:#x}", fs::path(module->path).filename().string(), offset);
+}
+
+bool OwnProgram::is_mapped(std::uintptr_t address) {
+  unsigned char is_resident = 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return mincore(reinterpret_cast<void*>(address - address % page_size()), 1, &is_resident) == 0;
 }
 
 std::string OwnProgram::fingerprint() const {

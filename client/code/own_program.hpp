@@ -31,6 +31,12 @@ class OwnProgram {
   [[nodiscard]] std::uint64_t locate(const void* function) const;
   [[nodiscard]] void* resolve(std::uint64_t location) const;
 
+  /// As Binding::name_call. Functions of one type share an entry, and the input says which is
+  /// meant.
+  static std::string name_call(std::uint16_t function, std::span<const std::byte> input);
+  /// Whether this process has memory there.
+  static bool is_mapped(std::uintptr_t address);
+
  private:
   struct Module {
     std::string path;
@@ -45,6 +51,7 @@ class OwnProgram {
   void find_modules();
   [[noreturn]] static void refuse_latecomer();
   [[nodiscard]] CodeFile read_code() const;
+  [[nodiscard]] std::string name_at(std::uint64_t location) const;
 
   std::vector<Module> modules_;  ///< Those that travel, the executable first.
   std::vector<detail::Entry> entries_;

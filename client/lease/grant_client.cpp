@@ -68,14 +68,14 @@ void GrantClient::print(const v1::HostEvent::Output& output) {
     if (const auto stream = weak.lock()) stream->send(std::move(request));
   };
   control_.print([output, worker, confirm, mailbox = control_.loop().mailbox(), &spec = spec_,
+                  printer = printer_,
                   label = fmt::format("[worker {} on {}] ", number_of(output.worker()),
                                       printable(node_.name()))] {
-    std::vector<std::string> lines = split(printable(output.lines(), "\n\t"), '\n');
-    lines.pop_back();
-    std::string text;
-    for (const std::string& line : lines) text.append(label).append(line).append("\n");
-    (void)std::fputs(text.c_str(), stderr);
-    if (!output.bytes().empty() && spec.on_stdout) spec.on_stdout(worker, output.bytes());
+    if (output.bytes().empty()) {
+      printer->print(label, output.lines(), output.progress());
+    } else if (spec.on_stdout) {
+      WorkerOutput::without_bars([&] { spec.on_stdout(worker, output.bytes()); });
+    }
     mailbox->post(confirm);
   });
 }

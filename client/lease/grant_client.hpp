@@ -2,6 +2,7 @@
 
 #include "client/lease/control_loop.hpp"
 #include "client/lease/lease_state.hpp"
+#include "client/lease/worker_output.hpp"
 #include "common/rpc/client.hpp"
 
 namespace fallow::client {
@@ -42,6 +43,7 @@ class GrantClient : NonMovable {
   Handlers handlers_;
   /// Shared, since the thread for output holds it weakly.
   std::shared_ptr<rpc::Stream<v1::HostRequest>> stream_;
+  std::shared_ptr<WorkerOutput> printer_ = std::make_shared<WorkerOutput>();
   Subscription upload_;
 };
 

@@ -3,6 +3,7 @@
 #include "client/lease/start_request.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
+#include "common/wire/control.hpp"
 
 namespace fallow::client {
 
@@ -141,6 +142,7 @@ void GrantState::release(const Error& why, Time now, Actions& out) {
   if (phase_ >= Phase::leaving) return;
   phase_ = Phase::leaving;
   deadline_ = now + WorkerState::kDeathWithin;
+  if (!spec_.options.wrapper.empty()) deadline_ += wire::kWrapperEndsWithin;
   close_reason_ = {why.code(), why.what()};
   for (const WorkerState& worker : workers_) {
     if (!worker.has_channel()) out.emplace_back(action::CancelDial{worker.id()});

@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <fstream>
 
-#include "client/code/own_program.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
@@ -58,6 +57,11 @@ LeaseOptions checked(LeaseOptions options) {
   for (const auto* names : {&options.nodes, &options.exclude}) {
     for (const std::string& name : *names) check_name(name, "a node's name");
   }
+  options.wrapper = std::string(trim(options.wrapper));
+  if (options.wrapper.find_first_of(std::string_view("\0\n", 2)) != std::string::npos)
+    fail(ErrorCode::invalid_argument, "`wrapper` must be one line of a shell, as in 'valgrind -q'");
+  check_size("wrapper", options.wrapper.size(), limits::kLine, "Put it in a script");
+  if (options.wait_for_debugger) options.start_timeout = kForever;
   check_size("init", options.init.size(), limits::kInit, "Pass the data in a call, or in a file");
   return options;
 }
@@ -139,7 +143,8 @@ LeaseSpec::LeaseSpec(LeaseOptions given, const detail::Binding& binding)
       on_stdout(binding.on_stdout),
       calls_per_worker(binding.calls_per_worker),
       runs_lambdas(options.code.empty() && binding.command.empty()),
-      reports_fall_backs(!binding.knows_of_fall_backs) {
+      reports_fall_backs(!binding.knows_of_fall_backs),
+      name_call(runs_lambdas ? OwnProgram::name_call : binding.name_call) {
   if (options.polling == Polling::hot) hot_for = kForever;
   if (options.polling == Polling::adaptive) hot_for = options.hot_for;
   inheritance.directory = sandbox.inside(inheritance.directory);
@@ -179,6 +184,7 @@ LeaseSpec::LeaseSpec(AsGuest /*tag*/, const Token& token)
     fail(ErrorCode::bad_code, "the lease runs the lambdas of {}, and only that program can join it",
          quote(token.code));
   }
+  if (runs_lambdas) name_call = OwnProgram::name_call;
 }
 
 Token LeaseSpec::token() const {

@@ -4,6 +4,7 @@
 #include <fallow/memory.hpp>
 
 #include "client/code/code_file.hpp"
+#include "client/code/own_program.hpp"
 #include "client/code/sandbox_spec.hpp"
 #include "client/lease/token.hpp"
 #include "common/base/process.hpp"
@@ -43,7 +44,9 @@ struct LeaseSpec {
   /// The code is the caller's own program, and the functions are its lambdas.
   bool runs_lambdas = false;
   bool reports_fall_backs = true;
+  decltype(detail::Binding::name_call) name_call{};
   // Of the client.
+  std::function<bool(std::uintptr_t)> has_memory_at = OwnProgram::is_mapped;
   std::string host = host_identity();
   std::set<std::string> native_transports = transport::native_transports();
   Duration heartbeat_timeout = 30s;

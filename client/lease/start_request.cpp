@@ -59,6 +59,8 @@ v1::HostRequest::Start start_request(const LeaseSpec& spec, const image::Variant
   start.set_hot_for_ns(static_cast<std::uint64_t>(spec.hot_for.count()));
   start.set_secret(spec.secret);
   start.set_calls_per_worker(spec.calls_per_worker);
+  start.set_wrapper(spec.options.wrapper);
+  start.set_waits_for_debugger(spec.options.wait_for_debugger);
   v1::SandboxOrder& sandbox = *start.mutable_sandbox();
   sandbox.set_name(spec.sandbox.name);
   sandbox.set_container(spec.sandbox.container);

@@ -1,7 +1,5 @@
 #include "client/lease/worker_state.hpp"
 
-#include <csignal>
-
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
 
@@ -17,6 +15,12 @@ constexpr Duration kSlowDeathWithin = 60s;
 constexpr Duration kNewsOfDeathWithin = 500ms;
 constexpr Duration kLongestRestartDelay = 60s;
 constexpr int kMostFailedStarts = 3;
+
+const char* slow_part_of_start(const LeaseSpec& spec) {
+  if (spec.runs_lambdas) return "the program's start";
+  if (spec.code.is_program) return "the initializer, or an import,";
+  return spec.code.image ? "FALLOW_INIT, or a step of an image's build," : "FALLOW_INIT";
+}
 
 }  // namespace
 
@@ -37,9 +41,9 @@ void WorkerState::on_deadline(bool can_spare, Time now, Actions& out) {
     case Phase::loading: {
       const Error why = make_error(
           ErrorCode::timed_out,
-          "a worker on {} had not loaded {} after {}. If FALLOW_INIT, or a step of an "
-          "image's build, needs longer, raise start_timeout",
-          info_.node, quote(spec_.code.name), format_duration(spec_.options.start_timeout));
+          "a worker on {} had not loaded {} after {}. If {} needs longer, raise start_timeout",
+          info_.node, quote(spec_.code.name), format_duration(spec_.options.start_timeout),
+          slow_part_of_start(spec_));
       if (!can_spare) throw Error(why);
       return stop({why}, now, out);
     }
@@ -246,8 +250,12 @@ CloseReason WorkerState::explain(const Exited& exited) const {
   }
   if (!exited.last_output().empty())
     reason.cause += ". The worker's last output:\n" + printable(exited.last_output(), "\n\t");
-  if (spec_.runs_lambdas && exited.signal() == SIGSEGV)
-    reason.cause += "\nA pointer that a lambda captures, `this` too, points at nothing on a worker";
+  if (spec_.runs_lambdas && exited.has_fault_address() &&
+      spec_.has_memory_at(exited.fault_address())) {
+    reason.cause +=
+        "\nThat address is the caller's. A pointer that a lambda captures, `this` too, or that an "
+        "argument holds, points at nothing on a worker";
+  }
   return reason;
 }
 
@@ -269,8 +277,10 @@ std::optional<Error> WorkerState::why_not_restart(const Exited& exited, const st
   failed_starts_ = was_of_use ? 0 : failed_starts_ + 1;
   if (was_of_use) restart_delay_ = {};
   if (failed_starts_ < kMostFailedStarts) return {};
-  return make_error(ErrorCode::worker_crashed, "cannot start {} on {}: {} times in a row, {}",
-                    quote(spec_.code.name), info_.node, failed_starts_, cause);
+  const std::string& wrapper = spec_.options.wrapper;
+  return make_error(ErrorCode::worker_crashed, "cannot start {}{} on {}: {} times in a row, {}",
+                    quote(spec_.code.name), wrapper.empty() ? "" : " under " + quote(wrapper),
+                    info_.node, failed_starts_, cause);
 }
 
 void WorkerState::on_exited(const Exited& exited, bool can_spare, Time now, Actions& out) {

@@ -31,7 +31,7 @@ T entry(std::string_view table, std::uint64_t index) {
   return value;
 }
 
-Elf64_Ehdr read_header(std::string_view library) {
+Elf64_Ehdr read_header(std::string_view library, bool may_be_program = false) {
   if (!library.starts_with(ELFMAG)) {
     fail(ErrorCode::bad_code, "it is {}, and a shared library is needed. {}",
          library.empty() ? "empty" : "not an ELF file", kHowToBuild);
@@ -41,7 +41,7 @@ Elf64_Ehdr read_header(std::string_view library) {
     fail(ErrorCode::bad_code,
          "it is not for a 64-bit little-endian machine. Build it for the nodes");
   }
-  if (header.e_type != ET_DYN) {
+  if (header.e_type != ET_DYN && !(may_be_program && header.e_type == ET_EXEC)) {
     fail(ErrorCode::bad_code, "it is {}, not a shared library. {}",
          header.e_type == ET_REL ? "an object file" : "a program", kHowToBuild);
   }
@@ -56,8 +56,9 @@ std::string_view string_at(std::string_view table, std::uint64_t offset) {
 
 /// The contents of the first section that `is_wanted`, given its header and name; and its strings.
 std::pair<std::string_view, std::string_view> find_section(std::string_view library,
-                                                           const auto& is_wanted) {
-  const Elf64_Ehdr header = read_header(library);
+                                                           const auto& is_wanted,
+                                                           bool may_be_program = false) {
+  const Elf64_Ehdr header = read_header(library, may_be_program);
   const auto sections = part(library, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
   const auto contents = [&](unsigned index) {
     const auto section = entry<Elf64_Shdr>(sections, index);
@@ -71,10 +72,11 @@ std::pair<std::string_view, std::string_view> find_section(std::string_view libr
   return {};
 }
 
-auto section_of_type(std::string_view library, std::uint32_t type) {
-  return find_section(library, [&](const Elf64_Shdr& section, std::string_view /*name*/) {
-    return section.sh_type == type;
-  });
+auto section_of_type(std::string_view library, std::uint32_t type, bool may_be_program = false) {
+  return find_section(
+      library,
+      [&](const Elf64_Shdr& section, std::string_view /*name*/) { return section.sh_type == type; },
+      may_be_program);
 }
 
 bool is_exported_function(const Elf64_Sym& symbol) {
@@ -105,6 +107,18 @@ std::vector<std::string> exported_functions(std::string_view library) {
       found.insert(name);
   }
   return {found.begin(), found.end()};
+}
+
+std::string function_at(std::string_view file, std::uint64_t address) {
+  for (const std::uint32_t table : {SHT_SYMTAB, SHT_DYNSYM}) {
+    const auto [symbols, names] = section_of_type(file, table, true);
+    for (std::size_t i = 0; i < symbols.size() / sizeof(Elf64_Sym); ++i) {
+      const auto symbol = entry<Elf64_Sym>(symbols, i);
+      if (symbol.st_value == address && ELF64_ST_TYPE(symbol.st_info) == STT_FUNC)
+        return std::string(string_at(names, symbol.st_name));
+    }
+  }
+  return "";
 }
 
 std::string architecture_of(std::string_view library) {

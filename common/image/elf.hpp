@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,9 @@ namespace fallow::image {
 /// The functions that a shared library exports, read without loading it: the caller's machine may
 /// lack what it needs. Throws `bad_code` unless it is a whole 64-bit shared library.
 std::vector<std::string> exported_functions(std::string_view library);
+
+/// The symbol of the function that starts there, in a library or a program. Empty if it has none.
+std::string function_at(std::string_view file, std::uint64_t address);
 
 // Each of these throws unless `library` is a shared library.
 

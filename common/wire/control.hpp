@@ -95,10 +95,12 @@ struct Load {
       folders{};            ///< What a module is granted. Each source is as the worker sees it.
   bool has_stdout = false;  ///< Standard output has a pipe of its own.
   std::uint64_t most_calls = 0;  ///< 0 is any number.
+  std::string wrapper{};         ///< Unless the code is a program, a Wrap has applied it already.
+  bool waits_for_debugger = false;
 
   void fields(auto& visit) {
     visit(code_path, abi, functions, init, hot_for, secret, is_shared, stored, headroom, memory,
-          folders, has_stdout, most_calls);
+          folders, has_stdout, most_calls, wrapper, waits_for_debugger);
   }
 };
 
@@ -116,7 +118,17 @@ struct Listen {
   void fields(auto& visit) { visit(transport, address, ports, guest, rdma); }
 };
 
-using Order = std::variant<ProcessConfig, Load, Listen, Enter>;
+/// How long a wrapper has to write its results, once its worker has been told to end.
+inline constexpr Duration kWrapperEndsWithin = 10s;
+
+/// Comes before the Load, and has the worker start again under a shell command.
+struct Wrap {
+  std::string command;
+
+  void fields(auto& visit) { visit(command); }
+};
+
+using Order = std::variant<ProcessConfig, Load, Listen, Enter, Wrap>;
 
 struct LoadFailed {
   ErrorCode code = ErrorCode::bad_code;

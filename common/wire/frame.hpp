@@ -41,7 +41,7 @@ enum class Kind : std::uint8_t {
   // From the worker, ending a call.
   done = 16,
   failed = 17,     ///< The function returned `status`; the payload is its message.
-  threw = 18,      ///< The payload is the exception's message.
+  threw = 18,      ///< The payload is the exception's message, and `status` its standard type.
   too_large = 19,  ///< The function wanted `capacity` bytes.
   no_memory = 20,  ///< The payload says for what.
   skipped = 21,    ///< The call was recalled, and did not run; or a probe found the worker busy.

@@ -64,6 +64,11 @@ struct WorkerPage {
   static constexpr int kProgressShift = 16;
   /// Here, so that an item that hangs or crashes does not take those before it along.
   alignas(64) std::array<std::byte, kBatchBytes> batch_results;
+
+  /// Set as the worker crashes: the signal, and if it was for an access, the address.
+  std::atomic<std::uint8_t> fault_signal;
+  std::atomic<std::uint8_t> has_fault_address;
+  std::atomic<std::uint64_t> fault_address;
 };
 
 /// The executor's side of a WorkerPage.
@@ -92,6 +97,11 @@ class WatchedPage {
   [[nodiscard]] bool is_spent() const { return (page().calls & WorkerPage::kSpent) != 0; }
   [[nodiscard]] bool is_loading() const { return page().is_loading != 0; }
   [[nodiscard]] bool was_refused_memory() const { return page().was_refused_memory != 0; }
+  [[nodiscard]] int fault_signal() const { return page().fault_signal; }
+  [[nodiscard]] std::optional<std::uint64_t> fault_address() const {
+    return page().has_fault_address != 0 ? std::optional(page().fault_address.load())
+                                         : std::nullopt;
+  }
   [[nodiscard]] Duration time_in_call(Time now) const;
   /// Neither time is more than the worker has had since `began`.
   [[nodiscard]] Work work(Time began, Time now) const;

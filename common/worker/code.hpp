@@ -48,5 +48,7 @@ std::unique_ptr<Code> adapt_rfaas(std::vector<void*> entries);
 
 /// What the exception that is being handled says.
 std::string describe_current_exception();
+/// Its wire::ExceptionStatus.
+std::int32_t status_of_current_exception();
 
 }  // namespace fallow::worker

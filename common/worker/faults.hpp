@@ -6,8 +6,9 @@
 /// Lets a dying worker say more of the cause than its signal does.
 namespace fallow::worker {
 
-/// Notes in the page if a crash follows a refusal of memory, which is how a limit shows itself
-/// where there is no cgroup.
+/// On a crash, prints a backtrace, and notes in the page the signal, the address, and whether it
+/// follows a refusal of memory, which is how a limit shows itself where there is no cgroup. The
+/// handler that was there before, such as Python's or a sanitizer's, runs next.
 void watch_for_faults(wire::WorkerPage& page);
 
 /// A fault in `guard` is then explained as an overrun of the function's output.

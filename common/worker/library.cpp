@@ -1,4 +1,3 @@
-#include <cxxabi.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
@@ -8,7 +7,9 @@
 
 #include "common/base/text.hpp"
 #include "common/base/units.hpp"
+#include "common/worker/backtrace.hpp"
 #include "common/worker/code.hpp"
+#include "common/worker/debugger.hpp"
 #include "common/worker/open_files.hpp"
 
 extern "C" const ElfW(Ehdr) __ehdr_start;  // NOLINT: the linker's name for our own header.
@@ -59,7 +60,8 @@ bool holds_same_bytes(const std::string& path, std::string_view bytes) {
 }
 
 /// The node's copy, which a rebuild cannot change under a running worker; unless the library finds
-/// things beside itself, and the node sees the very file that the caller named.
+/// things beside itself or a tool is to name it, and the node sees the very file that the caller
+/// named.
 std::string choose_path(const wire::Load& order, int file) {
   const Mapping mapping = Mapping::shared(file, 0, file_size(file), Mapping::Access::read);
   const std::string_view bytes = as_text(mapping);
@@ -74,7 +76,12 @@ std::string choose_path(const wire::Load& order, int file) {
   }
   const bool needs_origin = bytes.find("$ORIGIN") != std::string_view::npos ||
                             bytes.find("${ORIGIN}") != std::string_view::npos;
-  return needs_origin && holds_same_bytes(order.code_path, bytes) ? order.code_path : path_of(file);
+  const bool has_tool = !order.wrapper.empty() || order.waits_for_debugger;
+  if ((needs_origin || has_tool) && holds_same_bytes(order.code_path, bytes))
+    return order.code_path;
+  std::string path = path_for_tools(file);
+  name_module(path, path, std::filesystem::path(order.code_path).filename());
+  return path;
 }
 
 [[noreturn]] void explain_load_failure(const std::string& path, bool is_of_image) {
@@ -109,6 +116,7 @@ std::unique_ptr<Code> load(const wire::Load& order, const std::string& path, boo
       entries.back() = reinterpret_cast<void*>(absent_function);
     if (entries.back() == nullptr) fail(ErrorCode::bad_code, "it does not export {}", quote(name));
   }
+  if (order.waits_for_debugger) await_debugger();
   if (is_rfaas) return adapt_rfaas(std::move(entries));
   if (void* init = dlsym(library, "fallow_init"))
     run_init([=](Invocation& call) { return reinterpret_cast<Entry>(init)(&call); }, order.init);
@@ -150,26 +158,11 @@ std::unique_ptr<Code> adopt_entries(const wire::Load& order, std::span<const Ent
     fail(ErrorCode::bad_code, "it has {} on the node, and {} at the caller",
          counted(entries.size(), "function"), order.functions.size());
   }
+  if (order.waits_for_debugger) await_debugger();
   if (init != nullptr) run_init([=](Invocation& call) { return init(&call); }, order.init, true);
   std::vector<void*> addresses;
   for (const Entry entry : entries) addresses.push_back(reinterpret_cast<void*>(entry));
   return std::make_unique<Library>(std::move(addresses), RTLD_DEFAULT);
-}
-
-std::string describe_current_exception() {
-  const std::type_info* type = abi::__cxa_current_exception_type();
-  if (type == nullptr) return "a foreign exception";
-  const Handle<char, std::free> name(abi::__cxa_demangle(type->name(), nullptr, nullptr, nullptr));
-  const std::string kind = name ? name.get() : type->name();
-  try {
-    throw;
-  } catch (const std::exception& exception) {
-    return kind + ": " + exception.what();
-  } catch (const char* text) {
-    return kind + ": " + (text == nullptr ? "" : text);
-  } catch (...) {
-    return "an exception of type " + kind;
-  }
 }
 
 }  // namespace fallow::worker

@@ -599,7 +599,7 @@ class Server final : Invocation {
       return;
     if (aborted != nullptr)
       return send_text(kind, static_cast<int>(aborted->code()), aborted->what());
-    send_text(kind, 0, describe_current_exception());
+    send_text(kind, status_of_current_exception(), describe_current_exception());
   }
 
   [[gnu::cold]] void send_failure(int status) {
@@ -607,7 +607,7 @@ class Server final : Invocation {
     if (refused_size() > capacity()) {
       send_text(Kind::too_large, status, "");
     } else if (refused_size() > 0) {
-      send_text(Kind::no_memory, status,
+      send_text(Kind::no_memory, 0,
                 "there is no memory for a reply of " + format_bytes(refused_size()));
     } else {
       send_text(Kind::failed, status, message());

@@ -12,7 +12,9 @@
 #include "common/memory/store.hpp"
 #include "common/wire/limits.hpp"
 #include "common/wire/program.hpp"
+#include "common/worker/backtrace.hpp"
 #include "common/worker/call_limit.hpp"
+#include "common/worker/debugger.hpp"
 #include "common/worker/faults.hpp"
 #include "common/worker/peer_services.hpp"
 #include "common/worker/printing.hpp"
@@ -36,8 +38,8 @@ wire::Handover take_handover() {
       wire::decode<wire::Handover>(read_all(file.get(), limits::kMessage, "the worker's orders"));
   if (handover.folder.empty()) return handover;
   std::error_code ignored;
+  name_linked_modules(handover.folder);  // Their descriptors stay open, for a backtrace.
   std::filesystem::remove_all(handover.folder, ignored);
-  for (const int descriptor : handover.descriptors) close(descriptor);
   const auto restore = [](const char* name, const std::string& value) {
     value.empty() ? unsetenv(name) : setenv(name, value.c_str(), 1);
   };
@@ -78,6 +80,7 @@ class Worker {
       }
       if (const auto* entry = std::get_if<wire::Enter>(&order))
         hooks.enter(*entry, std::move(packet->fds.at(0)));
+      if (const auto* wrap = std::get_if<wire::Wrap>(&order)) hooks.wrap(wrap->command);
       const std::string& library = hooks.library;
       if (std::get<wire::Load>(order).has_stdout) {
         check_system(dup2(packet->fds.at(packet->fds.size() - 1).get(), STDOUT_FILENO),
@@ -90,6 +93,7 @@ class Worker {
           store_.emplace(what.stored, what.headroom);
           return adopt_entries(what, {}, nullptr);
         }
+        if (what.abi == wire::Abi::wasm && what.waits_for_debugger) await_debugger();
         if (what.abi == wire::Abi::wasm) return load_module(what, hooks.image, library);
         if (!library.empty()) return load_images_library(what, library);
         if (what.abi == wire::Abi::program)

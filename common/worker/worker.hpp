@@ -18,6 +18,8 @@ struct SandboxHooks {
   std::string library{};
   /// Becomes the program that is the code, which must be handed the page. It does not return.
   std::function<void(wire::Load, Fd code, Fd page)> launch{};
+  /// Starts this program again under a shell command. It does not return.
+  std::function<void(const std::string&)> wrap{};
 };
 
 /// Makes this process a worker: takes its orders on `control_fd`, loads the code, waits for the

@@ -320,6 +320,7 @@ WorkerProcess::Handlers GrantSession::handlers_for(unsigned worker) {
     output.set_worker(worker);
     output.set_mark(piece.mark);
     *(piece.is_stdout ? output.mutable_bytes() : output.mutable_lines()) = std::move(piece.text);
+    output.set_progress(piece.progress);
     send(kOwner, std::move(event));
   };
   const auto on_signal = [=, this](const std::string& data) {

@@ -166,6 +166,7 @@ void GrantState::report_exit(unsigned worker, const WorkerExit& exit, Actions& o
   exited.set_how(printable(exit.how));
   exited.set_cause(to_wire(exit.cause));
   exited.set_signal(exit.signal);
+  if (exit.fault_address) exited.set_fault_address(*exit.fault_address);
   exited.set_last_output(exit.last_output);
   exited.set_served_guests(exit.has_served_guests);
   // A guest that has yet to get its turn has nothing to hear.

@@ -16,8 +16,9 @@ void check_limits(const v1::HostRequest::Start& start, const Grant& grant) {
   for (const std::string& entry : start.environment()) environment += entry.size() + 1;
   if (start.secret().size() != wire::kSecretBytes || !v1::Abi_IsValid(start.abi()) ||
       start.functions_size() > limits::kFunctions || start.init().size() > limits::kInit ||
-      start.limits_size() > RLIMIT_NLIMITS || environment > limits::kEnvironment ||
-      !is_sha256(start.code_digest()) || (start.abi() == v1::ABI_WASM && !start.has_image()) ||
+      start.wrapper().size() > limits::kLine || start.limits_size() > RLIMIT_NLIMITS ||
+      environment > limits::kEnvironment || !is_sha256(start.code_digest()) ||
+      (start.abi() == v1::ABI_WASM && !start.has_image()) ||
       grant.is_memory() != (start.abi() == v1::ABI_STORE) ||
       (grant.is_memory() && (start.stored() == 0 || start.stored() >= grant.memory_per_worker))) {
     fail(ErrorCode::protocol, "the start order is malformed, or past a limit");
@@ -66,6 +67,8 @@ WorkerStarter::WorkerStarter(const v1::HostRequest::Start& start, const Grant& g
            .has_stdout = start.takes_stdout(),
            .most_calls = start.calls_per_worker()};
   if (grant.is_memory()) return;
+  load_.wrapper = start.wrapper();
+  load_.waits_for_debugger = start.waits_for_debugger();
   plan_private_folders(start);
   plan_sandbox(start);
 }
@@ -161,7 +164,8 @@ v1::HostEvent::Listening WorkerStarter::describe(const WorkerProcess& process, u
                                                  const wire::Listening& report) const {
   v1::HostEvent::Listening offer;
   offer.set_worker(worker);
-  offer.set_pid(static_cast<std::uint32_t>(enter_ ? report.pid : process.pid()));
+  const bool is_nested = enter_ || !load_.wrapper.empty();
+  offer.set_pid(static_cast<std::uint32_t>(is_nested ? report.pid : process.pid()));
   offer.set_sandbox(enter_ ? enter_->sandbox : "process");
   for (const int cpu : cpus_of(worker)) offer.add_cpus(static_cast<std::uint32_t>(cpu));
   offer.set_transport(printable(report.transport));

@@ -67,7 +67,12 @@ bool OutputPipes::read(Stream& stream) {
   if (&stream == &stdout_) {
     add_stdout(std::move(bytes), is_flood);
   } else {
-    send(lines_.add(bytes), false);
+    send_lines(lines_.add(bytes));
+    if (!lines_.can_settle()) {
+      settle_timer_ = {};
+    } else if (bytes.find('\n') != std::string::npos) {
+      settle_timer_ = loop_.after(kLineEndsWithin, [this] { send_lines(lines_.settle()); });
+    }
     if (is_flood) stream.watch = loop_.after(kPauseAfterFlood, [this] { watch(stderr_); });
   }
   return true;
@@ -83,14 +88,22 @@ void OutputPipes::add_stdout(std::string bytes, bool may_be_cut) {
     bytes.resize(whole);
     line_timer_ = loop_.after(kLineEndsWithin, [this] { add_stdout("", false); });
   }
-  send(std::move(bytes), true);
+  if (!bytes.empty()) send({.text = std::move(bytes), .is_stdout = true});
 }
 
-void OutputPipes::send(std::string text, bool is_stdout) {
+void OutputPipes::send_lines(std::string lines) {
+  std::string progress = lines_.progress();
+  if (lines.empty() && progress == progress_) return;
+  progress_ = progress;
+  send({.text = std::move(lines), .progress = std::move(progress)});
+}
+
+void OutputPipes::send(Piece piece) {
   static std::uint64_t last_mark = 0;
-  if (text.empty()) return;
-  unconfirmed_.push_back({++last_mark, is_stdout ? static_cast<std::uint32_t>(text.size()) : 0});
-  receiver_({std::move(text), is_stdout, last_mark});
+  piece.mark = ++last_mark;
+  unconfirmed_.push_back(
+      {piece.mark, piece.is_stdout ? static_cast<std::uint32_t>(piece.text.size()) : 0});
+  receiver_(std::move(piece));
 }
 
 void OutputPipes::finish() {
@@ -102,7 +115,8 @@ void OutputPipes::finish() {
     stream->pipe = {};
   }
   add_stdout("", false);
-  send(lines_.finish(), false);
+  settle_timer_ = {};
+  send_lines(lines_.finish());
 }
 
 }  // namespace fallow::executor

@@ -16,6 +16,7 @@ class OutputPipes : NonMovable {
     std::string text;
     bool is_stdout = false;  ///< Its bytes as they are. Otherwise it is printable lines.
     std::uint64_t mark = 0;  ///< Higher than any before it, on the whole node.
+    std::string progress{};  ///< With lines: the worker's progress bars, as they are now.
   };
   using Receiver = std::function<void(Piece)>;
 
@@ -45,7 +46,8 @@ class OutputPipes : NonMovable {
   void watch(Stream& stream);
   bool read(Stream& stream);
   void add_stdout(std::string bytes, bool may_be_cut);
-  void send(std::string text, bool is_stdout);
+  void send_lines(std::string lines);
+  void send(Piece piece);
 
   EventLoop& loop_;
   wire::WatchedPage& page_;
@@ -53,6 +55,8 @@ class OutputPipes : NonMovable {
   Stream stderr_;
   Stream stdout_;
   Output lines_;
+  std::string progress_;  ///< As it was last sent.
+  Subscription settle_timer_;
   std::string unfinished_line_;  ///< Of standard output.
   Subscription line_timer_;
   std::deque<Unconfirmed> unconfirmed_;

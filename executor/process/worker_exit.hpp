@@ -45,6 +45,7 @@ struct WorkerExit {
   /// It has ended as a worker does whose client has died.
   bool may_be_fenced = false;
   Bytes shared_memory = 0;  ///< What it has left in its lease's own /dev/shm.
+  std::optional<std::uint64_t> fault_address{};
 };
 
 }  // namespace fallow::executor

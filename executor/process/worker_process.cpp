@@ -44,10 +44,11 @@ void WorkerProcess::stop_as(Cause cause) {
   // The signal takes a while, in which it must start no call that could have gone elsewhere.
   pages_.forbid_calls();
   is_terminated_ = (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write &&
-                   pages_.is_in_a_call();
+                   (pages_.is_in_a_call() || (is_wrapped_ && has_listened_));
   if (!is_terminated_) return launcher_.kill(id_);
   pages_.mark_terminated();
   std::ignore = write(terminator_.write.get(), "", 1);
+  if (is_wrapped_ && !is_reclaimed()) return kill_within(wire::kWrapperEndsWithin);
   kill_within(is_reclaimed() && launcher_.config().is_beside_jobs ? kCleanUpBeforeJob
                                                                   : kCleanUpWithin);
 }
@@ -93,14 +94,14 @@ bool WorkerProcess::stop_in_call(std::uint32_t guest, std::uint64_t number) {
 }
 
 void WorkerProcess::suspect(std::uint32_t guest, std::uint64_t number) {
-  if (pages_.is_stalled(guest, number)) stop_as(Cause::stalled);
+  if (!is_debugged_ && pages_.is_stalled(guest, number)) stop_as(Cause::stalled);
 }
 
 void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
   if (!is_reclaimed()) reclaim_ = Reclaim::under_way;
   pages_.forbid_calls();
   const bool has_job_waiting = launcher_.config().is_beside_jobs;
-  if (is_terminated_ && has_job_waiting) kill_within(kCleanUpBeforeJob);
+  if (is_terminated_) kill_within(has_job_waiting ? kCleanUpBeforeJob : kCleanUpWithin);
   if (is_store_ && !pages_.of(kOwner).is_loading()) {
     grace_ = loop_.after(grace, [this] { clear_out_store(); });
   } else {
@@ -169,6 +170,8 @@ PacketSocket WorkerProcess::enter(const wire::ProcessConfig& outside, Bytes memo
 void WorkerProcess::load(wire::ProcessConfig process_config, Bytes memory, const wire::Load& load,
                          int code) {
   is_store_ = load.abi == wire::Abi::store;
+  is_wrapped_ = !load.wrapper.empty();
+  is_debugged_ = load.waits_for_debugger;
   const Fd page = pages_.of(kOwner).take_file();
   std::vector fds = code < 0 ? std::vector{page.get()} : std::vector{code, page.get()};
   const Fd output = load.has_stdout ? output_.open_stdout() : Fd();
@@ -179,6 +182,7 @@ void WorkerProcess::load(wire::ProcessConfig process_config, Bytes memory, const
                  "hand over standard output");
   // In a sandbox it has its user and its limits already.
   is_in_a_sandbox_ ? order(process_config, {}) : assign(std::move(process_config), memory);
+  if (is_wrapped_ && load.abi != wire::Abi::program) order(wire::Wrap{load.wrapper}, {});
   order(load, fds);
 }
 
@@ -238,6 +242,17 @@ void WorkerProcess::finish(const launch::Ended& ended) {
   on_exit(exit);
 }
 
+/// A sanitizer or a wrapper may have turned the signal into an exit status.
+void WorkerProcess::add_fault(WorkerExit& exit) const {
+  const wire::WatchedPage& page = pages_.of(kOwner);
+  const int signal = page.fault_signal();
+  if (signal == 0 || signal >= NSIG || (exit.signal != 0 && exit.signal != signal)) return;
+  exit.signal = signal;
+  exit.how = describe_exit(signal);
+  exit.fault_address = page.fault_address();
+  if (exit.fault_address) exit.how += fmt::format(" at address {:#x}", *exit.fault_address);
+}
+
 WorkerExit WorkerProcess::explain(const launch::Ended& ended) const {
   WorkerExit exit{.how = ended.how,
                   .pid = pid_,
@@ -245,6 +260,7 @@ WorkerExit WorkerProcess::explain(const launch::Ended& ended) const {
                   .calls = pages_.calls(),
                   .has_served_guests = pages_.calls_of_guests() > 0,
                   .last_output = output_.tail()};
+  add_fault(exit);
   // A lost channel makes the client ask for a stop, which may overtake the news of the real cause.
   // But under v1 the kernel may have killed only a child, long before a call ran past its time.
   const bool by_sigkill = ended.signal == SIGKILL;
@@ -288,6 +304,7 @@ bool WorkerProcess::read_report() {
     stop_as(Cause::crashed);
   }
   if (control_.closed()) control_watch_ = {};
+  if (report && std::holds_alternative<wire::Listening>(*report)) has_listened_ = true;
   if (report) handlers.on_report(*report);
   return report.has_value();
 }

@@ -36,7 +36,8 @@ class WorkerProcess : NonMovable {
   void listen(const wire::Listen& listen);
   void pass_on(const std::string& signal);
   void confirm_output(std::uint64_t mark) { output_.confirm(mark); }
-  /// A function that is running gets SIGTERM first, and a while to clean up.
+  /// A function that is running gets SIGTERM first, and a while to clean up. So does any worker
+  /// under a wrapper, which has results to write.
   void stop() { stop_as(Cause::stopped); }
   void stop_for_scratch(Bytes limit);
 
@@ -70,6 +71,7 @@ class WorkerProcess : NonMovable {
   void kill_within(Duration time);
   void assign(wire::ProcessConfig process_config, Bytes memory);
   [[nodiscard]] WorkerExit explain(const launch::Ended& ended) const;
+  void add_fault(WorkerExit& exit) const;
   [[nodiscard]] bool may_be_jobs_end(const launch::Ended& ended) const;
   void order(const wire::Order& order, std::span<const int> fds);
   void on_event(const launch::Event& event);
@@ -87,6 +89,9 @@ class WorkerProcess : NonMovable {
   Reclaim reclaim_ = Reclaim::none;
   bool is_in_a_sandbox_ = false;
   bool is_store_ = false;
+  bool is_wrapped_ = false;
+  bool is_debugged_ = false;
+  bool has_listened_ = false;  ///< Only then does it heed the terminator.
   bool has_data_limit_ = false;
   std::vector<int> moved_to_;
   Bytes memory_ = 0;

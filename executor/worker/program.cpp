@@ -10,6 +10,7 @@
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
 #include "common/wire/program.hpp"
+#include "executor/worker/wrapper.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -110,6 +111,11 @@ void launch_program(wire::Load order, const Fd& code, const Fd& page, bool is_in
   lseek(orders.get(), 0, SEEK_SET);
   setenv(wire::kHandoverVariable, std::to_string(keep_open(orders.get())).c_str(), 1);
   keep_open(wire::kControlFd);
+  if (!handover.load.wrapper.empty()) {
+    std::vector<std::string> command = program.arguments;
+    command.at(0) = executable;
+    run_under(handover.load.wrapper, command);
+  }
   execv(executable.c_str(), c_array(program.arguments).data());
 
   const int why = errno;

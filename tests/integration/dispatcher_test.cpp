@@ -149,6 +149,7 @@ TEST_P(Dispatch, AFailureOrAnExceptionEndsOnlyItsCall) {
                "'fail' on here returned 1: no \\x1b[31m good");
   EXPECT_FAILS(call("status", "42"), function_failed, "returned 42");
   EXPECT_FAILS(call("raise", "too far"), function_threw, "std::out_of_range: too far");
+  EXPECT_THROW(call("raise", "too far"), std::out_of_range);
   EXPECT_FAILS(call("raise"), function_threw, "an exception of type int");
   EXPECT_EQ(call("fork"), "parent");
   EXPECT_EQ(call("count"), "2");

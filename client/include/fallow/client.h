@@ -73,6 +73,8 @@ typedef struct fallow_lease_options {
   const char* nodes; /* Each is a list, such as "n[01-16],m". */
   const char* exclude;
   int spread;
+  const char* wrapper;
+  int wait_for_debugger;
 } fallow_lease_options;
 
 /* As fallow::MemoryOptions, and likewise. */

@@ -94,6 +94,10 @@ struct LeaseOptions {
   std::vector<std::string> exclude{};
   /// Puts the workers on as many nodes as there are with room, and not on as few.
   bool spread = false;
+  /// A command for the node's shell, under which each worker runs: "valgrind --leak-check=full".
+  std::string wrapper{};
+  /// Each worker waits for a debugger once it has loaded the code, and says how to attach one.
+  bool wait_for_debugger = false;
 };
 
 /// Later releases add members only at the end.

@@ -11,6 +11,7 @@ from typing import Any, Callable, Union
 from . import _nans
 from ._capture import Capture, Captures
 from ._modules import forget_unimported
+from ._names import name_as_suffix
 from ._pickler import PROTOCOL, Pickler
 from ._plan import Roots, apply
 from ._native import dump_plain, is_plain_data
@@ -83,7 +84,10 @@ class Task:
         repeated = [(generator, seed) for generator, seed in seeds if seed[1] > 0]
         extras = self._extras(plan, place, repeated, arguments)
         if repeated or plan.has_any_of(pickler.memo.copy()):
-            return plan, [b"S", *_SharingPickler(plan).dump_pieces((*arguments, extras))]
+            pieces = _SharingPickler(plan).dump_pieces((*arguments, extras))
+            if self.capture.task.value is apply:
+                pieces.append(name_as_suffix(arguments[0][0]))
+            return plan, [b"S", *pieces]
         rest = _nans.dumps(extras)
         return plan, [b"A" + len(rest).to_bytes(8, "little") + rest, *data]
 
@@ -205,7 +209,8 @@ class Encoder:
                 pickler = Pickler()
                 pickled = pickler.dumps(arguments)
                 if len(pickled) < LARGE and not pickler.generators and not capture.task.has_cache:
-                    return self.task(apply).finish(pickler, [pickled], arguments, 0)
+                    pieces = [pickled + name_as_suffix(function)]
+                    return self.task(apply).finish(pickler, pieces, arguments, 0)
             return self._capture(function).encode_single(args, kwargs)
 
     def _capture(self, function: object) -> Task:

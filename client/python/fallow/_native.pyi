@@ -65,7 +65,9 @@ def guard(
     (dict, name, value) still holds. With no value, the name must be absent."""
 
 class Head:
-    def __init__(self, data: bytes, first_span: int, buffers: list[Any], held: object) -> None: ...
+    def __init__(
+        self, data: bytes, first_span: int, buffers: list[Any], held: object, name: bytes
+    ) -> None: ...
 
 class Inheritance: ...
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import os
+import shlex
 from typing import Any, Callable, Mapping, Union
 
 from . import _native
@@ -31,6 +32,13 @@ def _to_variables(value: Any) -> list[bytes]:
     return _to_names([f"{name}={text}" for name, text in value.items()] if is_mapping else value)
 
 
+def _to_command(value: Any) -> bytes:
+    """Text is for the node's shell, and a list has the very words."""
+    if isinstance(value, (str, bytes)):
+        return os.fsencode(value)
+    return os.fsencode(shlex.join(map(os.fsdecode, _to_names(value))))
+
+
 def _same(value: object) -> object:
     return value
 
@@ -56,6 +64,8 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "transport": _same,
     "variant": _same,
     "wait": to_seconds,
+    "wait_for_debugger": _same,
+    "wrapper": _to_command,
 }
 
 

@@ -9,6 +9,7 @@ from typing import Any, Iterator, Mapping, NamedTuple
 from . import _nans, _native
 from ._capture import ABSENT, Capture, Unpicklable
 from ._modules import is_own, own_users_of
+from ._names import name_of_task
 from ._pickler import Pickler, key_of_class
 from ._plan import HEAD, SPAN_BYTES, Data, PartOrder, Plan, Roots
 from ._reach import Reach, attributes_of, definition_of, is_made_by_import
@@ -55,7 +56,8 @@ class Prepared:
         self.data = HEAD.pack(next(serials), len(plan), len(self._blobs)) + spans + plan
         buffers = [blob.memory for blob in self._blobs]
         # A result may be of a class that the script has dropped by then.
-        self.head = _native.Head(self.data, HEAD.size, buffers, reach.classes)
+        name = name_of_task(capture.task.value)
+        self.head = _native.Head(self.data, HEAD.size, buffers, reach.classes, name)
 
         packages = reach.uses_packages()
         # A package may use NumPy, draw or log where we do not look.

@@ -11,7 +11,7 @@ import time
 import warnings
 from typing import Any, Callable, Iterator, NamedTuple
 
-from . import _logs, _native
+from . import _logs, _native, _records, _relay
 
 
 class _Category(type):
@@ -38,18 +38,21 @@ class Interpreter(NamedTuple):
     environment: dict[str, str]
     package: str | None
     """Of a script that was started with -m."""
+    mark: bytes
 
     @classmethod
     def of_caller(cls) -> Interpreter:
         filters = [(*f[:2], (f[2].__module__, f[2].__qualname__), *f[3:]) for f in warnings.filters]
         language = locale.setlocale(locale.LC_ALL)
         package = getattr(sys.modules["__main__"], "__package__", None)
-        return cls(sys.argv, filters, sys.getrecursionlimit(), language, dict(os.environ), package)
+        limit = sys.getrecursionlimit()
+        return cls(sys.argv, filters, limit, language, dict(os.environ), package, _relay.MARK)
 
     def apply(self) -> None:
         sys.argv[:] = self.argv
         sys.modules["__main__"].__package__ = self.package
         _set_filters([(*f[:2], _category(*f[2]), *f[3:]) for f in self.filters])
+        _records.start_forwarding(self.mark)
         sys.setrecursionlimit(self.recursion_limit)
         with contextlib.suppress(locale.Error):  # The node may lack it, and so would a job.
             locale.setlocale(locale.LC_ALL, self.locale)
@@ -69,8 +72,8 @@ def _set_filters(filters: list[Any]) -> None:
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """The caller has imported these modules already, and has had their warnings."""
-    with warnings.catch_warnings():
+    """The caller has imported these modules already, and has had their warnings and records."""
+    with warnings.catch_warnings(), _records.muted():
         warnings.simplefilter("ignore")
         yield
 
@@ -155,6 +158,11 @@ _SETTINGS = [
     _Setting("mpmath", lambda m: m.mp.prec, lambda m, value: setattr(m.mp, "prec", value)),
     _Setting("pandas", _PandasOptions().get, lambda m, value: _put_options(m, value)),
     _Setting("logging", lambda _: _logs.get_set_up(), lambda _, value: _logs.put_set_up(value)),
+    _Setting(
+        "logging",
+        lambda _: _records.get_filter_state(),
+        lambda _, value: _records.put_filter_state(value),
+    ),
 ]
 
 

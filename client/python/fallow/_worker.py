@@ -66,7 +66,6 @@ class Worker:
 
     def start(self, data: memoryview) -> bytes:
         """Returns what went wrong."""
-        faulthandler.enable()
         try:
             interpreter, call = pickle.loads(data)
             interpreter.apply()
@@ -235,5 +234,6 @@ def main() -> None:
     vars(sys.modules["__main__"])["__builtins__"] = builtins
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[attr-defined]
     _dask.is_on_worker = True
+    faulthandler.enable()  # First, so that the library's handler sees a crash before it does.
     worker = Worker()
     _native.serve(worker.start, worker.call)

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "client/python/native/binding.hpp"
+#include "client/python/native/call_names.hpp"
 
 namespace fallow::python {
 namespace {
@@ -15,8 +16,10 @@ constexpr std::size_t kCheapToCopy = 65536;
 /// spans follow its first few bytes. Calls keep it alive.
 struct Head {
   Head(std::string new_bytes, std::size_t first_remote_span, const py::list& buffers,
-       const py::object& new_held)
-      : bytes(std::move(new_bytes)), held(py::make_tuple(buffers, new_held)) {
+       const py::object& new_held, std::string new_name)
+      : bytes(std::move(new_bytes)),
+        held(py::make_tuple(buffers, new_held)),
+        name(bytes, std::move(new_name)) {
     for (const py::handle buffer : buffers) {
       borrowed_spans.push_back(
           {View(buffer, View::Access::read).bytes(),
@@ -27,6 +30,7 @@ struct Head {
   std::string bytes;
   std::vector<detail::BorrowedSpan> borrowed_spans;
   py::object held;
+  CallName name;
 };
 
 class Call : NonMovable {
@@ -200,7 +204,7 @@ class MapWindow : NonMovable {
 
 void bind_calls(py::module_& module) {
   py::class_<Head>(module, "Head")
-      .def(py::init<std::string, std::size_t, const py::list&, py::object>());
+      .def(py::init<std::string, std::size_t, const py::list&, py::object, std::string>());
 
   py::class_<Call>(module, "Call")
       .def("wait", &Call::wait)

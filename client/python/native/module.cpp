@@ -1,5 +1,6 @@
 // fallow._native: what the Python package needs of the library. fallow/_native.pyi has its types.
 #include "client/python/native/binding.hpp"
+#include "client/python/native/call_names.hpp"
 #include "common/base/units.hpp"
 
 namespace fallow::python {
@@ -42,6 +43,8 @@ LeaseOptions to_options(const py::dict& given) {
   read("nodes", options.nodes);
   read("exclude", options.exclude);
   read("spread", options.spread);
+  read("wrapper", options.wrapper);
+  read("wait_for_debugger", options.wait_for_debugger);
   // A Python `submit` never blocks.
   options.max_queued = std::numeric_limits<int>::max();
   return options;
@@ -54,6 +57,7 @@ Lease open_lease(const py::dict& given, std::vector<std::string> command, std::s
                           "a Python call",        true,
                           check_signals_with_gil, false,
                           std::move(inheritance)};
+  if (!binding.command.empty()) binding.name_call = CallName::find;
   read_option(given, "calls_per_worker", binding.calls_per_worker);
   // The caller keeps it alive, since the library's threads cannot let go of it.
   if (!on_stdout.is_none()) {

@@ -56,6 +56,10 @@ void add_lease_options(const CommandLine& line, LeaseOptions& lease) {
   line.repeated(
       "--needs", "FEATURE", [&lease](const std::string& text) { lease.needs.push_back(text); },
       "Use only nodes that have it, as in avx512f");
+  line.option("--wrapper", "COMMAND", lease.wrapper,
+              "Run each worker under it, as in 'valgrind -q' or 'perf record -o perf.$$'");
+  line.flag("--wait-for-debugger", lease.wait_for_debugger,
+            "Have each worker wait for a debugger once it has loaded the code");
 }
 
 }  // namespace fallow::cli

@@ -115,7 +115,7 @@ TEST(Lambdas, FailuresComeBackAndTheLeaseGoesOn) {
   EXPECT_FAILS(lease.call([]() -> int { throw std::range_error("too far"); }), function_threw,
                "std::range_error: too far");
   const auto crash = [] { return std::raise(SIGSEGV); };
-  EXPECT_FAILS(lease.call(crash), worker_crashed, "SIGSEGV", "A pointer that a lambda captures");
+  EXPECT_FAILS(lease.call(crash), worker_crashed, "SIGSEGV");
   EXPECT_FAILS(lease.submit({.timeout = 50ms}, [] { return pause(); }).get(), timed_out, "50 ms");
   EXPECT_FAILS(lease.submit(getpid), unknown_function, "Call it from a lambda");
   EXPECT_FAILS(lease.function("f"), unknown_function, "set `code`");

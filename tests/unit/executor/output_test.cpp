@@ -25,5 +25,39 @@ TEST(WorkerOutput, AFloodPassesWholeAndItsEndIsKept) {
               AllOf(HasSubstr("99990"), testing::EndsWith("99999"), Not(HasSubstr("99989"))));
 }
 
+TEST(WorkerOutput, ARedrawnLineIsProgressUntilTheWorkerMovesOn) {
+  Output output;
+  EXPECT_EQ(output.add("\r 10%\r\x1b[32m 20%\x1b[0m  "), "");
+  EXPECT_EQ(output.progress(), " 20%\n");
+  EXPECT_EQ(output.add("\n\rinner\x1b[A\r 30%"), "");
+  EXPECT_EQ(output.settle(), "");
+  EXPECT_EQ(output.progress(), " 30%\ninner\n");
+  EXPECT_EQ(output.add("\n\r     \x1b[A\r100%\n"), "");
+  EXPECT_EQ(output.settle(), "100%\n");
+  EXPECT_EQ(output.progress(), "");
+  EXPECT_EQ(output.add("after\n\rlast"), "after\n");
+  EXPECT_EQ(output.finish(), "last\n");
+}
+
+TEST(WorkerOutput, BarsThatFollowEachOtherAllArriveInOrder) {
+  Output output;
+  std::string passed;
+  std::string wanted;
+  for (int i = 0; i < 100; ++i) {
+    passed += output.add(fmt::format("\r0 of {0}\r{0} of {0}\n", i));
+    wanted += fmt::format("{0} of {0}\n", i);
+  }
+  EXPECT_EQ(passed + output.finish(), wanted);
+}
+
+TEST(WorkerOutput, AReportThatTheWorkerHasOutlivedIsForgotten) {
+  Output output;
+  output.add("WARNING: ThreadSanitizer: data race\n    #0 add a.c:7\nSUMMARY: a.c:7\n");
+  for (int i = 0; i < 15; ++i) output.add("working\n");
+  EXPECT_THAT(output.tail(), HasSubstr("#0 add a.c:7"));
+  for (int i = 0; i < 15; ++i) output.add("working\n");
+  EXPECT_THAT(output.tail(), Not(HasSubstr("a.c")));
+}
+
 }  // namespace
 }  // namespace fallow::test

@@ -57,6 +57,9 @@ struct Binding {
   std::function<void(std::uint64_t worker, std::string_view bytes)> on_stdout{};
   /// A worker is replaced after so many. 0 is never.
   std::uint64_t calls_per_worker = 0;
+  /// Finds in a call's input the name of the user's function, for an error. Empty if it cannot. It
+  /// runs on any thread, perhaps under the library's locks.
+  std::function<std::string(std::uint16_t function, std::span<const std::byte> input)> name_call{};
 };
 
 /// When a lease first got as far as each step.
