@@ -181,6 +181,7 @@ void WorkerProcess::load(wire::ProcessConfig process_config, Bytes memory, const
     check_system(fchown(output.get(), process_config.user.uid, process_config.user.gid),
                  "hand over standard output");
   // In a sandbox it has its user and its limits already.
+  if (is_in_a_sandbox_) process_config.data_limit = 0;
   is_in_a_sandbox_ ? order(process_config, {}) : assign(std::move(process_config), memory);
   if (is_wrapped_ && load.abi != wire::Abi::program) order(wire::Wrap{load.wrapper}, {});
   order(load, fds);
