@@ -33,7 +33,7 @@ std::string Output::add(std::string_view bytes) {
     if (bytes.front() == '\n') {
       add_newline(lines);
     } else if (bytes.front() == '\r') {
-      has_returned_ = true;
+      column_ = Column::after_return;
     } else if (cursor_ > 0 && bytes.starts_with(kCursorUp)) {
       --cursor_;
       length = kCursorUp.size();
@@ -47,7 +47,8 @@ std::string Output::add(std::string_view bytes) {
 }
 
 void Output::add_text(std::string_view text, std::string& lines) {
-  if (std::exchange(has_returned_, false)) rows_[cursor_] = {.is_bar = true};
+  if (column_ != Column::within) rows_[cursor_] = {.is_bar = column_ == Column::after_return};
+  column_ = Column::within;
   for (;;) {
     std::string& row = rows_[cursor_].text;
     const std::string_view part = text.substr(0, kLongestLine - row.size());
@@ -59,7 +60,7 @@ void Output::add_text(std::string_view text, std::string& lines) {
 }
 
 void Output::add_newline(std::string& lines) {
-  has_returned_ = false;
+  column_ = Column::after_newline;
   const Row& row = rows_[cursor_];
   const bool is_among_bars = row.is_bar || (row.text.empty() && rows_.size() > 1);
   if (!is_among_bars || cursor_ + 1 == kMostRows) return pass_on(cursor_ + 1, lines);

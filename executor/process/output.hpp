@@ -40,7 +40,8 @@ class Output {
 
   std::vector<Row> rows_{1};
   std::size_t cursor_ = 0;
-  bool has_returned_ = false;  ///< The next text replaces the cursor's row.
+  /// At the start of a row, the next text replaces it.
+  enum class Column { within, after_return, after_newline } column_ = Column::within;
   LastOutput last_;
 };
 
