@@ -65,9 +65,7 @@ def guard(
     (dict, name, value) still holds. With no value, the name must be absent."""
 
 class Head:
-    def __init__(
-        self, data: bytes, first_span: int, buffers: list[Any], held: object, name: bytes
-    ) -> None: ...
+    def __init__(self, data: bytes, first_span: int, buffers: list[Any], held: object) -> None: ...
 
 class Inheritance: ...
 

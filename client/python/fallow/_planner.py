@@ -56,8 +56,8 @@ class Prepared:
         self.data = HEAD.pack(next(serials), len(plan), len(self._blobs)) + spans + plan
         buffers = [blob.memory for blob in self._blobs]
         # A result may be of a class that the script has dropped by then.
-        name = name_of_task(capture.task.value)
-        self.head = _native.Head(self.data, HEAD.size, buffers, reach.classes, name)
+        held = types.SimpleNamespace(classes=reach.classes, name=name_of_task(capture.task.value))
+        self.head = _native.Head(self.data, HEAD.size, buffers, held)
 
         packages = reach.uses_packages()
         # A package may use NumPy, draw or log where we do not look.

@@ -13,13 +13,14 @@ using detail::CallAccess;
 constexpr std::size_t kCheapToCopy = 65536;
 
 /// How the input of a Python call begins. It lends its buffers to each such call, and their remote
-/// spans follow its first few bytes. Calls keep it alive.
+/// spans follow its first few bytes. Calls keep it alive, and it keeps `held`, whose `name` is
+/// theirs in errors.
 struct Head {
   Head(std::string new_bytes, std::size_t first_remote_span, const py::list& buffers,
-       const py::object& new_held, std::string new_name)
+       const py::object& new_held)
       : bytes(std::move(new_bytes)),
         held(py::make_tuple(buffers, new_held)),
-        name(bytes, std::move(new_name)) {
+        name(bytes, new_held.attr("name").cast<std::string>()) {
     for (const py::handle buffer : buffers) {
       borrowed_spans.push_back(
           {View(buffer, View::Access::read).bytes(),
@@ -204,7 +205,7 @@ class MapWindow : NonMovable {
 
 void bind_calls(py::module_& module) {
   py::class_<Head>(module, "Head")
-      .def(py::init<std::string, std::size_t, const py::list&, py::object, std::string>());
+      .def(py::init<std::string, std::size_t, const py::list&, py::object>());
 
   py::class_<Call>(module, "Call")
       .def("wait", &Call::wait)
