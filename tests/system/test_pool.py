@@ -2,6 +2,7 @@
 
 import pytest
 
+from adapters import MISHAP
 from test_python import package, run  # noqa: F401
 
 SAME_IN_BOTH = """
@@ -115,6 +116,28 @@ def test_what_hangs_multiprocessing_or_cuts_it_short_is_an_error(cluster):
 def test_a_pool_does_not_keep_its_script_from_ending(cluster, ending):
     script = f"pool = fallow.Pool(1)\nprint(pool.apply_async(time.sleep, [1000]).ready())\n{ending}"
     assert run(cluster, script).stdout == b"False\n"
+
+
+def test_a_map_outlasts_a_crash_and_a_reclaim(cluster):
+    script = """
+    def square(n):
+        if n in (5, 15):
+            mishap("crash" if n == 5 else "reclaim")
+        return n * n
+    with fallow.Pool(2, retries=1) as pool:
+        print(pool.map(square, range(20)) == [n * n for n in range(20)], os.path.exists("crash"))
+    """
+    assert run(cluster, MISHAP + script).stdout == b"True True\n"
+
+
+def test_tasks_can_use_a_managers_proxies(cluster):
+    script = """
+        import multiprocessing
+        with multiprocessing.Manager() as manager, fallow.Pool(2) as pool:
+            pool.map((seen := manager.list()).append, range(4))
+            print(sorted(seen))
+        """
+    assert run(cluster, script).stdout == b"[0, 1, 2, 3]\n"
 
 
 def test_a_seeded_map_does_not_depend_on_the_workers(cluster):

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import multiprocessing
 import os
+import pickle
 import weakref
 from concurrent.futures import Future
 from typing import Any, Callable, Iterable, Iterator
 
 from ._executor import Executor, _chunks, _may_reuse_items, _read_chunk
 from ._futures import Collector
+
+# It takes the place of the chunk's first call in its map, and the arguments of each call.
+SubmitChunk = Callable[[int, list[Any]], Future[list[Any]]]
 
 
 def failed(error: BaseException) -> Future[Any]:
@@ -18,23 +23,37 @@ def failed(error: BaseException) -> Future[Any]:
     return future
 
 
+class _WithAuthKey:
+    """A pickle that first gives a worker our key, which the proxies of a Manager need."""
+
+    def __init__(self, data: Any) -> None:
+        self._arguments = bytes(multiprocessing.current_process().authkey), data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_with_auth_key, self._arguments
+
+
+def _load_with_auth_key(key: bytes, data: bytes) -> object:
+    multiprocessing.current_process().authkey = key
+    return pickle.loads(data)
+
+
 class AdapterExecutor(Executor):
     """Like the pools that it stands in for, it does not keep the script from ending."""
 
-    def submit_chunks(
-        self, fn: Callable[..., object], inputs: Iterable[Any], size: int, star: bool
-    ) -> Iterator[Future[list[Any]]]:
-        """As `map`, but a chunk that fails does not stop the others.
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._release_default()  # It is not Dask's scheduler, so Dask's settings stay as they are.
 
-        The script's state is taken now, and a chunk is submitted when its future is asked for.
-        With `star`, each input holds a call's arguments.
-        """
+    def chunk_submitter(self, fn: Callable[..., object]) -> SubmitChunk:
+        """Takes the script's state now, as `map` does. Every error goes into a future."""
         try:
             task = self._encoder.task(fn)
         except Exception as error:
-            return iter([failed(error)])
+            failure = failed(error)
+            return lambda *_: failure
 
-        def start(place: int, chunk: list[Any]) -> Future[list[Any]]:
+        def submit(place: int, chunk: list[Any]) -> Future[list[Any]]:
             try:
                 plan, tail = task.encode(chunk, None, place)
                 with self._lock:
@@ -43,11 +62,23 @@ class AdapterExecutor(Executor):
             except Exception as error:
                 return failed(error)
 
+        return submit
+
+    def submit_chunks(
+        self, fn: Callable[..., object], inputs: Iterable[Any], size: int, star: bool
+    ) -> Iterator[Future[list[Any]]]:
+        """As `map`, but a chunk that fails does not stop the others.
+
+        A chunk is submitted when its future is asked for. With `star`, each input holds a call's
+        arguments.
+        """
+        submit = self.chunk_submitter(fn)
+
         def futures() -> Iterator[Future[list[Any]]]:
             try:
                 arguments = map(tuple, inputs) if star else zip(inputs)
                 for place, chunk in _chunks(arguments, size, _may_reuse_items(inputs)):
-                    yield start(place, chunk)
+                    yield submit(place, chunk)
             except Exception as error:
                 yield failed(error)
 
@@ -59,6 +90,8 @@ class AdapterExecutor(Executor):
         self._collector.abort()
 
     def _take_lease(self) -> None:
+        if not hasattr(self, "_collector"):
+            self._options["init"] = pickle.dumps(_WithAuthKey(self._options["init"]))
         super()._take_lease()
         _collectors.add(self._collector)
 

@@ -1,0 +1,231 @@
+"""Importing this registers the joblib back end "fallow"."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import functools
+import multiprocessing
+import os
+import sys
+import threading
+import weakref
+from concurrent.futures import Future
+from typing import Any, Callable, Iterator
+
+import joblib
+from joblib.parallel import (
+    AutoBatchingMixin,
+    FallbackToBackend,
+    ParallelBackendBase,
+    SequentialBackend,
+    ThreadingBackend,
+)
+
+from ._adapter import AdapterExecutor
+from ._options import Seconds, to_seconds
+from ._reuse import ReusableExecutor
+
+__all__ = ["FallowBackend"]
+
+# What joblib passes to every back end.
+_NOT_FOR_US = {"context", "max_nbytes", "mmap_mode", "prefer", "require", "temp_folder", "verbose"}
+# From here on, an argument that all calls have is sent once to each worker.
+_LARGE = 1 << 20
+# For how long joblib sleeps when it finds no result.
+_POLL = 0.01
+
+
+def _own_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+class _NestedBackend(ThreadingBackend):  # type: ignore[misc]
+    """A loop within a task has that worker's cores, and no more."""
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        return min(int(super().effective_n_jobs(n_jobs)), _own_cores())
+
+
+@functools.cache
+def _confine_nested_loops() -> None:
+    joblib.parallel_backend(_NestedBackend(nesting_level=1), n_jobs=None)
+
+
+def _run(_held: object, function: Callable[..., object], args: Any, kwargs: Any) -> object:
+    _confine_nested_loops()
+    return function(*args, **kwargs)
+
+
+def _is_large(value: Any) -> bool:
+    """Whether it is a large array, sparse matrix or data frame."""
+    package = type(value).__module__.partition(".")[0]
+    if package == "scipy":
+        value = getattr(value, "data", None)
+    if package not in ("numpy", "scipy", "pandas") or type(value).__name__ == "memmap":
+        return False
+    size = getattr(value, "size", 0)
+    return isinstance(size, int) and size * getattr(value, "itemsize", 8) >= _LARGE
+
+
+class _Job(Future[list[Any]]):
+    """A batch's outcome, which is set once joblib's callback has run."""
+
+    def get(self, timeout: float | None = None) -> list[Any]:
+        if concurrent.futures.wait([self], timeout).not_done:
+            raise multiprocessing.TimeoutError
+        return self.result()
+
+
+class _Loop:
+    """One call of a `Parallel`. It runs as a map, so joblib's timing of batches changes nothing."""
+
+    def __init__(self, executor: AdapterExecutor) -> None:
+        self._executor = executor
+        self._submit = executor.chunk_submitter(functools.partial(_run, None))
+        self._place = 0
+        self._large: list[object] = []
+
+    def submit(self, calls: list[Any]) -> Future[list[Any]]:
+        for place, (_, args, kwargs) in enumerate(calls[: max(0, 2 - self._place)], self._place):
+            self._note_arguments([*args, *kwargs.values()], is_first=place == 0)
+        place, self._place = self._place, self._place + len(calls)
+        return self._submit(place, calls)
+
+    def _note_arguments(self, values: list[object], is_first: bool) -> None:
+        """A worker keeps what a function holds, and an argument that is part of it is not sent."""
+        if is_first:
+            self._large = list(filter(_is_large, values))
+            return
+        held, self._large = [v for v in self._large if any(v is other for other in values)], []
+        # Workers need it for that, and some builds of Python lack it.
+        if held and hasattr(os, "memfd_create"):
+            self._submit = self._executor.chunk_submitter(functools.partial(_run, held))
+
+
+class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
+    """Runs joblib's loops on leased cores.
+
+    `max_workers` is what `n_jobs=-1` means. The workers are kept for `idle_worker_timeout` after
+    a loop. `options` are those of `fallow.Executor`.
+    """
+
+    supports_inner_max_num_threads = True
+    supports_retrieve_callback = True
+    supports_timeout = True
+
+    def __init__(
+        self,
+        nesting_level: int | None = None,
+        inner_max_num_threads: int | None = None,
+        max_workers: int | None = None,
+        **options: Any,
+    ) -> None:
+        if max_workers is not None and max_workers < 1:
+            raise ValueError("max_workers must be greater than 0")
+        super().__init__(nesting_level=nesting_level, inner_max_num_threads=inner_max_num_threads)
+        self._max_workers = max_workers
+        self._options = options
+        # One back end serves every Parallel of a `with` block, and these may overlap.
+        self._changed = threading.Condition(threading.RLock())
+        self._users = 0
+        self._workers: ReusableExecutor | None = None
+        self._keep_for = 0.0
+        self._loops: weakref.WeakKeyDictionary[Any, _Loop] = weakref.WeakKeyDictionary()
+        self._threads: weakref.WeakKeyDictionary[Any, concurrent.futures.Executor]
+        self._threads = weakref.WeakKeyDictionary()
+        self._out: dict[Future[Any], Any] = {}
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        if n_jobs == 0:
+            raise ValueError("n_jobs == 0 in Parallel has no meaning")
+        # A lease for a loop within a task might wait for the cores that the outer loop holds.
+        if n_jobs is None or "fallow._worker" in sys.modules:
+            return 1
+        return n_jobs if n_jobs > 0 else max((self._max_workers or _own_cores()) + 1 + n_jobs, 1)
+
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **more: Any) -> int:
+        size = self.effective_n_jobs(n_jobs)
+        if size == 1:
+            raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
+        options = self._options | {name: more[name] for name in more.keys() - _NOT_FOR_US}
+        keep_for: Seconds = options.pop("idle_worker_timeout", 10)
+        if self.inner_max_num_threads is not None:
+            limits = dict.fromkeys(self.MAX_NUM_THREADS_VARS, self.inner_max_num_threads)
+            options["environment"] = limits | options.get("environment", {})
+        with self._changed:
+            self._keep_for = to_seconds(keep_for)
+            self._workers = self._workers or ReusableExecutor.acquire(size, options, self)
+            self._users += 1
+        self.parallel = parallel
+        return size
+
+    def start_call(self) -> None:
+        assert self._workers
+        self._workers.get()
+
+    def submit(self, func: Any, callback: Any = None) -> _Job:
+        parallel, job = callback.parallel, _Job()
+        with self._changed:
+            assert self._workers
+            if parallel.n_dispatched_batches == 1:
+                self._loops[parallel] = _Loop(self._workers.get())
+            if parallel not in self._threads:
+                # The callback reads the loop's inputs, which may wait for another loop's results.
+                self._threads[parallel] = concurrent.futures.ThreadPoolExecutor(1, "fallow-joblib")
+            thread, future = self._threads[parallel], self._loops[parallel].submit(func.items)
+            self._out[future] = parallel
+
+        def finish() -> None:
+            try:
+                if future in self._out:
+                    callback(future)
+                job.set_result(future.result())
+            except BaseException as error:  # joblib 1.2 leaves those of the inputs to us.
+                job.set_exception(error)
+            with self._changed:
+                self._out.pop(future, None)
+                if not self._out:
+                    self._changed.notify_all()
+
+        def hand_over(_: object) -> None:
+            with contextlib.suppress(RuntimeError):  # The interpreter is exiting.
+                thread.submit(finish)
+
+        future.add_done_callback(hand_over)
+        return job
+
+    apply_async = submit  # Its name before joblib 1.5.
+
+    def retrieve_result_callback(self, out: Future[list[Any]]) -> list[Any]:
+        return out.result()
+
+    @contextlib.contextmanager
+    def retrieval_context(self) -> Iterator[None]:
+        """A short loop ends before joblib's first look, which spares it the sleep."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._out, _POLL)
+        yield
+
+    def abort_everything(self, ensure_ready: bool = True) -> None:
+        with self._changed:
+            self._abandon([future for future, loop in self._out.items() if loop._aborting])
+
+    def terminate(self) -> None:
+        with self._changed:
+            if self._workers and self._users == 1:
+                self._abandon(list(self._out))
+                self._loops.clear()
+                self._workers.release(self._keep_for)
+                self._workers = None
+            self._users = max(self._users - 1, 0)
+        self.reset_batch_stats()
+
+    def _abandon(self, futures: list[Future[Any]]) -> None:
+        for future in futures:
+            del self._out[future]
+        if self._workers:
+            self._workers.abandon(futures, is_alone=self._users == 1)
+
+
+joblib.register_parallel_backend("fallow", FallowBackend)

@@ -1,0 +1,146 @@
+"""The joblib back end, with Debian's joblib and the current one."""
+
+import sys
+
+from adapters import MISHAP, current_python, python  # noqa: F401
+from test_python import package, run  # noqa: F401
+
+START = """
+    import joblib, numpy, fallow.joblib, json, subprocess
+    from joblib import Parallel, delayed
+    def outcome(call, *args):
+        try:
+            return call(*args)
+        except Exception as error:
+            return type(error).__name__
+    def pids(**options):
+        return set(Parallel(2, **options)(delayed(os.getpid)() for _ in range(20)))
+    def leases():
+        return json.loads(subprocess.check_output(["fallow", "leases", "--json"]))
+"""
+
+
+def lines(site, script, interpreter):
+    return run(site, START + script, interpreter).stdout.decode().splitlines()
+
+
+def test_loops_give_what_a_plain_loop_gives(cluster, python):  # noqa: F811
+    script = """
+    joblib.parallel_backend("fallow", n_jobs=2)
+    def work(n, scale=1):
+        return n * scale + offset
+    for offset in (1, 2):
+        calls = [delayed(work)(n, scale=3) for n in range(3000)]
+        print(Parallel()(calls) == [n * 3 + offset for n in range(3000)])
+
+    table = numpy.arange(300_000.0)
+    def spoil(values, n):
+        values[n] += 1
+        return values[: n + 1].sum()
+    for _ in range(2):
+        sums = Parallel(batch_size=1)(delayed(spoil)(table, n) for n in range(20))
+        print(sums == [table[: n + 1].sum() + 1 for n in range(20)])
+        table[0] = 7
+
+    draws = []
+    for size in (1, 7):
+        numpy.random.seed(1)
+        draws.append(Parallel(batch_size=size)(delayed(numpy.random.rand)() for _ in range(20)))
+    print(draws[0] == draws[1], len(set(draws[0])))
+
+    os.mkdir("other"), os.chdir("other")
+    print(Parallel()([delayed(os.getcwd)()]) == [os.getcwd()], os.getpid() in pids())
+    """
+    assert lines(cluster, script, python) == [*["True"] * 4, "True 20", "True False"]
+
+
+def test_an_error_ends_its_loop_and_no_other(cluster, python):  # noqa: F811
+    script = """
+    import threading
+    def broken():
+        yield from (delayed(abs)(n) for n in range(50))
+        raise KeyError
+    with joblib.parallel_backend("fallow"), Parallel(2, timeout=60) as parallel:
+        print(outcome(parallel, [delayed(int)("x"), delayed(time.sleep)(1000)]))
+        print(outcome(parallel, [delayed(id)(threading.Lock())]), outcome(parallel, broken()))
+        print(outcome(parallel, [delayed(os.abort)()]), parallel(delayed(abs)(-n) for n in (1, 2)))
+    print(outcome(Parallel(2, "fallow", timeout=0.1), [delayed(time.sleep)(1000)] * 2), leases())
+    with joblib.parallel_backend("fallow", memroy="1G"):
+        print(outcome(pids))
+    """
+    assert lines(cluster, script, python) == [
+        "ValueError",
+        "TypeError KeyError",
+        "Error [1, 2]",
+        "TimeoutError []",
+        "TypeError",
+    ]
+
+
+def test_nested_and_overlapping_loops_use_the_cores_of_one(cluster, python):  # noqa: F811
+    script = """
+    import threading
+    def place():
+        return os.getpid(), threading.get_ident()
+    def inner(backend):
+        return set(Parallel(8, backend)(delayed(place)() for _ in range(8))) == {place()}
+    def inputs():
+        for _ in range(8):
+            yield delayed(len)(pids(backend="fallow"))
+    with joblib.parallel_backend("fallow", max_workers=2):
+        print(Parallel()(delayed(inner)(backend) for backend in (None, "fallow")))
+        print(set(Parallel()(inputs())) <= {1, 2})
+        with Parallel() as outer:
+            print(Parallel(3, "fallow")([delayed(abs)(-1)]), outer([delayed(abs)(-2)]))
+            print(len(leases()), joblib.effective_n_jobs(-1))
+    """
+    assert lines(cluster, script, python) == ["[True, True]", "True", "[1] [2]", "1 2"]
+
+
+def test_workers_are_kept_between_loops_and_then_given_back(cluster):
+    script = """
+    with joblib.parallel_backend("fallow", inner_max_num_threads=3):
+        print(len(set.union(*(pids() for _ in range(5)))) <= 2)
+        print(Parallel(2)([delayed(os.getenv)("OMP_NUM_THREADS")]))
+    with joblib.parallel_backend("fallow", idle_worker_timeout=0.1):
+        pids()
+    while leases():
+        time.sleep(0.02)
+    """
+    assert lines(cluster, script, sys.executable) == ["True", "['3']"]
+
+
+def test_generators_can_be_chained_and_dropped(cluster):
+    script = """
+    def loop(function, inputs, kind="generator"):
+        return Parallel(2, "fallow", kind)(delayed(function)(each) for each in inputs)
+    print(list(loop(str, loop(abs, range(-200, 0)))) == [str(n) for n in range(200, 0, -1)])
+    results = loop(time.sleep, [1000, 0], "generator_unordered")
+    print(next(results))
+    results.close()
+    print(list(loop(abs, [-1, -2, -3])))
+    """
+    assert lines(cluster, script, current_python()) == ["True", "None", "[1, 2, 3]"]
+
+
+def test_a_loop_outlasts_a_crash_and_a_reclaim(cluster, python):  # noqa: F811
+    script = """
+    def square(n):
+        if n in (5, 15):
+            mishap("crash" if n == 5 else "reclaim")
+        return n * n
+    with joblib.parallel_backend("fallow", n_jobs=2, retries=1):
+        squares = Parallel()(delayed(square)(n) for n in range(20))
+    print(squares == [n * n for n in range(20)], os.path.exists("crash"))
+    """
+    assert lines(cluster, MISHAP + script, python) == ["True True"]
+
+
+def test_the_search_finds_what_it_finds_in_one_process(cluster):
+    example = cluster.prefix / "share/fallow/examples/hyperparameters.py"
+    leased, alone = (
+        cluster.run(sys.executable, example, "--candidates=3", f"--workers={workers}").stdout
+        for workers in (2, 1)
+    )
+    assert leased == alone and float(leased.split()[-1]) > 0.95
+    assert '"event":"started"' in (cluster.folder / "audit.jsonl").read_text()
