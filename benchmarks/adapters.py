@@ -27,7 +27,9 @@ def loop(function: Callable[..., object], inputs: Any, backend: str) -> object:
 
 POOL_CASES: dict[str, Callable[[Any], object]] = {
     "1,000 calls of apply": lambda pool: [pool.apply(abs, [n]) for n in range(1000)],
-    "map of 10 small inputs, 100 times": lambda pool: [pool.map(abs, range(10)) for _ in range(100)],
+    "map of 10 small inputs, 100 times": lambda pool: [
+        pool.map(abs, range(10)) for _ in range(100)
+    ],
     "map of 1,000,000 small inputs": lambda pool: pool.map(abs, range(1_000_000)),
     "imap of 10,000 small inputs": lambda pool: list(pool.imap(abs, range(10_000))),
     "map of 20 arrays of 10 MB": lambda pool: pool.map(corner, BLOCKS),

@@ -33,9 +33,19 @@ def current_python():
     return path
 
 
-@pytest.fixture(params=["debian", "current"])
-def python(request):
-    return sys.executable if request.param == "debian" else current_python()
+def python_of(release):
+    return sys.executable if release == "debian" else current_python()
+
+
+def with_each_release(*in_ci):
+    """A worker takes a second or two to import these packages, so the others are `long`."""
+    return pytest.mark.parametrize(
+        "release",
+        [
+            pytest.param(name, marks=[] if name in in_ci else [pytest.mark.long])
+            for name in ("debian", "current")
+        ],
+    )
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from adapters import MISHAP, offline, python  # noqa: F401
+from adapters import MISHAP, offline, python_of, with_each_release  # noqa: F401
 from test_python import package, run, write  # noqa: F401
 
 pytestmark = pytest.mark.root
@@ -23,7 +23,8 @@ def lines(site, script, interpreter=sys.executable):
     return run(site, START + script, interpreter).stdout.decode().splitlines()
 
 
-def test_it_scales_keeps_its_data_and_admits_no_stranger(offline, python):  # noqa: F811
+@with_each_release("current")
+def test_it_scales_keeps_its_data_and_admits_no_stranger(offline, release):  # noqa: F811
     write(offline, "def square(n): return n * n", "mine.py")
     script = """
     import mine, psutil, socket, ssl
@@ -56,7 +57,7 @@ def test_it_scales_keeps_its_data_and_admits_no_stranger(offline, python):  # no
         print(client.submit(abs, -1).result())
     print(leases())
     """
-    assert lines(offline, script, python) == [
+    assert lines(offline, script, python_of(release)) == [
         str(sum(n * n for n in range(100))),
         "[1, 1, 1] False",
         f"{{{1 << 30}}}",
@@ -66,7 +67,8 @@ def test_it_scales_keeps_its_data_and_admits_no_stranger(offline, python):  # no
     ]
 
 
-def test_a_reclaimed_worker_hands_over_its_data_and_comes_back(offline, python):  # noqa: F811
+@with_each_release("current")
+def test_a_reclaimed_worker_hands_over_its_data_and_comes_back(offline, release):  # noqa: F811
     offline.executor("other", cores=1)
     script = """
     def square(n):
@@ -84,9 +86,10 @@ def test_a_reclaimed_worker_hands_over_its_data_and_comes_back(offline, python):
         until(lambda: len(set(cluster.scheduler.workers) - before) == 2)
         print(client.gather(kept) == list(range(30)))
     """
-    assert lines(offline, MISHAP + script, python) == ["{True}", "True", "True"]
+    assert lines(offline, MISHAP + script, python_of(release)) == ["{True}", "True", "True"]
 
 
+@pytest.mark.long
 def test_a_task_is_not_blamed_for_reclaims_that_it_keeps_its_worker_from_noticing(
     offline,  # noqa: F811
 ):
@@ -128,7 +131,7 @@ def test_a_cluster_that_cannot_work_says_why(offline):  # noqa: F811
     until(future.cancelled)
     print(leases())
     """
-    done = run(offline, START + script)
+    done = run(offline, START + script, python_of("current"))
     printed = done.stdout.decode().splitlines()
     assert "any user of the cluster could run code" in printed[0]
     assert "Did you mean 'memory'" in printed[1] and "can never fit" in printed[2]

@@ -2,7 +2,7 @@
 
 import sys
 
-from adapters import MISHAP, current_python, python  # noqa: F401
+from adapters import MISHAP, current_python, python_of, with_each_release
 from test_python import package, run  # noqa: F401
 
 START = """
@@ -24,7 +24,8 @@ def lines(site, script, interpreter):
     return run(site, START + script, interpreter).stdout.decode().splitlines()
 
 
-def test_loops_give_what_a_plain_loop_gives(cluster, python):  # noqa: F811
+@with_each_release("debian", "current")
+def test_loops_give_what_a_plain_loop_gives(cluster, release):
     script = """
     joblib.parallel_backend("fallow", n_jobs=2)
     def work(n, scale=1):
@@ -51,10 +52,11 @@ def test_loops_give_what_a_plain_loop_gives(cluster, python):  # noqa: F811
     os.mkdir("other"), os.chdir("other")
     print(Parallel()([delayed(os.getcwd)()]) == [os.getcwd()], os.getpid() in pids())
     """
-    assert lines(cluster, script, python) == [*["True"] * 4, "True 20", "True False"]
+    assert lines(cluster, script, python_of(release)) == [*["True"] * 4, "True 20", "True False"]
 
 
-def test_an_error_ends_its_loop_and_no_other(cluster, python):  # noqa: F811
+@with_each_release("debian")
+def test_an_error_ends_its_loop_and_no_other(cluster, release):
     script = """
     import threading
     def broken():
@@ -68,7 +70,7 @@ def test_an_error_ends_its_loop_and_no_other(cluster, python):  # noqa: F811
     with joblib.parallel_backend("fallow", memroy="1G"):
         print(outcome(pids))
     """
-    assert lines(cluster, script, python) == [
+    assert lines(cluster, script, python_of(release)) == [
         "ValueError",
         "TypeError KeyError",
         "Error [1, 2]",
@@ -77,7 +79,8 @@ def test_an_error_ends_its_loop_and_no_other(cluster, python):  # noqa: F811
     ]
 
 
-def test_nested_and_overlapping_loops_use_the_cores_of_one(cluster, python):  # noqa: F811
+@with_each_release("current")
+def test_nested_and_overlapping_loops_use_the_cores_of_one(cluster, release):
     script = """
     import threading
     def place():
@@ -94,7 +97,7 @@ def test_nested_and_overlapping_loops_use_the_cores_of_one(cluster, python):  # 
             print(Parallel(3, "fallow")([delayed(abs)(-1)]), outer([delayed(abs)(-2)]))
             print(len(leases()), joblib.effective_n_jobs(-1))
     """
-    assert lines(cluster, script, python) == ["[True, True]", "True", "[1] [2]", "1 2"]
+    assert lines(cluster, script, python_of(release)) == ["[True, True]", "True", "[1] [2]", "1 2"]
 
 
 def test_workers_are_kept_between_loops_and_then_given_back(cluster):
@@ -123,7 +126,8 @@ def test_generators_can_be_chained_and_dropped(cluster):
     assert lines(cluster, script, current_python()) == ["True", "None", "[1, 2, 3]"]
 
 
-def test_a_loop_outlasts_a_crash_and_a_reclaim(cluster, python):  # noqa: F811
+@with_each_release("current")
+def test_a_loop_outlasts_a_crash_and_a_reclaim(cluster, release):
     script = """
     def square(n):
         if n in (5, 15):
@@ -133,7 +137,7 @@ def test_a_loop_outlasts_a_crash_and_a_reclaim(cluster, python):  # noqa: F811
         squares = Parallel()(delayed(square)(n) for n in range(20))
     print(squares == [n * n for n in range(20)], os.path.exists("crash"))
     """
-    assert lines(cluster, MISHAP + script, python) == ["True True"]
+    assert lines(cluster, MISHAP + script, python_of(release)) == ["True True"]
 
 
 def test_the_search_finds_what_it_finds_in_one_process(cluster):

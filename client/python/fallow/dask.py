@@ -54,7 +54,9 @@ class _Scheduler(distributed.Scheduler):
         self._interrupted: dict[object, list[tuple[Any, int]]] = {}
         super().__init__(**options)
 
-    def start_http_server(self, routes: Any, dashboard_address: Any, *args: Any, **more: Any) -> None:
+    def start_http_server(
+        self, routes: Any, dashboard_address: Any, *args: Any, **more: Any
+    ) -> None:
         """It has no authentication, so there is none unless it was asked for."""
         if dashboard_address is not None:
             super().start_http_server(routes, dashboard_address, *args, **more)
@@ -86,6 +88,7 @@ class _LeasedWorker(ProcessInterface):
         self._executor: concurrent.futures.Future[AdapterExecutor] | None = None
 
     async def start(self) -> None:
+        self._owner._failures.pop(self._name, None)  # Names are used again.
         self._supervisor = asyncio.ensure_future(self._supervise())
         await super().start()
 
@@ -133,7 +136,7 @@ class _LeasedWorker(ProcessInterface):
                 failed_starts += not (owner._has_started and code in _NOT_NOW)
                 if failed_starts >= (_MOST_FAILED_STARTS if owner._has_started else 1):
                     await self._release()
-                    return await owner._note_failure(self._name, error)
+                    return owner._note_failure(self._name, error)
             if code == ErrorCode.NO_CAPACITY or self._executor and self._executor.exception():
                 await self._release()
             await asyncio.sleep(_PAUSE_AFTER_LOSS)
@@ -234,14 +237,14 @@ class Cluster(SpecCluster):
             raise error
         self._has_started = True
 
-    async def _note_failure(self, name: object, error: Exception) -> None:
+    def _note_failure(self, name: object, error: Exception) -> None:
         self._failures[name] = error
         if not self._has_started:
             return
         logger.error("Dask worker %s cannot start: %s", name, error)
         if self.worker_spec.keys() <= self._failures.keys():
             logger.error("No Dask worker can start, so the cluster closes")
-            await self.scheduler.close()  # Or its clients would wait for ever.
+            self.loop.add_callback(self._close)  # Or its clients would wait for ever.
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
         """SpecCluster's gives up on a worker that is not back within seconds."""

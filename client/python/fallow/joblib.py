@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-import functools
 import multiprocessing
-import os
 import sys
 import threading
 import weakref
 from concurrent.futures import Future
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 import joblib
 from joblib.parallel import (
@@ -19,10 +17,9 @@ from joblib.parallel import (
     FallbackToBackend,
     ParallelBackendBase,
     SequentialBackend,
-    ThreadingBackend,
 )
 
-from ._adapter import AdapterExecutor
+from ._joblib_loop import Loop, own_cores
 from ._options import Seconds, to_seconds
 from ._reuse import ReusableExecutor
 
@@ -30,42 +27,8 @@ __all__ = ["FallowBackend"]
 
 # What joblib passes to every back end.
 _NOT_FOR_US = {"context", "max_nbytes", "mmap_mode", "prefer", "require", "temp_folder", "verbose"}
-# From here on, an argument that all calls have is sent once to each worker.
-_LARGE = 1 << 20
 # For how long joblib sleeps when it finds no result.
 _POLL = 0.01
-
-
-def _own_cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
-class _NestedBackend(ThreadingBackend):  # type: ignore[misc]
-    """A loop within a task has that worker's cores, and no more."""
-
-    def effective_n_jobs(self, n_jobs: int | None) -> int:
-        return min(int(super().effective_n_jobs(n_jobs)), _own_cores())
-
-
-@functools.cache
-def _confine_nested_loops() -> None:
-    joblib.parallel_backend(_NestedBackend(nesting_level=1), n_jobs=None)
-
-
-def _run(_held: object, function: Callable[..., object], args: Any, kwargs: Any) -> object:
-    _confine_nested_loops()
-    return function(*args, **kwargs)
-
-
-def _is_large(value: Any) -> bool:
-    """Whether it is a large array, sparse matrix or data frame."""
-    package = type(value).__module__.partition(".")[0]
-    if package == "scipy":
-        value = getattr(value, "data", None)
-    if package not in ("numpy", "scipy", "pandas") or type(value).__name__ == "memmap":
-        return False
-    size = getattr(value, "size", 0)
-    return isinstance(size, int) and size * getattr(value, "itemsize", 8) >= _LARGE
 
 
 class _Job(Future[list[Any]]):
@@ -75,32 +38,6 @@ class _Job(Future[list[Any]]):
         if concurrent.futures.wait([self], timeout).not_done:
             raise multiprocessing.TimeoutError
         return self.result()
-
-
-class _Loop:
-    """One call of a `Parallel`. It runs as a map, so joblib's timing of batches changes nothing."""
-
-    def __init__(self, executor: AdapterExecutor) -> None:
-        self._executor = executor
-        self._submit = executor.chunk_submitter(functools.partial(_run, None))
-        self._place = 0
-        self._large: list[object] = []
-
-    def submit(self, calls: list[Any]) -> Future[list[Any]]:
-        for place, (_, args, kwargs) in enumerate(calls[: max(0, 2 - self._place)], self._place):
-            self._note_arguments([*args, *kwargs.values()], is_first=place == 0)
-        place, self._place = self._place, self._place + len(calls)
-        return self._submit(place, calls)
-
-    def _note_arguments(self, values: list[object], is_first: bool) -> None:
-        """A worker keeps what a function holds, and an argument that is part of it is not sent."""
-        if is_first:
-            self._large = list(filter(_is_large, values))
-            return
-        held, self._large = [v for v in self._large if any(v is other for other in values)], []
-        # Workers need it for that, and some builds of Python lack it.
-        if held and hasattr(os, "memfd_create"):
-            self._submit = self._executor.chunk_submitter(functools.partial(_run, held))
 
 
 class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -131,7 +68,7 @@ class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
         self._users = 0
         self._workers: ReusableExecutor | None = None
         self._keep_for = 0.0
-        self._loops: weakref.WeakKeyDictionary[Any, _Loop] = weakref.WeakKeyDictionary()
+        self._loops: weakref.WeakKeyDictionary[Any, Loop] = weakref.WeakKeyDictionary()
         self._threads: weakref.WeakKeyDictionary[Any, concurrent.futures.Executor]
         self._threads = weakref.WeakKeyDictionary()
         self._out: dict[Future[Any], Any] = {}
@@ -142,7 +79,7 @@ class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
         # A lease for a loop within a task might wait for the cores that the outer loop holds.
         if n_jobs is None or "fallow._worker" in sys.modules:
             return 1
-        return n_jobs if n_jobs > 0 else max((self._max_workers or _own_cores()) + 1 + n_jobs, 1)
+        return n_jobs if n_jobs > 0 else max((self._max_workers or own_cores()) + 1 + n_jobs, 1)
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **more: Any) -> int:
         size = self.effective_n_jobs(n_jobs)
@@ -169,7 +106,7 @@ class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
         with self._changed:
             assert self._workers
             if parallel.n_dispatched_batches == 1:
-                self._loops[parallel] = _Loop(self._workers.get())
+                self._loops[parallel] = Loop(self._workers.get(), func.items[0])
             if parallel not in self._threads:
                 # The callback reads the loop's inputs, which may wait for another loop's results.
                 self._threads[parallel] = concurrent.futures.ThreadPoolExecutor(1, "fallow-joblib")
@@ -216,6 +153,8 @@ class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
             if self._workers and self._users == 1:
                 self._abandon(list(self._out))
                 self._loops.clear()
+                while self._threads:
+                    self._threads.popitem()[1].shutdown(wait=False)
                 self._workers.release(self._keep_for)
                 self._workers = None
             self._users = max(self._users - 1, 0)
