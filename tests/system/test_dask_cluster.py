@@ -67,6 +67,7 @@ def test_it_scales_keeps_its_data_and_admits_no_stranger(offline, release):  # n
     ]
 
 
+@pytest.mark.alone  # The worker has two seconds.
 @with_each_release("current")
 def test_a_reclaimed_worker_hands_over_its_data_and_comes_back(offline, release):  # noqa: F811
     offline.executor("other", cores=1)

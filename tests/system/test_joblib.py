@@ -65,7 +65,10 @@ def test_an_error_ends_its_loop_and_no_other(cluster, release):
     with joblib.parallel_backend("fallow"), Parallel(2, timeout=60) as parallel:
         print(outcome(parallel, [delayed(int)("x"), delayed(time.sleep)(1000)]))
         print(outcome(parallel, [delayed(id)(threading.Lock())]), outcome(parallel, broken()))
-        print(outcome(parallel, [delayed(os.abort)()]), parallel(delayed(abs)(-n) for n in (1, 2)))
+        try:
+            parallel([delayed(os.abort)()])
+        except fallow.Error as error:
+            print(str(error).partition(" on ")[0], parallel(delayed(abs)(-n) for n in (1, 2)))
     print(outcome(Parallel(2, "fallow", timeout=0.1), [delayed(time.sleep)(1000)] * 2), leases())
     with joblib.parallel_backend("fallow", memroy="1G"):
         print(outcome(pids))
@@ -73,7 +76,7 @@ def test_an_error_ends_its_loop_and_no_other(cluster, release):
     assert lines(cluster, script, python_of(release)) == [
         "ValueError",
         "TypeError KeyError",
-        "Error [1, 2]",
+        "'the loop of abort' [1, 2]",
         "TimeoutError []",
         "TypeError",
     ]
@@ -110,7 +113,7 @@ def test_workers_are_kept_between_loops_and_then_given_back(cluster):
     while leases():
         time.sleep(0.02)
     """
-    assert lines(cluster, script, sys.executable) == ["True", "['3']"]
+    assert lines(cluster, script, current_python()) == ["True", "['3']"]
 
 
 def test_generators_can_be_chained_and_dropped(cluster):

@@ -14,6 +14,7 @@ import joblib
 from joblib.parallel import ThreadingBackend
 
 from ._adapter import AdapterExecutor
+from ._names import name_of
 
 # From here on, an argument that all calls have is sent once to each worker.
 _LARGE = 1 << 20
@@ -36,9 +37,14 @@ def _confine_nested_loops() -> None:
     joblib.parallel_backend(_NestedBackend(nesting_level=1), n_jobs=None)
 
 
-def _run(held: tuple[Any, ...], function: Any, args: Any, kwargs: Any) -> object:
-    _confine_nested_loops()
-    return (held[0] if function is None else function)(*args, **kwargs)
+class _Task:
+    def __init__(self, name: str, held: tuple[Any, ...]) -> None:
+        self.__qualname__ = name  # For errors.
+        self.held = held
+
+    def __call__(self, function: Any, args: Any, kwargs: Any) -> object:
+        _confine_nested_loops()
+        return (self.held[0] if function is None else function)(*args, **kwargs)
 
 
 def _is_large(value: Any) -> bool:
@@ -67,6 +73,7 @@ class Loop:
         is_plain = isinstance(function, (types.FunctionType, types.BuiltinFunctionType))
         self._executor = executor
         self._function = function if is_plain else None
+        self._name = f"the loop of {name_of(function)}"
         self._place = 0
         self._hold(list(filter(_is_large, [*args, *kwargs.values()])))
 
@@ -81,7 +88,9 @@ class Loop:
         return self._submit(place, [(None if f is usual else f, a, k) for f, a, k in calls])
 
     def _hold(self, large: list[object]) -> None:
-        held, task = (self._function, *large), _last_tasks.get(self._executor)
-        if task is None or list(map(id, task.args[0])) != list(map(id, held)):
-            task = _last_tasks[self._executor] = functools.partial(_run, held)
+        held = self._function, *large
+        task: Any = _last_tasks.get(self._executor)
+        is_same = task and list(map(id, task.held)) == list(map(id, held))
+        if not is_same or task.__qualname__ != self._name:
+            task = _last_tasks[self._executor] = _Task(self._name, held)
         self._large, self._submit = large, self._executor.chunk_submitter(task)

@@ -150,6 +150,7 @@ class Cluster(SpecCluster):
     `cores_per_worker`, `memory` and `partition`.
     """
 
+    loop: Any
     scheduler: Any
 
     def __init__(
