@@ -500,6 +500,8 @@ class ChannelOver final : public Channel {
       case Kind::stopped:
         return make_error(static_cast<ErrorCode>(head.status), "{} failed: {}", who, text);
       case Kind::no_memory:
+        if (is_bad_array_length(head.status))
+          return make_error(ErrorCode::out_of_memory, "{} threw {}", who, text);
         return make_error(ErrorCode::out_of_memory, "{} ran out of memory ({}). Lease more", who,
                           text);
       default: require(head.kind == Kind::too_large, "a frame of an unknown kind");

@@ -86,7 +86,18 @@ constexpr auto makers_of(wire::ExceptionList<Types...> /*list*/) {
   return std::array{&make_thrown<Types>...};
 }
 
+template <class Wanted, class... Types>
+bool is_at(std::size_t position, wire::ExceptionList<Types...> /*list*/) {
+  constexpr std::array kMatches{false, std::same_as<Wanted, Types>...};
+  return position < kMatches.size() && kMatches[position];
+}
+
 }  // namespace
+
+bool is_bad_array_length(std::int32_t status) {
+  return is_at<std::bad_array_new_length>(std::bit_cast<wire::ExceptionStatus>(status).type,
+                                          wire::StandardExceptions());
+}
 
 std::exception_ptr with_standard_type(const Error& error, std::int32_t status) {
   constexpr auto kMakers = makers_of(wire::StandardExceptions());

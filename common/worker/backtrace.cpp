@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <sched.h>
 #include <sys/ucontext.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,7 +18,11 @@
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
+#include "common/wire/crash_report.hpp"
 #include "common/worker/debugger.hpp"
+
+// NOLINTNEXTLINE: glibc's name for clone, which unlike clone and vfork no sanitizer intercepts.
+extern "C" int __clone(int (*body)(void*), void* stack, int flags, void* argument, ...);
 
 namespace fallow::worker {
 namespace {
@@ -108,24 +113,28 @@ bool has_symbol_table(const char* path) {
   return section.sh_type == SHT_SYMTAB;
 }
 
-/// With vfork, since fork would run the user's handlers, and copy the page tables.
+/// As posix_spawn does, which would allocate. A fork would run the user's handlers.
 pid_t start_addr2line(char* const* arguments, int output) {
+  struct Launch {
+    char* const* arguments;
+    int output;
+    Fd nothing{open("/dev/null", O_WRONLY | O_CLOEXEC)};
+    std::array<char*, 2> environment{};
+  } launch{arguments, output};
   // Not LD_PRELOAD, with a sanitizer in it.
-  std::array<char*, 2> environment{};
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    if (std::string_view(*entry).starts_with("LD_LIBRARY_PATH=")) environment[0] = *entry;
+    if (std::string_view(*entry).starts_with("LD_LIBRARY_PATH=")) launch.environment[0] = *entry;
   }
-  const Fd nothing(open("/dev/null", O_WRONLY | O_CLOEXEC));
-  const int errors = nothing.get();
-  // NOLINTBEGIN(clang-analyzer-*,bugprone-unsafe-functions,cert-pos33-c)
-  const pid_t child = vfork();
-  if (child != 0) return child;
-  dup2(output, STDOUT_FILENO);
-  dup2(errors, STDERR_FILENO);
-  execvpe(arguments[0], arguments, environment.data());
-  execve("/usr/bin/addr2line", arguments, environment.data());
-  _exit(127);
-  // NOLINTEND(clang-analyzer-*,bugprone-unsafe-functions,cert-pos33-c)
+  const auto in_child = [](void* given) {
+    const auto& what = *static_cast<const Launch*>(given);
+    dup2(what.output, STDOUT_FILENO);
+    dup2(what.nothing.get(), STDERR_FILENO);
+    execvpe(what.arguments[0], what.arguments, what.environment.data());
+    execve("/usr/bin/addr2line", what.arguments, what.environment.data());
+    return 127;
+  };
+  alignas(16) static std::array<std::byte, 32768> stack;
+  return __clone(in_child, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
 }
 
 /// For each address: a line with it, and then a function and a source line for each inlined call.
@@ -162,17 +171,6 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-/// The templates between a worker and a lambda.
-bool is_plumbing(std::string_view function, std::string_view source) {
-  const auto has = [](std::string_view text, std::string_view part) {
-    return text.find(part) != std::string_view::npos;
-  };
-  return has(source, "/include/fallow/") || has(source, "/bits/invoke.h") ||
-         has(function, "fallow::detail::") || has(function, "std::__invoke") ||
-         (has(source, "/tuple:") && has(function, "apply")) || has(function, "std::__apply_impl") ||
-         has(function, " std::apply<");
-}
-
 class FramePrinter {
  public:
   /// Consecutive frames of one module.
@@ -197,7 +195,7 @@ class FramePrinter {
           source = "";
         if (function == "??" || (source.empty() && !has_symbols && place.symbol.empty()))
           function = place.symbol;
-        if (!is_plumbing(function, source)) print_frame(place, function, source);
+        print_frame(place, function, source);
       }
     }
   }
@@ -224,6 +222,9 @@ class FramePrinter {
     } else {
       text.add("in {}{}{:#x}", place.file, place.file.empty() ? "" : "+", place.offset);
     }
+    // Inside the C library, such as between abort and the signal.
+    const bool is_noise = place.is_in_libc() && function.empty() && lines_ > 0;
+    if (is_noise || wire::is_plumbing(text.view())) return;
     if (text.view() == last_.view()) {
       ++repeats_;
       return;
@@ -276,7 +277,9 @@ void unwind(Backtrace& trace, [[maybe_unused]] void* signal_context) {
 void print_backtrace(const Backtrace& trace) {
   const std::size_t count = count_users_frames(trace);
   if (count == 0) return;
-  FramePrinter::say("Backtrace, innermost call first:\n");
+  FixedText<64> heading;
+  heading.add("{}\n", wire::kBacktraceHeading);
+  FramePrinter::say(heading.view());
   FramePrinter printer;
   for (std::span rest(trace.addresses.data(), count); !rest.empty();) {
     const link_map* module = CodePlace(rest.front()).module;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/text.hpp"
+#include "common/wire/crash_report.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -24,8 +25,7 @@ bool begins_sanitizer_report(std::string_view line) {
 /// The frames of a worker, below the user's function.
 bool is_workers_frame(std::string_view line) {
   return mentions(line, "fallow/_worker.py\"") || mentions(line, "fallow-worker+0x") ||
-         mentions(line, "libfallow.so") || mentions(line, " fallow::worker::") ||
-         mentions(line, " fallow::detail::") || mentions(line, " __libc_start_");
+         mentions(line, "libfallow.so") || mentions(line, " fallow::worker::");
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ LastOutput::Verdict LastOutput::judge(std::string_view line) {
     section_lines_ = frames_ = 0;
     return Verdict::report;
   };
-  if (line.ends_with("Backtrace, innermost call first:")) return begin(Section::backtrace);
+  if (line.ends_with(wire::kBacktraceHeading)) return begin(Section::backtrace);
   if (mentions(line, "Fatal Python error: ")) return begin(Section::python);
   if (begins_sanitizer_report(line)) return begin(Section::sanitizer);
   ++section_lines_;
@@ -113,7 +113,9 @@ LastOutput::Verdict LastOutput::judge_sanitizer(std::string_view line) {
     frames_ = 0;
     return line.empty() ? Verdict::noise : Verdict::report;
   }
-  return !is_workers_frame(line) && ++frames_ <= kFramesOfAStack ? Verdict::report : Verdict::noise;
+  const bool is_ours = is_workers_frame(line) || wire::is_plumbing(line) ||
+                       mentions(line, " __libc_start_") || mentions(line, " _start ");
+  return !is_ours && ++frames_ <= kFramesOfAStack ? Verdict::report : Verdict::noise;
 }
 
 std::string LastOutput::text() const {

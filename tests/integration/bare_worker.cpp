@@ -18,6 +18,15 @@ constexpr std::size_t kGuestChannels = 8;
 /// Soft-RoCE, made to notify as an iWARP device must.
 constexpr std::string_view kAsIwarp = "verbs-as-iwarp";
 
+/// A sanitizer's handler runs after the worker's, and would turn a crash into an exit status.
+Environment with_plain_crashes() {
+  Environment environment = current_environment();
+  for (const char* name : {"ASAN_OPTIONS", "TSAN_OPTIONS"})
+    set_variable(environment,
+                 fmt::format("{}=handle_segv=0:{}", name, value_of(environment, name)));
+  return environment;
+}
+
 }  // namespace
 
 BareWorker::BareWorker(const std::string& transport, const wire::Load& load,
@@ -25,6 +34,7 @@ BareWorker::BareWorker(const std::string& transport, const wire::Load& load,
   auto [ours, theirs] = PacketSocket::pair();
   control_ = std::move(ours);
   process_.emplace(Command{.arguments = {sibling_program("fallow-worker")},
+                           .environment = with_plain_crashes(),
                            .fds = {-1, -1, -1, theirs.fd()},
                            .own_group = true});
   theirs = {};

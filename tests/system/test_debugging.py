@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
-from harness import PATIENCE, ROOT, eventually, status_of, suspend
+from harness import PATIENCE, ROOT, as_user, eventually, status_of, suspend
 from test_python import package, run  # noqa: F401 (package is a fixture)
 from test_single_source import linked_with_fallow
+from users import ANN, make_site, site_executor
 
 PROGRAMS = ROOT / "tests/system/programs"
 
@@ -85,6 +86,26 @@ def test_a_crash_is_reported_though_addr2line_fails(cluster):
     assert line_of("store") in cluster.run("addr2line", "-e", "bugs.so", offset).stdout.decode()
 
 
+@pytest.mark.root
+def test_at_a_site_the_wrapper_and_addr2line_run_as_the_user(site):
+    make_site(site).manager()
+    site_executor(site)
+    spy = site.folder / "bin/addr2line"
+    spy.parent.mkdir()
+    spy.write_text(f'#!/bin/sh\nid -u >{site.folder}/uid\nexec /usr/bin/addr2line "$@"\n')
+    spy.chmod(0o755)
+    (site.folder / "uid").touch()
+    (site.folder / "uid").chmod(0o666)
+    wrapper = """sh -c 'echo "wrapped by $(id -u)" >&2; exec "$@"' sh"""
+    said = site.run(
+        *(*as_user(ANN), "fallow", "invoke", "--wrapper", wrapper, build(site, "-g"), "wild"),
+        env={"PATH": f"{spy.parent}:{site.env['PATH']}"},
+        status=1,
+    ).said
+    assert f"wrapped by {ANN}" in said and line_of("store") in said
+    assert (site.folder / "uid").read_text() == f"{ANN}\n"
+
+
 def test_a_sanitizers_report_gives_the_lines_and_not_its_legend(cluster):
     runtime = cluster.run("cc", "-print-file-name=libasan.so").stdout.decode().strip()
     library = build(cluster, "-g", "-fsanitize=address")
@@ -94,6 +115,7 @@ def test_a_sanitizers_report_gives_the_lines_and_not_its_legend(cluster):
     assert line_of("overrun") in error and line_of("allocate") in error
     error = lease.failure("call wild")
     assert "SIGSEGV" in error and "at address 0x1234" in error and "AddressSanitizer: SEGV" in error
+    assert frames_in(error)[0].endswith(line_of("store"))
 
 
 def test_a_program_names_its_functions_and_has_hints_only_where_they_apply(cluster):

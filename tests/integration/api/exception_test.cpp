@@ -66,7 +66,9 @@ TEST(Exceptions, AStandardOneKeepsItsTypeAndIsAnErrorToo) {
   const auto singular = [] { throw Singular("no inverse"); };
   EXPECT_THROW(lease.call(singular), std::domain_error);
   EXPECT_FAILS(lease.call(singular), function_threw, "Singular: no inverse");
-  EXPECT_FAILS(lease.call([] { throw std::bad_alloc(); }), out_of_memory, "std::bad_alloc");
+  EXPECT_FAILS(lease.call([] { throw std::bad_alloc(); }), out_of_memory, "Lease more");
+  EXPECT_FAILS(lease.call([] { throw std::bad_array_new_length(); }), out_of_memory,
+               "threw std::bad_array");
   try {
     lease.call(singular);
   } catch (const std::out_of_range&) {
