@@ -9,10 +9,11 @@
 
 namespace fallow {
 
-template <class Standard>
+/// Not in an anonymous namespace: an uncaught one is printed with its name.
+template <class Standard>  // NOLINTNEXTLINE(misc-use-internal-linkage)
 class Thrown final : public Error, public Standard {
  public:
-  Thrown(Error error, Standard standard) : Error(std::move(error)), Standard(std::move(standard)) {}
+  Thrown(Error error, const Standard& standard) : Error(std::move(error)), Standard(standard) {}
 
   [[nodiscard]] const char* what() const noexcept override { return Error::what(); }
 };
@@ -71,9 +72,9 @@ std::exception_ptr make_thrown(Error error, const wire::ExceptionStatus& status)
   using Object = Thrown<Standard>;
   // Never destroyed: a static object's destructor may still make calls.
   static auto* type = new ThrownType(typeid(Object));
-  Standard standard = make_standard<Standard>(status);
-  void* object = new (abi::__cxa_allocate_exception(sizeof(Object)))
-      Object(std::move(error), std::move(standard));
+  const auto standard = make_standard<Standard>(status);
+  void* object =
+      new (abi::__cxa_allocate_exception(sizeof(Object))) Object(std::move(error), standard);
   try {
     abi::__cxa_throw(object, type, [](void* thrown) { static_cast<Object*>(thrown)->~Object(); });
   } catch (...) {
