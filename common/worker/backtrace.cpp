@@ -15,7 +15,6 @@
 #include <span>
 #include <vector>
 
-#include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/text.hpp"
 #include "common/wire/crash_report.hpp"
@@ -32,20 +31,31 @@ constexpr Duration kSymbolizeWithin = 10s;
 constexpr int kMostLines = 24;
 constexpr std::size_t kLongestName = 200;
 
-/// Formats with no allocation, and cuts what does not fit.
+struct Hexadecimal {
+  std::uintptr_t value;
+};
+
+/// Joins text with no allocation, and cuts what does not fit.
 template <std::size_t kSize>
 class FixedText {
  public:
-  template <class... Args>
-  void add(fmt::format_string<Args...> format, Args&&... args) {
-    const auto result =
-        fmt::format_to_n(&bytes_[size_], kSize - 1 - size_, format, std::forward<Args>(args)...);
-    size_ = std::min(size_ + result.size, kSize - 1);
-  }
+  void add(const auto&... parts) { (add_one(parts), ...); }
   [[nodiscard]] std::string_view view() const { return {bytes_.data(), size_}; }
   char* c_str() { return bytes_.data(); }
 
  private:
+  void add_one(std::string_view text) { size_ += text.copy(&bytes_[size_], kSize - 1 - size_); }
+  void add_one(int number) { add_number(number, 10); }
+  void add_one(Hexadecimal number) {
+    add_one("0x");
+    add_number(number.value, 16);
+  }
+  void add_number(auto number, int base) {
+    std::array<char, 24> digits{};
+    add_one(std::string_view{digits.data(),
+                             std::to_chars(digits.begin(), digits.end(), number, base).ptr});
+  }
+
   std::array<char, kSize> bytes_{};
   std::size_t size_ = 0;
 };
@@ -145,7 +155,7 @@ std::string_view run_addr2line(char* path, std::span<const std::uintptr_t> addre
   std::array<char*, Backtrace::kMostFrames + 4> arguments{const_cast<char*>("addr2line"),
                                                           const_cast<char*>("-aCfie"), path};
   for (std::size_t i = 0; i < addresses.size(); ++i) {
-    numbers[i].add("{:#x}", CodePlace(addresses[i]).offset);
+    numbers[i].add(Hexadecimal{CodePlace(addresses[i]).offset});
     arguments[3 + i] = numbers[i].c_str();
   }
   std::array<int, 2> ends{};
@@ -177,7 +187,7 @@ class FramePrinter {
   void print(std::span<const std::uintptr_t> addresses) {
     const CodePlace first(addresses.front());
     FixedText<4096> path;
-    first.path.empty() ? path.add("/proc/{}/exe", getpid()) : path.add("{}", first.path);
+    first.path.empty() ? path.add("/proc/", getpid(), "/exe") : path.add(first.path);
     // The C library's debugging information is large, and of little use.
     std::string_view answer = first.module == nullptr || first.is_in_libc()
                                   ? ""
@@ -215,12 +225,11 @@ class FramePrinter {
   void print_frame(const CodePlace& place, std::string_view function, std::string_view source) {
     Line text;
     if (!function.empty())
-      text.add("{}{} ", function.substr(0, kLongestName),
-               function.size() > kLongestName ? "..." : "");
+      text.add(function.substr(0, kLongestName), function.size() > kLongestName ? "... " : " ");
     if (!source.empty()) {
-      text.add("at {}", source);
+      text.add("at ", source);
     } else {
-      text.add("in {}{}{:#x}", place.file, place.file.empty() ? "" : "+", place.offset);
+      text.add("in ", place.file, place.file.empty() ? "" : "+", Hexadecimal{place.offset});
     }
     // Inside the C library, such as between abort and the signal.
     const bool is_noise = place.is_in_libc() && function.empty() && lines_ > 0;
@@ -232,13 +241,13 @@ class FramePrinter {
     end_repeats();
     last_ = text;
     FixedText<1024> line;
-    line.add("  #{} {}\n", lines_, text.view());
+    line.add("  #", lines_, " ", text.view(), "\n");
     if (++lines_ <= kMostLines) say(line.view());
   }
 
   void end_repeats() {
     Line line;
-    line.add("  ... and {} more of that frame\n", repeats_);
+    line.add("  ... and ", repeats_, " more of that frame\n");
     if (std::exchange(repeats_, 0) > 0 && lines_ <= kMostLines) say(line.view());
   }
 
@@ -278,7 +287,7 @@ void print_backtrace(const Backtrace& trace) {
   const std::size_t count = count_users_frames(trace);
   if (count == 0) return;
   FixedText<64> heading;
-  heading.add("{}\n", wire::kBacktraceHeading);
+  heading.add(wire::kBacktraceHeading, "\n");
   FramePrinter::say(heading.view());
   FramePrinter printer;
   for (std::span rest(trace.addresses.data(), count); !rest.empty();) {
