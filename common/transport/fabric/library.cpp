@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <map>
@@ -20,30 +19,29 @@ namespace {
 class TemporarySettings : NonMovable {
  public:
   TemporarySettings() {
-    // They would hold for the program's MPI too.
-    if (dlsym(RTLD_DEFAULT, "MPI_Init") != nullptr) return;
     // None may be one that both ends must agree on: the client may have started libfabric already.
-    constexpr std::array<std::pair<const char*, const char*>, 6> kSettings{{
-        // The PSM libraries would install signal handlers.
-        {"IPATH_NO_BACKTRACE", "1"},
-        // The registration cache grants full remote rights, and outlives fi_close.
-        {"FI_MR_CACHE_MAX_COUNT", "0"},
-        // Before Linux 5.13, efa aborts a client that forks.
-        {"FI_EFA_FORK_SAFE", "1"},
-        // An endpoint has one peer; by default ofi_rxm sizes its queues for hundreds.
-        {"FI_UNIVERSE_SIZE", "16"},
-        {"FI_OFI_RXM_MSG_RX_SIZE", "128"},
-        {"FI_OFI_RXM_CM_PROGRESS_INTERVAL", "100"},
-    }};
-    for (const auto& [name, value] : kSettings) {
-      if (std::getenv(name) == nullptr && setenv(name, value, 0) == 0) added_.push_back(name);
-    }
+    // The PSM libraries would install signal handlers.
+    add("IPATH_NO_BACKTRACE", "1");
+    // The registration cache grants full remote rights, and outlives fi_close.
+    add("FI_MR_CACHE_MAX_COUNT", "0");
+    // Before Linux 5.13, efa aborts a client that forks.
+    add("FI_EFA_FORK_SAFE", "1");
+    // The rest only tune, and would hold for the program's MPI too.
+    if (dlsym(RTLD_DEFAULT, "MPI_Init") != nullptr) return;
+    // An endpoint has one peer; by default ofi_rxm sizes its queues for hundreds.
+    add("FI_UNIVERSE_SIZE", "16");
+    add("FI_OFI_RXM_MSG_RX_SIZE", "128");
+    add("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "100");
   }
   ~TemporarySettings() {
     for (const char* name : added_) unsetenv(name);
   }
 
  private:
+  void add(const char* name, const char* value) {
+    if (std::getenv(name) == nullptr && setenv(name, value, 0) == 0) added_.push_back(name);
+  }
+
   std::vector<const char*> added_;
 };
 
