@@ -41,7 +41,7 @@ Elf64_Ehdr read_header(std::string_view library, bool may_be_program = false) {
     fail(ErrorCode::bad_code,
          "it is not for a 64-bit little-endian machine. Build it for the nodes");
   }
-  if (header.e_type != ET_DYN && !(may_be_program && header.e_type == ET_EXEC)) {
+  if (header.e_type != ET_DYN && (!may_be_program || header.e_type != ET_EXEC)) {
     fail(ErrorCode::bad_code, "it is {}, not a shared library. {}",
          header.e_type == ET_REL ? "an object file" : "a program", kHowToBuild);
   }
@@ -110,7 +110,7 @@ std::vector<std::string> exported_functions(std::string_view library) {
 }
 
 std::string function_at(std::string_view file, std::uint64_t address) {
-  for (const std::uint32_t table : {SHT_SYMTAB, SHT_DYNSYM}) {
+  for (const auto table : std::initializer_list<std::uint32_t>{SHT_SYMTAB, SHT_DYNSYM}) {
     const auto [symbols, names] = section_of_type(file, table, true);
     for (std::size_t i = 0; i < symbols.size() / sizeof(Elf64_Sym); ++i) {
       const auto symbol = entry<Elf64_Sym>(symbols, i);

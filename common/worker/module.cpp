@@ -5,6 +5,7 @@
 #include "common/base/text.hpp"
 #include "common/wasm/functions.hpp"
 #include "common/worker/code.hpp"
+#include "common/worker/debugger.hpp"
 
 namespace fallow::worker {
 namespace {
@@ -74,6 +75,7 @@ class Module final : public Code {
 
 std::unique_ptr<Code> load_module(const wire::Load& order, const std::string& image,
                                   const std::string& library) {
+  if (order.waits_for_debugger) await_debugger();
   return std::make_unique<Module>(order, image, library);
 }
 

@@ -14,7 +14,6 @@
 #include "common/wire/program.hpp"
 #include "common/worker/backtrace.hpp"
 #include "common/worker/call_limit.hpp"
-#include "common/worker/debugger.hpp"
 #include "common/worker/faults.hpp"
 #include "common/worker/peer_services.hpp"
 #include "common/worker/printing.hpp"
@@ -93,7 +92,6 @@ class Worker {
           store_.emplace(what.stored, what.headroom);
           return adopt_entries(what, {}, nullptr);
         }
-        if (what.abi == wire::Abi::wasm && what.waits_for_debugger) await_debugger();
         if (what.abi == wire::Abi::wasm) return load_module(what, hooks.image, library);
         if (!library.empty()) return load_images_library(what, library);
         if (what.abi == wire::Abi::program)
