@@ -19,10 +19,18 @@ fallow_part(fallow_lease_state
   lease/grant_state.cpp lease/guest_source.cpp lease/lease_state.cpp lease/lease_term.cpp lease/owner_source.cpp
   lease/start_request.cpp lease/transport_choice.cpp lease/worker_state.cpp
   USES fallow_client_core fallow_messages)
+fallow_part(fallow_graph task/graph.cpp task/placement.cpp USES fallow_base)
+target_include_directories(fallow_graph PUBLIC include)
+fallow_part(fallow_objects
+  object/object_directory.cpp object/object_reader.cpp object/object_server.cpp object/object_service.cpp
+  object/object_store.cpp
+  USES fallow_client_core)
+target_include_directories(fallow_objects SYSTEM PRIVATE ${FALLOW_XXHASH_HEADERS})
+fallow_part(fallow_tasks task/graph_call.cpp task/task_host.cpp task/task_runner.cpp USES fallow_graph fallow_objects)
 fallow_part(fallow_lease
   api/connection.cpp api/lease_handle.cpp lease/call_watchdog.cpp lease/grant_client.cpp
   lease/lease_controller.cpp lease/worker_channels.cpp
-  USES fallow_lease_state fallow_rpc)
+  USES fallow_lease_state fallow_rpc fallow_tasks)
 add_library(fallow_client_objects OBJECT
   api/calls.cpp api/group_call.cpp api/lease.cpp api/map_window.cpp api/memory.cpp api/serving.cpp api/waiting.cpp)
 target_link_libraries(fallow_client_objects PUBLIC fallow_lease)
@@ -114,7 +122,7 @@ add_executable(fallow-image
   tools/image/build_command.cpp tools/image/discover_command.cpp tools/image/inspect_command.cpp tools/image/main.cpp tools/image/nodes.cpp
   tools/image/tune_command.cpp)
 target_link_libraries(fallow-image PRIVATE fallow_client_objects fallow_cli fallow_pack)
-fallow_off_hot_path(fallow_image fallow_client_core fallow_lease_state fallow_lease
+fallow_off_hot_path(fallow_image fallow_client_core fallow_lease_state fallow_lease fallow_objects
                     fallow_cli fallow fallow_doctor fallow_mpicc fallow_pack fallow-image)
 
 if(FALLOW_PYTHON)

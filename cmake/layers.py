@@ -7,7 +7,7 @@ from pathlib import Path
 LAYERS = {
     "common": "include base net cli wire resources image node transport wasm memory worker "
     "rpc http",
-    "client": "include call code local lease memory group api python tools",
+    "client": "include call code local lease memory group object task api python tools",
     "executor": "allocator sandbox process cache config grant slurm service worker tools",
     "manager": "scheduler usage slurm web service",
 }
@@ -23,6 +23,7 @@ CONFINED = {
 PURE = re.compile(
     r"manager/scheduler/|executor/(allocator/|grant/(grant_state|listen_queue))"
     r"|client/lease/(\w+_(state|source)|lease_term|transport_choice|actions)\."
+    r"|client/task/(graph|placement)\."
 )
 IMPURE = re.compile(r"Clock::now|event_loop|thread|mutex|rpc/client|base/log|<unistd|<sys/")
 

@@ -57,8 +57,9 @@ target_compile_definitions(parts_test PRIVATE
   FALLOW_TESTS="${CMAKE_CURRENT_SOURCE_DIR}" FALLOW_SCHEDULES=${schedules})
 # It has one thread, and TSan would find nothing.
 if(NOT FALLOW_SANITIZE STREQUAL "thread")
-  fallow_test(simulation_test unit/simulation/lease_simulation_test.cpp
-    USES fallow_grant_state fallow_lease_state fallow_scheduler)
+  fallow_test(simulation_test unit/simulation/graph_simulation_test.cpp unit/simulation/lease_simulation_test.cpp
+    unit/client/placement_test.cpp
+    USES fallow_grant_state fallow_graph fallow_lease_state fallow_scheduler)
   math(EXPR schedules "${schedules} / 3")
   target_compile_definitions(simulation_test PRIVATE FALLOW_SCHEDULES=${schedules})
   target_compile_options(simulation_test PRIVATE $<$<CONFIG:Release>:-Og>)
@@ -99,7 +100,7 @@ fallow_test(api_test integration/api/api_calls_test.cpp integration/api/api_leas
 fallow_test(idioms_test
   integration/api/batch_test.cpp integration/api/exception_test.cpp
   integration/api/group_test.cpp integration/api/idioms_main.cpp integration/api/map_test.cpp integration/api/memory_test.cpp
-  integration/api/shared_test.cpp integration/api/typed_test.cpp USES fallow::client)
+  integration/api/shared_test.cpp integration/api/task_test.cpp integration/api/typed_test.cpp USES fallow::client)
 add_dependencies(idioms_test tests_typed)
 foreach(transport shm tcp fabric)
   foreach(suite Api Idioms)

@@ -1,4 +1,5 @@
 #include "client/api/lease_handle.hpp"
+#include "client/task/task_runner.hpp"
 
 namespace fallow {
 namespace {
@@ -76,6 +77,16 @@ Function detail::LeaseAccess::with(const Function& function, const MapOptions& o
 const std::shared_ptr<detail::LeaseHandle>& detail::LeaseAccess::state(const Lease& lease) {
   present(lease.state_, "Lease");
   return lease.state_;
+}
+
+std::shared_ptr<detail::OwnTaskGraph> detail::GraphAccess::graph(const Lease& lease) {
+  const std::shared_ptr<LeaseHandle>& state = LeaseAccess::state(lease);
+  return {state, &state->tasks()};
+}
+
+std::shared_ptr<detail::TaskGraph> detail::GraphAccess::graph_of_lambdas(const Lease& lease) {
+  LeaseAccess::state(lease)->check_runs_lambdas();
+  return graph(lease);
 }
 
 void detail::LeaseAccess::flush_output(const Function& function) {

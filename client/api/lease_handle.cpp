@@ -1,6 +1,7 @@
 #include "client/api/lease_handle.hpp"
 
 #include "client/lease/lease_controller.hpp"
+#include "client/task/task_runner.hpp"
 
 namespace fallow::detail {
 namespace {
@@ -45,9 +46,12 @@ LeaseHandle::LeaseHandle(client::LeaseSpec spec, const std::shared_ptr<Connectio
                   static_cast<std::size_t>(spec.options.max_queued), callbacks_to(ref_),
                   spec.options.shared),
       membership_(spec.workers),
+      transports_(spec.transports),
+      has_passing_workers_(spec.calls_per_worker != 0),
       connection_(connection) {
   const auto has_work = [this, renews = binding.renews] {
-    return renewals_.use_count() > 1 ||
+    client::TaskRunner* tasks = tasks_;
+    return renewals_.use_count() > 1 || (tasks != nullptr && tasks->needs_lease()) ||
            (renews && (was_used_.exchange(false) || dispatcher_.has_work()));
   };
   dispatcher_.function_table().name_calls_with(spec.name_call);
@@ -78,6 +82,21 @@ Buffer LeaseHandle::reachable_copy(ByteView bytes) {
   Buffer copy = buffer(bytes.size());
   copy_bytes(bytes, copy.data());
   return copy;
+}
+
+client::TaskRunner& LeaseHandle::tasks() {
+  std::call_once(has_tasks_, [this] {
+    if (options_.shared || is_guest_)
+      fail(ErrorCode::invalid_argument, "tasks need the workers to themselves. Leave out `shared`");
+    own_tasks_ = std::make_unique<client::TaskRunner>(
+        dispatcher_, client::TaskRunner::Settings{
+                         {static_cast<std::size_t>(options_.workers), has_passing_workers_},
+                         transports_,
+                         [this](Duration timeout) { expect_timeout(timeout); }});
+    membership_.subscribe(*own_tasks_);
+    tasks_ = own_tasks_.get();
+  });
+  return *own_tasks_;
 }
 
 void LeaseHandle::refuse_task() const {
@@ -126,6 +145,7 @@ void LeaseHandle::release() noexcept {
   if (is_inherited()) return;
   std::call_once(is_released_, [this] {
     ask(ref_, &LeaseController::release).wait();
+    if (client::TaskRunner* tasks = tasks_) tasks->close();
     controller_.reset();
     connection_.reset();
     arena_->trim();

@@ -10,6 +10,10 @@
 #include "client/lease/controller_ref.hpp"
 #include "client/lease/lease_spec.hpp"
 
+namespace fallow::client {
+class TaskRunner;
+}
+
 namespace fallow::detail {
 
 template <class T>
@@ -37,9 +41,14 @@ class LeaseHandle : NonMovable {
   client::GroupMembership& membership() { return membership_; }
   /// Held for the whole of a group call.
   std::timed_mutex& group_turn() { return group_turn_; }
+  /// It is made when it is first asked for, so that a lease that only calls pays nothing for it.
+  client::TaskRunner& tasks();
+  void check_runs_lambdas() const {
+    if (program_ == nullptr) refuse_task();
+  }
   std::uint16_t find_function(std::string_view name);
   [[nodiscard]] std::uint16_t find_task(std::size_t registered) const {
-    if (program_ == nullptr) refuse_task();
+    check_runs_lambdas();
     return program_->function_of(registered);
   }
   [[nodiscard]] const std::string& token() const;
@@ -84,6 +93,11 @@ class LeaseHandle : NonMovable {
   client::Dispatcher dispatcher_;
   client::GroupMembership membership_;
   std::timed_mutex group_turn_;
+  std::vector<std::string> transports_;
+  bool has_passing_workers_;
+  std::once_flag has_tasks_;
+  std::unique_ptr<client::TaskRunner> own_tasks_;
+  std::atomic<client::TaskRunner*> tasks_{nullptr};
   // A release ends these two, though Functions may keep the rest.
   std::shared_ptr<Connection> connection_;
   std::unique_ptr<client::LeaseController> controller_;

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "client/code/own_program.hpp"
+#include "client/task/task_host.hpp"
 #include "common/worker/worker.hpp"
 
 namespace fallow {
@@ -9,8 +10,10 @@ namespace {
 
 [[noreturn]] void become_worker(std::span<const detail::Entry> entries, detail::Entry init) {
   // The destructors of the program's statics may take it that main has run.
-  _exit(worker::resume_worker(
-      [&](const wire::Load& order) { return worker::adopt_entries(order, entries, init); }));
+  _exit(worker::resume_worker([&](const wire::Load& order) {
+    client::set_worker_memory(order.memory);
+    return worker::adopt_entries(order, entries, init);
+  }));
 }
 
 }  // namespace

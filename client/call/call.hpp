@@ -104,6 +104,12 @@ class Call : NonMovable {
   wire::GroupPosition position;
   /// It has left its group, and its reply says why.
   bool has_quit = false;
+  /// Its caller has chosen its worker. It ends as `was_returned` where another would be requeued.
+  bool is_placed = false;
+  bool was_returned = false;
+  // For errors: a name in place of the function's, or where the function's own input begins.
+  std::uint16_t header_size = 0;
+  std::string_view name;
   Batch* batch = nullptr;  ///< If it stands for several items of a map.
 
   Completion completion;

@@ -31,6 +31,12 @@ class CallQueue : NonMovable {
   /// Ends every call here, and every later one, with `why`; or with nothing, stops doing so.
   void refuse(std::optional<Error> why, Keep keep);
 
+  std::optional<Error> refusal_of_repeatable() {
+    const std::lock_guard lock(mutex_);
+    if (!refusal_ || kept_ != Keep::none) return {};
+    return Error(refusal_->code(), refusal_->what());
+  }
+
   /// Returns when half of the queue is free, or earlier.
   void wait_for_room(Duration timeout);
 

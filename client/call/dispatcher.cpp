@@ -72,6 +72,10 @@ void Dispatcher::start(WorkerSlot& slot, Call& call) {
 }
 
 void Dispatcher::requeue(Call& call) {
+  if (call.is_placed) {
+    call.was_returned = true;
+    return call.succeed(0);
+  }
   call.oldest_as = 0;
   call.worker_slot = nullptr;
   queue_.push_front(call);
@@ -310,9 +314,9 @@ bool Dispatcher::start_if_promised(Probed& probed, Call& call) {
   return started;
 }
 
-void Dispatcher::reserve(std::size_t index, bool is_reserved) {
+void Dispatcher::reserve(std::size_t index, bool is_reserved, std::uint8_t why) {
   WorkerSlot& slot = slots_[index];
-  slot.is_reserved = is_reserved;
+  is_reserved ? slot.reserved |= why : slot.reserved &= static_cast<std::uint8_t>(~why);
   if (slot.take()) serve_and_leave(slot);
 }
 
@@ -326,9 +330,25 @@ bool Dispatcher::start_at(std::size_t index, WorkerId worker_id, Call& call) {
     if (started) start(slot, call);
     return started;
   });
-  if (started) slots_[index].is_reserved = false;
+  if (started) slots_[index].reserved &= WorkerSlot::kForActors;
   if (held != nullptr) leave(*held);
   return started;
+}
+
+bool Dispatcher::offer(std::size_t index, WorkerId worker_id, const std::function<Call*()>& next) {
+  WorkerSlot* held = &slots_[index];
+  if ((held->reserved & WorkerSlot::kForGroup) != 0 || !held->take()) return false;
+  const bool has_asked = use(held, [&](WorkerSlot& slot) {
+    if (!slot.channel->inflight().accepts()) slot.channel->poll();
+    if (slot.worker_id != worker_id || !slot.channel->inflight().accepts()) return false;
+    if (Call* call = next()) {
+      call->is_pipelined = true;
+      start(slot, *call);
+    }
+    return true;
+  });
+  if (held != nullptr) leave(*held);
+  return has_asked;
 }
 
 void Dispatcher::enqueue(Call& call) {
@@ -530,6 +550,7 @@ Dispatcher::Removed Dispatcher::remove_worker(std::size_t index, bool is_fenced)
   Removed removed{slot.channel->node(), slot.channel->close(is_fenced)};
   --worker_count_;
   slot.channel.reset();
+  slot.reserved &= WorkerSlot::kForGroup;
   slot.state = State::empty;
   {
     const std::lock_guard lock(vacated_mutex_);

@@ -13,20 +13,24 @@ namespace fallow::client {
 struct alignas(64) WorkerSlot {
   enum class State : std::uint8_t { empty, idle, busy, owned, broken, kept };
 
+  // Why it takes no call from the queue.
+  static constexpr std::uint8_t kForGroup = 1;
+  static constexpr std::uint8_t kForActors = 2;
+
   bool seize(State from) {
     return state.compare_exchange_strong(from, State::owned, std::memory_order_acquire);
   }
   /// For a slot that is as likely another thread's, whose cache line it should keep.
   bool take(State from) { return state.load(std::memory_order_relaxed) == from && seize(from); }
   bool take() { return take(State::busy) || take(State::idle) || take(State::kept); }
-  [[nodiscard]] bool is_open() const { return !is_reserved.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool is_open() const { return reserved.load(std::memory_order_relaxed) == 0; }
   /// What its owner leaves it as, if no call is out.
   [[nodiscard]] State rest() const { return is_open() ? State::idle : State::kept; }
 
   std::atomic<State> state{State::empty};
   std::atomic<bool> wanted_back{false};  ///< It is being retired: its owner must let go.
   std::atomic<bool> visited{false};  ///< A caller has served it since the progress thread looked.
-  std::atomic<bool> is_reserved{false};  ///< A group call waits for it, so it takes no other.
+  std::atomic<std::uint8_t> reserved{0};
   std::unique_ptr<Channel> channel;
   std::atomic<WorkerId> worker_id{0};  ///< Tells a worker from the next one in the same slot.
 };
@@ -82,12 +86,19 @@ class Dispatcher : NonMovable {
   bool withdraw(Call& call) { return queue_.withdraw(call); }
 
   /// Gives the worker no new call, except through `start_at`; or with false, lifts that.
-  void reserve(std::size_t index, bool is_reserved);
+  void reserve(std::size_t index, bool is_reserved, std::uint8_t why = WorkerSlot::kForGroup);
   [[nodiscard]] bool is_kept(std::size_t index) const {
     return slots_[index].state == WorkerSlot::State::kept;
   }
   /// Starts the call at that very worker, if it is still there and has no other.
   bool start_at(std::size_t index, WorkerId worker_id, Call& call);
+
+  /// If that very worker can take a call now, starts the one that `next` gives, if any. Returns
+  /// whether it has asked. The call must be `is_placed`.
+  bool offer(std::size_t index, WorkerId worker_id, const std::function<Call*()>& next);
+  /// Handles the replies that have come, and returns whether any had.
+  bool serve_all();
+  std::optional<Error> refusal_of_repeatable() { return queue_.refusal_of_repeatable(); }
 
   /// Serves all of `dispatchers` until `is_over`, and returns false if the deadline comes first.
   /// `park` sleeps for at most the time that it is given.
@@ -119,7 +130,7 @@ class Dispatcher : NonMovable {
   };
   /// Fences the worker, which may take seconds.
   Removed remove_worker(std::size_t index, bool is_fenced);
-  /// Puts the call at the front of the queue.
+  /// Puts the call at the front of the queue, or gives it back to whoever has placed it.
   void requeue(Call& call);
   /// Fails the calls that no worker has taken, now and from now on; or with nothing, stops.
   void refuse(std::optional<Error> why, CallQueue::Keep keep = CallQueue::Keep::none) {
@@ -193,7 +204,6 @@ class Dispatcher : NonMovable {
   void leave_after_wait(WorkerSlot& slot);
   bool serve(WorkerSlot& slot);
   bool serve_and_leave(WorkerSlot& slot);
-  bool serve_all();
   void leave(WorkerSlot& slot);
 
   std::vector<WorkerSlot> slots_;

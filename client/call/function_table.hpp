@@ -23,7 +23,9 @@ class FunctionTable {
   /// For messages.
   [[nodiscard]] std::string name_of(const Call& call) const {
     const ByteView input = call.batch != nullptr ? call.batch->start_of_input() : call.input;
-    const std::string found = namer_ ? namer_(call.function, input) : "";
+    const std::string found = call.name.empty() && namer_
+                                  ? namer_(call.function, input.subspan(call.header_size))
+                                  : std::string(call.name);
     const std::string name = quote(found.empty() ? names_[call.function] : found);
     return call.is_of_group() ? fmt::format("rank {} of {}", call.position.rank, name) : name;
   }

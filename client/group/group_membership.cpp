@@ -57,6 +57,13 @@ void GroupMembership::on_failure(const Error& why) {
   tell_ranks(why.what());
 }
 
+void GroupMembership::subscribe(WorkerDirectory& subscriber) {
+  const std::lock_guard lock(mutex_);
+  subscriber_ = &subscriber;
+  for (const auto& [number, worker] : present_) subscriber.add(worker);
+  if (ended_) subscriber.end(*ended_);
+}
+
 void GroupMembership::attach(std::shared_ptr<MemoryDirectory> memory_directory) {
   const std::lock_guard lock(mutex_);
   if (ended_) throw Error(ended_->code(), ended_->what());
@@ -69,11 +76,13 @@ void GroupMembership::attach(std::shared_ptr<MemoryDirectory> memory_directory) 
 void GroupMembership::add(const EndpointPtr& worker) {
   const std::lock_guard lock(mutex_);
   present_[worker->number] = worker;
+  if (subscriber_ != nullptr) subscriber_->add(worker);
 }
 
 void GroupMembership::remove(const EndpointPtr& worker, const Error& why) {
   const std::lock_guard lock(mutex_);
   present_.erase(worker->number);
+  if (subscriber_ != nullptr) subscriber_->remove(worker, why);
   if (memory_directory_) memory_directory_->forget(worker);
   const auto rank = ranks_.find(worker);
   if (rank == ranks_.end()) return;
@@ -85,10 +94,12 @@ void GroupMembership::remove(const EndpointPtr& worker, const Error& why) {
 void GroupMembership::end(const Error& why) {
   const std::lock_guard lock(mutex_);
   if (!ended_) ended_ = Error(why.code(), why.what());
+  if (subscriber_ != nullptr) subscriber_->end(why);
 }
 
 void GroupMembership::on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) {
   const std::lock_guard lock(mutex_);
+  if (subscriber_ != nullptr) subscriber_->on_signal(worker, signal);
   const auto* request = std::get_if<wire::LinkRequest>(&signal);
   if (memory_directory_ && (request == nullptr || request->epoch == wire::kOfMemory))
     memory_directory_->serve(worker, signal);

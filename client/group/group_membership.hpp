@@ -30,6 +30,8 @@ class GroupMembership final : public WorkerDirectory {
   /// The rank whose loss has aborted the others, if that is what did.
   std::optional<std::uint32_t> first_lost();
 
+  /// Tells it too of the workers that there are, and of all that follows.
+  void subscribe(WorkerDirectory& subscriber);
   void attach(std::shared_ptr<MemoryDirectory> memory_directory);
 
   void add(const EndpointPtr& worker) override;
@@ -51,6 +53,7 @@ class GroupMembership final : public WorkerDirectory {
   std::map<unsigned, EndpointPtr> present_;  ///< By number.
   std::optional<Error> ended_;
   std::shared_ptr<MemoryDirectory> memory_directory_;
+  WorkerDirectory* subscriber_ = nullptr;
 
   std::shared_ptr<Formation> formation_ = std::make_shared<Formation>();
   std::atomic<bool> is_aborted_{true};

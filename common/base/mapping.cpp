@@ -65,13 +65,14 @@ void Mapping::guard_end(std::size_t size) const {
 
 Mapping Mapping::shared(int fd, std::size_t offset, std::size_t size, Access access) {
   const int protection = access == Access::write ? PROT_READ | PROT_WRITE : PROT_READ;
-  if (size < kWorthHugePages) return {size, protection, MAP_SHARED, fd, offset};
+  const int sharing = access == Access::snapshot ? MAP_PRIVATE : MAP_SHARED;
+  if (size < kWorthHugePages) return {size, protection, sharing, fd, offset};
   // A huge page is mapped as one only where the address is aligned as its offset is.
   const std::size_t pages = round_up(size, page_size());
   Mapping before(pages + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   const std::size_t skipped =
       (offset - reinterpret_cast<std::uintptr_t>(before.data())) % kHugePage;
-  Mapping aligned(size, protection, MAP_SHARED | MAP_FIXED, fd, offset, before.data() + skipped);
+  Mapping aligned(size, protection, sharing | MAP_FIXED, fd, offset, before.data() + skipped);
   Mapping after;
   after.bytes_ = before.bytes_.subspan(skipped + pages);
   before.bytes_ = before.bytes_.first(skipped);

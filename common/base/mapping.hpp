@@ -33,7 +33,8 @@ void use_huge_pages(int fd, std::size_t offset, ByteSpan mapped);
 /// Owns a range of mapped memory. Pages cost nothing until they are touched.
 class Mapping {
  public:
-  enum class Access { read, write };
+  /// What is written to a `snapshot`, after `mprotect`, is this mapping's alone.
+  enum class Access { read, write, snapshot };
 
   Mapping() = default;
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}

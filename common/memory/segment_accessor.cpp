@@ -116,6 +116,13 @@ class TcpAccessor final : public NetworkAccessor<transport::tcp::Connection> {
     waiting_since_.reset();
   }
 
+  std::size_t select(std::uint64_t number) override {
+    link_->send(0, {.kind = wire::Kind::want_room, .capacity = number});
+    const std::size_t size = await_answer(wire::Kind::room).size;
+    waiting_since_.reset();
+    return size;
+  }
+
  private:
   void move(std::size_t offset, ByteSpan local, bool is_read) override {
     for (std::size_t done = 0; done < local.size(); done += kLargestPiece) {
@@ -146,19 +153,32 @@ class RdmaAccessor final : public NetworkAccessor<transport::RdmaLink> {
                const transport::Arena* arena, std::function<void()> check)
       : NetworkAccessor(std::move(link), std::move(check)), arena_(arena) {
     link_->check_while_waiting([this] { check_store_deadline(); });
-    const wire::Head welcome = await_answer(wire::Kind::room);
-    wire::require(welcome.size >= size, "too little memory");
-    if (!welcome.has(wire::kHasRoom)) return;
-    start_ = get_reference(welcome, wire::ReferenceOffset::room);
-    bounce_region_ = link_->pin(bounce_.bytes());
+    wire::require(await_room() >= size, "too little memory");
+  }
+
+  std::size_t select(std::uint64_t number) override {
+    const unsigned window = link_->layout().window();
+    wire::Head& head = link_->compose(window);
+    head.kind = wire::Kind::want_room;
+    head.capacity = number;
+    link_->send(window, 0);
+    return await_room();
   }
 
  private:
   /// Up to here a copy costs less than a registration.
   static constexpr std::size_t kBounceBytes = 64 * kKiB;
 
+  std::size_t await_room() {
+    const wire::Head room = await_answer(wire::Kind::room);
+    start_ = get_reference(room, wire::ReferenceOffset::room);
+    is_exposed_ = room.has(wire::kHasRoom);
+    if (is_exposed_ && !bounce_region_) bounce_region_ = link_->pin(bounce_.bytes());
+    return room.size;
+  }
+
   void move(std::size_t offset, ByteSpan local, bool is_read) override {
-    if (!bounce_region_) return stream(offset, local, is_read);
+    if (!is_exposed_ || !bounce_region_) return stream(offset, local, is_read);
     const transport::Pool* pool = arena_ != nullptr ? arena_->find(local) : nullptr;
     const transport::Region* region = pool != nullptr ? link_->region_of(*pool) : nullptr;
     if (region == nullptr && local.size() > kBounceBytes)
@@ -191,8 +211,8 @@ class RdmaAccessor final : public NetworkAccessor<transport::RdmaLink> {
     static std::once_flag once;
     std::call_once(once, [] {
       notice(
-          "leased memory is copied through a small window, which is slower, because one end "
-          "cannot lock it. Raise `ulimit -l` here, and for its executor");
+          "leased memory or an object is copied through a small window, which is slower, because "
+          "one end cannot lock it. Raise `ulimit -l` here, and for its executor");
     });
     const unsigned window = link_->layout().window();
     for (std::size_t done = 0, size = 0; done < local.size(); done += size) {
@@ -223,8 +243,9 @@ class RdmaAccessor final : public NetworkAccessor<transport::RdmaLink> {
 
   const transport::Arena* arena_;
   wire::Reference start_;
+  bool is_exposed_ = false;
   Mapping bounce_ = Mapping::anonymous(kBounceBytes);
-  /// Null if either end cannot register memory.
+  /// Null if this end cannot register memory.
   std::unique_ptr<transport::Region> bounce_region_;
 };
 

@@ -17,6 +17,8 @@ class SegmentAccessor : NonMovable {
 
   virtual void read(std::size_t offset, ByteSpan into) = 0;
   virtual void write(std::size_t offset, ByteView from) = 0;
+  /// Over a network, of a server that has a Selector. Returns the segment's size, or 0.
+  virtual std::size_t select(std::uint64_t /*number*/) { return 0; }
 };
 
 }  // namespace fallow::memory

@@ -8,7 +8,11 @@ namespace fallow::memory {
 /// its own. Once it is destroyed, the other end cannot touch the segment.
 class SegmentServer : NonMovable {
  public:
-  static std::unique_ptr<SegmentServer> over(transport::PeerConnection contact, ByteSpan segment);
+  /// Gives the segment that has this number, which the other end may only read; or nothing.
+  using Selector = std::function<Mapping(std::uint64_t)>;
+
+  static std::unique_ptr<SegmentServer> over(transport::PeerConnection contact, ByteSpan segment,
+                                             Selector selector = {});
   virtual ~SegmentServer() = default;
 };
 

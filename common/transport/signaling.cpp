@@ -4,10 +4,16 @@ namespace fallow::transport {
 
 std::optional<wire::ClientSignal> SignalingChannel::take() {
   const std::uint32_t count = *endpoint_.signals;
-  if (const auto packet = endpoint_.socket.try_receive())
+  if (const auto packet = (diverted_ ? *diverted_ : endpoint_.socket).try_receive())
     return wire::decode<wire::ClientSignal>(packet->data);
   seen_ = count;
   return {};
+}
+
+PacketSocket SignalingChannel::divert() {
+  auto [ours, theirs] = PacketSocket::pair();
+  diverted_ = std::move(ours);
+  return std::move(theirs);
 }
 
 void SignalingChannel::wake() const {
@@ -16,7 +22,7 @@ void SignalingChannel::wake() const {
 }
 
 void SignalingChannel::wait(std::vector<pollfd>& fds, Duration most) {
-  fds.push_back({is_closed() ? -1 : endpoint_.socket.fd(), POLLIN, 0});
+  fds.push_back({is_closed() ? -1 : inbox().fd(), POLLIN, 0});
   fds.push_back({bell_.get(), POLLIN, 0});
   if (!has_pending()) poll_until(fds, Clock::now() + most);
   if (fds.back().revents != 0) bell_.clear();

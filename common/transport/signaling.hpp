@@ -33,7 +33,11 @@ class SignalingChannel : NonMovable {
   /// Returns nothing once every signal has been taken.
   std::optional<wire::ClientSignal> take();
   void send(const wire::WorkerSignal& signal) const { endpoint_.socket.send(wire::encode(signal)); }
-  [[nodiscard]] bool is_closed() const { return endpoint_.socket.closed(); }
+  [[nodiscard]] bool is_closed() const { return inbox().closed(); }
+
+  /// Lets another thread hear the client from now on, even while the worker is busy. This channel
+  /// then has only the signals that are sent to the socket that it returns.
+  PacketSocket divert();
 
   /// Makes news that is no signal.
   void wake() const;
@@ -43,7 +47,12 @@ class SignalingChannel : NonMovable {
   void wait(std::vector<pollfd>& fds, Duration most);
 
  private:
+  [[nodiscard]] const PacketSocket& inbox() const {
+    return diverted_ ? *diverted_ : endpoint_.socket;
+  }
+
   SignalingEndpoint endpoint_;
+  std::optional<PacketSocket> diverted_;
   std::uint32_t seen_ = 0;
   EventFd bell_;
 };

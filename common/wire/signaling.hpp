@@ -6,7 +6,7 @@
 #include "common/wire/codec.hpp"
 
 /// What a client and its workers say to each other through the executor, which only passes it on.
-/// It sets up the links between workers, and to leased memory.
+/// It sets up the links between workers, and to leased memory, and frees objects.
 namespace fallow::wire {
 
 inline constexpr std::size_t kLongestSignal = 4096;
@@ -17,13 +17,18 @@ inline constexpr std::size_t kLongestSignalText = 2048;
 using Epoch = std::uint32_t;
 /// In place of an epoch: it is about leased memory.
 inline constexpr Epoch kOfMemory = 0;
+/// In place of an epoch: the end that dials reads the other's objects; or serves its own.
+inline constexpr Epoch kReadsObjects = UINT32_MAX;
+inline constexpr Epoch kServesObjects = UINT32_MAX - 1;
+
+constexpr bool is_of_objects(Epoch epoch) { return epoch >= kServesObjects; }
 
 /// One try at a link.
 struct LinkAttempt {
   std::uint64_t link_id = 0;
   std::string transport{};
   Epoch epoch = kOfMemory;
-  std::uint32_t other = 0;  ///< The rank, or the part of the memory, at the far end.
+  std::uint32_t other = 0;  ///< The rank, the part of the memory or the peer at the far end.
 
   void fields(auto& visit) { visit(link_id, transport, epoch, other); }
 };
@@ -37,7 +42,7 @@ struct Offer {
   void fields(auto& visit) { visit(link_id, endpoint, secret); }
 };
 
-/// Asks for a link to a rank, or to a part of the memory.
+/// Asks for a link to a rank, to a part of the memory, or to a peer that holds objects.
 struct LinkRequest {
   Epoch epoch = kOfMemory;
   std::uint32_t other = 0;
@@ -68,7 +73,22 @@ struct WantLayout {
   void fields(auto& /*visit*/) {}
 };
 
-using WorkerSignal = std::variant<LinkRequest, Offer, LinkFailed, Stuck, WantLayout>;
+/// Asks where to read an object that a call outside the graph needs. ObjectAt answers it.
+struct WantObject {
+  std::uint64_t task = 0;
+  std::uint64_t object = 0;
+
+  void fields(auto& visit) { visit(task, object); }
+};
+
+struct Pulled {
+  bool has_succeeded = false;
+
+  void fields(auto& visit) { visit(has_succeeded); }
+};
+
+using WorkerSignal =
+    std::variant<LinkRequest, Offer, LinkFailed, Stuck, WantLayout, WantObject, Pulled>;
 
 /// Has a worker listen, and answer with an Offer.
 struct Await {
@@ -108,6 +128,32 @@ struct Layout {
   void fields(auto& visit) { visit(size, part_size); }
 };
 
-using ClientSignal = std::variant<Await, Dial, Forget, Abort, Layout>;
+/// A peer's objects cannot be read, now or later.
+struct PeerLost {
+  std::uint32_t peer = 0;
+  ErrorCode code = ErrorCode::node_lost;
+  std::string message;
+
+  void fields(auto& visit) { visit(peer, code, message); }
+};
+
+/// Nothing needs these objects any more.
+struct Free {
+  static constexpr std::size_t kMost = 256;
+
+  std::vector<std::uint64_t> objects;
+
+  void fields(auto& visit) { visit(objects); }
+};
+
+struct ObjectAt {
+  bool is_known = false;
+  std::uint32_t holder = 0;
+  bool must_pull = false;  ///< The worker is to keep a copy for its node, and answer with Pulled.
+
+  void fields(auto& visit) { visit(is_known, holder, must_pull); }
+};
+
+using ClientSignal = std::variant<Await, Dial, Forget, Abort, Layout, PeerLost, Free, ObjectAt>;
 
 }  // namespace fallow::wire

@@ -27,6 +27,14 @@ class Invocation : public fallow_call, NonMovable {
   /// It ends at a guard of `kGuardBytes`, and may be longer. Otherwise it is empty.
   virtual ByteSpan guarded_room() { return {}; }
 
+  /// What a function returns, with no reply, if its call is for the one that is in `suspend`.
+  static constexpr int kResumed = INT32_MIN;
+  /// Ends the call with its reply so far, and serves others until one gives kResumed. The function
+  /// then answers that call. Only one can be suspended at a time.
+  virtual void suspend() noexcept {}
+  /// Not for FALLOW_INIT.
+  [[nodiscard]] PeerServices& peer_services() const { return *peer_services_; }
+
  protected:
   /// With no peer services, the function has no group and no memory.
   explicit Invocation(PeerServices* peer_services = nullptr);

@@ -69,7 +69,18 @@ class PeerServices::State final : public memory::ClientSignaling {
   [[nodiscard]] bool is_last_failure(const Error& thrown) const {
     return last_failure_ && thrown.code() == last_failure_->code();
   }
-  [[nodiscard]] bool has_threads() const { return connector_ || accessor_; }
+  [[nodiscard]] bool has_threads() const { return connector_ || accessor_ || is_diverted_; }
+
+  Diversion divert() {
+    const std::lock_guard lock(mutex_);
+    wire::require(signaling_ && !std::exchange(is_diverted_, true),
+                  "a task that has no place here");
+    const transport::SignalingEndpoint& own = signaling_->endpoint();
+    return {
+        {PacketSocket(duplicate(own.socket.fd())), own.signals, own.address, own.ports, own.rdma},
+        signaling_->divert()};
+  }
+
   void count_calls_in(wire::WorkerPage& page) { page_ = &page; }
 
  private:
@@ -218,6 +229,10 @@ class PeerServices::State final : public memory::ClientSignaling {
     if (epoch == epoch_) tell_member(signal);
   }
 
+  // These come only once the signals are diverted.
+  static void on(const wire::PeerLost& /*loss*/) {}
+  static void on(const wire::Free& /*objects*/) {}
+  static void on(const wire::ObjectAt& /*place*/) {}
   void on(const wire::Layout& layout) { layout_ = layout; }
   void on(const wire::Forget& order) {
     std::erase_if(early_, [&](const wire::ClientSignal& signal) {
@@ -242,6 +257,7 @@ class PeerServices::State final : public memory::ClientSignaling {
   Duration hot_for_;
   std::recursive_mutex mutex_;
   bool is_busy_ = false;
+  bool is_diverted_ = false;
   std::optional<transport::SignalingChannel> signaling_;
   std::optional<transport::PeerConnector> connector_;
 
@@ -292,6 +308,8 @@ bool PeerServices::is_thrown_on() const {
 }
 
 void PeerServices::count_calls_in(wire::WorkerPage& page) { state_->count_calls_in(page); }
+
+PeerServices::Diversion PeerServices::divert() { return state_->divert(); }
 
 bool PeerServices::has_threads() const { return state_->has_threads(); }
 

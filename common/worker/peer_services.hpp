@@ -40,6 +40,13 @@ class PeerServices : NonMovable {
 
   [[nodiscard]] bool has_threads() const;
 
+  struct Diversion {
+    transport::SignalingEndpoint endpoint;
+    PacketSocket to_others;  ///< For the signals about groups and memory.
+  };
+  /// Leaves hearing the client to another thread. It can be done once.
+  Diversion divert();
+
  private:
   class State;
 

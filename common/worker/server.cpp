@@ -323,6 +323,7 @@ class Server final : Invocation {
   [[gnu::noinline]] void conclude(int status, Duration elapsed) {
     // A child that the function forked must not go on to serve the channel beside its parent.
     if (fork_guard_.is_inherited()) _exit(status);
+    if (status == kResumed && std::exchange(is_suspended_, false)) return;
     leave_batch();
     begin_step(reply().size());
     const bool has_failed = status != 0 || refused_size() != 0 || broken_;
@@ -336,6 +337,23 @@ class Server final : Invocation {
     // The payloads' memory is about to be used again, and a worker in no call may be killed.
     if (kIsStream && (*flags == wire::kStreamed || borrowed_ > 0)) link_.flush();
     if constexpr (!kIsStream && !Link::kSharesMemory) link_.finish_write();
+  }
+
+  [[gnu::cold]] void suspend() noexcept override {
+    try {
+      conclude(0, {});
+      move_on(false);
+      for (is_suspended_ = true; is_suspended_;) {
+        request_ = await_call();
+        link_.flush();
+        const bool is_tidy = take_call(meter_.begin_call(request_));
+        if (is_suspended_) move_on(is_tidy);
+      }
+    } catch (const std::exception& failure) {
+      // Nothing may be thrown through the function's frames.
+      notice(fmt::format("the worker lost its channel: {}", failure.what()));
+      _exit(1);
+    }
   }
 
   /// Null if the call has been refused.
@@ -641,6 +659,7 @@ class Server final : Invocation {
   std::size_t borrowed_ = 0;  ///< How many of them this call uses.
   std::exception_ptr broken_;
   bool has_quit_ = false;
+  bool is_suspended_ = false;
   std::size_t step_bytes_ = 0;
   Time step_due_;  ///< Set at the step's first wait.
   /// Set while an item of a batch runs, unless it is the only one.

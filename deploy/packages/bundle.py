@@ -122,7 +122,7 @@ class Bundle:
         self.scrub(library)
 
     def copy_licences(self) -> None:
-        headers_only = ("cereal", "cli11", "nlohmann_json", "tomlplusplus")
+        headers_only = ("cereal", "cli11", "nlohmann_json", "tomlplusplus", "xxhash")
         lines = []
         for record in sorted(self.deps.glob("conda-meta/*.json")):
             package = json.loads(record.read_text())

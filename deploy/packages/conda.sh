@@ -4,7 +4,7 @@
 # Later builds of libfabric have no headers.
 conda_packages=(ccache cereal cli11 cloudpickle cmake 'libgrpc>=1.51' libarchive libfabric=1.22 libhwloc libjpeg-turbo
   libmicrohttpd libsqlite munge ninja nlohmann_json openssl patchelf pkg-config prometheus-cpp pybind11
-  python=3.12 rdma-core rpm-tools 'spdlog>=1.15' tomlplusplus zlib)
+  python=3.12 rdma-core rpm-tools 'spdlog>=1.15' tomlplusplus xxhash zlib)
 
 # Installs them, if they are not there, and sets this shell up to build with them.
 enter_conda() {

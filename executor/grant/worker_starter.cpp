@@ -67,6 +67,7 @@ WorkerStarter::WorkerStarter(const v1::HostRequest::Start& start, const Grant& g
            .has_stdout = start.takes_stdout(),
            .most_calls = start.calls_per_worker()};
   if (grant.is_memory()) return;
+  load_.memory = grant.memory_per_worker;
   load_.wrapper = start.wrapper();
   load_.waits_for_debugger = start.waits_for_debugger();
   plan_private_folders(start);
@@ -98,7 +99,6 @@ void WorkerStarter::plan_sandbox(const v1::HostRequest::Start& start) {
   enter_->cache = scratch.exist() ? scratch.cache_for(grant_.user) : settings_.images.cache;
   enter_->directory = config_.directory;
   config_.fresh_start = false;
-  load_.memory = grant_.memory_per_worker;
   load_.folders = enter_->mounts;
   for (wire::Mount& folder : load_.folders) {
     if (enter_->sandbox != "process") folder.source = folder.target;

@@ -10,5 +10,6 @@
 #include <fallow/loop.hpp>
 #include <fallow/map.hpp>
 #include <fallow/memory.hpp>
+#include <fallow/ref.hpp>
 #include <fallow/task.hpp>
 #include <fallow/wait.hpp>

@@ -357,6 +357,18 @@ class FALLOW_API Lease {
                                    const Body& body, Value initial, const Reduce& reduce,
                                    const Arguments&... arguments) const;
 
+  /// Gives a Ref of a copy of `value`, which goes once to each node whose tasks use it.
+  template <class T>
+  [[nodiscard]] auto put(const T& value) const;
+  /// As `task(lambda, arguments...)`, with CallOptions first or else repeatable. Gives a Ref of the
+  /// result, which stays on its node. It starts once the Refs among the arguments have their
+  /// values.
+  template <class... Arguments>
+  auto task(const Arguments&... arguments) const;  // NOLINT(modernize-use-nodiscard)
+  /// Gives an Actor of `T(arguments...)`, which stays on one worker.
+  template <class T, class... Arguments>
+  [[nodiscard]] auto actor(const Arguments&... arguments) const;
+
   /// What `fallow leases` calls it.
   [[nodiscard]] std::string id() const;
   /// The workers that can take calls now.

@@ -1,0 +1,129 @@
+#include "client/object/object_store.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/select.h>
+#include <unistd.h>
+
+// A library of its own could clash with the user's.
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "common/base/fail.hpp"
+#include "common/base/process.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow::client {
+namespace {
+
+/// Up to here objects make do with the descriptors that the user has allowed.
+constexpr std::size_t kFewObjects = 64;
+/// Dirty pages count against the memory limit until they are written.
+constexpr std::size_t kSpillPiece = 8 * kMiB;
+
+}  // namespace
+
+bool ObjectStore::has_room() {
+  const std::lock_guard lock(mutex_);
+  if (entries_.size() < kFewObjects) return true;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return entries_.size() < limit.rlim_max / 2;
+}
+
+Fd ObjectStore::make_file_on_disk(std::size_t size) const {
+  const std::string folder = environment_variable("TMPDIR").value_or("/tmp");
+  std::string path = folder + "/fallow-object-XXXXXX";
+  Fd file(mkostemp(path.data(), O_CLOEXEC));
+  int problem = errno;
+  if (file) {
+    unlink(path.c_str());
+    resize_file(file.get(), size);
+    // Or a full disk would end the worker with SIGBUS.
+    problem = posix_fallocate(file.get(), 0, static_cast<off_t>(size));
+  }
+  if (problem == 0) return file;
+  fail(
+      ErrorCode::out_of_memory,
+      "an object of {} does not fit: the worker keeps up to {} of objects in memory, and {} cannot "
+      "take it ({}). Lease more memory, or keep fewer Refs",
+      format_bytes(size), format_bytes(budget_), quote(folder), errno_text(problem));
+}
+
+void ObjectStore::spill(Entry& entry) {
+  Fd file = make_file_on_disk(entry.size);
+  const Mapping memory = map_object(*entry.file);
+  for (std::size_t done = 0; done < entry.size; done += kSpillPiece) {
+    const std::size_t size = std::min(kSpillPiece, entry.size - done);
+    write_all(file.get(), {reinterpret_cast<const char*>(memory.data() + done), size}, "an object");
+    sync_file_range(file.get(), static_cast<off_t>(done), static_cast<off_t>(size),
+                    SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+  }
+  entry.file = std::make_shared<Fd>(std::move(file));
+  in_memory_.erase(std::exchange(entry.in_memory, in_memory_.end()));
+  resident_ -= entry.size;
+}
+
+ObjectStore::Draft ObjectStore::draft(std::size_t size) {
+  Draft draft{{}, {}, size > budget_};
+  {
+    const std::lock_guard lock(mutex_);
+    if (entries_.size() >= kFewObjects) raise_file_limit();
+    while (!draft.is_on_disk && resident_ > budget_ - size) spill(entries_.at(in_memory_.front()));
+  }
+  draft.file = draft.is_on_disk ? make_file_on_disk(size) : make_memfd("fallow-object");
+  resize_file(draft.file.get(), size);
+  draft.memory = Mapping::shared(draft.file.get(), 0, size, Mapping::Access::write);
+  if (!draft.is_on_disk) use_huge_pages(draft.file.get(), 0, draft.memory.bytes());
+  return draft;
+}
+
+void ObjectStore::add(ObjectId id, Draft draft, std::size_t size) {
+  if (size < draft.memory.size()) resize_file(draft.file.get(), size);
+  // The user's code may call select(), which takes only low descriptors.
+  if (draft.file.get() > FD_SETSIZE / 4) {
+    if (const int high = fcntl(draft.file.get(), F_DUPFD_CLOEXEC, FD_SETSIZE); high >= 0)
+      draft.file.reset(high);
+  }
+  remove(id);
+  const std::lock_guard lock(mutex_);
+  entries_[id] = {std::make_shared<Fd>(std::move(draft.file)), size,
+                  draft.is_on_disk ? in_memory_.end() : in_memory_.insert(in_memory_.end(), id)};
+  if (!draft.is_on_disk) resident_ += size;
+}
+
+void ObjectStore::add(ObjectId id, ByteView bytes) {
+  Draft copy = draft(bytes.size());
+  copy_bytes(bytes, copy.memory.data());
+  add(id, std::move(copy), bytes.size());
+}
+
+void ObjectStore::remove(ObjectId id) {
+  std::shared_ptr<const Fd> file;  // Freeing its pages takes a while, so it outlasts the lock.
+  const std::lock_guard lock(mutex_);
+  const auto entry = entries_.extract(id);
+  if (entry.empty()) return;
+  file = entry.mapped().file;
+  if (entry.mapped().in_memory == in_memory_.end()) return;
+  in_memory_.erase(entry.mapped().in_memory);
+  resident_ -= entry.mapped().size;
+}
+
+std::shared_ptr<const Fd> ObjectStore::find(ObjectId id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return nullptr;
+  if (found->second.in_memory != in_memory_.end())
+    in_memory_.splice(in_memory_.end(), in_memory_, found->second.in_memory);
+  return found->second.file;
+}
+
+std::uint64_t digest_of_object(ByteView bytes) {
+  return XXH3_64bits(bytes.data(), bytes.size()) | 1;
+}
+
+Mapping map_object(const Fd& file) {
+  return Mapping::shared(file.get(), 0, file_size(file.get()), Mapping::Access::snapshot);
+}
+
+}  // namespace fallow::client

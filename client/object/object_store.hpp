@@ -1,0 +1,67 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "client/object/names.hpp"
+#include "common/base/fd.hpp"
+#include "common/base/handle.hpp"
+#include "common/base/mapping.hpp"
+#include "common/base/units.hpp"
+
+namespace fallow::client {
+
+/// The objects that one process holds. Each is a file of its own, so that its pages last for
+/// exactly as long as somebody has it open or mapped. Thread-safe.
+class ObjectStore : NonMovable {
+ public:
+  /// An object that is being written.
+  struct Draft {
+    Fd file;
+    Mapping memory;
+    bool is_on_disk = false;
+  };
+
+  /// Past `budget`, the objects that were used longest ago move to a file in $TMPDIR.
+  explicit ObjectStore(Bytes budget = UINT64_MAX) : budget_(budget) {}
+
+  [[nodiscard]] Bytes budget() const { return budget_; }
+  /// Whether the limit on open files leaves room for another.
+  bool has_room();
+
+  /// Throws if it fits neither in memory nor on the disk.
+  Draft draft(std::size_t size);
+  /// Keeps its first `size` bytes.
+  void add(ObjectId id, Draft draft, std::size_t size);
+  void add(ObjectId id, ByteView bytes);
+  void remove(ObjectId id);
+
+  /// Null if it is not here.
+  std::shared_ptr<const Fd> find(ObjectId id);
+
+ private:
+  struct Entry {
+    std::shared_ptr<const Fd> file;
+    std::size_t size = 0;
+    std::list<ObjectId>::iterator in_memory;  ///< The list's end, if it is on the disk.
+  };
+
+  Fd make_file_on_disk(std::size_t size) const;
+  void spill(Entry& entry);
+
+  const Bytes budget_;
+  std::mutex mutex_;
+  std::unordered_map<ObjectId, Entry> entries_;
+  std::list<ObjectId> in_memory_;  ///< The one that was used longest ago comes first.
+  Bytes resident_ = 0;
+};
+
+/// Tells results apart. It is never 0.
+std::uint64_t digest_of_object(ByteView bytes);
+
+/// All of an object, which nobody else sees changes to.
+Mapping map_object(const Fd& file);
+
+}  // namespace fallow::client

@@ -1,0 +1,582 @@
+#include "client/task/placement.hpp"
+
+#include "common/base/fail.hpp"
+
+namespace fallow::client {
+namespace {
+
+using Phase = GraphTask::State;
+
+/// How many nodes may read from one holder at once. Each copy then serves others, as in a tree.
+constexpr unsigned kFanOut = 2;
+/// What a transfer is taken to cost: a gigabyte a second.
+constexpr Duration kPerByte = 1ns;
+/// How long an actor waits for a worker of its own while the lease is still growing.
+constexpr Duration kActorWaitsFor = 2s;
+/// A suspended task may lose its worker to another task's crash, or to that of its own child.
+constexpr int kMostInnocentLosses = 3;
+/// Bounds a search that follows every stored result.
+constexpr std::size_t kMostSiblings = 64;
+
+bool can_repeat(const GraphTask& task) {
+  return task.kind == TaskKind::task &&
+         (task.code->options.repeatable || task.code->options.retries > 0);
+}
+
+}  // namespace
+
+GraphTask* Placement::find_in(TaskId id, Phase state) {
+  GraphTask* task = graph_.find(id);
+  return task != nullptr && task->state == state ? task : nullptr;
+}
+
+bool Placement::is_present(PeerId worker) const {
+  const auto found = workers_.find(worker);
+  return found != workers_.end() && !found->second.gone;
+}
+
+TaskId Placement::submit(detail::TaskSpec spec, TaskId parent) {
+  const TaskKind kind = spec.kind;
+  if (settings_.has_passing_workers && kind == TaskKind::actor)
+    fail(ErrorCode::invalid_argument,
+         "an actor needs a worker that stays. Leave out max_tasks_per_child");
+  if (spec.code && (spec.code->options.timeout < 0s || spec.code->options.retries < 0))
+    fail(ErrorCode::invalid_argument, "timeout and retries must not be negative");
+  const TaskId actor = kind == TaskKind::method ? spec.inputs.at(0) : 0;
+  if (actor != 0 && graph_.at(actor).kind != TaskKind::actor)
+    fail(ErrorCode::invalid_argument, "only an actor has methods");
+  const auto code = kind == TaskKind::actor ? spec.code : nullptr;
+  const TaskId id = graph_.add(std::move(spec), actor, parent != 0);
+  if (code) actors_.emplace(id, Actor{code});
+  if (actor != 0) {
+    actors_.at(actor).calls.push_back(id);
+    graph_.effects().actors_to_advance.push_back(actor);
+  }
+  if (parent != 0) {
+    suspensions_.at(parent).children.insert(id);
+    parents_[id] = parent;
+    graph_.at(id).is_child = true;
+  }
+  return id;
+}
+
+void Placement::release_child(TaskId child) {
+  const auto parent = parents_.extract(child);
+  if (parent.empty()) return;
+  suspensions_.at(parent.mapped()).children.erase(child);
+  graph_.release(child);
+}
+
+// Workers.
+
+void Placement::add_worker(PeerId worker, const std::string& node, bool reads_client) {
+  std::shared_ptr<Node>& own = nodes_[node];
+  if (!own) own = std::make_shared<Node>();
+  ++own->workers;
+  ++present_;
+  ++without_actors_;
+  have_actors_moved_ = true;
+  workers_.emplace(worker, Worker{own, reads_client || settings_.has_passing_workers});
+}
+
+void Placement::remove_worker(PeerId id, const Error& why) {
+  Worker& worker = workers_.at(id);
+  worker.was_crowded = why.code() == ErrorCode::out_of_memory && graph_.bytes_at(id) > 0;
+  graph_.remove_peer(id);
+  for (auto& [actor_id, actor] : actors_) {
+    if (actor.worker != id || find_in(actor_id, Phase::running) != nullptr) continue;
+    if (find_in(actor_id, Phase::done) != nullptr) {
+      actor.loss = failure_of(make_error(
+          why.code(), "the actor has lost its worker, and its state with it. Make a new one: {}",
+          why.what()));
+      graph_.effects().actors_to_advance.push_back(actor_id);
+    }
+    unplace_actor(actor_id);
+  }
+  if (worker.actors == 0) --without_actors_;
+  worker.gone = Error(why.code(), why.what());
+  --present_;
+  have_actors_moved_ = true;
+
+  std::vector<TaskId> suspended;
+  for (const auto& [task, suspension] : suspensions_) {
+    if (suspension.worker == id && find_in(suspension.resume, Phase::running) == nullptr)
+      suspended.push_back(task);
+  }
+  for (const TaskId task : suspended) abandon(task, why);
+  queued_ -= worker.assigned.size() + std::exchange(worker.drops, {}).size();
+  for (const TaskId task : std::exchange(worker.assigned, {})) {
+    if (find_in(task, Phase::assigned) != nullptr) graph_.schedule(task, true);
+  }
+  if (--worker.node->workers == 0) {
+    ready_.insert(ready_.begin(), worker.node->ready.begin(), worker.node->ready.end());
+    worker.node->ready.clear();
+    std::erase_if(nodes_, [](const auto& entry) { return entry.second->workers == 0; });
+  }
+  forget_if_gone(id);
+}
+
+void Placement::forget_if_gone(PeerId worker) {
+  const auto found = workers_.find(worker);
+  if (found->second.gone && found->second.orders == 0) workers_.erase(found);
+}
+
+void Placement::refuse(const Error& why) {
+  const FailurePtr failure = failure_of(why);
+  for (std::deque<Queued>* queue : {&ready_, &ready_actors_}) {
+    queued_ -= queue->size();
+    for (const Queued& queued : std::exchange(*queue, {})) {
+      if (find_in(queued.id, Phase::ready) != nullptr) graph_.fail(queued.id, failure);
+    }
+  }
+}
+
+// Queues.
+
+void Placement::update(Time now) {
+  Graph::Effects& effects = graph_.effects();
+  while (!effects.ready.empty() || !effects.actors_to_advance.empty() ||
+         !effects.actors_to_drop.empty()) {
+    for (const Graph::Ready& ready : effects.ready) enqueue(ready, now);
+    effects.ready.clear();
+    for (const TaskId actor : std::exchange(effects.actors_to_advance, {})) advance_actor(actor);
+    for (const TaskId actor : std::exchange(effects.actors_to_drop, {})) drop_actor(actor);
+  }
+}
+
+void Placement::enqueue(const Graph::Ready& ready, Time now) {
+  const GraphTask* task = find_in(ready.id, Phase::ready);
+  if (task == nullptr) return;
+  if (task->kind == TaskKind::method)
+    return graph_.effects().actors_to_advance.push_back(task->parent);
+  if (task->kind == TaskKind::resume)
+    return assign(ready.id, workers_.at(suspensions_.at(task->parent).worker));
+  Node* home = task->kind == TaskKind::task ? home_of(*task) : nullptr;
+  std::deque<Queued>& general = task->kind == TaskKind::actor ? ready_actors_ : ready_;
+  std::deque<Queued>& queue = home != nullptr ? home->ready : general;
+  ready.is_urgent ? queue.push_front({ready.id, now}) : queue.push_back({ready.id, now});
+  ++queued_;
+}
+
+/// The node that has most of its input, unless no node has any.
+Placement::Node* Placement::home_of(const GraphTask& task) {
+  std::map<Node*, Bytes> shares;
+  Node* home = nullptr;
+  Bytes most = 0;
+  for (const TaskId input : task.inputs) {
+    const StoredResult* stored = graph_.at(input).stored.get();
+    for (const PeerId holder :
+         stored != nullptr ? std::span(stored->holders) : std::span<const PeerId>()) {
+      if (holder == kClientPeer) continue;
+      Node* node = workers_.at(holder).node.get();
+      if ((shares[node] += stored->size) > most)
+        std::tie(home, most) = std::pair(node, shares[node]);
+    }
+  }
+  return home;
+}
+
+void Placement::assign(TaskId id, Worker& worker) {
+  GraphTask& task = graph_.at(id);
+  task.state = Phase::assigned;
+  task.staged = 0;
+  // A suspended task holds a thread and memory, so it goes on first.
+  task.kind == TaskKind::resume ? worker.assigned.push_front(id) : worker.assigned.push_back(id);
+  ++queued_;
+}
+
+bool Placement::claim(PeerId id, Worker& worker, Time now) {
+  if (claim_actor(id, worker, now)) return true;
+  if (is_for_actors(id)) return false;
+  return claim_front(worker.node->ready, worker) ||
+         (!should_hold_back(id, worker) && claim_front(ready_, worker)) ||
+         (worker.orders == 0 && steal(id, worker, now));
+}
+
+bool Placement::claim_front(std::deque<Queued>& queue, Worker& worker) {
+  while (!queue.empty()) {
+    const TaskId id = queue.front().id;
+    queue.pop_front();
+    --queued_;
+    if (find_in(id, Phase::ready) == nullptr) continue;
+    assign(id, worker);
+    return true;
+  }
+  return false;
+}
+
+/// A worker that is short of memory starts no producer while a consumer is about to free some.
+bool Placement::should_hold_back(PeerId id, const Worker& worker) {
+  if (freeing_ == 0 || ready_.empty() || graph_.bytes_at(id) < worker.budget / 4 * 3) return false;
+  const GraphTask* first = find_in(ready_.front().id, Phase::ready);
+  return first != nullptr && !first->dependents.empty();
+}
+
+/// Takes a task from the node that has its input, once it has waited for as long as moving takes.
+bool Placement::steal(PeerId id, Worker& worker, Time now) {
+  for (const auto& [name, node] : nodes_) {
+    std::deque<Queued>& queue = node->ready;
+    for (; !queue.empty() && find_in(queue.back().id, Phase::ready) == nullptr; --queued_)
+      queue.pop_back();
+    if (queue.empty()) continue;
+    Time due = queue.back().since;
+    for (const TaskId input : graph_.at(queue.back().id).inputs) {
+      const StoredResult* stored = graph_.at(input).stored.get();
+      if (stored != nullptr && !find_near(*stored, id))
+        due += static_cast<Duration::rep>(stored->size) * kPerByte;
+    }
+    if (due > now) {
+      deadline_ = std::min(deadline_, due);
+      continue;
+    }
+    assign(queue.back().id, worker);
+    queue.pop_back();
+    --queued_;
+    return true;
+  }
+  return false;
+}
+
+/// Has the next thing made that its first consumer waits for, so that it need not be kept for long.
+void Placement::hurry_siblings(TaskId id) {
+  const std::vector<TaskId>& dependents = graph_.at(id).dependents;
+  std::vector<TaskId> unseen(dependents.begin(), dependents.begin() + (dependents.empty() ? 0 : 1));
+  for (std::size_t seen = 0; !unseen.empty() && seen < kMostSiblings; ++seen) {
+    const TaskId next = unseen.back();
+    unseen.pop_back();
+    const GraphTask* task = graph_.find(next);
+    if (task == nullptr) continue;
+    if (task->state == Phase::ready && task->kind == TaskKind::task)
+      return graph_.effects().ready.push_back({next, true});
+    if (task->state == Phase::waiting && task->inputs.size() <= kMostSiblings)
+      unseen.insert(unseen.end(), task->inputs.rbegin(), task->inputs.rend());
+  }
+}
+
+// Orders.
+
+std::optional<PeerId> Placement::find_near(const StoredResult& stored, PeerId id) const {
+  const Worker& worker = workers_.at(id);
+  if (stored.is_at(id)) return id;
+  for (const PeerId holder : stored.holders) {
+    if (holder == kClientPeer ? worker.reads_client : workers_.at(holder).node == worker.node)
+      return holder;
+  }
+  return {};
+}
+
+std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
+  Worker& worker = workers_.at(id);
+  for (update(now); queued_ > 0 && worker.pulls == 0; update(now)) {
+    if (!worker.drops.empty()) {
+      WorkOrder order = std::move(worker.drops.back());
+      worker.drops.pop_back();
+      --queued_;
+      ++worker.orders;
+      return order;
+    }
+    if (worker.assigned.empty() && !claim(id, worker, now)) break;
+    const TaskId task_id = worker.assigned.front();
+    GraphTask* task = find_in(task_id, Phase::assigned);
+    const auto is_here = [&](TaskId input_id) {
+      const GraphTask& input = graph_.at(input_id);
+      return input.state == Phase::done &&
+             (!input.stored || task->is_only_waiting || find_near(*input.stored, id));
+    };
+    if (task != nullptr) {
+      // Those that were seen earlier may have been lost since.
+      auto lacking =
+          std::find_if_not(task->inputs.begin() + task->staged, task->inputs.end(), is_here);
+      if (lacking == task->inputs.end() && task->staged > 0)
+        lacking = std::ranges::find_if_not(task->inputs, is_here);
+      task->staged = static_cast<std::uint32_t>(lacking - task->inputs.begin());
+      if (lacking != task->inputs.end() && graph_.at(*lacking).state == Phase::done)
+        return pull(id, worker, task_id, *lacking);
+    }
+    worker.assigned.pop_front();
+    --queued_;
+    if (task == nullptr) continue;
+    if (task->staged == task->inputs.size()) return start(id, task_id);
+    if (task->kind == TaskKind::actor) unplace_actor(task_id);
+    graph_.schedule(task_id, true);
+  }
+  return {};
+}
+
+std::optional<WorkOrder> Placement::pull(PeerId id, Worker& worker, TaskId task, TaskId input) {
+  const StoredResult& stored = *graph_.at(input).stored;
+  if (worker.node->pulling.contains(stored.object)) return {};
+  const auto load_of = [this](PeerId holder) {
+    const auto found = pulls_from_.find(holder);
+    return std::pair(found == pulls_from_.end() ? 0 : found->second, holder == kClientPeer);
+  };
+  const PeerId source = std::ranges::min(stored.holders, {}, load_of);
+  if (load_of(source).first >= kFanOut) return {};
+  ++pulls_from_[source];
+  worker.node->pulling.insert(stored.object);
+  ++worker.pulls;
+  ++worker.orders;
+  return WorkOrder{.action = WorkOrder::Action::pull,
+                   .worker = id,
+                   .task = task,
+                   .pulled = input,
+                   .object = stored.object,
+                   .source = source,
+                   .code = task != 0 ? graph_.at(task).code : nullptr};
+}
+
+std::variant<std::monostate, PeerId, WorkOrder> Placement::locate(TaskId id, PeerId worker) {
+  if (const auto near = find_near(*graph_.at(id).stored, worker)) return *near;
+  if (auto order = pull(worker, workers_.at(worker), 0, id)) return std::move(*order);
+  return {};
+}
+
+WorkOrder Placement::start(PeerId id, TaskId task_id) {
+  GraphTask& task = graph_.at(task_id);
+  task.state = Phase::running;
+  const GraphTask& subject = task.kind == TaskKind::resume ? graph_.at(task.parent) : task;
+  const bool frees_memory = std::ranges::any_of(task.inputs, [this](TaskId input_id) {
+    const GraphTask& input = graph_.at(input_id);
+    return input.stored && input.handles == 0 && input.consumers == 1;
+  });
+  freeing_ += frees_memory ? 1 : 0;
+  ++workers_.at(id).orders;
+  return {.worker = id,
+          .task = task_id,
+          .object = name_object(),
+          .is_eager = subject.is_eager || !can_repeat(subject) || settings_.has_passing_workers ||
+                      graph_.should_cut_lineage(subject),
+          .frees_memory = frees_memory,
+          .is_repeat = subject.digest != 0,
+          .code = task.code};
+}
+
+/// Returns the task that the order ran, or 0 if there is none that is still running.
+TaskId Placement::close(const WorkOrder& order) {
+  Worker& worker = workers_.at(order.worker);
+  --worker.orders;
+  freeing_ -= order.frees_memory ? 1 : 0;
+  if (order.action == WorkOrder::Action::pull) {
+    --worker.pulls;
+    worker.node->pulling.erase(order.object);
+    if (--pulls_from_.at(order.source) == 0) pulls_from_.erase(order.source);
+  }
+  const GraphTask* task =
+      order.action == WorkOrder::Action::run ? find_in(order.task, Phase::running) : nullptr;
+  if (task == nullptr) return 0;
+  return task->kind == TaskKind::resume ? task->parent : order.task;
+}
+
+void Placement::on_value(const WorkOrder& order, std::string value, std::uint64_t digest) {
+  if (const TaskId id = close(order)) {
+    end_suspension(id, false);
+    if (graph_.at(id).kind == TaskKind::actor && !is_present(order.worker)) {
+      unplace_actor(id);  // No call has used it, so it can be made again.
+      graph_.schedule(id, true);
+    } else if (graph_.check_digest(id, digest)) {
+      graph_.finish(id, std::move(value));
+    }
+  }
+  forget_if_gone(order.worker);
+}
+
+void Placement::on_stored(const WorkOrder& order, const Stored& stored) {
+  const PeerId holder = stored.holder;
+  const TaskId id = close(order);
+  const bool is_held = holder == kClientPeer || is_present(holder);
+  if (holder != kClientPeer) workers_.at(holder).budget = stored.budget;
+  if (id != 0) {
+    end_suspension(id, false);
+    hurry_siblings(id);
+    if (!is_held) {
+      graph_.schedule(id, true);
+    } else if (graph_.check_digest(id, stored.digest)) {
+      graph_.finish(id, order.object, stored.size, holder);
+    } else {
+      graph_.effects().frees.emplace_back(holder, order.object);
+    }
+  } else if (is_held) {
+    graph_.add_copy(order.pulled, order.object, holder);
+  }
+  forget_if_gone(order.worker);
+}
+
+void Placement::on_failure(const WorkOrder& order, const FailurePtr& failure) {
+  const bool has_worker = is_present(order.worker);
+  const TaskId id = close(order);
+  if (id != 0 && id != order.task && !has_worker && failure->error) {
+    abandon(id, workers_.at(order.worker).gone.value());
+  } else if (id != 0 && workers_.at(order.worker).was_crowded && failure->error &&
+             can_repeat(graph_.at(id)) && !std::exchange(graph_.at(id).was_crowded_out, true)) {
+    graph_.schedule(id, true);  // The worker's replacement holds none.
+  } else if (id != 0) {
+    end_suspension(id, false);
+    const GraphTask& task = graph_.at(id);
+    const FailurePtr loss = task.kind == TaskKind::method ? actors_.at(task.parent).loss : nullptr;
+    if (task.kind == TaskKind::actor) unplace_actor(id);
+    graph_.fail(id, loss && failure->error ? loss : failure);
+  } else if (order.action == WorkOrder::Action::pull && has_worker &&
+             find_in(order.task, Phase::assigned) != nullptr) {
+    graph_.fail(order.task, failure);
+  }
+  forget_if_gone(order.worker);
+}
+
+void Placement::on_returned(const WorkOrder& order, int failed_tries) {
+  const TaskId id = close(order);
+  Worker& worker = workers_.at(order.worker);
+  if (order.action == WorkOrder::Action::drop_actor && !worker.gone) {
+    worker.drops.push_back(order);
+    ++queued_;
+  } else if (id != 0 && id != order.task && worker.gone) {
+    abandon(id, *worker.gone);
+  } else if (id != 0) {
+    GraphTask& task = graph_.at(order.task);
+    task.failed_tries = failed_tries;
+    if (task.kind == TaskKind::actor) unplace_actor(id);
+    graph_.schedule(order.task, true);
+  }
+  forget_if_gone(order.worker);
+}
+
+bool Placement::drop_unreadable(TaskId input, PeerId holder, const Error& why) {
+  if (holder == kClientPeer) return false;
+  if (!is_present(holder)) return true;
+  if (why.code() == ErrorCode::system || why.code() == ErrorCode::out_of_memory) return false;
+  if (GraphTask* task = graph_.find(input)) {
+    task->is_eager = true;  // The next try goes through the client, which both can reach.
+    graph_.remove_copy(input, holder);
+  }
+  return true;
+}
+
+void Placement::on_unreadable(const WorkOrder& order, TaskId input, PeerId holder,
+                              const Error& why) {
+  const bool is_hopeless = !drop_unreadable(input, holder, why) && is_present(order.worker);
+  const GraphTask* task = graph_.find(order.task);
+  on_returned(order, task != nullptr ? task->failed_tries : 0);
+  if (is_hopeless) graph_.fail(order.task, failure_of(why));
+}
+
+// Actors.
+
+bool Placement::is_for_actors(PeerId worker) const {
+  return without_actors_ > 0 && workers_.at(worker).actors > 0;
+}
+
+void Placement::count_actor(Worker& worker, bool is_added) {
+  if (!worker.gone && worker.actors == 0) --without_actors_;
+  is_added ? ++worker.actors : --worker.actors;
+  if (!worker.gone && worker.actors == 0) ++without_actors_;
+  have_actors_moved_ = true;
+}
+
+bool Placement::claim_actor(PeerId id, Worker& worker, Time now) {
+  if (ready_actors_.empty() || worker.orders > 0) return false;
+  if (worker.actors > 0) {
+    const Time due = ready_actors_.front().since + kActorWaitsFor;
+    if (present_ < settings_.workers && due > now) {
+      deadline_ = std::min(deadline_, due);
+      return false;
+    }
+    const auto has_fewer = [&](const auto& other) {
+      return !other.second.gone && other.second.actors < worker.actors;
+    };
+    if (std::ranges::any_of(workers_, has_fewer)) return false;
+  }
+  if (!claim_front(ready_actors_, worker)) return false;
+  actors_.at(worker.assigned.back()).worker = id;
+  count_actor(worker, true);
+  return true;
+}
+
+void Placement::unplace_actor(TaskId id) {
+  if (const PeerId worker = std::exchange(actors_.at(id).worker, 0))
+    count_actor(workers_.at(worker), false);
+}
+
+void Placement::advance_actor(TaskId id) {
+  const auto found = actors_.find(id);
+  if (found == actors_.end()) return;
+  for (Actor& actor = found->second; !actor.calls.empty(); actor.calls.pop_front()) {
+    const TaskId call = actor.calls.front();
+    const GraphTask* task = graph_.find(call);
+    if (task == nullptr || task->is_finished()) continue;
+    if (actor.loss && task->state != Phase::running) {
+      graph_.fail(call, actor.loss);
+      continue;
+    }
+    if (task->state == Phase::ready) assign(call, workers_.at(actor.worker));
+    return;
+  }
+}
+
+void Placement::drop_actor(TaskId id) {
+  const Actor& actor = actors_.at(id);
+  if (is_present(actor.worker)) {
+    workers_.at(actor.worker)
+        .drops.push_back({.action = WorkOrder::Action::drop_actor,
+                          .worker = actor.worker,
+                          .task = id,
+                          .code = actor.code});
+    ++queued_;
+  }
+  if (workers_.contains(actor.worker)) unplace_actor(id);
+  actors_.erase(id);
+}
+
+// Tasks that wait for tasks.
+
+TaskId Placement::on_suspended(const WorkOrder& order) {
+  TaskId id = close(order);
+  if (id != 0) {
+    Suspension& suspension = suspensions_[id];
+    suspension.worker = order.worker;
+    if (std::exchange(suspension.resume, 0) != 0) graph_.finish(order.task, {});
+    if (const std::optional<Error>& gone = workers_.at(order.worker).gone)
+      abandon(std::exchange(id, 0), *gone);
+  }
+  forget_if_gone(order.worker);
+  return id;
+}
+
+void Placement::resume(TaskId task, Answer answer) {
+  detail::TaskSpec spec{graph_.at(task).code, std::move(answer.payload), {}, TaskKind::resume};
+  if (answer.awaited != 0) spec.inputs.push_back(answer.awaited);
+  const TaskId id = graph_.add(std::move(spec), task, true);
+  suspensions_.at(task).resume = id;
+  if (answer.failure) graph_.at(id).failure = answer.failure;
+  graph_.at(id).is_only_waiting = answer.is_only_waiting;
+  graph_.release(id);
+}
+
+void Placement::end_suspension(TaskId id, bool cancels_children) {
+  if (suspensions_.empty()) return;
+  const auto entry = suspensions_.extract(id);
+  if (entry.empty()) return;
+  const GraphTask* resume = graph_.find(entry.mapped().resume);
+  if (resume != nullptr && !resume->is_finished()) graph_.finish(entry.mapped().resume, {});
+  for (const TaskId child : entry.mapped().children) {
+    parents_.erase(child);
+    if (cancels_children) graph_.cancel(child);
+    graph_.release(child);
+  }
+}
+
+/// Of a task that was suspended on a worker that has gone.
+void Placement::abandon(TaskId id, const Error& why) {
+  end_suspension(id, true);
+  GraphTask* task = find_in(id, Phase::running);
+  if (task == nullptr) return;
+  if (task->kind == TaskKind::method) return graph_.fail(id, actors_.at(task->parent).loss);
+  if (task->kind == TaskKind::actor) unplace_actor(id);
+  const CallOptions& options = task->code->options;
+  if ((options.repeatable || options.retries > 0) &&
+      (why.code() == ErrorCode::reclaimed ||
+       task->failed_tries++ < std::max(options.retries, kMostInnocentLosses)))
+    return graph_.schedule(id, true);
+  graph_.fail(id, failure_of(make_error(why.code(), "a task that had made tasks has failed: {}",
+                                        why.what())));
+}
+
+}  // namespace fallow::client

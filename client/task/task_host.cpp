@@ -1,0 +1,379 @@
+// A worker's side of a graph: it runs tasks, keeps their results, and suspends those that wait.
+#include "client/task/task_host.hpp"
+
+#include <sys/mman.h>
+
+#include <semaphore>
+
+#include "client/code/own_program.hpp"
+#include "client/object/object_service.hpp"
+#include "client/task/messages.hpp"
+#include "common/worker/invocation.hpp"
+
+namespace fallow::client {
+namespace {
+
+using detail::TaskCall;
+using detail::Value;
+using message::CallHead;
+using message::InputHead;
+using message::ReplyHead;
+using message::Request;
+using Body = void (*)(TaskCall&, fallow_call*);
+
+/// What outlasts a task.
+struct WorkerData {
+  Bytes memory = 0;
+  ObjectService* objects = nullptr;  ///< From the first that it needs.
+  std::unordered_map<detail::TaskId, std::shared_ptr<void>> actors{};
+  std::mutex mutex{};  ///< For the next.
+  std::vector<detail::TaskId> released{};
+};
+
+/// Never destroyed, since other threads use it.
+WorkerData& worker_data() {
+  static auto* data = new WorkerData();
+  return *data;
+}
+
+ObjectService& objects_of(worker::Invocation& call) {
+  WorkerData& data = worker_data();
+  if (data.objects == nullptr) {
+    data.objects = new ObjectService(call.peer_services().divert(),
+                                     data.memory == 0 ? UINT64_MAX : data.memory / 2);
+  }
+  return *data.objects;
+}
+
+ByteSpan begin_reply(fallow_call& call, const ReplyHead& head, std::size_t size) {
+  auto* room = static_cast<std::byte*>(fallow_reply(&call, sizeof head + size));
+  if (room == nullptr) throw std::bad_alloc();
+  std::memcpy(room, &head, sizeof head);
+  return {room + sizeof head, size};
+}
+
+void reply_with(fallow_call& call, const ReplyHead& head, ByteView bytes) {
+  copy_bytes(bytes, begin_reply(call, head, bytes.size()).data());
+}
+
+void reply_stored(worker::Invocation& call, std::size_t size, std::uint64_t digest = 0) {
+  reply_with(
+      call, {ReplyHead::Form::stored, 0, size},
+      message::as_bytes(wire::encode(message::Receipt{objects_of(call).store().budget(), digest})));
+}
+
+void reply_unreadable(fallow_call& call, const InputHead& input, const Error& why) {
+  reply_with(call, {ReplyHead::Form::unreadable, input.holder, input.task},
+             message::as_bytes(wire::encode(message::Refusal{why.code(), why.what()})));
+}
+
+/// A call of the graph, with its inputs mapped. It has a copy of the call's bytes, which a
+/// suspended task would otherwise lose to the next call.
+struct Delivery {
+  CallHead head;
+  std::shared_ptr<std::vector<std::byte>> bytes;
+  ByteView payload{};
+  std::vector<Value> inputs{};
+  std::optional<Error> error{};
+
+  /// Returns false if it has replied that an input cannot be read.
+  bool open(worker::Invocation& call) {
+    ByteView rest = *bytes;
+    payload = message::take(rest, head.payload_size);
+    for (std::uint32_t count = 0; count < head.inputs; ++count) {
+      const auto input = message::take<InputHead>(rest);
+      try {
+        open(call, input, rest);
+      } catch (const Error& why) {
+        reply_unreadable(call, input, why);
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void open(worker::Invocation& call, const InputHead& input, ByteView& rest) {
+    using enum InputHead::Form;
+    if (input.form == actor) return inputs.push_back({.actor = input.name});
+    if (head.action == message::Action::pull) {
+      objects_of(call).pull(input.holder, input.name);
+      return reply_stored(call, input.size);
+    }
+    if (input.form == own_object || input.form == object) {
+      const auto memory = std::make_shared<Mapping>(objects_of(call).open(
+          input.form == object ? std::optional(input.holder) : std::nullopt, input.name));
+      return inputs.push_back({memory->bytes().first(input.size), memory, false, true});
+    }
+    inputs.push_back({message::take(rest, input.size), bytes, input.form == raised});
+    if (input.form != InputHead::Form::error) return;
+    const auto refusal = wire::decode<message::Refusal>(message::as_text(inputs.back().bytes));
+    this->error.emplace(refusal.code, refusal.message);
+  }
+};
+
+/// One task, from its start to its end. The first runs on the worker's own thread, which goes on
+/// serving calls if it is suspended. Those that start meanwhile get a thread each. Only one of them
+/// runs at a time.
+class Frame final : public TaskCall, NonMovable {
+ public:
+  static inline thread_local Frame* current = nullptr;
+
+  Frame(worker::Invocation& call, Delivery delivery)
+      : call_(call), start_(std::move(delivery)), head_(start_.head) {}
+  ~Frame() = default;
+
+  static int start(worker::Invocation& call, Delivery delivery, Body body) {
+    if (outermost != nullptr) {
+      const detail::TaskId id = delivery.head.task;
+      Frame& frame = *(threaded[id] = std::make_unique<Frame>(call, std::move(delivery)));
+      try {
+        frame.thread_ = std::thread([&frame, body] { frame.run_on_thread(body); });
+      } catch (const std::system_error& failure) {
+        threaded.erase(id);
+        fail(ErrorCode::limit_exceeded,
+             "{} tasks are waiting for others on one worker, which cannot start a thread for "
+             "another ({}). Nest fewer, or lease more workers",
+             threaded.size() + 1, failure.what());
+      }
+      return frame.await_thread();
+    }
+    Frame frame(call, std::move(delivery));
+    const Scope scope(outermost, &frame);
+    frame.run(body);
+    return 0;
+  }
+
+  static int resume(Delivery delivery) {
+    const detail::TaskId id = delivery.head.task;
+    const bool is_outermost = outermost != nullptr && outermost->head_.task == id;
+    wire::require(is_outermost || threaded.contains(id), "a resume of no task");
+    Frame& frame = is_outermost ? *outermost : *threaded.at(id);
+    frame.head_.object = delivery.head.object;
+    frame.head_.is_eager = delivery.head.is_eager;
+    frame.answer_ = std::move(delivery);
+    if (is_outermost) return worker::Invocation::kResumed;
+    frame.may_run_.release();
+    return frame.await_thread();
+  }
+
+  /// Ends the call with the request, and returns with the call that answers it.
+  Delivery ask(Request request, std::size_t size = 0, const detail::Fill& fill = {}) {
+    if (head_.may_suspend == 0)
+      fail(ErrorCode::invalid_argument,
+           "a task that makes tasks needs a worker that stays. Leave out max_tasks_per_child");
+    {
+      const std::lock_guard lock(worker_data().mutex);
+      request.released = std::exchange(worker_data().released, {});
+    }
+    const std::string text = wire::encode(request);
+    const std::size_t padded = round_up(text.size(), message::kAlignment);
+    const ByteSpan room =
+        begin_reply(call_, {ReplyHead::Form::request, 0, text.size()}, padded + size);
+    copy_bytes(message::as_bytes(text), room.data());
+    if (fill) fill(room.subspan(padded));
+    if (this == outermost) {
+      const Scope scope(current, nullptr);
+      call_.suspend();
+    } else {
+      has_stopped_.release();
+      may_run_.acquire();
+    }
+    if (answer_->error) throw Error(*answer_->error);
+    return std::exchange(answer_, std::nullopt).value();
+  }
+
+  [[nodiscard]] detail::TaskKind kind() const override { return head_.kind; }
+  [[nodiscard]] ByteView payload() const override { return start_.payload; }
+  [[nodiscard]] std::span<const Value> inputs() const override { return start_.inputs; }
+  std::shared_ptr<void>& actor_state() override { return worker_data().actors[head_.actor]; }
+
+  ByteSpan reserve(std::size_t size, std::size_t kept) override {
+    const bool is_stored = draft_.file || (size > message::kLargestInline && head_.is_eager == 0 &&
+                                           objects_of(call_).store().has_room());
+    if (!is_stored) return room_ = begin_reply(call_, {}, size);
+    ObjectStore::Draft larger = objects_of(call_).store().draft(size);
+    copy_bytes(room_.first(kept), larger.memory.data());
+    draft_ = std::move(larger);
+    return room_ = draft_.memory.bytes();
+  }
+
+  void succeed(std::size_t size) override {
+    if (!draft_.file) return void(begin_reply(call_, {}, size));
+    const std::uint64_t digest = digest_of_object(room_.first(size));
+    objects_of(call_).store().add(head_.object, std::move(draft_), size);
+    reply_stored(call_, size, digest);
+  }
+
+  void raise(ByteView exception) override {
+    reply_with(call_, {ReplyHead::Form::raised}, exception);
+  }
+
+ private:
+  /// Gives a variable a value for as long as it lasts.
+  class Scope : NonMovable {
+   public:
+    Scope(Frame*& variable, Frame* value)
+        : variable_(variable), before_(std::exchange(variable, value)) {}
+    ~Scope() { variable_ = before_; }
+
+   private:
+    Frame*& variable_;
+    Frame* before_;
+  };
+
+  void run(Body body) {
+    const Scope scope(current, this);
+    body(*this, &call_);
+  }
+
+  void run_on_thread(Body body) {
+    try {
+      run(body);
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+    has_ended_ = true;
+    has_stopped_.release();
+  }
+
+  int await_thread() {
+    has_stopped_.acquire();
+    if (!has_ended_) return 0;
+    thread_.join();
+    const auto self = threaded.extract(head_.task);
+    if (failure_) std::rethrow_exception(failure_);
+    return 0;
+  }
+
+  static inline Frame* outermost = nullptr;
+  static inline std::unordered_map<detail::TaskId, std::unique_ptr<Frame>>& threaded =
+      *new std::unordered_map<detail::TaskId, std::unique_ptr<Frame>>();
+
+  worker::Invocation& call_;
+  Delivery start_;
+  CallHead head_;
+  ByteSpan room_;
+  ObjectStore::Draft draft_;
+  std::optional<Delivery> answer_;
+
+  std::thread thread_;
+  std::binary_semaphore may_run_{0};
+  std::binary_semaphore has_stopped_{0};
+  bool has_ended_ = false;
+  std::exception_ptr failure_;
+};
+
+/// The client's graph, as tasks reach it.
+class RemoteGraph final : public detail::TaskGraph {
+ public:
+  static Frame& frame() {
+    if (Frame::current == nullptr)
+      fail(ErrorCode::invalid_argument,
+           "only a task can make tasks or wait for them, and only on its own thread. Start it with "
+           "`task`");
+    return *Frame::current;
+  }
+
+  detail::TaskId submit(detail::TaskSpec spec) override {
+    const std::string& prefix = spec.code->prefix;
+    const Request request{.kind = spec.kind,
+                          .is_eager = spec.is_eager,
+                          .function = spec.code->function,
+                          .options = spec.code->options,
+                          .name = spec.code->name,
+                          .inputs = std::move(spec.inputs)};
+    return number_in(
+        frame().ask(request, prefix.size() + spec.arguments.size(), [&](ByteSpan room) {
+          copy_bytes(message::as_bytes(prefix), room.data());
+          copy_bytes(message::as_bytes(spec.arguments), room.data() + prefix.size());
+        }));
+  }
+
+  detail::TaskId put(std::size_t size, const detail::Fill& fill) override {
+    return number_in(frame().ask({Request::Verb::put}, size, fill));
+  }
+
+  void release(detail::TaskId id) noexcept override {
+    const std::lock_guard lock(worker_data().mutex);
+    worker_data().released.push_back(id);
+  }
+
+  bool cancel(detail::TaskId id) override {
+    return number_in(frame().ask({Request::Verb::cancel, id})) != 0;
+  }
+
+  detail::TaskStatus status(detail::TaskId id) override {
+    wait(id, kForever);
+    return static_cast<detail::TaskStatus>(number_in(frame().ask({Request::Verb::status, id})));
+  }
+
+  bool wait(detail::TaskId id, Duration /*limit*/) override {
+    frame().ask({Request::Verb::wait, id});
+    return true;
+  }
+
+  std::optional<Value> get(detail::TaskId id, Duration /*limit*/) override {
+    return frame().ask({Request::Verb::get, id}).inputs.at(0);
+  }
+
+ private:
+  static std::uint64_t number_in(const Delivery& answer) {
+    return wire::decode<std::uint64_t>(message::as_text(answer.payload));
+  }
+};
+
+}  // namespace
+
+void set_worker_memory(Bytes memory) { worker_data().memory = memory; }
+
+}  // namespace fallow::client
+
+namespace fallow::detail {
+
+std::span<std::byte> Value::make_writable() const {
+  auto* start = const_cast<std::byte*>(bytes.data());
+  check_system(mprotect(start, bytes.size(), PROT_READ | PROT_WRITE), "copy an argument");
+  return {start, bytes.size()};
+}
+
+std::shared_ptr<TaskGraph> GraphAccess::current() {
+  client::RemoteGraph::frame();
+  static const auto graph = std::make_shared<client::RemoteGraph>();
+  return graph;
+}
+
+int GraphAccess::open_shared(fallow_call* call, const SharedName& name) {
+  return client::objects_of(*static_cast<worker::Invocation*>(call))
+      .open_shared({name.task, name.object}, name.size)
+      .release();
+}
+
+std::uint16_t GraphAccess::function_of(std::size_t registered) {
+  return client::OwnProgram::get().function_of(registered);
+}
+
+bool GraphAccess::is_task(const fallow_call& call) {
+  ByteView input(static_cast<const std::byte*>(call.input), call.input_size);
+  return input.size() >= sizeof(client::CallHead) &&
+         client::message::take<std::uint64_t>(input) == 0;
+}
+
+int GraphAccess::run(fallow_call* call, client::Body body) {
+  using namespace client;
+  auto& invocation = *static_cast<worker::Invocation*>(call);
+  ByteView input(static_cast<const std::byte*>(call->input), call->input_size);
+  const auto head = message::take<CallHead>(input);
+  Delivery delivery{head, std::make_shared<std::vector<std::byte>>(input.begin(), input.end())};
+  if (!delivery.open(invocation)) return 0;
+  switch (head.action) {
+    case message::Action::run: return Frame::start(invocation, std::move(delivery), body);
+    case message::Action::resume: return Frame::resume(std::move(delivery));
+    case message::Action::pull: return 0;
+    case message::Action::drop_actor: break;
+  }
+  worker_data().actors.erase(head.task);
+  begin_reply(*call, {}, 0);
+  return 0;
+}
+
+}  // namespace fallow::detail
