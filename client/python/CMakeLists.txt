@@ -4,7 +4,7 @@ set(package ${PROJECT_BINARY_DIR}/python/fallow)
 
 Python_add_library(fallow_python MODULE WITH_SOABI
   native/calls.cpp native/fingerprint.cpp native/memory.cpp native/module.cpp native/operations.cpp native/plain_data.cpp
-  native/snapshot.cpp)
+  native/snapshot.cpp native/tasks.cpp)
 target_link_libraries(fallow_python PRIVATE fallow::client fallow_base pybind11::headers)
 # pip's package is above the prefix, which lies in it.
 cmake_path(SET in_prefix NORMALIZE /package/_prefix/${FALLOW_PYTHON_PACKAGE})

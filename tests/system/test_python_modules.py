@@ -730,3 +730,17 @@ DATABASE_IN_MEMORY = """
 
 def test_a_modules_database_in_memory_has_what_the_script_put_there(cluster):
     run(cluster, DATABASE_IN_MEMORY)
+
+
+def test_a_tasks_locale_is_undone_for_the_next(check):
+    check(
+        """
+        import locale
+        def switch(name):
+            before = locale.setlocale(locale.LC_TIME)
+            locale.setlocale(locale.LC_TIME, name)
+            return before
+        assert list(executor.map(switch, ["C.UTF-8"] * 2, chunksize=2)) == ["C"] * 2
+        assert call(switch, None) == "C"
+        """
+    )

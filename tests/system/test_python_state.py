@@ -9,6 +9,8 @@ from harness import BUILD, ROOT, TOOLS, with_mounts
 from needs import need
 from scripts import MODULE, make_script
 from test_python import package, run, write  # noqa: F401 (package is a fixture)
+from test_python_modules import DATABASE_IN_MEMORY
+from test_python_values import VIEWS_AND_ATTRIBUTES
 
 
 def compare_with_a_plain_loop(site, python, seeds):
@@ -67,13 +69,40 @@ LARGE_CONTAINERS = """
 """
 
 
+TASKS = """
+    import concurrent.futures, pickle
+
+    class Block:
+        def __init__(self, data):
+            self.data = data
+
+        def __reduce_ex__(self, protocol):
+            return Block, (pickle.PickleBuffer(self.data),)
+
+    small, large = Block(bytearray(100_000)), Block(bytearray(2_000_000))
+
+    def depth(left):
+        if left == 0:
+            return len(small.data) + len(large.data)
+        return 1 + fallow.current_executor().task(depth, left - 1).result()
+
+    with fallow.Executor(1) as executor:
+        names = executor.actor(list)
+        names.append(executor.task(depth, 3))
+        size = executor.task(lambda block: len(block.data), executor.task(Block, bytes(500_000)))
+        assert not concurrent.futures.wait([size]).not_done
+        assert executor.task(sum, [size, names.pop()]).result() == 2_600_003
+"""
+
+
 @pytest.mark.parametrize("age", ["oldest", "newest"])
 def test_they_do_so_on_every_supported_python(cluster, age):
     python = TOOLS / f"{age}-python/bin/python"
     need(python.exists(), f"{python}, which ./dev test installs")
     cluster.env["PYTHONPATH"] = build_package_for(cluster, python)
     compare_with_a_plain_loop(cluster, python, [10])
-    run(cluster, LARGE_CONTAINERS, python)
+    for script in (LARGE_CONTAINERS, VIEWS_AND_ATTRIBUTES, DATABASE_IN_MEMORY, TASKS):
+        run(cluster, script, python)
 
 
 def test_any_change_to_a_large_container_is_sent_and_a_tasks_is_undone(cluster):

@@ -14,12 +14,15 @@ except ModuleNotFoundError as missing:
         "Install it with this Python's pip"
     ) from missing
 
+from ._actors import Actor
 from ._errors import Error, ErrorCode
 from ._executor import Executor
 from ._group import Group
 from ._lease import Function, Lease
 from ._memory import Attached, Memory
 from ._modules import record_imports
+from ._nested import current_executor
+from ._refs import Ref
 
 if TYPE_CHECKING:
     from ._pool import Pool
@@ -37,6 +40,7 @@ record_imports()
 
 __version__ = VERSION
 __all__ = [
+    "Actor",
     "Attached",
     "Buffer",
     "Error",
@@ -47,5 +51,7 @@ __all__ = [
     "Lease",
     "Memory",
     "Pool",
+    "Ref",
     "Worker",
+    "current_executor",
 ]

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import atexit
-import multiprocessing
 import os
-import pickle
 import weakref
 from concurrent.futures import Future
 from typing import Any, Callable, Iterable, Iterator
 
-from ._executor import Executor, _chunks, _may_reuse_items, _read_chunk
+from ._executor import Executor, _chunks, _may_reuse_items
 from ._futures import Collector
 
 # It takes the place of the chunk's first call in its map, and the arguments of each call.
@@ -21,21 +19,6 @@ def failed(error: BaseException) -> Future[Any]:
     future: Future[Any] = Future()
     future.set_exception(error)
     return future
-
-
-class _WithAuthKey:
-    """A pickle that first gives a worker our key, which the proxies of a Manager need."""
-
-    def __init__(self, data: Any) -> None:
-        self._arguments = bytes(multiprocessing.current_process().authkey), data
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _load_with_auth_key, self._arguments
-
-
-def _load_with_auth_key(key: bytes, data: bytes) -> object:
-    multiprocessing.current_process().authkey = key
-    return pickle.loads(data)
 
 
 class AdapterExecutor(Executor):
@@ -55,10 +38,7 @@ class AdapterExecutor(Executor):
 
         def submit(place: int, chunk: list[Any]) -> Future[list[Any]]:
             try:
-                plan, tail = task.encode(chunk, None, place)
-                with self._lock:
-                    call = self._function().start_joined(plan.head, tail)
-                    return self._collector.follow(call, _read_chunk)
+                return self._start(*task.encode(chunk, None, place), True)
             except Exception as error:
                 return failed(error)
 
@@ -90,8 +70,6 @@ class AdapterExecutor(Executor):
         self._collector.abort()
 
     def _take_lease(self) -> None:
-        if not hasattr(self, "_collector"):
-            self._options["init"] = pickle.dumps(_WithAuthKey(self._options["init"]))
         super()._take_lease()
         _collectors.add(self._collector)
 

@@ -9,8 +9,7 @@ import operator
 import os
 from typing import Any, Callable
 
-from ._sharing import address_of
-from ._sharing import root_of as root_of
+from ._sharing import address_of, root_of
 
 
 def reducer_for(kind: type, base: type) -> Callable[[Any], Any] | None:
@@ -115,12 +114,21 @@ def _is_unlinked(array: Any) -> bool:
     return False
 
 
+class CopyOnWrite(mmap.mmap):
+    """On a worker, holds globals. What a task writes there is as private as any other memory."""
+
+    def __new__(cls, descriptor: int) -> CopyOnWrite:
+        return super().__new__(cls, descriptor, 0, access=mmap.ACCESS_COPY)  # type: ignore
+
+
 def reduce_mapped(array: Any) -> Any:
     """What a task writes to mapped memory must reach its file, or else be an error."""
     root = root_of(array)
     base = getattr(root, "base", None)
     memory = base.obj if isinstance(base, memoryview) else base
     if not (isinstance(memory, mmap.mmap) and array.size and array.flags.writeable):
+        return NotImplemented
+    if isinstance(memory, CopyOnWrite):
         return NotImplemented
     if not hasattr(root, "mode"):  # Shared memory, which another node cannot map.
         return _read_only, (array.copy(),)

@@ -6,10 +6,11 @@ import itertools
 import pickle
 import threading
 import types
-from typing import Any, Callable, Union
+from typing import Any, Callable, Iterator, Union
 
-from . import _nans
+from . import _nans, _native
 from ._capture import Capture, Captures
+from ._inputs import ArgumentPickler, Dependent, SharedBuffers, carried_by
 from ._modules import forget_unimported
 from ._names import name_as_suffix
 from ._pickler import PROTOCOL, Pickler
@@ -24,7 +25,7 @@ from ._values import LARGE
 from ._wrappers import CACHED
 
 # A plan, and the rest of the call: its bytes, or their pieces.
-Encoded = tuple[Prepared, Union[bytes, list[Any]]]
+Encoded = tuple[Prepared, Union[bytes, list[Any], Dependent]]
 
 _MOST_PLANS = 64
 _NO_REACH: frozenset[str] = frozenset()
@@ -37,11 +38,11 @@ def _may_be_written(value: object) -> bool:
     return type(value) not in SCALARS and not is_code and not is_generator(value)
 
 
-class _SharingPickler(Pickler):
+class _SharingPickler(ArgumentPickler):
     """An argument that is also part of a global stays one object with it."""
 
-    def __init__(self, plan: Prepared) -> None:
-        super().__init__()
+    def __init__(self, plan: Prepared, has_graph: bool) -> None:
+        super().__init__(has_graph, None)
         name_of = _nans.namer()
         self.name_nans(lambda value: name_of(value) or plan.place_of(value))
 
@@ -53,6 +54,8 @@ class Task:
         if capture.files:
             capture.flush_files()
         self._is_single = False
+        self.has_graph = True
+        """Whether its calls may be `Dependent`."""
         self._encoder = encoder
         self.capture = capture
         self._number = next(encoder.numbers)
@@ -65,31 +68,58 @@ class Task:
         plan = self.capture.plans[_NO_REACH]
         if self._needs_no_extras and (data := dump_plain((args, kwargs, None), plan.shared)):
             return plan, data
-        if is_plain_data((args, kwargs), plan.shared):
+        if not plan.makes_tasks and is_plain_data((args, kwargs), plan.shared):
             return plan, _nans.dumps((args, kwargs, self._extras(plan, place, [], (args, kwargs))))
 
-        pickler = Pickler()
+        pickler = ArgumentPickler(self.has_graph, self._encoder.buffers)
         return self.finish(pickler, pickler.dump_pieces((args, kwargs)), (args, kwargs), place)
+
+    def encode_for_actor(
+        self, args: Any, kwargs: dict[str, object], held: Reach | None
+    ) -> tuple[Encoded, Reach | None]:
+        """An actor may keep any argument, so `held`, their reach, goes with all later calls."""
+        self._is_single = True
+        pickler = ArgumentPickler(True, self._encoder.buffers)
+        data = pickler.dump_pieces((args, kwargs))
+        pickler.reach.update(held or Reach())
+        encoded = self.finish(pickler, data, (args, kwargs), 0)
+        reach = pickler.whole_reach()
+        return encoded, None if self.capture.plans[_NO_REACH].covers(reach) else reach
+
+    def makes_tasks(self) -> bool:
+        return bool(self.capture.plans[_NO_REACH].makes_tasks)
+
+    def encode_whole(self, args: Any, kwargs: dict[str, object]) -> tuple[Prepared, Any]:
+        """For a call that the graph cannot make. It waits for the futures among the arguments."""
+        self.has_graph = False
+        return self.encode(args, kwargs)
 
     def encode_single(self, args: Any, kwargs: dict[str, object]) -> Encoded:
         self._is_single = True
         return self.encode(args, kwargs)
 
     def finish(
-        self, pickler: Pickler, data: list[Any], arguments: tuple[Any, Any], place: int
+        self, pickler: ArgumentPickler, data: list[Any], arguments: tuple[Any, Any], place: int
     ) -> Encoded:
+        for carried in set(map(carried_by, pickler.inputs)) if pickler.inputs else ():
+            if carried and not self.capture.plans[_NO_REACH].covers(carried):
+                pickler.reach.update(carried)
         plan = self._encoder.plan_for(self.capture, pickler)
         seeds = [(g, next_seed(g)) for g in pickler.generators if not plan.place_of(g)]
         # A generator is the call's own as it is, unless an earlier call has had that very state.
         repeated = [(generator, seed) for generator, seed in seeds if seed[1] > 0]
         extras = self._extras(plan, place, repeated, arguments)
         if repeated or plan.has_any_of(pickler.memo.copy()):
-            pieces = _SharingPickler(plan).dump_pieces((*arguments, extras))
+            pickler = _SharingPickler(plan, self.has_graph)
+            pieces = [b"S", *pickler.dump_pieces((*arguments, extras))]
             if self.capture.task.value is apply:
                 pieces.append(name_as_suffix(arguments[0][0]))
-            return plan, [b"S", *pieces]
-        rest = _nans.dumps(extras)
-        return plan, [b"A" + len(rest).to_bytes(8, "little") + rest, *data]
+        else:
+            rest = _nans.dumps(extras)
+            pieces = [b"A" + len(rest).to_bytes(8, "little") + rest, *data]
+        if pickler.inputs or pickler.buffers or plan.makes_tasks and self.has_graph:
+            return plan, Dependent(pieces, pickler.inputs, pickler.buffers)
+        return plan, pieces
 
     def _extras(self, plan: Prepared, place: int, repeated: list[Any], arguments: Any) -> object:
         """The fields of an `Extras`, or None."""
@@ -141,15 +171,16 @@ class Encoder:
         forget_unimported()
         self._captures = Captures()
         self._start = Start(Reach(), Roots())
-        self.numbers = itertools.count()
+        self.numbers: Iterator[int] = itertools.count()
         self.has_initializer = False
         self._lock = threading.RLock()
         self._lends = False
+        self.buffers: SharedBuffers | None = SharedBuffers()
         # The last function with its guard and its plan, if its calls need no extras or numbers.
         self._plain = _NO_PLAIN
 
     def encode_start(
-        self, initializer: Callable[..., object] | None, args: tuple[Any, ...]
+        self, initializer: Callable[..., object] | None, args: tuple[Any, ...], policy: object
     ) -> bytes:
         """It comes first, and has all that it needs in itself."""
         call = None
@@ -158,23 +189,23 @@ class Encoder:
             self._start = Start(Reach(), Roots(filter(_may_be_written, held)))
             self.clear()
             task = self.task(initializer)
-            plan, tail = task.encode(args, {})
+            plan, tail = task.encode_whole(args, {})
             call = plan.data + (tail if isinstance(tail, bytes) else b"".join(tail))
-            pickler = Pickler()
+            pickler = ArgumentPickler(False, None)
             pickler.dumps(args)
             self._start.lasting.update(task.capture.lasting_reach())
             self._start.lasting.update(pickler.whole_reach())
             self.has_initializer = True
             self.clear()
-        return pickle.dumps((Interpreter.of_caller(), call), PROTOCOL)
+        return pickle.dumps((Interpreter.of_caller(), call, policy), PROTOCOL)
 
     def needs_extras(self, plan: Prepared, scalars: dict[str, object]) -> bool:
         """Whatever the call's arguments are."""
         return bool(plan.has_context or scalars or self.has_initializer)
 
-    def lend_from(self, allocate: Callable[[int], Any]) -> None:
+    def lend_from(self, allocate: Callable[[int], Any], graph: Callable[[], Any] | None) -> None:
         self._lends = True
-        self._captures.store.allocate = allocate
+        self._captures.store.allocate, self._captures.store.graph = allocate, graph
 
     def task(self, function: object) -> Task:
         with self._lock:
@@ -182,6 +213,21 @@ class Encoder:
             if capture is not None and (scalars := capture.changed_scalars(function)) is not None:
                 return Task(self, capture, scalars)
             return self._capture(function)
+
+    def plain_plan(self, function: object) -> Prepared | None:
+        """That of its calls with plain arguments, if it is known that they need nothing more."""
+        last, is_unchanged, plan = self._plain
+        if function is last and is_unchanged():
+            return plan  # type: ignore[no-any-return]
+        with self._lock:
+            capture = self._captures.latest_for(function)
+            if capture is None or function is not capture.task.value:
+                return None
+            plan = capture.plans[_NO_REACH]
+            if self.needs_extras(plan, {}) or capture.changed_scalars(function) != {}:
+                return None
+            self._plain = function, capture.guard(), plan
+            return plan  # type: ignore[no-any-return]
 
     def encode(self, function: object, args: Any, kwargs: dict[str, object]) -> Encoded:
         """For one call."""
@@ -206,7 +252,7 @@ class Encoder:
                 and not capture.task.snapshot.matches(function)
             ):
                 arguments: tuple[Any, Any] = (function, args, kwargs), {}
-                pickler = Pickler()
+                pickler = ArgumentPickler(True, None)
                 pickled = pickler.dumps(arguments)
                 if len(pickled) < LARGE and not pickler.generators and not capture.task.has_cache:
                     pieces = [pickled + name_as_suffix(function)]
@@ -235,7 +281,15 @@ class Encoder:
                 capture.plans[key] = plan
             return plan
 
+    def tidy(self) -> None:
+        _native.collect_garbage()
+        if self.buffers:
+            self.buffers.expire()
+
     def clear(self) -> None:
         with self._lock:
             self._plain = _NO_PLAIN
             self._captures.clear()
+            if self.buffers:
+                self.buffers.expire(0)
+            _native.collect_garbage()

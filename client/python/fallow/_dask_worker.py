@@ -14,9 +14,6 @@ import distributed
 from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
-# It is set on first use, and the caller's and the worker's are compared.
-getattr(distributed, "__version__")
-
 _settings: dict[str, Any] = {}
 
 

@@ -15,12 +15,16 @@ from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Literal, Ty
 
 from . import _dask, _nans, _native
 from ._calls import Encoder, Task
-from ._errors import Error, ErrorCode, RemoteTraceback
+from ._errors import Error, ErrorCode
 from ._futures import Collector, group_replies, mapped
+from ._inputs import Dependent
 from ._memory import Memory
 from ._options import Seconds, read_options, to_seconds
 from ._output import Output
+from ._planner import Prepared
 from ._reach import SCALARS
+from ._results import load
+from ._tasks import LeaseGraph, TaskSubmitter
 
 if TYPE_CHECKING:
     from typing_extensions import ParamSpec
@@ -68,31 +72,25 @@ def _variables(given: Any) -> list[bytes]:
 
 
 def _read(call: _native.Call) -> Any:
-    return _load(call.data())
+    return load(call.data())
 
 
 def _read_batch(window: _native.Window, call: _native.Call) -> Iterator[Any]:
     """It holds the call, whose head keeps the classes that the replies may name."""
     yield _read(call)
-    yield from map(_load, window.more_replies())
+    yield from map(load, window.more_replies())
 
 
-def _load(reply: Any) -> Any:
-    has_succeeded, value = _native.load_plain(reply) or _nans.loads(reply)
-    if has_succeeded:
-        return value
-    data, summary, where = value
-    try:
-        error = _nans.loads(data)
-    except Exception:
-        error = None
-    if not isinstance(error, BaseException):
-        error = RuntimeError(f"{summary} (which cannot be pickled)")
-    raise error from RemoteTraceback(where)
+def _unpack_chunk(results: list[Any]) -> list[Any]:
+    return [_nans.loads(each[0]) if type(each) is list else each for each in results]
 
 
 def _read_chunk(call: _native.Call) -> list[Any]:
-    return [_nans.loads(each[0]) if type(each) is list else each for each in _read(call)]
+    return _unpack_chunk(_read(call))
+
+
+class _NeedsGraph(Exception):
+    """A map has come to a call that its window cannot make. It has that call."""
 
 
 def _may_reuse_items(iterable: Iterable[Any]) -> bool:
@@ -136,7 +134,27 @@ def _in_order(
             future.cancel()
 
 
-def _all_in_order(window: _native.Window, deadline: float | None) -> Iterator[Any]:
+def _as_they_end(
+    first: collections.deque[concurrent.futures.Future[T]],
+    more: Iterator[concurrent.futures.Future[T]],
+) -> Iterator[T]:
+    futures = {first.pop() for _ in range(len(first))}
+    try:
+        while futures:
+            ended, _ = concurrent.futures.wait(futures, None, concurrent.futures.FIRST_COMPLETED)
+            futures.remove(future := ended.pop())
+            futures.update(itertools.islice(more, 1))
+            yield future.result()
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _all_in_order(
+    window: _native.Window,
+    rest: collections.deque[concurrent.futures.Future[Any]],
+    deadline: float | None,
+) -> Iterator[Any]:
     try:
         while not window.is_empty():
             left = None if deadline is None else max(0, deadline - time.monotonic())
@@ -144,15 +162,18 @@ def _all_in_order(window: _native.Window, deadline: float | None) -> Iterator[An
                 yield from _read_batch(window, call)
             elif left == 0:
                 raise concurrent.futures.TimeoutError()
+        yield from _in_order(rest, iter(()), deadline)
     except Error as error:
         if error.code == ErrorCode.CANCELLED and error.__cause__ is None:
             raise concurrent.futures.CancelledError() from None
         raise
     finally:
         window.withdraw()
+        for future in reversed(rest):
+            future.cancel()
 
 
-class Executor(concurrent.futures.Executor):
+class Executor(TaskSubmitter, concurrent.futures.Executor):
     """Runs Python functions on up to `max_workers` leased cores, and starts with the first.
 
     `timeout`, `retries` and `repeatable` hold for each call. `options` are a lease's, such as
@@ -188,10 +209,12 @@ class Executor(concurrent.futures.Executor):
         self._options["environment"] = _variables(self._options.get("environment", ()))
         self._options["calls_per_worker"] = max_tasks_per_child
         self._encoder = Encoder()
-        self._options["init"] = self._encoder.encode_start(initializer, tuple(initargs))
+        self._policy = to_seconds(timeout), retries, repeatable
+        self._options["init"] = self._encoder.encode_start(
+            initializer, tuple(initargs), self._policy
+        )
         self._inheritance = _native.Inheritance()
         self._output = Output()
-        self._policy = to_seconds(timeout), retries, repeatable
         self._command = _worker_command()
         self._lock = threading.RLock()
         self._is_shut_down = False
@@ -205,9 +228,25 @@ class Executor(concurrent.futures.Executor):
     ) -> concurrent.futures.Future[T]:
         """Pickles the function and its arguments now, and never waits for a worker."""
         plan, tail = self._encoder.encode(fn, args, kwargs)
+        return self._start(plan, tail)
+
+    def _start(
+        self, plan: Prepared, tail: Any, is_chunk: bool = False
+    ) -> concurrent.futures.Future[Any]:
+        if type(tail) is Dependent:
+            ref = self._add(self._open_graph(), plan, tail, is_eager=True)
+            if is_chunk:
+                ref._convert = _unpack_chunk
+            return ref
         with self._lock:
             call = self._function().start_joined(plan.head, tail)
-            return self._collector.follow(call, _read)
+            return self._collector.follow(call, _read_chunk if is_chunk else _read)
+
+    def __call__(self, graph: Any, keys: Any, **options: Any) -> Any:
+        """What Dask calls for `compute(scheduler=executor)`."""
+        from ._dask_graph import compute
+
+        return compute(self, graph, keys, **options)
 
     def map(
         self,
@@ -222,14 +261,13 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize and buffersize must be at least 1")
         deadline = None if timeout is None else time.monotonic() + timeout
         task, inputs = self._encoder.task(fn), zip(*iterables)
+        chunksize = 1 if task.makes_tasks() else chunksize
         if chunksize == 1 and buffersize is None:
-            return _all_in_order(self._submit_all(task, inputs), deadline)
+            return _all_in_order(*self._submit_all(task, inputs), deadline)
 
         def start(place: int, args: Any) -> concurrent.futures.Future[Any]:
             plan, tail = task.encode(args, {} if chunksize == 1 else None, place)
-            with self._lock:
-                call = self._function().start_joined(plan.head, tail)
-                return self._collector.follow(call, _read if chunksize == 1 else _read_chunk)
+            return self._start(plan, tail, chunksize > 1)
 
         may_reuse = any(map(_may_reuse_items, iterables))
         calls = itertools.starmap(
@@ -239,19 +277,27 @@ class Executor(concurrent.futures.Executor):
         results = _in_order(futures, calls, deadline)
         return results if chunksize == 1 else (result for part in results for result in part)
 
-    def _submit_all(self, task: Task, inputs: Iterator[Any]) -> _native.Window:
+    def _submit_all(
+        self, task: Task, inputs: Iterator[Any]
+    ) -> tuple[_native.Window, collections.deque[concurrent.futures.Future[Any]]]:
+        """From the first call that needs the graph, each has a future."""
+        rest: collections.deque[concurrent.futures.Future[Any]] = collections.deque()
         with self._lock:
             window, collector = _native.Window(self._function(), True, True), self._collector
             collector.filling += 1
         try:
             for place, args in enumerate(inputs):
                 plan, tail = task.encode(args, {}, place)
-                window.add_joined(plan.head, tail)
+                if rest or isinstance(tail, Dependent):
+                    window.flush()
+                    rest.append(self._start(plan, tail))
+                else:
+                    window.add_joined(plan.head, tail)
         finally:
             window.flush()
             with self._lock:
                 collector.follow_map(window)
-        return window
+        return window, rest
 
     def imap(
         self, fn: Callable[..., T], *iterables: Iterable[Any], in_order: bool = True
@@ -265,16 +311,28 @@ class Executor(concurrent.futures.Executor):
 
             def add(numbered: tuple[int, tuple[Any, ...]]) -> bool:
                 plan, tail = task.encode(numbered[1], {}, numbered[0])
+                if isinstance(tail, Dependent):
+                    raise _NeedsGraph(self._start(plan, tail))
                 return window.add_joined(plan.head, tail)
 
-            take = functools.partial(_read_batch, window)
-            yield from mapped(window, add, enumerate(zip(*iterables)), take)
+            inputs = enumerate(zip(*iterables))
+            try:
+                return (
+                    yield from mapped(window, add, inputs, functools.partial(_read_batch, window))
+                )
+            except _NeedsGraph as switch:
+                first = list(switch.args)
+            more = (self._start(*task.encode(args, {}, place)) for place, args in inputs)
+            futures = collections.deque(
+                [first.pop(), *itertools.islice(more, 2 * self._max_workers)]
+            )
+            yield from _in_order(futures, more, None) if in_order else _as_they_end(futures, more)
 
         return results()
 
     def call_group(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
         """Runs it on all `max_workers` at once, as the ranks of a Group. Gives their results."""
-        plan, tail = self._encoder.task(fn).encode(args, kwargs)
+        plan, tail = self._encoder.task(fn).encode_whole(args, kwargs)
         with self._lock:
             function = self._function()
         ended = function.call_group_joined(plan.head, tail)
@@ -300,6 +358,8 @@ class Executor(concurrent.futures.Executor):
             future.cancel()
         for window in list(self._collector.windows) if cancel_futures else ():
             window.withdraw()
+        if cancel_futures and self._collector.graph:
+            self._collector.graph.cancel_all()
         try:
             self._collector.close(wait)
         except KeyboardInterrupt:
@@ -323,13 +383,19 @@ class Executor(concurrent.futures.Executor):
     def _take_lease(self) -> None:
         write = self._output.write
         lease = _native.Lease(self._options, self._command, "", self._inheritance, write)
-        self._encoder.lend_from(lease.buffer)
         self._remote = lease.function(None, *self._policy)
-        self._collector = Collector(lease, self._encoder.clear)
+        self._collector = Collector(lease, self._encoder.clear, self._encoder.tidy)
+        is_shared = self._options.get("shared")
+        self._encoder.lend_from(lease.buffer, None if is_shared else self._collector.open_graph)
         if self._attached and self._attached.wait_for_notice(0) is None:
             lease.attach(self._attached._memory)
         self._check_at = 0.0
         weakref.finalize(self, self._collector.close, False).atexit = False
+
+    def _open_graph(self) -> LeaseGraph:
+        with self._lock:
+            self._function()
+            return self._collector.graph or self._collector.open_graph()
 
     def _function(self) -> _native.Function:
         if self._is_shut_down or self._collector.is_closing:

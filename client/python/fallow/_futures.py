@@ -19,6 +19,7 @@ from typing import Any, Callable, Iterable, Iterator, TypeVar
 
 from . import _native
 from ._errors import Error, ErrorCode, RemoteTraceback
+from ._tasks import LeaseGraph
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -145,8 +146,16 @@ class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
 class Collector:
     """Holds a lease until it is closed and its calls have ended."""
 
-    def __init__(self, lease: _native.Lease, on_end: Callable[[], object] = tuple) -> None:
-        self._on_end = on_end
+    def __init__(
+        self,
+        lease: _native.Lease,
+        on_end: Callable[[], object] = tuple,
+        on_idle: Callable[[], object] = tuple,
+    ) -> None:
+        self._on_end, self._on_idle = on_end, on_idle
+        self.graph: LeaseGraph | None = None
+        self.saves_results = True
+        """Whether those of tasks may be asked for after the lease has ended."""
         self.lease = lease
         self.tags = itertools.count(1)
         # Whoever takes a future out of `open` ends it, and whoever takes a call out of `unwatched`
@@ -184,6 +193,11 @@ class Collector:
         self.filling -= 1
         self.rouse()
 
+    def open_graph(self) -> LeaseGraph:
+        with self.cancelling:
+            self.graph = self.graph or LeaseGraph(self.lease)
+            return self.graph
+
     def is_busy(self) -> bool:
         return bool(self.open or self.filling or self.windows)
 
@@ -202,7 +216,8 @@ class Collector:
             return
         self.is_closing = True
         self.rouse()
-        if wait and threading.current_thread() is not self._thread:
+        own = self._thread, self.graph and self.graph.watcher.thread
+        if wait and threading.current_thread() not in own:
             self._thread.join()
 
     def abort(self) -> None:
@@ -229,7 +244,13 @@ class Collector:
                     self._collect(tag)
             elif self._bell.wait(pause):
                 self._bell.clear()
+            if pause == _NAP:
+                self._on_idle()
+        if self.graph:
+            self.graph.finish(self.saves_results)
         self.lease.release()
+        if self.graph:
+            self.graph.watcher.join()
         self._on_end()
         _collectors.discard(self)
 
@@ -296,6 +317,7 @@ def _finish() -> None:
     is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     try:
         for collector in [] if is_interrupted else list(_collectors):
+            collector.saves_results = False
             collector.close(wait=True)
     finally:
         for collector in list(_collectors):

@@ -60,7 +60,7 @@ class Importer:
         self._failed: set[str] = set()
         self._keeps_all = False
         self._sources: dict[str, Source | None] = {}
-        self._versions: Mapping[str, str] = {}
+        self._versions: Mapping[tuple[str, bool], str] = {}
         self.modules_checked = 0
         self.of_tasks: dict[types.ModuleType, _native.Snapshot] = {}
         sys.meta_path.insert(0, self)
@@ -91,7 +91,7 @@ class Importer:
         return spec
 
     def update(
-        self, digest: bytes, sources: Mapping[str, Source | None], versions: Mapping[str, str]
+        self, digest: bytes, sources: Mapping[str, Source | None], versions: Mapping[Any, str]
     ) -> bool:
         """Returns whether it had to run a module again, as the caller has."""
         self._sources.update(sources)
@@ -142,12 +142,12 @@ class Importer:
     def check_versions(self) -> None:
         if len(sys.modules) == self.modules_checked:
             return
-        for name, version in installed_versions().items() if self._versions else ():
-            if self._versions.get(name, version) != version:
+        for key, version in installed_versions().items() if self._versions else ():
+            if self._versions.get(key, version) != version:
                 raise Error(
                     ErrorCode.VERSION_MISMATCH,
-                    f"the package {name} is {version} on {os.uname().nodename}, and "
-                    f"{self._versions[name]} at the caller. Use an environment that is on a shared "
+                    f"the package {key[0]} is {version} on {os.uname().nodename}, and "
+                    f"{self._versions[key]} at the caller. Use an environment that is on a shared "
                     "file system, and start the script again after an upgrade",
                 )
         self.modules_checked = len(sys.modules)

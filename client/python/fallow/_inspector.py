@@ -44,6 +44,8 @@ class Inspector:
     def __init__(self, pickler: Pickler | None = None) -> None:
         self.pickler = pickler or Pickler()
         self.has_cache = False
+        self.roots: list[object] = []
+        """What the views among them are views of."""
         self.instance_types: dict[type, bool] = {}
         """Whether each is plain."""
 
@@ -60,7 +62,7 @@ class Inspector:
             return None
         # It is tied to whatever has the same root. A reader may have made it, so it is not kept.
         if is_view(kind) and (root := root_of(value)) is not value:
-            self.pickler.arrays.append(root)
+            self.roots.append(root)
         parts = self.pickler.reduce(value)
         is_by_name = isinstance(parts, str) or (kind in _FUNCTIONS and parts is NotImplemented)
         if is_by_name or is_generator(value):  # Each call gives that a new state.

@@ -49,8 +49,6 @@ class _Task:
 
 def _is_large(value: Any) -> bool:
     """Whether it is a large array, sparse matrix or data frame."""
-    if not hasattr(os, "memfd_create"):  # A worker could not keep it.
-        return False
     package = type(value).__module__.partition(".")[0]
     if package == "scipy":
         value = getattr(value, "data", None)

@@ -100,16 +100,18 @@ def module_of(function: types.FunctionType) -> str | None:
     return name if space is function.__globals__ else None
 
 
-def installed_versions() -> dict[str, str]:
-    """Of the packages that have been imported."""
+def installed_versions() -> dict[tuple[str, bool], str]:
+    """Of the packages that have been imported, by name and by whether the package says so itself.
+
+    The two may be written differently, and some packages say so only once they are asked.
+    """
     versions = {}
     for name, module in sys.modules.copy().items():
         if "." not in name and _kind_of(name, origin := origin_of(module)) == "installed":
-            version = vars(module).get("__version__")
-            if not isinstance(version, str):
-                version = _distributions(_folder_above(name, origin)).get(name.lower())
-            if version:
-                versions[name] = version
+            if isinstance(version := vars(module).get("__version__"), str):
+                versions[name, True] = version
+            elif version := _distributions(_folder_above(name, origin)).get(name.lower()):
+                versions[name, False] = version
     return versions
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import collections
 import mmap
 import os
-from typing import Any, Callable, Iterable
+from typing import Any, Callable, Container, Iterable
 
 from . import _nans, _native
+from ._arrays import CopyOnWrite
 from ._inspector import WorkerInspector, copy_bytes
 from ._plan import Data, PartOrder
 
@@ -18,16 +19,27 @@ _MOST_KEPT = 1024
 _UNWRITTEN = bytes(top for top in range(256) if top & 0x20 or not top & 0xC0)
 
 
+def _has_written_pages(mapping: mmap.mmap) -> bool:
+    first = _native.address_of(mapping) // mmap.PAGESIZE
+    count = -(-len(mapping) // mmap.PAGESIZE)
+    try:
+        with open("/proc/self/pagemap", "rb", buffering=0) as pages:
+            entries = os.pread(pages.fileno(), 8 * count, 8 * first)
+    except OSError:  # Some sandboxes hide it.
+        return True
+    return bool(entries[7::8].translate(None, _UNWRITTEN))
+
+
 class LoadedPart:
     def __init__(self, order: PartOrder, fetch: Fetch) -> None:
-        self.mapping: mmap.mmap | None = None
-        is_lent = any(isinstance(buffer, int) for buffer in order.buffers)
+        self.mappings: list[mmap.mmap] = []
+        is_lent = any(not isinstance(buffer, bytes) for buffer in order.buffers)
         sources = map(fetch, order.buffers)
         buffers: list[Any] = (
             self._map(sources) if is_lent else [bytearray(each) for each in sources]
         )
         self.values, self.objects = _nans.loads(fetch(order.data), buffers)
-        self.is_large = is_lent or isinstance(order.data, int)
+        self.is_large = is_lent or not isinstance(order.data, bytes)
         self.names = {name for places in order.variables for _, name in places}
         self.inputs = order.inputs
         self.remember()
@@ -39,37 +51,35 @@ class LoadedPart:
 
     def renew(self) -> bool:
         """Returns false if it has to be loaded again."""
-        if self.mapping is not None:
-            self.mapping.madvise(mmap.MADV_DONTNEED)  # Drops the pages that a task has written.
+        for mapping in self.mappings:
+            mapping.madvise(mmap.MADV_DONTNEED)  # Drops the pages that a task has written.
         return self.snapshot.matches(self.values)
 
     def has_written_pages(self) -> bool:
         """Whether a task may have written to a large array since the last `renew`."""
-        if self.mapping is None:
-            return False
-        first = _native.address_of(self.mapping) // mmap.PAGESIZE
-        count = -(-len(self.mapping) // mmap.PAGESIZE)
-        try:
-            with open("/proc/self/pagemap", "rb", buffering=0) as pages:
-                entries = os.pread(pages.fileno(), 8 * count, 8 * first)
-        except OSError:  # Some sandboxes hide it.
-            return True
-        return bool(entries[7::8].translate(None, _UNWRITTEN))
+        return any(map(_has_written_pages, self.mappings))
 
     def _map(self, sources: Iterable[Any]) -> list[Any]:
         """Copy on write, so that large arrays are neither compared nor copied for each task."""
-        ranges = []
-        with open(os.memfd_create("fallow-globals"), "wb") as file:
+        places: list[mmap.mmap | slice] = []
+        with open(_native.make_memfd("fallow-globals"), "wb") as file:
             for source in sources:
-                ranges.append((file.seek(-file.tell() % 64, os.SEEK_CUR), file.write(source)))
-            file.flush()
-            self.mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        return [memoryview(self.mapping)[start : start + size] for start, size in ranges]
+                if isinstance(source, mmap.mmap):  # It is the node's copy.
+                    self.mappings.append(source)
+                    places.append(source)
+                else:
+                    start = file.seek(-file.tell() % 64, os.SEEK_CUR)
+                    places.append(slice(start, start + file.write(source)))
+            if len(places) > len(self.mappings):
+                file.write(b"\0")  # An empty file cannot be mapped.
+                file.flush()
+                self.mappings.append(CopyOnWrite(file.fileno()))
+        own = memoryview(self.mappings[-1])
+        return [own[place] if isinstance(place, slice) else memoryview(place) for place in places]
 
     def _copy_of(self, buffer: Any) -> bytes | None:
-        if self.mapping is not None:
-            offset = _native.address_of(buffer) - _native.address_of(self.mapping)
-            if 0 <= offset < len(self.mapping):
+        for mapping in self.mappings:
+            if 0 <= _native.address_of(buffer) - _native.address_of(mapping) < len(mapping):
                 return None
         return copy_bytes(buffer)
 
@@ -101,6 +111,11 @@ class Parts:
             part = LoadedPart(order, fetch)
         self._kept[order.key] = part
         return part
+
+    def forget(self, parts: Container[LoadedPart]) -> None:
+        """Leaves them to whoever has them: they are not renewed, nor given to another task."""
+        for key in [key for key, part in self._kept.items() if part in parts]:
+            del self._kept[key]
 
     def clear(self) -> None:
         self._kept.clear()

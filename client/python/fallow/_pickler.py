@@ -135,8 +135,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             types.SimpleNamespace(write=self._pieces.append), PROTOCOL, buffer_callback
         )
         self.generators: list[Any] = []
-        self.arrays: list[Any] = []
-        """And all else that may be a view of another object."""
+        self._views: list[Any] = []
         self._sharing: Sharing | None = None
         self._mark = b""
         self._on_restart: Callable[[], object] = on_restart
@@ -161,7 +160,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         """Large arrays are among them uncopied, so use them before anything can change."""
         self.dump(value)
         # Only now is it known which views share their contents, and whether there is a NaN.
-        sharing = find_sharing(self.arrays, self) if self.arrays else None
+        sharing = find_sharing(self._views, self) if self._views else None
         if has_nans := not self._mark and any(map(_may_have_nan, self._pieces)):
             self.name_nans(_nans.namer())
         if sharing or has_nans:
@@ -172,7 +171,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self.dump(value)
         pieces = [self._mark, *self._pieces] if self._mark else self._pieces.copy()
         self._pieces.clear()
-        self.arrays, self._sharing = [], None
+        self._views, self._sharing = [], None
         return pieces
 
     def name_nans(self, persistent_id: Callable[[object], object]) -> None:
@@ -190,7 +189,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             has_dict = self._plain_types.get(kind)
         if has_dict is None:
             if is_view(kind):
-                self.arrays.append(value)
+                self._views.append(value)
                 if self._sharing and (parts := self._sharing.reduce(value)):
                     return parts
             if (parts := self.reduce(value)) is not NotImplemented:

@@ -9,8 +9,9 @@ from typing import Any, Container, Iterable, Mapping, NamedTuple, Union
 HEAD = struct.Struct("<QII")
 SPAN_BYTES = 32
 
-# Small data as it is, or the number of the span with which a worker that lacks it gets it.
-Data = Union[bytes, int]
+# Small data as it is, or the number of the span with which a worker that lacks it gets it. Data
+# that is also an object has that number and then the object's name.
+Data = Union[bytes, int, tuple[int, ...]]
 
 
 class PartOrder(NamedTuple):

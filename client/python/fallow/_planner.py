@@ -18,6 +18,7 @@ from ._surroundings import read_settings, settings_of
 from ._values import Blob, Part, Value, serials
 
 _LONGEST_IN_CALL = 2048
+_MOST_COVERED = 64
 _MAY_LOG = {"asyncio", "concurrent", "http", "multiprocessing", "warnings", "_warnings"}
 
 
@@ -50,13 +51,14 @@ class Prepared:
         self.shared = tuple(filter(None, [roots, *(part.places for part in self._parts)]))
 
         if lends and len(plan) > _LONGEST_IN_CALL:
-            self._lend(Blob(plan, capture.store.allocate))
+            self._lend(Blob(plan, capture.store))
             plan = b""
         spans = bytes(SPAN_BYTES * len(self._blobs))
         self.data = HEAD.pack(next(serials), len(plan), len(self._blobs)) + spans + plan
         buffers = [blob.memory for blob in self._blobs]
         # A result may be of a class that the script has dropped by then.
-        held = types.SimpleNamespace(classes=reach.classes, name=name_of_task(capture.task.value))
+        name = name_of_task(capture.task.value)
+        held = types.SimpleNamespace(classes=reach.classes, name=name, blobs=self._blobs)
         self.head = _native.Head(self.data, HEAD.size, buffers, held)
 
         packages = reach.uses_packages()
@@ -72,9 +74,29 @@ class Prepared:
         # These may make generators on the worker.
         self.has_context |= reach.imports_by_name() or bool(reach.unimported()) or capture.has_cache
         self.has_context |= bool(capture.files)  # Each call must flush them.
+        self.makes_tasks = reach.makes_tasks()
+        self.has_context |= self.makes_tasks  # Their streams follow from its own.
         task_part = next(part for part in self._parts if capture.task in part.values)
         self.has_small_task = isinstance(task_part.data, bytes) and not task_part.buffers
         self._last_settings: tuple[object, bytes] = None, b""
+
+        self.codes: dict[str, _native.Code] = {}
+        """For the graph, by the name of the method."""
+        self.carried = Reach()
+        """What another task needs of the script, to read the result."""
+        self.carried.classes, self.carried.modules = reach.classes, reach.modules
+        self.covered: set[Reach | None] = {None, self.carried}
+        self._reached = reach.key()
+
+    def covers(self, carried: Reach | None) -> bool:
+        """Whether it has all that is needed to read such a value."""
+        if carried is not None and carried not in self.covered:
+            if not all(map(frozenset.issubset, carried.key(), self._reached)):
+                return False
+            if len(self.covered) > _MOST_COVERED:
+                self.covered = {None, self.carried}
+            self.covered.add(carried)
+        return True
 
     def pickled_settings(self) -> bytes:
         if (values := read_settings(self.settings)) != self._last_settings[0]:
@@ -176,7 +198,7 @@ class Prepared:
         if not self._lends:
             return bytes(blob.memory)
         self._blobs.append(blob)
-        return len(self._blobs) - 1
+        return (len(self._blobs) - 1, *blob.name) if blob.name else len(self._blobs) - 1
 
 
 def _classes_in_order(capture: Capture, classes: set[type]) -> list[tuple[int, bytes]]:

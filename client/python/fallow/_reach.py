@@ -198,6 +198,10 @@ class Reach:
                 for name in modules_in(text):
                     source_of(name)
 
+    def add_any_class(self) -> None:
+        """For a value that is not known yet, as for one that the task unpickles."""
+        self._names.add("read_pickle")
+
     def add_all_of(self, module: str) -> None:
         self._whole.add(module)
 
@@ -275,6 +279,9 @@ class Reach:
 
     def looks_at_all_modules(self) -> bool:
         return _ALL_MODULES in self._names
+
+    def makes_tasks(self) -> bool:
+        return "current_executor" in self._names
 
     def imports_by_name(self) -> bool:
         return not self._names.isdisjoint(("import_module", "__import__"))

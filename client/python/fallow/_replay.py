@@ -16,6 +16,7 @@ import subprocess
 import sys
 from typing import Any, Callable, Iterator
 
+from . import _native
 from ._modules import is_own
 
 _WRITES = os.O_WRONLY | os.O_RDWR
@@ -59,7 +60,7 @@ class _FileGuard:
             opened = real(file, mode, *a, **k)
             self._note(opened.fileno())
             return opened
-        with io.FileIO(os.memfd_create("fallow-discarded")) as stand_in:
+        with io.FileIO(_native.make_memfd("fallow-discarded")) as stand_in:
             opened = real(f"/proc/self/fd/{stand_in.fileno()}", mode.replace("x", "w"), *a, **k)
         self._diverted.append((opened, os.path.abspath(file)))
         return opened

@@ -97,7 +97,7 @@ class Script:
 
     def checks(self) -> tuple[_native.Bindings, list[_native.Snapshot]] | None:
         """What stands for `is_ready_for`, unless that has more to do than to look."""
-        if self.importer.of_tasks or any(part.mapping for part in self._parts):
+        if self.importer.of_tasks or any(part.mappings for part in self._parts):
             return None
         if self._plan and self._plan.sets_umask:
             return None
@@ -133,11 +133,7 @@ class Script:
         return changed
 
     def install(self, serial: int, plan: Plan, fetch: Fetch) -> None:
-        if self._as_installed:
-            self._cache.drop_caches_of(self._changed_by_tasks())
-        self._uninstall()
-        # What their top levels did to the script's state has just been undone.
-        self.importer.forget_tasks_modules()
+        self._undo_task()
         with importing(), self.importer.keeping_all():
             self._import(plan, fetch)
             owners = pickle.loads(plan.owners)
@@ -164,18 +160,68 @@ class Script:
         self._watch()
         self._serial, self._plan = serial, plan
 
+    def set_aside(self) -> Callable[[], None]:
+        """Keeps the running task's state from those that follow, until what it gives is called."""
+        parts, task, generators, modules = (
+            self._parts,
+            self.task,
+            self.generators,
+            self.importer.of_tasks.copy(),
+        )
+        spaces = [(owner, dict(space_of(owner))) for owner, _ in self._owners]
+        self._cache.forget(parts)
+        self._serial = 0
+
+        def take_back() -> None:
+            self._undo_task()
+            self._owners = [(owner, dict(space_of(owner))) for owner, _ in spaces]
+            self._bind(spaces)
+            self._parts, self.task, self.generators = parts, task, generators
+            self.importer.of_tasks.update(modules)
+            sys.modules.update({module.__name__: module for module in modules})
+
+        return take_back
+
+    def leave_to_actor(self, is_replaced: bool) -> None:
+        """An actor may have kept a global's value, which must not change under it."""
+        kept = [p for p in self._parts if p.has_written_pages() or is_replaced and not p.mappings]
+        if kept:
+            self._cache.forget(kept)
+            self._serial = 0
+
+    @contextlib.contextmanager
+    def hiding_what_was_written(self) -> Iterator[None]:
+        own = [(o, name, space_of(o).get(name, _ABSENT)) for o, name in self._wholly_written()]
+        for owner, name, _ in own:
+            _assign(owner, name, None)
+        try:
+            yield
+        finally:
+            for owner, name, value in own:
+                _assign(owner, name, value)
+
     def object_at(self, place: tuple[int, int]) -> Any:
         return self._parts[place[0]].objects[place[1]]
+
+    def _undo_task(self) -> None:
+        if self._as_installed:
+            self._cache.drop_caches_of(self._changed_by_tasks())
+        self._uninstall()
+        # What their top levels did to the script's state has just been undone.
+        self.importer.forget_tasks_modules()
+
+    def _bind(self, spaces: list[tuple[Any, dict[Any, object]]]) -> None:
+        for owner, before in spaces:
+            now = space_of(owner)
+            for name in now.keys() | before.keys():
+                if not _is_pythons_own(owner, name, now.get(name)):
+                    self._set(owner, name, before.get(name, _ABSENT))
 
     def _uninstall(self) -> None:
         self._serial, self._parts, self.task, self.generators = 0, [], None, []
         self._caches = []
         self._bindings, self._as_installed, self._inputs_of_caches = _native.Bindings([]), [], []
-        for owner, before in self._owners:
-            now = space_of(owner)
-            for name in now.keys() | before.keys():
-                if not _is_pythons_own(owner, name, now.get(name)):
-                    self._set(owner, name, before.get(name, _ABSENT))
+        self._bind(self._owners)
         self._owners, self.scalars = [], {}
 
     def _import(self, plan: Plan, fetch: Fetch) -> None:

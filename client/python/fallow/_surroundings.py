@@ -39,6 +39,8 @@ class Interpreter(NamedTuple):
     package: str | None
     """Of a script that was started with -m."""
     mark: bytes
+    auth_key: bytes
+    """The proxies of a `multiprocessing.Manager` need it."""
 
     @classmethod
     def of_caller(cls) -> Interpreter:
@@ -46,7 +48,9 @@ class Interpreter(NamedTuple):
         language = locale.setlocale(locale.LC_ALL)
         package = getattr(sys.modules["__main__"], "__package__", None)
         limit = sys.getrecursionlimit()
-        return cls(sys.argv, filters, limit, language, dict(os.environ), package, _relay.MARK)
+        processes = sys.modules.get("multiprocessing.process")
+        key = bytes(processes.current_process().authkey) if processes else b""
+        return cls(sys.argv, filters, limit, language, dict(os.environ), package, _relay.MARK, key)
 
     def apply(self) -> None:
         sys.argv[:] = self.argv
@@ -54,6 +58,8 @@ class Interpreter(NamedTuple):
         _set_filters([(*f[:2], _category(*f[2]), *f[3:]) for f in self.filters])
         _records.start_forwarding(self.mark)
         sys.setrecursionlimit(self.recursion_limit)
+        if self.auth_key:
+            importlib.import_module("multiprocessing").current_process().authkey = self.auth_key
         with contextlib.suppress(locale.Error):  # The node may lack it, and so would a job.
             locale.setlocale(locale.LC_ALL, self.locale)
         # A worker is started with other values of these.
@@ -85,6 +91,7 @@ class Surroundings:
         self._directory = os.open(".", os.O_PATH)
         os.umask(umask := os.umask(0o077))
         self._umask = umask
+        self._locale = locale.setlocale(locale.LC_ALL)
         self._environment = dict(os.environb)
         self._variables = self._watch_variables()
         self._filters = list(warnings.filters)
@@ -101,6 +108,8 @@ class Surroundings:
     def restore(self) -> None:
         os.fchdir(self._directory)
         os.umask(self._umask)
+        if locale.setlocale(locale.LC_ALL) != self._locale:
+            locale.setlocale(locale.LC_ALL, self._locale)
         if not self._variables.are_unchanged():
             os.environb.clear()
             os.environb.update(self._environment)

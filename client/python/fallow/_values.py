@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import collections
-import gc
 import hashlib
 import itertools
+import os
 import pickle
 import sys
 import weakref
 from typing import Any, Callable, Iterable
 
 from . import _native
-from ._arrays import root_of
 from ._inspector import Inspector
 from ._modules import installed_versions, is_own, own_sources
 from ._pickler import PROTOCOL, Pickler
@@ -20,16 +18,27 @@ from ._reach import Reach, is_importable, is_made_by_import
 
 # From here on, lending the bytes to calls costs less than a copy in each.
 LARGE = 32768
+# From here on, they are worth an object.
+SHARED = 1 << 20
 
-serials = itertools.count(1)
+# A worker may also get plans and parts from tasks on other workers.
+serials = itertools.count(1 + (int.from_bytes(os.urandom(8), "little") >> 1))
 
 
 class Blob:
     """A copy of some bytes, where workers can reach it."""
 
-    def __init__(self, data: Any, allocate: Callable[[int], Any]) -> None:
-        self.memory = allocate(len(data))
-        memoryview(self.memory)[:] = data
+    def __init__(self, data: Any, store: Store) -> None:
+        self.memory: Any
+        self.name: tuple[int, ...] = ()
+        """Of the object that it is, if it is large enough to go only once to each node."""
+        if len(data) >= SHARED and store.graph:
+            graph = store.graph()
+            self.ref = graph.put([data], None)
+            self.name, self.memory = graph.name_of(self.ref._id), graph.get(self.ref._id, None)
+        else:
+            self.memory = store.allocate(len(data))
+            memoryview(self.memory)[:] = data
 
 
 class Value:
@@ -52,10 +61,9 @@ class Value:
         self.reach = Reach(inspector.pickler.whole_reach())
         self.generators = list(inspector.pickler.generators)
         self.objects = {id(each): each for each in self.snapshot.objects() + self.generators}
-        # Arrays that may share memory go together, as values with an object in common do.
-        self.ties = self.objects.keys() | {id(root_of(each)) for each in inspector.pickler.arrays}
+        # Views with one root go together, as values with an object in common do.
+        self.ties = self.objects.keys() | set(map(id, inspector.roots))
         self.has_cache = inspector.has_cache
-        self.has_instances = any(inspector.instance_types.values())
         # Unpickling it may then run methods, which must be there by then.
         self.has_own_instances = not self.reach.classes.isdisjoint(inspector.instance_types)
         self.classes_by_name = list(filter(is_made_by_import, self.reach.classes))
@@ -91,12 +99,8 @@ class Part:
             return len(buffer.raw()) < LARGE
 
         roots, pickler = [value.value for value in values], Pickler(is_in_band, self.buffers.clear)
-        if any(value.has_instances for value in values):  # As after `config = vars(options)`.
-            held = gc.get_referents(roots, *objects.values())
-            counts = collections.Counter(id(each) for each in held if type(each) is dict)
-            pickler.held_twice = {key for key in objects if counts[key] > 1}
         data = pickler.dumps((roots, list(objects.values())))
-        self.data: Blob | bytes = Blob(data, store.allocate) if len(data) >= LARGE else data
+        self.data: Blob | bytes = Blob(data, store) if len(data) >= LARGE else data
 
 
 class Store:
@@ -104,6 +108,7 @@ class Store:
 
     def __init__(self) -> None:
         self.allocate: Callable[[int], Any] = bytearray
+        self.graph: Callable[[], _native.Graph] | None = None
         self._values: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
         self._parts: weakref.WeakValueDictionary[object, Part] = weakref.WeakValueDictionary()
         self._blobs: weakref.WeakValueDictionary[object, Blob] = weakref.WeakValueDictionary()
@@ -127,14 +132,14 @@ class Store:
         key = _native.address_of(raw), len(raw)
         blob = self._blobs.get(key)
         if blob is None or not _native.have_same_bytes(raw, blob.memory):
-            blob = self._blobs[key] = Blob(raw, self.allocate)
+            blob = self._blobs[key] = Blob(raw, self)
         return blob
 
     def modules(self) -> tuple[bytes, Blob]:
         """The sources of the user's modules and the versions of the others, with their digest."""
         data = pickle.dumps((own_sources(), installed_versions()), PROTOCOL)
         digest = hashlib.sha256(data).digest()
-        blob = self._blobs[digest] = self._blobs.get(digest) or Blob(data, self.allocate)
+        blob = self._blobs[digest] = self._blobs.get(digest) or Blob(data, self)
         return digest, blob
 
 

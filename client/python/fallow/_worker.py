@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import faulthandler
 import io
+import itertools
 import os
 import pickle
 import sys
-import traceback
 import types
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
-from . import _dask, _nans, _native
+from . import _dask, _inputs, _nans, _native, _nested
+from ._arrays import CopyOnWrite
 from ._files import OpenFiles, refuse_open_archives
 from ._group import leave_group, rank_in_group
-from ._pickler import PROTOCOL, dump_on_worker, dump_reply
+from ._pickler import dump_on_worker, dump_reply
 from ._plan import HEAD, SPAN_BYTES, Data, Extras
 from ._reach import SCALARS
+from ._results import describe, dump_failure, dump_result
 from ._script import Script
-from ._streams import WorkerStreams, restore
+from ._streams import WorkerStreams, digest_of, restore
 from ._surroundings import Surroundings, apply_settings, importing, read_settings
+from ._suspension import restore_generators, save_generators, set_aside
 from ._wrappers import generator_listeners
 
 # What a message from the start of a worker has room for.
@@ -28,21 +32,8 @@ _LONGEST_PROBLEM = 4000
 _PICKLE_BEGINS = pickle.PROTO[0]
 
 
-def _describe(error: BaseException) -> str:
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename == __file__:
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-
-
 def _dump_failure(error: BaseException) -> bytes:
-    summary = "".join(traceback.format_exception_only(type(error), error)).strip()
-    try:
-        data = dump_on_worker(error)
-    except Exception:
-        data = b""
-    where = f"on worker {os.getpid()} of {os.uname().nodename}:\n{_describe(error)}"
-    return pickle.dumps((False, (data, summary, where)), PROTOCOL)
+    return dump_failure(error, f"on worker {os.getpid()} of {os.uname().nodename}")
 
 
 def _never() -> bool:
@@ -51,7 +42,7 @@ def _never() -> bool:
 
 class Worker:
     def __init__(self) -> None:
-        self._script = Script(self._on_import)
+        self.script = Script(self._on_import)
         self._streams = WorkerStreams()
         generator_listeners.append(self._streams.adopt_cached)
         self._own_settings: dict[int, object] = {}
@@ -63,20 +54,26 @@ class Worker:
         self._serial = 0
         self._guard: Callable[[], bool] = _never
         self._settings: tuple[bytes, dict[int, object]] = b"", {}
+        self._children: Iterator[int] | None = None
+        self._may_make_tasks = False
+        # Of a task that waits, for as long as the worker is as it left it.
+        self._set_aside: Callable[[], None] | None = None
+        self._was_actors = False
 
     def start(self, data: memoryview) -> bytes:
         """Returns what went wrong."""
         try:
-            interpreter, call = pickle.loads(data)
+            interpreter, call, self.policy = pickle.loads(data)
+            self.has_initializer = call is not None
             interpreter.apply()
-            self._script.importer.callers_environment = interpreter.environment
+            self.script.importer.callers_environment = interpreter.environment
             self._surroundings = Surroundings()
             if call is not None:
-                with self._script.importer.keeping_all():
+                with self.script.importer.keeping_all():
                     self._initialize(memoryview(call))
                 self._surroundings = Surroundings()
         except BaseException as error:
-            text = _describe(error).encode(errors="backslashreplace")[-_LONGEST_PROBLEM:]
+            text = describe(error).encode(errors="backslashreplace")[-_LONGEST_PROBLEM:]
             return b"the initializer failed:\n" + text
         finally:
             self._stdout.flush()
@@ -85,17 +82,17 @@ class Worker:
     def _initialize(self, data: memoryview) -> None:
         args, _, extras = self._unpack(data)
         self._enter(extras, 0)
-        namespaces, settings = self._script.namespaces(), read_settings()
+        namespaces, settings = self.script.namespaces(), read_settings()
         self._streams.before_initializer()
-        self._script.task(*args)
-        self._streams.after_initializer(self._script.keep_what_was_written(namespaces, self._fetch))
+        self.script.task(*args)
+        self._streams.after_initializer(self.script.keep_what_was_written(namespaces, self._fetch))
         self._own_settings = {n: v for n, v in read_settings().items() if settings.get(n, v) != v}
         self._settings = b"", {}
         self._files.find_all()
         refuse_open_archives()
 
     def call(self, data: memoryview) -> bytes | list[Any]:
-        script = self._script
+        script = self.script
         try:
             args, kwargs, extras = self._unpack(data)
             if kwargs is None:
@@ -116,9 +113,97 @@ class Worker:
             except ValueError:  # A task has closed it.
                 pass
 
+    def run_task(
+        self, data: memoryview, inputs: tuple[Any, ...], actor: list[Any] | None
+    ) -> bytes | list[Any] | bytearray:
+        """`actor` is empty, or has the object and its generators. A bytearray is a failure."""
+        try:
+            _inputs.received = inputs
+            args, kwargs, extras = self._unpack(data)
+            _inputs.received = ()
+            if kwargs is None:
+                result: object = self._run_chunk(args, extras)
+            else:
+                if extras or self.script.scalars:
+                    self._enter(extras, 0)
+                self._may_make_tasks, self._children = True, None
+                if actor is None:
+                    result = self.script.task(*args, **kwargs)
+                else:
+                    result = self._run_in_actor(actor, args, kwargs, bool(extras))
+            if len(sys.modules) != self._modules_seen or self._files.open:
+                self._after_task()
+            return dump_result(result)
+        except BaseException as error:
+            return bytearray(_dump_failure(error))
+        finally:
+            _inputs.received, self._may_make_tasks = (), False
+            try:
+                self._stdout.flush()
+            except ValueError:  # A task has closed it.
+                pass
+
+    def _run_in_actor(self, actor: list[Any], args: Any, kwargs: Any, may_draw: bool) -> object:
+        """Its draws go on from call to call, so that a seed in its constructor governs them all."""
+        try:
+            if not actor:
+                actor[:] = self.script.task(*args, **kwargs), []
+                return None
+            if may_draw:
+                restore_generators(actor[1])
+            return getattr(actor[0], args[0])(*args[1:], **kwargs)
+        finally:
+            if may_draw and actor:
+                actor[1] = save_generators()
+            self._was_actors = True
+            if self._guard is _never:
+                self.script.leave_to_actor(False)
+
+    def numbers_of_children(self) -> Iterator[int]:
+        """They stand for the numbers of the script's calls, from which streams are derived."""
+        if not self._may_make_tasks:
+            raise RuntimeError(
+                "only a task can make tasks, and this is another kind of call. Start it with `task`"
+            )
+        if self._children is None:
+            self._children = itertools.count(int.from_bytes(digest_of(self._streams.call), "big"))
+        return self._children
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Around a task's request to the graph. Other calls may come before the answer does."""
+        own = self._data, self._children, self._may_make_tasks, self._streams.call, _inputs.received
+        take_back: list[Callable[[], None]] = []
+        serial, self._serial = self._serial, 0
+        self._set_aside = lambda: take_back.append(set_aside(self.script))
+        self._may_make_tasks, _inputs.received = False, ()
+        self._stdout.flush()
+        try:
+            yield
+        finally:
+            if take_back:
+                self._make_way()
+                take_back[0]()
+            self._set_aside, self._serial = None, 0 if take_back else serial
+            (
+                self._data,
+                self._children,
+                self._may_make_tasks,
+                self._streams.call,
+                _inputs.received,
+            ) = own
+
+    def _make_way(self) -> None:
+        """Before the state of the last call is undone."""
+        if self._set_aside is not None:
+            self._set_aside()
+        elif self._was_actors:
+            self.script.leave_to_actor(True)
+        self._set_aside, self._was_actors = None, False
+
     def _after_task(self) -> None:
         if len(sys.modules) != self._modules_seen:
-            self._script.importer.check_versions()
+            self.script.importer.check_versions()
             self._modules_seen = len(sys.modules)
             self._files.find_all()
         self._files.flush()
@@ -131,7 +216,7 @@ class Worker:
 
     def _run_chunk(self, chunk: list[Any], extras: Any) -> list[object]:
         """Other results than scalars are pickled at once, since the next call may reset them."""
-        results, script = [], self._script
+        results, script = [], self.script
         for offset, args in enumerate(chunk):
             if offset and not self._guard():
                 self._install()
@@ -143,7 +228,7 @@ class Worker:
 
     def _enter(self, fields: Any, offset: int) -> None:
         extras = Extras(*fields or (0, 0, {}, None, [], {}))
-        if self._script.set_scalars(extras.scalars):
+        if self.script.set_scalars(extras.scalars):
             self._watch()
         repeated = [] if offset else extras.repeated
         self._streams.call = extras.number, extras.place + offset
@@ -154,37 +239,42 @@ class Worker:
             self._settings = settings, _nans.loads(settings) | self._own_settings
         if extras.context:
             apply_settings(self._settings[1])
-        generators = [*zip(self._script.generators, seeds), *repeated]
+        generators = [*zip(self.script.generators, seeds), *repeated]
         place = extras.place + offset, rank_in_group()
         self._streams.begin_call(shared, generators, extras.number, place)
         for number, state in extras.own.get(offset, ()):
-            restore(self._script.generators[number], state)
+            restore(self.script.generators[number], state)
 
     def _install(self) -> None:
         serial, length, spans = HEAD.unpack_from(self._data)
+        if serial != self._serial:
+            self._make_way()
         self._serial = 0
         open_paths = self._files.paths() if self._files.open else None
         self._surroundings.restore()
-        if not self._script.is_ready_for(serial):
+        if not self.script.is_ready_for(serial):
             start = HEAD.size + spans * SPAN_BYTES
             plan = self._data[start : start + length] if length else self._fetch(spans - 1)
             self._streams.drop_adopted()
-            self._script.install(serial, _nans.loads(plan), self._fetch)
+            self.script.install(serial, _nans.loads(plan), self._fetch)
             self._surroundings.restore()
         if open_paths:
             self._files.note_reset(open_paths)
-        self._script.importer.check_versions()
+        self.script.importer.check_versions()
         self._watch()
         self._serial = serial
 
     def _watch(self) -> None:
-        checks = self._script.checks()
+        checks = self.script.checks()
         self._guard = _never if checks is None else self._surroundings.guard(*checks)
 
     def _fetch(self, data: Data) -> Any:
         if isinstance(data, bytes):
             return data
-        start = HEAD.size + data * SPAN_BYTES
+        if isinstance(data, tuple) and (descriptor := _native.open_shared(*data[1:])) >= 0:
+            with open(descriptor, "rb"):
+                return CopyOnWrite(descriptor)
+        start = HEAD.size + (data if isinstance(data, int) else data[0]) * SPAN_BYTES
         return _native.borrow(self._data[start : start + SPAN_BYTES])
 
     def _unpack(self, data: memoryview) -> Any:
@@ -195,7 +285,7 @@ class Worker:
                 self._install()
             tail = data[HEAD.size + spans * SPAN_BYTES + length :]
             if plain := _native.load_plain(tail):
-                return plain
+                return (_inputs.fill_plain(plain[0]), *plain[1:]) if _inputs.received else plain
             if tail[0] == _PICKLE_BEGINS:
                 return pickle.loads(tail)
             if not self._surroundings.has_errors_for_warnings:
@@ -211,12 +301,16 @@ class Worker:
             ) from None
 
     def _load_arguments(self, tail: memoryview) -> Any:
+        buffers = None
+        if tail[:1] == _inputs.BUFFERS_MARK:
+            buffers = _inputs.read_buffers(_inputs.BUFFERS_HEAD.unpack_from(tail)[1])
+            tail = tail[_inputs.BUFFERS_HEAD.size :]
         if tail[:1] == b"A":
             end = 9 + int.from_bytes(tail[1:9], "little")
-            return (*_nans.loads(tail[end:]), _nans.loads(tail[9:end]))
+            return (*_nans.loads(tail[end:], buffers), _nans.loads(tail[9:end]))
         if tail[:1] != b"S":
             return _nans.loads(tail)
-        return _SharingUnpickler(io.BytesIO(tail[1:]), self._script).load()
+        return _SharingUnpickler(io.BytesIO(tail[1:]), self.script).load()
 
 
 class _SharingUnpickler(_nans.Unpickler):
@@ -235,5 +329,6 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[attr-defined]
     _dask.is_on_worker = True
     faulthandler.enable()  # First, so that the library's handler sees a crash before it does.
-    worker = Worker()
+    worker = _nested.worker = Worker()
+    _native.set_task_hook(worker.run_task)
     _native.serve(worker.start, worker.call)

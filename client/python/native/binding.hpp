@@ -129,6 +129,13 @@ void bind_memory(py::module_& module);
 void bind_operations(py::module_& module);
 void bind_plain_data(py::module_& module);
 void bind_snapshots(py::module_& module);
+void bind_tasks(py::module_& module);
+
+/// As `dump_plain` of a call with no extras, where an argument may also be an Ellipsis.
+py::object dump_plain_call(const py::tuple& args, const py::handle& kwargs,
+                           const py::tuple& excluded);
+/// In a worker: the entry point of a call that the graph has sent.
+int answer_task(fallow_call* call);
 
 /// In a worker: while this lasts, Python's operations are those of `call`. Use it with the GIL.
 class CurrentCallScope : NonMovable {

@@ -1,8 +1,7 @@
 #include <deque>
 #include <unordered_map>
 
-#include "client/python/native/binding.hpp"
-#include "client/python/native/call_names.hpp"
+#include "client/python/native/head.hpp"
 
 namespace fallow::python {
 namespace {
@@ -11,28 +10,6 @@ using detail::CallAccess;
 
 /// Up to here a copy costs less than a Buffer, and than letting go of the GIL.
 constexpr std::size_t kCheapToCopy = 65536;
-
-/// How the input of a Python call begins. It lends its buffers to each such call, and their remote
-/// spans follow its first few bytes. Calls keep it alive, and it keeps `held`, whose `name` is
-/// theirs in errors.
-struct Head {
-  Head(std::string new_bytes, std::size_t first_remote_span, const py::list& buffers,
-       const py::object& new_held)
-      : bytes(std::move(new_bytes)),
-        held(py::make_tuple(buffers, new_held)),
-        name(bytes, new_held.attr("name").cast<std::string>()) {
-    for (const py::handle buffer : buffers) {
-      borrowed_spans.push_back(
-          {View(buffer, View::Access::read).bytes(),
-           first_remote_span + borrowed_spans.size() * detail::kRemoteSpanBytes});
-    }
-  }
-
-  std::string bytes;
-  std::vector<detail::BorrowedSpan> borrowed_spans;
-  py::object held;
-  CallName name;
-};
 
 class Call : NonMovable {
  public:

@@ -1,6 +1,9 @@
 // fallow._native: what the Python package needs of the library. fallow/_native.pyi has its types.
+#include <fallow/detail/graph.hpp>
+
 #include "client/python/native/binding.hpp"
 #include "client/python/native/call_names.hpp"
+#include "common/base/fd.hpp"
 #include "common/base/units.hpp"
 
 namespace fallow::python {
@@ -166,6 +169,7 @@ int start_worker(fallow_call* call) {
 }
 
 int answer_call(fallow_call* call) {
+  if (detail::GraphAccess::is_task(*call)) return answer_task(call);
   return run_hook(call_hook, call, [&](const py::object& result) {
     const Pieces reply(result);
     void* room = fallow_reply(call, reply.size());
@@ -184,6 +188,7 @@ PYBIND11_MODULE(_native, module) {
   using namespace fallow::python;
   py::register_local_exception_translator(raise_in_python);
   module.attr("VERSION") = FALLOW_VERSION;
+  module.def("make_memfd", [](const char* name) { return make_memfd(name).release(); });
   module.def("parse_bytes", &parse_bytes);
   module.def("parse_seconds", [](std::string_view text) {
     return std::chrono::duration<double>(parse_duration(text)).count();
@@ -199,4 +204,5 @@ PYBIND11_MODULE(_native, module) {
   bind_calls(module);
   bind_plain_data(module);
   bind_snapshots(module);
+  bind_tasks(module);
 }

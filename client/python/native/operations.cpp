@@ -1,4 +1,5 @@
 // In a worker: the operations of <fallow/function.h>, for fallow.Group and fallow.Attached.
+#include <fallow/detail/graph.hpp>
 #include <fallow/group.hpp>
 #include <map>
 
@@ -9,6 +10,7 @@ namespace fallow::python {
 namespace {
 
 fallow_call* running = nullptr;
+int scopes = 0;  ///< There are several while tasks wait for others.
 
 /// The memory of the requests that have not ended. Never destroyed: that would need the GIL.
 std::map<std::uint64_t, View>& lent() {
@@ -68,16 +70,24 @@ py::memoryview borrow(const py::handle& remote_span) {
 
 }  // namespace
 
-CurrentCallScope::CurrentCallScope(fallow_call* call) { running = call; }
+CurrentCallScope::CurrentCallScope(fallow_call* call) {
+  running = call;
+  ++scopes;
+}
 
 CurrentCallScope::~CurrentCallScope() {
   if (!lent().empty()) fallow_detail_ask(running, FALLOW_DETAIL_QUIT);
   lent().clear();
-  running = nullptr;
+  if (--scopes == 0) running = nullptr;
 }
 
 void bind_operations(py::module_& module) {
   module.def("borrow", borrow);
+  module.def("open_shared", [](std::uint64_t task, std::uint64_t object, std::uint64_t size) {
+    int file = -1;
+    without_gil([&] { file = detail::GraphAccess::open_shared(running, {task, object, size}); });
+    return file;
+  });
   module.def("perform", perform, py::arg("what"), py::arg("data") = py::none(),
              py::arg("out") = py::none(), py::arg("count") = 0, py::arg("peer") = 0,
              py::arg("tag") = 0, py::arg("number") = 0, py::arg("type") = 0, py::arg("op") = 0);

@@ -62,15 +62,20 @@ PyObject* is_plain_data(PyObject* /*module*/, PyObject* const* arguments, Py_ssi
   return PyErr_Occurred() == nullptr ? PyBool_FromLong(is_plain ? 1 : 0) : nullptr;
 }
 
-PyObject* dump_plain(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
-  if (count != 2 || !PyTuple_CheckExact(arguments[0]) || !PyTuple_Check(arguments[1]))
-    return PyErr_Format(PyExc_TypeError, "dump_plain takes a tuple and a tuple of dicts");
-  if (PlainData data(arguments[1]); data.includes(arguments[0], 0) && !data.has_nan()) {
-    if (PyObject* bytes = PyMarshal_WriteObjectToString(arguments[0], Py_MARSHAL_VERSION))
-      return bytes;
+PyObject* marshal_if(bool is_plain, PyObject* value) {
+  if (is_plain) {
+    if (PyObject* bytes = PyMarshal_WriteObjectToString(value, Py_MARSHAL_VERSION)) return bytes;
     if (PyErr_ExceptionMatches(PyExc_ValueError) != 0) PyErr_Clear();  // It is past 2 GiB.
   }
   return PyErr_Occurred() == nullptr ? py::none().release().ptr() : nullptr;
+}
+
+PyObject* dump_plain(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
+  if (count != 2 || !PyTuple_CheckExact(arguments[0]) || !PyTuple_Check(arguments[1]))
+    return PyErr_Format(PyExc_TypeError, "dump_plain takes a tuple and a tuple of dicts");
+  PlainData data(arguments[1]);
+  const bool is_plain = data.includes(arguments[0], 0);
+  return marshal_if(is_plain && !data.has_nan(), arguments[0]);
 }
 
 PyObject* load_plain(PyObject* /*module*/, PyObject* data) {
@@ -91,6 +96,18 @@ PyCFunction as_method(Function* function) {
 }
 
 }  // namespace
+
+py::object dump_plain_call(const py::tuple& args, const py::handle& kwargs,
+                           const py::tuple& excluded) {
+  PlainData data(excluded.ptr());
+  bool is_plain = PyDict_GET_SIZE(kwargs.ptr()) == 0 || data.includes(kwargs.ptr(), 1);
+  for (const py::handle argument : args)
+    is_plain = is_plain && (argument.ptr() == Py_Ellipsis || data.includes(argument.ptr(), 2));
+  PyObject* bytes =
+      marshal_if(is_plain && !data.has_nan(), py::make_tuple(args, kwargs, py::none()).ptr());
+  if (bytes == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(bytes);
+}
 
 void bind_plain_data(py::module_& module) {
   // pybind11's dispatch would take longer than the check.

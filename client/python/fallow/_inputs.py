@@ -1,0 +1,164 @@
+"""The arguments of a call that are not in its pickle: Refs, futures, actors and shared arrays."""
+
+from __future__ import annotations
+
+import collections
+import pickle
+import struct
+import threading
+import time
+import weakref
+from concurrent.futures import Future
+from typing import Any, Callable, NamedTuple, Sequence
+
+from . import _native
+from ._actors import Actor
+from ._pickler import Pickler
+from ._reach import Reach
+from ._results import as_writable, load
+from ._sharing import root_of
+from ._values import SHARED
+
+# Begins the arguments of a call with shared buffers, and says how many of its inputs those are.
+BUFFERS_MARK = b"I"
+BUFFERS_HEAD = struct.Struct("<cI")
+
+_MOST_SEEN = 64
+_KEPT_FOR = 10.0
+
+
+class Writable(NamedTuple):
+    """A Ref whose arrays the task may write to, as if they were its own copies."""
+
+    ref: Future[Any]
+
+
+class Dependent(NamedTuple):
+    """The rest of a call that only the graph can make."""
+
+    pieces: bytes | list[Any]
+    inputs: Sequence[Future[Any]] = ()
+    buffers: Sequence[pickle.PickleBuffer] = ()
+
+
+class SharedBuffers:
+    """An executor's. An array that is passed again is put, and then goes once to each node."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._seen: collections.OrderedDict[object, weakref.ref[Any]] = collections.OrderedDict()
+        self._copies: dict[object, tuple[Any, Any, float]] = {}
+
+    def is_repeated(self, buffer: pickle.PickleBuffer) -> bool:
+        raw = buffer.raw()
+        if len(raw) < SHARED or not hasattr(raw.obj, "base"):
+            return False
+        key, root = (_native.address_of(raw), len(raw)), root_of(raw.obj)
+        with self._lock:
+            before = self._seen.pop(key, None)
+            if before is not None and before() is root:
+                self._seen[key] = before
+                return True
+            self._seen[key] = weakref.ref(root, lambda _: self._copies.pop(key, None))
+            if len(self._seen) > _MOST_SEEN:
+                self._copies.pop(self._seen.popitem(last=False)[0], None)
+        return False
+
+    def ref_of(self, buffer: pickle.PickleBuffer, graph: _native.Graph) -> Any:
+        raw = buffer.raw()
+        key = _native.address_of(raw), len(raw)
+        ref, copy, _ = self._copies.get(key, (None, None, 0))
+        if ref is None or ref._graph is not graph or not _native.have_same_bytes(raw, copy):
+            ref = graph.put([raw], None)
+            copy = graph.get(ref._id, None)
+        self._copies[key] = ref, copy, time.monotonic()
+        return ref
+
+    def expire(self, kept_for: float = _KEPT_FOR) -> None:
+        for key, (*_, used) in list(self._copies.items()):
+            if time.monotonic() >= used + kept_for:
+                self._copies.pop(key, None)
+
+
+class ArgumentPickler(Pickler):
+    def __init__(self, has_graph: bool, shared: SharedBuffers | None) -> None:
+        """Without a graph it waits for the futures that it meets."""
+        inputs: list[Future[Any]] = []
+        buffers: list[pickle.PickleBuffer] = []
+        # A second try must decide as the first has.
+        decided: dict[tuple[int, int], bool] = {}
+
+        def is_in_band(buffer: pickle.PickleBuffer) -> bool:
+            raw = buffer.raw()
+            if len(raw) < SHARED or shared is None or not has_graph:
+                return True
+            key = _native.address_of(raw), len(raw)
+            if key not in decided:
+                decided[key] = shared.is_repeated(buffer)
+            buffers.extend([buffer] * decided[key])
+            return not decided[key]
+
+        def start_again() -> None:
+            inputs.clear()
+            buffers.clear()
+
+        super().__init__(is_in_band, start_again)
+        self.inputs, self.buffers = inputs, buffers
+        self._has_graph = has_graph
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, _STAND_INS):
+            return self._reduce_input(value)
+        if value is read_input or value is read_actor or value is _given:
+            return NotImplemented  # The task does not use Fallow for that.
+        return super().reducer_override(value)
+
+    def _reduce_input(self, value: Any) -> Any:
+        if not self._has_graph:
+            return value.__reduce__() if type(value) is Actor else (_given, (value.result(),))
+        is_future = isinstance(value, Future)
+        self.inputs.append(value if is_future else value._ref if type(value) is Actor else value[0])
+        if type(value) is Actor:
+            return read_actor, (len(self.inputs) - 1, value._kind)
+        return read_input, (len(self.inputs) - 1, not is_future)
+
+
+_STAND_INS = Future, Actor, Writable
+
+
+def carried_by(future: Future[Any]) -> Reach | None:
+    """What a task that reads its value needs of the script."""
+    return getattr(future, "_carried", _ANY_CLASS)
+
+
+_ANY_CLASS = Reach()
+_ANY_CLASS.add_any_class()
+
+
+def _given(value: object) -> object:
+    return value
+
+
+# On a worker.
+
+received: Sequence[Any] = ()
+"""The inputs of the call that is being unpacked."""
+
+
+def read_input(number: int, is_writable: bool) -> Any:
+    return load(received[number], is_writable)
+
+
+def read_actor(number: int, kind: Callable[..., object]) -> Actor:
+    from ._nested import executor_of_worker
+
+    return executor_of_worker().borrow_actor(received[number], kind)
+
+
+def read_buffers(count: int) -> list[Any]:
+    return [memoryview(as_writable(data)) for data in received[len(received) - count :]]
+
+
+def fill_plain(args: tuple[Any, ...]) -> list[Any]:
+    inputs = iter(received)
+    return [load(next(inputs), False) if each is ... else each for each in args]

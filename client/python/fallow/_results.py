@@ -1,0 +1,123 @@
+"""Results, and values that are put, as bytes. docs/protocol.md has the layout."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import struct
+import traceback
+import types
+from typing import Any, Callable
+
+import cloudpickle
+
+from . import _nans, _native
+from ._errors import RemoteTraceback
+from ._pickler import PROTOCOL, Pickler, WorkerPickler, dump_on_worker
+from ._reach import Reach, is_importable
+
+# The mark, the length of the pickle, and how many buffers follow that.
+_HEAD = struct.Struct("<cQQ")
+_MARK = b"B"
+_ALIGNMENT = 64
+# A process may have only some 65,000 mappings.
+_WORTH_A_MAPPING = 1 << 22
+_PACKAGE = os.path.dirname(__file__)
+
+
+def _same(value: object) -> object:
+    return value
+
+
+class _ResultPickler(WorkerPickler):
+    """Its reader may be another task, which has none of the globals that this one has."""
+
+    def reduce_function(self, function: Any) -> Any:
+        if not isinstance(function, types.FunctionType) or (
+            is_importable(function) and function.__module__ != "__main__"
+        ):
+            return super().reduce_function(function)
+        return cloudpickle.CloudPickler.reducer_override(self, function)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, _native.Handle):  # Of a task that this one has made.
+            return _same, (value.result(),)  # type: ignore[attr-defined]
+        return super().reducer_override(value)
+
+
+def _dump(value: object, kind: Callable[..., Pickler]) -> tuple[list[Any], Pickler]:
+    buffers: list[pickle.PickleBuffer] = []
+    pickler = kind(buffers.append, buffers.clear)
+    data = pickler.dumps(value)
+    raws = [buffer.raw() for buffer in buffers]
+    buffers.clear()
+    sizes = struct.pack(f"<{len(raws)}Q", *map(len, raws))
+    pieces: list[Any] = [_HEAD.pack(_MARK, len(data), len(raws)) + sizes, data]
+    end = len(pieces[0]) + len(data)
+    for raw in raws:
+        pieces += bytes(-end % _ALIGNMENT), raw
+        end += -end % _ALIGNMENT + len(raw)
+    return pieces, pickler
+
+
+def dump_result(value: object) -> bytes | list[Any]:
+    return _native.dump_plain((True, value), ()) or _dump(value, _ResultPickler)[0]
+
+
+def dump_to_put(value: object) -> tuple[bytes | list[Any], Reach | None]:
+    """With what a task that reads it needs of the script."""
+    if data := _native.dump_plain((True, value), ()):
+        return data, None
+    pieces, pickler = _dump(value, Pickler)
+    return pieces, pickler.whole_reach()
+
+
+def describe(error: BaseException) -> str:
+    frames = error.__traceback__
+    while frames and os.path.dirname(frames.tb_frame.f_code.co_filename) == _PACKAGE:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def dump_failure(error: BaseException, where: str) -> bytes:
+    summary = "".join(traceback.format_exception_only(type(error), error)).strip()
+    try:
+        data = dump_on_worker(error)
+    except Exception:
+        data = b""
+    return pickle.dumps((False, (data, summary, f"{where}:\n{describe(error)}")), PROTOCOL)
+
+
+def as_writable(data: Any) -> Any:
+    """What is written to it is the reader's alone."""
+    is_large = len(memoryview(data)) >= _WORTH_A_MAPPING
+    return data.writable() if is_large and type(data) is _native.MappedValue else bytearray(data)
+
+
+def _load_with_buffers(data: Any) -> Any:
+    view = memoryview(data)
+    _, length, count = _HEAD.unpack_from(view)
+    start = _HEAD.size + 8 * count
+    end, buffers = start + length, []
+    for size in struct.unpack_from(f"<{count}Q", view, _HEAD.size):
+        end += -end % _ALIGNMENT + size
+        buffers.append(view[end - size : end])
+    return _nans.loads(view[start : start + length], buffers)
+
+
+def load(reply: Any, is_writable: bool = True) -> Any:
+    """Gives the value, or raises the exception."""
+    outcome = _native.load_plain(reply)
+    if outcome is None and memoryview(reply)[:1] == _MARK:
+        return _load_with_buffers(as_writable(reply) if is_writable else reply)
+    has_succeeded, value = outcome or _nans.loads(reply)
+    if has_succeeded:
+        return value
+    data, summary, where = value
+    try:
+        error = _nans.loads(data)
+    except Exception:
+        error = None
+    if not isinstance(error, BaseException):
+        error = RuntimeError(f"{summary} (which cannot be pickled)")
+    raise error from RemoteTraceback(where)

@@ -1,0 +1,50 @@
+"""On a worker: what a task has changed, kept from the tasks that run while it waits."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import warnings
+from typing import Any, Callable
+
+from ._script import Script
+from ._streams import SHARED, has_shared_generator, restore, save, shared_generator
+from ._surroundings import apply_settings, read_settings
+
+
+def save_generators() -> list[tuple[Any, object]]:
+    """Of `random` and `numpy.random`."""
+    generators = map(shared_generator, filter(has_shared_generator, SHARED))
+    return [(generator, save(generator)) for generator in generators]
+
+
+def restore_generators(saved: list[tuple[Any, object]]) -> None:
+    for generator, state in saved:
+        restore(generator, state)
+
+
+def set_aside(script: Script) -> Callable[[], None]:
+    """Gives the function that brings it all back."""
+    take_back_script = script.set_aside()
+    generators, settings = save_generators(), read_settings()
+    directory, environment = os.getcwd(), dict(os.environb)
+    os.umask(umask := os.umask(0o077))
+    filters, path, stdout, stderr = list(warnings.filters), list(sys.path), sys.stdout, sys.stderr
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # It may be redirecting them.
+
+    def take_back() -> None:
+        take_back_script()
+        restore_generators(generators)
+        apply_settings(settings)
+        os.chdir(directory)
+        os.umask(umask)
+        if environment != dict(os.environb):
+            os.environb.clear()
+            os.environb.update(environment)
+            time.tzset()
+        warnings.resetwarnings()
+        warnings.filters[:] = filters  # type: ignore[index]
+        sys.path[:], sys.stdout, sys.stderr = path, stdout, stderr
+
+    return take_back

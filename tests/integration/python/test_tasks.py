@@ -1,0 +1,309 @@
+"""Tasks, objects and actors. These run under `fallow local`, with two nodes of two cores."""
+
+import asyncio
+import concurrent.futures
+import itertools
+import operator
+import os
+import signal
+import time
+from pathlib import Path
+
+import dask
+import dask.array
+import dask.callbacks
+import numpy
+import pytest
+
+import fallow
+from test_executor import PATIENCE, eventually, held_at
+
+LARGE = 300_000
+
+
+@pytest.fixture(scope="module")
+def executor():
+    with fallow.Executor(2, min_workers=2, spread=True, memory="1G") as made:
+        yield made
+
+
+@pytest.fixture
+def alone():
+    with fallow.Executor(1, memory="1G") as made:
+        yield made
+
+
+def objects_of(pid):
+    found = 0
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        try:
+            found += "fallow-object" in os.readlink(descriptor)
+        except FileNotFoundError:
+            pass
+    return found
+
+
+def block(value):
+    return numpy.full(LARGE, float(value))
+
+
+def test_refs_and_futures_stand_for_their_values_wherever_they_are(executor):
+    one, two = executor.put(1), executor.task(operator.add, 1, 1)
+    three = executor.submit(operator.add, one, two)
+    plain = executor.submit(abs, -4)
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        five = threads.submit(lambda: time.sleep(0.05) or 5)
+        nested = executor.task(
+            lambda *a, **k: (a, k), [one, (two,)], {"x": three}, ..., k=[plain, five]
+        )
+        assert nested.result() == (([1, (2,)], {"x": 3}, ...), {"k": [4, 5]})
+    items = executor.task(list, "ab")
+    assert executor.task(operator.is_, items, items).result()
+    for run in executor.map, executor.imap:
+        assert list(run(operator.mul, [7, one, 7, two], itertools.repeat(2))) == [14, 2, 14, 4]
+    assert list(executor.map(abs, [one, -5, two], chunksize=2)) == [1, 5, 2]
+    assert sorted(executor.imap(abs, [-7, one, two] * 5, in_order=False)) == sorted([7, 1, 2] * 5)
+    assert executor.call_group(abs, two) == [2, 2]
+
+
+def test_a_ref_is_a_future(executor, tmp_path):
+    gate = tmp_path / "gate"
+    slow = executor.task(held_at(gate))
+    quick, failing = executor.task(abs, -1), executor.task(int, "x")
+    ended = []
+    slow.add_done_callback(ended.append)
+    eventually(gate.exists)
+    assert isinstance(slow, concurrent.futures.Future) and slow.running() and not slow.cancel()
+    with pytest.raises(concurrent.futures.TimeoutError):
+        slow.result(0.01)
+    done, _ = concurrent.futures.wait([slow, failing], PATIENCE, concurrent.futures.FIRST_EXCEPTION)
+    assert done == {failing} and isinstance(failing.exception(), ValueError)
+    gate.unlink()
+    assert set(concurrent.futures.as_completed([slow, quick], PATIENCE)) == {slow, quick}
+    eventually(lambda: ended == [slow])
+
+    async def both():
+        return await asyncio.gather(*(asyncio.wrap_future(executor.task(abs, n)) for n in (-1, -2)))
+
+    assert asyncio.run(both()) == [1, 2]
+
+
+def test_an_error_reaches_every_dependent_and_cancelling_cancels_them(executor, tmp_path):
+    class Refused(Exception):
+        pass
+
+    def refuse():
+        raise Refused("no", 7)
+
+    for first in executor.task(refuse), executor.submit(refuse):
+        with pytest.raises(Refused) as caught:
+            executor.task(abs, executor.task(sum, [first, 1])).result()
+        assert caught.value.args == ("no", 7) and "in refuse" in str(caught.value.__cause__)
+    running = executor.task(held_at(tmp_path / "gate"))
+    waiting = executor.task(abs, running)
+    after = executor.task(abs, waiting)
+    assert waiting.cancel() and after.cancelled()
+    assert concurrent.futures.wait([after], PATIENCE).done
+    with pytest.raises(concurrent.futures.CancelledError):
+        after.result()
+    eventually((tmp_path / "gate").exists)
+    (tmp_path / "gate").unlink()
+
+
+def test_an_object_stays_on_its_node_is_mapped_there_and_goes_with_its_last_ref(executor):
+    pids = [worker.pid for worker in executor.workers]
+    eventually(lambda: sum(map(objects_of, [os.getpid(), *pids])) == 0)
+    made = executor.task(block, 2)
+
+    def look(array):
+        maps = Path("/proc/self/maps").read_text()
+        return array.sum(), array.flags.writeable, "fallow-object" in maps
+
+    assert executor.task(look, made).result() == (2 * LARGE, False, True)
+    assert sum(map(objects_of, pids)) == 1 and objects_of(os.getpid()) == 0
+    with pytest.raises(ValueError, match="read-only"):
+        executor.task(numpy.ndarray.sort, made).result()
+    made.result()[:] = 3
+    assert executor.task(numpy.sum, made).result() == 2 * LARGE
+    del made
+    eventually(lambda: sum(map(objects_of, [os.getpid(), *pids])) == 0)
+
+
+def test_an_array_that_is_passed_again_is_sent_once_and_is_each_tasks_own(executor):
+    table = block(1)
+
+    def spoil(array, value):
+        total = array.sum()
+        array[:] = value
+        return total
+
+    assert list(executor.map(spoil, itertools.repeat(table), range(8))) == [LARGE] * 8
+    assert objects_of(os.getpid()) == 1
+    table[5] = 2
+    assert executor.submit(spoil, table, 0).result() == LARGE + 1
+    del table
+    eventually(lambda: objects_of(os.getpid()) == 0)
+
+
+def test_a_result_brings_its_class_and_its_functions_globals_to_the_next_task(executor):
+    class Point:
+        def __init__(self, x):
+            self.x = x
+
+        def double(self):
+            return 2 * self.x
+
+    far = executor.actor(dict)
+    far.update(a=executor.task(Point, 4), f=executor.task(lambda: lambda: LARGE)).result()
+    point = executor.task(lambda value: value, far.get("a"))
+    assert executor.task(operator.methodcaller("double"), point).result() == 8
+    assert type(point.result()) is Point
+    assert executor.task(lambda f: f(), far.get("f")).result() == LARGE
+    assert executor.task(lambda f: f(3).sum(), executor.put(block)).result() == 3 * LARGE
+
+
+def test_what_a_killed_worker_held_is_made_again(alone):
+    chain = alone.task(block, 0)
+    for _ in range(5):
+        chain = alone.task(operator.add, chain, alone.put(block(1)))
+    concurrent.futures.wait([chain])
+    pid = alone.workers[0].pid
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: [worker.pid for worker in alone.workers] not in ([], [pid]))
+    assert alone.task(numpy.sum, chain).result() == 5 * LARGE
+
+
+@pytest.mark.parametrize("options", [{"repeatable": False}, {"max_tasks_per_child": 1}])
+def test_a_result_that_could_not_be_made_again_is_kept_by_the_client(options, tmp_path):
+    def once(value):
+        (tmp_path / "ran").open("x").close()
+        return block(value)
+
+    with fallow.Executor(1, memory="1G", **options) as own:
+        made = own.task(once, 2)
+        assert own.task(os._exit, own.task(len, made)).exception().code.name == "WORKER_CRASHED"
+        assert own.task(numpy.sum, made).result() == 2 * LARGE
+
+
+def test_results_that_nothing_has_used_outlast_the_executor():
+    with fallow.Executor(1, memory="1G") as own:
+        used = own.task(block, 1)
+        last = own.task(operator.neg, used)
+    assert last.result().sum() == -LARGE
+    with pytest.raises(fallow.Error, match="before the lease ends"):
+        used.result()
+
+
+class Account:
+    def __init__(self, first):
+        self.entries = [first]
+
+    def add(self, entry):
+        self.entries.append(entry)
+        return list(self.entries)
+
+    def pid(self):
+        return os.getpid()
+
+    def fail(self):
+        raise KeyError("wrong")
+
+
+def test_an_actor_keeps_its_state_and_runs_its_calls_in_order(executor):
+    account = executor.actor(Account, executor.put(0))
+    account.add(executor.task(lambda: time.sleep(0.05) or 1))
+    failed = account.fail()
+    skipped = account.add(executor.task(int, "x"))
+    assert account.add(2).result() == [0, 1, 2]
+    assert type(failed.exception()) is KeyError and type(skipped.exception()) is ValueError
+    assert executor.task(lambda given: given.add(3).result(), account).result() == [0, 1, 2, 3]
+    others = {executor.task(os.getpid).result(), *executor.map(lambda _: os.getpid(), range(20))}
+    assert account.pid().result() not in others
+    with pytest.raises(AttributeError, match="add a method"):
+        account.entries
+    with pytest.raises(TypeError, match="first"):
+        executor.actor(Account).add(1).result()
+
+
+def test_an_actor_that_loses_its_worker_fails_its_calls_and_never_starts_afresh(alone):
+    account = alone.actor(Account, 0)
+    before = account.add(block(1))
+    os.kill(account.pid().result(), signal.SIGKILL)
+    for _ in range(2):
+        with pytest.raises(fallow.Error, match="the actor has lost its worker"):
+            account.add(1).result()
+    assert before.result()[1].sum() == LARGE
+
+
+def test_an_actor_is_freed_with_its_handle(executor, tmp_path):
+    class Mortal:
+        def __del__(self):
+            (tmp_path / "freed").touch()
+
+        def ping(self):
+            return not (tmp_path / "freed").exists()
+
+    assert executor.actor(Mortal).ping().result()
+    eventually((tmp_path / "freed").exists)
+
+
+def fibonacci(n):
+    if n < 2:
+        return n
+    tasks = fallow.current_executor()
+    one, other = tasks.task(fibonacci, n - 1), tasks.submit(fibonacci, n - 2)
+    return one.result() + other.result() if n % 2 else tasks.task(operator.add, one, other)
+
+
+def test_tasks_make_tasks_and_wait_for_them_on_any_number_of_workers(executor, alone):
+    def careful():
+        tasks = fallow.current_executor()
+        refs = [tasks.task(int, text) for text in ("1", "x")]
+        while not refs[0].done():
+            pass
+        concurrent.futures.wait(refs)
+        total = tasks.task(numpy.sum, tasks.put(block(1))).result()
+        return refs[0].result(), type(refs[1].exception()), total, list(tasks.map(abs, [-1, -2]))
+
+    for each in executor, alone:
+        assert each.task(fibonacci, 7).result() == 13
+        assert list(each.map(fibonacci, range(5), chunksize=2)) == [0, 1, 1, 2, 3]
+        assert each.submit(careful).result() == (1, ValueError, LARGE, [1, 2])
+    with pytest.raises(RuntimeError, match="is for a task"):
+        fallow.current_executor()
+
+
+def test_a_ref_that_is_no_argument_is_refused(executor):
+    ref = executor.put(1)
+    with pytest.raises(TypeError, match="only among its arguments"):
+        executor.task(lambda: ref.result())
+
+
+def test_dask_keeps_its_intermediates_on_the_nodes(executor):
+    def scale_in_place(values):
+        values *= 2
+        return values, objects_of(client)
+
+    client = os.getpid()
+    values, held = dask.delayed(scale_in_place)(dask.delayed(block)(1)).compute(scheduler=executor)
+    assert values.sum() == 2 * LARGE and held == 0
+    grid = dask.array.arange(4 * LARGE, chunks=LARGE).reshape(4, LARGE)
+    assert (grid - grid.mean(0)).std().compute(scheduler=executor) == (
+        grid - grid.mean(0)
+    ).std().compute(scheduler="sync")
+    seen = []
+    with dask.callbacks.Callback(posttask=lambda key, *_: seen.append(key)):
+        assert dask.delayed(abs)(-1).compute(scheduler=executor) == 1
+    assert len(seen) == 1
+
+
+def test_a_dask_graph_that_fails_starts_nothing_more(alone, tmp_path):
+    def step(number):
+        (tmp_path / str(number)).touch()
+        time.sleep(0.05)
+        raise OverflowError(number)
+
+    with pytest.raises(OverflowError):
+        dask.delayed(sum)([dask.delayed(step)(n) for n in range(100)]).compute(scheduler=alone)
+    alone.shutdown()
+    assert len(list(tmp_path.iterdir())) < 100
