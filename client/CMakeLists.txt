@@ -19,14 +19,14 @@ fallow_part(fallow_lease_state
   lease/grant_state.cpp lease/guest_source.cpp lease/lease_state.cpp lease/lease_term.cpp lease/owner_source.cpp
   lease/start_request.cpp lease/transport_choice.cpp lease/worker_state.cpp
   USES fallow_client_core fallow_messages)
-fallow_part(fallow_graph task/graph.cpp task/placement.cpp USES fallow_base)
+fallow_part(fallow_graph task/actor_table.cpp task/graph.cpp task/placement.cpp task/suspensions.cpp USES fallow_base)
 target_include_directories(fallow_graph PUBLIC include)
 fallow_part(fallow_objects
   object/object_directory.cpp object/object_reader.cpp object/object_server.cpp object/object_service.cpp
   object/object_store.cpp
   USES fallow_client_core)
 target_include_directories(fallow_objects SYSTEM PRIVATE ${FALLOW_XXHASH_HEADERS})
-fallow_part(fallow_tasks task/graph_call.cpp task/task_host.cpp task/task_runner.cpp USES fallow_graph fallow_objects)
+fallow_part(fallow_tasks task/frame.cpp task/graph_call.cpp task/remote_graph.cpp task/task_host.cpp task/task_runner.cpp USES fallow_graph fallow_objects)
 fallow_part(fallow_lease
   api/connection.cpp api/lease_handle.cpp lease/call_watchdog.cpp lease/grant_client.cpp
   lease/lease_controller.cpp lease/worker_channels.cpp

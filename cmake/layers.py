@@ -23,7 +23,7 @@ CONFINED = {
 PURE = re.compile(
     r"manager/scheduler/|executor/(allocator/|grant/(grant_state|listen_queue))"
     r"|client/lease/(\w+_(state|source)|lease_term|transport_choice|actions)\."
-    r"|client/task/(graph|placement)\."
+    r"|client/task/(actor_table|graph|placement|suspensions)\."
 )
 IMPURE = re.compile(r"Clock::now|event_loop|thread|mutex|rpc/client|base/log|<unistd|<sys/")
 

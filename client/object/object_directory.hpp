@@ -20,7 +20,7 @@ class ObjectDirectory : NonMovable {
   ObjectReader& reader() { return reader_; }
 
   void add(PeerId peer, const EndpointPtr& worker);
-  void remove(PeerId peer, const Error& why);
+  void remove(PeerId id, const Error& why);
   void on_signal(PeerId from, const wire::WorkerSignal& signal);
   /// Once its workers have gone: ends the threads that serve them.
   void close();

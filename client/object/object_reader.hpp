@@ -18,7 +18,7 @@ class ObjectReader : NonMovable {
 
   /// Gives the object's file if the holder is on this machine. Otherwise it copies the object into
   /// the room that it asks for, and gives none.
-  Fd read(PeerId holder, ObjectId id, const MakeRoom& make_room);
+  Fd read(PeerId peer, ObjectId id, const MakeRoom& make_room);
   /// Has its own copy in `store`, which outlasts the holder's and counts against its own memory.
   void copy(PeerId holder, ObjectId id, ObjectStore& store);
 

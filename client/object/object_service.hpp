@@ -1,11 +1,11 @@
 #pragma once
 
 #include <deque>
-#include <semaphore>
 #include <set>
 
 #include "client/object/object_reader.hpp"
 #include "client/object/object_server.hpp"
+#include "common/base/semaphore.hpp"
 #include "common/transport/peer_connector.hpp"
 #include "common/worker/peer_services.hpp"
 
@@ -39,7 +39,7 @@ class ObjectService : NonMovable {
   ObjectServer server_{store_};
   ObjectReader reader_;
   wire::ObjectAt place_;
-  std::binary_semaphore has_place_{0};
+  Semaphore has_place_;
 };
 
 }  // namespace fallow::client

@@ -1,6 +1,7 @@
 #include "client/object/object_store.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/select.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@ namespace {
 constexpr std::size_t kFewObjects = 64;
 /// Dirty pages count against the memory limit until they are written.
 constexpr std::size_t kSpillPiece = 8 * kMiB;
+constexpr int kPopulate = 23;  // MADV_POPULATE_WRITE, which older C libraries lack.
 
 }  // namespace
 
@@ -74,7 +76,9 @@ ObjectStore::Draft ObjectStore::draft(std::size_t size) {
   draft.file = draft.is_on_disk ? make_file_on_disk(size) : make_memfd("fallow-object");
   resize_file(draft.file.get(), size);
   draft.memory = Mapping::shared(draft.file.get(), 0, size, Mapping::Access::write);
-  if (!draft.is_on_disk) use_huge_pages(draft.file.get(), 0, draft.memory.bytes());
+  if (draft.is_on_disk) return draft;
+  use_huge_pages(draft.file.get(), 0, draft.memory.bytes());
+  madvise(draft.memory.data(), size, kPopulate);  // That is quicker than a fault for each page.
   return draft;
 }
 

@@ -36,7 +36,7 @@ GraphTask& Graph::at(TaskId id) {
                "a Ref or an actor has been used after the task that had it has ended");
 }
 
-TaskId Graph::add(detail::TaskSpec spec, TaskId parent, bool is_urgent) {
+TaskId Graph::add(detail::TaskSpec spec, TaskId parent, TaskId creator) {
   for (const TaskId input : spec.inputs) at(input);
   if (unused_.empty()) {
     unused_.push_back(static_cast<std::uint32_t>(tasks_.size()));
@@ -52,6 +52,8 @@ TaskId Graph::add(detail::TaskSpec spec, TaskId parent, bool is_urgent) {
   task.is_eager = spec.is_eager;
   task.is_lazy = spec.is_lazy;
   task.parent = parent;
+  task.creator = creator;
+  task.number = ++added_;
   task.handles = 1;
   task.state = TaskState::waiting;
   ++unfinished_;
@@ -59,7 +61,7 @@ TaskId Graph::add(detail::TaskSpec spec, TaskId parent, bool is_urgent) {
     mark_as_lineage(at(input), false);
     ++at(input).consumers;
   }
-  if (task.kind != TaskKind::value) schedule(id, is_urgent);
+  if (task.kind != TaskKind::value) schedule(id, creator != 0);
   return id;
 }
 

@@ -51,6 +51,8 @@ struct GraphTask {
 
   std::vector<TaskId> dependents;  ///< Those that are waiting for it.
   TaskId parent = 0;               ///< A method's actor, or the task that a resume goes on with.
+  TaskId creator = 0;              ///< The task that has made it, if one has.
+  std::uint64_t number = 0;        ///< In the order of their making.
   std::uint32_t generation = 0;
   std::uint32_t handles = 0;
   std::uint32_t consumers = 0;    ///< Unfinished tasks that have it as an input.
@@ -72,8 +74,8 @@ struct GraphTask {
   bool is_watched = false;
   bool was_crowded_out = false;  ///< It has run out of memory on a worker that held objects.
   bool is_lazy = false;
-  bool is_child = false;         ///< A task has made it.
-  bool is_only_waiting = false;  ///< Of a resume: its parent does not ask for the result.
+  bool has_called_actor = false;  ///< One that it has not made, so it must not run again.
+  bool is_only_waiting = false;   ///< Of a resume: its parent does not ask for the result.
 };
 
 /// Which task needs which, where the results are, and for how long each must be kept. It does no
@@ -106,12 +108,16 @@ class Graph : NonMovable {
     GraphTask& task = tasks_[index];
     return task.generation == id >> 32 && task.state != GraphTask::State::unused ? &task : nullptr;
   }
+  GraphTask* find_in(TaskId id, GraphTask::State state) {
+    GraphTask* task = find(id);
+    return task != nullptr && task->state == state ? task : nullptr;
+  }
   /// Throws if it has been forgotten.
   GraphTask& at(TaskId id);
   Effects& effects() { return effects_; }
 
   /// The caller has one handle of it.
-  TaskId add(detail::TaskSpec spec, TaskId parent, bool is_urgent);
+  TaskId add(detail::TaskSpec spec, TaskId parent, TaskId creator);
   void release(TaskId id);
   void finish(TaskId id, std::string value);
   void finish(TaskId id, ObjectId object, Bytes size, PeerId holder);
@@ -166,6 +172,7 @@ class Graph : NonMovable {
   std::deque<GraphTask> tasks_;
   std::vector<std::uint32_t> unused_;
   std::unordered_map<PeerId, Holding> holdings_;
+  std::uint64_t added_ = 0;
   std::size_t unfinished_ = 0;
   std::size_t stored_ = 0;
   Bytes lineage_bytes_ = 0;

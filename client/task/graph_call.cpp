@@ -96,8 +96,8 @@ void GraphCall::write_task(const GraphTask& task, Placement& placement) {
   append_head(
       message::CallHead{.action = resumes ? message::Action::resume : message::Action::run,
                         .kind = task.kind,
-                        .is_eager = order_.is_eager,
-                        .may_suspend = !placement.has_passing_workers(),
+                        .is_eager = static_cast<std::uint8_t>(order_.is_eager),
+                        .may_suspend = static_cast<std::uint8_t>(!placement.has_passing_workers()),
                         .inputs = static_cast<std::uint32_t>(inputs.size()) + (has_failure ? 1 : 0),
                         .object = order_.object,
                         .task = resumes ? task.parent : order_.task,
@@ -185,7 +185,7 @@ void GraphCall::read_reply(ByteView reply, Placement& placement, ObjectStore& st
                 "a task that cannot be");
   const TaskId parent = placement.on_suspended(order_);
   if (parent == 0) return;
-  Placement::Answer answer{.is_only_waiting = asked.verb == message::Request::Verb::wait};
+  Suspensions::Answer answer{.is_only_waiting = asked.verb == message::Request::Verb::wait};
   try {
     const auto [number, awaited] = grant(asked, reply, parent, placement, store);
     answer.payload = wire::encode(number);
@@ -193,8 +193,8 @@ void GraphCall::read_reply(ByteView reply, Placement& placement, ObjectStore& st
   } catch (const std::exception& failure) {
     answer = {.failure = failure_of(as_error(failure))};
   }
-  placement.resume(parent, std::move(answer));
-  for (const TaskId child : asked.released) placement.release_child(child);
+  placement.suspensions().resume(parent, std::move(answer));
+  for (const TaskId child : asked.released) placement.suspensions().release_child(child);
 }
 
 void GraphCall::clear() {

@@ -25,17 +25,12 @@ bool can_repeat(const GraphTask& task) {
 
 }  // namespace
 
-GraphTask* Placement::find_in(TaskId id, Phase state) {
-  GraphTask* task = graph_.find(id);
-  return task != nullptr && task->state == state ? task : nullptr;
-}
-
 bool Placement::is_present(PeerId worker) const {
   const auto found = workers_.find(worker);
   return found != workers_.end() && !found->second.gone;
 }
 
-TaskId Placement::submit(detail::TaskSpec spec, TaskId parent) {
+TaskId Placement::submit(detail::TaskSpec spec, TaskId creator) {
   const TaskKind kind = spec.kind;
   if (settings_.has_passing_workers && kind == TaskKind::actor)
     fail(ErrorCode::invalid_argument,
@@ -43,28 +38,13 @@ TaskId Placement::submit(detail::TaskSpec spec, TaskId parent) {
   if (spec.code && (spec.code->options.timeout < 0s || spec.code->options.retries < 0))
     fail(ErrorCode::invalid_argument, "timeout and retries must not be negative");
   const TaskId actor = kind == TaskKind::method ? spec.inputs.at(0) : 0;
-  if (actor != 0 && graph_.at(actor).kind != TaskKind::actor)
-    fail(ErrorCode::invalid_argument, "only an actor has methods");
-  const auto code = kind == TaskKind::actor ? spec.code : nullptr;
-  const TaskId id = graph_.add(std::move(spec), actor, parent != 0);
-  if (code) actors_.emplace(id, Actor{code});
-  if (actor != 0) {
-    actors_.at(actor).calls.push_back(id);
-    graph_.effects().actors_to_advance.push_back(actor);
-  }
-  if (parent != 0) {
-    suspensions_.at(parent).children.insert(id);
-    parents_[id] = parent;
-    graph_.at(id).is_child = true;
-  }
+  if (actor != 0) actors_.check_caller(actor, creator);
+  auto code = kind == TaskKind::actor ? spec.code : nullptr;
+  const TaskId id = graph_.add(std::move(spec), actor, creator);
+  if (code) actors_.add(id, std::move(code));
+  if (actor != 0) actors_.add_call(id);
+  if (creator != 0) suspensions_.add_child(id);
   return id;
-}
-
-void Placement::release_child(TaskId child) {
-  const auto parent = parents_.extract(child);
-  if (parent.empty()) return;
-  suspensions_.at(parent.mapped()).children.erase(child);
-  graph_.release(child);
 }
 
 // Workers.
@@ -74,8 +54,7 @@ void Placement::add_worker(PeerId worker, const std::string& node, bool reads_cl
   if (!own) own = std::make_shared<Node>();
   ++own->workers;
   ++present_;
-  ++without_actors_;
-  have_actors_moved_ = true;
+  actors_.add_worker(worker);
   workers_.emplace(worker, Worker{own, reads_client || settings_.has_passing_workers});
 }
 
@@ -83,30 +62,13 @@ void Placement::remove_worker(PeerId id, const Error& why) {
   Worker& worker = workers_.at(id);
   worker.was_crowded = why.code() == ErrorCode::out_of_memory && graph_.bytes_at(id) > 0;
   graph_.remove_peer(id);
-  for (auto& [actor_id, actor] : actors_) {
-    if (actor.worker != id || find_in(actor_id, Phase::running) != nullptr) continue;
-    if (find_in(actor_id, Phase::done) != nullptr) {
-      actor.loss = failure_of(make_error(
-          why.code(), "the actor has lost its worker, and its state with it. Make a new one: {}",
-          why.what()));
-      graph_.effects().actors_to_advance.push_back(actor_id);
-    }
-    unplace_actor(actor_id);
-  }
-  if (worker.actors == 0) --without_actors_;
+  actors_.remove_worker(id, why);
   worker.gone = Error(why.code(), why.what());
   --present_;
-  have_actors_moved_ = true;
-
-  std::vector<TaskId> suspended;
-  for (const auto& [task, suspension] : suspensions_) {
-    if (suspension.worker == id && find_in(suspension.resume, Phase::running) == nullptr)
-      suspended.push_back(task);
-  }
-  for (const TaskId task : suspended) abandon(task, why);
+  for (const TaskId task : suspensions_.waiting_on(id)) abandon(task, why);
   queued_ -= worker.assigned.size() + std::exchange(worker.drops, {}).size();
   for (const TaskId task : std::exchange(worker.assigned, {})) {
-    if (find_in(task, Phase::assigned) != nullptr) graph_.schedule(task, true);
+    if (graph_.find_in(task, Phase::assigned) != nullptr) graph_.schedule(task, true);
   }
   if (--worker.node->workers == 0) {
     ready_.insert(ready_.begin(), worker.node->ready.begin(), worker.node->ready.end());
@@ -126,7 +88,7 @@ void Placement::refuse(const Error& why) {
   for (std::deque<Queued>* queue : {&ready_, &ready_actors_}) {
     queued_ -= queue->size();
     for (const Queued& queued : std::exchange(*queue, {})) {
-      if (find_in(queued.id, Phase::ready) != nullptr) graph_.fail(queued.id, failure);
+      if (graph_.find_in(queued.id, Phase::ready) != nullptr) graph_.fail(queued.id, failure);
     }
   }
 }
@@ -139,18 +101,20 @@ void Placement::update(Time now) {
          !effects.actors_to_drop.empty()) {
     for (const Graph::Ready& ready : effects.ready) enqueue(ready, now);
     effects.ready.clear();
-    for (const TaskId actor : std::exchange(effects.actors_to_advance, {})) advance_actor(actor);
+    for (const TaskId actor : std::exchange(effects.actors_to_advance, {})) {
+      if (const auto next = actors_.advance(actor)) assign(next->first, workers_.at(next->second));
+    }
     for (const TaskId actor : std::exchange(effects.actors_to_drop, {})) drop_actor(actor);
   }
 }
 
 void Placement::enqueue(const Graph::Ready& ready, Time now) {
-  const GraphTask* task = find_in(ready.id, Phase::ready);
+  const GraphTask* task = graph_.find_in(ready.id, Phase::ready);
   if (task == nullptr) return;
   if (task->kind == TaskKind::method)
     return graph_.effects().actors_to_advance.push_back(task->parent);
   if (task->kind == TaskKind::resume)
-    return assign(ready.id, workers_.at(suspensions_.at(task->parent).worker));
+    return assign(ready.id, workers_.at(suspensions_.worker_of(task->parent)));
   Node* home = task->kind == TaskKind::task ? home_of(*task) : nullptr;
   std::deque<Queued>& general = task->kind == TaskKind::actor ? ready_actors_ : ready_;
   std::deque<Queued>& queue = home != nullptr ? home->ready : general;
@@ -169,8 +133,8 @@ Placement::Node* Placement::home_of(const GraphTask& task) {
          stored != nullptr ? std::span(stored->holders) : std::span<const PeerId>()) {
       if (holder == kClientPeer) continue;
       Node* node = workers_.at(holder).node.get();
-      if ((shares[node] += stored->size) > most)
-        std::tie(home, most) = std::pair(node, shares[node]);
+      const Bytes share = shares[node] += stored->size;
+      if (share > most) std::tie(home, most) = std::pair(node, share);
     }
   }
   return home;
@@ -187,7 +151,7 @@ void Placement::assign(TaskId id, Worker& worker) {
 
 bool Placement::claim(PeerId id, Worker& worker, Time now) {
   if (claim_actor(id, worker, now)) return true;
-  if (is_for_actors(id)) return false;
+  if (actors_.is_for_actors(id)) return false;
   return claim_front(worker.node->ready, worker) ||
          (!should_hold_back(id, worker) && claim_front(ready_, worker)) ||
          (worker.orders == 0 && steal(id, worker, now));
@@ -198,7 +162,7 @@ bool Placement::claim_front(std::deque<Queued>& queue, Worker& worker) {
     const TaskId id = queue.front().id;
     queue.pop_front();
     --queued_;
-    if (find_in(id, Phase::ready) == nullptr) continue;
+    if (graph_.find_in(id, Phase::ready) == nullptr) continue;
     assign(id, worker);
     return true;
   }
@@ -208,7 +172,7 @@ bool Placement::claim_front(std::deque<Queued>& queue, Worker& worker) {
 /// A worker that is short of memory starts no producer while a consumer is about to free some.
 bool Placement::should_hold_back(PeerId id, const Worker& worker) {
   if (freeing_ == 0 || ready_.empty() || graph_.bytes_at(id) < worker.budget / 4 * 3) return false;
-  const GraphTask* first = find_in(ready_.front().id, Phase::ready);
+  const GraphTask* first = graph_.find_in(ready_.front().id, Phase::ready);
   return first != nullptr && !first->dependents.empty();
 }
 
@@ -216,7 +180,7 @@ bool Placement::should_hold_back(PeerId id, const Worker& worker) {
 bool Placement::steal(PeerId id, Worker& worker, Time now) {
   for (const auto& [name, node] : nodes_) {
     std::deque<Queued>& queue = node->ready;
-    for (; !queue.empty() && find_in(queue.back().id, Phase::ready) == nullptr; --queued_)
+    for (; !queue.empty() && graph_.find_in(queue.back().id, Phase::ready) == nullptr; --queued_)
       queue.pop_back();
     if (queue.empty()) continue;
     Time due = queue.back().since;
@@ -277,7 +241,7 @@ std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
     }
     if (worker.assigned.empty() && !claim(id, worker, now)) break;
     const TaskId task_id = worker.assigned.front();
-    GraphTask* task = find_in(task_id, Phase::assigned);
+    GraphTask* task = graph_.find_in(task_id, Phase::assigned);
     const auto is_here = [&](TaskId input_id) {
       const GraphTask& input = graph_.at(input_id);
       return input.state == Phase::done &&
@@ -297,7 +261,7 @@ std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
     --queued_;
     if (task == nullptr) continue;
     if (task->staged == task->inputs.size()) return start(id, task_id);
-    if (task->kind == TaskKind::actor) unplace_actor(task_id);
+    unplace_if_actor(task_id);
     graph_.schedule(task_id, true);
   }
   return {};
@@ -362,17 +326,16 @@ TaskId Placement::close(const WorkOrder& order) {
     if (--pulls_from_.at(order.source) == 0) pulls_from_.erase(order.source);
   }
   const GraphTask* task =
-      order.action == WorkOrder::Action::run ? find_in(order.task, Phase::running) : nullptr;
+      order.action == WorkOrder::Action::run ? graph_.find_in(order.task, Phase::running) : nullptr;
   if (task == nullptr) return 0;
   return task->kind == TaskKind::resume ? task->parent : order.task;
 }
 
 void Placement::on_value(const WorkOrder& order, std::string value, std::uint64_t digest) {
   if (const TaskId id = close(order)) {
-    end_suspension(id, false);
+    suspensions_.end(id, false);
     if (graph_.at(id).kind == TaskKind::actor && !is_present(order.worker)) {
-      unplace_actor(id);  // No call has used it, so it can be made again.
-      graph_.schedule(id, true);
+      graph_.schedule(id, true);  // No call has used it, so it can be made again.
     } else if (graph_.check_digest(id, digest)) {
       graph_.finish(id, std::move(value));
     }
@@ -386,7 +349,7 @@ void Placement::on_stored(const WorkOrder& order, const Stored& stored) {
   const bool is_held = holder == kClientPeer || is_present(holder);
   if (holder != kClientPeer) workers_.at(holder).budget = stored.budget;
   if (id != 0) {
-    end_suspension(id, false);
+    suspensions_.end(id, false);
     hurry_siblings(id);
     if (!is_held) {
       graph_.schedule(id, true);
@@ -410,13 +373,13 @@ void Placement::on_failure(const WorkOrder& order, const FailurePtr& failure) {
              can_repeat(graph_.at(id)) && !std::exchange(graph_.at(id).was_crowded_out, true)) {
     graph_.schedule(id, true);  // The worker's replacement holds none.
   } else if (id != 0) {
-    end_suspension(id, false);
+    suspensions_.end(id, false);
     const GraphTask& task = graph_.at(id);
-    const FailurePtr loss = task.kind == TaskKind::method ? actors_.at(task.parent).loss : nullptr;
-    if (task.kind == TaskKind::actor) unplace_actor(id);
+    const FailurePtr loss = task.kind == TaskKind::method ? actors_.loss_of(task.parent) : nullptr;
+    unplace_if_actor(id);
     graph_.fail(id, loss && failure->error ? loss : failure);
   } else if (order.action == WorkOrder::Action::pull && has_worker &&
-             find_in(order.task, Phase::assigned) != nullptr) {
+             graph_.find_in(order.task, Phase::assigned) != nullptr) {
     graph_.fail(order.task, failure);
   }
   forget_if_gone(order.worker);
@@ -433,7 +396,7 @@ void Placement::on_returned(const WorkOrder& order, int failed_tries) {
   } else if (id != 0) {
     GraphTask& task = graph_.at(order.task);
     task.failed_tries = failed_tries;
-    if (task.kind == TaskKind::actor) unplace_actor(id);
+    unplace_if_actor(id);
     graph_.schedule(order.task, true);
   }
   forget_if_gone(order.worker);
@@ -460,69 +423,28 @@ void Placement::on_unreadable(const WorkOrder& order, TaskId input, PeerId holde
 
 // Actors.
 
-bool Placement::is_for_actors(PeerId worker) const {
-  return without_actors_ > 0 && workers_.at(worker).actors > 0;
-}
-
-void Placement::count_actor(Worker& worker, bool is_added) {
-  if (!worker.gone && worker.actors == 0) --without_actors_;
-  is_added ? ++worker.actors : --worker.actors;
-  if (!worker.gone && worker.actors == 0) ++without_actors_;
-  have_actors_moved_ = true;
-}
-
 bool Placement::claim_actor(PeerId id, Worker& worker, Time now) {
   if (ready_actors_.empty() || worker.orders > 0) return false;
-  if (worker.actors > 0) {
-    const Time due = ready_actors_.front().since + kActorWaitsFor;
-    if (present_ < settings_.workers && due > now) {
-      deadline_ = std::min(deadline_, due);
-      return false;
-    }
-    const auto has_fewer = [&](const auto& other) {
-      return !other.second.gone && other.second.actors < worker.actors;
-    };
-    if (std::ranges::any_of(workers_, has_fewer)) return false;
+  const Time due = ready_actors_.front().since + kActorWaitsFor;
+  if (actors_.count_on(id) > 0 && present_ < settings_.workers && due > now) {
+    deadline_ = std::min(deadline_, due);
+    return false;
   }
-  if (!claim_front(ready_actors_, worker)) return false;
-  actors_.at(worker.assigned.back()).worker = id;
-  count_actor(worker, true);
+  if (!actors_.has_fewest(id) || !claim_front(ready_actors_, worker)) return false;
+  actors_.place(worker.assigned.back(), id);
   return true;
 }
 
-void Placement::unplace_actor(TaskId id) {
-  if (const PeerId worker = std::exchange(actors_.at(id).worker, 0))
-    count_actor(workers_.at(worker), false);
-}
-
-void Placement::advance_actor(TaskId id) {
-  const auto found = actors_.find(id);
-  if (found == actors_.end()) return;
-  for (Actor& actor = found->second; !actor.calls.empty(); actor.calls.pop_front()) {
-    const TaskId call = actor.calls.front();
-    const GraphTask* task = graph_.find(call);
-    if (task == nullptr || task->is_finished()) continue;
-    if (actor.loss && task->state != Phase::running) {
-      graph_.fail(call, actor.loss);
-      continue;
-    }
-    if (task->state == Phase::ready) assign(call, workers_.at(actor.worker));
-    return;
-  }
+void Placement::unplace_if_actor(TaskId id) {
+  if (graph_.at(id).kind == TaskKind::actor) actors_.place(id, 0);
 }
 
 void Placement::drop_actor(TaskId id) {
-  const Actor& actor = actors_.at(id);
-  if (is_present(actor.worker)) {
-    workers_.at(actor.worker)
-        .drops.push_back({.action = WorkOrder::Action::drop_actor,
-                          .worker = actor.worker,
-                          .task = id,
-                          .code = actor.code});
-    ++queued_;
-  }
-  if (workers_.contains(actor.worker)) unplace_actor(id);
-  actors_.erase(id);
+  const auto [worker, code] = actors_.remove(id);
+  if (worker == 0) return;
+  workers_.at(worker).drops.push_back(
+      {.action = WorkOrder::Action::drop_actor, .worker = worker, .task = id, .code = code});
+  ++queued_;
 }
 
 // Tasks that wait for tasks.
@@ -530,9 +452,7 @@ void Placement::drop_actor(TaskId id) {
 TaskId Placement::on_suspended(const WorkOrder& order) {
   TaskId id = close(order);
   if (id != 0) {
-    Suspension& suspension = suspensions_[id];
-    suspension.worker = order.worker;
-    if (std::exchange(suspension.resume, 0) != 0) graph_.finish(order.task, {});
+    suspensions_.begin(id, order.worker);
     if (const std::optional<Error>& gone = workers_.at(order.worker).gone)
       abandon(std::exchange(id, 0), *gone);
   }
@@ -540,36 +460,21 @@ TaskId Placement::on_suspended(const WorkOrder& order) {
   return id;
 }
 
-void Placement::resume(TaskId task, Answer answer) {
-  detail::TaskSpec spec{graph_.at(task).code, std::move(answer.payload), {}, TaskKind::resume};
-  if (answer.awaited != 0) spec.inputs.push_back(answer.awaited);
-  const TaskId id = graph_.add(std::move(spec), task, true);
-  suspensions_.at(task).resume = id;
-  if (answer.failure) graph_.at(id).failure = answer.failure;
-  graph_.at(id).is_only_waiting = answer.is_only_waiting;
-  graph_.release(id);
-}
-
-void Placement::end_suspension(TaskId id, bool cancels_children) {
-  if (suspensions_.empty()) return;
-  const auto entry = suspensions_.extract(id);
-  if (entry.empty()) return;
-  const GraphTask* resume = graph_.find(entry.mapped().resume);
-  if (resume != nullptr && !resume->is_finished()) graph_.finish(entry.mapped().resume, {});
-  for (const TaskId child : entry.mapped().children) {
-    parents_.erase(child);
-    if (cancels_children) graph_.cancel(child);
-    graph_.release(child);
-  }
-}
-
 /// Of a task that was suspended on a worker that has gone.
 void Placement::abandon(TaskId id, const Error& why) {
-  end_suspension(id, true);
-  GraphTask* task = find_in(id, Phase::running);
+  suspensions_.end(id, true);
+  GraphTask* task = graph_.find_in(id, Phase::running);
   if (task == nullptr) return;
-  if (task->kind == TaskKind::method) return graph_.fail(id, actors_.at(task->parent).loss);
-  if (task->kind == TaskKind::actor) unplace_actor(id);
+  if (task->kind == TaskKind::method) return graph_.fail(id, actors_.loss_of(task->parent));
+  unplace_if_actor(id);
+  if (task->has_called_actor) {
+    return graph_.fail(
+        id, failure_of(make_error(why.code(),
+                                  "a task that had called an actor cannot run again, which would "
+                                  "repeat those calls. Return the values, and pass them to the "
+                                  "actor from the script: {}",
+                                  why.what())));
+  }
   const CallOptions& options = task->code->options;
   if ((options.repeatable || options.retries > 0) &&
       (why.code() == ErrorCode::reclaimed ||

@@ -4,7 +4,8 @@
 #include <set>
 #include <variant>
 
-#include "client/task/graph.hpp"
+#include "client/task/actor_table.hpp"
+#include "client/task/suspensions.hpp"
 #include "common/base/clock.hpp"
 
 namespace fallow::client {
@@ -41,32 +42,28 @@ class Placement : NonMovable {
       : settings_(settings), graph_(settings.limits), last_object_(settings.last_object) {}
 
   Graph& graph() { return graph_; }
+  ActorTable& actors() { return actors_; }
+  Suspensions& suspensions() { return suspensions_; }
 
-  /// `parent` is the suspended task that has made it, if one has. It then has the handle.
-  TaskId submit(detail::TaskSpec spec, TaskId parent = 0);
-  void release_child(TaskId child);
+  /// `creator` is the suspended task that has made it, if one has. It then has the handle.
+  TaskId submit(detail::TaskSpec spec, TaskId creator = 0);
   ObjectId name_object() { return ++last_object_; }
 
   /// One that `reads_client` maps the client's objects where they are.
   void add_worker(PeerId worker, const std::string& node, bool reads_client);
-  void remove_worker(PeerId worker, const Error& why);
+  void remove_worker(PeerId id, const Error& why);
   /// Fails the tasks that no worker has.
   void refuse(const Error& why);
-  /// Whether ordinary calls should stay away from it.
-  [[nodiscard]] bool is_for_actors(PeerId worker) const;
-  /// Whether that may have changed since this was last asked.
-  bool take_actors_moved() { return std::exchange(have_actors_moved_, false); }
-  [[nodiscard]] bool has_actors() const { return !actors_.empty(); }
   [[nodiscard]] bool has_passing_workers() const { return settings_.has_passing_workers; }
 
   /// Acts on what has changed in the graph. `next` does so too.
   void update(Time now);
   [[nodiscard]] bool has_work() const { return queued_ > 0; }
-  std::optional<WorkOrder> next(PeerId worker, Time now);
+  std::optional<WorkOrder> next(PeerId id, Time now);
   /// When a worker that was given nothing may be given something, though nothing has happened.
   Time take_deadline() { return std::exchange(deadline_, Time::max()); }
   /// Where a worker is to read an input of the task that it has just been given.
-  [[nodiscard]] std::optional<PeerId> find_near(const StoredResult& stored, PeerId worker) const;
+  [[nodiscard]] std::optional<PeerId> find_near(const StoredResult& stored, PeerId id) const;
 
   /// For an object that a call outside the graph needs. Gives a holder on the worker's node, or
   /// else a pull, which ends as other orders do; or neither, if it must ask again later.
@@ -90,16 +87,9 @@ class Placement : NonMovable {
   void on_returned(const WorkOrder& order, int failed_tries);
   /// It has not started, since the worker could not read the result of `input` from `holder`.
   void on_unreadable(const WorkOrder& order, TaskId input, PeerId holder, const Error& why);
-  /// Its task has asked for something, and `resume` must follow. Returns that task; or 0, if there
-  /// is no going on with it.
+  /// Its task has asked for something, and its resume must follow. Returns that task; or 0, if
+  /// there is no going on with it.
   TaskId on_suspended(const WorkOrder& order);
-  struct Answer {
-    std::string payload{};
-    TaskId awaited = 0;  ///< It must end first.
-    bool is_only_waiting = false;
-    FailurePtr failure{};
-  };
-  void resume(TaskId task, Answer answer);
 
   /// Returns false unless the fault is the holder's, and the result will be made again.
   bool drop_unreadable(TaskId input, PeerId holder, const Error& why);
@@ -119,26 +109,13 @@ class Placement : NonMovable {
     bool reads_client = false;
     std::deque<TaskId> assigned{};  ///< At most one of them could run elsewhere.
     std::vector<WorkOrder> drops{};
-    std::size_t actors = 0;
     std::size_t orders = 0;
     std::size_t pulls = 0;
     Bytes budget = UINT64_MAX;
     bool was_crowded = false;     ///< It ran out of memory while it held objects.
     std::optional<Error> gone{};  ///< It is kept until its orders have ended.
   };
-  struct Actor {
-    std::shared_ptr<const detail::TaskCode> code;
-    PeerId worker = 0;
-    std::deque<TaskId> calls{};
-    FailurePtr loss{};
-  };
-  struct Suspension {
-    PeerId worker = 0;
-    TaskId resume = 0;
-    std::unordered_set<TaskId> children{};
-  };
 
-  GraphTask* find_in(TaskId id, GraphTask::State state);
   [[nodiscard]] bool is_present(PeerId worker) const;
 
   void enqueue(const Graph::Ready& ready, Time now);
@@ -156,29 +133,22 @@ class Placement : NonMovable {
   TaskId close(const WorkOrder& order);
   void forget_if_gone(PeerId worker);
 
-  void advance_actor(TaskId id);
-  void unplace_actor(TaskId id);
   void drop_actor(TaskId id);
-  void count_actor(Worker& worker, bool is_added);
-
-  void end_suspension(TaskId id, bool cancels_children);
+  void unplace_if_actor(TaskId id);
   void abandon(TaskId id, const Error& why);
 
   Settings settings_;
   Graph graph_;
+  ActorTable actors_{graph_};
+  Suspensions suspensions_{graph_};
   std::map<std::string, std::shared_ptr<Node>> nodes_;
   std::unordered_map<PeerId, Worker> workers_;
   std::size_t present_ = 0;
-  std::size_t without_actors_ = 0;
-  bool have_actors_moved_ = false;
   std::deque<Queued> ready_;  ///< Those that any worker can run as well as any other.
   std::deque<Queued> ready_actors_;
   std::size_t queued_ = 0;  ///< The entries of all queues, of which some may be outdated.
   std::unordered_map<PeerId, unsigned> pulls_from_;
   std::size_t freeing_ = 0;  ///< The running tasks that are the last to need a stored result.
-  std::unordered_map<TaskId, Actor> actors_;
-  std::unordered_map<TaskId, Suspension> suspensions_;
-  std::unordered_map<TaskId, TaskId> parents_;
   ObjectId last_object_;
   Time deadline_ = Time::max();
 };

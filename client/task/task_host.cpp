@@ -3,12 +3,10 @@
 
 #include <sys/mman.h>
 
-#include <semaphore>
-
 #include "client/code/own_program.hpp"
 #include "client/object/object_service.hpp"
-#include "client/task/messages.hpp"
-#include "common/worker/invocation.hpp"
+#include "client/task/frame.hpp"
+#include "common/worker/code.hpp"
 
 namespace fallow::client {
 namespace {
@@ -21,13 +19,14 @@ using message::ReplyHead;
 using message::Request;
 using Body = void (*)(TaskCall&, fallow_call*);
 
-/// What outlasts a task.
+class RunningTask;
+
+/// What outlasts a call.
 struct WorkerData {
   Bytes memory = 0;
   ObjectService* objects = nullptr;  ///< From the first that it needs.
   std::unordered_map<detail::TaskId, std::shared_ptr<void>> actors{};
-  std::mutex mutex{};  ///< For the next.
-  std::vector<detail::TaskId> released{};
+  std::unordered_map<detail::TaskId, RunningTask*> suspended{};
 };
 
 /// Never destroyed, since other threads use it.
@@ -111,73 +110,42 @@ struct Delivery {
   }
 };
 
-/// One task, from its start to its end. The first runs on the worker's own thread, which goes on
-/// serving calls if it is suspended. Those that start meanwhile get a thread each. Only one of them
-/// runs at a time.
-class Frame final : public TaskCall, NonMovable {
+/// One task, from its start to its end.
+class RunningTask final : public TaskCall, NonMovable {
  public:
-  static inline thread_local Frame* current = nullptr;
+  static inline thread_local RunningTask* current = nullptr;
 
-  Frame(worker::Invocation& call, Delivery delivery)
-      : call_(call), start_(std::move(delivery)), head_(start_.head) {}
-  ~Frame() = default;
-
-  static int start(worker::Invocation& call, Delivery delivery, Body body) {
-    if (outermost != nullptr) {
-      const detail::TaskId id = delivery.head.task;
-      Frame& frame = *(threaded[id] = std::make_unique<Frame>(call, std::move(delivery)));
-      try {
-        frame.thread_ = std::thread([&frame, body] { frame.run_on_thread(body); });
-      } catch (const std::system_error& failure) {
-        threaded.erase(id);
-        fail(ErrorCode::limit_exceeded,
-             "{} tasks are waiting for others on one worker, which cannot start a thread for "
-             "another ({}). Nest fewer, or lease more workers",
-             threaded.size() + 1, failure.what());
-      }
-      return frame.await_thread();
-    }
-    Frame frame(call, std::move(delivery));
-    const Scope scope(outermost, &frame);
-    frame.run(body);
-    return 0;
+  RunningTask(worker::Invocation& call, Delivery delivery)
+      : call_(call), start_(std::move(delivery)), head_(start_.head) {
+    current = this;
   }
+  ~RunningTask() { current = nullptr; }
 
   static int resume(Delivery delivery) {
-    const detail::TaskId id = delivery.head.task;
-    const bool is_outermost = outermost != nullptr && outermost->head_.task == id;
-    wire::require(is_outermost || threaded.contains(id), "a resume of no task");
-    Frame& frame = is_outermost ? *outermost : *threaded.at(id);
-    frame.head_.object = delivery.head.object;
-    frame.head_.is_eager = delivery.head.is_eager;
-    frame.answer_ = std::move(delivery);
-    if (is_outermost) return worker::Invocation::kResumed;
-    frame.may_run_.release();
-    return frame.await_thread();
+    const auto found = worker_data().suspended.extract(delivery.head.task);
+    wire::require(!found.empty(), "a resume of no task");
+    RunningTask& task = *found.mapped();
+    task.head_.object = delivery.head.object;
+    task.head_.is_eager = delivery.head.is_eager;
+    task.answer_ = std::move(delivery);
+    return frame::resume(task.head_.task);
   }
 
   /// Ends the call with the request, and returns with the call that answers it.
-  Delivery ask(Request request, std::size_t size = 0, const detail::Fill& fill = {}) {
+  Delivery ask(const Request& request, std::size_t size, const detail::Fill& fill) {
     if (head_.may_suspend == 0)
       fail(ErrorCode::invalid_argument,
            "a task that makes tasks needs a worker that stays. Leave out max_tasks_per_child");
-    {
-      const std::lock_guard lock(worker_data().mutex);
-      request.released = std::exchange(worker_data().released, {});
-    }
     const std::string text = wire::encode(request);
     const std::size_t padded = round_up(text.size(), message::kAlignment);
     const ByteSpan room =
         begin_reply(call_, {ReplyHead::Form::request, 0, text.size()}, padded + size);
     copy_bytes(message::as_bytes(text), room.data());
     if (fill) fill(room.subspan(padded));
-    if (this == outermost) {
-      const Scope scope(current, nullptr);
-      call_.suspend();
-    } else {
-      has_stopped_.release();
-      may_run_.acquire();
-    }
+    worker_data().suspended[head_.task] = this;
+    current = nullptr;
+    frame::suspend(head_.task, call_);
+    current = this;
     if (answer_->error) throw Error(*answer_->error);
     return std::exchange(answer_, std::nullopt).value();
   }
@@ -191,7 +159,12 @@ class Frame final : public TaskCall, NonMovable {
     const bool is_stored = draft_.file || (size > message::kLargestInline && head_.is_eager == 0 &&
                                            objects_of(call_).store().has_room());
     if (!is_stored) return room_ = begin_reply(call_, {}, size);
-    ObjectStore::Draft larger = objects_of(call_).store().draft(size);
+    ObjectStore::Draft larger;
+    try {
+      larger = objects_of(call_).store().draft(size);
+    } catch (const Error& why) {
+      throw worker::CallAborted(why);
+    }
     copy_bytes(room_.first(kept), larger.memory.data());
     draft_ = std::move(larger);
     return room_ = draft_.memory.bytes();
@@ -209,120 +182,28 @@ class Frame final : public TaskCall, NonMovable {
   }
 
  private:
-  /// Gives a variable a value for as long as it lasts.
-  class Scope : NonMovable {
-   public:
-    Scope(Frame*& variable, Frame* value)
-        : variable_(variable), before_(std::exchange(variable, value)) {}
-    ~Scope() { variable_ = before_; }
-
-   private:
-    Frame*& variable_;
-    Frame* before_;
-  };
-
-  void run(Body body) {
-    const Scope scope(current, this);
-    body(*this, &call_);
-  }
-
-  void run_on_thread(Body body) {
-    try {
-      run(body);
-    } catch (...) {
-      failure_ = std::current_exception();
-    }
-    has_ended_ = true;
-    has_stopped_.release();
-  }
-
-  int await_thread() {
-    has_stopped_.acquire();
-    if (!has_ended_) return 0;
-    thread_.join();
-    const auto self = threaded.extract(head_.task);
-    if (failure_) std::rethrow_exception(failure_);
-    return 0;
-  }
-
-  static inline Frame* outermost = nullptr;
-  static inline std::unordered_map<detail::TaskId, std::unique_ptr<Frame>>& threaded =
-      *new std::unordered_map<detail::TaskId, std::unique_ptr<Frame>>();
-
   worker::Invocation& call_;
   Delivery start_;
   CallHead head_;
   ByteSpan room_;
   ObjectStore::Draft draft_;
   std::optional<Delivery> answer_;
-
-  std::thread thread_;
-  std::binary_semaphore may_run_{0};
-  std::binary_semaphore has_stopped_{0};
-  bool has_ended_ = false;
-  std::exception_ptr failure_;
-};
-
-/// The client's graph, as tasks reach it.
-class RemoteGraph final : public detail::TaskGraph {
- public:
-  static Frame& frame() {
-    if (Frame::current == nullptr)
-      fail(ErrorCode::invalid_argument,
-           "only a task can make tasks or wait for them, and only on its own thread. Start it with "
-           "`task`");
-    return *Frame::current;
-  }
-
-  detail::TaskId submit(detail::TaskSpec spec) override {
-    const std::string& prefix = spec.code->prefix;
-    const Request request{.kind = spec.kind,
-                          .is_eager = spec.is_eager,
-                          .function = spec.code->function,
-                          .options = spec.code->options,
-                          .name = spec.code->name,
-                          .inputs = std::move(spec.inputs)};
-    return number_in(
-        frame().ask(request, prefix.size() + spec.arguments.size(), [&](ByteSpan room) {
-          copy_bytes(message::as_bytes(prefix), room.data());
-          copy_bytes(message::as_bytes(spec.arguments), room.data() + prefix.size());
-        }));
-  }
-
-  detail::TaskId put(std::size_t size, const detail::Fill& fill) override {
-    return number_in(frame().ask({Request::Verb::put}, size, fill));
-  }
-
-  void release(detail::TaskId id) noexcept override {
-    const std::lock_guard lock(worker_data().mutex);
-    worker_data().released.push_back(id);
-  }
-
-  bool cancel(detail::TaskId id) override {
-    return number_in(frame().ask({Request::Verb::cancel, id})) != 0;
-  }
-
-  detail::TaskStatus status(detail::TaskId id) override {
-    wait(id, kForever);
-    return static_cast<detail::TaskStatus>(number_in(frame().ask({Request::Verb::status, id})));
-  }
-
-  bool wait(detail::TaskId id, Duration /*limit*/) override {
-    frame().ask({Request::Verb::wait, id});
-    return true;
-  }
-
-  std::optional<Value> get(detail::TaskId id, Duration /*limit*/) override {
-    return frame().ask({Request::Verb::get, id}).inputs.at(0);
-  }
-
- private:
-  static std::uint64_t number_in(const Delivery& answer) {
-    return wire::decode<std::uint64_t>(message::as_text(answer.payload));
-  }
 };
 
 }  // namespace
+
+void check_is_in_task() {
+  if (RunningTask::current == nullptr)
+    fail(ErrorCode::invalid_argument,
+         "only a task can make tasks or wait for them, and only on its own thread. Start it with "
+         "`task`");
+}
+
+GraphAnswer ask_graph(const Request& request, std::size_t size, const detail::Fill& fill) {
+  check_is_in_task();
+  Delivery answer = RunningTask::current->ask(request, size, fill);
+  return {wire::decode<std::uint64_t>(message::as_text(answer.payload)), std::move(answer.inputs)};
+}
 
 void set_worker_memory(Bytes memory) { worker_data().memory = memory; }
 
@@ -334,12 +215,6 @@ std::span<std::byte> Value::make_writable() const {
   auto* start = const_cast<std::byte*>(bytes.data());
   check_system(mprotect(start, bytes.size(), PROT_READ | PROT_WRITE), "copy an argument");
   return {start, bytes.size()};
-}
-
-std::shared_ptr<TaskGraph> GraphAccess::current() {
-  client::RemoteGraph::frame();
-  static const auto graph = std::make_shared<client::RemoteGraph>();
-  return graph;
 }
 
 int GraphAccess::open_shared(fallow_call* call, const SharedName& name) {
@@ -366,8 +241,12 @@ int GraphAccess::run(fallow_call* call, client::Body body) {
   Delivery delivery{head, std::make_shared<std::vector<std::byte>>(input.begin(), input.end())};
   if (!delivery.open(invocation)) return 0;
   switch (head.action) {
-    case message::Action::run: return Frame::start(invocation, std::move(delivery), body);
-    case message::Action::resume: return Frame::resume(std::move(delivery));
+    case message::Action::run:
+      return frame::start(head.task, [&invocation, &delivery, body] {
+        RunningTask task(invocation, std::move(delivery));
+        body(task, &invocation);
+      });
+    case message::Action::resume: return RunningTask::resume(std::move(delivery));
     case message::Action::pull: return 0;
     case message::Action::drop_actor: break;
   }

@@ -50,7 +50,7 @@ TaskRunner::Lock TaskRunner::enter() {
 bool TaskRunner::needs_lease() {
   const Lock lock(mutex_);
   return std::exchange(was_used_, false) || graph().unfinished() > 0 ||
-         graph().depends_on_workers() || placement_.has_actors();
+         graph().depends_on_workers() || !placement_.actors().empty();
 }
 
 // Driving.
@@ -110,13 +110,7 @@ void TaskRunner::dispatch() {
   if (workers_.empty() && placement_.has_work()) {
     if (const auto why = dispatcher_.refusal_of_repeatable()) placement_.refuse(*why);
   }
-  if (placement_.take_actors_moved()) {
-    for (auto& [peer, worker] : workers_) {
-      const bool is_for_actors = placement_.is_for_actors(peer);
-      if (std::exchange(worker.is_for_actors, is_for_actors) != is_for_actors)
-        dispatcher_.reserve(worker.endpoint->worker_slot, is_for_actors, WorkerSlot::kForActors);
-    }
-  }
+  if (placement_.actors().take_moved()) reserve_for_actors();
   answer_wants();
   send_frees();
 
@@ -127,6 +121,14 @@ void TaskRunner::dispatch() {
     wake_at = std::min(wake_at, now + poll_every_);
   }
   if (std::exchange(wake_at_, wake_at) > wake_at && is_driven_) completions_->put(0);
+}
+
+void TaskRunner::reserve_for_actors() {
+  for (auto& [peer, worker] : workers_) {
+    const bool is_for_actors = placement_.actors().is_for_actors(peer);
+    if (std::exchange(worker.is_for_actors, is_for_actors) != is_for_actors)
+      dispatcher_.reserve(worker.endpoint->worker_slot, is_for_actors, WorkerSlot::kForActors);
+  }
 }
 
 void TaskRunner::answer_wants() {
@@ -309,7 +311,7 @@ bool TaskRunner::cancel(TaskId id) {
 void TaskRunner::cancel_all() {
   const Lock lock = enter();
   const auto is_callers = [](const GraphTask& task) {
-    return !task.has_ended && !task.is_child && task.kind != TaskKind::resume;
+    return !task.has_ended && task.creator == 0;
   };
   for (const TaskId id : graph().find_all(is_callers)) {
     if (graph().find(id) != nullptr) graph().cancel(id);

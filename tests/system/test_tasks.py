@@ -170,9 +170,11 @@ def test_objects_spill_to_disk_and_one_that_cannot_fit_is_named_with_the_limit(c
             assert executor.workers[0].pid == pid
             assert executor.task(lambda: numpy.ones(18_000_000).sum()).result() == 18_000_000
         with fallow.Executor(1, memory="200M", environment={"TMPDIR": "/proc"}) as executor:
-            print(executor.task(numpy.zeros, 15_000_000).exception())
+            error = executor.task(numpy.zeros, 15_000_000).exception()
+            print(error.code.name, error)
     """
     said = run(cluster, script).stdout.decode()
+    assert said.startswith("OUT_OF_MEMORY")
     assert "an object of 114.4 MiB does not fit" in said and "up to 100 MiB" in said
 
 

@@ -193,7 +193,7 @@ class Graph {
       }
       PyTuple_SET_ITEM(stripped.ptr(), place, py::handle(argument).inc_ref().ptr());
     }
-    const py::object data = dump_plain_call(stripped, kwargs, shared);
+    py::object data = dump_plain_call(stripped, kwargs, shared);
     if (data.is_none()) return data;
     spec.arguments = data.cast<std::string_view>();
     return add(self, spec, carried);
@@ -233,8 +233,7 @@ class Graph {
       for (const TaskId id : saves ? own().find_unused() : std::vector<TaskId>()) {
         try {
           own().save(id, kForever);
-        } catch (
-            const Error&) {  // NOLINT(bugprone-empty-catch): its `result` says that it has gone.
+        } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `result` says so.
         }
         own().release(id);
       }

@@ -225,6 +225,22 @@ def test_an_actor_keeps_its_state_and_runs_its_calls_in_order(executor):
         executor.actor(Account).add(1).result()
 
 
+def test_a_tasks_calls_of_an_actor_come_in_serial_order_and_are_never_repeated(executor, tmp_path):
+    def count(given):
+        return len(given.add("read").result())
+
+    def add_and_die(given):
+        given.add("once").result()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    account = executor.actor(Account, 0)
+    account.add(executor.task(lambda: time.sleep(0.05) or 1))
+    assert account.add(executor.task(count, account)).result(PATIENCE) == [0, 1, "read", 3]
+    with pytest.raises(fallow.Error, match="had called an actor cannot run again"):
+        executor.task(add_and_die, account).result()
+    assert account.add(4).result()[4:] == ["once", 4]
+
+
 def test_an_actor_that_loses_its_worker_fails_its_calls_and_never_starts_afresh(alone):
     account = alone.actor(Account, 0)
     before = account.add(block(1))

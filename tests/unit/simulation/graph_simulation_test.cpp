@@ -48,7 +48,7 @@ class GraphRun {
     EXPECT_EQ(graph().size(), 0);
     EXPECT_EQ(graph().lineage_bytes(), 0);
     EXPECT_THAT(objects_, testing::IsEmpty());
-    EXPECT_FALSE(placement_.has_actors());
+    EXPECT_TRUE(placement_.actors().empty());
     for (const auto& [id, worker] : workers_) EXPECT_THAT(worker.actors, testing::IsEmpty());
   }
 
@@ -238,7 +238,7 @@ class GraphRun {
       if (parent == 0) return;
       worker.frames[parent] = frame;
       const TaskId child = placement_.submit({code_, "0"}, parent);
-      return placement_.resume(parent, {.awaited = child});
+      return placement_.suspensions().resume(parent, {.awaited = child});
     }
     if (program.end == Program::End::raises)
       return placement_.on_failure(order, std::make_shared<detail::TaskFailure>());
