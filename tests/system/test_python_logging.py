@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from harness import PATIENCE
-from test_python import package, write  # noqa: F401 (package is a fixture)
+from test_python import package, run, write  # noqa: F401 (package is a fixture)
 from test_python_modules import check  # noqa: F401 (a fixture)
 
 
@@ -224,3 +224,20 @@ def test_on_a_terminal_progress_bars_are_redrawn_in_place(cluster):
     # Each drawing goes back to where it began, and is erased before anything else is written.
     lasting = re.sub(r"(\x1bD)+\x1b\[\d+A\x1b7.*?\x1b8\x1b\[J", "", text, flags=re.S)
     assert re.fullmatch(r"\[worker 0 on node\] outer: 100%.* 3/3 .*\n.*the end\r\n", lasting)
+
+
+def test_a_task_has_the_scripts_record_factory_and_names_of_levels(cluster):
+    script = """
+        import logging, multiprocessing
+        def with_job(*args, **kwargs):
+            record = logging.LogRecord(*args, **kwargs)
+            record.job = multiprocessing.current_process().name.partition("-")[0]
+            return record
+
+        logging.setLogRecordFactory(with_job)
+        logging.addLevelName(25, "NOTICE")
+        logging.basicConfig(stream=sys.stdout, level=25, format="%(job)s %(levelname)s %(msg)s")
+        with fallow.Executor(1) as executor:
+            executor.submit(lambda: logging.log(25, "x")).result()
+    """
+    assert run(cluster, script).stdout == b"FallowWorker NOTICE x\n"

@@ -448,3 +448,30 @@ def test_a_cache_keeps_nothing_of_a_tasks_change_to_a_large_array(check):
         assert [call(work, 7)[0], call(lambda: total())[0]] == [100_006, 100_000]
         """
     )
+
+
+def test_an_exception_keeps_its_type_and_its_fields_wherever_they_are(cluster):
+    script = """
+        import dataclasses, numpy, threading
+
+        @dataclasses.dataclass(frozen=True)
+        class Frozen(Exception):
+            row: int
+
+        class Holding(Exception):
+            def __init__(self, row):
+                self.row, self.lock = row, threading.Lock()
+
+        def throw(kind):
+            raise kind(7)
+
+        with fallow.Executor(1) as executor:
+            error = executor.submit(lambda: numpy.zeros(1).sum(axis=3)).exception()
+            assert str(error) == "axis 3 is out of bounds for array of dimension 1"
+            for kind in Frozen, Holding:
+                error = executor.submit(throw, kind).exception()
+                assert (type(error), error.row) == (kind, 7), error
+                assert "in throw" in str(error.__cause__)
+            assert "lock" in error.lock
+    """
+    run(cluster, script)

@@ -252,6 +252,7 @@ class Collector:
         if self.graph:
             self.graph.watcher.join()
         self._on_end()
+        self._on_end = self._on_idle = tuple  # What they belong to holds us.
         _collectors.discard(self)
 
     def _has_calls_out(self) -> bool:

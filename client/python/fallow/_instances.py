@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import copyreg
 import dataclasses
 import functools
 import itertools
@@ -82,9 +83,23 @@ def _is_in_python(kind: type, method: str) -> bool:
     return isinstance(getattr(kind, method, None), types.FunctionType)
 
 
-def _reduce_error(error: BaseException) -> Any:
-    parts = error.__reduce__()
-    return (_rebuild_error, parts[:2], *parts[2:])
+def _set_fields(error: BaseException, fields: dict[str, object]) -> None:
+    for name, value in fields.items():
+        object.__setattr__(error, name, value)  # Its own may refuse, as a frozen dataclass's does.
+
+
+def reduce_error(error: BaseException, convert: Callable[[object], object] | None = None) -> Any:
+    """With its slots, which its own way of pickling leaves to an __init__ that we do not run."""
+    kind: Any = type(error)
+    base: Any = next(base for base in kind.__mro__ if not _is_in_python(base, "__reduce__"))
+    _, arguments, *state = base.__reduce__(error)
+    slots = [name for name in copyreg._slotnames(kind) if hasattr(error, name)]  # type: ignore
+    fields = dict(*state) | {name: getattr(error, name) for name in slots}
+    if convert:
+        arguments = tuple(map(convert, arguments))
+        fields = {name: convert(value) for name, value in fields.items()}
+    setter = None if _is_in_python(kind, "__setstate__") else _set_fields
+    return _rebuild_error, (kind, arguments), fields or None, None, None, setter
 
 
 def _set_state_and_attributes(value: Any, parts: tuple[object, dict[str, object]]) -> None:
@@ -149,7 +164,7 @@ def reducer_for(value: object) -> Reducer | None:
         return None
     if issubclass(kind, BaseException):
         has_hook = _is_in_python(kind, "__reduce__") or _is_in_python(kind, "__reduce_ex__")
-        return _reduce_error if _is_in_python(kind, "__init__") and not has_hook else None
+        return reduce_error if _is_in_python(kind, "__init__") and not has_hook else None
     if package != "numpy" and not is_own(kind.__module__):
         return None
     # The class whose way of pickling it has.

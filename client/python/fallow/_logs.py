@@ -51,6 +51,29 @@ def _put_filters(logger: logging.Logger, data: bytes) -> None:
     vars(logger)["_fallow_copies"] = filters, data
 
 
+# On a worker: the caller's record factory, and its pickle.
+_factory_copy: tuple[object, bytes] = None, b""
+
+
+def _has_own_factory() -> bool:
+    factory = logging.getLogRecordFactory()
+    return factory is not logging.LogRecord and not _is_of_a_package(factory)
+
+
+def _pickled_factory() -> bytes:
+    factory = logging.getLogRecordFactory()
+    if factory is _factory_copy[0]:
+        return _factory_copy[1]
+    return bytes(cloudpickle.dumps(factory)) if _has_own_factory() else b""
+
+
+def _put_factory(data: bytes) -> None:
+    global _factory_copy
+    if data != _pickled_factory():
+        logging.setLogRecordFactory(pickle.loads(data) if data else logging.LogRecord)
+        _factory_copy = logging.getLogRecordFactory(), data
+
+
 class _Handler(NamedTuple):
     """It is the very handler in this process, as an initializer's must be, and travels as a
     Forwarder."""
@@ -90,11 +113,14 @@ _DEFAULT = _LoggerState()
 class _SetUp(NamedTuple):
     disabled_up_to: int
     loggers: dict[str, _LoggerState]
+    level_names: dict[int, str] = {}
+    factory: bytes = b""
+    """Of records, unless it is the usual one or a package's."""
     captures_warnings: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker's warnings go to the caller as warnings, and are captured there."""
-        return _SetUp, (self.disabled_up_to, self.loggers)
+        return _SetUp, self[:-1]
 
 
 # The last one that was read, and what tells that it still holds.
@@ -107,14 +133,17 @@ def _guard() -> Callable[[], bool]:
     every = [logging.root, *manager.loggerDict.values()]
     loggers = [each for each in every if isinstance(each, logging.Logger)]
     lists = [some for logger in loggers for some in (logger.filters, logger.handlers)]
-    if any(type(each) is not list for each in lists) or not all(
-        _is_of_a_package(each) for logger in loggers for each in logger.filters
+    if (
+        _has_own_factory()
+        or any(type(each) is not list for each in lists)
+        or not all(_is_of_a_package(each) for logger in loggers for each in logger.filters)
     ):
         return bool
     spaces = map(vars, (manager, *loggers, *(h for logger in loggers for h in logger.handlers)))
     capturing = vars(logging), "_warnings_showwarning", vars(logging)["_warnings_showwarning"]
-    bindings = _native.Bindings([manager.loggerDict, *spaces, *lists])
-    return _native.guard(-1, [bindings], [], [capturing])
+    factory = vars(logging), "_logRecordFactory", logging.getLogRecordFactory()
+    bindings = _native.Bindings([manager.loggerDict, logging._levelToName, *spaces, *lists])
+    return _native.guard(-1, [bindings], [], [capturing, factory])
 
 
 def get_set_up() -> _SetUp:
@@ -124,8 +153,11 @@ def get_set_up() -> _SetUp:
         holds = _guard()
         states = {name: _state_of(name, logger) for name, logger in _loggers().items()}
         changed = {name: state for name, state in states.items() if state != _DEFAULT}
+        names = dict(logging._levelToName)
         captures_warnings = vars(logging)["_warnings_showwarning"] is not None
-        set_up = _SetUp(logging.root.manager.disable, changed, captures_warnings)
+        set_up = _SetUp(
+            logging.root.manager.disable, changed, names, _pickled_factory(), captures_warnings
+        )
         _last = set_up, holds
     return set_up
 
@@ -133,6 +165,9 @@ def get_set_up() -> _SetUp:
 def put_set_up(set_up: _SetUp) -> None:
     logging.disable(set_up.disabled_up_to)
     logging.captureWarnings(set_up.captures_warnings)
+    for level, name in set_up.level_names.items():
+        logging.addLevelName(level, name)
+    _put_factory(set_up.factory)
     states = set_up.loggers
     for name in states.keys() | {name for name in _loggers() if not _is_set_up_by_import(name)}:
         logger, state = logging.getLogger(name), states.get(name, _DEFAULT)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import struct
@@ -13,6 +14,7 @@ import cloudpickle
 
 from . import _nans, _native
 from ._errors import RemoteTraceback
+from ._instances import reduce_error
 from ._pickler import PROTOCOL, Pickler, WorkerPickler, dump_on_worker
 from ._reach import Reach, is_importable
 
@@ -79,12 +81,30 @@ def describe(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
+class _InPart:
+    """An exception keeps its type, though what it holds may arrive only as a `repr`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> Any:
+        return reduce_error(self._error, self._as_sent)
+
+    @staticmethod
+    def _as_sent(value: object) -> object:
+        try:
+            dump_on_worker(value)
+        except Exception:
+            return repr(value)
+        return value
+
+
 def dump_failure(error: BaseException, where: str) -> bytes:
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
-    try:
-        data = dump_on_worker(error)
-    except Exception:
-        data = b""
+    data = b""
+    for form in error, _InPart(error):
+        with contextlib.suppress(Exception):
+            data = data or dump_on_worker(form)
     return pickle.dumps((False, (data, summary, f"{where}:\n{describe(error)}")), PROTOCOL)
 
 

@@ -9,6 +9,7 @@ import os
 import sys
 import time
 import warnings
+import zlib
 from typing import Any, Callable, Iterator, NamedTuple
 
 from . import _logs, _native, _records, _relay
@@ -59,12 +60,20 @@ class Interpreter(NamedTuple):
         _records.start_forwarding(self.mark)
         sys.setrecursionlimit(self.recursion_limit)
         if self.auth_key:
-            importlib.import_module("multiprocessing").current_process().authkey = self.auth_key
+            _stand_in_for_a_child(self.auth_key)
         with contextlib.suppress(locale.Error):  # The node may lack it, and so would a job.
             locale.setlocale(locale.LC_ALL, self.locale)
         # A worker is started with other values of these.
         for name in ("PYTHONHASHSEED", "PYTHONIOENCODING"):
             set_variable(name, self.environment.get(name))
+
+
+def _stand_in_for_a_child(auth_key: bytes) -> None:
+    """Scripts name files and pick seeds after `multiprocessing.current_process()`."""
+    process = importlib.import_module("multiprocessing").current_process()
+    process.authkey = auth_key
+    process.name = f"FallowWorker-{os.uname().nodename}-{os.getpid()}"
+    process._identity = (zlib.crc32(process.name.encode()),)
 
 
 def set_variable(name: str, value: str | None) -> None:
