@@ -66,6 +66,11 @@ void ObjectStore::spill(Entry& entry) {
   resident_ -= entry.size;
 }
 
+void ObjectStore::spill_all() {
+  const std::lock_guard lock(mutex_);
+  while (!in_memory_.empty()) spill(entries_.at(in_memory_.front()));
+}
+
 ObjectStore::Draft ObjectStore::draft(std::size_t size) {
   Draft draft{{}, {}, size > budget_};
   {

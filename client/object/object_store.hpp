@@ -37,6 +37,7 @@ class ObjectStore : NonMovable {
   void add(ObjectId id, Draft draft, std::size_t size);
   void add(ObjectId id, ByteView bytes);
   void remove(ObjectId id);
+  void spill_all();
 
   /// Null if it is not here.
   std::shared_ptr<const Fd> find(ObjectId id);

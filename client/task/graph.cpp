@@ -61,7 +61,7 @@ TaskId Graph::add(detail::TaskSpec spec, TaskId parent, TaskId creator) {
     mark_as_lineage(at(input), false);
     ++at(input).consumers;
   }
-  if (task.kind != TaskKind::value) schedule(id, creator != 0);
+  if (task.kind != TaskKind::value) schedule(id, false);
   return id;
 }
 

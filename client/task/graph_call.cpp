@@ -84,6 +84,7 @@ Call& GraphCall::prepare(WorkOrder order, Placement& placement) {
 }
 
 void GraphCall::write_task(const GraphTask& task, Placement& placement) {
+  using Head = message::CallHead;
   const bool resumes = task.kind == TaskKind::resume;
   const std::string_view prefix = resumes ? std::string_view() : task.code->prefix;
   // A method's first input is its actor. A wait needs nothing of what it has waited for.
@@ -93,16 +94,18 @@ void GraphCall::write_task(const GraphTask& task, Placement& placement) {
                        ? 1
                        : 0);
   const bool has_failure = task.failure && !task.is_only_waiting;
-  append_head(
-      message::CallHead{.action = resumes ? message::Action::resume : message::Action::run,
-                        .kind = task.kind,
-                        .is_eager = static_cast<std::uint8_t>(order_.is_eager),
-                        .may_suspend = static_cast<std::uint8_t>(!placement.has_passing_workers()),
-                        .inputs = static_cast<std::uint32_t>(inputs.size()) + (has_failure ? 1 : 0),
-                        .object = order_.object,
-                        .task = resumes ? task.parent : order_.task,
-                        .actor = task.kind == TaskKind::actor ? order_.task : task.parent,
-                        .payload_size = prefix.size() + task.arguments.size()});
+  append_head(message::CallHead{
+      .action = resumes ? message::Action::resume : message::Action::run,
+      .kind = task.kind,
+      .flags = static_cast<std::uint8_t>((order_.is_eager ? Head::kEager : 0) |
+                                         (order_.is_above ? Head::kAbove : 0) |
+                                         (order_.needs_room ? Head::kNeedsRoom : 0) |
+                                         (placement.has_passing_workers() ? 0 : Head::kMaySuspend)),
+      .inputs = static_cast<std::uint32_t>(inputs.size()) + (has_failure ? 1 : 0),
+      .object = order_.object,
+      .task = resumes ? task.parent : order_.task,
+      .actor = task.kind == TaskKind::actor ? order_.task : task.parent,
+      .payload_size = prefix.size() + task.arguments.size()});
   append(as_bytes(prefix));
   append(as_bytes(task.arguments));
   for (const TaskId input : inputs) write_input(input, placement);
@@ -174,6 +177,7 @@ void GraphCall::read_reply(ByteView reply, Placement& placement, ObjectStore& st
       return placement.on_stored(order_,
                                  {head.size, order_.worker, receipt.budget, receipt.digest});
     }
+    case declined: return placement.on_returned(order_, call_.value().failed_tries);
     case unreadable: {
       const auto why = wire::decode<message::Refusal>(as_text(reply));
       return placement.on_unreadable(order_, head.size, head.holder, {why.code, why.message});

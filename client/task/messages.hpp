@@ -20,11 +20,18 @@ enum class Action : std::uint8_t { run, resume, pull, drop_actor };
 
 /// Begins a call. The payload follows, and then the inputs.
 struct alignas(kAlignment) CallHead {
+  // As in a WorkOrder.
+  static constexpr std::uint8_t kEager = 1;
+  static constexpr std::uint8_t kAbove = 2;
+  static constexpr std::uint8_t kNeedsRoom = 4;
+  static constexpr std::uint8_t kMaySuspend = 8;
+
+  [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+
   std::uint64_t mark = 0;
   Action action = Action::run;
   detail::TaskKind kind = detail::TaskKind::task;
-  std::uint8_t is_eager = 0;
-  std::uint8_t may_suspend = 0;
+  std::uint8_t flags = 0;
   std::uint32_t inputs = 0;
   ObjectId object = 0;  ///< The name for its result.
   detail::TaskId task = 0;
@@ -56,6 +63,7 @@ struct alignas(kAlignment) ReplyHead {
     raised,      ///< A binding's exception follows.
     stored,      ///< The worker keeps `size` bytes. A Receipt follows.
     unreadable,  ///< It has not started, for want of the input `size`. A Refusal follows.
+    declined,    ///< It has not started, since a task that was sent before it is suspended.
     request,     ///< It is suspended. A Request follows.
   };
 

@@ -58,7 +58,10 @@ void Placement::add_worker(PeerId worker, const std::string& node, bool reads_cl
   workers_.emplace(worker, Worker{own, reads_client || settings_.has_passing_workers});
 }
 
-void Placement::remove_worker(PeerId id, const Error& why) {
+void Placement::remove_worker(PeerId id, const Error& cause) {
+  // The cause of a reclaim ends with advice that is only for calls.
+  const Error why(cause.code(),
+                  cause.code() == ErrorCode::reclaimed ? "its cores were reclaimed" : cause.what());
   Worker& worker = workers_.at(id);
   worker.was_crowded = why.code() == ErrorCode::out_of_memory && graph_.bytes_at(id) > 0;
   graph_.remove_peer(id);
@@ -113,8 +116,8 @@ void Placement::enqueue(const Graph::Ready& ready, Time now) {
   if (task == nullptr) return;
   if (task->kind == TaskKind::method)
     return graph_.effects().actors_to_advance.push_back(task->parent);
-  if (task->kind == TaskKind::resume)
-    return assign(ready.id, workers_.at(suspensions_.worker_of(task->parent)));
+  if (task->kind == TaskKind::resume) return;  // Its worker looks for it.
+  if (task->kind == TaskKind::task && task->creator != 0) suspensions_.on_ready(ready.id);
   Node* home = task->kind == TaskKind::task ? home_of(*task) : nullptr;
   std::deque<Queued>& general = task->kind == TaskKind::actor ? ready_actors_ : ready_;
   std::deque<Queued>& queue = home != nullptr ? home->ready : general;
@@ -144,9 +147,24 @@ void Placement::assign(TaskId id, Worker& worker) {
   GraphTask& task = graph_.at(id);
   task.state = Phase::assigned;
   task.staged = 0;
-  // A suspended task holds a thread and memory, so it goes on first.
-  task.kind == TaskKind::resume ? worker.assigned.push_front(id) : worker.assigned.push_back(id);
+  worker.assigned.push_back(id);
   ++queued_;
+}
+
+/// For a worker on which a task is suspended.
+bool Placement::claim_above(PeerId id, Worker& worker, Time now) {
+  TaskId next = suspensions_.find_resume(id, is_stuck_);
+  if (next == 0 && !actors_.is_for_actors(id)) next = suspensions_.take_descendant(id);
+  if (next != 0) assign(next, worker);
+  // Each is in this queue too, from which no worker may take for a long while.
+  for (; !ready_.empty() && graph_.find_in(ready_.back().id, Phase::ready) == nullptr; --queued_)
+    ready_.pop_back();
+  const GraphTask* actor = ready_actors_.empty() ? nullptr : graph_.find(ready_actors_.front().id);
+  const bool has_claimed =
+      next != 0 || (actor != nullptr && actor->creator != 0 && claim_actor(id, worker, now)) ||
+      (is_stuck_ && claim(id, worker, now));
+  if (has_claimed) is_stuck_ = false;
+  return has_claimed;
 }
 
 bool Placement::claim(PeerId id, Worker& worker, Time now) {
@@ -231,7 +249,9 @@ std::optional<PeerId> Placement::find_near(const StoredResult& stored, PeerId id
 
 std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
   Worker& worker = workers_.at(id);
-  for (update(now); queued_ > 0 && worker.pulls == 0; update(now)) {
+  const bool is_above = suspensions_.has_any_on(id);
+  if (is_above && worker.orders > 0) return {};
+  for (update(now); has_work() && worker.pulls == 0; update(now)) {
     if (!worker.drops.empty()) {
       WorkOrder order = std::move(worker.drops.back());
       worker.drops.pop_back();
@@ -239,7 +259,9 @@ std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
       ++worker.orders;
       return order;
     }
-    if (worker.assigned.empty() && !claim(id, worker, now)) break;
+    if (worker.assigned.empty() &&
+        !(is_above ? claim_above(id, worker, now) : claim(id, worker, now)))
+      break;
     const TaskId task_id = worker.assigned.front();
     GraphTask* task = graph_.find_in(task_id, Phase::assigned);
     const auto is_here = [&](TaskId input_id) {
@@ -310,6 +332,8 @@ WorkOrder Placement::start(PeerId id, TaskId task_id) {
           .object = name_object(),
           .is_eager = subject.is_eager || !can_repeat(subject) || settings_.has_passing_workers ||
                       graph_.should_cut_lineage(subject),
+          .is_above = suspensions_.has_any_on(id),
+          .needs_room = task.was_crowded_out,
           .frees_memory = frees_memory,
           .is_repeat = subject.digest != 0,
           .code = task.code};
@@ -371,7 +395,7 @@ void Placement::on_failure(const WorkOrder& order, const FailurePtr& failure) {
     abandon(id, workers_.at(order.worker).gone.value());
   } else if (id != 0 && workers_.at(order.worker).was_crowded && failure->error &&
              can_repeat(graph_.at(id)) && !std::exchange(graph_.at(id).was_crowded_out, true)) {
-    graph_.schedule(id, true);  // The worker's replacement holds none.
+    graph_.schedule(id, true);
   } else if (id != 0) {
     suspensions_.end(id, false);
     const GraphTask& task = graph_.at(id);
@@ -449,9 +473,19 @@ void Placement::drop_actor(TaskId id) {
 
 // Tasks that wait for tasks.
 
+void Placement::give_back_claims(Worker& worker) {
+  queued_ -= std::erase_if(worker.assigned, [this](TaskId id) {
+    const GraphTask* task = graph_.find_in(id, Phase::assigned);
+    if (task == nullptr || task->kind != TaskKind::task) return task == nullptr;
+    graph_.schedule(id, true);
+    return true;
+  });
+}
+
 TaskId Placement::on_suspended(const WorkOrder& order) {
   TaskId id = close(order);
   if (id != 0) {
+    if (!suspensions_.has_any_on(order.worker)) give_back_claims(workers_.at(order.worker));
     suspensions_.begin(id, order.worker);
     if (const std::optional<Error>& gone = workers_.at(order.worker).gone)
       abandon(std::exchange(id, 0), *gone);

@@ -21,6 +21,8 @@ struct WorkOrder {
   ObjectId object = 0;  ///< What is pulled, or the name for a result.
   PeerId source = 0;
   bool is_eager = false;
+  bool is_above = false;    ///< It may run while another task is suspended on the worker.
+  bool needs_room = false;  ///< The worker is to move its objects to the disk first.
   bool frees_memory = false;
   bool is_repeat = false;  ///< Its result has been made before, and needs a digest.
   std::shared_ptr<const detail::TaskCode> code{};
@@ -51,14 +53,17 @@ class Placement : NonMovable {
 
   /// One that `reads_client` maps the client's objects where they are.
   void add_worker(PeerId worker, const std::string& node, bool reads_client);
-  void remove_worker(PeerId id, const Error& why);
+  void remove_worker(PeerId id, const Error& cause);
   /// Fails the tasks that no worker has.
   void refuse(const Error& why);
   [[nodiscard]] bool has_passing_workers() const { return settings_.has_passing_workers; }
 
   /// Acts on what has changed in the graph. `next` does so too.
   void update(Time now);
-  [[nodiscard]] bool has_work() const { return queued_ > 0; }
+  [[nodiscard]] bool has_work() const { return queued_ > 0 || !suspensions_.empty(); }
+  /// While no order is out and no worker can be given one: lets one task run above any other. An
+  /// actor's call may have an input that the tasks which wait for it have not made.
+  void set_stuck(bool is_stuck) { is_stuck_ = is_stuck; }
   std::optional<WorkOrder> next(PeerId id, Time now);
   /// When a worker that was given nothing may be given something, though nothing has happened.
   Time take_deadline() { return std::exchange(deadline_, Time::max()); }
@@ -122,6 +127,8 @@ class Placement : NonMovable {
   Node* home_of(const GraphTask& task);
   void assign(TaskId id, Worker& worker);
   bool claim(PeerId id, Worker& worker, Time now);
+  bool claim_above(PeerId id, Worker& worker, Time now);
+  void give_back_claims(Worker& worker);
   bool claim_front(std::deque<Queued>& queue, Worker& worker);
   bool claim_actor(PeerId id, Worker& worker, Time now);
   bool steal(PeerId id, Worker& worker, Time now);
@@ -149,6 +156,7 @@ class Placement : NonMovable {
   std::size_t queued_ = 0;  ///< The entries of all queues, of which some may be outdated.
   std::unordered_map<PeerId, unsigned> pulls_from_;
   std::size_t freeing_ = 0;  ///< The running tasks that are the last to need a stored result.
+  bool is_stuck_ = false;
   ObjectId last_object_;
   Time deadline_ = Time::max();
 };

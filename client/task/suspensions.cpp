@@ -8,8 +8,13 @@ void Suspensions::finish_resume(TaskId resume) {
 }
 
 void Suspensions::begin(TaskId id, PeerId worker) {
-  Suspension& suspension = suspensions_[id];
-  suspension.worker = worker;
+  const auto [entry, is_new] = suspensions_.try_emplace(id, worker, 0, graph_.at(id).creator);
+  Suspension& suspension = entry->second;
+  if (is_new && suspensions_.contains(suspension.creator))
+    suspensions_.at(suspension.creator).suspended_children.push_back(id);
+  std::vector<TaskId>& stack = stacks_[worker];
+  if (!is_new && stack.back() != id) std::erase(stack, id);
+  if (stack.empty() || stack.back() != id) stack.push_back(id);
   finish_resume(std::exchange(suspension.resume, 0));
 }
 
@@ -26,6 +31,11 @@ void Suspensions::end(TaskId id, bool cancels_children) {
   if (suspensions_.empty()) return;
   const auto entry = suspensions_.extract(id);
   if (entry.empty()) return;
+  const auto stack = stacks_.find(entry.mapped().worker);
+  std::erase(stack->second, id);
+  if (stack->second.empty()) stacks_.erase(stack);
+  if (const auto creator = suspensions_.find(entry.mapped().creator); creator != suspensions_.end())
+    std::erase(creator->second.suspended_children, id);
   finish_resume(entry.mapped().resume);
   for (const TaskId child : entry.mapped().children) {
     if (cancels_children) graph_.cancel(child);
@@ -41,6 +51,32 @@ std::vector<TaskId> Suspensions::waiting_on(PeerId worker) {
       found.push_back(id);
   }
   return found;
+}
+
+TaskId Suspensions::find_resume(PeerId worker, bool of_any) {
+  for (const TaskId id : stacks_.at(worker) | std::views::reverse) {
+    const TaskId resume = suspensions_.at(id).resume;
+    if (graph_.find_in(resume, GraphTask::State::ready) != nullptr) return resume;
+    if (!of_any) break;
+  }
+  return 0;
+}
+
+void Suspensions::on_ready(TaskId child) {
+  const auto creator = suspensions_.find(graph_.at(child).creator);
+  if (creator != suspensions_.end()) creator->second.ready_children.push_back(child);
+}
+
+TaskId Suspensions::take_descendant(PeerId worker) {
+  for (std::vector unseen{stacks_.at(worker).back()}; !unseen.empty();) {
+    Suspension& suspension = suspensions_.at(unseen.back());
+    unseen.pop_back();
+    for (auto& ready = suspension.ready_children; !ready.empty(); ready.pop_front()) {
+      if (graph_.find_in(ready.front(), GraphTask::State::ready) != nullptr) return ready.front();
+    }
+    std::ranges::copy(suspension.suspended_children, std::back_inserter(unseen));
+  }
+  return 0;
 }
 
 void Suspensions::release_child(TaskId child) {

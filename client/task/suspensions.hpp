@@ -5,6 +5,9 @@
 namespace fallow::client {
 
 /// The tasks of a graph that have asked it for something, and the handles that they hold.
+///
+/// Those of one worker form a stack, and only the descendants of the last may run above it, as in a
+/// serial run. It may be waiting inside code that is not reentrant, such as a solver's callback.
 class Suspensions : NonMovable {
  public:
   struct Answer {
@@ -23,7 +26,16 @@ class Suspensions : NonMovable {
   /// It has ended, or is to start again. Nothing happens if it was never suspended.
   void end(TaskId id, bool cancels_children);
 
-  [[nodiscard]] PeerId worker_of(TaskId id) const { return suspensions_.at(id).worker; }
+  [[nodiscard]] bool empty() const { return suspensions_.empty(); }
+  [[nodiscard]] bool has_any_on(PeerId worker) const {
+    return !empty() && stacks_.contains(worker);
+  }
+  /// The ready resume of the worker's last one, or with `of_any` of another; or 0.
+  TaskId find_resume(PeerId worker, bool of_any);
+  /// A ready descendant of the worker's last one, or 0.
+  TaskId take_descendant(PeerId worker);
+  /// A task that has a creator is ready.
+  void on_ready(TaskId child);
   /// Those that have no call out.
   std::vector<TaskId> waiting_on(PeerId worker);
 
@@ -35,13 +47,17 @@ class Suspensions : NonMovable {
   struct Suspension {
     PeerId worker = 0;
     TaskId resume = 0;
+    TaskId creator = 0;
     std::unordered_set<TaskId> children{};
+    std::deque<TaskId> ready_children{};  ///< Other workers may have taken some.
+    std::vector<TaskId> suspended_children{};
   };
 
   void finish_resume(TaskId resume);
 
   Graph& graph_;
   std::unordered_map<TaskId, Suspension> suspensions_;
+  std::unordered_map<PeerId, std::vector<TaskId>> stacks_;
 };
 
 }  // namespace fallow::client

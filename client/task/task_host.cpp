@@ -126,14 +126,14 @@ class RunningTask final : public TaskCall, NonMovable {
     wire::require(!found.empty(), "a resume of no task");
     RunningTask& task = *found.mapped();
     task.head_.object = delivery.head.object;
-    task.head_.is_eager = delivery.head.is_eager;
+    task.head_.flags = delivery.head.flags;
     task.answer_ = std::move(delivery);
     return frame::resume(task.head_.task);
   }
 
   /// Ends the call with the request, and returns with the call that answers it.
   Delivery ask(const Request& request, std::size_t size, const detail::Fill& fill) {
-    if (head_.may_suspend == 0)
+    if (!head_.has(CallHead::kMaySuspend))
       fail(ErrorCode::invalid_argument,
            "a task that makes tasks needs a worker that stays. Leave out max_tasks_per_child");
     const std::string text = wire::encode(request);
@@ -156,8 +156,9 @@ class RunningTask final : public TaskCall, NonMovable {
   std::shared_ptr<void>& actor_state() override { return worker_data().actors[head_.actor]; }
 
   ByteSpan reserve(std::size_t size, std::size_t kept) override {
-    const bool is_stored = draft_.file || (size > message::kLargestInline && head_.is_eager == 0 &&
-                                           objects_of(call_).store().has_room());
+    const bool is_stored =
+        draft_.file || (size > message::kLargestInline && !head_.has(CallHead::kEager) &&
+                        objects_of(call_).store().has_room());
     if (!is_stored) return room_ = begin_reply(call_, {}, size);
     ObjectStore::Draft larger;
     try {
@@ -238,6 +239,12 @@ int GraphAccess::run(fallow_call* call, client::Body body) {
   auto& invocation = *static_cast<worker::Invocation*>(call);
   ByteView input(static_cast<const std::byte*>(call->input), call->input_size);
   const auto head = message::take<CallHead>(input);
+  if (head.action == message::Action::run && !head.has(CallHead::kAbove) &&
+      !worker_data().suspended.empty()) {
+    begin_reply(*call, {ReplyHead::Form::declined}, 0);
+    return 0;
+  }
+  if (head.has(CallHead::kNeedsRoom)) objects_of(invocation).store().spill_all();
   Delivery delivery{head, std::make_shared<std::vector<std::byte>>(input.begin(), input.end())};
   if (!delivery.open(invocation)) return 0;
   switch (head.action) {

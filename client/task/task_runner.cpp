@@ -93,9 +93,8 @@ bool TaskRunner::offer_to(PeerId peer, Worker& worker, Time now, bool& is_blocke
   return worker.calls > before;
 }
 
-void TaskRunner::dispatch() {
-  const Time now = Clock::now();
-  placement_.update(now);
+/// Returns whether a worker that has none of our calls could not be asked.
+bool TaskRunner::offer_to_all(Time now) {
   bool is_blocked = workers_.empty();
   // Idle workers first, and one call at a time, so that none waits behind another for nothing.
   for (bool is_first = true, goes_on = true; goes_on && placement_.has_work(); is_first = false) {
@@ -107,6 +106,21 @@ void TaskRunner::dispatch() {
       poll_every_ = {};
     }
   }
+  return is_blocked;
+}
+
+void TaskRunner::dispatch() {
+  const Time now = Clock::now();
+  placement_.update(now);
+  const bool is_blocked = offer_to_all(now);
+  Time wake_at = placement_.take_deadline();
+  if (!placement_.suspensions().empty() && !is_blocked && wake_at == Time::max() &&
+      spare_calls_.size() == calls_.size()) {
+    placement_.set_stuck(true);
+    offer_to_all(now);
+    placement_.set_stuck(false);
+    wake_at = placement_.take_deadline();
+  }
   if (workers_.empty() && placement_.has_work()) {
     if (const auto why = dispatcher_.refusal_of_repeatable()) placement_.refuse(*why);
   }
@@ -115,7 +129,6 @@ void TaskRunner::dispatch() {
   send_frees();
 
   is_backlogged_ = placement_.has_work();
-  Time wake_at = placement_.take_deadline();
   if (is_blocked && is_backlogged_) {
     poll_every_ = std::clamp(2 * poll_every_, kShortestPoll, kLongestPoll);
     wake_at = std::min(wake_at, now + poll_every_);

@@ -67,6 +67,7 @@ class TaskRunner final : public detail::OwnTaskGraph, public WorkerDirectory {
   void take_completions();
   void dispatch();
   bool offer_to(PeerId peer, Worker& worker, Time now, bool& is_blocked);
+  bool offer_to_all(Time now);
   void reserve_for_actors();
   void answer_wants();
   void end_pull(PeerId peer, bool has_succeeded);

@@ -88,6 +88,38 @@ def test_a_task_that_waits_keeps_its_state_from_the_tasks_that_run_meanwhile(clu
     run(cluster, script)
 
 
+def test_a_task_may_wait_inside_a_solver_or_a_context_and_draws_the_same_each_time(cluster):
+    script = """
+        import decimal, numpy, scipy.integrate
+
+        def solve(rate):
+            def slope(y, _):
+                return fallow.current_executor().task(float.__mul__, -rate, float(y[0])).result()
+
+            with decimal.localcontext() as context, numpy.errstate(divide="raise"):
+                context.prec = int(rate) + 5
+                end = scipy.integrate.odeint(slope, 1, [0, 0.1], rtol=1e-4)[-1, 0]
+                assert (decimal.getcontext().prec, numpy.geterr()["divide"]) == (rate + 5, "raise")
+            return end
+
+        def draw(depth):
+            if depth == 0:
+                return numpy.random.rand()
+            children = [fallow.current_executor().task(draw, depth - 1) for _ in range(2)]
+            return [children[0].result(), fallow.current_executor().task(draw, 0), children[1]]
+
+        trees = []
+        for workers in 1, 2:
+            with fallow.Executor(workers, min_workers=workers) as executor:
+                numpy.random.seed(0)
+                trees.append(executor.task(draw, 4).result())
+                ends = list(executor.map(solve, [1.0, 2.0, 3.0]))
+                assert numpy.allclose(ends, numpy.exp([-0.1, -0.2, -0.3]), rtol=1e-3), ends
+        assert trees[0] == trees[1] and len(set(str(trees[0]).split())) == 31
+    """
+    run(cluster, script)
+
+
 def test_an_actor_keeps_the_globals_that_it_holds_and_its_seed_governs_its_draws(cluster):
     script = """
         import numpy, random
@@ -162,13 +194,16 @@ def test_a_large_global_is_held_once_on_each_node(cluster, transport):
 def test_objects_spill_to_disk_and_one_that_cannot_fit_is_named_with_the_limit(cluster):
     script = """
         import numpy
+        with fallow.Executor(2, min_workers=2, memory="200M") as executor:
+            blocks = [executor.task(numpy.full, 4_000_000, n) for n in range(8)]
+            executor.task(len, blocks).result()
+            assert executor.task(lambda: numpy.ones(18_000_000).sum()).result() == 18_000_000
         with fallow.Executor(1, memory="200M") as executor:
             blocks = [executor.task(numpy.full, 4_000_000, n) for n in range(10)]
             pid = executor.task(lambda *_: os.getpid(), blocks).result()
             sums = [executor.task(numpy.sum, block) for block in blocks]
             assert [each.result() for each in sums] == [4_000_000 * n for n in range(10)]
             assert executor.workers[0].pid == pid
-            assert executor.task(lambda: numpy.ones(18_000_000).sum()).result() == 18_000_000
         with fallow.Executor(1, memory="200M", environment={"TMPDIR": "/proc"}) as executor:
             error = executor.task(numpy.zeros, 15_000_000).exception()
             print(error.code.name, error)

@@ -118,6 +118,7 @@ class Task:
             rest = _nans.dumps(extras)
             pieces = [b"A" + len(rest).to_bytes(8, "little") + rest, *data]
         if pickler.inputs or pickler.buffers or plan.makes_tasks and self.has_graph:
+            pickler.count_uses()
             return plan, Dependent(pieces, pickler.inputs, pickler.buffers)
         return plan, pieces
 

@@ -233,7 +233,7 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
     def _start(
         self, plan: Prepared, tail: Any, is_chunk: bool = False
     ) -> concurrent.futures.Future[Any]:
-        if type(tail) is Dependent:
+        if type(tail) is Dependent or self._nests:
             ref = self._add(self._open_graph(), plan, tail, is_eager=True)
             if is_chunk:
                 ref._convert = _unpack_chunk
@@ -288,7 +288,7 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
         try:
             for place, args in enumerate(inputs):
                 plan, tail = task.encode(args, {}, place)
-                if rest or isinstance(tail, Dependent):
+                if rest or self._nests or isinstance(tail, Dependent):
                     window.flush()
                     rest.append(self._start(plan, tail))
                 else:
@@ -311,7 +311,7 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
 
             def add(numbered: tuple[int, tuple[Any, ...]]) -> bool:
                 plan, tail = task.encode(numbered[1], {}, numbered[0])
-                if isinstance(tail, Dependent):
+                if self._nests or isinstance(tail, Dependent):
                     raise _NeedsGraph(self._start(plan, tail))
                 return window.add_joined(plan.head, tail)
 

@@ -23,6 +23,7 @@ from ._values import SHARED
 BUFFERS_MARK = b"I"
 BUFFERS_HEAD = struct.Struct("<cI")
 
+_USES = "_fallow_uses"
 _MOST_SEEN = 64
 _KEPT_FOR = 10.0
 
@@ -113,6 +114,10 @@ class ArgumentPickler(Pickler):
             return NotImplemented  # The task does not use Fallow for that.
         return super().reducer_override(value)
 
+    def count_uses(self) -> None:
+        for future in self.inputs:
+            setattr(future, _USES, getattr(future, _USES, 0) + 1)
+
     def _reduce_input(self, value: Any) -> Any:
         if not self._has_graph:
             return value.__reduce__() if type(value) is Actor else (_given, (value.result(),))
@@ -120,7 +125,8 @@ class ArgumentPickler(Pickler):
         self.inputs.append(value if is_future else value._ref if type(value) is Actor else value[0])
         if type(value) is Actor:
             return read_actor, (len(self.inputs) - 1, value._kind)
-        return read_input, (len(self.inputs) - 1, not is_future)
+        uses = getattr(value, _USES, 0) if is_future else 0
+        return read_input, (len(self.inputs) - 1, not is_future, uses)
 
 
 _STAND_INS = Future, Actor, Writable
@@ -145,8 +151,8 @@ received: Sequence[Any] = ()
 """The inputs of the call that is being unpacked."""
 
 
-def read_input(number: int, is_writable: bool) -> Any:
-    return load(received[number], is_writable)
+def read_input(number: int, is_writable: bool, use: int) -> Any:
+    return load(received[number], is_writable, use)
 
 
 def read_actor(number: int, kind: Callable[..., object]) -> Actor:

@@ -8,20 +8,23 @@ import pickle
 import struct
 import traceback
 import types
-from typing import Any, Callable
+from typing import Any
 
 import cloudpickle
 
 from . import _nans, _native
-from ._errors import RemoteTraceback
+from ._errors import Error, RemoteTraceback
 from ._instances import reduce_error
 from ._pickler import PROTOCOL, Pickler, WorkerPickler, dump_on_worker
 from ._reach import Reach, is_importable
+from ._streams import digest_of, reseed, state_of
 
-# The mark, the length of the pickle, and how many buffers follow that.
-_HEAD = struct.Struct("<cQQ")
+# The mark, whether the buffers must be writable, the length of the pickle, and how many follow it.
+_HEAD = struct.Struct("<c?QQ")
 _MARK = b"B"
 _ALIGNMENT = 64
+_GENERATORS = object()
+_READ_ONLY = "builtins", "numpy"
 # A process may have only some 65,000 mappings.
 _WORTH_A_MAPPING = 1 << 22
 _PACKAGE = os.path.dirname(__file__)
@@ -31,7 +34,36 @@ def _same(value: object) -> object:
     return value
 
 
-class _ResultPickler(WorkerPickler):
+class _ValuePickler(Pickler):
+    """For a value that tasks will read. The generators in it follow it."""
+
+    def __init__(self) -> None:
+        self.buffers: list[pickle.PickleBuffer] = []
+        self._modules: set[str] = set()
+        super().__init__(self.buffers.append, self.buffers.clear)
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is _GENERATORS:
+            return list, (self.generators.copy(),)
+        self._modules.add(type(value).__module__)
+        return super().reducer_override(value)
+
+    def dump_value(self, value: object) -> list[Any]:
+        data = self.dumps((value, _GENERATORS))
+        raws = [buffer.raw() for buffer in self.buffers]
+        # SciPy's and pandas' objects write to their arrays even where the user only reads.
+        reach = Reach()
+        reach.modules = {name for name in self._modules if not name.startswith(_READ_ONLY)}
+        head = _HEAD.pack(_MARK, bool(raws and reach.uses_packages()), len(data), len(raws))
+        pieces: list[Any] = [head + struct.pack(f"<{len(raws)}Q", *map(len, raws)), data]
+        end = len(pieces[0]) + len(data)
+        for raw in raws:
+            pieces += bytes(-end % _ALIGNMENT), raw
+            end += -end % _ALIGNMENT + len(raw)
+        return pieces
+
+
+class _ResultPickler(_ValuePickler, WorkerPickler):
     """Its reader may be another task, which has none of the globals that this one has."""
 
     def reduce_function(self, function: Any) -> Any:
@@ -47,31 +79,16 @@ class _ResultPickler(WorkerPickler):
         return super().reducer_override(value)
 
 
-def _dump(value: object, kind: Callable[..., Pickler]) -> tuple[list[Any], Pickler]:
-    buffers: list[pickle.PickleBuffer] = []
-    pickler = kind(buffers.append, buffers.clear)
-    data = pickler.dumps(value)
-    raws = [buffer.raw() for buffer in buffers]
-    buffers.clear()
-    sizes = struct.pack(f"<{len(raws)}Q", *map(len, raws))
-    pieces: list[Any] = [_HEAD.pack(_MARK, len(data), len(raws)) + sizes, data]
-    end = len(pieces[0]) + len(data)
-    for raw in raws:
-        pieces += bytes(-end % _ALIGNMENT), raw
-        end += -end % _ALIGNMENT + len(raw)
-    return pieces, pickler
-
-
 def dump_result(value: object) -> bytes | list[Any]:
-    return _native.dump_plain((True, value), ()) or _dump(value, _ResultPickler)[0]
+    return _native.dump_plain((True, value), ()) or _ResultPickler().dump_value(value)
 
 
 def dump_to_put(value: object) -> tuple[bytes | list[Any], Reach | None]:
     """With what a task that reads it needs of the script."""
     if data := _native.dump_plain((True, value), ()):
         return data, None
-    pieces, pickler = _dump(value, Pickler)
-    return pieces, pickler.whole_reach()
+    pickler = _ValuePickler()
+    return pickler.dump_value(value), pickler.whole_reach()
 
 
 def describe(error: BaseException) -> str:
@@ -114,22 +131,36 @@ def as_writable(data: Any) -> Any:
     return data.writable() if is_large and type(data) is _native.MappedValue else bytearray(data)
 
 
-def _load_with_buffers(data: Any) -> Any:
-    view = memoryview(data)
-    _, length, count = _HEAD.unpack_from(view)
+def _unprotected(data: Any) -> Any:
+    """Some of NumPy writes even to a read-only array, which must not end the worker."""
+    if type(data) is _native.MappedValue:
+        with contextlib.suppress(Error):  # It would count against `ulimit -d`.
+            return memoryview(data.writable()).toreadonly()
+    return data
+
+
+def _load_with_buffers(data: Any, is_writable: bool, use: int) -> Any:
+    _, must_be_writable, length, count = _HEAD.unpack_from(data)
+    view = memoryview(as_writable(data) if is_writable or must_be_writable else _unprotected(data))
     start = _HEAD.size + 8 * count
     end, buffers = start + length, []
     for size in struct.unpack_from(f"<{count}Q", view, _HEAD.size):
         end += -end % _ALIGNMENT + size
         buffers.append(view[end - size : end])
-    return _nans.loads(view[start : start + length], buffers)
+    value, generators = _nans.loads(view[start : start + length], buffers)
+    for generator in generators if use else ():
+        reseed(generator, digest_of(state_of(generator)), use)
+    return value
 
 
-def load(reply: Any, is_writable: bool = True) -> Any:
-    """Gives the value, or raises the exception."""
+def load(reply: Any, is_writable: bool = True, use: int = 0) -> Any:
+    """Gives the value, or raises the exception.
+
+    `use` is how many calls have had it before. Each of those later ones gets its own random stream.
+    """
     outcome = _native.load_plain(reply)
     if outcome is None and memoryview(reply)[:1] == _MARK:
-        return _load_with_buffers(as_writable(reply) if is_writable else reply)
+        return _load_with_buffers(reply, is_writable, use)
     has_succeeded, value = outcome or _nans.loads(reply)
     if has_succeeded:
         return value

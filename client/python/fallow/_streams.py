@@ -116,6 +116,14 @@ _streams: collections.OrderedDict[int, _Stream] = collections.OrderedDict()
 _lock = threading.Lock()
 
 
+def swap_streams(new: Any = ()) -> Any:
+    """On a worker, each task that makes tasks counts its own calls. Gives the last one's counts."""
+    global _streams
+    with _lock:
+        old, _streams = _streams, collections.OrderedDict(new)
+    return old
+
+
 def next_seed(generator: object) -> tuple[bytes, int]:
     """Its state's digest, and how many calls have had that state. It draws nothing."""
     with _lock:

@@ -10,7 +10,8 @@ from typing import Any, Callable
 
 from ._script import Script
 from ._streams import SHARED, has_shared_generator, restore, save, shared_generator
-from ._surroundings import apply_settings, read_settings
+from ._streams import swap_streams
+from ._surroundings import apply_settings
 
 
 def save_generators() -> list[tuple[Any, object]]:
@@ -24,10 +25,10 @@ def restore_generators(saved: list[tuple[Any, object]]) -> None:
         restore(generator, state)
 
 
-def set_aside(script: Script) -> Callable[[], None]:
-    """Gives the function that brings it all back."""
+def set_aside(script: Script, settings: dict[int, object]) -> Callable[[], None]:
+    """Gives the function that brings it all back. Only its own thread can read its settings."""
     take_back_script = script.set_aside()
-    generators, settings = save_generators(), read_settings()
+    generators, streams = save_generators(), swap_streams()
     directory, environment = os.getcwd(), dict(os.environb)
     os.umask(umask := os.umask(0o077))
     filters, path, stdout, stderr = list(warnings.filters), list(sys.path), sys.stdout, sys.stderr
@@ -36,6 +37,7 @@ def set_aside(script: Script) -> Callable[[], None]:
     def take_back() -> None:
         take_back_script()
         restore_generators(generators)
+        swap_streams(streams)
         apply_settings(settings)
         os.chdir(directory)
         os.umask(umask)

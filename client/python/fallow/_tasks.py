@@ -52,6 +52,8 @@ class LeaseGraph(_native.Graph):
 class TaskSubmitter:
     _encoder: Encoder
     _policy: tuple[float, int, bool]
+    _nests = False
+    """Whether a task may wait on a worker. Only the graph then knows what may run there."""
 
     def put(self, value: object) -> Ref:
         """Copies the value now. It goes once to each node whose tasks use it, and is read-only."""
@@ -119,6 +121,7 @@ class TaskSubmitter:
         code: _native.Code | None = None,
         first: list[int] | None = None,
     ) -> Ref:
+        self._nests |= plan.makes_tasks
         pieces, futures, buffers = tail if type(tail) is Dependent else (tail, (), ())
         inputs = [f if getattr(f, "_graph", None) is graph else graph.adopt(f) for f in futures]
         if buffers and (shared := self._encoder.buffers):

@@ -22,7 +22,7 @@ from ._plan import HEAD, SPAN_BYTES, Data, Extras
 from ._reach import SCALARS
 from ._results import describe, dump_failure, dump_result
 from ._script import Script
-from ._streams import WorkerStreams, digest_of, restore
+from ._streams import WorkerStreams, digest_of, restore, swap_streams
 from ._surroundings import Surroundings, apply_settings, importing, read_settings
 from ._suspension import restore_generators, save_generators, set_aside
 from ._wrappers import generator_listeners
@@ -166,6 +166,7 @@ class Worker:
                 "only a task can make tasks, and this is another kind of call. Start it with `task`"
             )
         if self._children is None:
+            swap_streams()
             self._children = itertools.count(int.from_bytes(digest_of(self._streams.call), "big"))
         return self._children
 
@@ -175,7 +176,8 @@ class Worker:
         own = self._data, self._children, self._may_make_tasks, self._streams.call, _inputs.received
         take_back: list[Callable[[], None]] = []
         serial, self._serial = self._serial, 0
-        self._set_aside = lambda: take_back.append(set_aside(self.script))
+        settings = read_settings()
+        self._set_aside = lambda: take_back.append(set_aside(self.script, settings))
         self._may_make_tasks, _inputs.received = False, ()
         self._stdout.flush()
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import itertools
 import operator
 import os
@@ -14,6 +15,7 @@ import dask.array
 import dask.callbacks
 import numpy
 import pytest
+import scipy.sparse
 
 import fallow
 from test_executor import PATIENCE, eventually, held_at
@@ -127,6 +129,28 @@ def test_an_object_stays_on_its_node_is_mapped_there_and_goes_with_its_last_ref(
     assert executor.task(numpy.sum, made).result() == 2 * LARGE
     del made
     eventually(lambda: sum(map(objects_of, [os.getpid(), *pids])) == 0)
+
+
+def test_libraries_that_write_where_the_user_reads_change_no_value(executor):
+    def add_at(array):
+        with contextlib.suppress(ValueError):  # Only some releases see that it is read-only.
+            numpy.add.at(array, [0], 1)
+
+    dense = numpy.random.default_rng(1).random((10, 10))
+    product = scipy.sparse.csr_matrix(dense) @ scipy.sparse.csr_matrix(dense)
+    assert executor.task(lambda m: m.max(), executor.put(product)).result() == product.max()
+    made = executor.task(block, 1)
+    executor.task(add_at, made).result()
+    assert executor.task(numpy.sum, made).result() == LARGE
+
+
+def test_tasks_that_are_given_one_generator_by_a_ref_draw_different_numbers(executor):
+    first = numpy.random.default_rng(1).random()
+    for ref in executor.put(numpy.random.default_rng(1)), executor.task(
+        numpy.random.default_rng, 1
+    ):
+        draws = [executor.task(lambda given: given.random(), ref).result() for _ in range(3)]
+        assert draws[0] == first and len(set(draws)) == 3
 
 
 def test_an_array_that_is_passed_again_is_sent_once_and_is_each_tasks_own(executor):
@@ -287,6 +311,15 @@ def test_tasks_make_tasks_and_wait_for_them_on_any_number_of_workers(executor, a
         assert each.submit(careful).result() == (1, ValueError, LARGE, [1, 2])
     with pytest.raises(RuntimeError, match="is for a task"):
         fallow.current_executor()
+
+
+def test_a_task_may_wait_for_an_actors_call_that_waits_for_another_task(alone):
+    account, gate = alone.actor(Account, 0), concurrent.futures.Future()
+    account.add(alone.task(abs, gate))
+    waiting = alone.task(lambda given: given.add(2).result(), account)
+    eventually(waiting.running)
+    gate.set_result(-1)
+    assert waiting.result(PATIENCE) == [0, 1, 2]
 
 
 def test_a_ref_that_is_no_argument_is_refused(executor):

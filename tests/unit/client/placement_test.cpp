@@ -119,6 +119,24 @@ TEST_F(Placing, AResultThatComesOutOtherwiseIsAnErrorOnlyIfTheFirstHasHadALastin
   }
 }
 
+TEST_F(Placing, OnlyItsDescendantsRunAboveATaskThatWaits) {
+  add_nodes(2);
+  const TaskId parent = submit();
+  const WorkOrder first = next(1);
+  ASSERT_EQ(placement_.on_suspended(first), parent);
+  const TaskId child = placement_.submit({code_}, parent);
+  placement_.suspensions().resume(parent, {.awaited = child});
+  ASSERT_EQ(placement_.on_suspended(next(2)), child);
+  const TaskId stranger = submit();
+  EXPECT_FALSE(placement_.next(1, now_));
+  const TaskId grandchild = placement_.submit({code_}, child);
+  placement_.suspensions().resume(child, {.awaited = grandchild});
+  EXPECT_EQ(next(1).task, grandchild);
+  EXPECT_FALSE(placement_.next(2, now_));
+  placement_.set_stuck(true);
+  EXPECT_EQ(next(2).task, stranger);
+}
+
 TEST_F(Placing, ALongChainKeepsOnlyItsLastSteps) {
   placement_.add_worker(1, "node", true);
   TaskId last = submit();

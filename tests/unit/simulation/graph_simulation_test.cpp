@@ -98,7 +98,7 @@ class GraphRun {
       if (made.expected && !is_actor) made.expected = mix(*made.expected, *input.expected);
     }
     for (int child = 0; made.expected && child < programs_.back().children; ++child)
-      made.expected = mix(*made.expected, kChildsValue);
+      made.expected = mix(*made.expected, mix(1, 0));
     if (programs_.back().end == Program::End::raises) made.expected.reset();
     made.id = placement_.submit(std::move(spec));
     held_.push_back(made);
@@ -211,6 +211,8 @@ class GraphRun {
     }
     const GraphTask& task = graph().at(order.task);
     const bool resumes = task.kind == TaskKind::resume;
+    if (!resumes && !order.is_above && !worker.frames.empty())
+      return placement_.on_returned(order, 0);
     const std::size_t number = resumes ? 0 : std::stoull(task.arguments);
     Frame frame = resumes ? worker.frames.at(task.parent) : Frame{number, number};
     for (const TaskId id : task.inputs) {
@@ -233,11 +235,12 @@ class GraphRun {
 
   void go_on(Worker& worker, const WorkOrder& order, Frame frame) {
     const Program program = programs_[frame.program];
+    worker.frames.erase(graph().at(order.task).parent);
     if (frame.asked++ < program.children) {
       const TaskId parent = placement_.on_suspended(order);
       if (parent == 0) return;
       worker.frames[parent] = frame;
-      const TaskId child = placement_.submit({code_, "0"}, parent);
+      const TaskId child = placement_.submit({code_, frame.program == 1 ? "0" : "1"}, parent);
       return placement_.suspensions().resume(parent, {.awaited = child});
     }
     if (program.end == Program::End::raises)
@@ -249,14 +252,13 @@ class GraphRun {
     placement_.on_stored(order, {kObjectSize, holder, 4 * kObjectSize, frame.value | 1});
   }
 
-  static constexpr std::uint64_t kChildsValue = 0;
-
   std::mt19937_64 random_;
   Placement placement_;
   const std::shared_ptr<detail::TaskCode> code_ =
       std::make_shared<detail::TaskCode>(detail::TaskCode{.options = {.repeatable = true}});
   Time now_;
-  std::vector<Program> programs_{{Program::End::large}};  ///< The first is every child's.
+  std::vector<Program> programs_{{Program::End::large},
+                                 {Program::End::small, 1}};  ///< A grandchild's, and a child's.
   std::vector<Held> held_;
   std::map<PeerId, Worker> workers_;
   PeerId last_worker_ = 0;
