@@ -175,7 +175,7 @@ def shortest_efficient_task(system: System, inputs_of: Callable[[int, int], rang
     """Task Bench's METG: the time for a task at which half of the workers' time is work."""
     submit, before = system.task(spin), (0.0, 0.0)
     for seconds in (1e-6 * 2**power for power in range(16)):
-        steps = max(16, min(2000, int(0.05 / seconds * system.share)))
+        steps = max(16, int(min(2000, 0.05 / seconds) * system.share))
         start, row, tasks = time.perf_counter(), [submit(0.0)] * WORKERS, 0
         for step in range(steps):
             columns = [inputs_of(step, column) for column in range(WORKERS)]

@@ -226,13 +226,19 @@ bool Graph::check_digest(TaskId id, std::uint64_t digest) {
        failure_of(make_error(
            ErrorCode::reclaimed,
            "the result of {} was lost with its worker, and running it again gave another, though "
-           "the first had been used. Seed its random numbers and leave times out of its result, "
-           "or turn off `repeatable`, so that the client keeps it",
+           "the first had been used. Seed its random numbers and leave times, addresses and "
+           "uninitialised bytes out of its result, or turn off `repeatable`, so that the client "
+           "keeps it",
            name.empty() ? "a task" : quote(name))));
   return false;
 }
 
 void Graph::fail(TaskId id, const FailurePtr& failure, bool is_cancellation) {
+  constexpr std::size_t kMostUnread = 8;
+  const GraphTask* first = find(id);
+  if (first != nullptr && !first->is_finished() && first->code && !first->is_eager &&
+      !first->is_lazy && !is_cancellation && !end_ && unread_.size() < kMostUnread)
+    unread_.emplace_back(first->code->name, failure);
   for (std::vector failing{id}; !failing.empty();) {
     const TaskId next = failing.back();
     failing.pop_back();
@@ -252,6 +258,18 @@ void Graph::fail(TaskId id, const FailurePtr& failure, bool is_cancellation) {
     std::ranges::copy(std::exchange(task->dependents, {}), std::back_inserter(failing));
   }
   collect_garbage();
+}
+
+void Graph::mark_as_read(const FailurePtr& failure) {
+  std::erase_if(unread_, [&](const auto& each) { return each.second == failure; });
+}
+
+std::vector<std::string> Graph::take_unread_failures() {
+  std::vector<std::string> names;
+  for (const auto& [name, failure] : std::exchange(unread_, {})) {
+    if (failure.use_count() == 1) names.push_back(name);
+  }
+  return names;
 }
 
 bool Graph::cancel(TaskId id) {

@@ -128,6 +128,9 @@ class Graph : NonMovable {
   void observe(TaskId id);
   void fail(TaskId id, const FailurePtr& failure, bool is_cancellation = false);
   bool cancel(TaskId id);
+  void mark_as_read(const FailurePtr& failure);
+  /// The names of the first few tasks whose failures nothing has read, and nothing can any more.
+  std::vector<std::string> take_unread_failures();
   /// Makes an unfinished task ready, or has it wait for inputs that have been lost.
   void schedule(TaskId id, bool is_urgent);
   /// Has a result that is lost made again.
@@ -177,6 +180,7 @@ class Graph : NonMovable {
   std::size_t stored_ = 0;
   Bytes lineage_bytes_ = 0;
   FailurePtr end_;
+  std::vector<std::pair<std::string, FailurePtr>> unread_;
   Effects effects_;
   /// Those that may be needed no more. A list, since a chain may be longer than the stack is deep.
   std::vector<TaskId> suspects_;

@@ -109,7 +109,10 @@ void GraphCall::write_task(const GraphTask& task, Placement& placement) {
   append(as_bytes(prefix));
   append(as_bytes(task.arguments));
   for (const TaskId input : inputs) write_input(input, placement);
-  if (has_failure) write_failure(*task.failure);
+  if (has_failure) {
+    placement.graph().mark_as_read(task.failure);
+    write_failure(*task.failure);
+  }
   if (resumes) return;
   borrowed_spans_ = task.code->borrowed_spans;
   for (detail::BorrowedSpan& span : borrowed_spans_)

@@ -416,6 +416,7 @@ std::optional<detail::Value> TaskRunner::get(TaskId id, Duration limit) {
   Lock lock = enter();
   if (!save(lock, id, limit)) return {};
   const GraphTask& task = graph().at(id);
+  if (task.failure) graph().mark_as_read(task.failure);
   if (task.failure && task.failure->error) std::rethrow_exception(task.failure->error);
   if (task.stored) {
     const auto memory =
@@ -467,6 +468,12 @@ void TaskRunner::on_signal(const EndpointPtr& worker, const wire::WorkerSignal& 
 void TaskRunner::end(const Error& why) {
   const Lock lock(mutex_);
   graph().end(why);
+  for (const std::string& name : graph().take_unread_failures()) {
+    const std::string line = fmt::format(
+        "fallow: {} has failed, and nothing has read its result. Keep its Ref to see why\n",
+        name.empty() ? "a task" : quote(name));
+    (void)std::fputs(line.c_str(), stderr);
+  }
   announce();
 }
 

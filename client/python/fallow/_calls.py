@@ -19,7 +19,7 @@ from ._native import dump_plain, is_plain_data
 from ._planner import Prepared, Start
 from ._reach import SCALARS, Reach
 from ._streams import has_shared_generator, is_generator, keys_among, next_seed, save
-from ._streams import shared_generator, take
+from ._streams import next_argument_seed, shared_generator, take
 from ._surroundings import Interpreter
 from ._values import LARGE
 from ._wrappers import CACHED
@@ -41,8 +41,8 @@ def _may_be_written(value: object) -> bool:
 class _SharingPickler(ArgumentPickler):
     """An argument that is also part of a global stays one object with it."""
 
-    def __init__(self, plan: Prepared, has_graph: bool) -> None:
-        super().__init__(has_graph, None)
+    def __init__(self, plan: Prepared, has_graph: bool, may_write: bool) -> None:
+        super().__init__(has_graph, None, may_write)
         name_of = _nans.namer()
         self.name_nans(lambda value: name_of(value) or plan.place_of(value))
 
@@ -56,6 +56,8 @@ class Task:
         self._is_single = False
         self.has_graph = True
         """Whether its calls may be `Dependent`."""
+        self.may_write = False
+        """Whether they may write to the arrays of their inputs."""
         self._encoder = encoder
         self.capture = capture
         self._number = next(encoder.numbers)
@@ -71,15 +73,15 @@ class Task:
         if not plan.makes_tasks and is_plain_data((args, kwargs), plan.shared):
             return plan, _nans.dumps((args, kwargs, self._extras(plan, place, [], (args, kwargs))))
 
-        pickler = ArgumentPickler(self.has_graph, self._encoder.buffers)
+        pickler = ArgumentPickler(self.has_graph, self._encoder.buffers, self.may_write)
         return self.finish(pickler, pickler.dump_pieces((args, kwargs)), (args, kwargs), place)
 
     def encode_for_actor(
         self, args: Any, kwargs: dict[str, object], held: Reach | None
     ) -> tuple[Encoded, Reach | None]:
         """An actor may keep any argument, so `held`, their reach, goes with all later calls."""
-        self._is_single = True
-        pickler = ArgumentPickler(True, self._encoder.buffers)
+        self._is_single = self.may_write = True
+        pickler = ArgumentPickler(True, self._encoder.buffers, True)
         data = pickler.dump_pieces((args, kwargs))
         pickler.reach.update(held or Reach())
         encoded = self.finish(pickler, data, (args, kwargs), 0)
@@ -105,12 +107,12 @@ class Task:
             if carried and not self.capture.plans[_NO_REACH].covers(carried):
                 pickler.reach.update(carried)
         plan = self._encoder.plan_for(self.capture, pickler)
-        seeds = [(g, next_seed(g)) for g in pickler.generators if not plan.place_of(g)]
+        seeds = [(g, next_argument_seed(g)) for g in pickler.generators if not plan.place_of(g)]
         # A generator is the call's own as it is, unless an earlier call has had that very state.
         repeated = [(generator, seed) for generator, seed in seeds if seed[1] > 0]
         extras = self._extras(plan, place, repeated, arguments)
         if repeated or plan.has_any_of(pickler.memo.copy()):
-            pickler = _SharingPickler(plan, self.has_graph)
+            pickler = _SharingPickler(plan, self.has_graph, self.may_write)
             pieces = [b"S", *pickler.dump_pieces((*arguments, extras))]
             if self.capture.task.value is apply:
                 pieces.append(name_as_suffix(arguments[0][0]))

@@ -10,8 +10,8 @@ import dask.core
 import dask.local
 import dask.order
 
-from ._inputs import Writable
 from ._refs import Ref
+from ._streams import counting_apart
 
 if TYPE_CHECKING:
     from ._executor import Executor
@@ -52,9 +52,10 @@ def _submit(executor: Executor, graph: Any, wanted: list[Any]) -> dict[Any, Ref]
     ordered = _needed_for(wanted, needs, dask.order.order(nodes))
     users = collections.Counter([*wanted, *(each for key in ordered for each in needs[key])])
     task, refs = executor._encoder.task(run), dict[Any, Ref]()
+    task.may_write = True
     try:
         for place, key in enumerate(ordered):
-            inputs = {each: Writable(refs[each]) for each in needs[key]}
+            inputs = {each: refs[each] for each in needs[key]}
             encoded = task.encode((nodes[key], inputs), {}, place)
             refs[key] = executor._add(executor._open_graph(), *encoded, is_lazy=True)
             for each in inputs:
@@ -66,6 +67,7 @@ def _submit(executor: Executor, graph: Any, wanted: list[Any]) -> dict[Any, Ref]
         refs.clear()
 
 
+@counting_apart()
 def compute(executor: Executor, graph: Any, keys: Any, **options: Any) -> Any:
     # Callbacks, such as a progress bar or a cache, are handed each result.
     if dask.callbacks.Callback.active or options.get("callbacks") or options.get("cache"):

@@ -5,18 +5,18 @@ from __future__ import annotations
 import collections
 import pickle
 import struct
+import sys
 import threading
 import time
 import weakref
 from concurrent.futures import Future
-from typing import Any, Callable, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence, cast
 
 from . import _native
 from ._actors import Actor
 from ._pickler import Pickler
 from ._reach import Reach
 from ._results import as_writable, load
-from ._sharing import root_of
 from ._values import SHARED
 
 # Begins the arguments of a call with shared buffers, and says how many of its inputs those are.
@@ -26,12 +26,6 @@ BUFFERS_HEAD = struct.Struct("<cI")
 _USES = "_fallow_uses"
 _MOST_SEEN = 64
 _KEPT_FOR = 10.0
-
-
-class Writable(NamedTuple):
-    """A Ref whose arrays the task may write to, as if they were its own copies."""
-
-    ref: Future[Any]
 
 
 class Dependent(NamedTuple):
@@ -52,9 +46,12 @@ class SharedBuffers:
 
     def is_repeated(self, buffer: pickle.PickleBuffer) -> bool:
         raw = buffer.raw()
-        if len(raw) < SHARED or not hasattr(raw.obj, "base"):
+        array: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
+        key, root = (_native.address_of(raw), len(raw)), cast(Any, raw.obj)
+        if len(raw) < SHARED or not isinstance(root, array):
             return False
-        key, root = (_native.address_of(raw), len(raw)), root_of(raw.obj)
+        while isinstance(root.base, array):  # A buffer below it may have no weak references.
+            root = root.base
         with self._lock:
             before = self._seen.pop(key, None)
             if before is not None and before() is root:
@@ -82,8 +79,13 @@ class SharedBuffers:
 
 
 class ArgumentPickler(Pickler):
-    def __init__(self, has_graph: bool, shared: SharedBuffers | None) -> None:
-        """Without a graph it waits for the futures that it meets."""
+    def __init__(
+        self, has_graph: bool, shared: SharedBuffers | None, may_write: bool = False
+    ) -> None:
+        """Without a graph it waits for the futures that it meets.
+
+        With `may_write`, the call has the arrays of its inputs as if they were its own copies.
+        """
         inputs: list[Future[Any]] = []
         buffers: list[pickle.PickleBuffer] = []
         # A second try must decide as the first has.
@@ -105,7 +107,7 @@ class ArgumentPickler(Pickler):
 
         super().__init__(is_in_band, start_again)
         self.inputs, self.buffers = inputs, buffers
-        self._has_graph = has_graph
+        self._has_graph, self._may_write = has_graph, may_write
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, _STAND_INS):
@@ -121,15 +123,13 @@ class ArgumentPickler(Pickler):
     def _reduce_input(self, value: Any) -> Any:
         if not self._has_graph:
             return value.__reduce__() if type(value) is Actor else (_given, (value.result(),))
-        is_future = isinstance(value, Future)
-        self.inputs.append(value if is_future else value._ref if type(value) is Actor else value[0])
+        self.inputs.append(value._ref if type(value) is Actor else value)
         if type(value) is Actor:
             return read_actor, (len(self.inputs) - 1, value._kind)
-        uses = getattr(value, _USES, 0) if is_future else 0
-        return read_input, (len(self.inputs) - 1, not is_future, uses)
+        return read_input, (len(self.inputs) - 1, self._may_write, getattr(value, _USES, 0))
 
 
-_STAND_INS = Future, Actor, Writable
+_STAND_INS = Future, Actor
 
 
 def carried_by(future: Future[Any]) -> Reach | None:
@@ -165,6 +165,6 @@ def read_buffers(count: int) -> list[Any]:
     return [memoryview(as_writable(data)) for data in received[len(received) - count :]]
 
 
-def fill_plain(args: tuple[Any, ...]) -> list[Any]:
+def fill_plain(args: tuple[Any, ...], may_write: bool) -> list[Any]:
     inputs = iter(received)
-    return [load(next(inputs), False) if each is ... else each for each in args]
+    return [load(next(inputs), may_write) if each is ... else each for each in args]

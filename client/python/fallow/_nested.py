@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import copy
 import functools
 from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Iterator
 
@@ -55,7 +56,7 @@ class _TasksEncoder(Encoder):
 
 
 class TaskExecutor(TaskSubmitter, concurrent.futures.Executor):
-    """A task's way to the executor that runs it. Shutting it down does nothing."""
+    """A task's way to the executor that runs it. Shutting it down only waits."""
 
     def __init__(self, on: Worker) -> None:
         self._worker = on
@@ -63,12 +64,40 @@ class TaskExecutor(TaskSubmitter, concurrent.futures.Executor):
         self._encoder = _TasksEncoder(on)
         self._encoder.has_initializer = on.has_initializer
         self._policy = on.policy
+        self._awaited: list[Ref] = []
+        self._is_entered = False
+
+    def afresh(self) -> TaskExecutor:
+        """One that has started nothing."""
+        other = copy.copy(self)
+        other._awaited = []
+        return other
+
+    def __enter__(self) -> TaskExecutor:
+        self._is_entered = True
+        return self
+
+    def task(self, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> Ref:
+        """Only `with` holds its Ref, since that keeps the result from being freed."""
+        start: Callable[..., Ref] = self.submit if self._is_entered else super().task
+        return start(fn, *args, **kwargs)
 
     def submit(self, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> Any:
-        return self.task(fn, *args, **kwargs)
+        if not len(self._awaited) & len(self._awaited) - 1:  # Each time that it has doubled.
+            self._awaited = [ref for ref in self._awaited if not ref._was_read()]
+        self._awaited.append(super().task(fn, *args, **kwargs))
+        return self._awaited[-1]
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        awaited, self._awaited, self._is_entered = self._awaited, [], False
+        for ref in awaited[::-1] if cancel_futures else ():
+            ref.cancel()
+        for ref in awaited if wait else ():
+            if not ref._was_read():
+                self._graph.wait(ref._id, None)
 
     def map(self, fn: Callable[..., Any], *iterables: Iterable[Any], **_: Any) -> Iterator[Any]:
-        refs = [self.task(fn, *args) for args in zip(*iterables)][::-1]
+        refs = [self.submit(fn, *args) for args in zip(*iterables)][::-1]
 
         def results() -> Iterator[Any]:
             while refs:
@@ -98,4 +127,4 @@ def current_executor() -> TaskExecutor:
     """
     if worker is not None:
         worker.numbers_of_children()  # It raises in a call that is no task.
-    return executor_of_worker()
+    return executor_of_worker().afresh()

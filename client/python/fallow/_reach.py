@@ -281,7 +281,7 @@ class Reach:
         return _ALL_MODULES in self._names
 
     def makes_tasks(self) -> bool:
-        return "current_executor" in self._names
+        return "current_executor" in self._names or f"{__package__}._nested" in self.modules
 
     def imports_by_name(self) -> bool:
         return not self._names.isdisjoint(("import_module", "__import__"))

@@ -8,7 +8,7 @@ import pickle
 import struct
 import traceback
 import types
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 
@@ -135,7 +135,7 @@ def _unprotected(data: Any) -> Any:
     """Some of NumPy writes even to a read-only array, which must not end the worker."""
     if type(data) is _native.MappedValue:
         with contextlib.suppress(Error):  # It would count against `ulimit -d`.
-            return memoryview(data.writable()).toreadonly()
+            return memoryview(cast(Any, data.writable())).toreadonly()
     return data
 
 

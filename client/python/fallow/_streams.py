@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import contextvars
 import enum
 import hashlib
 import importlib
@@ -14,7 +16,7 @@ import random
 import sys
 import threading
 import types
-from typing import Any, Container, Iterable
+from typing import Any, Container, Iterable, Iterator
 
 from . import _native
 
@@ -135,6 +137,27 @@ def next_seed(generator: object) -> tuple[bytes, int]:
             _forget_one()
         stream.calls += 1
         return stream.digest, stream.calls - 1
+
+
+_uses_in_graph = contextvars.ContextVar[dict[int, list[object]]]("uses_in_graph")
+
+
+@contextlib.contextmanager
+def counting_apart() -> Iterator[None]:
+    """A Dask graph holds its generators, and must give the same values each time it is computed."""
+    token = _uses_in_graph.set({})
+    try:
+        yield
+    finally:
+        _uses_in_graph.reset(token)
+
+
+def next_argument_seed(generator: object) -> tuple[bytes, int]:
+    if (in_graph := _uses_in_graph.get(None)) is None:
+        return next_seed(generator)
+    uses = in_graph.setdefault(id(generator), [])
+    uses.append(generator)
+    return digest_of(state_of(generator)), len(uses) - 1
 
 
 def by_key(containers: Iterable[object]) -> dict[object, list[Any]]:

@@ -119,7 +119,7 @@ class Worker:
         """`actor` is empty, or has the object and its generators. A bytearray is a failure."""
         try:
             _inputs.received = inputs
-            args, kwargs, extras = self._unpack(data)
+            args, kwargs, extras = self._unpack(data, actor is not None)
             _inputs.received = ()
             if kwargs is None:
                 result: object = self._run_chunk(args, extras)
@@ -279,7 +279,7 @@ class Worker:
         start = HEAD.size + (data if isinstance(data, int) else data[0]) * SPAN_BYTES
         return _native.borrow(self._data[start : start + SPAN_BYTES])
 
-    def _unpack(self, data: memoryview) -> Any:
+    def _unpack(self, data: memoryview, may_write: bool = False) -> Any:
         self._data = data
         try:
             serial, length, spans = HEAD.unpack_from(data)
@@ -287,7 +287,9 @@ class Worker:
                 self._install()
             tail = data[HEAD.size + spans * SPAN_BYTES + length :]
             if plain := _native.load_plain(tail):
-                return (_inputs.fill_plain(plain[0]), *plain[1:]) if _inputs.received else plain
+                if _inputs.received:
+                    return _inputs.fill_plain(plain[0], may_write), *plain[1:]
+                return plain
             if tail[0] == _PICKLE_BEGINS:
                 return pickle.loads(tail)
             if not self._surroundings.has_errors_for_warnings:

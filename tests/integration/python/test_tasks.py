@@ -153,6 +153,67 @@ def test_tasks_that_are_given_one_generator_by_a_ref_draw_different_numbers(exec
         assert draws[0] == first and len(set(draws)) == 3
 
 
+def test_a_dask_graph_with_generators_gives_the_same_values_each_time(executor):
+    draw = dask.delayed(lambda given: given.random())
+    own = [draw(numpy.random.default_rng(seed)) for seed in range(3)]
+    expected = tuple(numpy.random.default_rng(seed).random() for seed in range(3))
+    for watched in contextlib.nullcontext(), contextlib.nullcontext(), dask.callbacks.Callback():
+        with watched:
+            assert dask.compute(*own, scheduler=executor) == expected
+    for shared in numpy.random.default_rng(1), dask.delayed(numpy.random.default_rng)(1):
+        draws = dask.compute(*[draw(shared) for _ in range(3)], scheduler=executor)
+        assert len(set(draws)) == 3 and expected[1] in draws
+
+
+def test_a_large_result_can_be_an_argument_again_and_again(executor):
+    for ones in executor.submit(block, 1).result(), executor.task(block, 1).result():
+        assert [executor.submit(numpy.sum, ones).result() for _ in range(3)] == [LARGE] * 3
+
+
+@pytest.mark.parametrize("size", [3, LARGE * 2])
+def test_an_actor_may_change_the_arrays_that_refs_bring_it(executor, size):
+    class Server:
+        def __init__(self, weights):
+            self.weights = weights
+
+        def push(self, step):
+            step *= 2
+            self.weights -= step
+            return self.weights[-1]
+
+    zeros, ones = executor.put(numpy.zeros(size)), executor.task(numpy.ones, size)
+    server = executor.actor(Server, zeros)
+    assert [server.push(ones).result() for _ in range(3)] == [-2, -4, -6]
+    assert executor.task(lambda a, b: (a.sum(), b.sum()), zeros, ones).result() == (0, size)
+
+
+def test_a_failure_that_nothing_can_read_is_named_at_shutdown(capfd):
+    def unseen():
+        raise ValueError
+
+    with fallow.Executor(1) as own:
+        own.task(unseen)
+        assert own.task(str, own.task(operator.truediv, 1, 0)).exception()
+        held = own.task(int, "x")
+    [line] = capfd.readouterr().err.splitlines()
+    assert "unseen" in line and isinstance(held.exception(), ValueError)
+
+
+def test_a_tasks_executor_waits_at_its_end_under_any_name(alone, tmp_path):
+    from fallow import current_executor as inner
+
+    def count():
+        with inner() as own:
+            own.task(Path.touch, tmp_path / "a")
+            own.submit(Path.touch, tmp_path / "b")
+        first = len(os.listdir(tmp_path))
+        own.map(Path.touch, [tmp_path / name for name in "cde"])
+        own.shutdown()
+        return first, len(os.listdir(tmp_path))
+
+    assert alone.submit(count).result() == (2, 5)
+
+
 def test_an_array_that_is_passed_again_is_sent_once_and_is_each_tasks_own(executor):
     table = block(1)
 
