@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from ._tasks import TaskSubmitter
 
 
+class _Method(functools.partial):  # type: ignore[type-arg]
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an actor's method cannot be sent. Call it, which gives a Ref")
+
+
 class Actor:
     """Each of its methods gives a Ref. Calls run one at a time, in the order of their making.
 
@@ -43,4 +48,4 @@ class Actor:
 
     def _method(self, name: str) -> Callable[..., Ref]:
         # It must not hold the handle, which would then go only with a garbage collection.
-        return functools.partial(self._submitter._call_method, self._ref, self._kind, name)
+        return _Method(self._submitter._call_method, self._ref, self._kind, name)

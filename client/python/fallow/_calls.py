@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import pickle
 import threading
@@ -10,7 +11,7 @@ from typing import Any, Callable, Iterator, Union
 
 from . import _nans, _native
 from ._capture import Capture, Captures
-from ._inputs import ArgumentPickler, Dependent, SharedBuffers, carried_by
+from ._inputs import ArgumentPickler, Dependent, SharedBuffers, binds_inputs, carried_by
 from ._modules import forget_unimported
 from ._names import name_as_suffix
 from ._pickler import PROTOCOL, Pickler
@@ -36,6 +37,10 @@ _NO_ROOTS: frozenset[int] = frozenset()
 def _may_be_written(value: object) -> bool:
     is_code = isinstance(value, (type, types.ModuleType, types.FunctionType, CACHED))
     return type(value) not in SCALARS and not is_code and not is_generator(value)
+
+
+def _call_with(function: Any, keywords: dict[str, object], *args: object) -> object:
+    return function(*args, **keywords)
 
 
 class _SharingPickler(ArgumentPickler):
@@ -217,6 +222,15 @@ class Encoder:
                 return Task(self, capture, scalars)
             return self._capture(function)
 
+    def mapping(self, function: Any, iterables: Any) -> tuple[Task, Iterator[tuple[Any, ...]]]:
+        """A map's task, and the arguments of its calls."""
+        inputs = zip(*iterables)
+        if not binds_inputs(function):
+            return self.task(function), inputs
+        bound, keywords = function.args, function.keywords
+        task = self.task(functools.partial(_call_with, function.func))
+        return task, ((keywords, *bound, *args) for args in inputs)
+
     def plain_plan(self, function: object) -> Prepared | None:
         """That of its calls with plain arguments, if it is known that they need nothing more."""
         last, is_unchanged, plan = self._plain
@@ -232,12 +246,14 @@ class Encoder:
             self._plain = function, capture.guard(), plan
             return plan  # type: ignore[no-any-return]
 
-    def encode(self, function: object, args: Any, kwargs: dict[str, object]) -> Encoded:
+    def encode(self, function: Any, args: Any, kwargs: dict[str, object]) -> Encoded:
         """For one call."""
         last, is_unchanged, plan = self._plain
         call = args, kwargs, None
         if function is last and (data := dump_plain(call, plan.shared)) and is_unchanged():
             return plan, data
+        if binds_inputs(function):
+            return self.encode(function.func, (*function.args, *args), function.keywords | kwargs)
         with self._lock:
             self._plain = _NO_PLAIN
             capture = self._captures.latest_for(function)

@@ -260,7 +260,7 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
         if chunksize < 1 or (buffersize is not None and buffersize < 1):
             raise ValueError("chunksize and buffersize must be at least 1")
         deadline = None if timeout is None else time.monotonic() + timeout
-        task, inputs = self._encoder.task(fn), zip(*iterables)
+        task, inputs = self._encoder.mapping(fn, iterables)
         chunksize = 1 if task.makes_tasks() else chunksize
         if chunksize == 1 and buffersize is None:
             return _all_in_order(*self._submit_all(task, inputs), deadline)
@@ -303,7 +303,7 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
         self, fn: Callable[..., T], *iterables: Iterable[Any], in_order: bool = True
     ) -> Iterator[T]:
         """A lazy `map` in bounded memory, which can also give the results as they finish."""
-        task = self._encoder.task(fn)
+        task, arguments = self._encoder.mapping(fn, iterables)
 
         def results() -> Iterator[T]:
             with self._lock:
@@ -315,7 +315,7 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
                     raise _NeedsGraph(self._start(plan, tail))
                 return window.add_joined(plan.head, tail)
 
-            inputs = enumerate(zip(*iterables))
+            inputs = enumerate(arguments)
             try:
                 return (
                     yield from mapped(window, add, inputs, functools.partial(_read_batch, window))

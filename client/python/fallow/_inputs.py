@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import pickle
 import struct
 import sys
@@ -130,6 +131,13 @@ class ArgumentPickler(Pickler):
 
 
 _STAND_INS = Future, Actor
+
+
+def binds_inputs(function: Any) -> bool:
+    """Whether it is a `partial` of Refs, futures or actors, which must travel as arguments."""
+    return type(function) is functools.partial and any(
+        isinstance(each, _STAND_INS) for each in (*function.args, *function.keywords.values())
+    )
 
 
 def carried_by(future: Future[Any]) -> Reach | None:

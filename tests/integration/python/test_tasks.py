@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 import operator
 import os
@@ -163,6 +164,18 @@ def test_a_dask_graph_with_generators_gives_the_same_values_each_time(executor):
     for shared in numpy.random.default_rng(1), dask.delayed(numpy.random.default_rng)(1):
         draws = dask.compute(*[draw(shared) for _ in range(3)], scheduler=executor)
         assert len(set(draws)) == 3 and expected[1] in draws
+
+
+def test_a_partial_may_bind_refs(executor):
+    def pick(table, place, scale):
+        return table[place] * scale
+
+    bound = functools.partial(pick, executor.put([1, 2, 3]), scale=executor.task(int, "10"))
+    assert [start(bound, 1).result() for start in (executor.submit, executor.task)] == [20, 20]
+    for run in executor.map, executor.imap, functools.partial(executor.map, chunksize=2):
+        assert list(run(bound, range(3))) == [10, 20, 30]
+    with pytest.raises(TypeError, match="Call it"):
+        executor.map(executor.actor(list).append, [1])
 
 
 def test_a_large_result_can_be_an_argument_again_and_again(executor):
