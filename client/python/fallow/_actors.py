@@ -23,10 +23,15 @@ class Actor:
 
     __module__ = "fallow"
 
+    _submitter: TaskSubmitter
+    _ref: Ref
+    _kind: Callable[..., object]
+
     def __init__(self, submitter: TaskSubmitter, ref: Ref, kind: Callable[..., object]) -> None:
-        self._submitter = submitter
-        self._ref = ref
-        self._kind = kind
+        vars(self).update(_submitter=submitter, _ref=ref, _kind=kind)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"{name!r} cannot be set on {self!r}. Add a method that sets it")
 
     def __getattr__(self, name: str) -> Callable[..., Ref]:
         is_class = isinstance(self._kind, type) and not hasattr(self._kind, "__getattr__")

@@ -18,6 +18,7 @@ from ._actors import Actor
 from ._pickler import Pickler
 from ._reach import Reach
 from ._results import as_writable, load
+from ._streams import number_of_use
 from ._values import SHARED
 
 # Begins the arguments of a call with shared buffers, and says how many of its inputs those are.
@@ -127,7 +128,8 @@ class ArgumentPickler(Pickler):
         self.inputs.append(value._ref if type(value) is Actor else value)
         if type(value) is Actor:
             return read_actor, (len(self.inputs) - 1, value._kind)
-        return read_input, (len(self.inputs) - 1, self._may_write, getattr(value, _USES, 0))
+        use = number_of_use(getattr(value, _USES, 0))
+        return read_input, (len(self.inputs) - 1, self._may_write, use)
 
 
 _STAND_INS = Future, Actor

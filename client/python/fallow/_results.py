@@ -156,7 +156,7 @@ def _load_with_buffers(data: Any, is_writable: bool, use: int) -> Any:
 def load(reply: Any, is_writable: bool = True, use: int = 0) -> Any:
     """Gives the value, or raises the exception.
 
-    `use` is how many calls have had it before. Each of those later ones gets its own random stream.
+    `use` is 0 for the first call that has it. Each later one gets its own random stream.
     """
     outcome = _native.load_plain(reply)
     if outcome is None and memoryview(reply)[:1] == _MARK:

@@ -113,21 +113,33 @@ class _Stream:
         self.is_taken = False
 
 
+class Streams(collections.OrderedDict[int, _Stream]):
+    """Of the generators that one caller has passed on."""
+
+    offset = 0
+    """Of the task that makes the calls. Another may pass on a generator in the same state."""
+
+
 # For all executors, or two of them would repeat each other.
-_streams: collections.OrderedDict[int, _Stream] = collections.OrderedDict()
+_streams = Streams()
 _lock = threading.Lock()
 
 
-def swap_streams(new: Any = ()) -> Any:
+def swap_streams(new: Streams) -> Streams:
     """On a worker, each task that makes tasks counts its own calls. Gives the last one's counts."""
     global _streams
     with _lock:
-        old, _streams = _streams, collections.OrderedDict(new)
+        old, _streams = _streams, new
     return old
 
 
+def number_of_use(earlier_uses: int) -> int:
+    """0 for the first. No other caller's later ones have the same."""
+    return earlier_uses and earlier_uses + _streams.offset
+
+
 def next_seed(generator: object) -> tuple[bytes, int]:
-    """Its state's digest, and how many calls have had that state. It draws nothing."""
+    """Its state's digest, and the number of this use of that state. It draws nothing."""
     with _lock:
         state, stream = state_of(generator), _streams.pop(id(generator), None)
         if stream is None or stream.state != state:
@@ -136,7 +148,7 @@ def next_seed(generator: object) -> tuple[bytes, int]:
         if len(_streams) > _MOST_TRACKED:
             _forget_one()
         stream.calls += 1
-        return stream.digest, stream.calls - 1
+        return stream.digest, number_of_use(stream.calls - 1)
 
 
 _uses_in_graph = contextvars.ContextVar[dict[int, list[object]]]("uses_in_graph")

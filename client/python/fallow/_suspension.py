@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from ._script import Script
 from ._streams import SHARED, has_shared_generator, restore, save, shared_generator
-from ._streams import swap_streams
+from ._streams import Streams, swap_streams
 from ._surroundings import apply_settings
 
 
@@ -28,7 +28,7 @@ def restore_generators(saved: list[tuple[Any, object]]) -> None:
 def set_aside(script: Script, settings: dict[int, object]) -> Callable[[], None]:
     """Gives the function that brings it all back. Only its own thread can read its settings."""
     take_back_script = script.set_aside()
-    generators, streams = save_generators(), swap_streams()
+    generators, streams = save_generators(), swap_streams(Streams())
     directory, environment = os.getcwd(), dict(os.environb)
     os.umask(umask := os.umask(0o077))
     filters, path, stdout, stderr = list(warnings.filters), list(sys.path), sys.stdout, sys.stderr

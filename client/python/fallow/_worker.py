@@ -22,7 +22,7 @@ from ._plan import HEAD, SPAN_BYTES, Data, Extras
 from ._reach import SCALARS
 from ._results import describe, dump_failure, dump_result
 from ._script import Script
-from ._streams import WorkerStreams, digest_of, restore, swap_streams
+from ._streams import Streams, WorkerStreams, digest_of, restore, swap_streams
 from ._surroundings import Surroundings, apply_settings, importing, read_settings
 from ._suspension import restore_generators, save_generators, set_aside
 from ._wrappers import generator_listeners
@@ -59,6 +59,7 @@ class Worker:
         # Of a task that waits, for as long as the worker is as it left it.
         self._set_aside: Callable[[], None] | None = None
         self._was_actors = False
+        self._actors_streams: Streams | None = None
 
     def start(self, data: memoryview) -> bytes:
         """Returns what went wrong."""
@@ -116,7 +117,7 @@ class Worker:
     def run_task(
         self, data: memoryview, inputs: tuple[Any, ...], actor: list[Any] | None
     ) -> bytes | list[Any] | bytearray:
-        """`actor` is empty, or has the object and its generators. A bytearray is a failure."""
+        """`actor` is empty, or has the object and its random state. A bytearray is a failure."""
         try:
             _inputs.received = inputs
             args, kwargs, extras = self._unpack(data, actor is not None)
@@ -126,7 +127,7 @@ class Worker:
             else:
                 if extras or self.script.scalars:
                     self._enter(extras, 0)
-                self._may_make_tasks, self._children = True, None
+                self._may_make_tasks, self._children, self._actors_streams = True, None, None
                 if actor is None:
                     result = self.script.task(*args, **kwargs)
                 else:
@@ -145,9 +146,10 @@ class Worker:
 
     def _run_in_actor(self, actor: list[Any], args: Any, kwargs: Any, may_draw: bool) -> object:
         """Its draws go on from call to call, so that a seed in its constructor governs them all."""
+        streams = self._actors_streams = actor[2] if actor else Streams()
         try:
             if not actor:
-                actor[:] = self.script.task(*args, **kwargs), []
+                actor[:] = self.script.task(*args, **kwargs), [], streams
                 return None
             if may_draw:
                 restore_generators(actor[1])
@@ -166,8 +168,10 @@ class Worker:
                 "only a task can make tasks, and this is another kind of call. Start it with `task`"
             )
         if self._children is None:
-            swap_streams()
-            self._children = itertools.count(int.from_bytes(digest_of(self._streams.call), "big"))
+            streams = Streams() if self._actors_streams is None else self._actors_streams
+            streams.offset = int.from_bytes(digest_of(self._streams.call), "big")
+            swap_streams(streams)
+            self._children = itertools.count(streams.offset)
         return self._children
 
     @contextlib.contextmanager

@@ -166,6 +166,34 @@ def test_a_dask_graph_with_generators_gives_the_same_values_each_time(executor):
         assert len(set(draws)) == 3 and expected[1] in draws
 
 
+@pytest.mark.parametrize("is_put", [False, True])
+def test_the_leaves_of_a_recursion_draw_different_numbers_from_one_generator(executor, is_put):
+    def leaves(depth, generator):
+        if depth == 0:
+            return [generator.random()]
+        own = fallow.current_executor()
+        given = own.put(generator) if is_put else generator
+        children = [own.task(leaves, depth - 1, given) for _ in range(3)]
+        return [draw for child in children for draw in child.result()]
+
+    draws = executor.task(leaves, 3, numpy.random.default_rng(1)).result()
+    assert len(set(draws)) == 27 and draws[0] == numpy.random.default_rng(1).random()
+
+
+def test_an_actor_gives_each_task_a_new_stream_and_its_handle_takes_no_attributes(executor):
+    class Stepper:
+        def __init__(self):
+            self.generator = numpy.random.default_rng(1)
+
+        def step(self):
+            return fallow.current_executor().task(lambda given: given.random(), self.generator)
+
+    stepper = executor.actor(Stepper)
+    assert len({stepper.step().result() for _ in range(4)}) == 4
+    with pytest.raises(AttributeError, match="Add a method"):
+        stepper.generator = None
+
+
 def test_a_partial_may_bind_refs(executor):
     def pick(table, place, scale):
         return table[place] * scale
