@@ -102,7 +102,7 @@ def test_an_exception_comes_back_with_its_traceback(executor):
     error = executor.submit(awkward).exception()
     assert type(error) is Awkward and str(error) == "1 and 2"
     locked = executor.submit(lambda: exec("raise Exception(lock)", {"lock": threading.Lock()}))
-    assert "cannot be pickled" in str(locked.exception())
+    assert type(locked.exception()) is Exception and "_thread.lock" in str(locked.exception())
     assert isinstance(executor.submit(sys.exit, 3).exception(), SystemExit)
     assert "cannot pickle" in str(executor.submit(threading.Lock).exception())
     with pytest.raises(TypeError, match="cannot pickle"):
