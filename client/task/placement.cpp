@@ -251,6 +251,7 @@ std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
   Worker& worker = workers_.at(id);
   const bool is_above = suspensions_.has_any_on(id);
   if (is_above && worker.orders > 0) return {};
+  const auto claim_next = is_above ? &Placement::claim_above : &Placement::claim;
   for (update(now); has_work() && worker.pulls == 0; update(now)) {
     if (!worker.drops.empty()) {
       WorkOrder order = std::move(worker.drops.back());
@@ -259,9 +260,7 @@ std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
       ++worker.orders;
       return order;
     }
-    if (worker.assigned.empty() &&
-        !(is_above ? claim_above(id, worker, now) : claim(id, worker, now)))
-      break;
+    if (worker.assigned.empty() && !(this->*claim_next)(id, worker, now)) break;
     const TaskId task_id = worker.assigned.front();
     GraphTask* task = graph_.find_in(task_id, Phase::assigned);
     const auto is_here = [&](TaskId input_id) {

@@ -48,7 +48,7 @@ class PeerServices::State final : public memory::ClientSignaling {
         group::MessageEngine::Setting{position, &*signaling_, [this] { hear(); }, hot_for_},
         &*connector_);
     for (const auto& signal : std::exchange(early_, {}))
-      std::visit([this](const auto& it) { on(it); }, signal);
+      std::visit([this](const auto& it) { this->on(it); }, signal);
   }
 
   Ending end_call(int status) {
@@ -206,7 +206,7 @@ class PeerServices::State final : public memory::ClientSignaling {
 
   void hear() {
     while (const auto signal = signaling_->take())
-      std::visit([this](const auto& it) { on(it); }, *signal);
+      std::visit([this](const auto& it) { this->on(it); }, *signal);
     if (signaling_->is_closed()) fail(ErrorCode::node_lost, "the worker's executor has gone");
     while (auto made = connector_ ? connector_->take() : std::nullopt)
       tell_member(std::move(*made));
