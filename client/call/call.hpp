@@ -77,7 +77,8 @@ class Call : NonMovable {
   }
   void fail(const Error& why) {
     // A message of its own: copies share theirs through a count that TSan cannot see.
-    fail(std::make_exception_ptr(Error(why.code(), why.what())));
+    error = std::make_exception_ptr(Error(why.code(), why.what()));
+    finish();
   }
   /// It must be one that can be caught as an Error.
   void fail(std::exception_ptr why) {

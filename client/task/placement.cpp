@@ -247,11 +247,25 @@ std::optional<PeerId> Placement::find_near(const StoredResult& stored, PeerId id
   return {};
 }
 
+/// Counts the inputs that the worker's node has. Gives the next if that can be fetched, or else 0.
+TaskId Placement::stage(GraphTask& task, PeerId worker) {
+  const auto is_here = [&](TaskId id) {
+    const GraphTask& input = graph_.at(id);
+    return input.state == Phase::done &&
+           (!input.stored || task.is_only_waiting || find_near(*input.stored, worker));
+  };
+  // Those that were seen earlier may have been lost since.
+  auto lacking = std::find_if_not(task.inputs.begin() + task.staged, task.inputs.end(), is_here);
+  if (lacking == task.inputs.end() && task.staged > 0)
+    lacking = std::ranges::find_if_not(task.inputs, is_here);
+  task.staged = static_cast<std::uint32_t>(lacking - task.inputs.begin());
+  return lacking != task.inputs.end() && graph_.at(*lacking).state == Phase::done ? *lacking : 0;
+}
+
 std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
   Worker& worker = workers_.at(id);
   const bool is_above = suspensions_.has_any_on(id);
   if (is_above && worker.orders > 0) return {};
-  const auto claim_next = is_above ? &Placement::claim_above : &Placement::claim;
   for (update(now); has_work() && worker.pulls == 0; update(now)) {
     if (!worker.drops.empty()) {
       WorkOrder order = std::move(worker.drops.back());
@@ -260,24 +274,13 @@ std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
       ++worker.orders;
       return order;
     }
-    if (worker.assigned.empty() && !(this->*claim_next)(id, worker, now)) break;
+    if (worker.assigned.empty() &&
+        !(is_above ? claim_above(id, worker, now) : claim(id, worker, now)))
+      break;
     const TaskId task_id = worker.assigned.front();
     GraphTask* task = graph_.find_in(task_id, Phase::assigned);
-    const auto is_here = [&](TaskId input_id) {
-      const GraphTask& input = graph_.at(input_id);
-      return input.state == Phase::done &&
-             (!input.stored || task->is_only_waiting || find_near(*input.stored, id));
-    };
-    if (task != nullptr) {
-      // Those that were seen earlier may have been lost since.
-      auto lacking =
-          std::find_if_not(task->inputs.begin() + task->staged, task->inputs.end(), is_here);
-      if (lacking == task->inputs.end() && task->staged > 0)
-        lacking = std::ranges::find_if_not(task->inputs, is_here);
-      task->staged = static_cast<std::uint32_t>(lacking - task->inputs.begin());
-      if (lacking != task->inputs.end() && graph_.at(*lacking).state == Phase::done)
-        return pull(id, worker, task_id, *lacking);
-    }
+    if (const TaskId input = task != nullptr ? stage(*task, id) : 0; input != 0)
+      return pull(id, worker, task_id, input);
     worker.assigned.pop_front();
     --queued_;
     if (task == nullptr) continue;

@@ -128,6 +128,7 @@ class Placement : NonMovable {
   void assign(TaskId id, Worker& worker);
   bool claim(PeerId id, Worker& worker, Time now);
   bool claim_above(PeerId id, Worker& worker, Time now);
+  TaskId stage(GraphTask& task, PeerId worker);
   void give_back_claims(Worker& worker);
   bool claim_front(std::deque<Queued>& queue, Worker& worker);
   bool claim_actor(PeerId id, Worker& worker, Time now);
