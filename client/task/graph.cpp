@@ -17,6 +17,10 @@ Bytes cost_at_client(const GraphTask& task) {
   return cost;
 }
 
+std::string describe(const detail::TaskCode& code) {
+  return code.name.empty() ? "a task" : quote(code.name);
+}
+
 const FailurePtr& cancellation() {
   static const auto* failure = new FailurePtr(
       failure_of({ErrorCode::cancelled,
@@ -221,7 +225,6 @@ bool Graph::check_digest(TaskId id, std::uint64_t digest) {
   GraphTask& task = at(id);
   const std::uint64_t before = std::exchange(task.digest, digest);
   if (before == 0 || before == digest || !has_lasting_effect(id)) return true;
-  const std::string& name = task.code->name;
   fail(id,
        failure_of(make_error(
            ErrorCode::reclaimed,
@@ -229,7 +232,7 @@ bool Graph::check_digest(TaskId id, std::uint64_t digest) {
            "the first had been used. Seed its random numbers and leave times, addresses and "
            "uninitialised bytes out of its result, or turn off `repeatable`, so that the client "
            "keeps it",
-           name.empty() ? "a task" : quote(name))));
+           describe(*task.code))));
   return false;
 }
 
@@ -238,7 +241,7 @@ void Graph::fail(TaskId id, const FailurePtr& failure, bool is_cancellation) {
   const GraphTask* first = find(id);
   if (first != nullptr && !first->is_finished() && first->code && !first->is_eager &&
       !first->is_lazy && !is_cancellation && !end_ && unread_.size() < kMostUnread)
-    unread_.emplace_back(first->code->name, failure);
+    unread_.emplace_back(describe(*first->code), failure);
   for (std::vector failing{id}; !failing.empty();) {
     const TaskId next = failing.back();
     failing.pop_back();

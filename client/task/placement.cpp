@@ -18,9 +18,12 @@ constexpr int kMostInnocentLosses = 3;
 /// Bounds a search that follows every stored result.
 constexpr std::size_t kMostSiblings = 64;
 
+bool allows_repeats(const CallOptions& options) {
+  return options.repeatable || options.retries > 0;
+}
+
 bool can_repeat(const GraphTask& task) {
-  return task.kind == TaskKind::task &&
-         (task.code->options.repeatable || task.code->options.retries > 0);
+  return task.kind == TaskKind::task && allows_repeats(task.code->options);
 }
 
 }  // namespace
@@ -151,14 +154,19 @@ void Placement::assign(TaskId id, Worker& worker) {
   ++queued_;
 }
 
+/// From its back.
+void Placement::trim_outdated(std::deque<Queued>& queue) {
+  for (; !queue.empty() && graph_.find_in(queue.back().id, Phase::ready) == nullptr; --queued_)
+    queue.pop_back();
+}
+
 /// For a worker on which a task is suspended.
 bool Placement::claim_above(PeerId id, Worker& worker, Time now) {
   TaskId next = suspensions_.find_resume(id, is_stuck_);
   if (next == 0 && !actors_.is_for_actors(id)) next = suspensions_.take_descendant(id);
   if (next != 0) assign(next, worker);
   // Each is in this queue too, from which no worker may take for a long while.
-  for (; !ready_.empty() && graph_.find_in(ready_.back().id, Phase::ready) == nullptr; --queued_)
-    ready_.pop_back();
+  trim_outdated(ready_);
   const GraphTask* actor = ready_actors_.empty() ? nullptr : graph_.find(ready_actors_.front().id);
   const bool has_claimed =
       next != 0 || (actor != nullptr && actor->creator != 0 && claim_actor(id, worker, now)) ||
@@ -198,8 +206,7 @@ bool Placement::should_hold_back(PeerId id, const Worker& worker) {
 bool Placement::steal(PeerId id, Worker& worker, Time now) {
   for (const auto& [name, node] : nodes_) {
     std::deque<Queued>& queue = node->ready;
-    for (; !queue.empty() && graph_.find_in(queue.back().id, Phase::ready) == nullptr; --queued_)
-      queue.pop_back();
+    trim_outdated(queue);
     if (queue.empty()) continue;
     Time due = queue.back().since;
     for (const TaskId input : graph_.at(queue.back().id).inputs) {
@@ -512,7 +519,7 @@ void Placement::abandon(TaskId id, const Error& why) {
                                   why.what())));
   }
   const CallOptions& options = task->code->options;
-  if ((options.repeatable || options.retries > 0) &&
+  if (allows_repeats(options) &&
       (why.code() == ErrorCode::reclaimed ||
        task->failed_tries++ < std::max(options.retries, kMostInnocentLosses)))
     return graph_.schedule(id, true);

@@ -126,6 +126,7 @@ class Placement : NonMovable {
   void enqueue(const Graph::Ready& ready, Time now);
   Node* home_of(const GraphTask& task);
   void assign(TaskId id, Worker& worker);
+  void trim_outdated(std::deque<Queued>& queue);
   bool claim(PeerId id, Worker& worker, Time now);
   bool claim_above(PeerId id, Worker& worker, Time now);
   TaskId stage(GraphTask& task, PeerId worker);

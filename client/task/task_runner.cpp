@@ -470,8 +470,7 @@ void TaskRunner::end(const Error& why) {
   graph().end(why);
   for (const std::string& name : graph().take_unread_failures()) {
     const std::string line = fmt::format(
-        "fallow: {} has failed, and nothing has read its result. Keep its Ref to see why\n",
-        name.empty() ? "a task" : quote(name));
+        "fallow: {} has failed, and nothing has read its result. Keep its Ref to see why\n", name);
     (void)std::fputs(line.c_str(), stderr);
   }
   announce();

@@ -212,11 +212,7 @@ class FramePrinter {
 
   void finish(bool has_more) {
     end_repeats();
-    if (has_more || lines_ > kMostLines) say("  ...\n");
-  }
-
-  static void say(std::string_view text) {
-    [[maybe_unused]] const auto written = write(STDERR_FILENO, text.data(), text.size());
+    if (has_more || lines_ > kMostLines) tell_user("  ...\n");
   }
 
  private:
@@ -242,13 +238,13 @@ class FramePrinter {
     last_ = text;
     FixedText<1024> line;
     line.add("  #", lines_, " ", text.view(), "\n");
-    if (++lines_ <= kMostLines) say(line.view());
+    if (++lines_ <= kMostLines) tell_user(line.view());
   }
 
   void end_repeats() {
     Line line;
     line.add("  ... and ", repeats_, " more of that frame\n");
-    if (std::exchange(repeats_, 0) > 0 && lines_ <= kMostLines) say(line.view());
+    if (std::exchange(repeats_, 0) > 0 && lines_ <= kMostLines) tell_user(line.view());
   }
 
   Time deadline_ = Clock::now() + kSymbolizeWithin;
@@ -270,6 +266,10 @@ _Unwind_Reason_Code add_frame(_Unwind_Context* frame, void* backtrace) {
 
 }  // namespace
 
+void tell_user(std::string_view text) {
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, text.data(), text.size());
+}
+
 void unwind(Backtrace& trace, [[maybe_unused]] void* signal_context) {
 #ifdef __x86_64__
   // A call through a null pointer has no frame to start from. Its caller is on top of the stack.
@@ -288,7 +288,7 @@ void print_backtrace(const Backtrace& trace) {
   if (count == 0) return;
   FixedText<64> heading;
   heading.add(wire::kBacktraceHeading, "\n");
-  FramePrinter::say(heading.view());
+  tell_user(heading.view());
   FramePrinter printer;
   for (std::span rest(trace.addresses.data(), count); !rest.empty();) {
     const link_map* module = CodePlace(rest.front()).module;

@@ -17,8 +17,10 @@ struct Backtrace {
   std::uintptr_t stack_pointer = 0;  ///< At the fault.
 };
 
-// These two are for a signal's handler: the heap may be damaged or locked, so they do not use it.
+// These three are for a signal's handler: the heap may be damaged or locked, so they do not use it.
 
+/// Writes to standard error.
+void tell_user(std::string_view text);
 /// From the frame that the signal has interrupted. On a damaged stack it may fault, and `trace`
 /// then has the frames so far.
 void unwind(Backtrace& trace, void* signal_context);

@@ -28,10 +28,6 @@ std::atomic<long> reporter{0};
 std::atomic<int> reported_signal{0};
 std::atomic<sigjmp_buf*> way_out{nullptr};
 
-void tell_user(std::string_view text) {
-  [[maybe_unused]] const auto written = write(STDERR_FILENO, text.data(), text.size());
-}
-
 /// A fault in `step` only ends the step.
 void attempt(const auto& step) {
   sigjmp_buf here;

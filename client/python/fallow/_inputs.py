@@ -6,7 +6,6 @@ import collections
 import functools
 import pickle
 import struct
-import sys
 import threading
 import time
 import weakref
@@ -17,7 +16,8 @@ from . import _native
 from ._actors import Actor
 from ._pickler import Pickler
 from ._reach import Reach
-from ._results import as_writable, load
+from ._results import as_writable, load, same
+from ._sharing import numpys
 from ._streams import number_of_use
 from ._values import SHARED
 
@@ -48,10 +48,10 @@ class SharedBuffers:
 
     def is_repeated(self, buffer: pickle.PickleBuffer) -> bool:
         raw = buffer.raw()
-        array: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
-        key, root = (_native.address_of(raw), len(raw)), cast(Any, raw.obj)
-        if len(raw) < SHARED or not isinstance(root, array):
+        array, root = numpys("ndarray"), cast(Any, raw.obj)
+        if not isinstance(root, array):
             return False
+        key = _native.address_of(raw), len(raw)
         while isinstance(root.base, array):  # A buffer below it may have no weak references.
             root = root.base
         with self._lock:
@@ -114,7 +114,7 @@ class ArgumentPickler(Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, _STAND_INS):
             return self._reduce_input(value)
-        if value is read_input or value is read_actor or value is _given:
+        if value is read_input or value is read_actor or value is same:
             return NotImplemented  # The task does not use Fallow for that.
         return super().reducer_override(value)
 
@@ -124,7 +124,7 @@ class ArgumentPickler(Pickler):
 
     def _reduce_input(self, value: Any) -> Any:
         if not self._has_graph:
-            return value.__reduce__() if type(value) is Actor else (_given, (value.result(),))
+            return value.__reduce__() if type(value) is Actor else (same, (value.result(),))
         self.inputs.append(value._ref if type(value) is Actor else value)
         if type(value) is Actor:
             return read_actor, (len(self.inputs) - 1, value._kind)
@@ -149,10 +149,6 @@ def carried_by(future: Future[Any]) -> Reach | None:
 
 _ANY_CLASS = Reach()
 _ANY_CLASS.add_any_class()
-
-
-def _given(value: object) -> object:
-    return value
 
 
 # On a worker.

@@ -15,9 +15,7 @@ from joblib.parallel import ThreadingBackend
 
 from ._adapter import AdapterExecutor
 from ._names import name_of
-
-# From here on, an argument that all calls have is sent once to each worker.
-_LARGE = 1 << 20
+from ._values import SHARED
 
 
 def own_cores() -> int:
@@ -55,7 +53,7 @@ def _is_large(value: Any) -> bool:
     if package not in ("numpy", "scipy", "pandas") or type(value).__name__ == "memmap":
         return False
     size = getattr(value, "size", 0)
-    return isinstance(size, int) and size * getattr(value, "itemsize", 8) >= _LARGE
+    return isinstance(size, int) and size * getattr(value, "itemsize", 8) >= SHARED
 
 
 # An executor sends nothing again for the same object, unless that has changed.

@@ -30,7 +30,7 @@ _WORTH_A_MAPPING = 1 << 22
 _PACKAGE = os.path.dirname(__file__)
 
 
-def _same(value: object) -> object:
+def same(value: object) -> object:
     return value
 
 
@@ -75,7 +75,7 @@ class _ResultPickler(_ValuePickler, WorkerPickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, _native.Handle):  # Of a task that this one has made.
-            return _same, (value.result(),)  # type: ignore[attr-defined]
+            return same, (value.result(),)  # type: ignore[attr-defined]
         return super().reducer_override(value)
 
 

@@ -41,7 +41,8 @@ def is_view(kind: type) -> bool:
     return kind in _OF_DICTS or kind is memoryview or is_ctypes(kind)
 
 
-def _numpys(name: str) -> Any:
+def numpys(name: str) -> Any:
+    """Without importing it. Until then there is a stand-in that nothing is an instance of."""
     return getattr(sys.modules.get("numpy"), name, ())
 
 
@@ -55,12 +56,12 @@ def _base_of(view: Any) -> Any:
         held = view._objects.values() if type(view._objects) is dict else [view._objects]
         return next((each for each in held if type(each) is memoryview), None)
     # A structured row, or what `as_strided` puts between two arrays.
-    return view.base if isinstance(view, _numpys("void")) or kind.__name__ == "DummyArray" else None
+    return view.base if isinstance(view, numpys("void")) or kind.__name__ == "DummyArray" else None
 
 
 def root_of(view: Any) -> Any:
     """The array, buffer or dict whose contents it shows, which may be itself."""
-    root, array = view, getattr(sys.modules.get("numpy"), "ndarray", ())
+    root, array = view, numpys("ndarray")
     while view is not None:
         kind = type(view)
         if kind is array or issubclass(kind, array):
@@ -134,7 +135,7 @@ class Sharing:
 
     def reduce(self, view: Any) -> Any:
         """None if it shares nothing."""
-        root, is_array = root_of(view), type(view) is _numpys("ndarray")
+        root, is_array = root_of(view), type(view) is numpys("ndarray")
         if id(root) in self._roots and root is not view:
             if type(view) in _OF_DICTS:
                 return _OF_DICTS[type(view)], (_base_of(view),)
@@ -158,7 +159,7 @@ def _may_show_pickled(view: Any) -> bool:
     root = root_of(view)
     if type(root) is bytearray:  # An unpickled array's is held only by that and by this function.
         return sys.getrefcount(root) > 3
-    return root is not view and not isinstance(root, _numpys("ndarray"))
+    return root is not view and not isinstance(root, numpys("ndarray"))
 
 
 def find_sharing(views: list[Any], pickler: Any) -> Sharing | None:
@@ -168,7 +169,7 @@ def find_sharing(views: list[Any], pickler: Any) -> Sharing | None:
         roots &= pickler.memo.copy().keys()
     elif len(views) == 1:
         return None
-    array = _numpys("ndarray")
+    array = numpys("ndarray")
     by_root: dict[int, list[Any]] = {}
     for view in views:
         if type(view) is array and view.size:
@@ -196,7 +197,7 @@ def _make_array(memory: Any, offset: int, layout: tuple[Any, ...], is_writable: 
 
 def _reduce_objects(array: Any) -> Any:
     """It has its memory before its items are made, since they may hold views of it."""
-    return _numpys("empty"), (array.shape, array.dtype), array.copy(), None, None, _fill
+    return numpys("empty"), (array.shape, array.dtype), array.copy(), None, None, _fill
 
 
 def _fill(array: Any, items: object) -> None:
