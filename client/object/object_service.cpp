@@ -46,7 +46,7 @@ Fd ObjectService::open_shared(const wire::WantObject& want, Bytes size) {
       file = reader_.read(place.holder, want.object, [](std::size_t /*size*/) -> ByteSpan {
         fail(ErrorCode::no_transport, "its holder is on another machine");
       });
-    } else if (place.is_known && size <= store_.budget() && store_.has_room()) {
+    } else if (place.is_known && size <= store_.budget() && store_.should_keep(size)) {
       pull(place.holder, want.object);
       if (const auto own = store_.find(want.object)) file = duplicate(own->get());
     }

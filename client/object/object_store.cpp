@@ -25,7 +25,8 @@ constexpr int kPopulate = 23;  // MADV_POPULATE_WRITE, which older C libraries l
 
 }  // namespace
 
-bool ObjectStore::has_room() {
+bool ObjectStore::should_keep(std::size_t size) {
+  if (size <= kLargestInline) return false;
   const std::lock_guard lock(mutex_);
   if (entries_.size() < kFewObjects) return true;
   rlimit limit{};

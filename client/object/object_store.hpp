@@ -17,6 +17,9 @@ namespace fallow::client {
 /// exactly as long as somebody has it open or mapped. Thread-safe.
 class ObjectStore : NonMovable {
  public:
+  /// A value up to this size travels in calls, which costs less than a file and a mapping.
+  static constexpr std::size_t kLargestInline = 128 * kKiB;
+
   /// An object that is being written.
   struct Draft {
     Fd file;
@@ -28,8 +31,8 @@ class ObjectStore : NonMovable {
   explicit ObjectStore(Bytes budget = UINT64_MAX) : budget_(budget) {}
 
   [[nodiscard]] Bytes budget() const { return budget_; }
-  /// Whether the limit on open files leaves room for another.
-  bool has_room();
+  /// Whether it is large, and the limit on open files leaves room for another.
+  bool should_keep(std::size_t size);
 
   /// Throws if it fits neither in memory nor on the disk.
   Draft draft(std::size_t size);

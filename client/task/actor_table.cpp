@@ -93,4 +93,25 @@ std::optional<std::pair<TaskId, PeerId>> ActorTable::advance(TaskId id) {
   return {};
 }
 
+TaskId ActorTable::find_deadlocked_call(const Suspensions& suspensions) {
+  for (const auto& [id, actor] : actors_) {
+    if (actor.calls.size() < 2) continue;
+    const TaskId present = actor.calls.front().id;
+    std::unordered_set<TaskId> seen;
+    for (std::vector unseen{present}; !unseen.empty();) {
+      const TaskId next = unseen.back();
+      unseen.pop_back();
+      const GraphTask* task = graph_.find(next);
+      if (task == nullptr || task->is_finished() || !seen.insert(next).second) continue;
+      if (task->kind == TaskKind::method) {
+        if (task->parent == id && next != present) return next;
+        unseen.push_back(actors_.at(task->parent).calls.front().id);
+      }
+      unseen.push_back(suspensions.resume_of(next));
+      std::ranges::copy(task->inputs, std::back_inserter(unseen));
+    }
+  }
+  return 0;
+}
+
 }  // namespace fallow::client

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/task/graph.hpp"
+#include "client/task/suspensions.hpp"
 
 namespace fallow::client {
 
@@ -41,6 +41,8 @@ class ActorTable : NonMovable {
   void add_call(TaskId call);
   /// The call that its worker is to be given now, if any, with that worker.
   std::optional<std::pair<TaskId, PeerId>> advance(TaskId id);
+  /// One that is queued behind a call that waits for it, or 0.
+  TaskId find_deadlocked_call(const Suspensions& suspensions);
 
  private:
   struct Call {

@@ -21,6 +21,15 @@ std::string describe(const detail::TaskCode& code) {
   return code.name.empty() ? "a task" : quote(code.name);
 }
 
+std::string describe(const detail::TaskFailure& failure) {
+  try {
+    if (failure.error) std::rethrow_exception(failure.error);
+  } catch (const std::exception& why) {
+    return why.what();
+  }
+  return failure.summary;
+}
+
 const FailurePtr& cancellation() {
   static const auto* failure = new FailurePtr(
       failure_of({ErrorCode::cancelled,
@@ -270,7 +279,8 @@ void Graph::mark_as_read(const FailurePtr& failure) {
 std::vector<std::string> Graph::take_unread_failures() {
   std::vector<std::string> names;
   for (const auto& [name, failure] : std::exchange(unread_, {})) {
-    if (failure.use_count() == 1) names.push_back(name);
+    if (failure.use_count() == 1)
+      names.push_back(fmt::format("{}, which has failed: {}", name, printable(describe(*failure))));
   }
   return names;
 }

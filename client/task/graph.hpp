@@ -129,7 +129,7 @@ class Graph : NonMovable {
   void fail(TaskId id, const FailurePtr& failure, bool is_cancellation = false);
   bool cancel(TaskId id);
   void mark_as_read(const FailurePtr& failure);
-  /// The names of the first few tasks whose failures nothing has read, and nothing can any more.
+  /// The first few tasks whose failures nothing has read, and nothing can any more, with the cause.
   std::vector<std::string> take_unread_failures();
   /// Makes an unfinished task ready, or has it wait for inputs that have been lost.
   void schedule(TaskId id, bool is_urgent);

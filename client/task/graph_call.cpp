@@ -29,6 +29,10 @@ std::pair<std::uint64_t, TaskId> grant(const message::Request& request, ByteView
     }
     case cancel: return {graph.cancel(request.task) ? 1 : 0, 0};
     case status: return {static_cast<std::uint64_t>(status_of(graph.at(request.task))), 0};
+    case join: {
+      const TaskId child = placement.suspensions().find_unfinished_child(parent);
+      return {child, child};
+    }
     default: graph.at(request.task); return {0, request.task};
   }
 }
@@ -43,7 +47,7 @@ detail::TaskStatus status_of(const GraphTask& task) {
 }
 
 void set_value(Placement& placement, ObjectStore& store, TaskId id, ByteView bytes) {
-  if (bytes.size() <= message::kLargestInline || !store.has_room())
+  if (!store.should_keep(bytes.size()))
     return placement.graph().finish(id, std::string(as_text(bytes)));
   const ObjectId object = placement.name_object();
   store.add(object, bytes);
@@ -167,14 +171,16 @@ void GraphCall::read_reply(ByteView reply, Placement& placement, ObjectStore& st
   switch (head.form) {
     case value: {
       const std::uint64_t digest = order_.is_repeat ? digest_of_object(reply) : 0;
-      if (reply.size() <= message::kLargestInline || !store.has_room())
+      if (!store.should_keep(reply.size()))
         return placement.on_value(order_, std::string(as_text(reply)), digest);
       store.add(order_.object, reply);
       return placement.on_stored(order_, {.size = reply.size(), .digest = digest});
     }
-    case raised:
-      return placement.on_failure(
-          order_, std::make_shared<detail::TaskFailure>(nullptr, std::string(as_text(reply))));
+    case raised: {
+      const std::string summary(as_text(message::take(reply, head.size)));
+      return placement.on_failure(order_, std::make_shared<detail::TaskFailure>(
+                                              nullptr, std::string(as_text(reply)), summary));
+    }
     case stored: {
       const auto receipt = wire::decode<message::Receipt>(as_text(reply));
       return placement.on_stored(order_,
@@ -192,7 +198,7 @@ void GraphCall::read_reply(ByteView reply, Placement& placement, ObjectStore& st
                 "a task that cannot be");
   const TaskId parent = placement.on_suspended(order_);
   if (parent == 0) return;
-  Suspensions::Answer answer{.is_only_waiting = asked.verb == message::Request::Verb::wait};
+  Suspensions::Answer answer{.is_only_waiting = asked.verb != message::Request::Verb::get};
   try {
     const auto [number, awaited] = grant(asked, reply, parent, placement, store);
     answer.payload = wire::encode(number);

@@ -12,8 +12,6 @@
 /// What the calls of a graph carry. docs/protocol.md describes the exchanges.
 namespace fallow::client::message {
 
-/// A result up to this size travels in calls, which costs less than a file and a mapping.
-inline constexpr std::size_t kLargestInline = 128 * kKiB;
 inline constexpr std::size_t kAlignment = 16;
 
 enum class Action : std::uint8_t { run, resume, pull, drop_actor };
@@ -60,7 +58,7 @@ struct alignas(kAlignment) InputHead {
 struct alignas(kAlignment) ReplyHead {
   enum class Form : std::uint32_t {
     value,       ///< Its bytes follow.
-    raised,      ///< A binding's exception follows.
+    raised,      ///< A summary of `size` bytes follows, and then a binding's exception.
     stored,      ///< The worker keeps `size` bytes. A Receipt follows.
     unreadable,  ///< It has not started, for want of the input `size`. A Refusal follows.
     declined,    ///< It has not started, since a task that was sent before it is suspended.
@@ -88,7 +86,7 @@ struct Refusal {
 
 /// What a task asks of the graph. The payload of the resume that follows is a number.
 struct Request {
-  enum class Verb : std::uint8_t { submit, put, cancel, status, wait, get };
+  enum class Verb : std::uint8_t { submit, put, cancel, status, wait, get, join };
 
   Verb verb = Verb::submit;
   detail::TaskId task = 0;

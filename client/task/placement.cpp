@@ -473,11 +473,21 @@ void Placement::unplace_if_actor(TaskId id) {
 }
 
 void Placement::drop_actor(TaskId id) {
+  suspensions_.release_kept_by(id);
   const auto [worker, code] = actors_.remove(id);
   if (worker == 0) return;
   workers_.at(worker).drops.push_back(
       {.action = WorkOrder::Action::drop_actor, .worker = worker, .task = id, .code = code});
   ++queued_;
+}
+
+void Placement::break_deadlocks() {
+  while (const TaskId call = actors_.find_deadlocked_call(suspensions_)) {
+    graph_.fail(call, failure_of({ErrorCode::invalid_argument,
+                                  "an actor cannot take this call until its present one has ended, "
+                                  "which waits for this one. Return the values to the script, and "
+                                  "let that pass them on"}));
+  }
 }
 
 // Tasks that wait for tasks.

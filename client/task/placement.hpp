@@ -64,6 +64,8 @@ class Placement : NonMovable {
   /// While no order is out and no worker can be given one: lets one task run above any other. An
   /// actor's call may have an input that the tasks which wait for it have not made.
   void set_stuck(bool is_stuck) { is_stuck_ = is_stuck; }
+  /// Fails the calls of actors that wait for each other in a circle.
+  void break_deadlocks();
   std::optional<WorkOrder> next(PeerId id, Time now);
   /// When a worker that was given nothing may be given something, though nothing has happened.
   Time take_deadline() { return std::exchange(deadline_, Time::max()); }

@@ -1,5 +1,3 @@
-#include <mutex>
-
 #include "client/task/task_host.hpp"
 
 namespace fallow::client {
@@ -18,49 +16,42 @@ class RemoteGraph final : public detail::TaskGraph {
                           .options = spec.code->options,
                           .name = spec.code->name,
                           .inputs = std::move(spec.inputs)};
-    return ask(request, prefix.size() + spec.arguments.size(),
-               [&](ByteSpan room) {
-                 copy_bytes(message::as_bytes(prefix), room.data());
-                 copy_bytes(message::as_bytes(spec.arguments), room.data() + prefix.size());
-               })
+    return ask_graph(request, prefix.size() + spec.arguments.size(),
+                     [&](ByteSpan room) {
+                       copy_bytes(message::as_bytes(prefix), room.data());
+                       copy_bytes(message::as_bytes(spec.arguments), room.data() + prefix.size());
+                     })
         .number;
   }
 
   detail::TaskId put(std::size_t size, const detail::Fill& fill) override {
-    return ask({Request::Verb::put}, size, fill).number;
+    return ask_graph({Request::Verb::put}, size, fill).number;
   }
 
-  void release(detail::TaskId id) noexcept override {
-    const std::lock_guard lock(mutex_);
-    released_.push_back(id);
-  }
+  void release(detail::TaskId id) noexcept override { release_later(id); }
 
-  bool cancel(detail::TaskId id) override { return ask({Request::Verb::cancel, id}).number != 0; }
+  bool cancel(detail::TaskId id) override {
+    return ask_graph({Request::Verb::cancel, id}).number != 0;
+  }
 
   detail::TaskStatus status(detail::TaskId id) override {
     wait(id, kForever);
-    return static_cast<detail::TaskStatus>(ask({Request::Verb::status, id}).number);
+    return static_cast<detail::TaskStatus>(ask_graph({Request::Verb::status, id}).number);
   }
 
   bool wait(detail::TaskId id, Duration /*limit*/) override {
-    ask({Request::Verb::wait, id});
+    ask_graph({Request::Verb::wait, id});
     return true;
   }
 
   std::optional<detail::Value> get(detail::TaskId id, Duration /*limit*/) override {
-    return ask({Request::Verb::get, id}).values.at(0);
+    return ask_graph({Request::Verb::get, id}).values.at(0);
   }
 
- private:
-  GraphAnswer ask(Request request, std::size_t size = 0, const detail::Fill& fill = {}) {
-    std::unique_lock lock(mutex_);
-    request.released = std::exchange(released_, {});
-    lock.unlock();
-    return ask_graph(request, size, fill);
+  bool wait_for_all(Duration /*limit*/) override {
+    join_children();
+    return true;
   }
-
-  std::mutex mutex_;  ///< Any thread may release.
-  std::vector<detail::TaskId> released_;
 };
 
 }  // namespace

@@ -37,10 +37,17 @@ void Suspensions::end(TaskId id, bool cancels_children) {
   if (const auto creator = suspensions_.find(entry.mapped().creator); creator != suspensions_.end())
     std::erase(creator->second.suspended_children, id);
   finish_resume(entry.mapped().resume);
+  const GraphTask* task = cancels_children ? nullptr : graph_.find(id);
+  const TaskId actor = task == nullptr ? 0 : task->kind == TaskKind::actor ? id : task->parent;
   for (const TaskId child : entry.mapped().children) {
     if (cancels_children) graph_.cancel(child);
-    graph_.release(child);
+    actor != 0 ? void(kept_[child] = actor) : graph_.release(child);
   }
+}
+
+TaskId Suspensions::resume_of(TaskId id) const {
+  const auto found = suspensions_.find(id);
+  return found == suspensions_.end() ? 0 : found->second.resume;
 }
 
 std::vector<TaskId> Suspensions::waiting_on(PeerId worker) {
@@ -79,7 +86,38 @@ TaskId Suspensions::take_descendant(PeerId worker) {
   return 0;
 }
 
+bool Suspensions::has_ended(TaskId id) {
+  const GraphTask* task = graph_.find(id);
+  return task == nullptr || task->has_ended;
+}
+
+void Suspensions::add_child(TaskId child) {
+  const GraphTask& task = graph_.at(child);
+  Suspension& creator = suspensions_.at(task.creator);
+  creator.children.insert(child);
+  // Two actors may call each other. Such a call already has its place among the other's calls.
+  if (task.kind != TaskKind::task && graph_.at(task.creator).kind != TaskKind::task) return;
+  std::deque<TaskId>& joined = creator.joined_children;
+  while (!joined.empty() && has_ended(joined.front())) joined.pop_front();
+  joined.push_back(child);
+}
+
+TaskId Suspensions::find_unfinished_child(TaskId id) {
+  // From the last, since the others have then most likely ended.
+  std::deque<TaskId>& joined = suspensions_.at(id).joined_children;
+  while (!joined.empty() && has_ended(joined.back())) joined.pop_back();
+  return joined.empty() ? 0 : joined.back();
+}
+
+void Suspensions::release_kept_by(TaskId actor) {
+  std::erase_if(kept_, [&](const auto& entry) {
+    if (entry.second == actor) graph_.release(entry.first);
+    return entry.second == actor;
+  });
+}
+
 void Suspensions::release_child(TaskId child) {
+  if (kept_.erase(child) > 0) return graph_.release(child);
   const GraphTask* task = graph_.find(child);
   const auto creator = suspensions_.find(task != nullptr ? task->creator : 0);
   if (creator != suspensions_.end() && creator->second.children.erase(child) > 0)

@@ -39,9 +39,15 @@ class Suspensions : NonMovable {
   /// Those that have no call out.
   std::vector<TaskId> waiting_on(PeerId worker);
 
-  /// Its creator has its handle, until that ends at the latest.
-  void add_child(TaskId child) { suspensions_.at(graph_.at(child).creator).children.insert(child); }
+  /// What a suspended task waits for, or 0.
+  [[nodiscard]] TaskId resume_of(TaskId id) const;
+
+  /// Its creator has its handle, until that ends at the latest; or until its actor does.
+  void add_child(TaskId child);
   void release_child(TaskId child);
+  void release_kept_by(TaskId actor);
+  /// One that must end before this task does, or 0.
+  TaskId find_unfinished_child(TaskId id);
 
  private:
   struct Suspension {
@@ -49,15 +55,19 @@ class Suspensions : NonMovable {
     TaskId resume = 0;
     TaskId creator = 0;
     std::unordered_set<TaskId> children{};
+    std::deque<TaskId> joined_children{};
     std::deque<TaskId> ready_children{};  ///< Other workers may have taken some.
     std::vector<TaskId> suspended_children{};
   };
 
   void finish_resume(TaskId resume);
+  bool has_ended(TaskId id);
 
   Graph& graph_;
   std::unordered_map<TaskId, Suspension> suspensions_;
   std::unordered_map<PeerId, std::vector<TaskId>> stacks_;
+  /// The handles that ended calls have left in their actors, and those actors.
+  std::unordered_map<TaskId, TaskId> kept_;
 };
 
 }  // namespace fallow::client

@@ -3,6 +3,8 @@
 
 #include <sys/mman.h>
 
+#include <mutex>
+
 #include "client/code/own_program.hpp"
 #include "client/object/object_service.hpp"
 #include "client/task/frame.hpp"
@@ -27,6 +29,17 @@ struct WorkerData {
   ObjectService* objects = nullptr;  ///< From the first that it needs.
   std::unordered_map<detail::TaskId, std::shared_ptr<void>> actors{};
   std::unordered_map<detail::TaskId, RunningTask*> suspended{};
+
+  // The handles that have gone since the last request. Any thread may let go of one.
+  std::mutex mutex{};
+  std::vector<detail::TaskId> released{};
+  std::atomic<bool> has_released{false};
+
+  std::vector<detail::TaskId> take_released() {
+    const std::lock_guard lock(mutex);
+    has_released = false;
+    return std::exchange(released, {});
+  }
 };
 
 /// Never destroyed, since other threads use it.
@@ -53,6 +66,15 @@ ByteSpan begin_reply(fallow_call& call, const ReplyHead& head, std::size_t size)
 
 void reply_with(fallow_call& call, const ReplyHead& head, ByteView bytes) {
   copy_bytes(bytes, begin_reply(call, head, bytes.size()).data());
+}
+
+/// `first` is padded, and its size is in the head. Gives the room after it.
+ByteSpan begin_reply(fallow_call& call, ReplyHead::Form form, std::string_view first,
+                     std::size_t size) {
+  const std::size_t padded = round_up(first.size(), message::kAlignment);
+  const ByteSpan room = begin_reply(call, {form, 0, first.size()}, padded + size);
+  copy_bytes(message::as_bytes(first), room.data());
+  return room.subspan(padded);
 }
 
 void reply_stored(worker::Invocation& call, std::size_t size, std::uint64_t digest = 0) {
@@ -132,22 +154,30 @@ class RunningTask final : public TaskCall, NonMovable {
   }
 
   /// Ends the call with the request, and returns with the call that answers it.
-  Delivery ask(const Request& request, std::size_t size, const detail::Fill& fill) {
+  GraphAnswer ask(Request request, std::size_t size, const detail::Fill& fill) {
     if (!head_.has(CallHead::kMaySuspend))
       fail(ErrorCode::invalid_argument,
            "a task that makes tasks needs a worker that stays. Leave out max_tasks_per_child");
-    const std::string text = wire::encode(request);
-    const std::size_t padded = round_up(text.size(), message::kAlignment);
-    const ByteSpan room =
-        begin_reply(call_, {ReplyHead::Form::request, 0, text.size()}, padded + size);
-    copy_bytes(message::as_bytes(text), room.data());
-    if (fill) fill(room.subspan(padded));
+    request.released = worker_data().take_released();
+    has_children_ |= request.verb == Request::Verb::submit;
+    const ByteSpan room = begin_reply(call_, ReplyHead::Form::request, wire::encode(request), size);
+    if (fill) fill(room);
     worker_data().suspended[head_.task] = this;
     current = nullptr;
     frame::suspend(head_.task, call_);
     current = this;
     if (answer_->error) throw Error(*answer_->error);
-    return std::exchange(answer_, std::nullopt).value();
+    Delivery answer = std::exchange(answer_, std::nullopt).value();
+    return {wire::decode<std::uint64_t>(message::as_text(answer.payload)),
+            std::move(answer.inputs)};
+  }
+
+  void join() override {
+    // An actor's handles outlast its calls, so the graph must hear of those that have gone.
+    bool asks =
+        has_children_ || (head_.kind == detail::TaskKind::method && worker_data().has_released);
+    while (asks) asks = ask({Request::Verb::join}, 0, {}).number != 0;
+    has_children_ = false;
   }
 
   [[nodiscard]] detail::TaskKind kind() const override { return head_.kind; }
@@ -157,8 +187,8 @@ class RunningTask final : public TaskCall, NonMovable {
 
   ByteSpan reserve(std::size_t size, std::size_t kept) override {
     const bool is_stored =
-        draft_.file || (size > message::kLargestInline && !head_.has(CallHead::kEager) &&
-                        objects_of(call_).store().has_room());
+        draft_.file || (size > ObjectStore::kLargestInline && !head_.has(CallHead::kEager) &&
+                        objects_of(call_).store().should_keep(size));
     if (!is_stored) return room_ = begin_reply(call_, {}, size);
     ObjectStore::Draft larger;
     try {
@@ -178,8 +208,9 @@ class RunningTask final : public TaskCall, NonMovable {
     reply_stored(call_, size, digest);
   }
 
-  void raise(ByteView exception) override {
-    reply_with(call_, {ReplyHead::Form::raised}, exception);
+  void raise(std::string_view summary, ByteView exception) override {
+    copy_bytes(exception,
+               begin_reply(call_, ReplyHead::Form::raised, summary, exception.size()).data());
   }
 
  private:
@@ -189,6 +220,7 @@ class RunningTask final : public TaskCall, NonMovable {
   ByteSpan room_;
   ObjectStore::Draft draft_;
   std::optional<Delivery> answer_;
+  bool has_children_ = false;
 };
 
 }  // namespace
@@ -200,10 +232,21 @@ void check_is_in_task() {
          "`task`");
 }
 
-GraphAnswer ask_graph(const Request& request, std::size_t size, const detail::Fill& fill) {
+GraphAnswer ask_graph(Request request, std::size_t size, const detail::Fill& fill) {
   check_is_in_task();
-  Delivery answer = RunningTask::current->ask(request, size, fill);
-  return {wire::decode<std::uint64_t>(message::as_text(answer.payload)), std::move(answer.inputs)};
+  return RunningTask::current->ask(std::move(request), size, fill);
+}
+
+void join_children() {
+  check_is_in_task();
+  RunningTask::current->join();
+}
+
+void release_later(detail::TaskId id) {
+  WorkerData& data = worker_data();
+  const std::lock_guard lock(data.mutex);
+  data.released.push_back(id);
+  data.has_released = true;
 }
 
 void set_worker_memory(Bytes memory) { worker_data().memory = memory; }
@@ -251,7 +294,12 @@ int GraphAccess::run(fallow_call* call, client::Body body) {
     case message::Action::run:
       return frame::start(head.task, [&invocation, &delivery, body] {
         RunningTask task(invocation, std::move(delivery));
-        body(task, &invocation);
+        try {
+          body(task, &invocation);
+        } catch (...) {
+          task.join();
+          throw;
+        }
       });
     case message::Action::resume: return RunningTask::resume(std::move(delivery));
     case message::Action::pull: return 0;

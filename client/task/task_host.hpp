@@ -15,6 +15,11 @@ struct GraphAnswer {
   std::vector<detail::Value> values;
 };
 /// Suspends the running task until the client has answered. `fill` writes what follows the request.
-GraphAnswer ask_graph(const message::Request& request, std::size_t size, const detail::Fill& fill);
+GraphAnswer ask_graph(message::Request request, std::size_t size = 0,
+                      const detail::Fill& fill = {});
+/// Waits for the tasks that the running one has made.
+void join_children();
+/// The next request tells the graph. Any thread may call it.
+void release_later(detail::TaskId id);
 
 }  // namespace fallow::client

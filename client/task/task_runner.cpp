@@ -116,6 +116,7 @@ void TaskRunner::dispatch() {
   Time wake_at = placement_.take_deadline();
   if (!placement_.suspensions().empty() && !is_blocked && wake_at == Time::max() &&
       spare_calls_.size() == calls_.size()) {
+    placement_.break_deadlocks();
     placement_.set_stuck(true);
     offer_to_all(now);
     placement_.set_stuck(false);
@@ -279,7 +280,7 @@ TaskId TaskRunner::put(std::size_t size, const detail::Fill& fill) {
 }
 
 void TaskRunner::fulfil(TaskId id, std::size_t size, const detail::Fill& fill) {
-  const bool is_large = size > message::kLargestInline && objects_.store().has_room();
+  const bool is_large = objects_.store().should_keep(size);
   std::string small(is_large ? 0 : size, '\0');
   ObjectStore::Draft draft = is_large ? objects_.store().draft(size) : ObjectStore::Draft();
   fill(is_large ? draft.memory.bytes() : std::as_writable_bytes(std::span(small)));
@@ -468,9 +469,8 @@ void TaskRunner::on_signal(const EndpointPtr& worker, const wire::WorkerSignal& 
 void TaskRunner::end(const Error& why) {
   const Lock lock(mutex_);
   graph().end(why);
-  for (const std::string& name : graph().take_unread_failures()) {
-    const std::string line = fmt::format(
-        "fallow: {} has failed, and nothing has read its result. Keep its Ref to see why\n", name);
+  for (const std::string& failure : graph().take_unread_failures()) {
+    const std::string line = fmt::format("fallow: nothing has read the result of {}\n", failure);
     (void)std::fputs(line.c_str(), stderr);
   }
   announce();

@@ -52,7 +52,7 @@ def test_random_graphs_give_a_serial_runs_results_while_workers_and_nodes_die(si
 
 def test_a_task_that_waits_keeps_its_state_from_the_tasks_that_run_meanwhile(cluster):
     script = """
-        import numpy, random
+        import locale, numpy, random
         seen, grid, level = [], numpy.zeros(100_000), 0
 
         def spoil():
@@ -70,8 +70,10 @@ def test_a_task_that_waits_keeps_its_state_from_the_tasks_that_run_meanwhile(clu
             seen.append("parent")
             grid[0], level = 1, 1
             os.environ["MINE"], directory = "yes", os.getcwd()
+            locale.setlocale(locale.LC_NUMERIC, "C.UTF-8")
             found = fallow.current_executor().task(spoil).result()
             assert random.random() == random.Random(1).random() and os.getcwd() == directory
+            assert locale.setlocale(locale.LC_NUMERIC) == "C.UTF-8"
             return found, (seen, grid[0], level, os.environ["MINE"])
 
         def draws():

@@ -141,6 +141,14 @@ struct TaskArgument<Ref<T>, Parameter> {
   }
 };
 
+/// A Future cancels its call when it goes, so a task cannot wait for it later.
+template <class T, class Parameter>
+struct TaskArgument<Future<T>, Parameter> : TaskArgument<T, Parameter> {
+  static void write(Writer& out, const Future<T>& future, const auto& add_input) {
+    TaskArgument<T, Parameter>::write(out, future.get(), add_input);
+  }
+};
+
 template <class Parameter>
 struct ItemOf : std::type_identity<void> {};
 template <class Item>
@@ -258,14 +266,18 @@ class GraphLambda<kKind, Object, Task, std::index_sequence<kPlaces...>, Argument
     GrowingWriter out([&](std::size_t size, std::size_t kept) { return call.reserve(size, kept); });
     if constexpr (kKind == TaskKind::actor) {
       std::shared_ptr<void> object = run(call);
+      call.join();
       call.actor_state() = std::move(object);
     } else if constexpr (std::is_void_v<Result>) {
       run(call);
+      call.join();
     } else {
       static_assert(!std::derived_from<Result, SharedHandle>,
                     "fallow: a task cannot return a Ref or an actor. Return `ref.get()`");
       static_assert(check_result<Result>());
-      put_all(out, run(call));
+      const Result result = run(call);
+      call.join();
+      put_all(out, result);
     }
     call.succeed(out.written().size());
   }

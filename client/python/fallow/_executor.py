@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Literal, NoReturn, TypeVar
 
 from . import _dask, _nans, _native
 from ._calls import Encoder, Task
@@ -379,6 +379,11 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
             self._collector.abort()
         self.shutdown()
         return False
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "an Executor cannot be sent to a task. There, use `fallow.current_executor()`"
+        )
 
     def _take_lease(self) -> None:
         write = self._output.write

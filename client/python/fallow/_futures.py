@@ -42,6 +42,7 @@ class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
     _state: str = PENDING
     _result: Any = None
     _exception: BaseException | None = None
+    _may_be_edited = False
 
     def __init__(
         self, collector: Collector, call: _native.Call, read: Callable[[_native.Call], object]
@@ -57,6 +58,7 @@ class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
 
     def result(self, timeout: float | None = None) -> Any:
         self._wait(timeout)
+        self._may_be_edited = True
         if self._state is FINISHED and self._exception is None:
             return self._result
         # Future takes an exception that is false, as one with a __len__ may be, for none.
@@ -96,6 +98,11 @@ class CallFuture(concurrent.futures.Future):  # type: ignore[type-arg]
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         super().add_done_callback(fn)
         self._collector.watch_now(self._tag)
+
+    def _reader(self) -> Callable[[], object]:
+        """Gives the result once there is one, as it is before any other thread can edit it."""
+        call = self._call
+        return lambda: self._result if call is None else self._read(call)
 
     def _wait(self, timeout: float | None) -> None:
         call, collector = self._call, self._collector

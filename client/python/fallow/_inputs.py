@@ -15,7 +15,7 @@ from typing import Any, Callable, NamedTuple, Sequence, cast
 from . import _native
 from ._actors import Actor
 from ._pickler import Pickler
-from ._reach import Reach
+from ._reach import SCALARS, Reach
 from ._results import as_writable, load, same
 from ._sharing import numpys
 from ._streams import number_of_use
@@ -142,9 +142,22 @@ def binds_inputs(function: Any) -> bool:
     )
 
 
+def may_be_edited(future: Future[Any]) -> bool:
+    """Whether the script may have its result, and could have changed that in place."""
+    if not getattr(future, "_may_be_edited", True) or not future.done() or future.cancelled():
+        return False
+    return future.exception() is None and type(future.result()) not in SCALARS
+
+
 def carried_by(future: Future[Any]) -> Reach | None:
     """What a task that reads its value needs of the script."""
-    return getattr(future, "_carried", _ANY_CLASS)
+    carried: Reach | None = getattr(future, "_carried", _ANY_CLASS)
+    if carried is _ANY_CLASS or not may_be_edited(future):
+        return carried
+    both = Reach()
+    both.update(carried or _ANY_CLASS)
+    both.add_any_class()
+    return both
 
 
 _ANY_CLASS = Reach()

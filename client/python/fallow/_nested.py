@@ -5,14 +5,13 @@ from __future__ import annotations
 import concurrent.futures
 import copy
 import functools
+import weakref
 from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Iterator
 
-from . import _native
 from ._actors import Actor
 from ._calls import Encoder
 from ._refs import Ref
-from ._results import dump_result
-from ._tasks import TaskSubmitter
+from ._tasks import Graph, TaskSubmitter
 
 if TYPE_CHECKING:
     from ._worker import Worker
@@ -21,12 +20,12 @@ worker: Worker | None = None
 """Set on a worker."""
 
 
-class _TasksGraph(_native.Graph):
+class _TasksGraph(Graph):
     """The graph as a task reaches it. Other tasks may run on the worker during each request."""
 
     def __init__(self, waiting: Callable[[], ContextManager[object]]) -> None:
         super().__init__()
-        for name in "submit_plain submit put get wait status cancel".split():
+        for name in "submit_plain submit put get wait join status cancel".split():
             setattr(self, name, self._waiting_in(getattr(self, name), waiting))
 
     @staticmethod
@@ -36,10 +35,6 @@ class _TasksGraph(_native.Graph):
                 return request(*args)
 
         return run
-
-    def adopt(self, future: concurrent.futures.Future[Any]) -> Ref:
-        ref: Ref = self.put(dump_result(future.result()), None)
-        return ref
 
 
 class _TasksEncoder(Encoder):
@@ -64,37 +59,30 @@ class TaskExecutor(TaskSubmitter, concurrent.futures.Executor):
         self._encoder = _TasksEncoder(on)
         self._encoder.has_initializer = on.has_initializer
         self._policy = on.policy
-        self._awaited: list[Ref] = []
-        self._is_entered = False
+        self._started: list[weakref.ref[Ref]] = []
 
     def afresh(self) -> TaskExecutor:
         """One that has started nothing."""
         other = copy.copy(self)
-        other._awaited = []
+        other._started = []
         return other
 
-    def __enter__(self) -> TaskExecutor:
-        self._is_entered = True
-        return self
-
     def task(self, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> Ref:
-        """Only `with` holds its Ref, since that keeps the result from being freed."""
-        start: Callable[..., Ref] = self.submit if self._is_entered else super().task
-        return start(fn, *args, **kwargs)
+        if not len(self._started) & len(self._started) - 1:  # Each time that it has doubled.
+            self._started = [each for each in self._started if each() is not None]
+        ref = super().task(fn, *args, **kwargs)
+        self._started.append(weakref.ref(ref))
+        return ref
 
-    def submit(self, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> Any:
-        if not len(self._awaited) & len(self._awaited) - 1:  # Each time that it has doubled.
-            self._awaited = [ref for ref in self._awaited if not ref._was_read()]
-        self._awaited.append(super().task(fn, *args, **kwargs))
-        return self._awaited[-1]
+    submit = task
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        awaited, self._awaited, self._is_entered = self._awaited, [], False
-        for ref in awaited[::-1] if cancel_futures else ():
-            ref.cancel()
-        for ref in awaited if wait else ():
-            if not ref._was_read():
-                self._graph.wait(ref._id, None)
+        started, self._started = self._started, []
+        for each in started[::-1] if cancel_futures else ():
+            if (ref := each()) is not None:
+                ref.cancel()
+        if wait:
+            self._graph.join()
 
     def map(self, fn: Callable[..., Any], *iterables: Iterable[Any], **_: Any) -> Iterator[Any]:
         refs = [self.submit(fn, *args) for args in zip(*iterables)][::-1]

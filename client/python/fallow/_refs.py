@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable, NoReturn, TypeVar
 
 from . import _native
 from ._errors import Error, RemoteTraceback
-from ._reach import Reach
+from ._reach import SCALARS, Reach
 from ._results import load
 
 T = TypeVar("T")
@@ -93,6 +93,7 @@ class Ref(_native.Handle, _Future):  # type: ignore[type-arg]
                 raise concurrent.futures.TimeoutError()
             value = load(data)
             self._result = value if self._convert is None else self._convert(value)
+            self._may_be_edited = type(value) not in SCALARS
         except BaseException as error:
             # A timeout, Ctrl-C or a failure to fetch is the reader's, and not the task's outcome.
             is_tasks = isinstance(error, Exception) or type(error.__cause__) is RemoteTraceback

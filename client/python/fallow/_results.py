@@ -91,6 +91,15 @@ def dump_to_put(value: object) -> tuple[bytes | list[Any], Reach | None]:
     return pickler.dump_value(value), pickler.whole_reach()
 
 
+def is_dump_of(pieces: bytes | list[Any], data: Any) -> bool:
+    view, end = memoryview(data), 0
+    for piece in [pieces] if isinstance(pieces, bytes) else pieces:
+        start, end = end, end + memoryview(piece).nbytes
+        if not _native.have_same_bytes(piece, view[start:end]):
+            return False
+    return end == len(view)
+
+
 def describe(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and os.path.dirname(frames.tb_frame.f_code.co_filename) == _PACKAGE:
@@ -116,9 +125,12 @@ class _InPart:
         return value
 
 
+def summarize(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(type(error), error)).strip()
+
+
 def dump_failure(error: BaseException, where: str) -> bytes:
-    summary = "".join(traceback.format_exception_only(type(error), error)).strip()
-    data = b""
+    summary, data = summarize(error), b""
     for form in error, _InPart(error):
         with contextlib.suppress(Exception):
             data = data or dump_on_worker(form)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import locale
 import os
 import sys
 import time
@@ -30,6 +31,7 @@ def set_aside(script: Script, settings: dict[int, object]) -> Callable[[], None]
     take_back_script = script.set_aside()
     generators, streams = save_generators(), swap_streams(Streams())
     directory, environment = os.getcwd(), dict(os.environb)
+    language = locale.setlocale(locale.LC_ALL)
     os.umask(umask := os.umask(0o077))
     filters, path, stdout, stderr = list(warnings.filters), list(sys.path), sys.stdout, sys.stderr
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # It may be redirecting them.
@@ -41,6 +43,7 @@ def set_aside(script: Script, settings: dict[int, object]) -> Callable[[], None]
         apply_settings(settings)
         os.chdir(directory)
         os.umask(umask)
+        locale.setlocale(locale.LC_ALL, language)
         if environment != dict(os.environb):
             os.environb.clear()
             os.environb.update(environment)

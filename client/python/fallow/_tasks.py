@@ -9,33 +9,54 @@ from typing import Any, Callable
 from . import _native
 from ._actors import Actor
 from ._calls import Encoder
-from ._inputs import BUFFERS_HEAD, BUFFERS_MARK, Dependent
+from ._inputs import BUFFERS_HEAD, BUFFERS_MARK, Dependent, may_be_edited
 from ._names import name_of
 from ._planner import Prepared
 from ._refs import Ref, Watcher
-from ._results import dump_failure, dump_result, dump_to_put
+from ._results import dump_failure, dump_result, dump_to_put, is_dump_of
 
 _TASK, _ACTOR, _METHOD = range(3)
 
 
-class LeaseGraph(_native.Graph):
+class Graph(_native.Graph):
+    def __init__(self, *lease: _native.Lease) -> None:
+        super().__init__(*lease)
+        self._stand_ins: weakref.WeakKeyDictionary[Future[Any], Ref] = weakref.WeakKeyDictionary()
+
+    def ref_for(self, future: Any) -> Any:
+        """One of this graph's that has the future's value, with the script's edits so far."""
+        is_ours = getattr(future, "_graph", None) is self
+        if is_ours and not future._may_be_edited:
+            return future
+        ref = self._stand_ins.get(future, future if is_ours else None)
+        if may_be_edited(future):
+            data = dump_result(future.result())
+            if ref is None or not (ref.done() and is_dump_of(data, self.get(ref._id, None))):
+                ref = self._stand_ins[future] = self.put(data, None)
+        elif ref is None:
+            ref = self._stand_ins[future] = self._adopt(future)
+        return ref
+
+    def _adopt(self, future: Future[Any]) -> Any:
+        """Gives a Ref that ends as a future that is none of this graph's does."""
+        return self.put(dump_result(future.result()), None)
+
+
+class LeaseGraph(Graph):
     """The graph of a lease, in the process that holds it."""
 
     def __init__(self, lease: _native.Lease) -> None:
         super().__init__(lease)
         self.watcher = Watcher()
-        self._promises: weakref.WeakKeyDictionary[Future[Any], Ref] = weakref.WeakKeyDictionary()
 
-    def adopt(self, future: Future[Any]) -> Ref:
-        """Gives a Ref that ends as a future that is none of this graph's does."""
-        if (known := self._promises.get(future)) is not None:
-            return known
+    def _adopt(self, future: Any) -> Ref:
         ref: Ref = self.promise(None)
-        self._promises[future] = ref
-        future.add_done_callback(lambda ended: self._pass_on(ended, ref))
+        # A future keeps its callbacks, and the reader holds the reply.
+        readers = [future._reader() if hasattr(future, "_reader") else future.result]
+        future.add_done_callback(lambda ended: self._pass_on(ended, readers.pop(), ref))
         return ref
 
-    def _pass_on(self, future: Future[Any], ref: Ref) -> None:
+    def _pass_on(self, future: Future[Any], read: Callable[[], object], ref: Ref) -> None:
         if future.cancelled():
             ref.cancel()
             return
@@ -43,7 +64,7 @@ class LeaseGraph(_native.Graph):
         error = future.exception()
         try:
             if error is None:
-                return self.fulfil(ref._id, dump_result(future.result()))
+                return self.fulfil(ref._id, dump_result(read()))
         except Exception as failure:
             error = failure
         self.reject(ref._id, dump_failure(error, "in a future that the task depends on"))
@@ -123,7 +144,7 @@ class TaskSubmitter:
     ) -> Ref:
         self._nests |= plan.makes_tasks
         pieces, futures, buffers = tail if type(tail) is Dependent else (tail, (), ())
-        inputs = [f if getattr(f, "_graph", None) is graph else graph.adopt(f) for f in futures]
+        inputs = list(map(graph.ref_for, futures))
         if buffers and (shared := self._encoder.buffers):
             inputs += [shared.ref_of(buffer, graph) for buffer in buffers]
             pieces = [BUFFERS_HEAD.pack(BUFFERS_MARK, len(buffers)), *pieces]

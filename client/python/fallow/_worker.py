@@ -20,7 +20,7 @@ from ._group import leave_group, rank_in_group
 from ._pickler import dump_on_worker, dump_reply
 from ._plan import HEAD, SPAN_BYTES, Data, Extras
 from ._reach import SCALARS
-from ._results import describe, dump_failure, dump_result
+from ._results import describe, dump_failure, dump_result, summarize
 from ._script import Script
 from ._streams import Streams, WorkerStreams, digest_of, restore, swap_streams
 from ._surroundings import Surroundings, apply_settings, importing, read_settings
@@ -29,6 +29,7 @@ from ._wrappers import generator_listeners
 
 # What a message from the start of a worker has room for.
 _LONGEST_PROBLEM = 4000
+_LONGEST_SUMMARY = 500
 _PICKLE_BEGINS = pickle.PROTO[0]
 
 
@@ -56,6 +57,7 @@ class Worker:
         self._settings: tuple[bytes, dict[int, object]] = b"", {}
         self._children: Iterator[int] | None = None
         self._may_make_tasks = False
+        self._has_made_tasks = False
         # Of a task that waits, for as long as the worker is as it left it.
         self._set_aside: Callable[[], None] | None = None
         self._was_actors = False
@@ -116,8 +118,8 @@ class Worker:
 
     def run_task(
         self, data: memoryview, inputs: tuple[Any, ...], actor: list[Any] | None
-    ) -> bytes | list[Any] | bytearray:
-        """`actor` is empty, or has the object and its random state. A bytearray is a failure."""
+    ) -> bytes | list[Any] | tuple[bytes, bytes]:
+        """`actor` is empty, or has the object and its random state. A tuple is a failure."""
         try:
             _inputs.received = inputs
             args, kwargs, extras = self._unpack(data, actor is not None)
@@ -128,15 +130,20 @@ class Worker:
                 if extras or self.script.scalars:
                     self._enter(extras, 0)
                 self._may_make_tasks, self._children, self._actors_streams = True, None, None
-                if actor is None:
-                    result = self.script.task(*args, **kwargs)
-                else:
-                    result = self._run_in_actor(actor, args, kwargs, bool(extras))
+                try:
+                    if actor is None:
+                        result = self.script.task(*args, **kwargs)
+                    else:
+                        result = self._run_in_actor(actor, args, kwargs, bool(extras))
+                finally:
+                    if self._children is not None or (actor and self._has_made_tasks):
+                        _nested.executor_of_worker().shutdown()
             if len(sys.modules) != self._modules_seen or self._files.open:
                 self._after_task()
             return dump_result(result)
         except BaseException as error:
-            return bytearray(_dump_failure(error))
+            summary = summarize(error)[:_LONGEST_SUMMARY].encode(errors="backslashreplace")
+            return summary, _dump_failure(error)
         finally:
             _inputs.received, self._may_make_tasks = (), False
             try:
@@ -168,6 +175,7 @@ class Worker:
                 "only a task can make tasks, and this is another kind of call. Start it with `task`"
             )
         if self._children is None:
+            self._has_made_tasks = True
             streams = Streams() if self._actors_streams is None else self._actors_streams
             streams.offset = int.from_bytes(digest_of(self._streams.call), "big")
             swap_streams(streams)

@@ -64,6 +64,7 @@ struct HandleObject {
   PyObject* carried;
   detail::TaskGraph* releases_in;  ///< Null if another has the handle.
   TaskId id;
+  bool may_be_edited;  ///< The script has its value, and that is mutable.
 };
 
 PyTypeObject* handle_type = nullptr;
@@ -85,6 +86,7 @@ py::object make_handle_type() {
       PyMemberDef{"_graph", T_OBJECT_EX, offsetof(HandleObject, graph), READONLY, nullptr},
       PyMemberDef{"_carried", T_OBJECT, offsetof(HandleObject, carried), READONLY, nullptr},
       PyMemberDef{"_id", T_ULONGLONG, offsetof(HandleObject, id), READONLY, nullptr},
+      PyMemberDef{"_may_be_edited", T_BOOL, offsetof(HandleObject, may_be_edited), 0, nullptr},
       PyMemberDef{}};
   static std::array slots{PyType_Slot{Py_tp_dealloc, reinterpret_cast<void*>(free_handle)},
                           PyType_Slot{Py_tp_members, members.data()}, PyType_Slot{}};
@@ -183,7 +185,8 @@ class Graph {
     for (std::size_t place = 0; place < args.size(); ++place) {
       PyObject* argument = PyTuple_GET_ITEM(args.ptr(), place);
       if (const HandleObject* input = as_handle(argument)) {
-        if (input->graph != self.ptr() || PySet_Contains(covered.ptr(), input->carried) != 1 ||
+        if (input->graph != self.ptr() || input->may_be_edited ||
+            PySet_Contains(covered.ptr(), input->carried) != 1 ||
             std::ranges::count(spec.inputs, input->id) > 0)
           return py::none();
         spec.inputs.push_back(input->id);
@@ -265,8 +268,10 @@ void run_task(detail::TaskCall& task, fallow_call* call) {
   } catch (const py::error_already_set& error) {
     throw std::runtime_error(error.what());
   }
-  if (PyByteArray_Check(outcome.ptr()))
-    return task.raise(View(outcome, View::Access::read).bytes());
+  if (PyTuple_Check(outcome.ptr())) {
+    const auto [summary, exception] = outcome.cast<std::pair<std::string, py::bytes>>();
+    return task.raise(summary, View(exception, View::Access::read).bytes());
+  }
   const Pieces result(outcome);
   result.copy_to(task.reserve(result.size(), 0).data());
   task.succeed(result.size());
@@ -295,6 +300,8 @@ void bind_graph(py::module_& module) {
              return Graph::patiently(seconds,
                                      [&](Duration limit) { return graph.any().wait(id, limit); });
            })
+      .def("join",
+           [](const Graph& graph) { without_gil([&] { graph.any().wait_for_all(kForever); }); })
       .def("status",
            [](const Graph& graph, TaskId id) {
              return static_cast<int>(graph.briefly([&] { return graph.any().status(id); }));

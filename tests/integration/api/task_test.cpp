@@ -143,6 +143,17 @@ TEST_F(Tasks, AnActorRunsItsCallsInOrderAndNeverStartsAfresh) {
                 book)
           .get(),
       "abcd");
+  const auto add_later = [](const Actor<Logbook>& given) {
+    current_executor().task(
+        [](const Actor<Logbook>& same) {
+          std::this_thread::sleep_for(50ms);
+          same.call<&Logbook::add>("e");
+        },
+        given);
+  };
+  lease.task(add_later, book).get();
+  EXPECT_EQ(book.call<&Logbook::add>(lease.submit([] { return std::string("f"); })).get(),
+            "abcdef");
   const auto crash = book.call([](Logbook& /*book*/) { (void)raise(SIGKILL); });
   for (const auto& lost : {book.call<&Logbook::add>("e"), book.call<&Logbook::add>("f")}) {
     EXPECT_THAT([&] { lost.get(); },

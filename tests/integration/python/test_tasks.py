@@ -126,8 +126,11 @@ def test_an_object_stays_on_its_node_is_mapped_there_and_goes_with_its_last_ref(
     assert sum(map(objects_of, pids)) == 1 and objects_of(os.getpid()) == 0
     with pytest.raises(ValueError, match="read-only"):
         executor.task(numpy.ndarray.sort, made).result()
+    gate = concurrent.futures.Future()
+    earlier = executor.task(lambda array, _: array.sum(), made, gate)
     made.result()[:] = 3
-    assert executor.task(numpy.sum, made).result() == 2 * LARGE
+    gate.set_result(None)
+    assert earlier.result() == 2 * LARGE
     del made
     eventually(lambda: sum(map(objects_of, [os.getpid(), *pids])) == 0)
 
@@ -230,14 +233,15 @@ def test_an_actor_may_change_the_arrays_that_refs_bring_it(executor, size):
 
 def test_a_failure_that_nothing_can_read_is_named_at_shutdown(capfd):
     def unseen():
-        raise ValueError
+        raise ValueError("two\nlines")
 
     with fallow.Executor(1) as own:
         own.task(unseen)
         assert own.task(str, own.task(operator.truediv, 1, 0)).exception()
         held = own.task(int, "x")
     [line] = capfd.readouterr().err.splitlines()
-    assert "unseen" in line and isinstance(held.exception(), ValueError)
+    assert "unseen" in line and "ValueError: two" in line
+    assert isinstance(held.exception(), ValueError)
 
 
 def test_a_tasks_executor_waits_at_its_end_under_any_name(alone, tmp_path):
@@ -248,7 +252,8 @@ def test_a_tasks_executor_waits_at_its_end_under_any_name(alone, tmp_path):
             own.task(Path.touch, tmp_path / "a")
             own.submit(Path.touch, tmp_path / "b")
         first = len(os.listdir(tmp_path))
-        own.map(Path.touch, [tmp_path / name for name in "cde"])
+        own.map(Path.touch, [tmp_path / name for name in "cd"])
+        own.task(Path.touch, tmp_path / "e")
         own.shutdown()
         return first, len(os.listdir(tmp_path))
 
@@ -428,6 +433,87 @@ def test_a_ref_that_is_no_argument_is_refused(executor):
     ref = executor.put(1)
     with pytest.raises(TypeError, match="only among its arguments"):
         executor.task(lambda: ref.result())
+    with pytest.raises(TypeError, match="current_executor"):
+        executor.task(lambda: executor.task(abs, 1))
+
+
+@pytest.mark.parametrize("make", [list, numpy.array], ids=["list", "array"])
+@pytest.mark.parametrize("size", [3, LARGE])
+def test_a_task_sees_a_result_as_the_script_has_edited_it_by_then(executor, make, size):
+    def first(values):
+        return values[0]
+
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        put = executor.put(make(range(size)))
+        starts = executor.task, executor.submit, threads.submit
+        for future in put, *(start(make, range(size)) for start in starts):
+            seen = [executor.task(first, future)]
+            for value in 0, 1, 1, 2:
+                future.result()[0] = value
+                seen.append(executor.task(first, future))
+            assert [each.result() for each in seen] == [0, 0, 1, 1, 2]
+
+
+def test_a_task_ends_after_those_that_it_has_made(executor):
+    def deposit(account, amount):
+        time.sleep(0.05)
+        account.add(amount)
+
+    def start(account, fails):
+        for amount in 1, 2:
+            fallow.current_executor().task(deposit, account, amount)
+        assert not fails
+
+    for fails in False, True:
+        account = executor.actor(Account, 0)
+        executor.task(start, account, fails).exception()
+        assert account.add(3).result() == [0, 1, 2, 3]
+
+
+def test_an_actor_keeps_the_refs_and_actors_that_it_makes(alone):
+    class Owner:
+        def __init__(self):
+            self.account = fallow.current_executor().actor(Account, 0)
+
+        def fill(self, value):
+            self.block = None if value is None else fallow.current_executor().task(block, value)
+
+        def read(self):
+            return self.account.add(self.block.result()[0]).result()
+
+    owner, pid = alone.actor(Owner), alone.submit(os.getpid).result()
+    for value in 1, 2:
+        owner.fill(value)
+        assert owner.read().result() == list(range(value + 1))
+    eventually(lambda: objects_of(pid) == 1)
+    owner.fill(None)
+    eventually(lambda: objects_of(pid) == 0)
+    owner.fill(3).result()
+    del owner
+    eventually(lambda: objects_of(pid) == 0)
+
+
+def test_two_actors_may_call_each_other_and_are_told_if_each_waits_for_the_other(
+    executor, tmp_path
+):
+    class Peer(Account):
+        def tell(self, other, value, waits, gate):
+            (gate / str(value)).touch()
+            eventually(lambda: len(os.listdir(gate)) == 2)
+            told = other.add(value)
+            return told.result() if waits else None
+
+    one, two = executor.actor(Peer, 0), executor.actor(Peer, 0)
+
+    def exchange(waits):
+        (gate := tmp_path / str(waits)).mkdir()
+        refs = one.tell(two, 1, waits, gate), two.tell(one, 2, waits, gate)
+        return [ref.exception(PATIENCE) for ref in refs]
+
+    assert exchange(False) == [None, None]
+    assert (one.add(9).result(), two.add(9).result()) == ([0, 2, 9], [0, 1, 9])
+    [error] = filter(None, exchange(True))
+    assert "which waits for this one" in str(error)
 
 
 def test_dask_keeps_its_intermediates_on_the_nodes(executor):

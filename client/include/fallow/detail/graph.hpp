@@ -41,7 +41,8 @@ struct TaskSpec {
 /// Why a task has no value. Its dependents share it.
 struct TaskFailure {
   std::exception_ptr error{};
-  std::string raised{};  ///< Without an error: a binding's own exception.
+  std::string raised{};   ///< Without an error: a binding's own exception.
+  std::string summary{};  ///< Of that exception, in one line.
 };
 
 /// A task's result. The bytes are 16-byte aligned, and last as long as the owner.
@@ -87,6 +88,8 @@ class TaskGraph {
   virtual bool wait(TaskId id, std::chrono::nanoseconds limit) = 0;
   /// Throws its error, and gives nothing at the limit.
   virtual std::optional<Value> get(TaskId id, std::chrono::nanoseconds limit) = 0;
+  /// Whether every task has ended. In a task: those that it has made, with no limit.
+  virtual bool wait_for_all(std::chrono::nanoseconds limit) = 0;
 };
 
 /// What only the client can do.
@@ -101,8 +104,6 @@ class OwnTaskGraph : public TaskGraph {
   virtual void watch(TaskId id) = 0;
   virtual std::vector<TaskId> collect(std::chrono::nanoseconds limit) = 0;
 
-  /// Whether every task has ended.
-  virtual bool wait_for_all(std::chrono::nanoseconds limit) = 0;
   virtual void cancel_all() = 0;
   /// The results on workers that nothing has used. Each must be released.
   virtual std::vector<TaskId> find_unused() = 0;
@@ -125,10 +126,12 @@ class TaskCall {
   /// What its actor keeps from call to call.
   virtual std::shared_ptr<void>& actor_state() = 0;
 
+  /// Waits for the tasks that it has made. It comes before the result.
+  virtual void join() = 0;
   /// Room for at least `size` bytes of result, which starts with the first `kept` of the last room.
   virtual std::span<std::byte> reserve(std::size_t size, std::size_t kept) = 0;
   virtual void succeed(std::size_t size) = 0;
-  virtual void raise(std::span<const std::byte> exception) = 0;
+  virtual void raise(std::string_view summary, std::span<const std::byte> exception) = 0;
 
  protected:
   ~TaskCall() = default;
