@@ -30,7 +30,7 @@ endfunction()
 add_executable(fallow-bench
   experiments/calls.cpp experiments/cold.cpp experiments/groups.cpp experiments/idleness.cpp
   experiments/manager.cpp experiments/memory.cpp experiments/peers.cpp experiments/sharing.cpp experiments/spread.cpp
-  experiments/workloads.cpp main.cpp peers/mpi.cpp registry.cpp fixture.cpp bench_run.cpp)
+  experiments/task_graphs.cpp experiments/workloads.cpp main.cpp peers/mpi.cpp registry.cpp fixture.cpp bench_run.cpp)
 target_link_libraries(fallow-bench PRIVATE
   fallow::client fallow_bare fallow_client_core fallow_command_line fallow_coprocess fallow_grpc_peer fallow_report fallow_workloads)
 target_compile_definitions(fallow-bench PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
@@ -54,6 +54,9 @@ bench_functions(bench_plain functions/plain.cpp)
 bench_functions(bench functions/probes.cpp functions/ranks.cpp USES fallow_far_ends fallow_measure)
 bench_functions(bench_grpc functions/grpc.cpp USES fallow_far_ends fallow_grpc_peer)
 bench_functions(bench_workloads functions/workloads.cpp USES fallow_workloads)
+
+configure_file(peers/graphs.py ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow/bench_graphs.py COPYONLY)
+install(FILES peers/graphs.py DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow RENAME bench_graphs.py)
 
 # Apart, since protobuf forbids a second copy of libfallow's messages.
 add_executable(fallow-bench-manager peers/manager_main.cpp ../executor/service/unsent_file.cpp ../executor/service/manager_client.cpp)

@@ -16,6 +16,7 @@ struct Options {
   int most_workers = 128;
   int fleet = 5000;
   std::string mpirun = "mpirun";
+  std::string python = "python3";
   /// What every lease has: nodes, account and partition.
   LeaseOptions lease;
 };

@@ -182,6 +182,8 @@ void add_options(const CommandLine& line, Arguments& arguments) {
               "How many nodes `manager` simulates (default: 5000)");
   line.option("--mpirun", "COMMAND", options.mpirun,
               "How `peers` starts Open MPI, with any options of the site's");
+  line.option("--python", "PROGRAM", options.python,
+              "The Python for `graphs`, with Fallow, NumPy and the peers (default: python3)");
   line.number("--repeat", arguments.repeat, 1, 100,
               "Run it this many times, and give intervals across them");
   line.flag(kAsRepetition, arguments.is_repetition, "");

@@ -61,6 +61,10 @@ constexpr std::array kExperiments{
         "growth", "Ten times the calls, leases and workers",
         "The time and the client's heap for each piece. A ratio of 1 is growth in proportion.",
         measure_growth, 2s, Over::best},
+    Experiment{"graphs", "Python's tasks, objects and actors beside Ray and Dask",
+               "Each system has a cluster of its own on this machine, and the two take turns. A "
+               "task is efficient if half of the workers' time is work.",
+               measure_graphs, 1s, Over::none},
     Experiment{"manager", "A manager of its own with 5,000 simulated nodes",
                "Each node has 128 cores and a connection of its own, and shares this machine with "
                "the manager.",

@@ -21,6 +21,7 @@ void measure_workloads(BenchRun& bench_run);
 void measure_offload(BenchRun& bench_run);
 void measure_peers(BenchRun& bench_run);
 void measure_groups(BenchRun& bench_run);
+void measure_graphs(BenchRun& bench_run);
 void measure_memory(BenchRun& bench_run);
 void measure_manager(BenchRun& bench_run);
 

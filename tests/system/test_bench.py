@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import statistics
+import sys
 from html.parser import HTMLParser
 from itertools import pairwise
 
@@ -68,10 +69,17 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
         "30",
         "--workers",
         "4",
+        "--python",
+        "false",
     ]
     report = report_of(site, *words)
     no_turn = report["skipped"].pop(f"The turn from hot to warm over {transport}", None)
-    assert set(report["skipped"]) == {"srun", "instructions", "Growth in workers and leases"}
+    assert set(report["skipped"]) == {
+        "srun",
+        "graphs",
+        "instructions",
+        "Growth in workers and leases",
+    }
     assert {r["transport"].split(":")[0] for r in report["results"]} == {transport, "gRPC over TLS"}
     sizes = [1, 8, 64, 512, 4096, 32768]
     for worker in ("hot", "warm", "cold"):
@@ -109,6 +117,18 @@ def test_every_experiment_gives_its_figures_over_each_transport(site, transport)
     assert hot["held_core_seconds"] > hot["polling_core_seconds"] > warm["polling_core_seconds"]
     moved = found(report, experiment="bandwidth")[0]
     assert moved["rate_bytes_per_second"] == pytest.approx(2 * 32768e9 / moved["median_ns"])
+
+
+@pytest.mark.parametrize("peer", ["", pytest.param("distributed", marks=pytest.mark.long)])
+def test_graphs_of_tasks_are_timed_beside_the_peers_that_are_installed(site, peer):
+    if not peer:  # As if it were not installed.
+        (site.folder / "sitecustomize.py").write_text(
+            "import sys; sys.modules['distributed'] = None"
+        )
+    path = f"PYTHONPATH={site.folder}:{site.prefix}/lib/fallow/python"
+    report = report_of(site, "graphs", "--python", sys.executable, before=["env", path])
+    assert len(report["results"]) >= (5 if peer else 7) and "graphs beside ray" in report["skipped"]
+    assert all(r["median_ns"] > 0 and r.get("baseline", "") == peer for r in report["results"])
 
 
 def test_repeats_make_one_report_that_another_can_be_compared_with(site):

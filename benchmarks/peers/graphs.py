@@ -1,17 +1,15 @@
-"""Graphs of tasks beside Ray and Dask distributed: graphs.py [CASE...].
+"""The cases of `fallow-bench graphs`: graphs.py FALLOW [SYSTEM NODES SCALE].
 
-Each system runs in a process of its own, in turn. docs/performance.md has the method.
+Without a system it lists the peers and their versions. With one it times each case that it reads.
 """
 
 # mypy: allow-untyped-calls, no-warn-return-any
 
 import contextlib
+import importlib.metadata
 import importlib.util
-import json
 import logging
 import os
-import statistics
-import subprocess
 import sys
 import time
 from typing import Any, Callable, Iterator, NamedTuple
@@ -19,7 +17,6 @@ from typing import Any, Callable, Iterator, NamedTuple
 import numpy
 
 WORKERS = min(len(os.sched_getaffinity(0)), 8) // 2 * 2 or 2
-ROUNDS = 3
 MEGA = 10**6
 
 
@@ -32,6 +29,11 @@ class System(NamedTuple):
     """Gives what calls the `step` of a new one, and waits."""
     share: float = 1
     """Of the small tasks of a case, since a peer would take minutes for all."""
+    scale: float = 1
+    """Of the counts and sizes of all cases."""
+
+    def count(self, tasks: float) -> int:
+        return max(4, int(tasks * self.share * self.scale))
 
 
 @contextlib.contextmanager
@@ -120,7 +122,7 @@ class Counter:
 
 
 def chain(system: System) -> float:
-    count, submit, last = int(10_000 * system.share), system.task(increment), 0
+    count, submit, last = system.count(10_000), system.task(increment), 0
     start = time.perf_counter()
     for _ in range(count):
         last = submit(last)
@@ -129,14 +131,14 @@ def chain(system: System) -> float:
 
 
 def independent(system: System) -> float:
-    count, submit = int(100_000 * system.share), system.task(increment)
+    count, submit = system.count(100_000), system.task(increment)
     start = time.perf_counter()
     assert sum(system.get([submit(n) for n in range(count)])) == count * (count + 1) // 2
     return (time.perf_counter() - start) / count
 
 
 def actor(system: System) -> float:
-    count, step = int(10_000 * system.share), system.actor(Counter)
+    count, step = system.count(10_000), system.actor(Counter)
     step()
     start = time.perf_counter()
     assert [step() for _ in range(count)][-1] == count + 1
@@ -144,15 +146,15 @@ def actor(system: System) -> float:
 
 
 def broadcast(system: System) -> float:
-    table, submit = numpy.ones(100 * MEGA // 8), system.task(sample)
+    table, submit = numpy.ones(int(100 * MEGA * system.scale) // 8), system.task(sample)
     start = time.perf_counter()
     shared = system.put(table)
     assert system.get([submit(shared) for _ in range(50)]) == [sample(table)] * 50
     return time.perf_counter() - start
 
 
-def make_block(value: int) -> Any:
-    return numpy.full(64 * MEGA // 8, float(value))
+def make_block(value: int, scale: float) -> Any:
+    return numpy.full(int(64 * MEGA * scale) // 8, float(value))
 
 
 def add_blocks(one: Any, other: Any) -> Any:
@@ -162,12 +164,12 @@ def add_blocks(one: Any, other: Any) -> Any:
 def reduction(system: System) -> float:
     make, add, take = system.task(make_block), system.task(add_blocks), system.task(sample)
     start = time.perf_counter()
-    level = [make(value) for value in range(16)]
+    level = [make(value, system.scale) for value in range(16)]
     while level[1:]:
         level = [add(one, other) for one, other in zip(level[::2], level[1::2])]
     total = system.get([take(level.pop())])
     elapsed = time.perf_counter() - start
-    assert total == [sample(make_block(sum(range(16))))]
+    assert total == [sample(make_block(sum(range(16)), system.scale))]
     return elapsed
 
 
@@ -175,7 +177,7 @@ def shortest_efficient_task(system: System, inputs_of: Callable[[int, int], rang
     """Task Bench's METG: the time for a task at which half of the workers' time is work."""
     submit, before = system.task(spin), (0.0, 0.0)
     for seconds in (1e-6 * 2**power for power in range(16)):
-        steps = max(16, int(min(2000, 0.05 / seconds) * system.share))
+        steps = max(int(16 * system.scale), system.count(min(2000, 0.05 / seconds)))
         start, row, tasks = time.perf_counter(), [submit(0.0)] * WORKERS, 0
         for step in range(steps):
             columns = [inputs_of(step, column) for column in range(WORKERS)]
@@ -188,7 +190,7 @@ def shortest_efficient_task(system: System, inputs_of: Callable[[int, int], rang
         if (efficiency := seconds / each) >= 0.5:
             return float(numpy.interp(0.5, [before[0], efficiency], [before[1], each]))
         before = efficiency, each
-    return float("inf")
+    return 0
 
 
 def stencil(system: System) -> float:
@@ -205,33 +207,37 @@ CASES = {
 SYSTEMS = {"fallow": with_fallow, "ray": with_ray, "distributed": with_distributed}
 
 
-def measure(system: str, case: str) -> None:
-    with SYSTEMS[system](2 if case == "reduction" else 1) as running:
-        CASES[case](running)
-        print(json.dumps([CASES[case](running) for _ in range(ROUNDS)]))
+def list_peers() -> None:
+    if not importlib.util.find_spec("fallow"):
+        sys.exit(f"{sys.executable} cannot import fallow. Set PYTHONPATH, or give --python")
+    for name in list(SYSTEMS)[1:]:
+        print(name, importlib.metadata.version(name)) if importlib.util.find_spec(name) else print(
+            name
+        )
 
 
-def seconds_of(system: str, case: str) -> float:
-    command = [sys.executable, __file__, "--one", system, case]
-    if system == "fallow":
-        nodes = 2 if case == "reduction" else 1
-        local = f"fallow local --nodes {nodes} --cores {WORKERS // nodes} --memory 8G --"
-        command = [*local.split(), *command]
-    # Ray would look for this machine's address, and listen there.
-    isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *command]
-    output = subprocess.run(isolated, stdout=subprocess.PIPE, check=True).stdout
-    return float(statistics.median(json.loads(output.splitlines()[-1])))
+def enter_cluster(program: str, name: str, nodes: int) -> None:
+    if name == "fallow":
+        before = [
+            program,
+            *f"local --nodes {nodes} --cores {WORKERS // nodes} --memory 8G --".split(),
+        ]
+    else:  # Ray would look for this machine's address, and listen there.
+        before = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    os.execvp(before[0], [*before, sys.executable, *sys.argv, "entered"])
 
 
-def main(cases: list[str]) -> None:
-    systems = [name for name in SYSTEMS if importlib.util.find_spec(name)]
-    print(f"{WORKERS} workers. Not installed: {', '.join(SYSTEMS.keys() - systems) or 'none'}")
-    for case in cases or CASES:
-        times = {system: seconds_of(system, case) for system in systems}
-        ours = times.pop("fallow")
-        peers = (f"{name} {1e6 * t:,.0f} us ({ours / t:.3f})" for name, t in times.items())
-        print(f"{case:12} fallow {1e6 * ours:,.1f} us", *peers, sep="; ", flush=True)
+def serve(name: str, nodes: int, scale: float) -> None:
+    with SYSTEMS[name](nodes) as system:
+        for line in sys.stdin:
+            seconds = CASES[line.strip()](system._replace(scale=scale))
+            print("nanoseconds", 1e9 * seconds, flush=True)
 
 
 if __name__ == "__main__":
-    measure(*sys.argv[2:]) if sys.argv[1:2] == ["--one"] else main(sys.argv[1:])
+    if not sys.argv[2:]:
+        list_peers()
+    elif not sys.argv[5:]:
+        enter_cluster(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    else:
+        serve(sys.argv[2], int(sys.argv[3]), float(sys.argv[4]))
