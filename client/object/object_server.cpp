@@ -35,9 +35,9 @@ void ObjectServer::start(std::uint64_t link_id, transport::PeerConnection contac
     return;
   }
   reader.over_network = memory::SegmentServer::over(std::move(contact), {}, [this](ObjectId id) {
-    const auto file = store_.find(id);
+    const Fd file = store_.open(id);
     if (!file) return Mapping();
-    return Mapping::shared(file->get(), 0, file_size(file->get()), Mapping::Access::read);
+    return Mapping::shared(file.get(), 0, file_size(file.get()), Mapping::Access::read);
   });
 }
 
@@ -45,8 +45,8 @@ void ObjectServer::answer(std::uint64_t link_id) {
   PacketSocket& socket = readers_.at(link_id).socket;
   try {
     if (const auto request = socket.try_receive()) {
-      const auto file = store_.find(wire::decode<ObjectId>(request->data));
-      socket.send(request->data, file ? std::vector{file->get()} : std::vector<int>());
+      const Fd file = store_.open(wire::decode<ObjectId>(request->data));
+      socket.send(request->data, file ? std::vector{file.get()} : std::vector<int>());
     }
     if (!socket.closed()) return;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its reader finds the link broken.

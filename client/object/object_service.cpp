@@ -24,7 +24,7 @@ ObjectService::ObjectService(worker::PeerServices::Diversion diversion, Bytes bu
 
 Mapping ObjectService::open(std::optional<PeerId> holder, ObjectId id) {
   if (!holder) {
-    if (const auto file = store_.find(id)) return map_object(*file);
+    if (const Fd file = store_.open(id)) return map_object(file);
     fail(ErrorCode::node_lost, "an object is no longer where it was");
   }
   Mapping copy;
@@ -36,7 +36,7 @@ Mapping ObjectService::open(std::optional<PeerId> holder, ObjectId id) {
 }
 
 Fd ObjectService::open_shared(const wire::WantObject& want, Bytes size) {
-  if (const auto own = store_.find(want.object)) return duplicate(own->get());
+  if (Fd own = store_.open(want.object)) return own;
   signaling_.send(want);
   has_place_.acquire();
   const wire::ObjectAt place = place_;
@@ -48,7 +48,7 @@ Fd ObjectService::open_shared(const wire::WantObject& want, Bytes size) {
       });
     } else if (place.is_known && size <= store_.budget() && store_.should_keep(size)) {
       pull(place.holder, want.object);
-      if (const auto own = store_.find(want.object)) file = duplicate(own->get());
+      file = store_.open(want.object);
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the call has another way to get it.
   }
@@ -59,7 +59,7 @@ Fd ObjectService::open_shared(const wire::WantObject& want, Bytes size) {
 void ObjectService::run() {
   for (std::vector<pollfd> fds; !signaling_.is_closed(); fds.clear()) {
     if (!unsent_.empty()) fds.push_back({to_others_.fd(), POLLOUT, 0});
-    signaling_.wait(fds, kForever);
+    signaling_.wait(fds, std::min(kForever, time_until(store_.expire_spares())));
     while (const auto signal = signaling_.take()) on(*signal);
     while (auto made = connector_.take()) {
       if (made->match.epoch == wire::kServesObjects) {
@@ -97,7 +97,7 @@ void ObjectService::on(const wire::ClientSignal& signal) {
   } else if (const auto* loss = std::get_if<wire::PeerLost>(&signal)) {
     reader_.on(*loss);
   } else if (const auto* free = std::get_if<wire::Free>(&signal)) {
-    for (const ObjectId id : free->objects) store_.remove(id);
+    for (const ObjectId id : free->objects) store_.recycle(id);
   } else if (const auto* place = std::get_if<wire::ObjectAt>(&signal)) {
     place_ = *place;
     has_place_.release();

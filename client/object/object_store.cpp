@@ -1,6 +1,7 @@
 #include "client/object/object_store.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/select.h>
@@ -21,6 +22,8 @@ namespace {
 constexpr std::size_t kFewObjects = 64;
 /// Dirty pages count against the memory limit until they are written.
 constexpr std::size_t kSpillPiece = 8 * kMiB;
+constexpr std::size_t kMostSpares = 4;
+constexpr Duration kSpareKeptFor = 250ms;
 constexpr int kPopulate = 23;  // MADV_POPULATE_WRITE, which older C libraries lack.
 
 }  // namespace
@@ -69,7 +72,22 @@ void ObjectStore::spill(Entry& entry) {
 
 void ObjectStore::spill_all() {
   const std::lock_guard lock(mutex_);
+  spares_.clear();
+  spare_bytes_ = 0;
   while (!in_memory_.empty()) spill(entries_.at(in_memory_.front()));
+}
+
+/// Each reader has a shared lock, which goes with its last descriptor or mapping.
+Fd ObjectStore::take_spare(std::size_t size) {
+  const auto found = std::ranges::find_if(spares_, [&](const Spare& spare) {
+    return spare.size == size && flock(spare.file->get(), LOCK_EX | LOCK_NB) == 0;
+  });
+  if (found == spares_.end()) return {};
+  flock(found->file->get(), LOCK_UN);
+  Fd file = duplicate(found->file->get());
+  spare_bytes_ -= size;
+  spares_.erase(found);
+  return file;
 }
 
 ObjectStore::Draft ObjectStore::draft(std::size_t size) {
@@ -77,13 +95,21 @@ ObjectStore::Draft ObjectStore::draft(std::size_t size) {
   {
     const std::lock_guard lock(mutex_);
     if (entries_.size() >= kFewObjects) raise_file_limit();
+    draft.file = take_spare(size);
+    if (draft.is_on_disk || resident_ + spare_bytes_ > budget_ - size) {
+      spares_.clear();
+      spare_bytes_ = 0;
+    }
     while (!draft.is_on_disk && resident_ > budget_ - size) spill(entries_.at(in_memory_.front()));
   }
-  draft.file = draft.is_on_disk ? make_file_on_disk(size) : make_memfd("fallow-object");
-  resize_file(draft.file.get(), size);
+  const bool is_new = !draft.file;
+  if (is_new) {
+    draft.file = draft.is_on_disk ? make_file_on_disk(size) : make_memfd("fallow-object");
+    resize_file(draft.file.get(), size);
+  }
   draft.memory = Mapping::shared(draft.file.get(), 0, size, Mapping::Access::write);
   if (draft.is_on_disk) return draft;
-  use_huge_pages(draft.file.get(), 0, draft.memory.bytes());
+  if (is_new) use_huge_pages(draft.file.get(), 0, draft.memory.bytes());
   madvise(draft.memory.data(), size, kPopulate);  // That is quicker than a fault for each page.
   return draft;
 }
@@ -119,13 +145,44 @@ void ObjectStore::remove(ObjectId id) {
   resident_ -= entry.mapped().size;
 }
 
-std::shared_ptr<const Fd> ObjectStore::find(ObjectId id) {
+void ObjectStore::recycle(ObjectId id) {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(id);
+    if (found == entries_.end()) return;
+    const Entry& entry = found->second;
+    // The next task may need the memory for itself.
+    if (entry.in_memory != in_memory_.end() && spares_.size() < kMostSpares &&
+        spare_bytes_ + entry.size <= budget_ / 8) {
+      spares_.push_back({entry.file, entry.size, Clock::now() + kSpareKeptFor});
+      spare_bytes_ += entry.size;
+    }
+  }
+  remove(id);
+}
+
+Time ObjectStore::expire_spares() {
+  std::list<Spare> expired;
+  const std::lock_guard lock(mutex_);
+  while (!spares_.empty() && spares_.front().expires <= Clock::now()) {
+    spare_bytes_ -= spares_.front().size;
+    expired.splice(expired.end(), spares_, spares_.begin());
+  }
+  return spares_.empty() ? Time::max() : spares_.front().expires;
+}
+
+Fd ObjectStore::open(ObjectId id) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(id);
-  if (found == entries_.end()) return nullptr;
+  if (found == entries_.end()) return {};
   if (found->second.in_memory != in_memory_.end())
     in_memory_.splice(in_memory_.end(), in_memory_, found->second.in_memory);
-  return found->second.file;
+  const std::string path = path_of(found->second.file->get());
+  Fd file(check_system(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open an object"));
+  // $TMPDIR may have no locks, and what is there is never recycled.
+  if (found->second.in_memory != in_memory_.end())
+    check_system(flock(file.get(), LOCK_SH), "lock an object");
+  return file;
 }
 
 std::uint64_t digest_of_object(ByteView bytes) {

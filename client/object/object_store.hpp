@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "client/object/names.hpp"
+#include "common/base/clock.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/handle.hpp"
 #include "common/base/mapping.hpp"
@@ -40,10 +41,14 @@ class ObjectStore : NonMovable {
   void add(ObjectId id, Draft draft, std::size_t size);
   void add(ObjectId id, ByteView bytes);
   void remove(ObjectId id);
+  /// The same, but a later draft may get its memory, which saves clearing new pages.
+  void recycle(ObjectId id);
+  /// Frees what no draft has taken in time. Returns when that is next due.
+  Time expire_spares();
   void spill_all();
 
-  /// Null if it is not here.
-  std::shared_ptr<const Fd> find(ObjectId id);
+  /// None if it is not here. Its bytes stay as they are while this is open or mapped anywhere.
+  Fd open(ObjectId id);
 
  private:
   struct Entry {
@@ -52,6 +57,13 @@ class ObjectStore : NonMovable {
     std::list<ObjectId>::iterator in_memory;  ///< The list's end, if it is on the disk.
   };
 
+  struct Spare {
+    std::shared_ptr<const Fd> file;
+    std::size_t size = 0;
+    Time expires;
+  };
+
+  Fd take_spare(std::size_t size);
   Fd make_file_on_disk(std::size_t size) const;
   void spill(Entry& entry);
 
@@ -60,6 +72,8 @@ class ObjectStore : NonMovable {
   std::unordered_map<ObjectId, Entry> entries_;
   std::list<ObjectId> in_memory_;  ///< The one that was used longest ago comes first.
   Bytes resident_ = 0;
+  std::list<Spare> spares_;  ///< The oldest comes first.
+  Bytes spare_bytes_ = 0;
 };
 
 /// Tells results apart. It is never 0.

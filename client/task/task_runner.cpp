@@ -421,7 +421,7 @@ std::optional<detail::Value> TaskRunner::get(TaskId id, Duration limit) {
   if (task.failure && task.failure->error) std::rethrow_exception(task.failure->error);
   if (task.stored) {
     const auto memory =
-        std::make_shared<Mapping>(map_object(*objects_.store().find(task.stored->object)));
+        std::make_shared<Mapping>(map_object(objects_.store().open(task.stored->object)));
     return detail::Value{memory->bytes(), memory, false, true};
   }
   const ByteView bytes = message::as_bytes(task.failure ? task.failure->raised : task.value);

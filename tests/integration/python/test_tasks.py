@@ -135,6 +135,23 @@ def test_an_object_stays_on_its_node_is_mapped_there_and_goes_with_its_last_ref(
     eventually(lambda: sum(map(objects_of, [os.getpid(), *pids])) == 0)
 
 
+def test_a_view_that_outlives_its_object_keeps_its_values(alone):
+    class Keeper:
+        def keep(self, value):
+            tasks = fallow.current_executor()
+            self.view = tasks.task(numpy.full, 1 << 20, value).result()
+
+        def ends(self):
+            return list(self.view[[0, -1]])
+
+    keeper = alone.actor(Keeper)
+    keeper.keep(-1).result()
+    for value in range(20):
+        made = alone.task(numpy.full, 1 << 20, value)
+        assert alone.task(lambda given: list(given[[0, -1]]), made).result() == [value] * 2
+    assert keeper.ends().result() == [-1, -1]
+
+
 def test_libraries_that_write_where_the_user_reads_change_no_value(executor):
     def add_at(array):
         with contextlib.suppress(ValueError):  # Only some releases see that it is read-only.
