@@ -8,13 +8,13 @@ COUNTED = ["--output-dir", "out", "--", "./tool"]
 
 
 def make_tool(site, script):
-    write(site, tool=f'#!/bin/sh\necho "$1" >>ran\n{script}\n')
+    write(site, tool=f'#!/bin/sh\necho "$1" >>ran.log\n{script}\n')
     (site.folder / "tool").chmod(0o755)
 
 
 def resume(site, lines, *words, **options):
     """The lines that it ran."""
-    log = site.folder / "ran"
+    log = site.folder / "ran.log"
     log.touch()
     start = log.stat().st_size
     site.last = fallow_run(site, lines, "--resume", *(words or COUNTED), **options)

@@ -113,7 +113,7 @@ def test_what_lines_do_to_each_other_is_not_taken_for_an_edit(cluster, first, se
 def test_lines_that_share_a_database_add_their_rows_once(cluster):
     script = """
 import sqlite3, sys
-open("ran", "a").write(sys.argv[1] + "\\n")
+open("ran.log", "a").write(sys.argv[1] + "\\n")
 with sqlite3.connect("db", timeout=60) as db:
     db.execute("create table if not exists t(x)")
     if sys.argv[1] != "b":
@@ -237,7 +237,7 @@ def test_an_input_that_is_edited_while_its_line_runs_is_not_taken_for_done(clust
 def test_python_is_not_disturbed_by_new_files_beside_its_script(cluster):
     script = """
 import sys, helper
-open("ran", "a").write(sys.argv[1] + "\\n")
+open("ran.log", "a").write(sys.argv[1] + "\\n")
 open(sys.argv[1] + ".result", "w").close()
 import json, importlib.metadata
 list(importlib.metadata.distributions(name="absent"))
@@ -386,3 +386,32 @@ int main() {
     build(cluster, "checked", source, "-fsanitize=address")
     fallow_run(cluster, b"a\n", *COUNTED[:3], "./checked")
     assert (cluster.folder / "out/1.err").read_text() == ""
+
+
+@pytest.mark.parametrize("size", [1, 2_000_000])
+def test_output_that_was_overwritten_with_as_many_bytes_is_made_again(cluster, size):
+    make_tool(cluster, f'head -c {size} /dev/zero | tr -c x "$1"')
+    assert [again(cluster), resume(cluster, b"b\na\n"), again(cluster)] == [BOTH, [], []]
+    with open(cluster.folder / "out/2.out", "r+") as output:
+        output.seek(size // 2)
+        output.write("x")
+    assert again(cluster) == ["b"] and outputs(cluster)["2.out"] == "b" * size
+
+
+def test_a_line_does_not_run_again_while_its_old_row_is_in_a_shared_file(cluster):
+    make_tool(cluster, 'cat "$1" >>rows 2>>errors')
+    rows, words = cluster.folder / "rows", ["--workers=1", *COUNTED]
+    assert again(cluster, *words, a="a1\n", b="b1\n", errors="old") == BOTH
+    for new_b, remedy, ran, expected in [
+        ("b2", lambda: rows.write_text("a1\n"), ["b"], "a1 b2"),
+        ("b3", rows.touch, ["b"], "a1 b2 b3"),
+        ("b4", rows.unlink, BOTH, "a1 b4"),
+    ]:
+        write(cluster, b=new_b + "\n")
+        for _ in range(2):
+            assert resume(cluster, b"a\nb\n", *words, status=2) == []
+            assert "rows' has what 1 line appended, such as line 2" in cluster.last.said
+            assert "errors" not in cluster.last.said
+        remedy()
+        assert again(cluster, *words) == ran and rows.read_text().split() == expected.split()
+    assert resume(cluster, b"b\n", *words, status=2) == [] and len(outputs(cluster)) == 2

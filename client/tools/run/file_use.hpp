@@ -54,8 +54,8 @@ enum class Use : char {
   built = 'b',     ///< Looked for, and then made.
   revised = 'v',   ///< Read, and then written.
   updated = 'u',   ///< It was open for reading and writing, and has changed.
-  appended = 'a',
-  unseen = '?'  ///< The path is the reason why other files may be missing.
+  appended = 'a',  ///< Its size is given as 0 if it did not grow.
+  unseen = '?'     ///< The path is the reason why other files may be missing.
 };
 
 inline bool is_listing(Use use) { return use == Use::listed || use == Use::searched; }

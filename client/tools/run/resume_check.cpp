@@ -54,6 +54,10 @@ bool has_word(std::string_view text, std::string_view word, bool is_module) {
 
 }  // namespace
 
+bool has_added_rows(const UseRecords::Entry& entry) {
+  return entry.use == Use::appended && entry.state.size > 0 && !is_a_log(entry.path);
+}
+
 ResumeCheck::ResumeCheck(const UseRecords& records)
     : records_(records),
       environment_(recordable_environment()),
@@ -65,7 +69,7 @@ void ResumeCheck::add_line(const Line& line) {
     if (!is_write(entry->use)) continue;
     Users& users = users_[entry->path];
     ++users.writers;
-    users.least_size = std::min(users.least_size, entry->state.size);
+    if (entry->state.size > 0) users.least_size = std::min(users.least_size, entry->state.size);
     users.writes[entry].insert(line.run);
   }
 }

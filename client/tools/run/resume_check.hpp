@@ -5,6 +5,9 @@
 
 namespace fallow::cli {
 
+/// Whether a line has appended to a file that is not a log.
+bool has_added_rows(const UseRecords::Entry& entry);
+
 /// Decides whether finished lines would give the same again. It examines each file once.
 class ResumeCheck {
  public:

@@ -29,14 +29,15 @@ constexpr std::string_view kStatusHeading = "fallow-run 1\n";
 /// The record of a line that Fallow 0.4 has run.
 constexpr const char* kUnchecked = "done";
 constexpr std::string_view kEnvironmentKey = "environment ";
+constexpr std::string_view kRefusedKey = "refused ";
 
 /// Of a line that has succeeded.
 struct Record {
   explicit Record(const std::string& text) {
-    std::istringstream(text) >> sizes >> setting >> environment >> run >> uses;
+    std::istringstream(text) >> output >> setting >> environment >> run >> uses;
   }
 
-  std::string sizes;
+  std::string output;  ///< A digest of N.out and N.err.
   std::string setting;
   std::string environment;
   std::string run;
@@ -126,10 +127,13 @@ void RunFolder::refuse_as_input(const Words& command) const {
   }
 }
 
-std::string RunFolder::sizes_of(std::size_t line) const {
-  std::error_code absent;
-  return fmt::format("{}+{}", fs::file_size(path_of(line, "out"), absent),
-                     fs::file_size(path_of(line, "err"), absent));
+std::string RunFolder::digest_of_output(std::size_t line) const {
+  std::vector<std::string> parts;
+  for (const char* kind : {"out", "err"}) {
+    const FileState state = with_contents(path_of(line, kind), state_of(path_of(line, kind)));
+    parts.push_back(fmt::format("{} {}", state.size, state.contents));
+  }
+  return short_digest(parts);
 }
 
 std::optional<ResumeCheck::Line> RunFolder::line_from(const std::string& record) const {
@@ -156,7 +160,7 @@ std::string RunFolder::change_in(std::size_t line, const Words& command, ResumeC
   const auto finished = found == records_.end() ? std::nullopt : line_from(found->second);
   if (!finished) return "its record is not complete";
   const Record record(found->second);
-  if (record.sizes != sizes_of(line))
+  if (record.output != digest_of_output(line))
     return fmt::format("{} or {} has changed", quote(out), quote(path_of(line, "err")));
   if (record.setting != setting_) return "the working directory, mounts or container have changed";
   return check.change_in(*finished, command);
@@ -171,6 +175,44 @@ std::map<std::size_t, std::string> RunFolder::read_statuses() const {
       statuses[*line] = std::move(text);
   }
   return statuses;
+}
+
+/// No one knows which bytes of a file a line has appended, so only the user can take them out.
+void RunFolder::refuse_old_rows(const Records& dropped, const Records& all) {
+  // The time and size with which the last line left each file.
+  std::map<std::string, std::pair<std::int64_t, std::uint64_t>> last;
+  const auto appended_by = [&](const std::string& record) {
+    auto entries = uses_.entries_in(Record(record).uses).value_or(ResumeCheck::Entries());
+    std::erase_if(entries, [](const UseRecords::Entry* entry) { return !has_added_rows(*entry); });
+    return entries;
+  };
+  for (const auto& [line, record] : dropped.empty() ? dropped : all) {
+    for (const auto* entry : appended_by(record))
+      last[entry->path] = std::max(last[entry->path], {entry->state.modified, entry->state.size});
+  }
+  std::map<std::string, std::vector<std::size_t>> lines;
+  for (const auto& [line, record] : dropped) {
+    for (const auto* entry : appended_by(record)) lines[entry->path].push_back(line);
+  }
+  std::vector<std::string> problems;
+  for (const auto& [path, some] : lines) {
+    const FileState now = state_of(path);
+    const std::string key = std::string(kRefusedKey) + path;
+    const std::string version = fmt::format("{} {}", now.size, now.changed);
+    const auto refused = folder_.records().find(key);
+    if (now.size < last[path].second ||
+        (refused != folder_.records().end() && refused->second != version))
+      continue;
+    folder_.record(key, version);
+    problems.push_back(fmt::format("{} has what {} appended, such as line {} of the earlier list",
+                                   quote(path), counted(some.size(), "line"), some.front()));
+  }
+  if (problems.empty()) return;
+  fail(ErrorCode::invalid_argument,
+       "old results would stay beside the new ones: {}. Those lines must run again, or have left "
+       "the list. Delete their rows, or the whole file to have it made again, or `touch` it to "
+       "keep them. Then resume again",
+       join(problems, "; "));
 }
 
 /// What a line that has left the list has written is no longer the batch's own doing.
@@ -199,6 +241,7 @@ std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool res
     earlier.insert(line);
     if (resumes) by_status.emplace(std::move(text), line);
   }
+  const Records finished = resumes ? records_ : Records();
   const std::set<std::string> unfinished = forget_unlisted(commands, by_status);
 
   std::map<std::size_t, std::size_t> old_numbers;
@@ -224,6 +267,10 @@ std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool res
       reruns.add(change);
     }
   }
+  reruns.tell();
+  Records dropped = finished;
+  for (const auto& [line, old] : old_numbers) dropped.erase(old);
+  refuse_old_rows(dropped, finished);
   for (const std::size_t line : earlier) {
     for (const char* kind : kKinds | std::views::reverse) {
       // A line that is about to run would replace them anyway.
@@ -233,7 +280,6 @@ std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool res
     }
   }
   folder_.tell_of_set_aside();
-  reruns.tell();
   check.tell_of_doubts();
   renumber(old_numbers, unfinished);
   const auto lines = std::views::keys(old_numbers);
@@ -244,13 +290,16 @@ std::vector<std::size_t> RunFolder::no_longer_done(const Commands& commands) {
   ResumeCheck check = start_check();
   Reruns reruns;
   std::vector<std::size_t> lines;
+  Records dropped;
   for (const auto& [line, command] : commands) {
     const std::string change = change_in(line, command, check);
     if (change.empty()) continue;
     reruns.add(change);
     lines.push_back(line);
+    dropped[line] = records_[line];
   }
   reruns.tell();
+  refuse_old_rows(dropped, records_);
   run_ = random_hex(8);
   return lines;
 }
@@ -323,11 +372,12 @@ void RunFolder::finish(std::size_t line, const Words& command, int status,
     if (!std::ofstream(path_of(line, kind), std::ios::app)) fail_to_write(path_of(line, kind));
   }
   OutputFile(path_of(line, "status")).commit(status_text(command, status));
+  const std::string output = digest_of_output(line);
   const std::lock_guard lock(mutex_);
   running_.erase(line);
   if (status != 0) return;
-  records_[line] = join(
-      {sizes_of(line), setting_, environment_, run_, uses_.add(short_digest(command), uses)}, " ");
+  records_[line] =
+      join({output, setting_, environment_, run_, uses_.add(short_digest(command), uses)}, " ");
   folder_.record(std::to_string(line), records_[line]);
 }
 

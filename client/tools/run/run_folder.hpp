@@ -31,12 +31,15 @@ class RunFolder {
 
  private:
   using ByStatus = std::multimap<std::string, std::size_t>;  ///< Lines, by their N.status.
+  using Records = std::map<std::size_t, std::string>;        ///< By line.
 
   [[nodiscard]] std::map<std::size_t, std::string> read_statuses() const;
   /// Returns the digests of the commands that have not succeeded.
   std::set<std::string> forget_unlisted(const Commands& commands, const ByStatus& by_status);
   void refuse_as_input(const Words& command) const;
-  [[nodiscard]] std::string sizes_of(std::size_t line) const;
+  /// Throws if a file still has what the `dropped` lines appended to it.
+  void refuse_old_rows(const Records& dropped, const Records& all);
+  [[nodiscard]] std::string digest_of_output(std::size_t line) const;
   [[nodiscard]] std::optional<ResumeCheck::Line> line_from(const std::string& record) const;
   [[nodiscard]] ResumeCheck start_check() const;
   /// Why a line that has succeeded must run again, or nothing.
@@ -54,7 +57,7 @@ class RunFolder {
   std::string setting_;      ///< A digest of the directory, mounts and container.
   std::string environment_;  ///< The digest of this command's.
   std::map<std::string, Environment> environments_;  ///< By digest.
-  std::map<std::size_t, std::string> records_;       ///< By line.
+  Records records_;
 };
 
 }  // namespace fallow::cli

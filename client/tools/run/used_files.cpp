@@ -269,7 +269,10 @@ std::optional<FileUse> UsedFiles::use_of(const std::string& path, const File& fi
 FileUse UsedFiles::write_of(const std::string& path, const File& file,
                             const FileState& after) const {
   const bool is_rewritten = file.is_replaced || file.is_modified;
-  if (!is_rewritten && !file.is_updated && !file.is_read) return FileUse{Use::appended, after};
+  if (!is_rewritten && !file.is_updated && !file.is_read) {
+    const bool has_added = after.type != Type::file || after.size != file.before.size;
+    return FileUse{Use::appended, has_added ? after : FileState{Type::file}};
+  }
   const auto has_written = [&](const char* ending) {
     const auto other = files_.find(path + ending);
     return other != files_.end() && other->second.is_written();
