@@ -725,11 +725,57 @@ DATABASE_IN_MEMORY = """
         assert call(store.look) == [1, 2, 3]
     with fallow.Executor(1, initializer=store.add, initargs=[6]) as executor:
         assert executor.submit(store.look).result()[0] == [1, 2, 3, 6]
+
+    import sqlite3
+    for number, path in enumerate([":memory:", "file.db"]):
+        open(f"db{number}.py", "w").write(f'''if True:
+            import sqlite3
+            base = sqlite3.connect({path!r})
+            def ask(statement):
+                try:
+                    return [(type(row).__name__, *row) for row in base.execute(statement)]
+                except sqlite3.Error as error:
+                    return str(error)
+            def prepare():
+                base.create_function("upper", 1, lambda text: "own")
+        ''')
+        db = __import__(f"db{number}")
+        db.base.executescript('''
+            pragma foreign_keys = on; pragma case_sensitive_like = on;
+            create table parent (id integer primary key); create table child (id references parent);
+            create temp table "a b" (id integer primary key autoincrement, x, y as (x + 1));
+            insert into "a b" (x) values (1), (2), (3); delete from "a b" where x != 2;
+            create temp view v as select y from "a b"; create unique index temp.i on "a b" (x);
+            create temp trigger t after insert on parent
+                begin insert into child values (new.id); end;
+            attach ':memory:' as more; create table more.words (word primary key) without rowid;
+            insert into words values ('a'); create virtual table more.texts using fts5(text);
+            insert into texts values ('some words')''')
+        db.base.row_factory, db.base.text_factory = sqlite3.Row, bytes
+        db.prepare()
+        ask = db.ask
+        questions = [
+            "select * from v", "select *, word like 'A' from words", "insert into child values (1)",
+            'insert into "a b" (x) values (2)', "select * from sqlite_sequence",
+            "select * from texts where texts match 'some'",
+            "select name from temp.sqlite_master order by 1"]
+        with fallow.Executor(1) as executor:
+            for change in ("drop view v", "detach more", "pragma foreign_keys = off"):
+                executor.submit(lambda: db.base.executescript(change) and None).result()
+                for question in questions:
+                    seen = executor.submit(lambda: (ask(question), db.base.rollback())).result()
+                    assert seen == (ask(question), db.base.rollback()), (question, seen)
+            assert "raised exception" in executor.submit(ask, "select upper('a')").result()
+        with fallow.Executor(1, initializer=db.prepare) as executor:
+            db.base.executescript("insert into words values ('b')")
+            question = "select upper(word) from words"
+            assert executor.submit(ask, question).result() == ask(question) == [("Row", b"own")] * 2
 """
 
 
 def test_a_modules_database_in_memory_has_what_the_script_put_there(cluster):
-    run(cluster, DATABASE_IN_MEMORY)
+    said = run(cluster, DATABASE_IN_MEMORY).said
+    assert "'upper' to an SQLite connection, and that cannot be sent. Add it in" in said
 
 
 def test_a_tasks_locale_is_undone_for_the_next(check):

@@ -1,5 +1,7 @@
 """What a plain copy of an array, a table or another object would lose."""
 
+import pytest
+
 import test_python_modules
 from test_python import package, run  # noqa: F401 (package is a fixture)
 
@@ -375,11 +377,46 @@ VIEWS_AND_ATTRIBUTES = """
         assert call(lambda given: [*names, *given], locks.keys()) == ["a", "a"]
         assert call(lambda view: view[0], memoryview(bytes(ctypes.c_double(7))).cast("d")) == 7
         assert list(call(lambda: (ctypes.c_int * 2)(1, 2))) == [1, 2]
+
+        import random
+        class Bag(set):
+            pass
+        def use(some):
+            seen = [list(some), list(some | {5, 77}), all(item in some for item in list(some))]
+            if isinstance(some, set):
+                some.update(range(0, 80, 16))
+                seen += [some.pop(), list(some)]
+            return seen
+        draw = random.Random(0)
+        for size in (2, 5, 20, 90, 3000):
+            for kind in (int, float, lambda n: (n / 7, -1)):
+                items = [kind(draw.randrange(-9, 8 * size)) for _ in range(2 * size)]
+                for make in (set, Bag, frozenset):
+                    bag = make(dict.fromkeys(items))
+                    if make is not frozenset:
+                        for item in [bag.pop(), *items[size:]]:
+                            bag.discard(item)
+                    seen = [call(use, bag), call(lambda: use(bag)), use(call(lambda s: s, bag))]
+                    assert seen == [use(bag)] * 3, (size, make, seen)
+        literal = lambda: [n for n in {24, 16, 8, 0}]
+        assert call(literal) == literal()
 """
 
 
-def test_views_of_dicts_and_buffers_and_shared_attributes_stay_so(cluster):
+def test_views_shared_attributes_and_the_order_of_sets_stay_so(cluster):
     run(cluster, VIEWS_AND_ATTRIBUTES)
+
+
+@pytest.mark.parametrize("seed", ["7", "random"])
+def test_a_set_of_strings_keeps_its_items_and_with_a_hash_seed_its_order(cluster, check, seed):
+    cluster.env["PYTHONHASHSEED"] = seed
+    check(
+        """
+        words = set(map(str, range(500))) - set(map(str, range(100)))
+        order, found = call(lambda: (list(words), sum(str(n) in words for n in range(999))))
+        assert found == 400 and (order == list(words)) == (os.environ["PYTHONHASHSEED"] == "7")
+        """
+    )
 
 
 def test_a_table_that_is_keyed_by_id_finds_the_copies(check):
@@ -475,3 +512,123 @@ def test_an_exception_keeps_its_type_and_its_fields_wherever_they_are(cluster):
             assert "lock" in error.lock
     """
     run(cluster, script)
+
+
+def test_an_argument_that_is_a_view_of_a_global_stays_one(check):
+    check(
+        """
+        import numpy
+        kinds = [
+            ("base", "base[2]"),
+            ("base.T", "base[::-1, 1]"),
+            ("base[:, :-1]", "whole[2]"),
+            ("base[:, 0]", "base[1]"),
+            ("base[1]", "base"),
+            ("base[:2]", "base[1:]"),
+            ("list(base)", "base[:, 0]"),
+            ("base.astype(object)", "whole[1]"),
+            ("base.astype('M8[s]')", "whole[1]"),
+            ("base.astype('f8,i4')[:, 0]", "whole[1:]"),
+            ("base", "memoryview(base[1])"),
+            ("bytearray(16)", "numpy.frombuffer(whole, 'u1')[2:]"),
+            ("bytearray(16)", "memoryview(whole)[2:]"),
+        ]
+        def change(part, number):
+            before = repr(whole[:3])
+            part[0] = number
+            if isinstance(part, numpy.ndarray):
+                part[...] = number
+            return before, repr(whole[:3])
+        for size in (3, 5000):
+            for make_whole, make_part in kinds:
+                base = numpy.zeros((4, size))
+                whole = eval(make_whole)
+                part = eval(make_part)
+                seen = [call(change, part, 7), *executor.map(change, [part] * 2, [7] * 2)]
+                seen += executor.map(change, [part] * 3, [7] * 3, chunksize=3)
+                expected = change(part, 7)
+                assert seen == [expected] * 6 and len(set(expected)) == 2, (make_part, seen)
+
+        whole = numpy.ma.zeros((4, 2))
+        assert call(change, whole[1], 7) == change(whole[1], 7)
+        table = {"a": 1}
+        assert call(lambda given: (table.update(b=2), list(given))[1], table.values()) == [1, 2]
+        signal = numpy.arange(400.0)
+        start = signal[:50]
+        clear = lambda window: (window.sum(), window.fill(0), start.sum())
+        windows = [signal[n : n + 100] for n in range(0, 300, 7)]
+        assert list(executor.map(clear, windows)) == [
+            (each.sum(), None, start[: int(each[0])].sum()) for each in windows]
+
+        def filled():
+            for n in range(3):
+                signal[n] = -n
+                yield signal[n : n + 1]
+        assert list(executor.map(lambda one: one[0] + 0 * len(signal), filled())) == [0, -1, -2]
+        """
+    )
+
+
+def test_an_array_with_its_own_pickling_stays_a_view(check):
+    check(
+        """
+        import numpy, pytest, threading
+        class Measured(numpy.ndarray):
+            def __array_finalize__(self, other):
+                self.unit, self.lock = getattr(other, "unit", ""), threading.Lock()
+            def __reduce__(self):
+                make, arguments, state = super().__reduce__()
+                return make, arguments, (state, self.unit)
+            def __setstate__(self, state):
+                super().__setstate__(state[0])
+                self.unit = state[1]
+        class Rebuilt(numpy.ndarray):
+            __slots__ = ("unit",)
+            def __reduce_ex__(self, protocol):
+                return rebuild, (self.tolist(), self.unit)
+        def rebuild(values, unit):
+            array = numpy.array(values).view(Rebuilt)
+            array.unit = unit
+            return array
+        def change(whole, part):
+            part[0] = 7
+            return float(whole[1]), whole.unit, part.unit, type(part)
+        for kind in (Measured, Rebuilt):
+            for size in (3, 5000):
+                whole = numpy.zeros(size).view(kind)
+                part = whole[1:]
+                whole.unit, part.unit = "m", "km"
+                assert [(7, "m", "km", kind)] * 3 == [
+                    call(change, whole, part), call(lambda: change(whole, part)),
+                    call(lambda given: change(whole, given), part)]
+        class Flattened(numpy.ndarray):
+            def __reduce__(self):
+                return list, (self.tolist(),)
+        alone = numpy.zeros(2).view(Flattened)
+        assert call(type, alone) is list
+        with pytest.raises(TypeError, match="is unpickled as a list, which cannot. Use a copy"):
+            call(max, alone, alone[1:])
+        """
+    )
+
+
+def test_a_write_to_a_table_shows_in_another_only_where_it_does_in_a_loop(check):
+    check(
+        """
+        import numpy, pandas, warnings
+        warnings.simplefilter("ignore")
+        def change(one, other, place):
+            [one, other][place].iloc[1] = 7
+            return repr(one), repr(other)
+        parts = "whole.x", "whole.iloc[1:]", "whole.copy(deep=False)", "whole.set_index('x').y"
+        for size in (3, 5000):
+            for make_part in parts:
+                for place in (0, 1):
+                    whole = pandas.DataFrame({"x": numpy.arange(size), "y": numpy.ones(size)})
+                    part = eval(make_part)
+                    seen = [call(change, whole, part, place),
+                            call(lambda: change(whole, part, place)),
+                            call(lambda given: change(whole, given, place), part)]
+                    assert seen == [change(whole, part, place)] * 3, (make_part, place, seen)
+        """
+    )

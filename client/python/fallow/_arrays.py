@@ -32,6 +32,38 @@ def _reduce_row(row: Any) -> Any:
     return (operator.getitem, (numpy.asarray(row), ())) if row.dtype.names else NotImplemented
 
 
+def is_reduced_to_plain(reducer: object) -> bool:
+    return reducer is _reduce_subclass or reducer is reduce_mapped
+
+
+def reduce_as_view(array: Any) -> Any:
+    """For a class with its own pickling. That is given a copy, and so brings the attributes."""
+    import numpy
+
+    plain = numpy.asarray(array)
+    copy = _view_with(plain.copy("K"), type(array))
+    _take_attributes(copy, (array, {}))
+    arrays = {k: v for k, v in getattr(array, "__dict__", {}).items() if type(v) is numpy.ndarray}
+    return _view_with, (plain, type(array)), (copy, arrays), None, None, _take_attributes
+
+
+def _view_with(array: Any, kind: type) -> object:
+    return array.view(kind)
+
+
+def _take_attributes(array: object, sources: tuple[object, dict[str, object]]) -> None:
+    copy, kind = sources[0], type(array)
+    if not isinstance(copy, kind):
+        raise TypeError(
+            f"a {kind.__name__} shares its memory with another array, but is unpickled as a"
+            f" {type(copy).__name__}, which cannot. Use a copy of it"
+        )
+    getattr(array, "__dict__", {}).update(getattr(copy, "__dict__", {}), **sources[1])
+    for name in copyreg._slotnames(kind):  # type: ignore[attr-defined]
+        if hasattr(copy, name):
+            object.__setattr__(array, name, getattr(copy, name))
+
+
 def _reduce_subclass(array: Any) -> Any:
     """As a plain view and its attributes, such as a mask, so that each may share its memory."""
     import numpy
@@ -121,15 +153,19 @@ class CopyOnWrite(mmap.mmap):
         return super().__new__(cls, descriptor, 0, access=mmap.ACCESS_COPY)  # type: ignore
 
 
+def is_mapped(array: Any) -> bool:
+    """Whether other processes may see what is written to it."""
+    base = getattr(root_of(array), "base", None)
+    memory = base.obj if isinstance(base, memoryview) else base
+    is_shared = isinstance(memory, mmap.mmap) and not isinstance(memory, CopyOnWrite)
+    return is_shared and bool(array.size and array.flags.writeable)
+
+
 def reduce_mapped(array: Any) -> Any:
     """What a task writes to mapped memory must reach its file, or else be an error."""
+    if not is_mapped(array):
+        return NotImplemented
     root = root_of(array)
-    base = getattr(root, "base", None)
-    memory = base.obj if isinstance(base, memoryview) else base
-    if not (isinstance(memory, mmap.mmap) and array.size and array.flags.writeable):
-        return NotImplemented
-    if isinstance(memory, CopyOnWrite):
-        return NotImplemented
     if not hasattr(root, "mode"):  # Shared memory, which another node cannot map.
         return _read_only, (array.copy(),)
     if root.mode not in ("r+", "w+") or not os.path.isfile(root.filename or ""):

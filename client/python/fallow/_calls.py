@@ -7,7 +7,7 @@ import itertools
 import pickle
 import threading
 import types
-from typing import Any, Callable, Iterator, Union
+from typing import Any, Callable, Iterator, Sequence, Union
 
 from . import _nans, _native
 from ._capture import Capture, Captures
@@ -17,8 +17,9 @@ from ._names import name_as_suffix
 from ._pickler import PROTOCOL, Pickler
 from ._plan import Roots, apply
 from ._native import dump_plain, is_plain_data
-from ._planner import Prepared, Start
+from ._planner import Given, Prepared, Start
 from ._reach import SCALARS, Reach
+from ._script import LateArguments
 from ._streams import has_shared_generator, is_generator, keys_among, next_seed, save
 from ._streams import next_argument_seed, shared_generator, take
 from ._surroundings import Interpreter
@@ -31,7 +32,7 @@ Encoded = tuple[Prepared, Union[bytes, list[Any], Dependent]]
 _MOST_PLANS = 64
 _NO_REACH: frozenset[str] = frozenset()
 _NO_PLAIN: tuple[object, Callable[[], bool], Any] = object(), bool, None
-_NO_ROOTS: frozenset[int] = frozenset()
+_NOTHING_GIVEN = Given()
 
 
 def _may_be_written(value: object) -> bool:
@@ -44,12 +45,16 @@ def _call_with(function: Any, keywords: dict[str, object], *args: object) -> obj
 
 
 class _SharingPickler(ArgumentPickler):
-    """An argument that is also part of a global stays one object with it."""
+    """An argument that is also part of a global stays one object with it, or a view of it."""
 
-    def __init__(self, plan: Prepared, has_graph: bool, may_write: bool) -> None:
-        super().__init__(has_graph, None, may_write)
+    def __init__(self, plan: Prepared, task: Task) -> None:
+        super().__init__(task.has_graph, None, task.may_write)
+        self._plan, self._is_single = plan, task.is_single
         name_of = _nans.namer()
         self.name_nans(lambda value: name_of(value) or plan.place_of(value))
+
+    def reduce_shared(self, view: Any) -> Any:
+        return self._plan.views.reduce(view, not self._is_single) or super().reduce_shared(view)
 
 
 class Task:
@@ -58,7 +63,7 @@ class Task:
     def __init__(self, encoder: Encoder, capture: Capture, scalars: dict[str, object]) -> None:
         if capture.files:
             capture.flush_files()
-        self._is_single = False
+        self.is_single = False
         self.has_graph = True
         """Whether its calls may be `Dependent`."""
         self.may_write = False
@@ -85,7 +90,7 @@ class Task:
         self, args: Any, kwargs: dict[str, object], held: Reach | None
     ) -> tuple[Encoded, Reach | None]:
         """An actor may keep any argument, so `held`, their reach, goes with all later calls."""
-        self._is_single = self.may_write = True
+        self.is_single = self.may_write = True
         pickler = ArgumentPickler(True, self._encoder.buffers, True)
         data = pickler.dump_pieces((args, kwargs))
         pickler.reach.update(held or Reach())
@@ -102,7 +107,7 @@ class Task:
         return self.encode(args, kwargs)
 
     def encode_single(self, args: Any, kwargs: dict[str, object]) -> Encoded:
-        self._is_single = True
+        self.is_single = True
         return self.encode(args, kwargs)
 
     def finish(
@@ -112,12 +117,19 @@ class Task:
             if carried and not self.capture.plans[_NO_REACH].covers(carried):
                 pickler.reach.update(carried)
         plan = self._encoder.plan_for(self.capture, pickler)
+        views = pickler.views and plan.views.among(pickler.views)
+        if views and (missing := list(plan.views.missing_for(views))):
+            plan = self._encoder.plan_for(self.capture, pickler, missing)
         seeds = [(g, next_argument_seed(g)) for g in pickler.generators if not plan.place_of(g)]
         # A generator is the call's own as it is, unless an earlier call has had that very state.
         repeated = [(generator, seed) for generator, seed in seeds if seed[1] > 0]
         extras = self._extras(plan, place, repeated, arguments)
-        if repeated or plan.has_any_of(pickler.memo.copy()):
-            pickler = _SharingPickler(plan, self.has_graph, self.may_write)
+        shares = views and any(plan.views.reduce(view, False) for view in views)
+        if repeated or shares or plan.has_any_of(pickler.memo.copy()):
+            if arguments[1] is None and not (repeated or pickler.inputs or plan.makes_tasks):
+                calls = [b"S" + _SharingPickler(plan, self).dumps(args) for args in arguments[0]]
+                return plan, _nans.dumps((list(map(LateArguments, calls)), None, extras))
+            pickler = _SharingPickler(plan, self)
             pieces = [b"S", *pickler.dump_pieces((*arguments, extras))]
             if self.capture.task.value is apply:
                 pieces.append(name_as_suffix(arguments[0][0]))
@@ -146,7 +158,7 @@ class Task:
             )
         context = self._context[1] if plan.has_context else None
         own = self._own_generators(plan, *arguments) if plan.keyed else {}
-        if plan.bound and self._is_single:
+        if plan.bound and self.is_single:
             own[0] = own.get(0, []) + self._bound_generators(plan)
         return self._number, place, self._scalars, context, repeated, own
 
@@ -281,15 +293,21 @@ class Encoder:
     def _capture(self, function: object) -> Task:
         self._plain = _NO_PLAIN
         capture = Capture(function, self._captures.store)
-        capture.plans[_NO_REACH] = Prepared(capture, Reach(), self._start, _NO_ROOTS, self._lends)
+        capture.plans[_NO_REACH] = Prepared(
+            capture, Reach(), self._start, _NOTHING_GIVEN, self._lends
+        )
         self._captures.keep(capture)
         return Task(self, capture, {})
 
-    def plan_for(self, capture: Capture, of_arguments: Pickler) -> Prepared:
-        key, roots, given = of_arguments.key_of_reach(), self._start.roots, _NO_ROOTS
-        if roots.objects and (given := roots.numbers_among(of_arguments.memo.copy())):
-            key = key, given
+    def plan_for(
+        self, capture: Capture, of_arguments: Pickler, memory: Sequence[Any] = ()
+    ) -> Prepared:
+        key, roots, given = of_arguments.key_of_reach(), self._start.roots, _NOTHING_GIVEN
         with self._lock:
+            if roots.objects or memory:
+                numbers = roots.numbers_among(of_arguments.memo.copy())
+                given = Given(numbers, frozenset(map(capture.watch_memory, memory)))
+                key = (key, given) if any(given) else key
             plan: Prepared | None = capture.plans.get(key)
             if plan is None:
                 if len(capture.plans) > _MOST_PLANS:

@@ -11,7 +11,7 @@ import types
 from typing import Any, Callable, Iterable, NamedTuple, cast
 
 from . import _native
-from ._databases import connection_in_memory, database_of
+from ._databases import connection_of, database_of
 from ._files import buffered_among, path_written_by
 from ._foreign import Declarations, is_foreign
 from ._ids import IdTables
@@ -63,6 +63,7 @@ class Capture:
         self._values: dict[int, Value] = {}
         # The script's other globals change all the time, so those that count are watched by name.
         self._globals: list[tuple[dict[str, Any], str, object]] = []
+        self._memory: dict[tuple[int, int], Value] = {}
         self._modules: set[str] = set()
         self._namespaces: dict[int, _native.Bindings] = {}
 
@@ -112,6 +113,12 @@ class Capture:
         """Of an object that no variable has."""
         value = self.store.value_of(held)
         return self._values.setdefault(value.serial, value)
+
+    def watch_memory(self, array: Any) -> Value:
+        key = _native.address_of(array), array.nbytes
+        if key not in self._memory:
+            self._memory[key] = self.watch(array)
+        return self._memory[key]
 
     def mutable_values(self) -> list[object]:
         """What an initializer may write to: the variables' values, and what it is bound to."""
@@ -197,7 +204,7 @@ class Capture:
             return None
         if is_foreign(value):
             return self.watch(Declarations(variable.owner, variable.name, value))
-        if connection := connection_in_memory(value):
+        if connection := connection_of(value):
             return self.watch(database_of(variable.owner, variable.name, connection))
         return None
 

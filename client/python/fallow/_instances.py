@@ -13,7 +13,7 @@ import threading
 import types
 from typing import Any, Callable
 
-from . import _arrays, _dask
+from . import _arrays, _dask, _tables
 from ._foreign import is_foreign
 from ._modules import is_own
 from ._sharing import reduce_memoryview
@@ -158,6 +158,8 @@ def reducer_for(value: object) -> Reducer | None:
         return _refuse_foreign
     if kind.__module__ == "partd.file":
         return _dask.reduce_shuffle_folder
+    if package == "pandas" and (reducer := _tables.reducer_for(kind)):
+        return reducer
     if hasattr(kind, "_internal_names_set") and hasattr(kind, "__setstate__"):
         return _reduce_table
     if kind.__reduce__ is object.__reduce__:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copyreg
 import enum
 import functools
@@ -13,6 +14,7 @@ import itertools
 import marshal
 import operator
 import os
+import pickle
 import sys
 import types
 import weakref
@@ -20,13 +22,13 @@ from typing import Any, Callable
 
 import cloudpickle
 
-from . import _arrays, _nans
+from . import _arrays, _nans, _sets
 from ._instances import PROTOCOL as PROTOCOL
 from ._instances import reduce_with_its_dict, reducer_for, set_attributes
 from ._modules import is_own, module_of
 from ._native import dump_plain, is_plain_data
 from ._reach import Reach, attributes_of, is_importable, is_made_by_import
-from ._sharing import Sharing, find_sharing, is_view
+from ._sharing import Sharing, find_sharing, is_view, numpys
 from ._streams import is_generator, reduce_shared_generator
 from ._structures import is_of_layout, layout_of, reduce_unnamed
 from ._unlisted import is_unlisted, reduce_unlisted, unlisted_module_of
@@ -104,8 +106,17 @@ def _reducers() -> dict[type, Any]:
     return _merged[1]
 
 
-def _may_have_nan(piece: object) -> bool:
-    return type(piece) is bytes and len(piece) < _LARGEST_FRAME and _nans.may_be_in(piece)
+def _has_set(code: types.CodeType) -> bool:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return frozenset in map(type, code.co_consts) or any(map(_has_set, inner))
+
+
+def _import_home_of(kind: type) -> None:
+    """A package may name a module that it imports only on demand, as NumPy 2 does `numpy.rec`."""
+    name = str(kind.__module__)
+    if name not in sys.modules and (package := name.partition(".")[0]) in sys.modules:
+        with contextlib.suppress(ImportError):
+            is_own(package) or importlib.import_module(name)
 
 
 def _leads_to_more(value: object) -> bool:
@@ -135,9 +146,11 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             types.SimpleNamespace(write=self._pieces.append), PROTOCOL, buffer_callback
         )
         self.generators: list[Any] = []
-        self._views: list[Any] = []
+        self.views: list[Any] = []
+        """Those of the last pickle, with other arrays as plain ones."""
         self._sharing: Sharing | None = None
         self._mark = b""
+        self._has_set = False
         self._on_restart: Callable[[], object] = on_restart
         self.installed: set[str] = set()
         """The modules of what goes by name, and is not in `reach`, which takes longer to fill."""
@@ -158,10 +171,16 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
 
     def dump_pieces(self, value: object) -> list[Any]:
         """Large arrays are among them uncopied, so use them before anything can change."""
+        self.views = []
         self.dump(value)
         # Only now is it known which views share their contents, and whether there is a NaN.
-        sharing = find_sharing(self._views, self) if self._views else None
-        if has_nans := not self._mark and any(map(_may_have_nan, self._pieces)):
+        sharing = find_sharing(self.views, self) if self.views else None
+        has_nans = False
+        for piece in self._pieces:
+            if type(piece) is bytes and len(piece) < _LARGEST_FRAME:
+                has_nans = has_nans or not self._mark and _nans.may_be_in(piece)
+                self._has_set = self._has_set or _sets.may_be_in(piece)
+        if has_nans:
             self.name_nans(_nans.namer())
         if sharing or has_nans:
             self._sharing, self.generators = sharing, []
@@ -169,15 +188,26 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self._on_restart()
             self._pieces.clear()
             self.dump(value)
+        if self._has_set:
+            self._add_layouts_of_sets()
         pieces = [self._mark, *self._pieces] if self._mark else self._pieces.copy()
         self._pieces.clear()
-        self._views, self._sharing = [], None
+        self._sharing = None
         return pieces
+
+    def _add_layouts_of_sets(self) -> None:
+        if layouts := list(_sets.layouts_of([each for _, each in self.memo.copy().values()])):
+            # The two pickles become one. Each STOP is replaced, since a frame has counted it.
+            self._pieces[-1] = self._pieces[-1][:-1] + pickle.MARK
+            self.dump(_sets.Arrangement(layouts))
+            self._pieces[-1] = self._pieces[-1][:-1] + pickle.POP_MARK + pickle.STOP
 
     def name_nans(self, persistent_id: Callable[[object], object]) -> None:
         self.persistent_id, self._mark = persistent_id, _nans.MARK
 
     def note(self, value: object) -> None:
+        if isinstance(value, type):
+            _import_home_of(value)
         self.reach.add(value)
 
     def reducer_override(self, value: Any) -> Any:
@@ -188,9 +218,9 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
                 return NotImplemented
             has_dict = self._plain_types.get(kind)
         if has_dict is None:
-            if is_view(kind):
-                self._views.append(value)
-                if self._sharing and (parts := self._sharing.reduce(value)):
+            if kind is numpys("ndarray") or is_view(kind):
+                is_plain = kind is numpys("ndarray") or not isinstance(value, numpys("ndarray"))
+                if parts := self.reduce_shared(value) if is_plain else self._reduce_own(value):
                     return parts
             if (parts := self.reduce(value)) is not NotImplemented:
                 return parts
@@ -199,6 +229,19 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if has_dict and sys.getrefcount(getattr(value, "__dict__", None)) > 2:
             return NotImplemented if kind in self.dispatch_table else reduce_with_its_dict(value)
         return NotImplemented
+
+    def reduce_shared(self, view: Any) -> Any:
+        """None if it shares its contents with nothing."""
+        if self._sharing:
+            return self._sharing.reduce(view)
+        self.views.append(view)
+        return None
+
+    def _reduce_own(self, array: Any) -> Any:
+        """For an array of another class, which may have its own pickling."""
+        if _arrays.is_reduced_to_plain(reducer_for(array)) or _arrays.is_mapped(array):
+            return None
+        return self.reduce_shared(numpys("asarray")(array)) and _arrays.reduce_as_view(array)
 
     def reduce(self, value: Any) -> Any:
         """As if it shared nothing with any other object."""
@@ -232,9 +275,13 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self.reach.modules.add(kind.__module__)
             self.generators += [value] * (parts is NotImplemented)
             return parts
+        if is_own(kind.__module__):  # Its own way of pickling may not name it, but run its code.
+            self.note(kind)
         if reducer := reducer_for(value):
             return reducer(value)
-        if not (kind.__module__ == "builtins" or is_view(kind) or _leads_to_more(value)):
+        if isinstance(value, (set, frozenset)):
+            self._has_set = True
+        elif not (kind.__module__ == "builtins" or is_view(kind) or _leads_to_more(value)):
             is_installed = id(kind) in _by_name or _is_of_numpy(kind)
             known_types = _ordinary_types if is_installed else self._plain_types
             known_types[kind] = bool(kind.__dictoffset__) and not hasattr(kind, "__setstate__")
@@ -302,9 +349,12 @@ def _reduce_cell(cell: Any) -> Any:
 
 
 def _reduce_code(code: types.CodeType) -> Any:
-    """It is several times as quick as cloudpickle's, and workers have the same Python."""
+    """It is several times as quick as cloudpickle's, and workers have the same Python.
+
+    But it sorts the items of a set.
+    """
     try:
-        return marshal.loads, (marshal.dumps(code),)
+        return NotImplemented if _has_set(code) else (marshal.loads, (marshal.dumps(code),))
     except ValueError:  # A tool has put other objects among its constants.
         return NotImplemented
 
@@ -321,6 +371,7 @@ class WorkerPickler(Pickler):
     def reduce_class(self, kind: type) -> Any:
         if kind in _keys:
             return find_class, (_keys[kind],)
+        _import_home_of(kind)
         return cloudpickle.CloudPickler.reducer_override(self, kind)
 
     def reduce_function(self, function: Any) -> Any:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import types
 from typing import Any, Iterator, Mapping, NamedTuple
 
 from . import _nans, _native
 from ._capture import ABSENT, Capture, Unpicklable
+from ._global_views import GlobalViews
 from ._modules import is_own, own_users_of
 from ._names import name_of_task
 from ._pickler import Pickler, key_of_class
@@ -29,15 +31,24 @@ class Start(NamedTuple):
     roots: Roots
 
 
+class Given(NamedTuple):
+    """What a call's arguments add to its plan."""
+
+    roots: frozenset[int] = frozenset()
+    """The numbers of the initializer's objects that are among them."""
+    memory: frozenset[Value] = frozenset()
+    """What they share with globals that have only a part of it."""
+
+
 class Prepared:
     """A plan, with all that must last for as long as a call has it."""
 
     def __init__(
-        self, capture: Capture, reach: Reach, start: Start, given: frozenset[int], lends: bool
+        self, capture: Capture, reach: Reach, start: Start, given: Given, lends: bool
     ) -> None:
-        """`reach` is the arguments', and `given` has the numbers of the roots among them."""
+        """`reach` is the arguments'."""
         self._roots, self._given = start.roots, given
-        self._lends = lends
+        self._lends, self._store = lends, capture.store
         self._blobs: list[Blob] = []
         self._owners: dict[int, tuple[int, object]] = {}
         reach = Reach(reach)
@@ -110,6 +121,10 @@ class Prepared:
                 return number, place
         return None
 
+    @functools.cached_property
+    def views(self) -> GlobalViews:
+        return GlobalViews([value for part in self._parts for value in part.values], self._store)
+
     def has_any_of(self, objects: Mapping[int, object]) -> bool:
         return any(not part.places.keys().isdisjoint(objects.keys()) for part in self._parts)
 
@@ -126,12 +141,13 @@ class Prepared:
                 absent.append(place)
             elif not isinstance(content, Unpicklable):
                 scalars.append((*place, content))
-            elif content.path:
-                files.append((*place, content.path))
-            elif content.declarations:
-                variables[content.declarations] = []
+            else:
+                files += [(*place, content.path)] if content.path else []
+                variables |= {content.declarations: []} if content.declarations else {}
         variables.setdefault(capture.task, []).append((None, None))
-        for number in self._given.union(*(self._roots.numbers_among(v.objects) for v in variables)):
+        variables |= {value: [] for value in self._given.memory}
+        held = (self._roots.numbers_among(value.objects) for value in variables)
+        for number in self._given.roots.union(*held):
             value = capture.watch(self._roots.objects[number])
             variables.setdefault(value, []).append((self._number_of(self._roots), number))
         self._parts = capture.store.parts_of(variables)

@@ -49,6 +49,19 @@ def _is_pythons_own(owner: object, name: object, value: object) -> bool:
     return name in ("__warningregistry__", "__slotnames__")
 
 
+class LateArguments:
+    """Those of one call of a chunk. They hold globals, which the call before may have spoilt."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def __iter__(self) -> Iterator[object]:
+        from ._nested import worker
+
+        assert worker is not None
+        return iter(worker._load_arguments(memoryview(self._data)))
+
+
 class Script:
     def __init__(self, on_tasks_import: Callable[[list[Any]], None]) -> None:
         self.importer = Importer(on_tasks_import)
@@ -73,7 +86,7 @@ class Script:
         self._written: dict[tuple[int, object], Tree] = {}
         self._in_use: dict[tuple[int, object], object] = {}
         self._of_initializer: list[object] = []
-        self._own_databases: list[object] = []
+        self._own_databases: list[tuple[object, str]] = []
 
     def is_ready_for(self, serial: int) -> bool:
         if self.importer.of_tasks and self.importer.has_changed_module():
@@ -278,7 +291,7 @@ class Script:
             originals = fresh.values if fresh else []
             for original, value, places in zip(originals, part.values, order.variables):
                 if isinstance(value, Contents):
-                    self._own_databases.append(value.connection)
+                    self._own_databases += value.changes()
                 elif differ(original, value):
                     tree = find_written(original, value)
                     for key in [(id(owners[n]), name) for n, name in places if n is not None]:

@@ -12,13 +12,13 @@ import gc
 import itertools
 import sys
 import types
-from typing import Any, Callable, Container, Iterator, NamedTuple
+from typing import Any, Callable, Container, Iterable, Iterator, NamedTuple
 
 from . import _native
 from ._structures import is_ctypes
 
-# Past this many, arrays whose bounds overlap are taken to share memory.
-_MOST_COMPARED = 32
+# Past this many pairs, arrays whose bounds overlap are taken to share memory.
+_MOST_COMPARED = 500
 _MOST_WORK = 100_000
 
 
@@ -35,10 +35,9 @@ _OF_DICTS: dict[type, Callable[[Any], object]] = {types.MappingProxyType: _make_
 
 
 def is_view(kind: type) -> bool:
-    """Whether an instance may be one. Other arrays than NumPy's plain ones are reduced to those."""
-    if kind.__name__ == "ndarray":
-        return kind.__module__ == "numpy"
-    return kind in _OF_DICTS or kind is memoryview or is_ctypes(kind)
+    """Whether an instance may be one."""
+    is_array = issubclass(kind, numpys("ndarray"))
+    return is_array or kind in _OF_DICTS or kind is memoryview or is_ctypes(kind)
 
 
 def numpys(name: str) -> Any:
@@ -82,17 +81,17 @@ def address_of(array: Any) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def _bounds(array: Any) -> tuple[int, int]:
+def bounds_of(array: Any) -> tuple[int, int]:
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides)]
     start = address_of(array) + sum(reach for reach in reaches if reach < 0)
     return start, start + sum(map(abs, reaches)) + array.itemsize
 
 
-def _overlapping(arrays: list[Any]) -> Iterator[list[Any]]:
+def overlapping(arrays: list[Any]) -> Iterator[list[Any]]:
     group: list[Any] = []
     end = 0
-    for array in sorted(arrays, key=_bounds):
-        start, stop = _bounds(array)
+    for array in sorted(arrays, key=bounds_of):
+        start, stop = bounds_of(array)
         if start >= end and group:
             yield group
             group = []
@@ -107,22 +106,45 @@ class _Region(NamedTuple):
     memory: Any
 
 
-def _regions_of(root: Any, arrays: list[Any]) -> Iterator[_Region]:
-    """The parts of it that several of these use. A pickle brings no more of it than those."""
+def by_root(objects: Iterable[object]) -> dict[int, list[Any]]:
+    """The arrays among them."""
+    found: dict[int, list[Any]] = {}
+    array = numpys("ndarray")
+    for each in objects:
+        if issubclass(type(each), array) and array.size.__get__(each):
+            found.setdefault(id(root_of(each)), []).append(each)
+    return found
+
+
+def share_memory(pairs: Iterable[tuple[Any, Any]]) -> bool:
+    import numpy
+
+    return any(
+        count == _MOST_COMPARED
+        or numpy.may_share_memory(numpy.asarray(one), numpy.asarray(other), _MOST_WORK)
+        for count, (one, other) in enumerate(pairs)
+    )
+
+
+def memory_between(root: Any, start: int, end: int) -> Any:
+    """A flat view of as much of that as it has, or None if nothing can write to such a view."""
     import numpy
 
     whole = numpy.asarray(root) if isinstance(root, numpy.ndarray) else numpy.frombuffer(root, "u1")
     if not (whole.flags.forc and whole.flags.writeable) or whole.dtype.kind == "T":
-        return
+        return None
     whole = whole.ravel("K") if whole.dtype.hasobject else whole.ravel("K").view("u1")
     first, size = address_of(whole), whole.itemsize
-    for group in _overlapping(arrays):
-        pairs = itertools.combinations(group, 2)
-        shares = (numpy.may_share_memory(*pair, _MOST_WORK) for pair in pairs)
-        if len(group) > _MOST_COMPARED or any(shares):
-            start, end = _bounds(group[0])[0], max(_bounds(array)[1] for array in group)
-            memory = whole[(start - first) // size : -((first - end) // size)]
-            yield _Region(*_bounds(memory), memory)
+    return whole[max(start - first, 0) // size : -((first - end) // size)]
+
+
+def _regions_of(root: Any, arrays: list[Any]) -> Iterator[_Region]:
+    """The parts of it that several of these use. A pickle brings no more of it than those."""
+    for group in overlapping(arrays):
+        if share_memory(itertools.combinations(group, 2)):
+            start, end = bounds_of(group[0])[0], max(bounds_of(array)[1] for array in group)
+            if (memory := memory_between(root, start, end)) is not None:
+                yield _Region(*bounds_of(memory), memory)
 
 
 class Sharing:
@@ -137,19 +159,15 @@ class Sharing:
         """None if it shares nothing."""
         root, is_array = root_of(view), type(view) is numpys("ndarray")
         if id(root) in self._roots and root is not view:
-            if type(view) in _OF_DICTS:
-                return _OF_DICTS[type(view)], (_base_of(view),)
-            if not is_array:
-                return _reduce_buffer(view, root)
-            return _reduce_array(view, root, _native.address_of(root)) if view.size else None
+            return reduce_on(view, root)
         if not (is_array and view.size and (regions := self._regions.get(id(root)))):
             return None
-        start, end = _bounds(view)
+        start, end = bounds_of(view)
         region = regions[bisect.bisect(regions, (start + 1,)) - 1]
         if view is region.memory:
             return _reduce_objects(view) if view.dtype.hasobject else None
         is_inside = region.start <= start and end <= region.end
-        return _reduce_array(view, region.memory, region.start) if is_inside else None
+        return reduce_on(view, region.memory) if is_inside else None
 
 
 def _may_show_pickled(view: Any) -> bool:
@@ -169,24 +187,28 @@ def find_sharing(views: list[Any], pickler: Any) -> Sharing | None:
         roots &= pickler.memo.copy().keys()
     elif len(views) == 1:
         return None
-    array = numpys("ndarray")
-    by_root: dict[int, list[Any]] = {}
-    for view in views:
-        if type(view) is array and view.size:
-            by_root.setdefault(id(root_of(view)), []).append(view)
     regions = {}
-    for key, some in by_root.items():
+    for key, some in by_root(views).items():
         if some[1:] and key not in roots and (found := list(_regions_of(root_of(some[0]), some))):
             regions[key] = found
     return Sharing(roots, regions) if roots or regions else None
 
 
-def _reduce_array(array: Any, memory: object, start: int) -> Any:
-    layout = array.shape, array.dtype, array.strides
-    return _make_array, (memory, address_of(array) - start, layout, array.flags.writeable)
+def reduce_on(view: Any, memory: object) -> Any:
+    """As a view of the dict or the buffer that it shows, or None if it cannot be made one."""
+    if type(view) in _OF_DICTS:
+        return _OF_DICTS[type(view)], (_base_of(view),)
+    if type(view) is not numpys("ndarray"):
+        return _reduce_buffer(view, memory)
+    offset, layout = address_of(view) - _native.address_of(memory), (
+        view.shape,
+        view.dtype,
+        view.strides,
+    )
+    return (make_array, (memory, offset, layout, view.flags.writeable)) if view.size else None
 
 
-def _make_array(memory: Any, offset: int, layout: tuple[Any, ...], is_writable: bool) -> object:
+def make_array(memory: Any, offset: int, layout: tuple[Any, ...], is_writable: bool) -> object:
     import numpy
 
     shape, dtype, strides = layout
