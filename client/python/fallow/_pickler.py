@@ -36,7 +36,9 @@ from ._wrappers import CACHED, is_dispatcher, reduce_cache, reduce_dispatcher
 
 # A longer piece of a pickle is the contents of one string or buffer.
 _LARGEST_FRAME = 1 << 18
+_LONGEST_SEARCHED = 2048
 
+_SETS = set, frozenset
 _FUNCTION_STATE = (
     "__defaults__ __kwdefaults__ __dict__ __module__ __qualname__ __doc__ __annotations__".split()
 )
@@ -106,6 +108,11 @@ def _reducers() -> dict[type, Any]:
     return _merged[1]
 
 
+def _has_own_reduce(kind: Any) -> bool:
+    is_default = kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__
+    return not is_default and is_own(kind.__module__)
+
+
 def _has_set(code: types.CodeType) -> bool:
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
     return frozenset in map(type, code.co_consts) or any(map(_has_set, inner))
@@ -150,7 +157,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         """Those of the last pickle, with other arrays as plain ones."""
         self._sharing: Sharing | None = None
         self._mark = b""
-        self._has_set = False
+        self._may_have_set = False
         self._on_restart: Callable[[], object] = on_restart
         self.installed: set[str] = set()
         """The modules of what goes by name, and is not in `reach`, which takes longer to fill."""
@@ -179,7 +186,9 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         for piece in self._pieces:
             if type(piece) is bytes and len(piece) < _LARGEST_FRAME:
                 has_nans = has_nans or not self._mark and _nans.may_be_in(piece)
-                self._has_set = self._has_set or _sets.may_be_in(piece)
+                # The bytes of arrays take longer to search than the objects do.
+                is_long = len(piece) > _LONGEST_SEARCHED and bool(self.views)
+                self._may_have_set = self._may_have_set or is_long or _sets.may_be_in(piece)
         if has_nans:
             self.name_nans(_nans.namer())
         if sharing or has_nans:
@@ -188,7 +197,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self._on_restart()
             self._pieces.clear()
             self.dump(value)
-        if self._has_set:
+        if self._may_have_set:
             self._add_layouts_of_sets()
         pieces = [self._mark, *self._pieces] if self._mark else self._pieces.copy()
         self._pieces.clear()
@@ -196,7 +205,8 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         return pieces
 
     def _add_layouts_of_sets(self) -> None:
-        if layouts := list(_sets.layouts_of([each for _, each in self.memo.copy().values()])):
+        sets = [each for _, each in self.memo.copy().values() if issubclass(type(each), _SETS)]
+        if layouts := sets and list(_sets.layouts_of(sets)):
             # The two pickles become one. Each STOP is replaced, since a frame has counted it.
             self._pieces[-1] = self._pieces[-1][:-1] + pickle.MARK
             self.dump(_sets.Arrangement(layouts))
@@ -275,12 +285,12 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self.reach.modules.add(kind.__module__)
             self.generators += [value] * (parts is NotImplemented)
             return parts
-        if is_own(kind.__module__):  # Its own way of pickling may not name it, but run its code.
+        if _has_own_reduce(kind):  # That may not name the class, and yet run the script's code.
             self.note(kind)
         if reducer := reducer_for(value):
             return reducer(value)
-        if isinstance(value, (set, frozenset)):
-            self._has_set = True
+        if issubclass(kind, _SETS):
+            self._may_have_set = True
         elif not (kind.__module__ == "builtins" or is_view(kind) or _leads_to_more(value)):
             is_installed = id(kind) in _by_name or _is_of_numpy(kind)
             known_types = _ordinary_types if is_installed else self._plain_types

@@ -63,17 +63,16 @@ def _items_of(some: Any) -> list[object]:
     return list(base.__iter__(some))
 
 
-def layouts_of(objects: Iterable[object]) -> Iterator[tuple[object, ...]]:
-    """Of the sets among them that differ from what pickle makes, which adds the items in turn."""
-    for some in objects:
-        if issubclass(type(some), (set, frozenset)):
-            items, table = _items_of(some), _table_of(some)
-            finger = _set_object().from_address(id(some)).finger
-            if finger or table != _table_of(set(items)):
-                states = {0: _EMPTY, _removed(): _REMOVED}
-                slots = bytes(map(states.get, table[::2], itertools.repeat(_USED)))
-                hashes = itertools.compress(table[1::2], map(_USED.__eq__, slots))
-                yield some, items, slots, hash(tuple(hashes)), finger
+def layouts_of(sets: Iterable[object]) -> Iterator[tuple[object, ...]]:
+    """Of those that differ from what pickle makes, which adds the items in turn."""
+    for some in sets:
+        items, table = _items_of(some), _table_of(some)
+        finger = _set_object().from_address(id(some)).finger
+        if finger or table != _table_of(set(items)):
+            states = {0: _EMPTY, _removed(): _REMOVED}
+            slots = bytes(map(states.get, table[::2], itertools.repeat(_USED)))
+            hashes = itertools.compress(table[1::2], map(_USED.__eq__, slots))
+            yield some, items, slots, hash(tuple(hashes)), finger
 
 
 def _arrange(some: Any, items: list[object], slots: bytes, digest: int, finger: int) -> None:
