@@ -551,6 +551,10 @@ def test_an_argument_that_is_a_view_of_a_global_stays_one(check):
 
         whole = numpy.ma.zeros((4, 2))
         assert call(change, whole[1], 7) == change(whole[1], 7)
+        whole, large = numpy.arange(40.0), bytes(1_000_000)
+        length = lambda row, data: row[0] + len(data) - whole[0]
+        lengths = executor.map(length, whole[:, None], [large] * 40, chunksize=40)
+        assert list(lengths) == list(whole + len(large))
         table = {"a": 1}
         assert call(lambda given: (table.update(b=2), list(given))[1], table.values()) == [1, 2]
         signal = numpy.arange(400.0)

@@ -56,6 +56,16 @@ class _SharingPickler(ArgumentPickler):
     def reduce_shared(self, view: Any) -> Any:
         return self._plan.views.reduce(view, not self._is_single) or super().reduce_shared(view)
 
+    def dump_each(self, chunk: list[Any], size: int) -> list[LateArguments]:
+        """Nothing if its calls have so much in common that this would be many times its size."""
+        calls, room = [], 4 * size + LARGE * len(chunk)
+        for args in chunk:
+            self.clear_memo()
+            calls.append(LateArguments(data := b"S" + self.dumps(args)))
+            if (room := room - len(data)) < 0:
+                return []
+        return calls
+
 
 class Task:
     """A function with the script as it is now, for one `submit` or all of a map's calls."""
@@ -127,8 +137,9 @@ class Task:
         shares = views and any(plan.views.reduce(view, False) for view in views)
         if repeated or shares or plan.has_any_of(pickler.memo.copy()):
             if arguments[1] is None and not (repeated or pickler.inputs or plan.makes_tasks):
-                calls = [b"S" + _SharingPickler(plan, self).dumps(args) for args in arguments[0]]
-                return plan, _nans.dumps((list(map(LateArguments, calls)), None, extras))
+                size = sum(memoryview(each).nbytes for each in (*data, *pickler.buffers))
+                if calls := _SharingPickler(plan, self).dump_each(arguments[0], size):
+                    return plan, _nans.dumps((calls, None, extras))
             pickler = _SharingPickler(plan, self)
             pieces = [b"S", *pickler.dump_pieces((*arguments, extras))]
             if self.capture.task.value is apply:
