@@ -39,16 +39,27 @@ bool is_versioned(PyObject* object) {
   return PyDict_CheckExact(object) && reinterpret_cast<PyDictObject*>(object)->ma_values == nullptr;
 }
 
-/// They may be in `version`.
-std::string_view state_of(PyObject* container, std::uint64_t& version) {
+struct Scratch {
+  std::uint64_t version = 0;
+  FunctionParts parts{};
+};
+
+/// They may be in `scratch`.
+std::string_view state_of(PyObject* container, Scratch& scratch) {
   if (PyList_CheckExact(container))
     return bytes_of(PySequence_Fast_ITEMS(container), PySequence_Fast_GET_SIZE(container));
+  if (PyCell_Check(container))
+    return bytes_of(&reinterpret_cast<PyCellObject*>(container)->ob_ref, 1);
+  if (PyFunction_Check(container)) {
+    scratch.parts = parts_of_function(container);
+    return bytes_of(scratch.parts.data(), std::ssize(scratch.parts));
+  }
   if (PyAnySet_CheckExact(container)) {
     const auto* set = reinterpret_cast<PySetObject*>(container);
     return bytes_of(set->table, set->mask + 1);
   }
-  version = version_of(container);
-  return bytes_of(&version, 1);
+  scratch.version = version_of(container);
+  return bytes_of(&scratch.version, 1);
 }
 
 }  // namespace
@@ -57,13 +68,27 @@ std::uint64_t version_of(PyObject* container) {
   return is_versioned(container) ? version_of_dict(container, false) : 0;
 }
 
+FunctionParts parts_of_function(PyObject* object) {
+  const auto* function = reinterpret_cast<PyFunctionObject*>(object);
+  PyObject* attributes = function->func_dict;
+  if (attributes != nullptr && PyDict_GET_SIZE(attributes) == 0) attributes = nullptr;
+  return {function->func_code,
+          function->func_name,
+          function->func_qualname,
+          function->func_defaults,
+          function->func_kwdefaults,
+          function->func_closure,
+          attributes};
+}
+
 bool Fingerprint::add(PyObject* container) {
   if (PyTuple_CheckExact(container) || PyFrozenSet_CheckExact(container)) return true;
   const bool has_version = is_versioned(container) && version_of_dict(container, true) != 0;
-  if (!has_version && !PyList_CheckExact(container) && !PyAnySet_CheckExact(container))
+  if (!has_version && !PyList_CheckExact(container) && !PyAnySet_CheckExact(container) &&
+      !PyCell_Check(container) && !PyFunction_Check(container))
     return false;
-  std::uint64_t version = 0;
-  const std::string_view state = state_of(container, version);
+  Scratch scratch;
+  const std::string_view state = state_of(container, scratch);
   entries_.push_back({container, state.size()});
   bytes_ += state;
   return true;
@@ -71,9 +96,9 @@ bool Fingerprint::add(PyObject* container) {
 
 bool Fingerprint::matches() const {
   std::string_view rest = bytes_;
+  Scratch scratch;
   for (const auto& [container, size] : entries_) {
-    std::uint64_t version = 0;
-    if (state_of(container, version) != rest.substr(0, size)) return false;
+    if (state_of(container, scratch) != rest.substr(0, size)) return false;
     rest.remove_prefix(size);
   }
   return true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -10,8 +11,12 @@ namespace fallow::python {
 /// It changes with a dict's contents. 0 if there is no telling.
 std::uint64_t version_of(PyObject* container);
 
-/// Tells, without looking at each item, that some tuples, lists, sets and dicts still hold the very
-/// same objects. Keep those alive meanwhile, or another could take the address of one.
+/// All of it that can be replaced. Null stands for None.
+using FunctionParts = std::array<PyObject*, 7>;
+FunctionParts parts_of_function(PyObject* object);
+
+/// Tells, without looking at each item, that some containers, cells and functions still hold the
+/// very same objects. Keep those alive meanwhile, or another could take the address of one.
 class Fingerprint {
  public:
   /// Returns false if there is no telling for this one.

@@ -1,6 +1,7 @@
 // Tells whether Python objects have changed, in far less time than pickling them again would take.
 #include <unistd.h>
 
+#include <chrono>
 #include <cstring>
 #include <unordered_map>
 
@@ -46,14 +47,9 @@ bool for_each_child(PyObject* object, const Visit& visit) {
   if (PyCell_Check(object)) return PyCell_GET(object) == nullptr || visit(PyCell_GET(object));
   if (!PyFunction_Check(object))
     return for_each_child(checked(PySequence_List(object)).ptr(), visit);
-  const auto* function = reinterpret_cast<PyFunctionObject*>(object);
-  PyObject* attributes = function->func_dict;
-  if (attributes != nullptr && PyDict_GET_SIZE(attributes) == 0) attributes = nullptr;
-  return std::ranges::all_of(
-      std::array{function->func_code, function->func_name, function->func_qualname,
-                 function->func_defaults, function->func_kwdefaults, function->func_closure,
-                 attributes},
-      [&](PyObject* part) { return visit(part == nullptr ? Py_None : part); });
+  return std::ranges::all_of(parts_of_function(object), [&](PyObject* part) {
+    return visit(part == nullptr ? Py_None : part);
+  });
 }
 
 std::uintptr_t address_of(const py::handle& buffer) {
@@ -105,7 +101,11 @@ class Snapshot : NonMovable {
   }
 
   /// For a root that others hold too.
-  [[nodiscard]] bool is_unchanged() const { return matches(steps_.front().object); }
+  [[nodiscard]] bool is_unchanged() const {
+    const bool has_fingerprint = !nodes_.empty() && nodes_.front().fingerprint;
+    return (has_fingerprint && nodes_.front().fingerprint->matches()) ||
+           matches(steps_.front().object);
+  }
 
   [[nodiscard]] py::list objects() const {
     py::list found;
@@ -139,10 +139,11 @@ class Snapshot : NonMovable {
     std::unique_ptr<Fingerprint> fingerprint{};  ///< While it matches, those need no look.
   };
 
-  /// Returns false unless it is a large container that has only plain data.
+  /// Returns false unless it is the root or a large container, and has only plain data and
+  /// functions.
   bool take_fingerprint(std::size_t number) {
     Node& node = nodes_[number];
-    if (node.end_step < node.step + kWorthAFingerprint) return false;
+    if (node.end_step < node.step + (number == 0 ? 1 : kWorthAFingerprint)) return false;
     Fingerprint fingerprint;
     for (const Step& step : std::span(steps_).first(node.end_step).subspan(node.step)) {
       if (step.kind == Kind::fixed || (step.kind == Kind::again && step.count >= number)) continue;
@@ -268,6 +269,7 @@ class Bindings {
 
   [[nodiscard]] bool are_unchanged() const {
     return std::ranges::all_of(entries_, [](const Entry& entry) {
+      if (PyList_CheckExact(entry.owner.ptr())) return has_same_items(entry);
       const std::uint64_t version = version_of(container_of(entry.owner));
       if (version != 0 && version == entry.version) return true;
       auto item = entry.items.begin();
@@ -289,6 +291,13 @@ class Bindings {
     mutable std::uint64_t version = 0;
   };
 
+  static bool has_same_items(const Entry& list) {
+    const std::span now(PySequence_Fast_ITEMS(list.owner.ptr()),
+                        static_cast<std::size_t>(PyList_GET_SIZE(list.owner.ptr())));
+    return std::ranges::equal(now, list.items, {}, {},
+                              [](const py::object& item) { return item.ptr(); });
+  }
+
   static PyObject* container_of(const py::handle& owner) {
     if (PyType_Check(owner.ptr())) return reinterpret_cast<PyTypeObject*>(owner.ptr())->tp_dict;
     if (!is_plain_container(owner.ptr())) throw py::type_error("it is no plain container or class");
@@ -296,6 +305,38 @@ class Bindings {
   }
 
   std::vector<Entry> entries_;
+};
+
+/// Goes back to a directory that a task may have left.
+///
+/// That system call takes longer than a small task. So it is left out when less time has passed
+/// since the last `enter` than it takes at best: no task can have made one meanwhile.
+class Directory {
+ public:
+  explicit Directory(int descriptor) : descriptor_(descriptor) {}
+
+  bool enter() {
+    if (descriptor_ < 0) return true;
+    const Clock::time_point now = Clock::now();
+    static Clock::duration quickest = Clock::duration::max();
+    // The first system calls are slow, and the processor may speed up later.
+    ++entered_;
+    const bool may_skip = entered_ > kSamples && entered_ % kSamples != 0;
+    if (now - std::exchange(last_, now) < quickest && may_skip) return true;
+    const bool is_in = fchdir(descriptor_) == 0;
+    last_ = Clock::now();
+    if (is_in) quickest = std::min(quickest, last_ - now);
+    if (!is_in) entered_ = 0;
+    return is_in;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::uint64_t kSamples = 64;
+
+  int descriptor_;
+  Clock::time_point last_;
+  std::uint64_t entered_ = 0;
 };
 
 /// All that either end does between two calls, unless something has changed.
@@ -341,14 +382,13 @@ class Guard {
     }
   }
 
-  [[nodiscard]] bool holds() const {
-    return (directory_ < 0 || fchdir(directory_) == 0) &&
-           std::ranges::all_of(names_, &Name::is_unchanged) &&
+  [[nodiscard]] bool holds() {
+    return directory_.enter() && std::ranges::all_of(names_, &Name::is_unchanged) &&
            std::ranges::all_of(bindings_, &Bindings::are_unchanged) &&
            std::ranges::all_of(snapshots_, &Snapshot::is_unchanged);
   }
 
-  int directory_;
+  Directory directory_;
   py::object held_;
   std::vector<const Bindings*> bindings_;
   std::vector<const Snapshot*> snapshots_;
