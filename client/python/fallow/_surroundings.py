@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import importlib
 import locale
 import os
+import pickle
 import sys
 import time
 import warnings
 import zlib
 from typing import Any, Callable, Iterator, NamedTuple
+
+import cloudpickle
 
 from . import _logs, _native, _records, _relay
 
@@ -168,6 +172,67 @@ class _PandasOptions:
         return self._flat
 
 
+class _Options:
+    """A library's options in nested dicts. They may be any objects, so they go as a pickle."""
+
+    def __init__(self, name: str, is_local: Callable[[str, Any], bool] = lambda *_: False) -> None:
+        self._name, self._is_local = name, is_local
+        self._data = b""
+        self._tables: _native.Bindings | None = None
+
+    def get(self, module: Any) -> bytes:
+        if self._tables is None or not self._tables.are_unchanged():
+            root = getattr(module, self._name)
+            tables = _watch_tables(root)
+            sent = {key: value for key, value in root.items() if not self._is_local(key, value)}
+            self._data, self._tables = cloudpickle.dumps(_picklable_part(sent)), tables
+        return self._data
+
+    def put(self, module: Any, data: bytes) -> None:
+        root = getattr(module, self._name)
+        options = pickle.loads(data)
+        if defaults := getattr(module, "defaults", None):  # Of Dask's modules that only we import.
+            options = module.merge(*defaults, options)
+        options |= {key: value for key, value in root.items() if self._is_local(key, value)}
+        root.clear()
+        root.update(options)
+        self._data, self._tables = data, _watch_tables(root)
+
+    def as_setting(self, module: str) -> _Setting:
+        return _Setting(module, self.get, self.put)
+
+
+def _watch_tables(root: dict[str, Any]) -> _native.Bindings:
+    tables: list[Any] = [root]
+    for table in tables:
+        if type(table) is dict:
+            tables += [value for value in table.values() if type(value) in (dict, list)]
+    return _native.Bindings(tables)
+
+
+def _picklable_part(table: dict[str, Any]) -> dict[str, Any]:
+    part = {}
+    for key, value in table.items():
+        with contextlib.suppress(Exception):
+            if type(value) is dict:
+                value = _picklable_part(value)
+            elif not _native.is_plain_data(value, ()):
+                cloudpickle.dumps(value)
+            part[key] = value
+    return part
+
+
+def _is_dasks_own(key: str, value: object) -> bool:
+    """What says where the script's graphs run. That of distributed may also hold its keys."""
+    if key == "scheduler":
+        return not isinstance(value, str) or "distributed" in value
+    return key in ("distributed", "pool", "cache")
+
+
+def _get_style(matplotlib: Any) -> dict[str, object]:
+    return {k: v for k, v in dict.items(matplotlib.rcParams) if k not in ("backend", "interactive")}
+
+
 _SETTINGS = [
     _Setting("decimal", _get_context, lambda m, value: m.setcontext(m.Context(*value))),
     _Setting("numpy", lambda m: m.geterr(), lambda m, value: m.seterr(**value)),
@@ -175,6 +240,10 @@ _SETTINGS = [
     _Setting("scipy.special", lambda m: m.geterr(), lambda m, value: m.seterr(**value)),
     _Setting("mpmath", lambda m: m.mp.prec, lambda m, value: setattr(m.mp, "prec", value)),
     _Setting("pandas", _PandasOptions().get, lambda m, value: _put_options(m, value)),
+    _Options("config", _is_dasks_own).as_setting("dask.config"),
+    _Options("OPTIONS").as_setting("xarray.core.options"),
+    _Setting("sklearn", lambda m: m.get_config(), lambda m, value: m.set_config(**value)),
+    _Setting("matplotlib", _get_style, lambda m, value: dict.update(m.rcParams, value)),
     _Setting("logging", lambda _: _logs.get_set_up(), lambda _, value: _logs.put_set_up(value)),
     _Setting(
         "logging",
@@ -200,11 +269,17 @@ def settings_of(modules: set[str]) -> list[int]:
     return [number for number, package in enumerate(packages) if package in modules]
 
 
+read_earlier = contextvars.ContextVar[dict[int, object]]("read_earlier")
+"""For a thread that submits on behalf of another, since each thread has its own of some."""
+
+
 def read_settings(numbers: list[int] | None = None) -> dict[int, object]:
     """Of those modules that have been imported."""
-    values = {}
+    values, earlier = {}, read_earlier.get(None)
     for number in range(len(_SETTINGS)) if numbers is None else numbers:
-        if module := sys.modules.get(_SETTINGS[number].module):
+        if earlier and number in earlier:
+            values[number] = earlier[number]
+        elif module := sys.modules.get(_SETTINGS[number].module):
             values[number] = _SETTINGS[number].get(module)
     return values
 
