@@ -114,6 +114,26 @@ def test_a_task_is_not_blamed_for_reclaims_that_it_keeps_its_worker_from_noticin
     assert lines(offline, script) == ["done"]
 
 
+@with_each_release("current")
+def test_a_client_restarts_workers_even_if_they_hang(offline, release):  # noqa: F811
+    script = """
+    def hang():
+        open("hangs", "x").close()
+        time.sleep(1000)
+    with fallow.dask.Cluster(1) as cluster, distributed.Client(cluster) as client:
+        pids = [client.submit(os.getpid, pure=False).result()]
+        client.restart_workers(list(client.nthreads()), timeout=90)
+        pids += client.run(os.getpid).values()
+        hanging = client.submit(hang)
+        until(lambda: os.path.exists("hangs"))
+        client.restart(timeout=90)
+        pids += client.run(os.getpid).values()
+        until(hanging.cancelled)
+        print(len(set(pids)), client.submit(abs, -1).result(), len(leases()))
+    """
+    assert lines(offline, script, python_of(release)) == ["3 1 1"]
+
+
 def test_a_cluster_that_cannot_work_says_why(offline):  # noqa: F811
     script = """
     for options in (

@@ -10,7 +10,8 @@ import functools
 import ipaddress
 import logging
 import socket
-from typing import Any, Mapping
+import time
+from typing import Any, Awaitable, Callable, Mapping
 
 import dask.config
 import distributed
@@ -49,7 +50,8 @@ def _own_address() -> str:
 
 
 class _Scheduler(distributed.Scheduler):
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, stop_worker: Callable[[object], Awaitable[None]], **options: Any) -> None:
+        self._stop_worker = stop_worker
         # By a worker's name, the tasks that it had when it went, with their deaths until then.
         self._interrupted: dict[object, list[tuple[Any, int]]] = {}
         super().__init__(**options)
@@ -65,6 +67,67 @@ class _Scheduler(distributed.Scheduler):
         if worker := self.workers.get(address):
             self._interrupted[worker.name] = [(task, task.suspicious) for task in worker.processing]
         return await super().remove_worker(address, **options)
+
+    def identity(self, *args: Any, **options: Any) -> Any:
+        """A client restarts only a worker that has a nanny. We do that job for ours."""
+        identity = super().identity(*args, **options)
+        for worker in identity["workers"].values():
+            worker["nanny"] = worker["nanny"] or self.address
+        return identity
+
+    async def restart(self, *_: Any, timeout: float = 30, **options: Any) -> None:
+        """In Dask 2022, the base class does not call `restart_workers`."""
+        names, wait = self._names_of(None), options.pop("wait_for_workers", True)
+        await super().restart(timeout=timeout, wait_for_workers=False, **options)
+        if not hasattr(distributed.Scheduler, "restart_workers"):
+            await self._replace(names)
+        if wait:
+            await self._wait_until_back(names, timeout, may_raise=True)
+
+    async def restart_workers(
+        self,
+        workers: list[str] | None = None,
+        *,
+        timeout: float | None = 30,
+        wait_for_workers: bool = True,
+        on_error: str = "raise",
+        **_: object,
+    ) -> dict[str, str]:
+        await self._replace(names := self._names_of(workers))
+        if not wait_for_workers:
+            return dict.fromkeys(names, "OK")
+        return await self._wait_until_back(names, timeout, on_error == "raise")
+
+    async def broadcast(self, *args: Any, msg: dict[str, Any], **options: Any) -> Any:
+        """It is how a client of Dask 2022 restarts some workers."""
+        if msg["op"] == "restart" and options.get("nanny"):
+            return await self.restart_workers(options["workers"], timeout=msg["timeout"])
+        return await super().broadcast(*args, msg=msg, **options)
+
+    def _names_of(self, addresses: list[str] | None) -> dict[str, object]:
+        if unknown := set(addresses or ()) - self.workers.keys():
+            raise ValueError(f"the cluster has no worker {', '.join(map(str, unknown))}")
+        return {a: self.workers[a].name for a in (self.workers if addresses is None else addresses)}
+
+    async def _replace(self, names: dict[str, object]) -> None:
+        for name in names.values():
+            await self.note_end(name, may_blame_tasks=False)
+        await asyncio.gather(*map(self._stop_worker, names.values()))
+
+    async def _wait_until_back(
+        self, names: dict[str, object], timeout: float | None, may_raise: bool
+    ) -> dict[str, str]:
+        start = time.monotonic()
+        while missing := [address for address in names if names[address] not in self.aliases]:
+            if timeout is not None and time.monotonic() > start + timeout:
+                break
+            await asyncio.sleep(0.05)
+        if missing and may_raise:
+            raise TimeoutError(
+                f"{len(missing)} of {len(names)} workers were not back after {timeout} s. They "
+                "may be waiting for free cores: pass a longer timeout"
+            )
+        return {address: "timed out" if address in missing else "OK" for address in names}
 
     async def note_end(self, name: object, may_blame_tasks: bool) -> bool:
         """Returns whether that worker had joined. Dask fails a task that sees too many die."""
@@ -199,7 +262,10 @@ class Cluster(SpecCluster):
         self._has_started = False
         self._failures: dict[object, Exception] = {}
         super().__init__(
-            scheduler={"cls": _Scheduler, "options": scheduler | dict(scheduler_options)},
+            scheduler={
+                "cls": functools.partial(_Scheduler, self._stop_worker),
+                "options": scheduler | dict(scheduler_options),
+            },
             worker={"cls": functools.partial(_LeasedWorker, cluster=self), "options": size},
             security=security,
             silence_logs=silence_logs,
@@ -237,6 +303,11 @@ class Cluster(SpecCluster):
             await self._close()
             raise error
         self._has_started = True
+
+    async def _stop_worker(self, name: object) -> None:
+        """With its lease, so that it need not answer. It is then replaced as any other is."""
+        if worker := self.workers.get(name):
+            await worker._release()
 
     def _note_failure(self, name: object, error: Exception) -> None:
         self._failures[name] = error
