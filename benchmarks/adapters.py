@@ -15,10 +15,15 @@ WORKERS = 2
 ROUNDS = 7
 TABLE = numpy.ones(100_000_000 // 8)
 BLOCKS = [numpy.ones(10_000_000 // 8) for _ in range(20)]
+ROWS = numpy.ones((10_000, 10))
 
 
 def corner(table: Any, index: int = 0) -> Any:
     return table[index]
+
+
+def square(n: int) -> int:
+    return n * n
 
 
 def loop(function: Callable[..., object], inputs: Any, backend: str) -> object:
@@ -30,7 +35,7 @@ POOL_CASES: dict[str, Callable[[Any], object]] = {
     "map of 10 small inputs, 100 times": lambda pool: [
         pool.map(abs, range(10)) for _ in range(100)
     ],
-    "map of 1,000,000 small inputs": lambda pool: pool.map(abs, range(1_000_000)),
+    "map of 1,000,000 small inputs": lambda pool: pool.map(square, range(1_000_000)),
     "imap of 10,000 small inputs": lambda pool: list(pool.imap(abs, range(10_000))),
     "map of 20 arrays of 10 MB": lambda pool: pool.map(corner, BLOCKS),
     "100 MB to 50 tasks": lambda pool: pool.map(functools.partial(corner, TABLE), range(50)),
@@ -38,6 +43,7 @@ POOL_CASES: dict[str, Callable[[Any], object]] = {
 JOBLIB_CASES: dict[str, Callable[[str], object]] = {
     "10 small inputs, 20 times": lambda name: [loop(abs, range(10), name) for _ in range(20)],
     "100,000 small inputs": lambda name: loop(abs, range(100_000), name),
+    "10,000 arrays of 80 bytes": lambda name: loop(corner, ROWS, name),
     "20 arrays of 10 MB": lambda name: loop(corner, BLOCKS, name),
     "100 MB to 50 tasks": lambda name: loop(corner, [TABLE] * 50, name),
 }

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from adapters import MISHAP, current_python, python_of, with_each_release
 from test_python import package, run  # noqa: F401
 
@@ -53,6 +55,89 @@ def test_loops_give_what_a_plain_loop_gives(cluster, release):
     print(Parallel()([delayed(os.getcwd)()]) == [os.getcwd()], os.getpid() in pids())
     """
     assert lines(cluster, script, python_of(release)) == [*["True"] * 4, "True 20", "True False"]
+
+
+@with_each_release("debian")
+def test_a_call_has_what_its_inputs_gave_and_no_other_calls_changes(cluster, release):
+    script = """
+    import decimal, functools, types
+    def first(values, n=0):
+        return int(values[0]) + n
+    def refilled(buffer, every=1):
+        for n in range(150):
+            buffer[0] = n // every
+            yield delayed(first)(buffer, n=n)
+    def reseeded(generator):
+        for n in range(150):
+            generator.seed(n)
+            yield delayed(lambda given: given.rand())(generator)
+    def read_globals():
+        return level, table[0]
+    def with_globals(every):
+        global level, table
+        table = [0]
+        for n in range(150):
+            level, table[0] = n // every, n // 70
+            yield delayed(read_globals)()
+    def filled(buffer, n):
+        buffer[0] = n
+        return buffer
+    def through_a_view(row, view):
+        view[0] = 1
+        return row[0]
+    def third(n):
+        return decimal.Decimal(n) / 3
+    decimal.getcontext().prec = 5
+    large, grid = numpy.zeros(140_000), numpy.zeros((20, 2))
+    for inputs in (
+        *(functools.partial(refilled, each) for each in ([0], numpy.zeros(3), large)),
+        lambda: refilled([0], 100),
+        lambda: (delayed(lambda row: numpy.shares_memory(row, grid))(row) for row in grid),
+        lambda: (delayed(through_a_view)(row, row[:1]) for row in numpy.zeros((20, 2))),
+        lambda: (delayed(first)(filled(large, n)) for n in range(20)),
+        lambda: reseeded(numpy.random.RandomState()),
+        lambda: with_globals(1),
+        lambda: with_globals(40),
+        lambda: (delayed(abs if n < 20 else third)(n) for n in range(40)),
+    ):
+        serial = Parallel(1)(inputs())
+        for options in {}, {"batch_size": 7, "pre_dispatch": "all"}:
+            assert Parallel(2, "fallow", **options)(inputs()) == serial, (serial, options)
+
+    def spoil(box, n):
+        (values := getattr(box, "values", box))[0] += 1
+        return first(values)
+    boxes = [[0], large, types.SimpleNamespace(values=[0])]
+    if sys.executable.startswith("/usr"):
+        import pandas
+        boxes.append(pandas.DataFrame(large))
+    large[0] = 0
+    for box in boxes:
+        bound = functools.partial(spoil, box)
+        for call in lambda n: delayed(spoil)(box, n), delayed(bound):
+            assert Parallel(2, "fallow", batch_size=9)(map(call, range(90))) == [1] * 90, box
+
+    with Parallel(2, "fallow") as parallel:
+        for name in "ab":
+            os.mkdir(name), os.chdir(name)
+            os.environ["NAME"] = name
+            seen = parallel([delayed(os.getcwd)(), delayed(os.getenv)("NAME")])
+            assert seen == [os.getcwd(), name]
+        print(len(leases()))
+    """
+    assert lines(cluster, script, python_of(release)) == ["1"]
+
+
+@pytest.mark.long
+def test_a_task_has_scikit_learns_config(cluster):
+    script = """
+    import sklearn
+    def look():
+        return sklearn.get_config()["working_memory"]
+    with sklearn.config_context(working_memory=7):
+        print(set(Parallel(2, "fallow")(delayed(look)() for _ in range(20))))
+    """
+    assert lines(cluster, script, sys.executable) == ["{7}"]
 
 
 @with_each_release("debian")

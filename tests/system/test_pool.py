@@ -43,6 +43,11 @@ SAME_IN_BOTH = """
         for inputs in ([1, -1, 2], broken(), [1, threading.Lock(), 2]):
             results = pool.imap(square, inputs)
             print([outcome(next, results) for _ in range(5)])
+        many = [*range(300), -1, *range(300), threading.Lock(), -2, *range(50)]
+        results = pool.imap(square, many)
+        print([outcome(next, results) for _ in range(len(many) + 1)])
+        print(sorted(pool.imap_unordered(square, range(2000))) == pool.map(square, range(2000)))
+        print(pool.map(len, [[n] * n for n in range(9)] * 200, 600))
         print(outcome(pool.map, touch, [-1, *range(20)], 1))
         print(sum(os.path.exists(f"{sys.argv[1]}-{n}") for n in range(20)))
 
@@ -128,6 +133,40 @@ def test_a_map_outlasts_a_crash_and_a_reclaim(cluster):
         print(pool.map(square, range(20)) == [n * n for n in range(20)], os.path.exists("crash"))
     """
     assert run(cluster, MISHAP + script).stdout == b"True True\n"
+
+
+def test_short_tasks_have_the_scripts_directory_and_settings(cluster):
+    script = """
+        import ctypes, decimal
+        def wander(n):
+            if n % 1000 == 998:
+                [os.chdir, lambda _: ctypes.CDLL(None).chdir(b"/")][n // 1000 % 2]("/")
+            return os.getcwd() if n % 1000 == 999 else None
+        decimal.getcontext().prec = 3
+        with fallow.Pool(1) as pool:
+            print(set(pool.map(wander, range(100_000))) == {None, os.getcwd()})
+            print(*pool.imap(lambda n: decimal.Decimal(n) / 3, [1]))
+        """
+    assert run(cluster, script).stdout == b"True\n0.333\n"
+
+
+def test_what_a_task_changes_in_its_own_function_is_undone(cluster):
+    script = """
+        def make(count=0):
+            def task(n, default=0):
+                nonlocal count
+                seen = count, default, len(vars(task))
+                count += n == 0
+                if n == 2:
+                    task.__defaults__ = (1,)
+                if n == 4:
+                    task.mark = 1
+                return seen
+            return task
+        with fallow.Pool(1) as pool:
+            print(set(pool.map(make(), range(6), 6)))
+        """
+    assert run(cluster, script).stdout == b"{(0, 0, 0)}\n"
 
 
 def test_tasks_can_use_a_managers_proxies(cluster):

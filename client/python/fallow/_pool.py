@@ -10,7 +10,7 @@ import warnings
 from concurrent.futures import Future
 from typing import Any, Callable, Iterable, Iterator, Mapping, NoReturn, Optional, Sized, TypeVar
 
-from ._adapter import AdapterExecutor, failed
+from ._adapter import SEQUENCES, AdapterExecutor, failed
 from ._errors import Error, ErrorCode
 from ._pool_results import AsyncResult, IMapIterator, MapResult
 
@@ -188,7 +188,10 @@ class Pool:
     ) -> IMapIterator[T]:
         self._check_running()
         _check_chunksize(chunksize)
-        futures = self._executor.submit_chunks(func, iterable, chunksize, star=False)
+        if chunksize == 1 and type(iterable) in SEQUENCES:
+            futures = self._executor.submit_each(func, iterable, in_order)
+        else:
+            futures = self._executor.submit_chunks(func, iterable, chunksize, star=False)
         results: IMapIterator[T] = IMapIterator(in_order, self._processes * _RUNNING_PER_WORKER)
 
         def feed() -> None:

@@ -79,8 +79,10 @@ class MapResult(AsyncResult[list[T]]):
 
     def _value(self) -> list[T]:
         if self._joined is None:
-            chunks = [future.result() for future in self._futures]
-            self._joined = list(itertools.chain.from_iterable(chunks))
+            joined: list[T] = []
+            for future in self._futures:
+                joined += future.result()
+            self._joined = joined
         return self._joined
 
 

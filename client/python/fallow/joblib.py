@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import functools
 import multiprocessing
+import os
 import sys
 import threading
 import weakref
@@ -21,7 +23,7 @@ from joblib.parallel import (
 
 from ._joblib_loop import Loop, own_cores
 from ._options import Seconds, to_seconds
-from ._reuse import ReusableExecutor
+from ._reuse import ReusableExecutor, _surroundings
 
 __all__ = ["FallowBackend"]
 
@@ -38,6 +40,10 @@ class _Job(Future[list[Any]]):
         if concurrent.futures.wait([self], timeout).not_done:
             raise multiprocessing.TimeoutError
         return self.result()
+
+
+class _Taken(map):  # type: ignore[type-arg]
+    """A loop's inputs, which `Loop.take` sees as they come."""
 
 
 class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -67,6 +73,10 @@ class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
         self._changed = threading.Condition(threading.RLock())
         self._users = 0
         self._workers: ReusableExecutor | None = None
+        self._wanted: tuple[int, dict[str, Any]] = 0, {}
+        self._acquired_in: object = None
+        # Those of loops that were still running when the script's surroundings changed.
+        self._retired: list[ReusableExecutor] = []
         self._keep_for = 0.0
         self._loops: weakref.WeakKeyDictionary[Any, Loop] = weakref.WeakKeyDictionary()
         self._threads: weakref.WeakKeyDictionary[Any, concurrent.futures.Executor]
@@ -92,21 +102,50 @@ class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
             options["environment"] = limits | options.get("environment", {})
         with self._changed:
             self._keep_for = to_seconds(keep_for)
-            self._workers = self._workers or ReusableExecutor.acquire(size, options, self)
+            if not self._workers:
+                self._wanted = size, options
+                self._acquire()
             self._users += 1
         self.parallel = parallel
+        if parallel is not None:  # joblib has no hook between its inputs and its batches.
+            parallel.dispatch_one_batch = functools.partial(self._dispatch, weakref.ref(parallel))
         return size
 
+    def _acquire(self) -> None:
+        self._workers = ReusableExecutor.acquire(*self._wanted, self)
+        self._acquired_in = os.getcwd(), _surroundings()
+
     def start_call(self) -> None:
-        assert self._workers
-        self._workers.get()
+        with self._changed:
+            if self._workers and self._acquired_in != (os.getcwd(), _surroundings()):
+                self._retired.append(self._workers)
+                self._workers = None
+                if not self._out:
+                    self._release_retired()
+            if not self._workers:
+                self._acquire()
+
+    def _release_retired(self) -> None:
+        while self._retired:
+            self._retired.pop().release(self._keep_for)
+
+    def _dispatch(self, reference: weakref.ref[Any], inputs: Iterator[Any]) -> Any:
+        parallel: Any = reference()
+        if parallel._backend is self and not parallel._aborting and type(inputs) is not _Taken:
+            with parallel._lock:
+                source = parallel._original_iterator
+                if not parallel.n_dispatched_batches:
+                    with self._changed:
+                        assert self._workers
+                        self._loops[parallel] = Loop(self._workers.get(), source or inputs)
+                is_source, inputs = inputs is source, _Taken(self._loops[parallel].take, inputs)
+                if is_source:  # joblib knows it by its identity.
+                    parallel._original_iterator = inputs
+        return type(parallel).dispatch_one_batch(parallel, inputs)
 
     def submit(self, func: Any, callback: Any = None) -> _Job:
         parallel, job = callback.parallel, _Job()
         with self._changed:
-            assert self._workers
-            if parallel.n_dispatched_batches == 1:
-                self._loops[parallel] = Loop(self._workers.get(), func.items[0])
             if parallel not in self._threads:
                 # The callback reads the loop's inputs, which may wait for another loop's results.
                 self._threads[parallel] = concurrent.futures.ThreadPoolExecutor(1, "fallow-joblib")
@@ -146,23 +185,24 @@ class FallowBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[mis
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         with self._changed:
-            self._abandon([future for future, loop in self._out.items() if loop._aborting])
+            self._abandon([parallel for parallel in self._loops if parallel._aborting])
 
     def terminate(self) -> None:
         with self._changed:
-            if self._workers and self._users == 1:
-                self._abandon(list(self._out))
+            if self._users == 1:
+                self._abandon(list(self._loops))
                 self._loops.clear()
                 while self._threads:
                     self._threads.popitem()[1].shutdown(wait=False)
-                self._workers.release(self._keep_for)
+                self._retired += filter(None, [self._workers])
                 self._workers = None
+                self._release_retired()
             self._users = max(self._users - 1, 0)
         self.reset_batch_stats()
 
-    def _abandon(self, futures: list[Future[Any]]) -> None:
-        for future in futures:
-            del self._out[future]
+    def _abandon(self, parallels: list[Any]) -> None:
+        self._out = {future: each for future, each in self._out.items() if each not in parallels}
+        futures = [future for each in parallels for future in self._loops[each].running.copy()]
         if self._workers:
             self._workers.abandon(futures, is_alone=self._users == 1)
 
