@@ -109,14 +109,14 @@ class AdapterExecutor(Executor):
         self._release_default()  # It is not Dask's scheduler, so Dask's settings stay as they are.
 
     def submit_chunks(
-        self, fn: Callable[..., object], inputs: Any, size: int, star: bool
+        self, fn: Callable[..., object], inputs: Any, size: int, star: bool, is_lazy: bool = False
     ) -> Iterator[Future[list[Any]]]:
         """As `map`, but a chunk that fails does not stop the others.
 
         A chunk is submitted when its future is asked for. With `star`, each input holds a call's
-        arguments.
+        arguments. With `is_lazy`, the futures may be asked for later, or by another thread.
         """
-        submit = Submitter(self, fn, read_settings())
+        submit = Submitter(self, fn, read_settings() if is_lazy else {})
 
         def futures() -> Iterator[Future[list[Any]]]:
             try:

@@ -191,7 +191,7 @@ class Pool:
         if chunksize == 1 and type(iterable) in SEQUENCES:
             futures = self._executor.submit_each(func, iterable, in_order)
         else:
-            futures = self._executor.submit_chunks(func, iterable, chunksize, star=False)
+            futures = self._executor.submit_chunks(func, iterable, chunksize, False, is_lazy=True)
         results: IMapIterator[T] = IMapIterator(in_order, self._processes * _RUNNING_PER_WORKER)
 
         def feed() -> None:
