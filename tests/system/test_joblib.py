@@ -92,6 +92,8 @@ def test_a_call_has_what_its_inputs_gave_and_no_other_calls_changes(cluster, rel
     for inputs in (
         *(functools.partial(refilled, each) for each in ([0], numpy.zeros(3), large)),
         lambda: refilled([0], 100),
+        lambda: (delayed(lambda: n)() for n in range(150)),
+        lambda: (delayed(lambda given, n=n: len(given) + n)(grid) for n in range(150)),
         lambda: (delayed(lambda row: numpy.shares_memory(row, grid))(row) for row in grid),
         lambda: (delayed(through_a_view)(row, row[:1]) for row in numpy.zeros((20, 2))),
         lambda: (delayed(first)(filled(large, n)) for n in range(20)),

@@ -84,7 +84,17 @@ def _by_slot(function: Any, args: Any, kwargs: Any) -> dict[_Slot, Any]:
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    return one is other or type(one) is type(other) is types.MethodType and one == other
+    """A lambda or a bound method is a new object for each call."""
+    if one is other or type(one) is not type(other):
+        return one is other
+    if isinstance(one, types.FunctionType):
+        return not (vars(one) or vars(other)) and _makings_of(one) == _makings_of(other)
+    return isinstance(one, types.MethodType) and one == other
+
+
+def _makings_of(function: Any) -> list[int]:
+    parts = function.__code__, function.__globals__, function.__defaults__, function.__kwdefaults__
+    return list(map(id, [*parts, *(function.__closure__ or ())]))
 
 
 def _has_all(slots: dict[_Slot, Any], wanted: dict[_Slot, Any]) -> bool:
@@ -246,8 +256,13 @@ class Loop:
 
     def _start(self, place: int, call: Any) -> _Started:
         function, args, kwargs = call
-        whole = args, kwargs, None if _has_all(self._held, {None: function}) else function, True
-        future = self._submitter(place, [self._for_batch(call) or whole])
+        held = self._held.copy()
+        if _is_same(held.pop(None, None), function):
+            function = None
+        is_whole = not _has_all(_by_slot(*call), held)
+        if not is_whole:
+            args, kwargs = _filled(args, kwargs, dict.fromkeys(held))
+        future = self._submitter(place, [(args, kwargs, function, is_whole)])
         return _Started(self._follow(future), self._submitter)
 
     def _follow(self, future: Future[list[Any]]) -> Future[list[Any]]:
@@ -259,7 +274,7 @@ class Loop:
         """Returns whether there is a new task."""
         slots, earlier = _by_slot(*call), _by_slot(*last or call)
         same = {s: v for s, v in slots.items() if s in earlier and _is_same(v, earlier[s])}
-        large = _plain_function(call[0]) | {s: v for s, v in same.items() if _is_large(v)}
+        large = _plain_function(same.get(None)) | {s: v for s, v in same.items() if _is_large(v)}
         held = large
         if place == 0:
             self._name = f"the loop of {name_of(call[0])}"
