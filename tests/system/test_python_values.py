@@ -529,6 +529,7 @@ def test_an_argument_that_is_a_view_of_a_global_stays_one(check):
             ("base.astype(object)", "whole[1]"),
             ("base.astype('M8[s]')", "whole[1]"),
             ("base.astype('f8,i4')[:, 0]", "whole[1:]"),
+            ("numpy.ma.array(base)", "whole[1]"),
             ("base", "memoryview(base[1])"),
             ("bytearray(16)", "numpy.frombuffer(whole, 'u1')[2:]"),
             ("bytearray(16)", "memoryview(whole)[2:]"),
@@ -549,8 +550,6 @@ def test_an_argument_that_is_a_view_of_a_global_stays_one(check):
                 expected = change(part, 7)
                 assert seen == [expected] * 6 and len(set(expected)) == 2, (make_part, seen)
 
-        whole = numpy.ma.zeros((4, 2))
-        assert call(change, whole[1], 7) == change(whole[1], 7)
         whole, large = numpy.arange(40.0), bytes(1_000_000)
         length = lambda row, data: row[0] + len(data) - whole[0]
         lengths = executor.map(length, whole[:, None], [large] * 40, chunksize=40)
@@ -634,5 +633,16 @@ def test_a_write_to_a_table_shows_in_another_only_where_it_does_in_a_loop(check)
                             call(lambda: change(whole, part, place)),
                             call(lambda given: change(whole, given, place), part)]
                     assert seen == [change(whole, part, place)] * 3, (make_part, place, seen)
+        """
+    )
+
+
+def test_a_worker_keeps_its_copy_of_any_array_or_table_that_has_not_changed(check):
+    check(
+        """
+        import functools, numpy, pandas
+        draw = functools.cache(lambda: (len(value), os.urandom(8)))
+        for value in (numpy.ma.zeros(3), numpy.zeros((4, 4))[:, ::2].T, pandas.Series([1.0])):
+            assert call(draw) == call(draw), type(value)
         """
     )

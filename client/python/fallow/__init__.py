@@ -6,6 +6,8 @@ import hashlib  # noqa: F401
 import sys
 from typing import TYPE_CHECKING
 
+from . import _cxx_runtime  # noqa: F401
+
 try:
     from ._native import VERSION, Buffer, Worker
 except ModuleNotFoundError as missing:

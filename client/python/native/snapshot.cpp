@@ -80,10 +80,14 @@ class Snapshot : NonMovable {
     Recorder recorder{*this, reader_for, copy_of};
     for (const py::handle object : fixed) recorder.seen[object.ptr()] = kFixed;
     recorder.add(root.ptr());
-    // What only we hold was made by a reader, which will make another the next time. A parent goes
-    // before its children, so they are found in turn.
-    for (Step& step : steps_) {
-      if (step.kind != Kind::fixed && step.object && step.object.ref_count() == 1) step.object = {};
+    // What only we hold was made by a reader, which will make another the next time. It may be
+    // held by a later step too, as an array is by its buffer, and is then found in another round.
+    for (bool has_found = true; std::exchange(has_found, false);) {
+      for (Step& step : steps_) {
+        if (step.kind == Kind::fixed || !step.object || step.object.ref_count() != 1) continue;
+        step.object = {};
+        has_found = true;
+      }
     }
     for (std::size_t next = 0; next < nodes_.size();)
       next = take_fingerprint(next) ? nodes_[next].end_node : next + 1;
