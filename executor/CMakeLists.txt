@@ -26,7 +26,7 @@ fallow_part(fallow_cgroups sandbox/cgroups.cpp sandbox/gpus.cpp USES fallow_own_
 
 # The parts that need no gRPC.
 fallow_part(fallow_executor_core
-  allocator/node_allocator.cpp cache/code_cache.cpp grant/environment.cpp config/image_settings.cpp
+  allocator/node_allocator.cpp allocator/reclaim_plan.cpp cache/code_cache.cpp grant/environment.cpp config/image_settings.cpp
   process/last_output.cpp process/output.cpp process/output_pipes.cpp cache/layer_fetcher.cpp process/signaling_relay.cpp config/settings.cpp process/warm_pool.cpp process/worker_process.cpp
   process/launcher.cpp process/launcher_main.cpp process/worker_pages.cpp
   sandbox/scratch.cpp sandbox/scratch_meter.cpp

@@ -96,6 +96,9 @@ else()
   fallow_guest_test(Bench long bench long)
 endif()
 
+fallow_test(cgroups_test integration/cgroups_test.cpp USES fallow_cgroups)
+add_test(NAME Cgroups COMMAND cgroups_test)
+
 fallow_test(api_test integration/api/api_calls_test.cpp integration/api/api_lease_test.cpp USES fallow::client)
 fallow_test(idioms_test
   integration/api/batch_test.cpp integration/api/exception_test.cpp

@@ -108,6 +108,10 @@ LeaseOptions from_c(const fallow_lease_options& c) {
                        .spread = c.spread != 0,
                        .wrapper = text(c.wrapper),
                        .wait_for_debugger = c.wait_for_debugger != 0};
+  if (c.longest_pause != 0)
+    options.longest_pause = c.longest_pause == FALLOW_NO_PAUSE
+                                ? Duration()
+                                : from_seconds(c.longest_pause, "longest_pause");
   if (options.code.empty())
     fail(ErrorCode::invalid_argument, "set `code` to the path of a shared library, or to an image");
   if (c.workers != 0) options.workers = c.workers;

@@ -98,11 +98,9 @@ bool Dispatcher::recall_if_held_up(WorkerSlot& slot) {
   InflightCalls& inflight = slot.channel->inflight();
   const Call* call = inflight.empty() ? nullptr : inflight.oldest().call;
   if (call == nullptr) return false;
-  const auto is_idle = [](const WorkerSlot& other) { return other.state == State::idle; };
   const bool is_cancelled = inflight.has_cancelled_call();
   // A batch also holds back the results of its earlier items.
-  if (!is_cancelled && !inflight.is_in_batch() && std::ranges::none_of(slots(), is_idle))
-    return true;
+  if (!is_cancelled && !inflight.is_in_batch() && !has_idle_worker()) return true;
   // It waits longer each time, or busy workers could pass it back and forth for ever.
   const std::size_t extra = call->moves - std::min<std::size_t>(call->moves, worker_count_);
   const Duration backoff =
@@ -225,6 +223,11 @@ std::size_t Dispatcher::count_idle() {
       slots(), [](const WorkerSlot& slot) { return slot.state == State::idle; }));
 }
 
+bool Dispatcher::has_idle_worker() {
+  return std::ranges::any_of(
+      slots(), [](const WorkerSlot& slot) { return slot.state == State::idle && slot.is_open(); });
+}
+
 bool Dispatcher::has_work() {
   return !queue_.empty() || std::ranges::any_of(slots(), [](const WorkerSlot& slot) {
     return slot.state != State::idle && slot.state != State::empty;
@@ -330,14 +333,14 @@ bool Dispatcher::start_at(std::size_t index, WorkerId worker_id, Call& call) {
     if (started) start(slot, call);
     return started;
   });
-  if (started) slots_[index].reserved &= WorkerSlot::kForActors;
+  if (started) slots_[index].reserved &= static_cast<std::uint8_t>(~WorkerSlot::kForGroup);
   if (held != nullptr) leave(*held);
   return started;
 }
 
 bool Dispatcher::offer(std::size_t index, WorkerId worker_id, const std::function<Call*()>& next) {
   WorkerSlot* held = &slots_[index];
-  if ((held->reserved & WorkerSlot::kForGroup) != 0 || !held->take()) return false;
+  if ((held->reserved & ~WorkerSlot::kForActors) != 0 || !held->take()) return false;
   const bool has_asked = use(held, [&](WorkerSlot& slot) {
     if (!slot.channel->inflight().accepts()) slot.channel->poll();
     if (slot.worker_id != worker_id || !slot.channel->inflight().accepts()) return false;

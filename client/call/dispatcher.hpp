@@ -16,6 +16,7 @@ struct alignas(64) WorkerSlot {
   // Why it takes no call from the queue.
   static constexpr std::uint8_t kForGroup = 1;
   static constexpr std::uint8_t kForActors = 2;
+  static constexpr std::uint8_t kPaused = 4;
 
   bool seize(State from) {
     return state.compare_exchange_strong(from, State::owned, std::memory_order_acquire);
@@ -110,6 +111,8 @@ class Dispatcher : NonMovable {
   [[nodiscard]] std::size_t worker_count() const { return worker_count_; }
   /// The workers that have no call of ours.
   std::size_t count_idle();
+  /// As last seen, for it serves no channel.
+  bool has_idle_worker();
   bool has_work();
 
   // For the control loop.

@@ -91,6 +91,8 @@ void InflightCalls::requeue(CallRange range) {
 InflightCalls::Oldest InflightCalls::look() const {
   Oldest seen{shown_number_};
   seen.timeout = shown_timeout_;
+  seen.may_repeat = shown_may_repeat_;
+  seen.is_of_group = shown_is_of_group_;
   if (seen.timeout > 0s) seen.due = shown_due_;
   return seen.number != 0 && seen.number == shown_number_ ? seen : Oldest();
 }

@@ -133,6 +133,8 @@ class InflightCalls : NonMovable {
     std::uint64_t number = 0;  ///< 0 if no call is out.
     Time due = Time::max();
     Duration timeout{};
+    bool may_repeat = false;
+    bool is_of_group = false;
   };
   [[nodiscard]] Oldest look() const;
 
@@ -151,6 +153,9 @@ class InflightCalls : NonMovable {
     // No number stands beside another call's deadline.
     shown_number_.store(0, std::memory_order_relaxed);
     shown_timeout_.store(timeout, std::memory_order_release);
+    shown_may_repeat_.store(call != nullptr && call->policy.may_repeat(),
+                            std::memory_order_release);
+    shown_is_of_group_.store(call != nullptr && call->is_of_group(), std::memory_order_release);
     if (timeout > 0s) shown_due_.store(Clock::now() + timeout, std::memory_order_release);
     shown_number_.store(empty() ? 0 : oldest_number(), std::memory_order_release);
     if (call != nullptr) call->oldest_as.store(oldest_number(), std::memory_order_release);
@@ -179,6 +184,8 @@ class InflightCalls : NonMovable {
   std::atomic<std::uint64_t> shown_number_{0};
   std::atomic<Duration> shown_timeout_{};
   std::atomic<Time> shown_due_{};
+  std::atomic<bool> shown_may_repeat_{false};
+  std::atomic<bool> shown_is_of_group_{false};
 };
 
 }  // namespace fallow::client

@@ -64,6 +64,17 @@ void GroupMembership::subscribe(WorkerDirectory& subscriber) {
   if (ended_) subscriber.end(*ended_);
 }
 
+void GroupMembership::set_paused(bool is_any_paused) {
+  const std::lock_guard lock(mutex_);
+  is_any_paused_ = is_any_paused;
+  deadlock_detector_.reset();
+}
+
+KeptState GroupMembership::kept_by(const EndpointPtr& worker) {
+  const std::lock_guard lock(mutex_);
+  return subscriber_ != nullptr ? subscriber_->kept_by(worker) : KeptState::none;
+}
+
 void GroupMembership::attach(std::shared_ptr<MemoryDirectory> memory_directory) {
   const std::lock_guard lock(mutex_);
   if (ended_) throw Error(ended_->code(), ended_->what());
@@ -113,6 +124,7 @@ void GroupMembership::on_signal(const EndpointPtr& worker, const wire::WorkerSig
     on_link_request(rank->second, request->other);
   const auto* stuck = std::get_if<wire::Stuck>(&signal);
   if (stuck == nullptr || stuck->epoch != formation_->epoch) return;
+  if (is_any_paused_) return;  // Its silence is no sign of a lost frame.
   if (!deadlock_detector_) deadlock_detector_.emplace(workers_);
   if (has_returned_) deadlock_detector_->on_return(Clock::now());
   if (const auto deadlock = deadlock_detector_->on(rank->second, *stuck, Clock::now()))

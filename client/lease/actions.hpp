@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "client/call/worker_events.hpp"
+#include "client/lease/worker_directory.hpp"
 #include "common/base/handle.hpp"
 #include "fallow/v1/executor.pb.h"
 #include "fallow/v1/manager.pb.h"
@@ -21,6 +22,16 @@ constexpr WorkerId first_worker_id(GrantNumber grant, std::uint32_t index) {
 constexpr WorkerId next_worker_id(WorkerId id) { return id >> 24 << 24 | ((id + 1) & 0xffffff); }
 constexpr GrantNumber grant_of(WorkerId id) { return static_cast<GrantNumber>(id >> 40); }
 constexpr std::uint32_t index_of(WorkerId id) { return id >> 24 & 0xffff; }
+
+/// What depends on a worker that is paused.
+struct PausedWork {
+  std::uint64_t oldest_call = 0;  ///< Its number; 0 if none is out.
+  bool may_repeat = false;
+  KeptState kept = KeptState::none;
+  // Of the lease's other workers.
+  bool is_any_running = false;
+  bool is_any_idle = false;
+};
 
 namespace action {
 
@@ -75,6 +86,21 @@ struct CloseChannel {
   CloseReason reason;
 };
 struct CheckTimeouts {};
+/// It gets no new call, and the timeout of its call stands still.
+struct PauseChannel {
+  WorkerId worker;
+  std::string why;
+};
+/// It has been moved or resumed.
+struct PlaceChannel {
+  WorkerId worker;
+  std::vector<int> cpus;
+  bool takes_calls;
+};
+/// Asks for a PausedWork.
+struct CheckPause {
+  WorkerId worker;
+};
 
 // For the caller.
 
@@ -108,7 +134,8 @@ using Action =
     std::variant<action::SendRequest, action::CloseRequest, action::SendExtend, action::OpenGrant,
                  action::SendToNode, action::ReleaseGrant, action::DropGrant, action::Dial,
                  action::CancelDial, action::AddChannel, action::CloseChannel,
-                 action::CheckTimeouts, action::Ready, action::RefuseCalls, action::AnswerExtend,
+                 action::CheckTimeouts, action::PauseChannel, action::PlaceChannel,
+                 action::CheckPause, action::Ready, action::RefuseCalls, action::AnswerExtend,
                  action::WarnOfReclaim, action::Notice, action::End>;
 using Actions = std::vector<Action>;
 

@@ -54,10 +54,11 @@ bool GrantState::can_spare(const WorkerState& worker, bool is_ready) const {
 }
 
 void GrantState::recount() {
-  size_ = connected_ = 0;
+  size_ = wanting_replacement_ = connected_ = 0;
   Time earliest = Time::max();
   for (const WorkerState& worker : workers_) {
-    if (worker.phase() != WorkerState::Phase::reclaimed) ++size_;
+    if (worker.phase() != WorkerState::Phase::reclaimed && !worker.is_given_up())
+      ++(worker.wants_replacement() ? wanting_replacement_ : size_);
     if (worker.has_channel()) ++connected_;
     earliest = std::min(earliest, worker.deadline());
   }
@@ -94,6 +95,9 @@ void GrantState::dispatch(const v1::HostEvent& event, bool is_ready, Time now, A
     }
     case v1::HostEvent::kReclaimed:
       return at(event.reclaimed().worker()).on_reclaimed(event.reclaimed(), out);
+    case v1::HostEvent::kPaused:
+      return at(event.paused().worker()).on_paused(event.paused(), now, out);
+    case v1::HostEvent::kPlaced: return at(event.placed().worker()).on_placed(event.placed(), out);
     case v1::HostEvent::kNotice:
       if (!is_ready) return;
       out.emplace_back(action::WarnOfReclaim{
@@ -122,6 +126,23 @@ void GrantState::stop_worker(WorkerId worker, const StopRequest& request, Time n
   if (!is_running(worker)) return;
   at(index_of(worker)).stop(request, now, out);
   recount();
+}
+
+void GrantState::on_pause_checked(WorkerId worker, const PausedWork& work, Time now, Actions& out) {
+  if (!is_running(worker)) return;
+  at(index_of(worker)).on_pause_checked(work, now, out);
+  recount();
+}
+
+unsigned GrantState::give_up_paused(unsigned most, Actions& out) {
+  unsigned count = 0;
+  for (WorkerState& worker : workers_) {
+    if (count == most || !worker.wants_replacement()) continue;
+    if (phase_ == Phase::running) worker.give_up(out);
+    ++count;
+  }
+  recount();
+  return count;
 }
 
 void GrantState::on_deadline(bool is_ready, Time now, Actions& out) {

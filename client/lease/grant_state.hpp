@@ -22,10 +22,13 @@ class GrantState : NonMovable {
   void on_event(const v1::HostEvent& event, bool is_ready, Time now, Actions& out);
   void on_deadline(bool is_ready, Time now, Actions& out);
   void on_stream_ended(const std::optional<Error>& error, Actions& out);
-  // These two do nothing once the worker has gone.
+  // These do nothing once the worker has gone.
   void on_dialled(WorkerId worker, const std::optional<std::string>& problem, Time now,
                   Actions& out);
   void stop_worker(WorkerId worker, const StopRequest& request, Time now, Actions& out);
+  void on_pause_checked(WorkerId worker, const PausedWork& work, Time now, Actions& out);
+  /// Gives up as many as `most` of those that want a replacement. Returns how many.
+  unsigned give_up_paused(unsigned most, Actions& out);
   /// Calls that are still out end with `why`.
   void release(const Error& why, Time now, Actions& out);
   /// The same, and `why` becomes its failure.
@@ -36,8 +39,9 @@ class GrantState : NonMovable {
   [[nodiscard]] const std::string& node() const { return blank_.node; }
   /// Why it is over, unless it was released.
   [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
-  /// Its workers, less those that were reclaimed.
+  /// Its workers, less those that were reclaimed, or are to be replaced.
   [[nodiscard]] unsigned size() const { return size_; }
+  [[nodiscard]] unsigned wanting_replacement() const { return wanting_replacement_; }
   [[nodiscard]] unsigned connected() const { return connected_; }
   [[nodiscard]] Time deadline() const { return deadline_; }
   /// The latest at that position; 0 if there is no such position.
@@ -66,6 +70,7 @@ class GrantState : NonMovable {
   std::optional<Error> failure_;
   // Kept, since the lease reads these of every grant after every event.
   unsigned size_ = 0;
+  unsigned wanting_replacement_ = 0;
   unsigned connected_ = 0;
   Time deadline_;
 };

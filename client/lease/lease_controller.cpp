@@ -249,6 +249,25 @@ void LeaseController::perform(action::CloseChannel& order) {
   channels_.close(order.worker, std::move(reason));
 }
 
+void LeaseController::perform(const action::PauseChannel& order) {
+  snapshot().change_worker(order.worker, [&](WorkerInfo& info) { info.paused = order.why; });
+  channels_.pause(order.worker);
+}
+
+void LeaseController::perform(const action::PlaceChannel& order) {
+  snapshot().change_worker(order.worker, [&](WorkerInfo& info) {
+    info.paused.clear();
+    info.cpus = order.cpus;
+  });
+  if (channels_.resume(order.worker, order.takes_calls)) watchdog_->check_timeouts();
+}
+
+void LeaseController::perform(const action::CheckPause& order) {
+  if (!channels_.has_channel(order.worker)) return;
+  const PausedWork work = channels_.look_at_paused(order.worker);
+  feed([&](Time now) { return state_.on_pause_checked(order.worker, work, now); });
+}
+
 void LeaseController::stop_worker(WorkerId worker, const StopRequest& request) {
   feed([&](Time now) { return state_.stop_worker(worker, request, now); });
 }

@@ -52,6 +52,9 @@ class LeaseController : NonMovable {
   void perform(const action::AddChannel& order);
   void perform(action::CloseChannel& order);
   void perform(const action::CheckTimeouts& /*order*/) { watchdog_->check_timeouts(); }
+  void perform(const action::PauseChannel& order);
+  void perform(const action::PlaceChannel& order);
+  void perform(const action::CheckPause& order);
   void perform(const action::Ready& /*order*/) { answer(kReady, {}); }
   void perform(const action::RefuseCalls& order);
   void perform(const action::AnswerExtend& order) { answer(order.number, order.error); }

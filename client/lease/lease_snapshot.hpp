@@ -28,6 +28,10 @@ class LeaseSnapshot : NonMovable {
     const std::lock_guard lock(mutex_);
     workers_[id] = info;
   }
+  void change_worker(WorkerId id, const std::function<void(WorkerInfo&)>& change) {
+    const std::lock_guard lock(mutex_);
+    change(workers_.at(id));
+  }
   void remove_worker(WorkerId id) {
     const std::lock_guard lock(mutex_);
     workers_.erase(id);

@@ -47,6 +47,7 @@ LeaseOptions checked(LeaseOptions options) {
   check_duration("hot_for", options.hot_for);
   check_duration("start_timeout", options.start_timeout);
   check_duration("call_length", options.call_length);
+  if (options.longest_pause) check_duration("longest_pause", *options.longest_pause);
   for (const char* name : {"SBATCH_ACCOUNT", "SLURM_JOB_ACCOUNT"}) {
     if (options.account.empty()) options.account = environment_variable(name).value_or("");
   }

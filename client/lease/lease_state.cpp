@@ -143,8 +143,17 @@ void LeaseState::take_up(const v1::LeaseEvent::Grant& grant, Time now, Actions& 
   try {
     grants_.try_emplace(number, spec_, number, grant, workers_numbered_, now, out);
     workers_numbered_ += grant.workers();
+    replace_paused(out);
   } catch (const std::exception& failure) {
     on_grant_failed(node, as_error(failure), now, out);
+  }
+}
+
+void LeaseState::replace_paused(Actions& out) {
+  unsigned held = 0;
+  for (const auto& [number, grant] : grants_) held += grant.size() + grant.wanting_replacement();
+  for (auto& [number, grant] : grants_) {
+    if (held > spec_.workers) held -= grant.give_up_paused(held - spec_.workers, out);
   }
 }
 
@@ -167,7 +176,10 @@ Actions LeaseState::on_host_event(GrantNumber grant, const v1::HostEvent& event,
     return {};
   }
   return change_grant(grant, now, [&](GrantState& state, Actions& out) {
+    const unsigned wanted = state.wanting_replacement();
     state.on_event(event, is_ready(), now, out);
+    // The open request asks for too many.
+    if (state.wanting_replacement() < wanted) source_->on_reclaim(source_->shortage(), now);
     if (!event.has_reclaimed() || state.phase() != GrantState::Phase::running) return;
     on_reclaim(
         fmt::format("{} was reclaimed, as {}", state.node(), printable(event.reclaimed().reason())),
@@ -191,6 +203,15 @@ Actions LeaseState::on_dialled(WorkerId worker, const std::optional<std::string>
 Actions LeaseState::stop_worker(WorkerId worker, const StopRequest& request, Time now) {
   return change_grant(grant_of(worker), now, [&](GrantState& state, Actions& out) {
     state.stop_worker(worker, request, now, out);
+  });
+}
+
+Actions LeaseState::on_pause_checked(WorkerId worker, const PausedWork& work, Time now) {
+  return change_grant(grant_of(worker), now, [&](GrantState& state, Actions& out) {
+    const unsigned before = state.size();
+    state.on_pause_checked(worker, work, now, out);
+    if (state.size() != before)
+      on_reclaim("its workers on " + state.node() + " are paused", now, out);
   });
 }
 

@@ -33,6 +33,7 @@ class LeaseState : NonMovable {
   // From the driver.
   Actions on_dialled(WorkerId worker, const std::optional<std::string>& problem, Time now);
   Actions stop_worker(WorkerId worker, const StopRequest& request, Time now);
+  Actions on_pause_checked(WorkerId worker, const PausedWork& work, Time now);
   Actions give_up_grant(GrantNumber grant, const Error& why, Time now);
   /// `number` is not 0, and comes back in an AnswerExtend.
   Actions extend(std::uint64_t number, Duration more, Time now);
@@ -66,6 +67,7 @@ class LeaseState : NonMovable {
   template <class Change>
   Actions change_grant(GrantNumber number, Time now, const Change& change);
   void take_up(const v1::LeaseEvent::Grant& grant, Time now, Actions& out);
+  void replace_paused(Actions& out);
   void remove_if_over(GrantNumber number, Time now, Actions& out);
   void on_grant_failed(const std::string& node, const Error& why, Time now, Actions& out);
   void on_reclaim(const std::string& why, Time now, Actions& out);

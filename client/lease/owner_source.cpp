@@ -34,6 +34,11 @@ class OwnerSource final : public GrantSource {
     if (!status.ends || grant.workers() == 0 || grant.workers() > ungranted_)
       fail(ErrorCode::protocol, "the manager granted what was not asked for");
     ungranted_ -= grant.workers();
+    // A worker that it was to replace has been resumed. The next request lets this grant lapse.
+    if (status.workers + grant.workers() > spec_.workers) {
+      next_request_ = {};
+      return false;
+    }
     if (least_memory_ == 0 || grant.memory_per_worker() < least_memory_)
       least_memory_ = grant.memory_per_worker();
     return true;

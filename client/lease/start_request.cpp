@@ -60,6 +60,10 @@ v1::HostRequest::Start start_request(const LeaseSpec& spec, const image::Variant
   start.set_secret(spec.secret);
   start.set_calls_per_worker(spec.calls_per_worker);
   start.set_wrapper(spec.options.wrapper);
+  // A guest cannot have a paused worker replaced, and so would wait for as long as the job runs.
+  const Duration longest_pause =
+      spec.options.longest_pause.value_or(spec.options.shared ? 0s : kForever);
+  start.set_longest_pause_ns(static_cast<std::uint64_t>(longest_pause.count()));
   start.set_waits_for_debugger(spec.options.wait_for_debugger);
   v1::SandboxOrder& sandbox = *start.mutable_sandbox();
   sandbox.set_name(spec.sandbox.name);

@@ -48,6 +48,7 @@ void WorkerChannels::add(WorkerEndpoint endpoint) {
 void WorkerChannels::close(WorkerId worker, CloseReason reason) {
   const auto gone = workers_.extract(worker);
   if (gone.empty() || !gone.mapped().endpoint) return;
+  if (gone.mapped().paused_at) directory_.set_paused(--paused_ > 0);
   // With no word from the node, any call may have.
   if (!reason.calls_started && directory_.has_memory()) reason.last_unrepeatable = UINT64_MAX;
   // First, so that a group call that this ends can tell why.
@@ -63,6 +64,36 @@ void WorkerChannels::close(WorkerId worker, CloseReason reason) {
         handlers_.on_progress();
       });
   ++closing_;
+}
+
+void WorkerChannels::pause(WorkerId worker) {
+  WorkerHandle& handle = workers_.at(worker);
+  if (!std::exchange(handle.paused_at, Clock::now())) directory_.set_paused(++paused_ > 0);
+  dispatcher_.reserve(handle.endpoint->worker_slot, true, WorkerSlot::kPaused);
+}
+
+bool WorkerChannels::resume(WorkerId worker, bool takes_calls) {
+  const std::optional<Time> since = std::exchange(workers_.at(worker).paused_at, std::nullopt);
+  if (!since) return false;
+  directory_.set_paused(--paused_ > 0);
+  for (auto& [id, each] : workers_) {
+    if (!each.endpoint) continue;
+    const InflightCalls::Oldest oldest = dispatcher_.look_at(each.endpoint->worker_slot);
+    // A group's other ranks have waited for it.
+    if (id != worker && !oldest.is_of_group) continue;
+    if (each.extension.first != oldest.number) each.extension = {oldest.number, {}};
+    each.extension.second += Clock::now() - *since;
+  }
+  if (takes_calls)
+    dispatcher_.reserve(workers_.at(worker).endpoint->worker_slot, false, WorkerSlot::kPaused);
+  return true;
+}
+
+PausedWork WorkerChannels::look_at_paused(WorkerId worker) {
+  const EndpointPtr& endpoint = workers_.at(worker).endpoint;
+  const InflightCalls::Oldest oldest = dispatcher_.look_at(endpoint->worker_slot);
+  return {oldest.number, oldest.may_repeat && !oldest.is_of_group, directory_.kept_by(endpoint),
+          dispatcher_.worker_count() > paused_, dispatcher_.has_idle_worker()};
 }
 
 bool WorkerChannels::has_channel(WorkerId worker) const {
@@ -90,7 +121,9 @@ WorkerChannels::Overdue WorkerChannels::find_timed_out(Time now) const {
   Overdue overdue;
   for (const auto& [id, worker] : workers_) {
     if (!worker.endpoint) continue;
-    const InflightCalls::Oldest oldest = dispatcher_.look_at(worker.endpoint->worker_slot);
+    InflightCalls::Oldest oldest = dispatcher_.look_at(worker.endpoint->worker_slot);
+    if (oldest.timeout == 0s || worker.paused_at || (oldest.is_of_group && paused_ > 0)) continue;
+    if (worker.extension.first == oldest.number) oldest.due += worker.extension.second;
     if (oldest.due <= now) overdue.calls.emplace_back(id, oldest);
     if (oldest.due > now) overdue.next = std::min(overdue.next, oldest.due);
   }

@@ -28,6 +28,10 @@ class WorkerChannels : NonMovable {
   /// Fills in the endpoint's slot.
   void add(WorkerEndpoint endpoint);
   void close(WorkerId worker, CloseReason reason);
+  void pause(WorkerId worker);
+  /// Returns whether it was paused.
+  bool resume(WorkerId worker, bool takes_calls);
+  PausedWork look_at_paused(WorkerId worker);
 
   /// Throws if it is malformed.
   void on_signal(WorkerId worker, std::string_view data);
@@ -52,6 +56,9 @@ class WorkerChannels : NonMovable {
     /// A guest's call may run before the news of our own channel has got here.
     std::optional<wire::WorkerSignal> early_signal{};
     std::uint64_t last_call_seen = 0;
+    std::optional<Time> paused_at{};
+    /// How much later than its timeout says this call is due, because of pauses.
+    std::pair<std::uint64_t, Duration> extension{};
   };
 
   void offer_links();
@@ -65,6 +72,7 @@ class WorkerChannels : NonMovable {
   std::map<WorkerId, WorkerHandle> workers_;
   std::deque<WorkerId> dialled_;  ///< They wait for a slot, while the last in it is fenced.
   std::size_t closing_ = 0;
+  std::size_t paused_ = 0;
 };
 
 }  // namespace fallow::client

@@ -23,6 +23,9 @@ struct WorkerEndpoint {
 };
 using EndpointPtr = std::shared_ptr<const WorkerEndpoint>;
 
+/// What a worker keeps between calls.
+enum class KeptState { none, recomputable, irreplaceable };
+
 /// Whom a lease's control loop tells of its workers, and of what they say. It may not block.
 class WorkerDirectory : NonMovable {
  public:
@@ -31,6 +34,9 @@ class WorkerDirectory : NonMovable {
   virtual void add(const EndpointPtr& worker) = 0;
   virtual void remove(const EndpointPtr& worker, const Error& why) = 0;
   virtual void on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) = 0;
+  /// Whether any of its workers is paused.
+  virtual void set_paused(bool /*is_any_paused*/) {}
+  virtual KeptState kept_by(const EndpointPtr& /*worker*/) { return KeptState::none; }
   /// The site will take its memory back.
   virtual void warn(Time /*when*/) {}
   /// Whether its workers may have had leased memory.

@@ -14,6 +14,11 @@ constexpr Duration kConnectWithin = 60s;
 constexpr Duration kSlowDeathWithin = 60s;
 constexpr Duration kNewsOfDeathWithin = 500ms;
 constexpr Duration kLongestRestartDelay = 60s;
+/// By then a reply that was on its way as its worker was paused has been read.
+constexpr Duration kFirstPauseCheck = 5ms;
+constexpr Duration kPauseCheckEvery = 250ms;
+/// The tasks that need a paused worker's objects wait for it meanwhile.
+constexpr Duration kLongestWaitForObjects = 60s;
 constexpr int kMostFailedStarts = 3;
 
 const char* slow_part_of_start(const LeaseSpec& spec) {
@@ -36,6 +41,11 @@ void WorkerState::enter(Phase phase, Time deadline) {
 }
 
 void WorkerState::on_deadline(bool can_spare, Time now, Actions& out) {
+  if (process_.pause && process_.pause->check_at <= now) {
+    process_.pause->check_at = now + kPauseCheckEvery;
+    out.emplace_back(action::CheckPause{id_});
+  }
+  if (deadline_ > now) return;
   deadline_ = Time::max();
   switch (phase_) {
     case Phase::loading: {
@@ -146,6 +156,62 @@ void WorkerState::pass_over(const std::string& why, Time now, Actions& out) {
   request_listen(out);
 }
 
+// Pauses.
+
+void WorkerState::on_paused(const v1::HostEvent::Paused& paused, Time now, Actions& out) {
+  if (!has_channel()) return;
+  process_.pause = {paused, now, spec_.is_guest ? Time::max() : now + kFirstPauseCheck};
+  out.emplace_back(action::PauseChannel{id_, printable(paused.reason())});
+}
+
+void WorkerState::on_placed(const v1::HostEvent::Placed& placed, Actions& out) {
+  process_.pause.reset();
+  info_.cpus.assign(placed.cpus().begin(), placed.cpus().end());
+  if (has_channel()) out.emplace_back(action::PlaceChannel{id_, info_.cpus, !is_given_up_});
+}
+
+/// To wait for as long as starting again would lose costs at most twice the best choice. Nothing
+/// means that it cannot start again.
+std::optional<Duration> WorkerState::patience_for(const PausedWork& work) const {
+  const v1::HostEvent::Paused& news = process_.pause.value().news;
+  if (work.kept == KeptState::irreplaceable) return {};
+  const bool has_started = work.oldest_call != 0 && work.oldest_call <= news.calls_started();
+  if (has_started || news.is_in_a_call()) {
+    // The one that runs may be a later call than our oldest, or a guest's.
+    if (work.oldest_call != news.calls_started() || !work.may_repeat || spec_.options.shared ||
+        news.last_unrepeatable() >= news.calls_started())
+      return {};
+  }
+  const Duration for_objects = std::min(from_nanoseconds(news.busy_ns()), kLongestWaitForObjects);
+  return std::max(from_nanoseconds(news.progress_ns()),
+                  work.kept == KeptState::none ? 0s : for_objects);
+}
+
+void WorkerState::on_pause_checked(const PausedWork& work, Time now, Actions& out) {
+  if (!process_.pause || is_given_up_) return;
+  Pause& pause = *process_.pause;
+  if (now - pause.since >= spec_.options.wait) {
+    out.emplace_back(action::Notice{
+        fmt::format("a worker on {} is paused, as {}. It goes on when cores come free", info_.node,
+                    printable(pause.news.reason())),
+        "paused"});
+  }
+  const std::optional<Duration> patience = patience_for(work);
+  pause.wants_replacement = patience && now >= pause.since + *patience;
+  if (patience && !pause.wants_replacement)
+    pause.check_at = std::min(pause.check_at, pause.since + *patience);
+  // The others may only be waiting for its objects.
+  const bool has_other = work.kept == KeptState::none ? work.is_any_idle : work.is_any_running;
+  if (pause.wants_replacement && (has_other || patience == 0s)) give_up(out);
+}
+
+void WorkerState::give_up(Actions& out) {
+  is_given_up_ = true;
+  auto& request = *send_to_node(grant_of(id_), out).mutable_give_up();
+  request.set_worker(index_of(id_));
+  request.set_number(process_.pause.value().news.calls_started());
+}
+
 // Stopping.
 
 void WorkerState::stop(StopRequest request, Time now, Actions& out) {
@@ -213,6 +279,7 @@ void WorkerState::on_slow_death(Time now, Actions& out) {
   const Error why = process_.stop.value().why;
   if (!has_channel()) throw Error(why);
   disconnect({why.code(), why.what()}, out);
+  process_.pause.reset();
   send_stop({why}, out);  // With no channel it is of no use, even if it was to be spared.
   enter(Phase::dying, now + kSlowDeathWithin);
 }

@@ -43,7 +43,12 @@ class WorkerState {
   void on_deferred(Duration left, Time now, Actions& out);
   void on_exited(const v1::HostEvent::Exited& exited, bool can_spare, Time now, Actions& out);
   void on_reclaimed(const v1::HostEvent::Reclaimed& reclaimed, Actions& out);
+  void on_paused(const v1::HostEvent::Paused& paused, Time now, Actions& out);
+  void on_placed(const v1::HostEvent::Placed& placed, Actions& out);
 
+  void on_pause_checked(const PausedWork& work, Time now, Actions& out);
+  /// Of one that is paused: has it reclaimed, so that its work starts again elsewhere.
+  void give_up(Actions& out);
   /// With no problem, the link is up.
   void on_dialled(const std::optional<std::string>& problem, Time now, Actions& out);
   void on_deadline(bool can_spare, Time now, Actions& out);
@@ -55,12 +60,26 @@ class WorkerState {
   [[nodiscard]] Phase phase() const { return phase_; }
   [[nodiscard]] WorkerId id() const { return id_; }
   [[nodiscard]] const std::string& transport() const { return info_.transport; }
-  [[nodiscard]] Time deadline() const { return deadline_; }
+  [[nodiscard]] Time deadline() const {
+    return process_.pause ? std::min(deadline_, process_.pause->check_at) : deadline_;
+  }
+  /// It has been paused for so long that its work had better start again, if cores are to be had.
+  [[nodiscard]] bool wants_replacement() const {
+    return process_.pause && process_.pause->wants_replacement && !is_given_up_;
+  }
+  [[nodiscard]] bool is_given_up() const { return is_given_up_; }
   [[nodiscard]] bool has_channel() const {
     return phase_ == Phase::connected || (phase_ == Phase::stopping && process_.connected_at);
   }
 
  private:
+  struct Pause {
+    v1::HostEvent::Paused news;
+    Time since;
+    Time check_at;
+    bool wants_replacement = false;
+  };
+
   /// What is forgotten when the worker is replaced.
   struct Process {
     std::optional<Time> connected_at{};
@@ -73,6 +92,7 @@ class WorkerState {
     Time spared_at{};
     std::uint64_t deferred_call = 0;
     Time deferred_until{};
+    std::optional<Pause> pause{};
   };
 
   void enter(Phase phase, Time deadline = Time::max());
@@ -82,6 +102,7 @@ class WorkerState {
   void pass_over(const std::string& why, Time now, Actions& out);
   void send_stop(StopRequest request, Actions& out);
   void resume(Time deadline, Time now, Actions& out);
+  [[nodiscard]] std::optional<Duration> patience_for(const PausedWork& work) const;
   void on_slow_death(Time now, Actions& out);
   [[nodiscard]] std::uint64_t call_being_stopped() const;
   [[nodiscard]] CloseReason explain(const v1::HostEvent::Exited& exited) const;
@@ -95,6 +116,7 @@ class WorkerState {
   Time deadline_;
   WorkerInfo info_;
   Process process_;
+  bool is_given_up_ = false;  ///< The position is about to be reclaimed.
   /// How many workers in a row have died here before they were of any use.
   int failed_starts_ = 0;
   Duration restart_delay_{};

@@ -513,6 +513,13 @@ TaskId Placement::on_suspended(const WorkOrder& order) {
   return id;
 }
 
+bool Placement::can_restart_suspended(PeerId worker) {
+  return std::ranges::all_of(suspensions_.stack_of(worker), [this](TaskId id) {
+    const GraphTask* task = graph_.find_in(id, Phase::running);
+    return task == nullptr || (can_repeat(*task) && !task->has_called_actor);
+  });
+}
+
 /// Of a task that was suspended on a worker that has gone.
 void Placement::abandon(TaskId id, const Error& why) {
   suspensions_.end(id, true);

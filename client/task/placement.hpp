@@ -98,6 +98,8 @@ class Placement : NonMovable {
   /// there is no going on with it.
   TaskId on_suspended(const WorkOrder& order);
 
+  /// Whether each task that is suspended on the worker could start again elsewhere.
+  bool can_restart_suspended(PeerId worker);
   /// Returns false unless the fault is the holder's, and the result will be made again.
   bool drop_unreadable(TaskId input, PeerId holder, const Error& why);
 

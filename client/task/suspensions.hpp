@@ -30,6 +30,9 @@ class Suspensions : NonMovable {
   [[nodiscard]] bool has_any_on(PeerId worker) const {
     return !empty() && stacks_.contains(worker);
   }
+  [[nodiscard]] std::span<const TaskId> stack_of(PeerId worker) const {
+    return has_any_on(worker) ? stacks_.at(worker) : std::span<const TaskId>();
+  }
   /// The ready resume of the worker's last one, or with `of_any` of another; or 0.
   TaskId find_resume(PeerId worker, bool of_any);
   /// A ready descendant of the worker's last one, or 0.

@@ -466,6 +466,15 @@ void TaskRunner::on_signal(const EndpointPtr& worker, const wire::WorkerSignal& 
   announce();
 }
 
+KeptState TaskRunner::kept_by(const EndpointPtr& worker) {
+  const Lock lock(mutex_);
+  const PeerId peer = peers_.at(worker->worker_id);
+  if (placement_.actors().count_on(peer) > 0 || !placement_.can_restart_suspended(peer))
+    return KeptState::irreplaceable;
+  const bool has_any = graph().bytes_at(peer) > 0 || placement_.suspensions().has_any_on(peer);
+  return has_any ? KeptState::recomputable : KeptState::none;
+}
+
 void TaskRunner::end(const Error& why) {
   const Lock lock(mutex_);
   graph().end(why);

@@ -49,6 +49,7 @@ class TaskRunner final : public detail::OwnTaskGraph, public WorkerDirectory {
   void add(const EndpointPtr& worker) override;
   void remove(const EndpointPtr& worker, const Error& why) override;
   void on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) override;
+  KeptState kept_by(const EndpointPtr& worker) override;
   void end(const Error& why) override;
 
  private:

@@ -71,8 +71,11 @@ class NetworkAccessor : public SegmentAccessor {
 
   void check_store_deadline() {
     check_();
-    if (!waiting_since_) waiting_since_ = Clock::now();
-    if (Clock::now() - *waiting_since_ >= kLostAfter)
+    const Time now = Clock::now();
+    // After so long a gap it is this process that has been paused.
+    if (now - std::exchange(checked_at_, now) > kLostAfter / 4 || !waiting_since_)
+      waiting_since_ = now;
+    if (now - *waiting_since_ >= kLostAfter)
       throw LinkBroken(
           fmt::format("for {} its store has not answered", format_duration(kLostAfter)));
   }
@@ -103,6 +106,7 @@ class NetworkAccessor : public SegmentAccessor {
 
   std::mutex mutex_;
   std::function<void()> check_;
+  Time checked_at_;
   bool is_broken_ = false;
 };
 

@@ -9,9 +9,28 @@ namespace fallow::executor {
 std::vector<unsigned> Grant::held_cores() const {
   std::vector<unsigned> held;
   for (unsigned worker = 0; worker < workers; ++worker) {
-    if (!reclaimed.contains(worker)) std::ranges::copy(cores_of(worker), std::back_inserter(held));
+    if (is_running(worker)) std::ranges::copy(cores_of(worker), std::back_inserter(held));
   }
   return held;
+}
+
+Bytes Grant::memory_of(unsigned worker) const {
+  if (paused.contains(worker)) return paused.at(worker);
+  return reclaimed.contains(worker) ? 0 : memory_per_worker;
+}
+
+Bytes Grant::paused_memory() const {
+  Bytes sum = 0;
+  for (const auto& [worker, resident] : paused) sum += resident;
+  return sum;
+}
+
+std::set<unsigned> NodeAllocator::idle_cores() const {
+  std::set<unsigned> idle;
+  for (unsigned core = 0; core < cores_ && lendable_.reason.empty(); ++core) {
+    if (!held_.contains(core) && !lendable_.withheld.contains(core)) idle.insert(core);
+  }
+  return idle;
 }
 
 bool NodeAllocator::may_lend(UserId user, std::span<const unsigned> cores) const {
@@ -52,42 +71,36 @@ void NodeAllocator::extend(std::uint64_t id, Time ends) {
   }
 }
 
-void NodeAllocator::shrink(WorkerRef worker) {
+Grant& NodeAllocator::free_resources(WorkerRef worker) {
   Grant& grant = admitted_.at(worker.first);
-  if (!grant.reclaimed.insert(worker.second).second) return;
-  for (const unsigned core : grant.cores_of(worker.second)) held_.erase(core);
-  held_memory_ -= grant.memory_per_worker;
+  held_memory_ -= grant.memory_of(worker.second);
+  if (grant.is_running(worker.second)) {
+    for (const unsigned core : grant.cores_of(worker.second)) held_.erase(core);
+  }
+  grant.paused.erase(worker.second);
+  return grant;
+}
+
+void NodeAllocator::shrink(WorkerRef worker) {
+  free_resources(worker).reclaimed.insert(worker.second);
+}
+
+void NodeAllocator::pause(WorkerRef worker, Bytes resident) {
+  Grant& grant = free_resources(worker);
+  held_memory_ += grant.paused[worker.second] = std::min(resident, grant.memory_per_worker);
+}
+
+void NodeAllocator::place(WorkerRef worker, const std::vector<unsigned>& cores) {
+  Grant& grant = free_resources(worker);
+  std::ranges::copy(cores, &grant.cores.at(worker.second * grant.cores_per_worker()));
+  held_.insert(cores.begin(), cores.end());
+  held_memory_ += grant.memory_per_worker;
 }
 
 void NodeAllocator::release(std::uint64_t id) {
   if (!admitted_.contains(id)) return;
   for (unsigned worker = 0; worker < admitted_.at(id).workers; ++worker) shrink({id, worker});
   admitted_.erase(id);
-}
-
-std::set<WorkerRef> NodeAllocator::workers_to_reclaim(const std::set<WorkerRef>& leaving) const {
-  std::set<WorkerRef> found;
-  std::set<std::pair<Bytes, WorkerRef>> staying;
-  Bytes memory = 0;
-  for (const auto& [id, grant] : admitted_) {
-    for (unsigned worker = 0; worker < grant.workers; ++worker) {
-      if (grant.reclaimed.contains(worker) || leaving.contains({id, worker})) continue;
-      if (may_lend(grant.user, grant.cores_of(worker))) {
-        staying.insert({grant.memory_per_worker, {id, worker}});
-        memory += grant.memory_per_worker;
-      } else {
-        found.insert({id, worker});
-      }
-    }
-  }
-  // As few as will do, and of those that would, the smallest.
-  while (memory > lendable_.lendable_memory) {
-    auto chosen = staying.lower_bound({memory - lendable_.lendable_memory, {}});
-    if (chosen == staying.end()) --chosen;
-    memory -= chosen->first;
-    found.insert(staying.extract(chosen).value().second);
-  }
-  return found;
 }
 
 }  // namespace fallow::executor

@@ -19,7 +19,8 @@ struct Grant {
   Bytes memory_per_worker = 0;
   Time ends{};
   std::string account{};
-  std::set<unsigned> reclaimed{};  ///< Workers whose cores and memory it no longer holds.
+  std::set<unsigned> reclaimed{};      ///< Workers whose cores and memory it no longer holds.
+  std::map<unsigned, Bytes> paused{};  ///< These hold no cores, and only what they have resident.
 
   /// Its workers are stores, and have no cores.
   [[nodiscard]] bool is_memory() const { return cores.empty(); }
@@ -27,8 +28,17 @@ struct Grant {
   [[nodiscard]] std::span<const unsigned> cores_of(unsigned worker) const {
     return std::span(cores).subspan(worker * cores_per_worker(), cores_per_worker());
   }
-  [[nodiscard]] unsigned held_workers() const {
-    return workers - static_cast<unsigned>(reclaimed.size());
+  [[nodiscard]] bool is_running(unsigned worker) const {
+    return !reclaimed.contains(worker) && !paused.contains(worker);
+  }
+  [[nodiscard]] unsigned running_workers() const {
+    return workers - static_cast<unsigned>(reclaimed.size() + paused.size());
+  }
+  [[nodiscard]] bool is_all_reclaimed() const { return reclaimed.size() == workers; }
+  [[nodiscard]] Bytes memory_of(unsigned worker) const;
+  [[nodiscard]] Bytes paused_memory() const;
+  [[nodiscard]] Bytes held_memory() const {
+    return running_workers() * memory_per_worker + paused_memory();
   }
   [[nodiscard]] std::vector<unsigned> held_cores() const;
 };
@@ -56,11 +66,16 @@ class NodeAllocator {
   void extend(std::uint64_t id, Time ends);
   /// Frees the cores and memory of a worker that is dead.
   void shrink(WorkerRef worker);
+  /// Frees the cores of a worker that is frozen, and the memory that it does not use.
+  void pause(WorkerRef worker, Bytes resident);
+  /// Gives a running or paused worker these cores, which are idle or its own.
+  void place(WorkerRef worker, const std::vector<unsigned>& cores);
   void release(std::uint64_t id);
 
   void set_lendable(node::Lendable lendable) { lendable_ = std::move(lendable); }
-  /// The workers that must go, besides those `leaving`, for the rest to fit what is lendable.
-  [[nodiscard]] std::set<WorkerRef> workers_to_reclaim(const std::set<WorkerRef>& leaving) const;
+  [[nodiscard]] bool may_lend(UserId user, std::span<const unsigned> cores) const;
+  /// Those that may be given to a worker now.
+  [[nodiscard]] std::set<unsigned> idle_cores() const;
 
   [[nodiscard]] const node::Lendable& lendable() const { return lendable_; }
   [[nodiscard]] bool holds_nothing() const { return held_.empty() && held_memory_ == 0; }
@@ -73,7 +88,7 @@ class NodeAllocator {
   [[nodiscard]] const std::map<std::uint64_t, Grant>& admitted() const { return admitted_; }
 
  private:
-  [[nodiscard]] bool may_lend(UserId user, std::span<const unsigned> cores) const;
+  Grant& free_resources(WorkerRef worker);
 
   std::size_t cores_;
   node::Lendable lendable_;

@@ -52,6 +52,19 @@ void GrantSession::reclaim_all(const std::string& why, Duration grace) {
   for (unsigned worker = 0; worker < grant_.workers; ++worker) reclaim(worker, why, grace);
 }
 
+WorkerFacts GrantSession::facts_of(unsigned worker) {
+  WorkerProcess* process = process_at(worker);
+  if (process == nullptr || is_ending()) return {};
+  const bool can_pause = state_.may_pause() && process->can_pause();
+  return {process->can_move(), can_pause, can_pause ? process->resident_memory() : 0,
+          process->pages().sample_progress()};
+}
+
+void GrantSession::on_placed(unsigned worker) {
+  meter_.on_holdings_changed();
+  carry_out(state_.on_placed(worker, starter_->cpus_of(worker), Clock::now()));
+}
+
 // The state's actions.
 
 void GrantSession::guarded(const Task& step) {
@@ -127,9 +140,20 @@ void GrantSession::perform(const action::ReclaimWorker& order) {
     process->reclaim(order.grace, settings_.death_deadline);
 }
 
+void GrantSession::perform(const action::HoldPaused& order) {
+  handlers_.on_paused(order.worker, order.resident);
+  meter_.on_holdings_changed();
+}
+
+void GrantSession::perform(const action::RunWorker& order) {
+  WorkerProcess& process = *process_at(order.worker);
+  process.move_to(starter_->cpus_of(order.worker));
+  process.thaw();
+}
+
 void GrantSession::perform(const action::FreeCores& order) {
-  meter_.on_reclaimed();
   handlers_.on_reclaimed(order.worker);
+  meter_.on_holdings_changed();
 }
 
 void GrantSession::perform(const action::Record& order) {
@@ -153,6 +177,7 @@ void GrantSession::perform(const action::Record& order) {
 void GrantSession::start(const v1::HostRequest::Start& start,
                          std::unique_ptr<WorkerStarter> starter, CodeCache& cache) {
   starter_ = std::move(starter);
+  state_.set_longest_pause(from_nanoseconds(start.longest_pause_ns()));
   meter_.set_code(start.code_digest());
   if (!grant_.is_memory() && !start.has_image()) {
     code_ = cache.claim({grant_.user, start.code_digest(), start.code_size()},
@@ -212,6 +237,13 @@ void GrantSession::handle(const v1::HostRequest& request) {
       if (WorkerProcess* process = process_at(request.printed().worker()))
         process->confirm_output(request.printed().number());
       return;
+    case v1::HostRequest::kGiveUp: {
+      const WorkerProcess* process = process_at(request.give_up().worker());
+      const bool has_gone_on = process != nullptr && process->pages().of(kOwner).calls_started() >
+                                                         request.give_up().number();
+      return carry_out(
+          state_.give_up(request.give_up().worker(), has_gone_on ? kForever : 0s, Clock::now()));
+    }
     case v1::HostRequest::kCheckUse: return report_use();
     default: return handle_call_request(kOwner, request);
   }
@@ -334,11 +366,20 @@ WorkerProcess::Handlers GrantSession::handlers_for(unsigned worker) {
     carry_out(state_.on_stuck(worker, process.pid(), process.pages().calls()));
     handlers_.on_stuck();
   };
+  const auto on_frozen = [=, this] {
+    WorkerProcess& process = *workers_[worker].process;
+    WorkerPages& pages = process.pages();
+    carry_out(state_.on_frozen(
+        worker,
+        {process.resident_memory(), pages.calls(), pages.sample_progress(), pages.work().in_calls},
+        Clock::now()));
+  };
   return {[=, this](const wire::Report& report) {
             std::visit([&](const auto& what) { on_report(worker, what); }, report);
           },
           on_output,
           on_stuck,
+          on_frozen,
           [=, this](const WorkerExit& exit) { on_exit(worker, exit); },
           {[this] { return stream_->backlog() < 512 + 16 * workers_.size(); }, on_signal}};
 }

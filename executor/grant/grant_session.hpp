@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "common/rpc/stream.hpp"
+#include "executor/allocator/reclaim_plan.hpp"
 #include "executor/cache/code_cache.hpp"
 #include "executor/cache/layer_fetcher.hpp"
 #include "executor/grant/grant_state.hpp"
@@ -22,6 +23,7 @@ class GrantSession : NonMovable {
   struct Handlers {
     /// A reclaimed worker is dead. The allocator must free its cores.
     std::function<void(unsigned worker)> on_reclaimed;
+    std::function<void(unsigned worker, Bytes resident)> on_paused;
     Task on_stuck;
     /// The grant has ended, and its last worker is dead. It may destroy the session.
     Task on_over;
@@ -40,6 +42,12 @@ class GrantSession : NonMovable {
   /// Kills the workers. The clients hear `why` once they are dead.
   void end(const std::optional<Error>& why) { carry_out(state_.end(why)); }
 
+  WorkerFacts facts_of(unsigned worker);
+  void pause(unsigned worker, const std::string& why) {
+    carry_out(state_.pause(worker, why, Clock::now()));
+  }
+  /// The allocator has given it other cores.
+  void on_placed(unsigned worker);
   /// Takes a worker's cores back for good. A running call has `grace` to finish.
   void reclaim(unsigned worker, const std::string& why, Duration grace) {
     carry_out(state_.reclaim(worker, why, grace, Clock::now()));
@@ -59,6 +67,7 @@ class GrantSession : NonMovable {
   [[nodiscard]] std::vector<WorkerProcess*> stuck_workers() const;
   /// The workers that are being reclaimed, and are not dead yet.
   [[nodiscard]] std::vector<unsigned> leaving() const { return state_.leaving(); }
+  [[nodiscard]] std::vector<unsigned> freezing() const { return state_.freezing(); }
   /// Empty if its workers have the node's /tmp.
   [[nodiscard]] std::string private_folder() const {
     return starter_ ? starter_->private_folder() : "";
@@ -89,6 +98,9 @@ class GrantSession : NonMovable {
   void perform(const action::ListenForGuest& order);
   void perform(const action::StopWorker& order);
   void perform(const action::ReclaimWorker& order);
+  void perform(const action::FreezeWorker& order) { process_at(order.worker)->freeze(); }
+  void perform(const action::HoldPaused& order);
+  void perform(const action::RunWorker& order);
   void perform(const action::FreeCores& order);
   void perform(action::Send& order) { send(order.client, std::move(order.event)); }
   void perform(const action::Record& order);

@@ -1,5 +1,6 @@
 #include "executor/grant/grant_state.hpp"
 
+#include "common/base/affinity.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
 
@@ -9,6 +10,8 @@ namespace {
 using Cause = WorkerExit::Cause;
 
 constexpr Bytes kMostUncounted = 32 * kMiB;
+/// A process that waits for a file system or a device may not freeze, and a job is waiting.
+constexpr Duration kFrozenWithin = 250ms;
 
 v1::HostEvent::Exited::Cause to_wire(Cause cause) {
   using Exited = v1::HostEvent::Exited;
@@ -33,8 +36,12 @@ std::optional<v1::Incident::Kind> incident_of(Cause cause) {
   }
 }
 
+CallCounts counts_of(const CallsByClient& calls, ClientId client) {
+  return calls.contains(client) ? calls.at(client) : CallCounts();
+}
+
 void set_counts(auto& message, const CallsByClient& calls, ClientId client) {
-  const CallCounts counts = calls.contains(client) ? calls.at(client) : CallCounts();
+  const CallCounts counts = counts_of(calls, client);
   message.set_calls_started(counts.started);
   message.set_last_unrepeatable(counts.last_unrepeatable);
   if (counts.batch_results) message.mutable_batch()->set_results(*counts.batch_results);
@@ -67,7 +74,7 @@ Actions GrantState::on_code_ready(const std::string& transport) {
 Actions GrantState::restart(unsigned worker, const std::string& transport) {
   check_worker(worker);
   Worker& own = workers_[worker];
-  if (own.phase == WorkerPhase::running || phase_ == Phase::fetching_code)
+  if (own.phase == WorkerPhase::running || own.is_frozen() || phase_ == Phase::fetching_code)
     fail(ErrorCode::protocol, "worker {} cannot be started now", worker);
   Actions out;
   if (auto crash = std::exchange(own.unconfirmed_crash, std::nullopt)) out.emplace_back(*crash);
@@ -176,6 +183,70 @@ void GrantState::report_exit(unsigned worker, const WorkerExit& exit, Actions& o
   }
 }
 
+// Pauses.
+
+Actions GrantState::pause(unsigned worker, const std::string& why, Time now) {
+  Worker& own = workers_.at(worker);
+  own.phase = WorkerPhase::freezing;
+  own.why_reclaimed = why;
+  own.pause_ends = now + kFrozenWithin;
+  return {action::FreezeWorker{worker}};
+}
+
+Actions GrantState::on_frozen(unsigned worker, const FrozenWorker& frozen, Time now) {
+  Worker& own = workers_.at(worker);
+  if (own.phase != WorkerPhase::freezing) return {};
+  own.phase = WorkerPhase::paused;
+  own.pause_ends = now + longest_pause_;
+  Actions out{action::Record{"paused a worker, as " + own.why_reclaimed}};
+  send_to_all(
+      [&](ClientId client) {
+        const CallCounts counts = counts_of(frozen.calls, client);
+        v1::HostEvent event;
+        auto& paused = *event.mutable_paused();
+        paused.set_worker(worker);
+        paused.set_reason(own.why_reclaimed);
+        paused.set_calls_started(counts.started);
+        paused.set_last_unrepeatable(counts.last_unrepeatable);
+        paused.set_is_in_a_call(frozen.progress > 0s);
+        paused.set_progress_ns(static_cast<std::uint64_t>(frozen.progress.count()));
+        paused.set_busy_ns(static_cast<std::uint64_t>(frozen.busy.count()));
+        return event;
+      },
+      out);
+  // Last, since it may be resumed at once.
+  out.emplace_back(action::HoldPaused{worker, frozen.resident});
+  return out;
+}
+
+Actions GrantState::on_placed(unsigned worker, const std::vector<int>& cpus, Time now) {
+  Worker& own = workers_.at(worker);
+  const bool was_paused = std::exchange(own.phase, WorkerPhase::running) == WorkerPhase::paused;
+  Actions out{action::RunWorker{worker},
+              action::Record{fmt::format("{} a worker to CPU {}", was_paused ? "resumed" : "moved",
+                                         format_cpus(cpus))}};
+  v1::HostEvent event;
+  event.mutable_placed()->set_worker(worker);
+  event.mutable_placed()->mutable_cpus()->Add(cpus.begin(), cpus.end());
+  send_to_all([&](ClientId /*client*/) { return event; }, out);
+  advance_queue(worker, now, out);
+  return out;
+}
+
+Actions GrantState::give_up(unsigned worker, Duration grace, Time now) {
+  check_worker(worker);
+  const std::string why = workers_[worker].why_reclaimed;
+  return reclaim(worker, why, workers_[worker].is_frozen() ? 0s : grace, now);
+}
+
+std::vector<unsigned> GrantState::freezing() const {
+  std::vector<unsigned> found;
+  for (unsigned worker = 0; worker < workers_.size(); ++worker) {
+    if (workers_[worker].phase == WorkerPhase::freezing) found.push_back(worker);
+  }
+  return found;
+}
+
 // Reclaim.
 
 Actions GrantState::reclaim(unsigned worker, const std::string& why, Duration grace, Time now) {
@@ -213,15 +284,21 @@ Actions GrantState::on_stuck(unsigned worker, int pid, const CallsByClient& call
   return out;
 }
 
-void GrantState::report_reclaim(unsigned worker, const CallsByClient& calls, Actions& out) const {
+void GrantState::send_to_all(const std::function<v1::HostEvent(ClientId)>& event_for,
+                             Actions& out) const {
   if (phase_ >= Phase::ending) return;
-  v1::HostEvent event = reclaimed_event(worker, workers_[worker].why_reclaimed);
-  const auto send = [&](ClientId client) {
-    set_counts(*event.mutable_reclaimed(), calls, client);
-    out.emplace_back(action::Send{client, event});
-  };
-  std::ranges::for_each(guests_, send);
-  send(kOwner);
+  for (const ClientId guest : guests_) out.emplace_back(action::Send{guest, event_for(guest)});
+  out.emplace_back(action::Send{kOwner, event_for(kOwner)});
+}
+
+void GrantState::report_reclaim(unsigned worker, const CallsByClient& calls, Actions& out) const {
+  send_to_all(
+      [&](ClientId client) {
+        v1::HostEvent event = reclaimed_event(worker, workers_[worker].why_reclaimed);
+        set_counts(*event.mutable_reclaimed(), calls, client);
+        return event;
+      },
+      out);
 }
 
 void GrantState::vacate(unsigned worker, const CallsByClient& calls, bool was_reported,
@@ -270,6 +347,7 @@ Time GrantState::next_deadline() const {
   Time next = phase_ < Phase::ending ? grant_.ends : Time::max();
   for (const Worker& worker : workers_) {
     if (worker.phase == WorkerPhase::vacating) return {};
+    if (worker.is_frozen() && phase_ == Phase::running) next = std::min(next, worker.pause_ends);
     if (worker.phase == WorkerPhase::running && phase_ == Phase::running)
       next = std::min(next, worker.listen_queue.deadline());
   }
@@ -279,7 +357,10 @@ Time GrantState::next_deadline() const {
 Actions GrantState::on_tick(Time now) {
   Actions out;
   for (unsigned worker = 0; worker < workers_.size(); ++worker) {
-    if (workers_[worker].phase == WorkerPhase::vacating) vacate(worker, {}, false, out);
+    const Worker& own = workers_[worker];
+    if (own.phase == WorkerPhase::vacating) vacate(worker, {}, false, out);
+    if (own.is_frozen() && own.pause_ends <= now)
+      reclaim(worker, std::string(own.why_reclaimed), 0s, now, out);
     advance_queue(worker, now, out);
   }
   if (now >= grant_.ends)

@@ -30,6 +30,18 @@ struct ReclaimWorker {
   unsigned worker;
   Duration grace;
 };
+struct FreezeWorker {
+  unsigned worker;
+};
+/// It is frozen, and needs no cores.
+struct HoldPaused {
+  unsigned worker;
+  Bytes resident;
+};
+/// Moves it to the cores that it now has, and thaws it.
+struct RunWorker {
+  unsigned worker;
+};
 /// A reclaimed worker is dead.
 struct FreeCores {
   unsigned worker;
@@ -48,7 +60,8 @@ struct Record {
 }  // namespace action
 
 using Action = std::variant<action::StartWorker, action::ListenForGuest, action::StopWorker,
-                            action::ReclaimWorker, action::FreeCores, action::Send, action::Record>;
+                            action::ReclaimWorker, action::FreezeWorker, action::HoldPaused,
+                            action::RunWorker, action::FreeCores, action::Send, action::Record>;
 using Actions = std::vector<Action>;
 
 /// An admitted grant's life on its node. Events and a clock go in, actions come out. It does no
@@ -64,6 +77,8 @@ class GrantState {
   enum class WorkerPhase {
     vacant,  ///< It has no process, and the client may ask for one.
     running,
+    freezing,
+    paused,
     reclaiming,  ///< Its call has the grace to finish.
     stuck,       ///< It was killed and will not die. Its clients have been told that it is gone.
     vacating,    ///< It has no process, and its cores are about to be freed.
@@ -72,10 +87,13 @@ class GrantState {
 
   /// The allocator may extend `grant` meanwhile.
   explicit GrantState(const Grant& grant) : grant_(grant), workers_(grant.workers) {}
+  void set_longest_pause(Duration longest) { longest_pause_ = longest; }
 
   // From the owner.
   Actions on_code_ready(const std::string& transport);
   Actions restart(unsigned worker, const std::string& transport);
+  /// `grace` is for a worker that has been resumed since.
+  Actions give_up(unsigned worker, Duration grace, Time now);
 
   // From guests.
   Actions add_guest(ClientId guest);
@@ -86,10 +104,14 @@ class GrantState {
 
   // From workers.
   Actions on_connected(unsigned worker, ClientId client, Time now);
+  Actions on_frozen(unsigned worker, const FrozenWorker& frozen, Time now);
   Actions on_stuck(unsigned worker, int pid, const CallsByClient& calls);
   /// `grace` is for the others, if they must go because of it.
   Actions on_exit(unsigned worker, const WorkerExit& exit, Duration grace, Time now);
 
+  Actions pause(unsigned worker, const std::string& why, Time now);
+  /// The allocator has given it these CPUs.
+  Actions on_placed(unsigned worker, const std::vector<int>& cpus, Time now);
   /// Takes a worker's cores back for good. A second call can only shorten the grace.
   Actions reclaim(unsigned worker, const std::string& why, Duration grace, Time now);
   /// With no error, the client has released it.
@@ -103,6 +125,8 @@ class GrantState {
   [[nodiscard]] const std::optional<Error>& why_ended() const { return why_ended_; }
   /// The workers that are being reclaimed, and whose cores the allocator still holds.
   [[nodiscard]] std::vector<unsigned> leaving() const;
+  [[nodiscard]] std::vector<unsigned> freezing() const;
+  [[nodiscard]] bool may_pause() const { return longest_pause_ > 0s; }
   /// Throws unless the grant has it.
   void check_worker(unsigned worker) const;
 
@@ -111,17 +135,22 @@ class GrantState {
     WorkerPhase phase = WorkerPhase::vacant;
     std::string why_reclaimed{};
     Time grace_ends = Time::max();
+    Time pause_ends = Time::max();  ///< While it freezes, when that must be over.
     /// A death that counts as a crash only once the client has asked for a new worker. A client's
     /// own death ends its workers before we hear of it.
     std::optional<action::Record> unconfirmed_crash{};
     ListenQueue listen_queue{};
 
+    [[nodiscard]] bool is_frozen() const {
+      return phase == WorkerPhase::freezing || phase == WorkerPhase::paused;
+    }
     [[nodiscard]] bool has_process() const {
       return phase >= WorkerPhase::running && phase <= WorkerPhase::stuck;
     }
   };
 
   void advance_queue(unsigned worker, Time now, Actions& out);
+  void send_to_all(const std::function<v1::HostEvent(ClientId)>& event_for, Actions& out) const;
   void report_exit(unsigned worker, const WorkerExit& exit, Actions& out);
   void report_reclaim(unsigned worker, const CallsByClient& calls, Actions& out) const;
   void reclaim(unsigned worker, const std::string& why, Duration grace, Time now, Actions& out);
@@ -133,6 +162,7 @@ class GrantState {
   Phase phase_ = Phase::fetching_code;
   std::vector<Worker> workers_;
   std::set<ClientId> guests_;
+  Duration longest_pause_{};
   Bytes shared_memory_of_dead_ = 0;
   std::optional<Error> why_ended_;
 };

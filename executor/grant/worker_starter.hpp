@@ -32,6 +32,7 @@ class WorkerStarter : NonMovable {
   /// A worker has all of its image, or has died.
   void on_prepared();
 
+  [[nodiscard]] std::vector<int> cpus_of(unsigned worker) const;
   [[nodiscard]] const std::string& first_transport() const { return first_transport_; }
   [[nodiscard]] bool is_shared() const { return load_.is_shared; }
   [[nodiscard]] const std::string& secret() const { return load_.secret; }
@@ -41,7 +42,6 @@ class WorkerStarter : NonMovable {
  private:
   void plan_private_folders(const v1::HostRequest::Start& start);
   void plan_sandbox(const v1::HostRequest::Start& start);
-  [[nodiscard]] std::vector<int> cpus_of(unsigned worker) const;
   [[nodiscard]] std::string address_of(unsigned worker) const;
 
   const Grant& grant_;

@@ -52,6 +52,7 @@ class LauncherProcess {
 
   void kill_all() {
     for (const auto& [pid, id] : std::exchange(ids_, {})) kill_group(pid);
+    if (config_.cgroups.exist()) Cgroups::kill_below(config_.cgroups.root());
     await_children();
     clean_up([this] {
       config_.cgroups.remove_all();

@@ -22,6 +22,14 @@ struct CallCounts {
 };
 using CallsByClient = std::map<ClientId, CallCounts>;
 
+/// A worker as it has been frozen.
+struct FrozenWorker {
+  Bytes resident = 0;
+  CallsByClient calls{};
+  Duration progress{};  ///< 0 unless it is in a call.
+  Duration busy{};
+};
+
 /// How a worker has ended.
 struct WorkerExit {
   enum class Cause {

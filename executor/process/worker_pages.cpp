@@ -55,9 +55,31 @@ bool WorkerPages::is_stalled(ClientId client, std::uint64_t number) {
 }
 
 wire::WatchedPage::Work WorkerPages::work() const {
+  if (frozen_at_) return *frozen_at_;
   auto work = of(kOwner).work(loaded_at_, Clock::now());
   work.calls += calls_of_guests();
+  work.in_calls -= std::min(work.in_calls, while_frozen_.in_calls);
+  work.polling -= std::min(work.polling, while_frozen_.polling);
   return work;
+}
+
+void WorkerPages::on_thawed() {
+  const auto before = std::exchange(frozen_at_, std::nullopt);
+  if (!before) return;
+  for (auto& [client, watched] : pages_) watched.idle_since = Clock::now();
+  // Time counts as in calls until the worker has added it to its polling.
+  (is_in_a_call() ? while_frozen_.in_calls : while_frozen_.polling) +=
+      work().in_calls - before->in_calls;
+}
+
+Duration WorkerPages::sample_progress() {
+  const auto now = work();
+  const auto before = std::exchange(sampled_, now);
+  if (now.calls > before.calls) {
+    const auto calls = static_cast<Duration::rep>(now.calls - before.calls);
+    before_present_call_ = now.in_calls - (now.in_calls - before.in_calls) / calls;
+  }
+  return is_in_a_call() ? std::max(now.in_calls - before_present_call_, Duration(1)) : Duration();
 }
 
 }  // namespace fallow::executor

@@ -20,6 +20,12 @@ class WorkerPages : NonMovable {
   bool dismiss(ClientId guest);
 
   void start_metering() { loaded_at_ = Clock::now(); }
+  /// The meters stand still in between.
+  void on_frozen() { frozen_at_ = work(); }
+  void on_thawed();
+  /// About how long its present call has run. The hot path reads no clock, so this is exact only
+  /// if no other call has run since it was last asked.
+  Duration sample_progress();
   void forbid_calls();
   void mark_terminated();
   /// The client still waits for this call. Returns whether the worker has been in none for a while.
@@ -44,6 +50,10 @@ class WorkerPages : NonMovable {
   std::map<ClientId, Watched> pages_;
   std::uint64_t calls_of_former_guests_ = 0;
   Time loaded_at_ = Clock::now();
+  std::optional<wire::WatchedPage::Work> frozen_at_;
+  wire::WatchedPage::Work while_frozen_;  ///< What the worker's own clock has counted meanwhile.
+  wire::WatchedPage::Work sampled_;
+  Duration before_present_call_{};
 };
 
 }  // namespace fallow::executor

@@ -15,6 +15,7 @@ constexpr Duration kReplyLeavesWithin = 5ms;
 constexpr Duration kJobEndsWithin = 250ms;
 /// Once a store has begun to free its memory, no signal stops it.
 constexpr Duration kStoreWakesWithin = 50ms;
+constexpr Duration kFrozenCheckEvery = 200us;
 constexpr Duration kSandboxEmptiesWithin = 5s;
 /// How long a function has after SIGTERM. A client gives up on the worker a little later.
 constexpr Duration kCleanUpWithin = 2s;
@@ -34,7 +35,7 @@ WorkerProcess::WorkerProcess(Launcher& launcher, EventLoop& loop)
 
 WorkerProcess::~WorkerProcess() {
   pages_.forbid_calls();
-  if (!died_at_) launcher_.kill(id_);
+  if (!died_at_) kill();
   launcher_.forget(id_);
 }
 
@@ -44,13 +45,19 @@ void WorkerProcess::stop_as(Cause cause) {
   // The signal takes a while, in which it must start no call that could have gone elsewhere.
   pages_.forbid_calls();
   is_terminated_ = (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write &&
-                   (pages_.is_in_a_call() || (is_wrapped_ && has_listened_));
-  if (!is_terminated_) return launcher_.kill(id_);
+                   !is_frozen_ && (pages_.is_in_a_call() || (is_wrapped_ && has_listened_));
+  if (!is_terminated_) return kill();
   pages_.mark_terminated();
   std::ignore = write(terminator_.write.get(), "", 1);
   if (is_wrapped_ && !is_reclaimed()) return kill_within(wire::kWrapperEndsWithin);
   kill_within(is_reclaimed() && launcher_.config().is_beside_jobs ? kCleanUpBeforeJob
                                                                   : kCleanUpWithin);
+}
+
+void WorkerProcess::kill() {
+  freezing_ = {};
+  launcher_.kill(id_);
+  if (is_frozen_) launcher_.config().cgroups.kill_frozen(id_);
 }
 
 void WorkerProcess::kill_within(Duration time) {
@@ -94,7 +101,7 @@ bool WorkerProcess::stop_in_call(std::uint32_t guest, std::uint64_t number) {
 }
 
 void WorkerProcess::suspect(std::uint32_t guest, std::uint64_t number) {
-  if (!is_debugged_ && pages_.is_stalled(guest, number)) stop_as(Cause::stalled);
+  if (!is_debugged_ && !is_frozen_ && pages_.is_stalled(guest, number)) stop_as(Cause::stalled);
 }
 
 void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
@@ -123,10 +130,44 @@ void WorkerProcess::clear_out_store() {
 void WorkerProcess::watch_last_call(Time grace_ends, bool was_idle) {
   const Time now = Clock::now();
   const bool is_idle = !pages_.is_in_a_call();
-  if (now >= grace_ends || (was_idle && is_idle) || pages_.calls_started() == 0)
+  if (now >= grace_ends || is_frozen_ || (was_idle && is_idle) || pages_.calls_started() == 0)
     return stop_as(Cause::reclaimed);
   grace_ = loop_.at(std::min(grace_ends, now + kReplyLeavesWithin),
                     [=, this] { watch_last_call(grace_ends, is_idle); });
+}
+
+/// One that is loading would go back to the CPUs that it began with, and without a cgroup a child
+/// could be left behind.
+bool WorkerProcess::can_move() const {
+  return has_listened_ && !stopping_ && !died_at_ && launcher_.config().cgroups.exist();
+}
+
+bool WorkerProcess::can_pause() const {
+  return can_move() && pages_.calls_started() > 0 && launcher_.config().cgroups.can_freeze(id_);
+}
+
+Bytes WorkerProcess::resident_memory() const {
+  return launcher_.config().cgroups.resident_memory_of(id_);
+}
+
+void WorkerProcess::freeze() {
+  is_frozen_ = true;
+  launcher_.config().cgroups.set_frozen(id_, true);
+  await_frozen();
+}
+
+void WorkerProcess::await_frozen() {
+  freezing_ = loop_.after(kFrozenCheckEvery, [this] {
+    if (!launcher_.config().cgroups.is_frozen(id_)) return await_frozen();
+    pages_.on_frozen();
+    handlers.on_frozen();
+  });
+}
+
+void WorkerProcess::thaw() {
+  if (!std::exchange(is_frozen_, false)) return;
+  pages_.on_thawed();
+  launcher_.config().cgroups.set_frozen(id_, false);
 }
 
 void WorkerProcess::move_to(const std::vector<int>& cpus) {
@@ -150,7 +191,7 @@ void WorkerProcess::assign(wire::ProcessConfig process_config, Bytes memory) {
   oom_watch_.emplace(loop_, config.cgroups, id_, [this] {
     pages_.forbid_calls();
     pages_.mark_terminated();
-    launcher_.kill(id_);
+    kill();
   });
   if (config.cgroups.exist() || is_store_) process_config.data_limit = 0;
   has_data_limit_ = process_config.data_limit != 0;
@@ -206,6 +247,8 @@ void WorkerProcess::on_event(const launch::Event& event) {
   output_.finish();
   control_watch_ = {};
   kill_ = {};
+  freezing_ = {};
+  if (is_frozen_) launcher_.config().cgroups.kill_frozen(id_);  // What it has left.
   oom_watch_.reset();
   died_at_ = Clock::now();
   launch::Ended ended = std::get<launch::Ended>(event);

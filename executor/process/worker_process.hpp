@@ -17,6 +17,7 @@ class WorkerProcess : NonMovable {
     OutputPipes::Receiver on_output = [](const auto&) {};
     /// It has been reclaimed, and is not dead at the deadline.
     Task on_stuck = [] {};
+    Task on_frozen = [] {};
     /// Comes last, and may destroy the worker.
     std::function<void(const WorkerExit&)> on_exit = [](const auto&) {};
     SignalingRelay::Receiver of_signals{};
@@ -51,6 +52,14 @@ class WorkerProcess : NonMovable {
   /// then counts as exited only when all that it started is dead too. A store has all of `grace`.
   void reclaim(Duration grace, Duration death_deadline);
   [[nodiscard]] bool is_stuck() const { return reclaim_ == Reclaim::stuck; }
+  [[nodiscard]] bool can_move() const;
+  /// One that has had no call has nothing to lose.
+  [[nodiscard]] bool can_pause() const;
+  [[nodiscard]] Bytes resident_memory() const;
+  /// Stops it, with all that it started. If it is stopped meanwhile, it gets no SIGTERM.
+  void freeze();
+  void thaw();
+  [[nodiscard]] bool is_frozen() const { return is_frozen_; }
   /// Moves it, with all that it started.
   void move_to(const std::vector<int>& cpus);
   void keep_spare_to(const std::vector<int>& cpus) const;
@@ -68,6 +77,8 @@ class WorkerProcess : NonMovable {
 
   [[nodiscard]] bool is_reclaimed() const { return reclaim_ != Reclaim::none; }
   void stop_as(Cause cause);
+  void kill();
+  void await_frozen();
   void kill_within(Duration time);
   void assign(wire::ProcessConfig process_config, Bytes memory);
   [[nodiscard]] WorkerExit explain(const launch::Ended& ended) const;
@@ -93,6 +104,7 @@ class WorkerProcess : NonMovable {
   bool is_debugged_ = false;
   bool has_listened_ = false;  ///< Only then does it heed the terminator.
   bool has_data_limit_ = false;
+  bool is_frozen_ = false;  ///< Or freezing.
   std::vector<int> moved_to_;
   Bytes memory_ = 0;
   std::optional<Time> died_at_;
@@ -110,6 +122,7 @@ class WorkerProcess : NonMovable {
   Subscription control_watch_;
   Subscription kill_;
   Subscription grace_;
+  Subscription freezing_;
   Subscription deadline_;
   Subscription ending_;
 };

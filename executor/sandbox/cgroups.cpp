@@ -78,12 +78,15 @@ std::vector<pid_t> processes_in(const fs::path& group) {
   return found;
 }
 
+Bytes figure_in(const std::vector<std::string>& words, const char* name) {
+  const auto found = std::ranges::find(words, name);
+  return words.end() - found >= 2 ? to_number<Bytes>(found[1]).value_or(0) : 0;
+}
+
 void remove_group(const fs::path& folder, Time deadline) {
   for (const fs::path& inner : groups_in(folder)) remove_group(inner, deadline);
   while (rmdir(folder.c_str()) != 0 && errno == EBUSY && Clock::now() < deadline) {
-    if (try_write(folder / "cgroup.kill", "1") != 0) {
-      for (const pid_t pid : processes_in(folder)) kill(pid, SIGKILL);
-    }
+    Cgroups::kill_below(folder);
     std::this_thread::sleep_for(2ms);
   }
 }
@@ -163,7 +166,8 @@ void Cgroups::make_v2(const Path& own) {
 }
 
 void Cgroups::make_v1() {
-  for (const std::string controller : {"memory", "cpuset", "pids", "devices"}) {
+  // The freezer comes first: what an earlier executor left frozen keeps its other groups.
+  for (const std::string controller : {"freezer", "memory", "cpuset", "pids", "devices"}) {
     const auto own = node::own_cgroup(controller);
     if (controller == "memory" || controller == "cpuset") {
       if (!own) fail(ErrorCode::system, "no {} cgroup is mounted", controller);
@@ -180,7 +184,10 @@ const char* Cgroups::kind() const {
 }
 
 std::string Cgroups::root() const {
-  return exist() ? roots_.at(is_v2() ? "" : "cpuset").string() : "";
+  for (const char* controller : {"", "freezer", "cpuset"}) {
+    if (roots_.contains(controller)) return roots_.at(controller);
+  }
+  return "";
 }
 
 std::vector<pid_t> Cgroups::processes_below(const Path& folder) {
@@ -188,6 +195,13 @@ std::vector<pid_t> Cgroups::processes_below(const Path& folder) {
   for (const Path& inner : groups_in(folder))
     std::ranges::copy(processes_below(inner), std::back_inserter(found));
   return found;
+}
+
+void Cgroups::kill_below(const Path& folder) {
+  for (const Path& inner : groups_in(folder)) kill_below(inner);
+  if (try_write(folder / "cgroup.kill", "1") == 0) return;
+  for (const pid_t pid : processes_in(folder)) kill(pid, SIGKILL);
+  try_write(folder / "freezer.state", "THAWED");
 }
 
 void Cgroups::deny_gpus() const {
@@ -234,6 +248,33 @@ std::vector<pid_t> Cgroups::processes_of(std::uint64_t worker) const {
   return exist() ? processes_below(folder("cpuset", worker)) : std::vector<pid_t>();
 }
 
+Cgroups::Path Cgroups::freezer_file(std::uint64_t worker) const {
+  return folder("freezer", worker) / (is_v2() ? "cgroup.freeze" : "freezer.state");
+}
+
+bool Cgroups::can_freeze(std::uint64_t worker) const {
+  return (is_v2() || roots_.contains("freezer")) && access(freezer_file(worker).c_str(), W_OK) == 0;
+}
+
+void Cgroups::set_frozen(std::uint64_t worker, bool is_frozen) const {
+  const char* state = is_frozen ? "FROZEN" : "THAWED";
+  try_write(freezer_file(worker), is_v2() ? std::to_string(is_frozen ? 1 : 0) : state);
+}
+
+bool Cgroups::is_frozen(std::uint64_t worker) const {
+  if (!is_v2()) return has_word(freezer_file(worker), "FROZEN");
+  return figure_in(words_in(folder("", worker) / "cgroup.events"), "frozen") == 1;
+}
+
+Bytes Cgroups::resident_memory_of(std::uint64_t worker) const {
+  const Path group = folder("memory", worker);
+  const auto figures = words_in(group / "memory.stat");
+  const std::string all =
+      join(words_in(group / (is_v2() ? "memory.current" : "memory.usage_in_bytes")), "");
+  const Bytes used = to_number<Bytes>(all).value_or(0) + figure_in(figures, "shmem");
+  return used - std::min(used, figure_in(figures, is_v2() ? "file" : "cache"));
+}
+
 void Cgroups::enter(std::uint64_t worker) const {
   // Moving a thread is quicker than moving a process, and the caller has only the one.
   for (const auto& [controller, root] : roots_)
@@ -253,15 +294,12 @@ bool Cgroups::ran_out_of_memory(std::uint64_t worker) const {
   if (!exist()) return false;
   const auto words =
       words_in(folder("memory", worker) / (is_v2() ? "memory.events" : "memory.oom_control"));
-  const auto kills = std::ranges::find(words, "oom_kill");
-  return words.end() - kills >= 2 && kills[1] != "0";
+  return figure_in(words, "oom_kill") > 0;
 }
 
 Bytes Cgroups::shared_memory_of(std::uint64_t worker) const {
   if (!exist()) return 0;
-  const auto words = words_in(folder("memory", worker) / "memory.stat");
-  const auto shared = std::ranges::find(words, "shmem");
-  return words.end() - shared >= 2 ? to_number<Bytes>(shared[1]).value_or(0) : 0;
+  return figure_in(words_in(folder("memory", worker) / "memory.stat"), "shmem");
 }
 
 void Cgroups::remove(std::uint64_t worker) const {

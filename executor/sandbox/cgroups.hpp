@@ -21,6 +21,8 @@ class Cgroups {
   /// Throws, with the reason, if this process may not limit both memory and CPUs.
   static Cgroups make();
   static std::vector<pid_t> processes_below(const std::filesystem::path& folder);
+  /// Sends each SIGKILL, and thaws them, since under v1 a frozen process does not die.
+  static void kill_below(const std::filesystem::path& folder);
 
   [[nodiscard]] bool exist() const { return !roots_.empty(); }
   /// "cgroup v2", "cgroup v1", or what stands in for them: "rlimits".
@@ -35,6 +37,13 @@ class Cgroups {
   /// Both leave out what they cannot do.
   void move(std::uint64_t worker, const std::vector<int>& cpus) const;
   [[nodiscard]] std::vector<pid_t> processes_of(std::uint64_t worker) const;
+  [[nodiscard]] bool can_freeze(std::uint64_t worker) const;
+  /// It takes effect a little later.
+  void set_frozen(std::uint64_t worker, bool is_frozen) const;
+  [[nodiscard]] bool is_frozen(std::uint64_t worker) const;
+  void kill_frozen(std::uint64_t worker) const { kill_below(folder("freezer", worker)); }
+  /// Its memory, less the page cache that the kernel can drop.
+  [[nodiscard]] Bytes resident_memory_of(std::uint64_t worker) const;
   /// Moves the calling process in.
   void enter(std::uint64_t worker) const;
   /// An eventfd that tells of a lack of memory, where the kernel would kill only one process.
@@ -53,6 +62,7 @@ class Cgroups {
   void make_v1();
   void add_root(const std::string& controller, const Path& own);
   [[nodiscard]] Path folder(const std::string& controller, std::uint64_t worker) const;
+  [[nodiscard]] Path freezer_file(std::uint64_t worker) const;
   [[nodiscard]] bool is_v2() const { return roots_.contains(""); }
 
   std::map<std::string, Path> roots_;  ///< By v1 controller; or the one, by "".

@@ -21,7 +21,9 @@ void to_wire(const Grant& grant, v1::Grant& message) {
   message.set_uid(grant.user);
   message.set_label(grant.label);
   message.set_account(grant.account);
-  message.set_workers(grant.held_workers());
+  message.set_workers(grant.running_workers());
+  message.set_paused_workers(static_cast<std::uint32_t>(grant.paused.size()));
+  message.set_paused_memory(grant.paused_memory());
   for (const unsigned core : grant.held_cores()) message.add_cores(core);
   message.set_memory_per_worker(grant.memory_per_worker);
   message.set_time_left_ms(to_milliseconds(time_until(grant.ends)));
@@ -105,7 +107,7 @@ void ManagerClient::connect() {
   for (const Settings::Nic& nic : settings_.nics)
     registration.mutable_near_domains()->Add(nic.near_domains.begin(), nic.near_domains.end());
   for (const auto& [id, grant] : allocator_.admitted()) {
-    if (grant.held_workers() > 0) to_wire(grant, *registration.add_grants());
+    if (!grant.is_all_reclaimed()) to_wire(grant, *registration.add_grants());
   }
   handlers_.on_registering(registration);
   stream_->send(std::move(report));
@@ -140,11 +142,10 @@ void ManagerClient::report_ended(std::uint64_t grant) {
   report(std::move(ended));
 }
 
-void ManagerClient::report_shrunk(std::uint64_t grant, std::span<const unsigned> cores) {
-  v1::NodeReport shrunk;
-  shrunk.mutable_shrunk()->set_grant(grant);
-  shrunk.mutable_shrunk()->mutable_cores()->Add(cores.begin(), cores.end());
-  report(std::move(shrunk));
+void ManagerClient::report_changed(const Grant& grant) {
+  v1::NodeReport changed;
+  to_wire(grant, *changed.mutable_changed());
+  report(std::move(changed));
 }
 
 void ManagerClient::report_usage(const v1::GrantUsage& usage) {

@@ -43,7 +43,7 @@ class ManagerClient : NonMovable {
   }
   /// The grant's cores are free.
   void report_ended(std::uint64_t grant);
-  void report_shrunk(std::uint64_t grant, std::span<const unsigned> cores);
+  void report_changed(const Grant& grant);
   /// Final usage is kept until the manager says that it is on disk.
   void report_usage(const v1::GrantUsage& usage);
   /// It is kept while the manager is away.

@@ -54,7 +54,8 @@ Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
       settings, loop, launcher, warm_pool_, cache_, allocator_, sessions_,
       [this](v1::NodeReport report) {
         return manager_client_ && manager_client_->report(std::move(report));
-      });
+      },
+      [this](const Grant& grant) { manager_client_->report_changed(grant); });
 }
 
 Service::~Service() {
@@ -156,10 +157,12 @@ std::string Service::metrics(bool is_config_stale) const {
   const bool lends = lendable.reason.empty() && manager_client_->lends();
   const double idle = lends ? cores - leased - barred : 0;
   double workers = 0;
+  double paused = 0;
   double memory = 0;
   for (const auto& [id, grant] : allocator_.admitted()) {
-    workers += grant.held_workers();
-    memory += static_cast<double>(grant.held_workers() * grant.memory_per_worker);
+    workers += grant.running_workers();
+    paused += static_cast<double>(grant.paused.size());
+    memory += static_cast<double>(grant.held_memory());
   }
   std::vector<v1::Consumption> running;
   for (const auto& [id, session] : sessions_) running.push_back(session->usage().used());
@@ -176,13 +179,17 @@ std::string Service::metrics(bool is_config_stale) const {
                {"withheld", std::max(0.0, cores - lendable.job_cores - leased - idle)}});
   metrics.add("leased_memory_bytes", "Memory held by leases.", memory);
   metrics.add("workers", "Workers that leases hold.", workers);
+  metrics.add("paused_workers", "Workers that wait for jobs to leave them cores.", paused);
   metrics.add("spare_workers", "Workers kept started.", static_cast<double>(warm_pool_.size()));
   node_metrics_.describe(metrics, running);
   return metrics.text();
 }
 
 void Service::report_usage() {
-  for (const auto& [grant, session] : sessions_) manager_client_->report_usage(session->usage());
+  for (const auto& [grant, session] : sessions_) {
+    manager_client_->report_usage(session->usage());
+    for (WorkerProcess* worker : session->workers()) worker->pages().sample_progress();
+  }
   manager_client_->resend_usage();
   next_report_ = loop_.after(settings_.report_every, [this] { report_usage(); });
 }
@@ -294,8 +301,15 @@ void Service::admit(Connections::iterator connection) {
     connection->session = std::make_unique<GrantSession>(
         grant, std::move(connection->stream), settings_, loop_,
         GrantSession::Handlers{
-            [=, this](unsigned worker) { on_reclaimed({id, worker}); }, [this] { review(); },
-            [=, this] { on_session_over(connection, id); },
+            [=, this](unsigned worker) {
+              allocator_.shrink({id, worker});
+              on_grant_changed(id);
+            },
+            [=, this](unsigned worker, Bytes resident) {
+              allocator_.pause({id, worker}, resident);
+              on_grant_changed(id);
+            },
+            [this] { review(); }, [=, this] { on_session_over(connection, id); },
             [this] {
               if (scratch_) scratch_->review();
             },
@@ -332,10 +346,8 @@ Service::GuestPlace Service::join(Connections::iterator connection,
   return place;
 }
 
-void Service::on_reclaimed(WorkerRef worker) {
-  allocator_.shrink(worker);
-  const Grant& grant = allocator_.admitted().at(worker.first);
-  manager_client_->report_shrunk(grant.id, grant.cores_of(worker.second));
+void Service::on_grant_changed(std::uint64_t grant) {
+  manager_client_->report_changed(allocator_.admitted().at(grant));
   review();
 }
 

@@ -53,7 +53,7 @@ class Service final : public rpc::ExecutorService {
   [[nodiscard]] bool has_offer_for(const Connection& connection) const;
   void admit(Connections::iterator connection);
   GuestPlace join(Connections::iterator connection, const v1::HostRequest::Join& join);
-  void on_reclaimed(WorkerRef worker);
+  void on_grant_changed(std::uint64_t grant);
   void on_manager_lost();
   void review();
   void reclaim_all(const std::string& why, Duration grace);

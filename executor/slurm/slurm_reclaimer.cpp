@@ -22,7 +22,8 @@ hook::DiscoveryFile discovery_file_of(const Launcher& launcher) {
 
 SlurmReclaimer::SlurmReclaimer(const Settings& settings, EventLoop& loop, Launcher& launcher,
                                WarmPool& warm_pool, CodeCache& cache, NodeAllocator& allocator,
-                               const Sessions& sessions, Report report)
+                               const Sessions& sessions, Report report,
+                               std::function<void(const Grant&)> report_grant)
     : settings_(settings),
       loop_(loop),
       launcher_(launcher),
@@ -31,6 +32,7 @@ SlurmReclaimer::SlurmReclaimer(const Settings& settings, EventLoop& loop, Launch
       allocator_(allocator),
       sessions_(sessions),
       report_(std::move(report)),
+      report_grant_(std::move(report_grant)),
       occupancy_(settings.lent),
       hook_server_(settings.hook_folder, settings.name, discovery_file_of(launcher), loop,
                    [this](const hook::Call& call, PacketSocket socket) {
@@ -73,10 +75,6 @@ void SlurmReclaimer::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   // A prolog that has given up on us has let its job start.
   const bool has_given_up = wait_readable(socket.fd(), Clock::now());
   if (!report_event(job) || has_given_up) occupancy_.on_no_share(job);
-  // An executor that is stopping gives calls longer than a job should wait.
-  for (const auto& [grant, session] : sessions_) {
-    for (const unsigned worker : session->leaving()) session->reclaim(worker, "", settings_.grace);
-  }
   cache_.shrink_idle_to(0);
   if (!sessions_.empty() || launcher_.is_wiping())
     (void)socket.try_send(wire::encode(hook::Answer(hook::Clearing{kWipeWithin})));
@@ -105,16 +103,18 @@ void SlurmReclaimer::review() {
     terms.lendable.needs_operator = true;
   }
   if (terms.lendable.reason.empty()) terms.lendable.reason = why_held_;
-  if (terms.lendable != allocator_.lendable()) {
-    allocator_.set_lendable(terms.lendable);
+  const bool has_changed = terms.lendable != allocator_.lendable();
+  allocator_.set_lendable(terms.lendable);
+  // First, or the manager would offer the cores that paused workers get.
+  fit_workers(terms.why_reclaimed);
+  if (has_changed) {
     v1::NodeReport report;
     *report.mutable_lendable() = rpc::to_wire(terms.lendable);
     report_(std::move(report));
   }
-  const bool is_clearing = reclaim_workers(terms.why_reclaimed);
   warm_pool_.confine(terms.lendable_cpus);
   shrink_cache();
-  release_prologs(!is_clearing);
+  release_prologs();
 }
 
 void SlurmReclaimer::hold(std::string why) {
@@ -127,27 +127,48 @@ void SlurmReclaimer::shrink_cache() { cache_.shrink_idle_to(allocator_.idle_memo
 std::string SlurmReclaimer::move_stuck(const std::vector<int>& cpus) {
   std::string why;
   for (const auto& [grant, session] : sessions_) {
-    for (WorkerProcess* worker : session->stuck_workers()) {
-      worker->move_to(cpus);
-      why = fmt::format("worker {} was killed, and will not die", worker->pid());
+    for (WorkerProcess* worker : session->workers()) {
+      if (worker->is_stuck() || worker->is_frozen()) worker->move_to(cpus);
+      if (worker->is_stuck())
+        why = fmt::format("worker {} was killed, and will not die", worker->pid());
     }
   }
   return why;
 }
 
-bool SlurmReclaimer::reclaim_workers(const std::string& why) {
-  std::set<WorkerRef> leaving;
+void SlurmReclaimer::fit_workers(const std::string& why) {
+  std::set<WorkerRef> settling;
   for (const auto& [grant, session] : sessions_) {
-    for (const unsigned worker : session->leaving()) leaving.insert({grant, worker});
+    for (const unsigned worker : session->leaving()) {
+      settling.insert({grant, worker});
+      // It may have been given longer than a job should wait.
+      if (!pending_prologs_.empty()) session->reclaim(worker, "", settings_.grace);
+    }
+    for (const unsigned worker : session->freezing()) settling.insert({grant, worker});
   }
-  for (const auto& [grant, worker] : allocator_.workers_to_reclaim(leaving))
-    sessions_.at(grant)->reclaim(worker, why, settings_.grace);
-  return std::ranges::any_of(sessions_, [](const auto& entry) {
-    return entry.second->leaving().size() > entry.second->stuck_workers().size();
+  const auto facts_of = [this](WorkerRef worker) {
+    return sessions_.at(worker.first)->facts_of(worker.second);
+  };
+  for (const ReclaimStep& step : plan_reclaim(allocator_, settling, facts_of)) {
+    const auto [grant, worker] = step.worker;
+    GrantSession& session = *sessions_.at(grant);
+    if (step.kind == ReclaimStep::Kind::end) session.reclaim(worker, why, settings_.grace);
+    if (step.kind == ReclaimStep::Kind::pause) session.pause(worker, why);
+    if (step.kind != ReclaimStep::Kind::run) continue;
+    allocator_.place(step.worker, step.cores);
+    session.on_placed(worker);
+    report_grant_(session.grant());
+  }
+}
+
+bool SlurmReclaimer::is_clear() const {
+  return std::ranges::all_of(sessions_, [](const auto& entry) {
+    const GrantSession& session = *entry.second;
+    return session.leaving().size() <= session.stuck_workers().size() && session.freezing().empty();
   });
 }
 
-void SlurmReclaimer::release_prologs(bool is_clear) {
+void SlurmReclaimer::release_prologs() {
   // A session that is ending still has its code, and its lease's files.
   const bool is_tidying =
       launcher_.is_wiping() || std::ranges::any_of(sessions_, [](const auto& entry) {
@@ -156,7 +177,7 @@ void SlurmReclaimer::release_prologs(bool is_clear) {
   std::erase_if(pending_prologs_, [&](PendingProlog& starting) {
     // With no worker the job need not wait: nothing is admitted until its cores are known.
     const bool awaits_share = occupancy_.awaits(starting.job);
-    const bool may_start = (allocator_.holds_nothing() || (is_clear && !awaits_share)) &&
+    const bool may_start = (allocator_.holds_nothing() || (!awaits_share && is_clear())) &&
                            !(is_tidying && starting.awaits_wipes);
     if (starting.hook.fd() >= 0 && may_start) {
       (void)starting.hook.try_send(wire::encode(hook::Answer(hook::Clear{starting.job})));

@@ -16,15 +16,15 @@ class SlurmReclaimer : NonMovable {
 
   SlurmReclaimer(const Settings& settings, EventLoop& loop, Launcher& launcher, WarmPool& warm_pool,
                  CodeCache& cache, NodeAllocator& allocator, const Sessions& sessions,
-                 Report report);
+                 Report report, std::function<void(const Grant&)> report_grant);
 
   void complete(v1::NodeReport::Registration& registration) const;
   void on_order(const v1::NodeOrder& order);
   void on_manager_lost();
   /// A hook may have called, and given up, while the executor was stopped.
   void poll_hooks() { hook_server_.hear(); }
-  /// Works out what is lendable, reclaims the workers that no longer fit, and releases waiting
-  /// prologs. It never destroys a session.
+  /// Works out what is lendable, moves, pauses, resumes and ends workers to fit it, and releases
+  /// waiting prologs. It never destroys a session.
   void review();
   /// Lends nothing while there is a reason.
   void hold(std::string why);
@@ -43,11 +43,13 @@ class SlurmReclaimer : NonMovable {
   void on_call(const hook::Prolog& prolog, PacketSocket socket);
   void on_call(const hook::Epilog& epilog, PacketSocket socket);
   bool report_event(node::JobId starting_job);
-  /// Moves each worker that will not die, and returns why that stops the lending, if it does.
+  /// Moves each worker that will not die, and returns why that stops the lending, if it does. It
+  /// moves those that are frozen too, which may have to die there.
   std::string move_stuck(const std::vector<int>& cpus);
-  /// Returns whether any has yet to die.
-  bool reclaim_workers(const std::string& why);
-  void release_prologs(bool is_clear);
+  void fit_workers(const std::string& why);
+  /// Whether no worker is still to die or to freeze.
+  [[nodiscard]] bool is_clear() const;
+  void release_prologs();
 
   const Settings& settings_;
   EventLoop& loop_;
@@ -57,6 +59,7 @@ class SlurmReclaimer : NonMovable {
   NodeAllocator& allocator_;
   const Sessions& sessions_;
   Report report_;
+  std::function<void(const Grant&)> report_grant_;
   JobOccupancy occupancy_;
   std::string why_held_;
   std::list<PendingProlog> pending_prologs_;

@@ -54,9 +54,8 @@ unsigned NodeResources::room_for(const WorkerSpec& spec) const {
 }
 
 void NodeResources::lease(unsigned core) {
-  idle_[domains_[core]].erase(core);
-  leased_.insert(core);
-  --idle_cores_;
+  idle_cores_ -= static_cast<unsigned>(idle_[domains_[core]].erase(core));
+  ++leased_[core];
 }
 
 void NodeResources::free_unless_held(unsigned core) {
@@ -97,6 +96,10 @@ void NodeResources::take(const std::vector<unsigned>& cores, Bytes memory) {
       memory > idle_memory()) {
     fail(ErrorCode::protocol, "the node claims to have lent cores or memory that it does not have");
   }
+  take_anyway(cores, memory);
+}
+
+void NodeResources::take_anyway(const std::vector<unsigned>& cores, Bytes memory) {
   for (const unsigned core : cores) lease(core);
   leased_memory_ += memory;
   if (cores.empty()) coreless_memory_ += memory;
@@ -104,7 +107,7 @@ void NodeResources::take(const std::vector<unsigned>& cores, Bytes memory) {
 
 void NodeResources::give_back(const std::vector<unsigned>& cores, Bytes memory) {
   for (const unsigned core : cores) {
-    leased_.erase(core);
+    if (--leased_.at(core) == 0) leased_.erase(core);
     free_unless_held(core);
   }
   leased_memory_ -= memory;

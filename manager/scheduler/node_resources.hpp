@@ -68,6 +68,8 @@ class NodeResources {
   std::vector<unsigned> take(const WorkerSpec& spec, unsigned workers);
   /// Takes these very cores. Throws, and takes nothing, unless all are idle.
   void take(const std::vector<unsigned>& cores, Bytes memory);
+  /// For what the node has decided by itself. The cores may be withheld, or on offer.
+  void take_anyway(const std::vector<unsigned>& cores, Bytes memory);
   void give_back(const std::vector<unsigned>& cores, Bytes memory);
   /// What is leased stays so until it is given back.
   void set_lendable(node::Lendable lendable);
@@ -85,7 +87,7 @@ class NodeResources {
   std::vector<unsigned> domains_;
   std::set<unsigned> near_;
   node::Lendable lendable_;
-  std::set<unsigned> leased_;
+  std::map<unsigned, unsigned> leased_;  ///< By how many grants.
   Bytes leased_memory_ = 0;
   Bytes coreless_memory_ = 0;                    ///< The part of it that memory leases have.
   std::map<unsigned, std::set<unsigned>> idle_;  ///< By NUMA node.

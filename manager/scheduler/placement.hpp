@@ -14,8 +14,10 @@ struct Grant {
   std::vector<unsigned> cores;
   Bytes memory_per_worker = 0;
   Time ends;
+  unsigned paused_workers = 0;  ///< They are not among `workers`.
+  Bytes paused_memory = 0;
 
-  [[nodiscard]] Bytes memory() const { return workers * memory_per_worker; }
+  [[nodiscard]] Bytes memory() const { return workers * memory_per_worker + paused_memory; }
   [[nodiscard]] Resources resources() const { return {cores.size(), memory()}; }
 };
 

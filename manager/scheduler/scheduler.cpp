@@ -16,6 +16,13 @@ double fraction(std::uint64_t part, std::uint64_t whole) {
   return static_cast<double>(part) / static_cast<double>(std::max<std::uint64_t>(whole, 1));
 }
 
+bool is_possible(const Grant& grant, std::size_t cores, Bytes memory) {
+  return grant.workers <= (grant.cores.empty() ? limits::kParts : grant.cores.size()) &&
+         grant.paused_workers <= cores && grant.cores.size() <= cores &&
+         std::ranges::all_of(grant.cores, [&](unsigned core) { return core < cores; }) &&
+         std::max(grant.memory_per_worker, grant.paused_memory) <= memory;
+}
+
 }  // namespace
 
 // Nodes.
@@ -31,9 +38,8 @@ Decisions Scheduler::on_register(const Registration& node, Time now) {
   resources.drained = node.drained;
   std::set<GrantId> seen;
   for (const Grant& grant : node.grants) {
-    if (grant.workers == 0 ||
-        grant.workers > (grant.cores.empty() ? limits::kParts : grant.cores.size()) ||
-        grant.cores.size() > resources.cores() || grant.memory_per_worker > node.memory ||
+    if ((grant.workers == 0 && grant.paused_workers == 0) ||
+        !is_possible(grant, node.core_domains.size(), node.memory) ||
         !seen.insert(grant.id).second) {
       fail(ErrorCode::protocol, "the node reports a grant that cannot be");
     }
@@ -87,20 +93,24 @@ Decisions Scheduler::on_grant_ended(const std::string& node, GrantId id, Time no
   return on_tick(now);
 }
 
-Decisions Scheduler::on_grant_shrunk(const std::string& node, GrantId id,
-                                     const std::vector<unsigned>& cores, Time now) {
+Decisions Scheduler::on_grant_changed(const std::string& node, const Grant& changed, Time now) {
   const auto held = grants_.find(node);
-  if (held == grants_.end() || !held->second.contains(id)) return {};
-  Grant& grant = held->second.at(id);
-  const auto gone = std::ranges::search(grant.cores, cores);
-  if (gone.size() * grant.workers != grant.cores.size())
+  if (held == grants_.end() || !held->second.contains(changed.id)) return {};
+  Grant& grant = held->second.at(changed.id);
+  if (!is_possible(changed, inventory_.nodes().at(node).cores(), limits::kMemoryPerNode) ||
+      changed.workers + changed.paused_workers > grant.workers + grant.paused_workers)
     fail(ErrorCode::protocol, "the node reports a worker that the grant does not have");
-  if (grant.workers == 1) return on_grant_ended(node, id, now);
-  grant.cores.erase(gone.begin(), gone.end());
-  --grant.workers;
-  inventory_.change(
-      node, [&](NodeResources& resources) { resources.give_back(cores, grant.memory_per_worker); });
-  holdings_.reduce(grant.lease.user, {cores.size(), grant.memory_per_worker});
+  if (changed.workers + changed.paused_workers == 0) return on_grant_ended(node, grant.id, now);
+  const Grant before = grant;
+  grant.workers = changed.workers;
+  grant.cores = changed.cores;
+  grant.paused_workers = changed.paused_workers;
+  grant.paused_memory = changed.paused_memory;
+  inventory_.change(node, [&](NodeResources& resources) {
+    resources.give_back(before.cores, before.memory());
+    resources.take_anyway(grant.cores, grant.memory());
+  });
+  holdings_.change(grant.lease.user, before.resources(), grant.resources());
   return on_tick(now);
 }
 
@@ -402,6 +412,8 @@ std::vector<LeaseSummary> Scheduler::leases(std::optional<UserId> user) const {
       if (user && grant.lease.user != user) continue;
       LeaseSummary& summary = entry(grant.lease, grant.ends);
       summary.workers += grant.workers;
+      summary.paused_workers += grant.paused_workers;
+      if (grant.paused_workers > 0) summary.reason = "Slurm jobs need the cores of " + node;
       summary.cores += static_cast<unsigned>(grant.cores.size());
       summary.memory += grant.memory();
       summary.nodes.insert(node);
@@ -412,7 +424,7 @@ std::vector<LeaseSummary> Scheduler::leases(std::optional<UserId> user) const {
     if (user && open.request.lease.user != user) continue;
     LeaseSummary& summary = entry(open.request.lease, open.deadline);
     summary.waiting_workers += open.missing;
-    summary.reason = why_waiting(open, contention);
+    if (summary.paused_workers == 0) summary.reason = why_waiting(open, contention);
   }
   std::vector<LeaseSummary> result;
   result.reserve(by_name.size());

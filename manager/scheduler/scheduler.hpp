@@ -46,6 +46,7 @@ struct LeaseSummary {
   LeaseName name;
   unsigned workers = 0;
   unsigned waiting_workers = 0;
+  unsigned paused_workers = 0;
   unsigned cores = 0;
   Bytes memory = 0;
   std::set<std::string> nodes;
@@ -81,9 +82,8 @@ class Scheduler {
   /// An empty reason resumes the node, which must be registered.
   Decisions on_drain(const std::string& node, const std::string& reason, Time now);
   Decisions on_grant_ended(const std::string& node, GrantId id, Time now);
-  /// One of the grant's workers has gone for good. Throws if it had no such cores.
-  Decisions on_grant_shrunk(const std::string& node, GrantId id, const std::vector<unsigned>& cores,
-                            Time now);
+  /// Its workers have been moved, paused, resumed or reclaimed. Throws if it cannot be so.
+  Decisions on_grant_changed(const std::string& node, const Grant& changed, Time now);
   Decisions on_lendable(const std::string& node, const node::Lendable& lendable, Time now);
   /// Follow it with `on_tick`.
   void on_slurm_plans(const std::string& node, const SlurmPlans& slurm_plans);

@@ -56,8 +56,9 @@ class UserHoldings {
   void open_request(UserId user) { ++holdings_[user].requests; }
   void close_request(UserId user);
   void add(UserId user, const std::string& lease, const GrantRef& place, const Resources& amount);
-  void reduce(UserId user, const Resources& amount) {
-    holdings_.at(user).held = of(user).held.less(amount);
+  void change(UserId user, const Resources& before, const Resources& after) {
+    const Resources rest = of(user).held.less(before);
+    holdings_.at(user).held = {rest.cores + after.cores, rest.memory + after.memory};
   }
   void remove(UserId user, const std::string& lease, const GrantRef& place,
               const Resources& amount);

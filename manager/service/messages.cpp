@@ -60,16 +60,20 @@ Registration from_wire(const v1::NodeReport::Registration& registration) {
       .near_domains = {registration.near_domains().begin(), registration.near_domains().end()}};
   node.features = rpc::from_wire(registration.node().features());
   if (registration.has_lendable()) node.lendable = rpc::from_wire(registration.lendable());
-  for (const v1::Grant& grant : registration.grants()) {
-    node.grants.push_back(
-        {GrantId{grant.id()},
-         {grant.uid(), as_label(grant.lease()), as_label(grant.label()), as_label(grant.account())},
-         grant.workers(),
-         {grant.cores().begin(), grant.cores().end()},
-         grant.memory_per_worker(),
-         Clock::now() + from_milliseconds(grant.time_left_ms())});
-  }
+  for (const v1::Grant& grant : registration.grants()) node.grants.push_back(from_wire(grant));
   return node;
+}
+
+Grant from_wire(const v1::Grant& grant) {
+  return {
+      GrantId{grant.id()},
+      {grant.uid(), as_label(grant.lease()), as_label(grant.label()), as_label(grant.account())},
+      grant.workers(),
+      {grant.cores().begin(), grant.cores().end()},
+      grant.memory_per_worker(),
+      Clock::now() + from_milliseconds(grant.time_left_ms()),
+      grant.paused_workers(),
+      grant.paused_memory()};
 }
 
 UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node) {
@@ -126,6 +130,7 @@ v1::ListLeasesReply::Lease to_wire(const LeaseSummary& summary) {
   lease.set_account(printable(summary.name.account));
   lease.set_workers(summary.workers);
   lease.set_waiting_workers(summary.waiting_workers);
+  lease.set_paused_workers(summary.paused_workers);
   lease.set_cores(summary.cores);
   lease.set_memory(summary.memory);
   for (const std::string& node : summary.nodes) lease.add_nodes(node);

@@ -9,6 +9,7 @@ namespace fallow::manager {
 
 Request from_wire(const v1::LeaseRequest& request, UserId user);
 Registration from_wire(const v1::NodeReport::Registration& registration);
+Grant from_wire(const v1::Grant& grant);
 UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node);
 
 v1::Grant to_wire(const Grant& grant);

@@ -163,11 +163,8 @@ void Service::on_report(ExecutorTable::Handle executor, const v1::NodeReport& re
   if (report.has_registration()) register_node(executor, report.registration());
   if (report.has_ended())
     carry_out(scheduler_.on_grant_ended(name, GrantId{report.ended()}, Clock::now()));
-  if (report.has_shrunk()) {
-    const auto& cores = report.shrunk().cores();
-    carry_out(scheduler_.on_grant_shrunk(name, GrantId{report.shrunk().grant()},
-                                         {cores.begin(), cores.end()}, Clock::now()));
-  }
+  if (report.has_changed())
+    carry_out(scheduler_.on_grant_changed(name, from_wire(report.changed()), Clock::now()));
   if (report.has_usage()) recorder_.add(from_wire(report.usage(), name));
   if (report.has_lendable()) on_lendable(name, rpc::from_wire(report.lendable()));
   if (report.has_hook() && monitor_) monitor_->on_hook(name, report.hook());

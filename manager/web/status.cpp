@@ -66,6 +66,7 @@ Json leases_json(const Status& status, const Viewer& viewer, unsigned LeaseSumma
                     {"code", lease->name.label},
                     {"workers", lease->workers},
                     {"waiting_workers", lease->waiting_workers},
+                    {"paused_workers", lease->paused_workers},
                     {"cores", lease->cores},
                     {"memory", lease->memory},
                     {"nodes", nodes},
@@ -129,6 +130,7 @@ std::string status_json(const Status& status, const Viewer& viewer,
               {"nodes", nodes_json(status)},
               {"leases", leases_json(status, viewer, &LeaseSummary::cores, name_of)},
               {"queue", leases_json(status, viewer, &LeaseSummary::waiting_workers, name_of)},
+              {"paused", leases_json(status, viewer, &LeaseSummary::paused_workers, name_of)},
               {"hours", hours},
               {"ever", period_json(status.usage.harvest->ever)},
               {"incidents", incidents_json(status, viewer, name_of)}}
@@ -151,9 +153,11 @@ std::string status_metrics(const Status& status) {
   }
   Series leases{{"running", 0}, {"waiting", 0}};
   double waiting_workers = 0;
+  double paused_workers = 0;
   for (const LeaseSummary& lease : status.leases) {
     ++leases[lease.workers > 0 ? "running" : "waiting"];
     waiting_workers += lease.waiting_workers;
+    paused_workers += lease.paused_workers;
     memory["leased"] += static_cast<double>(lease.memory);
   }
   const Harvest::Period& ever = status.usage.harvest->ever;
@@ -169,6 +173,7 @@ std::string status_metrics(const Status& status) {
   metrics.add("memory_bytes", "Memory, by who has it.", "state", memory);
   metrics.add("leases", "Leases. A waiting one has no worker.", "state", leases);
   metrics.add("waiting_workers", "Workers asked for, and not granted.", waiting_workers);
+  metrics.add("paused_workers", "Workers that wait for jobs to leave them cores.", paused_workers);
   metrics.add("grants_total", "Grants offered.", status.event_log.grants);
   metrics.add("wait_seconds", "From a request to its first grant.", status.event_log.waits);
   metrics.add("incidents_total", "Reclaims and failures.", "kind", status.event_log.incidents);

@@ -21,7 +21,16 @@ double seconds_now() {
   return std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
 }
 
-/// Those that are allowed on our CPUs, whether or not they are running at this moment.
+/// The first is how cgroup v1 shows it, and the second v2.
+bool is_frozen(const std::filesystem::path& process) {
+  std::string status;
+  std::string waits_in;
+  std::getline(std::ifstream(process / "stat"), status);
+  std::ifstream(process / "wchan") >> waits_in;
+  return status.find(") D ") != std::string::npos || waits_in == "do_freezer_trap";
+}
+
+/// Those that could run on our CPUs, whether or not they are running at this moment.
 int workers_in_the_way() {
   cpu_set_t ours;
   sched_getaffinity(0, sizeof ours, &ours);
@@ -37,6 +46,7 @@ int workers_in_the_way() {
     if (std::error_code gone;
         !std::filesystem::equivalent(entry.path() / "ns/net", "/proc/self/ns/net", gone))
       continue;
+    if (is_frozen(entry.path())) continue;
     CPU_AND(&theirs, &theirs, &ours);
     // A spare has no code yet, and sleeps.
     std::string maps;

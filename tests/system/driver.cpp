@@ -38,6 +38,7 @@ void set_option(LeaseOptions& options, std::string value) {
   if (name == "start_timeout") options.start_timeout = parse_duration(value);
   if (name == "account") options.account = value;
   if (name == "partition") options.partition = value;
+  if (name == "longest_pause") options.longest_pause = parse_duration(value);
   if (name == "call_length") options.call_length = parse_duration(value);
   if (name == "init") options.init = value;
   if (name == "spread") options.spread = true;

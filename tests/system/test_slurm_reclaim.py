@@ -1,4 +1,4 @@
-"""How a job gets its cores back, whatever state Fallow is in."""
+"""How a job gets its cores back from workers that must end, whatever state Fallow is in."""
 import os
 import signal
 from pathlib import Path
@@ -29,7 +29,7 @@ def job_that_sees(slurm, pids, *options):
 
 def test_a_prolog_takes_only_its_jobs_cores_and_repeatable_calls_never_notice(site, transport):
     slurm = Slurm(site).lend()
-    lease = site.lease(workers=4, transport=transport, wait="100ms")
+    lease = site.lease(workers=4, transport=transport, wait="100ms", longest_pause="0")
     lease.ask("repeatable")
     gate = site.folder / "gate"
     before = start_waiting(lease, gate, 4)
@@ -72,7 +72,7 @@ def test_a_job_waits_for_a_prolog_that_the_controller_is_late_to_ask_for(site, c
 
 def test_only_a_started_call_that_is_not_repeatable_fails_and_retries_are_not_spent(site):
     slurm = Slurm(site).lend()
-    lease = site.lease(cores=4)
+    lease = site.lease(cores=4, longest_pause="0")
     lease.start_spinning()
     lease.ask("submit echo behind")
     slurm.job().end()
@@ -95,7 +95,7 @@ def test_a_running_call_may_finish_in_its_grace_and_what_it_started_dies_too(sit
     slurm = Slurm(site)
     slurm.start_manager()
     slurm.start_executor(reclaim__grace="2s")
-    lease = site.lease(cores=4, transport=transport)
+    lease = site.lease(cores=4, transport=transport, longest_pause="0")
     child = int(lease.call("shell", "setsid sleep 600 >/dev/null & echo $!"))
     gate = site.folder / "gate"
     (worker,) = start_waiting(lease, gate, 1)
@@ -196,7 +196,8 @@ def test_a_worker_that_will_not_die_is_moved_and_reported_and_lending_stops(free
     executor = slurm.start_executor(
         under=["taskset", "-c", ",".join(cores[:2])], cores=2, reclaim__deadline="200ms"
     )
-    lease = site.lease(transport="tcp")
+    lease = site.lease(transport="tcp", longest_pause="0")
+    neighbour = site.lease()  # It has the only core that the worker could be moved to.
     worker = lease.start_spinning()
     assert status_of(worker)["Cpus_allowed_list"] == cores[0]
     freeze(freezer, worker)
@@ -211,6 +212,7 @@ def test_a_worker_that_will_not_die_is_moved_and_reported_and_lending_stops(free
     )
 
     (freezer / "freezer.state").write_text("THAWED")
+    neighbour.release()
     assert lease.call("echo", "again") == "again"
     assert slurm.node_states() == {"mixed"}
 

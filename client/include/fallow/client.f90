@@ -38,6 +38,7 @@ module fallow_client
     integer(c_int) :: spread = 0
     type(c_ptr) :: wrapper = c_null_ptr
     integer(c_int) :: wait_for_debugger = 0
+    real(c_double) :: longest_pause = 0
   end type
 
   type, bind(C) :: call_options
@@ -190,13 +191,13 @@ contains
   integer function fallow_lease_open(lease, code, workers, min_workers, cores_per_worker, shared, &
                                      memory, time_limit, wait, init, transport, account, &
                                      partition, sandbox, nodes, exclude, spread, wrapper, &
-                                     wait_for_debugger)
+                                     wait_for_debugger, longest_pause)
     type(fallow_lease), intent(out) :: lease
     character(*), intent(in) :: code
     integer, intent(in), optional :: workers, min_workers, cores_per_worker
     logical, intent(in), optional :: shared, spread, wait_for_debugger
     integer(c_int64_t), intent(in), optional :: memory
-    real(c_double), intent(in), optional :: time_limit, wait
+    real(c_double), intent(in), optional :: time_limit, wait, longest_pause
     character(*), target, intent(in), optional :: init
     character(*), intent(in), optional :: transport, account, partition, sandbox, nodes, exclude, wrapper
     character(:, kind=c_char), allocatable, target :: text1, text2, text3, text4, text5, text6, text7, text8
@@ -210,6 +211,7 @@ contains
     options%exclude = to_c(text7, exclude)
     options%wrapper = to_c(text8, wrapper)
     if (present(wait_for_debugger)) options%wait_for_debugger = merge(1, 0, wait_for_debugger)
+    if (present(longest_pause)) options%longest_pause = merge(longest_pause, -1d0, longest_pause > 0)
     if (present(workers)) options%workers = workers
     if (present(min_workers)) options%min_workers = merge(FALLOW_NO_WORKERS, min_workers, min_workers == 0)
     if (present(cores_per_worker)) options%cores_per_worker = cores_per_worker

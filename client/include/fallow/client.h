@@ -53,6 +53,8 @@ typedef struct fallow_memory fallow_memory;
 
 /* For min_workers: do not wait for any. */
 #define FALLOW_NO_WORKERS (-1)
+/* For longest_pause: never pause a worker. */
+#define FALLOW_NO_PAUSE (-1)
 
 /* As fallow::LeaseOptions. Zero stands for the default, and later releases add only at the end. */
 typedef struct fallow_lease_options {
@@ -75,6 +77,7 @@ typedef struct fallow_lease_options {
   int spread;
   const char* wrapper;
   int wait_for_debugger;
+  double longest_pause;
 } fallow_lease_options;
 
 /* As fallow::MemoryOptions, and likewise. */

@@ -98,6 +98,9 @@ struct LeaseOptions {
   std::string wrapper{};
   /// Each worker waits for a debugger once it has loaded the code, and says how to attach one.
   bool wait_for_debugger = false;
+  /// A worker whose cores a job takes is reclaimed once it has been paused for so long. Unset is no
+  /// limit, or for a shared lease 0.
+  std::optional<std::chrono::nanoseconds> longest_pause{};
 };
 
 /// Later releases add members only at the end.
@@ -107,7 +110,7 @@ struct CallOptions {
   /// How often to run a call again that may have started, if its worker is lost or it times out.
   int retries = 0;
   /// The function is safe to run twice, as `retries` implies too. If the site takes the cores back,
-  /// such a call runs again elsewhere, however long it must wait; any other fails as `reclaimed`.
+  /// such a call may run again elsewhere; any other fails as `reclaimed` if its worker must end.
   bool repeatable = false;
 };
 
@@ -296,6 +299,8 @@ struct WorkerInfo {
   std::string sandbox{};
   /// What it runs of an image, as in "openmp=on,simd=avx2".
   std::string variant{};
+  /// Why it is paused; empty while it runs.
+  std::string paused{};
 };
 
 /// The right to some workers. Any number of threads may use it.

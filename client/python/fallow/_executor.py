@@ -347,7 +347,7 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
 
     @property
     def workers(self) -> list[_native.Worker]:
-        """Those that can take calls now."""
+        """Those that are connected. One whose `paused` has a reason takes no calls."""
         return self._collector.lease.workers()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -46,6 +46,7 @@ def _same(value: object) -> object:
 _READERS: dict[str, Callable[[Any], object]] = {
     "account": _same,
     "call_length": to_seconds,
+    "longest_pause": to_seconds,
     "container": os.fsencode,
     "cores_per_worker": _same,
     "environment": _to_variables,

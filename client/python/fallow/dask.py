@@ -256,7 +256,8 @@ class Cluster(SpecCluster):
         size |= {"memory_limit": lease["memory"]} if "memory" in lease else {}
         worker = shared | size | {"silence_logs": silence_logs, "death_timeout": 30}
         self._worker_settings = copy.deepcopy(dask.config.config), worker | dict(worker_options)
-        self._lease_options = options | {"min_workers": 0}
+        # Dask would wait for a paused worker, and for the data that it has.
+        self._lease_options = {"longest_pause": 0} | options | {"min_workers": 0}
         self._leasing = concurrent.futures.ThreadPoolExecutor(1, "fallow-dask")
         self._first_size = n_workers
         self._has_started = False

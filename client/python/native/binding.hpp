@@ -108,7 +108,7 @@ template <class Value>
 void read_option(const py::dict& given, const char* name, Value& value) {
   if (!given.contains(name) || given[name].is_none()) return;
   try {
-    if constexpr (std::same_as<Value, Duration>) {
+    if constexpr (std::same_as<Value, Duration> || std::same_as<Value, std::optional<Duration>>) {
       value = from_seconds(given[name].cast<double>());
     } else {
       value = given[name].cast<Value>();

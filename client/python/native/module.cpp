@@ -37,6 +37,7 @@ LeaseOptions to_options(const py::dict& given) {
   read("account", options.account);
   read("partition", options.partition);
   read("call_length", options.call_length);
+  read("longest_pause", options.longest_pause);
   read("sandbox", options.sandbox);
   read("mounts", options.mounts);
   read("container", options.container);
@@ -87,6 +88,7 @@ void bind_lease(py::module_& module) {
       .def_readonly("transport", &WorkerInfo::transport)
       .def_readonly("sandbox", &WorkerInfo::sandbox)
       .def_readonly("variant", &WorkerInfo::variant)
+      .def_readonly("paused", &WorkerInfo::paused)
       .def("__repr__", [](const WorkerInfo& worker) {
         return py::str("<fallow.Worker {} on {}, over {}>")
             .format(worker.pid, worker.node, worker.transport);

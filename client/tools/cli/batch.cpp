@@ -29,8 +29,7 @@ class Batch {
     try {
       while (next_ < tasks_.count() || !window.empty()) {
         check_interrupt();
-        if (progress_.is_due())
-          progress_.show({tasks_.count(), done_, failures_.size(), lease.workers().size()});
+        if (progress_.is_due()) show_progress(lease);
         turn(function, window);
       }
     } catch (...) {
@@ -64,6 +63,14 @@ class Batch {
   }
 
  private:
+  void show_progress(const Lease& lease) {
+    const std::vector<WorkerInfo> workers = lease.workers();
+    const auto paused =
+        std::ranges::count(workers, false, [](const auto& each) { return each.paused.empty(); });
+    progress_.show({tasks_.count(), done_, failures_.size(), workers.size(),
+                    static_cast<std::size_t>(paused)});
+  }
+
   /// One call out and one result in, so that neither waits for many of the other.
   void turn(const Function& function, detail::MapWindow& window) {
     const bool may_start = next_ < tasks_.count() && window.has_room();

@@ -26,6 +26,8 @@ void add_code_and_function(const CommandLine& line, LeaseOptions& lease, std::st
 void add_lease_options(const CommandLine& line, LeaseOptions& lease) {
   line.option("--wait", "T", into(lease.wait, parse_duration),
               "How long to wait for an idle core (default: 60s)");
+  line.option("--longest-pause", "T", into(lease.longest_pause, parse_duration),
+              "End a worker once a job has kept it paused this long (default: no limit)");
   line.option("--memory", "SIZE", into(lease.memory, parse_bytes),
               "The worker's memory, such as 2G (default: its cores' share)");
   line.number("--cores", lease.cores_per_worker, 1, limits::kCoresPerNode,

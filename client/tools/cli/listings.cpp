@@ -98,7 +98,9 @@ int list_leases(bool as_json) {
                "NODES (REASON)"});
   Names names;
   for (const auto& lease : reply.leases()) {
-    const char* state = lease.workers() == 0 ? "waiting" : "running";
+    const char* state = lease.workers() > 0          ? "running"
+                        : lease.paused_workers() > 0 ? "paused"
+                                                     : "waiting";
     entries.push_back({{"id", lease.id()},
                        {"user", names.of(lease.uid())},
                        {"uid", lease.uid()},
@@ -107,18 +109,23 @@ int list_leases(bool as_json) {
                        {"state", state},
                        {"workers", lease.workers()},
                        {"waiting_workers", lease.waiting_workers()},
+                       {"paused_workers", lease.paused_workers()},
                        {"cores", lease.cores()},
                        {"memory", lease.memory()},
                        {"nodes", to_vector(lease.nodes())},
                        {"seconds_left", static_cast<double>(lease.time_left_ms()) / 1000},
                        {"reason", lease.reason()}});
     std::string where = join(to_vector(lease.nodes()), ",");
+    const std::string paused =
+        lease.paused_workers() > 0 ? fmt::format("{} paused: ", lease.paused_workers()) : "";
     if (!lease.reason().empty())
-      where += fmt::format("{}({})", where.empty() ? "" : " ", lease.reason());
-    table.add({lease.id(), names.of(lease.uid()), lease.label(), state,
-               fmt::format("{}/{}", lease.workers(), lease.workers() + lease.waiting_workers()),
-               std::to_string(lease.cores()), format_bytes(lease.memory()),
-               format_duration(from_milliseconds(lease.time_left_ms())), where});
+      where += fmt::format("{}({}{})", where.empty() ? "" : " ", paused, lease.reason());
+    table.add(
+        {lease.id(), names.of(lease.uid()), lease.label(), state,
+         fmt::format("{}/{}", lease.workers(),
+                     lease.workers() + std::max(lease.waiting_workers(), lease.paused_workers())),
+         std::to_string(lease.cores()), format_bytes(lease.memory()),
+         format_duration(from_milliseconds(lease.time_left_ms())), where});
   }
   return print(entries, table, as_json);
 }

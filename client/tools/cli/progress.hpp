@@ -15,6 +15,7 @@ class Progress : NonMovable {
     std::size_t done = 0;  ///< The failures too.
     std::size_t failed = 0;
     std::size_t workers = 0;
+    std::size_t paused = 0;  ///< Of those.
   };
 
   Progress();

@@ -47,6 +47,7 @@ void kill_workers(const DiscoveryFile& plate) {
     const std::vector<pid_t> workers = workers_of(plate);
     if (workers.empty()) return;
     for (const pid_t pid : workers) kill(pid, SIGKILL);
+    if (!plate.cgroup.empty()) Cgroups::kill_below(plate.cgroup);
     if (Clock::now() > deadline)
       fail(ErrorCode::timed_out, "process {} will not die", workers.front());
   }

@@ -27,6 +27,12 @@ const leaseTable = new Table($("leases"), "leases", [
   { title: "Nodes", kind: "text", value: ({ nodes, node_count: count }) =>
     nodes.join(", ") + (count > nodes.length ? ` and ${figure(count - nodes.length)} more` : "") },
 ]);
+const pausedTable = new Table($("paused"), "leases with paused workers", [
+  ...whose,
+  field("Paused", "paused_workers", "number"),
+  field("Running", "workers", "number"),
+  field("Why", "reason", "text"),
+]);
 const queueTable = new Table($("queue"), "waiting leases", [
   ...whose,
   field("Waits for", "waiting_workers", "number", (count) => counted(count, "worker")),
@@ -99,6 +105,7 @@ function show() {
   nodeAt = drawMap($("map"), status.nodes);
   nodeTable.update(status.nodes);
   leaseTable.update(status.leases.rows, status.leases.count);
+  pausedTable.update(status.paused.rows, status.paused.count);
   queueTable.update(status.queue.rows, status.queue.count);
   incidentTable.update(status.incidents);
   showCharts();

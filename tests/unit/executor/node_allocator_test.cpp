@@ -1,5 +1,4 @@
-#include "executor/allocator/node_allocator.hpp"
-
+#include "executor/allocator/reclaim_plan.hpp"
 #include "tests/support/support.hpp"
 
 namespace fallow::test {
@@ -9,6 +8,9 @@ void admit(executor::NodeAllocator& allocator, const executor::Grant& grant) {
   allocator.offer(grant);
   allocator.admit(grant.id);
 }
+
+using Place = executor::WorkerRef;
+using Step = executor::ReclaimStep;
 
 TEST(NodeAllocator, ACoreIsAdmittedOnceWhateverIsOffered) {
   executor::NodeAllocator allocator(4, 4 * kGiB);
@@ -26,15 +28,15 @@ TEST(NodeAllocator, ACoreIsAdmittedOnceWhateverIsOffered) {
 }
 
 TEST(NodeAllocator, WhatAJobNeedsIsNotAdmittedAndCostsTheFewestWorkers) {
-  using Place = executor::WorkerRef;
   executor::NodeAllocator allocator(5, 8 * kGiB);
   admit(allocator, {.id = 1, .workers = 2, .cores = {0, 1}, .memory_per_worker = kGiB});
   admit(allocator, {.id = 2, .workers = 1, .cores = {2}, .memory_per_worker = 2 * kGiB});
   admit(allocator, {.id = 3, .workers = 1, .cores = {3}, .memory_per_worker = 4 * kGiB});
   allocator.set_lendable({.withheld = {1, 4}, .lendable_memory = 5 * kGiB, .job_memory = 3 * kGiB});
   EXPECT_FAILS(admit(allocator, {.id = 4, .workers = 1, .cores = {4}}), reclaimed);
-  EXPECT_THAT(allocator.workers_to_reclaim({}), ElementsAre(Place{1, 1}, Place{2, 0}));
-  EXPECT_THAT(allocator.workers_to_reclaim({{3, 0}}), ElementsAre(Place{1, 1}));
+  const auto no_facts = [](Place) { return executor::WorkerFacts(); };
+  EXPECT_THAT(plan_reclaim(allocator, {}, no_facts), ElementsAre(Step{{1, 1}}, Step{{2, 0}}));
+  EXPECT_THAT(plan_reclaim(allocator, {{3, 0}}, no_facts), ElementsAre(Step{{1, 1}}));
 
   allocator.shrink({1, 1});
   allocator.shrink({2, 0});
@@ -43,6 +45,42 @@ TEST(NodeAllocator, WhatAJobNeedsIsNotAdmittedAndCostsTheFewestWorkers) {
                reclaimed);
   allocator.release(1);
   admit(allocator, {.id = 4, .workers = 1, .cores = {2}, .memory_per_worker = kGiB});
+}
+
+TEST(ReclaimPlan, ItMovesThenPausesThenEndsAndThoseWithMostProgressComeFirst) {
+  using enum Step::Kind;
+  executor::NodeAllocator allocator(4, 8 * kGiB);
+  admit(allocator, {.id = 1, .workers = 3, .cores = {0, 1, 2}, .memory_per_worker = 2 * kGiB});
+  const auto plan_for = [&](std::set<unsigned> withheld, Bytes memory) {
+    allocator.set_lendable({.withheld = std::move(withheld), .lendable_memory = memory});
+    return plan_reclaim(allocator, {}, [](Place worker) {
+      return executor::WorkerFacts{true, true, kGiB, worker.second * 1s};
+    });
+  };
+  EXPECT_THAT(plan_for({0, 1, 2}, 4 * kGiB),
+              ElementsAre(Step{{1, 2}, run, {3}}, Step{{1, 1}, pause}, Step{{1, 0}, pause}));
+  allocator.place({1, 2}, {3});
+  allocator.pause({1, 1}, kGiB);
+  allocator.pause({1, 0}, kGiB);
+  EXPECT_THAT(allocator.held_cores(), ElementsAre(3));
+  EXPECT_THAT(plan_for({0, 1, 2}, 3 * kGiB), ElementsAre(Step{{1, 0}, end}));
+  // A core is not enough: it must be able to grow to its limit again.
+  EXPECT_THAT(plan_for({}, 4 * kGiB), ElementsAre());
+  EXPECT_THAT(plan_for({}, 5 * kGiB), ElementsAre(Step{{1, 1}, run, {1}}));
+  EXPECT_THAT(plan_for({1, 3}, 8 * kGiB),
+              ElementsAre(Step{{1, 2}, run, {2}}, Step{{1, 1}, run, {0}}));
+}
+
+TEST(ReclaimPlan, AWorkerOfManyCoresKeepsThoseThatNoJobNeeds) {
+  executor::NodeAllocator allocator(6, kGiB);
+  admit(allocator, {.id = 1, .workers = 1, .cores = {1, 2}, .memory_per_worker = kGiB});
+  const auto movable = [](Place) { return executor::WorkerFacts{.can_move = true}; };
+  allocator.set_lendable({.withheld = {0, 1}, .lendable_memory = kGiB});
+  EXPECT_THAT(plan_reclaim(allocator, {}, movable),
+              ElementsAre(Step{{1, 0}, Step::Kind::run, {2, 3}}));
+  allocator.set_lendable(
+      {.withheld = {0, 1}, .lendable_memory = kGiB, .reason = "a job is starting"});
+  EXPECT_THAT(plan_reclaim(allocator, {}, movable), ElementsAre(Step{{1, 0}, Step::Kind::end}));
 }
 
 TEST(NodeAllocator, AGrantThatCannotBeIsRefused) {

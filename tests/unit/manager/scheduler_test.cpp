@@ -114,6 +114,24 @@ TEST_F(SchedulerTest, AWorkersCoresShareANumaNodeWhereTheyCan) {
               testing::UnorderedElementsAre(2, 5));
 }
 
+TEST_F(SchedulerTest, APausedWorkerHoldsOnlyMemoryAndMayResumeOnACoreThatIsOnOffer) {
+  add_node("a", {0});
+  const Grant running = all<Offer>(ask(1, {.memory = kGiB})).at(0).grant;
+  Grant paused = running;
+  paused.workers = 0;
+  paused.cores = {};
+  paused.paused_workers = 1;
+  paused.paused_memory = kMiB;
+  scheduler.on_grant_changed("a", paused, now);
+  EXPECT_EQ(scheduler.holdings().of(user).held.memory, kMiB);
+  EXPECT_EQ(scheduler.leases().at(0).paused_workers, 1U);
+  const GrantId offered = all<Offer>(ask(1, {.memory = kGiB})).at(0).grant.id;
+  scheduler.on_grant_changed("a", running, now);
+  scheduler.on_grant_ended("a", offered, now);
+  EXPECT_THAT(all<Waiting>(ask(1, {.memory = kGiB})), testing::SizeIs(1));
+  EXPECT_THAT(all<Offer>(scheduler.on_grant_ended("a", running.id, now)), testing::SizeIs(1));
+}
+
 TEST_F(SchedulerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHaveBothGone) {
   add_node("a", {0, 0});
   const GrantId grant = all<Offer>(ask(2)).at(0).grant.id;
@@ -121,8 +139,12 @@ TEST_F(SchedulerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHave
   lendable.withheld = {1};
   scheduler.on_lendable("a", lendable, now);
   EXPECT_THAT(all<Waiting>(ask(1)), testing::SizeIs(1));
-  EXPECT_FAILS(scheduler.on_grant_shrunk("a", grant, {7}, now), protocol);
-  EXPECT_TRUE(all<Offer>(scheduler.on_grant_shrunk("a", grant, {1}, now)).empty());
+  Grant changed = scheduler.grant_at({"a", grant});
+  changed.workers = 1;
+  changed.cores = {7};
+  EXPECT_FAILS(scheduler.on_grant_changed("a", changed, now), protocol);
+  changed.cores = {0};
+  EXPECT_TRUE(all<Offer>(scheduler.on_grant_changed("a", changed, now)).empty());
   EXPECT_EQ(scheduler.holdings().of(user).held.cores, 1U);
   lendable.withheld = {};
   EXPECT_THAT(all<Offer>(scheduler.on_lendable("a", lendable, now)).at(0).grant.cores,

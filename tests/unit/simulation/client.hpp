@@ -42,6 +42,17 @@ class Client {
   [[nodiscard]] bool is_idle() const {
     return std::ranges::all_of(calls_, [](const Call& call) { return call.has_ended; });
   }
+  [[nodiscard]] unsigned paused() const {
+    return static_cast<unsigned>(
+        std::ranges::count_if(channels_, [](const auto& entry) { return entry.second.is_paused; }));
+  }
+  /// Whether a call waits though it has no paused worker, or could run again elsewhere.
+  [[nodiscard]] bool has_needless_wait() const {
+    return !queue_.empty() || std::ranges::any_of(channels_, [](const auto& entry) {
+      const Channel& channel = entry.second;
+      return channel.call != nullptr && (!channel.is_paused || channel.call->is_repeatable);
+    });
+  }
   void check() const {
     const client::LeaseStatus status = state.status();
     insist(status.connected == channels_.size(), "the state knows of every channel");
@@ -74,6 +85,7 @@ class Client {
     executor::ClientId client;
     std::uint64_t sent = 0;
     Call* call = nullptr;
+    bool is_paused = false;
   };
 
   static void finish(Call& call) {
@@ -85,7 +97,7 @@ class Client {
   }
   void dispatch() {
     for (auto& [worker, channel] : channels_) {
-      if (channel.call != nullptr || queue_.empty()) continue;
+      if (channel.call != nullptr || channel.is_paused || queue_.empty()) continue;
       channel.call = queue_.front();
       queue_.pop_front();
       ++channel.sent;
@@ -97,15 +109,21 @@ class Client {
     const Channel& channel = channels_.at(worker);
     Process& process = *channel.process;
     if (!process.is_alive || !process.may_start_calls) return;
+    if (process.is_frozen) return process.when_thawed.push_back([=, this] { run(worker); });
+    process.in_call_since = network_.now();
     ++process.calls.at(channel.client).started;
     insist(++channel.call->runs == 1 || channel.call->is_repeatable,
            "a call that is not repeatable runs once");
-    network_.after(network_.pick(500) * 1ms, [=, this] {
-      if (!channels_.contains(worker) || !channels_.at(worker).process->is_alive) return;
-      ++network_.counts["replies"];
-      finish(*std::exchange(channels_.at(worker).call, nullptr));
-      dispatch();
-    });
+    network_.after(network_.pick(500) * 1ms, [=, this] { reply(worker); });
+  }
+  void reply(client::WorkerId worker) {
+    if (!channels_.contains(worker) || !channels_.at(worker).process->is_alive) return;
+    Process& process = *channels_.at(worker).process;
+    if (process.is_frozen) return process.when_thawed.push_back([=, this] { reply(worker); });
+    process.in_call_since.reset();
+    ++network_.counts["replies"];
+    finish(*std::exchange(channels_.at(worker).call, nullptr));
+    dispatch();
   }
 
   void apply(const client::Actions& actions) {
@@ -182,6 +200,26 @@ class Client {
     if (decision == client::RetryDecision::fail) return finish(*channel.call);
     ++network_.counts["moved calls"];
     enqueue(*channel.call);
+  }
+  void perform(const client::action::PauseChannel& order) {
+    channels_.at(order.worker).is_paused = true;
+  }
+  void perform(const client::action::PlaceChannel& order) {
+    channels_.at(order.worker).is_paused = !order.takes_calls;
+  }
+  void perform(const client::action::CheckPause& order) {
+    network_.soon([=, this] {
+      if (!channels_.contains(order.worker)) return;
+      client::PausedWork work;
+      for (const auto& [worker, channel] : channels_) {
+        work.is_any_running |= !channel.is_paused;
+        work.is_any_idle |= !channel.is_paused && channel.call == nullptr;
+        if (worker != order.worker || channel.call == nullptr) continue;
+        work.oldest_call = channel.sent;
+        work.may_repeat = channel.call->is_repeatable;
+      }
+      apply(state.on_pause_checked(order.worker, work, network_.now()));
+    });
   }
   void perform(const client::action::Ready& /*order*/) {
     insist(!std::exchange(is_ready_, true), "a lease becomes ready once");

@@ -64,7 +64,9 @@ class World {
     if (roll < 63) return client.stop_a_worker();
     if (roll < 67) return client.extend();
     if (roll < 70) return client.release();
-    if (roll < 76) return node.run_jobs({network.pick(Node::kCores), network.pick(Node::kCores)});
+    if (roll < 76)
+      return node.run_jobs({network.pick(Node::kCores), network.pick(Node::kCores)},
+                           network.pick(2) * network.pick(7) * kGiB);
     if (roll < 82) return node.run_jobs({});
     if (roll < 85) return node.cut_manager();
     if (roll < 87) return node.crash();
@@ -87,6 +89,7 @@ class World {
     spec.options.wait = network.pick(30) * 1s;
     spec.options.time_limit = network.pick(4) == 0 ? 20s : 30min;
     spec.options.start_timeout = 10s;
+    if (network.pick(3) == 0) spec.options.longest_pause = network.pick(3) * 1s;
     spec.is_guest = !clients_.empty() && network.pick(3) == 0;
     if (spec.is_guest) {
       spec.id = clients_.back().spec.id;
@@ -124,13 +127,21 @@ class World {
   }
 
   void check_nobody_waits_for_idle_cores() const {
+    unsigned usable = 0;
+    for (const auto& [name, node] : nodes_) {
+      node.check_at_rest();
+      usable += node.usable_cores();
+    }
     for (const Client& client : clients_) {
       const client::LeaseStatus status = client.state.status();
       if (!status.is_ready || client.spec.is_guest) continue;
-      insist(status.connected == status.workers, "every worker that a lease holds takes calls");
-      insist(status.workers == client.spec.workers || idle_cores() == 0,
+      insist(status.connected >= status.workers &&
+                 status.connected - status.workers <= client.paused(),
+             "every worker that a lease holds takes calls");
+      insist(status.workers == client.spec.workers || usable == 0,
              "no lease waits while cores are idle");
-      insist(status.connected == 0 || client.is_idle(), "no call waits while a worker is idle");
+      insist(status.connected == client.paused() || !client.has_needless_wait(),
+             "no call waits while a worker is idle");
     }
   }
 
@@ -152,7 +163,8 @@ TEST(LeaseSimulation, NoCoreIsGrantedTwiceEveryCallEndsOnceAndNoLeaseWaitsForIdl
   }
   for (const char* what :
        {"owners' channels", "guests' channels", "replies", "moved calls", "reclaims", "slow deaths",
-        "spared workers", "refused offers", "extensions"})
+        "spared workers", "refused offers", "extensions", "moved workers", "resumed workers",
+        "paused workers given up"})
     EXPECT_GT(counts[what], 0U) << "the schedules never had any " << what;
 }
 

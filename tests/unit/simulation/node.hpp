@@ -46,18 +46,16 @@ class Node final : NodeOrders {
                ? nullptr
                : std::next(sessions_.begin(), network_.pick(sessions_.size()))->second.get();
   }
-  /// Jobs now have these cores, and no others.
-  void run_jobs(std::set<unsigned> cores) {
+  /// Jobs now have these cores and this memory, and no others.
+  void run_jobs(std::set<unsigned> cores, Bytes memory = 0) {
     node::Lendable lendable = node::Lendable::whole(kCores, kMemory);
     lendable.withheld = std::move(cores);
+    lendable.lendable_memory -= memory;
     allocator_.set_lendable(lendable);
+    fit_workers();
     report([=, this](manager::Scheduler& to) {
       return to.on_lendable(name_, lendable, network_.now());
     });
-    for (const auto& [grant, worker] : allocator_.workers_to_reclaim({})) {
-      Session& session = *sessions_.at(grant);
-      session.apply(session.state.reclaim(worker, "a job needs it", 0s, network_.now()));
-    }
   }
 
   [[nodiscard]] Time deadline() const {
@@ -67,7 +65,7 @@ class Node final : NodeOrders {
     return next;
   }
   void tick() {
-    std::erase_if(sessions_, [this](const auto& entry) {
+    const std::size_t ended = std::erase_if(sessions_, [this](const auto& entry) {
       Session& session = *entry.second;
       session.apply(session.state.on_tick(network_.now()));
       if (session.state.phase() != executor::GrantState::Phase::over) return false;
@@ -82,6 +80,7 @@ class Node final : NodeOrders {
       report_ended(entry.first);
       return true;
     });
+    if (ended > 0) fit_workers();
   }
 
   void check() const {
@@ -90,14 +89,35 @@ class Node final : NodeOrders {
       for (unsigned worker = 0; worker < session->processes.size(); ++worker) {
         const auto& process = session->processes[worker];
         if (!process) continue;
+        if (allocator_.admitted().at(id).paused.contains(worker)) {
+          insist(process->is_frozen, "a worker without cores is frozen");
+          continue;
+        }
         for (const unsigned core : allocator_.admitted().at(id).cores_of(worker)) {
           insist(in_use.insert(core).second, "no core is granted twice");
           insist(allocator_.held_cores().contains(core), "a live worker's core is held");
-          insist(!allocator_.lendable().withheld.contains(core) || !process->may_start_calls,
+          insist(!allocator_.lendable().withheld.contains(core) || !process->may_start_calls ||
+                     process->is_frozen,
                  "no call starts on a job's core");
         }
       }
     }
+  }
+  /// Call it when nothing is under way.
+  void check_at_rest() const {
+    Bytes held = 0;
+    for (const auto& [id, grant] : allocator_.admitted()) {
+      held += grant.held_memory();
+      insist(grant.paused.empty() || idle_cores() == 0 ||
+                 allocator_.idle_memory() + Session::kResident < grant.memory_per_worker,
+             "no worker stays paused while there is room for it");
+    }
+    insist(held <= allocator_.lendable().lendable_memory, "a job's memory wins");
+  }
+  /// Those for whose workers there is memory too.
+  [[nodiscard]] unsigned usable_cores() const {
+    return std::min(idle_cores(),
+                    static_cast<unsigned>(allocator_.idle_memory() / (kMemory / kCores)));
   }
   [[nodiscard]] unsigned idle_cores() const {
     std::set<unsigned> taken = allocator_.held_cores();
@@ -106,6 +126,40 @@ class Node final : NodeOrders {
   }
 
  private:
+  static manager::Grant for_manager(const executor::Grant& grant) {
+    return {manager::GrantId{grant.id},
+            {grant.user, grant.lease},
+            grant.running_workers(),
+            grant.held_cores(),
+            grant.memory_per_worker,
+            grant.ends,
+            static_cast<unsigned>(grant.paused.size()),
+            grant.paused_memory()};
+  }
+
+  void fit_workers() {
+    std::set<executor::WorkerRef> settling;
+    for (const auto& [id, session] : sessions_) {
+      for (const unsigned worker : session->state.leaving()) settling.insert({id, worker});
+      for (const unsigned worker : session->state.freezing()) settling.insert({id, worker});
+    }
+    const auto facts_of = [this](executor::WorkerRef worker) {
+      return sessions_.at(worker.first)->facts_of(worker.second);
+    };
+    for (const executor::ReclaimStep& step : plan_reclaim(allocator_, settling, facts_of)) {
+      using enum executor::ReclaimStep::Kind;
+      const auto [id, worker] = step.worker;
+      Session& session = *sessions_.at(id);
+      const Time now = network_.now();
+      if (step.kind == end) session.apply(session.state.reclaim(worker, "a job needs it", 0s, now));
+      if (step.kind == pause) session.apply(session.state.pause(worker, "a job needs it", now));
+      if (step.kind != run) continue;
+      allocator_.place(step.worker, step.cores);
+      session.apply(session.state.on_placed(worker, {}, now));
+      report_changed(id);
+    }
+  }
+
   void attach() {
     allocator_.drop_offers();
     manager::Registration node{.name = name_,
@@ -114,13 +168,7 @@ class Node final : NodeOrders {
                                .is_returning = manager_stream_ != nullptr,
                                .lendable = allocator_.lendable()};
     for (const auto& [id, grant] : allocator_.admitted()) {
-      if (grant.held_workers() == 0) continue;
-      node.grants.push_back({manager::GrantId{id},
-                             {grant.user, grant.lease},
-                             grant.held_workers(),
-                             grant.held_cores(),
-                             grant.memory_per_worker,
-                             grant.ends});
+      if (!grant.is_all_reclaimed()) node.grants.push_back(for_manager(grant));
     }
     manager_stream_ = manager_.attach(node);
     manager_stream_->client.on_message = [this](const auto& order) { order(*this); };
@@ -129,6 +177,11 @@ class Node final : NodeOrders {
 
   void report(const std::function<manager::Decisions(manager::Scheduler&)>& event) {
     manager_stream_->send_up([event](Manager& to) { to.carry_out(event(to.scheduler())); });
+  }
+  void report_changed(std::uint64_t id) {
+    report([this, grant = for_manager(allocator_.admitted().at(id))](manager::Scheduler& to) {
+      return to.on_grant_changed(name_, grant, network_.now());
+    });
   }
   void report_ended(std::uint64_t id) {
     report([=, this](manager::Scheduler& to) {
@@ -148,7 +201,7 @@ class Node final : NodeOrders {
 
   void await_offer(HostStream& stream, const v1::HostRequest::Start& start) {
     const std::uint64_t id = start.grant();
-    early_[id] = {stream.shared_from_this(), start.transport()};
+    early_[id] = {stream.shared_from_this(), start};
     stream.server.on_end = [=, this](const auto&) {
       if (early_.contains(id)) early_.extract(id).mapped().first->close_down({});
     };
@@ -160,7 +213,7 @@ class Node final : NodeOrders {
   }
 
   void admit(std::uint64_t id) {
-    const auto [stream, transport] = early_.extract(id).mapped();
+    const auto [stream, start] = early_.extract(id).mapped();
     const executor::Grant* grant = nullptr;
     try {
       grant = &allocator_.admit(id);
@@ -169,18 +222,18 @@ class Node final : NodeOrders {
       lapse(id);
       return stream->close_down(refusal);
     }
-    const auto free_cores = [=, this](unsigned worker) {
-      allocator_.shrink({id, worker});
-      const auto own = grant->cores_of(worker);
-      report([=, this, cores = std::vector(own.begin(), own.end())](manager::Scheduler& to) {
-        return to.on_grant_shrunk(name_, manager::GrantId{id}, cores, network_.now());
-      });
+    const auto free_cores = [=, this](unsigned worker, std::optional<Bytes> resident) {
+      resident ? allocator_.pause({id, worker}, *resident) : allocator_.shrink({id, worker});
+      report_changed(id);
+      sessions_.at(id)->soon([this] { fit_workers(); });
     };
     Session& session =
         *(sessions_[id] = std::make_shared<Session>(network_, endpoints_, *grant, free_cores));
+    session.state.set_longest_pause(from_nanoseconds(start.longest_pause_ns()));
     session.add_client(*stream, executor::kOwner);
-    session.soon(
-        [&session, first = transport] { session.apply(session.state.on_code_ready(first)); });
+    session.soon([&session, first = start.transport()] {
+      session.apply(session.state.on_code_ready(first));
+    });
   }
 
   void join(HostStream& stream, std::uint64_t id) {
@@ -197,8 +250,8 @@ class Node final : NodeOrders {
   Endpoints& endpoints_;
   executor::NodeAllocator allocator_{kCores, kMemory};
   std::shared_ptr<NodeStream> manager_stream_;
-  /// Clients that wait for their offer to arrive, with their first transport.
-  std::map<std::uint64_t, std::pair<std::shared_ptr<HostStream>, std::string>> early_;
+  /// Clients that wait for their offer to arrive.
+  std::map<std::uint64_t, std::pair<std::shared_ptr<HostStream>, v1::HostRequest::Start>> early_;
   std::map<std::uint64_t, std::shared_ptr<Session>> sessions_;
 };
 

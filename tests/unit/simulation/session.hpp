@@ -1,5 +1,6 @@
 #pragma once
 
+#include "executor/allocator/reclaim_plan.hpp"
 #include "executor/grant/grant_state.hpp"
 #include "tests/unit/simulation/network.hpp"
 
@@ -11,6 +12,10 @@ using HostStream = Stream<v1::HostRequest, v1::HostEvent>;
 struct Process {
   bool is_alive = true;
   bool may_start_calls = true;
+  bool has_listened = false;
+  bool is_frozen = false;
+  std::optional<Time> in_call_since{};
+  std::vector<Task> when_thawed{};
   std::optional<executor::WorkerExit::Cause> killed_as{};
   executor::CallsByClient calls{{executor::kOwner, {}}};
   std::function<void(executor::ClientId)> on_connected{};
@@ -24,8 +29,12 @@ class Session : public std::enable_shared_from_this<Session> {
  public:
   using Cause = executor::WorkerExit::Cause;
 
+  /// With no memory the worker has been reclaimed, and otherwise paused.
+  using FreeCores = std::function<void(unsigned worker, std::optional<Bytes> resident)>;
+  static constexpr Bytes kResident = kGiB / 2;
+
   Session(Network& network, Endpoints& endpoints, const executor::Grant& grant,
-          std::function<void(unsigned)> free_cores)
+          FreeCores free_cores)
       : state(grant),
         processes(grant.workers),
         network_(network),
@@ -75,6 +84,14 @@ class Session : public std::enable_shared_from_this<Session> {
     });
   }
 
+  executor::WorkerFacts facts_of(unsigned worker) {
+    const auto& process = processes.at(worker);
+    if (!process || process->killed_as || !process->has_listened) return {};
+    const bool can_pause = state.may_pause() && process->calls.at(executor::kOwner).started > 0;
+    return {true, can_pause, kResident,
+            process->in_call_since ? network_.now() - *process->in_call_since + 1ns : 0s};
+  }
+
   executor::GrantState state;
   std::vector<std::shared_ptr<Process>> processes;
   std::map<executor::ClientId, std::shared_ptr<HostStream>> clients;
@@ -87,6 +104,10 @@ class Session : public std::enable_shared_from_this<Session> {
     if (request.has_restart())
       return apply(state.restart(request.restart().worker(), request.restart().transport()));
     if (request.has_stop()) return stop(client, request.stop());
+    if (request.has_give_up()) {
+      ++network_.counts["paused workers given up"];
+      return apply(state.give_up(request.give_up().worker(), 0s, network_.now()));
+    }
     if (request.has_check_use()) return report_use();
     const v1::HostRequest::Listen& wanted = request.listen();
     if (client == executor::kOwner) return listen(wanted.worker(), client, wanted.transport());
@@ -124,6 +145,7 @@ class Session : public std::enable_shared_from_this<Session> {
     process->calls.try_emplace(client);
     soon([=, this] {
       if (process->killed_as || !clients.contains(client) || network_.fault(100)) return;
+      process->has_listened = true;
       v1::HostEvent event;
       event.mutable_listening()->set_worker(worker);
       event.mutable_listening()->set_transport(transport);
@@ -151,10 +173,30 @@ class Session : public std::enable_shared_from_this<Session> {
   void perform(const executor::action::ReclaimWorker& order) {
     kill(order.worker, Cause::reclaimed);
   }
+  void perform(const executor::action::FreezeWorker& order) {
+    const std::shared_ptr<Process> process = processes.at(order.worker);
+    process->is_frozen = true;
+    if (network_.fault(10)) return;
+    soon([=, this] {
+      if (process->killed_as) return;
+      apply(state.on_frozen(order.worker,
+                            {kResident, process->calls, facts_of(order.worker).progress},
+                            network_.now()));
+    });
+  }
+  void perform(const executor::action::HoldPaused& order) {
+    free_cores_(order.worker, order.resident);
+  }
+  void perform(const executor::action::RunWorker& order) {
+    Process& process = *processes.at(order.worker);
+    ++network_
+          .counts[std::exchange(process.is_frozen, false) ? "resumed workers" : "moved workers"];
+    for (const Task& task : std::exchange(process.when_thawed, {})) network_.soon(task);
+  }
   void perform(const executor::action::FreeCores& order) {
     insist(!processes.at(order.worker), "cores are freed only once their worker is dead");
     ++network_.counts["reclaims"];
-    free_cores_(order.worker);
+    free_cores_(order.worker, {});
   }
   void perform(const executor::action::Send& order) {
     clients.at(order.client)->send_down(order.event);
@@ -163,7 +205,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   Network& network_;
   Endpoints& endpoints_;
-  std::function<void(unsigned)> free_cores_;
+  FreeCores free_cores_;
 };
 
 }  // namespace fallow::sim
