@@ -405,3 +405,51 @@ def test_all_that_tasks_print_reaches_standard_output_before_their_results(clust
     *lines, last = done.stdout.decode().splitlines()
     assert last == "done"
     assert sorted(lines) == sorted(f"{row} {'x' * 100}" for row in range(20000))
+
+
+def test_lines_stay_whole_when_python_is_unbuffered(cluster):
+    done = run(
+        cluster,
+        """
+        def row(i):
+            print(i, i * i, "out")
+            print(i, i * i, "error", file=sys.stderr)
+        with fallow.Executor(2, environment={"PYTHONUNBUFFERED": "1"}) as executor:
+            list(executor.map(row, range(2000)))
+            executor.submit(lambda: print("unfinished", end="", file=sys.stderr)).result()
+        """,
+    )
+    for text, word in (done.stdout, "out"), (done.stderr, "error"):
+        lines = {line.rpartition("] ")[2] for line in text.decode().splitlines()}
+        assert {f"{i} {i * i} {word}" for i in range(2000)} <= lines
+    assert b"unfinished" in done.stderr
+
+
+def test_a_table_that_both_the_initializer_and_the_script_change_is_an_error(cluster):
+    run(
+        cluster,
+        """
+        import numpy, pandas
+        table, array = pandas.DataFrame({"x": [1.0, 2.0], "dose": 1.0}), numpy.zeros(10_000)
+        config = {"grid": numpy.zeros(2), "replaced": numpy.zeros(2), "size": 0}
+        def load():
+            table["square"] = table.x**2
+            array[0] = config["grid"][0] = 7
+            config["replaced"] = numpy.ones(2)
+        tasks = {
+            "table": lambda: (table.square * table.dose).sum(),
+            "array": lambda: array.sum(),
+            "config.grid": lambda: config["grid"].sum() + config["replaced"].sum(),
+        }
+        with fallow.Executor(1, load) as executor:
+            for config["size"] in range(2):
+                config["replaced"] += 1
+                table.sum(), table["x"]
+                assert [executor.submit(task).result() for task in tasks.values()] == [5, 7, 9]
+            table["dose"], array[1], config["grid"][1] = 2.0, 1, 1
+            for name, task in [*tasks.items()] * 2:
+                assert f"wrote into {name!r}" in str(executor.submit(task).exception())
+            table["dose"], array[1] = 1.0, 0
+            assert executor.submit(tasks["array"]).result() == 7
+        """,
+    )

@@ -646,3 +646,47 @@ def test_a_worker_keeps_its_copy_of_any_array_or_table_that_has_not_changed(chec
             assert call(draw) == call(draw), type(value)
         """
     )
+
+
+def test_imap_takes_the_settings_and_the_seed_at_the_call(check):
+    check(
+        """
+        import decimal, fractions, random
+        def third(_):
+            return str(decimal.Decimal(1) / 3), random.random()
+        runs = []
+        for later in (1, 2):
+            decimal.getcontext().prec = 3
+            random.seed(0)
+            results = executor.imap(third, [1, fractions.Fraction(1)])
+            decimal.getcontext().prec = 9
+            random.seed(later)
+            runs.append(list(results))
+        assert [text for text, _ in runs[0]] == ["0.333"] * 2 and runs[0] == runs[1]
+        """
+    )
+
+
+def test_a_variable_of_a_closure_that_cannot_be_pickled_is_named(check):
+    check(
+        """
+        import csv
+        def write(rows):
+            return call(lambda: rows.writerow([1]))
+        try:
+            message = write(csv.writer(sys.stdout))
+        except TypeError as error:
+            message = str(error)
+        assert "It is in 'rows'" in message
+        """
+    )
+
+
+def test_a_class_that_names_its_module_by_an_alias_is_sent(check):
+    check(
+        """
+        from scipy.stats import sampling
+        urn = sampling.DiscreteGuideTable([0.2, 0.3, 0.5])
+        assert call(lambda: urn.ppf(0.4)) == 1
+        """
+    )

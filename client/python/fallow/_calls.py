@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import pickle
 import threading
 import types
@@ -21,10 +22,10 @@ from ._planner import Given, Prepared, Start
 from ._reach import SCALARS, Reach
 from ._script import LateArguments
 from ._streams import has_shared_generator, is_generator, keys_among, next_seed, save
-from ._streams import next_argument_seed, shared_generator, take
-from ._surroundings import Interpreter
+from ._streams import next_argument_seed, number_of_use, shared_generator, take
+from ._surroundings import Interpreter, read_earlier, read_settings
 from ._values import LARGE
-from ._wrappers import CACHED
+from ._wrappers import CACHED, state_of_cache
 
 # A plan, and the rest of the call: its bytes, or their pieces.
 Encoded = tuple[Prepared, Union[bytes, list[Any], Dependent]]
@@ -42,6 +43,26 @@ def _may_be_written(value: object) -> bool:
 
 def _call_with(function: Any, keywords: dict[str, object], *args: object) -> object:
     return function(*args, **keywords)
+
+
+def _seeds_of_caches(plan: Prepared) -> dict[object, object]:
+    """By each cache's place, the number of this use, its seeds, and whether its code may draw."""
+    places: dict[object, object] = {}
+    for cache in sorted(plan.caches, key=lambda each: getattr(each, "__qualname__", "")):
+        places[plan.place_of(cache)] = None
+        if plan.shared_generators or plan.generators:
+            state = state_of_cache(cache)
+            known, state.uses = state.seeds, state.uses + 1
+            for old in list(known)[: -_MOST_PLANS - len(plan.generators)]:
+                if not isinstance(old, str) and old not in plan.generators:
+                    del known[old]
+            for name in set(plan.shared_generators) - known.keys():
+                is_there = has_shared_generator(name)
+                known[name] = next_seed(shared_generator(name)) if is_there else os.urandom(16)
+            known |= {each: next_seed(each) for each in plan.generators if each not in known}
+            seeds = [known[each] for each in (*plan.shared_generators, *plan.generators)]
+            places[plan.place_of(cache)] = number_of_use(state.uses), seeds, plan.caches[cache]
+    return places
 
 
 class _SharingPickler(ArgumentPickler):
@@ -84,6 +105,13 @@ class Task:
         self._scalars = scalars
         self._needs_no_extras = not encoder.needs_extras(capture.plans[_NO_REACH], scalars)
         self._context: tuple[Prepared | None, Any] = None, None
+        self._settings: dict[int, object] = {}
+        self._seeds: dict[int, tuple[bytes, int]] = {}
+
+    def read_context(self) -> None:
+        """For calls that are encoded later."""
+        self._settings = read_settings()
+        self._extras(self.capture.plans[_NO_REACH], 0, [], ([], None))
 
     def encode(self, args: Any, kwargs: dict[str, object] | None, place: int = 0) -> Encoded:
         """With no `kwargs`, `args` has those of many calls. `place` is the first's in its map."""
@@ -159,19 +187,25 @@ class Task:
         if plan.has_context and self._context[0] is not plan:
             self._states = list(map(save, plan.generators)) if plan.keyed or plan.bound else []
             shared = {
-                name: next_seed(shared_generator(name)) if has_shared_generator(name) else None
+                name: self._seed_of(shared_generator(name)) if has_shared_generator(name) else None
                 for name in plan.shared_generators
             }
-            self._context = plan, (
-                plan.pickled_settings(),
-                shared,
-                list(map(next_seed, plan.generators)),
-            )
+            seeds = [*map(self._seed_of, plan.generators), _seeds_of_caches(plan)]
+            token = read_earlier.set(self._settings or read_earlier.get({}))
+            try:
+                self._context = plan, (plan.pickled_settings(), shared, seeds)
+            finally:
+                read_earlier.reset(token)
         context = self._context[1] if plan.has_context else None
         own = self._own_generators(plan, *arguments) if plan.keyed else {}
         if plan.bound and self.is_single:
             own[0] = own.get(0, []) + self._bound_generators(plan)
         return self._number, place, self._scalars, context, repeated, own
+
+    def _seed_of(self, generator: object) -> tuple[bytes, int]:
+        if id(generator) not in self._seeds:
+            self._seeds[id(generator)] = next_seed(generator)
+        return self._seeds[id(generator)]
 
     def _bound_generators(self, plan: Prepared) -> list[Any]:
         """`submit(model.run)` is the same as `submit(Model.run, model)`."""

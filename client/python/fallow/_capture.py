@@ -38,6 +38,21 @@ def _is_overwritten(value: object) -> bool:
     return "a" not in getattr(value, "mode", "a") and value.seekable() and value.fileno() > 2
 
 
+def _name_in(error: Exception, name: object) -> None:
+    error.args = (f"{error}. It is in {name!r}, which the task uses",)
+
+
+def _unpicklable_in(function: object) -> str | None:
+    """The variable of an enclosing function."""
+    if isinstance(function, types.FunctionType):
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            try:
+                Pickler(lambda _: None).dumps(cell)
+            except Exception:
+                return name
+    return None
+
+
 class Unpicklable(NamedTuple):
     """The worker keeps what its own import has made, but for the members."""
 
@@ -53,7 +68,12 @@ class Capture:
 
     def __init__(self, function: object, store: Store) -> None:
         self.store = store
-        self.task = store.value_of(function)
+        try:
+            self.task = store.value_of(function)
+        except Exception as error:
+            if name := _unpicklable_in(function):
+                _name_in(error, name)
+            raise
         self.plans: dict[object, Any] = {}
         self.has_cache = self.task.has_cache
         self.files: set[io.IOBase] = set()
@@ -192,7 +212,7 @@ class Capture:
                     self._values[content.serial] = content
             except Exception as error:
                 if (variable.is_required or _is_overwritten(value)) and is_strict:
-                    error.args = (f"{error}. It is in {variable.name!r}, which the task uses",)
+                    _name_in(error, variable.name)
                     raise
                 members = self._members(variable, value)
                 content = Unpicklable(members, path_written_by(value), self._state(variable, value))

@@ -304,6 +304,7 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
     ) -> Iterator[T]:
         """A lazy `map` in bounded memory, which can also give the results as they finish."""
         task, arguments = self._encoder.mapping(fn, iterables)
+        task.read_context()
 
         def results() -> Iterator[T]:
             with self._lock:

@@ -15,6 +15,7 @@ import marshal
 import operator
 import os
 import pickle
+import pkgutil
 import sys
 import types
 import weakref
@@ -25,7 +26,7 @@ import cloudpickle
 from . import _arrays, _nans, _sets
 from ._instances import PROTOCOL as PROTOCOL
 from ._instances import reduce_with_its_dict, reducer_for, set_attributes
-from ._modules import is_own, module_of
+from ._modules import is_own, is_standard, module_of
 from ._native import dump_plain, is_plain_data
 from ._reach import Reach, attributes_of, is_importable, is_made_by_import
 from ._sharing import Sharing, find_sharing, is_view, numpys
@@ -124,6 +125,15 @@ def _import_home_of(kind: type) -> None:
     if name not in sys.modules and (package := name.partition(".")[0]) in sys.modules:
         with contextlib.suppress(ImportError):
             is_own(package) or importlib.import_module(name)
+
+
+def _true_home_of(value: object) -> str | None:
+    """If it names its module by an alias, which exists only once that has been imported."""
+    name = getattr(value, "__module__", None)
+    if not isinstance(name, str) or is_own(name) or is_standard(name.partition(".")[0]):
+        return None
+    home = getattr(getattr(sys.modules.get(name), "__spec__", None), "name", name)
+    return home if home != name and home in sys.modules and is_importable(value) else None
 
 
 def _leads_to_more(value: object) -> bool:
@@ -272,6 +282,8 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if is_unlisted(value):
             return reduce_unlisted(value)
         self.note(value)
+        if callable(value) and (home := _true_home_of(value)):
+            return pkgutil.resolve_name, (f"{home}:{value.__qualname__}",)
         if issubclass(kind, type):
             return reduce_unnamed(value) or self.reduce_class(value)
         if kind in (types.FunctionType, CACHED):

@@ -18,6 +18,7 @@ from ._reach import Reach, attributes_of, definition_of, is_made_by_import
 from ._streams import by_key
 from ._surroundings import read_settings, settings_of
 from ._values import Blob, Part, Value, serials
+from ._wrappers import CACHED
 
 _LONGEST_IN_CALL = 2048
 _MOST_COVERED = 64
@@ -51,6 +52,8 @@ class Prepared:
         self._lends, self._store = lends, capture.store
         self._blobs: list[Blob] = []
         self._owners: dict[int, tuple[int, object]] = {}
+        self.caches: dict[Any, bool] = {}
+        """Whether the code of each may make a generator, or draw from one."""
         reach = Reach(reach)
         reach.update(capture.task.reach)
         capture.follow(reach, is_strict=True)
@@ -72,15 +75,9 @@ class Prepared:
         held = types.SimpleNamespace(classes=reach.classes, name=name, blobs=self._blobs)
         self.head = _native.Head(self.data, HEAD.size, buffers, held)
 
-        packages = reach.uses_packages()
-        # A package may use NumPy, draw or log where we do not look.
-        modules = {name.partition(".")[0] for name in reach.modules} | {"numpy" for _ in packages}
-        modules |= {"random" for _ in packages - {"numpy"} | modules & {"statistics"}}
-        modules |= {"logging" for _ in packages | modules & _MAY_LOG}
+        modules = _modules_used_by(reach)
         self.settings = settings_of(modules)
-        if not packages - {"numpy"} and not reach.may_use_numpys_generator():
-            modules.discard("numpy")  # Seeding it takes longer than a call.
-        self.shared_generators = sorted(modules & {"numpy", "random"})
+        self.shared_generators = _shared_generators_of(reach)
         self.has_context = bool(self.settings or self.shared_generators or self.generators)
         # These may make generators on the worker.
         self.has_context |= reach.imports_by_name() or bool(reach.unimported()) or capture.has_cache
@@ -199,7 +196,13 @@ class Prepared:
         self, part: Part, capture: Capture, variables: Mapping[Value, list[Any]]
     ) -> PartOrder:
         # A worker keeps a cached function's results for as long as they would be the same.
-        reached = [capture.follow(Reach(value.reach)) for value in part.values if value.has_cache]
+        reached = []
+        for value in part.values:
+            if value.has_cache:
+                reached.append(capture.follow(reach := Reach(value.reach)))
+                may_draw = bool(_shared_generators_of(reach))
+                caches = [each for each in value.objects.values() if type(each) is CACHED]
+                self.caches |= {each: may_draw or self.caches.get(each, False) for each in caches}
         version = b"".join(map(capture.version_of, reached))
         inputs = {variable.name for some in reached for variable in some}
         data = self._lend(part.data) if isinstance(part.data, Blob) else part.data
@@ -215,6 +218,21 @@ class Prepared:
             return bytes(blob.memory)
         self._blobs.append(blob)
         return (len(self._blobs) - 1, *blob.name) if blob.name else len(self._blobs) - 1
+
+
+def _modules_used_by(reach: Reach) -> set[str]:
+    """A package may use NumPy, draw or log where we do not look."""
+    packages = reach.uses_packages()
+    modules = {name.partition(".")[0] for name in reach.modules} | {"numpy" for _ in packages}
+    modules |= {"random" for _ in packages - {"numpy"} | modules & {"statistics"}}
+    return modules | {"logging" for _ in packages | modules & _MAY_LOG}
+
+
+def _shared_generators_of(reach: Reach) -> list[str]:
+    modules = _modules_used_by(reach)
+    if not reach.uses_packages() - {"numpy"} and not reach.may_use_numpys_generator():
+        modules.discard("numpy")  # Seeding it takes longer than a call.
+    return sorted(modules & {"numpy", "random"})
 
 
 def _classes_in_order(capture: Capture, classes: set[type]) -> list[tuple[int, bytes]]:

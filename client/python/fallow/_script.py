@@ -12,12 +12,14 @@ import io
 import pickle
 import sys
 import types
+import weakref
 from typing import Any, Callable, Iterator, Mapping
 
 from . import _nans, _native
 from ._databases import Contents
 from ._files import use_callers_file
 from ._importer import Importer
+from ._lazy_generators import Unset, find_unset
 from ._modules import is_own
 from ._parts import Fetch, LoadedPart, Parts
 from ._pickler import find_class, forget_class, register_class
@@ -25,7 +27,16 @@ from ._plan import ROOTS, PartOrder, Plan, space_of
 from ._reach import attributes_of, definition_of
 from ._surroundings import importing
 from ._wrappers import CACHED, version_of_cache
-from ._written import Tree, carry_over, differ, fill, find_written
+from ._written import (
+    Tables,
+    Tree,
+    carry_over,
+    check_tables,
+    differ,
+    fill,
+    find_tables,
+    find_written,
+)
 
 _ABSENT = object()
 
@@ -69,6 +80,8 @@ class Script:
         """What the plan has for the globals that the last call has replaced."""
         self.task: Any = None
         self.generators: list[Any] = []
+        self.unset: Unset = []
+        self._names: dict[int, object] = {}
         self._cache = Parts()
         self._plan: Plan | None = None
         self._serial = 0
@@ -85,6 +98,8 @@ class Script:
         # By namespace and name. For a value that was written in part, also the one that is in use.
         self._written: dict[tuple[int, object], Tree] = {}
         self._in_use: dict[tuple[int, object], object] = {}
+        self._tables: dict[tuple[int, object], Tables] = {}
+        self._checked: weakref.WeakSet[LoadedPart] = weakref.WeakSet()
         self._of_initializer: list[object] = []
         self._own_databases: list[tuple[object, str]] = []
 
@@ -167,6 +182,10 @@ class Script:
             for order in plan.parts:
                 self._install_part(order, self._cache.get(order, fetch), owners)
         self.generators = list(map(self.object_at, plan.generators))
+        values = [value for part in self._parts for value in part.values]
+        unset = find_unset(values, map(space_of, owners))
+        own = {(id(space_of(owner)), name) for owner, name in self._wholly_written()}
+        self.unset = [(space, name) for space, name in unset if (id(space), name) not in own]
         with_caches = (each for part in self._parts if part.inputs for each in part.objects)
         self._caches = [each for each in with_caches if type(each) is CACHED]
         self._versions_of_caches = []
@@ -216,6 +235,13 @@ class Script:
     def object_at(self, place: tuple[int, int]) -> Any:
         return self._parts[place[0]].objects[place[1]]
 
+    def name_of(self, value: object) -> object:
+        """Of an object among the globals, the same on each worker. None for any other."""
+        for part in () if self._names else self._parts:
+            name = min(map(str, part.names))
+            self._names |= {id(each): (name, at) for at, each in enumerate(part.objects)}
+        return self._names.get(id(value))
+
     def _undo_task(self) -> None:
         if self._as_installed:
             self._cache.drop_caches_of(self._changed_by_tasks())
@@ -232,7 +258,7 @@ class Script:
 
     def _uninstall(self) -> None:
         self._serial, self._parts, self.task, self.generators = 0, [], None, []
-        self._caches = []
+        self._caches, self.unset, self._names = [], [], {}
         self._bindings, self._as_installed, self._inputs_of_caches = _native.Bindings([]), [], []
         self._bind(self._owners)
         self._owners, self.scalars = [], {}
@@ -256,6 +282,13 @@ class Script:
             _assign(owner, name, value)
 
     def _install_part(self, order: PartOrder, part: LoadedPart, owners: list[Any]) -> None:
+        if self._tables and part not in self._checked:  # Later it has what was written.
+            for value, places in zip(part.values, order.variables):
+                named = [(id(owners[n]), name) for n, name in places if n is not None]
+                for key in named:
+                    names = (name for _, name in named if isinstance(name, str))
+                    check_tables(self._tables.get(key, {}), value, next(names, "initargs"))
+            self._checked.add(part)
         self._parts.append(part)
         carried: list[object] = []
         is_in_use = True
@@ -294,12 +327,16 @@ class Script:
                     self._own_databases += value.changes()
                 elif differ(original, value):
                     tree = find_written(original, value)
+                    tables = find_tables(tree, original, value, set(map(id, part.objects)))
                     for key in [(id(owners[n]), name) for n, name in places if n is not None]:
                         self._written[key], self._in_use[key] = tree, value
+                        self._tables |= {key: tables} if tables else {}
         for owner, old in zip(owners, before):
             now = space_of(owner)
             for name in _changed_names(old, now) | _assigned_by(self.task, now):
                 self._written[id(owner), name] = None
+                if now.get(name) is not old.get(name):
+                    self._tables.pop((id(owner), name), None)
         self._of_initializer, self._owners, self._serial = owners, [], 0
         self._cache.clear()
         return [space_of(owner).get(name) for owner, name in self._wholly_written()]

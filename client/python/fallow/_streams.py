@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import contextlib
 import contextvars
+import copy
 import enum
+import gc
 import hashlib
 import importlib
 import itertools
@@ -24,6 +27,9 @@ from . import _native
 SHARED = {"random": ("random", "_inst"), "numpy": ("numpy.random.mtrand", "_rand")}
 _MOST_TRACKED = 4096
 _DEPTH = 3
+_MOST_SEARCHED = 10_000
+# How far a Mersenne Twister is followed, in words: a little at first, as that is quick.
+_DISTANCES = 1 << 11, 1 << 16, 1 << 21
 
 
 def shared_generator(name: str) -> Any:
@@ -111,6 +117,8 @@ class _Stream:
         self.state = state_of(generator)
         self.calls = 0
         self.is_taken = False
+        self.given: object = None
+        """Its state when a task last got it as its own, until the script seeds it again."""
 
 
 class Streams(collections.OrderedDict[int, _Stream]):
@@ -143,7 +151,8 @@ def next_seed(generator: object) -> tuple[bytes, int]:
     with _lock:
         state, stream = state_of(generator), _streams.pop(id(generator), None)
         if stream is None or stream.state != state:
-            stream = _Stream(generator, state)
+            given, stream = stream and stream.given, _Stream(generator, state)
+            stream.given = given
         _streams[id(generator)] = stream
         if len(_streams) > _MOST_TRACKED:
             _forget_one()
@@ -166,7 +175,8 @@ def counting_apart() -> Iterator[None]:
 
 def next_argument_seed(generator: object) -> tuple[bytes, int]:
     if (in_graph := _uses_in_graph.get(None)) is None:
-        return next_seed(generator)
+        seed = next_seed(generator)
+        return seed if seed[1] or take(generator, seed) else (seed[0], number_of_use(1 << 63))
     uses = in_graph.setdefault(id(generator), [])
     uses.append(generator)
     return digest_of(state_of(generator)), len(uses) - 1
@@ -217,6 +227,30 @@ def _generators_in(value: Any, depth: int = _DEPTH) -> list[Any]:
     return [each for part in parts for each in _generators_in(part, depth - 1)]
 
 
+def integers_among(arguments: Iterable[Any]) -> set[object]:
+    """With those among their items and fields."""
+    found: set[object] = set()
+    for _ in range(_DEPTH):
+        found.update(each for each in arguments if isinstance(each, numbers.Integral))
+        arguments = [part for each in arguments for part in _parts_of(each)]
+    return found
+
+
+def held_generators(value: object) -> list[Any]:
+    """At any depth, except those of `random` and `numpy.random`."""
+    found, queue, seen = [], [value], {id(value)}
+    for each in itertools.islice(queue, _MOST_SEARCHED):
+        if is_generator(each):
+            found += [each] * (reduce_shared_generator(each) is NotImplemented)
+        elif not issubclass(type(each), (type, types.ModuleType)):
+            is_namespace = type(each) is dict and "__builtins__" in each
+            for part in () if is_namespace else filter(gc.is_tracked, gc.get_referents(each)):
+                if id(part) not in seen and part is not vars(builtins):
+                    seen.add(id(part))
+                    queue.append(part)
+    return found
+
+
 def _saver_of(generator: Any) -> Any:
     return generator if hasattr(generator, "seed") else _bits_of(generator)
 
@@ -240,7 +274,75 @@ def take(generator: object, seed: tuple[bytes, int]) -> bool:
         if stream is None or stream.digest != seed[0] or stream.is_taken:
             return False
         stream.is_taken = True
+        # The earlier task draws the numbers that come next, too.
+        if stream.given is not None and _distance(generator, stream.given):
+            stream.given = save(generator) if _is_twister(generator) else stream.given
+            return False
+        stream.given = save(generator)
         return True
+
+
+def _is_twister(generator: object) -> bool:
+    is_pythons = getattr(type(generator), "getstate", None) is random.Random.getstate
+    return is_pythons or type(_bits_of(generator)).__name__ == "MT19937"
+
+
+def _core_of(state: Any) -> Any:
+    """Of a saved state, without what NumPy keeps beside it."""
+    state = state[0] if type(state) is tuple and type(state[0]) is dict else state
+    return state.get("state", state) if type(state) is dict else state
+
+
+def _twister_distance(old: Any, new: Any) -> int | None:
+    old, new = ((*s["key"].tolist(), s["pos"]) if type(s) is dict else s[1] for s in (old, new))
+    # The two ways to seed one leave these traces. The lowest bit may have been marked.
+    third = (1812433253 * (new[1] ^ new[1] >> 30) + 2) % 2**32
+    is_fresh = new[624] >= 623 and (new[0] >> 1 == 1 << 30 or new[2] == third)
+    twister = random.Random(0)
+    twister.setstate((3, new, None))
+    words = twister.randbytes(16)
+    for count in _DISTANCES[: 1 if is_fresh else None]:
+        twister.setstate((3, old, None))
+        if (place := twister.randbytes(4 * count).find(words)) >= 0:
+            return place
+    return None
+
+
+def _distance(generator: Any, earlier: Any) -> int | None:
+    """0 if it is in that saved state, more if it has drawn since, and None if it was seeded."""
+    old, new = _core_of(earlier), _core_of(save(generator))
+    if _is_twister(generator):
+        return 0 if type(old) is tuple and old == new else _twister_distance(old, new)
+    names = ("inc", "key", "entropy") if type(new) is dict else ()
+    if any(repr(old.get(name)) != repr(new.get(name)) for name in names):
+        return None
+    return int(repr(old) != repr(new) and not hasattr(generator, "n_children_spawned"))
+
+
+def has_only_drawn(generator: Any, earlier: object) -> bool:
+    return _distance(generator, earlier) is not None
+
+
+def _entropy_of(generator: Any) -> list[int]:
+    sequence = getattr(_bits_of(generator), "_seed_seq", generator)
+    entropy = getattr(sequence, "entropy", None)
+    return [] if entropy is None else list(sys.modules["numpy"].ravel(entropy))
+
+
+def is_unseeded(generator: object) -> bool:
+    """As far as NumPy tells, which takes 128 bits from the system."""
+    return any(int(each) >> 96 for each in _entropy_of(generator))
+
+
+def is_seeded_with(generator: Any, seed: Any) -> bool:
+    if not isinstance(seed, numbers.Integral):
+        return False
+    if (entropy := _entropy_of(generator)) or not hasattr(generator, "seed"):
+        return seed in entropy
+    with contextlib.suppress(ValueError):
+        (fresh := copy.deepcopy(generator)).seed(int(seed))
+        return has_only_drawn(generator, save(fresh))
+    return False
 
 
 def _forget_one() -> None:
@@ -262,7 +364,6 @@ class WorkerStreams:
         self.has_own = False
         # Those of modules that only tasks have imported.
         self._adopted: list[tuple[object, bytes]] = []
-        self._cached: collections.deque[tuple[object, bytes]] = collections.deque(maxlen=16)
         self.call = 0, 0
         """The number and the place of the one that is running."""
 
@@ -271,9 +372,9 @@ class WorkerStreams:
             self._adopted.append((generator, digest_of(state_of(generator))))
             reseed(*self._adopted[-1], self.call)
 
-    def adopt_cached(self, generator: object) -> None:
-        self._cached.append((generator, digest_of(state_of(generator))))
-        reseed(*self._cached[-1], self.call)
+    def others(self) -> list[tuple[object, bytes]]:
+        """Those whose states the caller does not know, each with its own."""
+        return [*self._adopted, *self._own.values()]
 
     def drop_adopted(self) -> None:
         self._adopted.clear()
@@ -300,7 +401,7 @@ class WorkerStreams:
         for generator, seed in seeds:
             if id(generator) not in self._own:
                 reseed(generator, seed, place)
-        for generator, digest in (*self._adopted, *self._cached):
+        for generator, digest in self._adopted:
             reseed(generator, digest, self.call)
         for generator, digest in self._own.values():
             reseed(generator, digest, number, place)

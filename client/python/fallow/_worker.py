@@ -11,21 +11,23 @@ import os
 import pickle
 import sys
 import types
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator, cast
 
 from . import _dask, _inputs, _nans, _native, _nested
 from ._arrays import CopyOnWrite
+from ._cached_draws import CachedDraws
 from ._files import OpenFiles, refuse_open_archives
 from ._group import leave_group, rank_in_group
+from ._lazy_generators import refuse_lazy_generators
 from ._pickler import dump_on_worker, dump_reply
 from ._plan import HEAD, SPAN_BYTES, Data, Extras
 from ._reach import SCALARS
 from ._results import describe, dump_failure, dump_result, summarize
 from ._script import Script
-from ._streams import Streams, WorkerStreams, digest_of, restore, swap_streams
+from ._streams import Streams, WorkerStreams, digest_of, restore, shared_generator, swap_streams
 from ._surroundings import Surroundings, apply_settings, importing, read_settings
 from ._suspension import restore_generators, save_generators, set_aside
-from ._wrappers import generator_listeners
+from ._wrappers import on_miss, state_of_cache
 
 # What a message from the start of a worker has room for.
 _LONGEST_PROBLEM = 4000
@@ -37,6 +39,20 @@ def _dump_failure(error: BaseException) -> bytes:
     return dump_failure(error, f"on worker {os.getpid()} of {os.uname().nodename}")
 
 
+def _flusher() -> Callable[[], object]:
+    """Lines are written whole even if PYTHONUNBUFFERED is set, and the rest after each task."""
+    output, errors = streams = cast(list[io.TextIOWrapper], [sys.stdout, sys.stderr])
+    was_unbuffered = errors.write_through
+    for stream in streams:
+        stream.reconfigure(line_buffering=True, write_through=False)
+
+    def flush_both() -> None:
+        output.flush()
+        errors.flush()
+
+    return flush_both if was_unbuffered else output.flush
+
+
 def _never() -> bool:
     return False
 
@@ -45,9 +61,10 @@ class Worker:
     def __init__(self) -> None:
         self.script = Script(self._on_import)
         self._streams = WorkerStreams()
-        generator_listeners.append(self._streams.adopt_cached)
+        self._draws: CachedDraws | None = None
+        on_miss.append(self._miss)
         self._own_settings: dict[int, object] = {}
-        self._stdout = sys.stdout
+        self._flush = _flusher()
         self._files = OpenFiles()
         self._modules_seen = len(sys.modules)
         self._data = memoryview(b"")
@@ -79,12 +96,12 @@ class Worker:
             text = describe(error).encode(errors="backslashreplace")[-_LONGEST_PROBLEM:]
             return b"the initializer failed:\n" + text
         finally:
-            self._stdout.flush()
+            self._flush()
         return b""
 
     def _initialize(self, data: memoryview) -> None:
         args, _, extras = self._unpack(data)
-        self._enter(extras, 0)
+        self._enter(extras, 0, args, {})
         namespaces, settings = self.script.namespaces(), read_settings()
         self._streams.before_initializer()
         self.script.task(*args)
@@ -102,8 +119,10 @@ class Worker:
                 result: object = self._run_chunk(args, extras)
             else:
                 if extras or script.scalars:
-                    self._enter(extras, 0)
+                    self._enter(extras, 0, args, kwargs)
                 result = script.task(*args, **kwargs)
+                if script.unset:
+                    self._check_unset(args, kwargs)
             if len(sys.modules) != self._modules_seen or self._files.open:
                 self._after_task()
             return dump_reply((True, result))
@@ -112,7 +131,7 @@ class Worker:
             return _dump_failure(error)
         finally:
             try:
-                self._stdout.flush()
+                self._flush()
             except ValueError:  # A task has closed it.
                 pass
 
@@ -128,11 +147,13 @@ class Worker:
                 result: object = self._run_chunk(args, extras)
             else:
                 if extras or self.script.scalars:
-                    self._enter(extras, 0)
+                    self._enter(extras, 0, args, kwargs)
                 self._may_make_tasks, self._children, self._actors_streams = True, None, None
                 try:
                     if actor is None:
                         result = self.script.task(*args, **kwargs)
+                        if self.script.unset:
+                            self._check_unset(args, kwargs)
                     else:
                         result = self._run_in_actor(actor, args, kwargs, bool(extras))
                 finally:
@@ -147,7 +168,7 @@ class Worker:
         finally:
             _inputs.received, self._may_make_tasks = (), False
             try:
-                self._stdout.flush()
+                self._flush()
             except ValueError:  # A task has closed it.
                 pass
 
@@ -188,16 +209,17 @@ class Worker:
         own = self._data, self._children, self._may_make_tasks, self._streams.call, _inputs.received
         take_back: list[Callable[[], None]] = []
         serial, self._serial = self._serial, 0
-        settings = read_settings()
+        settings, draws = read_settings(), self._draws
         self._set_aside = lambda: take_back.append(set_aside(self.script, settings))
         self._may_make_tasks, _inputs.received = False, ()
-        self._stdout.flush()
+        self._flush()
         try:
             yield
         finally:
             if take_back:
                 self._make_way()
                 take_back[0]()
+            self._draws = draws
             self._set_aside, self._serial = None, 0 if take_back else serial
             (
                 self._data,
@@ -235,12 +257,35 @@ class Worker:
             if offset and not self._guard():
                 self._install()
             if extras or script.scalars:
-                self._enter(extras, offset)
+                self._enter(extras, offset, args, {})
             result = script.task(*args)
+            if script.unset:
+                self._check_unset(args, {})
             results.append(result if type(result) in SCALARS else [dump_on_worker(result)])
         return results
 
-    def _enter(self, fields: Any, offset: int) -> None:
+    def _check_unset(self, args: Any, kwargs: Any) -> None:
+        shared = [*self.script.generators, *(each for each, _ in self._streams.others())]
+        refuse_lazy_generators(self.script.unset, shared, (*args, *kwargs.values()))
+
+    def _miss(self, cache: Any, args: Any, kwargs: Any) -> object:
+        draws = self._draws or CachedDraws(self._streams.call, (), self.script.name_of)
+        return draws.miss(cache, args, kwargs)
+
+    def _watch_caches(self, caches: Any, shared: Iterable[str], args: tuple[Any, ...]) -> None:
+        uses = [seeds[0] for seeds in caches.values() if seeds]
+        call = self._streams.call, rank_in_group(), uses
+        self._draws = CachedDraws(call, args, self.script.name_of)
+        for place, seeds in caches.items():
+            state = state_of_cache(self.script.object_at(place))
+            state.set_may_draw(seeds is not None)
+            if seeds is not None:
+                state.code_may_draw = seeds[2]
+                generators = [*map(shared_generator, shared), *self.script.generators]
+                self._draws.watch(state, [*zip(generators, seeds[1]), *self._streams.others()])
+
+    def _enter(self, fields: Any, offset: int, args: Any, kwargs: Any) -> None:
+        self._draws = None
         extras = Extras(*fields or (0, 0, {}, None, [], {}))
         if self.script.set_scalars(extras.scalars):
             self._watch()
@@ -248,14 +293,19 @@ class Worker:
         self._streams.call = extras.number, extras.place + offset
         if not (extras.context or repeated or self._streams.has_own):
             return
-        settings, shared, seeds = extras.context or (self._settings[0], {}, [])
+        settings, shared, (*seeds, last) = extras.context or (self._settings[0], {}, [{}])
+        caches = cast(dict[object, object], last)
         if settings != self._settings[0]:
             self._settings = settings, _nans.loads(settings) | self._own_settings
         if extras.context:
             apply_settings(self._settings[1])
         generators = [*zip(self.script.generators, seeds), *repeated]
         place = extras.place + offset, rank_in_group()
+        for name in shared if any(caches.values()) else ():
+            shared_generator(name)  # A miss may be the first to import it.
         self._streams.begin_call(shared, generators, extras.number, place)
+        if caches or shared:  # An argument may be a cached function, too.
+            self._watch_caches(caches, shared, (*args, *kwargs.values()))
         for number, state in extras.own.get(offset, ()):
             restore(self.script.generators[number], state)
 
@@ -263,7 +313,7 @@ class Worker:
         serial, length, spans = HEAD.unpack_from(self._data)
         if serial != self._serial:
             self._make_way()
-        self._serial = 0
+        self._serial, self._draws = 0, None
         open_paths = self._files.paths() if self._files.open else None
         self._surroundings.restore()
         if not self.script.is_ready_for(serial):
@@ -342,7 +392,6 @@ class _SharingUnpickler(_nans.Unpickler):
 def main() -> None:
     sys.modules["__main__"] = types.ModuleType("__main__")
     vars(sys.modules["__main__"])["__builtins__"] = builtins
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[attr-defined]
     _dask.is_on_worker = True
     faulthandler.enable()  # First, so that the library's handler sees a crash before it does.
     worker = _nested.worker = Worker()

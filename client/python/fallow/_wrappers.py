@@ -4,63 +4,102 @@ from __future__ import annotations
 
 import functools
 import gc
+import sys
 import types
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple, cast
 
-from ._streams import is_generator
+from ._native import is_plain_data
 
-# On a worker. A generator that is made once, on first use, is as good as a global.
-generator_listeners: list[Callable[[object], None]] = []
+_FRAMES_OF_A_MISS = 6
+
+on_miss: list[Callable[[CacheState, Any, Any], object]] = []
+"""On a worker, what calls a cached function that may have to do with random numbers."""
 
 CACHED: Any = type(functools.cache(abs))
 _DISPATCHER_CODE = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 
 
-class _Clear:
+class Held(NamedTuple):
+    """A generator in a cached result, as it was made."""
+
+    generator: Any
+    state: object
+    digest: bytes
+    seeds: set[object]
+    """Those of the function's arguments that it was seeded with."""
+
+
+class CacheState:
     """Stands in for `cache_clear`. A worker's results must go too, even if we have none."""
 
     def __init__(self, cache: Any) -> None:
-        self._clear = types.MethodType(CACHED.cache_clear, cache)
+        self._cache, self.function = cache, cache.__wrapped__
         self.count = 0
+        self.seeds: dict[object, object] = {}
+        """At the caller: by generator, what its misses on all workers derive their streams from."""
+        self.uses = 0
+        """By a `submit` or a map of any executor, since it was cleared."""
+        # The rest is for a worker.
+        self.held: dict[int, Held] = {}
+        self.is_cleared = False
+        self.is_tasks_own = False
+        """Whether it has a result that another task would not get."""
+        self.code_may_draw = True
+        """If not, only the code of an argument can."""
+        self.results: list[Any] = []
+        self.target: Any = None
 
     def __call__(self) -> None:
         self.count += 1
-        self._clear()
+        self.seeds, self.uses, self.held, self.is_cleared = {}, 0, {}, True
+        CACHED.cache_clear(self._cache)
+
+    def reset(self) -> None:
+        """To the caller's results."""
+        self()
+        for args, kwargs, result in self.results:
+            self._call(lambda *_, **__: result)
+            self._cache(*args, **kwargs)
+        self.is_cleared = self.is_tasks_own = False
+        self.set_may_draw(True)
+
+    def set_may_draw(self, may_draw: bool) -> None:
+        """If not, a miss takes no more time or stack than in the script."""
+        self._call(self._miss if may_draw and on_miss else self.function)
+
+    def _call(self, function: Callable[..., object]) -> None:
+        self.target.__setstate__((function, (), {}, None))
+
+    def _miss(self, /, *args: object, **kwargs: object) -> object:
+        sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES_OF_A_MISS)
+        try:
+            if not self.code_may_draw and is_plain_data((args, kwargs), ()):
+                return self.function(*args, **kwargs)
+            return on_miss[0](self, args, kwargs)
+        finally:
+            sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES_OF_A_MISS)
+
+
+def state_of_cache(cache: Any) -> CacheState:
+    if not isinstance(cache.cache_clear, CacheState):
+        cache.cache_clear = CacheState(cache)
+    return cast(CacheState, cache.cache_clear)
 
 
 def reduce_cache(cache: Any, has_results: bool) -> tuple[object, ...]:
-    if not isinstance(cache.cache_clear, _Clear):
-        cache.cache_clear = _Clear(cache)
     results = _results_of(cache) if has_results else []
     parameters = cache.cache_parameters()
-    return _make_cache, (cache.__wrapped__, parameters, results, cache.cache_clear.count)
+    return _make_cache, (cache.__wrapped__, parameters, results, state_of_cache(cache).count)
 
 
 def _make_cache(
     function: Callable[..., object], parameters: dict[str, Any], results: list[Any], _clears: int
 ) -> object:
-    known: list[object] = []
-
-    def call(*args: object, **kwargs: object) -> object:
-        if known:
-            return known.pop()
-        result = function(*args, **kwargs)
-        if not (args or kwargs) and is_generator(result):
-            for listener in generator_listeners:
-                listener(result)
-        return result
-
-    # A recursive function must not get twice as deep.
-    is_plain = not results and getattr(getattr(function, "__code__", None), "co_argcount", 1) > 0
-    cache = functools.lru_cache(**parameters)(
-        function if is_plain else functools.wraps(function)(call)
-    )
-    for args, kwargs, result in results:
-        known[:] = [result]
-        cache(*args, **kwargs)
-    known.clear()
-    functools.update_wrapper(cache, function)
-    setattr(cache, "cache_clear", _Clear(cache))
+    target = functools.partial(function)
+    cache = functools.update_wrapper(functools.lru_cache(**parameters)(target), function)
+    setattr(cache, "cache_clear", state := CacheState(cache))
+    state.target, state.results = target, results
+    state.reset()
     return cache
 
 

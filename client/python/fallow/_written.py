@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import types
 from typing import Any, Iterator, Optional
 
@@ -9,6 +10,8 @@ from ._pickler import dump_on_worker
 
 # The keys that were written in a dict or an object. None is all of the value.
 Tree = Optional[dict[Any, "Tree"]]
+# By the keys that lead to each, its digests from before and after the initializer.
+Tables = dict[tuple[Any, ...], set[Optional[bytes]]]
 
 _DEEPEST = 8
 
@@ -44,6 +47,43 @@ def find_written(before: object, after: object, depth: int = 0) -> Tree:
         if differ(old[key], new[key]):
             tree[key] = find_written(old[key], new[key], depth + 1)
     return tree or None
+
+
+def _is_table(value: object) -> bool:
+    """Or an array. What was written in one cannot be merged with the script's changes."""
+    return any(hasattr(type(value), name) for name in ("dtype", "dtypes", "tocsr"))
+
+
+def _digest_of(table: Any) -> bytes | None:
+    try:  # A copy has one layout, whatever has been read from it.
+        return hashlib.sha256(dump_on_worker(table.copy())).digest()
+    except Exception:
+        return None
+
+
+def find_tables(tree: Tree, before: Any, after: object, originals: set[int]) -> Tables:
+    """Those that were written in place."""
+    if _is_table(before):
+        return {(): {_digest_of(before), _digest_of(after)}} if id(after) in originals else {}
+    old, new = _entries(before) or {}, _entries(after) or {}
+    found: Tables = {}
+    for key in (tree or {}).keys() & old.keys() & new.keys():
+        inner = find_tables((tree or {})[key], old[key], new[key], originals)
+        found |= {(key, *path): digests for path, digests in inner.items()}
+    return found
+
+
+def check_tables(tables: Tables, value: object, name: object) -> None:
+    for path, digests in tables.items():
+        table = value
+        for key in path:
+            table = (_entries(table) or {}).get(key)
+        if _is_table(table) and _digest_of(table) not in digests:
+            raise RuntimeError(
+                f"the initializer wrote into {'.'.join(map(str, (name, *path)))!r}, and the script"
+                " has changed it since. A task cannot see both changes. Make the initializer's"
+                " change in the script, or let it write to a variable of its own"
+            )
 
 
 def fill(target: Any, source: Any) -> None:
