@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import itertools
 import os
@@ -190,17 +191,19 @@ class Task:
                 name: self._seed_of(shared_generator(name)) if has_shared_generator(name) else None
                 for name in plan.shared_generators
             }
-            seeds = [*map(self._seed_of, plan.generators), _seeds_of_caches(plan)]
-            token = read_earlier.set(self._settings or read_earlier.get({}))
-            try:
-                self._context = plan, (plan.pickled_settings(), shared, seeds)
-            finally:
-                read_earlier.reset(token)
+            seeds = [*map(self._seed_of, plan.generators), plan.caches and _seeds_of_caches(plan)]
+            self._context = plan, (self._pickled_settings(plan), shared, seeds)
         context = self._context[1] if plan.has_context else None
         own = self._own_generators(plan, *arguments) if plan.keyed else {}
         if plan.bound and self.is_single:
             own[0] = own.get(0, []) + self._bound_generators(plan)
         return self._number, place, self._scalars, context, repeated, own
+
+    def _pickled_settings(self, plan: Prepared) -> bytes:
+        if not self._settings:
+            return plan.pickled_settings()
+        (context := contextvars.copy_context()).run(read_earlier.set, self._settings)
+        return context.run(plan.pickled_settings)
 
     def _seed_of(self, generator: object) -> tuple[bytes, int]:
         if id(generator) not in self._seeds:

@@ -27,7 +27,7 @@ from ._script import Script
 from ._streams import Streams, WorkerStreams, digest_of, restore, shared_generator, swap_streams
 from ._surroundings import Surroundings, apply_settings, importing, read_settings
 from ._suspension import restore_generators, save_generators, set_aside
-from ._wrappers import on_miss, state_of_cache
+from ._wrappers import CacheState, on_miss, state_of_cache
 
 # What a message from the start of a worker has room for.
 _LONGEST_PROBLEM = 4000
@@ -294,17 +294,17 @@ class Worker:
         if not (extras.context or repeated or self._streams.has_own):
             return
         settings, shared, (*seeds, last) = extras.context or (self._settings[0], {}, [{}])
-        caches = cast(dict[object, object], last)
+        caches: Any = last
         if settings != self._settings[0]:
             self._settings = settings, _nans.loads(settings) | self._own_settings
         if extras.context:
             apply_settings(self._settings[1])
         generators = [*zip(self.script.generators, seeds), *repeated]
         place = extras.place + offset, rank_in_group()
-        for name in shared if any(caches.values()) else ():
+        for name in shared if caches and any(caches.values()) else ():
             shared_generator(name)  # A miss may be the first to import it.
         self._streams.begin_call(shared, generators, extras.number, place)
-        if caches or shared:  # An argument may be a cached function, too.
+        if caches or shared and CacheState.has_any:  # An argument may be a cached function, too.
             self._watch_caches(caches, shared, (*args, *kwargs.values()))
         for number, state in extras.own.get(offset, ()):
             restore(self.script.generators[number], state)

@@ -32,6 +32,9 @@ class Held(NamedTuple):
 class CacheState:
     """Stands in for `cache_clear`. A worker's results must go too, even if we have none."""
 
+    has_any = False
+    """Whether this process has been sent a cached function."""
+
     def __init__(self, cache: Any) -> None:
         self._cache, self.function = cache, cache.__wrapped__
         self.count = 0
@@ -100,6 +103,7 @@ def _make_cache(
     setattr(cache, "cache_clear", state := CacheState(cache))
     state.target, state.results = target, results
     state.reset()
+    CacheState.has_any = True
     return cache
 
 
