@@ -3,7 +3,6 @@
 #include <ranges>
 
 #include "common/base/secret.hpp"
-#include "common/base/spin_backoff.hpp"
 
 namespace fallow::client {
 namespace {
@@ -432,8 +431,9 @@ void Dispatcher::sleep_for_reply(WorkerSlot*& held, Call& call, Duration timeout
 
 bool Dispatcher::await(std::span<Dispatcher* const> dispatchers,
                        const std::function<bool()>& is_over,
-                       const std::function<void(Duration)>& park, Time deadline) {
-  for (SpinBackoff backoff(kCallerHotFor); !is_over();) {
+                       const std::function<void(Duration)>& park, Time deadline,
+                       Duration long_yield) {
+  for (SpinBackoff backoff(kCallerHotFor, long_yield); !is_over();) {
     for (Dispatcher* dispatcher : dispatchers) {
       if (dispatcher->serve_all()) backoff.renew();
     }
@@ -450,10 +450,10 @@ bool Dispatcher::await(std::span<Dispatcher* const> dispatchers,
   return true;
 }
 
-bool Dispatcher::await(CompletionQueue& completions, Time deadline) {
+bool Dispatcher::await(CompletionQueue& completions, Time deadline, Duration long_yield) {
   return await(
       std::array{this}, [&] { return completions.is_filled(); },
-      [&](Duration most) { completions.park(most); }, deadline);
+      [&](Duration most) { completions.park(most); }, deadline, long_yield);
 }
 
 void Dispatcher::cancel(std::span<Call* const> calls) {

@@ -6,6 +6,7 @@
 #include "client/call/channel.hpp"
 #include "client/call/progress_thread.hpp"
 #include "client/call/worker_events.hpp"
+#include "common/base/spin_backoff.hpp"
 
 namespace fallow::client {
 
@@ -104,9 +105,11 @@ class Dispatcher : NonMovable {
   /// Serves all of `dispatchers` until `is_over`, and returns false if the deadline comes first.
   /// `park` sleeps for at most the time that it is given.
   static bool await(std::span<Dispatcher* const> dispatchers, const std::function<bool()>& is_over,
-                    const std::function<void(Duration)>& park, Time deadline);
+                    const std::function<void(Duration)>& park, Time deadline,
+                    Duration long_yield = SpinBackoff::kLongYield);
   /// The same, until the queue has a tag.
-  bool await(CompletionQueue& completions, Time deadline);
+  bool await(CompletionQueue& completions, Time deadline,
+             Duration long_yield = SpinBackoff::kLongYield);
 
   [[nodiscard]] std::size_t worker_count() const { return worker_count_; }
   /// The workers that have no call of ours.

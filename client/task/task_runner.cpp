@@ -1,5 +1,6 @@
 #include "client/task/task_runner.hpp"
 
+#include "common/base/affinity.hpp"
 #include "common/base/process.hpp"
 
 namespace fallow::client {
@@ -10,6 +11,8 @@ constexpr Duration kVisitedWithin = 1ms;
 /// A worker that has other calls than the graph's does not say when it is free.
 constexpr Duration kShortestPoll = 50us;
 constexpr Duration kLongestPoll = 10ms;
+/// Linux gives a poller as much time as the task with which it shares a core, whatever it yields.
+constexpr Duration kLongYieldWithoutCore = 15us;
 /// A caller that only submits looks for replies once in so many.
 constexpr std::size_t kSubmitsPerPoll = 8;
 
@@ -25,6 +28,7 @@ Placement::Settings with_own_names(Placement::Settings settings) {
 TaskRunner::TaskRunner(Dispatcher& dispatcher, Settings settings)
     : dispatcher_(dispatcher),
       expect_timeout_(std::move(settings.expect_timeout)),
+      own_cpus_(allowed_cpus().size()),
       objects_(std::move(settings.transports)),
       placement_(with_own_names(settings.placement)),
       thread_(start_thread("fallow-graph", [this] { run(); })) {}
@@ -60,8 +64,9 @@ void TaskRunner::take_completions() {
   for (const std::uint64_t tag : tags_) {
     if (tag == 0) continue;
     GraphCall& call = calls_[tag - 1];
-    if (const auto worker = workers_.find(call.worker()); worker != workers_.end())
-      --worker->second.calls;
+    const auto worker = workers_.find(call.worker());
+    if (worker != workers_.end() && --worker->second.calls == 0 && worker->second.is_neighbour)
+      --busy_neighbours_;
     call.report(placement_, objects_.store(), dispatcher_.function_table().names().size());
     call.clear();
     spare_calls_.push_back(tag);
@@ -84,7 +89,7 @@ bool TaskRunner::offer_to(PeerId peer, Worker& worker, Time now, bool& is_blocke
     spare_calls_.pop_back();
     Call& call = calls_[tag - 1].prepare(std::move(*order), placement_);
     call.completion.subscribe(completions_, tag);
-    ++worker.calls;
+    if (worker.calls++ == 0 && worker.is_neighbour) ++busy_neighbours_;
     return &call;
   };
   const bool was_asked =
@@ -198,8 +203,10 @@ void TaskRunner::rouse() {
 void TaskRunner::drive(Lock& lock, Time deadline) {
   is_driven_ = true;
   const Time until = std::min(deadline, wake_at_);
+  const bool lacks_core = busy_neighbours_ >= own_cpus_;
   lock.unlock();
-  dispatcher_.await(*completions_, until);
+  dispatcher_.await(*completions_, until,
+                    lacks_core ? kLongYieldWithoutCore : SpinBackoff::kLongYield);
   lock.lock();
   is_driven_ = false;
   take_completions();
@@ -434,9 +441,10 @@ std::optional<detail::Value> TaskRunner::get(TaskId id, Duration limit) {
 void TaskRunner::add(const EndpointPtr& worker) {
   const Lock lock(mutex_);
   const PeerId peer = peers_[worker->worker_id] = ++last_peer_;
-  workers_[peer] = {worker};
+  const bool is_neighbour = transport::find(worker->channel).shares_memory;
+  workers_[peer] = {worker, is_neighbour};
   objects_.add(peer, worker);
-  placement_.add_worker(peer, worker->node, transport::find(worker->channel).shares_memory);
+  placement_.add_worker(peer, worker->node, is_neighbour);
   announce();
 }
 
@@ -445,7 +453,8 @@ void TaskRunner::remove(const EndpointPtr& worker, const Error& why) {
   const PeerId peer = peers_.extract(worker->worker_id).mapped();
   end_pull(peer, false);
   wants_.erase(peer);
-  workers_.erase(peer);
+  const Worker gone = std::move(workers_.extract(peer).mapped());
+  if (gone.calls > 0 && gone.is_neighbour) --busy_neighbours_;
   placement_.remove_worker(peer, why);
   objects_.remove(peer, why);
   answer_wants();

@@ -56,6 +56,7 @@ class TaskRunner final : public detail::OwnTaskGraph, public WorkerDirectory {
   using Lock = std::unique_lock<std::mutex>;
   struct Worker {
     EndpointPtr endpoint;
+    bool is_neighbour = false;  ///< It is on this machine.
     std::size_t calls = 0;
     bool is_for_actors = false;
     std::optional<WorkOrder> pull{};  ///< For a call outside the graph.
@@ -84,6 +85,7 @@ class TaskRunner final : public detail::OwnTaskGraph, public WorkerDirectory {
   Dispatcher& dispatcher_;
   std::function<void(Duration)> expect_timeout_;
   ForkGuard fork_guard_;
+  std::size_t own_cpus_;
   ObjectDirectory objects_;
   const std::shared_ptr<CompletionQueue> completions_ = std::make_shared<CompletionQueue>();
 
@@ -96,6 +98,7 @@ class TaskRunner final : public detail::OwnTaskGraph, public WorkerDirectory {
   std::deque<GraphCall> calls_;
   std::vector<std::uint64_t> spare_calls_;  ///< Their tags: their places, from 1.
   std::vector<std::uint64_t> tags_;
+  std::size_t busy_neighbours_ = 0;
   std::size_t submitted_ = 0;
   bool was_used_ = false;
   bool is_backlogged_ = false;  ///< No worker took what was left when they were last asked.

@@ -11,7 +11,6 @@ constexpr Duration kLongestSpin = 64us;
 constexpr Duration kLongestHotSpin = 4ms;
 /// Another poller would have kept the core for longer.
 constexpr Duration kIdleYield = kShortestSpin;
-constexpr Duration kLongYield = 500us;
 constexpr Duration kShortestCrowding = 2ms;
 constexpr Duration kLongestCrowding = 128ms;
 
@@ -37,7 +36,7 @@ bool SpinBackoff::keep_polling() {
   sched_yield();
   yielded_ = looked_ = Clock::now();
   spin = yielded_ - now < kIdleYield ? std::min(spin + spin / 2, longest) : kShortestSpin;
-  if (yielded_ - now > kLongYield) {
+  if (yielded_ - now > long_yield_) {
     // A daemon that runs once should not cost a hot worker as much as a neighbour that stays.
     const bool is_again = now - crowded_until < 4 * crowded_for;
     crowded_for = is_again ? std::min(4 * crowded_for, kLongestCrowding) : kShortestCrowding;

@@ -20,7 +20,10 @@ inline void relax_cpu() {
 /// the core has real work, after which the thread sleeps at once for a while.
 class SpinBackoff {
  public:
-  explicit SpinBackoff(Duration hot_for) : hot_for_(hot_for) {}
+  static constexpr Duration kLongYield = 500us;
+
+  explicit SpinBackoff(Duration hot_for, Duration long_yield = kLongYield)
+      : hot_for_(hot_for), long_yield_(long_yield) {}
 
   /// Call it after each poll that found nothing. False means: sleep now.
   bool keep_polling();
@@ -33,6 +36,7 @@ class SpinBackoff {
 
  private:
   Duration hot_for_;
+  Duration long_yield_;
   Time started_;
   Time yielded_;
   Time looked_;
