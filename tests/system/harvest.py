@@ -43,10 +43,10 @@ class Tally:
     total: float
 
 
-def replay(slurm, seconds, job_seconds, seed):
+def replay(slurm, seconds, job_seconds, seed, call_length="30ms"):
     """Jobs of random widths and lengths, as if from as many users as there are cores."""
     site = slurm.site
-    command = [site.prefix / "tests/harvest_load", site.probe, CORES, "30ms"]
+    command = [site.prefix / "tests/harvest_load", site.probe, CORES, call_length]
     load = site.start("load", *command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     read_line(load)
     began = time.monotonic()
@@ -73,7 +73,8 @@ def replay(slurm, seconds, job_seconds, seed):
         wrong=sum(verdict != "right" for _, _, verdict in calls),
         sightings=sum(sightings for _, sightings in jobs),
         idle=total - sum(used for used, _ in jobs),
-        useful=sum(float(cpu) for end, cpu, _ in calls if began < float(end) < ended),
+        # No job disturbs what the last calls do after the end.
+        useful=sum(float(cpu) - max(0, float(end) - ended) for end, cpu, _ in calls),
         total=total,
     )
 
@@ -124,10 +125,10 @@ def measure_starts(bare, empty, slurm):
     print(f"{'A JOB STARTS IN, ms':52} {'MEDIAN':>7} {'P90':>7} {'ADDED':>7} {'RATIO':>6} TARGET")
     report("Slurm without a prolog", times["bare"], times["bare"])
     report("With a prolog that does nothing", times["empty"], times["bare"])
-    report("With Fallow, and no worker", times["none"], times["bare"], "+20")
-    report("With Fallow, and a worker on another core", times["beside"], times["bare"], "+20")
+    report("With Fallow, and no worker", times["none"], times["bare"], "+10")
+    report("With Fallow, and a worker on another core", times["beside"], times["bare"], "+10")
     report(
-        "With Fallow, and busy workers on all of its cores", times["busy"], times["bare"], "+150"
+        "With Fallow, and busy workers on all of its cores", times["busy"], times["bare"], "+25"
     )
 
 
@@ -188,18 +189,19 @@ def main(seconds=120):
         lend(slurm := real_node(site))
         measure_refill(slurm)
         measure_slowdown(slurm)
-    with installed() as prefix, new_site(prefix) as site:
-        lend(slurm := real_node(site))
-        tally = replay(slurm, seconds, job_seconds=3, seed=1)
-    print(
-        f"\n{tally.jobs} jobs left {tally.idle:.0f} of {tally.total:.0f} core-seconds idle, and"
-        f" {100 * tally.useful / tally.idle:.1f}% of those went to functions (target 90%)."
-    )
-    print(
-        f"{tally.wrong} of {tally.calls} results were wrong. Jobs saw a worker on their cores"
-        f" {tally.sightings} times."
-    )
-    return 1 if tally.wrong or tally.sightings else 0
+    faults = 0
+    for call_length, target in ("30ms", 98), ("30s", 95):
+        with installed() as prefix, new_site(prefix) as site:
+            lend(slurm := real_node(site))
+            tally = replay(slurm, seconds, job_seconds=3, seed=1, call_length=call_length)
+        print(
+            f"\n{tally.jobs} jobs left {tally.idle:.0f} of {tally.total:.0f} core-seconds idle, and"
+            f" {100 * tally.useful / tally.idle:.1f}% of those went to calls of {call_length}"
+            f" (target {target}%).\n{tally.wrong} of {tally.calls} results were wrong."
+            f" Jobs saw a worker on their cores {tally.sightings} times."
+        )
+        faults += tally.wrong + tally.sightings
+    return 1 if faults else 0
 
 
 if __name__ == "__main__":
