@@ -37,8 +37,9 @@ void Suspensions::end(TaskId id, bool cancels_children) {
   if (const auto creator = suspensions_.find(entry.mapped().creator); creator != suspensions_.end())
     std::erase(creator->second.suspended_children, id);
   finish_resume(entry.mapped().resume);
-  const GraphTask* task = cancels_children ? nullptr : graph_.find(id);
-  const TaskId actor = task == nullptr ? 0 : task->kind == TaskKind::actor ? id : task->parent;
+  TaskId actor = 0;
+  if (const GraphTask* task = graph_.find(id); task != nullptr && !cancels_children)
+    actor = task->kind == TaskKind::actor ? id : task->parent;
   for (const TaskId child : entry.mapped().children) {
     if (cancels_children) graph_.cancel(child);
     actor != 0 ? void(kept_[child] = actor) : graph_.release(child);

@@ -185,10 +185,11 @@ def test_a_seeded_map_does_not_depend_on_the_workers(cluster):
         for workers in (1, 2):
             random.seed(1)
             with fallow.Pool(workers) as pool:
-                print(*pool.map(lambda _: random.random(), range(20)))
+                print(*pool.map(lambda _: random.random(), range(20)), end=" ")
+                print(*pool.map(random.Random.random, [random.Random(2)] * 20))
         """
     one, two = run(cluster, script).stdout.splitlines()
-    assert one == two and len(set(one.split())) == 20
+    assert one == two and len(set(one.split())) == 40
 
 
 def test_importing_fallow_imports_no_adapter(site):

@@ -176,6 +176,8 @@ class Task:
         else:
             rest = _nans.dumps(extras)
             pieces = [b"A" + len(rest).to_bytes(8, "little") + rest, *data]
+        if seeds:
+            self._encoder.on_given([generator for generator, seed in seeds if seed[1] == 0])
         if pickler.inputs or pickler.buffers or plan.makes_tasks and self.has_graph:
             pickler.count_uses()
             return plan, Dependent(pieces, pickler.inputs, pickler.buffers)
@@ -266,6 +268,9 @@ class Encoder:
             self.has_initializer = True
             self.clear()
         return pickle.dumps((Interpreter.of_caller(), call, policy), PROTOCOL)
+
+    def on_given(self, generators: list[Any]) -> None:
+        """A task has copies of them. Those of the script are left as they are."""
 
     def needs_extras(self, plan: Prepared, scalars: dict[str, object]) -> bool:
         """Whatever the call's arguments are."""

@@ -18,14 +18,14 @@ from ._pickler import Pickler
 from ._reach import SCALARS, Reach
 from ._results import as_writable, load, same
 from ._sharing import numpys
-from ._streams import number_of_use
+from ._streams import next_later_use
 from ._values import SHARED
 
 # Begins the arguments of a call with shared buffers, and says how many of its inputs those are.
 BUFFERS_MARK = b"I"
 BUFFERS_HEAD = struct.Struct("<cI")
 
-_USES = "_fallow_uses"
+_WAS_USED = "_fallow_was_used"
 _MOST_SEEN = 64
 _KEPT_FOR = 10.0
 
@@ -120,7 +120,7 @@ class ArgumentPickler(Pickler):
 
     def count_uses(self) -> None:
         for future in self.inputs:
-            setattr(future, _USES, getattr(future, _USES, 0) + 1)
+            setattr(future, _WAS_USED, True)
 
     def _reduce_input(self, value: Any) -> Any:
         if not self._has_graph:
@@ -128,11 +128,21 @@ class ArgumentPickler(Pickler):
         self.inputs.append(value._ref if type(value) is Actor else value)
         if type(value) is Actor:
             return read_actor, (len(self.inputs) - 1, value._kind)
-        use = number_of_use(getattr(value, _USES, 0))
-        return read_input, (len(self.inputs) - 1, self._may_write, use)
+        return read_input, (len(self.inputs) - 1, self._may_write, _use_of(value))
 
 
 _STAND_INS = Future, Actor
+
+
+def _use_of(future: Future[Any]) -> int:
+    return next_later_use() if hasattr(future, _WAS_USED) else 0
+
+
+def count_read(future: Future[Any]) -> int:
+    """A task that reads a result may draw from it, as one that is given it may."""
+    use = _use_of(future)
+    setattr(future, _WAS_USED, True)
+    return use
 
 
 def binds_inputs(function: Any) -> bool:
@@ -186,4 +196,4 @@ def read_buffers(count: int) -> list[Any]:
 
 def fill_plain(args: tuple[Any, ...], may_write: bool) -> list[Any]:
     inputs = iter(received)
-    return [load(next(inputs), may_write) if each is ... else each for each in args]
+    return [load(next(inputs), may_write, 0) if each is ... else each for each in args]

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Itera
 
 from ._actors import Actor
 from ._calls import Encoder
+from ._inputs import count_read
 from ._refs import Ref
+from ._streams import digest_of, next_later_use, reseed, state_of
 from ._tasks import Graph, TaskSubmitter
 
 if TYPE_CHECKING:
@@ -28,6 +30,9 @@ class _TasksGraph(Graph):
         for name in "submit_plain submit put get wait join status cancel".split():
             setattr(self, name, self._waiting_in(getattr(self, name), waiting))
 
+    def count_read(self, ref: Ref) -> int:
+        return count_read(ref)
+
     @staticmethod
     def _waiting_in(request: Any, waiting: Callable[[], ContextManager[object]]) -> Any:
         def run(*args: object) -> object:
@@ -44,6 +49,11 @@ class _TasksEncoder(Encoder):
         super().__init__()
         self._worker = on
         self.buffers = None
+
+    def on_given(self, generators: list[Any]) -> None:
+        """The task that has them draws the next numbers, so this one goes on with others."""
+        for generator in generators:
+            reseed(generator, digest_of(state_of(generator)), next_later_use())
 
     def _capture(self, function: object) -> Any:
         with self._worker.script.hiding_what_was_written():

@@ -57,7 +57,10 @@ class Extras(NamedTuple):
     scalars: dict[str, object]
     """Globals of the script, in place of the plan's."""
     context: tuple[bytes, dict[str, object], list[object]] | None
-    """The libraries' settings, and the seeds for their generators and for the plan's."""
+    """The libraries' settings, and the seeds for their generators and for the plan's.
+
+    The last of the plan's is for its caches.
+    """
     repeated: list[tuple[object, object]]
     """Generators among the arguments that need a seed."""
     own: dict[int, list[tuple[int, object]]]

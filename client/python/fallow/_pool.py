@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
 import enum
 import threading
 import traceback
@@ -12,6 +13,7 @@ from typing import Any, Callable, Iterable, Iterator, Mapping, NoReturn, Optiona
 
 from ._adapter import SEQUENCES, AdapterExecutor, failed
 from ._errors import Error, ErrorCode
+from ._pickler import Pickler
 from ._pool_results import AsyncResult, IMapIterator, MapResult
 
 T = TypeVar("T")
@@ -22,6 +24,16 @@ Callback = Optional[Callable[[Any], object]]
 _CHUNKS_PER_WORKER = 4
 # How far `imap` reads ahead of the workers.
 _RUNNING_PER_WORKER = 8
+
+
+def _have_generators(items: Any) -> bool:
+    """A chunk's calls share one copy, so the pool's size would change their draws."""
+    if type(items) not in (list, tuple):
+        return False
+    pickler = Pickler(lambda _: None)
+    with contextlib.suppress(Exception):  # Its call will say why.
+        pickler.dump_pieces([items[0], items[-1]])
+    return bool(pickler.generators)
 
 
 class _State(enum.Enum):
@@ -176,10 +188,11 @@ class Pool:
     ) -> MapResult[T]:
         self._check_running()
         items: Any = iterable if isinstance(iterable, Sized) else list(iterable)
-        if chunksize is None:
-            chunksize = -(-len(items) // (self._processes * _CHUNKS_PER_WORKER))
         if len(items) == 0:
             return MapResult([])
+        if chunksize is None:
+            chunks = len(items) if _have_generators(items) else self._processes * _CHUNKS_PER_WORKER
+            chunksize = -(-len(items) // chunks)
         _check_chunksize(chunksize)
         return MapResult(list(self._executor.submit_chunks(func, items, chunksize, star)))
 

@@ -91,7 +91,7 @@ class Ref(_native.Handle, _Future):  # type: ignore[type-arg]
         try:
             if (data := graph.get(number, timeout)) is None:
                 raise concurrent.futures.TimeoutError()
-            value = load(data)
+            value = load(data, True, graph.count_read(self))
             self._result = value if self._convert is None else self._convert(value)
             self._may_be_edited = type(value) not in SCALARS
         except BaseException as error:

@@ -17,7 +17,7 @@ from ._errors import Error, RemoteTraceback
 from ._instances import reduce_error
 from ._pickler import PROTOCOL, Pickler, WorkerPickler, dump_on_worker
 from ._reach import Reach, is_importable
-from ._streams import digest_of, reseed, state_of
+from ._streams import digest_of, next_argument_seed, reseed, state_of
 
 # The mark, whether the buffers must be writable, the length of the pickle, and how many follow it.
 _HEAD = struct.Struct("<c?QQ")
@@ -35,18 +35,27 @@ def same(value: object) -> object:
 
 
 class _ValuePickler(Pickler):
-    """For a value that tasks will read. The generators in it follow it."""
+    """For a value that tasks will read. The generators in it follow it.
 
-    def __init__(self) -> None:
+    With `counts_uses`, each has a number, which is 0 unless its owner has given it out before.
+    """
+
+    def __init__(self, counts_uses: bool) -> None:
+        self._uses: dict[int, int] | None = {} if counts_uses else None
         self.buffers: list[pickle.PickleBuffer] = []
         self._modules: set[str] = set()
         super().__init__(self.buffers.append, self.buffers.clear)
 
     def reducer_override(self, value: Any) -> Any:
         if value is _GENERATORS:
-            return list, (self.generators.copy(),)
+            return list, ([(each, self._use_of(each)) for each in self.generators],)
         self._modules.add(type(value).__module__)
         return super().reducer_override(value)
+
+    def _use_of(self, generator: object) -> int:
+        if self._uses is not None and id(generator) not in self._uses:  # It may pickle twice.
+            self._uses[id(generator)] = next_argument_seed(generator)[1]
+        return self._uses[id(generator)] if self._uses else 0
 
     def dump_value(self, value: object) -> list[Any]:
         data = self.dumps((value, _GENERATORS))
@@ -79,16 +88,16 @@ class _ResultPickler(_ValuePickler, WorkerPickler):
         return super().reducer_override(value)
 
 
-def dump_result(value: object) -> bytes | list[Any]:
-    return _native.dump_plain((True, value), ()) or _ResultPickler().dump_value(value)
+def dump_result(value: object, counts_uses: bool = False) -> bytes | list[Any]:
+    return _native.dump_plain((True, value), ()) or _ResultPickler(counts_uses).dump_value(value)
 
 
-def dump_to_put(value: object) -> tuple[bytes | list[Any], Reach | None]:
-    """With what a task that reads it needs of the script."""
+def dump_to_put(value: object) -> tuple[bytes | list[Any], Reach | None, list[Any]]:
+    """With what a task that reads it needs of the script, and the generators in it."""
     if data := _native.dump_plain((True, value), ()):
-        return data, None
-    pickler = _ValuePickler()
-    return pickler.dump_value(value), pickler.whole_reach()
+        return data, None, []
+    pickler = _ValuePickler(True)
+    return pickler.dump_value(value), pickler.whole_reach(), pickler.generators
 
 
 def is_dump_of(pieces: bytes | list[Any], data: Any) -> bool:
@@ -151,7 +160,7 @@ def _unprotected(data: Any) -> Any:
     return data
 
 
-def _load_with_buffers(data: Any, is_writable: bool, use: int) -> Any:
+def _load_with_buffers(data: Any, is_writable: bool, use: int | None) -> Any:
     _, must_be_writable, length, count = _HEAD.unpack_from(data)
     view = memoryview(as_writable(data) if is_writable or must_be_writable else _unprotected(data))
     start = _HEAD.size + 8 * count
@@ -160,15 +169,17 @@ def _load_with_buffers(data: Any, is_writable: bool, use: int) -> Any:
         end += -end % _ALIGNMENT + size
         buffers.append(view[end - size : end])
     value, generators = _nans.loads(view[start : start + length], buffers)
-    for generator in generators if use else ():
-        reseed(generator, digest_of(state_of(generator)), use)
+    for generator, owners_use in generators:
+        if use is not None and (use or owners_use):
+            reseed(generator, digest_of(state_of(generator)), owners_use, use)
     return value
 
 
-def load(reply: Any, is_writable: bool = True, use: int = 0) -> Any:
+def load(reply: Any, is_writable: bool = True, use: int | None = None) -> Any:
     """Gives the value, or raises the exception.
 
-    `use` is 0 for the first call that has it. Each later one gets its own random stream.
+    `use` is None for the script, and 0 for the first call that has it. Each later one gets its own
+    random streams.
     """
     outcome = _native.load_plain(reply)
     if outcome is None and memoryview(reply)[:1] == _MARK:

@@ -126,6 +126,8 @@ class Streams(collections.OrderedDict[int, _Stream]):
 
     offset = 0
     """Of the task that makes the calls. Another may pass on a generator in the same state."""
+    later_uses = 0
+    """Of values that it has passed on before."""
 
 
 # For all executors, or two of them would repeat each other.
@@ -180,6 +182,16 @@ def next_argument_seed(generator: object) -> tuple[bytes, int]:
     uses = in_graph.setdefault(id(generator), [])
     uses.append(generator)
     return digest_of(state_of(generator)), len(uses) - 1
+
+
+def next_later_use() -> int:
+    """No other use has its number, since two values may hold a generator in the same state."""
+    if (in_graph := _uses_in_graph.get(None)) is not None:
+        in_graph.setdefault(0, []).append(None)
+        return len(in_graph[0])
+    with _lock:
+        _streams.later_uses += 1
+        return number_of_use(_streams.later_uses)
 
 
 def by_key(containers: Iterable[object]) -> dict[object, list[Any]]:

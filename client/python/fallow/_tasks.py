@@ -23,6 +23,10 @@ class Graph(_native.Graph):
         super().__init__(*lease)
         self._stand_ins: weakref.WeakKeyDictionary[Future[Any], Ref] = weakref.WeakKeyDictionary()
 
+    def count_read(self, ref: Ref) -> int | None:
+        """Gives the `use` for `load`."""
+        return None
+
     def ref_for(self, future: Any) -> Any:
         """One of this graph's that has the future's value, with the script's edits so far."""
         is_ours = getattr(future, "_graph", None) is self
@@ -78,7 +82,10 @@ class TaskSubmitter:
 
     def put(self, value: object) -> Ref:
         """Copies the value now. It goes once to each node whose tasks use it, and is read-only."""
-        ref: Ref = self._open_graph().put(*dump_to_put(value))
+        graph = self._open_graph()
+        data, reach, generators = dump_to_put(value)
+        ref: Ref = graph.put(data, reach)
+        self._encoder.on_given(generators)
         return ref
 
     def task(self, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> Ref:

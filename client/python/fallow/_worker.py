@@ -161,7 +161,9 @@ class Worker:
                         _nested.executor_of_worker().shutdown()
             if len(sys.modules) != self._modules_seen or self._files.open:
                 self._after_task()
-            return dump_result(result)
+            if actor:
+                swap_streams(actor[2])
+            return dump_result(result, bool(actor))
         except BaseException as error:
             summary = summarize(error)[:_LONGEST_SUMMARY].encode(errors="backslashreplace")
             return summary, _dump_failure(error)

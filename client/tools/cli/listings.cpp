@@ -98,9 +98,8 @@ int list_leases(bool as_json) {
                "NODES (REASON)"});
   Names names;
   for (const auto& lease : reply.leases()) {
-    const char* state = lease.workers() > 0          ? "running"
-                        : lease.paused_workers() > 0 ? "paused"
-                                                     : "waiting";
+    const char* without_workers = lease.paused_workers() > 0 ? "paused" : "waiting";
+    const char* state = lease.workers() > 0 ? "running" : without_workers;
     entries.push_back({{"id", lease.id()},
                        {"user", names.of(lease.uid())},
                        {"uid", lease.uid()},

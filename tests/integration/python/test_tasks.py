@@ -174,6 +174,43 @@ def test_tasks_that_are_given_one_generator_by_a_ref_draw_different_numbers(exec
         assert draws[0] == first and len(set(draws)) == 3
 
 
+def test_a_generator_that_comes_through_ever_new_refs_repeats_no_numbers(executor):
+    def draw(model):
+        return model["generator"].random()
+
+    def ask(server):
+        return draw(server.copy().result())
+
+    def by_put(model):
+        return [executor.task(draw, executor.put(model)) for _ in range(4)]
+
+    def by_actor(model):
+        server = executor.actor(dict, model)
+        direct = [executor.task(draw, server.copy()) for _ in range(2)]
+        return direct + [executor.task(ask, server) for _ in range(2)]
+
+    def by_chain(model):
+        versions = itertools.accumulate(
+            range(4), lambda old, _: executor.task(dict, old), initial=executor.put(model)
+        )
+        return [executor.task(draw, version) for version in list(versions)[1:]]
+
+    for start in by_put, by_actor, by_chain:
+        draws = [ref.result() for ref in start({"generator": numpy.random.default_rng(1)})]
+        assert len(set(draws)) == 4 and numpy.random.default_rng(1).random() in draws, start
+
+
+def test_a_task_that_gives_its_generator_away_draws_other_numbers(executor):
+    def branch(depth, generator):
+        if depth == 0:
+            return [generator.random()]
+        other = fallow.current_executor().task(branch, depth - 1, generator)
+        return branch(depth - 1, generator) + other.result()
+
+    one, two = (executor.task(branch, 3, numpy.random.default_rng(1)).result() for _ in range(2))
+    assert len(set(one)) == 8 and one == two
+
+
 def test_a_dask_graph_with_generators_gives_the_same_values_each_time(executor):
     draw = dask.delayed(lambda given: given.random())
     own = [draw(numpy.random.default_rng(seed)) for seed in range(3)]

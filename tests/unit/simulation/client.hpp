@@ -109,7 +109,8 @@ class Client {
     const Channel& channel = channels_.at(worker);
     Process& process = *channel.process;
     if (!process.is_alive || !process.may_start_calls) return;
-    if (process.is_frozen) return process.when_thawed.push_back([=, this] { run(worker); });
+    if (process.is_frozen)
+      return void(process.when_thawed.emplace_back([=, this] { run(worker); }));
     process.in_call_since = network_.now();
     ++process.calls.at(channel.client).started;
     insist(++channel.call->runs == 1 || channel.call->is_repeatable,
@@ -119,7 +120,8 @@ class Client {
   void reply(client::WorkerId worker) {
     if (!channels_.contains(worker) || !channels_.at(worker).process->is_alive) return;
     Process& process = *channels_.at(worker).process;
-    if (process.is_frozen) return process.when_thawed.push_back([=, this] { reply(worker); });
+    if (process.is_frozen)
+      return void(process.when_thawed.emplace_back([=, this] { reply(worker); }));
     process.in_call_since.reset();
     ++network_.counts["replies"];
     finish(*std::exchange(channels_.at(worker).call, nullptr));
