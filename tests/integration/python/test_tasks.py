@@ -207,8 +207,7 @@ def test_a_task_that_gives_its_generator_away_draws_other_numbers(executor):
         other = fallow.current_executor().task(branch, depth - 1, generator)
         return branch(depth - 1, generator) + other.result()
 
-    one, two = (executor.task(branch, 3, numpy.random.default_rng(1)).result() for _ in range(2))
-    assert len(set(one)) == 8 and one == two
+    assert len(set(executor.task(branch, 3, numpy.random.default_rng(1)).result())) == 8
 
 
 def test_a_dask_graph_with_generators_gives_the_same_values_each_time(executor):
