@@ -72,8 +72,9 @@ std::vector<ReclaimStep> plan_reclaim(const NodeAllocator& allocator,
     if (!each.grant->is_memory() && allocator.may_lend(each.grant->user, {}))
       each.facts = facts_of(each.worker);
   }
-  std::ranges::stable_sort(displaced, std::greater(),
-                           [](const Displaced& each) { return each.facts.progress; });
+  std::ranges::sort(displaced, {}, [](const Displaced& each) {
+    return std::pair(-each.facts.progress, each.worker);
+  });
 
   // To keep a worker's progress comes before letting another run.
   for (Displaced& each : displaced) {
