@@ -116,6 +116,7 @@ class Dispatcher : NonMovable {
   std::size_t count_idle();
   /// As last seen, for it serves no channel.
   bool has_idle_worker();
+  [[nodiscard]] bool has_queued_calls() const { return !queue_.empty(); }
   bool has_work();
 
   // For the control loop.

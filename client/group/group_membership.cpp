@@ -61,18 +61,25 @@ void GroupMembership::subscribe(WorkerDirectory& subscriber) {
   const std::lock_guard lock(mutex_);
   subscriber_ = &subscriber;
   for (const auto& [number, worker] : present_) subscriber.add(worker);
+  for (const EndpointPtr& worker : paused_) subscriber.set_paused(worker, true);
   if (ended_) subscriber.end(*ended_);
 }
 
-void GroupMembership::set_paused(bool is_any_paused) {
+void GroupMembership::set_paused(const EndpointPtr& worker, bool is_paused) {
   const std::lock_guard lock(mutex_);
-  is_any_paused_ = is_any_paused;
+  is_paused ? void(paused_.insert(worker)) : void(paused_.erase(worker));
   deadlock_detector_.reset();
+  if (subscriber_ != nullptr) subscriber_->set_paused(worker, is_paused);
+}
+
+void GroupMembership::drop_awaited_objects(const EndpointPtr& worker) {
+  const std::lock_guard lock(mutex_);
+  if (subscriber_ != nullptr) subscriber_->drop_awaited_objects(worker);
 }
 
 KeptState GroupMembership::kept_by(const EndpointPtr& worker) {
   const std::lock_guard lock(mutex_);
-  return subscriber_ != nullptr ? subscriber_->kept_by(worker) : KeptState::none;
+  return subscriber_ != nullptr ? subscriber_->kept_by(worker) : KeptState();
 }
 
 void GroupMembership::attach(std::shared_ptr<MemoryDirectory> memory_directory) {
@@ -92,6 +99,7 @@ void GroupMembership::add(const EndpointPtr& worker) {
 
 void GroupMembership::remove(const EndpointPtr& worker, const Error& why) {
   const std::lock_guard lock(mutex_);
+  paused_.erase(worker);
   present_.erase(worker->number);
   if (subscriber_ != nullptr) subscriber_->remove(worker, why);
   if (memory_directory_) memory_directory_->forget(worker);
@@ -124,7 +132,7 @@ void GroupMembership::on_signal(const EndpointPtr& worker, const wire::WorkerSig
     on_link_request(rank->second, request->other);
   const auto* stuck = std::get_if<wire::Stuck>(&signal);
   if (stuck == nullptr || stuck->epoch != formation_->epoch) return;
-  if (is_any_paused_) return;  // Its silence is no sign of a lost frame.
+  if (!paused_.empty()) return;  // Its silence is no sign of a lost frame.
   if (!deadlock_detector_) deadlock_detector_.emplace(workers_);
   if (has_returned_) deadlock_detector_->on_return(Clock::now());
   if (const auto deadlock = deadlock_detector_->on(rank->second, *stuck, Clock::now()))

@@ -37,7 +37,8 @@ class GroupMembership final : public WorkerDirectory {
   void add(const EndpointPtr& worker) override;
   void remove(const EndpointPtr& worker, const Error& why) override;
   void on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) override;
-  void set_paused(bool is_any_paused) override;
+  void set_paused(const EndpointPtr& worker, bool is_paused) override;
+  void drop_awaited_objects(const EndpointPtr& worker) override;
   KeptState kept_by(const EndpointPtr& worker) override;
   bool has_memory() override {
     const std::lock_guard lock(mutex_);
@@ -65,7 +66,7 @@ class GroupMembership final : public WorkerDirectory {
   std::set<std::pair<std::uint32_t, std::uint32_t>> linked_;
   ConnectionBroker broker_;
   std::optional<DeadlockDetector> deadlock_detector_;
-  bool is_any_paused_ = false;
+  std::set<EndpointPtr> paused_;
   std::atomic<bool> has_returned_{false};
 };
 

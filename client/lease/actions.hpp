@@ -27,7 +27,7 @@ constexpr std::uint32_t index_of(WorkerId id) { return id >> 24 & 0xffff; }
 struct PausedWork {
   std::uint64_t oldest_call = 0;  ///< Its number; 0 if none is out.
   bool may_repeat = false;
-  KeptState kept = KeptState::none;
+  KeptState kept{};
   // Of the lease's other workers.
   bool is_any_running = false;
   bool is_any_idle = false;
@@ -97,6 +97,9 @@ struct PlaceChannel {
   std::vector<int> cpus;
   bool takes_calls;
 };
+struct DropAwaitedObjects {
+  WorkerId worker;
+};
 /// Asks for a PausedWork.
 struct CheckPause {
   WorkerId worker;
@@ -135,8 +138,8 @@ using Action =
                  action::SendToNode, action::ReleaseGrant, action::DropGrant, action::Dial,
                  action::CancelDial, action::AddChannel, action::CloseChannel,
                  action::CheckTimeouts, action::PauseChannel, action::PlaceChannel,
-                 action::CheckPause, action::Ready, action::RefuseCalls, action::AnswerExtend,
-                 action::WarnOfReclaim, action::Notice, action::End>;
+                 action::CheckPause, action::DropAwaitedObjects, action::Ready, action::RefuseCalls,
+                 action::AnswerExtend, action::WarnOfReclaim, action::Notice, action::End>;
 using Actions = std::vector<Action>;
 
 /// Returns the request, for the caller to fill in before it adds another action.

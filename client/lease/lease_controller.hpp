@@ -54,6 +54,9 @@ class LeaseController : NonMovable {
   void perform(const action::CheckTimeouts& /*order*/) { watchdog_->check_timeouts(); }
   void perform(const action::PauseChannel& order);
   void perform(const action::PlaceChannel& order);
+  void perform(const action::DropAwaitedObjects& order) {
+    channels_.drop_awaited_objects(order.worker);
+  }
   void perform(const action::CheckPause& order);
   void perform(const action::Ready& /*order*/) { answer(kReady, {}); }
   void perform(const action::RefuseCalls& order);

@@ -48,7 +48,7 @@ void WorkerChannels::add(WorkerEndpoint endpoint) {
 void WorkerChannels::close(WorkerId worker, CloseReason reason) {
   const auto gone = workers_.extract(worker);
   if (gone.empty() || !gone.mapped().endpoint) return;
-  if (gone.mapped().paused_at) directory_.set_paused(--paused_ > 0);
+  if (gone.mapped().paused_at) --paused_;
   // With no word from the node, any call may have.
   if (!reason.calls_started && directory_.has_memory()) reason.last_unrepeatable = UINT64_MAX;
   // First, so that a group call that this ends can tell why.
@@ -68,14 +68,16 @@ void WorkerChannels::close(WorkerId worker, CloseReason reason) {
 
 void WorkerChannels::pause(WorkerId worker) {
   WorkerHandle& handle = workers_.at(worker);
-  if (!std::exchange(handle.paused_at, Clock::now())) directory_.set_paused(++paused_ > 0);
+  if (!std::exchange(handle.paused_at, Clock::now())) ++paused_;
+  directory_.set_paused(handle.endpoint, true);
   dispatcher_.reserve(handle.endpoint->worker_slot, true, WorkerSlot::kPaused);
 }
 
 bool WorkerChannels::resume(WorkerId worker, bool takes_calls) {
   const std::optional<Time> since = std::exchange(workers_.at(worker).paused_at, std::nullopt);
   if (!since) return false;
-  directory_.set_paused(--paused_ > 0);
+  --paused_;
+  directory_.set_paused(workers_.at(worker).endpoint, false);
   for (auto& [id, each] : workers_) {
     if (!each.endpoint) continue;
     const InflightCalls::Oldest oldest = dispatcher_.look_at(each.endpoint->worker_slot);
@@ -92,7 +94,9 @@ bool WorkerChannels::resume(WorkerId worker, bool takes_calls) {
 PausedWork WorkerChannels::look_at_paused(WorkerId worker) {
   const EndpointPtr& endpoint = workers_.at(worker).endpoint;
   const InflightCalls::Oldest oldest = dispatcher_.look_at(endpoint->worker_slot);
-  return {oldest.number, oldest.may_repeat && !oldest.is_of_group, directory_.kept_by(endpoint),
+  KeptState kept = directory_.kept_by(endpoint);
+  kept.is_awaited |= oldest.number != 0 || dispatcher_.has_queued_calls();
+  return {oldest.number, oldest.may_repeat && !oldest.is_of_group, kept,
           dispatcher_.worker_count() > paused_, dispatcher_.has_idle_worker()};
 }
 

@@ -32,6 +32,9 @@ class WorkerChannels : NonMovable {
   /// Returns whether it was paused.
   bool resume(WorkerId worker, bool takes_calls);
   PausedWork look_at_paused(WorkerId worker);
+  void drop_awaited_objects(WorkerId worker) {
+    if (has_channel(worker)) directory_.drop_awaited_objects(workers_.at(worker).endpoint);
+  }
 
   /// Throws if it is malformed.
   void on_signal(WorkerId worker, std::string_view data);

@@ -24,7 +24,11 @@ struct WorkerEndpoint {
 using EndpointPtr = std::shared_ptr<const WorkerEndpoint>;
 
 /// What a worker keeps between calls.
-enum class KeptState { none, recomputable, irreplaceable };
+struct KeptState {
+  bool has_recomputable = false;
+  bool has_irreplaceable = false;
+  bool is_awaited = false;  ///< Some work waits for it, or for any worker.
+};
 
 /// Whom a lease's control loop tells of its workers, and of what they say. It may not block.
 class WorkerDirectory : NonMovable {
@@ -34,9 +38,10 @@ class WorkerDirectory : NonMovable {
   virtual void add(const EndpointPtr& worker) = 0;
   virtual void remove(const EndpointPtr& worker, const Error& why) = 0;
   virtual void on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) = 0;
-  /// Whether any of its workers is paused.
-  virtual void set_paused(bool /*is_any_paused*/) {}
-  virtual KeptState kept_by(const EndpointPtr& /*worker*/) { return KeptState::none; }
+  virtual void set_paused(const EndpointPtr& /*worker*/, bool /*is_paused*/) {}
+  virtual KeptState kept_by(const EndpointPtr& /*worker*/) { return {}; }
+  /// Of one that is paused: what others wait for is to be made again.
+  virtual void drop_awaited_objects(const EndpointPtr& /*worker*/) {}
   /// The site will take its memory back.
   virtual void warn(Time /*when*/) {}
   /// Whether its workers may have had leased memory.

@@ -21,6 +21,10 @@ constexpr Duration kPauseCheckEvery = 250ms;
 constexpr Duration kLongestWaitForObjects = 60s;
 constexpr int kMostFailedStarts = 3;
 
+Duration patience_for_objects(const v1::HostEvent::Paused& news) {
+  return std::min(from_nanoseconds(news.busy_ns()), kLongestWaitForObjects);
+}
+
 const char* slow_part_of_start(const LeaseSpec& spec) {
   if (spec.runs_lambdas) return "the program's start";
   if (spec.code.is_program) return "the initializer, or an import,";
@@ -174,7 +178,8 @@ void WorkerState::on_placed(const v1::HostEvent::Placed& placed, Actions& out) {
 /// means that it cannot start again.
 std::optional<Duration> WorkerState::patience_for(const PausedWork& work) const {
   const v1::HostEvent::Paused& news = process_.pause.value().news;
-  if (work.kept == KeptState::irreplaceable) return {};
+  if (work.kept.has_irreplaceable || (work.kept.has_recomputable && !work.kept.is_awaited))
+    return {};
   const bool has_started = work.oldest_call != 0 && work.oldest_call <= news.calls_started();
   if (has_started || news.is_in_a_call()) {
     // The one that runs may be a later call than our oldest, or a guest's.
@@ -182,9 +187,8 @@ std::optional<Duration> WorkerState::patience_for(const PausedWork& work) const 
         news.last_unrepeatable() >= news.calls_started())
       return {};
   }
-  const Duration for_objects = std::min(from_nanoseconds(news.busy_ns()), kLongestWaitForObjects);
   return std::max(from_nanoseconds(news.progress_ns()),
-                  work.kept == KeptState::none ? 0s : for_objects);
+                  work.kept.has_recomputable ? patience_for_objects(news) : 0s);
 }
 
 void WorkerState::on_pause_checked(const PausedWork& work, Time now, Actions& out) {
@@ -200,9 +204,9 @@ void WorkerState::on_pause_checked(const PausedWork& work, Time now, Actions& ou
   pause.wants_replacement = patience && now >= pause.since + *patience;
   if (patience && !pause.wants_replacement)
     pause.check_at = std::min(pause.check_at, pause.since + *patience);
-  // The others may only be waiting for its objects.
-  const bool has_other = work.kept == KeptState::none ? work.is_any_idle : work.is_any_running;
-  if (pause.wants_replacement && (has_other || patience == 0s)) give_up(out);
+  if (pause.wants_replacement && (work.is_any_idle || patience == 0s)) return give_up(out);
+  if (work.is_any_running && now >= pause.since + patience_for_objects(pause.news))
+    out.emplace_back(action::DropAwaitedObjects{id_});
 }
 
 void WorkerState::give_up(Actions& out) {

@@ -68,6 +68,7 @@ void Placement::remove_worker(PeerId id, const Error& cause) {
   Worker& worker = workers_.at(id);
   worker.was_crowded = why.code() == ErrorCode::out_of_memory && graph_.bytes_at(id) > 0;
   graph_.remove_peer(id);
+  set_paused(id, false);
   actors_.remove_worker(id, why);
   worker.gone = Error(why.code(), why.what());
   --present_;
@@ -96,6 +97,51 @@ void Placement::refuse(const Error& why) {
     for (const Queued& queued : std::exchange(*queue, {})) {
       if (graph_.find_in(queued.id, Phase::ready) != nullptr) graph_.fail(queued.id, failure);
     }
+  }
+}
+
+// Paused workers.
+
+void Placement::set_paused(PeerId worker, bool is_paused) {
+  if (is_paused) paused_.insert(worker);
+  if (!is_paused && paused_.erase(worker) > 0) release_held_up();
+}
+
+std::optional<PeerId> Placement::running_holder(const StoredResult& stored) const {
+  const auto found = std::ranges::find_if(
+      stored.holders, [this](PeerId holder) { return !paused_.contains(holder); });
+  return found == stored.holders.end() ? std::nullopt : std::optional(*found);
+}
+
+bool Placement::await_if_paused(TaskId id) {
+  const StoredResult* stored = graph_.at(id).stored.get();
+  if (stored == nullptr || running_holder(*stored)) return false;
+  awaited_.insert(id);
+  return true;
+}
+
+bool Placement::hold_up_if_paused(TaskId id, GraphTask& task) {
+  if (paused_.empty() || task.is_only_waiting ||
+      std::ranges::count_if(task.inputs, [this](TaskId input) { return await_if_paused(input); }) ==
+          0)
+    return false;
+  unplace_if_actor(id);
+  task.state = Phase::waiting;
+  held_up_.push_back(id);
+  return true;
+}
+
+void Placement::drop_awaited_objects(PeerId holder) {
+  for (const TaskId id : awaited_) {
+    if (graph_.find(id) != nullptr) graph_.remove_copy(id, holder);
+  }
+  release_held_up();
+}
+
+void Placement::release_held_up() {
+  awaited_.clear();
+  for (const TaskId id : std::exchange(held_up_, {})) {
+    if (graph_.find_in(id, Phase::waiting) != nullptr) graph_.schedule(id, true);
   }
 }
 
@@ -248,6 +294,7 @@ std::optional<PeerId> Placement::find_near(const StoredResult& stored, PeerId id
   const Worker& worker = workers_.at(id);
   if (stored.is_at(id)) return id;
   for (const PeerId holder : stored.holders) {
+    if (paused_.contains(holder)) continue;
     if (holder == kClientPeer ? worker.reads_client : workers_.at(holder).node == worker.node)
       return holder;
   }
@@ -286,6 +333,7 @@ std::optional<WorkOrder> Placement::next(PeerId id, Time now) {
       break;
     const TaskId task_id = worker.assigned.front();
     GraphTask* task = graph_.find_in(task_id, Phase::assigned);
+    if (task != nullptr && hold_up_if_paused(task_id, *task)) task = nullptr;
     if (const TaskId input = task != nullptr ? stage(*task, id) : 0; input != 0)
       return pull(id, worker, task_id, input);
     worker.assigned.pop_front();
@@ -303,6 +351,7 @@ std::optional<WorkOrder> Placement::pull(PeerId id, Worker& worker, TaskId task,
   if (worker.node->pulling.contains(stored.object)) return {};
   const auto load_of = [this](PeerId holder) {
     const auto found = pulls_from_.find(holder);
+    if (paused_.contains(holder)) return std::pair(kFanOut, false);
     return std::pair(found == pulls_from_.end() ? 0 : found->second, holder == kClientPeer);
   };
   const PeerId source = std::ranges::min(stored.holders, {}, load_of);

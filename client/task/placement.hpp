@@ -54,6 +54,13 @@ class Placement : NonMovable {
   /// One that `reads_client` maps the client's objects where they are.
   void add_worker(PeerId worker, const std::string& node, bool reads_client);
   void remove_worker(PeerId id, const Error& cause);
+  /// Nobody is sent to read from a paused worker. A task that would have to is held up instead.
+  void set_paused(PeerId worker, bool is_paused);
+  [[nodiscard]] std::optional<PeerId> running_holder(const StoredResult& stored) const;
+  /// Whether only paused workers have its result, which then counts as awaited.
+  bool await_if_paused(TaskId id);
+  [[nodiscard]] bool awaits_paused() const { return !awaited_.empty(); }
+  void drop_awaited_objects(PeerId holder);
   /// Fails the tasks that no worker has.
   void refuse(const Error& why);
   [[nodiscard]] bool has_passing_workers() const { return settings_.has_passing_workers; }
@@ -127,6 +134,9 @@ class Placement : NonMovable {
 
   [[nodiscard]] bool is_present(PeerId worker) const;
 
+  bool hold_up_if_paused(TaskId id, GraphTask& task);
+  void release_held_up();
+
   void enqueue(const Graph::Ready& ready, Time now);
   Node* home_of(const GraphTask& task);
   void assign(TaskId id, Worker& worker);
@@ -162,6 +172,9 @@ class Placement : NonMovable {
   std::size_t queued_ = 0;  ///< The entries of all queues, of which some may be outdated.
   std::unordered_map<PeerId, unsigned> pulls_from_;
   std::size_t freeing_ = 0;  ///< The running tasks that are the last to need a stored result.
+  std::set<PeerId> paused_;
+  std::set<TaskId> awaited_;
+  std::vector<TaskId> held_up_;
   bool is_stuck_ = false;
   ObjectId last_object_;
   Time deadline_ = Time::max();

@@ -399,12 +399,12 @@ bool TaskRunner::save(Lock& lock, TaskId id, Duration limit) {
   const GraphTask& task = graph().at(id);
   const auto is_settled = [&] {
     graph().demand(id);
-    return task.is_finished();
+    return task.is_finished() && !placement_.await_if_paused(id);
   };
   while (wait_until(lock, limit, is_settled)) {
     if (!task.stored || task.stored->is_at(kClientPeer)) return true;
     const ObjectId object = task.stored->object;
-    const PeerId holder = task.stored->holders.front();
+    const PeerId holder = placement_.running_holder(*task.stored).value();
     lock.unlock();
     try {
       objects_.reader().copy(holder, object, objects_.store());
@@ -478,10 +478,22 @@ void TaskRunner::on_signal(const EndpointPtr& worker, const wire::WorkerSignal& 
 KeptState TaskRunner::kept_by(const EndpointPtr& worker) {
   const Lock lock(mutex_);
   const PeerId peer = peers_.at(worker->worker_id);
-  if (placement_.actors().count_on(peer) > 0 || !placement_.can_restart_suspended(peer))
-    return KeptState::irreplaceable;
-  const bool has_any = graph().bytes_at(peer) > 0 || placement_.suspensions().has_any_on(peer);
-  return has_any ? KeptState::recomputable : KeptState::none;
+  return {graph().bytes_at(peer) > 0 || placement_.suspensions().has_any_on(peer),
+          placement_.actors().count_on(peer) > 0 || !placement_.can_restart_suspended(peer),
+          placement_.has_work() || placement_.awaits_paused()};
+}
+
+void TaskRunner::set_paused(const EndpointPtr& worker, bool is_paused) {
+  const Lock lock(mutex_);
+  placement_.set_paused(peers_.at(worker->worker_id), is_paused);
+  announce();
+}
+
+void TaskRunner::drop_awaited_objects(const EndpointPtr& worker) {
+  const Lock lock(mutex_);
+  if (!placement_.awaits_paused()) return;
+  placement_.drop_awaited_objects(peers_.at(worker->worker_id));
+  announce();
 }
 
 void TaskRunner::end(const Error& why) {

@@ -49,6 +49,8 @@ class TaskRunner final : public detail::OwnTaskGraph, public WorkerDirectory {
   void add(const EndpointPtr& worker) override;
   void remove(const EndpointPtr& worker, const Error& why) override;
   void on_signal(const EndpointPtr& worker, const wire::WorkerSignal& signal) override;
+  void set_paused(const EndpointPtr& worker, bool is_paused) override;
+  void drop_awaited_objects(const EndpointPtr& worker) override;
   KeptState kept_by(const EndpointPtr& worker) override;
   void end(const Error& why) override;
 

@@ -360,7 +360,10 @@ Actions GrantState::on_tick(Time now) {
     const Worker& own = workers_[worker];
     if (own.phase == WorkerPhase::vacating) vacate(worker, {}, false, out);
     if (own.is_frozen() && own.pause_ends <= now)
-      reclaim(worker, std::string(own.why_reclaimed), 0s, now, out);
+      reclaim(worker,
+              own.why_reclaimed +
+                  (own.phase == WorkerPhase::paused ? " for longer than its longest_pause" : ""),
+              0s, now, out);
     advance_queue(worker, now, out);
   }
   if (now >= grant_.ends)

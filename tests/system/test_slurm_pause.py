@@ -199,7 +199,7 @@ def test_actors_objects_groups_and_timeouts_outlast_a_pause(site):
         with fallow.Executor(1) as executor:
             made = executor.task(counted)
             made.exception()
-            paused_for(0.1, executor)
+            paused_for(0.5, executor)
             assert executor.task(len, made).result() == 1_000_000
 
         os.remove("open")
@@ -210,6 +210,33 @@ def test_actors_objects_groups_and_timeouts_outlast_a_pause(site):
             (thread := threading.Thread(target=interrupt)).start()
             assert executor.call_group(rank) == [1, 1]
             thread.join()
+    """
+    run(site, JOBS + script)
+
+
+def test_a_paused_actors_objects_hold_up_no_caller_and_no_other_worker(site):
+    Slurm(site, nodes=2).lend()
+    script = """
+        import concurrent.futures
+        def slowly_made():
+            time.sleep(1)
+            return str(os.getpid()).ljust(1_000_000)
+
+        with fallow.Executor(2, min_workers=2, spread=True, transport="tcp") as executor:
+            made = [executor.task(slowly_made) for _ in range(2)]
+            holders = [executor.task(int, each).result() for each in made]
+            actor = executor.actor(lambda: os.getpid)
+            pid = actor().result()
+            trapped = made[holders.index(pid)]
+            (node,) = [worker.node for worker in executor.workers if worker.pid == pid]
+            with job("-c4", "-w", node):
+                until(lambda: any(worker.paused for worker in executor.workers))
+                with contextlib.suppress(concurrent.futures.TimeoutError):
+                    trapped.result(0.01)
+                # It is made again on the other worker, which is told apart from the first.
+                assert "gave another" in str(executor.task(len, trapped).exception(60))
+                assert executor.submit(abs, -1).result(60) == 1
+            assert actor().result() == pid
     """
     run(site, JOBS + script)
 

@@ -37,9 +37,12 @@ class GraphRun {
       if (choice > 20 && choice < 25 && workers_.size() < 4) add_worker();
       if (choice >= 25 && choice < 33 && !held_.empty()) release(pick(held_.size()));
       if (choice == 33 && !held_.empty()) cancel(held_[pick(held_.size())]);
-      if (choice > 33) work(pick(20) == 0);
+      if (choice > 33 && choice < 38 && !workers_.empty())
+        disturb_pause(*std::next(workers_.begin(), pick_signed(workers_.size())));
+      if (choice >= 38) work(pick(20) == 0);
     }
     if (workers_.empty()) add_worker();
+    for (auto& [id, worker] : workers_) placement_.set_paused(id, worker.is_paused = false);
     for (const Held& held : held_) graph().demand(held.id);
     drain();
     for (const Held& held : held_) check(held);
@@ -67,6 +70,7 @@ class GraphRun {
   struct Worker {
     std::string node;
     bool is_gone = false;
+    bool is_paused = false;
     std::deque<WorkOrder> orders{};
     std::map<TaskId, Frame> frames{};
     std::map<TaskId, std::uint64_t> actors{};  ///< The number of the last call.
@@ -134,6 +138,13 @@ class GraphRun {
     placement_.add_worker(last_worker_, node, node == "0");
   }
 
+  void disturb_pause(std::pair<const PeerId, Worker>& entry) {
+    auto& [id, worker] = entry;
+    if (worker.is_paused && pick(2) == 0) return placement_.drop_awaited_objects(id);
+    worker.is_paused = !worker.is_paused;
+    placement_.set_paused(id, worker.is_paused);
+  }
+
   void lose(PeerId id) {
     Worker& worker = workers_.at(id);
     placement_.remove_worker(id, {ErrorCode::reclaimed, "it was reclaimed"});
@@ -163,6 +174,7 @@ class GraphRun {
     now_ += 1ms;
     bool has_moved = false;
     for (auto& [id, worker] : workers_) {
+      if (worker.is_paused) continue;
       auto order = worker.orders.size() < 2 ? placement_.next(id, now_) : std::nullopt;
       if (order) send(worker, std::move(*order));
       has_moved |= !worker.orders.empty();
@@ -185,6 +197,7 @@ class GraphRun {
   }
 
   void send(Worker& worker, WorkOrder order) {
+    EXPECT_FALSE(order.source != kClientPeer && workers_.at(order.source).is_paused);
     for (const TaskId id : order.action == WorkOrder::Action::run ? graph().at(order.task).inputs
                                                                   : std::vector<TaskId>()) {
       const GraphTask& input = graph().at(id);
