@@ -150,6 +150,35 @@ def test_an_actor_keeps_the_globals_that_it_holds_and_its_seed_governs_its_draws
     run(cluster, script)
 
 
+def test_a_tasks_children_get_the_modules_that_the_script_sent(cluster):
+    script = """
+        import importlib, pathlib
+        sys.dont_write_bytecode = True
+        early, late = (pathlib.Path(sys.path[0], name + ".py") for name in ("early", "late"))
+        early.write_text("def value(): return 1")
+        late.write_text("VALUE = 2")
+        module = importlib.import_module("early")
+
+        def leaf():
+            import late
+            return module.value(), late.VALUE
+
+        def parent():
+            return fallow.current_executor().task(leaf).result()
+
+        with fallow.Executor(1) as executor:
+            assert executor.task(leaf).result() == (1, 2)
+            early.write_text("def value(): return 10")
+            late.write_text("VALUE = 20")
+            assert [executor.task(each).result() for each in (parent, leaf)] == [(1, 2)] * 2
+            early.unlink()
+            assert executor.task(parent).result() == (1, 2)
+            importlib.import_module("late")
+            assert [executor.task(each).result() for each in (parent, leaf)] == [(1, 20)] * 2
+    """
+    run(cluster, script)
+
+
 def test_a_lost_result_that_comes_out_otherwise_is_not_mixed_with_the_first(cluster):
     script = """
         import numpy, signal

@@ -14,7 +14,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 from . import _native
 from ._errors import Error, ErrorCode
 from ._inspector import WorkerInspector, copy_bytes
-from ._modules import Setting, Source, find_own, installed_versions
+from ._modules import Setting, Source, find_own, installed_versions, received
 from ._replay import replaying
 from ._surroundings import set_variable
 
@@ -59,7 +59,9 @@ class Importer:
         self.callers_environment: dict[str, str] = {}
         self._failed: set[str] = set()
         self._keeps_all = False
-        self._sources: dict[str, Source | None] = {}
+        self._sources = received
+        self.changes = 0
+        """How often the caller has sent other sources."""
         self._versions: Mapping[tuple[str, bool], str] = {}
         self.modules_checked = 0
         self.of_tasks: dict[types.ModuleType, _native.Snapshot] = {}
@@ -94,6 +96,7 @@ class Importer:
         self, digest: bytes, sources: Mapping[str, Source | None], versions: Mapping[Any, str]
     ) -> bool:
         """Returns whether it had to run a module again, as the caller has."""
+        self.changes += not sources.items() <= self._sources.items()
         self._sources.update(sources)
         self._versions, self.modules_checked = versions, 0
         stale = [name for name in sources if name in sys.modules and self._is_stale(name)]

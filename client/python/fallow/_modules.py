@@ -134,9 +134,14 @@ def _read(name: str, spec: importlib.machinery.ModuleSpec) -> Source | None:
 # Each is read once for each time that the caller runs it, so saving its file changes nothing.
 _sources: dict[str, tuple[object, Source | None]] = {}
 
+received: dict[str, Source | None] = {}
+"""On a worker: what it imports, and so what its tasks send on, whatever the files have by now."""
+
 
 def source_of(name: str) -> Source | None:
     """None for the script, and for a module that has only what the caller sends of its contents."""
+    if name in received:
+        return received[name]
     spec = getattr(sys.modules.get(name), "__spec__", None)
     if name not in _sources or (spec is not None and _sources[name][0] is not spec):
         spec = spec or _find_unimported(name)
@@ -270,4 +275,4 @@ def record_imports() -> None:
 def own_sources() -> dict[str, Source | None]:
     """Of those that the caller has imported, and those that `source_of` has found."""
     found = {name: source for name, (_, source) in _sources.items() if source}
-    return found | {name: source_of(name) for name in own_modules()}
+    return found | received | {name: source_of(name) for name in own_modules()}

@@ -49,6 +49,13 @@ class _TasksEncoder(Encoder):
         super().__init__()
         self._worker = on
         self.buffers = None
+        self._changes = 0
+
+    def follow_sources(self) -> None:
+        """Its plans have the sources of the time when they were made."""
+        if self._changes != (changes := self._worker.script.importer.changes):
+            self._changes = changes
+            self.clear()
 
     def on_given(self, generators: list[Any]) -> None:
         """The task that has them draws the next numbers, so this one goes on with others."""
@@ -62,6 +69,8 @@ class _TasksEncoder(Encoder):
 
 class TaskExecutor(TaskSubmitter, concurrent.futures.Executor):
     """A task's way to the executor that runs it. Shutting it down only waits."""
+
+    _encoder: _TasksEncoder
 
     def __init__(self, on: Worker) -> None:
         self._worker = on
@@ -108,6 +117,7 @@ class TaskExecutor(TaskSubmitter, concurrent.futures.Executor):
 
     def _open_graph(self) -> Any:
         self._encoder.numbers = self._worker.numbers_of_children()
+        self._encoder.follow_sources()
         return self._graph
 
 
