@@ -179,6 +179,42 @@ def test_a_tasks_children_get_the_modules_that_the_script_sent(cluster):
     run(cluster, script)
 
 
+def test_a_shared_generator_that_an_actor_keeps_goes_on_whatever_runs_between_its_calls(cluster):
+    write(cluster, "import random; GENERATOR = random.Random(1)", "late.py")
+    script = """
+        import copy, functools, numpy, random
+        GENERATOR, MODEL = numpy.random.default_rng(1), {"generator": random.Random(1)}
+
+        @functools.cache
+        def cached():
+            return random.Random(1)
+
+        def imported():
+            import late
+            return late.GENERATOR
+
+        class Sampler:
+            def __init__(self, find):
+                self.generator = find()
+                self.twin = copy.deepcopy(self.generator)
+
+            def draw(self):
+                return self.generator.random(), self.twin.random()
+
+        with fallow.Executor(1) as executor:
+            for find in lambda: GENERATOR, lambda: MODEL["generator"], cached, imported:
+                samplers, draws = [executor.actor(Sampler, find) for _ in range(2)], set()
+                for sampler in samplers * 3:
+                    for _ in range(2):
+                        drawn, expected = sampler.draw().result()
+                        assert drawn == expected, find
+                        draws.add(drawn)
+                    draws.add(executor.task(lambda find: find().random(), find).result())
+                assert len(draws) == 18, find
+    """
+    run(cluster, script)
+
+
 def test_a_lost_result_that_comes_out_otherwise_is_not_mixed_with_the_first(cluster):
     script = """
         import numpy, signal

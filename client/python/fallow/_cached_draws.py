@@ -42,6 +42,10 @@ class CachedDraws:
         for held in cache.held.values():
             self._share(held)
 
+    def held(self) -> list[object]:
+        """The generators in the caches' results."""
+        return [each.generator for each in self._held.values()]
+
     def _share(self, held: Held) -> None:
         generator, key = held.generator, id(held.generator)
         self._generators[key], self._held[key] = generator, held

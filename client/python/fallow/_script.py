@@ -221,6 +221,13 @@ class Script:
             self._cache.forget(kept)
             self._serial = 0
 
+    def leave_generators(self, with_caches: bool) -> None:
+        """Each call seeds those that it finds, so the next must not find one that an actor has."""
+        places = self._plan.generators if self._plan and self._serial else ()
+        with_generators = [self._parts[number] for number, _ in places]
+        self._cache.forget(self._parts if with_caches else with_generators)
+        self._serial = 0
+
     @contextlib.contextmanager
     def hiding_what_was_written(self) -> Iterator[None]:
         own = [(o, name, space_of(o).get(name, _ABSENT)) for o, name in self._wholly_written()]

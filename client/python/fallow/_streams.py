@@ -248,10 +248,10 @@ def integers_among(arguments: Iterable[Any]) -> set[object]:
     return found
 
 
-def held_generators(value: object) -> list[Any]:
+def held_generators(value: object, most_searched: int | None = _MOST_SEARCHED) -> list[Any]:
     """At any depth, except those of `random` and `numpy.random`."""
     found, queue, seen = [], [value], {id(value)}
-    for each in itertools.islice(queue, _MOST_SEARCHED):
+    for each in itertools.islice(queue, most_searched):
         if is_generator(each):
             found += [each] * (reduce_shared_generator(each) is NotImplemented)
         elif not issubclass(type(each), (type, types.ModuleType)):
@@ -261,6 +261,12 @@ def held_generators(value: object) -> list[Any]:
                     seen.add(id(part))
                     queue.append(part)
     return found
+
+
+def held_among(generators: list[Any], owner: object) -> set[int]:
+    """The ids of those that it can draw from."""
+    held = {id(_bits_of(each)) for each in held_generators(owner, None)} if generators else ()
+    return {id(each) for each in generators if id(_bits_of(each)) in held}
 
 
 def _saver_of(generator: Any) -> Any:
@@ -387,6 +393,9 @@ class WorkerStreams:
     def others(self) -> list[tuple[object, bytes]]:
         """Those whose states the caller does not know, each with its own."""
         return [*self._adopted, *self._own.values()]
+
+    def adopted(self) -> list[object]:
+        return [generator for generator, _ in self._adopted]
 
     def drop_adopted(self) -> None:
         self._adopted.clear()

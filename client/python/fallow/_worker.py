@@ -24,7 +24,8 @@ from ._plan import HEAD, SPAN_BYTES, Data, Extras
 from ._reach import SCALARS
 from ._results import describe, dump_failure, dump_result, summarize
 from ._script import Script
-from ._streams import Streams, WorkerStreams, digest_of, restore, shared_generator, swap_streams
+from ._streams import Streams, WorkerStreams, digest_of, held_among, restore, shared_generator
+from ._streams import swap_streams
 from ._surroundings import Surroundings, apply_settings, importing, read_settings
 from ._suspension import restore_generators, save_generators, set_aside
 from ._wrappers import CacheState, on_miss, state_of_cache
@@ -187,9 +188,17 @@ class Worker:
         finally:
             if may_draw and actor:
                 actor[1] = save_generators()
+                self._leave_generators_to(actor[0])
             self._was_actors = True
             if self._guard is _never:
                 self.script.leave_to_actor(False)
+
+    def _leave_generators_to(self, actor: object) -> None:
+        # These take long to make again, so it pays to look for them.
+        made_here = self._streams.adopted() + (self._draws.held() if self._draws else [])
+        if (is_held := bool(held_among(made_here, actor))) or self.script.generators:
+            self.script.leave_generators(is_held)
+            self._guard = _never
 
     def numbers_of_children(self) -> Iterator[int]:
         """They stand for the numbers of the script's calls, from which streams are derived."""
