@@ -17,13 +17,14 @@ from ._errors import Error, RemoteTraceback
 from ._instances import reduce_error
 from ._pickler import PROTOCOL, Pickler, WorkerPickler, dump_on_worker
 from ._reach import Reach, is_importable
-from ._streams import digest_of, next_argument_seed, reseed, state_of
+from ._streams import digest_of, held_among, next_argument_seed, reseed, state_of
 
 # The mark, whether the buffers must be writable, the length of the pickle, and how many follow it.
 _HEAD = struct.Struct("<c?QQ")
 _MARK = b"B"
 _ALIGNMENT = 64
 _GENERATORS = object()
+_HELD = -1
 _READ_ONLY = "builtins", "numpy"
 # A process may have only some 65,000 mappings.
 _WORTH_A_MAPPING = 1 << 22
@@ -37,10 +38,12 @@ def same(value: object) -> object:
 class _ValuePickler(Pickler):
     """For a value that tasks will read. The generators in it follow it.
 
-    With `counts_uses`, each has a number, which is 0 unless its owner has given it out before.
+    With `counts_uses`, each has a number, which is 0 unless its owner has given it out before,
+    or `actor` may still draw from it.
     """
 
-    def __init__(self, counts_uses: bool) -> None:
+    def __init__(self, counts_uses: bool, actor: object = None) -> None:
+        self._actor = actor
         self._uses: dict[int, int] | None = {} if counts_uses else None
         self.buffers: list[pickle.PickleBuffer] = []
         self._modules: set[str] = set()
@@ -48,7 +51,9 @@ class _ValuePickler(Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if value is _GENERATORS:
-            return list, ([(each, self._use_of(each)) for each in self.generators],)
+            held = held_among(self.generators, self._actor)
+            uses = [self._use_of(each) or _HELD * (id(each) in held) for each in self.generators]
+            return list, (list(zip(self.generators, uses)),)
         self._modules.add(type(value).__module__)
         return super().reducer_override(value)
 
@@ -88,8 +93,9 @@ class _ResultPickler(_ValuePickler, WorkerPickler):
         return super().reducer_override(value)
 
 
-def dump_result(value: object, counts_uses: bool = False) -> bytes | list[Any]:
-    return _native.dump_plain((True, value), ()) or _ResultPickler(counts_uses).dump_value(value)
+def dump_result(value: object, actor: object = None) -> bytes | list[Any]:
+    data = _native.dump_plain((True, value), ())
+    return data or _ResultPickler(actor is not None, actor).dump_value(value)
 
 
 def dump_to_put(value: object) -> tuple[bytes | list[Any], Reach | None, list[Any]]:

@@ -164,7 +164,7 @@ class Worker:
                 self._after_task()
             if actor:
                 swap_streams(actor[2])
-            return dump_result(result, bool(actor))
+            return dump_result(result, actor[0] if actor else None)
         except BaseException as error:
             summary = summarize(error)[:_LONGEST_SUMMARY].encode(errors="backslashreplace")
             return summary, _dump_failure(error)

@@ -197,7 +197,20 @@ def test_a_generator_that_comes_through_ever_new_refs_repeats_no_numbers(executo
 
     for start in by_put, by_actor, by_chain:
         draws = [ref.result() for ref in start({"generator": numpy.random.default_rng(1)})]
-        assert len(set(draws)) == 4 and numpy.random.default_rng(1).random() in draws, start
+        assert len(set(draws)) == 4, start
+        assert (numpy.random.default_rng(1).random() in draws) == (start is not by_actor), start
+
+
+def test_a_task_does_not_draw_the_numbers_of_the_actor_that_still_holds_its_generator(executor):
+    def draw(generator):
+        return generator.random()
+
+    holder = executor.actor(list, [numpy.random.default_rng(1), numpy.random.default_rng(2)])
+    expected = numpy.random.default_rng(1).random()
+    first = executor.task(lambda held: draw(held[0]), holder.copy()).result()
+    assert first != expected == draw(holder.copy().result()[0])
+    given_up = executor.actor(list, [numpy.random.default_rng(1)]).pop()
+    assert executor.task(draw, given_up).result() == expected
 
 
 def test_a_task_that_gives_its_generator_away_draws_other_numbers(executor):
