@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, NoReturn, TypeVar
 from . import _native
 from ._errors import Error, RemoteTraceback
 from ._reach import SCALARS, Reach
-from ._results import load
+from ._results import Used, load
 
 T = TypeVar("T")
 
@@ -37,6 +37,7 @@ class Ref(_native.Handle, _Future):  # type: ignore[type-arg]
     _result: Any = _UNREAD
     _exception: BaseException | None = None
     _convert: Callable[[Any], object] | None = None
+    _used: tuple[Used, ...] = ()
     _held: Reach | None = None
     """Of an actor: what its arguments so far need of the script."""
 
@@ -91,7 +92,7 @@ class Ref(_native.Handle, _Future):  # type: ignore[type-arg]
         try:
             if (data := graph.get(number, timeout)) is None:
                 raise concurrent.futures.TimeoutError()
-            value = load(data, True, graph.count_read(self))
+            value = load(data, True, graph.count_read(self), self)
             self._result = value if self._convert is None else self._convert(value)
             self._may_be_edited = type(value) not in SCALARS
         except BaseException as error:

@@ -8,7 +8,7 @@ import pickle
 import struct
 import traceback
 import types
-from typing import Any, cast
+from typing import Any, Iterable, cast
 
 import cloudpickle
 
@@ -30,6 +30,9 @@ _READ_ONLY = "builtins", "numpy"
 _WORTH_A_MAPPING = 1 << 22
 _PACKAGE = os.path.dirname(__file__)
 
+Used = tuple[object, object, int]
+"""A generator of a value that the script has read, with its state and its owner's use of it."""
+
 
 def same(value: object) -> object:
     return value
@@ -39,12 +42,12 @@ class _ValuePickler(Pickler):
     """For a value that tasks will read. The generators in it follow it.
 
     With `counts_uses`, each has a number, which is 0 unless its owner has given it out before,
-    or `actor` may still draw from it.
+    or `actor` may still draw from it. Those in `used` keep theirs, unless they have changed.
     """
 
-    def __init__(self, counts_uses: bool, actor: object = None) -> None:
-        self._actor = actor
-        self._uses: dict[int, int] | None = {} if counts_uses else None
+    def __init__(self, counts_uses: bool, actor: object = None, used: Iterable[Used] = ()) -> None:
+        self._counts_uses, self._actor = counts_uses, actor
+        self._uses = {id(each): use for each, state, use in used if state_of(each) == state}
         self.buffers: list[pickle.PickleBuffer] = []
         self._modules: set[str] = set()
         super().__init__(self.buffers.append, self.buffers.clear)
@@ -58,9 +61,9 @@ class _ValuePickler(Pickler):
         return super().reducer_override(value)
 
     def _use_of(self, generator: object) -> int:
-        if self._uses is not None and id(generator) not in self._uses:  # It may pickle twice.
+        if self._counts_uses and id(generator) not in self._uses:  # It may pickle twice.
             self._uses[id(generator)] = next_argument_seed(generator)[1]
-        return self._uses[id(generator)] if self._uses else 0
+        return self._uses.get(id(generator), 0)
 
     def dump_value(self, value: object) -> list[Any]:
         data = self.dumps((value, _GENERATORS))
@@ -93,9 +96,11 @@ class _ResultPickler(_ValuePickler, WorkerPickler):
         return super().reducer_override(value)
 
 
-def dump_result(value: object, actor: object = None) -> bytes | list[Any]:
+def dump_result(
+    value: object, actor: object = None, used: Iterable[Used] = ()
+) -> bytes | list[Any]:
     data = _native.dump_plain((True, value), ())
-    return data or _ResultPickler(actor is not None, actor).dump_value(value)
+    return data or _ResultPickler(actor is not None, actor, used).dump_value(value)
 
 
 def dump_to_put(value: object) -> tuple[bytes | list[Any], Reach | None, list[Any]]:
@@ -166,7 +171,7 @@ def _unprotected(data: Any) -> Any:
     return data
 
 
-def _load_with_buffers(data: Any, is_writable: bool, use: int | None) -> Any:
+def _load_with_buffers(data: Any, is_writable: bool, use: int | None, reader: Any) -> Any:
     _, must_be_writable, length, count = _HEAD.unpack_from(data)
     view = memoryview(as_writable(data) if is_writable or must_be_writable else _unprotected(data))
     start = _HEAD.size + 8 * count
@@ -178,18 +183,20 @@ def _load_with_buffers(data: Any, is_writable: bool, use: int | None) -> Any:
     for generator, owners_use in generators:
         if use is not None and (use or owners_use):
             reseed(generator, digest_of(state_of(generator)), owners_use, use)
+        elif owners_use and reader is not None:
+            reader._used += ((generator, state_of(generator), owners_use),)
     return value
 
 
-def load(reply: Any, is_writable: bool = True, use: int | None = None) -> Any:
+def load(reply: Any, is_writable: bool = True, use: int | None = None, reader: Any = None) -> Any:
     """Gives the value, or raises the exception.
 
     `use` is None for the script, and 0 for the first call that has it. Each later one gets its own
-    random streams.
+    random streams. `reader` is the Ref that keeps the value.
     """
     outcome = _native.load_plain(reply)
     if outcome is None and memoryview(reply)[:1] == _MARK:
-        return _load_with_buffers(reply, is_writable, use)
+        return _load_with_buffers(reply, is_writable, use, reader)
     has_succeeded, value = outcome or _nans.loads(reply)
     if has_succeeded:
         return value

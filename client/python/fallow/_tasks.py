@@ -34,7 +34,7 @@ class Graph(_native.Graph):
             return future
         ref = self._stand_ins.get(future, future if is_ours else None)
         if may_be_edited(future):
-            data = dump_result(future.result())
+            data = dump_result(future.result(), used=getattr(future, "_used", ()))
             if ref is None or not (ref.done() and is_dump_of(data, self.get(ref._id, None))):
                 ref = self._stand_ins[future] = self.put(data, None)
         elif ref is None:

@@ -207,8 +207,10 @@ def test_a_task_does_not_draw_the_numbers_of_the_actor_that_still_holds_its_gene
 
     holder = executor.actor(list, [numpy.random.default_rng(1), numpy.random.default_rng(2)])
     expected = numpy.random.default_rng(1).random()
-    first = executor.task(lambda held: draw(held[0]), holder.copy()).result()
-    assert first != expected == draw(holder.copy().result()[0])
+    unread, read = holder.copy(), holder.copy()
+    assert len(read.result()) == 2
+    draws = [executor.task(lambda held: draw(held[0]), ref).result() for ref in (unread, read)]
+    assert len({expected, *draws}) == 3 and draw(read.result()[0]) == expected
     given_up = executor.actor(list, [numpy.random.default_rng(1)]).pop()
     assert executor.task(draw, given_up).result() == expected
 
