@@ -215,6 +215,23 @@ def test_a_shared_generator_that_an_actor_keeps_goes_on_whatever_runs_between_it
     run(cluster, script)
 
 
+def test_a_module_with_a_computed_name_is_read_once_for_all_workers(cluster):
+    script = """
+        import importlib
+        def save(value):
+            with open("plugin.py", "w") as file:
+                print("VALUE =", value, file=file)
+        def load(name):
+            return importlib.import_module(name).VALUE
+        save(1)
+        with fallow.Executor(1, max_tasks_per_child=1) as executor:
+            assert executor.task(load, "plugin").result() == 1
+            save(222)
+            assert executor.task(load, "plugin").result() == 1
+    """
+    run(cluster, script)
+
+
 def test_a_lost_result_that_comes_out_otherwise_is_not_mixed_with_the_first(cluster):
     script = """
         import numpy, signal

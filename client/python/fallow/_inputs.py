@@ -18,7 +18,7 @@ from ._pickler import Pickler
 from ._reach import SCALARS, Reach
 from ._results import as_writable, load, same
 from ._sharing import numpys
-from ._streams import next_later_use
+from ._streams import count_as_given, next_argument_seed, next_later_use
 from ._values import SHARED
 
 # Begins the arguments of a call with shared buffers, and says how many of its inputs those are.
@@ -135,7 +135,16 @@ _STAND_INS = Future, Actor
 
 
 def _use_of(future: Future[Any]) -> int:
-    return next_later_use() if hasattr(future, _WAS_USED) else 0
+    # The script's copies may go to tasks too, and only one of all may draw the first numbers.
+    are_given = [next_argument_seed(each)[1] for each, *_ in getattr(future, "_used", ())]
+    return next_later_use() if hasattr(future, _WAS_USED) or any(are_given) else 0
+
+
+def note_read(ref: Any) -> None:
+    """The script has read it."""
+    for generator, _, owners_use in ref._used:
+        if owners_use or hasattr(ref, _WAS_USED):
+            count_as_given(generator)
 
 
 def count_read(future: Future[Any]) -> int:

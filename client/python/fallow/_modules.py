@@ -177,9 +177,12 @@ def find_own(name: str, path: Any) -> Source | None:
 
 
 def modules_in(package: str) -> list[str]:
-    """Those of one of the user's own packages."""
+    """Those of one of the user's own packages; or with "", those beside the script."""
     import pkgutil
 
+    if not package:
+        names = (each.name for each in pkgutil.iter_modules([sys.path[0] or os.getcwd()]))
+        return [name for name in names if name not in sys.modules and find_own(name, None)]
     source = source_of(package) if package not in sys.modules or is_own(package) else None
     folders = source.search_path if source else None
     return [f"{package}.{each.name}" for each in pkgutil.iter_modules(folders or [])]

@@ -194,7 +194,7 @@ class Reach:
         if "import_module" in scan.names or "__import__" in scan.names:
             self._add_imports(scan.names, None)
             # As in import_module(f"models.{name}"). They are read now, and imported when needed.
-            for text in scan.prefixes:
+            for text in *scan.prefixes, vars(sys.modules[module]).get("__package__") or "":
                 for name in modules_in(text):
                     source_of(name)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable, NoReturn, TypeVar
 
 from . import _native
 from ._errors import Error, RemoteTraceback
+from ._inputs import note_read
 from ._reach import SCALARS, Reach
 from ._results import Used, load
 
@@ -95,6 +96,8 @@ class Ref(_native.Handle, _Future):  # type: ignore[type-arg]
             value = load(data, True, graph.count_read(self), self)
             self._result = value if self._convert is None else self._convert(value)
             self._may_be_edited = type(value) not in SCALARS
+            if self._used:
+                note_read(self)
         except BaseException as error:
             # A timeout, Ctrl-C or a failure to fetch is the reader's, and not the task's outcome.
             is_tasks = isinstance(error, Exception) or type(error.__cause__) is RemoteTraceback

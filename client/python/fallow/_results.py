@@ -183,7 +183,7 @@ def _load_with_buffers(data: Any, is_writable: bool, use: int | None, reader: An
     for generator, owners_use in generators:
         if use is not None and (use or owners_use):
             reseed(generator, digest_of(state_of(generator)), owners_use, use)
-        elif owners_use and reader is not None:
+        elif use is None and reader is not None:
             reader._used += ((generator, state_of(generator), owners_use),)
     return value
 

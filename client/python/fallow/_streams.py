@@ -184,6 +184,14 @@ def next_argument_seed(generator: object) -> tuple[bytes, int]:
     return digest_of(state_of(generator)), len(uses) - 1
 
 
+def count_as_given(generator: object) -> None:
+    """For a copy of one that tasks have had, or will have. Other copies get other streams."""
+    next_seed(generator)
+    calls = next_later_use() << 32
+    with _lock:
+        _streams[id(generator)].calls = calls
+
+
 def next_later_use() -> int:
     """No other use has its number, since two values may hold a generator in the same state."""
     if (in_graph := _uses_in_graph.get(None)) is not None:

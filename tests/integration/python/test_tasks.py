@@ -215,6 +215,19 @@ def test_a_task_does_not_draw_the_numbers_of_the_actor_that_still_holds_its_gene
     assert executor.task(draw, given_up).result() == expected
 
 
+def test_the_scripts_copy_of_a_generator_repeats_no_tasks_numbers(executor):
+    def draw(generator):
+        return executor.task(lambda given: given.random(), generator).result()
+
+    first = numpy.random.default_rng(0).random()
+    for reads in itertools.product([False, True], repeat=3):
+        ref = executor.task(numpy.random.default_rng, 0)
+        draws = [draw(ref.result() if is_read else ref) for is_read in reads]
+        assert draws[0] == first and len(set(draws)) == 3, reads
+    server = executor.actor(dict, generator=numpy.random.default_rng(0))
+    assert len({draw(server.get("generator").result()) for _ in range(3)}) == 3
+
+
 def test_a_task_that_gives_its_generator_away_draws_other_numbers(executor):
     def branch(depth, generator):
         if depth == 0:

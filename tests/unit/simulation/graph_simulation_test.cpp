@@ -31,15 +31,14 @@ class GraphRun {
   void run() {
     for (int step = 0; step < 400 && !testing::Test::HasFailure(); ++step) {
       const std::size_t choice = pick(100);
+      disturb_pause();
       if (choice < 20) submit();
       if (choice == 20 && !workers_.empty())
         lose(std::next(workers_.begin(), pick_signed(workers_.size()))->first);
       if (choice > 20 && choice < 25 && workers_.size() < 4) add_worker();
       if (choice >= 25 && choice < 33 && !held_.empty()) release(pick(held_.size()));
       if (choice == 33 && !held_.empty()) cancel(held_[pick(held_.size())]);
-      if (choice > 33 && choice < 38 && !workers_.empty())
-        disturb_pause(*std::next(workers_.begin(), pick_signed(workers_.size())));
-      if (choice >= 38) work(pick(20) == 0);
+      if (choice > 33) work(pick(20) == 0);
     }
     if (workers_.empty()) add_worker();
     for (auto& [id, worker] : workers_) placement_.set_paused(id, worker.is_paused = false);
@@ -138,8 +137,9 @@ class GraphRun {
     placement_.add_worker(last_worker_, node, node == "0");
   }
 
-  void disturb_pause(std::pair<const PeerId, Worker>& entry) {
-    auto& [id, worker] = entry;
+  void disturb_pause() {
+    if (workers_.empty() || pick(25) != 0) return;
+    auto& [id, worker] = *std::next(workers_.begin(), pick_signed(workers_.size()));
     if (worker.is_paused && pick(2) == 0) return placement_.drop_awaited_objects(id);
     worker.is_paused = !worker.is_paused;
     placement_.set_paused(id, worker.is_paused);
