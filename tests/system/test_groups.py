@@ -76,7 +76,7 @@ def test_links_past_a_stores_headroom_are_refused_and_the_data_stays(site):
 @pytest.mark.root
 def test_a_reclaimed_rank_fails_its_group_call_unless_that_is_repeatable(site, transport):
     slurm = Slurm(site).lend()
-    lease = site.lease(workers=4, transport=transport)
+    lease = site.lease(workers=4, transport=transport, longest_pause="0")
     gate = site.folder / "gate"
     start_census(lease, gate, 4)
     slurm.job("-c1").end()

@@ -212,7 +212,11 @@ def test_a_prolog_clears_a_sandboxed_worker_off_its_core(site):
     lease = site.lease(code, cores=4, mount=site.folder)
     worker = lease.start_spinning()
     assert str(worker) in slurm("fallow-hook", "workers").split()
-    assert slurm.job(first=list_living(worker)).said == []
+    job = slurm.job()
+    assert site.listing("leases")[0]["state"] == "paused" and status_of(worker)["State"][0] != "R"
+    job.end()
+    eventually(lambda: status_of(worker)["State"][0] == "R")
+    assert slurm.job("--exclusive", first=list_living(worker)).said == []
     assert lease.failure().startswith("reclaimed")
 
 
