@@ -243,7 +243,7 @@ class ChannelOver final : public Channel {
     }
   }
 
-  /// The answer to an earlier call's question must not be stuck behind a later call's input. And
+  /// An input that gets ahead of the answer to an earlier call's question must be sent again. And
   /// an input that is on its way goes whole even if its call is recalled.
   bool sends_input_unasked(const Call& call, const Request& request) {
     constexpr std::size_t kCheapToWaste = 64 * kKiB;
@@ -377,6 +377,8 @@ class ChannelOver final : public Channel {
       case Kind::reply_payload: return take_payload(room_for_payload(entry, head.size));
       case Kind::want_input:
         if (entry.offered_input) say_once_that_payloads_stream(false);
+        // The worker passes over the inputs that come before our answer, and asks for those too.
+        last_asker_ = inflight_.next_number() - 1;
         return send_chunk(entry.call->input, head.size);
       case Kind::want_borrowed_span: return send_chunk(borrowed_span_in(head).bytes, head.size);
       case Kind::return_borrowed_span:

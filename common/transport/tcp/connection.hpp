@@ -27,6 +27,7 @@ class Connection : NonMovable {
   // What a head that has come says of its frame.
   static unsigned slot_of(const wire::Head& head) { return head.stamp & (kHasPayload - 1); }
   static bool has_payload(const wire::Head& head) { return (head.stamp & kHasPayload) != 0; }
+  static void clear_payload(wire::Head& head) { head.stamp &= ~kHasPayload; }
   static std::size_t body_bytes_of(const wire::Head& head) { return head.stamp >> kBodyShift; }
 
   // These never wait. What the socket does not take at once goes with later calls.

@@ -39,7 +39,7 @@ class TcpLink : NonMovable {
     while (!has_arrived(slot)) {
       const wire::Head* head = connection_->next();
       if (head == nullptr) return nullptr;
-      store(*head);
+      store(*head, slot);
     }
     return reinterpret_cast<const wire::Head*>(incoming(slot));
   }
@@ -64,8 +64,10 @@ class TcpLink : NonMovable {
   }
   [[nodiscard]] std::byte* outgoing() const { return memory_.data() + kLayout.side_bytes(); }
 
-  void store(const wire::Head& head) {
+  void store(wire::Head head, unsigned awaited_slot) {
     const unsigned slot = Connection::slot_of(head);
+    // Reading on passes over its payload, which whoever takes the frame must then ask for.
+    if (slot != awaited_slot) Connection::clear_payload(head);
     const ByteView body = connection_->body();
     wire::require(slot <= kLayout.window() && !has_arrived(slot), "a frame for no free slot");
     wire::require(body.size() <= kLayout.body_bytes(), "a frame that is longer than its slot");

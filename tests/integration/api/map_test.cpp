@@ -56,6 +56,20 @@ TEST(Map, ALibrarysFunctionTakesBytesThatARangeMakesUp) {
   EXPECT_EQ(count, 200U);
 }
 
+// A batch with a long reply asks its client for something, while later inputs are on their way.
+TEST(Map, InputsOfMixedSizesArriveWhole) {
+  const Lease lease = Client().lease({.code = functions("probe"), .workers = 1});
+  const auto text = [](std::size_t i) {
+    const std::size_t size = i % 16 == 15 ? 9000 : i % 16 == 13 ? 200 : 8;
+    return std::string(size, static_cast<char>(i));
+  };
+  auto replies =
+      lease.function("echo").map(std::views::iota(0U, 8000U) | std::views::transform(text));
+  std::size_t count = 0;
+  for (const auto& reply : replies) ASSERT_EQ(reply.get().text(), text(count++));
+  EXPECT_EQ(count, 8000U);
+}
+
 TEST(Map, AnEndlessInputIsReadOnlyAsThereIsRoom) {
   const Lease lease = Client().lease({.workers = 2});
   std::size_t read = 0;
