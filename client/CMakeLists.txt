@@ -98,6 +98,7 @@ set_target_properties(fallow_probe PROPERTIES PREFIX "" OUTPUT_NAME doctor
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)
 fallow_part(fallow_doctor
   tools/doctor/calls.cpp tools/doctor/cluster.cpp tools/doctor/findings.cpp tools/doctor/machine.cpp tools/doctor/node.cpp tools/doctor/slurm.cpp
+  tools/doctor/slurm_plugin.cpp
   tools/doctor/wasm.cpp
   USES fallow_client_core fallow_mpicc fallow_rpc)
 

@@ -25,7 +25,8 @@ fallow_part(fallow_needs image/choice.cpp image/cuda.cpp image/elf.cpp image/lib
   image/needs.cpp  USES fallow_base)
 fallow_part(fallow_tar image/tar.cpp USES fallow_digest PkgConfig::archive)
 fallow_part(fallow_own_cgroup node/own_cgroup.cpp USES fallow_base)
-fallow_part(fallow_node node/features.cpp node/sandbox_probe.cpp node/slurm_commands.cpp node/topology.cpp node/wasm_tools.cpp
+fallow_part(fallow_node node/features.cpp node/sandbox_probe.cpp node/slurm_commands.cpp node/slurm_plugin.cpp
+  node/topology.cpp node/wasm_tools.cpp
   USES fallow_needs fallow_own_cgroup PkgConfig::hwloc)
 
 fallow_part(fallow_transport

@@ -38,7 +38,7 @@ fallow_part(fallow_grant_state grant/grant_state.cpp USES fallow_executor_core f
 add_executable(fallow-executor
   grant/sandbox_request.cpp grant/grant_session.cpp grant/worker_starter.cpp service/main.cpp
   service/manager_client.cpp service/node_metrics.cpp service/scratch_guard.cpp service/service.cpp
-  service/unsent_file.cpp slurm/slurm_reclaimer.cpp)
+  service/unsent_file.cpp slurm/plugin_monitor.cpp slurm/slurm_reclaimer.cpp)
 target_link_libraries(fallow-executor PRIVATE fallow_grant_state fallow_daemon fallow_rpc fallow_http)
 
 add_executable(fallow-hook tools/hook/main.cpp)

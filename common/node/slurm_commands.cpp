@@ -32,13 +32,27 @@ std::map<std::string, std::string> parse_slurm_config(std::string_view text) {
   return values;
 }
 
+unsigned slurm_release(const std::string& version) {
+  std::vector<std::string> parts = split(version.substr(0, version.find('-')), '.');
+  parts.resize(3);
+  unsigned release = 0;
+  for (const std::string& part : parts)
+    release = release << 8U | to_number<unsigned>(part).value_or(0);
+  return release;
+}
+
+bool steps_await_prologs(const std::string& version) {
+  return slurm_release(version) >= slurm_release("23.02.2");
+}
+
 /// With NoHold, or without DeferBatch, a job's first step may reach a node before Alloc's request
-/// for the prolog. 22.05 then notes the job as it checks the step's credential, and so takes the
-/// prolog to have run. By 25.05 it waits first; which release began to is not known.
+/// for the prolog. An old slurmd then notes the job as it checks the step's credential, and so
+/// takes the prolog to have run.
 bool may_skip_prologs(std::map<std::string, std::string> config) {
   const std::vector<std::string> flags = split(lower(config["PrologFlags"]), ',');
   const auto has = [&](const char* flag) { return std::ranges::count(flags, flag) > 0; };
-  return config["SLURM_VERSION"] < "25" && has("alloc") && (has("nohold") || !has("deferbatch"));
+  return !steps_await_prologs(config["SLURM_VERSION"]) && has("alloc") &&
+         (has("nohold") || !has("deferbatch"));
 }
 
 void check_pilot_option(const std::string& option) {

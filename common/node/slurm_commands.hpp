@@ -13,6 +13,11 @@ Command slurm_command(std::vector<std::string> arguments, const std::string& fol
 /// What `scontrol show config` prints, by key.
 std::map<std::string, std::string> parse_slurm_config(std::string_view text);
 
+/// "22.05.8" as SLURM_VERSION_NUMBER has it: a byte for each part.
+unsigned slurm_release(const std::string& version);
+/// Whether its slurmd holds a step until the prolog has run, whatever PrologFlags has.
+bool steps_await_prologs(const std::string& version);
+
 /// Whether a Slurm with that config may start a job without its prolog.
 bool may_skip_prologs(std::map<std::string, std::string> config);
 inline constexpr const char* kWhyPrologsAreSkipped =

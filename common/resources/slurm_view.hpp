@@ -40,6 +40,7 @@ struct NodeView {
   bool one_user = false;
   std::vector<JobShare> jobs{};
   unsigned threads = 1;
+  bool needs_plugin = false;
 
   bool operator==(const NodeView&) const = default;
 };

@@ -19,6 +19,10 @@ v1::NodeView to_wire(const node::NodeView& view) {
   v1::NodeView result;
   result.set_covers(view.covers);
   result.set_closed(printable(view.closed));
+  if (view.needs_plugin) {
+    result.set_closed_with_plugin(result.closed());
+    result.set_closed("slurm.conf has no Prolog, and this executor is too old for the plugin");
+  }
   result.set_cores(view.cores);
   result.set_threads(view.threads);
   result.mutable_system_cores()->Add(view.system_cores.begin(), view.system_cores.end());
@@ -65,6 +69,8 @@ node::NodeView from_wire(const v1::NodeView& view) {
                         .only_when_idle = view.only_when_idle(),
                         .one_user = view.one_user(),
                         .threads = view.threads()};
+  result.needs_plugin = view.has_closed_with_plugin();
+  if (result.needs_plugin) result.closed = view.closed_with_plugin();
   for (const v1::JobShare& share : view.jobs()) result.jobs.push_back(from_wire(share));
   return result;
 }

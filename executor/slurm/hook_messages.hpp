@@ -40,7 +40,18 @@ struct Epilog {
   void fields(auto& visit) { visit(job); }
 };
 
-using Call = std::variant<Prolog, Epilog>;
+/// From the SPANK plugin, before each of a job's steps. It is answered as a prolog is.
+struct Step {
+  node::JobId job = 0;
+  UserId user = 0;
+  std::vector<unsigned> cores{};  ///< All of the job's on this node, as Slurm numbers them.
+  Bytes memory = 0;               ///< 0 if Slurm does not allocate it.
+  bool may_have_more = false;     ///< Any core after the last may be the job's too.
+
+  void fields(auto& visit) { visit(job, user, cores, memory, may_have_more); }
+};
+
+using Call = std::variant<Prolog, Epilog, Step>;
 
 /// Comes at once, unless `Clear` does.
 struct Clearing {

@@ -15,15 +15,34 @@ void JobOccupancy::on_prolog(JobId job) {
   claims_[job] = {++last_event_};
   ended_.erase(job);  // It may have been requeued.
   announced_.insert(job);
+  steps_.erase(job);
   missed_prolog_.reset();
+  has_heard_prolog_ = true;
+}
+
+bool JobOccupancy::on_step(const JobShare& share) {
+  Claim& claim = claims_[share.job];
+  claim.event = ++last_event_;
+  if (claim.share && claim.share->cores.empty()) claim.share.reset();
+  ended_.erase(share.job);
+  announced_.insert(share.job);
+  return std::exchange(steps_[share.job], share) != share;
+}
+
+void JobOccupancy::on_plugin(PluginState state) {
+  plugin_ = state;
+  if (state == PluginState::loaded) missed_prolog_.reset();
 }
 
 void JobOccupancy::on_epilog(JobId job) {
   claims_.erase(job);
+  steps_.erase(job);
   ended_[job] = ++last_event_;
 }
 
 void JobOccupancy::on_share(const JobShare& share) {
+  // The plugin knows better than a manager that Slurm has not answered.
+  if (share.cores.empty() && steps_.contains(share.job)) return;
   if (const auto claim = claims_.find(share.job); claim != claims_.end())
     claim->second.share = share;
 }
@@ -35,7 +54,12 @@ void JobOccupancy::on_no_share(JobId job) {
 }
 
 bool JobOccupancy::awaits(JobId job) const {
-  return claims_.contains(job) && !claims_.at(job).share;
+  return claims_.contains(job) && !claims_.at(job).share && !steps_.contains(job);
+}
+
+bool JobOccupancy::is_unconfirmed(JobId job) const {
+  return steps_.contains(job) && claims_.contains(job) && !claims_.at(job).share &&
+         (!view_ || std::ranges::count(view_->jobs, job, &JobShare::job) == 0);
 }
 
 void JobOccupancy::on_view(node::NodeView view) {
@@ -49,11 +73,14 @@ void JobOccupancy::on_view(node::NodeView view) {
   });
   std::erase_if(announced_,
                 [&](JobId job) { return !listed.contains(job) && !claims_.contains(job); });
+  std::erase_if(steps_, [&](const auto& step) { return !announced_.contains(step.first); });
   // The first view's jobs may be older than we are, and any job may be one that was unknown.
   const bool may_be_old =
       !view_ || std::ranges::count(view_->jobs, node::kUnknownJob, &JobShare::job) > 0;
   for (const auto& [job, phase] : listed) {
-    if (may_be_old || job == node::kUnknownJob) announced_.insert(job);
+    // The plugin hears of a job only when it has a step here.
+    if (may_be_old || job == node::kUnknownJob || plugin_ == PluginState::loaded)
+      announced_.insert(job);
     if (phase == JobShare::Phase::running && announced_.insert(job).second) missed_prolog_ = job;
   }
   view_ = std::move(view);
@@ -77,17 +104,34 @@ std::vector<JobShare> JobOccupancy::known_shares() const {
     shares[job] = *claim.share;
     shares[job].cores.insert(listed.begin(), listed.end());
   }
+  for (const auto& [job, step] : steps_) {
+    if (!claims_.contains(job)) continue;
+    JobShare& share = shares.try_emplace(job, step).first->second;
+    share.cores.insert(step.cores.begin(), step.cores.end());
+    share.memory = std::max(share.memory, step.memory);
+    // As the manager assumes where Slurm does not allocate memory.
+    if (share.memory == 0)
+      share.memory = view_->memory / std::max(view_->cores, 1U) * share.cores.size();
+  }
   for (auto& [job, share] : shares) list.push_back(std::move(share));
   return list;
 }
 
+std::string JobOccupancy::why_jobs_go_unnoticed() const {
+  if (plugin_ == PluginState::missing && (view_->needs_plugin || !has_heard_prolog_))
+    return "no slurmd is running here with a working Fallow plugin. Run `fallow doctor` on it";
+  if (plugin_ == PluginState::unused && view_->needs_plugin)
+    return "slurmd has not loaded Fallow's plugin, and slurm.conf has no Prolog. Install either";
+  if (!missed_prolog_) return "";
+  return fmt::format(
+      "job {} started without Fallow's prolog, which is not installed here, or has another "
+      "--folder",
+      *missed_prolog_);
+}
+
 std::string JobOccupancy::why_closed(const std::vector<JobShare>& shares) const {
   if (!view_->closed.empty()) return view_->closed;
-  if (missed_prolog_)
-    return fmt::format(
-        "job {} started without Fallow's prolog, which is not installed here, or has another "
-        "--folder",
-        *missed_prolog_);
+  if (std::string why = why_jobs_go_unnoticed(); !why.empty()) return why;
   for (const JobShare& share : shares) {
     if (!share.closes.empty()) return share.closes;
     if (view_->one_user && share.user != shares.front().user)
@@ -108,7 +152,7 @@ std::string JobOccupancy::why_closed(const std::vector<JobShare>& shares) const 
 std::string JobOccupancy::why_lending_suspended(const std::vector<JobShare>& shares) const {
   if (!is_fresh_) return "the manager has yet to ask Slurm about it";
   for (const auto& [job, claim] : claims_) {
-    if (!claim.share) return fmt::format("job {} is starting", job);
+    if (awaits(job)) return fmt::format("job {} is starting", job);
   }
   for (const JobShare& share : shares) {
     if (share.cores.empty()) return fmt::format("job {} is ending", share.job);
@@ -158,9 +202,12 @@ JobOccupancy::Terms JobOccupancy::terms(const std::set<unsigned>& leased) {
   lendable.memory = std::min(lent_.memory, view_->memory);
 
   lendable.reason = terms.why_reclaimed = why_closed(shares);
-  lendable.needs_operator = missed_prolog_.has_value();
+  lendable.needs_operator = view_->closed.empty() && !why_jobs_go_unnoticed().empty();
   if (!lendable.reason.empty()) return terms;
   lendable.reason = why_lending_suspended(shares);
+  for (const auto& [job, claim] : claims_) {
+    if (is_unconfirmed(job)) terms.why_no_grants = fmt::format("job {} is starting", job);
+  }
   terms.why_reclaimed = "a Slurm job needs the cores or the memory";
   lendable.one_user = view_->one_user;
   if (lendable.one_user && !shares.empty()) lendable.owner = shares.front().user;

@@ -38,7 +38,12 @@ SlurmReclaimer::SlurmReclaimer(const Settings& settings, EventLoop& loop, Launch
                    [this](const hook::Call& call, PacketSocket socket) {
                      std::visit([&](const auto& what) { on_call(what, std::move(socket)); }, call);
                      review();
-                   }) {
+                   }),
+      plugin_(settings.hook_folder, loop, [this] {
+        occupancy_.on_plugin(plugin_.state());
+        review();
+      }) {
+  occupancy_.on_plugin(plugin_.state());
   review();
 }
 
@@ -75,6 +80,29 @@ void SlurmReclaimer::on_call(const hook::Prolog& prolog, PacketSocket socket) {
   // A prolog that has given up on us has let its job start.
   const bool has_given_up = wait_readable(socket.fd(), Clock::now());
   if (!report_event(job) || has_given_up) occupancy_.on_no_share(job);
+  add_pending(job, std::move(socket));
+}
+
+void SlurmReclaimer::on_call(const hook::Step& step, PacketSocket socket) {
+  const node::JobId job = step.job;
+  node::JobShare share{.job = job,
+                       .user = step.user,
+                       .cores = {step.cores.begin(), step.cores.end()},
+                       .memory = step.memory};
+  if (step.may_have_more && !share.cores.empty()) {
+    for (unsigned core = *share.cores.rbegin(); core < settings_.lent.machine_cores; ++core)
+      share.cores.insert(core);
+  }
+  const bool is_first = occupancy_.on_step(share);
+  // The job does not wait for the answer.
+  report_event(is_first && occupancy_.is_unconfirmed(job) ? job : 0);
+  if (is_first) log::debug("job {} is starting", job);
+  if (is_first || std::ranges::count(pending_prologs_, job, &PendingProlog::job) > 0)
+    return add_pending(job, std::move(socket));
+  (void)socket.try_send(wire::encode(hook::Answer(hook::Clear{job})));
+}
+
+void SlurmReclaimer::add_pending(node::JobId job, PacketSocket socket) {
   cache_.shrink_idle_to(0);
   if (!sessions_.empty() || launcher_.is_wiping())
     (void)socket.try_send(wire::encode(hook::Answer(hook::Clearing{kWipeWithin})));
@@ -103,11 +131,15 @@ void SlurmReclaimer::review() {
     terms.lendable.needs_operator = true;
   }
   if (terms.lendable.reason.empty()) terms.lendable.reason = why_held_;
-  const bool has_changed = terms.lendable != allocator_.lendable();
+  const node::Lendable before = allocator_.lendable();
   allocator_.set_lendable(terms.lendable);
   // First, or the manager would offer the cores that paused workers get.
   fit_workers(terms.why_reclaimed);
-  if (has_changed) {
+  if (terms.lendable.reason.empty() && !terms.why_no_grants.empty()) {
+    terms.lendable.reason = terms.why_no_grants;
+    allocator_.set_lendable(terms.lendable);
+  }
+  if (terms.lendable != before) {
     v1::NodeReport report;
     *report.mutable_lendable() = rpc::to_wire(terms.lendable);
     report_(std::move(report));

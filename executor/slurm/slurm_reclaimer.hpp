@@ -3,11 +3,12 @@
 #include "executor/grant/grant_session.hpp"
 #include "executor/slurm/hook_server.hpp"
 #include "executor/slurm/job_occupancy.hpp"
+#include "executor/slurm/plugin_monitor.hpp"
 #include "fallow/v1/manager.pb.h"
 
 namespace fallow::executor {
 
-/// Keeps a resident executor out of the way of Slurm's jobs: it answers the hooks, sets what the
+/// Keeps a resident executor out of the way of Slurm's jobs: it answers fallow-hook, sets what the
 /// allocator may lend, and has the workers that do not fit reclaimed.
 class SlurmReclaimer : NonMovable {
  public:
@@ -42,6 +43,9 @@ class SlurmReclaimer : NonMovable {
 
   void on_call(const hook::Prolog& prolog, PacketSocket socket);
   void on_call(const hook::Epilog& epilog, PacketSocket socket);
+  void on_call(const hook::Step& step, PacketSocket socket);
+  /// Keeps the hook waiting until the job may start.
+  void add_pending(node::JobId job, PacketSocket socket);
   bool report_event(node::JobId starting_job);
   /// Moves each worker that will not die, and returns why that stops the lending, if it does. It
   /// moves those that are frozen too, which may have to die there.
@@ -64,6 +68,7 @@ class SlurmReclaimer : NonMovable {
   std::string why_held_;
   std::list<PendingProlog> pending_prologs_;
   HookServer hook_server_;
+  PluginMonitor plugin_;
 };
 
 }  // namespace fallow::executor

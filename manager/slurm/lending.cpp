@@ -39,7 +39,8 @@ NodeFacts facts_of(const Node& node, const Snapshot& snapshot, const Rules& rule
                    .reserve_cores = rules.reserve_cores,
                    .only_when_idle = rules.only_idle_nodes,
                    .one_user = rules.one_user_per_node,
-                   .threads = node.threads}};
+                   .threads = node.threads,
+                   .needs_plugin = !snapshot.setup.has_prolog && !rules.observe_only}};
   std::string& closed = facts.view.closed;
   if (facts.view.memory == 0)
     closed = fmt::format("slurm.reserve_memory leaves nothing of its RealMemory, {}",
@@ -89,8 +90,6 @@ void each_of(std::map<std::string, NodeFacts>& nodes, const std::vector<std::str
 }  // namespace
 
 std::string why_unfit(const Snapshot& snapshot, const Rules& rules) {
-  if (!snapshot.setup.has_prolog && !rules.observe_only)
-    return "slurm.conf has no Prolog. Install Fallow's hooks";
   // A misspelt exception would lend the very nodes that it is to protect.
   for (const std::string& name : rules.except_partitions) {
     if (!snapshot.partitions.contains(name))

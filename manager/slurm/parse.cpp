@@ -38,11 +38,12 @@ Setup parse_setup(std::string_view scontrol_show_config) {
   const auto is_set = [&](const char* key) { return !parse_names(values[key]).empty(); };
   if (!is_set("ClusterName") || !is_set("SLURM_VERSION"))
     fail(ErrorCode::protocol, "`scontrol show config` printed no ClusterName or SLURM_VERSION");
+  const bool has_prolog = is_set("Prolog") || is_set("Prolog[0]");
   return {.cluster = values["ClusterName"],
           .slurm_user = number_in_brackets(values["SlurmUser"]).value_or(0),
-          .has_prolog = is_set("Prolog") || is_set("Prolog[0]"),
+          .has_prolog = has_prolog,
           .has_prolog_at_allocation = lists("PrologFlags", "alloc"),
-          .may_skip_prologs = node::may_skip_prologs(values),
+          .may_skip_prologs = has_prolog && node::may_skip_prologs(values),
           .has_accounting = values["AccountingStorageType"].ends_with("slurmdbd"),
           .enforces_associations = lists("AccountingStorageEnforce", "associations"),
           .enforces_limits = lists("AccountingStorageEnforce", "limits"),

@@ -53,6 +53,14 @@ def test_each_package_works_with_its_stated_dependencies_alone(root):
     assert inside(root, readme_job(), USER).endswith("idle cores\n")
 
 
+def test_the_plugin_is_built_for_debians_slurm_and_the_packages_prefix(root):
+    install(root, *CLIENT)
+    plugin = (root / "usr/lib/fallow/spank_fallow.so").read_bytes()
+    major, minor = re.search(r"(\d+)\.(\d+)", run("scontrol", "--version")).groups()
+    assert b"for Slurm 0x%02x%02x" % (int(major), int(minor)) in plugin
+    assert b"/usr/bin/fallow-hook" in plugin
+
+
 def test_the_services_run_a_site_under_systemd(root):
     daemons = ("fallow-manager", "fallow-executor")
     install(root, *CLIENT, *daemons, "bubblewrap", "dbus", "munge", "systemd-sysv")

@@ -12,14 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from harness import eventually, installed, new_site
-from slurm import FLAGS, HOOKS, Slurm, read_line, real_cores, this_machine
+from slurm import FLAGS, HOOKS, Slurm, read_line, real_cores, this_machine, with_plugin
 
 ROUNDS = 40
 CORES = len(real_cores())
 
 
-def real_node(site, hooks=HOOKS):
-    return Slurm(site, hooks + "\nTaskPlugin=task/affinity", node=this_machine())
+def real_node(site, hooks=None):
+    """It has the plugin, unless it is given lines for slurm.conf."""
+    conf = f"{hooks or ''}\nTaskPlugin=task/affinity"
+    return (with_plugin if hooks is None else Slurm)(site, conf, node=this_machine())
 
 
 def lend(slurm):
@@ -99,37 +101,62 @@ def busy_workers(slurm, count):
     lease.release()
 
 
+@contextlib.contextmanager
+def spinners():
+    """What busy cores alone cost Slurm's own programs, which share them here."""
+    processes = [
+        subprocess.Popen(
+            ["taskset", "-c", cpus, "sh", "-c", "while :; do :; done"], start_new_session=True
+        )
+        for cpus in real_cores()
+    ]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
 def report(name, samples, baseline, target=""):
     middle, tail = statistics.median(samples), statistics.quantiles(samples, n=10)[-1]
     base = statistics.median(baseline)
     print(
-        f"{name:52} {middle:7.1f} {tail:7.1f} {middle - base:+7.1f} {middle / base:6.2f} {target}"
+        f"{name:60} {middle:7.1f} {tail:7.1f} {middle - base:+7.1f} {middle / base:6.2f} {target}"
     )
 
 
-def measure_starts(bare, empty, slurm):
-    times = {name: [] for name in ("bare", "empty", "none", "beside", "busy")}
+def measure_starts(bare, lenders):
+    """Each round has every case, so that all meet the same load."""
+    cases = {
+        "no worker": "+10",
+        "a worker on another core": "+10",
+        "busy workers on all of its cores": "+25",
+    }
+    alone, beside_spinners = [], []
+    times = {name: [[] for _ in cases] for name in lenders}
     for _ in range(ROUNDS):
-        times["bare"].append(time_start(bare))
-        times["empty"].append(time_start(empty))
-        times["none"].append(time_start(slurm))
-        # Slurm gives a job the first core, so the second lease is beside it.
-        first = slurm.site.lease()
-        beside = slurm.site.lease()
-        first.release()
-        times["beside"].append(time_start(slurm))
-        assert len(beside.workers()) == 1
-        beside.release()
-        with busy_workers(slurm, CORES):
-            times["busy"].append(time_start(slurm, CORES))
-    print(f"{'A JOB STARTS IN, ms':52} {'MEDIAN':>7} {'P90':>7} {'ADDED':>7} {'RATIO':>6} TARGET")
-    report("Slurm without a prolog", times["bare"], times["bare"])
-    report("With a prolog that does nothing", times["empty"], times["bare"])
-    report("With Fallow, and no worker", times["none"], times["bare"], "+10")
-    report("With Fallow, and a worker on another core", times["beside"], times["bare"], "+10")
-    report(
-        "With Fallow, and busy workers on all of its cores", times["busy"], times["bare"], "+25"
-    )
+        alone.append(time_start(bare))
+        with spinners():
+            beside_spinners.append(time_start(bare, CORES))
+        for name, slurm in lenders.items():
+            none, neighbour, busy = times[name]
+            none.append(time_start(slurm))
+            # Slurm gives a job the first core, so the second lease is beside it.
+            first = slurm.site.lease()
+            beside = slurm.site.lease()
+            first.release()
+            neighbour.append(time_start(slurm))
+            assert len(beside.workers()) == 1
+            beside.release()
+            with busy_workers(slurm, CORES):
+                busy.append(time_start(slurm, CORES))
+    print(f"{'A JOB STARTS IN, ms':60} {'MEDIAN':>7} {'P90':>7} {'ADDED':>7} {'RATIO':>6} TARGET")
+    report("Slurm alone", alone, alone)
+    report("Slurm alone, with a busy process on each core", beside_spinners, alone)
+    for name, samples in times.items():
+        for (case, target), found in zip(cases.items(), samples):
+            report(f"{name}, and {case}", found, alone, target)
 
 
 def measure_refill(slurm):
@@ -174,17 +201,25 @@ def measure_slowdown(slurm):
         )
 
 
-def main(seconds=120):
-    # With Alloc, srun sleeps 100 ms as it waits for the prolog, which hides what that takes.
-    for flags in (FLAGS, ""):
-        print(f"\nWith {flags or 'no PrologFlags'}")
-        with installed() as prefix, contextlib.ExitStack() as sites:
-            bare, empty, slurm = (
-                real_node(sites.enter_context(new_site(prefix)), hooks)
-                for hooks in ("", f"Prolog=/bin/true\n{flags}", HOOKS.replace(FLAGS, flags))
-            )
+def compare_starts():
+    confs = {
+        "The plugin": None,
+        "The hooks": HOOKS,
+        "Hooks with no flags": HOOKS.replace(FLAGS, ""),
+    }
+    with installed() as prefix, contextlib.ExitStack() as sites:
+
+        def node(hooks):
+            return real_node(sites.enter_context(new_site(prefix)), hooks)
+
+        lenders = {name: node(hooks) for name, hooks in confs.items()}
+        for slurm in lenders.values():
             lend(slurm)
-            measure_starts(bare, empty, slurm)
+        measure_starts(node(""), lenders)
+
+
+def main(seconds=120):
+    compare_starts()
     with installed() as prefix, new_site(prefix) as site:
         lend(slurm := real_node(site))
         measure_refill(slurm)

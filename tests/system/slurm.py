@@ -5,10 +5,12 @@ There the prefix is at /opt/fallow, /etc and /run are the test's own, and it has
 import os
 import re
 import select
+import shutil
+import signal
 import subprocess
 from pathlib import Path
 
-from harness import PATIENCE, ROOT, eventually, with_mounts
+from harness import PATIENCE, ROOT, eventually, is_alive, with_mounts
 from users import ANN, BOB, OLGA, PHYSICS
 
 # Those that sites are given.
@@ -43,6 +45,20 @@ def this_machine():
     said = subprocess.check_output(["/usr/sbin/slurmd", "-C"], text=True).split()
     keys = ("SocketsPerBoard=", "CoresPerSocket=", "ThreadsPerCore=")
     return " ".join(word for word in said if word.startswith(keys)) + " RealMemory=4096"
+
+
+def build_plugin(site, *options):
+    plugin = site.folder / "spank_fallow.so"
+    source = site.prefix / "share/fallow/deploy/slurm/spank/spank_fallow.c"
+    flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", *options]
+    subprocess.run(["cc", *flags, "-o", plugin, source], check=True)
+    return plugin
+
+
+def with_plugin(site, conf="", arguments="", env=None, **options):
+    """A Slurm that has the SPANK plugin in place of the hooks."""
+    stack = {"WITH_SLURM_PLUGSTACK": f"optional {build_plugin(site)} {arguments}"}
+    return Slurm(site, conf, env=stack | (env or {}), **options)
 
 
 def pids_of(lease):
@@ -93,6 +109,16 @@ class Slurm:
 
     def pid_of(self, daemon):
         return int((self.folder / f"{daemon}.pid").read_text())
+
+    def stop_slurmd(self, name="n1"):
+        os.kill(pid := self.pid_of(f"slurmd-{name}"), signal.SIGTERM)
+        eventually(lambda: not is_alive(pid))
+
+    def restart_slurmd(self, name="n1"):
+        self.stop_slurmd(name)
+        program = shutil.which("slurmd", path=os.environ["PATH"] + ":/usr/sbin")
+        daemon = self.site.start(f"slurmd-{name}", program, "-D", "-N", name)
+        eventually(lambda: "slurmd started" in daemon.log.read_text())
 
     def queue(self, *options):
         return self("squeue", "--noheader", "--format=%A", *options).split()

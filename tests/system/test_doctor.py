@@ -197,7 +197,7 @@ def test_slurms_hooks_are_checked_on_the_node(site):
 @pytest.mark.parametrize("flags", [FLAGS, FLAGS + ",NoHold", "PrologFlags=Alloc"])
 def test_flags_with_which_slurm_skips_prologs_are_warned_of_and_ours_are_not(site, flags):
     slurm = Slurm(site, HOOKS + flags).lend(poll_every="100ms")
-    may_skip = flags != FLAGS and slurm("scontrol", "--version").split()[-1] < "25"
+    may_skip = flags != FLAGS and slurm("scontrol", "--version").split()[-1] < "23.02.2"
     assert site.lease().call("echo", "lent") == "lent"
     warnings = [entry for entry in Report(site).entries if entry["level"] == "warning"]
     assert sum("DeferBatch and not NoHold" in entry["remedy"] for entry in warnings) == may_skip
@@ -205,9 +205,9 @@ def test_flags_with_which_slurm_skips_prologs_are_warned_of_and_ours_are_not(sit
 
 
 @pytest.mark.root
-def test_a_slurm_without_hooks_or_prologflags_is_seen_from_a_client(site):
+def test_a_slurm_with_neither_the_plugin_nor_hooks_is_seen_on_the_node(site):
     Slurm(site, conf="").lend(observe_only=True)
-    report = Report(site)
-    report.says("fault", "Slurm", "no Prolog")
+    Report(site).says("ok", "Slurm", "no Prolog; run this on a node")
+    report = Report(site, "--config", "n1.toml", "--no-calls")
+    report.says("fault", "Slurm", "no Prolog, and .* does not list spank_fallow.so")
     report.says("fault", "Slurm", "no Epilog")
-    report.says("warning", "Slurm", "Add Alloc and DeferBatch to PrologFlags")

@@ -17,6 +17,9 @@ echo 192.0.2.1 head >>/etc/hosts
 mkdir -p /etc/slurm /run/munge /run/bin home
 ln -sf $SLURM_CONF /etc/slurm/slurm.conf
 ln -s {munge} /run/munge/munge.socket.2
+ln -sf $(dirname $SLURM_CONF)/plugstack.conf /etc/slurm/plugstack.conf
+mkdir /run/lib /run/lib-work
+mount -t overlay -o lowerdir=/usr/lib,upperdir=/run/lib,workdir=/run/lib-work overlay /usr/lib
 ln -s /bin/true /run/bin/systemctl
 chown {ann} home
 """
@@ -40,6 +43,8 @@ def test_the_operators_page_leads_from_nothing_to_a_first_call(site):
         slurm("sh", "-ec", step)
         for name in re.findall(r"systemctl enable --now (\S+)", step):
             start_unit(site, name)
+        if "systemctl restart slurmd" in step:
+            slurm.restart_slurmd()
 
     said = slurm(*as_user(ANN), "env", "-C", "home", "sh", "-ec", as_a_user)
     assert said.startswith("idle cores") and re.search(r"\nn1 .*192.0.2.1.* lending", said)

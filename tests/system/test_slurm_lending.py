@@ -156,9 +156,10 @@ def test_the_site_chooses_partitions_whole_nodes_or_only_to_observe(site):
     assert "only observes" in site.lease(ready=False).failure(None)
 
 
-def test_without_the_hooks_nothing_is_lent(site):
+def test_without_the_plugin_or_the_hooks_nothing_is_lent(site):
     slurm = Slurm(site, conf="").lend(poll_every="100ms", accounts_every="100ms")
-    assert "no Prolog" in site.lease(wait="100ms", ready=False).failure(None)
+    slurm.await_node(reason="not loaded Fallow's plugin, and slurm.conf has no Prolog")
+    assert "no_capacity" in site.lease(wait="100ms", ready=False).failure(None)
 
     # The site's own prolog is there, and Fallow's is not.
     with (slurm.folder / "slurm.conf").open("a") as conf:

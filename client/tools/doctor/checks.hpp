@@ -4,6 +4,7 @@
 #include "client/tools/doctor/findings.hpp"
 #include "common/base/units.hpp"
 #include "common/net/address.hpp"
+#include "common/node/slurm_plugin.hpp"
 #include "fallow/v1/manager.pb.h"
 
 /// What `fallow doctor` looks at. A check adds what it finds, and throws nothing.
@@ -43,6 +44,12 @@ void check_user_namespaces(Findings& findings);
 // In slurm.cpp.
 
 void check_slurm(Findings& findings, const std::optional<NodeConfig>& node);
+
+// In slurm_plugin.cpp.
+
+/// `folders` is Slurm's PluginDir, and `node` is null unless this machine lends.
+void check_slurm_plugin(Findings& findings, const node::PluginEntry& plugin,
+                        const std::string& folders, const NodeConfig* node);
 
 // In cluster.cpp.
 

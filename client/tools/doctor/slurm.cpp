@@ -1,4 +1,3 @@
-#include <glob.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -8,6 +7,7 @@
 #include "common/base/capture.hpp"
 #include "common/base/text.hpp"
 #include "common/node/slurm_commands.hpp"
+#include "common/node/slurm_plugin.hpp"
 
 namespace fallow::doctor {
 namespace {
@@ -26,13 +26,6 @@ std::vector<std::string> patterns_of(const SlurmConfig& config, const std::strin
       patterns.push_back(value);
   }
   return patterns;
-}
-
-std::vector<std::string> files_matching(const std::string& pattern) {
-  glob_t found{};
-  const Handle<glob_t, globfree> owner(&found);
-  if (glob(pattern.c_str(), 0, nullptr, &found) != 0) return {};
-  return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
 /// The words of a script's commands, with what is in quotes as one.
@@ -92,7 +85,7 @@ Finding examine_hooks(const std::vector<std::string>& patterns, const std::strin
       "Install share/fallow/deploy/slurm/{} there, or call it from your own", lower(key));
   std::optional<Finding> verdict;
   for (const std::string& pattern : patterns) {
-    const std::vector<std::string> scripts = files_matching(pattern);
+    const std::vector<std::string> scripts = node::files_matching(pattern);
     if (scripts.empty()) {
       return {
           "Slurm", Level::fault,
@@ -115,16 +108,28 @@ Finding examine_hooks(const std::vector<std::string>& patterns, const std::strin
               install});
 }
 
-void check_flags(Findings& findings, SlurmConfig& config) {
-  if (std::ranges::count(split(lower(config["PrologFlags"]), ','), "alloc") > 0) {
-    findings.ok("Slurm", "PrologFlags has Alloc");
-  } else {
+void check_flags(Findings& findings, SlurmConfig& config, bool is_node) {
+  const std::vector<std::string> flags = split(lower(config["PrologFlags"]), ',');
+  const auto has = [&](const char* flag) { return std::ranges::count(flags, flag) > 0; };
+  const bool needs_no_hold = node::steps_await_prologs(config["SLURM_VERSION"]);
+  if (has("alloc") && needs_no_hold && !has("nohold") && !has("contain")) {
     findings.add({"Slurm", Level::warning,
-                  "PrologFlags lacks Alloc, so cores that salloc holds are taken back late",
-                  "Add Alloc and DeferBatch to PrologFlags in slurm.conf"});
+                  "PrologFlags has Alloc without NoHold, so each srun waits for Slurm to notice "
+                  "that the prolog is done",
+                  "Set PrologFlags=Alloc,NoHold in slurm.conf, or use the plugin"});
+  } else if (has("alloc")) {
+    findings.ok("Slurm", "PrologFlags has Alloc");
+  } else if (is_node) {
+    findings.add({"Slurm", Level::warning,
+                  "PrologFlags lacks Alloc, so a node that lacks the prolog goes unnoticed",
+                  fmt::format("Add Alloc and {} to PrologFlags in slurm.conf, or use the plugin",
+                              needs_no_hold ? "NoHold" : "DeferBatch")});
   }
   if (node::may_skip_prologs(config))
     findings.add({"Slurm", Level::warning, node::kWhyPrologsAreSkipped, node::kHowToKeepPrologs});
+}
+
+void check_timeouts(Findings& findings, SlurmConfig& config) {
   for (const char* key : {"PrologEpilogTimeout", "PrologTimeout", "EpilogTimeout"}) {
     const auto seconds = to_number<unsigned>(split(config[key], ' ').front());
     if (!seconds || *seconds == 0 || *seconds > kHookSeconds) continue;
@@ -133,6 +138,29 @@ void check_flags(Findings& findings, SlurmConfig& config) {
          fmt::format("{} is {} s, and a hook that takes longer drains its node", key, *seconds),
          fmt::format("Raise it above {}", kHookSeconds)});
   }
+}
+
+void check_hooks(Findings& findings, SlurmConfig& config, const std::string& plugstack,
+                 const NodeConfig* node) {
+  for (const std::string key : {"Prolog", "Epilog"}) {
+    const std::vector<std::string> patterns = patterns_of(config, key);
+    if (patterns.empty() && node != nullptr) {
+      findings.add({"Slurm", Level::fault,
+                    fmt::format("slurm.conf has no {}, and {} does not list spank_fallow.so", key,
+                                quote(plugstack)),
+                    "Install the plugin or the hooks, as slurm.md says. A site that only observes "
+                    "needs neither"});
+    } else if (patterns.empty()) {
+      return findings.ok("Slurm",
+                         "slurm.conf has no " + key + "; run this on a node to check the plugin");
+    } else if (node != nullptr) {
+      findings.add(examine_hooks(patterns, key, *node));
+    } else {
+      findings.ok("Slurm", fmt::format("{}={}; run this on a node to check the files", key,
+                                       join(patterns, ",")));
+    }
+  }
+  if (!patterns_of(config, "Prolog").empty()) check_flags(findings, config, node != nullptr);
 }
 
 }  // namespace
@@ -147,21 +175,15 @@ void check_slurm(Findings& findings, const std::optional<NodeConfig>& node) {
                          std::string("its config was not checked: ") + error.what(),
                          "Run this where `scontrol show config` works"});
   }
-  for (const std::string key : {"Prolog", "Epilog"}) {
-    const std::vector<std::string> patterns = patterns_of(config, key);
-    if (patterns.empty()) {
-      findings.add(
-          {"Slurm", Level::fault, "slurm.conf has no " + key,
-           "Install the hooks on every node, and then add the lines in "
-           "share/fallow/deploy/slurm/slurm.conf. A site that only observes needs neither"});
-    } else if (node && node->is_beside_slurm) {
-      findings.add(examine_hooks(patterns, key, *node));
-    } else {
-      findings.ok("Slurm", fmt::format("{}={}; run this on a node to check the files", key,
-                                       join(patterns, ",")));
-    }
+  const NodeConfig* lender = node && node->is_beside_slurm ? &*node : nullptr;
+  const std::vector<std::string> named = patterns_of(config, "PlugStackConfig");
+  const std::string plugstack = named.empty() ? node::default_plugstack() : named.front();
+  if (const auto plugin = node::find_plugin(plugstack)) {
+    check_slurm_plugin(findings, *plugin, config["PluginDir"], lender);
+  } else {
+    check_hooks(findings, config, plugstack, lender);
   }
-  check_flags(findings, config);
+  check_timeouts(findings, config);
 }
 
 }  // namespace fallow::doctor

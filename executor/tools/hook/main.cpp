@@ -1,4 +1,5 @@
-// What Slurm's prolog and epilog run. It starts in a millisecond: it has no gRPC and no config.
+// What Slurm's prolog, its epilog and the SPANK plugin run. It starts in a millisecond: it has no
+// gRPC and no config.
 #include <fcntl.h>
 
 #include <csignal>
@@ -9,8 +10,10 @@
 #include "common/base/procfs.hpp"
 #include "common/base/text.hpp"
 #include "common/cli/command_line.hpp"
+#include "common/net/host_list.hpp"
 #include "common/net/packet_socket.hpp"
 #include "common/wire/codec.hpp"
+#include "common/wire/limits.hpp"
 #include "executor/process/launcher_messages.hpp"
 #include "executor/sandbox/cgroups.hpp"
 #include "executor/slurm/hook_messages.hpp"
@@ -46,8 +49,11 @@ void kill_workers(const DiscoveryFile& plate) {
   for (const Time deadline = Clock::now() + kKillWithin;; std::this_thread::sleep_for(2ms)) {
     const std::vector<pid_t> workers = workers_of(plate);
     if (workers.empty()) return;
-    for (const pid_t pid : workers) kill(pid, SIGKILL);
-    if (!plate.cgroup.empty()) Cgroups::kill_below(plate.cgroup);
+    if (plate.cgroup.empty()) {
+      for (const pid_t pid : workers) kill(pid, SIGKILL);
+    } else {
+      Cgroups::kill_below(plate.cgroup);
+    }
     if (Clock::now() > deadline)
       fail(ErrorCode::timed_out, "process {} will not die", workers.front());
   }
@@ -80,17 +86,45 @@ void await_clearance(PacketSocket executor) {
   if (!packet) fail(ErrorCode::unreachable, "it does not answer");
 }
 
-int prolog(const std::string& folder) {
+int take_back(const std::string& folder, const std::function<Call()>& describe_job) {
   const auto plate =
       read_discovery_file(discovery_file_path(folder, from_slurm("SLURMD_NODENAME")));
   if (!plate) return 0;
   try {
-    await_clearance(tell_executor(folder, Prolog{current_job()}));
+    await_clearance(tell_executor(folder, describe_job()));
   } catch (const Error& error) {
     kill_workers(*plate);
     notice(fmt::format("killed every worker, as the executor is of no help: {}", error.what()));
   }
   return 0;
+}
+
+int prolog(const std::string& folder) {
+  return take_back(folder, [] { return Prolog{current_job()}; });
+}
+
+struct StepOptions {
+  std::string cores;
+  std::string memory = "0";
+  std::string user = "0";
+};
+
+Step describe_step(const StepOptions& options) {
+  const auto user = to_number<UserId>(options.user);
+  const auto memory = to_number<std::uint32_t>(options.memory);
+  if (!user || !memory) fail(ErrorCode::invalid_argument, "--uid and --memory take numbers");
+  // Slurm formats the list in a buffer of 1024 bytes, and does not say when that was too few.
+  constexpr std::size_t kBuffer = 1024;
+  std::string_view list = options.cores;
+  Step step{.job = current_job(),
+            .user = *user,
+            .memory = *memory * kMiB,
+            .may_have_more = list.size() + 2 >= kBuffer};
+  if (step.may_have_more) list = list.substr(0, list.rfind(','));
+  const auto add = [&](unsigned core, std::size_t /*digits*/) { step.cores.push_back(core); };
+  if (!each_number(list, limits::kCoresPerNode, add) || step.cores.empty())
+    fail(ErrorCode::invalid_argument, "{} is no list of cores", quote(list));
+  return step;
 }
 
 int epilog(const std::string& folder) {
@@ -109,11 +143,21 @@ int list_workers(const std::string& folder) {
   return 0;
 }
 
-void add_command(const CommandLine& line, int (*command)(const std::string&)) {
+void add_command(const CommandLine& line, const std::function<int(const std::string&)>& command) {
   const auto folder = std::make_shared<std::string>(kDefaultFolder);
   line.option("--folder", "FOLDER", *folder,
               fmt::format("The executor's slurm.hook_folder (default: {})", kDefaultFolder));
   line.action([=] { return command(std::filesystem::absolute(*folder)); });
+}
+
+void add_step_command(const CommandLine& line) {
+  const auto options = std::make_shared<StepOptions>();
+  line.option("--cores", "LIST", options->cores, "The job's cores, as Slurm numbers them");
+  line.option("--memory", "MIB", options->memory, "The job's memory on this node");
+  line.option("--uid", "UID", options->user, "The job's user");
+  add_command(line, [=](const std::string& folder) {
+    return take_back(folder, [&] { return describe_step(*options); });
+  });
 }
 
 }  // namespace
@@ -127,6 +171,8 @@ int main(int argc, char** argv) {
       [](const fallow::CommandLine& line) {
         add_command(line.subcommand("prolog", "Return when no worker runs on the job's cores"),
                     prolog);
+        add_step_command(
+            line.subcommand("step", "As prolog, for the SPANK plugin, which knows the cores"));
         add_command(line.subcommand("epilog", "Let the job's cores be lent again"), epilog);
         add_command(
             line.subcommand("workers", "Print the id of every worker, and of what they started"),
@@ -134,5 +180,5 @@ int main(int argc, char** argv) {
       });
   // Slurm drains a node whose hook fails.
   const std::string_view command = argc > 1 ? argv[1] : "";
-  return command == "prolog" || command == "epilog" ? 0 : status;
+  return command == "prolog" || command == "step" || command == "epilog" ? 0 : status;
 }

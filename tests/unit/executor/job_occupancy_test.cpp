@@ -54,6 +54,26 @@ TEST(JobOccupancy, TheReserveMovesToAnIdleCoreBeforeALeasedOne) {
   EXPECT_THAT(occupancy.terms({1, 3}).lendable.withheld, ElementsAre(0, 2));
 }
 
+TEST(JobOccupancy, AStepTakesOnlyItsJobsShareAndNothingNewIsGrantedUntilSlurmHasSpoken) {
+  JobOccupancy occupancy = occupancy_from();
+  occupancy.on_view(view_with({}));
+  const JobShare step{.job = 1, .cores = {1}};
+  EXPECT_TRUE(occupancy.on_step(step));
+  EXPECT_FALSE(occupancy.on_step(step));
+  occupancy.on_no_share(1);
+  occupancy.on_share({.job = 1, .closes = "Slurm does not say"});
+  EXPECT_THAT(occupancy.terms({}).lendable.withheld, ElementsAre(1));
+  EXPECT_EQ(occupancy.terms({}).lendable.lendable_memory, 3 * kGiB);
+  EXPECT_EQ(occupancy.terms({}).lendable.reason, "");
+  EXPECT_NE(occupancy.terms({}).why_no_grants, "");
+
+  occupancy.on_view(view_with({{.job = 1, .cores = {1}, .closes = "opted out"}}, 2));
+  EXPECT_FALSE(occupancy.on_step(step));
+  EXPECT_EQ(occupancy.terms({}).lendable.reason, "opted out");
+  occupancy.on_epilog(1);
+  EXPECT_TRUE(occupancy.on_step(step));
+}
+
 /// One node under Slurm. The manager's questions and answers take any time, but keep their order.
 class SlurmWorld {
  public:
@@ -61,13 +81,14 @@ class SlurmWorld {
 
   void step() {
     const node::JobId id = 1 + pick(4);  // So that ids come again, as a requeued job's does.
-    switch (pick(8)) {
+    switch (pick(9)) {
       case 0: return start(id);
       case 1: return end(id);
       case 2: return poll();
       case 3: return run_next(asked_);
       case 4: return occupancy_.on_no_share(id);
       case 5: heard_ = occupancy_.last_event(); return;
+      case 6: return launch_step(id);
       default: return run_next(answers_);
     }
   }
@@ -103,11 +124,16 @@ class SlurmWorld {
     // Slurm holds a requeued job back for longer than the manager waits for an answer.
     if (jobs_.contains(id) || held().contains(core) || !unanswered_.insert(id).second) return;
     jobs_[id] = {.job = id, .cores = {core}};
-    occupancy_.on_prolog(id);
+    // The plugin, or the hooks.
+    pick(2) == 0 ? launch_step(id) : occupancy_.on_prolog(id);
     answers_.emplace_back([this, share = jobs_[id]] {
       occupancy_.on_share(share);
       unanswered_.erase(share.job);
     });
+  }
+
+  void launch_step(node::JobId id) {
+    if (jobs_.contains(id)) occupancy_.on_step(jobs_[id]);
   }
 
   void end(node::JobId id) {

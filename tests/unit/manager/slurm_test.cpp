@@ -95,7 +95,7 @@ TEST_P(EverySlurm, FlagsThatLetAStepOvertakeItsPrologAreTrustedOnlyWhereItWaits)
   for (const char* flags : {"(null)", "Serial", "Alloc,DeferBatch", "Alloc,Contain,DeferBatch"})
     EXPECT_FALSE(may_skip(flags)) << flags;
   for (const char* flags : {"Alloc", "Alloc,Contain", "Alloc,NoHold", "Alloc,DeferBatch,NoHold"})
-    EXPECT_EQ(may_skip(flags), GetParam() != std::string("26.05")) << flags;
+    EXPECT_EQ(may_skip(flags), GetParam() == std::string("22.05")) << flags;
 }
 
 TEST_P(EverySlurm, JobsThatCannotBeSeenAreNeverTakenForIdleCores) {
