@@ -28,7 +28,7 @@ fallow_part(fallow_cgroups sandbox/cgroups.cpp sandbox/gpus.cpp USES fallow_own_
 fallow_part(fallow_executor_core
   allocator/node_allocator.cpp allocator/reclaim_plan.cpp cache/code_cache.cpp grant/environment.cpp config/image_settings.cpp
   process/last_output.cpp process/output.cpp process/output_pipes.cpp cache/layer_fetcher.cpp process/signaling_relay.cpp config/settings.cpp process/warm_pool.cpp process/worker_process.cpp
-  process/launcher.cpp process/launcher_main.cpp process/worker_pages.cpp
+  process/launcher.cpp process/launcher_main.cpp process/priority.cpp process/worker_pages.cpp
   sandbox/scratch.cpp sandbox/scratch_meter.cpp
   slurm/hook_server.cpp config/job_part.cpp slurm/job_occupancy.cpp
   USES fallow_access fallow_cgroups fallow_config fallow_digest fallow_log fallow_node fallow_transport)

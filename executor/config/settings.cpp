@@ -63,6 +63,7 @@ void read_slurm(Config& config, Settings& settings) {
   if (mode == "job") settings.slurm = SlurmMode::job;
   config.read_path("slurm.hook_folder", settings.hook_folder);
   settings.hook_folder = std::filesystem::absolute(settings.hook_folder).lexically_normal();
+  config.read("slurm.worker_nice", settings.worker_nice, 0, 19);
   config.read("slurm.leave_after", settings.leave_after, 1s);
   read_short_time(config, "reclaim.grace", settings.grace, 0s, 2s);
   read_short_time(config, "reclaim.deadline", settings.death_deadline, 100ms, 4s);

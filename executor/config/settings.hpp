@@ -51,6 +51,7 @@ struct Settings {
   Duration death_deadline = 2s;
   SlurmMode slurm = SlurmMode::off;
   std::string hook_folder = hook::kDefaultFolder;
+  int worker_nice = 19;
   Duration leave_after = 60s;
   bool is_tethered_from_afar = false;
   std::string unsent_file;  ///< For usage that the manager has yet to store.

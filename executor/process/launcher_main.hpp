@@ -17,6 +17,8 @@ struct LauncherConfig {
   bool is_in_a_job = false;
   /// A job may get a worker's cores as soon as they are free.
   bool is_beside_jobs = false;
+  /// The nice value of a worker that is taking calls.
+  int worker_nice = 0;
   /// The command that keeps the image caches to their size, which is its last word.
   std::vector<std::string> trimmer{};
 };

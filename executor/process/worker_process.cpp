@@ -5,6 +5,7 @@
 #include "common/base/affinity.hpp"
 #include "common/base/procfs.hpp"
 #include "common/wire/codec.hpp"
+#include "executor/process/priority.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -42,6 +43,7 @@ WorkerProcess::~WorkerProcess() {
 void WorkerProcess::stop_as(Cause cause) {
   if (stopping_) return;
   stopping_ = cause;
+  set_yielding(false);
   // The signal takes a while, in which it must start no call that could have gone elsewhere.
   pages_.forbid_calls();
   is_terminated_ = (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write &&
@@ -56,8 +58,17 @@ void WorkerProcess::stop_as(Cause cause) {
 
 void WorkerProcess::kill() {
   freezing_ = {};
+  set_yielding(false);
   launcher_.kill(id_);
   if (is_frozen_) launcher_.config().cgroups.kill_frozen(id_);
+}
+
+void WorkerProcess::set_yielding(bool yields) {
+  const int nice = launcher_.config().worker_nice;
+  // A store has no core of its own, and would starve on a job's.
+  if (nice == 0 || is_store_ || pid_ == 0 || died_at_) return;
+  if (yields && (stopping_ || is_reclaimed() || is_frozen_)) return;
+  if (std::exchange(is_yielding_, yields) != yields) renice(processes(), yields ? nice : 0);
 }
 
 void WorkerProcess::kill_within(Duration time) {
@@ -106,6 +117,7 @@ void WorkerProcess::suspect(std::uint32_t guest, std::uint64_t number) {
 
 void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
   if (!is_reclaimed()) reclaim_ = Reclaim::under_way;
+  set_yielding(false);
   pages_.forbid_calls();
   const bool has_job_waiting = launcher_.config().is_beside_jobs;
   if (is_terminated_) kill_within(has_job_waiting ? kCleanUpBeforeJob : kCleanUpWithin);
@@ -153,6 +165,7 @@ Bytes WorkerProcess::resident_memory() const {
 void WorkerProcess::freeze() {
   is_frozen_ = true;
   launcher_.config().cgroups.set_frozen(id_, true);
+  set_yielding(false);
   await_frozen();
 }
 
@@ -167,6 +180,7 @@ void WorkerProcess::await_frozen() {
 void WorkerProcess::thaw() {
   if (!std::exchange(is_frozen_, false)) return;
   pages_.on_thawed();
+  set_yielding(true);
   launcher_.config().cgroups.set_frozen(id_, false);
 }
 
@@ -174,8 +188,15 @@ void WorkerProcess::move_to(const std::vector<int>& cpus) {
   if (cpus.empty() || std::exchange(moved_to_, cpus) == cpus) return;
   launcher_.config().cgroups.move(id_, cpus);
   if (died_at_ || pid_ == 0) return;
-  for (const pid_t pid : descendants_of(pid_)) move_process(pid, cpus);
-  move_process(pid_, cpus);
+  for (const pid_t pid : processes()) move_process(pid, cpus);
+}
+
+std::vector<pid_t> WorkerProcess::processes() const {
+  // Without a cgroup this reads all of /proc.
+  const Cgroups& cgroups = launcher_.config().cgroups;
+  std::vector<pid_t> found = cgroups.exist() ? cgroups.processes_of(id_) : descendants_of(pid_);
+  if (std::ranges::count(found, pid_) == 0) found.push_back(pid_);
+  return found;
 }
 
 void WorkerProcess::keep_spare_to(const std::vector<int>& cpus) const {
@@ -348,7 +369,10 @@ bool WorkerProcess::read_report() {
     stop_as(Cause::crashed);
   }
   if (control_.closed()) control_watch_ = {};
-  if (report && std::holds_alternative<wire::Listening>(*report)) has_listened_ = true;
+  if (report && std::holds_alternative<wire::Listening>(*report)) {
+    has_listened_ = true;
+    set_yielding(true);
+  }
   if (report) handlers.on_report(*report);
   return report.has_value();
 }

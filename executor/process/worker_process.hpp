@@ -79,6 +79,10 @@ class WorkerProcess : NonMovable {
   void stop_as(Cause cause);
   void kill();
   void await_frozen();
+  /// The worker, and what it has started.
+  [[nodiscard]] std::vector<pid_t> processes() const;
+  /// One that is to freeze or to die must not wait for a core, since a job waits for it.
+  void set_yielding(bool yields);
   void kill_within(Duration time);
   void assign(wire::ProcessConfig process_config, Bytes memory);
   [[nodiscard]] WorkerExit explain(const launch::Ended& ended) const;
@@ -94,6 +98,7 @@ class WorkerProcess : NonMovable {
   Launcher& launcher_;
   EventLoop& loop_;
   std::uint64_t id_ = 0;
+  bool is_yielding_ = false;
   int pid_ = 0;
   std::optional<Cause> stopping_;
   bool is_stopped_for_a_call_ = false;

@@ -64,6 +64,8 @@ LauncherConfig make_launcher_config(const Settings& settings) {
   LauncherConfig launcher_config{sibling_program("fallow-worker")};
   launcher_config.is_in_a_job = settings.slurm == SlurmMode::job;
   launcher_config.is_beside_jobs = settings.slurm == SlurmMode::resident;
+  if (launcher_config.is_beside_jobs && geteuid() == 0)
+    launcher_config.worker_nice = settings.worker_nice;
   if (settings.access.is_site) {
     if (geteuid() != 0)
       fail(ErrorCode::bad_config,

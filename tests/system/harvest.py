@@ -24,9 +24,9 @@ def real_node(site, hooks=None):
     return (with_plugin if hooks is None else Slurm)(site, conf, node=this_machine())
 
 
-def lend(slurm):
+def lend(slurm, nice=19):
     slurm.start_manager(poll_every="5s")
-    slurm.start_executor(cores=0)
+    slurm.start_executor(cores=0, slurm__worker_nice=nice)
 
 
 def run_job(slurm, cores, *words):

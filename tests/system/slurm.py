@@ -157,6 +157,8 @@ class Slurm:
 
     def start_executor(self, name="n1", **settings):
         settings = {"cores": 4, "memory": "8G", "slurm__mode": "resident"} | settings
+        # These cores are not idle, and workers would starve on them.
+        settings.setdefault("slurm__worker_nice", 0)
         self.executors[name] = self.site.executor(name, **settings)
         eventually(lambda: "has yet to" not in (self.node(name)["reason"] or ""))
         return self.executors[name]

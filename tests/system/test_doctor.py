@@ -174,14 +174,15 @@ def test_slurms_hooks_are_checked_on_the_node(site):
     prolog = site.folder / "prolog"
     prolog.write_text("#!/bin/sh\n/opt/fallow/share/fallow/deploy/slurm/prolog\n")
     prolog.chmod(0o755)
-    Slurm(site, re.sub("Prolog=.*", f"Prolog={prolog}", HOOKS)).lend()
+    slurm = Slurm(site, re.sub("Prolog=.*", f"Prolog={prolog}", HOOKS)).lend()
 
     def report():
         return Report(site, "--config", "n1.toml", "--no-calls")
 
     sound = report()
     assert sound.faults() == []
-    sound.says("ok", "Slurm", "PrologFlags has Alloc")
+    is_old = slurm("scontrol", "--version").split()[-1] < "23.02.2"
+    sound.says("ok" if is_old else "warning", "Slurm", "PrologFlags has Alloc")
     for script, words in (
         ("# /opt/fallow/bin/fallow-hook prolog", "nothing in Prolog"),
         ("/opt/gone/fallow-hook prolog", "not there"),

@@ -41,6 +41,9 @@ def test_the_operators_page_leads_from_nothing_to_a_first_call(site):
     *as_root, as_a_user = re.findall(r"```sh\n(.*?)```", page, re.S)
     for step in as_root:
         slurm("sh", "-ec", step)
+        if "executor.toml" in step:
+            # These cores are not idle, and workers would starve on them.
+            slurm("sh", "-ec", "echo worker_nice = 0 >>/etc/fallow/executor.toml")
         for name in re.findall(r"systemctl enable --now (\S+)", step):
             start_unit(site, name)
         if "systemctl restart slurmd" in step:

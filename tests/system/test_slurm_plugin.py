@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -91,6 +92,29 @@ def test_a_job_that_wants_its_node_to_itself_gets_it_without_a_poll(site):
         slurm.await_node(reason=reason, idle_cores=0, leased_cores=0)
         job.end()
         eventually(lambda: len(lease.workers()) == 4)
+
+
+def test_a_worker_and_its_children_yield_the_cpu_except_while_a_job_waits_for_them(site):
+    slurm = with_plugin(site)
+    slurm.start_manager()
+    slurm.start_executor(slurm__worker_nice=1)
+    lease = site.lease(cores=4)
+    child = int(lease.call("shell", "sleep 600 >/dev/null & echo $!"))
+    (worker,) = start_waiting(lease, site.folder / "gate", 1)
+
+    def are_at(nice):
+        sessions = [Path(f"/proc/{pid}/autogroup") for pid in (worker, child)]
+        return all(
+            os.getpriority(os.PRIO_PROCESS, pid) == max(nice, os.nice(0)) for pid in (worker, child)
+        ) and all(
+            file.read_text().split()[-1:] in ([], [str(nice)]) for file in sessions if file.exists()
+        )
+
+    assert are_at(1)
+    job = slurm.job()
+    assert are_at(0)
+    job.end()
+    eventually(lambda: are_at(1))
 
 
 def test_an_allocation_with_no_step_is_no_fault_and_a_new_executor_leaves_a_job_its_cores(site):

@@ -238,7 +238,7 @@ def test_a_suspended_job_keeps_its_cores_and_a_stopping_executor_fails_no_repeat
 def test_over_a_mix_of_jobs_every_result_is_right_and_no_job_meets_a_worker(site):
     need(len(real_cores()) > 1, "two cores")
     slurm = harvest.real_node(site)
-    harvest.lend(slurm)
+    harvest.lend(slurm, nice=0)
     tally = harvest.replay(slurm, seconds=5, job_seconds=0.2, seed=1)
     assert tally.jobs > 5 and tally.calls > 20
     assert tally.wrong == 0 and tally.sightings == 0
