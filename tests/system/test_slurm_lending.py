@@ -1,12 +1,13 @@
 """What a resident executor lends, beside real Slurm daemons."""
 import os
 import re
+import shutil
 import signal
 
 import pytest
 
 from harness import eventually, suspend, with_mounts
-from slurm import HOOKS, Slurm, list_living, pids_of
+from slurm import HOOKS, Slurm, list_living, pids_of, with_plugin
 
 pytestmark = pytest.mark.root
 GIB = 1 << 30
@@ -36,7 +37,8 @@ def test_it_lends_what_jobs_and_the_reserve_leave_and_no_more(site):
     assert "largest node has 3 cores" in site.lease(cores=4, ready=False).failure(None)
 
 
-def test_cpu_ids_are_mapped_as_slurm_maps_them_and_siblings_stay_with_the_job(site):
+@pytest.mark.parametrize("has_plugin", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_cpu_ids_are_mapped_as_slurm_maps_them_and_siblings_stay_with_the_job(site, has_plugin):
     # Numbered as on many two-socket machines: sockets alternate, and second threads come last.
     order = ",".join(
         str(2 * core + socket + 8 * thread)
@@ -47,9 +49,11 @@ def test_cpu_ids_are_mapped_as_slurm_maps_them_and_siblings_stay_with_the_job(si
     layout = f"pack:2 [numa(memory=4GB)] core:4 pu:2(indexes={order})"
     site.run("lstopo-no-graphics", "--input", layout, "machine.xml")
     machine = {"HWLOC_XMLFILE": str(site.folder / "machine.xml")}
-    conf = HOOKS + "TaskPlugin=task/affinity\nSelectTypeParameters=CR_CPU_Memory\n"
+    conf = (
+        "" if has_plugin else HOOKS
+    ) + "TaskPlugin=task/affinity\nSelectTypeParameters=CR_CPU_Memory\n"
     node = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=4096"
-    slurm = Slurm(site, conf, node=node, env=machine)
+    slurm = (with_plugin if has_plugin else Slurm)(site, conf, node=node, env=machine)
     slurm.start_manager()
     slurm.start_executor(cores=0, env=machine, limits="rlimits", spare_workers=0)
     slurm.await_node(cores=8, numa_nodes=2, lendable_cpus="0-15")
@@ -195,7 +199,7 @@ def spy_on_scontrol(site):
     spy.write_text(
         f"""#!/bin/bash
         cd {site.folder}; echo "$*" >>scontrol.calls
-        said=$(/usr/bin/scontrol "$@") || exit
+        said=$({shutil.which("scontrol")} "$@") || exit
         if [[ $* == *jobs && -e hold ]]; then
           echo >held; while [ -e hold ]; do sleep 0.01; done; mv next-hold hold 2>/dev/null
         fi

@@ -117,6 +117,18 @@ def test_a_worker_and_its_children_yield_the_cpu_except_while_a_job_waits_for_th
     eventually(lambda: are_at(1))
 
 
+def test_a_list_of_cores_that_slurm_cuts_short_still_protects_the_job(site):
+    slurm = with_plugin(site, node="Sockets=300 CoresPerSocket=2 RealMemory=4096")
+    slurm.start_manager()
+    slurm.start_executor(cores=600, spare_workers=0)
+    cut = ",".join(map(str, range(0, 600, 2)))[:1023]
+    whole = cut.split(",")[:-1]
+    # Slurm knows no such job, so the manager adds nothing.
+    job = {"SLURMD_NODENAME": "n1", "SLURM_JOB_ID": "77"}
+    site.run("fallow-hook", "step", "--cores", cut, env=job)
+    slurm.await_node(reason="job 77 is starting", job_cores=len(whole) + 599 - int(whole[-1]))
+
+
 def test_an_allocation_with_no_step_is_no_fault_and_a_new_executor_leaves_a_job_its_cores(site):
     slurm = lend(with_plugin(site, "PrologFlags=Alloc"), poll_every="100ms")
     job = re.search(r"allocation (\d+)", site.run("salloc", "--no-shell", "-c3").said)[1]
