@@ -1,6 +1,7 @@
 fallow_part(fallow_scheduler
   scheduler/user_holdings.cpp scheduler/inventory.cpp scheduler/node_resources.cpp
   scheduler/placement.cpp scheduler/request_queue.cpp scheduler/scheduler.cpp
+  scheduler/share_plan.cpp scheduler/share_reclaimer.cpp
   USES fallow_needs)
 fallow_part(fallow_usage usage/audit.cpp usage/recorder.cpp usage/store.cpp
   USES fallow_log PkgConfig::sqlite nlohmann_json::nlohmann_json)

@@ -23,7 +23,7 @@ constexpr WorkerId next_worker_id(WorkerId id) { return id >> 24 << 24 | ((id + 
 constexpr GrantNumber grant_of(WorkerId id) { return static_cast<GrantNumber>(id >> 40); }
 constexpr std::uint32_t index_of(WorkerId id) { return id >> 24 & 0xffff; }
 
-/// What depends on a worker that is paused.
+/// What depends on a worker that is paused, or that its node has asked for.
 struct PausedWork {
   std::uint64_t oldest_call = 0;  ///< Its number; 0 if none is out.
   bool may_repeat = false;
@@ -31,6 +31,7 @@ struct PausedWork {
   // Of the lease's other workers.
   bool is_any_running = false;
   bool is_any_idle = false;
+  bool is_of_group = false;  ///< The oldest call.
 };
 
 namespace action {
@@ -97,6 +98,11 @@ struct PlaceChannel {
   std::vector<int> cpus;
   bool takes_calls;
 };
+/// While it is reserved it gets no new call, and goes on with those that it has.
+struct ReserveChannel {
+  WorkerId worker;
+  bool is_reserved;
+};
 struct DropAwaitedObjects {
   WorkerId worker;
 };
@@ -138,8 +144,9 @@ using Action =
                  action::SendToNode, action::ReleaseGrant, action::DropGrant, action::Dial,
                  action::CancelDial, action::AddChannel, action::CloseChannel,
                  action::CheckTimeouts, action::PauseChannel, action::PlaceChannel,
-                 action::CheckPause, action::DropAwaitedObjects, action::Ready, action::RefuseCalls,
-                 action::AnswerExtend, action::WarnOfReclaim, action::Notice, action::End>;
+                 action::ReserveChannel, action::CheckPause, action::DropAwaitedObjects,
+                 action::Ready, action::RefuseCalls, action::AnswerExtend, action::WarnOfReclaim,
+                 action::Notice, action::End>;
 using Actions = std::vector<Action>;
 
 /// Returns the request, for the caller to fill in before it adds another action.

@@ -98,6 +98,7 @@ void GrantState::dispatch(const v1::HostEvent& event, bool is_ready, Time now, A
     case v1::HostEvent::kPaused:
       return at(event.paused().worker()).on_paused(event.paused(), now, out);
     case v1::HostEvent::kPlaced: return at(event.placed().worker()).on_placed(event.placed(), out);
+    case v1::HostEvent::kAsked: return at(event.asked()).on_asked(now, out);
     case v1::HostEvent::kNotice:
       if (!is_ready) return;
       out.emplace_back(action::WarnOfReclaim{

@@ -29,6 +29,9 @@ class GrantState : NonMovable {
   void on_pause_checked(WorkerId worker, const PausedWork& work, Time now, Actions& out);
   /// Gives up as many as `most` of those that want a replacement. Returns how many.
   unsigned give_up_paused(unsigned most, Actions& out);
+  [[nodiscard]] bool has_paused() const {
+    return std::ranges::any_of(workers_, &WorkerState::is_paused);
+  }
   /// Calls that are still out end with `why`.
   void release(const Error& why, Time now, Actions& out);
   /// The same, and `why` becomes its failure.

@@ -20,6 +20,7 @@ void LeaseController::carry_out(Actions actions) {
   // First, so that a caller whom an action wakes finds it up to date.
   const bool has_ended = state_.phase() >= LeaseState::Phase::releasing;
   snapshot().set_end(has_ended ? Time() : state_.ends().value_or(Time()));
+  snapshot().set_short_for_share(!has_ended && state_.is_short_for_share());
   // An action may lead to an event, whose own actions then wait their turn.
   const bool is_nested = !actions_.empty();
   std::ranges::move(actions, std::back_inserter(actions_));

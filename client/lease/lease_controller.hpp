@@ -57,6 +57,9 @@ class LeaseController : NonMovable {
   void perform(const action::DropAwaitedObjects& order) {
     channels_.drop_awaited_objects(order.worker);
   }
+  void perform(const action::ReserveChannel& order) {
+    channels_.reserve(order.worker, order.is_reserved);
+  }
   void perform(const action::CheckPause& order);
   void perform(const action::Ready& /*order*/) { answer(kReady, {}); }
   void perform(const action::RefuseCalls& order);

@@ -23,6 +23,7 @@ class LeaseSnapshot : NonMovable {
     return milestones_;
   }
   [[nodiscard]] Duration time_left() const { return time_until(ends_); }
+  [[nodiscard]] bool is_short_for_share() const { return is_short_for_share_; }
 
   void add_worker(WorkerId id, const WorkerInfo& info) {
     const std::lock_guard lock(mutex_);
@@ -42,12 +43,14 @@ class LeaseSnapshot : NonMovable {
     if (milestones_.*step == Time()) milestones_.*step = Clock::now();
   }
   void set_end(Time ends) { ends_ = ends; }
+  void set_short_for_share(bool is_short) { is_short_for_share_ = is_short; }
 
  private:
   mutable std::mutex mutex_;
   std::map<WorkerId, WorkerInfo> workers_;
   detail::Milestones milestones_{};
   std::atomic<Time> ends_{};
+  std::atomic<bool> is_short_for_share_{false};
 };
 
 }  // namespace fallow::client

@@ -175,9 +175,13 @@ Actions LeaseState::on_host_event(GrantNumber grant, const v1::HostEvent& event,
     if (!why_ended_) term_.on_work(now);
     return {};
   }
+  shortage_.is_for_share |= event.paused().is_for_share() || event.reclaimed().is_for_share();
   return change_grant(grant, now, [&](GrantState& state, Actions& out) {
     const unsigned wanted = state.wanting_replacement();
+    const unsigned before = state.size();
     state.on_event(event, is_ready(), now, out);
+    if (event.has_paused() && state.size() < before)
+      on_reclaim("its workers on " + state.node() + " are paused", now, out);
     // The open request asks for too many.
     if (state.wanting_replacement() < wanted) source_->on_reclaim(source_->shortage(), now);
     if (!event.has_reclaimed() || state.phase() != GrantState::Phase::running) return;
@@ -255,6 +259,9 @@ void LeaseState::review(Time now, Actions& out) {
   const bool is_whole = now_has.connected == spec_.workers;
   if (now_has.connected > 0) has_had_a_worker_ = true;
   if (is_whole) shortage_.is_from_reclaim = false;
+  if (is_whole &&
+      std::ranges::none_of(grants_, [](const auto& entry) { return entry.second.has_paused(); }))
+    shortage_.is_for_share = false;
   const bool has_enough = source_->review(now_has, out);
   if (has_enough && !is_ready()) out.emplace_back(action::Ready());
   const Phase once_ready = is_whole ? Phase::running : Phase::refilling;
@@ -280,11 +287,14 @@ void LeaseState::give_up_waiting(Time now, Actions& out) {
                                spec_.is_memory() ? "memory" : "worker",
                                format_duration(now - shortage_.since), source_->shortage());
   if (!is_ready()) return end(why, now, out);
-  shortage_.is_refusing = true;
-  out.emplace_back(action::RefuseCalls{why, shortage_.is_from_reclaim});
+  if (!shortage_.is_for_share) {
+    shortage_.is_refusing = true;
+    out.emplace_back(action::RefuseCalls{why, shortage_.is_from_reclaim});
+  }
   if (shortage_.is_from_reclaim && !std::exchange(shortage_.was_reported, true)) {
-    out.emplace_back(action::Notice{
-        fmt::format("{}. Repeatable calls wait on, up to its time limit", why.what())});
+    out.emplace_back(
+        action::Notice{fmt::format("{}. {} wait on, up to its time limit", why.what(),
+                                   shortage_.is_for_share ? "Calls" : "Repeatable calls")});
   }
 }
 

@@ -45,6 +45,8 @@ class LeaseState : NonMovable {
   [[nodiscard]] Phase phase() const { return phase_; }
   [[nodiscard]] LeaseStatus status() const;
   [[nodiscard]] std::optional<Time> ends() const { return term_.ends(); }
+  /// Some of its cores have gone to another user's share, and it has yet to get them back.
+  [[nodiscard]] bool is_short_for_share() const { return shortage_.is_for_share; }
   /// The latest at that position; 0 if there is no such position.
   [[nodiscard]] WorkerId worker_at(GrantNumber grant, std::uint32_t index) const;
 
@@ -55,6 +57,7 @@ class LeaseState : NonMovable {
     bool is_over = false;
     /// Cores have been reclaimed since the lease last had all of its workers.
     bool is_from_reclaim = false;
+    bool is_for_share = false;  ///< That must cost no call.
     bool is_refusing = false;
     bool was_reported = false;
     Time announce_at = Time::max();

@@ -66,11 +66,15 @@ void WorkerChannels::close(WorkerId worker, CloseReason reason) {
   ++closing_;
 }
 
+void WorkerChannels::reserve(WorkerId worker, bool is_reserved) {
+  dispatcher_.reserve(workers_.at(worker).endpoint->worker_slot, is_reserved, WorkerSlot::kPaused);
+}
+
 void WorkerChannels::pause(WorkerId worker) {
   WorkerHandle& handle = workers_.at(worker);
   if (!std::exchange(handle.paused_at, Clock::now())) ++paused_;
   directory_.set_paused(handle.endpoint, true);
-  dispatcher_.reserve(handle.endpoint->worker_slot, true, WorkerSlot::kPaused);
+  reserve(worker, true);
 }
 
 bool WorkerChannels::resume(WorkerId worker, bool takes_calls) {
@@ -86,8 +90,7 @@ bool WorkerChannels::resume(WorkerId worker, bool takes_calls) {
     if (each.extension.first != oldest.number) each.extension = {oldest.number, {}};
     each.extension.second += Clock::now() - *since;
   }
-  if (takes_calls)
-    dispatcher_.reserve(workers_.at(worker).endpoint->worker_slot, false, WorkerSlot::kPaused);
+  if (takes_calls) reserve(worker, false);
   return true;
 }
 
@@ -96,8 +99,12 @@ PausedWork WorkerChannels::look_at_paused(WorkerId worker) {
   const InflightCalls::Oldest oldest = dispatcher_.look_at(endpoint->worker_slot);
   KeptState kept = directory_.kept_by(endpoint);
   kept.is_awaited |= oldest.number != 0 || dispatcher_.has_queued_calls();
-  return {oldest.number, oldest.may_repeat && !oldest.is_of_group, kept,
-          dispatcher_.worker_count() > paused_, dispatcher_.has_idle_worker()};
+  return {oldest.number,
+          oldest.may_repeat && !oldest.is_of_group,
+          kept,
+          dispatcher_.worker_count() > paused_,
+          dispatcher_.has_idle_worker(),
+          oldest.number != 0 && oldest.is_of_group};
 }
 
 bool WorkerChannels::has_channel(WorkerId worker) const {

@@ -28,6 +28,8 @@ class WorkerChannels : NonMovable {
   /// Fills in the endpoint's slot.
   void add(WorkerEndpoint endpoint);
   void close(WorkerId worker, CloseReason reason);
+  /// Keeps new calls from it.
+  void reserve(WorkerId worker, bool is_reserved);
   void pause(WorkerId worker);
   /// Returns whether it was paused.
   bool resume(WorkerId worker, bool takes_calls);

@@ -45,8 +45,8 @@ void WorkerState::enter(Phase phase, Time deadline) {
 }
 
 void WorkerState::on_deadline(bool can_spare, Time now, Actions& out) {
-  if (process_.pause && process_.pause->check_at <= now) {
-    process_.pause->check_at = now + kPauseCheckEvery;
+  if (process_.check_at <= now) {
+    process_.check_at = now + kPauseCheckEvery;
     out.emplace_back(action::CheckPause{id_});
   }
   if (deadline_ > now) return;
@@ -163,13 +163,25 @@ void WorkerState::pass_over(const std::string& why, Time now, Actions& out) {
 // Pauses.
 
 void WorkerState::on_paused(const v1::HostEvent::Paused& paused, Time now, Actions& out) {
-  if (!has_channel()) return;
-  process_.pause = {paused, now, spec_.is_guest ? Time::max() : now + kFirstPauseCheck};
+  if (!has_channel()) {
+    // It was frozen as we were connecting, and so has had no call of ours.
+    if (phase_ == Phase::connecting && !spec_.is_guest && !is_given_up_) give_up(out);
+    return;
+  }
+  process_.pause = {paused, now};
+  process_.asked_at.reset();
+  process_.check_at = spec_.is_guest ? Time::max() : now + kFirstPauseCheck;
   out.emplace_back(action::PauseChannel{id_, printable(paused.reason())});
 }
 
-void WorkerState::on_placed(const v1::HostEvent::Placed& placed, Actions& out) {
+void WorkerState::forget_pause() {
   process_.pause.reset();
+  process_.asked_at.reset();
+  process_.check_at = Time::max();
+}
+
+void WorkerState::on_placed(const v1::HostEvent::Placed& placed, Actions& out) {
+  if (process_.pause) forget_pause();
   info_.cpus.assign(placed.cpus().begin(), placed.cpus().end());
   if (has_channel()) out.emplace_back(action::PlaceChannel{id_, info_.cpus, !is_given_up_});
 }
@@ -178,10 +190,12 @@ void WorkerState::on_placed(const v1::HostEvent::Placed& placed, Actions& out) {
 /// means that it cannot start again.
 std::optional<Duration> WorkerState::patience_for(const PausedWork& work) const {
   const v1::HostEvent::Paused& news = process_.pause.value().news;
+  // The other ranks may have begun, even if this one has not.
+  if (work.is_of_group) return {};
   if (work.kept.has_irreplaceable || (work.kept.has_recomputable && !work.kept.is_awaited))
     return {};
   const bool has_started = work.oldest_call != 0 && work.oldest_call <= news.calls_started();
-  if (has_started || news.is_in_a_call()) {
+  if (has_started || news.progress_ns() > 0) {
     // The one that runs may be a later call than our oldest, or a guest's.
     if (work.oldest_call != news.calls_started() || !work.may_repeat || spec_.options.shared ||
         news.last_unrepeatable() >= news.calls_started())
@@ -192,7 +206,9 @@ std::optional<Duration> WorkerState::patience_for(const PausedWork& work) const 
 }
 
 void WorkerState::on_pause_checked(const PausedWork& work, Time now, Actions& out) {
-  if (!process_.pause || is_given_up_) return;
+  if (is_given_up_) return;
+  if (process_.asked_at) return answer_ask(work, now, out);
+  if (!process_.pause) return;
   Pause& pause = *process_.pause;
   if (now - pause.since >= spec_.options.wait) {
     out.emplace_back(action::Notice{
@@ -203,8 +219,12 @@ void WorkerState::on_pause_checked(const PausedWork& work, Time now, Actions& ou
   const std::optional<Duration> patience = patience_for(work);
   pause.wants_replacement = patience && now >= pause.since + *patience;
   if (patience && !pause.wants_replacement)
-    pause.check_at = std::min(pause.check_at, pause.since + *patience);
+    process_.check_at = std::min(process_.check_at, pause.since + *patience);
   if (pause.wants_replacement && (work.is_any_idle || patience == 0s)) return give_up(out);
+  const bool keeps_any = work.kept.has_irreplaceable || work.kept.has_recomputable;
+  if ((work.oldest_call != 0 || (keeps_any && work.kept.is_awaited)) &&
+      !std::exchange(pause.is_needed, true))
+    say_needed(out);
   if (work.is_any_running && now >= pause.since + patience_for_objects(pause.news))
     out.emplace_back(action::DropAwaitedObjects{id_});
 }
@@ -213,7 +233,33 @@ void WorkerState::give_up(Actions& out) {
   is_given_up_ = true;
   auto& request = *send_to_node(grant_of(id_), out).mutable_give_up();
   request.set_worker(index_of(id_));
-  request.set_number(process_.pause.value().news.calls_started());
+  if (process_.pause) request.set_number(process_.pause->news.calls_started());
+}
+
+void WorkerState::say_needed(Actions& out) const {
+  send_to_node(grant_of(id_), out).set_needed(index_of(id_));
+}
+
+void WorkerState::on_asked(Time now, Actions& out) {
+  if (is_given_up_ || process_.pause) return;
+  if (!has_channel()) return say_needed(out);
+  process_.asked_at = now;
+  process_.check_at = now + kFirstPauseCheck;
+  out.emplace_back(action::ReserveChannel{id_, true});
+}
+
+void WorkerState::answer_ask(const PausedWork& work, Time now, Actions& out) {
+  if (work.kept.has_irreplaceable || work.kept.has_recomputable) {
+    out.emplace_back(action::ReserveChannel{id_, false});
+    say_needed(out);
+  } else if (work.oldest_call == 0) {
+    give_up(out);
+  } else {
+    const Duration waited = now - process_.asked_at.value();
+    process_.check_at = now + std::clamp(waited / 8, kFirstPauseCheck, kPauseCheckEvery);
+    return;
+  }
+  forget_pause();
 }
 
 // Stopping.
@@ -283,7 +329,7 @@ void WorkerState::on_slow_death(Time now, Actions& out) {
   const Error why = process_.stop.value().why;
   if (!has_channel()) throw Error(why);
   disconnect({why.code(), why.what()}, out);
-  process_.pause.reset();
+  forget_pause();
   send_stop({why}, out);  // With no channel it is of no use, even if it was to be spared.
   enter(Phase::dying, now + kSlowDeathWithin);
 }

@@ -46,6 +46,7 @@ class WorkerState {
   void on_paused(const v1::HostEvent::Paused& paused, Time now, Actions& out);
   void on_placed(const v1::HostEvent::Placed& placed, Actions& out);
 
+  void on_asked(Time now, Actions& out);
   void on_pause_checked(const PausedWork& work, Time now, Actions& out);
   /// Of one that is paused: has it reclaimed, so that its work starts again elsewhere.
   void give_up(Actions& out);
@@ -60,13 +61,12 @@ class WorkerState {
   [[nodiscard]] Phase phase() const { return phase_; }
   [[nodiscard]] WorkerId id() const { return id_; }
   [[nodiscard]] const std::string& transport() const { return info_.transport; }
-  [[nodiscard]] Time deadline() const {
-    return process_.pause ? std::min(deadline_, process_.pause->check_at) : deadline_;
-  }
+  [[nodiscard]] Time deadline() const { return std::min(deadline_, process_.check_at); }
   /// It has been paused for so long that its work had better start again, if cores are to be had.
   [[nodiscard]] bool wants_replacement() const {
     return process_.pause && process_.pause->wants_replacement && !is_given_up_;
   }
+  [[nodiscard]] bool is_paused() const { return process_.pause.has_value(); }
   [[nodiscard]] bool is_given_up() const { return is_given_up_; }
   [[nodiscard]] bool has_channel() const {
     return phase_ == Phase::connected || (phase_ == Phase::stopping && process_.connected_at);
@@ -76,8 +76,8 @@ class WorkerState {
   struct Pause {
     v1::HostEvent::Paused news;
     Time since;
-    Time check_at;
     bool wants_replacement = false;
+    bool is_needed = false;  ///< Its node has been told so.
   };
 
   /// What is forgotten when the worker is replaced.
@@ -93,6 +93,9 @@ class WorkerState {
     std::uint64_t deferred_call = 0;
     Time deferred_until{};
     std::optional<Pause> pause{};
+    /// Its node has asked for its cores, and it is ending the calls that it has.
+    std::optional<Time> asked_at{};
+    Time check_at = Time::max();  ///< For what depends on it, in either case.
   };
 
   void enter(Phase phase, Time deadline = Time::max());
@@ -103,6 +106,9 @@ class WorkerState {
   void send_stop(StopRequest request, Actions& out);
   void resume(Time deadline, Time now, Actions& out);
   [[nodiscard]] std::optional<Duration> patience_for(const PausedWork& work) const;
+  void answer_ask(const PausedWork& work, Time now, Actions& out);
+  void say_needed(Actions& out) const;
+  void forget_pause();
   void on_slow_death(Time now, Actions& out);
   [[nodiscard]] std::uint64_t call_being_stopped() const;
   [[nodiscard]] CloseReason explain(const v1::HostEvent::Exited& exited) const;

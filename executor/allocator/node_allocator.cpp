@@ -15,14 +15,19 @@ std::vector<unsigned> Grant::held_cores() const {
 }
 
 Bytes Grant::memory_of(unsigned worker) const {
-  if (paused.contains(worker)) return paused.at(worker);
+  if (paused.contains(worker)) return paused.at(worker).resident;
   return reclaimed.contains(worker) ? 0 : memory_per_worker;
 }
 
 Bytes Grant::paused_memory() const {
   Bytes sum = 0;
-  for (const auto& [worker, resident] : paused) sum += resident;
+  for (const auto& [worker, pause] : paused) sum += pause.resident;
   return sum;
+}
+
+unsigned Grant::paused_for_share() const {
+  return static_cast<unsigned>(
+      std::ranges::count_if(paused, [](const auto& entry) { return entry.second.is_for_share; }));
 }
 
 std::set<unsigned> NodeAllocator::idle_cores() const {
@@ -85,9 +90,11 @@ void NodeAllocator::shrink(WorkerRef worker) {
   free_resources(worker).reclaimed.insert(worker.second);
 }
 
-void NodeAllocator::pause(WorkerRef worker, Bytes resident) {
+void NodeAllocator::pause(WorkerRef worker, Pause pause) {
   Grant& grant = free_resources(worker);
-  held_memory_ += grant.paused[worker.second] = std::min(resident, grant.memory_per_worker);
+  pause.resident = std::min(pause.resident, grant.memory_per_worker);
+  grant.paused[worker.second] = pause;
+  held_memory_ += pause.resident;
 }
 
 void NodeAllocator::place(WorkerRef worker, const std::vector<unsigned>& cores) {

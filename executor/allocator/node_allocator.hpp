@@ -8,6 +8,12 @@
 
 namespace fallow::executor {
 
+/// A worker that holds no cores.
+struct Pause {
+  Bytes resident = 0;         ///< All the memory that it holds.
+  bool is_for_share = false;  ///< Its cores went to another user, and not to a job.
+};
+
 /// The part of a lease that is on this node.
 struct Grant {
   std::uint64_t id = 0;
@@ -19,8 +25,8 @@ struct Grant {
   Bytes memory_per_worker = 0;
   Time ends{};
   std::string account{};
-  std::set<unsigned> reclaimed{};      ///< Workers whose cores and memory it no longer holds.
-  std::map<unsigned, Bytes> paused{};  ///< These hold no cores, and only what they have resident.
+  std::set<unsigned> reclaimed{};  ///< Workers whose cores and memory it no longer holds.
+  std::map<unsigned, Pause> paused{};
 
   /// Its workers are stores, and have no cores.
   [[nodiscard]] bool is_memory() const { return cores.empty(); }
@@ -37,6 +43,7 @@ struct Grant {
   [[nodiscard]] bool is_all_reclaimed() const { return reclaimed.size() == workers; }
   [[nodiscard]] Bytes memory_of(unsigned worker) const;
   [[nodiscard]] Bytes paused_memory() const;
+  [[nodiscard]] unsigned paused_for_share() const;
   [[nodiscard]] Bytes held_memory() const {
     return running_workers() * memory_per_worker + paused_memory();
   }
@@ -57,8 +64,14 @@ class NodeAllocator {
   void offer(const Grant& grant) { offered_[grant.id] = grant; }
   /// Returns whether it was on offer.
   bool lapse(std::uint64_t id) { return offered_.erase(id) > 0; }
-  /// The manager that made the offers has forgotten them.
-  void drop_offers() { offered_.clear(); }
+  /// The manager has forgotten its offers and its orders.
+  void on_manager_lost() {
+    offered_.clear();
+    reserved_for_.reset();
+  }
+  /// Meanwhile no other user's paused workers are resumed.
+  void reserve_for(std::optional<UserId> user) { reserved_for_ = user; }
+  [[nodiscard]] bool may_resume(UserId user) const { return reserved_for_.value_or(user) == user; }
 
   /// Takes all of an offer, or throws and takes nothing.
   const Grant& admit(std::uint64_t id);
@@ -67,7 +80,7 @@ class NodeAllocator {
   /// Frees the cores and memory of a worker that is dead.
   void shrink(WorkerRef worker);
   /// Frees the cores of a worker that is frozen, and the memory that it does not use.
-  void pause(WorkerRef worker, Bytes resident);
+  void pause(WorkerRef worker, Pause pause);
   /// Gives a running or paused worker these cores, which are idle or its own.
   void place(WorkerRef worker, const std::vector<unsigned>& cores);
   void release(std::uint64_t id);
@@ -92,6 +105,7 @@ class NodeAllocator {
 
   std::size_t cores_;
   node::Lendable lendable_;
+  std::optional<UserId> reserved_for_;
   Bytes held_memory_ = 0;
   std::set<unsigned> held_;
   std::map<std::uint64_t, Grant> offered_;

@@ -55,9 +55,27 @@ void GrantSession::reclaim_all(const std::string& why, Duration grace) {
 WorkerFacts GrantSession::facts_of(unsigned worker) {
   WorkerProcess* process = process_at(worker);
   if (process == nullptr || is_ending()) return {};
-  const bool can_pause = state_.may_pause() && process->can_pause();
-  return {process->can_move(), can_pause, can_pause ? process->resident_memory() : 0,
-          process->pages().sample_progress()};
+  const Duration progress = process->pages().sample_progress();
+  if (grant_.paused.contains(worker)) {
+    return {process->can_move(), process->can_move(), 0,
+            std::max(progress, Duration(state_.is_needed(worker) ? 1 : 0))};
+  }
+  const bool can_freeze = state_.may_pause() && process->can_freeze();
+  // One that has had no call has nothing to lose.
+  return {process->can_move(), can_freeze && process->pages().calls_started() > 0,
+          can_freeze ? process->resident_memory() : 0, progress};
+}
+
+WorkerUse GrantSession::use_of(unsigned worker) {
+  WorkerProcess* process = process_at(worker);
+  if (process == nullptr) return {};
+  return state_.use_of(worker, process->can_freeze(), process->pages().sample_idle_time(),
+                       Clock::now());
+}
+
+void GrantSession::yield(unsigned worker, const std::string& why, bool is_for_share) {
+  carry_out(
+      state_.yield(worker, process_at(worker)->can_freeze(), why, is_for_share, Clock::now()));
 }
 
 void GrantSession::on_placed(unsigned worker) {
@@ -140,8 +158,15 @@ void GrantSession::perform(const action::ReclaimWorker& order) {
     process->reclaim(order.grace, settings_.death_deadline);
 }
 
+void GrantSession::perform(const action::CancelFreeze& order) {
+  // First, since a job may have come for its cores meanwhile.
+  handlers_.on_facts_changed();
+  if (state_.phase_of(order.worker) == GrantState::WorkerPhase::running)
+    perform(action::RunWorker{order.worker});
+}
+
 void GrantSession::perform(const action::HoldPaused& order) {
-  handlers_.on_paused(order.worker, order.resident);
+  handlers_.on_paused(order.worker, order.pause);
   meter_.on_holdings_changed();
 }
 
@@ -239,11 +264,17 @@ void GrantSession::handle(const v1::HostRequest& request) {
       return;
     case v1::HostRequest::kGiveUp: {
       const WorkerProcess* process = process_at(request.give_up().worker());
-      const bool has_gone_on = process != nullptr && process->pages().of(kOwner).calls_started() >
-                                                         request.give_up().number();
+      // Guests know nothing of it, and may begin a call at any moment.
+      const bool has_gone_on = process != nullptr && (starter_->is_shared() ||
+                                                      process->pages().of(kOwner).calls_started() >
+                                                          request.give_up().number());
       return carry_out(
           state_.give_up(request.give_up().worker(), has_gone_on ? kForever : 0s, Clock::now()));
     }
+    case v1::HostRequest::kNeeded:
+      state_.on_needed(request.needed(), Clock::now());
+      if (state_.is_needed(request.needed())) handlers_.on_facts_changed();
+      return;
     case v1::HostRequest::kCheckUse: return report_use();
     default: return handle_call_request(kOwner, request);
   }
@@ -364,7 +395,7 @@ WorkerProcess::Handlers GrantSession::handlers_for(unsigned worker) {
   const auto on_stuck = [=, this] {
     const WorkerProcess& process = *workers_[worker].process;
     carry_out(state_.on_stuck(worker, process.pid(), process.pages().calls()));
-    handlers_.on_stuck();
+    handlers_.on_facts_changed();
   };
   const auto on_frozen = [=, this] {
     WorkerProcess& process = *workers_[worker].process;
@@ -417,6 +448,7 @@ void GrantSession::on_report(unsigned worker, const wire::LoadFailed& failure) {
 
 void GrantSession::on_report(unsigned worker, const wire::Listening& listening) {
   if (listening.guest == kOwner) handlers_.on_worker();
+  state_.on_listening(worker, Clock::now());
   v1::HostEvent event;
   *event.mutable_listening() = starter_->describe(*workers_[worker].process, worker, listening);
   send(listening.guest, std::move(event));

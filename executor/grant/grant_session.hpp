@@ -23,8 +23,9 @@ class GrantSession : NonMovable {
   struct Handlers {
     /// A reclaimed worker is dead. The allocator must free its cores.
     std::function<void(unsigned worker)> on_reclaimed;
-    std::function<void(unsigned worker, Bytes resident)> on_paused;
-    Task on_stuck;
+    std::function<void(unsigned worker, Pause pause)> on_paused;
+    /// A worker is stuck, will not freeze, or is needed, so the node must plan again.
+    Task on_facts_changed;
     /// The grant has ended, and its last worker is dead. It may destroy the session.
     Task on_over;
     /// A worker has been started, or has said its pid.
@@ -43,6 +44,8 @@ class GrantSession : NonMovable {
   void end(const std::optional<Error>& why) { carry_out(state_.end(why)); }
 
   WorkerFacts facts_of(unsigned worker);
+  WorkerUse use_of(unsigned worker);
+  void yield(unsigned worker, const std::string& why, bool is_for_share);
   void pause(unsigned worker, const std::string& why) {
     carry_out(state_.pause(worker, why, Clock::now()));
   }
@@ -99,6 +102,7 @@ class GrantSession : NonMovable {
   void perform(const action::StopWorker& order);
   void perform(const action::ReclaimWorker& order);
   void perform(const action::FreezeWorker& order) { process_at(order.worker)->freeze(); }
+  void perform(const action::CancelFreeze& order);
   void perform(const action::HoldPaused& order);
   void perform(const action::RunWorker& order);
   void perform(const action::FreeCores& order);

@@ -12,6 +12,8 @@ using Cause = WorkerExit::Cause;
 constexpr Bytes kMostUncounted = 32 * kMiB;
 /// A process that waits for a file system or a device may not freeze, and a job is waiting.
 constexpr Duration kFrozenWithin = 250ms;
+/// Once a worker could not yield, others are tried for so long.
+constexpr Duration kNeededFor = 10s;
 
 v1::HostEvent::Exited::Cause to_wire(Cause cause) {
   using Exited = v1::HostEvent::Exited;
@@ -47,10 +49,11 @@ void set_counts(auto& message, const CallsByClient& calls, ClientId client) {
   if (counts.batch_results) message.mutable_batch()->set_results(*counts.batch_results);
 }
 
-v1::HostEvent reclaimed_event(unsigned worker, const std::string& why) {
+v1::HostEvent reclaimed_event(unsigned worker, const std::string& why, bool is_for_share) {
   v1::HostEvent event;
   event.mutable_reclaimed()->set_worker(worker);
   event.mutable_reclaimed()->set_reason(why);
+  event.mutable_reclaimed()->set_is_for_share(is_for_share);
   return event;
 }
 
@@ -81,8 +84,14 @@ Actions GrantState::restart(unsigned worker, const std::string& transport) {
   // Otherwise the client is about to hear.
   if (own.phase != WorkerPhase::vacant || phase_ != Phase::running) return out;
   own.phase = WorkerPhase::running;
+  own.is_yielding = own.was_idle_in_pause = false;
+  own.running_since = own.needed_at = std::nullopt;
   out.emplace_back(action::StartWorker{worker, transport});
   return out;
+}
+
+void GrantState::on_listening(unsigned worker, Time now) {
+  if (!workers_.at(worker).running_since) workers_[worker].running_since = now;
 }
 
 // Guests.
@@ -95,7 +104,8 @@ Actions GrantState::add_guest(ClientId guest) {
   for (unsigned worker = 0; worker < workers_.size(); ++worker) {
     const Worker& own = workers_[worker];
     if (own.phase == WorkerPhase::stuck || own.phase == WorkerPhase::reclaimed)
-      out.emplace_back(action::Send{guest, reclaimed_event(worker, own.why_reclaimed)});
+      out.emplace_back(
+          action::Send{guest, reclaimed_event(worker, own.why_reclaimed, own.is_for_share)});
   }
   return out;
 }
@@ -187,10 +197,53 @@ void GrantState::report_exit(unsigned worker, const WorkerExit& exit, Actions& o
 
 Actions GrantState::pause(unsigned worker, const std::string& why, Time now) {
   Worker& own = workers_.at(worker);
-  own.phase = WorkerPhase::freezing;
   own.why_reclaimed = why;
+  own.is_for_share = own.is_yielding = false;
+  return freeze(worker, now);
+}
+
+Actions GrantState::freeze(unsigned worker, Time now) {
+  Worker& own = workers_[worker];
+  own.phase = WorkerPhase::freezing;
   own.pause_ends = now + kFrozenWithin;
+  own.needed_at.reset();
   return {action::FreezeWorker{worker}};
+}
+
+WorkerUse GrantState::use_of(unsigned worker, bool can_freeze, Duration idle_time, Time now) const {
+  using enum WorkerUse::Way;
+  const Worker& own = workers_.at(worker);
+  if (phase_ != Phase::running || own.phase != WorkerPhase::running || !own.running_since ||
+      own.needed_at > now - kNeededFor)
+    return {};
+  // A pause that has a limit could end in the loss of a call.
+  WorkerUse::Way way = can_freeze && longest_pause_ >= kForever ? WorkerUse::Way::pause : ask;
+  if (own.is_yielding) way = asked;
+  const Duration run_time = now - *own.running_since;
+  // One that has just been resumed has yet to get its call.
+  return {way, run_time, idle_time >= kIdleAfter && run_time >= 4 * kIdleAfter,
+          own.was_idle_in_pause};
+}
+
+Actions GrantState::yield(unsigned worker, bool can_freeze, const std::string& why,
+                          bool is_for_share, Time now) {
+  const WorkerUse::Way way = use_of(worker, can_freeze, {}, now).way;
+  if (way == WorkerUse::Way::none) return {};
+  Worker& own = workers_[worker];
+  own.why_reclaimed = why;
+  own.is_for_share = is_for_share;
+  own.is_yielding = true;
+  if (way == WorkerUse::Way::pause) return freeze(worker, now);
+  v1::HostEvent event;
+  event.set_asked(worker);
+  return {action::Send{kOwner, std::move(event)}};
+}
+
+void GrantState::on_needed(unsigned worker, Time now) {
+  check_worker(worker);
+  Worker& own = workers_[worker];
+  const bool was_asked = own.phase == WorkerPhase::running && std::exchange(own.is_yielding, false);
+  if (was_asked || own.phase == WorkerPhase::paused) own.needed_at = now;
 }
 
 Actions GrantState::on_frozen(unsigned worker, const FrozenWorker& frozen, Time now) {
@@ -198,6 +251,8 @@ Actions GrantState::on_frozen(unsigned worker, const FrozenWorker& frozen, Time 
   if (own.phase != WorkerPhase::freezing) return {};
   own.phase = WorkerPhase::paused;
   own.pause_ends = now + longest_pause_;
+  own.is_yielding = false;
+  own.was_idle_in_pause = frozen.progress == 0s;
   Actions out{action::Record{"paused a worker, as " + own.why_reclaimed}};
   send_to_all(
       [&](ClientId client) {
@@ -208,20 +263,24 @@ Actions GrantState::on_frozen(unsigned worker, const FrozenWorker& frozen, Time 
         paused.set_reason(own.why_reclaimed);
         paused.set_calls_started(counts.started);
         paused.set_last_unrepeatable(counts.last_unrepeatable);
-        paused.set_is_in_a_call(frozen.progress > 0s);
         paused.set_progress_ns(static_cast<std::uint64_t>(frozen.progress.count()));
         paused.set_busy_ns(static_cast<std::uint64_t>(frozen.busy.count()));
+        paused.set_is_for_share(own.is_for_share);
         return event;
       },
       out);
   // Last, since it may be resumed at once.
-  out.emplace_back(action::HoldPaused{worker, frozen.resident});
+  out.emplace_back(action::HoldPaused{worker, {frozen.resident, own.is_for_share}});
   return out;
 }
 
 Actions GrantState::on_placed(unsigned worker, const std::vector<int>& cpus, Time now) {
   Worker& own = workers_.at(worker);
   const bool was_paused = std::exchange(own.phase, WorkerPhase::running) == WorkerPhase::paused;
+  if (was_paused) {
+    own.running_since = now;
+    own.needed_at.reset();
+  }
   Actions out{action::RunWorker{worker},
               action::Record{fmt::format("{} a worker to CPU {}", was_paused ? "resumed" : "moved",
                                          format_cpus(cpus))}};
@@ -236,7 +295,9 @@ Actions GrantState::on_placed(unsigned worker, const std::vector<int>& cpus, Tim
 Actions GrantState::give_up(unsigned worker, Duration grace, Time now) {
   check_worker(worker);
   const std::string why = workers_[worker].why_reclaimed;
-  return reclaim(worker, why, workers_[worker].is_frozen() ? 0s : grace, now);
+  Actions out;
+  reclaim(worker, why, workers_[worker].is_frozen() ? 0s : grace, now, out);
+  return out;
 }
 
 std::vector<unsigned> GrantState::freezing() const {
@@ -251,6 +312,7 @@ std::vector<unsigned> GrantState::freezing() const {
 
 Actions GrantState::reclaim(unsigned worker, const std::string& why, Duration grace, Time now) {
   Actions out;
+  if (workers_.at(worker).phase < WorkerPhase::reclaiming) workers_[worker].is_for_share = false;
   reclaim(worker, why, grace, now, out);
   return out;
 }
@@ -294,7 +356,8 @@ void GrantState::send_to_all(const std::function<v1::HostEvent(ClientId)>& event
 void GrantState::report_reclaim(unsigned worker, const CallsByClient& calls, Actions& out) const {
   send_to_all(
       [&](ClientId client) {
-        v1::HostEvent event = reclaimed_event(worker, workers_[worker].why_reclaimed);
+        const Worker& own = workers_[worker];
+        v1::HostEvent event = reclaimed_event(worker, own.why_reclaimed, own.is_for_share);
         set_counts(*event.mutable_reclaimed(), calls, client);
         return event;
       },
@@ -357,8 +420,14 @@ Time GrantState::next_deadline() const {
 Actions GrantState::on_tick(Time now) {
   Actions out;
   for (unsigned worker = 0; worker < workers_.size(); ++worker) {
-    const Worker& own = workers_[worker];
+    Worker& own = workers_[worker];
     if (own.phase == WorkerPhase::vacating) vacate(worker, {}, false, out);
+    if (own.phase == WorkerPhase::freezing && own.is_yielding && own.pause_ends <= now) {
+      own.phase = WorkerPhase::running;
+      own.is_yielding = false;
+      own.needed_at = now;
+      out.emplace_back(action::CancelFreeze{worker});
+    }
     if (own.is_frozen() && own.pause_ends <= now)
       reclaim(worker,
               own.why_reclaimed +

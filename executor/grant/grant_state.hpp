@@ -3,7 +3,7 @@
 #include <fallow/error.hpp>
 #include <variant>
 
-#include "executor/allocator/node_allocator.hpp"
+#include "executor/allocator/reclaim_plan.hpp"
 #include "executor/grant/listen_queue.hpp"
 #include "fallow/v1/executor.pb.h"
 #include "fallow/v1/manager.pb.h"
@@ -33,10 +33,14 @@ struct ReclaimWorker {
 struct FreezeWorker {
   unsigned worker;
 };
+/// It would not freeze, and keeps its cores.
+struct CancelFreeze {
+  unsigned worker;
+};
 /// It is frozen, and needs no cores.
 struct HoldPaused {
   unsigned worker;
-  Bytes resident;
+  Pause pause;
 };
 /// Moves it to the cores that it now has, and thaws it.
 struct RunWorker {
@@ -60,8 +64,9 @@ struct Record {
 }  // namespace action
 
 using Action = std::variant<action::StartWorker, action::ListenForGuest, action::StopWorker,
-                            action::ReclaimWorker, action::FreezeWorker, action::HoldPaused,
-                            action::RunWorker, action::FreeCores, action::Send, action::Record>;
+                            action::ReclaimWorker, action::FreezeWorker, action::CancelFreeze,
+                            action::HoldPaused, action::RunWorker, action::FreeCores, action::Send,
+                            action::Record>;
 using Actions = std::vector<Action>;
 
 /// An admitted grant's life on its node. Events and a clock go in, actions come out. It does no
@@ -95,6 +100,8 @@ class GrantState {
   /// `grace` is for a worker that has been resumed since.
   Actions give_up(unsigned worker, Duration grace, Time now);
 
+  void on_needed(unsigned worker, Time now);
+
   // From guests.
   Actions add_guest(ClientId guest);
   Actions request_listen(ClientId guest, unsigned worker, const std::string& transport, Time now);
@@ -103,6 +110,8 @@ class GrantState {
   void remove_guest(ClientId guest) { guests_.erase(guest); }
 
   // From workers.
+  /// It has loaded the code.
+  void on_listening(unsigned worker, Time now);
   Actions on_connected(unsigned worker, ClientId client, Time now);
   Actions on_frozen(unsigned worker, const FrozenWorker& frozen, Time now);
   Actions on_stuck(unsigned worker, int pid, const CallsByClient& calls);
@@ -110,6 +119,9 @@ class GrantState {
   Actions on_exit(unsigned worker, const WorkerExit& exit, Duration grace, Time now);
 
   Actions pause(unsigned worker, const std::string& why, Time now);
+  /// Frees its cores in the way that `use_of` gives, if it can at no cost to a call.
+  Actions yield(unsigned worker, bool can_freeze, const std::string& why, bool is_for_share,
+                Time now);
   /// The allocator has given it these CPUs.
   Actions on_placed(unsigned worker, const std::vector<int>& cpus, Time now);
   /// Takes a worker's cores back for good. A second call can only shorten the grace.
@@ -127,6 +139,13 @@ class GrantState {
   [[nodiscard]] std::vector<unsigned> leaving() const;
   [[nodiscard]] std::vector<unsigned> freezing() const;
   [[nodiscard]] bool may_pause() const { return longest_pause_ > 0s; }
+  /// Whether its client waits for it, though it may be in no call.
+  [[nodiscard]] bool is_needed(unsigned worker) const {
+    return workers_.at(worker).is_frozen() && workers_[worker].needed_at;
+  }
+  /// `idle_time` is how long it is known to have had no call.
+  [[nodiscard]] WorkerUse use_of(unsigned worker, bool can_freeze, Duration idle_time,
+                                 Time now) const;
   /// Throws unless the grant has it.
   void check_worker(unsigned worker) const;
 
@@ -134,6 +153,12 @@ class GrantState {
   struct Worker {
     WorkerPhase phase = WorkerPhase::vacant;
     std::string why_reclaimed{};
+    bool is_for_share = false;
+    /// It is freezing, or its client has been asked for it, and no job waits for that.
+    bool is_yielding = false;
+    bool was_idle_in_pause = false;
+    std::optional<Time> running_since{};
+    std::optional<Time> needed_at{};  ///< When its client last said so.
     Time grace_ends = Time::max();
     Time pause_ends = Time::max();  ///< While it freezes, when that must be over.
     /// A death that counts as a crash only once the client has asked for a new worker. A client's
@@ -149,6 +174,7 @@ class GrantState {
     }
   };
 
+  Actions freeze(unsigned worker, Time now);
   void advance_queue(unsigned worker, Time now, Actions& out);
   void send_to_all(const std::function<v1::HostEvent(ClientId)>& event_for, Actions& out) const;
   void report_exit(unsigned worker, const WorkerExit& exit, Actions& out);

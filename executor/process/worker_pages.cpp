@@ -82,4 +82,15 @@ Duration WorkerPages::sample_progress() {
   return is_in_a_call() ? std::max(now.in_calls - before_present_call_, Duration(1)) : Duration();
 }
 
+Duration WorkerPages::sample_idle_time() {
+  const std::uint64_t calls = calls_started();
+  const Time now = Clock::now();
+  if (is_in_a_call()) {
+    idle_.reset();
+    return {};
+  }
+  if (!idle_ || idle_->first != calls) idle_ = {calls, now};
+  return now - idle_->second;
+}
+
 }  // namespace fallow::executor

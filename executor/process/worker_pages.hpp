@@ -26,6 +26,8 @@ class WorkerPages : NonMovable {
   /// About how long its present call has run. The hot path reads no clock, so this is exact only
   /// if no other call has run since it was last asked.
   Duration sample_progress();
+  /// How long it is known to have had no call. That is at most the time since it was first asked.
+  Duration sample_idle_time();
   void forbid_calls();
   void mark_terminated();
   /// The client still waits for this call. Returns whether the worker has been in none for a while.
@@ -54,6 +56,8 @@ class WorkerPages : NonMovable {
   wire::WatchedPage::Work while_frozen_;  ///< What the worker's own clock has counted meanwhile.
   wire::WatchedPage::Work sampled_;
   Duration before_present_call_{};
+  /// Its count of calls when it was found in none, and since when it has been so.
+  std::optional<std::pair<std::uint64_t, Time>> idle_;
 };
 
 }  // namespace fallow::executor

@@ -154,8 +154,8 @@ bool WorkerProcess::can_move() const {
   return has_listened_ && !stopping_ && !died_at_ && launcher_.config().cgroups.exist();
 }
 
-bool WorkerProcess::can_pause() const {
-  return can_move() && pages_.calls_started() > 0 && launcher_.config().cgroups.can_freeze(id_);
+bool WorkerProcess::can_freeze() const {
+  return can_move() && launcher_.config().cgroups.can_freeze(id_);
 }
 
 Bytes WorkerProcess::resident_memory() const {
@@ -179,6 +179,7 @@ void WorkerProcess::await_frozen() {
 
 void WorkerProcess::thaw() {
   if (!std::exchange(is_frozen_, false)) return;
+  freezing_ = {};
   pages_.on_thawed();
   set_yielding(true);
   launcher_.config().cgroups.set_frozen(id_, false);

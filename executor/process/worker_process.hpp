@@ -53,8 +53,7 @@ class WorkerProcess : NonMovable {
   void reclaim(Duration grace, Duration death_deadline);
   [[nodiscard]] bool is_stuck() const { return reclaim_ == Reclaim::stuck; }
   [[nodiscard]] bool can_move() const;
-  /// One that has had no call has nothing to lose.
-  [[nodiscard]] bool can_pause() const;
+  [[nodiscard]] bool can_freeze() const;
   [[nodiscard]] Bytes resident_memory() const;
   /// Stops it, with all that it started. If it is stopped meanwhile, it gets no SIGTERM.
   void freeze();

@@ -24,6 +24,8 @@ void to_wire(const Grant& grant, v1::Grant& message) {
   message.set_workers(grant.running_workers());
   message.set_paused_workers(static_cast<std::uint32_t>(grant.paused.size()));
   message.set_paused_memory(grant.paused_memory());
+  message.set_paused_for_share(grant.paused_for_share());
+  message.set_cores_per_worker(static_cast<std::uint32_t>(grant.cores_per_worker()));
   for (const unsigned core : grant.held_cores()) message.add_cores(core);
   message.set_memory_per_worker(grant.memory_per_worker);
   message.set_time_left_ms(to_milliseconds(time_until(grant.ends)));

@@ -3,6 +3,8 @@
 #include "common/base/log.hpp"
 #include "common/base/text.hpp"
 #include "common/rpc/slurm_messages.hpp"
+#include "common/rpc/yield_messages.hpp"
+#include "executor/allocator/fit_workers.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -45,7 +47,9 @@ Service::Service(const Settings& settings, EventLoop& loop, Launcher& launcher)
       allocator_.set_lendable(lendable);
       v1::NodeReport report;
       *report.mutable_lendable() = rpc::to_wire(lendable);
-      if (manager_client_) manager_client_->report(std::move(report));
+      if (!manager_client_) return;
+      next_review_ = loop_.after(0s, [this] { review(); });
+      manager_client_->report(std::move(report));
     });
   }
   if (settings.slurm != SlurmMode::resident) return;
@@ -95,9 +99,10 @@ void Service::register_with(rpc::Client& manager, const std::string& address,
 }
 
 void Service::on_manager_lost() {
-  allocator_.drop_offers();
+  allocator_.on_manager_lost();
   lapses_.clear();
-  if (reclaimer_) reclaimer_->on_manager_lost();
+  survey_ = {};
+  reclaimer_ ? reclaimer_->on_manager_lost() : review();
   // A job that nobody can use must not go on costing its user; and sshd takes hours to notice that
   // a machine has vanished.
   if ((settings_.slurm != SlurmMode::job && !settings_.is_tethered_from_afar) || orphaned_ ||
@@ -157,11 +162,12 @@ std::string Service::metrics(bool is_config_stale) const {
   const bool lends = lendable.reason.empty() && manager_client_->lends();
   const double idle = lends ? cores - leased - barred : 0;
   double workers = 0;
-  double paused = 0;
+  std::map<std::string, double> paused{{"job", 0}, {"share", 0}};
   double memory = 0;
   for (const auto& [id, grant] : allocator_.admitted()) {
     workers += grant.running_workers();
-    paused += static_cast<double>(grant.paused.size());
+    paused["job"] += static_cast<double>(grant.paused.size() - grant.paused_for_share());
+    paused["share"] += grant.paused_for_share();
     memory += static_cast<double>(grant.held_memory());
   }
   std::vector<v1::Consumption> running;
@@ -179,7 +185,8 @@ std::string Service::metrics(bool is_config_stale) const {
                {"withheld", std::max(0.0, cores - lendable.job_cores - leased - idle)}});
   metrics.add("leased_memory_bytes", "Memory held by leases.", memory);
   metrics.add("workers", "Workers that leases hold.", workers);
-  metrics.add("paused_workers", "Workers that wait for jobs to leave them cores.", paused);
+  metrics.add("paused_workers", "Workers whose cores went to a job, or to another user's share.",
+              "reason", paused);
   metrics.add("spare_workers", "Workers kept started.", static_cast<double>(warm_pool_.size()));
   node_metrics_.describe(metrics, running);
   return metrics.text();
@@ -206,6 +213,12 @@ void Service::on_order(const v1::NodeOrder& order) {
   }
   if (order.has_offer()) on_offer(from_wire(order.offer()));
   if (order.has_lapse()) lapse(order.lapse());
+  if (order.has_survey()) survey(from_milliseconds(order.survey().min_run_time_ms()));
+  if (order.has_yield()) on_yield(order.yield());
+  if (order.has_yield_over()) {
+    allocator_.reserve_for({});
+    review();
+  }
   if (order.has_extend()) {
     allocator_.extend(order.extend().grant(),
                       Clock::now() + from_milliseconds(order.extend().time_left_ms()));
@@ -230,7 +243,31 @@ void Service::on_offer(const Grant& grant) {
 
 void Service::lapse(std::uint64_t grant) {
   lapses_.erase(grant);
-  if (allocator_.lapse(grant)) manager_client_->report_ended(grant);
+  if (!allocator_.lapse(grant)) return;
+  // A paused worker may have been kept from its cores.
+  if (!is_stopping_) review();
+  manager_client_->report_ended(grant);
+}
+
+void Service::survey(Duration min_run_time) {
+  // A worker is known to be idle only at a second look.
+  for (const auto& [id, session] : sessions_) {
+    for (WorkerProcess* worker : session->workers()) worker->pages().sample_idle_time();
+  }
+  survey_ = loop_.after(kIdleAfter, [=, this] {
+    v1::NodeReport report;
+    *report.mutable_yieldable() =
+        rpc::to_wire(list_yieldable(allocator_, view_of(sessions_), min_run_time));
+    manager_client_->report(std::move(report));
+  });
+}
+
+void Service::on_yield(const v1::NodeOrder::Yield& order) {
+  allocator_.reserve_for(order.for_uid());
+  std::set<WorkerRef> chosen;
+  for (const node::Yieldable& each : rpc::from_wire(order.chosen()))
+    chosen.insert({each.grant, each.worker});
+  fit_workers(chosen);
 }
 
 // Clients.
@@ -305,8 +342,8 @@ void Service::admit(Connections::iterator connection) {
               allocator_.shrink({id, worker});
               on_grant_changed(id);
             },
-            [=, this](unsigned worker, Bytes resident) {
-              allocator_.pause({id, worker}, resident);
+            [=, this](unsigned worker, Pause pause) {
+              allocator_.pause({id, worker}, pause);
               on_grant_changed(id);
             },
             [this] { review(); }, [=, this] { on_session_over(connection, id); },
@@ -330,6 +367,7 @@ void Service::admit(Connections::iterator connection) {
     session.end(as_error(failure));
   }
   manager_client_->report_usage(session.usage());
+  if (awaits_idle_worker(allocator_)) review();
   if (reclaimer_) reclaimer_->shrink_cache();
 }
 
@@ -347,12 +385,21 @@ Service::GuestPlace Service::join(Connections::iterator connection,
 }
 
 void Service::on_grant_changed(std::uint64_t grant) {
-  manager_client_->report_changed(allocator_.admitted().at(grant));
+  // First, or the manager would offer the cores that paused workers get.
   review();
+  manager_client_->report_changed(allocator_.admitted().at(grant));
+}
+
+void Service::fit_workers(const std::set<WorkerRef>& chosen) {
+  executor::fit_workers(
+      allocator_, sessions_, "its node cannot keep it", settings_.grace,
+      [this](const Grant& grant) { manager_client_->report_changed(grant); }, chosen);
 }
 
 void Service::review() {
-  if (reclaimer_) reclaimer_->review();
+  reclaimer_ ? reclaimer_->review() : fit_workers();
+  next_review_ = awaits_idle_worker(allocator_) ? loop_.after(2 * kIdleAfter, [this] { review(); })
+                                                : Subscription();
 }
 
 void Service::on_session_over(Connections::iterator connection, std::uint64_t grant) {
@@ -364,9 +411,9 @@ void Service::on_session_over(Connections::iterator connection, std::uint64_t gr
   if (scratch_) scratch_->review();
   node_metrics_.on_over(usage.used());
   node_metrics_.flush();
+  review();
   manager_client_->report_ended(grant);
   manager_client_->report_usage(usage);
-  review();
 }
 
 void Service::refuse(Connections::iterator connection, const Error& why) {

@@ -55,6 +55,9 @@ class Service final : public rpc::ExecutorService {
   GuestPlace join(Connections::iterator connection, const v1::HostRequest::Join& join);
   void on_grant_changed(std::uint64_t grant);
   void on_manager_lost();
+  void survey(Duration min_run_time);
+  void on_yield(const v1::NodeOrder::Yield& order);
+  void fit_workers(const std::set<WorkerRef>& chosen = {});
   void review();
   void reclaim_all(const std::string& why, Duration grace);
   void on_session_over(Connections::iterator connection, std::uint64_t grant);
@@ -75,6 +78,8 @@ class Service final : public rpc::ExecutorService {
   Sessions sessions_;
   std::unique_ptr<ScratchGuard> scratch_;      ///< Only at a site.
   std::unique_ptr<SlurmReclaimer> reclaimer_;  ///< Only in resident mode.
+  Subscription survey_;
+  Subscription next_review_;
   Subscription orphaned_;
   bool is_stopping_ = false;
   bool is_handing_over_ = false;  ///< It is stopping, and its clients are to go elsewhere.

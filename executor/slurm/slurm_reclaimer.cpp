@@ -4,6 +4,7 @@
 #include "common/base/procfs.hpp"
 #include "common/rpc/slurm_messages.hpp"
 #include "common/wire/codec.hpp"
+#include "executor/allocator/fit_workers.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -169,28 +170,13 @@ std::string SlurmReclaimer::move_stuck(const std::vector<int>& cpus) {
 }
 
 void SlurmReclaimer::fit_workers(const std::string& why) {
-  std::set<WorkerRef> settling;
   for (const auto& [grant, session] : sessions_) {
+    // It may have been given longer than a job should wait.
     for (const unsigned worker : session->leaving()) {
-      settling.insert({grant, worker});
-      // It may have been given longer than a job should wait.
       if (!pending_prologs_.empty()) session->reclaim(worker, "", settings_.grace);
     }
-    for (const unsigned worker : session->freezing()) settling.insert({grant, worker});
   }
-  const auto facts_of = [this](WorkerRef worker) {
-    return sessions_.at(worker.first)->facts_of(worker.second);
-  };
-  for (const ReclaimStep& step : plan_reclaim(allocator_, settling, facts_of)) {
-    const auto [grant, worker] = step.worker;
-    GrantSession& session = *sessions_.at(grant);
-    if (step.kind == ReclaimStep::Kind::end) session.reclaim(worker, why, settings_.grace);
-    if (step.kind == ReclaimStep::Kind::pause) session.pause(worker, why);
-    if (step.kind != ReclaimStep::Kind::run) continue;
-    allocator_.place(step.worker, step.cores);
-    session.on_placed(worker);
-    report_grant_(session.grant());
-  }
+  executor::fit_workers(allocator_, sessions_, why, settings_.grace, report_grant_);
 }
 
 bool SlurmReclaimer::is_clear() const {

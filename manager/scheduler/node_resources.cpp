@@ -38,19 +38,27 @@ NodeResources::NodeResources(std::vector<unsigned> domains, Bytes memory, std::s
   set_lendable(node::Lendable::whole(cores(), memory));
 }
 
-Bytes NodeResources::memory_for(const WorkerSpec& spec) const {
+Bytes NodeResources::memory_for(const WorkerSpec& spec, const Freed& freed) const {
   if (spec.memory != 0) return spec.memory;
   const Bytes whole = share_of(lendable_.memory, lendable_.cores);
   const Bytes for_cores =
       lendable_.lendable_memory - std::min(lendable_.lendable_memory, coreless_memory_);
   const Bytes left =
       share_of(for_cores, cores() - static_cast<unsigned>(lendable_.withheld.size()));
-  const Bytes share = std::min(whole, std::max(left, kLeastShare)) * std::min(spec.cores, cores());
+  Bytes each = std::min(whole, std::max(left, kLeastShare));
+  // The cores of paused workers come with what those leave, down to half of the usual share. An
+  // eighth stays idle, so that a worker can be resumed in place of one that uses a little more.
+  if (paused_memory_ + freed.kept_memory > 0) {
+    const Bytes idle = share_of(idle_memory() + freed.memory, idle_cores_ + freed.cores);
+    each = std::clamp(idle - idle / 8, std::min(each, std::max(each / 2, kLeastShare)), each);
+  }
+  const Bytes share = each * std::min(spec.cores, cores());
   return std::max<Bytes>(spec.most_memory == 0 ? share : std::min(share, spec.most_memory), 1);
 }
 
-unsigned NodeResources::room_for(const WorkerSpec& spec) const {
-  return fit(idle_cores_, idle_memory(), spec, memory_for(spec));
+unsigned NodeResources::room_for(const WorkerSpec& spec, const Freed& freed) const {
+  return fit(idle_cores_ + freed.cores, idle_memory() + freed.memory, spec,
+             memory_for(spec, freed));
 }
 
 void NodeResources::lease(unsigned core) {
@@ -66,6 +74,8 @@ void NodeResources::free_unless_held(unsigned core) {
 }
 
 std::vector<unsigned> NodeResources::take(const WorkerSpec& spec, unsigned workers) {
+  leased_memory_ += workers * memory_for(spec);
+  if (spec.is_memory()) coreless_memory_ += workers * spec.memory;
   std::vector<unsigned> taken;
   while (taken.size() < std::size_t{workers} * spec.cores) {
     const std::size_t missing = spec.cores - taken.size() % spec.cores;
@@ -82,12 +92,10 @@ std::vector<unsigned> NodeResources::take(const WorkerSpec& spec, unsigned worke
       lease(taken.back());
     }
   }
-  leased_memory_ += workers * memory_for(spec);
-  if (spec.is_memory()) coreless_memory_ += workers * spec.memory;
   return taken;
 }
 
-void NodeResources::take(const std::vector<unsigned>& cores, Bytes memory) {
+void NodeResources::take(const std::vector<unsigned>& cores, Bytes memory, Bytes paused) {
   const std::set<unsigned> distinct(cores.begin(), cores.end());
   const auto is_idle = [this](unsigned core) {
     return core < domains_.size() && idle_[domains_[core]].contains(core);
@@ -96,22 +104,24 @@ void NodeResources::take(const std::vector<unsigned>& cores, Bytes memory) {
       memory > idle_memory()) {
     fail(ErrorCode::protocol, "the node claims to have lent cores or memory that it does not have");
   }
-  take_anyway(cores, memory);
+  take_anyway(cores, memory, paused);
 }
 
-void NodeResources::take_anyway(const std::vector<unsigned>& cores, Bytes memory) {
+void NodeResources::take_anyway(const std::vector<unsigned>& cores, Bytes memory, Bytes paused) {
   for (const unsigned core : cores) lease(core);
   leased_memory_ += memory;
-  if (cores.empty()) coreless_memory_ += memory;
+  paused_memory_ += paused;
+  if (cores.empty()) coreless_memory_ += memory - paused;
 }
 
-void NodeResources::give_back(const std::vector<unsigned>& cores, Bytes memory) {
+void NodeResources::give_back(const std::vector<unsigned>& cores, Bytes memory, Bytes paused) {
   for (const unsigned core : cores) {
     if (--leased_.at(core) == 0) leased_.erase(core);
     free_unless_held(core);
   }
   leased_memory_ -= memory;
-  if (cores.empty()) coreless_memory_ -= memory;
+  paused_memory_ -= paused;
+  if (cores.empty()) coreless_memory_ -= memory - paused;
 }
 
 void NodeResources::set_lendable(node::Lendable lendable) {

@@ -61,16 +61,23 @@ class NodeResources {
   [[nodiscard]] const node::Lendable& lendable() const { return lendable_; }
   [[nodiscard]] bool lends() const { return drained.empty() && lendable_.reason.empty(); }
 
-  [[nodiscard]] Bytes memory_for(const WorkerSpec& spec) const;
-  [[nodiscard]] unsigned room_for(const WorkerSpec& spec) const;
+  /// What would be given back if some workers were paused or ended.
+  struct Freed {
+    unsigned cores;
+    Bytes memory;
+    Bytes kept_memory;  ///< By the paused ones.
+  };
+  [[nodiscard]] Bytes memory_for(const WorkerSpec& spec, const Freed& freed = {}) const;
+  [[nodiscard]] unsigned room_for(const WorkerSpec& spec, const Freed& freed = {}) const;
 
   /// Chooses cores for `workers`, each within one NUMA node where it can, and takes them.
   std::vector<unsigned> take(const WorkerSpec& spec, unsigned workers);
   /// Takes these very cores. Throws, and takes nothing, unless all are idle.
-  void take(const std::vector<unsigned>& cores, Bytes memory);
+  /// `paused` is the part of `memory` that paused workers have.
+  void take(const std::vector<unsigned>& cores, Bytes memory, Bytes paused);
   /// For what the node has decided by itself. The cores may be withheld, or on offer.
-  void take_anyway(const std::vector<unsigned>& cores, Bytes memory);
-  void give_back(const std::vector<unsigned>& cores, Bytes memory);
+  void take_anyway(const std::vector<unsigned>& cores, Bytes memory, Bytes paused);
+  void give_back(const std::vector<unsigned>& cores, Bytes memory, Bytes paused);
   /// What is leased stays so until it is given back.
   void set_lendable(node::Lendable lendable);
 
@@ -90,6 +97,7 @@ class NodeResources {
   std::map<unsigned, unsigned> leased_;  ///< By how many grants.
   Bytes leased_memory_ = 0;
   Bytes coreless_memory_ = 0;                    ///< The part of it that memory leases have.
+  Bytes paused_memory_ = 0;                      ///< And that paused workers have.
   std::map<unsigned, std::set<unsigned>> idle_;  ///< By NUMA node.
   unsigned idle_cores_ = 0;
 };

@@ -42,6 +42,8 @@ bool Placement::may_use(const Request& request, const std::string& node,
                         const NodeResources& resources) const {
   const UserId user = request.lease.user;
   if (resources.lendable().owner.value_or(user) != user) return false;
+  if (reservation_.nodes.contains(node) && (user != reservation_.user || !reservation_.is_open))
+    return false;
   if (!resources.lendable().one_user || !resources.is_leased()) return true;
   return std::ranges::all_of(grants_.at(node),
                              [&](const auto& held) { return held.second.lease.user == user; });
@@ -85,11 +87,83 @@ bool Placement::is_entitled(const OpenRequest& open, const Resources& share) con
          needed.fits_in(quota_left(request.lease.user)) && why_never(request, open.least()).empty();
 }
 
-Contention Placement::find_contention(const RequestQueue& queue) const {
+Resources Placement::share() const {
   const std::size_t users = std::max<std::size_t>(holdings_.all().size(), 1);
   const Inventory::Totals& totals = inventory_.totals();
-  Contention contention{{std::max<std::uint64_t>(totals.cores / users, 1), totals.memory / users}};
-  if (users == 1) return contention;
+  return {std::max<std::uint64_t>(totals.cores / users, 1), totals.memory / users};
+}
+
+const Grant* Placement::find_grant(const std::string& node, GrantId id) const {
+  const auto held = grants_.find(node);
+  return held != grants_.end() && held->second.contains(id) ? &held->second.at(id) : nullptr;
+}
+
+bool Placement::could_use(const Request& request, const std::string& node) const {
+  const auto found = inventory_.nodes().find(node);
+  return found != inventory_.nodes().end() && found->second.lends() &&
+         request.selector.covers(node, found->second) && may_use(request, node, found->second);
+}
+
+std::set<std::string> Placement::nodes_held_past_share() const {
+  std::set<std::string> nodes;
+  for (const auto& [user, holding] : holdings_.all()) {
+    if (holding.held.cores <= share().cores) continue;
+    for (const auto& [lease, places] : holding.leases) {
+      for (const auto& [node, grant] : places) nodes.insert(node);
+    }
+  }
+  return nodes;
+}
+
+std::vector<Claim> Placement::find_claims(const RequestQueue& queue) const {
+  std::multimap<std::uint64_t, UserId> by_cores;
+  for (const auto& [user, holding] : holdings_.all()) by_cores.emplace(holding.held.cores, user);
+  std::vector<Claim> claims;
+  if (by_cores.empty() || by_cores.rbegin()->first <= share().cores) return claims;
+  for (const auto& [cores, user] : by_cores) {
+    if (cores < share().cores) add_claims(user, queue, claims);
+  }
+  return claims;
+}
+
+void Placement::add_claims(UserId user, const RequestQueue& queue,
+                           std::vector<Claim>& claims) const {
+  // Of each sort. The rest of a long queue has its turn once these have been served.
+  constexpr std::size_t kMostClaims = 16;
+  std::size_t limit = claims.size() + kMostClaims;
+  const auto add = [&](const OpenRequest& open) {
+    const WorkerSpec& spec = open.request.spec;
+    if (claims.size() == limit || spec.is_memory() || !is_entitled(open, share())) return;
+    const Resources fair = share_left(open, share());
+    const std::uint64_t most = std::min({std::uint64_t{open.missing},
+                                         spec.within(std::min(fair.cores, quota_left(user).cores)),
+                                         fair.memory / std::max<Bytes>(spec.memory, 1)});
+    claims.push_back({open, static_cast<unsigned>(most)});
+  };
+  for (const auto& [lease, places] : holdings_.of(user).leases) {
+    for (const auto& [node, id] : places) {
+      const Grant& grant = grants_.at(node).at(id);
+      if (grant.paused_workers == 0) continue;
+      // To go on, it needs the rest of its memory too.
+      const Bytes kept =
+          std::min(grant.paused_memory / grant.paused_workers, grant.memory_per_worker);
+      add({.request = {.lease = grant.lease,
+                       .spec = {grant.cores_per_worker,
+                                std::max<Bytes>(grant.memory_per_worker - kept, 1)},
+                       .selector = {.only = {node}}},
+           .missing = grant.paused_workers,
+           .begun = true,
+           .deadline = grant.ends});
+    }
+  }
+  limit = claims.size() + kMostClaims;
+  if (!queue.by_user().contains(user)) return;
+  for (const auto& [has_begun, request_id] : queue.by_user().at(user)) add(queue.at(request_id));
+}
+
+Contention Placement::find_contention(const RequestQueue& queue) const {
+  Contention contention{share()};
+  if (holdings_.all().size() <= 1) return contention;
   const auto is_due = [&](RequestId request_id) {
     return is_entitled(queue.at(request_id), contention.share);
   };

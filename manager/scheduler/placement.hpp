@@ -16,6 +16,8 @@ struct Grant {
   Time ends;
   unsigned paused_workers = 0;  ///< They are not among `workers`.
   Bytes paused_memory = 0;
+  unsigned paused_for_share = 0;
+  unsigned cores_per_worker = workers == 0 ? 0 : static_cast<unsigned>(cores.size()) / workers;
 
   [[nodiscard]] Bytes memory() const { return workers * memory_per_worker + paused_memory; }
   [[nodiscard]] Resources resources() const { return {cores.size(), memory()}; }
@@ -29,6 +31,23 @@ struct SchedulingPolicy {
   Quotas quotas{};
   /// If it is set, requests are judged by it, and not by the nodes that there are now.
   std::optional<PilotCapacity> pilots{};
+  /// Whether cores are taken back for a user who waits for their share.
+  bool reclaims = true;
+  /// How long a worker keeps its cores before they can be taken so.
+  Duration min_run_time = 1s;
+};
+
+/// Workers that a user lacks, within their share: new ones, or paused ones that are to go on.
+struct Claim {
+  OpenRequest open;
+  unsigned most = 0;
+};
+
+/// The nodes on which cores are being freed for one user.
+struct Reservation {
+  UserId user = 0;
+  std::set<std::string> nodes{};
+  bool is_open = false;  ///< Until then, that user gets nothing of them either.
 };
 
 /// Who waits for their fair share, and so holds others to theirs.
@@ -54,8 +73,26 @@ class Placement {
   using Shares = std::vector<Inventory::Share>;
 
   Placement(const SchedulingPolicy& policy, const Inventory& inventory,
-            const UserHoldings& holdings, const GrantsByNode& grants)
-      : policy_(policy), inventory_(inventory), holdings_(holdings), grants_(grants) {}
+            const UserHoldings& holdings, const GrantsByNode& grants,
+            const Reservation& reservation)
+      : policy_(policy),
+        inventory_(inventory),
+        holdings_(holdings),
+        grants_(grants),
+        reservation_(reservation) {}
+
+  [[nodiscard]] const SchedulingPolicy& policy() const { return policy_; }
+  [[nodiscard]] const Inventory& inventory() const { return inventory_; }
+  [[nodiscard]] const UserHoldings& holdings() const { return holdings_; }
+  /// Null if it has ended.
+  [[nodiscard]] const Grant* find_grant(const std::string& node, GrantId id) const;
+
+  [[nodiscard]] Resources share() const;
+  /// Those of the user who holds least come first. There are none if nobody is past their share.
+  [[nodiscard]] std::vector<Claim> find_claims(const RequestQueue& queue) const;
+  [[nodiscard]] std::set<std::string> nodes_held_past_share() const;
+  /// Whether the node would be granted, if it had room.
+  [[nodiscard]] bool could_use(const Request& request, const std::string& node) const;
 
   /// The result points into the queue.
   [[nodiscard]] Contention find_contention(const RequestQueue& queue) const;
@@ -75,6 +112,7 @@ class Placement {
                              const NodeResources& resources) const;
   [[nodiscard]] Resources share_left(const OpenRequest& open, const Resources& share) const;
   [[nodiscard]] bool is_entitled(const OpenRequest& open, const Resources& share) const;
+  void add_claims(UserId user, const RequestQueue& queue, std::vector<Claim>& claims) const;
   [[nodiscard]] Shares find_room(const OpenRequest& open, Resources allowed, Time now,
                                  const Contention* shunned = nullptr) const;
 
@@ -82,6 +120,7 @@ class Placement {
   const Inventory& inventory_;
   const UserHoldings& holdings_;
   const GrantsByNode& grants_;
+  const Reservation& reservation_;
 };
 
 /// What that many workers need, not counting memory that only comes with their cores.

@@ -17,10 +17,21 @@ double fraction(std::uint64_t part, std::uint64_t whole) {
 }
 
 bool is_possible(const Grant& grant, std::size_t cores, Bytes memory) {
-  return grant.workers <= (grant.cores.empty() ? limits::kParts : grant.cores.size()) &&
-         grant.paused_workers <= cores && grant.cores.size() <= cores &&
+  const std::set<unsigned> distinct(grant.cores.begin(), grant.cores.end());
+  const bool is_memory = grant.cores_per_worker == 0;
+  return grant.cores.size() == std::size_t{grant.workers} * grant.cores_per_worker &&
+         distinct.size() == grant.cores.size() && grant.cores_per_worker <= cores &&
+         (!is_memory || grant.workers <= limits::kParts) &&
+         grant.paused_workers <= (is_memory ? 0 : cores) &&
+         grant.paused_for_share <= grant.paused_workers &&
          std::ranges::all_of(grant.cores, [&](unsigned core) { return core < cores; }) &&
          std::max(grant.memory_per_worker, grant.paused_memory) <= memory;
+}
+
+std::string why_paused(const LeaseSummary& lease, const std::string& node) {
+  if (lease.paused_for_share == 0) return "Slurm jobs need the cores of " + node;
+  if (lease.paused_for_share == lease.paused_workers) return "another user needs their share";
+  return "Slurm jobs need cores, and another user needs their share";
 }
 
 }  // namespace
@@ -43,7 +54,7 @@ Decisions Scheduler::on_register(const Registration& node, Time now) {
         !seen.insert(grant.id).second) {
       fail(ErrorCode::protocol, "the node reports a grant that cannot be");
     }
-    resources.take(grant.cores, grant.memory());
+    resources.take(grant.cores, grant.memory(), grant.paused_memory);
   }
   if (node.lendable) resources.set_lendable(*node.lendable);
   on_node_lost(node.name);
@@ -87,8 +98,9 @@ Decisions Scheduler::on_grant_ended(const std::string& node, GrantId id, Time no
   const auto ended = held->second.extract(id);
   if (!ended) return {};
   const Grant& grant = ended.mapped();
-  inventory_.change(
-      node, [&](NodeResources& resources) { resources.give_back(grant.cores, grant.memory()); });
+  inventory_.change(node, [&](NodeResources& resources) {
+    resources.give_back(grant.cores, grant.memory(), grant.paused_memory);
+  });
   holdings_.remove(grant.lease.user, grant.lease.id, {node, id}, grant.resources());
   return on_tick(now);
 }
@@ -97,20 +109,28 @@ Decisions Scheduler::on_grant_changed(const std::string& node, const Grant& chan
   const auto held = grants_.find(node);
   if (held == grants_.end() || !held->second.contains(changed.id)) return {};
   Grant& grant = held->second.at(changed.id);
-  if (!is_possible(changed, inventory_.nodes().at(node).cores(), limits::kMemoryPerNode) ||
-      changed.workers + changed.paused_workers > grant.workers + grant.paused_workers)
+  Grant after = grant;
+  after.workers = changed.workers;
+  after.cores = changed.cores;
+  after.paused_workers = changed.paused_workers;
+  after.paused_memory = changed.paused_memory;
+  after.paused_for_share = changed.paused_for_share;
+  if (!is_possible(after, inventory_.nodes().at(node).cores(), limits::kMemoryPerNode) ||
+      after.workers + after.paused_workers > grant.workers + grant.paused_workers)
     fail(ErrorCode::protocol, "the node reports a worker that the grant does not have");
-  if (changed.workers + changed.paused_workers == 0) return on_grant_ended(node, grant.id, now);
-  const Grant before = grant;
-  grant.workers = changed.workers;
-  grant.cores = changed.cores;
-  grant.paused_workers = changed.paused_workers;
-  grant.paused_memory = changed.paused_memory;
+  if (after.workers + after.paused_workers == 0) return on_grant_ended(node, grant.id, now);
+  const Grant before = std::exchange(grant, std::move(after));
   inventory_.change(node, [&](NodeResources& resources) {
-    resources.give_back(before.cores, before.memory());
-    resources.take_anyway(grant.cores, grant.memory());
+    resources.give_back(before.cores, before.memory(), before.paused_memory);
+    resources.take_anyway(grant.cores, grant.memory(), grant.paused_memory);
   });
   holdings_.change(grant.lease.user, before.resources(), grant.resources());
+  return on_tick(now);
+}
+
+Decisions Scheduler::on_yieldable(const std::string& node, std::vector<node::Yieldable> workers,
+                                  Time now) {
+  reclaimer_.on_yieldable(node, std::move(workers));
   return on_tick(now);
 }
 
@@ -191,7 +211,8 @@ Decisions Scheduler::on_request(RequestId request_id, const Request& request, Ti
 
   Decisions decisions;
   if (request.min_workers == 0) begin(request_id, now, decisions);
-  grant_all(now, decisions);
+  reclaimer_.on_new_request(now);
+  schedule(now, decisions);
   if (queue_.contains(request_id))
     decisions.push_back(
         {request_id, Waiting{why_waiting(queue_.at(request_id), find_contention())}});
@@ -235,13 +256,14 @@ Decisions Scheduler::on_tick(Time now) {
   }
   // Only now: the contention points into the requests.
   for (const Decision& refusal : decisions) close(refusal.request_id);
-  grant_all(now, decisions);
+  schedule(now, decisions);
   return decisions;
 }
 
 std::optional<Time> Scheduler::next_deadline() const {
-  if (queue_.by_deadline().empty()) return {};
-  return queue_.by_deadline().begin()->first;
+  Time next = reclaimer_.deadline();
+  if (!queue_.by_deadline().empty()) next = std::min(next, queue_.by_deadline().begin()->first);
+  return next == Time::max() ? std::nullopt : std::optional(next);
 }
 
 void Scheduler::begin(RequestId request_id, Time now, Decisions& decisions) {
@@ -264,9 +286,10 @@ bool Scheduler::try_grant(RequestId request_id, const Contention& contention, Ti
   for (const Inventory::Share& share : shares) {
     Grant grant{GrantId{next_grant_++}, request.lease, share.workers, {}, 0, open.deadline};
     inventory_.change(share.node, [&](NodeResources& resources) {
-      grant.cores = resources.take(request.spec, share.workers);
       grant.memory_per_worker = resources.memory_for(request.spec);
+      grant.cores = resources.take(request.spec, share.workers);
     });
+    grant.cores_per_worker = request.spec.cores;
     record(share.node, grant);
     queue_.count_granted(request_id, share.workers);
     decisions.push_back({request_id, Offer{share.node, std::move(grant)}});
@@ -299,6 +322,12 @@ void Scheduler::grant_all(Time now, Decisions& decisions) {
       return false;
     });
   }
+}
+
+void Scheduler::schedule(Time now, Decisions& decisions) {
+  const bool may_reclaim = policy_.reclaims && holds_.empty();
+  grant_all(now, decisions);
+  while (reclaimer_.advance(placement(), queue_, may_reclaim, now)) grant_all(now, decisions);
 }
 
 std::vector<Demand> Scheduler::demand() const {
@@ -413,7 +442,8 @@ std::vector<LeaseSummary> Scheduler::leases(std::optional<UserId> user) const {
       LeaseSummary& summary = entry(grant.lease, grant.ends);
       summary.workers += grant.workers;
       summary.paused_workers += grant.paused_workers;
-      if (grant.paused_workers > 0) summary.reason = "Slurm jobs need the cores of " + node;
+      summary.paused_for_share += grant.paused_for_share;
+      if (grant.paused_workers > 0) summary.reason = why_paused(summary, node);
       summary.cores += static_cast<unsigned>(grant.cores.size());
       summary.memory += grant.memory();
       summary.nodes.insert(node);

@@ -4,7 +4,7 @@
 #include <optional>
 #include <variant>
 
-#include "manager/scheduler/placement.hpp"
+#include "manager/scheduler/share_reclaimer.hpp"
 
 namespace fallow::manager {
 
@@ -47,6 +47,7 @@ struct LeaseSummary {
   unsigned workers = 0;
   unsigned waiting_workers = 0;
   unsigned paused_workers = 0;
+  unsigned paused_for_share = 0;
   unsigned cores = 0;
   Bytes memory = 0;
   std::set<std::string> nodes;
@@ -84,6 +85,8 @@ class Scheduler {
   Decisions on_grant_ended(const std::string& node, GrantId id, Time now);
   /// Its workers have been moved, paused, resumed or reclaimed. Throws if it cannot be so.
   Decisions on_grant_changed(const std::string& node, const Grant& changed, Time now);
+  /// Answers a Survey.
+  Decisions on_yieldable(const std::string& node, std::vector<node::Yieldable> workers, Time now);
   Decisions on_lendable(const std::string& node, const node::Lendable& lendable, Time now);
   /// Follow it with `on_tick`.
   void on_slurm_plans(const std::string& node, const SlurmPlans& slurm_plans);
@@ -104,6 +107,9 @@ class Scheduler {
   Decisions on_tick(Time now);
   /// When `on_tick` next has something to do.
   [[nodiscard]] std::optional<Time> next_deadline() const;
+
+  /// What nodes must be told, after the decisions of any event.
+  std::vector<NodeOrder> take_orders() { return reclaimer_.take_orders(); }
 
   [[nodiscard]] const Inventory& inventory() const { return inventory_; }
   [[nodiscard]] const UserHoldings& holdings() const { return holdings_; }
@@ -127,7 +133,9 @@ class Scheduler {
   }
 
  private:
-  [[nodiscard]] Placement placement() const { return {policy_, inventory_, holdings_, grants_}; }
+  [[nodiscard]] Placement placement() const {
+    return {policy_, inventory_, holdings_, grants_, reclaimer_.reservation()};
+  }
   [[nodiscard]] Contention find_contention() const { return placement().find_contention(queue_); }
   [[nodiscard]] std::optional<Error> why_refused(const Request& request, Time now) const;
   void record(const std::string& node, const Grant& grant);
@@ -136,6 +144,7 @@ class Scheduler {
   bool try_grant(RequestId request_id, const Contention& contention, Time now,
                  Decisions& decisions);
   void grant_all(Time now, Decisions& decisions);
+  void schedule(Time now, Decisions& decisions);
   [[nodiscard]] std::string why_waiting(const OpenRequest& open,
                                         const Contention& contention) const;
   void tell_waiting(Decisions& decisions) const;
@@ -146,6 +155,7 @@ class Scheduler {
   UserHoldings holdings_;
   GrantsByNode grants_;
   RequestQueue queue_;
+  ShareReclaimer reclaimer_;
   std::map<Hold, std::string> holds_;
   std::string note_;
   bool has_had_a_node_ = false;

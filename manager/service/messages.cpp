@@ -6,6 +6,7 @@
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
 #include "common/rpc/slurm_messages.hpp"
+#include "common/rpc/yield_messages.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::manager {
@@ -73,7 +74,9 @@ Grant from_wire(const v1::Grant& grant) {
       grant.memory_per_worker(),
       Clock::now() + from_milliseconds(grant.time_left_ms()),
       grant.paused_workers(),
-      grant.paused_memory()};
+      grant.paused_memory(),
+      grant.paused_for_share(),
+      grant.cores_per_worker()};
 }
 
 UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node) {
@@ -109,6 +112,19 @@ v1::Grant to_wire(const Grant& grant) {
   return result;
 }
 
+v1::NodeOrder to_wire(const NodeOrder& order) {
+  v1::NodeOrder result;
+  if (const auto* survey = std::get_if<Survey>(&order.what)) {
+    result.mutable_survey()->set_min_run_time_ms(to_milliseconds(survey->min_run_time));
+  } else if (const auto* yield = std::get_if<Yield>(&order.what)) {
+    result.mutable_yield()->set_for_uid(yield->for_user);
+    *result.mutable_yield()->mutable_chosen() = rpc::to_wire(yield->chosen);
+  } else {
+    result.mutable_yield_over();
+  }
+  return result;
+}
+
 v1::ListNodesReply::Node to_wire(const NodeResources& resources, const std::string& hold) {
   v1::ListNodesReply::Node node;
   node.set_reason(printable(hold.empty() ? why_nothing_from(resources) : hold));
@@ -131,6 +147,7 @@ v1::ListLeasesReply::Lease to_wire(const LeaseSummary& summary) {
   lease.set_workers(summary.workers);
   lease.set_waiting_workers(summary.waiting_workers);
   lease.set_paused_workers(summary.paused_workers);
+  lease.set_paused_for_share(summary.paused_for_share);
   lease.set_cores(summary.cores);
   lease.set_memory(summary.memory);
   for (const std::string& node : summary.nodes) lease.add_nodes(node);

@@ -13,6 +13,7 @@ Grant from_wire(const v1::Grant& grant);
 UsageRecord from_wire(const v1::GrantUsage& usage, const std::string& node);
 
 v1::Grant to_wire(const Grant& grant);
+v1::NodeOrder to_wire(const NodeOrder& order);
 /// `hold` is why the whole cluster grants nothing, if that is so.
 v1::ListNodesReply::Node to_wire(const NodeResources& resources, const std::string& hold);
 v1::ListLeasesReply::Lease to_wire(const LeaseSummary& summary);

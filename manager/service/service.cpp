@@ -6,6 +6,7 @@
 #include "common/base/text.hpp"
 #include "common/rpc/image_messages.hpp"
 #include "common/rpc/slurm_messages.hpp"
+#include "common/rpc/yield_messages.hpp"
 #include "common/wire/limits.hpp"
 #include "manager/service/messages.hpp"
 
@@ -165,6 +166,8 @@ void Service::on_report(ExecutorTable::Handle executor, const v1::NodeReport& re
     carry_out(scheduler_.on_grant_ended(name, GrantId{report.ended()}, Clock::now()));
   if (report.has_changed())
     carry_out(scheduler_.on_grant_changed(name, from_wire(report.changed()), Clock::now()));
+  if (report.has_yieldable())
+    carry_out(scheduler_.on_yieldable(name, rpc::from_wire(report.yieldable()), Clock::now()));
   if (report.has_usage()) recorder_.add(from_wire(report.usage(), name));
   if (report.has_lendable()) on_lendable(name, rpc::from_wire(report.lendable()));
   if (report.has_hook() && monitor_) monitor_->on_hook(name, report.hook());
@@ -256,6 +259,8 @@ void Service::carry_out(const Decisions& decisions) {
   for (const Decision& decision : decisions) {
     std::visit([&](const auto& what) { send(decision.request_id, what); }, decision.what);
   }
+  for (const NodeOrder& next : scheduler_.take_orders())
+    order(next.node, [&](v1::NodeOrder& order) { order = to_wire(next); });
   if (pilots_) pilots_->review_soon();
   const auto deadline = scheduler_.next_deadline();
   next_tick_ = deadline

@@ -129,6 +129,8 @@ Settings Settings::read(Config& config) {
   config.read("heartbeat_timeout", settings.heartbeat_timeout, 500ms);
   config.read_path("audit_log", settings.audit_log);
   config.read("leases.max_time_limit", settings.policy.longest_lease, 1s);
+  config.read("leases.reclaim_for_share", settings.policy.reclaims);
+  config.read("leases.min_run_time", settings.policy.min_run_time, 200ms);
   settings.policy.quotas = read_quotas(config);
   config.read_path("usage.database", settings.usage_database);
   if (settings.usage_database.ends_with("/:memory:")) settings.usage_database = ":memory:";
@@ -173,6 +175,8 @@ void Settings::adopt(const Settings& fresh) {
   access.operators = fresh.access.operators;
   access.requests_per_second = fresh.access.requests_per_second;
   policy.longest_lease = fresh.policy.longest_lease;
+  policy.reclaims = fresh.policy.reclaims;
+  policy.min_run_time = fresh.policy.min_run_time;
   policy.quotas = fresh.policy.quotas;
   web.has_open_metrics = fresh.web.has_open_metrics;
   web.has_open_page = fresh.web.has_open_page;

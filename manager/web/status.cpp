@@ -153,11 +153,12 @@ std::string status_metrics(const Status& status) {
   }
   Series leases{{"running", 0}, {"waiting", 0}};
   double waiting_workers = 0;
-  double paused_workers = 0;
+  Series paused_workers{{"job", 0}, {"share", 0}};
   for (const LeaseSummary& lease : status.leases) {
     ++leases[lease.workers > 0 ? "running" : "waiting"];
     waiting_workers += lease.waiting_workers;
-    paused_workers += lease.paused_workers;
+    paused_workers["job"] += lease.paused_workers - lease.paused_for_share;
+    paused_workers["share"] += lease.paused_for_share;
     memory["leased"] += static_cast<double>(lease.memory);
   }
   const Harvest::Period& ever = status.usage.harvest->ever;
@@ -173,7 +174,8 @@ std::string status_metrics(const Status& status) {
   metrics.add("memory_bytes", "Memory, by who has it.", "state", memory);
   metrics.add("leases", "Leases. A waiting one has no worker.", "state", leases);
   metrics.add("waiting_workers", "Workers asked for, and not granted.", waiting_workers);
-  metrics.add("paused_workers", "Workers that wait for jobs to leave them cores.", paused_workers);
+  metrics.add("paused_workers", "Workers whose cores went to a job, or to another user's share.",
+              "reason", paused_workers);
   metrics.add("grants_total", "Grants offered.", status.event_log.grants);
   metrics.add("wait_seconds", "From a request to its first grant.", status.event_log.waits);
   metrics.add("incidents_total", "Reclaims and failures.", "kind", status.event_log.incidents);

@@ -22,7 +22,12 @@ def registration(proto, number):
     cores = 16 * (1 + number // 4 % 8)
     lease = dict(lease=f"lease{number // 4}", label="simulate.so", time_left_ms=3_600_000)
     node.grants.add(
-        id=number + 1, workers=cores, cores=range(cores), memory_per_worker=1 << 30, **lease
+        cores_per_worker=1,
+        id=number + 1,
+        workers=cores,
+        cores=range(cores),
+        memory_per_worker=1 << 30,
+        **lease,
     )
     return report.SerializeToString()
 

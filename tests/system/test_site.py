@@ -327,7 +327,8 @@ def check_only_ann_is_stuck(site, ann):
 
 
 def test_quotas_and_turns_hold_between_real_users(site):
-    make_site(site).manager(quotas__cores=3, **{f"quotas__users__{BOB}__cores": 1})
+    quotas = {"quotas__cores": 3, f"quotas__users__{BOB}__cores": 1}
+    make_site(site).manager(leases__reclaim_for_share=False, **quotas)
     site_executor(site, cores=3)
     assert "your quota is 1 core" in site.lease(under=as_user(BOB), workers=2, ready=False).failure(
         ""

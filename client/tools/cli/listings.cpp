@@ -109,6 +109,7 @@ int list_leases(bool as_json) {
                        {"workers", lease.workers()},
                        {"waiting_workers", lease.waiting_workers()},
                        {"paused_workers", lease.paused_workers()},
+                       {"paused_for_share", lease.paused_for_share()},
                        {"cores", lease.cores()},
                        {"memory", lease.memory()},
                        {"nodes", to_vector(lease.nodes())},

@@ -153,6 +153,28 @@ TEST_F(SchedulerTest, AReclaimedCoreIsGrantedAgainOnlyWhenItsWorkerAndItsJobHave
   EXPECT_EQ(scheduler.inventory().totals().idle_cores, 1U);
 }
 
+TEST_F(SchedulerTest, EachWorkerOfAChangedGrantHasTheCoresThatItWasGranted) {
+  add_node("a", std::vector<unsigned>(6));
+  const Grant granted = all<Offer>(ask(2, {.cores = 2})).at(0).grant;
+  const auto report = [&](unsigned workers, std::vector<unsigned> cores) {
+    scheduler.on_grant_changed(
+        "a", {granted.id, granted.lease, workers, std::move(cores), 0, now, 2 - workers}, now);
+  };
+  EXPECT_FAILS(report(2, {0, 1}), protocol);
+  EXPECT_FAILS(report(2, {}), protocol);
+  EXPECT_FAILS(report(1, {0, 1, 2, 3}), protocol);
+  EXPECT_FAILS(report(0, {0, 1}), protocol);
+  EXPECT_FAILS(report(2, {0, 1, 1, 2}), protocol);
+  EXPECT_EQ(scheduler.holdings().of(user).held.cores, 4U);
+  report(0, {});
+  EXPECT_FAILS(report(1, {4}), protocol);
+  report(1, {4, 5});
+  EXPECT_EQ(scheduler.holdings().of(user).held.cores, 2U);
+  EXPECT_FAILS(
+      scheduler.on_register({"b", {0, 0, 0}, kGiB, {{GrantId{7}, {}, 2, {0, 1, 2}, 1, now}}}, now),
+      protocol);
+}
+
 TEST_F(SchedulerTest, AUserWhoWaitsForOnePartitionHoldsNobodyBackInAnother) {
   for (const char* name : {"main", "small"})
     scheduler.on_register(
@@ -345,6 +367,113 @@ TEST_F(SchedulerTest, ANodeThatHasFailedALeaseIsItsLastResort) {
         .node;
   };
   EXPECT_THAT((std::array{node_for(), node_for(), node_for()}), ElementsAre("b", "b", "a"));
+}
+
+class ShareTest : public SchedulerTest {
+ protected:
+  using Kind = node::Yieldable::Kind;
+  using Chosen = std::vector<std::pair<UserId, Kind>>;
+
+  /// Fills a new node with a user's workers, of these kinds.
+  void hold(UserId who, const std::vector<Kind>& kinds, Bytes kept = 0) {
+    user = who;
+    const std::string name = std::to_string(survey.size());
+    add_node(name, std::vector<unsigned>(kinds.size()), kinds.size() * kGiB);
+    const Grant grant = all<Offer>(ask(static_cast<unsigned>(kinds.size()))).at(0).grant;
+    for (unsigned worker = 0; worker < kinds.size(); ++worker)
+      survey[name].push_back({static_cast<std::uint64_t>(grant.id), worker, kinds[worker], kept});
+  }
+
+  /// Answers the next survey, and returns whose workers are to yield.
+  Chosen round() {
+    scheduler.on_tick(now += 100ms);
+    for (const NodeOrder& order : scheduler.take_orders()) {
+      if (std::holds_alternative<Survey>(order.what))
+        scheduler.on_yieldable(order.node, survey[order.node], now);
+    }
+    Chosen chosen;
+    for (const NodeOrder& order : scheduler.take_orders()) {
+      for (const node::Yieldable& each : std::get<Yield>(order.what).chosen)
+        chosen.emplace_back(scheduler.grant_at({order.node, GrantId{each.grant}}).lease.user,
+                            each.kind);
+    }
+    std::ranges::sort(chosen);
+    return chosen;
+  }
+
+  /// Pauses the first of a node's workers.
+  Decisions pause(const std::string& node, unsigned workers, Bytes kept) {
+    Grant grant = scheduler.grant_at({node, GrantId{survey.at(node).front().grant}});
+    grant.workers -= workers;
+    grant.cores.resize(grant.workers);
+    grant.paused_workers = grant.paused_for_share = workers;
+    grant.paused_memory = workers * kept;
+    return scheduler.on_grant_changed(node, grant, now);
+  }
+
+  YieldableByNode survey;
+};
+
+TEST_F(ShareTest, IdleWorkersGoFirstThenThoseOfWhoeverHoldsMostAndNobodysBelowTheirShare) {
+  using enum Kind;
+  hold(1, std::vector(7, pausable));
+  hold(2, {idle, idle, pausable, pausable, pausable});
+  user = 3;
+  ask(12, {}, 1);
+  EXPECT_EQ(round(), (Chosen{{1, pausable}, {1, pausable}, {1, pausable}, {2, idle}}));
+}
+
+TEST_F(ShareTest, TheCoresAreKeptForTheClaimAndComeWithTheMemoryThatPausedWorkersLeave) {
+  hold(1, std::vector(4, Kind::pausable), 256 * kMiB);
+  ask(2, {}, 0);
+  user = 2;
+  ask(2);
+  EXPECT_EQ(round().size(), 2U);
+  EXPECT_THAT(all<Offer>(pause("0", 2, 256 * kMiB)), IsEmpty());
+  EXPECT_EQ(scheduler.leases(1).at(0).reason, "another user needs their share");
+  const Grant grant = all<Offer>(scheduler.on_tick(scheduler.next_deadline().value())).at(0).grant;
+  EXPECT_EQ(std::tuple(grant.lease.user, grant.workers, grant.memory_per_worker),
+            std::tuple(2U, 2U, 672 * kMiB));
+  EXPECT_TRUE(std::holds_alternative<YieldOver>(scheduler.take_orders().at(0).what));
+  EXPECT_THAT(round(), IsEmpty());
+}
+
+TEST_F(ShareTest, NothingIsPausedThatWouldBeOfNoUse) {
+  hold(1, {Kind::pausable, Kind::pausable}, 900 * kMiB);
+  hold(1, {Kind::pausable, Kind::pausable}, 900 * kMiB);
+  user = 2;
+  for (const auto& [workers, cores] : {std::pair(1U, 1U), {1, 2}, {3, 1}}) {
+    ask(workers, {cores});
+    EXPECT_THAT(round(), IsEmpty());
+  }
+}
+
+TEST_F(ShareTest, AWorkerOfTwoCoresGetsThemOnOneNode) {
+  using enum Kind;
+  hold(1, {idle, pausable});
+  hold(1, {idle, pausable});
+  user = 2;
+  ask(1, {.cores = 2});
+  EXPECT_EQ(round(), (Chosen{{1, idle}, {1, pausable}}));
+}
+
+TEST_F(ShareTest, NothingIsPausedWhileTheClaimMustWaitForACallToEnd) {
+  using enum Kind;
+  hold(1, {pausable, unpausable, unpausable, unpausable});
+  user = 2;
+  ask(2);
+  EXPECT_EQ(round(), (Chosen{{1, unpausable}}));
+}
+
+TEST_F(ShareTest, APausedWorkerIsAClaimOnItsOwnNode) {
+  hold(1, {Kind::pausable});
+  pause("0", 1, kMiB);
+  user = 2;
+  const Grant second = all<Offer>(ask(1, {.memory = 512 * kMiB})).at(0).grant;
+  survey["0"] = {{static_cast<std::uint64_t>(second.id), 0, Kind::pausable}};
+  EXPECT_THAT(round(), IsEmpty());
+  hold(2, {Kind::idle});
+  EXPECT_EQ(round(), (Chosen{{2, Kind::pausable}}));
 }
 
 TEST_F(SchedulerTest, NoCoreAndNoByteIsGrantedTwice) {

@@ -124,7 +124,7 @@ class World {
 
   void reconnect(Node& node) {
     if (node.stream && !node.stream->is_broken) return;
-    node.allocator.drop_offers();
+    node.allocator.on_manager_lost();
     node.stream = std::make_shared<Stream>();
     Registration registration{node.name, {0, 0, 1, 1}, kMemory};
     for (const auto& [id, grant] : node.allocator.admitted()) {
@@ -284,6 +284,7 @@ class World {
     }
     now_ += 2h;
     scheduler_.on_tick(now_);
+    scheduler_.on_tick(now_ + 1s);
     insist(scheduler_.holdings().all().empty() && !scheduler_.next_deadline(),
            "in the end nothing is left");
   }

@@ -73,6 +73,7 @@ class Client {
 
   const client::LeaseSpec spec;
   client::LeaseState state;
+  bool is_loss_forbidden = false;
 
  private:
   struct Call {
@@ -86,6 +87,7 @@ class Client {
     std::uint64_t sent = 0;
     Call* call = nullptr;
     bool is_paused = false;
+    bool is_reserved = false;
   };
 
   static void finish(Call& call) {
@@ -93,11 +95,13 @@ class Client {
   }
   void enqueue(Call& call) {
     const bool is_refused = refusal_.why && !(refusal_.keeps_repeatable && call.is_repeatable);
+    insist(!is_refused || !is_loss_forbidden, "fairness refuses no call");
     is_refused ? finish(call) : queue_.push_back(&call);
   }
   void dispatch() {
     for (auto& [worker, channel] : channels_) {
-      if (channel.call != nullptr || channel.is_paused || queue_.empty()) continue;
+      if (channel.call != nullptr || channel.is_paused || channel.is_reserved || queue_.empty())
+        continue;
       channel.call = queue_.front();
       queue_.pop_front();
       ++channel.sent;
@@ -123,6 +127,7 @@ class Client {
     if (process.is_frozen)
       return void(process.when_thawed.emplace_back([=, this] { reply(worker); }));
     process.in_call_since.reset();
+    process.idle_since = network_.now();
     ++network_.counts["replies"];
     finish(*std::exchange(channels_.at(worker).call, nullptr));
     dispatch();
@@ -199,6 +204,7 @@ class Client {
     if (channel.call == nullptr) return;
     const client::Call real(0, {}, {}, {.repeatable = channel.call->is_repeatable});
     const client::RetryDecision decision = decide_retry(real, channel.sent, order.reason);
+    insist(decision != client::RetryDecision::fail || !is_loss_forbidden, "fairness costs no call");
     if (decision == client::RetryDecision::fail) return finish(*channel.call);
     ++network_.counts["moved calls"];
     enqueue(*channel.call);
@@ -207,7 +213,11 @@ class Client {
     channels_.at(order.worker).is_paused = true;
   }
   void perform(const client::action::PlaceChannel& order) {
-    channels_.at(order.worker).is_paused = !order.takes_calls;
+    Channel& channel = channels_.at(order.worker);
+    if (std::exchange(channel.is_paused, false)) channel.is_reserved = !order.takes_calls;
+  }
+  void perform(const client::action::ReserveChannel& order) {
+    channels_.at(order.worker).is_reserved = order.is_reserved;
   }
   void perform(const client::action::CheckPause& order) {
     network_.soon([=, this] {
@@ -235,6 +245,7 @@ class Client {
   }
   void perform(const client::action::End& order) {
     insist(order.why.code() != ErrorCode::protocol, "no peer breaks the protocol");
+    is_loss_forbidden = false;
     perform(client::action::RefuseCalls{order.why});
   }
   void perform(const auto& /*of no consequence here*/) {}

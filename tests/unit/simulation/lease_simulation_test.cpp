@@ -36,6 +36,25 @@ class World {
            "in the end nothing is held");
   }
 
+  /// Users come, call and go, and nothing fails.
+  void run_users() {
+    network.has_faults = false;
+    for (int step = 0; step < 60; ++step) {
+      const unsigned roll = network.pick(10);
+      if (clients_.empty() || roll < 2) add_user();
+      Client& client = *std::next(clients_.begin(), network.pick(clients_.size()));
+      if (roll == 9) {
+        client.is_loss_forbidden = false;
+        client.release();
+      }
+      for (unsigned calls = network.pick(12); calls > 0; --calls) client.submit();
+      settle(network.pick(400) * 1ms);
+      if (step % 20 != 19) continue;
+      settle(30s);
+      check_shares();
+    }
+  }
+
   Network network;
 
  private:
@@ -79,19 +98,48 @@ class World {
     session->clients.rbegin()->second->cut();
   }
 
-  void add_client() {
+  client::LeaseSpec new_spec() {
     static const client::LeaseSpec kBlank(client::LeaseSpec::AsGuest(),
                                           {"", "", "", {}, "", "auto", 1, 1});
     client::LeaseSpec spec = kBlank;
-    spec.id = std::to_string(clients_.size());
+    spec.id = fmt::format("{}.{}", 1 + network.pick(3), clients_.size());
+    spec.is_guest = false;
+    spec.options.shared = network.pick(3) == 0;
+    spec.options.start_timeout = 10s;
+    if (network.pick(3) == 0) spec.options.longest_pause = network.pick(3) * 1s;
+    return spec;
+  }
+
+  void add_user() {
+    client::LeaseSpec spec = new_spec();
+    spec.workers = 1 + network.pick(9);
+    spec.min_workers = 1;
+    spec.options.wait = 5s;
+    spec.options.time_limit = 30min;
+    clients_.emplace_back(spec, network, manager_, nodes_, endpoints_).is_loss_forbidden = true;
+  }
+
+  void check_shares() {
+    const auto& holdings = manager_.scheduler().holdings().all();
+    const auto cores_of = [](const auto& entry) { return entry.second.held.cores; };
+    for (const auto& [user, holding] : holdings) {
+      const std::uint64_t share = std::size_t{3} * Node::kCores / holdings.size();
+      insist(holding.requests == 0 || holding.held.cores >= share ||
+                 cores_of(*std::ranges::max_element(holdings, {}, cores_of)) <= share,
+             "nobody waits for their share while another is past theirs");
+    }
+  }
+
+  void add_client() {
+    client::LeaseSpec spec = new_spec();
     spec.workers = 1 + network.pick(4);
     spec.min_workers = network.pick(spec.workers + 1);
     spec.options.wait = network.pick(30) * 1s;
     spec.options.time_limit = network.pick(4) == 0 ? 20s : 30min;
-    spec.options.start_timeout = 10s;
-    if (network.pick(3) == 0) spec.options.longest_pause = network.pick(3) * 1s;
-    spec.is_guest = !clients_.empty() && network.pick(3) == 0;
+    spec.is_guest =
+        !clients_.empty() && clients_.back().spec.options.shared && network.pick(2) == 0;
     if (spec.is_guest) {
+      spec.options.shared = true;
       spec.id = clients_.back().spec.id;
       spec.workers = clients_.back().spec.workers;
       spec.min_workers = 0;
@@ -164,7 +212,19 @@ TEST(LeaseSimulation, NoCoreIsGrantedTwiceEveryCallEndsOnceAndNoLeaseWaitsForIdl
   for (const char* what :
        {"owners' channels", "guests' channels", "replies", "moved calls", "reclaims", "slow deaths",
         "spared workers", "refused offers", "extensions", "moved workers", "resumed workers",
-        "paused workers given up"})
+        "paused workers given up", "yields for a share"})
+    EXPECT_GT(counts[what], 0U) << "the schedules never had any " << what;
+}
+
+TEST(LeaseSimulation, EveryUserGetsTheirShareAndNoCallIsLostForIt) {
+  std::map<std::string, unsigned> counts;
+  for (std::uint64_t seed = 1; seed <= 50; ++seed) {
+    World world(seed);
+    ASSERT_NO_THROW(world.run_users()) << "seed " << seed;
+    for (const auto& [what, times] : world.network.counts) counts[what] += times;
+  }
+  for (const char* what :
+       {"yields for a share", "yields in a lease", "workers asked for", "cancelled freezes"})
     EXPECT_GT(counts[what], 0U) << "the schedules never had any " << what;
 }
 

@@ -17,8 +17,14 @@ class NodeOrders {
   virtual ~NodeOrders() = default;
   virtual void offer(const executor::Grant& grant) = 0;
   virtual void lapse(std::uint64_t grant) = 0;
+  virtual void obey(const manager::Survey& survey) = 0;
+  virtual void obey(const manager::Yield& yield) = 0;
+  virtual void obey(const manager::YieldOver& order) = 0;
   virtual void extend(std::uint64_t grant, Time ends) = 0;
 };
+
+/// A lease's id starts with its user's.
+inline UserId user_of(const std::string& lease) { return static_cast<UserId>(std::stoul(lease)); }
 
 /// The real scheduler, with what the manager's service does around it.
 class Manager {
@@ -64,8 +70,8 @@ class Manager {
     const Duration left = from_milliseconds(request.time_left_ms());
     std::set<manager::GrantId> expected;
     for (const std::uint64_t grant : request.grants()) expected.insert(manager::GrantId{grant});
-    for (const auto& [node, grant] :
-         scheduler_->on_extend(1, request.lease(), left, network_.now(), expected)) {
+    for (const auto& [node, grant] : scheduler_->on_extend(
+             user_of(request.lease()), request.lease(), left, network_.now(), expected)) {
       nodes_.at(node)->send_down([id = static_cast<std::uint64_t>(grant),
                                   ends = network_.now() + left](auto& to) { to.extend(id, ends); });
     }
@@ -77,6 +83,12 @@ class Manager {
   void carry_out(const manager::Decisions& decisions) {
     for (const manager::Decision& decision : decisions)
       std::visit([&](const auto& what) { this->tell(decision.request_id, what); }, decision.what);
+    for (const auto& [node, what] : scheduler_->take_orders()) {
+      if (!nodes_.contains(node)) continue;
+      nodes_.at(node)->send_down([order = what](auto& to) {
+        std::visit([&](const auto& each) { to.obey(each); }, order);
+      });
+    }
   }
   void tick() { carry_out(scheduler_->on_tick(network_.now())); }
   [[nodiscard]] Time deadline() const { return scheduler_->next_deadline().value_or(Time::max()); }
@@ -97,7 +109,7 @@ class Manager {
   void on_request(manager::RequestId id, const v1::LeaseRequest& request) {
     if (request.is_guest()) return answer_guest(id, request.lease());
     carry_out(scheduler_->on_request(id,
-                                     {.lease = {1, request.lease()},
+                                     {.lease = {user_of(request.lease()), request.lease()},
                                       .spec = {request.cores_per_worker()},
                                       .workers = request.workers(),
                                       .min_workers = request.min_workers(),
@@ -109,7 +121,7 @@ class Manager {
   }
 
   void answer_guest(manager::RequestId id, const std::string& lease) {
-    const manager::Scheduler::Parts parts = scheduler_->parts_of(1, lease);
+    const manager::Scheduler::Parts parts = scheduler_->parts_of(user_of(lease), lease);
     if (parts.grants.empty()) return tell(id, {Error(ErrorCode::lease_ended, "no such lease")});
     tell(id, manager::Begun{scheduler_->grant_at(*parts.grants.begin()).ends - network_.now()});
     for (const manager::GrantRef& place : parts.grants)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "executor/allocator/fit_workers.hpp"
 #include "tests/unit/simulation/manager.hpp"
 #include "tests/unit/simulation/session.hpp"
 
@@ -59,7 +60,7 @@ class Node final : NodeOrders {
   }
 
   [[nodiscard]] Time deadline() const {
-    Time next = Time::max();
+    Time next = review_at_;
     for (const auto& [id, session] : sessions_)
       next = std::min(next, session->state.next_deadline());
     return next;
@@ -80,7 +81,7 @@ class Node final : NodeOrders {
       report_ended(entry.first);
       return true;
     });
-    if (ended > 0) fit_workers();
+    if (ended > 0 || review_at_ <= network_.now()) fit_workers();
   }
 
   void check() const {
@@ -134,34 +135,21 @@ class Node final : NodeOrders {
             grant.memory_per_worker,
             grant.ends,
             static_cast<unsigned>(grant.paused.size()),
-            grant.paused_memory()};
+            grant.paused_memory(),
+            grant.paused_for_share(),
+            static_cast<unsigned>(grant.cores_per_worker())};
   }
 
-  void fit_workers() {
-    std::set<executor::WorkerRef> settling;
-    for (const auto& [id, session] : sessions_) {
-      for (const unsigned worker : session->state.leaving()) settling.insert({id, worker});
-      for (const unsigned worker : session->state.freezing()) settling.insert({id, worker});
-    }
-    const auto facts_of = [this](executor::WorkerRef worker) {
-      return sessions_.at(worker.first)->facts_of(worker.second);
-    };
-    for (const executor::ReclaimStep& step : plan_reclaim(allocator_, settling, facts_of)) {
-      using enum executor::ReclaimStep::Kind;
-      const auto [id, worker] = step.worker;
-      Session& session = *sessions_.at(id);
-      const Time now = network_.now();
-      if (step.kind == end) session.apply(session.state.reclaim(worker, "a job needs it", 0s, now));
-      if (step.kind == pause) session.apply(session.state.pause(worker, "a job needs it", now));
-      if (step.kind != run) continue;
-      allocator_.place(step.worker, step.cores);
-      session.apply(session.state.on_placed(worker, {}, now));
-      report_changed(id);
-    }
+  void fit_workers(const std::set<executor::WorkerRef>& chosen = {}) {
+    executor::fit_workers(
+        allocator_, sessions_, "a job needs it", 0s,
+        [this](const executor::Grant& grant) { report_changed(grant.id); }, chosen);
+    // Less often than the service does, or a schedule would take too long.
+    review_at_ = awaits_idle_worker(allocator_) ? network_.now() + 2s : Time::max();
   }
 
   void attach() {
-    allocator_.drop_offers();
+    allocator_.on_manager_lost();
     manager::Registration node{.name = name_,
                                .core_domains = std::vector<unsigned>(kCores),
                                .memory = kMemory,
@@ -173,6 +161,7 @@ class Node final : NodeOrders {
     manager_stream_ = manager_.attach(node);
     manager_stream_->client.on_message = [this](const auto& order) { order(*this); };
     manager_stream_->client.on_end = [this](const auto&) { attach(); };
+    fit_workers();
   }
 
   void report(const std::function<manager::Decisions(manager::Scheduler&)>& event) {
@@ -195,7 +184,25 @@ class Node final : NodeOrders {
     if (early_.contains(grant.id)) admit(grant.id);
   }
   void lapse(std::uint64_t grant) override {
-    if (allocator_.lapse(grant)) report_ended(grant);
+    if (!allocator_.lapse(grant)) return;
+    fit_workers();
+    report_ended(grant);
+  }
+  void obey(const manager::Survey& survey) override {
+    report([this, workers = list_yieldable(allocator_, executor::view_of(sessions_),
+                                           survey.min_run_time)](manager::Scheduler& to) {
+      return to.on_yieldable(name_, workers, network_.now());
+    });
+  }
+  void obey(const manager::Yield& yield) override {
+    allocator_.reserve_for(yield.for_user);
+    std::set<executor::WorkerRef> chosen;
+    for (const node::Yieldable& each : yield.chosen) chosen.insert({each.grant, each.worker});
+    fit_workers(chosen);
+  }
+  void obey(const manager::YieldOver& /*order*/) override {
+    allocator_.reserve_for({});
+    fit_workers();
   }
   void extend(std::uint64_t grant, Time ends) override { allocator_.extend(grant, ends); }
 
@@ -222,13 +229,13 @@ class Node final : NodeOrders {
       lapse(id);
       return stream->close_down(refusal);
     }
-    const auto free_cores = [=, this](unsigned worker, std::optional<Bytes> resident) {
-      resident ? allocator_.pause({id, worker}, *resident) : allocator_.shrink({id, worker});
+    const auto free_cores = [=, this](unsigned worker, std::optional<executor::Pause> pause) {
+      pause ? allocator_.pause({id, worker}, *pause) : allocator_.shrink({id, worker});
       report_changed(id);
       sessions_.at(id)->soon([this] { fit_workers(); });
     };
-    Session& session =
-        *(sessions_[id] = std::make_shared<Session>(network_, endpoints_, *grant, free_cores));
+    Session& session = *(sessions_[id] = std::make_shared<Session>(
+                             network_, endpoints_, *grant, free_cores, [this] { fit_workers(); }));
     session.state.set_longest_pause(from_nanoseconds(start.longest_pause_ns()));
     session.add_client(*stream, executor::kOwner);
     session.soon([&session, first = start.transport()] {
@@ -249,6 +256,7 @@ class Node final : NodeOrders {
   Manager& manager_;
   Endpoints& endpoints_;
   executor::NodeAllocator allocator_{kCores, kMemory};
+  Time review_at_ = Time::max();
   std::shared_ptr<NodeStream> manager_stream_;
   /// Clients that wait for their offer to arrive.
   std::map<std::uint64_t, std::pair<std::shared_ptr<HostStream>, v1::HostRequest::Start>> early_;

@@ -15,6 +15,7 @@ struct Process {
   bool has_listened = false;
   bool is_frozen = false;
   std::optional<Time> in_call_since{};
+  Time idle_since{};
   std::vector<Task> when_thawed{};
   std::optional<executor::WorkerExit::Cause> killed_as{};
   executor::CallsByClient calls{{executor::kOwner, {}}};
@@ -29,17 +30,18 @@ class Session : public std::enable_shared_from_this<Session> {
  public:
   using Cause = executor::WorkerExit::Cause;
 
-  /// With no memory the worker has been reclaimed, and otherwise paused.
-  using FreeCores = std::function<void(unsigned worker, std::optional<Bytes> resident)>;
+  /// With no pause the worker has been reclaimed.
+  using FreeCores = std::function<void(unsigned worker, std::optional<executor::Pause> pause)>;
   static constexpr Bytes kResident = kGiB / 2;
 
   Session(Network& network, Endpoints& endpoints, const executor::Grant& grant,
-          FreeCores free_cores)
+          FreeCores free_cores, Task on_facts_changed)
       : state(grant),
         processes(grant.workers),
         network_(network),
         endpoints_(endpoints),
-        free_cores_(std::move(free_cores)) {}
+        free_cores_(std::move(free_cores)),
+        on_facts_changed_(std::move(on_facts_changed)) {}
 
   void add_client(HostStream& stream, executor::ClientId client) {
     clients[client] = stream.shared_from_this();
@@ -87,10 +89,34 @@ class Session : public std::enable_shared_from_this<Session> {
   executor::WorkerFacts facts_of(unsigned worker) {
     const auto& process = processes.at(worker);
     if (!process || process->killed_as || !process->has_listened) return {};
-    const bool can_pause = state.may_pause() && process->calls.at(executor::kOwner).started > 0;
+    const bool can_pause = state.may_pause() &&
+                           (process->is_frozen || process->calls.at(executor::kOwner).started > 0);
     return {true, can_pause, kResident,
-            process->in_call_since ? network_.now() - *process->in_call_since + 1ns : 0s};
+            std::max(progress_of(*process), Duration(state.is_needed(worker) ? 1 : 0))};
   }
+  executor::WorkerUse use_of(unsigned worker) {
+    const auto& process = processes.at(worker);
+    if (!process || process->killed_as) return {};
+    const Time now = network_.now();
+    return state.use_of(worker, true, process->in_call_since ? 0s : now - process->idle_since, now);
+  }
+
+  // As GrantSession has them.
+  [[nodiscard]] std::vector<unsigned> leaving() const { return state.leaving(); }
+  [[nodiscard]] std::vector<unsigned> freezing() const { return state.freezing(); }
+  void reclaim(unsigned worker, const std::string& why, Duration grace) {
+    apply(state.reclaim(worker, why, grace, network_.now()));
+  }
+  void pause(unsigned worker, const std::string& why) {
+    apply(state.pause(worker, why, network_.now()));
+  }
+  void yield(unsigned worker, const std::string& why, bool is_for_share) {
+    ++network_.counts[why.starts_with("another user") ? "yields for a share" : "yields in a lease"];
+    is_yielding_ = true;
+    apply(state.yield(worker, true, why, is_for_share, network_.now()));
+    is_yielding_ = false;
+  }
+  void on_placed(unsigned worker) { apply(state.on_placed(worker, {}, network_.now())); }
 
   executor::GrantState state;
   std::vector<std::shared_ptr<Process>> processes;
@@ -98,6 +124,10 @@ class Session : public std::enable_shared_from_this<Session> {
   executor::ClientId last_guest = 0;
 
  private:
+  [[nodiscard]] Duration progress_of(const Process& process) const {
+    return process.in_call_since ? network_.now() - *process.in_call_since + 1ns : 0s;
+  }
+
   /// No request of a real client may make the state throw.
   void on_request(executor::ClientId client, const v1::HostRequest& request) {
     if (state.phase() >= executor::GrantState::Phase::ending) return;
@@ -107,6 +137,10 @@ class Session : public std::enable_shared_from_this<Session> {
     if (request.has_give_up()) {
       ++network_.counts["paused workers given up"];
       return apply(state.give_up(request.give_up().worker(), 0s, network_.now()));
+    }
+    if (request.has_needed()) {
+      state.on_needed(request.needed(), network_.now());
+      return on_facts_changed_();
     }
     if (request.has_check_use()) return report_use();
     const v1::HostRequest::Listen& wanted = request.listen();
@@ -146,6 +180,7 @@ class Session : public std::enable_shared_from_this<Session> {
     soon([=, this] {
       if (process->killed_as || !clients.contains(client) || network_.fault(100)) return;
       process->has_listened = true;
+      state.on_listening(worker, network_.now());
       v1::HostEvent event;
       event.mutable_listening()->set_worker(worker);
       event.mutable_listening()->set_transport(transport);
@@ -176,21 +211,28 @@ class Session : public std::enable_shared_from_this<Session> {
   void perform(const executor::action::FreezeWorker& order) {
     const std::shared_ptr<Process> process = processes.at(order.worker);
     process->is_frozen = true;
-    if (network_.fault(10)) return;
+    if (network_.fault(10) || (is_yielding_ && network_.pick(10) == 0)) return;
     soon([=, this] {
       if (process->killed_as) return;
-      apply(state.on_frozen(order.worker,
-                            {kResident, process->calls, facts_of(order.worker).progress},
+      apply(state.on_frozen(order.worker, {kResident, process->calls, progress_of(*process)},
                             network_.now()));
     });
   }
   void perform(const executor::action::HoldPaused& order) {
-    free_cores_(order.worker, order.resident);
+    free_cores_(order.worker, order.pause);
   }
   void perform(const executor::action::RunWorker& order) {
-    Process& process = *processes.at(order.worker);
-    ++network_
-          .counts[std::exchange(process.is_frozen, false) ? "resumed workers" : "moved workers"];
+    ++network_.counts[processes.at(order.worker)->is_frozen ? "resumed workers" : "moved workers"];
+    thaw(*processes.at(order.worker));
+  }
+  void perform(const executor::action::CancelFreeze& order) {
+    ++network_.counts["cancelled freezes"];
+    on_facts_changed_();
+    if (state.phase_of(order.worker) == executor::GrantState::WorkerPhase::running)
+      thaw(*processes.at(order.worker));
+  }
+  void thaw(Process& process) {
+    process.is_frozen = false;
     for (const Task& task : std::exchange(process.when_thawed, {})) network_.soon(task);
   }
   void perform(const executor::action::FreeCores& order) {
@@ -199,6 +241,7 @@ class Session : public std::enable_shared_from_this<Session> {
     free_cores_(order.worker, {});
   }
   void perform(const executor::action::Send& order) {
+    if (order.event.has_asked()) ++network_.counts["workers asked for"];
     clients.at(order.client)->send_down(order.event);
   }
   void perform(const executor::action::Record& /*order*/) {}
@@ -206,6 +249,8 @@ class Session : public std::enable_shared_from_this<Session> {
   Network& network_;
   Endpoints& endpoints_;
   FreeCores free_cores_;
+  Task on_facts_changed_;
+  bool is_yielding_ = false;  ///< A freeze may then fail even where nothing else does.
 };
 
 }  // namespace fallow::sim
