@@ -153,9 +153,10 @@ class GroupAttempt : NonMovable {
 
 std::shared_ptr<const client::GroupMembership::Formation> await_formation(
     LeaseHandle& lease, Duration wait, const Meanwhile& meanwhile) {
-  for (const Time began = Clock::now();; std::this_thread::sleep_for(1ms)) {
+  for (Time began = Clock::now();; std::this_thread::sleep_for(1ms)) {
     if (auto formation = lease.membership().form()) return formation;
     if (meanwhile) meanwhile();
+    if (lease.is_short_for_share()) began = Clock::now();
     if (Clock::now() - began < wait) continue;
     fail(ErrorCode::no_capacity,
          "a group call needs every worker of its lease, and after {} it has {} of {}. Lease fewer, "

@@ -64,6 +64,7 @@ class LeaseHandle : NonMovable {
   [[nodiscard]] std::vector<WorkerInfo> workers() const { return ref_.snapshot().workers(); }
   [[nodiscard]] Milestones milestones() const { return ref_.snapshot().milestones(); }
   [[nodiscard]] Duration time_left() const { return ref_.snapshot().time_left(); }
+  [[nodiscard]] bool is_short_for_share() const { return ref_.snapshot().is_short_for_share(); }
   void flush_output() const;
   void extend(Duration more) const;
   /// Calls with this timeout may follow.

@@ -28,7 +28,7 @@ std::string Progress::draw(const Counts& counts, Duration elapsed, std::size_t w
   std::string text = fmt::format("{}/{}", counts.done, counts.total);
   if (counts.failed > 0) text += fmt::format(", {} failed", counts.failed);
   text += ", " + counted(counts.workers, "worker");
-  if (counts.paused > 0) text += fmt::format(" ({} paused for Slurm jobs)", counts.paused);
+  if (counts.paused > 0) text += fmt::format(" ({} paused for jobs or other users)", counts.paused);
   if (counts.done > 0 && counts.done < counts.total) {
     const double each =
         std::chrono::duration<double>(elapsed).count() / static_cast<double>(counts.done);
