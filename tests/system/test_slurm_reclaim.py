@@ -56,11 +56,14 @@ def test_a_prolog_takes_only_its_jobs_cores_and_repeatable_calls_never_notice(si
 @pytest.mark.parametrize("command", ["srun", "salloc", "sbatch"])
 def test_a_job_waits_for_a_prolog_that_the_controller_is_late_to_ask_for(site, command):
     slurm = Slurm(site, nodes=2).lend()
-    workers = pids_of(site.lease(workers=8))
+    workers = site.lease(workers=8).workers()
+    for name in slurm.names:
+        own = (worker["pid"] for worker in workers if worker["node"] == name)
+        (site.folder / f"living-{name}").write_text(list_living(*own))
     seen, step = site.folder / "seen", site.folder / "step"
     seen.touch()
     seen.chmod(0o666)
-    step.write_text(f"{{ {list_living(*workers)}; echo ran; }} >>{seen}")
+    step.write_text(f"{{ sh living-$SLURMD_NODENAME 2>&1; echo ran; }} >>{seen}")
     start = {"srun": ["sh", step], "salloc": ["srun", "sh", step]}
     start["sbatch"] = ["--output=/dev/null", f"--wrap=srun sh {step}"]
     slurm("nft", DELAY_CONTROLLER)
