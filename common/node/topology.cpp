@@ -56,6 +56,7 @@ Topology Topology::discover() {
        (cpu = hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_PU, cpu)) != nullptr;) {
     const hwloc_obj* core = hwloc_get_ancestor_obj_by_type(machine, HWLOC_OBJ_CORE, cpu);
     if (std::exchange(last_core, core) != core || core == nullptr) ++result.machine_cores;
+    result.machine_domains.resize(result.machine_cores, domain_of(machine, cpu));
     ++result.machine_cpus;
     const auto number = static_cast<int>(cpu->os_index);
     if (is_real && !std::ranges::binary_search(allowed, number)) continue;
@@ -81,6 +82,14 @@ std::vector<int> Topology::cpus_of(const std::set<unsigned>& positions) const {
   for (const unsigned position : positions)
     cpus.insert(cores.at(position).cpus.begin(), cores.at(position).cpus.end());
   return {cpus.begin(), cpus.end()};
+}
+
+std::set<unsigned> Topology::domains_of(const std::set<unsigned>& places) const {
+  std::set<unsigned> domains;
+  for (const unsigned place : places) {
+    if (place < machine_domains.size()) domains.insert(machine_domains[place]);
+  }
+  return domains;
 }
 
 std::set<unsigned> Topology::domains_near(const std::string& interface) const {

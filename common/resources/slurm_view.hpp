@@ -41,6 +41,7 @@ struct NodeView {
   std::vector<JobShare> jobs{};
   unsigned threads = 1;
   bool needs_plugin = false;
+  bool only_idle_domains = false;
 
   bool operator==(const NodeView&) const = default;
 };

@@ -29,6 +29,7 @@ v1::NodeView to_wire(const node::NodeView& view) {
   result.set_memory(view.memory);
   result.set_reserve_cores(view.reserve_cores);
   result.set_only_when_idle(view.only_when_idle);
+  result.set_only_idle_domains(view.only_idle_domains);
   result.set_one_user(view.one_user);
   for (const node::JobShare& share : view.jobs) *result.add_jobs() = to_wire(share);
   return result;
@@ -71,6 +72,7 @@ node::NodeView from_wire(const v1::NodeView& view) {
                         .threads = view.threads()};
   result.needs_plugin = view.has_closed_with_plugin();
   if (result.needs_plugin) result.closed = view.closed_with_plugin();
+  result.only_idle_domains = view.only_idle_domains();
   for (const v1::JobShare& share : view.jobs()) result.jobs.push_back(from_wire(share));
   return result;
 }

@@ -29,8 +29,12 @@ node::Topology read_lent(Config& config, const node::Topology& machine) {
     // It stands in for a larger machine.
     if (count > machine.machine_cores) lent.cores.back().place = static_cast<unsigned>(id);
   }
-  if (count > machine.machine_cores)
+  lent.machine_domains = machine.machine_domains;
+  if (count > machine.machine_cores) {
     lent.machine_cores = lent.machine_cpus = static_cast<unsigned>(count);
+    lent.machine_domains.clear();
+    for (const node::Core& core : lent.cores) lent.machine_domains.push_back(core.domain);
+  }
   return lent;
 }
 

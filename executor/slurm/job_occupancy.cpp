@@ -213,6 +213,10 @@ JobOccupancy::Terms JobOccupancy::terms(const std::set<unsigned>& leased) {
   if (lendable.one_user && !shares.empty()) lendable.owner = shares.front().user;
   lendable.lendable_memory =
       std::min(lendable.memory, view_->memory - std::min(view_->memory, lendable.job_memory));
+  if (view_->only_idle_domains) {
+    const std::set<unsigned> busy = lent_.domains_of(of_jobs);
+    std::erase_if(free, [&](unsigned core) { return busy.contains(lent_.cores[core].domain); });
+  }
   choose_reserve(free, leased);
   for (const unsigned core : reserve_) free.erase(core);
   for (const unsigned core : free) lendable.withheld.erase(core);

@@ -23,8 +23,9 @@ std::string why_nothing_from(const NodeResources& resources) {
   if (!resources.drained.empty()) return "drained: " + resources.drained;
   if (!lendable.reason.empty()) return lendable.reason;
   if (lendable.withheld.size() == resources.cores())
-    return lendable.job_cores == resources.cores() ? "jobs have all of its cores"
-                                                   : "jobs and the reserve have all of its cores";
+    return lendable.job_cores == resources.cores()
+               ? "jobs have all of its cores"
+               : "jobs and the site's rules leave none of its cores";
   return lendable.lendable_memory == 0 ? "jobs and the reserve have all of its memory" : "";
 }
 

@@ -67,6 +67,7 @@ SlurmSettings read_slurm(Config& config) {
       rules.except_nodes.insert(std::move(name));
   });
   config.read("slurm.only_idle_nodes", rules.only_idle_nodes);
+  config.read("slurm.only_idle_numa_nodes", rules.only_idle_numa_nodes);
   config.read("slurm.one_user_per_node", rules.one_user_per_node);
   config.read("slurm.opt_out", rules.opt_out);
   read_count(config, "slurm.reserve_cores", rules.reserve_cores, 0, limits::kCoresPerNode);
@@ -165,6 +166,7 @@ std::vector<std::string> Settings::live_keys() {
           "slurm.except_partitions",
           "slurm.except_nodes",
           "slurm.only_idle_nodes",
+          "slurm.only_idle_numa_nodes",
           "slurm.one_user_per_node",
           "slurm.opt_out",
           "slurm.reserve_cores",

@@ -41,6 +41,7 @@ NodeFacts facts_of(const Node& node, const Snapshot& snapshot, const Rules& rule
                    .one_user = rules.one_user_per_node,
                    .threads = node.threads,
                    .needs_plugin = !snapshot.setup.has_prolog && !rules.observe_only}};
+  facts.view.only_idle_domains = rules.only_idle_numa_nodes;
   std::string& closed = facts.view.closed;
   if (facts.view.memory == 0)
     closed = fmt::format("slurm.reserve_memory leaves nothing of its RealMemory, {}",

@@ -16,7 +16,13 @@ struct Rules {
   Bytes reserve_memory = kGiB;
   bool observe_only = false;
   Names except_nodes{};
+  bool only_idle_numa_nodes = false;
 
+  /// What keeps workers from slowing the jobs beside them.
+  [[nodiscard]] const char* job_protection() const {
+    if (only_idle_nodes) return "idle nodes";
+    return only_idle_numa_nodes ? "idle NUMA nodes" : "none";
+  }
   [[nodiscard]] bool lends(const std::string& partition) const {
     return (partitions.empty() || partitions.contains(partition)) &&
            !except_partitions.contains(partition);

@@ -136,6 +136,27 @@ def test_a_job_that_wants_its_node_to_itself_has_it_from_its_first_instruction(s
         eventually(lambda: len(lease.workers()) == 4)
 
 
+def test_a_site_can_lend_only_the_numa_nodes_that_have_no_job(site):
+    machine = {"HWLOC_SYNTHETIC": "pack:2 [numa(memory=4GB)] core:2 pu:1"}
+    slurm = Slurm(site, node="Sockets=2 CoresPerSocket=2 RealMemory=4096")
+    slurm.start_manager()
+    slurm.start_executor(cores=0, env=machine, limits="rlimits", spare_workers=0)
+    job = slurm.job()
+    slurm.await_node(numa_nodes=2, lendable_cpus="1-3", job_protection="none")
+    site.reload(slurm.manager, slurm__only_idle_numa_nodes=True)
+    slurm.await_node(job_cores=1, lendable_cpus="2-3", job_protection="idle NUMA nodes")
+    assert "idle NUMA nodes" in slurm("fallow", "nodes")
+    job.end()
+    slurm.await_node(idle_cores=4)
+
+    lease = site.lease(workers=2)
+    assert {worker["cpus"] for worker in lease.workers()} == {"0", "1"}
+    assert slurm.job(first=list_living(*pids_of(lease))).said == []
+    lease.process.kill()
+    slurm.job("-c2")
+    slurm.await_node(reason="rules leave none", job_cores=3, idle_cores=0)
+
+
 def test_the_site_chooses_partitions_whole_nodes_or_only_to_observe(site):
     conf = HOOKS + "PartitionName=a Nodes=n[1-2]\nPartitionName=secret Nodes=n2"
     slurm = Slurm(site, conf, nodes=3)

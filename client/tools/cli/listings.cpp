@@ -27,6 +27,7 @@ Json slurm_entry(const v1::ListNodesReply::SlurmNode& part) {
           {"lendable_core_seconds", part.lendable_core_seconds()},
           {"lendable_gib_seconds", part.lendable_byte_seconds() / kGiB},
           {"partitions", to_vector(part.partitions())},
+          {"job_protection", text_or_null(part.job_protection())},
           {"next_start",
            part.planned_unix() == 0 ? Json() : Json(format_utc(1000 * part.planned_unix()))}};
 }
@@ -59,12 +60,12 @@ int list_nodes(bool as_json) {
   const bool has_slurm = std::ranges::any_of(reply.nodes(), &Node::has_slurm);
   const auto pick = [has_slurm](std::vector<std::string> cells) {
     if (has_slurm) return cells;
-    for (const int slurms : {6, 2}) cells.erase(cells.begin() + slurms);
+    for (const int slurms : {9, 6, 2}) cells.erase(cells.begin() + slurms);
     return cells;
   };
   Json entries = Json::array();
   Table table(pick({"NODE", ">CORES", ">JOBS'", ">IDLE", ">LEASED", ">MEMORY", ">JOBS' MEMORY",
-                    ">IDLE MEMORY", "LIMITS", "ADDRESS", "STATE"}));
+                    ">IDLE MEMORY", "LIMITS", "JOB PROTECTION", "ADDRESS", "STATE"}));
   double core_seconds = 0;
   double byte_seconds = 0;
   for (const Node& node : reply.nodes()) {
@@ -75,7 +76,7 @@ int list_nodes(bool as_json) {
                     std::to_string(node.slurm().job_cores()), std::to_string(node.idle_cores()),
                     std::to_string(node.leased_cores()), format_bytes(node.memory()),
                     format_bytes(node.slurm().job_memory()), format_bytes(node.idle_memory()),
-                    contact.limits(),
+                    contact.limits(), node.slurm().job_protection(),
                     contact.address().starts_with("unix") ? "local only" : contact.address(),
                     state.empty() ? "lending" : state}));
     core_seconds += node.slurm().lendable_core_seconds();

@@ -43,6 +43,21 @@ TEST(JobOccupancy, SlurmsNumbersAreTheMachinesWhateverPartTheExecutorHas) {
   EXPECT_TRUE(occupancy.terms({}).lendable_cpus.empty());
 }
 
+TEST(JobOccupancy, AJobClosesItsNumaNodeEvenFromACoreThatTheExecutorLacks) {
+  JobOccupancy occupancy({.cores = {{{11}, 0, 1}, {{12}, 1, 2}, {{13}, 1, 3}},
+                          .memory = kGiB,
+                          .machine_cores = kNodeCores,
+                          .machine_cpus = kNodeCores,
+                          .machine_domains = {0, 0, 1, 1}});
+  node::NodeView view = view_with({{.job = 1, .cores = {0}}});
+  view.only_idle_domains = true;
+  occupancy.on_view(view);
+  EXPECT_THAT(occupancy.terms({}).lendable_cpus, ElementsAre(12, 13));
+  view.jobs = {{.job = 1, .cores = {3}}};
+  occupancy.on_view(view);
+  EXPECT_THAT(occupancy.terms({}).lendable_cpus, ElementsAre(11));
+}
+
 TEST(JobOccupancy, TheReserveMovesToAnIdleCoreBeforeALeasedOne) {
   JobOccupancy occupancy = occupancy_from();
   node::NodeView view = view_with({});
