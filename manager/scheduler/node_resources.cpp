@@ -47,9 +47,10 @@ Bytes NodeResources::memory_for(const WorkerSpec& spec, const Freed& freed) cons
       share_of(for_cores, cores() - static_cast<unsigned>(lendable_.withheld.size()));
   Bytes each = std::min(whole, std::max(left, kLeastShare));
   // The cores of paused workers come with what those leave, down to half of the usual share. An
-  // eighth stays idle, so that a worker can be resumed in place of one that uses a little more.
+  // eighth stays idle, since one worker is resumed only if the other paused ones fit beside it.
   if (paused_memory_ + freed.kept_memory > 0) {
-    const Bytes idle = share_of(idle_memory() + freed.memory, idle_cores_ + freed.cores);
+    const Bytes idle =
+        std::min(each, share_of(idle_memory() + freed.memory, idle_cores_ + freed.cores));
     each = std::clamp(idle - idle / 8, std::min(each, std::max(each / 2, kLeastShare)), each);
   }
   const Bytes share = each * std::min(spec.cores, cores());

@@ -12,6 +12,8 @@ constexpr Duration kAnswersWithin = 500ms;
 /// would otherwise go without.
 constexpr Duration kYieldsWithin = 100ms;
 constexpr Duration kGrantedWithin = 500ms;
+/// In one round, since each plan may look at every worker of the cluster.
+constexpr std::size_t kMostTried = 4;
 
 }  // namespace
 
@@ -58,7 +60,11 @@ void ShareReclaimer::survey(const Placement& placement, const RequestQueue& queu
   }
   rests_until_ = now + kShortestRest;
   const std::vector<Claim> claims = placement.find_claims(queue);
-  if (claims.empty()) return in_vain_since_.reset();
+  if (claims.empty()) {
+    in_vain_since_.reset();
+    next_claim_ = 0;
+    return;
+  }
   for (const std::string& node : placement.nodes_held_past_share()) {
     const auto could_use = [&](const Claim& claim) {
       return placement.could_use(claim.open.request, node);
@@ -75,7 +81,9 @@ void ShareReclaimer::survey(const Placement& placement, const RequestQueue& queu
 void ShareReclaimer::choose(const Placement& placement, const RequestQueue& queue, Time now) {
   unanswered_.clear();
   const YieldableByNode yieldable = std::exchange(yieldable_, {});
-  for (const Claim& claim : placement.find_claims(queue)) {
+  const std::vector<Claim> claims = placement.find_claims(queue);
+  for (std::size_t tried = 0; tried < std::min(claims.size(), kMostTried); ++tried) {
+    const Claim& claim = claims[next_claim_++ % claims.size()];
     SharePlan plan = plan_share(claim, placement.share().cores, yieldable, placement);
     if (plan.chosen.empty()) continue;
     const Request& request = claim.open.request;
@@ -97,7 +105,10 @@ void ShareReclaimer::choose(const Placement& placement, const RequestQueue& queu
 /// event.
 void ShareReclaimer::rest(bool was_of_use, Time now) {
   phase_ = Phase::resting;
-  if (was_of_use) in_vain_since_.reset();
+  if (was_of_use) {
+    in_vain_since_.reset();
+    next_claim_ = 0;
+  }
   if (!was_of_use && !in_vain_since_) in_vain_since_ = now;
   deadline_ = rests_until_ =
       was_of_use ? now : now + std::clamp((now - *in_vain_since_) / 8, kShortestRest, kLongestRest);

@@ -48,6 +48,7 @@ class ShareReclaimer {
   Time deadline_ = Time::max();
   Time rests_until_;
   std::optional<Time> in_vain_since_;
+  std::size_t next_claim_ = 0;  ///< So that claims that cannot be met keep no other waiting.
   std::set<std::string> unanswered_;
   YieldableByNode yieldable_;
   Reservation reservation_;

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness import as_user, eventually
-from slurm import pids_of, start_waiting
+from slurm import Slurm, pids_of, start_waiting
 from test_python import package, write  # noqa: F401
 from test_slurm_pause import await_lease, cpu_time
 from users import ANN, BOB, fallow_as, make_site, site_executor
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.root
 
 # For Ann's scripts.
 BOB_COMES = """
-        import contextlib
+        import contextlib, threading
         def until(condition):
             deadline = time.monotonic() + 60
             while not condition():
@@ -156,7 +156,6 @@ def test_a_paused_call_takes_back_its_core_once_its_user_is_short_of_their_share
 def test_actors_and_objects_stay_in_reach_and_a_group_call_waits(shared):
     site_executor(shared)
     script = """
-        import threading
         class Counter:
             count = 0
             def add(self):
@@ -198,6 +197,42 @@ def test_an_actor_that_may_not_be_paused_keeps_its_core(shared):
                 del actor
     """
     assert run_beside_bob(shared, script, 1) == 0
+
+
+def test_a_guests_call_returns_before_its_worker_is_ended(shared):
+    site_executor(shared)
+    script = f"""
+        lease = fallow.Lease("{shared.probe}", 2, shared=True)
+        guest = fallow.Lease.join(lease.token)
+        until(lambda: len(guest.workers) == 2)
+        calls = [guest.function("await_removal").submit(b"gate") for _ in range(2)]
+        until(lambda: os.path.exists("gate") and len(open("gate").read().split()) == 2)
+        pids = sorted(open("gate", "rb").read().split())
+        threading.Timer(1, os.remove, ["gate"]).start()
+        with bob():
+            assert sorted(bytes(call.result()) for call in calls) == pids
+            assert bytes(guest.function("echo")(b"on")) == b"on"
+    """
+    assert run_beside_bob(shared, script, 1) == 0
+
+
+def test_jobs_and_users_both_get_their_cores_from_one_lease(site):
+    slurm = Slurm(site)
+    slurm.as_site()
+    slurm.lend()
+    (site.folder / "open").mkdir()
+    (site.folder / "open").chmod(0o777)
+    ann = site.lease(under=as_user(ANN), workers=4)
+    busy = start_waiting(ann, gate := site.folder / "open/gate", 4)
+    job = slurm.job("-c2")
+    bob = site.lease(under=as_user(BOB))
+    await_lease(site, uid=ANN, workers=1, paused_workers=3, paused_for_share=1)
+    job.end()
+    await_lease(site, uid=ANN, workers=3)
+    bob.release()
+    await_lease(site, uid=ANN, workers=4)
+    gate.unlink()
+    assert {int(ann.ask("get")) for _ in busy} == busy
 
 
 def test_a_site_can_turn_it_off(shared):

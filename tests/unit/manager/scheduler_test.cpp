@@ -448,6 +448,15 @@ TEST_F(ShareTest, NothingIsPausedThatWouldBeOfNoUse) {
   }
 }
 
+TEST_F(ShareTest, ClaimsThatCannotBeMetKeepNoOtherWaiting) {
+  hold(1, std::vector(4, Kind::pausable), 400 * kMiB);
+  user = 2;
+  for (int i = 0; i < 5; ++i) ask(1, {.memory = 2 * kGiB});
+  ask(1);
+  EXPECT_THAT(round(), IsEmpty());
+  EXPECT_EQ(round().size(), 1U);
+}
+
 TEST_F(ShareTest, AWorkerOfTwoCoresGetsThemOnOneNode) {
   using enum Kind;
   hold(1, {idle, pausable});
