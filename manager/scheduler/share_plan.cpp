@@ -73,14 +73,16 @@ class Planner {
   }
 
  private:
-  /// Takes the fewest of the node's workers that make room, none of a later kind than `last`.
+  /// Takes the fewest of the node's workers that make room, none of a later kind than `last`, and
+  /// the user's before others'.
   std::optional<Step> try_step(NodeDraft& node, UserId user, Kind last) {
-    const auto is_own = [&](const Candidate& each) { return each.grant->lease.user == user; };
     std::vector<Candidate> usable;
-    std::ranges::copy_if(node.candidates, std::back_inserter(usable),
-                         [&](const Candidate& each) { return each.worker.kind <= last; });
-    if (std::ranges::none_of(usable, is_own)) return {};
-    std::ranges::stable_partition(usable, is_own);
+    for (const bool own : {true, false}) {
+      std::ranges::copy_if(node.candidates, std::back_inserter(usable), [&](const Candidate& each) {
+        return each.worker.kind <= last && (each.grant->lease.user == user) == own;
+      });
+      if (usable.empty()) return {};
+    }
 
     const unsigned room = node.resources->room_for(spec_, node.freed);
     NodeResources::Freed freed = node.freed;
