@@ -19,7 +19,7 @@ fallow_part(fallow_lease_state
   lease/grant_state.cpp lease/guest_source.cpp lease/lease_state.cpp lease/lease_term.cpp lease/owner_source.cpp
   lease/start_request.cpp lease/transport_choice.cpp lease/worker_state.cpp
   USES fallow_client_core fallow_messages)
-fallow_part(fallow_graph task/actor_table.cpp task/graph.cpp task/placement.cpp task/suspensions.cpp USES fallow_base)
+fallow_part(fallow_graph task/actor_log.cpp task/actor_table.cpp task/graph.cpp task/placement.cpp task/suspensions.cpp USES fallow_base)
 target_include_directories(fallow_graph PUBLIC include)
 fallow_part(fallow_objects
   object/object_directory.cpp object/object_reader.cpp object/object_server.cpp object/object_service.cpp
@@ -86,7 +86,7 @@ string(COMPARE EQUAL "${CMAKE_SYSTEM_PROCESSOR}" x86_64 is_x86_64)
 fallow_either(fallow_used_files is_x86_64
   WITH tools/run/restart_tracer.cpp tools/run/seccomp_file_watch.cpp tools/run/system_calls.cpp
   WITHOUT tools/run/no_file_watch.cpp)
-add_library(fallow_tool MODULE tools/run/worker.cpp)
+add_library(fallow_tool MODULE tools/run/checkpoint_folder.cpp tools/run/worker.cpp)
 target_link_libraries(fallow_tool PRIVATE fallow_used_files)
 set_target_properties(fallow_tool PROPERTIES PREFIX "" OUTPUT_NAME tool
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fallow)

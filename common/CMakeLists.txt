@@ -60,7 +60,7 @@ fallow_part(fallow_wasm
   USES fallow_base)
 
 fallow_part(fallow_worker
-  worker/backtrace.cpp worker/debugger.cpp worker/exceptions.cpp
+  worker/backtrace.cpp worker/checkpointer.cpp worker/debugger.cpp worker/exceptions.cpp
   worker/faults.cpp worker/invocation.cpp worker/library.cpp worker/module.cpp worker/peer_services.cpp
   worker/printing.cpp worker/private_folders.cpp worker/process_config.cpp worker/rfaas.cpp worker/server.cpp
   worker/shared_worker_loop.cpp worker/worker.cpp

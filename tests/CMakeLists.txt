@@ -101,7 +101,7 @@ add_test(NAME Cgroups COMMAND cgroups_test)
 
 fallow_test(api_test integration/api/api_calls_test.cpp integration/api/api_lease_test.cpp USES fallow::client)
 fallow_test(idioms_test
-  integration/api/batch_test.cpp integration/api/exception_test.cpp
+  integration/api/batch_test.cpp integration/api/checkpoint_test.cpp integration/api/exception_test.cpp
   integration/api/group_test.cpp integration/api/idioms_main.cpp integration/api/map_test.cpp integration/api/memory_test.cpp
   integration/api/shared_test.cpp integration/api/task_test.cpp integration/api/typed_test.cpp USES fallow::client)
 add_dependencies(idioms_test tests_typed)

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "client/api/async_call.hpp"
+#include "client/call/checkpoints.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::detail {
@@ -14,6 +15,16 @@ constexpr Duration kReplacedWithin = 10s;
 constexpr Duration kLookAround = 50ms;
 
 using Meanwhile = std::function<void()>;
+using CheckpointsByRank = std::vector<std::shared_ptr<client::Checkpoints>>;
+
+/// Leaves each rank with the last checkpoint that all have saved.
+void align(CheckpointsByRank& ranks) {
+  const auto commits = [](const auto& rank) { return rank ? rank->commits() : 0; };
+  const std::uint64_t fewest = commits(std::ranges::min(ranks, {}, commits));
+  for (const auto& rank : ranks) {
+    if (commits(rank) > fewest) rank->undo_commit();
+  }
+}
 
 std::optional<Error> error_of(const AsyncCall& async_call) {
   if (!async_call.error) return {};
@@ -28,11 +39,16 @@ std::optional<Error> error_of(const AsyncCall& async_call) {
 class GroupAttempt : NonMovable {
  public:
   GroupAttempt(std::shared_ptr<LeaseHandle> lease,
-               std::shared_ptr<const client::GroupMembership::Formation> formation)
+               std::shared_ptr<const client::GroupMembership::Formation> formation,
+               CheckpointsByRank& checkpoints)
       : lease_(std::move(lease)),
         dispatcher_(lease_->dispatcher()),
         membership_(lease_->membership()),
-        formation_(std::move(formation)) {}
+        formation_(std::move(formation)),
+        checkpoints_(checkpoints) {
+    checkpoints_.resize(ranks().size());
+    align(checkpoints_);
+  }
 
   ~GroupAttempt() {
     for (std::size_t rank = async_calls_.size(); rank < ranks().size(); ++rank)
@@ -52,6 +68,7 @@ class GroupAttempt : NonMovable {
       auto async_call = make_call();
       async_call->position = {formation_->epoch, static_cast<std::uint16_t>(async_calls_.size()),
                               static_cast<std::uint16_t>(ranks().size())};
+      async_call->checkpoints = checkpoints_[async_calls_.size()];
       async_call->completion.subscribe(completions_, async_calls_.size());
       bool has_started = false;
       if (!await(
@@ -81,6 +98,8 @@ class GroupAttempt : NonMovable {
       if (give_up == Time::max() && membership_.is_aborted()) give_up = Clock::now() + kRankGrace;
       if (give_up != Time::max() && Clock::now() >= give_up) cancel();
     }
+    for (std::size_t rank = 0; rank < async_calls_.size(); ++rank)
+      checkpoints_[rank] = std::move(async_calls_[rank]->checkpoints);
   }
 
   [[nodiscard]] bool has_begun() const { return !async_calls_.empty(); }
@@ -144,6 +163,7 @@ class GroupAttempt : NonMovable {
   client::Dispatcher& dispatcher_;
   client::GroupMembership& membership_;
   std::shared_ptr<const client::GroupMembership::Formation> formation_;
+  CheckpointsByRank& checkpoints_;  ///< They outlast it.
   std::shared_ptr<client::CompletionQueue> completions_ =
       std::make_shared<client::CompletionQueue>();
   std::vector<std::unique_ptr<AsyncCall>> async_calls_;  ///< Those that have started, by rank.
@@ -204,8 +224,9 @@ GroupReplies CallAccess::call_group(const Function& function, const CallInput& c
 
   const client::CallPolicy policy = policy_of(function.options_);
   Duration wait = std::max(lease.options().wait, kReplacedWithin);
+  CheckpointsByRank checkpoints;
   for (int failed_tries = 0;;) {
-    GroupAttempt attempt(function.lease_, await_formation(lease, wait, meanwhile));
+    GroupAttempt attempt(function.lease_, await_formation(lease, wait, meanwhile), checkpoints);
     attempt.start(make_call, meanwhile);
     attempt.finish(meanwhile);
     try {

@@ -14,6 +14,7 @@
 namespace fallow::client {
 
 class Batch;
+class Checkpoints;
 struct WorkerSlot;
 
 /// What to do about a call that overruns, or loses its worker.
@@ -112,6 +113,8 @@ class Call : NonMovable {
   std::uint16_t header_size = 0;
   std::string_view name;
   Batch* batch = nullptr;  ///< If it stands for several items of a map.
+  /// From its first use of them. Whoever repeats a placed or a group's call takes them at its end.
+  std::shared_ptr<Checkpoints> checkpoints;
 
   Completion completion;
   std::size_t written = 0;
@@ -128,6 +131,8 @@ class Call : NonMovable {
 
   void finish() {
     if (!borrowed_spans.empty()) kept_borrowed_spans_ = std::vector<std::byte>();
+    if (checkpoints && !is_placed && !is_of_group()) [[unlikely]]
+      checkpoints.reset();
     completion.complete();
   }
 

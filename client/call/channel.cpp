@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "client/call/checkpoints.hpp"
 #include "client/call/thrown.hpp"
 #include "common/base/spin_backoff.hpp"
 #include "common/base/text.hpp"
@@ -387,6 +388,11 @@ class ChannelOver final : public Channel {
         return begin_stream(entry, borrowed_span_in(head).bytes);
       case Kind::want_room: return make_room(entry, head);
       case Kind::reply_chunk: return take_chunk(entry, head.size);
+      case Kind::find_checkpoint:
+      case Kind::want_checkpoint:
+      case Kind::begin_checkpoint:
+      case Kind::checkpoint_payload:
+      case Kind::commit_checkpoint: return serve_checkpoints(entry, head);
       default: return take_failure(entry, head);
     }
   }
@@ -453,6 +459,36 @@ class ChannelOver final : public Channel {
     call.batch->narrow(call, results, inflight_.requeue());
     inflight_.function_table().observe_short_run(call.function, call.batch->first() - first);
     answer(Kind::stream, 0);
+  }
+
+  [[gnu::noinline]] void serve_checkpoints(InflightCall& entry, const Head& head) {
+    Call& call = *entry.call;
+    if (!call.checkpoints) call.checkpoints = std::make_shared<Checkpoints>();
+    Checkpoints& saved = *call.checkpoints;
+    switch (head.kind) {
+      case Kind::find_checkpoint:
+        return answer(Kind::stream, saved.begin_reading(static_cast<std::uint32_t>(head.capacity)));
+      case Kind::want_checkpoint: {
+        const std::size_t left = head.capacity - head.size;
+        return send_chunk(
+            saved.take_unread(kIsStream ? left : std::min(left, layout().chunk_bytes())), 0);
+      }
+      case Kind::begin_checkpoint: return make_room_for_checkpoint(entry, saved, head.size);
+      case Kind::checkpoint_payload: return take_payload(saved.take_room(head.size));
+      default:
+        saved.commit(wire::CheckpointPlace::unpack(head.capacity), call.is_of_group());
+        answer(Kind::stream, static_cast<std::size_t>(lifetimes_->estimate(Clock::now()).count()));
+    }
+  }
+
+  void make_room_for_checkpoint(InflightCall& entry, Checkpoints& saved, std::size_t size) {
+    require(size <= limits::kPayload, "too large a checkpoint");
+    try {
+      saved.begin_saving(size);
+    } catch (const Error&) {
+      return answer(Kind::no_room, 0);
+    }
+    kIsStream ? answer(Kind::stream, 0) : begin_stream(entry, saved.take_room(size));
   }
 
   [[gnu::cold]] void fail_for_memory(Call& call) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "client/call/inflight_calls.hpp"
+#include "client/call/worker_lifetimes.hpp"
 #include "common/transport/registry.hpp"
 
 namespace fallow::client {
@@ -29,6 +30,7 @@ class Channel : NonMovable {
     FunctionTable& function_table;
     InflightCalls::Requeue requeue;
     bool is_shared = false;
+    std::shared_ptr<WorkerLifetimes> lifetimes = std::make_shared<WorkerLifetimes>();
   };
 
   static std::unique_ptr<Channel> over(transport::AnyLink link, Setting setting);
@@ -74,11 +76,13 @@ class Channel : NonMovable {
   Channel(const transport::RingLayout& layout, Setting setting, std::size_t largest_exchange)
       : inflight_(layout, std::move(setting.arena), setting.function_table,
                   std::move(setting.requeue), setting.is_shared),
+        lifetimes_(std::move(setting.lifetimes)),
         node_(std::move(setting.node)),
         largest_exchange_(largest_exchange) {}
 
   InflightCalls inflight_;
   bool is_promised_ = false;
+  std::shared_ptr<WorkerLifetimes> lifetimes_;
 
  private:
   std::string node_;

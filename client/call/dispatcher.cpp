@@ -523,10 +523,11 @@ std::size_t Dispatcher::add_worker(transport::AnyLink link, std::shared_ptr<tran
   const std::lock_guard lock(vacated_mutex_);
   const std::size_t index = vacated_.empty() ? used_.load() : vacated_.back();
   WorkerSlot& slot = slots_.at(index);
-  slot.channel =
-      Channel::over(std::move(link), {std::move(node), std::move(arena), function_table_,
-                                      [this](Call& call) { requeue(call); }, is_shared_});
+  slot.channel = Channel::over(std::move(link),
+                               {std::move(node), std::move(arena), function_table_,
+                                [this](Call& call) { requeue(call); }, is_shared_, lifetimes_});
   ++worker_count_;
+  lifetimes_->on_added(Clock::now());
   slot.worker_id = worker_id;
   slot.wanted_back = false;
   slot.state = State::idle;
@@ -552,6 +553,7 @@ Dispatcher::Removed Dispatcher::remove_worker(std::size_t index, bool is_fenced)
 
   Removed removed{slot.channel->node(), slot.channel->close(is_fenced)};
   --worker_count_;
+  lifetimes_->on_lost(Clock::now());
   slot.channel.reset();
   slot.reserved &= WorkerSlot::kForGroup;
   slot.state = State::empty;

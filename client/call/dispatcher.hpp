@@ -224,6 +224,7 @@ class Dispatcher : NonMovable {
   std::shared_ptr<ProgressThread> progress_thread_;
   std::atomic<std::size_t> worker_count_{0};
   bool is_shared_;
+  std::shared_ptr<WorkerLifetimes> lifetimes_ = std::make_shared<WorkerLifetimes>();
   mutable std::mutex vacated_mutex_;
   std::vector<std::size_t> vacated_;
 };

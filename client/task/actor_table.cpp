@@ -17,9 +17,12 @@ void ActorTable::remove_worker(PeerId worker, const Error& why) {
     if (actor.home.worker != worker) continue;
     actor.home.worker = 0;
     if (graph_.find_in(id, GraphTask::State::done) == nullptr) continue;
-    actor.loss = failure_of(make_error(
-        why.code(), "the actor has lost its worker, and its state with it. Make a new one: {}",
-        why.what()));
+    actor.loss = failure_of(
+        make_error(why.code(), "the actor has lost its worker, and its state with it. {}: {}",
+                   actor.log ? "The calls since its last checkpoint were too many to keep, or used "
+                               "the executor, so save one more often"
+                             : "Make a new one, or give it checkpoints",
+                   why.what()));
     graph_.effects().actors_to_advance.push_back(id);
   }
 }
@@ -39,6 +42,7 @@ void ActorTable::place(TaskId id, PeerId worker) {
 ActorTable::Home ActorTable::remove(TaskId id) {
   Home home = actors_.at(id).home;
   place(id, 0);
+  give_up(actors_.at(id), nullptr);
   actors_.erase(id);
   return home;
 }
@@ -76,14 +80,73 @@ void ActorTable::add_call(TaskId call) {
   graph_.effects().actors_to_advance.push_back(method.parent);
 }
 
+void ActorTable::on_ran(TaskId id, bool has_failed, bool can_repeat) {
+  const GraphTask& task = graph_.at(id);
+  std::shared_ptr<Checkpoints> checkpoints = graph_.checkpoints_of(id);
+  Actor& actor = actors_.at(task.kind == TaskKind::actor ? id : task.parent);
+  if (task.kind == TaskKind::actor) {
+    if (!actor.log && !has_failed && can_repeat && checkpoints && checkpoints->was_asked())
+      actor.log.emplace(graph_, id, std::move(checkpoints));
+    return;
+  }
+  if (!actor.log) return;
+  if (Call& call = actor.calls.front(); call.repeats_failure) {
+    call.has_matched = *call.repeats_failure == has_failed;
+  } else if (auto saved = checkpoints && !has_failed ? checkpoints->take_unpaired() : nullptr) {
+    actor.log->on_checkpoint(std::move(saved));
+  } else {
+    actor.log->add(task, has_failed, can_repeat);
+  }
+}
+
+void ActorTable::bring_back(TaskId id, Actor& actor) {
+  // Those of an earlier try.
+  for (; !actor.calls.empty() && actor.calls.front().repeats_failure; actor.calls.pop_front()) {
+    if (graph_.find(actor.calls.front().id) != nullptr) graph_.cancel(actor.calls.front().id);
+  }
+  actor.loss = nullptr;
+  const ActorLog& log = actor.log.value();
+  graph_.restart(id, log.constructor());
+  graph_.set_checkpoints(id, std::make_shared<Checkpoints>(log.checkpoints()));
+  std::vector<Call> repeats;
+  for (const ActorLog::Entry& entry : log.calls()) {
+    repeats.push_back({graph_.add(entry.spec, id, 0), {}, entry.has_failed});
+    graph_.release(repeats.back().id);
+  }
+  actor.calls.insert(actor.calls.begin(), repeats.begin(), repeats.end());
+}
+
+void ActorTable::give_up(Actor& actor, FailurePtr why) {
+  if (actor.log) actor.log->clear();
+  actor.log.reset();
+  actor.loss = std::move(why);
+}
+
 std::optional<std::pair<TaskId, PeerId>> ActorTable::advance(TaskId id) {
   const auto found = actors_.find(id);
-  if (found == actors_.end()) return {};
-  for (Actor& actor = found->second; !actor.calls.empty(); actor.calls.pop_front()) {
-    const TaskId call = actor.calls.front().id;
+  const GraphTask* made = graph_.find(id);
+  if (found == actors_.end() || made == nullptr || !made->is_finished()) return {};
+  Actor& actor = found->second;
+  if (made->failure) give_up(actor, made->failure);
+  for (; !actor.calls.empty(); actor.calls.pop_front()) {
+    const Call& first = actor.calls.front();
+    const TaskId call = first.id;
     const GraphTask* task = graph_.find(call);
-    if (task == nullptr || task->is_finished()) continue;
+    if (task == nullptr || task->is_finished()) {
+      if (first.repeats_failure && !first.has_matched && actor.log) {
+        give_up(actor,
+                failure_of({ErrorCode::reclaimed,
+                            "the actor has lost its worker, and a call since its last checkpoint "
+                            "ended differently when it ran again. Make a new one"}));
+      }
+      continue;
+    }
     if (actor.loss && task->state != GraphTask::State::running) {
+      // Only now, since its last call may have ended after its worker was reported as gone.
+      if (can_come_back(id)) {
+        bring_back(id, actor);
+        break;
+      }
       graph_.fail(call, actor.loss);
       continue;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/task/actor_log.hpp"
 #include "client/task/suspensions.hpp"
 
 namespace fallow::client {
@@ -15,7 +16,7 @@ class ActorTable : NonMovable {
   explicit ActorTable(Graph& graph) : graph_(graph) {}
 
   void add_worker(PeerId worker);
-  /// Its actors are lost, but for one that is still being made.
+  /// Its actors are lost, but for one that is still being made or can come back.
   void remove_worker(PeerId worker, const Error& why);
   [[nodiscard]] std::size_t count_on(PeerId worker) const { return counts_.at(worker); }
   [[nodiscard]] bool has_fewest(PeerId worker) const;
@@ -33,8 +34,16 @@ class ActorTable : NonMovable {
   /// With 0 it has no worker again.
   void place(TaskId id, PeerId worker);
   Home remove(TaskId id);
-  /// Null while it has its state.
-  [[nodiscard]] const FailurePtr& loss_of(TaskId id) const { return actors_.at(id).loss; }
+  /// Null while it has its state, or can get it back.
+  [[nodiscard]] FailurePtr loss_of(TaskId id) const {
+    return can_come_back(id) ? nullptr : actors_.at(id).loss;
+  }
+  [[nodiscard]] bool can_come_back(TaskId id) const {
+    const std::optional<ActorLog>& log = actors_.at(id).log;
+    return log && log->is_whole();
+  }
+  /// A constructor or a method has run to its end, and is about to be finished or failed.
+  void on_ran(TaskId id, bool has_failed, bool can_repeat);
 
   /// Throws if a call that `creator` makes of it could never start.
   void check_caller(TaskId id, TaskId creator);
@@ -49,12 +58,19 @@ class ActorTable : NonMovable {
     TaskId id;
     /// The numbers of the tasks that have led to it, outermost first, and then its own.
     std::vector<std::uint64_t> path;
+    /// Set if it repeats a call of the log: whether that has failed.
+    std::optional<bool> repeats_failure{};
+    bool has_matched = false;
   };
   struct Actor {
     Home home;
     std::deque<Call> calls;
     FailurePtr loss;
+    std::optional<ActorLog> log;  ///< If its constructor has asked for a checkpoint.
   };
+
+  void bring_back(TaskId id, Actor& actor);
+  static void give_up(Actor& actor, FailurePtr why);
 
   Graph& graph_;
   std::unordered_map<TaskId, Actor> actors_;

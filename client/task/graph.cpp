@@ -58,9 +58,6 @@ TaskId Graph::add(detail::TaskSpec spec, TaskId parent, TaskId creator) {
   GraphTask& task = tasks_[unused_.back()];
   const TaskId id = TaskId{task.generation} << 32 | unused_.back();
   unused_.pop_back();
-  task.code = std::move(spec.code);
-  task.arguments = std::move(spec.arguments);
-  task.inputs = std::move(spec.inputs);
   task.kind = spec.kind;
   task.is_eager = spec.is_eager;
   task.is_lazy = spec.is_lazy;
@@ -68,6 +65,16 @@ TaskId Graph::add(detail::TaskSpec spec, TaskId parent, TaskId creator) {
   task.creator = creator;
   task.number = ++added_;
   task.handles = 1;
+  set_recipe(id, task, std::move(spec));
+  return id;
+}
+
+void Graph::restart(TaskId id, detail::TaskSpec spec) { set_recipe(id, at(id), std::move(spec)); }
+
+void Graph::set_recipe(TaskId id, GraphTask& task, detail::TaskSpec&& spec) {
+  task.code = std::move(spec.code);
+  task.arguments = std::move(spec.arguments);
+  task.inputs = std::move(spec.inputs);
   task.state = TaskState::waiting;
   ++unfinished_;
   for (const TaskId input : task.inputs) {
@@ -75,7 +82,11 @@ TaskId Graph::add(detail::TaskSpec spec, TaskId parent, TaskId creator) {
     ++at(input).consumers;
   }
   if (task.kind != TaskKind::value) schedule(id, false);
-  return id;
+}
+
+void Graph::set_checkpoints(TaskId id, std::shared_ptr<Checkpoints> checkpoints) {
+  const GraphTask* task = find(id);
+  if (task != nullptr && !task->is_finished()) checkpoints_[id] = std::move(checkpoints);
 }
 
 void Graph::release(TaskId id) {
@@ -156,6 +167,8 @@ void Graph::conclude(TaskId id, GraphTask& task, TaskState state) {
   --unfinished_;
   if (!std::exchange(task.has_ended, true) && task.is_watched) effects_.ended.push_back(id);
   if (task.kind == TaskKind::method) effects_.actors_to_advance.push_back(task.parent);
+  if (task.kind == TaskKind::actor) effects_.actors_to_advance.push_back(id);
+  if (!checkpoints_.empty()) checkpoints_.erase(id);
   suspects_.push_back(id);
 }
 
@@ -233,7 +246,15 @@ bool Graph::has_lasting_effect(TaskId id) {
 bool Graph::check_digest(TaskId id, std::uint64_t digest) {
   GraphTask& task = at(id);
   const std::uint64_t before = std::exchange(task.digest, digest);
-  if (before == 0 || before == digest || !has_lasting_effect(id)) return true;
+  if (before == 0 || before == digest) return true;
+  if (!has_lasting_effect(id)) {
+    // Any of these may have come from its last result.
+    std::erase_if(checkpoints_, [this](const auto& entry) {
+      const GraphTask& waiting = at(entry.first);
+      return waiting.state == TaskState::waiting && waiting.kind != TaskKind::actor;
+    });
+    return true;
+  }
   fail(id,
        failure_of(make_error(
            ErrorCode::reclaimed,

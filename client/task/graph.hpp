@@ -11,6 +11,8 @@
 
 namespace fallow::client {
 
+class Checkpoints;
+
 using detail::TaskId;
 using detail::TaskKind;
 using FailurePtr = std::shared_ptr<const detail::TaskFailure>;
@@ -115,10 +117,20 @@ class Graph : NonMovable {
   /// Throws if it has been forgotten.
   GraphTask& at(TaskId id);
   Effects& effects() { return effects_; }
+  [[nodiscard]] const Limits& limits() const { return limits_; }
 
   /// The caller has one handle of it.
   TaskId add(detail::TaskSpec spec, TaskId parent, TaskId creator);
   void release(TaskId id);
+  /// Has an actor that is done made again.
+  void restart(TaskId id, detail::TaskSpec spec);
+  /// They are kept until it ends.
+  void set_checkpoints(TaskId id, std::shared_ptr<Checkpoints> checkpoints);
+  /// Null if it has none.
+  [[nodiscard]] std::shared_ptr<Checkpoints> checkpoints_of(TaskId id) const {
+    const auto found = checkpoints_.empty() ? checkpoints_.end() : checkpoints_.find(id);
+    return found == checkpoints_.end() ? nullptr : found->second;
+  }
   void finish(TaskId id, std::string value);
   void finish(TaskId id, ObjectId object, Bytes size, PeerId holder);
   /// Before either `finish`. If a result that is made again differs from one that has had a lasting
@@ -161,6 +173,7 @@ class Graph : NonMovable {
     Bytes bytes = 0;
   };
 
+  void set_recipe(TaskId id, GraphTask& task, detail::TaskSpec&& spec);
   bool has_lasting_effect(TaskId id);
   void revive(GraphTask& task);
   void conclude(TaskId id, GraphTask& task, GraphTask::State state);
@@ -175,6 +188,7 @@ class Graph : NonMovable {
   std::deque<GraphTask> tasks_;
   std::vector<std::uint32_t> unused_;
   std::unordered_map<PeerId, Holding> holdings_;
+  std::unordered_map<TaskId, std::shared_ptr<Checkpoints>> checkpoints_;
   std::uint64_t added_ = 0;
   std::size_t unfinished_ = 0;
   std::size_t stored_ = 0;

@@ -62,14 +62,20 @@ Call& GraphCall::prepare(WorkOrder order, Placement& placement) {
   options.timeout = std::min(options.timeout, kForever);
   CallPolicy policy;
   int failed_tries = 0;
+  std::shared_ptr<Checkpoints> checkpoints;
   if (order_.action == WorkOrder::Action::run) {
     const GraphTask& task = placement.graph().at(order_.task);
     write_task(task, placement);
     policy.timeout = options.timeout;
     // What goes on with the state of one worker cannot start again on another.
-    if (task.kind == TaskKind::task || task.kind == TaskKind::actor)
+    if (task.kind == TaskKind::task || task.kind == TaskKind::actor ||
+        (task.kind == TaskKind::method && placement.actors().can_come_back(task.parent)))
       policy = {options.timeout, options.retries, options.repeatable};
     failed_tries = task.failed_tries;
+    subject_ = task.kind == TaskKind::resume ? task.parent : order_.task;
+    checkpoints = placement.graph().checkpoints_of(subject_);
+    // The actor has come back as it was before this call.
+    if (checkpoints && task.kind == TaskKind::method) checkpoints->take_unpaired();
   } else if (order_.action == WorkOrder::Action::pull) {
     append_head(message::CallHead{.action = message::Action::pull, .inputs = 1});
     append_head(message::InputHead{message::InputHead::Form::object, order_.source, order_.object,
@@ -80,6 +86,7 @@ Call& GraphCall::prepare(WorkOrder order, Placement& placement) {
   }
   Call& call = call_.emplace(order_.code->function, input_, small_reply_, policy);
   call.failed_tries = failed_tries;
+  call.checkpoints = std::move(checkpoints);
   call.borrowed_spans = borrowed_spans_;
   call.takes_any_size = call.is_placed = true;
   call.name = order_.code->name;
@@ -152,6 +159,7 @@ void GraphCall::write_failure(const detail::TaskFailure& failure) {
 
 void GraphCall::report(Placement& placement, ObjectStore& store, std::size_t functions) {
   const Call& call = call_.value();
+  if (call.checkpoints) placement.graph().set_checkpoints(subject_, call.checkpoints);
   if (call.was_returned) return placement.on_returned(order_, call.failed_tries);
   if (call.error)
     return placement.on_failure(order_, std::make_shared<detail::TaskFailure>(call.error));
@@ -213,6 +221,7 @@ void GraphCall::read_reply(ByteView reply, Placement& placement, ObjectStore& st
 void GraphCall::clear() {
   call_.reset();
   order_ = {};
+  subject_ = 0;
   borrowed_spans_.clear();
   input_.clear();
   if (input_.capacity() > kLargestKeptInput) input_.shrink_to_fit();

@@ -30,6 +30,7 @@ class GraphCall : NonMovable {
   void read_reply(ByteView reply, Placement& placement, ObjectStore& store, std::size_t functions);
 
   WorkOrder order_;
+  TaskId subject_ = 0;  ///< The task that it runs, or goes on with.
   std::vector<std::byte> input_;
   std::vector<detail::BorrowedSpan> borrowed_spans_;
   alignas(16) std::array<std::byte, detail::kSmallBytes> small_reply_{};

@@ -419,6 +419,7 @@ void Placement::on_value(const WorkOrder& order, std::string value, std::uint64_
     if (graph_.at(id).kind == TaskKind::actor && !is_present(order.worker)) {
       graph_.schedule(id, true);  // No call has used it, so it can be made again.
     } else if (graph_.check_digest(id, digest)) {
+      log_if_actors(id, order, false);
       graph_.finish(id, std::move(value));
     }
   }
@@ -436,6 +437,7 @@ void Placement::on_stored(const WorkOrder& order, const Stored& stored) {
     if (!is_held) {
       graph_.schedule(id, true);
     } else if (graph_.check_digest(id, stored.digest)) {
+      log_if_actors(id, order, false);
       graph_.finish(id, order.object, stored.size, holder);
     } else {
       graph_.effects().frees.emplace_back(holder, order.object);
@@ -458,6 +460,7 @@ void Placement::on_failure(const WorkOrder& order, const FailurePtr& failure) {
     suspensions_.end(id, false);
     const GraphTask& task = graph_.at(id);
     const FailurePtr loss = task.kind == TaskKind::method ? actors_.loss_of(task.parent) : nullptr;
+    if (has_worker || !failure->error) log_if_actors(id, order, true);
     unplace_if_actor(id);
     graph_.fail(id, loss && failure->error ? loss : failure);
   } else if (order.action == WorkOrder::Action::pull && has_worker &&
@@ -521,6 +524,13 @@ void Placement::unplace_if_actor(TaskId id) {
   if (graph_.at(id).kind == TaskKind::actor) actors_.place(id, 0);
 }
 
+void Placement::log_if_actors(TaskId id, const WorkOrder& order, bool has_failed) {
+  const GraphTask& task = graph_.at(id);
+  // One that has been suspended has made tasks or called actors.
+  if (task.kind != TaskKind::task)
+    actors_.on_ran(id, has_failed, allows_repeats(task.code->options) && order.task == id);
+}
+
 void Placement::drop_actor(TaskId id) {
   suspensions_.release_kept_by(id);
   const auto [worker, code] = actors_.remove(id);
@@ -574,7 +584,14 @@ void Placement::abandon(TaskId id, const Error& why) {
   suspensions_.end(id, true);
   GraphTask* task = graph_.find_in(id, Phase::running);
   if (task == nullptr) return;
-  if (task->kind == TaskKind::method) return graph_.fail(id, actors_.loss_of(task->parent));
+  if (task->kind == TaskKind::method) {
+    const FailurePtr loss = actors_.loss_of(task->parent);
+    return graph_.fail(
+        id, loss ? loss
+                 : failure_of(make_error(why.code(),
+                                         "an actor's call that had made tasks cannot run again: {}",
+                                         why.what())));
+  }
   unplace_if_actor(id);
   if (task->has_called_actor) {
     return graph_.fail(

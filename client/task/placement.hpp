@@ -158,6 +158,7 @@ class Placement : NonMovable {
 
   void drop_actor(TaskId id);
   void unplace_if_actor(TaskId id);
+  void log_if_actors(TaskId id, const WorkOrder& order, bool has_failed);
   void abandon(TaskId id, const Error& why);
 
   Settings settings_;

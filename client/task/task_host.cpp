@@ -8,6 +8,7 @@
 #include "client/code/own_program.hpp"
 #include "client/object/object_service.hpp"
 #include "client/task/frame.hpp"
+#include "common/worker/checkpointer.hpp"
 #include "common/worker/code.hpp"
 
 namespace fallow::client {
@@ -23,11 +24,16 @@ using Body = void (*)(TaskCall&, fallow_call*);
 
 class RunningTask;
 
+struct ActorData {
+  std::shared_ptr<void> object;
+  worker::Checkpointer::Schedule schedule;
+};
+
 /// What outlasts a call.
 struct WorkerData {
   Bytes memory = 0;
   ObjectService* objects = nullptr;  ///< From the first that it needs.
-  std::unordered_map<detail::TaskId, std::shared_ptr<void>> actors{};
+  std::unordered_map<detail::TaskId, ActorData> actors{};
   std::unordered_map<detail::TaskId, RunningTask*> suspended{};
 
   // The handles that have gone since the last request. Any thread may let go of one.
@@ -140,6 +146,10 @@ class RunningTask final : public TaskCall, NonMovable {
   RunningTask(worker::Invocation& call, Delivery delivery)
       : call_(call), start_(std::move(delivery)), head_(start_.head) {
     current = this;
+    if (head_.kind == detail::TaskKind::method) {
+      actor_ = &worker_data().actors[head_.actor];
+      call.checkpointer().use_schedule(actor_->schedule);
+    }
   }
   ~RunningTask() { current = nullptr; }
 
@@ -164,7 +174,9 @@ class RunningTask final : public TaskCall, NonMovable {
     if (fill) fill(room);
     worker_data().suspended[head_.task] = this;
     current = nullptr;
+    worker::Checkpointer::Suspended checkpoints = call_.checkpointer().suspend();
     frame::suspend(head_.task, call_);
+    call_.checkpointer().resume(std::move(checkpoints));
     current = this;
     if (answer_->error) throw Error(*answer_->error);
     Delivery answer = std::exchange(answer_, std::nullopt).value();
@@ -183,7 +195,9 @@ class RunningTask final : public TaskCall, NonMovable {
   [[nodiscard]] detail::TaskKind kind() const override { return head_.kind; }
   [[nodiscard]] ByteView payload() const override { return start_.payload; }
   [[nodiscard]] std::span<const Value> inputs() const override { return start_.inputs; }
-  std::shared_ptr<void>& actor_state() override { return worker_data().actors[head_.actor]; }
+  std::shared_ptr<void>& actor_state() override {
+    return (actor_ != nullptr ? *actor_ : worker_data().actors[head_.actor]).object;
+  }
 
   ByteSpan reserve(std::size_t size, std::size_t kept) override {
     const bool is_stored =
@@ -217,6 +231,7 @@ class RunningTask final : public TaskCall, NonMovable {
   worker::Invocation& call_;
   Delivery start_;
   CallHead head_;
+  ActorData* actor_ = nullptr;  ///< Of a method.
   ByteSpan room_;
   ObjectStore::Draft draft_;
   std::optional<Delivery> answer_;

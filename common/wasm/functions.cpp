@@ -72,7 +72,7 @@ Functions::Functions(ModuleInfo module_info, const std::string& library, Bytes m
 }
 
 void Functions::start() {
-  frame_ = input_ = reply_ = operands_ = reason_ = {};
+  frame_ = input_ = reply_ = operands_ = reason_ = restored_ = {};
   call_ = nullptr;
   borrowed_spans_.clear();
   operators_failure_ = nullptr;
@@ -137,7 +137,7 @@ int Functions::enter(std::size_t function) {
     if (void* room = fallow_reply(&call, reply_size_))
       std::memcpy(room, memory + reply_.address, reply_size_);
   }
-  for (Room* room : {&input_, &reply_, &operands_}) {
+  for (Room* room : {&input_, &reply_, &operands_, &restored_}) {
     if (room->size > kMostKept && status == 0) [[unlikely]]
       instance_.reallocate(std::exchange(*room, {}).address, 0);
   }
@@ -226,7 +226,10 @@ std::int32_t Functions::perform(Address /*call*/, Address place) {
                     order.count,
                     order.number,
                     {order.op, order.combine != 0 ? combine : nullptr, &users}};
-  const int result = call.services->perform(&call, &ours);
+  const int result = order.what == FALLOW_DETAIL_CHECKPOINT ? save_checkpoint(ours)
+                     : order.what == FALLOW_DETAIL_RESTORE  ? restore_checkpoint(ours)
+                                                            : call.services->perform(&call, &ours);
+  if (order.what == FALLOW_DETAIL_RESTORE) order.out = restored_.address;
   if (operators_failure_) std::rethrow_exception(std::exchange(operators_failure_, nullptr));
 
   order.peer = ours.peer;
@@ -240,6 +243,39 @@ std::int32_t Functions::perform(Address /*call*/, Address place) {
   }
   instance_.store(place, order);
   return result;
+}
+
+/// The worker saves the spans and the reply too, of which the module has its own copies.
+int Functions::save_checkpoint(fallow_order& order) {
+  order.type = 0;  // Or the worker would take the module's bytes for pointers.
+  for (const BorrowedSpan& borrowed : borrowed_spans_) {
+    if (borrowed.is_writable)
+      copy_bytes(instance_.at(borrowed.copy, borrowed.original.size()), borrowed.original.data());
+  }
+  if (reply_size_ == 0 || was_refused_) return call_->services->perform(call_, &order);
+  auto* room = static_cast<std::byte*>(fallow_reply(call_, reply_size_));
+  if (room == nullptr) throw std::bad_alloc();
+  copy_bytes(instance_.at(reply_.address, reply_size_), room);
+  const int result = call_->services->perform(call_, &order);
+  fallow_reply(call_, 0);
+  return result;
+}
+
+int Functions::restore_checkpoint(fallow_order& order) {
+  order.out = insist_on_room(restored_, std::max<std::size_t>(order.count, 1)).data();
+  if (const int result = call_->services->perform(call_, &order); result != 0) return result;
+  for (const BorrowedSpan& borrowed : borrowed_spans_) {
+    if (borrowed.is_writable)
+      copy_bytes(borrowed.original, instance_.at(borrowed.copy, borrowed.original.size()).data());
+  }
+  const std::size_t saved = order.number;
+  if (saved == 0) return 0;
+  if (saved > reply_size_ && reply(0, static_cast<std::uint32_t>(saved)) == 0)
+    throw Trap(ErrorCode::out_of_memory,
+               "with a checkpoint's reply to copy in, " + instance_.describe_shortage());
+  std::memcpy(instance_.at(reply_.address, saved).data(), fallow_reply(call_, saved), saved);
+  fallow_reply(call_, 0);
+  return 0;
 }
 
 /// The values may be the worker's own, which the module cannot reach.

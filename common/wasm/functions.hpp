@@ -50,6 +50,8 @@ class Functions : NonMovable {
   ByteSpan insist_on_room(Room& room, std::size_t size);
   int enter(std::size_t function);
   void return_borrowed_spans(bool has_succeeded);
+  int save_checkpoint(fallow_order& order);
+  int restore_checkpoint(fallow_order& order);
   [[noreturn]] void explain(const Trap& trap) const;
 
   // The imports.
@@ -69,6 +71,7 @@ class Functions : NonMovable {
   Room reply_;
   Room operands_;
   Room reason_;
+  Room restored_;
 
   // Of the running call.
   fallow_call* call_ = nullptr;

@@ -31,6 +31,7 @@ inline std::pair<std::uint64_t, std::uint64_t> extents_of(const Order& order, fa
   switch (order.what) {
     case FALLOW_DETAIL_SEND:
     case FALLOW_DETAIL_ISEND:
+    case FALLOW_DETAIL_CHECKPOINT:
     case FALLOW_DETAIL_WRITE: return {each, 0};
     case FALLOW_DETAIL_RECV:
     case FALLOW_DETAIL_IRECV:

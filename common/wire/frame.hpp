@@ -57,6 +57,24 @@ enum class Kind : std::uint8_t {
   return_borrowed_span = 36,  ///< Borrowed span number `capacity` follows, as reply_chunks.
   reply_payload = 37,  ///< Over TCP: the whole reply is this frame's payload, and `done` follows.
   results = 38,  ///< The results of a batch so far. The call ends as that of the next item alone.
+  find_checkpoint = 39,  ///< Of section `capacity`. The answer has its size.
+  /// For the next bytes of it: `capacity` in all, of which `size` have come.
+  want_checkpoint = 40,
+  begin_checkpoint = 41,    ///< `size` bytes follow, as reply_chunks or checkpoint_payloads.
+  checkpoint_payload = 42,  ///< Over TCP.
+  /// Keeps it, at the CheckpointPlace in `capacity`. The answer's size is a worker's lifetime.
+  commit_checkpoint = 43,
+};
+
+/// Which of a call's checkpoints one replaces.
+struct CheckpointPlace {
+  std::uint32_t section = 0;
+  bool drops_later = false;
+
+  [[nodiscard]] std::uint64_t packed() const { return section | std::uint64_t{drops_later} << 32; }
+  static CheckpointPlace unpack(std::uint64_t word) {
+    return {static_cast<std::uint32_t>(word), word >> 32 != 0};
+  }
 };
 
 enum Flags : std::uint8_t {

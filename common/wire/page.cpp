@@ -3,6 +3,15 @@
 #include <fcntl.h>
 
 namespace fallow::wire {
+namespace {
+
+/// The user's code may have written anything to `mark`.
+Duration time_since(std::int64_t mark, Time now) {
+  const Duration clock = now.time_since_epoch();
+  return clock - std::clamp(Duration(mark), Duration(0), clock);
+}
+
+}  // namespace
 
 WatchedPage::WatchedPage() : file_(make_memfd("fallow-page")) {
   resize_file(file_.get(), sizeof(WorkerPage));
@@ -55,9 +64,10 @@ void WatchedPage::dismiss() {
   if (!doomed_at_) doomed_at_ = count;
 }
 
-Duration WatchedPage::time_in_call(Time now) const {
-  const Duration clock = now.time_since_epoch();
-  return clock - std::clamp(Duration(page().call_began), Duration(0), clock);
+Duration WatchedPage::time_in_call(Time now) const { return time_since(page().call_began, now); }
+
+Duration WatchedPage::time_since_checkpoint(Time now) const {
+  return time_since(page().checkpointed_at, now);
 }
 
 std::optional<std::string> WatchedPage::batch_results(std::uint64_t number) const {

@@ -57,6 +57,9 @@ struct WorkerPage {
   /// The last call that has written over leased memory which it had read, and so cannot run again.
   std::atomic<std::uint64_t> last_unrepeatable;
 
+  /// When a call last saved a checkpoint, in nanoseconds of the monotonic clock.
+  std::atomic<std::int64_t> checkpointed_at;
+
   /// The items of batches, less one for each batch.
   std::atomic<std::uint64_t> more_items;
   /// Set before each item: the call's number, shifted, and the size of the results so far.
@@ -103,6 +106,7 @@ class WatchedPage {
                                          : std::nullopt;
   }
   [[nodiscard]] Duration time_in_call(Time now) const;
+  [[nodiscard]] Duration time_since_checkpoint(Time now) const;
   /// Neither time is more than the worker has had since `began`.
   [[nodiscard]] Work work(Time began, Time now) const;
 

@@ -17,6 +17,7 @@ inline std::unique_ptr<Code> with_call_limit(std::unique_ptr<Code> code, std::ui
       if (--left_ == 0) page_.calls |= wire::WorkerPage::kSpent;
       return code_->run(function, call);
     }
+    void await_output() override { code_->await_output(); }
 
    private:
     std::unique_ptr<Code> code_;

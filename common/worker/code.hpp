@@ -21,6 +21,8 @@ class Code : NonMovable {
 
   /// `function` is a position in the lease's list of functions. It may throw anything.
   virtual int run(std::size_t function, Invocation& call) = 0;
+  /// Returns once the client has written out what has been printed, where calls wait for that.
+  virtual void await_output() {}
 };
 
 /// Loads the shared library in `file` and runs its FALLOW_INIT.

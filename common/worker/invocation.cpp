@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "common/worker/checkpointer.hpp"
 #include "common/worker/peer_services.hpp"
 
 namespace fallow::worker {
@@ -11,7 +12,8 @@ constexpr std::size_t kLongestMessage = 4096;
 
 }  // namespace
 
-Invocation::Invocation(PeerServices* peer_services) : fallow_call{}, peer_services_(peer_services) {
+Invocation::Invocation(PeerServices* peer_services, Checkpointer* checkpointer)
+    : fallow_call{}, peer_services_(peer_services), checkpointer_(checkpointer) {
   static constexpr fallow_services kServices{sizeof(fallow_services), resize_reply, record_failure,
                                              borrow_span, perform};
   size = sizeof(fallow_call);
@@ -51,14 +53,43 @@ int Invocation::record_failure(fallow_call* call, const char* message) noexcept 
 }
 
 void* Invocation::borrow_span(fallow_call* call, const void* remote_span) noexcept {
-  static_cast<Invocation*>(call)->was_served_ = true;
+  auto& self = *static_cast<Invocation*>(call);
+  self.was_served_ = true;
   wire::RemoteSpan copy;
   std::memcpy(static_cast<void*>(&copy), remote_span, sizeof copy);
-  return static_cast<Invocation*>(call)->borrow(copy);
+  std::byte* bytes = self.borrow(copy);
+  if (bytes != nullptr && copy.is_writable != 0)
+    self.checkpointer_->add_writable_span({bytes, copy.size});
+  return bytes;
+}
+
+int Invocation::perform_on_checkpoints(fallow_order& order) noexcept {
+  if (checkpointer_ == nullptr) return 0;
+  was_served_ = true;
+  checkpoint_failure_.store({}, std::memory_order_relaxed);
+  try {
+    return checkpointer_->perform(order);
+  } catch (const std::exception& failure) {
+    const ErrorCode code = as_error(failure).code();
+    if (code != ErrorCode::invalid_argument && code != ErrorCode::limit_exceeded) break_channel();
+    record_failure(this, failure.what());
+    checkpoint_failure_.store(code, std::memory_order_relaxed);
+    return FALLOW_BAD_ARGUMENT;
+  }
 }
 
 int Invocation::perform(fallow_call* call, fallow_order* order) noexcept {
   auto& self = *static_cast<Invocation*>(call);
+  if (order->what >= FALLOW_DETAIL_SHOULD_CHECKPOINT && order->what <= FALLOW_DETAIL_RESTORE)
+    return self.perform_on_checkpoints(*order);
+  if (self.checkpoint_failure_.load(std::memory_order_relaxed) != ErrorCode()) [[unlikely]] {
+    const ErrorCode code = self.checkpoint_failure_.exchange({});
+    if (order->what == FALLOW_DETAIL_WHY) {
+      order->in = self.message_.c_str();
+      order->tag = static_cast<int>(code);
+      return 0;
+    }
+  }
   if (self.peer_services_ == nullptr) {
     constexpr const char* kWhy = "FALLOW_INIT has no group, and no attached memory";
     if (order->what == FALLOW_DETAIL_PLACE) return 0;

@@ -2,6 +2,7 @@
 
 #include <fallow/function.h>
 
+#include <atomic>
 #include <string>
 
 #include "common/base/handle.hpp"
@@ -11,6 +12,7 @@
 
 namespace fallow::worker {
 
+class Checkpointer;
 class PeerServices;
 
 /// The worker's side of a `fallow_call`: the services that a running function uses.
@@ -32,12 +34,13 @@ class Invocation : public fallow_call, NonMovable {
   /// Ends the call with its reply so far, and serves others until one gives kResumed. The function
   /// then answers that call. Only one can be suspended at a time.
   virtual void suspend() noexcept {}
-  /// Not for FALLOW_INIT.
+  // Not for FALLOW_INIT.
   [[nodiscard]] PeerServices& peer_services() const { return *peer_services_; }
+  [[nodiscard]] Checkpointer& checkpointer() const { return *checkpointer_; }
 
  protected:
-  /// With no peer services, the function has no group and no memory.
-  explicit Invocation(PeerServices* peer_services = nullptr);
+  /// Without these, the function has no group, no memory and no checkpoints.
+  explicit Invocation(PeerServices* peer_services = nullptr, Checkpointer* checkpointer = nullptr);
   ~Invocation() = default;
 
   void begin(ByteView new_input, ByteSpan room, std::size_t capacity) {
@@ -68,6 +71,8 @@ class Invocation : public fallow_call, NonMovable {
   virtual ByteSpan move_reply(std::size_t size) noexcept = 0;
   /// Null if the memory cannot be had.
   virtual std::byte* borrow(const wire::RemoteSpan& /*remote span*/) noexcept { return nullptr; }
+  /// The exception that is being handled is to end the worker, once the function has returned.
+  virtual void break_channel() noexcept {}
 
   [[nodiscard]] ByteSpan reply() const { return room_.first(reply_size_); }
   /// The size that the function last asked for, if it was refused; otherwise 0.
@@ -79,8 +84,12 @@ class Invocation : public fallow_call, NonMovable {
   static int record_failure(fallow_call* call, const char* message) noexcept;
   static void* borrow_span(fallow_call* call, const void* remote_span) noexcept;
   static int perform(fallow_call* call, fallow_order* order) noexcept;
+  int perform_on_checkpoints(fallow_order& order) noexcept;
 
   PeerServices* peer_services_;
+  Checkpointer* checkpointer_;
+  /// Of the last order, if that was about checkpoints and has failed. `message_` says why.
+  std::atomic<ErrorCode> checkpoint_failure_{};
   bool has_reached_out_ = false;
   ByteSpan room_;
   std::size_t capacity_ = 0;

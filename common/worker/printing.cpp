@@ -16,11 +16,15 @@ class AwaitingOutput final : public Code {
 
   int run(std::size_t function, Invocation& call) override {
     const int status = code_->run(function, call);
+    await_output();
+    return status;
+  }
+
+  void await_output() override {
     (void)std::fflush(stdout);
     int waiting = 0;
     ioctl(pipe_.get(), FIONREAD, &waiting);
     if (waiting != 0 || page_.output_taken != page_.output_printed) await_client();
-    return status;
   }
 
  private:

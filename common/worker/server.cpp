@@ -6,6 +6,7 @@
 #include "common/base/spin_backoff.hpp"
 #include "common/transport/link_dispatch.hpp"
 #include "common/wire/limits.hpp"
+#include "common/worker/checkpointer.hpp"
 #include "common/worker/meter.hpp"
 #include "common/worker/payload_buffer.hpp"
 #include "common/worker/peer_services.hpp"
@@ -37,12 +38,12 @@ struct Copy {
 };
 
 template <transport::Link Link>
-class Server final : Invocation {
+class Server final : Invocation, CheckpointChannel {
   static constexpr bool kIsStream = transport::StreamLink<Link>;
 
  public:
   Server(Link& link, const ServeContext& service)
-      : Invocation(service.peer_services), link_(link), service_(service) {
+      : Invocation(service.peer_services, &checkpointer_), link_(link), service_(service) {
     tidy();
     std::function<void()> check;
     if (service_.has_others_waiting) check = [this] { check_guest(); };
@@ -140,6 +141,7 @@ class Server final : Invocation {
   /// Leaves things as a plain call expects them.
   void tidy() {
     begin({}, tiny_reply_, 0);
+    checkpointer_.end_call();
     for (; borrowed_ > 0; --borrowed_) copies_[borrowed_ - 1].scratch.trim();
     if constexpr (Link::kSharesMemory) {
       link_.drop_old_views();
@@ -486,6 +488,46 @@ class Server final : Invocation {
     }
   }
 
+  // Checkpoints.
+
+  void break_channel() noexcept override { broken_ = std::current_exception(); }
+  [[nodiscard]] ByteSpan reply_so_far() const override { return reply(); }
+  [[nodiscard]] bool is_of_group() const override { return request_.has(wire::kOfGroup); }
+
+  Head ask_about_checkpoint(Kind kind, std::size_t size, std::size_t place) {
+    if (broken_) std::rethrow_exception(broken_);
+    leave_batch();
+    const Head answer = ask(slot_, kind, size, 0, place);
+    require(answer.kind == Kind::stream || answer.kind == Kind::no_room, "a stray frame");
+    return answer;
+  }
+
+  std::size_t find_checkpoint(std::uint32_t section) override {
+    return ask_about_checkpoint(Kind::find_checkpoint, 0, section).size;
+  }
+
+  void read_checkpoint(ByteSpan into) override {
+    stream_in(into, Kind::want_checkpoint, into.size());
+  }
+
+  std::optional<Duration> save_checkpoint(wire::CheckpointPlace place,
+                                          std::span<const ByteView> pieces) override {
+    // The next try will not print it again.
+    service_.code.await_output();
+    std::size_t size = 0;
+    for (const ByteView piece : pieces) size += piece.size();
+    if (ask_about_checkpoint(Kind::begin_checkpoint, size, 0).kind == Kind::no_room) return {};
+    for (const ByteView piece : pieces) {
+      if constexpr (kIsStream) {
+        if (!piece.empty()) queue_payload(Kind::checkpoint_payload, piece);
+      } else {
+        stream_out(piece);
+      }
+    }
+    if constexpr (kIsStream) link_.connection().flush();
+    return from_nanoseconds(ask_about_checkpoint(Kind::commit_checkpoint, 0, place.packed()).size);
+  }
+
   /// Returns false if the device cannot do it.
   bool transfer(Copy& copy, bool is_outward) {
     if constexpr (Link::kSharesMemory || kIsStream) {
@@ -662,6 +704,7 @@ class Server final : Invocation {
   bool is_suspended_ = false;
   std::size_t step_bytes_ = 0;
   Time step_due_;  ///< Set at the step's first wait.
+  Checkpointer checkpointer_{*this, *this, service_.page};
   /// Set while an item of a batch runs, unless it is the only one.
   std::optional<ByteView> unsent_results_;
   alignas(16) std::array<std::byte, wire::kLargestBatchResult> item_reply_{};

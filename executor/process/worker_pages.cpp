@@ -79,7 +79,10 @@ Duration WorkerPages::sample_progress() {
     const auto calls = static_cast<Duration::rep>(now.calls - before.calls);
     before_present_call_ = now.in_calls - (now.in_calls - before.in_calls) / calls;
   }
-  return is_in_a_call() ? std::max(now.in_calls - before_present_call_, Duration(1)) : Duration();
+  if (!is_in_a_call()) return {};
+  const Duration unsaved =
+      of(kOwner).time_since_checkpoint(frozen_at_ ? frozen_since_ : Clock::now());
+  return std::max(std::min(now.in_calls - before_present_call_, unsaved), Duration(1));
 }
 
 Duration WorkerPages::sample_idle_time() {

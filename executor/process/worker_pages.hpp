@@ -21,10 +21,13 @@ class WorkerPages : NonMovable {
 
   void start_metering() { loaded_at_ = Clock::now(); }
   /// The meters stand still in between.
-  void on_frozen() { frozen_at_ = work(); }
+  void on_frozen() {
+    frozen_at_ = work();
+    frozen_since_ = Clock::now();
+  }
   void on_thawed();
-  /// About how long its present call has run. The hot path reads no clock, so this is exact only
-  /// if no other call has run since it was last asked.
+  /// About how long its present call has run since any checkpoint. The hot path reads no clock, so
+  /// this is exact only if no other call has run since it was last asked.
   Duration sample_progress();
   /// How long it is known to have had no call. That is at most the time since it was first asked.
   Duration sample_idle_time();
@@ -53,6 +56,7 @@ class WorkerPages : NonMovable {
   std::uint64_t calls_of_former_guests_ = 0;
   Time loaded_at_ = Clock::now();
   std::optional<wire::WatchedPage::Work> frozen_at_;
+  Time frozen_since_;
   wire::WatchedPage::Work while_frozen_;  ///< What the worker's own clock has counted meanwhile.
   wire::WatchedPage::Work sampled_;
   Duration before_present_call_{};

@@ -5,6 +5,7 @@
 #endif
 
 // All that a caller needs. Include this, and not its parts.
+#include <fallow/checkpoint.hpp>
 #include <fallow/group.hpp>
 #include <fallow/lease.hpp>
 #include <fallow/loop.hpp>

@@ -370,6 +370,9 @@ class FALLOW_API Lease {
   /// values.
   template <class... Arguments>
   auto task(const Arguments&... arguments) const;  // NOLINT(modernize-use-nodiscard)
+  template <class Task, class... Arguments>
+  auto task(const CallOptions& options, const Task& task,  // NOLINT(modernize-use-nodiscard)
+            const Arguments&... arguments) const;
   /// Gives an Actor of `T(arguments...)`, which stays on one worker.
   template <class T, class... Arguments>
   [[nodiscard]] auto actor(const Arguments&... arguments) const;

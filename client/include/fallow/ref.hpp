@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fallow/checkpoint.hpp>
 #include <fallow/detail/graph.hpp>
 #include <fallow/task.hpp>
 
@@ -49,32 +50,6 @@ template <class T>
 T decode(const Value& value) {
   Reader in(value.bytes, nullptr);
   return std::get<0>(take_all<T>(in));
-}
-
-/// Writes into memory that it gets from `Reserve(size, kept)`.
-template <class Reserve>
-class GrowingWriter final : public Writer {
- public:
-  explicit GrowingWriter(Reserve reserve) : Writer({}), reserve_(std::move(reserve)) {}
-
- private:
-  std::span<std::byte> grow(std::size_t size) override {
-    return reserve_(std::max({size, 2 * written().size(), kAlignment}), written().size());
-  }
-
-  Reserve reserve_;
-};
-
-template <class Write>
-std::string encode(const Write& write) {
-  std::string bytes;
-  GrowingWriter out([&](std::size_t size, std::size_t /*kept*/) {
-    bytes.resize(size);
-    return std::as_writable_bytes(std::span(bytes));
-  });
-  write(out);
-  bytes.resize(out.written().size());
-  return bytes;
 }
 
 /// The parameters of a callable that is not generic.
@@ -262,7 +237,19 @@ class GraphLambda<kKind, Object, Task, std::index_sequence<kPlaces...>, Argument
   }
 
  private:
-  static void body(TaskCall& call, fallow_call* /*raw*/) {
+  static void body(TaskCall& call, fallow_call* raw) {
+    const Running running(raw);
+    if constexpr (kKind == TaskKind::method) {
+      RunningMethod method(
+          {static_cast<const std::byte*>(call.actor_state().get()), sizeof(Object)});
+      finish(call, method.save);
+    } else {
+      finish(call, {});
+    }
+  }
+
+  /// `save` may be set by the time that the task has run.
+  static void finish(TaskCall& call, const std::function<void()>& save) {
     GrowingWriter out([&](std::size_t size, std::size_t kept) { return call.reserve(size, kept); });
     if constexpr (kKind == TaskKind::actor) {
       std::shared_ptr<void> object = run(call);
@@ -271,12 +258,14 @@ class GraphLambda<kKind, Object, Task, std::index_sequence<kPlaces...>, Argument
     } else if constexpr (std::is_void_v<Result>) {
       run(call);
       call.join();
+      if (save) save();
     } else {
       static_assert(!std::derived_from<Result, SharedHandle>,
                     "fallow: a task cannot return a Ref or an actor. Return `ref.get()`");
       static_assert(check_result<Result>());
       const Result result = run(call);
       call.join();
+      if (save) save();
       put_all(out, result);
     }
     call.succeed(out.written().size());
@@ -414,6 +403,13 @@ auto Lease::put(const T& value) const {
 template <class... Arguments>
 auto Lease::task(const Arguments&... arguments) const {
   return TaskExecutor(detail::GraphAccess::graph_of_lambdas(*this)).task(arguments...);
+}
+
+template <class Task, class... Arguments>
+auto Lease::task(const CallOptions& options, const Task& task,
+                 const Arguments&... arguments) const {
+  return TaskExecutor(detail::GraphAccess::graph_of_lambdas(*this))
+      .task(options, task, arguments...);
 }
 
 template <class T, class... Arguments>

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from . import _cxx_runtime  # noqa: F401
 
 try:
-    from ._native import VERSION, Buffer, Worker
+    from ._native import VERSION, Buffer, Worker, should_checkpoint
 except ModuleNotFoundError as missing:
     raise ImportError(
         f"the fallow in {__path__[0]} was not built for Python {sys.version.split()[0]}. "
@@ -17,6 +17,7 @@ except ModuleNotFoundError as missing:
     ) from missing
 
 from ._actors import Actor
+from ._checkpoints import checkpoint, restore
 from ._errors import Error, ErrorCode
 from ._executor import Executor
 from ._group import Group
@@ -55,5 +56,8 @@ __all__ = [
     "Pool",
     "Ref",
     "Worker",
+    "checkpoint",
     "current_executor",
+    "restore",
+    "should_checkpoint",
 ]

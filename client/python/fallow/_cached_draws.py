@@ -7,7 +7,7 @@ import threading
 from typing import Any, Callable, Container
 
 from ._streams import digest_of, has_only_drawn, held_generators, integers_among, is_seeded_with
-from ._streams import reseed, restore, save, state_of
+from ._streams import reseed, restore, resume_stream, save, state_of
 from ._wrappers import CacheState, Held
 
 # Each task seeds them all, so a cache with more starts afresh.
@@ -46,6 +46,13 @@ class CachedDraws:
         """The generators in the caches' results."""
         return [each.generator for each in self._held.values()]
 
+    def streams(self) -> list[tuple[object, object]]:
+        """The same, each with a key that it has on any worker."""
+        return [(self._stream_key(each), each.generator) for each in self._held.values()]
+
+    def _stream_key(self, held: Held) -> object:
+        return digest_of(held.digest, self._call)
+
     def _share(self, held: Held) -> None:
         generator, key = held.generator, id(held.generator)
         self._generators[key], self._held[key] = generator, held
@@ -54,6 +61,7 @@ class CachedDraws:
         else:
             reseed(generator, held.digest, self._call)
             self._states[key] = save(generator)
+        resume_stream(self._stream_key(held), generator)
 
     def miss(self, cache: CacheState, args: Any, kwargs: dict[str, object]) -> object:
         if threading.get_ident() != self._thread:  # The task may be drawing meanwhile.

@@ -38,7 +38,7 @@ def same(value: object) -> object:
     return value
 
 
-class _ValuePickler(Pickler):
+class ValuePickler(Pickler):
     """For a value that tasks will read. The generators in it follow it.
 
     With `counts_uses`, each has a number, which is 0 unless its owner has given it out before,
@@ -80,7 +80,7 @@ class _ValuePickler(Pickler):
         return pieces
 
 
-class _ResultPickler(_ValuePickler, WorkerPickler):
+class _ResultPickler(ValuePickler, WorkerPickler):
     """Its reader may be another task, which has none of the globals that this one has."""
 
     def reduce_function(self, function: Any) -> Any:
@@ -107,7 +107,7 @@ def dump_to_put(value: object) -> tuple[bytes | list[Any], Reach | None, list[An
     """With what a task that reads it needs of the script, and the generators in it."""
     if data := _native.dump_plain((True, value), ()):
         return data, None, []
-    pickler = _ValuePickler(True)
+    pickler = ValuePickler(True)
     return pickler.dump_value(value), pickler.whole_reach(), pickler.generators
 
 
@@ -159,6 +159,8 @@ def dump_failure(error: BaseException, where: str) -> bytes:
 
 def as_writable(data: Any) -> Any:
     """What is written to it is the reader's alone."""
+    if type(data) is bytearray:
+        return data
     is_large = len(memoryview(data)) >= _WORTH_A_MAPPING
     return data.writable() if is_large and type(data) is _native.MappedValue else bytearray(data)
 

@@ -380,6 +380,23 @@ def _forget_one() -> None:
         _streams[key] = stream
 
 
+# The states in a checkpoint of generators that the task has not yet come to, by their keys.
+_to_resume: dict[object, list[object]] = {}
+
+
+def resume_streams(saved: list[tuple[object, object]], present: list[tuple[object, Any]]) -> None:
+    _to_resume.clear()
+    for key, state in saved:
+        _to_resume.setdefault(key, []).append(state)
+    for key, generator in present:
+        resume_stream(key, generator)
+
+
+def resume_stream(key: object, generator: object) -> None:
+    if states := _to_resume.get(key):
+        restore(generator, states.pop(0))
+
+
 class WorkerStreams:
     """Seeds a worker's generators for each call."""
 
@@ -397,6 +414,7 @@ class WorkerStreams:
         for generator in generators:
             self._adopted.append((generator, digest_of(state_of(generator))))
             reseed(*self._adopted[-1], self.call)
+            resume_stream((self._adopted[-1][1], self.call), generator)
 
     def others(self) -> list[tuple[object, bytes]]:
         """Those whose states the caller does not know, each with its own."""
@@ -413,7 +431,7 @@ class WorkerStreams:
         self._before = {name: state_of(shared_generator(name)) for name in names}
 
     def after_initializer(self, written: list[object]) -> None:
-        generators = list(filter(is_generator, written))
+        generators = [each for value in written for each in held_generators(value)]
         for name in filter(has_shared_generator, SHARED):
             if state_of(shared_generator(name)) != self._before.get(name):
                 generators.append(shared_generator(name))

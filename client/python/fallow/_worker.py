@@ -16,6 +16,7 @@ from typing import Any, Callable, Iterable, Iterator, cast
 from . import _dask, _inputs, _nans, _native, _nested
 from ._arrays import CopyOnWrite
 from ._cached_draws import CachedDraws
+from ._checkpoints import ActorCall
 from ._files import OpenFiles, refuse_open_archives
 from ._group import leave_group, rank_in_group
 from ._lazy_generators import refuse_lazy_generators
@@ -79,6 +80,10 @@ class Worker:
         # Of a task that waits, for as long as the worker is as it left it.
         self._set_aside: Callable[[], None] | None = None
         self._was_actors = False
+        self.has_started = False
+        self.actor: list[Any] | None = None
+        """Of the running call, as `run_task` has it."""
+        self._actor_call: ActorCall | None = None
         self._actors_streams: Streams | None = None
 
     def start(self, data: memoryview) -> bytes:
@@ -98,6 +103,7 @@ class Worker:
             return b"the initializer failed:\n" + text
         finally:
             self._flush()
+        self.has_started = True
         return b""
 
     def _initialize(self, data: memoryview) -> None:
@@ -139,7 +145,8 @@ class Worker:
     def run_task(
         self, data: memoryview, inputs: tuple[Any, ...], actor: list[Any] | None
     ) -> bytes | list[Any] | tuple[bytes, bytes]:
-        """`actor` is empty, or has the object and its random state. A tuple is a failure."""
+        """`actor` is empty, or has the object, its random state, and how many checkpoints its
+        constructor has asked for. A tuple is a failure."""
         try:
             _inputs.received = inputs
             args, kwargs, extras = self._unpack(data, actor is not None)
@@ -178,20 +185,47 @@ class Worker:
     def _run_in_actor(self, actor: list[Any], args: Any, kwargs: Any, may_draw: bool) -> object:
         """Its draws go on from call to call, so that a seed in its constructor governs them all."""
         streams = self._actors_streams = actor[2] if actor else Streams()
+        self.actor = actor
         try:
             if not actor:
-                actor[:] = self.script.task(*args, **kwargs), [], streams
+                made, call = self.script.task(*args, **kwargs), self.actor_call()
+                actor[:] = call.end_constructor(self, made), [], streams, call.restores
                 return None
             if may_draw:
                 restore_generators(actor[1])
-            return getattr(actor[0], args[0])(*args[1:], **kwargs)
+            result = getattr(actor[0], args[0])(*args[1:], **kwargs)
+            if self._actor_call is not None:
+                self._actor_call.end_method(self, actor[0], actor[3] == 1)
+            return result
         finally:
+            self.actor = self._actor_call = None
             if may_draw and actor:
                 actor[1] = save_generators()
                 self._leave_generators_to(actor[0])
             self._was_actors = True
             if self._guard is _never:
                 self.script.leave_to_actor(False)
+
+    def actor_call(self) -> ActorCall:
+        self._actor_call = self._actor_call or ActorCall()
+        return self._actor_call
+
+    def other_streams(self) -> list[tuple[object, Any]]:
+        """The generators that the plan does not name, each with a key that it has on any worker."""
+        others = self._streams.others()
+        keyed: list[tuple[object, Any]] = [((d, self._streams.call), each) for each, d in others]
+        return keyed + (self._draws.streams() if self._draws else [])
+
+    def next_child(self) -> int | None:
+        """The number of the running task's next task, if it has made any."""
+        if self._children is None or not self._may_make_tasks:
+            return None
+        self.go_on_from_child(number := next(self._children))
+        return number
+
+    def go_on_from_child(self, number: int) -> None:
+        self.numbers_of_children()
+        self._children = itertools.count(number)
 
     def _leave_generators_to(self, actor: object) -> None:
         # These take long to make again, so it pays to look for them.
@@ -221,6 +255,7 @@ class Worker:
         take_back: list[Callable[[], None]] = []
         serial, self._serial = self._serial, 0
         settings, draws = read_settings(), self._draws
+        of_actor, self.actor, self._actor_call = (self.actor, self._actor_call), None, None
         self._set_aside = lambda: take_back.append(set_aside(self.script, settings))
         self._may_make_tasks, _inputs.received = False, ()
         self._flush()
@@ -231,6 +266,7 @@ class Worker:
                 self._make_way()
                 take_back[0]()
             self._draws = draws
+            self.actor, self._actor_call = of_actor
             self._set_aside, self._serial = None, 0 if take_back else serial
             (
                 self._data,
@@ -277,7 +313,8 @@ class Worker:
 
     def _check_unset(self, args: Any, kwargs: Any) -> None:
         shared = [*self.script.generators, *(each for each, _ in self._streams.others())]
-        refuse_lazy_generators(self.script.unset, shared, (*args, *kwargs.values()))
+        given = *args, *kwargs.values()
+        refuse_lazy_generators(self.script.unset, shared, given, self._streams.call)
 
     def _miss(self, cache: Any, args: Any, kwargs: Any) -> object:
         draws = self._draws or CachedDraws(self._streams.call, (), self.script.name_of)

@@ -90,6 +90,12 @@ class Pieces {
 
   [[nodiscard]] std::size_t size() const { return size_; }
 
+  [[nodiscard]] std::vector<std::span<const std::byte>> list() const {
+    std::vector all{std::as_bytes(std::span(only_))};
+    for (const View& view : views_) all.emplace_back(view.bytes());
+    return all;
+  }
+
   /// It needs no GIL.
   void copy_to(std::byte* room) const {
     room = std::copy_n(reinterpret_cast<const std::byte*>(only_.data()), only_.size(), room);
@@ -142,6 +148,9 @@ class CurrentCallScope : NonMovable {
  public:
   explicit CurrentCallScope(fallow_call* call);
   ~CurrentCallScope();
+
+ private:
+  fallow_call* outer_;  ///< This thread's, if a task waits on it.
 };
 
 }  // namespace fallow::python

@@ -1,4 +1,4 @@
-// In a worker: the operations of <fallow/function.h>, for fallow.Group and fallow.Attached.
+// In a worker: the operations of <fallow/function.h>, for groups, memory and checkpoints.
 #include <fallow/detail/graph.hpp>
 #include <fallow/group.hpp>
 #include <map>
@@ -10,6 +10,7 @@ namespace fallow::python {
 namespace {
 
 fallow_call* running = nullptr;
+thread_local fallow_call* running_on_thread = nullptr;
 int scopes = 0;  ///< There are several while tasks wait for others.
 
 /// The memory of the requests that have not ended. Never destroyed: that would need the GIL.
@@ -68,9 +69,49 @@ py::memoryview borrow(const py::handle& remote_span) {
   return py::memoryview::from_memory(bytes, static_cast<py::ssize_t>(copy.size));
 }
 
+fallow_order perform_on_checkpoints(fallow_order order) {
+  fallow_call* call = running_on_thread;
+  if (call == nullptr)
+    throw std::runtime_error("only a task's own thread can save or restore its checkpoints");
+  without_gil([&] { detail::check(call, fallow_detail_perform(call, &order)); });
+  return order;
+}
+
+void save_checkpoint(const py::handle& data, std::uint64_t tag, bool is_of_actor) {
+  const Pieces pieces(data);
+  const auto list = pieces.list();
+  fallow_order order =
+      fallow_detail_order(FALLOW_DETAIL_CHECKPOINT, list.data(), nullptr, list.size(),
+                          is_of_actor ? FALLOW_DETAIL_OF_ACTOR : 0, 0);
+  order.type = FALLOW_DETAIL_IN_PIECES;
+  order.number = tag;
+  perform_on_checkpoints(order);
+}
+
+/// Gives the number of the section that this begins, and its checkpoint, which may be empty.
+py::tuple restore_checkpoint(std::uint64_t tag) {
+  fallow_order order =
+      fallow_detail_order(FALLOW_DETAIL_FIND_CHECKPOINT, nullptr, nullptr, 0, 0, 0);
+  order.number = tag;
+  order = perform_on_checkpoints(order);
+  const py::bytearray data(nullptr, order.count);
+  if (order.count > 0)
+    perform_on_checkpoints(fallow_detail_order(
+        FALLOW_DETAIL_RESTORE, nullptr, PyByteArray_AsString(data.ptr()), order.count, 0, 0));
+  return py::make_tuple(order.tag, data);
+}
+
+/// Not through pybind11, which would take ten times as long. If a group has failed, its next
+/// operation says so.
+PyObject* should_checkpoint(PyObject* /*module*/, PyObject* /*nothing*/) {
+  fallow_call* call = running_on_thread;
+  return PyBool_FromLong(call != nullptr ? fallow_should_checkpoint(call) : 0);
+}
+
 }  // namespace
 
-CurrentCallScope::CurrentCallScope(fallow_call* call) {
+CurrentCallScope::CurrentCallScope(fallow_call* call)
+    : outer_(std::exchange(running_on_thread, call)) {
   running = call;
   ++scopes;
 }
@@ -78,10 +119,17 @@ CurrentCallScope::CurrentCallScope(fallow_call* call) {
 CurrentCallScope::~CurrentCallScope() {
   if (!lent().empty()) fallow_detail_ask(running, FALLOW_DETAIL_QUIT);
   lent().clear();
+  running_on_thread = outer_;
   if (--scopes == 0) running = nullptr;
 }
 
 void bind_operations(py::module_& module) {
+  static std::array<PyMethodDef, 2> functions{
+      {{"should_checkpoint", should_checkpoint, METH_NOARGS,
+        "Whether a checkpoint is due, or the worker is about to end."}}};
+  if (PyModule_AddFunctions(module.ptr(), functions.data()) != 0) throw py::error_already_set();
+  module.def("save_checkpoint", save_checkpoint);
+  module.def("restore_checkpoint", restore_checkpoint);
   module.def("borrow", borrow);
   module.def("open_shared", [](std::uint64_t task, std::uint64_t object, std::uint64_t size) {
     int file = -1;

@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 
@@ -27,7 +28,21 @@ constexpr int kLost = 125;
 struct RunArguments {
   BatchOptions batch;
   std::string list;
+  std::string signal;
 };
+
+/// 0 for none.
+int signal_named(std::string_view name) {
+  static const std::map<std::string_view, int> kSignals{
+      {"", 0},           {"HUP", SIGHUP},   {"INT", SIGINT},   {"QUIT", SIGQUIT}, {"USR1", SIGUSR1},
+      {"USR2", SIGUSR2}, {"TERM", SIGTERM}, {"XCPU", SIGXCPU}, {"URG", SIGURG}};
+  const auto found =
+      kSignals.find(name.starts_with("SIG") && name != "SIG" ? name.substr(3) : name);
+  if (found == kSignals.end())
+    fail(ErrorCode::invalid_argument,
+         "--signal cannot be {}. Give HUP, INT, QUIT, USR1, USR2, TERM, XCPU or URG", quote(name));
+  return found->second;
+}
 
 /// Of the output that waits to be printed. The rest waits in files.
 constexpr std::size_t kMostHeld = 64 * kMiB;
@@ -53,9 +68,11 @@ std::size_t move_lines(const std::vector<std::size_t>& numbers, std::vector<Line
 
 class ToolTasks final : public Tasks {
  public:
-  ToolTasks(std::vector<std::string> command, std::vector<Line> lines, const BatchOptions& options)
+  ToolTasks(std::vector<std::string> command, std::vector<Line> lines, const BatchOptions& options,
+            int notice_signal)
       : command_(std::move(command)),
         lines_(std::move(lines)),
+        notice_signal_(notice_signal),
         output_(
             std::bind_front(&ToolTasks::path_of, this),
             [this](const ToolFrame& head, std::string_view bytes) {
@@ -106,7 +123,7 @@ class ToolTasks final : public Tasks {
     if (folder_) folder_->begin(line.number, words_for(line));
     detail::InputWriter input(function);
     input.write(std::uint64_t{line.number}, std::uint64_t{cpu_time_.rlim_cur}, folder_.has_value(),
-                words_for(line));
+                notice_signal_, words_for(line));
     return input.start();
   }
 
@@ -171,6 +188,7 @@ class ToolTasks final : public Tasks {
 
   std::vector<std::string> command_;
   std::vector<Line> lines_;
+  int notice_signal_;
   std::vector<Line> skipped_;
   rlimit cpu_time_{};
   std::optional<RunFolder> folder_;
@@ -185,7 +203,8 @@ int run_each(const RunArguments& arguments, const std::vector<std::string>& comm
   if (options.resumes && options.output_folder.empty())
     fail(ErrorCode::invalid_argument, "--resume needs --output-dir, where the statuses are kept");
   options.lease.code = installed_library(FALLOW_BIN_TO_LIB, "tool.so");
-  ToolTasks tasks(command, read_lines(arguments.list), options);
+  const int notice_signal = signal_named(arguments.signal);
+  ToolTasks tasks(command, read_lines(arguments.list), options, notice_signal);
   int status = run_batch(options, "tool", tasks);
   while (status == 0 && tasks.take_up_outdated()) status = run_batch(options, "tool", tasks);
   tasks.tell_of_restarts();
@@ -203,6 +222,8 @@ void add_run(const CommandLine& fallow, std::vector<std::string> command) {
               "Keep what line N's run prints, and its status, as N.out, N.err and N.status");
   line.flag("--in-order", batch.map.in_order,
             "Print in the order of the lines, not as they finish");
+  line.option("--signal", "NAME", arguments->signal,
+              "Send the tool this signal, such as USR1, when its worker is about to be ended");
   add_batch_options(line, batch);
   line.footer(
       "After -- comes the tool and its arguments. Each {} stands for the line, which is added at\n"

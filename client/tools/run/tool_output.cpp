@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstring>
 
 #include "client/tools/cli/files.hpp"
@@ -29,9 +30,19 @@ void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::stri
     if (tasks_.contains(head.task)) ++restarts_;
     Files& files = tasks_[head.task];
     files.worker = worker;
-    // What an earlier try has printed.
-    for (const auto& [kind, file] : files.streams) std::ignore = ftruncate(file.get(), 0);
-    for (auto& [kind, text] : files.held) room_ += std::exchange(text, {}).size();
+    // What an earlier try has printed since its checkpoint.
+    std::array<std::uint64_t, 2> kept{};
+    bytes.copy(reinterpret_cast<char*>(kept.data()), sizeof kept);
+    const auto kept_of = [&](ToolFrame::Kind kind) {
+      return kept[kind == ToolFrame::Kind::out ? 0 : 1];
+    };
+    for (const auto& [kind, file] : files.streams)
+      std::ignore = ftruncate(file.get(), static_cast<off_t>(kept_of(kind)));
+    for (auto& [kind, text] : files.held) {
+      room_ += text.size();
+      text = text.substr(0, kept_of(kind));
+      room_ -= text.size();
+    }
     return;
   }
   const auto found = tasks_.find(head.task);

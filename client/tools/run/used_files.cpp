@@ -48,6 +48,11 @@ bool is_a_runtimes(std::string_view path) {
              [&](const char* part) { return path.find(part) != std::string::npos; });
 }
 
+std::string module_name_in(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  return std::string(name.substr(0, name.find('.')));
+}
+
 /// Every line reads the same programs and references, so most hashes are kept.
 FileState with_known_contents(const std::string& path, const FileState& state) {
   static std::unordered_map<std::string, FileState> known;
@@ -84,8 +89,11 @@ class FolderIdentities {
 
 }  // namespace
 
-UsedFiles::UsedFiles(const std::vector<std::string>& command, OnName on_name_changed)
-    : command_(command), on_name_changed_(std::move(on_name_changed)) {
+UsedFiles::UsedFiles(const std::vector<std::string>& command, OnName on_name_changed,
+                     std::string own_folder)
+    : command_(command),
+      on_name_changed_(std::move(on_name_changed)),
+      own_folder_(std::move(own_folder)) {
   std::error_code ignored;
   directory_ = fs::current_path(ignored);
   for (const std::string& name : possible_names(command)) {
@@ -109,9 +117,13 @@ void UsedFiles::note(const FileAccess& access) {
   if (is_of_name) resolved_folders_.clear();
   if (access.kind == Kind::rename) return rename(resolve(access.old_path, false, links), path);
   if (access.kind == Kind::list) return list(path);
+  if (access.kind == Kind::look && path.ends_with(".py"))
+    last_sources_[module_name_in(access.path)] = path;
+  if (access.kind == Kind::look || access.kind == Kind::open_folder) return look(path);
   // Python only looks at a source that it has compiled before.
-  if (access.kind == Kind::look) return path.ends_with(".py") ? read(path) : look(path);
-  if (access.kind == Kind::open_folder) return look(path);
+  if (path.ends_with(".pyc")) {
+    if (const auto source = last_sources_.extract(module_name_in(path))) read(source.mapped());
+  }
   if (access.kind == Kind::run || (access.kind == Kind::read && !access.creates)) {
     read(path);
     if (const std::string program = access.kind == Kind::run ? interpreter_of(path) : "";
@@ -166,6 +178,7 @@ std::string UsedFiles::resolve(std::string_view path, bool follows, int& links) 
 
 UsedFiles::File* UsedFiles::file_at(const std::string& path) {
   if (is_kernels(path) || is_a_runtimes(path) ||
+      (!own_folder_.empty() && is_within(path, own_folder_)) ||
       (is_systems(path) && !named_.contains(path) && !is_within(path, directory_)))
     return nullptr;
   const auto [entry, is_new] = files_.try_emplace(path);

@@ -15,7 +15,9 @@ class UsedFiles {
   using OnName = std::function<void(const std::string& path, bool is_removed)>;
 
   /// `on_name_changed` is told before the line makes or removes a name, since it may never end.
-  UsedFiles(const std::vector<std::string>& command, OnName on_name_changed);
+  /// What is in `own_folder` does not count.
+  UsedFiles(const std::vector<std::string>& command, OnName on_name_changed,
+            std::string own_folder = "");
 
   void add(const FileAccess& access);
   /// The files that it has read since the last call.
@@ -59,6 +61,7 @@ class UsedFiles {
 
   std::vector<std::string> command_;
   OnName on_name_changed_;
+  std::string own_folder_;
   std::string directory_;
   std::set<std::string> named_;
   std::map<std::string, File> files_;
@@ -66,6 +69,8 @@ class UsedFiles {
   std::vector<std::string> new_reads_;
   std::size_t listed_names_ = 0;
   std::unordered_map<std::string, std::string> resolved_folders_;
+  /// The Python source that it has looked at last, by the module's name.
+  std::unordered_map<std::string, std::string> last_sources_;
   ModuleSearches searches_;
   std::string unseen_;
 };

@@ -12,6 +12,7 @@
 #include <fstream>
 #include <thread>
 
+#include "client/tools/run/checkpoint_folder.hpp"
 #include "client/tools/run/used_files.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
@@ -28,6 +29,9 @@ constexpr Duration kTellOfWaitAfter = 10s;
 constexpr Duration kExecutorNoticesWithin = 1s;
 /// A line that is over sooner tells of its files only in its reply.
 constexpr Duration kTellOfReadsEvery = 250ms;
+constexpr Duration kLookAtFolderEvery = 100ms;
+/// A line that is to get a signal may have only a few times as long until its end.
+constexpr Duration kLookForNoticeEvery = 5ms;
 
 void send_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes) {
   const ToolFrame head{task, kind, static_cast<std::uint32_t>(bytes.size())};
@@ -66,12 +70,16 @@ class Signals : NonMovable {
 /// One run of a tool, with all that it starts. The worker is the parent of their orphans.
 class Run {
  public:
-  Run(std::uint64_t task, std::vector<std::string> words, UsedFiles* files)
+  Run(std::uint64_t task, std::vector<std::string> words, UsedFiles* files,
+      CheckpointFolder& folder, int notice_signal)
       : task_(task),
         words_(std::move(words)),
         files_(files),
         watch_(files == nullptr ? nullptr : FileWatch::get()),
-        observer_(std::bind_front(&UsedFiles::add, files)) {
+        observer_(std::bind_front(&UsedFiles::add, files)),
+        folder_(folder),
+        notice_signal_(notice_signal),
+        printed_(folder.printed_before()) {
     if (files != nullptr && watch_ == nullptr)
       files->add({0, FileAccess::Kind::unseen, "its node cannot watch system calls"});
   }
@@ -117,17 +125,22 @@ class Run {
       std::array fds{pollfd{streams_[0].get(), POLLIN, 0}, pollfd{streams_[1].get(), POLLIN, 0},
                      pollfd{Signals::bell().get(), POLLIN, 0},
                      pollfd{watch_ == nullptr ? -1 : watch_->fd(), POLLIN, 0}};
-      poll_until(fds, std::min(tell_at_, tell_of_reads_at_));
+      poll_until(fds, std::min({tell_at_, tell_of_reads_at_, look_at_}));
       if (fds[3].revents != 0) watch_->serve(observer_);
       tell_what_is_due(fds[3].revents != 0);
       if (fds[0].revents != 0 || fds[1].revents != 0) pass_on_output();
+      if (Clock::now() >= look_at_) look_at_checkpoints();
       if (fds[2].revents == 0) continue;
       Signals::bell().clear();
       is_running = reap();
     }
     while (pass_on_output()) {
     }
-    if (status_ != 0 || Signals::is_terminated) tell_of_reads();
+    if (status_ != 0 || Signals::is_terminated || has_given_notice_) tell_of_reads();
+    // One that a signal has killed may have left half a file.
+    if ((Signals::is_terminated || has_given_notice_) && WIFEXITED(status_)) save_folder();
+    // It may have stopped early, whatever its status.
+    while (has_given_notice_ && !Signals::is_terminated) std::this_thread::sleep_for(1ms);
     return status_;
   }
 
@@ -143,6 +156,32 @@ class Run {
       tell_at_ = Clock::now() + kTellOfWaitAfter;
     }
     return ended == 0;
+  }
+
+  void look_at_checkpoints() {
+    look_at_ = Clock::now() + (notice_signal_ != 0 ? kLookForNoticeEvery : kLookAtFolderEvery);
+    if (Signals::is_terminated) return;
+    const fallow_order advice =
+        fallow_detail_ask(detail::running_call(), FALLOW_DETAIL_SHOULD_CHECKPOINT);
+    const bool is_ending = advice.tag != 0;
+    if (is_ending && notice_signal_ != 0 && !std::exchange(has_given_notice_, true))
+      kill(pid_, notice_signal_);
+    if (!is_ending && (advice.peer == 0 || Clock::now() < next_save_)) return;
+    next_save_ = Clock::now() + kLookAtFolderEvery;
+    // The output that goes with the folder.
+    pass_on_output();
+    save_folder();
+  }
+
+  /// The line goes on without.
+  void save_folder() {
+    try {
+      folder_.save(printed_);
+    } catch (const Error& error) {
+      notice(
+          fmt::format("cannot save the folder of {}: {}", quote(join(words_, " ")), error.what()));
+      next_save_ = Clock::now() + 1min;
+    }
   }
 
   void tell_what_is_due(bool has_used_a_file) {
@@ -179,6 +218,7 @@ class Run {
       if (count <= 0) continue;
       send_frame(task_, i == 0 ? ToolFrame::Kind::out : ToolFrame::Kind::errors,
                  {piece.data(), static_cast<std::size_t>(count)});
+      printed_[i] += static_cast<std::uint64_t>(count);
       has_any = true;
     }
     return has_any;
@@ -189,6 +229,12 @@ class Run {
   UsedFiles* files_;
   FileWatch* watch_;
   FileWatch::Observer observer_;
+  CheckpointFolder& folder_;
+  int notice_signal_;
+  bool has_given_notice_ = false;
+  CheckpointFolder::Printed printed_;
+  Time look_at_{};
+  Time next_save_{};
   pid_t pid_ = 0;
   int status_ = 0;
   std::array<Fd, 2> streams_;
@@ -205,17 +251,24 @@ std::string kills_for_memory() {
   return line;
 }
 
-ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches,
+ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, int notice_signal,
                    const std::vector<std::string>& words) {
-  send_frame(task, ToolFrame::Kind::begin, "");
+  CheckpointFolder folder;
+  setenv(CheckpointFolder::kVariable, folder.path().c_str(), 1);
+  send_frame(
+      task, ToolFrame::Kind::begin,
+      {reinterpret_cast<const char*>(&folder.printed_before()), sizeof folder.printed_before()});
   const Signals signals;
   const std::string kills = kills_for_memory();
   std::optional<UsedFiles> files;
   if (watches)
-    files.emplace(words, [task](const std::string& path, bool is_removed) {
-      send_frame(task, is_removed ? ToolFrame::Kind::removed : ToolFrame::Kind::made, path);
-    });
-  Run run(task, words, files ? &*files : nullptr);
+    files.emplace(
+        words,
+        [task](const std::string& path, bool is_removed) {
+          send_frame(task, is_removed ? ToolFrame::Kind::removed : ToolFrame::Kind::made, path);
+        },
+        folder.path());
+  Run run(task, words, files ? &*files : nullptr, folder, notice_signal);
   const int refusal = run.start(cpu_seconds);
   if (refusal == 0) {
     const int status = run.wait();

@@ -5,7 +5,7 @@
 #include "client/tools/run/file_use.hpp"
 
 /// What `fallow run` and tool.so say to each other. A call takes a number for its line, a limit on
-/// CPU time, whether to watch its files, and the command.
+/// CPU time, whether to watch its files, the signal that gives notice of an end, and the command.
 namespace fallow::cli {
 
 /// With the file's path and, for a listing, the names in the folder.
@@ -15,6 +15,7 @@ using ToolReply = std::pair<int, std::vector<ReportedUse>>;
 
 /// What a tool prints comes on the worker's standard output, in frames that start with this.
 struct ToolFrame {
+  /// `begin` has how many bytes of each stream to keep from earlier tries.
   /// `made` and `removed` have the path of a file that the line is about to change so. `read` has
   /// FileUses, each with a path and a NUL. These tell of a try that may never reply.
   enum class Kind : std::uint32_t { begin, out, errors, made, removed, read };

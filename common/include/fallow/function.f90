@@ -12,6 +12,7 @@ module fallow_function
   use, intrinsic :: iso_c_binding
   implicit none
   private :: services, reply_service, fail_service, sizes, reply_room
+  private :: order, perform_service, perform, address, bytes_of, ASK, SAVE, FIND, READ
   private :: input_doubles, input_floats, input_integers, input_longs, input_letters
   private :: reply_doubles, reply_floats, reply_integers, reply_longs, reply_letters
 
@@ -27,8 +28,16 @@ module fallow_function
 
   type, bind(C) :: services
     integer(c_size_t) :: size
-    type(c_funptr) :: reply, fail
+    type(c_funptr) :: reply, fail, borrow, perform
   end type
+
+  type, bind(C) :: order
+    integer(c_int) :: what, peer = 0, tag = 0, kind = 0
+    type(c_ptr) :: in = c_null_ptr, out = c_null_ptr
+    integer(c_size_t) :: count = 0
+    integer(c_int64_t) :: number = 0, op(3) = 0
+  end type
+  integer(c_int), parameter :: ASK = 22, SAVE = 23, FIND = 24, READ = 25
 
   interface
     type(c_ptr) function reply_service(call, size) bind(C, name="")
@@ -40,6 +49,11 @@ module fallow_function
       import
       type(fallow_call), intent(inout) :: call
       character(kind=c_char), intent(in) :: message(*)
+    end function
+    integer(c_int) function perform_service(call, what) bind(C, name="")
+      import
+      type(fallow_call), intent(inout) :: call
+      type(order), intent(inout) :: what
     end function
   end interface
 
@@ -76,6 +90,56 @@ contains
     call c_f_pointer(call%services, table)
     call c_f_procpointer(table%fail, fail)
     fallow_fail = fail(call, trim(message)//c_null_char)
+  end function
+
+  ! Whether a checkpoint is due, or the worker is about to end.
+  logical function fallow_should_checkpoint(call)
+    type(fallow_call), intent(inout) :: call
+    type(order) :: question
+    question = order(ASK)
+    fallow_should_checkpoint = .false.
+    if (perform(call, question) == 0) fallow_should_checkpoint = question%peer /= 0
+  end function
+
+  ! Saves a number, an array or a value of a derived type that has no pointer and nothing allocatable.
+  integer(c_int) function fallow_checkpoint(call, state)
+    type(fallow_call), intent(inout) :: call
+    class(*), dimension(..), contiguous, target, intent(in) :: state
+    type(order) :: saving
+    saving = order(SAVE, in=address(state), count=bytes_of(state))
+    fallow_checkpoint = perform(call, saving)
+  end function
+
+  ! Sets `state` to what an earlier try has saved, and leaves it alone if none has.
+  integer(c_int) function fallow_restore(call, state) result(status)
+    type(fallow_call), intent(inout) :: call
+    class(*), dimension(..), contiguous, target, intent(inout) :: state
+    type(order) :: found
+    found = order(FIND)
+    status = perform(call, found)
+    if (status /= 0 .or. found%count == 0) return
+    found = order(READ, out=address(state), count=bytes_of(state))
+    status = perform(call, found)
+  end function
+
+  type(c_ptr) function address(state)
+    type(*), dimension(..), target, intent(in) :: state
+    address = c_loc(state)
+  end function
+
+  integer(c_size_t) function bytes_of(state)
+    class(*), dimension(..), intent(in) :: state
+    bytes_of = storage_size(state, c_size_t)/8*size(state, kind=c_size_t)
+  end function
+
+  integer(c_int) function perform(call, what)
+    type(fallow_call), intent(inout) :: call
+    type(order), intent(inout) :: what
+    type(services), pointer :: table
+    procedure(perform_service), pointer :: service
+    call c_f_pointer(call%services, table)
+    call c_f_procpointer(table%perform, service)
+    perform = service(call, what)
   end function
 
   ! The shape of the input, as values of that many bits.

@@ -93,8 +93,15 @@ enum {
   FALLOW_DETAIL_SCAN,
   FALLOW_DETAIL_ATTACHED,
   FALLOW_DETAIL_READ,
-  FALLOW_DETAIL_WRITE
+  FALLOW_DETAIL_WRITE,
+  FALLOW_DETAIL_SHOULD_CHECKPOINT,
+  FALLOW_DETAIL_CHECKPOINT,
+  FALLOW_DETAIL_FIND_CHECKPOINT,
+  FALLOW_DETAIL_RESTORE
 };
+
+/* A checkpoint's `type` and `peer`. */
+enum { FALLOW_DETAIL_IN_PIECES = 1, FALLOW_DETAIL_OF_ACTOR = 1 };
 
 #ifdef __cplusplus
 #define FALLOW_DETAIL_ZERO(type, name) type name = type()
@@ -359,6 +366,31 @@ static __inline__ int fallow_write(fallow_call* call, uint64_t offset, const voi
   fallow_order order = fallow_detail_order(FALLOW_DETAIL_WRITE, from, NULL, size, 0, 0);
   order.number = offset;
   return fallow_detail_perform(call, &order);
+}
+
+/* Checkpoints, from which a repeatable call goes on after it has lost its worker. Use them from one
+ * thread at a time. In a group call, every rank makes the same ones. */
+
+/* Whether a checkpoint is due, or the worker is about to end. It takes nanoseconds. */
+static __inline__ int fallow_should_checkpoint(fallow_call* call) {
+  return fallow_detail_ask(call, FALLOW_DETAIL_SHOULD_CHECKPOINT).peer;
+}
+
+/* Returns once the caller has the bytes, with the reply so far. A size of 0 removes the last one.
+ */
+static __inline__ int fallow_checkpoint(fallow_call* call, const void* data, size_t size) {
+  return fallow_detail_move(call, FALLOW_DETAIL_CHECKPOINT, data, NULL, size, 0, 0);
+}
+
+/* What an earlier try of this call has saved last, or NULL and a size of 0. The bytes are 16-byte
+ * aligned, and last until the function returns or calls this again. It also brings back the reply.
+ */
+static __inline__ const void* fallow_restore(fallow_call* call, size_t* size) {
+  fallow_order order = fallow_detail_ask(call, FALLOW_DETAIL_FIND_CHECKPOINT);
+  order.what = FALLOW_DETAIL_RESTORE;
+  if (order.count > 0 && fallow_detail_perform(call, &order) != 0) order.count = 0;
+  if (size) *size = order.count;
+  return order.count > 0 ? order.out : NULL;
 }
 
 #ifdef __cplusplus

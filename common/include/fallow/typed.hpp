@@ -1,6 +1,7 @@
 #pragma once
 
 // Write a function of a library with typed arguments. Header only: it links to nothing.
+#include <fallow/checkpoint.hpp>
 #include <fallow/detail/codec.hpp>
 #include <fallow/group.hpp>
 

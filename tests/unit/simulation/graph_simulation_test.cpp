@@ -28,7 +28,8 @@ class GraphRun {
   explicit GraphRun(std::uint64_t seed)
       : random_(seed), placement_({.workers = 4, .limits = {.lineage_depth = 6}}) {}
 
-  void run() {
+  /// Returns how many calls of actors have run again.
+  int run() {
     for (int step = 0; step < 400 && !testing::Test::HasFailure(); ++step) {
       const std::size_t choice = pick(100);
       disturb_pause();
@@ -52,6 +53,7 @@ class GraphRun {
     EXPECT_THAT(objects_, testing::IsEmpty());
     EXPECT_TRUE(placement_.actors().empty());
     for (const auto& [id, worker] : workers_) EXPECT_THAT(worker.actors, testing::IsEmpty());
+    return repeats_;
   }
 
  private:
@@ -72,7 +74,7 @@ class GraphRun {
     bool is_paused = false;
     std::deque<WorkOrder> orders{};
     std::map<TaskId, Frame> frames{};
-    std::map<TaskId, std::uint64_t> actors{};  ///< The number of the last call.
+    std::map<TaskId, std::size_t> actors{};  ///< How many calls have had their effect on each.
   };
 
   Graph& graph() { return placement_.graph(); }
@@ -238,12 +240,40 @@ class GraphRun {
           source != sources_.end() ? objects_.at(source->second) : std::stoull(input.value);
       frame.value = mix(frame.value, value);
     }
-    if (task.kind == TaskKind::actor) worker.actors[order.task] = number;
-    if (task.kind == TaskKind::method) {
-      ASSERT_TRUE(worker.actors.contains(task.parent)) << "an actor has started afresh";
-      EXPECT_LT(std::exchange(worker.actors[task.parent], number), number);
-    }
+    if (task.kind == TaskKind::actor)
+      worker.actors[order.task] = number % 3 == 0 ? 0 : restore(order.task);
     go_on(worker, order, frame);
+  }
+
+  std::size_t restore(TaskId actor) {
+    if (!graph().checkpoints_of(actor))
+      graph().set_checkpoints(actor, std::make_shared<Checkpoints>());
+    Checkpoints& saved = *graph().checkpoints_of(actor);
+    std::size_t calls = 0;
+    if (saved.begin_reading(1) > 0)
+      std::memcpy(&calls, saved.take_unread(sizeof calls).data(), sizeof calls);
+    return calls;
+  }
+
+  /// An actor has had each of its calls once, and in order, whichever workers it has been on.
+  void end_method(Worker& worker, TaskId id, std::size_t number) {
+    const TaskId actor = graph().at(id).parent;
+    ASSERT_TRUE(worker.actors.contains(actor)) << "an actor has started afresh";
+    std::vector<std::size_t>& history = histories_[actor];
+    const std::size_t calls = ++worker.actors[actor];
+    if (calls <= history.size()) {
+      ++repeats_;
+      ASSERT_EQ(history[calls - 1], number);
+    } else {
+      ASSERT_LT(history.empty() ? 0 : history.back(), number);
+      history.push_back(number);
+    }
+    if (pick(3) != 0) return;
+    const auto saved = std::make_shared<Checkpoints>();
+    saved->begin_saving(sizeof calls);
+    std::memcpy(saved->take_room(sizeof calls).data(), &calls, sizeof calls);
+    saved->commit({}, false);
+    graph().set_checkpoints(id, saved);
   }
 
   void go_on(Worker& worker, const WorkOrder& order, Frame frame) {
@@ -256,6 +286,9 @@ class GraphRun {
       const TaskId child = placement_.submit({code_, frame.program == 1 ? "0" : "1"}, parent);
       return placement_.suspensions().resume(parent, {.awaited = child});
     }
+    const GraphTask& task = graph().at(order.task);
+    const TaskId subject = task.kind == TaskKind::resume ? task.parent : order.task;
+    if (graph().at(subject).kind == TaskKind::method) end_method(worker, subject, frame.program);
     if (program.end == Program::End::raises)
       return placement_.on_failure(order, std::make_shared<detail::TaskFailure>());
     if (program.end == Program::End::small)
@@ -275,6 +308,8 @@ class GraphRun {
   std::vector<Held> held_;
   std::map<PeerId, Worker> workers_;
   PeerId last_worker_ = 0;
+  std::map<TaskId, std::vector<std::size_t>> histories_;
+  int repeats_ = 0;
   std::map<std::pair<PeerId, ObjectId>, std::uint64_t> objects_;
   /// Where each order was told to read each input.
   std::map<std::pair<ObjectId, TaskId>, std::pair<PeerId, ObjectId>> sources_;
@@ -285,12 +320,14 @@ TEST(GraphSimulation, EveryResultIsThatOfASerialRunAndNothingIsLeft) {
     return to_number<std::uint64_t>(environment_variable(name).value_or("")).value_or(usual);
   };
   const std::uint64_t first = setting("FALLOW_FIRST_SEED", 1);
+  int repeats = 0;
   for (std::uint64_t seed = first; seed < first + setting("FALLOW_SCHEDULES", FALLOW_SCHEDULES);
        ++seed) {
     SCOPED_TRACE(fmt::format("FALLOW_FIRST_SEED={}", seed));
-    ASSERT_NO_THROW(GraphRun(seed).run());
+    ASSERT_NO_THROW(repeats += GraphRun(seed).run());
     if (HasFailure()) return;
   }
+  EXPECT_TRUE(repeats > 0 || first != 1) << "no actor has come back";
 }
 
 }  // namespace

@@ -85,6 +85,32 @@ class ReplyWriter final : public Writer {
   std::size_t asked_ = 0;
 };
 
+/// Writes into memory that it gets from `Reserve(size, kept)`.
+template <class Reserve>
+class GrowingWriter final : public Writer {
+ public:
+  explicit GrowingWriter(Reserve reserve) : Writer({}), reserve_(std::move(reserve)) {}
+
+ private:
+  std::span<std::byte> grow(std::size_t size) override {
+    return reserve_(std::max({size, 2 * written().size(), kAlignment}), written().size());
+  }
+
+  Reserve reserve_;
+};
+
+template <class Write>
+std::string encode(const Write& write) {
+  std::string bytes;
+  GrowingWriter out([&](std::size_t size, std::size_t /*kept*/) {
+    bytes.resize(size);
+    return std::as_writable_bytes(std::span(bytes));
+  });
+  write(out);
+  bytes.resize(out.written().size());
+  return bytes;
+}
+
 class Reader {
  public:
   /// `call` is null at the caller.

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "common/base/mapping.hpp"
+#include "common/wire/frame.hpp"
+
+namespace fallow::client {
+
+/// What one call has saved, for its next try: a checkpoint for each of its sections. Section 0 is
+/// what it saved before any restore. Whoever holds the call may use this.
+class Checkpoints {
+ public:
+  /// Makes room for one that is about to come. Throws if there is no memory.
+  void begin_saving(std::size_t size) {
+    unfilled_ = {};
+    draft_ = {};
+    draft_ = {size == 0 ? nullptr : std::make_shared<Mapping>(Mapping::for_payload(size)), size};
+    unfilled_ = draft_.bytes();
+  }
+  ByteSpan take_room(std::size_t size) {
+    wire::require(size <= unfilled_.size(), "more of a checkpoint than it has room for");
+    return std::exchange(unfilled_, unfilled_.subspan(size)).first(size);
+  }
+  /// One that is empty removes the section's. With `can_undo`, the one before is kept too.
+  void commit(wire::CheckpointPlace place, bool can_undo) {
+    wire::require(unfilled_.empty(), "a checkpoint that is cut short");
+    unread_ = {};
+    if (can_undo) before_ = sections_;
+    if (place.drops_later) sections_.erase(sections_.upper_bound(place.section), sections_.end());
+    sections_[place.section] = std::exchange(draft_, {});
+    ++commits_;
+  }
+
+  /// Gives its size, or 0. `take_unread` then gives its bytes.
+  std::size_t begin_reading(std::uint32_t section) {
+    was_asked_ = true;
+    auto found = sections_.find(section);
+    if (found == sections_.end() && section == 1) found = sections_.find(0);
+    unread_ = found == sections_.end() ? ByteView() : found->second.bytes();
+    return unread_.size();
+  }
+  ByteView take_unread(std::size_t size) {
+    wire::require(size > 0 && size <= unread_.size(), "a request past a checkpoint's end");
+    return std::exchange(unread_, unread_.subspan(size)).first(size);
+  }
+
+  /// Whether the function has called restore.
+  [[nodiscard]] bool was_asked() const { return was_asked_; }
+  [[nodiscard]] std::uint64_t commits() const { return commits_; }
+  /// For a rank that is one ahead of another.
+  void undo_commit() {
+    unread_ = {};
+    sections_ = before_;
+    --commits_;
+  }
+  /// Takes out section 0, which in an actor's call is the actor's own. Null if it has none.
+  std::shared_ptr<Checkpoints> take_unpaired() {
+    unread_ = {};
+    auto unpaired = sections_.extract(0);
+    if (!unpaired || unpaired.mapped().size == 0) return nullptr;
+    auto taken = std::make_shared<Checkpoints>();
+    taken->sections_.insert(std::move(unpaired));
+    return taken;
+  }
+
+ private:
+  struct Saved {
+    std::shared_ptr<Mapping> memory;
+    std::size_t size = 0;
+
+    [[nodiscard]] ByteSpan bytes() const {
+      return memory ? memory->bytes().first(size) : ByteSpan();
+    }
+  };
+
+  std::map<std::uint32_t, Saved> sections_;
+  std::map<std::uint32_t, Saved> before_;
+  Saved draft_{};
+  ByteSpan unfilled_;
+  ByteView unread_;
+  std::uint64_t commits_ = 0;
+  bool was_asked_ = false;
+};
+
+}  // namespace fallow::client

@@ -1,0 +1,128 @@
+#include "client/tools/run/checkpoint_folder.hpp"
+
+#include <fcntl.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fallow/checkpoint.hpp>
+
+#include "client/tools/run/file_use.hpp"
+#include "common/base/fail.hpp"
+#include "common/base/fd.hpp"
+#include "common/base/mapping.hpp"
+#include "common/base/procfs.hpp"
+#include "common/base/text.hpp"
+
+namespace fallow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A file, since the folder may hold more than the worker has memory for.
+Fd make_archive(const fs::path& beside) {
+  std::string name = beside.string() + "-XXXXXX";
+  Fd file(check_system(mkostemp(name.data(), O_CLOEXEC), "make " + quote(name)));
+  unlink(name.c_str());
+  return file;
+}
+
+/// Returns false if the file has gone, or has fewer bytes.
+bool append_file(int archive, const fs::path& path, std::uint64_t size) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  for (ssize_t count = 0; file && size > 0; size -= static_cast<std::uint64_t>(count)) {
+    count =
+        check_system(sendfile(archive, file.get(), nullptr, size), "copy " + quote(path.string()));
+    if (count == 0) return false;
+  }
+  return static_cast<bool>(file);
+}
+
+}  // namespace
+
+CheckpointFolder::CheckpointFolder() {
+  fallow_order order =
+      fallow_detail_order(FALLOW_DETAIL_FIND_CHECKPOINT, nullptr, nullptr, 0, 0, 0);
+  detail::perform_checkpoint_order(order);
+  if (order.count == 0) return;
+  const Fd archive = make_archive(path());
+  errno = posix_fallocate(archive.get(), 0, static_cast<off_t>(order.count));
+  if (errno != 0) fail_errno("make room for the line's checkpoint in TMPDIR");
+  const Mapping memory = Mapping::shared(archive.get(), 0, order.count, Mapping::Access::write);
+  order = fallow_detail_order(FALLOW_DETAIL_RESTORE, nullptr, memory.data(), order.count, 0, 0);
+  detail::perform_checkpoint_order(order);
+  unpack(memory.bytes());
+  saved_ = list();
+}
+
+void CheckpointFolder::unpack(ByteView archive) {
+  detail::Reader in(archive, nullptr);
+  printed_before_ = detail::take<Printed>(in);
+  const auto listing = detail::take<Listing>(in);
+  for (const auto& [name, mode, size, modified, target] : listing) {
+    if (S_ISDIR(mode)) fs::create_directory(path() / name);
+    if (S_ISLNK(mode)) fs::create_symlink(target, path() / name);
+    if (S_ISREG(mode))
+      write_file(path() / name, {reinterpret_cast<const char*>(in.take(size)), size});
+  }
+  // A tool may look for its newest file.
+  for (const auto& [name, mode, size, modified, target] : listing) {
+    if (!S_ISDIR(mode) && !S_ISREG(mode)) continue;
+    const timespec time = to_timespec(Duration(modified));
+    utimensat(AT_FDCWD, (path() / name).c_str(), std::array{time, time}.data(), 0);
+    chmod((path() / name).c_str(), mode & ALLPERMS);
+  }
+}
+
+CheckpointFolder::Listing CheckpointFolder::list() const {
+  Listing listing;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path())) {
+    struct stat facts{};
+    if (lstat(entry.path().c_str(), &facts) != 0)
+      throw fs::filesystem_error("", std::error_code(errno, std::system_category()));
+    fs::path target = S_ISLNK(facts.st_mode) ? fs::read_symlink(entry) : fs::path();
+    // The next try's folder has another name.
+    if (is_within(target.string(), path().string()))
+      target = target.lexically_relative(entry.path().parent_path());
+    listing.emplace_back(entry.path().lexically_relative(path()), facts.st_mode,
+                         S_ISREG(facts.st_mode) ? facts.st_size : 0,
+                         facts.st_mtim.tv_sec * std::nano::den + facts.st_mtim.tv_nsec, target);
+  }
+  std::ranges::sort(listing);
+  return listing;
+}
+
+bool CheckpointFolder::is_being_written() const {
+  for (const pid_t pid : descendants_of(getpid())) {
+    std::error_code gone;
+    for (const auto& link : fs::directory_iterator(fmt::format("/proc/{}/fd", pid), gone)) {
+      // The link's own mode says how the file was opened.
+      const bool writes =
+          (link.symlink_status(gone).permissions() & fs::perms::owner_write) != fs::perms::none;
+      if (writes && is_within(fs::read_symlink(link, gone).string(), path().string())) return true;
+    }
+  }
+  return false;
+}
+
+void CheckpointFolder::save(const Printed& printed) try {
+  Listing listing = list();
+  if (listing == saved_ || is_being_written()) return;
+  const Fd archive = make_archive(path());
+  write_all(archive.get(),
+            detail::encode([&](detail::Writer& out) { detail::put_all(out, printed, listing); }),
+            "a copy of the line's checkpoint");
+  for (const auto& [name, mode, size, modified, target] : listing) {
+    if (S_ISREG(mode) && !append_file(archive.get(), path() / name, size)) return;
+  }
+  if (is_being_written() || listing != list()) return;
+  const std::size_t size = file_size(archive.get());
+  const Mapping memory = Mapping::shared(archive.get(), 0, size, Mapping::Access::read);
+  fallow_order order =
+      fallow_detail_order(FALLOW_DETAIL_CHECKPOINT, memory.data(), nullptr, size, 0, 0);
+  detail::perform_checkpoint_order(order);
+  saved_ = std::move(listing);
+} catch (const fs::filesystem_error&) {  // NOLINT(bugprone-empty-catch): the line is changing it.
+}
+
+}  // namespace fallow::cli

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <tuple>
+#include <vector>
+
+#include "common/base/filesystem.hpp"
+#include "common/base/mapping.hpp"
+
+namespace fallow::cli {
+
+/// On a worker: the folder in which one line keeps what its next try needs. It travels as the
+/// checkpoint of the running call.
+class CheckpointFolder : NonMovable {
+ public:
+  static constexpr const char* kVariable = "FALLOW_CHECKPOINT_DIR";
+  /// The bytes of standard output and of standard error.
+  using Printed = std::array<std::uint64_t, 2>;
+
+  /// It starts with what an earlier try has saved.
+  CheckpointFolder();
+
+  [[nodiscard]] const std::filesystem::path& path() const { return folder_.path(); }
+  /// What the earlier tries had printed by then.
+  [[nodiscard]] const Printed& printed_before() const { return printed_before_; }
+
+  /// Does nothing if it is as it was last saved, or if the line is writing in it.
+  void save(const Printed& printed);
+
+ private:
+  /// A name within the folder, its mode, its size, when it was modified, and where a link leads.
+  using Entry = std::tuple<std::string, std::uint32_t, std::uint64_t, std::int64_t, std::string>;
+  using Listing = std::vector<Entry>;
+
+  [[nodiscard]] Listing list() const;
+  [[nodiscard]] bool is_being_written() const;
+  void unpack(ByteView archive);
+
+  TemporaryFolder folder_;
+  Printed printed_before_{};
+  Listing saved_;
+};
+
+}  // namespace fallow::cli
