@@ -145,5 +145,36 @@ def test_a_generator_that_is_seeded_on_first_use_is_an_error(check):
         assert call(lazy, numpy.random.default_rng) != call(lazy, numpy.random.default_rng)
         with fallow.Executor(1, seeded) as started:
             assert len(set(started.map(lambda _: seeded(), range(4)))) == 4
+
+        import functools
+        class Cached:
+            def __init__(self, seed):
+                self.seed, self.own = seed, None
+            @functools.cached_property
+            def rng(self):
+                return random.Random(self.seed)
+            def draw(self, _=None):
+                if self.own is None:
+                    self.own = random.Random(self.seed)
+                return self.own.random()
+        one, many = Cached(70), [Cached(80 + n) for n in range(3)]
+        def error_of(task):
+            try:
+                list(executor.map(task, range(6)))
+            except RuntimeError as error:
+                return str(error)
+        assert "'rng' on first use" in error_of(lambda _: one.rng.random())
+        assert "'own' on first use" in error_of(Cached(71).draw)
+        own_numbers = [random.Random(80 + n).random() for n in range(3)]
+        assert list(executor.map(lambda n: many[n].rng.random(), range(3))) == own_numbers
+        assert "'own' on first use" in error_of(lambda _: many[0].draw())
+
+        def load():
+            global loaded
+            loaded = {"inner": [random.Random(3)]}
+        def draws(most):
+            with fallow.Executor(1, load, max_tasks_per_child=most) as started:
+                return list(started.map(lambda _: loaded["inner"][0].random(), range(8)))
+        assert len(set(first := draws(4))) == 8 and first == draws(None)
         """
     )

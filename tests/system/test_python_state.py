@@ -425,6 +425,86 @@ def test_lines_stay_whole_when_python_is_unbuffered(cluster):
     assert b"unfinished" in done.stderr
 
 
+def test_the_scripts_additions_to_what_the_initializer_has_filled_are_never_lost(cluster):
+    run(
+        cluster,
+        """
+        import collections
+        state, nested = {}, {"cache": {}, "size": 1}
+        names, bag, queue = ["x"], set(), collections.deque()
+        def load():
+            state["table"], nested["cache"]["a"] = [1, 2], 1
+            names.append("a"), bag.add("a"), queue.append("a")
+        with fallow.Executor(1, load) as executor:
+            look = lambda: executor.submit(lambda: (state, nested["cache"])).result()
+            assert look() == ({"table": [1, 2]}, {"a": 1})
+            for state["alpha"] in 10, 100:
+                nested["cache"]["b"] = state["alpha"]
+                assert look() == (state | {"table": [1, 2]}, {"a": 1, "b": state["alpha"]})
+            del state["alpha"]
+            assert look()[0] == {"table": [1, 2]}
+            tasks = {"names": lambda: names, "bag": lambda: bag, "queue": lambda: queue}
+            assert [len(executor.submit(task).result()) for task in tasks.values()] == [2, 1, 1]
+            names.append("b"), bag.add("b"), queue.append("b")
+            assert look()[0] == {"table": [1, 2]}
+            for name, task in tasks.items():
+                assert f"wrote into {name!r}" in str(executor.submit(task).exception())
+        """,
+    )
+
+
+def test_what_the_initializer_makes_refers_to_the_scripts_objects_as_in_a_plain_run(cluster):
+    run(
+        cluster,
+        """
+        import functools, numpy, types
+        config = types.SimpleNamespace(scale=1, solver={"steps": 1})
+        weights, bound = numpy.ones(10_000), [1]
+        class Model:
+            def __init__(self, config):
+                self.config, self.parts = config, [weights, config.solver]
+            def run(self):
+                return self.config.scale, self.parts[0][5], self.parts[1]["steps"]
+        def load():
+            global model, total
+            model, total = Model(config), functools.partial(sum, bound)
+        def sweep(scale):
+            config.scale = config.solver["steps"] = scale
+            return model.run(), model.config is config
+        with fallow.Executor(1, load) as executor:
+            run = lambda: executor.submit(lambda: (*model.run(), total())).result()
+            for config.scale in 1, 5:
+                weights[:] = config.scale
+                assert run() == (config.scale, config.scale, 1, 1)
+            assert list(executor.map(sweep, [7, 8])) == [((n, 5, n), True) for n in (7, 8)]
+            assert run() == (5, 5, 1, 1)
+            # The first may be another dict by now, and the second is held where it cannot be set.
+            for held, key in (config.solver, "steps"), (bound, 0):
+                held[key] = 2
+                assert "changed since" in str(executor.submit(lambda: model.run()).exception())
+                held[key] = 1
+                assert run() == (5, 5, 1, 1)
+        """,
+    )
+
+
+def test_a_task_finds_the_subclasses_that_there_are_at_submit(cluster):
+    run(
+        cluster,
+        """
+        class Model: pass
+        class Linear(Model): pass
+        def names(*_): return [kind.__name__ for kind in Model.__subclasses__()]
+        with fallow.Executor(1) as executor:
+            assert [executor.submit(names).result() for _ in range(3)] == [["Linear"]] * 3
+            class Cubic(Model): pass
+            assert executor.submit(names).result() == ["Linear", "Cubic"]
+            class Spline(Model): pass
+            assert list(executor.map(names, [0])) == [["Linear", "Cubic", "Spline"]]
+        """,
+    )
+
+
 def test_a_table_that_both_the_initializer_and_the_script_change_is_an_error(cluster):
     run(
         cluster,

@@ -415,3 +415,12 @@ def test_a_line_does_not_run_again_while_its_old_row_is_in_a_shared_file(cluster
         remedy()
         assert again(cluster, *words) == ran and rows.read_text().split() == expected.split()
     assert resume(cluster, b"b\n", *words, status=2) == [] and len(outputs(cluster)) == 2
+
+
+def test_a_python_file_that_a_line_has_only_looked_at_goes_by_its_time(cluster):
+    make_tool(cluster, "cat $(ls -t m1.py m2.py | head -1)")
+    write(cluster, **{"m1.py": "one", "m2.py": "two"})
+    os.utime(cluster.folder / "m1.py", (1, 1))
+    assert again(cluster) == BOTH and again(cluster) == []
+    os.utime(cluster.folder / "m1.py", (2**31 - 1, 2**31 - 1))
+    assert again(cluster) == BOTH

@@ -25,7 +25,7 @@ from ._script import LateArguments
 from ._streams import has_shared_generator, is_generator, keys_among, next_seed, save
 from ._streams import next_argument_seed, number_of_use, shared_generator, take
 from ._surroundings import Interpreter, read_earlier, read_settings
-from ._values import LARGE
+from ._values import LARGE, Store, Value
 from ._wrappers import CACHED, state_of_cache
 
 # A plan, and the rest of the call: its bytes, or their pieces.
@@ -255,14 +255,17 @@ class Encoder:
         """It comes first, and has all that it needs in itself."""
         call = None
         if initializer is not None:
-            held = [*self.task(initializer).capture.mutable_values(), *args]
-            self._start = Start(Reach(), Roots(filter(_may_be_written, held)))
+            read = self.task(initializer).capture.mutable_values()
+            roots = Roots(filter(_may_be_written, [*read, *args]))
+            self._start = Start(Reach(), roots, roots.numbers_among(set(map(id, read))))
             self.clear()
             task = self.task(initializer)
             plan, tail = task.encode_whole(args, {})
             call = plan.data + (tail if isinstance(tail, bytes) else b"".join(tail))
             pickler = ArgumentPickler(False, None)
             pickler.dumps(args)
+            as_sent = tuple(Value(each, Store()) for each in roots.objects)
+            self._start = self._start._replace(as_sent=as_sent)
             self._start.lasting.update(task.capture.lasting_reach())
             self._start.lasting.update(pickler.whole_reach())
             self.has_initializer = True

@@ -38,6 +38,10 @@ def _is_overwritten(value: object) -> bool:
     return "a" not in getattr(value, "mode", "a") and value.seekable() and value.fileno() > 2
 
 
+def _are_all(subclasses: dict[type, list[type]]) -> bool:
+    return all(type.__subclasses__(kind) == known for kind, known in subclasses.items())
+
+
 def _name_in(error: Exception, name: object) -> None:
     error.args = (f"{error}. It is in {name!r}, which the task uses",)
 
@@ -86,6 +90,7 @@ class Capture:
         self._memory: dict[tuple[int, int], Value] = {}
         self._modules: set[str] = set()
         self._namespaces: dict[int, _native.Bindings] = {}
+        self._subclasses: dict[type, list[type]] = {}
 
     def changed_scalars(self, function: object) -> dict[str, object] | None:
         """The script's small globals that have other values by now, as a loop's variable has.
@@ -101,7 +106,9 @@ class Capture:
         """Tells quickly that nothing at all has changed."""
         snapshots = [value.snapshot for value in (self.task, *self._values.values())]
         names = [entry[:2] if entry[2] is ABSENT else entry[:] for entry in self._globals]
-        return _native.guard(-1, list(self._namespaces.values()), snapshots, names)
+        guard = _native.guard(-1, list(self._namespaces.values()), snapshots, names)
+        subclasses = self._subclasses  # It must not keep all of this.
+        return (lambda: guard() and _are_all(subclasses)) if subclasses else guard
 
     def is_outdated(self) -> bool:
         """As far as is known without a look into the values."""
@@ -118,7 +125,7 @@ class Capture:
         for bindings in self._namespaces.values():
             if not bindings.are_unchanged():
                 return None
-        return changed
+        return changed if not self._subclasses or _are_all(self._subclasses) else None
 
     def flush_files(self) -> None:
         """What the script has written so far must come before what its tasks write."""
@@ -183,6 +190,8 @@ class Capture:
         for namespace in [*reach.classes, *map(vars, reach.whole_namespaces())]:
             self._watch(namespace)
             self.files.update(buffered_among(list(space_of(namespace).values())))
+        for kind in reach.asked_for_subclasses():
+            self._subclasses.setdefault(kind, type.__subclasses__(kind))
         for kind in reach.extensible_classes():
             self._watch(kind)
         self.flush_files()

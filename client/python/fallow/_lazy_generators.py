@@ -5,15 +5,23 @@ from __future__ import annotations
 import dis
 import functools
 import types
-from typing import Any, Iterable, Mapping
+from typing import Any, Iterable, Mapping, NamedTuple
 
 from ._modules import is_own
 from ._streams import held_generators, integers_among, is_generator, is_seeded_with, is_unseeded
 
 _LONGEST_TEST = 4
 _LOADS_OF_TARGET = {"STORE_GLOBAL": 0, "STORE_ATTR": 1, "STORE_SUBSCR": 2}
+_MOST_REMEMBERED = 65536
 
-Unset = list[tuple[Mapping[Any, Any], str]]
+_first_calls: dict[object, tuple[int, int]] = {}
+
+
+class Unset(NamedTuple):
+    space: Mapping[Any, Any]
+    name: str
+    key: tuple[object, bool] | None
+    """Of an object that may be only one task's, with whether the task is its method."""
 
 
 @functools.lru_cache(4096)
@@ -35,35 +43,66 @@ def _set_on_first_use(code: types.CodeType) -> frozenset[str]:
     return frozenset(names).union(*map(_set_on_first_use, inner))
 
 
-def find_unset(values: list[Any], spaces: Iterable[Mapping[Any, Any]]) -> Unset:
-    """The variables that the functions among the values would set on first use."""
-    names: set[str] = set()
-    for value in values:
-        if isinstance(value, (property, classmethod, staticmethod)):
-            value = value.fget if isinstance(value, property) else value.__func__
-        if isinstance(value, types.FunctionType):
-            names |= _set_on_first_use(value.__code__)
-    if not names:
+def _names_set_on_first_use(value: Any) -> frozenset[str]:
+    if isinstance(value, functools.cached_property):
+        return frozenset([value.attrname or ""])
+    if isinstance(value, (property, classmethod, staticmethod)):
+        value = value.fget if isinstance(value, property) else value.__func__
+    is_function = isinstance(value, types.FunctionType)
+    return _set_on_first_use(value.__code__) if is_function else frozenset()
+
+
+def find_unset(
+    values: list[Any],
+    spaces: Iterable[Mapping[Any, Any]],
+    task: object,
+    inner: Iterable[tuple[object, object]],
+) -> list[Unset]:
+    """The variables that the functions among the values would set on first use.
+
+    `inner` has the objects within the values, each with a key that lasts from task to task.
+    """
+    if not (names := frozenset[str]().union(*map(_names_set_on_first_use, values))):
         return []
-    spaces = [*spaces, *(vars(value) for value in values if _is_own_object(value))]
-    spaces += [value for value in values if type(value) is dict]
-    return [(space, name) for space in spaces for name in names if space.get(name) is None]
+    shared = [*spaces, *(vars(value) for value in values if _is_own_object(value))]
+    shared += [value for value in values if type(value) is dict]
+    bound = getattr(task, "__self__", None)
+    keyed = [(vars(each), (key, each is bound)) for key, each in inner if _is_own_object(each)]
+    return [
+        Unset(space, name, key)
+        for space, key in [*((space, None) for space in shared), *keyed]
+        for name in names
+        if space.get(name) is None
+    ]
 
 
 def _is_own_object(value: object) -> bool:
-    return is_own(type(value).__module__) and hasattr(value, "__dict__")
+    is_instance = not isinstance(value, type) and hasattr(value, "__dict__")
+    return is_instance and is_own(type(value).__module__)
 
 
-def refuse_lazy_generators(unset: Unset, shared: list[Any], args: Any) -> None:
-    for space, name in unset:
-        if (value := space.get(name)) is not None and (
-            is_generator(value) or _is_own_object(value)
-        ):
-            for generator in held_generators(value):
-                is_own_seed = any(is_seeded_with(generator, each) for each in integers_among(args))
-                if not (is_own_seed or generator in shared or is_unseeded(generator)):
-                    raise RuntimeError(
-                        f"the task seeds a generator in {name!r} on first use. Each task would do"
-                        " that anew, and draw the same numbers. Make the generator at the top level"
-                        " or in the initializer, and each task gets its own stream"
-                    )
+def _may_repeat_a_task(unset: Unset, call: tuple[int, int]) -> bool:
+    if unset.key is None or unset.key[1] and call[1] > 0:
+        return True
+    if len(_first_calls) > _MOST_REMEMBERED:
+        _first_calls.clear()
+    return _first_calls.setdefault((unset.key, unset.name), call) != call
+
+
+def refuse_lazy_generators(
+    unset: list[Unset], shared: list[Any], args: Any, call: tuple[int, int]
+) -> None:
+    for each in unset:
+        value = each.space.get(each.name)
+        if value is None or not (is_generator(value) or _is_own_object(value)):
+            continue
+        for generator in held_generators(value):
+            is_own_seed = any(is_seeded_with(generator, seed) for seed in integers_among(args))
+            if is_own_seed or generator in shared or is_unseeded(generator):
+                continue
+            if _may_repeat_a_task(each, call):
+                raise RuntimeError(
+                    f"the task seeds a generator in {each.name!r} on first use. Each task would do"
+                    " that anew, and draw the same numbers. Make the generator at the top level"
+                    " or in the initializer, and each task gets its own stream"
+                )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import concurrent.futures
+import contextlib
 import copy
 import functools
-import weakref
 from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Iterator
 
 from ._actors import Actor
 from ._calls import Encoder
+from ._errors import Error
 from ._inputs import count_read
 from ._refs import Ref
 from ._streams import digest_of, next_later_use, reseed, state_of
@@ -17,6 +19,9 @@ from ._tasks import Graph, TaskSubmitter
 
 if TYPE_CHECKING:
     from ._worker import Worker
+
+# An actor may keep an executor for ever.
+_MOST_CANCELLED = 1 << 20
 
 worker: Worker | None = None
 """Set on a worker."""
@@ -78,28 +83,26 @@ class TaskExecutor(TaskSubmitter, concurrent.futures.Executor):
         self._encoder = _TasksEncoder(on)
         self._encoder.has_initializer = on.has_initializer
         self._policy = on.policy
-        self._started: list[weakref.ref[Ref]] = []
+        self._started: collections.deque[int] = collections.deque(maxlen=_MOST_CANCELLED)
 
     def afresh(self) -> TaskExecutor:
         """One that has started nothing."""
         other = copy.copy(self)
-        other._started = []
+        other._started = collections.deque(maxlen=_MOST_CANCELLED)
         return other
 
     def task(self, fn: Callable[..., object], /, *args: Any, **kwargs: Any) -> Ref:
-        if not len(self._started) & len(self._started) - 1:  # Each time that it has doubled.
-            self._started = [each for each in self._started if each() is not None]
         ref = super().task(fn, *args, **kwargs)
-        self._started.append(weakref.ref(ref))
+        self._started.append(ref._id)
         return ref
 
     submit = task
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        started, self._started = self._started, []
-        for each in started[::-1] if cancel_futures else ():
-            if (ref := each()) is not None:
-                ref.cancel()
+        while cancel_futures and self._started:
+            with contextlib.suppress(Error):  # It has ended, and its Ref has gone.
+                self._graph.cancel(self._started.pop())
+        self._started.clear()
         if wait:
             self._graph.join()
 

@@ -45,6 +45,10 @@ class Plan(NamedTuple):
     parts: list[PartOrder]
     generators: list[tuple[int, int]]
     """The number of a part, and of an object in it."""
+    unnamed_roots: frozenset[int]
+    """Those that the task can reach only through what the initializer has made."""
+    changed_roots: frozenset[int]
+    """Those that the script has changed since the initializer was sent."""
 
 
 class Extras(NamedTuple):

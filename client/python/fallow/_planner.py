@@ -30,6 +30,10 @@ class Start(NamedTuple):
 
     lasting: Reach
     roots: Roots
+    read: frozenset[int] = frozenset()
+    """The numbers of those that are globals. What the initializer has made may refer to them."""
+    as_sent: tuple[Value, ...] = ()
+    """Each root, as the initializer has had it."""
 
 
 class Given(NamedTuple):
@@ -48,7 +52,7 @@ class Prepared:
         self, capture: Capture, reach: Reach, start: Start, given: Given, lends: bool
     ) -> None:
         """`reach` is the arguments'."""
-        self._roots, self._given = start.roots, given
+        self._start, self._roots, self._given = start, start.roots, given
         self._lends, self._store = lends, capture.store
         self._blobs: list[Blob] = []
         self._owners: dict[int, tuple[int, object]] = {}
@@ -144,8 +148,14 @@ class Prepared:
         variables.setdefault(capture.task, []).append((None, None))
         variables |= {value: [] for value in self._given.memory}
         held = (self._roots.numbers_among(value.objects) for value in variables)
-        for number in self._given.roots.union(*held):
-            value = capture.watch(self._roots.objects[number])
+        needed = self._given.roots.union(*held)
+        for number in (roots := needed | self._start.read):
+            try:
+                value = capture.watch(self._roots.objects[number])
+            except Exception:
+                if number in needed:
+                    raise
+                continue
             variables.setdefault(value, []).append((self._number_of(self._roots), number))
         self._parts = capture.store.parts_of(variables)
         self._parts.sort(key=lambda part: any(value.has_own_instances for value in part.values))
@@ -190,6 +200,12 @@ class Prepared:
             sets_umask=reach.sets_umask(),
             parts=[self._order_for(part, capture, variables) for part in self._parts],
             generators=[place for place in map(self.place_of, self.generators) if place],
+            unnamed_roots=roots - needed,
+            changed_roots=frozenset(
+                n
+                for n, value in enumerate(self._start.as_sent)
+                if n in roots and not value.is_current()
+            ),
         )
 
     def _order_for(

@@ -255,8 +255,11 @@ class Reach:
                 if isinstance(value, type) and value.__module__ == name:
                     self._add_class(value)
 
+    def asked_for_subclasses(self) -> list[type]:
+        return list(self.classes) if "__subclasses__" in self._names else []
+
     def add_subclasses(self) -> None:
-        for kind in list(self.classes) if "__subclasses__" in self._names else ():
+        for kind in self.asked_for_subclasses():
             for subclass in type.__subclasses__(kind):
                 self._add_class(subclass)
 

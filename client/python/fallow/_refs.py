@@ -85,9 +85,6 @@ class Ref(_native.Handle, _Future):  # type: ignore[type-arg]
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Ref can reach a task only among its arguments")
 
-    def _was_read(self) -> bool:
-        return self._result is not _UNREAD or self._exception is not None
-
     def _read(self, timeout: float | None) -> None:
         graph, number, data = self._graph, self._id, None
         try:

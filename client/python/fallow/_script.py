@@ -19,6 +19,7 @@ from . import _nans, _native
 from ._databases import Contents
 from ._files import use_callers_file
 from ._importer import Importer
+from ._kept_references import find_references
 from ._lazy_generators import Unset, find_unset
 from ._modules import is_own
 from ._parts import Fetch, LoadedPart, Parts
@@ -28,14 +29,16 @@ from ._reach import attributes_of, definition_of
 from ._surroundings import importing
 from ._wrappers import CACHED, version_of_cache
 from ._written import (
-    Tables,
+    Filled,
     Tree,
     carry_over,
-    check_tables,
     differ,
     fill,
-    find_tables,
+    find_conflict,
+    find_filled,
     find_written,
+    merge_keys,
+    written_places,
 )
 
 _ABSENT = object()
@@ -80,7 +83,7 @@ class Script:
         """What the plan has for the globals that the last call has replaced."""
         self.task: Any = None
         self.generators: list[Any] = []
-        self.unset: Unset = []
+        self.unset: list[Unset] = []
         self._names: dict[int, object] = {}
         self._cache = Parts()
         self._plan: Plan | None = None
@@ -98,8 +101,9 @@ class Script:
         # By namespace and name. For a value that was written in part, also the one that is in use.
         self._written: dict[tuple[int, object], Tree] = {}
         self._in_use: dict[tuple[int, object], object] = {}
-        self._tables: dict[tuple[int, object], Tables] = {}
-        self._checked: weakref.WeakSet[LoadedPart] = weakref.WeakSet()
+        self._filled: dict[tuple[int, object], Filled] = {}
+        self._follow_references: list[Callable[[frozenset[int]], None]] = []
+        self._conflicts = weakref.WeakKeyDictionary[LoadedPart, dict[int, tuple[Any, ...]]]()
         self._of_initializer: list[object] = []
         self._own_databases: list[tuple[object, str]] = []
 
@@ -180,17 +184,26 @@ class Script:
                     use_callers_file(space_of(owners[number]).get(name), name, path)
             self._cache.make_room_for(plan.parts)
             for order in plan.parts:
-                self._install_part(order, self._cache.get(order, fetch), owners)
+                part = self._cache.get(order, fetch)
+                if self._filled:
+                    self._reconcile(order, part, owners, plan)
+                self._install_part(order, part, owners)
+        for follow in self._follow_references:
+            follow(plan.changed_roots)
         self.generators = list(map(self.object_at, plan.generators))
         values = [value for part in self._parts for value in part.values]
-        unset = find_unset(values, map(space_of, owners))
+        unset = find_unset(values, map(space_of, owners), self.task, self._inner_objects(plan))
         own = {(id(space_of(owner)), name) for owner, name in self._wholly_written()}
-        self.unset = [(space, name) for space, name in unset if (id(space), name) not in own]
+        self.unset = [each for each in unset if (id(each.space), each.name) not in own]
         with_caches = (each for part in self._parts if part.inputs for each in part.objects)
         self._caches = [each for each in with_caches if type(each) is CACHED]
         self._versions_of_caches = []
         self._watch()
         self._serial, self._plan = serial, plan
+
+    def _inner_objects(self, plan: Plan) -> Iterator[tuple[object, object]]:
+        for order, part in zip(plan.parts, self._parts):
+            yield from (((order.key, at), each) for at, each in enumerate(part.objects))
 
     def set_aside(self) -> Callable[[], None]:
         """Keeps the running task's state from those that follow, until what it gives is called."""
@@ -208,6 +221,8 @@ class Script:
             self._undo_task()
             self._owners = [(owner, dict(space_of(owner))) for owner, _ in spaces]
             self._bind(spaces)
+            for follow in self._follow_references:
+                follow(frozenset())
             self._parts, self.task, self.generators = parts, task, generators
             self.importer.of_tasks.update(modules)
             sys.modules.update({module.__name__: module for module in modules})
@@ -288,14 +303,31 @@ class Script:
         if self._written.get((id(owner), name), ()) is not None:
             _assign(owner, name, value)
 
+    def _reconcile(self, order: PartOrder, part: LoadedPart, owners: list[Any], plan: Plan) -> None:
+        """The initializer and the script may have changed the same value."""
+        is_new = part not in self._conflicts  # Later it has what was written.
+        conflicts = self._conflicts.setdefault(part, {})
+        used = None
+        for number, (value, places) in enumerate(zip(part.values, order.variables)):
+            keys = [(id(owners[n]), name) for n, name in places if n is not None]
+            for key in self._filled.keys() & keys if is_new else ():
+                filled, own = self._filled[key], self._in_use[key]
+                self._written[key] = merge_keys(self._written[key], filled, own, value)
+                # Two copies of one value may have different pickles.
+                has_changed = any(name in plan.changed_roots for _, name in keys)
+                if has_changed and (path := find_conflict(filled, own, value)) is not None:
+                    conflicts[number] = path
+            if number in conflicts and any(name not in plan.unnamed_roots for _, name in keys):
+                name = next((name for _, name in keys if isinstance(name, str)), "initargs")
+                used = ".".join(map(str, (name, *conflicts[number])))
+        if used is not None:
+            raise RuntimeError(
+                f"the initializer wrote into {used!r}, and the script has changed it since. A task"
+                " cannot see both changes. Make the initializer's change in the script, or let it"
+                " write to a variable of its own"
+            )
+
     def _install_part(self, order: PartOrder, part: LoadedPart, owners: list[Any]) -> None:
-        if self._tables and part not in self._checked:  # Later it has what was written.
-            for value, places in zip(part.values, order.variables):
-                named = [(id(owners[n]), name) for n, name in places if n is not None]
-                for key in named:
-                    names = (name for _, name in named if isinstance(name, str))
-                    check_tables(self._tables.get(key, {}), value, next(names, "initargs"))
-            self._checked.add(part)
         self._parts.append(part)
         carried: list[object] = []
         is_in_use = True
@@ -334,19 +366,24 @@ class Script:
                     self._own_databases += value.changes()
                 elif differ(original, value):
                     tree = find_written(original, value)
-                    tables = find_tables(tree, original, value, set(map(id, part.objects)))
+                    filled = find_filled(tree, original, value, set(map(id, part.objects)))
                     for key in [(id(owners[n]), name) for n, name in places if n is not None]:
                         self._written[key], self._in_use[key] = tree, value
-                        self._tables |= {key: tables} if tables else {}
+                        self._filled |= {key: filled} if filled else {}
         for owner, old in zip(owners, before):
             now = space_of(owner)
             for name in _changed_names(old, now) | _assigned_by(self.task, now):
                 self._written[id(owner), name] = None
                 if now.get(name) is not old.get(name):
-                    self._tables.pop((id(owner), name), None)
+                    self._filled.pop((id(owner), name), None)
         self._of_initializer, self._owners, self._serial = owners, [], 0
         self._cache.clear()
-        return [space_of(owner).get(name) for owner, name in self._wholly_written()]
+        spaces = {id(owner): space_of(owner) for owner in owners}
+        written = self._written.items()
+        own = [p for (key, name), t in written for p in written_places(t, spaces[key], name)]
+        in_roots = {name: tree for (key, name), tree in written if key == id(ROOTS)}
+        self._follow_references = find_references(own, in_roots)
+        return [space[key] for space, key in own]
 
     def namespaces(self) -> list[dict[Any, object]]:
         return [dict(space_of(owner)) for owner, _ in self._owners]

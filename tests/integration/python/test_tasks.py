@@ -625,3 +625,15 @@ def test_a_dask_graph_that_fails_starts_nothing_more(alone, tmp_path):
         dask.delayed(sum)([dask.delayed(step)(n) for n in range(100)]).compute(scheduler=alone)
     alone.shutdown()
     assert len(list(tmp_path.iterdir())) < 100
+
+
+def test_a_tasks_shutdown_cancels_the_tasks_whose_refs_it_has_dropped(alone, tmp_path):
+    def parent():
+        executor = fallow.current_executor()
+        executor.task(abs, -1).result()
+        gate = executor.task(abs, -2)
+        executor.task(lambda _: (tmp_path / "ran").touch(), executor.task(abs, gate))
+        executor.shutdown(cancel_futures=True)
+
+    alone.task(parent).result()
+    assert not (tmp_path / "ran").exists()
