@@ -47,7 +47,7 @@ class World {
         client.is_loss_forbidden = false;
         client.release();
       }
-      for (unsigned calls = network.pick(12); calls > 0; --calls) client.submit();
+      for (unsigned calls = network.pick(40); calls > 0; --calls) client.submit();
       settle(network.pick(400) * 1ms);
       if (step % 20 != 19) continue;
       settle(30s);
@@ -218,7 +218,7 @@ TEST(LeaseSimulation, NoCoreIsGrantedTwiceEveryCallEndsOnceAndNoLeaseWaitsForIdl
 
 TEST(LeaseSimulation, EveryUserGetsTheirShareAndNoCallIsLostForIt) {
   std::map<std::string, unsigned> counts;
-  for (std::uint64_t seed = 1; seed <= 50; ++seed) {
+  for (std::uint64_t seed = 1; seed <= 15 + FALLOW_SCHEDULES / 10; ++seed) {
     World world(seed);
     ASSERT_NO_THROW(world.run_users()) << "seed " << seed;
     for (const auto& [what, times] : world.network.counts) counts[what] += times;

@@ -145,7 +145,7 @@ class Node final : NodeOrders {
         allocator_, sessions_, "a job needs it", 0s,
         [this](const executor::Grant& grant) { report_changed(grant.id); }, chosen);
     // Less often than the service does, or a schedule would take too long.
-    review_at_ = awaits_idle_worker(allocator_) ? network_.now() + 2s : Time::max();
+    review_at_ = awaits_idle_worker(allocator_) ? network_.now() + 500ms : Time::max();
   }
 
   void attach() {

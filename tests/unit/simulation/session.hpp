@@ -211,7 +211,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void perform(const executor::action::FreezeWorker& order) {
     const std::shared_ptr<Process> process = processes.at(order.worker);
     process->is_frozen = true;
-    if (network_.fault(10) || (is_yielding_ && network_.pick(10) == 0)) return;
+    if (network_.fault(10) || (is_yielding_ && network_.pick(5) == 0)) return;
     soon([=, this] {
       if (process->killed_as) return;
       apply(state.on_frozen(order.worker, {kResident, process->calls, progress_of(*process)},
