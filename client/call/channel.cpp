@@ -466,8 +466,11 @@ class ChannelOver final : public Channel {
     if (!call.checkpoints) call.checkpoints = std::make_shared<Checkpoints>();
     Checkpoints& saved = *call.checkpoints;
     switch (head.kind) {
-      case Kind::find_checkpoint:
-        return answer(Kind::stream, saved.begin_reading(static_cast<std::uint32_t>(head.capacity)));
+      case Kind::find_checkpoint: {
+        const ByteView found = saved.begin_reading(static_cast<std::uint32_t>(head.capacity));
+        const auto where = Link::kSharesMemory && !found.empty() ? reach(found) : std::nullopt;
+        return answer(where ? Kind::room : Kind::stream, found.size(), where.value_or(Reference()));
+      }
       case Kind::want_checkpoint: {
         const std::size_t left = head.capacity - head.size;
         return send_chunk(
@@ -483,6 +486,12 @@ class ChannelOver final : public Channel {
 
   void make_room_for_checkpoint(InflightCall& entry, Checkpoints& saved, std::size_t size) {
     require(size <= limits::kPayload, "too large a checkpoint");
+    // Over a network it would stay registered, and count against `ulimit -l`.
+    if (Block block; Link::kSharesMemory && size > 0 && allocate(block, size)) {
+      const ByteSpan room(block.data(), size);
+      saved.begin_saving(std::make_shared<Block>(std::move(block)), room);
+      return answer(Kind::room, size, reach(saved.take_room(size)).value());
+    }
     try {
       saved.begin_saving(size);
     } catch (const Error&) {

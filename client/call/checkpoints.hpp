@@ -14,10 +14,13 @@ class Checkpoints {
  public:
   /// Makes room for one that is about to come. Throws if there is no memory.
   void begin_saving(std::size_t size) {
-    unfilled_ = {};
-    draft_ = {};
-    draft_ = {size == 0 ? nullptr : std::make_shared<Mapping>(Mapping::for_payload(size)), size};
-    unfilled_ = draft_.bytes();
+    begin_saving(nullptr, {});
+    if (size == 0) return;
+    const auto memory = std::make_shared<Mapping>(Mapping::for_payload(size));
+    begin_saving(memory, memory->bytes().first(size));
+  }
+  void begin_saving(std::shared_ptr<void> owner, ByteSpan room) {
+    draft_ = {std::move(owner), unfilled_ = room};
   }
   ByteSpan take_room(std::size_t size) {
     wire::require(size <= unfilled_.size(), "more of a checkpoint than it has room for");
@@ -33,13 +36,13 @@ class Checkpoints {
     ++commits_;
   }
 
-  /// Gives its size, or 0. `take_unread` then gives its bytes.
-  std::size_t begin_reading(std::uint32_t section) {
+  /// Empty if there is none. `take_unread` then gives it in pieces.
+  ByteView begin_reading(std::uint32_t section) {
     was_asked_ = true;
     auto found = sections_.find(section);
     if (found == sections_.end() && section == 1) found = sections_.find(0);
-    unread_ = found == sections_.end() ? ByteView() : found->second.bytes();
-    return unread_.size();
+    unread_ = found == sections_.end() ? ByteView() : found->second.bytes;
+    return unread_;
   }
   ByteView take_unread(std::size_t size) {
     wire::require(size > 0 && size <= unread_.size(), "a request past a checkpoint's end");
@@ -59,7 +62,7 @@ class Checkpoints {
   std::shared_ptr<Checkpoints> take_unpaired() {
     unread_ = {};
     auto unpaired = sections_.extract(0);
-    if (!unpaired || unpaired.mapped().size == 0) return nullptr;
+    if (!unpaired || unpaired.mapped().bytes.empty()) return nullptr;
     auto taken = std::make_shared<Checkpoints>();
     taken->sections_.insert(std::move(unpaired));
     return taken;
@@ -67,12 +70,8 @@ class Checkpoints {
 
  private:
   struct Saved {
-    std::shared_ptr<Mapping> memory;
-    std::size_t size = 0;
-
-    [[nodiscard]] ByteSpan bytes() const {
-      return memory ? memory->bytes().first(size) : ByteSpan();
-    }
+    std::shared_ptr<void> owner;
+    ByteSpan bytes;
   };
 
   std::map<std::uint32_t, Saved> sections_;

@@ -498,16 +498,28 @@ class Server final : Invocation, CheckpointChannel {
     if (broken_) std::rethrow_exception(broken_);
     leave_batch();
     const Head answer = ask(slot_, kind, size, 0, place);
-    require(answer.kind == Kind::stream || answer.kind == Kind::no_room, "a stray frame");
+    require(answer.kind == Kind::stream || answer.kind == Kind::no_room ||
+                (Link::kSharesMemory && answer.kind == Kind::room),
+            "a stray frame");
     return answer;
   }
 
   std::size_t find_checkpoint(std::uint32_t section) override {
-    return ask_about_checkpoint(Kind::find_checkpoint, 0, section).size;
+    const Head found = ask_about_checkpoint(Kind::find_checkpoint, 0, section);
+    unread_checkpoint_ = {};
+    if constexpr (Link::kSharesMemory) {
+      if (found.kind == Kind::room)
+        unread_checkpoint_ = {
+            link_.input_at(get_reference(found, ReferenceOffset::room), found.size), found.size};
+    }
+    return found.size;
   }
 
   void read_checkpoint(ByteSpan into) override {
-    stream_in(into, Kind::want_checkpoint, into.size());
+    if (unread_checkpoint_.empty()) return stream_in(into, Kind::want_checkpoint, into.size());
+    require(into.size() <= unread_checkpoint_.size(), "a checkpoint that is cut short");
+    copy_bytes(unread_checkpoint_.first(into.size()), into.data());
+    unread_checkpoint_ = unread_checkpoint_.subspan(into.size());
   }
 
   std::optional<Duration> save_checkpoint(wire::CheckpointPlace place,
@@ -516,7 +528,20 @@ class Server final : Invocation, CheckpointChannel {
     service_.code.await_output();
     std::size_t size = 0;
     for (const ByteView piece : pieces) size += piece.size();
-    if (ask_about_checkpoint(Kind::begin_checkpoint, size, 0).kind == Kind::no_room) return {};
+    const Head offer = ask_about_checkpoint(Kind::begin_checkpoint, size, 0);
+    if (offer.kind == Kind::no_room) return {};
+    send_checkpoint(offer, pieces);
+    return from_nanoseconds(ask_about_checkpoint(Kind::commit_checkpoint, 0, place.packed()).size);
+  }
+
+  void send_checkpoint(const Head& offer, std::span<const ByteView> pieces) {
+    if constexpr (Link::kSharesMemory) {
+      if (offer.kind == Kind::room) {
+        std::byte* room = room_at(offer, offer.size).data();
+        for (const ByteView piece : pieces) room = std::copy_n(piece.data(), piece.size(), room);
+        return;
+      }
+    }
     for (const ByteView piece : pieces) {
       if constexpr (kIsStream) {
         if (!piece.empty()) queue_payload(Kind::checkpoint_payload, piece);
@@ -525,7 +550,6 @@ class Server final : Invocation, CheckpointChannel {
       }
     }
     if constexpr (kIsStream) link_.connection().flush();
-    return from_nanoseconds(ask_about_checkpoint(Kind::commit_checkpoint, 0, place.packed()).size);
   }
 
   /// Returns false if the device cannot do it.
@@ -703,7 +727,8 @@ class Server final : Invocation, CheckpointChannel {
   bool has_quit_ = false;
   bool is_suspended_ = false;
   std::size_t step_bytes_ = 0;
-  Time step_due_;  ///< Set at the step's first wait.
+  Time step_due_;               ///< Set at the step's first wait.
+  ByteView unread_checkpoint_;  ///< If it is in memory that the client shares.
   Checkpointer checkpointer_{*this, *this, service_.page};
   /// Set while an item of a batch runs, unless it is the only one.
   std::optional<ByteView> unsent_results_;

@@ -250,7 +250,7 @@ class GraphRun {
       graph().set_checkpoints(actor, std::make_shared<Checkpoints>());
     Checkpoints& saved = *graph().checkpoints_of(actor);
     std::size_t calls = 0;
-    if (saved.begin_reading(1) > 0)
+    if (!saved.begin_reading(1).empty())
       std::memcpy(&calls, saved.take_unread(sizeof calls).data(), sizeof calls);
     return calls;
   }
