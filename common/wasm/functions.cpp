@@ -226,10 +226,15 @@ std::int32_t Functions::perform(Address /*call*/, Address place) {
                     order.count,
                     order.number,
                     {order.op, order.combine != 0 ? combine : nullptr, &users}};
-  const int result = order.what == FALLOW_DETAIL_CHECKPOINT ? save_checkpoint(ours)
-                     : order.what == FALLOW_DETAIL_RESTORE  ? restore_checkpoint(ours)
-                                                            : call.services->perform(&call, &ours);
-  if (order.what == FALLOW_DETAIL_RESTORE) order.out = restored_.address;
+  int result = 0;
+  if (order.what == FALLOW_DETAIL_CHECKPOINT) {
+    result = save_checkpoint(ours);
+  } else if (order.what == FALLOW_DETAIL_RESTORE) {
+    result = restore_checkpoint(ours);
+    order.out = restored_.address;
+  } else {
+    result = call.services->perform(&call, &ours);
+  }
   if (operators_failure_) std::rethrow_exception(std::exchange(operators_failure_, nullptr));
 
   order.peer = ours.peer;

@@ -65,18 +65,20 @@ int Checkpointer::decide(fallow_order& order) {
   return status;
 }
 
-wire::CheckpointPlace Checkpointer::place_for(std::uint64_t tag) {
+wire::CheckpointPlace Checkpointer::place_for(const fallow_order& order) {
   std::vector<std::uint64_t>& sections = state().sections;
   if (sections.empty()) return {};
-  const auto section = static_cast<std::uint32_t>(
-      sections.rend() - std::find(sections.rbegin(), sections.rend(), tag));
+  auto section = static_cast<std::uint32_t>(sections.size());
+  while (section > 0 && sections[section - 1] != order.number) --section;
   if (section == 0)
-    fail(ErrorCode::invalid_argument,
-         "this checkpoint belongs to no restore of its call. Call both from one function, and "
-         "give both the same type");
+    fail(
+        ErrorCode::invalid_argument,
+        "this checkpoint belongs to no restore of its call. Restore and save one value with all of "
+        "the state, in one function and with one type");
   // Those that began inside it have ended, and the next try would not number them as this one has.
-  const bool drops_later = section < sections.size();
-  sections.resize(section);
+  // The order's tag says that they go on beside it.
+  const bool drops_later = section < sections.size() && order.tag == 0;
+  if (drops_later) sections.resize(section);
   return {section, drops_later};
 }
 
@@ -97,7 +99,7 @@ int Checkpointer::save(const fallow_order& order) {
     fail(ErrorCode::invalid_argument, "a checkpoint's data is null");
 
   const wire::CheckpointPlace place =
-      order.peer == FALLOW_DETAIL_OF_ACTOR ? wire::CheckpointPlace() : place_for(order.number);
+      order.peer == FALLOW_DETAIL_OF_ACTOR ? wire::CheckpointPlace() : place_for(order);
   header.tag = place.section == 0 ? 0 : order.number;
   std::vector<ByteView> pieces;
   if (header.size > 0) {

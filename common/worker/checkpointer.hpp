@@ -93,7 +93,7 @@ class Checkpointer : NonMovable {
   [[nodiscard]] std::size_t size_of(const Header& header) const;
 
   int decide(fallow_order& order);
-  wire::CheckpointPlace place_for(std::uint64_t tag);
+  wire::CheckpointPlace place_for(const fallow_order& order);
   int save(const fallow_order& order);
   void find(fallow_order& order);
   void restore(fallow_order& order);

@@ -52,7 +52,7 @@ while :; do sleep 0.02; done
 def test_a_tool_gets_a_signal_and_its_folder_and_output_follow_it(nodes):
     (nodes.folder / "lines").write_text(f"{nodes.folder}/started\n")
     words = ["fallow", "run", "--each-line", "lines", "--output-dir", "out", "--signal", "USR1"]
-    tool = "--", "sh", "-c", ON_SIGNAL, "sh"
+    tool = "--", "sh", "-c", 'sh -c "$0" sh "$1"; true', ON_SIGNAL
     run = nodes.start("run", *words, *tool)
     eventually((nodes.folder / "started").exists)
     move_on(nodes)
@@ -62,17 +62,27 @@ def test_a_tool_gets_a_signal_and_its_folder_and_output_follow_it(nodes):
     assert "USR1" in nodes.run(*words[:-1], "KILL", *tool, status=2).said
 
 
+# It dies halfway through its second save. Each try waits twice as long for the first to be copied.
 WITHOUT_NOTICE = """
+echo >> tries; wait=$((1 << $(wc -l < tries)))
 cd "$FALLOW_CHECKPOINT_DIR"
-if [ -e state ]; then cat state; ls; exit; fi
-echo kept; echo whole > state
-sleep 2.5
-exec 3> half; echo part >&3
-echo dropped; sleep 1.5
+if [ -e state ]; then cat *; exit; fi
+echo kept; {}
+sleep $wait
+{}
+echo dropped; sleep 1
 kill -KILL $PPID
 """
 
 
-def test_a_tools_folder_is_saved_as_it_runs_but_not_while_it_is_being_written(nodes):
-    words = "run", "--each-line", "-", "--retries", 1, "--", "sh", "-c", WITHOUT_NOTICE
-    assert nodes.run("fallow", *words, input=b"x\n").stdout == b"kept\nwhole\nstate\n"
+@pytest.mark.parametrize(
+    "first, second, expected",
+    [
+        ("echo whole > state", "exec 3> state; echo part >&3", b"whole\n"),
+        ("echo 1 > state; echo 1 > step; touch done", "echo 2 > state", b"1\n1\n"),
+    ],
+)
+def test_a_tools_folder_is_saved_as_it_runs_but_never_half_written(nodes, first, second, expected):
+    words = "run", "--each-line", "-", "--retries", 3, "--", "sh", "-c"
+    done = nodes.run("fallow", *words, WITHOUT_NOTICE.format(first, second), input=b"x\n")
+    assert done.stdout == b"kept\n" + expected

@@ -208,7 +208,7 @@ class GraphLambda<kKind, Object, Task, std::index_sequence<kPlaces...>, Argument
         Argument<Arguments, kPlaces>::read(in, inputs)...};
     if constexpr (kKind == TaskKind::method) {
       return task(*static_cast<Object*>(call.actor_state().get()),
-                  std::get<kPlaces>(std::move(values))...);
+                  std::move(std::get<kPlaces>(values))...);
     } else {
       return std::apply(task, std::move(values));
     }

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+import weakref
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from . import _native, _nested
 from ._inspector import WorkerInspector, copy_bytes
+from ._loop_entry import Loop, on_reaching, outermost_loop
 from ._pickler import WorkerPickler
-from ._restore_sites import note_restore, tag_of_checkpoint, tag_of_restore
+from ._reach import SCALARS
+from ._restore_sites import has_only_peers_after, key_of, note_restore, restore_of_checkpoint
+from ._restore_sites import tag_of_restore, up_to_task
 from ._results import ValuePickler, load
 from ._streams import SHARED, Streams, has_shared_generator, resume_streams, save, shared_generator
 from ._streams import restore as restore_generator
-from ._streams import state_of, swap_streams
+from ._streams import is_generator, state_of, swap_streams
+from ._written import can_fill, fill
 
 if TYPE_CHECKING:
     from ._worker import Worker
+
+_ONLY_IN_CHECKPOINT = 3
 
 
 class _Draws(NamedTuple):
@@ -34,6 +42,9 @@ class _Saved(NamedTuple):
     is_object: bool
     """It is an actor's whole object, and not what its constructor asks for."""
     draws: _Draws
+    in_place: tuple[int | None, ...] = ()
+    """Where the value has the very objects that its restore had as the default."""
+    loop: Loop | None = None
 
 
 def _scripts_generator(number: int) -> object:
@@ -84,10 +95,8 @@ def _restore_draws(worker: Worker, draws: _Draws) -> None:
         streams.later_uses = later_uses
 
 
-def _dump(worker: Worker, value: object, is_object: bool = False) -> list[Any]:
-    return _Pickler(worker).dump_value(
-        _Saved(value, bool(worker.actor), is_object, _save_draws(worker))
-    )
+def _dump(worker: Worker, saved: _Saved) -> list[Any]:
+    return _Pickler(worker).dump_value(saved)
 
 
 class ActorCall:
@@ -124,9 +133,9 @@ class ActorCall:
             return
         data: list[Any] = []
         with contextlib.suppress(Exception):
-            data = _dump(worker, actor, is_object=True)
+            data = _dump(worker, _Saved(actor, True, True, _save_draws(worker)))
         _native.should_checkpoint()  # Its cost is counted from here.
-        _native.save_checkpoint(data, 0, True)
+        _native.save_checkpoint(data, 0, True, False)
 
 
 def _running_worker() -> Worker | None:
@@ -134,27 +143,74 @@ def _running_worker() -> Worker | None:
     return worker if worker is not None and worker.has_started else None
 
 
+def _items_of(value: Any) -> dict[int | None, Any]:
+    return dict(enumerate(value)) if isinstance(value, tuple) else {None: value}
+
+
+def _reference_to(value: object) -> Callable[[], object]:
+    """The task may drop a large default for its next state."""
+    try:
+        return weakref.ref(value)
+    except TypeError:
+        return lambda: value
+
+
+def _into_default(saved: _Saved, default: object) -> object:
+    """What the task has been changing in place is set in place, as its caller may have it."""
+    items, given = _items_of(saved.value), _items_of(default)
+    for place in saved.in_place:
+        target = given.get(place)
+        if is_generator(target):
+            restore_generator(target, save(items[place]))
+        elif can_fill(target, items[place]):
+            # Only `items` and the saved value have it. Any other holder would keep the copy.
+            if sys.getrefcount(items[place]) > _ONLY_IN_CHECKPOINT:
+                continue
+            fill(target, items[place])
+        else:
+            continue
+        items[place] = target
+    if not saved.in_place or not isinstance(saved.value, tuple):
+        return items.get(None, saved.value)
+    return tuple.__new__(type(saved.value), items.values())
+
+
 def checkpoint(value: object) -> None:
     """In a task: saves the value with the client, for `restore` if the task has to start again."""
-    if worker := _running_worker():
-        _native.save_checkpoint(_dump(worker, value), tag_of_checkpoint(sys._getframe(1)), False)
-        if worker.actor and worker.actor[3]:
-            worker.actor_call().note_checkpoint(worker, worker.actor[0])
+    if not (worker := _running_worker()):
+        return
+    frames = list(up_to_task(sys._getframe(1)))
+    saved = _Saved(value, bool(worker.actor), False, _save_draws(worker))
+    if own := restore_of_checkpoint(frames):
+        items = _items_of(value)
+        in_place = [at for at, held in own.given.items() if at in items and items[at] is held()]
+        # From the last frame that it has in common with its restore.
+        count = next((n for n, each in enumerate(frames, 1) if key_of(each) in own.offsets), 0)
+        outside = [(each, own.offsets.get(key_of(each), -1)) for each in frames[:count]]
+        saved = saved._replace(in_place=tuple(in_place), loop=outermost_loop(outside[::-1]))
+    keeps_later = own is not None and has_only_peers_after(own)
+    _native.save_checkpoint(_dump(worker, saved), own.tag if own else 0, False, keeps_later)
+    if worker.actor and worker.actor[3]:
+        worker.actor_call().note_checkpoint(worker, worker.actor[0])
 
 
 def restore(default: Any = None) -> Any:
     """What an earlier try of this task has saved last, or else `default`."""
     if not (worker := _running_worker()):
         return default
-    section, data = _native.restore_checkpoint(tag := tag_of_restore(sys._getframe(1)))
-    note_restore(sys._getframe(1), tag, section == 1)
-    saved: _Saved | None = load(data) if data else None
+    frames = list(up_to_task(sys._getframe(1))) or [sys._getframe(0)]
+    section, data = _native.restore_checkpoint(tag := tag_of_restore(frames))
+    changeable = {at: each for at, each in _items_of(default).items() if type(each) not in SCALARS}
+    note_restore(frames, tag, section).given = {a: _reference_to(v) for a, v in changeable.items()}
     if worker.actor is not None:
-        call = worker.actor_call()
-        call.restores += 1
-        if saved and saved.is_of_method and not worker.actor:
-            call.restored = saved
-    if saved is None or saved.is_object:
+        worker.actor_call().restores += 1
+    if not data:
         return default
-    _restore_draws(worker, saved.draws)
-    return saved.value
+    saved: _Saved = load(data)
+    if saved.is_of_method and not worker.actor:
+        worker.actor_call().restored = saved
+        return default if saved.is_object else saved.value
+    # What the task draws before its loop, it has drawn from the streams as they are now.
+    go_on = functools.partial(_restore_draws, worker, saved.draws)
+    go_on() if saved.loop is None else on_reaching(saved.loop, frames, go_on)
+    return _into_default(saved, default)

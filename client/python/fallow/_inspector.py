@@ -23,7 +23,7 @@ _FUNCTIONS = (types.FunctionType, CACHED)
 _FIXED = (type, types.ModuleType, types.CodeType, enum.Enum)
 
 
-def _is_plain(value: object) -> bool:
+def is_plain_instance(value: object) -> bool:
     """Whether its __dict__ is all of its state."""
     kind = type(value)
     return (
@@ -74,7 +74,7 @@ class Inspector:
             pickle.dumps(value, PROTOCOL)  # The name may lead nowhere, as a made ufunc's does.
             self.pickler.note(kind)
             return None
-        self.instance_types[kind] = parts is NotImplemented and _is_plain(value)
+        self.instance_types[kind] = parts is NotImplemented and is_plain_instance(value)
         return _CLASS_AND_DICT if self.instance_types[kind] else self._reduce
 
     def _reduce(self, value: Any) -> object:

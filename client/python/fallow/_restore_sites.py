@@ -2,31 +2,53 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import dis
 import functools
 import numbers
 import os
 import threading
 import types
-from typing import Iterator
+import weakref
+from typing import Callable, Iterator
 
 from ._streams import digest_of
 
 _WORKER = os.path.join(os.path.dirname(__file__), "_worker.py")
 
 
+FrameKey = tuple[int, types.CodeType]
+
+
+class Restore:
+    """One computation of the running call."""
+
+    def __init__(self, frames: list[types.FrameType], tag: int, section: int) -> None:
+        self.tag, self.section = tag, section
+        self.site = frames[0].f_code, _calls_before(frames[0])
+        self.offsets = {key_of(frame): frame.f_lasti for frame in frames}
+        self.follows_another = False
+        """Whether the same call of its function has restored before, at another place."""
+        self.saving_sites: set[int] = set()
+        self.given: dict[int | None, Callable[[], object]] = {}
+        """The default and its items, by their places."""
+
+
 class _OnThread(threading.local):
     """A task that waits for others keeps its thread."""
 
     def __init__(self) -> None:
-        # For each frame that has led to a restore: from how far, and that restore's tag.
-        self.restores: dict[tuple[int, types.CodeType], tuple[int, int]] = {}
+        self.sections: list[Restore] = []
+        # The restore that each frame has led to, and from how far.
+        self.by_frame: dict[FrameKey, tuple[int, Restore]] = {}
+        self.by_object: dict[int, tuple[weakref.ref[object], Restore]] = {}
 
 
 _on_thread = _OnThread()
 
 
-def _up_to_task(frame: types.FrameType | None) -> Iterator[types.FrameType]:
+def up_to_task(frame: types.FrameType | None) -> Iterator[types.FrameType]:
     while frame is not None and frame.f_code.co_filename != _WORKER:
         yield frame
         frame = frame.f_back
@@ -51,34 +73,77 @@ def _is_key(value: object) -> bool:
     return isinstance(value, (numbers.Number, str, os.PathLike))
 
 
-def tag_of_restore(caller: types.FrameType) -> int:
+def key_of(frame: types.FrameType) -> FrameKey:
+    return id(frame), frame.f_code
+
+
+@functools.lru_cache(maxsize=256)
+def _calls_in(code: types.CodeType) -> list[int]:
+    return [step.offset for step in dis.get_instructions(code) if step.opname.startswith("CALL")]
+
+
+def _calls_before(frame: types.FrameType) -> int:
+    """Tells two calls on one line apart, wherever in its call the interpreter stands."""
+    return bisect.bisect_right(_calls_in(frame.f_code), frame.f_lasti)
+
+
+def _object_of(frame: types.FrameType) -> object:
+    """Of a method."""
+    return frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
+
+
+def tag_of_restore(frames: list[types.FrameType]) -> int:
     """The next try may skip a computation whose result is in a file or a cache. So a restore is
     known by the calls that led to it, with their plain arguments and loop variables."""
-    frames = list(_up_to_task(caller))
     facts: list[object] = []
     for frame in frames:
         code = frame.f_code
         count = 0 if frame is frames[-1] else code.co_argcount + code.co_kwonlyargcount
         names = code.co_varnames[:count] + _loop_variables(code)
         values = map(frame.f_locals.get, names) if names else ()
-        facts += code.co_name, frame.f_lineno, list(filter(_is_key, values))
+        facts += code.co_name, frame.f_lineno, _calls_before(frame), list(filter(_is_key, values))
     return int.from_bytes(digest_of(*facts)[:8], "little") | 1
 
 
-def note_restore(caller: types.FrameType, tag: int, is_first: bool) -> None:
-    restores = _on_thread.restores
-    if is_first:
-        restores.clear()
-    for distance, frame in enumerate(_up_to_task(caller)):
-        key = id(frame), frame.f_code
-        if key not in restores or distance <= restores[key][0]:
-            restores[key] = distance, tag
+def note_restore(frames: list[types.FrameType], tag: int, section: int) -> Restore:
+    own = _on_thread
+    if section == 1:
+        own.by_frame.clear()
+        own.by_object.clear()
+    own.sections[section - 1 :] = [restore := Restore(frames, tag, section)]
+    distance, last = own.by_frame.get(key_of(frames[0]), (1, restore))
+    restore.follows_another = distance == 0 and last.site[1] < restore.site[1]
+    owner = _object_of(frames[0])
+    with contextlib.suppress(TypeError):  # It may have no weak references.
+        own.by_object[id(owner)] = weakref.ref(owner), restore
+    for distance, frame in enumerate(frames):
+        if distance <= own.by_frame.get(key_of(frame), (distance,))[0]:
+            own.by_frame[key_of(frame)] = distance, restore
         if "checkpoint" in frame.f_code.co_names:  # Those that have called it have their own.
-            return
+            break
+    return restore
 
 
-def tag_of_checkpoint(caller: types.FrameType) -> int:
-    """That of the nearest restore."""
-    restores = _on_thread.restores
-    keys = ((id(frame), frame.f_code) for frame in _up_to_task(caller))
-    return next((restores[key][1] for key in keys if key in restores), 0)
+def restore_of_checkpoint(frames: list[types.FrameType]) -> Restore | None:
+    """That of the nearest function, or object, that has made one."""
+    for frame in frames:
+        distance, restore = _on_thread.by_frame.get(key_of(frame), (1, None))
+        if distance > 0 and _on_thread.by_object:
+            held, of_object = _on_thread.by_object.get(id(owner := _object_of(frame)), (None, None))
+            restore = of_object if held is not None and held() is owner else restore
+        if restore is not None:
+            restore.saving_sites |= {_calls_before(frame)} if distance == 0 else set()
+            if restore.follows_another and len(restore.saving_sites) > 1:
+                raise RuntimeError(
+                    "this function restores twice and saves twice, and each checkpoint would"
+                    " replace the other. Restore and save one tuple with all of its state"
+                )
+            return restore
+    return None
+
+
+def has_only_peers_after(restore: Restore) -> bool:
+    """Those of objects of one kind take turns. Any others began inside it, and have ended."""
+    later = _on_thread.sections[restore.section :]
+    is_own = any(each is restore for _, each in _on_thread.by_object.values()) if later else False
+    return is_own and all(each.site == restore.site for each in later)

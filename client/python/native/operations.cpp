@@ -77,12 +77,13 @@ fallow_order perform_on_checkpoints(fallow_order order) {
   return order;
 }
 
-void save_checkpoint(const py::handle& data, std::uint64_t tag, bool is_of_actor) {
+void save_checkpoint(const py::handle& data, std::uint64_t tag, bool is_of_actor,
+                     bool keeps_later) {
   const Pieces pieces(data);
   const auto list = pieces.list();
   fallow_order order =
       fallow_detail_order(FALLOW_DETAIL_CHECKPOINT, list.data(), nullptr, list.size(),
-                          is_of_actor ? FALLOW_DETAIL_OF_ACTOR : 0, 0);
+                          is_of_actor ? FALLOW_DETAIL_OF_ACTOR : 0, keeps_later ? 1 : 0);
   order.type = FALLOW_DETAIL_IN_PIECES;
   order.number = tag;
   perform_on_checkpoints(order);

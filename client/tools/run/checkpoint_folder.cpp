@@ -19,6 +19,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// The file that a tool writes last.
+constexpr const char* kMark = "done";
+constexpr int kLooksBeforeNotice = 50;
+
 /// A file, since the folder may hold more than the worker has memory for.
 Fd make_archive(const fs::path& beside) {
   std::string name = beside.string() + "-XXXXXX";
@@ -105,9 +109,29 @@ bool CheckpointFolder::is_being_written() const {
   return false;
 }
 
-void CheckpointFolder::save(const Printed& printed) try {
+bool CheckpointFolder::is_whole(const Listing& listing) {
+  std::size_t files = 0;
+  std::int64_t newest = 0;
+  std::optional<std::int64_t> marked;
+  for (const auto& [name, mode, size, modified, target] : listing) {
+    if (S_ISDIR(mode)) continue;
+    ++files;
+    newest = std::max(newest, modified);
+    if (name == kMark) marked = modified;
+  }
+  looks_without_mark_ = marked || files <= 1 ? 0 : looks_without_mark_ + 1;
+  if (static bool has_told = false;
+      looks_without_mark_ == kLooksBeforeNotice && !std::exchange(has_told, true))
+    notice(
+        fmt::format("${} has several files, and is not saved while its line runs. Have the tool "
+                    "touch {} there after each save",
+                    kVariable, quote(kMark)));
+  return marked ? *marked == newest : files <= 1;
+}
+
+void CheckpointFolder::save(const Printed& printed, bool has_line_ended) try {
   Listing listing = list();
-  if (listing == saved_ || is_being_written()) return;
+  if (listing == saved_ || (!has_line_ended && !is_whole(listing)) || is_being_written()) return;
   const Fd archive = make_archive(path());
   write_all(archive.get(),
             detail::encode([&](detail::Writer& out) { detail::put_all(out, printed, listing); }),

@@ -24,8 +24,9 @@ class CheckpointFolder : NonMovable {
   /// What the earlier tries had printed by then.
   [[nodiscard]] const Printed& printed_before() const { return printed_before_; }
 
-  /// Does nothing if it is as it was last saved, or if the line is writing in it.
-  void save(const Printed& printed);
+  /// Does nothing if it is as it was last saved, or may be half written. While the line runs, only
+  /// its mark can tell that of several files.
+  void save(const Printed& printed, bool has_line_ended);
 
  private:
   /// A name within the folder, its mode, its size, when it was modified, and where a link leads.
@@ -34,11 +35,13 @@ class CheckpointFolder : NonMovable {
 
   [[nodiscard]] Listing list() const;
   [[nodiscard]] bool is_being_written() const;
+  [[nodiscard]] bool is_whole(const Listing& listing);
   void unpack(ByteView archive);
 
   TemporaryFolder folder_;
   Printed printed_before_{};
   Listing saved_;
+  int looks_without_mark_ = 0;
 };
 
 }  // namespace fallow::cli

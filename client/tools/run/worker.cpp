@@ -39,6 +39,15 @@ void send_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes
   write_all(STDOUT_FILENO, frame.append(bytes).append("\n"), "the tool's output");
 }
 
+bool catches(pid_t pid, int signal) {
+  std::ifstream status(fmt::format("/proc/{}/status", pid));
+  std::uint64_t caught = 0;
+  for (std::string word; status >> word && word != "SigCgt:";) {
+  }
+  status >> std::hex >> caught;
+  return (caught >> (signal - 1) & 1) != 0;
+}
+
 /// Turns SIGCHLD and SIGTERM into a descriptor, whichever thread gets them.
 class Signals : NonMovable {
  public:
@@ -136,15 +145,19 @@ class Run {
     }
     while (pass_on_output()) {
     }
-    if (status_ != 0 || Signals::is_terminated || has_given_notice_) tell_of_reads();
-    // One that a signal has killed may have left half a file.
-    if ((Signals::is_terminated || has_given_notice_) && WIFEXITED(status_)) save_folder();
-    // It may have stopped early, whatever its status.
-    while (has_given_notice_ && !Signals::is_terminated) std::this_thread::sleep_for(1ms);
+    conclude();
     return status_;
   }
 
  private:
+  void conclude() {
+    if (status_ != 0 || Signals::is_terminated || has_given_notice_) tell_of_reads();
+    // One that a signal has killed may have left half a file.
+    if ((Signals::is_terminated || has_given_notice_) && WIFEXITED(status_)) save_folder(true);
+    // It may have stopped early, whatever its status.
+    while (has_given_notice_ && !Signals::is_terminated) std::this_thread::sleep_for(1ms);
+  }
+
   /// Returns whether any process is left.
   bool reap() {
     int status = 0;
@@ -164,19 +177,28 @@ class Run {
     const fallow_order advice =
         fallow_detail_ask(detail::running_call(), FALLOW_DETAIL_SHOULD_CHECKPOINT);
     const bool is_ending = advice.tag != 0;
-    if (is_ending && notice_signal_ != 0 && !std::exchange(has_given_notice_, true))
-      kill(pid_, notice_signal_);
+    if (is_ending && notice_signal_ != 0) give_notice(std::exchange(notice_signal_, 0));
     if (!is_ending && (advice.peer == 0 || Clock::now() < next_save_)) return;
     next_save_ = Clock::now() + kLookAtFolderEvery;
     // The output that goes with the folder.
     pass_on_output();
-    save_folder();
+    save_folder(false);
+  }
+
+  /// A shell that only waits for the tool would die of it.
+  void give_notice(int signal) {
+    for (const pid_t pid : descendants_of(getpid())) {
+      if (catches(pid, signal) && kill(pid, signal) == 0) has_given_notice_ = true;
+    }
+    if (!has_given_notice_)
+      notice(
+          fmt::format("no process of {} handles the signal of --signal", quote(join(words_, " "))));
   }
 
   /// The line goes on without.
-  void save_folder() {
+  void save_folder(bool has_line_ended) {
     try {
-      folder_.save(printed_);
+      folder_.save(printed_, has_line_ended);
     } catch (const Error& error) {
       notice(
           fmt::format("cannot save the folder of {}: {}", quote(join(words_, " ")), error.what()));

@@ -60,8 +60,8 @@ TEST(Map, ALibrarysFunctionTakesBytesThatARangeMakesUp) {
 TEST(Map, InputsOfMixedSizesArriveWhole) {
   const Lease lease = Client().lease({.code = functions("probe"), .workers = 1});
   const auto text = [](std::size_t i) {
-    const std::size_t size = i % 16 == 15 ? 9000 : i % 16 == 13 ? 200 : 8;
-    return std::string(size, static_cast<char>(i));
+    constexpr std::array<std::size_t, 3> kLast{200, 8, 9000};
+    return std::string(i % 16 < 13 ? 8 : kLast.at(i % 16 - 13), static_cast<char>(i));
   };
   auto replies =
       lease.function("echo").map(std::views::iota(0U, 8000U) | std::views::transform(text));

@@ -100,6 +100,81 @@ def test_a_try_that_skips_a_computation_does_not_give_its_checkpoint_to_the_next
     assert found == ["145", "245", "300", "400"]
 
 
+class Trainer:
+    def __init__(self, rate):
+        self.rate = rate
+        self.step, self.weight = fallow.restore(default=(0, 1.0))
+        self.first = self.step
+
+    def advance(self):
+        self.step, self.weight = self.step + 1, self.weight * self.rate
+        fallow.checkpoint((self.step, self.weight))
+
+
+def test_objects_that_take_turns_each_have_their_own(executor, tmp_path):
+    def train(folder):
+        trainers = [Trainer(2), Trainer(3), *map(Trainer, [5])]
+        while trainers[-1].step < 4:
+            for each in trainers:
+                each.advance()
+            die_once(folder, 0)
+        return [(each.first, each.weight) for each in trainers]
+
+    def in_two_parts():
+        weight, step = fallow.restore(default=1.0), fallow.restore(default=0)
+        fallow.checkpoint(weight), fallow.checkpoint(step)
+
+    assert executor.submit(train, tmp_path).result() == [(1, 16), (1, 81), (1, 625)]
+    assert "Restore and save one tuple" in str(executor.submit(in_two_parts).exception())
+
+
+def test_what_a_function_changes_in_place_changes_for_its_caller_too(executor, tmp_path):
+    def chain(generator, field, log, folder):
+        step, generator, field, log = fallow.restore(default=(0, generator, field, log))
+        while step < 4:
+            field += generator.normal()
+            log.append(step := step + 1)
+            fallow.checkpoint((step, generator, field, log))
+            die_once(folder, len(log) // 3)
+
+    def two_chains(folder):
+        generator, field, log = numpy.random.default_rng(1), numpy.zeros(2), []
+        for _ in range(2):
+            chain(generator, field, log, folder)
+        return generator.random(), list(field), log
+
+    assert executor.submit(two_chains, tmp_path).result() == two_chains(None)
+
+
+def test_what_is_drawn_between_a_restore_and_its_loop_is_the_same_in_each_try(executor, tmp_path):
+    def go_on(step, total, folder):
+        data = random.random()
+        for step in range(step, 3):
+            total += data * random.random()
+            fallow.checkpoint((step + 1, total))
+            die_once(folder, step)
+        return total, data, random.random()
+
+    def train(folder):
+        random.seed(3)
+        step, total = fallow.restore(default=(0, 0.0))
+        return numpy.random.seed(4), numpy.random.rand(), go_on(step, total, folder)
+
+    def in_line(folder):
+        random.seed(3)
+        step, total = fallow.restore(default=(0, 0.0))
+        data = random.random()
+        while step < 3:
+            step, total = step + 1, total + data * random.random()
+            fallow.checkpoint((step, total))
+            die_once(folder, -step)
+        return total, random.random()
+
+    for task in train, in_line:
+        assert executor.submit(task, tmp_path).result() == task(None)
+    assert executor.submit(sys.gettrace).result() is None
+
+
 class State:
     def __init__(self, size):
         self.step, self.field = 0, numpy.zeros(size)
@@ -204,7 +279,9 @@ def test_the_ranks_of_a_group_go_on_from_one_checkpoint(executor, tmp_path):
 class Account:
     def __init__(self, opening, has_lock=False):
         self.lock = threading.Lock() if has_lock else None
+        random.seed(1)
         self.entries = fallow.restore(default=[int(opening.sum())])
+        self.drawn = random.random()
 
     def add(self, amount, saves=False, then=None):
         self.entries.append(amount)
@@ -226,6 +303,7 @@ class Account:
             fallow.checkpoint(self.entries)
 
     def look(self):
+        assert self.drawn == random.Random(1).random()
         return self.entries, os.getpid()
 
 

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import functools
+import gc
 import itertools
 import operator
 import os
@@ -350,7 +351,8 @@ def test_an_array_that_is_passed_again_is_sent_once_and_is_each_tasks_own(execut
         return total
 
     assert list(executor.map(spoil, itertools.repeat(table), range(8))) == [LARGE] * 8
-    assert objects_of(os.getpid()) == 1
+    gc.collect()  # Earlier tests' objects.
+    eventually(lambda: objects_of(os.getpid()) == 1)
     table[5] = 2
     assert executor.submit(spoil, table, 0).result() == LARGE + 1
     del table

@@ -1,0 +1,69 @@
+"""Finds the loop that a checkpoint is saved in, so that its next try can act on coming to it."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+import types
+from typing import Any, Callable, Iterable, NamedTuple
+
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+
+
+class Loop(NamedTuple):
+    """The same on each worker."""
+
+    function: tuple[str, int]
+    start: int
+
+
+def _name_of(code: types.CodeType) -> tuple[str, int]:
+    return code.co_name, code.co_firstlineno
+
+
+@functools.lru_cache(maxsize=256)
+def _loops_of(code: types.CodeType) -> list[range]:
+    jumps = [step for step in dis.get_instructions(code) if step.opcode in _JUMPS]
+    # The jump that ends an `await` or a `yield from` is no loop.
+    loops = [each for each in jumps if each.argval < each.offset and "INTERRUPT" not in each.opname]
+    return [range(each.argval, each.offset + 1) for each in loops]
+
+
+def outermost_loop(frames: Iterable[tuple[types.FrameType, int]]) -> Loop | None:
+    """`frames` are outermost first, each with an offset that the loop must not contain."""
+    for frame, outside in frames:
+        loops = _loops_of(frame.f_code)
+        if starts := [
+            each.start for each in loops if frame.f_lasti in each and outside not in each
+        ]:
+            return Loop(_name_of(frame.f_code), min(starts))
+    return None
+
+
+def on_reaching(loop: Loop, frames: list[types.FrameType], action: Callable[[], None]) -> None:
+    """Runs the action as one of these frames, or one that they call, comes to the loop or past it.
+
+    If none does, it runs as the last of them returns.
+    """
+    outer = sys.gettrace()
+    if getattr(outer, "loop", None) == loop:  # Objects that take turns in it. The last one counts.
+        vars(outer)["action"] = action
+        return
+    before = [frame.f_trace for frame in frames]
+
+    def trace(frame: types.FrameType, event: str, _: object) -> Any:
+        has_loop = _name_of(frame.f_code) == loop.function
+        is_there = has_loop and (event == "return" or frame.f_lasti >= loop.start)
+        if sys.gettrace() is trace and (is_there or event == "return" and frame is frames[-1]):
+            sys.settrace(outer)
+            for each, own in zip(frames, before):
+                each.f_trace = own
+            frames.clear()
+            vars(trace)["action"]()
+        return trace if has_loop and frames else None
+
+    vars(trace).update(loop=loop, action=action)
+    for frame in frames:
+        frame.f_trace = trace
+    sys.settrace(trace)
