@@ -175,6 +175,35 @@ def test_what_is_drawn_between_a_restore_and_its_loop_is_the_same_in_each_try(ex
     assert executor.submit(sys.gettrace).result() is None
 
 
+LOOPS = [
+    "for x in iter(random.random, None):\n  if step(x): break",
+    "while (x := random.random()) and not step(x):\n  pass",
+    "while len(xs) < 5: step(random.random())",
+    "while (len(xs) < 5 and\n  (x := random.random())):\n  step(x)",
+    "while True:\n  if step(random.random()): break",
+    "for _ in range(len(xs), 5 + int(random.random())): step(random.random())",
+    "[step(random.random()) for _ in range(len(xs), 5)]",
+]
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_loop_of_any_form_goes_on_with_the_next_number(executor, tmp_path, loop):
+    source = f"xs = restore([])\nbefore = random.random()\n{loop}\nafter = random.random()"
+
+    def run(folder):
+        def step(x):
+            space["xs"].append(x)
+            fallow.checkpoint(space["xs"])
+            die_once(folder if len(space["xs"]) == 3 else None, 0)
+            return len(space["xs"]) == 5
+
+        random.seed(1)
+        exec(source, space := {"random": random, "restore": fallow.restore, "step": step})
+        return space["before"], space["xs"], space["after"]
+
+    assert executor.submit(run, tmp_path).result() == run(None)
+
+
 class State:
     def __init__(self, size):
         self.step, self.field = 0, numpy.zeros(size)
