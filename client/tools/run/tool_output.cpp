@@ -27,8 +27,8 @@ void ToolOutput::add(std::uint64_t worker, std::string_view bytes) {
 
 void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::string_view bytes) {
   if (head.kind == ToolFrame::Kind::begin) {
-    if (tasks_.contains(head.task)) ++restarts_;
     Files& files = tasks_[head.task];
+    if (++files.tries == 2) ++restarts_;
     files.worker = worker;
     // What an earlier try has printed since its checkpoint.
     std::array<std::uint64_t, 2> kept{};

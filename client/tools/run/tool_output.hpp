@@ -27,12 +27,13 @@ class ToolOutput {
   void add(std::uint64_t worker, std::string_view bytes);
   /// Closes a task's files, and gives each stream that has none. Throws if any was not written.
   Held finish(std::uint64_t task);
-  /// How many tries have begun after an earlier one of their task.
+  /// How many tasks have begun more than once.
   std::size_t take_restarts();
 
  private:
   struct Files {
     std::uint64_t worker = 0;  ///< Of the latest try.
+    int tries = 0;
     std::map<ToolFrame::Kind, Fd> streams{};
     Held held{{ToolFrame::Kind::out, ""}, {ToolFrame::Kind::errors, ""}};
     std::optional<Error> failure{};
