@@ -57,9 +57,11 @@ void remove_tree(const fs::path& path) noexcept {
   fs::remove_all(path, error);
 }
 
-TemporaryFolder::TemporaryFolder() {
-  std::string name =
-      fs::absolute(environment_variable("TMPDIR").value_or("/tmp")) / "fallow-XXXXXX";
+TemporaryFolder::TemporaryFolder()
+    : TemporaryFolder(environment_variable("TMPDIR").value_or("/tmp")) {}
+
+TemporaryFolder::TemporaryFolder(const fs::path& parent) {
+  std::string name = fs::absolute(parent) / "fallow-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) fail_errno("make " + quote(name) + " (TMPDIR moves it)");
   path_ = fs::canonical(name);
 }

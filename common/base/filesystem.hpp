@@ -19,10 +19,11 @@ Bytes size_of_tree(const std::filesystem::path& folder);
 /// Removes what it can, read-only folders included.
 void remove_tree(const std::filesystem::path& path) noexcept;
 
-/// A new folder in TMPDIR, which goes with this.
+/// A new folder, by default in TMPDIR, which goes with this.
 class TemporaryFolder : NonMovable {
  public:
   TemporaryFolder();
+  explicit TemporaryFolder(const std::filesystem::path& parent);
   ~TemporaryFolder() { remove_tree(path_); }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }

@@ -11,6 +11,7 @@
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/mapping.hpp"
+#include "common/base/process.hpp"
 #include "common/base/procfs.hpp"
 #include "common/base/text.hpp"
 
@@ -42,9 +43,15 @@ bool append_file(int archive, const fs::path& path, std::uint64_t size) {
   return static_cast<bool>(file);
 }
 
+/// A line that needs no TMPDIR runs on a node that lacks the caller's.
+fs::path temporary_files() {
+  const std::string chosen = environment_variable("TMPDIR").value_or("");
+  return access(chosen.c_str(), W_OK) == 0 ? chosen : "/tmp";
+}
+
 }  // namespace
 
-CheckpointFolder::CheckpointFolder() {
+CheckpointFolder::CheckpointFolder() : folder_(temporary_files()) {
   fallow_order order =
       fallow_detail_order(FALLOW_DETAIL_FIND_CHECKPOINT, nullptr, nullptr, 0, 0, 0);
   detail::perform_checkpoint_order(order);

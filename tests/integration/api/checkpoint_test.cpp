@@ -66,7 +66,7 @@ TEST(Checkpoints, OfAnySizeComeBackWholeToTheirOwnItemsOfAMap) {
 TEST(Checkpoints, OneOfAnotherTypeIsRefusedAtOnce) {
   const Lease lease = Client().lease({.workers = 1});
   const auto mismatch = [] { checkpoint(restore(0) + 1.0); };
-  EXPECT_FAILS(lease.call(mismatch), function_threw, "same type");
+  EXPECT_FAILS(lease.call(mismatch), function_threw, "with one type");
   EXPECT_EQ(lease.call([] { return restore(7); }), 7);
 }
 
