@@ -82,4 +82,12 @@ void ConnectionBroker::forget(const EndpointPtr& dialer) {
   });
 }
 
+void ConnectionBroker::forget_listener(const EndpointPtr& listener, bool has_gone) {
+  std::erase_if(matches_, [&](const auto& entry) {
+    if (entry.second.listener.endpoint != listener) return false;
+    if (!has_gone) listener->deliver(wire::Forget{entry.first});
+    return true;
+  });
+}
+
 }  // namespace fallow::client

@@ -23,11 +23,8 @@ class ConnectionBroker {
   void on_signal(const EndpointPtr& from, const wire::WorkerSignal& signal);
   /// Has the other ends close the links that this peer dialled.
   void forget(const EndpointPtr& dialer);
-  /// Forgets the links to a peer that has gone.
-  void forget_listener(const EndpointPtr& listener) {
-    std::erase_if(matches_,
-                  [&](const auto& entry) { return entry.second.listener.endpoint == listener; });
-  }
+  /// Forgets the links to a peer. Unless it has gone, it closes them.
+  void forget_listener(const EndpointPtr& listener, bool has_gone = true);
   void clear() { matches_.clear(); }
 
  private:

@@ -10,6 +10,8 @@ wire::PeerLost loss_of(PeerId peer, const Error& why) {
   return {peer, why.code(), std::string(why.what()).substr(0, wire::kLongestSignalText)};
 }
 
+Error holder_is_paused() { return {ErrorCode::reclaimed, "its holder is paused"}; }
+
 }  // namespace
 
 ObjectDirectory::ObjectDirectory(std::vector<std::string> transports)
@@ -46,18 +48,29 @@ void ObjectDirectory::add(PeerId peer, const EndpointPtr& worker) {
 
 void ObjectDirectory::remove(PeerId id, const Error& why) {
   const std::lock_guard lock(mutex_);
-  const Peer peer = std::move(peers_.extract(id).mapped());
-  for (const PeerId reader : peer.readers) {
-    if (peers_.contains(reader)) peers_.at(reader).remote->deliver(loss_of(id, why));
-  }
+  Peer peer = std::move(peers_.extract(id).mapped());
+  cut_off_readers(id, peer, why, true);
   for (auto& [other_id, other] : peers_) other.readers.erase(id);
   local_broker_.forget(peer.local);
   remote_broker_.forget(peer.remote);
-  local_broker_.forget_listener(peer.local);
-  remote_broker_.forget_listener(peer.remote);
   if (const auto links = served_.extract(id); links && server_) {
     for (const std::uint64_t link_id : links.mapped()) server_->remove(link_id);
   }
+}
+
+void ObjectDirectory::set_paused(PeerId id, bool is_paused) {
+  const std::lock_guard lock(mutex_);
+  Peer& peer = peers_.at(id);
+  peer.is_paused = is_paused;
+  if (is_paused) cut_off_readers(id, peer, holder_is_paused(), false);
+}
+
+void ObjectDirectory::cut_off_readers(PeerId id, Peer& holder, const Error& why, bool has_gone) {
+  for (const PeerId reader : std::exchange(holder.readers, {})) {
+    if (peers_.contains(reader)) peers_.at(reader).remote->deliver(loss_of(id, why));
+  }
+  local_broker_.forget_listener(holder.local, has_gone);
+  remote_broker_.forget_listener(holder.remote, has_gone);
 }
 
 void ObjectDirectory::on_signal(PeerId from, const wire::WorkerSignal& signal) {
@@ -81,6 +94,7 @@ void ObjectDirectory::on_request(PeerId from, PeerId holder_id) {
   const auto found = peers_.find(holder_id);
   if (found == peers_.end()) return tell({ErrorCode::node_lost, "its holder has gone"});
   Peer& holder = found->second;
+  if (holder.is_paused) return tell(holder_is_paused());
   holder.readers.insert(from);
   if (holder_id == kClientPeer) {
     remote_broker_.arrange(wire::kServesObjects, {holder.remote, holder_id}, {reader.remote, from},

@@ -21,6 +21,8 @@ class ObjectDirectory : NonMovable {
 
   void add(PeerId peer, const EndpointPtr& worker);
   void remove(PeerId id, const Error& why);
+  /// Reads from a paused worker fail with `reclaimed`, also those that have begun.
+  void set_paused(PeerId id, bool is_paused);
   void on_signal(PeerId from, const wire::WorkerSignal& signal);
   /// Once its workers have gone: ends the threads that serve them.
   void close();
@@ -31,8 +33,10 @@ class ObjectDirectory : NonMovable {
     EndpointPtr local;
     EndpointPtr remote;
     std::set<PeerId> readers{};
+    bool is_paused = false;
   };
 
+  void cut_off_readers(PeerId id, Peer& holder, const Error& why, bool has_gone);
   void on_request(PeerId from, PeerId holder);
   void on_own_signal(const wire::ClientSignal& signal);
   void dial_to_serve(const wire::Dial& order);

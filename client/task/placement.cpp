@@ -489,7 +489,8 @@ void Placement::on_returned(const WorkOrder& order, int failed_tries) {
 
 bool Placement::drop_unreadable(TaskId input, PeerId holder, const Error& why) {
   if (holder == kClientPeer) return false;
-  if (!is_present(holder)) return true;
+  // One that is present was paused, and still has it.
+  if (!is_present(holder) || why.code() == ErrorCode::reclaimed) return true;
   if (why.code() == ErrorCode::system || why.code() == ErrorCode::out_of_memory) return false;
   if (GraphTask* task = graph_.find(input)) {
     task->is_eager = true;  // The next try goes through the client, which both can reach.

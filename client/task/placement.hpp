@@ -107,7 +107,7 @@ class Placement : NonMovable {
 
   /// Whether each task that is suspended on the worker could start again elsewhere.
   bool can_restart_suspended(PeerId worker);
-  /// Returns false unless the fault is the holder's, and the result will be made again.
+  /// Returns false unless the fault is the holder's, and the result can be had later.
   bool drop_unreadable(TaskId input, PeerId holder, const Error& why);
 
  private:

@@ -486,6 +486,7 @@ KeptState TaskRunner::kept_by(const EndpointPtr& worker) {
 void TaskRunner::set_paused(const EndpointPtr& worker, bool is_paused) {
   const Lock lock(mutex_);
   placement_.set_paused(peers_.at(worker->worker_id), is_paused);
+  objects_.set_paused(peers_.at(worker->worker_id), is_paused);
   announce();
 }
 

@@ -241,6 +241,33 @@ def test_a_paused_actors_objects_hold_up_no_caller_and_no_other_worker(site):
     run(site, JOBS + script)
 
 
+def test_a_read_that_a_pause_interrupts_heeds_its_timeout_and_loses_nothing(site, transport):
+    Slurm(site).lend()
+    script = """
+        import concurrent.futures, signal, threading
+        def made():
+            with open("made", "a") as file:
+                print(os.getpid(), file=file)
+            return bytes(range(250)) * 4000
+
+        with fallow.Executor(1, transport=sys.argv[1]) as executor:
+            actor = executor.actor(list)
+            actor.append(1).result()
+            first, second = executor.task(made), executor.task(made)
+            second.exception()
+            assert len(first.result()) == 1_000_000
+            os.kill(pid := executor.workers[0].pid, signal.SIGSTOP)
+            reading = concurrent.futures.ThreadPoolExecutor().submit(second.result, 1)
+            time.sleep(0.2)
+            with job():
+                assert isinstance(reading.exception(30), concurrent.futures.TimeoutError)
+            os.kill(pid, signal.SIGCONT)
+            assert second.result() == first.result()
+            assert len(open("made").readlines()) == 2
+    """
+    site.run(sys.executable, write(site, JOBS + script), transport)
+
+
 def test_long_calls_finish_though_jobs_keep_taking_every_core(site):
     slurm = Slurm(site).lend()
     script = """
