@@ -1,4 +1,4 @@
-"""Kills and stops things at random under load: chaos.py SECONDS [SEED].
+"""Kills and stops things at random under load: chaos.py SECONDS [SEED [slurm]].
 
 Two clients and one executor live through the whole run, and the manager through its second half.
 Their descriptors, threads and memory are compared between the half and the end.
@@ -16,19 +16,22 @@ import sys
 import time
 
 from harness import PATIENCE, descendants, eventually, installed, new_site, status_of
+from slurm import Slurm
 
 # What may come and go: a connection or two, gRPC's pool of threads, and the allocator's slack.
 SLACK = {"descriptors": 8, "threads": 4, "MiB": 8}
 
 
 class Chaos:
+    nodes = ("survivor", "a", "b")
+
     def __init__(self, site, seed):
         self.site = site
         self.random = random.Random(seed)
         self.done = collections.Counter()
         site.client_config(heartbeat_timeout="2s")
-        self.manager = site.manager(heartbeat_timeout="2s")
-        self.executors = {name: self.executor(name) for name in ("survivor", "a", "b")}
+        self.manager = self.start_manager()
+        self.executors = {name: self.executor(name) for name in self.nodes}
         self.clients = {
             transport: site.start(
                 transport,
@@ -41,6 +44,16 @@ class Chaos:
             for transport in ("shm", "tcp")
         }
         eventually(lambda: sum(lease["workers"] for lease in site.listing("leases")) == 6)
+
+    def start_manager(self):
+        return self.site.manager(heartbeat_timeout="2s")
+
+    def faults(self):
+        kills = [self.kill_worker, self.kill_worker, self.kill_executor, self.kill_client]
+        return kills + [self.stop_worker, self.stop_executor]
+
+    def settle(self):
+        """Ends the faults that last."""
 
     def executor(self, name):
         # The survivor alone can hold both leases, so no call need ever run out of workers.
@@ -77,13 +90,13 @@ class Chaos:
         self.signal_worker(signal.SIGSTOP)
 
     def kill_executor(self):
-        name = self.random.choice("ab")
+        name = self.random.choice(self.nodes[1:])
         self.executors[name].send_signal(self.random.choice([signal.SIGKILL, signal.SIGTERM]))
         self.executors[name].wait(PATIENCE)
         self.executors[name] = self.executor(name)
 
     def stop_executor(self):
-        executor = self.executors[self.random.choice("ab")]
+        executor = self.executors[self.random.choice(self.nodes[1:])]
         executor.send_signal(signal.SIGSTOP)
         time.sleep(self.random.uniform(0.1, 2.5))
         executor.send_signal(signal.SIGCONT)
@@ -99,7 +112,7 @@ class Chaos:
         self.manager.kill()
         self.manager.wait()
         time.sleep(self.random.uniform(0, 0.5))
-        self.manager = self.site.manager(heartbeat_timeout="2s")
+        self.manager = self.start_manager()
 
     def phase(self, seconds, faults):
         for client in self.clients.values():
@@ -111,6 +124,7 @@ class Chaos:
                     fault()
                     self.done[fault.__name__] += 1
                     time.sleep(self.random.uniform(0, 0.3))
+        self.settle()
         counts = collections.Counter()
         for client in self.clients.values():
             assert select.select([client.stdout], [], [], 2 * PATIENCE)[0], "a client hangs"
@@ -122,13 +136,13 @@ class Chaos:
                 for lease in self.site.listing("leases")
             ]
             == [(3, 0)] * 2
-            and len(self.site.listing("nodes")) == 3
+            and len(self.site.listing("nodes")) == len(self.nodes)
         )
         time.sleep(1.5)
         return counts
 
     def footprints(self):
-        survivor = self.executors["survivor"].pid
+        survivor = self.executors[self.nodes[0]].pid
         pids = {
             "manager": self.manager.pid,
             "executor": survivor,
@@ -137,7 +151,7 @@ class Chaos:
         pids |= {f"{name} client": client.pid for name, client in self.clients.items()}
         # Each of the survivor's workers has six descriptors there, and it may have any of them.
         leased = {node["name"]: node["leased_cores"] for node in self.site.listing("nodes")}[
-            "survivor"
+            self.nodes[0]
         ]
         return {
             name: {
@@ -151,16 +165,41 @@ class Chaos:
         }
 
 
-def run(site, seconds, seed, slack=SLACK):
-    chaos = Chaos(site, seed)
-    faults = [
-        chaos.kill_worker,
-        chaos.kill_worker,
-        chaos.stop_worker,
-        chaos.kill_executor,
-        chaos.stop_executor,
-        chaos.kill_client,
-    ]
+class ChaosBesideJobs(Chaos):
+    """Slurm's jobs also come and go, so workers are moved, paused, resumed and ended."""
+
+    nodes = ("n1", "n2")
+
+    def __init__(self, site, seed):
+        self.slurm = Slurm(site, nodes=2, node="Sockets=1 CoresPerSocket=8 RealMemory=4096")
+        self.jobs = {}
+        super().__init__(site, seed)
+
+    def start_manager(self):
+        self.slurm.start_manager(poll_every="1s")
+        return self.slurm.manager
+
+    def executor(self, name):
+        return self.slurm.start_executor(name, cores=8, report_usage_every="1s")
+
+    def faults(self):
+        return super().faults() + [self.change_job] * 8
+
+    def change_job(self):
+        node = self.random.choice(self.nodes)
+        if node in self.jobs:
+            return self.jobs.pop(node).end()
+        cores, memory = self.random.choice([2, 6, 8, 8]), self.random.choice([64, 64, 64, 4000])
+        self.jobs[node] = self.slurm.job("-w", node, f"-c{cores}", f"--mem={memory}")
+
+    def settle(self):
+        while self.jobs:
+            self.jobs.popitem()[1].end()
+
+
+def run(site, seconds, seed, slack=SLACK, kind=Chaos):
+    chaos = kind(site, seed)
+    faults = chaos.faults()
     chaos.phase(seconds / 4, faults + [chaos.kill_manager])
     chaos.phase(seconds / 4, faults)
     before = chaos.footprints()
@@ -177,6 +216,7 @@ def run(site, seconds, seed, slack=SLACK):
             ),
         )
     assert counts["right"] > 0 and counts["faults"] > 0 and counts["brief_leases"] > 0
+    assert counts["once"] > 0
     assert (counts["wrong"], counts["unanswered"], counts["failed"]) == (0, 0, 0)
     grown = [
         (name, kind)
@@ -188,9 +228,10 @@ def run(site, seconds, seed, slack=SLACK):
 
 
 if __name__ == "__main__":
+    seed = int(sys.argv[2]) if len(sys.argv) > 2 else 1
     with installed() as prefix, new_site(prefix) as made:
         try:
-            run(made, float(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 1)
+            run(made, float(sys.argv[1]), seed, kind=ChaosBesideJobs if sys.argv[3:] else Chaos)
         except BaseException:
             for transport in ("shm", "tcp"):
                 print((made.folder / f"{transport}.log").read_text()[-3000:])

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "common/base/fail.hpp"
+#include "common/base/filesystem.hpp"
 #include "common/base/units.hpp"
 
 namespace {
@@ -24,6 +25,8 @@ struct Counts {
   /// Calls that were meant to fail, and did.
   std::atomic<long> faults = 0;
   std::atomic<long> brief_leases = 0;
+  /// Calls that are not repeatable, and ran exactly once.
+  std::atomic<long> once = 0;
 };
 
 class Load {
@@ -43,12 +46,14 @@ class Load {
       const std::jthread shallow([this] { pipeline(1); });
       const std::jthread faulty([this] { repeat([this](auto& random) { misbehave(random); }); });
       const std::jthread brief([this] { repeat([this](auto&) { lease_briefly(); }); });
+      const std::jthread careful([this] { repeat([this](auto&) { run_once(); }); });
     }
     std::cout
         << fmt::format(
-               R"({{"right": {}, "wrong": {}, "failed": {}, "unanswered": {}, "faults": {}, "brief_leases": {}}})",
+               R"({{"right": {}, "wrong": {}, "failed": {}, "unanswered": {}, "faults": {}, "brief_leases": {}, "once": {}}})",
                counts_.right.load(), counts_.wrong.load(), counts_.failed.load(),
-               counts_.unanswered.load(), counts_.faults.load(), counts_.brief_leases.load())
+               counts_.unanswered.load(), counts_.faults.load(), counts_.brief_leases.load(),
+               counts_.once.load())
         << '\n'
         << std::flush;
   }
@@ -118,6 +123,20 @@ class Load {
       ++counts_.wrong;
     } catch (const Error&) {
       ++counts_.faults;
+    }
+  }
+
+  void run_once() {
+    const std::string marks = fmt::format("{}-{}.marks", options_.transport, ++seed_);
+    write_file(marks, "");
+    const std::string command = fmt::format("printf x >>{}; sleep 0.2", marks);
+    const Pending call = lease_.function("shell").submit(std::as_bytes(std::span(command)), {});
+    if (!is_answered(call)) return;
+    try {
+      call.get();
+      ++(read_file(marks) == "x" ? counts_.once : counts_.wrong);
+    } catch (const Error&) {
+      if (read_file(marks).size() > 1) ++counts_.wrong;
     }
   }
 
