@@ -8,7 +8,8 @@ LAYERS = {
     "common": "include base net cli wire resources image node transport wasm memory worker "
     "rpc http",
     "client": "include call code local lease memory group object task api python tools",
-    "executor": "allocator sandbox process cache config grant slurm service worker tools",
+    "executor": "allocator sandbox process cache config grant contention slurm service worker "
+    "tools",
     "manager": "scheduler usage slurm web service",
 }
 # Headers of other projects that only these files and folders may include.
@@ -22,6 +23,7 @@ CONFINED = {
 # These do no I/O, which is what lets the simulation run them.
 PURE = re.compile(
     r"manager/scheduler/|executor/(allocator/|grant/(grant_state|listen_queue))"
+    r"|executor/contention/duty_cycle"
     r"|client/lease/(\w+_(state|source)|lease_term|transport_choice|actions)\."
     r"|client/task/(actor_table|graph|placement|suspensions)\."
 )

@@ -29,6 +29,7 @@ fallow_part(fallow_executor_core
   allocator/node_allocator.cpp allocator/reclaim_plan.cpp cache/code_cache.cpp grant/environment.cpp config/image_settings.cpp
   process/last_output.cpp process/output.cpp process/output_pipes.cpp cache/layer_fetcher.cpp process/signaling_relay.cpp config/settings.cpp process/warm_pool.cpp process/worker_process.cpp
   process/launcher.cpp process/launcher_main.cpp process/priority.cpp process/worker_pages.cpp
+  contention/activity.cpp contention/memory_probe.cpp contention/resctrl.cpp contention/working_sets.cpp
   sandbox/scratch.cpp sandbox/scratch_meter.cpp
   slurm/hook_server.cpp config/job_part.cpp slurm/job_occupancy.cpp
   USES fallow_access fallow_cgroups fallow_config fallow_digest fallow_log fallow_node fallow_transport)
@@ -36,7 +37,7 @@ fallow_part(fallow_executor_core
 fallow_part(fallow_grant_state grant/grant_state.cpp USES fallow_executor_core fallow_proto)
 
 add_executable(fallow-executor
-  grant/sandbox_request.cpp grant/grant_session.cpp grant/worker_starter.cpp service/main.cpp
+  contention/throttle.cpp grant/sandbox_request.cpp grant/grant_session.cpp grant/worker_starter.cpp service/main.cpp
   service/manager_client.cpp service/node_metrics.cpp service/scratch_guard.cpp service/service.cpp
   service/unsent_file.cpp slurm/plugin_monitor.cpp slurm/slurm_reclaimer.cpp)
 target_link_libraries(fallow-executor PRIVATE fallow_grant_state fallow_daemon fallow_rpc fallow_http)

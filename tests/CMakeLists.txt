@@ -41,7 +41,7 @@ fallow_test(common_test
 fallow_test(parts_test
   unit/client/call_test.cpp unit/client/code_file_test.cpp unit/client/settings_test.cpp unit/client/deadlock_detector_test.cpp unit/executor/node_allocator_test.cpp
   unit/executor/code_cache_test.cpp unit/executor/environment_test.cpp unit/executor/output_test.cpp unit/executor/settings_test.cpp
-  unit/executor/job_occupancy_test.cpp fuzz/finds_test.cpp unit/manager/pilot_autoscaler_test.cpp unit/manager/scheduler_test.cpp
+  unit/executor/contention_test.cpp unit/executor/job_occupancy_test.cpp fuzz/finds_test.cpp unit/manager/pilot_autoscaler_test.cpp unit/manager/scheduler_test.cpp
   unit/manager/simulation_test.cpp unit/manager/slurm_test.cpp unit/manager/usage_test.cpp
   USES fallow_executor_core fallow_fuzz_targets fallow_simulation fallow_usage rapidcheck)
 fallow_test(image_test

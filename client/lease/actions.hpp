@@ -92,6 +92,11 @@ struct PauseChannel {
   WorkerId worker;
   std::string why;
 };
+/// The timeout of its call stands still for so long.
+struct ThrottleChannel {
+  WorkerId worker;
+  Duration time;
+};
 /// It has been moved or resumed.
 struct PlaceChannel {
   WorkerId worker;
@@ -143,10 +148,10 @@ using Action =
     std::variant<action::SendRequest, action::CloseRequest, action::SendExtend, action::OpenGrant,
                  action::SendToNode, action::ReleaseGrant, action::DropGrant, action::Dial,
                  action::CancelDial, action::AddChannel, action::CloseChannel,
-                 action::CheckTimeouts, action::PauseChannel, action::PlaceChannel,
-                 action::ReserveChannel, action::CheckPause, action::DropAwaitedObjects,
-                 action::Ready, action::RefuseCalls, action::AnswerExtend, action::WarnOfReclaim,
-                 action::Notice, action::End>;
+                 action::CheckTimeouts, action::PauseChannel, action::ThrottleChannel,
+                 action::PlaceChannel, action::ReserveChannel, action::CheckPause,
+                 action::DropAwaitedObjects, action::Ready, action::RefuseCalls,
+                 action::AnswerExtend, action::WarnOfReclaim, action::Notice, action::End>;
 using Actions = std::vector<Action>;
 
 /// Returns the request, for the caller to fill in before it adds another action.

@@ -97,6 +97,9 @@ void GrantState::dispatch(const v1::HostEvent& event, bool is_ready, Time now, A
       return at(event.reclaimed().worker()).on_reclaimed(event.reclaimed(), out);
     case v1::HostEvent::kPaused:
       return at(event.paused().worker()).on_paused(event.paused(), now, out);
+    case v1::HostEvent::kThrottled:
+      return at(event.throttled().worker())
+          .on_throttled(from_nanoseconds(event.throttled().for_ns()), out);
     case v1::HostEvent::kPlaced: return at(event.placed().worker()).on_placed(event.placed(), out);
     case v1::HostEvent::kAsked: return at(event.asked()).on_asked(now, out);
     case v1::HostEvent::kNotice:

@@ -53,6 +53,9 @@ class LeaseController : NonMovable {
   void perform(action::CloseChannel& order);
   void perform(const action::CheckTimeouts& /*order*/) { watchdog_->check_timeouts(); }
   void perform(const action::PauseChannel& order);
+  void perform(const action::ThrottleChannel& order) {
+    channels_.stop_clock(order.worker, Clock::now(), Clock::now() + order.time);
+  }
   void perform(const action::PlaceChannel& order);
   void perform(const action::DropAwaitedObjects& order) {
     channels_.drop_awaited_objects(order.worker);

@@ -82,16 +82,23 @@ bool WorkerChannels::resume(WorkerId worker, bool takes_calls) {
   if (!since) return false;
   --paused_;
   directory_.set_paused(workers_.at(worker).endpoint, false);
+  stop_clock(worker, *since, Clock::now());
+  if (takes_calls) reserve(worker, false);
+  return true;
+}
+
+void WorkerChannels::stop_clock(WorkerId worker, Time from, Time until) {
   for (auto& [id, each] : workers_) {
     if (!each.endpoint) continue;
     const InflightCalls::Oldest oldest = dispatcher_.look_at(each.endpoint->worker_slot);
     // A group's other ranks have waited for it.
     if (id != worker && !oldest.is_of_group) continue;
-    if (each.extension.first != oldest.number) each.extension = {oldest.number, {}};
-    each.extension.second += Clock::now() - *since;
+    Extension& extension = each.extension;
+    if (extension.call != oldest.number) extension = {oldest.number};
+    if (until <= extension.counted_until) continue;
+    extension.time += until - std::max(from, extension.counted_until);
+    extension.counted_until = until;
   }
-  if (takes_calls) reserve(worker, false);
-  return true;
 }
 
 PausedWork WorkerChannels::look_at_paused(WorkerId worker) {
@@ -134,7 +141,7 @@ WorkerChannels::Overdue WorkerChannels::find_timed_out(Time now) const {
     if (!worker.endpoint) continue;
     InflightCalls::Oldest oldest = dispatcher_.look_at(worker.endpoint->worker_slot);
     if (oldest.timeout == 0s || worker.paused_at || (oldest.is_of_group && paused_ > 0)) continue;
-    if (worker.extension.first == oldest.number) oldest.due += worker.extension.second;
+    if (worker.extension.call == oldest.number) oldest.due += worker.extension.time;
     if (oldest.due <= now) overdue.calls.emplace_back(id, oldest);
     if (oldest.due > now) overdue.next = std::min(overdue.next, oldest.due);
   }

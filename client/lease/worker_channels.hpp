@@ -33,6 +33,8 @@ class WorkerChannels : NonMovable {
   void pause(WorkerId worker);
   /// Returns whether it was paused.
   bool resume(WorkerId worker, bool takes_calls);
+  /// The timeout of its call does not count this time.
+  void stop_clock(WorkerId worker, Time from, Time until);
   PausedWork look_at_paused(WorkerId worker);
   void drop_awaited_objects(WorkerId worker) {
     if (has_channel(worker)) directory_.drop_awaited_objects(workers_.at(worker).endpoint);
@@ -54,6 +56,12 @@ class WorkerChannels : NonMovable {
   [[nodiscard]] bool is_idle() const { return dialer_.is_idle() && closing_ == 0; }
 
  private:
+  /// How much later than its timeout says a call is due, because workers were frozen.
+  struct Extension {
+    std::uint64_t call = 0;
+    Duration time{};
+    Time counted_until{};  ///< Ranks are often frozen together.
+  };
   struct WorkerHandle {
     Subscription dial{};
     std::optional<transport::AnyLink> link{};  ///< Between the dial and `add`.
@@ -62,8 +70,7 @@ class WorkerChannels : NonMovable {
     std::optional<wire::WorkerSignal> early_signal{};
     std::uint64_t last_call_seen = 0;
     std::optional<Time> paused_at{};
-    /// How much later than its timeout says this call is due, because of pauses.
-    std::pair<std::uint64_t, Duration> extension{};
+    Extension extension{};
   };
 
   void offer_links();

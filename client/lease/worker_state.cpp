@@ -17,6 +17,7 @@ constexpr Duration kLongestRestartDelay = 60s;
 /// By then a reply that was on its way as its worker was paused has been read.
 constexpr Duration kFirstPauseCheck = 5ms;
 constexpr Duration kPauseCheckEvery = 250ms;
+constexpr Duration kNoticeableThrottle = 2s;
 /// The tasks that need a paused worker's objects wait for it meanwhile.
 constexpr Duration kLongestWaitForObjects = 60s;
 constexpr int kMostFailedStarts = 3;
@@ -172,6 +173,18 @@ void WorkerState::on_paused(const v1::HostEvent::Paused& paused, Time now, Actio
   process_.asked_at.reset();
   process_.check_at = spec_.is_guest ? Time::max() : now + kFirstPauseCheck;
   out.emplace_back(action::PauseChannel{id_, printable(paused.reason())});
+}
+
+void WorkerState::on_throttled(Duration time, Actions& out) {
+  if (!has_channel()) return;
+  out.emplace_back(action::ThrottleChannel{id_, time});
+  process_.throttled += time;
+  if (process_.throttled < kNoticeableThrottle) return;
+  out.emplace_back(action::Notice{
+      fmt::format(
+          "a worker on {} runs only part of the time, as its use of memory slows a Slurm job there",
+          info_.node),
+      "throttled"});
 }
 
 void WorkerState::forget_pause() {

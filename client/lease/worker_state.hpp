@@ -47,6 +47,7 @@ class WorkerState {
   void on_placed(const v1::HostEvent::Placed& placed, Actions& out);
 
   void on_asked(Time now, Actions& out);
+  void on_throttled(Duration time, Actions& out);
   void on_pause_checked(const PausedWork& work, Time now, Actions& out);
   /// Of one that is paused: has it reclaimed, so that its work starts again elsewhere.
   void give_up(Actions& out);
@@ -93,6 +94,7 @@ class WorkerState {
     std::uint64_t deferred_call = 0;
     Time deferred_until{};
     std::optional<Pause> pause{};
+    Duration throttled{};  ///< In all.
     /// Its node has asked for its cores, and it is ending the calls that it has.
     std::optional<Time> asked_at{};
     Time check_at = Time::max();  ///< For what depends on it, in either case.

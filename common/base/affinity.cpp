@@ -39,6 +39,8 @@ void pin_to(const std::vector<int>& cpus) {
   }
 }
 
+ScopedAffinity::~ScopedAffinity() { set_affinity(0, before_); }
+
 void move_process(pid_t pid, const std::vector<int>& cpus) {
   for (const pid_t thread : threads_of(pid)) set_affinity(thread, cpus);
 }

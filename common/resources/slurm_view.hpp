@@ -58,6 +58,7 @@ struct Lendable {
   Bytes job_memory = 0;
   std::string cpus{};
   bool needs_operator = false;
+  std::string job_protection{};
 
   /// That of a node that lends all that it has.
   static Lendable whole(unsigned cores, Bytes memory) { return {cores, memory, {}, memory}; }

@@ -48,6 +48,7 @@ v1::Lendable to_wire(const node::Lendable& lendable) {
   result.set_job_memory(lendable.job_memory);
   result.set_cpus(lendable.cpus);
   result.set_needs_operator(lendable.needs_operator);
+  result.set_job_protection(lendable.job_protection);
   return result;
 }
 
@@ -88,7 +89,8 @@ node::Lendable from_wire(const v1::Lendable& lendable) {
           .job_cores = lendable.job_cores(),
           .job_memory = lendable.job_memory(),
           .cpus = printable(lendable.cpus()),
-          .needs_operator = lendable.needs_operator()};
+          .needs_operator = lendable.needs_operator(),
+          .job_protection = printable(lendable.job_protection())};
 }
 
 }  // namespace fallow::rpc

@@ -68,6 +68,9 @@ void read_slurm(Config& config, Settings& settings) {
   config.read_path("slurm.hook_folder", settings.hook_folder);
   settings.hook_folder = std::filesystem::absolute(settings.hook_folder).lexically_normal();
   config.read("slurm.worker_nice", settings.worker_nice, 0, 19);
+  settings.job_protection =
+      config.read_choice("slurm.job_protection", {"auto", "resctrl", "probe", "none"});
+  config.read("slurm.job_slowdown_percent", settings.job_slowdown_percent, 0, 1000);
   config.read("slurm.leave_after", settings.leave_after, 1s);
   read_short_time(config, "reclaim.grace", settings.grace, 0s, 2s);
   read_short_time(config, "reclaim.deadline", settings.death_deadline, 100ms, 4s);

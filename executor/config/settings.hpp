@@ -52,6 +52,8 @@ struct Settings {
   SlurmMode slurm = SlurmMode::off;
   std::string hook_folder = hook::kDefaultFolder;
   int worker_nice = 19;
+  std::string job_protection;  ///< "auto", "resctrl", "probe" or "none".
+  int job_slowdown_percent = 3;
   Duration leave_after = 60s;
   bool is_tethered_from_afar = false;
   std::string unsent_file;  ///< For usage that the manager has yet to store.

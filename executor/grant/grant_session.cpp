@@ -78,6 +78,20 @@ void GrantSession::yield(unsigned worker, const std::string& why, bool is_for_sh
       state_.yield(worker, process_at(worker)->can_freeze(), why, is_for_share, Clock::now()));
 }
 
+void GrantSession::throttle(unsigned worker, Duration time) {
+  process_at(worker)->throttle(time);
+  if (time == 0s) return;
+  handlers_.on_throttled(time);
+  v1::HostEvent event;
+  event.mutable_throttled()->set_worker(worker);
+  event.mutable_throttled()->set_for_ns(static_cast<std::uint64_t>(time.count()));
+  const auto offer = [&](const rpc::StreamPtr<v1::HostEvent>& stream) {
+    if (stream->backlog() <= 64 + 8 * workers_.size()) stream->send(event);
+  };
+  offer(stream_);
+  for (const auto& [number, guest] : guests_) offer(guest.stream);
+}
+
 void GrantSession::on_placed(unsigned worker) {
   meter_.on_holdings_changed();
   carry_out(state_.on_placed(worker, starter_->cpus_of(worker), Clock::now()));

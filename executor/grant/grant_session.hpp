@@ -30,6 +30,7 @@ class GrantSession : NonMovable {
     Task on_over;
     /// A worker has been started, or has said its pid.
     Task on_worker;
+    std::function<void(Duration)> on_throttled;
     std::function<void(v1::Incident)> on_incident;
   };
 
@@ -49,6 +50,8 @@ class GrantSession : NonMovable {
   void pause(unsigned worker, const std::string& why) {
     carry_out(state_.pause(worker, why, Clock::now()));
   }
+  /// Freezes it for so long, and tells its clients. With 0 it runs.
+  void throttle(unsigned worker, Duration time);
   /// The allocator has given it other cores.
   void on_placed(unsigned worker);
   /// Takes a worker's cores back for good. A running call has `grace` to finish.
@@ -66,6 +69,8 @@ class GrantSession : NonMovable {
   void remove_guest(ClientId guest);
 
   [[nodiscard]] const Grant& grant() const { return grant_; }
+  /// Null if it has died, perhaps while a request was on its way.
+  WorkerProcess* process_at(unsigned worker, ClientId client = kOwner);
   [[nodiscard]] std::vector<WorkerProcess*> workers() const;
   [[nodiscard]] std::vector<WorkerProcess*> stuck_workers() const;
   /// The workers that are being reclaimed, and are not dead yet.
@@ -94,8 +99,6 @@ class GrantSession : NonMovable {
   void carry_out(Actions actions);
   void on_tick();
   void send(ClientId client, v1::HostEvent event);
-  /// Null if it has died, perhaps while a request was on its way.
-  WorkerProcess* process_at(unsigned worker, ClientId client = kOwner);
 
   void perform(const action::StartWorker& order);
   void perform(const action::ListenForGuest& order);

@@ -44,6 +44,7 @@ void WorkerProcess::stop_as(Cause cause) {
   if (stopping_) return;
   stopping_ = cause;
   set_yielding(false);
+  end_throttle();
   // The signal takes a while, in which it must start no call that could have gone elsewhere.
   pages_.forbid_calls();
   is_terminated_ = (cause == Cause::stopped || cause == Cause::reclaimed) && terminator_.write &&
@@ -60,6 +61,7 @@ void WorkerProcess::kill() {
   freezing_ = {};
   set_yielding(false);
   launcher_.kill(id_);
+  end_throttle();
   if (is_frozen_) launcher_.config().cgroups.kill_frozen(id_);
 }
 
@@ -119,6 +121,7 @@ void WorkerProcess::reclaim(Duration grace, Duration death_deadline) {
   if (!is_reclaimed()) reclaim_ = Reclaim::under_way;
   set_yielding(false);
   pages_.forbid_calls();
+  end_throttle();
   const bool has_job_waiting = launcher_.config().is_beside_jobs;
   if (is_terminated_) kill_within(has_job_waiting ? kCleanUpBeforeJob : kCleanUpWithin);
   if (is_store_ && !pages_.of(kOwner).is_loading()) {
@@ -164,6 +167,7 @@ Bytes WorkerProcess::resident_memory() const {
 
 void WorkerProcess::freeze() {
   is_frozen_ = true;
+  throttle_ = {};
   launcher_.config().cgroups.set_frozen(id_, true);
   set_yielding(false);
   await_frozen();
@@ -183,6 +187,17 @@ void WorkerProcess::thaw() {
   pages_.on_thawed();
   set_yielding(true);
   launcher_.config().cgroups.set_frozen(id_, false);
+}
+
+void WorkerProcess::throttle(Duration time) {
+  if (time == 0s) return end_throttle();
+  if (is_frozen_ || is_reclaimed() || !can_freeze()) return;
+  if (!throttle_) launcher_.config().cgroups.set_frozen(id_, true);
+  throttle_ = loop_.after(time, [this] { end_throttle(); });
+}
+
+void WorkerProcess::end_throttle() {
+  if (std::exchange(throttle_, {})) launcher_.config().cgroups.set_frozen(id_, false);
 }
 
 void WorkerProcess::move_to(const std::vector<int>& cpus) {
@@ -270,6 +285,7 @@ void WorkerProcess::on_event(const launch::Event& event) {
   control_watch_ = {};
   kill_ = {};
   freezing_ = {};
+  end_throttle();
   if (is_frozen_) launcher_.config().cgroups.kill_frozen(id_);  // What it has left.
   oom_watch_.reset();
   died_at_ = Clock::now();

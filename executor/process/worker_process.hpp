@@ -59,12 +59,16 @@ class WorkerProcess : NonMovable {
   void freeze();
   void thaw();
   [[nodiscard]] bool is_frozen() const { return is_frozen_; }
+  /// Freezes it for so long from now, unless it is to pause or to end. It keeps its cores.
+  void throttle(Duration time);
   /// Moves it, with all that it started.
   void move_to(const std::vector<int>& cpus);
   void keep_spare_to(const std::vector<int>& cpus) const;
 
   [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] int pid() const { return pid_; }
+  /// The worker, and what it has started.
+  [[nodiscard]] std::vector<pid_t> processes() const;
   WorkerPages& pages() { return pages_; }
   [[nodiscard]] const WorkerPages& pages() const { return pages_; }
 
@@ -78,8 +82,7 @@ class WorkerProcess : NonMovable {
   void stop_as(Cause cause);
   void kill();
   void await_frozen();
-  /// The worker, and what it has started.
-  [[nodiscard]] std::vector<pid_t> processes() const;
+  void end_throttle();
   /// One that is to freeze or to die must not wait for a core, since a job waits for it.
   void set_yielding(bool yields);
   void kill_within(Duration time);
@@ -127,6 +130,7 @@ class WorkerProcess : NonMovable {
   Subscription kill_;
   Subscription grace_;
   Subscription freezing_;
+  Subscription throttle_;  ///< Set while it is frozen only for a job's sake.
   Subscription deadline_;
   Subscription ending_;
 };

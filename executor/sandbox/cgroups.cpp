@@ -252,8 +252,12 @@ Cgroups::Path Cgroups::freezer_file(std::uint64_t worker) const {
   return folder("freezer", worker) / (is_v2() ? "cgroup.freeze" : "freezer.state");
 }
 
+bool Cgroups::has_freezer() const {
+  return is_v2() ? fs::exists(roots_.at("") / "cgroup.freeze") : roots_.contains("freezer");
+}
+
 bool Cgroups::can_freeze(std::uint64_t worker) const {
-  return (is_v2() || roots_.contains("freezer")) && access(freezer_file(worker).c_str(), W_OK) == 0;
+  return has_freezer() && access(freezer_file(worker).c_str(), W_OK) == 0;
 }
 
 void Cgroups::set_frozen(std::uint64_t worker, bool is_frozen) const {

@@ -37,6 +37,7 @@ class Cgroups {
   /// Both leave out what they cannot do.
   void move(std::uint64_t worker, const std::vector<int>& cpus) const;
   [[nodiscard]] std::vector<pid_t> processes_of(std::uint64_t worker) const;
+  [[nodiscard]] bool has_freezer() const;
   [[nodiscard]] bool can_freeze(std::uint64_t worker) const;
   /// It takes effect a little later.
   void set_frozen(std::uint64_t worker, bool is_frozen) const;

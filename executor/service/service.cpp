@@ -187,6 +187,8 @@ std::string Service::metrics(bool is_config_stale) const {
   metrics.add("workers", "Workers that leases hold.", workers);
   metrics.add("paused_workers", "Workers whose cores went to a job, or to another user's share.",
               "reason", paused);
+  metrics.add("throttled_seconds_total", "Time for which workers were frozen for slowing a job.",
+              std::chrono::duration<double>(throttled_).count());
   metrics.add("spare_workers", "Workers kept started.", static_cast<double>(warm_pool_.size()));
   node_metrics_.describe(metrics, running);
   return metrics.text();
@@ -349,7 +351,9 @@ void Service::admit(Connections::iterator connection) {
             [this] { review(); }, [=, this] { on_session_over(connection, id); },
             [this] {
               if (scratch_) scratch_->review();
+              if (reclaimer_) reclaimer_->protect_jobs();
             },
+            [this](Duration time) { throttled_ += time; },
             [this](v1::Incident incident) { node_metrics_.on_incident(std::move(incident)); }});
   } catch (const Error& refusal) {
     lapse(id);

@@ -84,6 +84,7 @@ class Service final : public rpc::ExecutorService {
   bool is_stopping_ = false;
   bool is_handing_over_ = false;  ///< It is stopping, and its clients are to go elsewhere.
   Time stop_by_;
+  Duration throttled_{};
   Subscription next_report_;
 };
 

@@ -195,7 +195,7 @@ JobOccupancy::Terms JobOccupancy::terms(const std::set<unsigned>& leased) {
     const unsigned place = lent_.cores[core].place;
     if (place >= view_->cores || view_->system_cores.contains(place)) continue;
     ++usable;
-    if (!of_jobs.contains(place)) free.insert(core);
+    (of_jobs.contains(place) ? terms.job_cores : free).insert(core);
   }
   terms.cpus_without_jobs = lent_.cpus_of(free);
   lendable.cores = usable - std::min(usable, view_->reserve_cores);

@@ -44,6 +44,7 @@ class JobOccupancy {
     std::string why_no_grants{};
     std::vector<int> lendable_cpus{};
     std::vector<int> cpus_without_jobs{};
+    std::set<unsigned> job_cores{};  ///< By position among those that are lent.
   };
   /// The reserve is made of cores that are not `leased`, where there are enough.
   Terms terms(const std::set<unsigned>& leased);

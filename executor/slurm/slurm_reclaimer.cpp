@@ -5,6 +5,8 @@
 #include "common/rpc/slurm_messages.hpp"
 #include "common/wire/codec.hpp"
 #include "executor/allocator/fit_workers.hpp"
+#include "executor/contention/resctrl.hpp"
+#include "executor/contention/throttle.hpp"
 
 namespace fallow::executor {
 namespace {
@@ -17,6 +19,30 @@ constexpr Duration kWipeWithin = 7200ms;
 hook::DiscoveryFile discovery_file_of(const Launcher& launcher) {
   return {launcher.pid(), process_status(launcher.pid()).value_or(ProcessStatus()).start_time,
           launcher.config().cgroups.root()};
+}
+
+std::unique_ptr<JobProtection> choose_protection(const Settings& settings, const Launcher& launcher,
+                                                 const Sessions& sessions, EventLoop& loop) {
+  const std::string& choice = settings.job_protection;
+  if (choice == "none") return nullptr;
+  try {
+    if (choice != "probe")
+      return std::make_unique<Resctrl>(Resctrl::Places(), "fallow-" + settings.name, settings.lent,
+                                       launcher.pid());
+  } catch (const std::exception& failure) {
+    if (choice == "resctrl")
+      fail(ErrorCode::bad_config,
+           R"(job_protection = "resctrl", but {}. Mount resctrl there, or use "auto")",
+           failure.what());
+    log::debug("resctrl is not used: {}", failure.what());
+  }
+  if (launcher.config().cgroups.has_freezer() && MemoryProbe::is_supported())
+    return std::make_unique<Throttle>(settings, sessions, loop);
+  const char* lack = "the probe needs the freezer of the executor's cgroups, and x86-64 or Arm";
+  if (choice == "probe")
+    fail(ErrorCode::bad_config, R"(job_protection = "probe", but {}. Use "auto")", lack);
+  log::warning("workers may slow memory-bound jobs: there is no resctrl, and {}", lack);
+  return nullptr;
 }
 
 }  // namespace
@@ -35,6 +61,7 @@ SlurmReclaimer::SlurmReclaimer(const Settings& settings, EventLoop& loop, Launch
       report_(std::move(report)),
       report_grant_(std::move(report_grant)),
       occupancy_(settings.lent),
+      protection_(choose_protection(settings, launcher, sessions, loop)),
       hook_server_(settings.hook_folder, settings.name, discovery_file_of(launcher), loop,
                    [this](const hook::Call& call, PacketSocket socket) {
                      std::visit([&](const auto& what) { on_call(what, std::move(socket)); }, call);
@@ -132,6 +159,7 @@ void SlurmReclaimer::review() {
     terms.lendable.needs_operator = true;
   }
   if (terms.lendable.reason.empty()) terms.lendable.reason = why_held_;
+  terms.lendable.job_protection = protection_ ? protection_->method() : "none";
   const node::Lendable before = allocator_.lendable();
   allocator_.set_lendable(terms.lendable);
   // First, or the manager would offer the cores that paused workers get.
@@ -147,7 +175,13 @@ void SlurmReclaimer::review() {
   }
   warm_pool_.confine(terms.lendable_cpus);
   shrink_cache();
+  job_cores_ = std::move(terms.job_cores);
+  protect_jobs();
   release_prologs();
+}
+
+void SlurmReclaimer::protect_jobs() {
+  if (protection_) protection_->review(job_cores_);
 }
 
 void SlurmReclaimer::hold(std::string why) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "executor/contention/job_protection.hpp"
 #include "executor/grant/grant_session.hpp"
 #include "executor/slurm/hook_server.hpp"
 #include "executor/slurm/job_occupancy.hpp"
@@ -29,6 +30,8 @@ class SlurmReclaimer : NonMovable {
   void review();
   /// Lends nothing while there is a reason.
   void hold(std::string why);
+  /// Call it when a worker has started.
+  void protect_jobs();
   /// Shrinks the cache of unused code to the memory that no job or lease holds.
   void shrink_cache();
 
@@ -65,6 +68,8 @@ class SlurmReclaimer : NonMovable {
   Report report_;
   std::function<void(const Grant&)> report_grant_;
   JobOccupancy occupancy_;
+  std::set<unsigned> job_cores_;
+  std::unique_ptr<JobProtection> protection_;  ///< Null if there is none.
   std::string why_held_;
   std::list<PendingProlog> pending_prologs_;
   HookServer hook_server_;

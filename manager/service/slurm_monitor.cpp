@@ -252,7 +252,7 @@ void SlurmMonitor::complete(v1::ListNodesReply& reply) const {
     part.set_job_cores(lendable.job_cores);
     part.set_job_memory(lendable.job_memory);
     part.set_lendable_cpus(lendable.cpus);
-    part.set_job_protection(settings_.rules.job_protection());
+    part.set_job_protection(settings_.rules.job_protection(lendable.job_protection));
     if (!settings_.rules.observe_only) continue;
     node.set_idle_cores(0);
     node.set_idle_memory(0);

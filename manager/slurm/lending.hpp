@@ -19,9 +19,9 @@ struct Rules {
   bool only_idle_numa_nodes = false;
 
   /// What keeps workers from slowing the jobs beside them.
-  [[nodiscard]] const char* job_protection() const {
+  [[nodiscard]] std::string job_protection(const std::string& nodes_own) const {
     if (only_idle_nodes) return "idle nodes";
-    return only_idle_numa_nodes ? "idle NUMA nodes" : "none";
+    return only_idle_numa_nodes ? "idle NUMA nodes" : nodes_own;
   }
   [[nodiscard]] bool lends(const std::string& partition) const {
     return (partitions.empty() || partitions.contains(partition)) &&

@@ -212,6 +212,7 @@ class Client {
   void perform(const client::action::PauseChannel& order) {
     channels_.at(order.worker).is_paused = true;
   }
+  void perform(const client::action::ThrottleChannel& /*order*/) {}
   void perform(const client::action::PlaceChannel& order) {
     Channel& channel = channels_.at(order.worker);
     if (std::exchange(channel.is_paused, false)) channel.is_reserved = !order.takes_calls;
