@@ -50,12 +50,15 @@ set_target_properties(fallow_client PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 
 fallow_part(fallow_file_use tools/run/file_use.cpp USES fallow_base)
+fallow_part(fallow_csv tools/run/csv_reader.cpp USES fallow_base)
+target_include_directories(fallow_csv SYSTEM PRIVATE ${FALLOW_BOOST_HEADERS})
 fallow_part(fallow_cli
   tools/cli/files.cpp tools/cli/interrupts.cpp tools/cli/job_step.cpp tools/cli/lease_options.cpp tools/cli/lines.cpp tools/cli/progress.cpp
   tools/cli/error_relay.cpp tools/cli/results_folder.cpp tools/cli/ssh_host.cpp
   tools/run/resume_check.cpp tools/run/run_folder.cpp tools/run/tool_output.cpp tools/run/use_records.cpp
+  tools/run/array_spec.cpp tools/run/command_template.cpp tools/run/input_table.cpp tools/run/items.cpp tools/run/job_log.cpp
   tools/run/variables.cpp
-  USES fallow_client_core fallow_command_line fallow_coprocess fallow_file_use fallow_node)
+  USES fallow_client_core fallow_command_line fallow_coprocess fallow_csv fallow_file_use fallow_node)
 
 fallow_part(fallow_mpicc tools/mpicc/compiler.cpp tools/mpicc/options.cpp USES fallow_node)
 target_compile_definitions(fallow_mpicc PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")

@@ -6,6 +6,7 @@ find_package(tomlplusplus REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_path(FALLOW_XXHASH_HEADERS xxhash.h REQUIRED)
+find_path(FALLOW_BOOST_HEADERS boost/spirit/home/x3.hpp REQUIRED)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)

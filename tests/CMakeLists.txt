@@ -47,6 +47,7 @@ fallow_test(parts_test
 fallow_test(image_test
   unit/client/discovery_test.cpp unit/common/image/choice_test.cpp unit/executor/image_cache_test.cpp
   USES fallow_pack fallow_specialize rapidcheck)
+fallow_test(items_test unit/client/items_test.cpp USES fallow_cli)
 fallow_test(bench_test unit/benchmarks/report_test.cpp unit/benchmarks/statistics_test.cpp unit/benchmarks/workloads_test.cpp
   USES fallow_report fallow_workloads)
 set(schedules 3000)
@@ -72,7 +73,7 @@ fallow_test(transport_test
 add_dependencies(transport_test fallow-worker)
 
 # What the sanitizers run: everything that needs no gRPC, whose Debian build they cannot see into.
-set(core bench_test common_test image_test parts_test transport_test ${simulation})
+set(core bench_test common_test image_test items_test parts_test transport_test ${simulation})
 add_custom_target(core_tests DEPENDS ${core})
 foreach(test ${core})
   gtest_discover_tests(${test} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 120 LABELS core)

@@ -122,7 +122,14 @@ class Bundle:
         self.scrub(library)
 
     def copy_licences(self) -> None:
-        headers_only = ("cereal", "cli11", "nlohmann_json", "tomlplusplus", "xxhash")
+        headers_only = (
+            "cereal",
+            "cli11",
+            "libboost-headers",
+            "nlohmann_json",
+            "tomlplusplus",
+            "xxhash",
+        )
         lines = []
         for record in sorted(self.deps.glob("conda-meta/*.json")):
             package = json.loads(record.read_text())

@@ -2,7 +2,7 @@
 # For ./dev: what a build needs, from conda-forge. It takes no root, and targets glibc 2.28.
 
 # Later builds of libfabric have no headers.
-conda_packages=(ccache cereal cli11 cloudpickle cmake 'libgrpc>=1.51' libarchive libfabric=1.22 libhwloc libjpeg-turbo
+conda_packages=(ccache cereal cli11 cloudpickle cmake 'libgrpc>=1.51' libarchive libboost-headers libfabric=1.22 libhwloc libjpeg-turbo
   libmicrohttpd libsqlite munge ninja nlohmann_json openssl patchelf pkg-config prometheus-cpp pybind11
   python=3.12 rdma-core rpm-tools 'spdlog>=1.15' tomlplusplus xxhash zlib)
 

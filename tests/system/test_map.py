@@ -99,7 +99,7 @@ def test_retries_run_a_crashed_call_again(cluster):
 )
 def test_what_cannot_work_is_refused_before_any_work(site, words, said):
     write(site, **{"x/a": "1", "y/a": "2", "out/b": "3", "list": "y/a"})
-    (site.folder / "wide").write_text("x/a", "utf-16")
+    (site.folder / "wide").write_text("x/a", "utf-16-le")
     (site.folder / "link").symlink_to("out/b")
     done = fallow_map(site, "echo", *words, status=2)
     assert said in done.said and "private cluster" not in done.said

@@ -8,10 +8,17 @@
 /// What `fallow map` and `fallow run` share.
 namespace fallow::cli {
 
-struct BatchOptions {
-  BatchOptions();
+/// When a batch stops for its failures.
+struct Halt {
+  int failures = 0;  ///< 0 is never.
+  bool is_percent = false;
+  bool ends_running = false;
+};
 
+struct BatchOptions {
   LeaseOptions lease;
+  int workers = 0;  ///< 0 is as many as there are CPUs here.
+  Halt halt;
   MapOptions map{.in_order = false};
   std::string output_folder;
   bool is_not_repeatable = false;
@@ -34,6 +41,8 @@ class Tasks : NonMovable {
   /// Takes over the job, which has ended.
   virtual void finish(std::size_t task, const Function& function,
                       detail::AsyncCall* async_call) = 0;
+  /// Of a call that has ended, before it is its turn to `finish`.
+  [[nodiscard]] virtual bool has_failed(const detail::AsyncCall& async_call) const;
   /// Whether `finish` prints.
   [[nodiscard]] virtual bool prints() const { return false; }
 

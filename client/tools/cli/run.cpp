@@ -6,17 +6,20 @@
 #include <filesystem>
 #include <fstream>
 
+#include "client/api/async_call.hpp"
 #include "client/tools/cli/batch.hpp"
 #include "client/tools/cli/commands.hpp"
 #include "client/tools/cli/files.hpp"
 #include "client/tools/cli/interrupts.hpp"
-#include "client/tools/cli/lines.hpp"
+#include "client/tools/run/items.hpp"
+#include "client/tools/run/job_log.hpp"
 #include "client/tools/run/run_folder.hpp"
 #include "client/tools/run/tool_output.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/filesystem.hpp"
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
+#include "common/wire/limits.hpp"
 
 namespace fallow::cli {
 namespace {
@@ -27,8 +30,13 @@ constexpr int kLost = 125;
 
 struct RunArguments {
   BatchOptions batch;
-  std::string list;
+  ItemOptions items;
   std::string signal;
+  std::string job_log;
+  bool has_header = false;
+  bool has_no_header = false;
+  bool tags = false;
+  bool is_dry = false;
 };
 
 /// 0 for none.
@@ -47,56 +55,110 @@ int signal_named(std::string_view name) {
 /// Of the output that waits to be printed. The rest waits in files.
 constexpr std::size_t kMostHeld = 64 * kMiB;
 
-void print_and_remove(const std::string& path, int stream, std::string_view what) {
-  const Fd file(check_system(open(path.c_str(), O_RDONLY | O_CLOEXEC), "read " + quote(path)));
-  unlink(path.c_str());
-  std::string piece(64 * kKiB, '\0');
-  while (const ssize_t count =
-             check_system(read(file.get(), piece.data(), piece.size()), "read " + quote(path)))
-    print_until_interrupted(stream, {piece.data(), static_cast<std::size_t>(count)}, what);
+/// Prints one stream of one item, with any tag before each line.
+class ItemPrinter {
+ public:
+  ItemPrinter(ToolFrame::Kind kind, std::optional<std::string> tag)
+      : is_out_(kind == ToolFrame::Kind::out), tag_(std::move(tag)) {}
+
+  void print(std::string_view text) {
+    if (!tag_) return write(text);
+    std::string tagged;
+    while (!text.empty()) {
+      const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
+      if (is_at_start_) tagged.append(*tag_).push_back('\t');
+      tagged += line;
+      is_at_start_ = line.ends_with('\n');
+      text.remove_prefix(line.size());
+      if (text.empty() || tagged.size() >= kPiece) write(std::exchange(tagged, ""));
+    }
+  }
+
+  void print_and_remove(const std::string& path) {
+    const Fd file(check_system(open(path.c_str(), O_RDONLY | O_CLOEXEC), "read " + quote(path)));
+    unlink(path.c_str());
+    std::string piece(kPiece, '\0');
+    while (const ssize_t count =
+               check_system(read(file.get(), piece.data(), piece.size()), "read " + quote(path)))
+      print({piece.data(), static_cast<std::size_t>(count)});
+  }
+
+  /// The next item's tag must start a line.
+  void end() const {
+    if (!is_at_start_) write("\n");
+  }
+
+ private:
+  static constexpr std::size_t kPiece = 64 * kKiB;
+
+  void write(std::string_view text) const {
+    print_until_interrupted(is_out_ ? STDOUT_FILENO : STDERR_FILENO, text,
+                            is_out_ ? "standard output" : "standard error");
+  }
+
+  bool is_out_;
+  std::optional<std::string> tag_;
+  bool is_at_start_ = true;
+};
+
+/// With its variables, which may be all that tells it from the other items.
+Items::Words whole_command(const Items& items, std::size_t index) {
+  Items::Words words = items.variables(index);
+  if (!words.empty()) words.insert(words.begin(), "env");
+  append(words, items.words(index));
+  return words;
 }
 
-/// `numbers` are sorted. Returns how many there are.
-std::size_t move_lines(const std::vector<std::size_t>& numbers, std::vector<Line>& from,
-                       std::vector<Line>& to) {
-  const auto is_chosen = [&](const Line& line) {
-    return std::ranges::binary_search(numbers, line.number);
-  };
-  std::ranges::copy_if(from, std::back_inserter(to), is_chosen);
-  return std::erase_if(from, is_chosen);
+/// Those with these indices, or all.
+RunFolder::Commands commands_of(const Items& items,
+                                const std::vector<std::size_t>* indices = nullptr) {
+  const auto index = [indices](std::size_t i) { return indices == nullptr ? i : (*indices)[i]; };
+  return {indices == nullptr ? items.count() : indices->size(),
+          [&items, index](std::size_t i) { return items.number(index(i)); },
+          [&items, index](std::size_t i) { return whole_command(items, index(i)); }};
+}
+
+/// The indices below `count` that `done`, which is sorted, lacks.
+std::vector<std::size_t> all_but(const std::vector<std::size_t>& done, std::size_t count) {
+  std::vector<std::size_t> rest;
+  rest.reserve(count - done.size());
+  std::ranges::set_difference(std::views::iota(std::size_t{0}, count), done,
+                              std::back_inserter(rest));
+  return rest;
 }
 
 class ToolTasks final : public Tasks {
  public:
-  ToolTasks(std::vector<std::string> command, std::vector<Line> lines, const BatchOptions& options,
-            int notice_signal)
-      : command_(std::move(command)),
-        lines_(std::move(lines)),
-        notice_signal_(notice_signal),
+  ToolTasks(const Items& items, const RunArguments& arguments)
+      : items_(items),
+        notice_signal_(signal_named(arguments.signal)),
+        tags_(arguments.tags),
         output_(
             std::bind_front(&ToolTasks::path_of, this),
             [this](const ToolFrame& head, std::string_view bytes) {
               folder_->on_files(head, bytes);
             },
-            options.output_folder.empty() ? kMostHeld : 0) {
-    const auto has_place = [](const std::string& word) {
-      return word.find("{}") != std::string::npos;
-    };
-    if (std::ranges::none_of(command_, has_place)) command_.emplace_back("{}");
+            arguments.batch.output_folder.empty() ? kMostHeld : 0) {
+    const BatchOptions& options = arguments.batch;
     getrlimit(RLIMIT_CPU, &cpu_time_);
-    if (options.output_folder.empty()) return;
-    folder_.emplace(options.output_folder, options.lease);
-    const auto done = folder_->take_over(commands_for(lines_), options.resumes);
-    done_before = move_lines(done, lines_, skipped_);
+    if (!options.output_folder.empty()) folder_.emplace(options.output_folder, options.lease);
+    if (!arguments.job_log.empty()) log_.emplace(arguments.job_log, options.resumes);
+    if (folder_) skipped_ = folder_->take_over(commands_of(items_), options.resumes);
+    done_before = skipped_.size();
+    if (!skipped_.empty()) left_ = all_but(skipped_, items_.count());
   }
 
   /// After every task has succeeded. A line that was skipped may use a file that another has just
   /// made again. Returns whether there are any, which are then the tasks.
   bool take_up_outdated() {
-    if (skipped_.empty() || lines_.empty()) return false;
-    done_before += std::exchange(lines_, {}).size();
-    done_before -= move_lines(folder_->no_longer_done(commands_for(skipped_)), skipped_, lines_);
-    return !lines_.empty();
+    if (skipped_.empty() || count() == 0) return false;
+    std::vector<std::size_t> outdated = folder_->no_longer_done(commands_of(items_, &skipped_));
+    for (std::size_t& index : outdated) index = skipped_[index];
+    std::erase_if(skipped_,
+                  [&](std::size_t index) { return std::ranges::binary_search(outdated, index); });
+    left_ = std::move(outdated);
+    done_before = items_.count() - count();
+    return count() > 0;
   }
 
   /// A tool that takes its own half-written file for a finished one gives no other sign.
@@ -106,10 +168,12 @@ class ToolTasks final : public Tasks {
                          counted(count, "line") + (count == 1 ? " was" : " were")));
   }
 
-  [[nodiscard]] std::size_t count() const override { return lines_.size(); }
+  [[nodiscard]] std::size_t count() const override {
+    return left_ ? left_->size() : items_.count();
+  }
   [[nodiscard]] bool prints() const override { return !folder_; }
   [[nodiscard]] std::string name(std::size_t task) const override {
-    return fmt::format("line {} ({})", lines_[task].number, quote(lines_[task].text));
+    return items_.name(index_of(task));
   }
 
   void adjust(detail::Binding& binding) override {
@@ -119,58 +183,63 @@ class ToolTasks final : public Tasks {
   }
 
   detail::AsyncCall* start(std::size_t task, const Function& function) override {
-    const Line& line = lines_[task];
-    if (folder_) folder_->begin(line.number, words_for(line));
+    const std::size_t index = index_of(task);
+    const std::uint64_t number = items_.number(index);
+    if (folder_) folder_->begin(number, whole_command(items_, index));
     detail::InputWriter input(function);
-    input.write(std::uint64_t{line.number}, std::uint64_t{cpu_time_.rlim_cur}, folder_.has_value(),
-                notice_signal_, words_for(line));
+    input.write(number, std::uint64_t{cpu_time_.rlim_cur}, folder_.has_value(), notice_signal_,
+                items_.words(index), items_.variables(index));
     return input.start();
   }
 
+  [[nodiscard]] bool has_failed(const detail::AsyncCall& call) const override {
+    if (call.error) return true;
+    detail::Reader reply({call.reply ? call.reply.data() : call.output.data(), call.written},
+                         nullptr);
+    return std::get<int>(detail::take<ToolReply>(reply)) != 0;
+  }
+
   void finish(std::size_t task, const Function& function, detail::AsyncCall* async_call) override {
-    const Line& line = lines_[task];
-    const std::string tool = quote(words_for(line).front());
+    const std::size_t index = index_of(task);
+    const std::size_t number = items_.number(index);
+    const auto tool = [&] { return quote(items_.words(index).front()); };
     const Future<ToolReply> call(async_call);
     if (detail::CallAccess::has_failed(call)) detail::LeaseAccess::flush_output(function);
-    const ToolOutput::Held held = output_.finish(line.number);
-    if (!folder_) {
-      print(line.number, held, ToolFrame::Kind::out, STDOUT_FILENO, "standard output");
-      print(line.number, held, ToolFrame::Kind::errors, STDERR_FILENO, "standard error");
-    }
-    const std::string errors = folder_ ? path_of(line.number, ToolFrame::Kind::errors) : "";
+    const auto [held, began] = output_.finish(number);
+    if (!folder_) print(index, held);
+    const std::string errors = folder_ ? path_of(number, ToolFrame::Kind::errors) : "";
     ToolReply reply;
     try {
       reply = call.get();
     } catch (const Error& error) {
       // The user knows the tool by its own name, and not by the function's that runs it.
       std::string text = error.what();
-      if (text.starts_with("'tool'")) text.replace(0, 6, tool);
-      if (folder_) {
-        std::ofstream(errors, std::ios::app) << "fallow: " << text << "\n";
-        folder_->finish(line.number, words_for(line),
-                        error.code() == ErrorCode::timed_out ? kTimedOut : kLost);
-      }
+      if (text.starts_with("'tool'")) text.replace(0, 6, tool());
+      if (folder_) std::ofstream(errors, std::ios::app) << "fallow: " << text << "\n";
+      record(index, error.code() == ErrorCode::timed_out ? kTimedOut : kLost, began, {}, {});
       throw Error(error.code(), text);
     }
-    const auto& [status, uses] = reply;
-    if (folder_) folder_->finish(line.number, words_for(line), shell_status(status), uses);
+    const auto& [status, usage, uses] = reply;
+    record(index, shell_status(status), began, usage, uses);
     if (status == 0) return;
     const bool has_said_why = folder_ && std::filesystem::file_size(errors) > 0;
-    fail(ErrorCode::function_failed, "{} {}{}", tool, describe_exit(status),
+    fail(ErrorCode::function_failed, "{} {}{}", tool(), describe_exit(status),
          has_said_why ? ". See " + quote(errors) : "");
   }
 
  private:
-  [[nodiscard]] std::vector<std::string> words_for(const Line& line) const {
-    std::vector<std::string> words = command_;
-    for (std::string& word : words) word = replace_all(word, "{}", line.text);
-    return words;
+  [[nodiscard]] std::size_t index_of(std::size_t task) const {
+    return left_ ? (*left_)[task] : task;
   }
 
-  [[nodiscard]] RunFolder::Commands commands_for(const std::vector<Line>& lines) const {
-    RunFolder::Commands commands;
-    for (const Line& line : lines) commands[line.number] = words_for(line);
-    return commands;
+  void record(std::size_t index, int status, const std::optional<ToolStart>& began,
+              const std::optional<ToolUsage>& usage, const std::vector<ReportedUse>& uses) {
+    const std::size_t number = items_.number(index);
+    // First, since an item that the folder has as done is never logged later.
+    if (log_)
+      log_->add(
+          {number, items_.tag(index), shell_command(items_.words(index)), status, began, usage});
+    if (folder_) folder_->finish(number, whole_command(items_, index), status, uses);
   }
 
   std::string path_of(std::size_t line, ToolFrame::Kind kind) {
@@ -180,56 +249,123 @@ class ToolTasks final : public Tasks {
     return fmt::format("{}/{}.{}", spool_->path().string(), line, ending);
   }
 
-  void print(std::size_t line, const ToolOutput::Held& held, ToolFrame::Kind kind, int stream,
-             std::string_view what) {
-    held.contains(kind) ? print_until_interrupted(stream, held.at(kind), what)
-                        : print_and_remove(path_of(line, kind), stream, what);
+  void print(std::size_t index, const ToolOutput::Held& held) {
+    for (const auto kind : {ToolFrame::Kind::out, ToolFrame::Kind::errors}) {
+      ItemPrinter printer(kind, tags_ ? std::optional(items_.tag(index)) : std::nullopt);
+      held.contains(kind) ? printer.print(held.at(kind))
+                          : printer.print_and_remove(path_of(items_.number(index), kind));
+      printer.end();
+    }
   }
 
-  std::vector<std::string> command_;
-  std::vector<Line> lines_;
+  const Items& items_;
   int notice_signal_;
-  std::vector<Line> skipped_;
+  bool tags_;
+  std::vector<std::size_t> skipped_;              ///< Indices, sorted.
+  std::optional<std::vector<std::size_t>> left_;  ///< The index of each task, unless all run.
   rlimit cpu_time_{};
   std::optional<RunFolder> folder_;
+  std::optional<JobLog> log_;
   std::optional<TemporaryFolder> spool_;  ///< For output that waits to be printed.
   ToolOutput output_;
 };
 
-int run_each(const RunArguments& arguments, const std::vector<std::string>& command) {
+void print_commands(const Items& items, const BatchOptions& options) {
+  std::vector<std::size_t> done;
+  if (std::error_code ignored;
+      options.resumes && std::filesystem::exists(options.output_folder, ignored))
+    done = RunFolder(options.output_folder, options.lease).look_for_done(commands_of(items));
+  for (std::size_t index = 0; index < items.count(); ++index) {
+    if (!std::ranges::binary_search(done, index))
+      fmt::print("{}\n", shell_command(items.words(index)));
+  }
+}
+
+int run_items(const RunArguments& arguments, const Items& items) {
   BatchOptions options = arguments.batch;
-  if (arguments.list.empty() || command.empty())
-    fail(ErrorCode::invalid_argument, "write it as: fallow run --each-line FILE -- TOOL {{}}");
-  if (options.resumes && options.output_folder.empty())
-    fail(ErrorCode::invalid_argument, "--resume needs --output-dir, where the statuses are kept");
+  if (arguments.is_dry) {
+    print_commands(items, options);
+    return 0;
+  }
+  if (const int most = items.most_at_once(); most > 0)
+    options.workers = std::min(most, options.workers > 0 ? options.workers : int{limits::kWorkers});
   options.lease.code = installed_library(FALLOW_BIN_TO_LIB, "tool.so");
-  const int notice_signal = signal_named(arguments.signal);
-  ToolTasks tasks(command, read_lines(arguments.list), options, notice_signal);
+  ToolTasks tasks(items, arguments);
   int status = run_batch(options, "tool", tasks);
   while (status == 0 && tasks.take_up_outdated()) status = run_batch(options, "tool", tasks);
   tasks.tell_of_restarts();
   return status;
 }
 
+int run_each(RunArguments& arguments) {
+  if (arguments.batch.resumes && arguments.batch.output_folder.empty())
+    fail(ErrorCode::invalid_argument, "--resume needs --output-dir, where the statuses are kept");
+  if (arguments.has_header && arguments.has_no_header)
+    fail(ErrorCode::invalid_argument, "give --header or --no-header, not both");
+  if (arguments.has_header || arguments.has_no_header)
+    arguments.items.table.has_header = arguments.has_header;
+  const Items items(arguments.items, read_inputs(arguments.items));
+  return run_items(arguments, items);
+}
+
+char parse_separator(const std::string& text) {
+  if (text == "tab" || text == "\\t") return '\t';
+  if (text.size() != 1 || text.find_first_of("\"\r\n") == 0)
+    fail(ErrorCode::invalid_argument, "it cannot be {}. Give one character, or tab", quote(text));
+  return text[0];
+}
+
+void add_item_options(const CommandLine& line, RunArguments& arguments) {
+  using Kind = ItemOptions::Source::Kind;
+  ItemOptions& items = arguments.items;
+  const auto source = [&](Kind kind) {
+    return [&items, kind](const std::string& text) { items.sources.push_back({kind, text}); };
+  };
+  line.repeated("--each-line", "FILE", source(Kind::lines), "The lines; - is standard input");
+  line.repeated("--array", "RANGE", source(Kind::array),
+                "Numbers, as for sbatch: 1-1000:2, 1,3,5-9 or 1-1000%50");
+  line.repeated("--values", "A,B,C", source(Kind::values), "A short list");
+  line.repeated("--table", "FILE", source(Kind::table), "The rows of a CSV or TSV file");
+  line.repeated("--commands", "FILE", source(Kind::commands),
+                "Whole commands for bash, one to a line");
+  line.flag("--header", arguments.has_header, "The table's first row has the columns' names");
+  line.flag("--no-header", arguments.has_no_header, "The table's first row has values");
+  line.option("--separator", "CHAR", into(items.table.separator, parse_separator),
+              "What is between the table's columns (default: comma, semicolon or tab, as found)");
+  line.option("-I", "TEXT", items.placeholder,
+              "Write this in place of {}. Nothing else is then replaced");
+  line.flag("--no-append", items.omits_values,
+            "Do not add the values to a command that has no placeholder");
+}
+
 }  // namespace
 
 void add_run(const CommandLine& fallow, std::vector<std::string> command) {
   const auto arguments = std::make_shared<RunArguments>();
+  arguments->items.command = std::move(command);
   BatchOptions& batch = arguments->batch;
-  const CommandLine line = fallow.subcommand("run", "Run a tool once for each line of a file");
-  line.option("--each-line", "FILE", arguments->list, "The lines; - is standard input");
+  const CommandLine line =
+      fallow.subcommand("run", "Run a tool once for each line, number or row of a table");
+  add_item_options(line, *arguments);
+  line.flag("--dry-run", arguments->is_dry, "Print the commands, and run none");
   line.option("--output-dir", "DIR", batch.output_folder,
-              "Keep what line N's run prints, and its status, as N.out, N.err and N.status");
+              "Keep what item N prints, and its status, as N.out, N.err and N.status");
   line.flag("--in-order", batch.map.in_order,
-            "Print in the order of the lines, not as they finish");
+            "Print in the order of the items, not as they finish");
+  line.flag("--tag", arguments->tags, "Start each printed line with its item's values and a tab");
+  line.option("--joblog", "FILE", arguments->job_log,
+              "Write each item's node, times, peak memory and status there, as CSV");
   line.option("--signal", "NAME", arguments->signal,
               "Send the tool this signal, such as USR1, when its worker is about to be ended");
   add_batch_options(line, batch);
   line.footer(
-      "After -- comes the tool and its arguments. Each {} stands for the line, which is added at\n"
-      "the end if there is none. No shell sees it.");
-  line.action([arguments, command = std::move(command)] {
-    const int status = run_each(*arguments, command);
+      "After -- comes the tool and its arguments. Each {} stands for the item, which is added at\n"
+      "the end if there is no placeholder. No shell sees it. {.} lacks the extension, {/} the\n"
+      "folder and {/.} both; {//} is the folder, and {#} counts the items. Several lists give "
+      "every\n"
+      "combination. {2} or {name} is one value of a combination or row.");
+  line.action([arguments] {
+    const int status = run_each(*arguments);
     die_if_interrupted();
     return status;
   });

@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "client/tools/cli/files.hpp"
+#include "client/tools/run/command_template.hpp"
 #include "client/tools/run/variables.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
@@ -81,9 +82,16 @@ class Reruns {
   bool has_others_ = false;
 };
 
-std::string status_text(RunFolder::Words command, int status) {
-  std::ranges::transform(command, command.begin(), shell_word);
-  return fmt::format("{}status {}\ncommand {}\n", kStatusHeading, status, join(command, " "));
+std::string status_text(const RunFolder::Words& command, int status) {
+  return fmt::format("{}status {}\ncommand {}\n", kStatusHeading, status, shell_command(command));
+}
+
+std::vector<std::size_t> indices_in(const RunFolder::Commands& commands,
+                                    const std::map<std::size_t, std::size_t>& by_line) {
+  std::vector<std::size_t> indices;
+  indices.reserve(by_line.size());
+  for (const auto& [line, old] : by_line) indices.push_back(commands.index_of(line).value());
+  return indices;
 }
 
 std::string text_of(const std::string& path) {
@@ -93,6 +101,12 @@ std::string text_of(const std::string& path) {
 }
 
 }  // namespace
+
+std::optional<std::size_t> RunFolder::Commands::index_of(std::size_t number) const {
+  const auto indices = std::views::iota(std::size_t{0}, count);
+  const auto found = std::ranges::lower_bound(indices, number, {}, line);
+  return found != indices.end() && line(*found) == number ? std::optional(*found) : std::nullopt;
+}
 
 RunFolder::RunFolder(std::string path, const LeaseOptions& lease)
     : folder_(std::move(path), false),
@@ -113,11 +127,11 @@ std::string RunFolder::path_of(std::size_t line, const char* kind) const {
   return folder_.path_of(fmt::format("{}.{}", line, kind));
 }
 
-void RunFolder::refuse_as_input(const Words& command) const {
+void RunFolder::refuse_as_input(const Words& command, const std::set<std::size_t>& present) const {
   for (const fs::path file : possible_names(command)) {
     const auto line = to_number<std::size_t>(file.stem().string());
     std::error_code ignored;
-    if (line && std::ranges::any_of(kKinds, [&](const char* kind) {
+    if (line && present.contains(*line) && std::ranges::any_of(kKinds, [&](const char* kind) {
           return fs::equivalent(file, path_of(*line, kind), ignored);
         })) {
       fail(ErrorCode::invalid_argument,
@@ -166,13 +180,19 @@ std::string RunFolder::change_in(std::size_t line, const Words& command, ResumeC
   return check.change_in(*finished, command);
 }
 
-std::map<std::size_t, std::string> RunFolder::read_statuses() const {
-  std::map<std::size_t, std::string> statuses;
+std::set<std::size_t> RunFolder::lines_with_files() const {
+  std::set<std::size_t> lines;
   for (const auto& entry : fs::directory_iterator(folder_.path_of(""))) {
-    const auto line = to_number<std::size_t>(entry.path().stem().string());
-    if (!line || entry.path() != path_of(*line, "status")) continue;
-    if (std::string text = text_of(entry.path()); text.starts_with(kStatusHeading))
-      statuses[*line] = std::move(text);
+    if (const auto line = to_number<std::size_t>(entry.path().stem().string())) lines.insert(*line);
+  }
+  return lines;
+}
+
+RunFolder::ByStatus RunFolder::read_statuses(const std::set<std::size_t>& lines) const {
+  ByStatus statuses;
+  for (const std::size_t line : lines) {
+    if (std::string text = text_of(path_of(line, "status")); text.starts_with(kStatusHeading))
+      statuses.emplace(std::move(text), line);
   }
   return statuses;
 }
@@ -221,9 +241,11 @@ std::set<std::string> RunFolder::forget_unlisted(const Commands& commands,
   std::set<std::string> unfinished;
   if (!folder_.has_records()) return unfinished;
   std::map<std::size_t, std::string> listed;
-  for (const auto& [line, command] : commands) {
+  for (std::size_t i = 0; i < commands.count && (uses_.has_tries() || !by_status.empty()); ++i) {
+    const Words command = commands.words(i);
     const auto [first, last] = by_status.equal_range(status_text(command, 0));
-    if (first == last) unfinished.insert(short_digest(command));
+    if (first == last && uses_.has_tries() && uses_.has_tries_of(short_digest(command)))
+      unfinished.insert(short_digest(command));
     for (auto entry = first; entry != last && !listed.contains(entry->second); ++entry)
       listed.insert(records_.extract(entry->second));
   }
@@ -231,77 +253,95 @@ std::set<std::string> RunFolder::forget_unlisted(const Commands& commands,
   return unfinished;
 }
 
-std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool resumes) {
-  for (const auto& [line, command] : commands) refuse_as_input(command);
-  std::set<std::size_t> earlier;
-  for (const auto& [line, record] : records_) earlier.insert(line);
-  // In the order of their lines, so that identical lines keep their own results.
-  ByStatus by_status;
-  for (auto& [line, text] : read_statuses()) {
-    earlier.insert(line);
-    if (resumes) by_status.emplace(std::move(text), line);
-  }
-  const Records finished = resumes ? records_ : Records();
-  const std::set<std::string> unfinished = forget_unlisted(commands, by_status);
-
-  std::map<std::size_t, std::size_t> old_numbers;
-  ResumeCheck check = start_check();
+RunFolder::OldNumbers RunFolder::find_done(const Commands& commands, ByStatus by_status,
+                                           ResumeCheck& check) const {
+  OldNumbers old_numbers;
   Reruns reruns;
-  for (const auto& [line, command] : commands) {
+  for (std::size_t i = 0; i < commands.count && !by_status.empty(); ++i) {
+    const std::size_t line = commands.line(i);
+    const Words command = commands.words(i);
     std::string change;
     const auto is_good = [&](const auto& entry) {
       return (change = change_in(entry.second, command, check)).empty();
     };
-    const auto [first, last] = by_status.equal_range(resumes ? status_text(command, 0) : "");
+    const auto [first, last] = by_status.equal_range(status_text(command, 0));
     // A repeat of a command that has not ended must not take the result of a later one.
     const auto may_take = [&](const auto& entry) {
-      const auto now = commands.find(entry.second);
-      return entry.second <= line || now == commands.end() || now->second != command;
+      if (entry.second <= line) return true;
+      const auto now = commands.index_of(entry.second);
+      return !now || commands.words(*now) != command;
     };
     if (const auto found = std::find_if(
             first, last, [&](const auto& entry) { return may_take(entry) && is_good(entry); });
         found != last) {
-      earlier.erase(old_numbers[line] = found->second);
+      old_numbers[line] = found->second;
       by_status.erase(found);
     } else if (!change.empty()) {
       reruns.add(change);
     }
   }
   reruns.tell();
+  return old_numbers;
+}
+
+std::vector<std::size_t> RunFolder::look_for_done(const Commands& commands) {
+  ByStatus by_status = read_statuses(lines_with_files());
+  forget_unlisted(commands, by_status);
+  ResumeCheck check = start_check();
+  return indices_in(commands, find_done(commands, std::move(by_status), check));
+}
+
+std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool resumes) {
+  const std::set<std::size_t> present = lines_with_files();
+  for (std::size_t i = 0; i < commands.count && !present.empty(); ++i)
+    refuse_as_input(commands.words(i), present);
+  ByStatus by_status = read_statuses(present);
+  std::set<std::size_t> earlier;
+  for (const auto& [line, record] : records_) earlier.insert(line);
+  for (const auto& [text, line] : by_status) earlier.insert(line);
+  if (!resumes) by_status.clear();
+  const Records finished = resumes ? records_ : Records();
+  const std::set<std::string> unfinished = forget_unlisted(commands, by_status);
+
+  ResumeCheck check = start_check();
+  const OldNumbers old_numbers = find_done(commands, std::move(by_status), check);
   Records dropped = finished;
-  for (const auto& [line, old] : old_numbers) dropped.erase(old);
+  for (const auto& [line, old] : old_numbers) {
+    dropped.erase(old);
+    earlier.erase(old);
+  }
   refuse_old_rows(dropped, finished);
   for (const std::size_t line : earlier) {
+    // A line that is about to run would replace them anyway.
+    const bool runs = commands.index_of(line) && !old_numbers.contains(line);
     for (const char* kind : kKinds | std::views::reverse) {
-      // A line that is about to run would replace them anyway.
-      if (commands.contains(line) && !old_numbers.contains(line))
-        unlink(path_of(line, kind).c_str());
+      if (runs) unlink(path_of(line, kind).c_str());
       folder_.set_aside(fmt::format("{}.{}", line, kind));
     }
   }
   folder_.tell_of_set_aside();
   check.tell_of_doubts();
   renumber(old_numbers, unfinished);
-  const auto lines = std::views::keys(old_numbers);
-  return {lines.begin(), lines.end()};
+  return indices_in(commands, old_numbers);
 }
 
 std::vector<std::size_t> RunFolder::no_longer_done(const Commands& commands) {
   ResumeCheck check = start_check();
   Reruns reruns;
-  std::vector<std::size_t> lines;
+  std::vector<std::size_t> indices;
   Records dropped;
-  for (const auto& [line, command] : commands) {
-    const std::string change = change_in(line, command, check);
+  for (std::size_t i = 0; i < commands.count; ++i) {
+    const std::size_t line = commands.line(i);
+    const std::string change = change_in(line, commands.words(i), check);
     if (change.empty()) continue;
     reruns.add(change);
-    lines.push_back(line);
+    indices.push_back(i);
     dropped[line] = records_[line];
   }
   reruns.tell();
   refuse_old_rows(dropped, records_);
   run_ = random_hex(8);
-  return lines;
+  return indices;
 }
 
 void RunFolder::move(const std::string& from, const std::string& to) const {
@@ -312,8 +352,7 @@ void RunFolder::move(const std::string& from, const std::string& to) const {
   }
 }
 
-void RunFolder::renumber(const std::map<std::size_t, std::size_t>& old_numbers,
-                         const std::set<std::string>& unfinished) {
+void RunFolder::renumber(const OldNumbers& old_numbers, const std::set<std::string>& unfinished) {
   std::map<std::size_t, std::string> kept;
   std::vector<std::string> uses;
   std::set<std::string> environments{environment_};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <vector>
 
@@ -11,15 +12,25 @@ namespace fallow::cli {
 class RunFolder {
  public:
   using Words = std::vector<std::string>;
-  using Commands = std::map<std::size_t, Words>;  ///< By line.
+
+  /// By an index from 0, since a million are too many to hold.
+  struct Commands {
+    std::size_t count = 0;
+    std::function<std::size_t(std::size_t index)> line;  ///< It ascends.
+    std::function<Words(std::size_t index)> words;
+
+    [[nodiscard]] std::optional<std::size_t> index_of(std::size_t number) const;
+  };
 
   RunFolder(std::string path, const LeaseOptions& lease);
 
   [[nodiscard]] std::string path_of(std::size_t line, const char* kind) const;
 
-  /// Makes it this batch's. Returns the lines that are done: if it `resumes`, those whose command
-  /// has succeeded there under any number, with files that have not changed since.
+  /// Makes it this batch's. Returns the indices of the lines that are done: if it `resumes`, those
+  /// whose command has succeeded there under any number, with files that have not changed since.
   std::vector<std::size_t> take_over(const Commands& commands, bool resumes);
+  /// What `take_over` would return if it resumed. This changes no file, and must be the last use.
+  std::vector<std::size_t> look_for_done(const Commands& commands);
   /// Of these lines, which were done, those whose files have changed since.
   std::vector<std::size_t> no_longer_done(const Commands& commands);
 
@@ -33,10 +44,16 @@ class RunFolder {
   using ByStatus = std::multimap<std::string, std::size_t>;  ///< Lines, by their N.status.
   using Records = std::map<std::size_t, std::string>;        ///< By line.
 
-  [[nodiscard]] std::map<std::size_t, std::string> read_statuses() const;
-  /// Returns the digests of the commands that have not succeeded.
+  using OldNumbers = std::map<std::size_t, std::size_t>;  ///< Of the lines that are done.
+
+  /// The N of each N.out, N.err and N.status.
+  [[nodiscard]] std::set<std::size_t> lines_with_files() const;
+  /// In the order of their lines, so that identical lines keep their own results.
+  [[nodiscard]] ByStatus read_statuses(const std::set<std::size_t>& lines) const;
+  OldNumbers find_done(const Commands& commands, ByStatus by_status, ResumeCheck& check) const;
+  /// Returns the digests of the commands that have been tried, and have not succeeded.
   std::set<std::string> forget_unlisted(const Commands& commands, const ByStatus& by_status);
-  void refuse_as_input(const Words& command) const;
+  void refuse_as_input(const Words& command, const std::set<std::size_t>& present) const;
   /// Throws if a file still has what the `dropped` lines appended to it.
   void refuse_old_rows(const Records& dropped, const Records& all);
   [[nodiscard]] std::string digest_of_output(std::size_t line) const;
@@ -46,8 +63,7 @@ class RunFolder {
   std::string change_in(std::size_t line, const Words& command, ResumeCheck& check) const;
   /// A line's files, by their names without the endings.
   void move(const std::string& from, const std::string& to) const;
-  void renumber(const std::map<std::size_t, std::size_t>& old_numbers,
-                const std::set<std::string>& unfinished);
+  void renumber(const OldNumbers& old_numbers, const std::set<std::string>& unfinished);
 
   std::mutex mutex_;  ///< For the next three, while lines run.
   ResultsFolder folder_;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstring>
 
 #include "client/tools/cli/files.hpp"
@@ -30,11 +29,12 @@ void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::stri
     Files& files = tasks_[head.task];
     if (++files.tries == 2) ++restarts_;
     files.worker = worker;
+    ToolStart& start = files.start.emplace();
+    bytes.copy(reinterpret_cast<char*>(&start), sizeof start);
+    start.node.back() = '\0';
     // What an earlier try has printed since its checkpoint.
-    std::array<std::uint64_t, 2> kept{};
-    bytes.copy(reinterpret_cast<char*>(kept.data()), sizeof kept);
     const auto kept_of = [&](ToolFrame::Kind kind) {
-      return kept[kind == ToolFrame::Kind::out ? 0 : 1];
+      return start.kept[kind == ToolFrame::Kind::out ? 0 : 1];
     };
     for (const auto& [kind, file] : files.streams)
       std::ignore = ftruncate(file.get(), static_cast<off_t>(kept_of(kind)));
@@ -75,17 +75,17 @@ std::size_t ToolOutput::take_restarts() {
   return std::exchange(restarts_, 0);
 }
 
-ToolOutput::Held ToolOutput::finish(std::uint64_t task) {
+ToolOutput::Ended ToolOutput::finish(std::uint64_t task) {
   const std::lock_guard lock(mutex_);
   auto files = tasks_.extract(task);
-  if (!files) return Files().held;
+  if (!files) return {Files().held, {}};
   for (const auto& [kind, text] : files.mapped().held) room_ += text.size();
   if (files.mapped().failure) throw Error(*files.mapped().failure);
   // A network file system reports a full quota only here.
   for (auto& [kind, file] : files.mapped().streams) {
     if (close(file.release()) != 0) fail_to_write(path_of_(task, kind));
   }
-  return std::move(files.mapped().held);
+  return {std::move(files.mapped().held), files.mapped().start};
 }
 
 }  // namespace fallow::cli

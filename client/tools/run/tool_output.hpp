@@ -19,14 +19,19 @@ class ToolOutput {
   using OnFiles = std::function<void(const ToolFrame& head, std::string_view bytes)>;
   using Held = std::map<ToolFrame::Kind, std::string>;
 
+  struct Ended {
+    Held held;  ///< Each stream that has no file.
+    std::optional<ToolStart> start;
+  };
+
   /// Up to `room` bytes in all are held in memory, and need no file.
   ToolOutput(PathOf path_of, OnFiles on_files, std::size_t room)
       : path_of_(std::move(path_of)), on_files_(std::move(on_files)), room_(room) {}
 
   /// Takes more of a worker's standard output.
   void add(std::uint64_t worker, std::string_view bytes);
-  /// Closes a task's files, and gives each stream that has none. Throws if any was not written.
-  Held finish(std::uint64_t task);
+  /// Closes a task's files. Throws if any was not written.
+  Ended finish(std::uint64_t task);
   /// How many tasks have begun more than once.
   std::size_t take_restarts();
 
@@ -34,6 +39,7 @@ class ToolOutput {
   struct Files {
     std::uint64_t worker = 0;  ///< Of the latest try.
     int tries = 0;
+    std::optional<ToolStart> start{};
     std::map<ToolFrame::Kind, Fd> streams{};
     Held held{{ToolFrame::Kind::out, ""}, {ToolFrame::Kind::errors, ""}};
     std::optional<Error> failure{};

@@ -42,6 +42,10 @@ class UseRecords {
       const std::string& ranges) const;
   /// The names that have come or gone since the listing, other than by the batch's doing.
   [[nodiscard]] std::vector<std::string> changes_since(const Entry& listing) const;
+  [[nodiscard]] bool has_tries() const { return !tries_.empty(); }
+  [[nodiscard]] bool has_tries_of(const std::string& command) const {
+    return tries_.contains(command);
+  }
   /// Forgets all that neither these ranges nor the tries of `unfinished` commands need, and returns
   /// the records that remain.
   std::map<std::string, std::string> keep_only(std::vector<std::string> ranges,

@@ -14,6 +14,7 @@
 
 #include "client/tools/run/checkpoint_folder.hpp"
 #include "client/tools/run/used_files.hpp"
+#include "common/base/datetime.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/handle.hpp"
@@ -46,6 +47,13 @@ bool catches(pid_t pid, int signal) {
   }
   status >> std::hex >> caught;
   return (caught >> (signal - 1) & 1) != 0;
+}
+
+std::int64_t cpu_us_of_children() {
+  rusage used{};
+  getrusage(RUSAGE_CHILDREN, &used);
+  return (used.ru_utime.tv_sec + used.ru_stime.tv_sec) * std::micro::den + used.ru_utime.tv_usec +
+         used.ru_stime.tv_usec;
 }
 
 /// Turns SIGCHLD and SIGTERM into a descriptor, whichever thread gets them.
@@ -149,6 +157,10 @@ class Run {
     return status_;
   }
 
+  [[nodiscard]] ToolUsage usage() const {
+    return {(Clock::now() - began_) / 1us, cpu_us_of_children() - cpu_us_before_, peak_bytes_};
+  }
+
  private:
   void conclude() {
     if (status_ != 0 || Signals::is_terminated || has_given_notice_) tell_of_reads();
@@ -162,7 +174,8 @@ class Run {
   bool reap() {
     int status = 0;
     pid_t ended = 0;
-    while ((ended = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+    for (rusage used{}; (ended = wait4(-1, &status, WNOHANG | __WALL, &used)) > 0;) {
+      peak_bytes_ = std::max<std::int64_t>(peak_bytes_, used.ru_maxrss * 1024);
       if (watch_ != nullptr) watch_->on_wait(ended, status);
       if (ended != pid_ || WIFSTOPPED(status)) continue;
       status_ = status;
@@ -259,6 +272,9 @@ class Run {
   Time next_save_{};
   pid_t pid_ = 0;
   int status_ = 0;
+  Time began_ = Clock::now();
+  std::int64_t cpu_us_before_ = cpu_us_of_children();
+  std::int64_t peak_bytes_ = 0;
   std::array<Fd, 2> streams_;
   Time tell_at_ = Clock::now() + kForever;
   Time tell_of_reads_at_ = Time::max();
@@ -274,12 +290,17 @@ std::string kills_for_memory() {
 }
 
 ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, int notice_signal,
-                   const std::vector<std::string>& words) {
+                   const std::vector<std::string>& words,
+                   const std::vector<std::string>& variables) {
   CheckpointFolder folder;
   setenv(CheckpointFolder::kVariable, folder.path().c_str(), 1);
-  send_frame(
-      task, ToolFrame::Kind::begin,
-      {reinterpret_cast<const char*>(&folder.printed_before()), sizeof folder.printed_before()});
+  for (const std::string& entry : variables) {
+    const std::string name(variable_name(entry));
+    setenv(name.c_str(), entry.c_str() + name.size() + 1, 1);
+  }
+  ToolStart start{folder.printed_before(), unix_milliseconds()};
+  gethostname(start.node.data(), start.node.size() - 1);
+  send_frame(task, ToolFrame::Kind::begin, {reinterpret_cast<const char*>(&start), sizeof start});
   const Signals signals;
   const std::string kills = kills_for_memory();
   std::optional<UsedFiles> files;
@@ -294,12 +315,13 @@ ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, 
   const int refusal = run.start(cpu_seconds);
   if (refusal == 0) {
     const int status = run.wait();
+    const ToolUsage usage = run.usage();
     if (kills_for_memory() != kills) std::this_thread::sleep_for(kExecutorNoticesWithin);
-    return {status, files && status == 0 ? files->finish() : std::vector<ReportedUse>()};
+    return {status, usage, files && status == 0 ? files->finish() : std::vector<ReportedUse>()};
   }
   send_frame(task, ToolFrame::Kind::errors,
              fmt::format("fallow: the node cannot run {}: {}\n", words.at(0), errno_text(refusal)));
-  return {(refusal == ENOENT ? 127 : 126) << 8, {}};  // The statuses that a shell gives.
+  return {(refusal == ENOENT ? 127 : 126) << 8, {}, {}};  // The statuses that a shell gives.
 }
 
 }  // namespace

@@ -1,21 +1,38 @@
 #pragma once
 
+#include <array>
 #include <tuple>
 
 #include "client/tools/run/file_use.hpp"
 
 /// What `fallow run` and tool.so say to each other. A call takes a number for its line, a limit on
-/// CPU time, whether to watch its files, the signal that gives notice of an end, and the command.
+/// CPU time, whether to watch its files, the signal that gives notice of an end, the command, and
+/// variables for it.
 namespace fallow::cli {
 
 /// With the file's path and, for a listing, the names in the folder.
 using ReportedUse = std::tuple<FileUse, std::string, std::vector<std::string>>;
+
+/// Of a try, with all the processes that it started.
+struct ToolUsage {
+  std::int64_t wall_us = 0;
+  std::int64_t cpu_us = 0;
+  std::int64_t peak_bytes = 0;  ///< Resident in the largest one.
+};
+
 /// The status as waitpid gives it and, if that is 0, the files that were watched.
-using ToolReply = std::pair<int, std::vector<ReportedUse>>;
+using ToolReply = std::tuple<int, ToolUsage, std::vector<ReportedUse>>;
+
+struct ToolStart {
+  /// How many bytes of each stream to keep from earlier tries.
+  std::array<std::uint64_t, 2> kept{};
+  std::int64_t unix_ms = 0;
+  std::array<char, 72> node{};  ///< The host's name, with a NUL.
+};
 
 /// What a tool prints comes on the worker's standard output, in frames that start with this.
 struct ToolFrame {
-  /// `begin` has how many bytes of each stream to keep from earlier tries.
+  /// `begin` has a ToolStart.
   /// `made` and `removed` have the path of a file that the line is about to change so. `read` has
   /// FileUses, each with a path and a NUL. These tell of a try that may never reply.
   enum class Kind : std::uint32_t { begin, out, errors, made, removed, read };
