@@ -25,8 +25,9 @@ bool is_numeric(const CsvReader::Cell& cell) {
 
 /// Without the empty cells at its end.
 std::size_t filled_width(const CsvRow& row) {
-  return static_cast<std::size_t>(row.rend() -
-                                  std::find_if_not(row.rbegin(), row.rend(), is_blank_cell));
+  std::size_t width = row.size();
+  while (width > 0 && is_blank_cell(row[width - 1])) --width;
+  return width;
 }
 
 /// The start of a table, as one separator would have it.
@@ -196,6 +197,7 @@ InputTable parse_table(std::string_view bytes, const std::string& path, const Ta
     for (std::size_t i = 0; i < sample.titles + (has_header ? 1 : 0); ++i) reader.next(row);
     while (reader.next(row)) builder.add(row, reader.line());
     table = std::move(builder.table);
+    table.faults.erase(table.faults.lower_bound(table.rows.width()), table.faults.end());
   } else {
     CsvRow row;
     reader.next(row);

@@ -85,18 +85,12 @@ Items::Items(const ItemOptions& options, const InputContents& contents) {
       InputTable table =
           parse_table(contents.at(argument), argument, options.table,
                       syntax.only.empty() ? CommandTemplate::names_in(options.command) : Words());
-      for (const auto& [column, fault] : table.faults) {
-        if (column < table.rows.width()) faults[first + column] = fault;
-      }
+      for (const auto& [column, fault] : table.faults) faults[first + column] = fault;
       append(syntax.names, table.names);
       syntax.has_table = true;
       sources_.push_back(std::move(table.rows));
     } else if (kind == Kind::array) {
-      ArraySpec array(argument);
-      if (!array_column_) array_column_ = first;
-      if (array.most_at_once > 0 && (most_at_once_ == 0 || array.most_at_once < most_at_once_))
-        most_at_once_ = array.most_at_once;
-      sources_.emplace_back(std::move(array.numbers));
+      add_array(argument, first);
     } else if (kind == Kind::values) {
       sources_.push_back(rows_of_values(argument));
     } else {
@@ -115,6 +109,14 @@ Items::Items(const ItemOptions& options, const InputContents& contents) {
   for (const auto& [column, fault] : faults) {
     if (command_.uses(column)) fail(ErrorCode::invalid_argument, "{}", fault);
   }
+}
+
+void Items::add_array(const std::string& text, std::size_t column) {
+  ArraySpec array(text);
+  if (!array_column_) array_column_ = column;
+  if (array.most_at_once > 0 && (most_at_once_ == 0 || array.most_at_once < most_at_once_))
+    most_at_once_ = array.most_at_once;
+  sources_.emplace_back(std::move(array.numbers));
 }
 
 std::size_t Items::number(std::size_t index) const {

@@ -50,6 +50,7 @@ class Items {
  private:
   using Kind = ItemOptions::Source::Kind;
 
+  void add_array(const std::string& text, std::size_t column);
   [[nodiscard]] Words values(std::size_t index) const;
 
   std::vector<Rows> sources_;

@@ -86,6 +86,10 @@ std::string status_text(const RunFolder::Words& command, int status) {
   return fmt::format("{}status {}\ncommand {}\n", kStatusHeading, status, shell_command(command));
 }
 
+bool is_success(std::string_view status) {
+  return status.substr(kStatusHeading.size()).starts_with("status 0\n");
+}
+
 std::vector<std::size_t> indices_in(const RunFolder::Commands& commands,
                                     const std::map<std::size_t, std::size_t>& by_line) {
   std::vector<std::size_t> indices;
@@ -127,17 +131,28 @@ std::string RunFolder::path_of(std::size_t line, const char* kind) const {
   return folder_.path_of(fmt::format("{}.{}", line, kind));
 }
 
-void RunFolder::refuse_as_input(const Words& command, const std::set<std::size_t>& present) const {
-  for (const fs::path file : possible_names(command)) {
-    const auto line = to_number<std::size_t>(file.stem().string());
-    std::error_code ignored;
-    if (line && present.contains(*line) && std::ranges::any_of(kKinds, [&](const char* kind) {
-          return fs::equivalent(file, path_of(*line, kind), ignored);
-        })) {
-      fail(ErrorCode::invalid_argument,
-           "this batch would replace its own input {}. Choose another --output-dir",
-           quote(file.string()));
+void RunFolder::refuse_as_input(const Commands& commands,
+                                const std::set<std::size_t>& present) const {
+  const auto check = [&](const std::string& word) {
+    for (const std::string& name : possible_names({word})) {
+      const std::string_view file = std::string_view(name).substr(name.rfind('/') + 1);
+      const auto line = to_number<std::size_t>(file.substr(0, file.rfind('.')));
+      std::error_code ignored;
+      if (line && present.contains(*line) && std::ranges::any_of(kKinds, [&](const char* kind) {
+            return fs::equivalent(name, path_of(*line, kind), ignored);
+          })) {
+        fail(ErrorCode::invalid_argument,
+             "this batch would replace its own input {}. Choose another --output-dir", quote(name));
+      }
     }
+  };
+  Words before;
+  for (std::size_t i = 0; i < commands.count; ++i) {
+    Words command = commands.words(i);
+    for (std::size_t at = 0; at < command.size(); ++at) {
+      if (at >= before.size() || command[at] != before[at]) check(command[at]);
+    }
+    before = std::move(command);
   }
 }
 
@@ -241,12 +256,16 @@ std::set<std::string> RunFolder::forget_unlisted(const Commands& commands,
   std::set<std::string> unfinished;
   if (!folder_.has_records()) return unfinished;
   std::map<std::size_t, std::string> listed;
-  for (std::size_t i = 0; i < commands.count && (uses_.has_tries() || !by_status.empty()); ++i) {
+  std::set<std::string> tried = uses_.tried_commands();
+  std::set<std::size_t> matched;
+  for (std::size_t i = 0;
+       i < commands.count && (matched.size() < by_status.size() || !tried.empty()); ++i) {
     const Words command = commands.words(i);
     const auto [first, last] = by_status.equal_range(status_text(command, 0));
-    if (first == last && uses_.has_tries() && uses_.has_tries_of(short_digest(command)))
-      unfinished.insert(short_digest(command));
-    for (auto entry = first; entry != last && !listed.contains(entry->second); ++entry)
+    if (auto digest = tried.extract(tried.empty() ? "" : short_digest(command));
+        digest && first == last)
+      unfinished.insert(std::move(digest));
+    for (auto entry = first; entry != last && matched.insert(entry->second).second; ++entry)
       listed.insert(records_.extract(entry->second));
   }
   records_ = std::move(listed);
@@ -286,6 +305,7 @@ RunFolder::OldNumbers RunFolder::find_done(const Commands& commands, ByStatus by
 
 std::vector<std::size_t> RunFolder::look_for_done(const Commands& commands) {
   ByStatus by_status = read_statuses(lines_with_files());
+  std::erase_if(by_status, [](const auto& entry) { return !is_success(entry.first); });
   forget_unlisted(commands, by_status);
   ResumeCheck check = start_check();
   return indices_in(commands, find_done(commands, std::move(by_status), check));
@@ -293,13 +313,12 @@ std::vector<std::size_t> RunFolder::look_for_done(const Commands& commands) {
 
 std::vector<std::size_t> RunFolder::take_over(const Commands& commands, bool resumes) {
   const std::set<std::size_t> present = lines_with_files();
-  for (std::size_t i = 0; i < commands.count && !present.empty(); ++i)
-    refuse_as_input(commands.words(i), present);
+  if (!present.empty()) refuse_as_input(commands, present);
   ByStatus by_status = read_statuses(present);
   std::set<std::size_t> earlier;
   for (const auto& [line, record] : records_) earlier.insert(line);
   for (const auto& [text, line] : by_status) earlier.insert(line);
-  if (!resumes) by_status.clear();
+  std::erase_if(by_status, [&](const auto& entry) { return !resumes || !is_success(entry.first); });
   const Records finished = resumes ? records_ : Records();
   const std::set<std::string> unfinished = forget_unlisted(commands, by_status);
 

@@ -53,7 +53,7 @@ class RunFolder {
   OldNumbers find_done(const Commands& commands, ByStatus by_status, ResumeCheck& check) const;
   /// Returns the digests of the commands that have been tried, and have not succeeded.
   std::set<std::string> forget_unlisted(const Commands& commands, const ByStatus& by_status);
-  void refuse_as_input(const Words& command, const std::set<std::size_t>& present) const;
+  void refuse_as_input(const Commands& commands, const std::set<std::size_t>& present) const;
   /// Throws if a file still has what the `dropped` lines appended to it.
   void refuse_old_rows(const Records& dropped, const Records& all);
   [[nodiscard]] std::string digest_of_output(std::size_t line) const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fallow/client.hpp>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -42,9 +43,10 @@ class UseRecords {
       const std::string& ranges) const;
   /// The names that have come or gone since the listing, other than by the batch's doing.
   [[nodiscard]] std::vector<std::string> changes_since(const Entry& listing) const;
-  [[nodiscard]] bool has_tries() const { return !tries_.empty(); }
-  [[nodiscard]] bool has_tries_of(const std::string& command) const {
-    return tries_.contains(command);
+  /// Those of which `add_reads_of_try` has stored anything.
+  [[nodiscard]] std::set<std::string> tried_commands() const {
+    const auto commands = std::views::keys(tries_);
+    return {commands.begin(), commands.end()};
   }
   /// Forgets all that neither these ranges nor the tries of `unfinished` commands need, and returns
   /// the records that remain.
