@@ -94,6 +94,8 @@ class Call : NonMovable {
   int failed_tries = 0;
   /// It failed because the lease takes no calls.
   bool was_refused = false;
+  /// A try was cut short, for whatever reason.
+  bool has_rerun = false;
   /// How often it has been recalled from behind another client's call.
   unsigned moves = 0;
   /// Their remote spans are written into the input, which must be the call's own.

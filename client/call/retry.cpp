@@ -32,7 +32,10 @@ void retire_worker(Dispatcher& dispatcher, std::size_t slot, const CloseReason& 
         fmt::format("{} on {}", dispatcher.function_table().name_of(*call), removed.node);
     switch (decide_retry(*call, number, reason)) {
       case RetryDecision::rerun_counted: ++call->failed_tries; [[fallthrough]];
-      case RetryDecision::rerun_uncounted: call->restore_borrowed_spans(); [[fallthrough]];
+      case RetryDecision::rerun_uncounted:
+        call->restore_borrowed_spans();
+        call->has_rerun = true;
+        [[fallthrough]];
       case RetryDecision::requeue_unstarted: dispatcher.requeue(*call); break;
       case RetryDecision::fail_as_cancelled:
         call->fail(make_error(ErrorCode::cancelled, "{} was cancelled", who));

@@ -163,7 +163,7 @@ class ToolTasks final : public Tasks {
 
   /// A tool that takes its own half-written file for a finished one gives no other sign.
   void tell_of_restarts() {
-    if (const std::size_t count = output_.take_restarts(); count > 0)
+    if (const std::size_t count = std::exchange(restarts_, 0); count > 0)
       notice(fmt::format("{} cut short and started again, with any files that had been written",
                          counted(count, "line") + (count == 1 ? " was" : " were")));
   }
@@ -204,13 +204,16 @@ class ToolTasks final : public Tasks {
     const std::size_t number = items_.number(index);
     const auto tool = [&] { return quote(items_.words(index).front()); };
     const Future<ToolReply> call(async_call);
-    if (detail::CallAccess::has_failed(call)) detail::LeaseAccess::flush_output(function);
+    if (async_call->has_rerun) ++restarts_;
+    const bool has_reply = !detail::CallAccess::has_failed(call);
+    if (!has_reply) detail::LeaseAccess::flush_output(function);
+    const auto [status, unsent_start, usage, uses] = has_reply ? call.get() : ToolReply();
+    if (unsent_start) output_.begin(number, *unsent_start);
     const auto [held, began] = output_.finish(number);
     if (!folder_) print(index, held);
     const std::string errors = folder_ ? path_of(number, ToolFrame::Kind::errors) : "";
-    ToolReply reply;
     try {
-      reply = call.get();
+      if (!has_reply) call.get();
     } catch (const Error& error) {
       // The user knows the tool by its own name, and not by the function's that runs it.
       std::string text = error.what();
@@ -219,7 +222,6 @@ class ToolTasks final : public Tasks {
       record(index, error.code() == ErrorCode::timed_out ? kTimedOut : kLost, began, {}, {});
       throw Error(error.code(), text);
     }
-    const auto& [status, usage, uses] = reply;
     record(index, shell_status(status), began, usage, uses);
     if (status == 0) return;
     const bool has_said_why = folder_ && std::filesystem::file_size(errors) > 0;
@@ -263,6 +265,7 @@ class ToolTasks final : public Tasks {
   bool tags_;
   std::vector<std::size_t> skipped_;              ///< Indices, sorted.
   std::optional<std::vector<std::size_t>> left_;  ///< The index of each task, unless all run.
+  std::size_t restarts_ = 0;
   rlimit cpu_time_{};
   std::optional<RunFolder> folder_;
   std::optional<JobLog> log_;

@@ -27,7 +27,6 @@ void ToolOutput::add(std::uint64_t worker, std::string_view bytes) {
 void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::string_view bytes) {
   if (head.kind == ToolFrame::Kind::begin) {
     Files& files = tasks_[head.task];
-    if (++files.tries == 2) ++restarts_;
     files.worker = worker;
     ToolStart& start = files.start.emplace();
     bytes.copy(reinterpret_cast<char*>(&start), sizeof start);
@@ -70,9 +69,9 @@ void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::stri
   }
 }
 
-std::size_t ToolOutput::take_restarts() {
+void ToolOutput::begin(std::uint64_t task, const ToolStart& start) {
   const std::lock_guard lock(mutex_);
-  return std::exchange(restarts_, 0);
+  on_frame(UINT64_MAX, {task}, {reinterpret_cast<const char*>(&start), sizeof start});
 }
 
 ToolOutput::Ended ToolOutput::finish(std::uint64_t task) {

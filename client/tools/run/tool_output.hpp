@@ -30,15 +30,14 @@ class ToolOutput {
 
   /// Takes more of a worker's standard output.
   void add(std::uint64_t worker, std::string_view bytes);
+  /// For a try that has ended with no frame.
+  void begin(std::uint64_t task, const ToolStart& start);
   /// Closes a task's files. Throws if any was not written.
   Ended finish(std::uint64_t task);
-  /// How many tasks have begun more than once.
-  std::size_t take_restarts();
 
  private:
   struct Files {
     std::uint64_t worker = 0;  ///< Of the latest try.
-    int tries = 0;
     std::optional<ToolStart> start{};
     std::map<ToolFrame::Kind, Fd> streams{};
     Held held{{ToolFrame::Kind::out, ""}, {ToolFrame::Kind::errors, ""}};
@@ -50,7 +49,6 @@ class ToolOutput {
   PathOf path_of_;
   OnFiles on_files_;
   std::size_t room_;
-  std::size_t restarts_ = 0;
   std::mutex mutex_;
   std::map<std::uint64_t, std::string> unread_;  ///< The start of a frame, by worker.
   std::map<std::uint64_t, Files> tasks_;

@@ -34,10 +34,27 @@ constexpr Duration kLookAtFolderEvery = 100ms;
 /// A line that is to get a signal may have only a few times as long until its end.
 constexpr Duration kLookForNoticeEvery = 5ms;
 
-void send_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes) {
+/// Frames pass through the executor, which costs a short and silent line a fifth of its time.
+constexpr Duration kTellOfStartAfter = 20ms;
+
+/// The running try's, until a frame has told of it.
+std::optional<ToolStart> unsent_start;
+
+void write_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes) {
   const ToolFrame head{task, kind, static_cast<std::uint32_t>(bytes.size())};
   std::string frame(reinterpret_cast<const char*>(&head), sizeof head);
   write_all(STDOUT_FILENO, frame.append(bytes).append("\n"), "the tool's output");
+}
+
+void tell_of_start(std::uint64_t task) {
+  if (const auto start = std::exchange(unsent_start, std::nullopt))
+    write_frame(task, ToolFrame::Kind::begin,
+                {reinterpret_cast<const char*>(&*start), sizeof *start});
+}
+
+void send_frame(std::uint64_t task, ToolFrame::Kind kind, std::string_view bytes) {
+  tell_of_start(task);
+  write_frame(task, kind, bytes);
 }
 
 bool catches(pid_t pid, int signal) {
@@ -136,13 +153,15 @@ class Run {
     bool has_passed_on = false;
     for (bool is_running = true; is_running;) {
       if (Signals::is_terminated && !std::exchange(has_passed_on, true)) {
+        tell_of_start(task_);
         tell_of_reads();
         for (const pid_t pid : descendants_of(getpid())) kill(pid, SIGTERM);
       }
       std::array fds{pollfd{streams_[0].get(), POLLIN, 0}, pollfd{streams_[1].get(), POLLIN, 0},
                      pollfd{Signals::bell().get(), POLLIN, 0},
                      pollfd{watch_ == nullptr ? -1 : watch_->fd(), POLLIN, 0}};
-      poll_until(fds, std::min({tell_at_, tell_of_reads_at_, look_at_}));
+      poll_until(fds, std::min({tell_at_, tell_of_reads_at_, look_at_,
+                                unsent_start ? began_ + kTellOfStartAfter : Time::max()}));
       if (fds[3].revents != 0) watch_->serve(observer_);
       tell_what_is_due(fds[3].revents != 0);
       if (fds[0].revents != 0 || fds[1].revents != 0) pass_on_output();
@@ -223,6 +242,7 @@ class Run {
     const Time now = Clock::now();
     if (has_used_a_file) tell_of_reads_at_ = std::min(tell_of_reads_at_, now + kTellOfReadsEvery);
     if (now >= tell_of_reads_at_) tell_of_reads();
+    if (now >= began_ + kTellOfStartAfter) tell_of_start(task_);
     if (now >= tell_at_) tell_of_wait();
   }
 
@@ -300,7 +320,7 @@ ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, 
   }
   ToolStart start{folder.printed_before(), unix_milliseconds()};
   gethostname(start.node.data(), start.node.size() - 1);
-  send_frame(task, ToolFrame::Kind::begin, {reinterpret_cast<const char*>(&start), sizeof start});
+  unsent_start = start;
   const Signals signals;
   const std::string kills = kills_for_memory();
   std::optional<UsedFiles> files;
@@ -317,11 +337,12 @@ ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, 
     const int status = run.wait();
     const ToolUsage usage = run.usage();
     if (kills_for_memory() != kills) std::this_thread::sleep_for(kExecutorNoticesWithin);
-    return {status, usage, files && status == 0 ? files->finish() : std::vector<ReportedUse>()};
+    auto uses = files && status == 0 ? files->finish() : std::vector<ReportedUse>();
+    return {status, unsent_start, usage, std::move(uses)};
   }
   send_frame(task, ToolFrame::Kind::errors,
              fmt::format("fallow: the node cannot run {}: {}\n", words.at(0), errno_text(refusal)));
-  return {(refusal == ENOENT ? 127 : 126) << 8, {}, {}};  // The statuses that a shell gives.
+  return {(refusal == ENOENT ? 127 : 126) << 8, {}, {}, {}};  // The statuses that a shell gives.
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <tuple>
 
 #include "client/tools/run/file_use.hpp"
@@ -20,15 +21,16 @@ struct ToolUsage {
   std::int64_t peak_bytes = 0;  ///< Resident in the largest one.
 };
 
-/// The status as waitpid gives it and, if that is 0, the files that were watched.
-using ToolReply = std::tuple<int, ToolUsage, std::vector<ReportedUse>>;
-
 struct ToolStart {
   /// How many bytes of each stream to keep from earlier tries.
   std::array<std::uint64_t, 2> kept{};
   std::int64_t unix_ms = 0;
   std::array<char, 72> node{};  ///< The host's name, with a NUL.
 };
+
+/// The status as waitpid gives it; the start, if the try has sent no frame; and, if the status is
+/// 0, the files that were watched.
+using ToolReply = std::tuple<int, std::optional<ToolStart>, ToolUsage, std::vector<ReportedUse>>;
 
 /// What a tool prints comes on the worker's standard output, in frames that start with this.
 struct ToolFrame {
