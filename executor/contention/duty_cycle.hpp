@@ -1,8 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
-#include <vector>
 
 namespace fallow::executor {
 
@@ -17,11 +17,11 @@ class DutyCycle {
     samples_.push_back(slowdown);
   }
 
-  /// The lower quartile, since the job's own phases make single samples differ by a fifth.
+  /// The geometric mean: noise cancels in it, and contention that comes in bursts still counts.
   [[nodiscard]] double slowdown() const {
-    std::vector sorted(samples_.begin(), samples_.end());
-    std::ranges::sort(sorted);
-    return sorted.empty() ? 1 : sorted[(sorted.size() - 1) / 4];
+    double logarithms = 0;
+    for (const double sample : samples_) logarithms += std::log(sample);
+    return samples_.empty() ? 1 : std::exp(logarithms / static_cast<double>(samples_.size()));
   }
 
   /// That with which a job like the probe takes `allowed` times as long as alone.

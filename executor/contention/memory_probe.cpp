@@ -1,5 +1,7 @@
 #include "executor/contention/memory_probe.hpp"
 
+#include <array>
+
 #include "common/base/clock.hpp"
 
 #ifdef __x86_64__
@@ -33,6 +35,14 @@ void await_evictions() {}
 bool MemoryProbe::is_supported() { return kCanEvict; }
 
 Duration MemoryProbe::measure() {
+  // The first may be over before a worker that we have displaced is back on its core.
+  std::array<Duration, 5> times{};
+  for (Duration& time : times) time = read_once();
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+Duration MemoryProbe::read_once() {
   // Plain pointers, since this is built with little optimisation.
   long long* const words = words_.data();
   for (std::size_t word = 0; word < kWords; ++word) evict(words + word);

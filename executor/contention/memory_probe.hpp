@@ -6,7 +6,7 @@
 
 namespace fallow::executor {
 
-/// Stands in for a memory-bound program, for about 60 us. Its pages are on the NUMA node of the
+/// Stands in for a memory-bound program, for under 1 ms. Its pages are on the NUMA node of the
 /// thread that makes it.
 class MemoryProbe {
  public:
@@ -18,6 +18,8 @@ class MemoryProbe {
 
  private:
   static constexpr std::size_t kWords = kMiB / sizeof(long long);
+
+  Duration read_once();
 
   std::vector<long long> words_ = std::vector<long long>(kWords);
 };

@@ -33,8 +33,14 @@ TEST(DutyCycle, TakesNoNoiseForContentionAndFollowsAChange) {
   }
   for (int round = 0; round < 10; ++round) cycle.add(1.4);
   EXPECT_LT(cycle.share(1.03), 0.2);
-  for (int round = 0; round < 4; ++round) cycle.add(1);
+  for (int round = 0; round < 16; ++round) cycle.add(1);
   EXPECT_EQ(cycle.share(1.03), 1);
+}
+
+TEST(DutyCycle, CountsContentionThatComesInBursts) {
+  DutyCycle cycle;
+  for (int round = 0; round < 16; ++round) cycle.add(round % 2 == 0 ? 1 : 1.6);
+  EXPECT_LT(cycle.share(1.03), 0.2);
 }
 
 /// No virtual machine has resctrl, so these files stand in for it, laid out as the kernel's manual
