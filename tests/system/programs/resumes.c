@@ -1,5 +1,5 @@
-/* Writes the squares to its reply. Halfway it waits until a checkpoint is due, saves one, and in its
- * first try goes no further. The last number says where its last try began. */
+/* Writes the squares to its reply. Halfway it waits until a checkpoint is due, saves one, and in
+ * its first try goes no further. The last number says where its last try began. */
 #include <fallow/function.h>
 #include <stdio.h>
 #include <unistd.h>
