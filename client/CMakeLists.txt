@@ -1,7 +1,12 @@
+fallow_part(fallow_agent_client
+  agent/agent_client.cpp agent/agent_start.cpp agent/messages.cpp agent/state_client.cpp agent/state_folder.cpp
+  agent/stream.cpp agent/submission.cpp
+  USES fallow_digest OpenSSL::SSL)
+target_include_directories(fallow_agent_client PUBLIC include)
 fallow_part(fallow_call
   call/batch.cpp call/call_queue.cpp call/channel.cpp call/dispatcher.cpp call/inflight_calls.cpp call/progress_thread.cpp
-  call/retry.cpp call/thrown.cpp
-  USES fallow_transport)
+  call/retry.cpp call/state_relay.cpp call/thrown.cpp
+  USES fallow_agent_client fallow_transport)
 fallow_hot_loop(call/channel.cpp)
 fallow_part(fallow_image code/image_description.cpp code/image_layout.cpp code/image_registry.cpp
   USES fallow_digest fallow_needs nlohmann_json::nlohmann_json)
@@ -32,7 +37,8 @@ fallow_part(fallow_lease
   lease/lease_controller.cpp lease/worker_channels.cpp
   USES fallow_lease_state fallow_rpc fallow_tasks)
 add_library(fallow_client_objects OBJECT
-  api/calls.cpp api/group_call.cpp api/lease.cpp api/map_window.cpp api/memory.cpp api/serving.cpp api/waiting.cpp)
+  agent/stored_calls.cpp
+  api/calls.cpp api/group_call.cpp api/lease.cpp api/map_window.cpp api/memory.cpp api/named.cpp api/serving.cpp api/waiting.cpp)
 target_link_libraries(fallow_client_objects PUBLIC fallow_lease)
 
 add_library(fallow_client SHARED api/c_api.cpp)
@@ -49,11 +55,11 @@ set_target_properties(fallow_client PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 
-fallow_part(fallow_file_use tools/run/file_use.cpp USES fallow_base)
+fallow_part(fallow_file_use tools/run/file_use.cpp tools/run/kept_programs.cpp USES fallow_base)
 fallow_part(fallow_csv tools/run/csv_reader.cpp USES fallow_base)
 target_include_directories(fallow_csv SYSTEM PRIVATE ${FALLOW_BOOST_HEADERS})
 fallow_part(fallow_cli
-  tools/cli/files.cpp tools/cli/interrupts.cpp tools/cli/job_step.cpp tools/cli/lease_options.cpp tools/cli/lines.cpp tools/cli/progress.cpp
+  tools/cli/files.cpp tools/cli/interrupts.cpp tools/cli/item_printer.cpp tools/cli/job_step.cpp tools/cli/lease_options.cpp tools/cli/lines.cpp tools/cli/progress.cpp
   tools/cli/error_relay.cpp tools/cli/results_folder.cpp tools/cli/ssh_host.cpp
   tools/run/resume_check.cpp tools/run/run_folder.cpp tools/run/tool_output.cpp tools/run/use_records.cpp
   tools/run/array_spec.cpp tools/run/command_template.cpp tools/run/input_table.cpp tools/run/items.cpp tools/run/job_log.cpp
@@ -107,13 +113,21 @@ fallow_part(fallow_doctor
 
 # It takes the library's objects, not the library: protobuf forbids two copies of a message.
 add_executable(fallow
-  tools/cli/batch.cpp tools/cli/doctor.cpp tools/cli/user_command.cpp tools/cli/image.cpp tools/cli/invoke.cpp tools/cli/listings.cpp tools/cli/local.cpp tools/cli/main.cpp
-  tools/cli/map.cpp tools/cli/operations.cpp tools/cli/pilot.cpp tools/cli/cluster_network.cpp tools/cli/run.cpp tools/cli/up.cpp tools/cli/usage.cpp)
+  tools/cli/batch.cpp tools/cli/doctor.cpp tools/cli/user_command.cpp tools/cli/other_programs.cpp tools/cli/invoke.cpp tools/cli/listings.cpp tools/cli/local.cpp tools/cli/main.cpp
+  tools/cli/map.cpp tools/cli/operations.cpp tools/cli/pilot.cpp tools/cli/cluster_network.cpp tools/cli/run.cpp tools/cli/up.cpp tools/cli/usage.cpp
+  tools/cli/batch_commands.cpp tools/cli/batch_journal.cpp tools/cli/batch_logs.cpp tools/cli/detach.cpp
+  tools/cli/function_commands.cpp tools/cli/state_commands.cpp tools/cli/stored_batch.cpp)
 set_target_properties(fallow PROPERTIES STATIC_GRPC ON)
-add_dependencies(fallow fallow_probe fallow_tool)
+add_dependencies(fallow fallow-agent fallow_probe fallow_tool)
 target_compile_definitions(fallow PRIVATE FALLOW_BIN_TO_LIB="${bin_to_lib}")
 target_link_libraries(fallow PRIVATE
   fallow_client_objects fallow_cli fallow_doctor)
+
+add_executable(fallow-agent
+  tools/agent/async_calls.cpp tools/agent/batch_store.cpp tools/agent/batches.cpp tools/agent/functions.cpp
+  tools/agent/http_endpoint.cpp tools/agent/journal.cpp tools/agent/main.cpp tools/agent/ownership.cpp
+  tools/agent/serve_command.cpp tools/agent/server.cpp tools/agent/state_store.cpp tools/agent/warm_function.cpp)
+target_link_libraries(fallow-agent PRIVATE fallow_client_objects fallow_command_line PkgConfig::http PkgConfig::sqlite)
 
 fallow_part(fallow_pack
   tools/image/binary_kind.cpp tools/image/bitcode.cpp tools/image/cmake_syntax.cpp tools/image/discovery.cpp tools/image/ir_kind.cpp

@@ -1,6 +1,6 @@
 include(CMakePackageConfigHelpers)
 
-install(TARGETS fallow fallow-image fallow-manager fallow-executor fallow-hook fallow-specialize
+install(TARGETS fallow fallow-agent fallow-image fallow-manager fallow-executor fallow-hook fallow-specialize
                 fallow-worker fallow-mpicc fallow-mpicxx fallow-wasm)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/fallow/wasm DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)
 install(TARGETS fallow_probe fallow_tool DESTINATION ${CMAKE_INSTALL_LIBDIR}/fallow)

@@ -2,7 +2,7 @@
 set(man ${PROJECT_BINARY_DIR}/man)
 file(MAKE_DIRECTORY ${man})
 
-set(programs fallow fallow-executor fallow-hook fallow-image fallow-manager fallow-wasm)
+set(programs fallow fallow-agent fallow-executor fallow-hook fallow-image fallow-manager fallow-wasm)
 if(TARGET fallow-bench)
   list(APPEND programs fallow-bench)
 endif()
@@ -32,7 +32,7 @@ foreach(name client executor manager)
 endforeach()
 
 # bash looks for a command's completion under that command's name.
-list(REMOVE_ITEM programs fallow-hook fallow-image)
+list(REMOVE_ITEM programs fallow-agent fallow-hook fallow-image)
 foreach(program ${programs})
   install(FILES deploy/packages/completion.bash RENAME ${program}
           DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

@@ -7,7 +7,7 @@ from pathlib import Path
 LAYERS = {
     "common": "include base net cli wire resources image node transport wasm memory worker "
     "rpc http",
-    "client": "include call code local lease memory group object task api python tools",
+    "client": "include agent call code local lease memory group object task api python tools",
     "executor": "allocator sandbox process cache config grant contention slurm service worker "
     "tools",
     "manager": "scheduler usage slurm web service",
@@ -18,7 +18,7 @@ CONFINED = {
     "infiniband/": ("common/transport/verbs/",),
     "rdma/": ("common/transport/verbs/", "common/transport/fabric/"),
     "CLI/": ("common/cli/command_line.cpp",),
-    "sqlite3.h": ("manager/usage/",),
+    "sqlite3.h": ("common/base/sqlite.hpp", "manager/usage/"),
 }
 # These do no I/O, which is what lets the simulation run them.
 PURE = re.compile(

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-PROGRAMS = "fallow fallow-image fallow-wasm fallow-bench fallow-manager fallow-executor fallow-hook"
+PROGRAMS = """fallow fallow-agent fallow-image fallow-wasm fallow-bench fallow-manager
+    fallow-executor fallow-hook"""
 
 COMMANDS = """# Command reference
 

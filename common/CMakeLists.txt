@@ -63,7 +63,7 @@ fallow_part(fallow_worker
   worker/backtrace.cpp worker/checkpointer.cpp worker/debugger.cpp worker/exceptions.cpp
   worker/faults.cpp worker/invocation.cpp worker/library.cpp worker/module.cpp worker/peer_services.cpp
   worker/printing.cpp worker/private_folders.cpp worker/process_config.cpp worker/rfaas.cpp worker/server.cpp
-  worker/shared_worker_loop.cpp worker/worker.cpp
+  worker/shared_worker_loop.cpp worker/state_user.cpp worker/worker.cpp
   USES fallow_peers fallow_wasm)
 fallow_hot_loop(worker/server.cpp)
 

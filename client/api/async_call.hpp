@@ -62,4 +62,8 @@ class AsyncCall final : SmallPayloads, public client::Call {
   std::vector<BorrowedSpan> own_borrowed_spans_;
 };
 
+/// As CallAccess::start, for a call whose checkpoints outlast this process.
+AsyncCall* start_from(std::shared_ptr<client::Checkpoints> checkpoints, const Function& function,
+                      CallInput& call_input);
+
 }  // namespace fallow::detail

@@ -163,6 +163,16 @@ AsyncCall* CallAccess::start(const Function& function, CallInput& call_input, St
   return async_call.release();
 }
 
+AsyncCall* start_from(std::shared_ptr<client::Checkpoints> checkpoints, const Function& function,
+                      CallInput& call_input) {
+  auto async_call =
+      std::make_unique<AsyncCall>(LeaseAccess::state(function), LeaseAccess::number(function),
+                                  call_input, LeaseAccess::options(function));
+  async_call->lease->mark_used();
+  async_call->checkpoints = std::move(checkpoints);
+  return start(std::move(async_call));
+}
+
 std::span<const std::byte> CallAccess::reply(const CallHandle& call) {
   const AsyncCall& async_call = call.finish();
   if (async_call.is_taken)

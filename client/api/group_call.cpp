@@ -23,6 +23,7 @@ void align(CheckpointsByRank& ranks) {
   const std::uint64_t fewest = commits(std::ranges::min(ranks, {}, commits));
   for (const auto& rank : ranks) {
     if (commits(rank) > fewest) rank->undo_commit();
+    if (rank) rank->state_relay.reset();
   }
 }
 

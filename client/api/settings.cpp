@@ -38,19 +38,23 @@ void read_client_file(Settings& settings, const std::string& path) {
 
 }  // namespace
 
-Settings Settings::find(const std::string& site_folder, const std::string& user_folder) {
+Settings Settings::find(const std::string& site_folder, const std::string& user_folder,
+                        const Environment& environment) {
+  const auto variable = [&](const char* name) {
+    const std::string value = value_of(environment, name);
+    return value.empty() ? std::nullopt : std::optional(value);
+  };
   Settings settings;
   read_client_file(settings, site_folder + "/client.toml");
   read_client_file(settings, user_folder + "/client.toml");
-  if (const auto path = environment_variable("FALLOW_KEY_FILE")) {
+  if (const auto path = variable("FALLOW_KEY_FILE")) {
     use_key(settings, expand_home(*path));
-  } else if (const auto text = environment_variable(rpc::kKeyVariable)) {
+  } else if (const auto text = variable(rpc::kKeyVariable)) {
     use_key(settings, std::string("$") + rpc::kKeyVariable);
     settings.key_text = *text;
   }
   try {
-    if (const auto text = environment_variable("FALLOW_MANAGER"))
-      settings.manager = rpc::parse_target(*text);
+    if (const auto text = variable("FALLOW_MANAGER")) settings.manager = rpc::parse_target(*text);
   } catch (const Error& error) {
     fail(ErrorCode::bad_config, "FALLOW_MANAGER: {}", error.what());
   }

@@ -2,6 +2,7 @@
 
 #include "common/base/clock.hpp"
 #include "common/base/locations.hpp"
+#include "common/base/process.hpp"
 
 namespace fallow::client {
 
@@ -20,7 +21,8 @@ struct Settings {
   /// The site's file, then the user's, then the environment: the last to set a key wins, except
   /// that nothing lifts the site's ban on private clusters.
   static Settings find(const std::string& site_folder = kSiteConfigFolder,
-                       const std::string& user_folder = user_config_folder());
+                       const std::string& user_folder = user_config_folder(),
+                       const Environment& environment = current_environment());
 };
 
 }  // namespace fallow::client

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "client/call/checkpoints.hpp"
+#include "client/call/state_relay.hpp"
 #include "client/call/thrown.hpp"
 #include "common/base/spin_backoff.hpp"
 #include "common/base/text.hpp"
@@ -465,9 +466,12 @@ class ChannelOver final : public Channel {
     Call& call = *entry.call;
     if (!call.checkpoints) call.checkpoints = std::make_shared<Checkpoints>();
     Checkpoints& saved = *call.checkpoints;
+    const auto place = wire::CheckpointPlace::unpack(head.capacity);
+    const bool is_of_state = place.section == wire::CheckpointPlace::kState;
     switch (head.kind) {
       case Kind::find_checkpoint: {
-        const ByteView found = saved.begin_reading(static_cast<std::uint32_t>(head.capacity));
+        const ByteView found = is_of_state ? saved.begin_reading(StateRelay::of(saved).reply())
+                                           : saved.begin_reading(place.section);
         const auto where = Link::kSharesMemory && !found.empty() ? reach(found) : std::nullopt;
         return answer(where ? Kind::room : Kind::stream, found.size(), where.value_or(Reference()));
       }
@@ -479,7 +483,8 @@ class ChannelOver final : public Channel {
       case Kind::begin_checkpoint: return make_room_for_checkpoint(entry, saved, head.size);
       case Kind::checkpoint_payload: return take_payload(saved.take_room(head.size));
       default:
-        saved.commit(wire::CheckpointPlace::unpack(head.capacity), call.is_of_group());
+        is_of_state ? StateRelay::of(saved).send(saved.take_draft().bytes)
+                    : saved.commit(place, call.is_of_group());
         answer(Kind::stream, static_cast<std::size_t>(lifetimes_->estimate(Clock::now()).count()));
     }
   }

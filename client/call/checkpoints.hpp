@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -8,10 +9,22 @@
 
 namespace fallow::client {
 
+class StateHistory;
+class StateRelay;
+
 /// What one call has saved, for its next try: a checkpoint for each of its sections. Section 0 is
 /// what it saved before any restore. Whoever holds the call may use this.
 class Checkpoints {
  public:
+  struct Saved {
+    std::shared_ptr<void> owner;
+    ByteSpan bytes;
+  };
+  using Sections = std::map<std::uint32_t, Saved>;
+
+  Checkpoints() = default;
+  explicit Checkpoints(Sections sections) : sections_(std::move(sections)) {}
+
   /// Makes room for one that is about to come. Throws if there is no memory.
   void begin_saving(std::size_t size) {
     begin_saving(nullptr, {});
@@ -34,6 +47,12 @@ class Checkpoints {
     if (place.drops_later) sections_.erase(sections_.upper_bound(place.section), sections_.end());
     sections_[place.section] = std::exchange(draft_, {});
     ++commits_;
+    if (on_commit) on_commit(sections_);
+  }
+  /// In place of `commit`, for what is no checkpoint.
+  Saved take_draft() {
+    wire::require(unfilled_.empty(), "a request that is cut short");
+    return std::exchange(draft_, {});
   }
 
   /// Empty if there is none. `take_unread` then gives it in pieces.
@@ -44,6 +63,7 @@ class Checkpoints {
     unread_ = found == sections_.end() ? ByteView() : found->second.bytes;
     return unread_;
   }
+  ByteView begin_reading(ByteView other) { return unread_ = other; }
   ByteView take_unread(std::size_t size) {
     wire::require(size > 0 && size <= unread_.size(), "a request past a checkpoint's end");
     return std::exchange(unread_, unread_.subspan(size)).first(size);
@@ -67,15 +87,21 @@ class Checkpoints {
     taken->sections_.insert(std::move(unpaired));
     return taken;
   }
+  /// For a call that has ended and may run again from its start. Null if it has used no state.
+  [[nodiscard]] std::shared_ptr<Checkpoints> history_alone() const {
+    if (!state_history) return nullptr;
+    auto kept = std::make_shared<Checkpoints>();
+    kept->state_history = state_history;
+    return kept;
+  }
+
+  std::function<void(const Sections&)> on_commit;  ///< It runs on the channel's thread.
+  std::shared_ptr<StateHistory> state_history;
+  std::shared_ptr<StateRelay> state_relay;  ///< Of the running try, whose locks end with it.
 
  private:
-  struct Saved {
-    std::shared_ptr<void> owner;
-    ByteSpan bytes;
-  };
-
-  std::map<std::uint32_t, Saved> sections_;
-  std::map<std::uint32_t, Saved> before_;
+  Sections sections_;
+  Sections before_;
   Saved draft_{};
   ByteSpan unfilled_;
   ByteView unread_;

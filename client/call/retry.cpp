@@ -2,6 +2,8 @@
 
 #include <ranges>
 
+#include "client/call/checkpoints.hpp"
+
 namespace fallow::client {
 namespace {
 
@@ -28,6 +30,7 @@ void retire_worker(Dispatcher& dispatcher, std::size_t slot, const CloseReason& 
       dispatcher.requeue(*call);
       continue;
     }
+    if (call->checkpoints) call->checkpoints->state_relay.reset();
     const std::string who =
         fmt::format("{} on {}", dispatcher.function_table().name_of(*call), removed.node);
     switch (decide_retry(*call, number, reason)) {

@@ -6,9 +6,11 @@
 
 #include <filesystem>
 
+#include "client/code/image_registry.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
+#include "common/base/filesystem.hpp"
 #include "common/base/text.hpp"
 #include "common/image/elf.hpp"
 #include "common/wasm/module_info.hpp"
@@ -64,16 +66,17 @@ std::string CodeFile::identity() const {
   return digest.empty() ? sha256(*bytes) : digest;
 }
 
-CodeFile CodeFile::read(const std::string& name, Abi abi) {
+CodeFile CodeFile::read(const std::string& name, Abi abi, const std::string& copy) {
+  const std::string& source = copy.empty() ? name : copy;
   try {
     if (image::is_reference(name)) {
       if (abi != Abi::fallow)
         fail(ErrorCode::bad_code,
              "an image is written with FALLOW_FUNCTION. Leave out --abi rfaas");
-      const auto image = std::make_shared<const ImageCode>(name);
+      const auto image = std::make_shared<const ImageCode>(source);
       return {.name = name, .functions = image->description().functions, .image = image};
     }
-    CodeFile code{.name = name, .bytes = std::make_shared<std::string>(read_library(name))};
+    CodeFile code{.name = name, .bytes = std::make_shared<std::string>(read_library(source))};
     if (wasm::is_module(*code.bytes)) {
       if (abi != Abi::fallow)
         fail(ErrorCode::bad_code,
@@ -97,6 +100,20 @@ CodeFile CodeFile::read(const std::string& name, Abi abi) {
   } catch (const Error& error) {
     fail(error.code(), "cannot load {}: {}", quote(name), error.what());
   }
+}
+
+std::string copy_of_code(const std::string& name, const std::string& folder) {
+  if (!image::is_reference(name)) return folder + "/code";
+  const bool is_local = name.starts_with("oci:");
+  return image::OciReference{folder + "/code", is_local ? image::OciReference::parse(name).tag : ""}
+      .reference();
+}
+
+void copy_code(const std::string& name, const std::string& folder) {
+  if (!image::is_reference(name)) return copy_contents(name, folder + "/code");
+  if (!name.starts_with("oci:")) return image::copy_image(name, copy_of_code(name, folder));
+  std::filesystem::copy(image::OciReference::parse(name).folder, folder + "/code",
+                        std::filesystem::copy_options::recursive);
 }
 
 std::uint16_t find_function(const std::vector<std::string>& functions, std::string_view name,

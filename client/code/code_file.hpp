@@ -22,9 +22,13 @@ struct CodeFile {
   [[nodiscard]] std::string identity() const;
 
   /// Throws `bad_code` unless it is a shared library, a module or an image with at least one
-  /// function.
-  static CodeFile read(const std::string& name, Abi abi);
+  /// function. A `copy` is read in its place.
+  static CodeFile read(const std::string& name, Abi abi, const std::string& copy = "");
 };
+
+/// Where `copy_code` puts it.
+std::string copy_of_code(const std::string& name, const std::string& folder);
+void copy_code(const std::string& name, const std::string& folder);
 
 /// A function's position. Throws `unknown_function`, and lists the known ones.
 std::uint16_t find_function(const std::vector<std::string>& functions, std::string_view name,

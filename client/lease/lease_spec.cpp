@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "client/agent/submission.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/secret.hpp"
 #include "common/base/text.hpp"
@@ -48,9 +49,7 @@ LeaseOptions checked(LeaseOptions options) {
   check_duration("start_timeout", options.start_timeout);
   check_duration("call_length", options.call_length);
   if (options.longest_pause) check_duration("longest_pause", *options.longest_pause);
-  for (const char* name : {"SBATCH_ACCOUNT", "SLURM_JOB_ACCOUNT"}) {
-    if (options.account.empty()) options.account = environment_variable(name).value_or("");
-  }
+  if (options.account.empty()) options.account = agent::default_account();
   if (!options.account.empty()) check_name(options.account, "account");
   if (!options.partition.empty()) check_name(options.partition, "partition");
   options.nodes = read_hosts(options.nodes, "`nodes`");
@@ -113,7 +112,7 @@ detail::Inheritance with_variables(detail::Inheritance inheritance,
 CodeFile find_code(const LeaseOptions& options, const detail::Binding& binding) {
   if (!binding.command.empty()) return code_of_command(binding.command, binding.function);
   if (options.code.empty()) return OwnProgram::get().code();
-  return CodeFile::read(options.code, options.abi);
+  return CodeFile::read(options.code, options.abi, binding.code_copy);
 }
 
 /// umask(2) can only read by setting, which another thread might see.

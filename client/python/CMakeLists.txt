@@ -3,7 +3,7 @@ set(FALLOW_PYTHON_PACKAGE ${CMAKE_INSTALL_LIBDIR}/fallow/python/fallow CACHE STR
 set(package ${PROJECT_BINARY_DIR}/python/fallow)
 
 Python_add_library(fallow_python MODULE WITH_SOABI
-  native/calls.cpp native/fingerprint.cpp native/memory.cpp native/module.cpp native/operations.cpp native/plain_data.cpp
+  native/agent.cpp native/calls.cpp native/fingerprint.cpp native/memory.cpp native/module.cpp native/operations.cpp native/plain_data.cpp
   native/snapshot.cpp native/tasks.cpp)
 target_link_libraries(fallow_python PRIVATE fallow::client fallow_base pybind11::headers)
 # pip's package is above the prefix, which lies in it.

@@ -28,17 +28,19 @@ void ActorLog::release(const detail::TaskSpec& spec) {
   }
 }
 
-void ActorLog::add(const GraphTask& call, bool has_failed, bool can_repeat) {
+void ActorLog::add(const GraphTask& call, bool has_failed, bool can_repeat,
+                   const Checkpoints* saved) {
   // Two logs could keep each other's actors alive.
   const bool has_other_actor = std::ranges::any_of(call.inputs, [this](TaskId id) {
     return id != actor_ && graph_.at(id).kind == TaskKind::actor;
   });
   if (!is_whole_ || !can_repeat || has_other_actor) return drop_calls(false);
-  calls_.push_back({keep(call), has_failed});
+  calls_.push_back({keep(call), has_failed, saved != nullptr ? saved->history_alone() : nullptr});
   if (bytes_ > graph_.limits().lineage_bytes) drop_calls(false);
 }
 
-void ActorLog::on_checkpoint(std::shared_ptr<const Checkpoints> checkpoints) {
+void ActorLog::on_checkpoint(std::shared_ptr<Checkpoints> checkpoints) {
+  checkpoints->state_history = checkpoints_->state_history;  // The constructor's.
   checkpoints_ = std::move(checkpoints);
   drop_calls(true);
 }

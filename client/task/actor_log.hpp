@@ -12,13 +12,14 @@ class ActorLog {
   struct Entry {
     detail::TaskSpec spec;
     bool has_failed = false;
+    std::shared_ptr<const Checkpoints> history{};  ///< If it has used state.
   };
 
   ActorLog(Graph& graph, TaskId actor, std::shared_ptr<const Checkpoints> checkpoints);
 
   /// A call that cannot run again leaves a gap, which only the next checkpoint closes.
-  void add(const GraphTask& call, bool has_failed, bool can_repeat);
-  void on_checkpoint(std::shared_ptr<const Checkpoints> checkpoints);
+  void add(const GraphTask& call, bool has_failed, bool can_repeat, const Checkpoints* saved);
+  void on_checkpoint(std::shared_ptr<Checkpoints> checkpoints);
   void clear();
 
   [[nodiscard]] bool is_whole() const { return is_whole_; }

@@ -95,7 +95,7 @@ void ActorTable::on_ran(TaskId id, bool has_failed, bool can_repeat) {
   } else if (auto saved = checkpoints && !has_failed ? checkpoints->take_unpaired() : nullptr) {
     actor.log->on_checkpoint(std::move(saved));
   } else {
-    actor.log->add(task, has_failed, can_repeat);
+    actor.log->add(task, has_failed, can_repeat, checkpoints.get());
   }
 }
 
@@ -111,6 +111,7 @@ void ActorTable::bring_back(TaskId id, Actor& actor) {
   std::vector<Call> repeats;
   for (const ActorLog::Entry& entry : log.calls()) {
     repeats.push_back({graph_.add(entry.spec, id, 0), {}, entry.has_failed});
+    if (entry.history) graph_.set_checkpoints(repeats.back().id, entry.history->history_alone());
     graph_.release(repeats.back().id);
   }
   actor.calls.insert(actor.calls.begin(), repeats.begin(), repeats.end());

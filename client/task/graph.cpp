@@ -1,5 +1,6 @@
 #include "client/task/graph.hpp"
 
+#include "client/call/checkpoints.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
 
@@ -168,7 +169,11 @@ void Graph::conclude(TaskId id, GraphTask& task, TaskState state) {
   if (!std::exchange(task.has_ended, true) && task.is_watched) effects_.ended.push_back(id);
   if (task.kind == TaskKind::method) effects_.actors_to_advance.push_back(task.parent);
   if (task.kind == TaskKind::actor) effects_.actors_to_advance.push_back(id);
-  if (!checkpoints_.empty()) checkpoints_.erase(id);
+  if (const auto saved = checkpoints_of(id)) {
+    saved->state_relay.reset();
+    // A result that is lost is made again, and must then change no state twice.
+    if (!(checkpoints_[id] = saved->history_alone())) checkpoints_.erase(id);
+  }
   suspects_.push_back(id);
 }
 
@@ -388,6 +393,7 @@ void Graph::mark_as_lineage(GraphTask& task, bool is_only_lineage) {
 }
 
 void Graph::forget(TaskId id, GraphTask& task) {
+  if (!checkpoints_.empty()) checkpoints_.erase(id);
   drop_recipe(task, &GraphTask::descendants);
   if (task.kind == TaskKind::actor) effects_.actors_to_drop.push_back(id);
   const std::uint32_t generation = task.generation;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "common/base/fail.hpp"
+#include "common/base/text.hpp"
 #include "common/base/units.hpp"
 
 namespace fallow {
@@ -113,6 +114,39 @@ void signal_on_input(int fd, int signal) {
   check_system(fcntl(fd, F_SETFL, O_ASYNC | O_NONBLOCK), "arm a descriptor");
 }
 
+namespace {
+
+std::function<void(const std::string&)> wait_for_space;
+
+bool has_waited_for_space(int number, std::string_view name) {
+  if (!wait_for_space || (number != ENOSPC && number != EDQUOT)) return false;
+  wait_for_space(fmt::format("cannot write {}: {}", name, errno_text(number)));
+  return true;
+}
+
+}  // namespace
+
+void on_full_disk(std::function<void(const std::string&)> wait) {
+  wait_for_space = std::move(wait);
+}
+
+Fd create_file(const std::string& path, int flags, unsigned mode) {
+  for (;;) {
+    Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, mode));
+    if (file) return file;
+    const int number = errno;
+    if (has_waited_for_space(number, quote(path))) continue;
+    errno = number;
+    return file;
+  }
+}
+
+void sync_path(const std::string& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  // Some file systems cannot do it for a folder.
+  if (file && fsync(file.get()) != 0 && errno != EINVAL) fail_errno("write " + quote(path));
+}
+
 void write_all(int fd, std::string_view data, std::string_view name) {
   while (!data.empty()) {
     const ssize_t count = write(fd, data.data(), data.size());
@@ -121,7 +155,7 @@ void write_all(int fd, std::string_view data, std::string_view name) {
     } else if (errno == EAGAIN) {
       pollfd writable{fd, POLLOUT, 0};
       poll_until({&writable, 1}, Clock::now() + kForever);
-    } else if (const int number = errno; number != EINTR) {
+    } else if (const int number = errno; number != EINTR && !has_waited_for_space(number, name)) {
       fail_errno(fmt::format("write {}", name), number);
     }
   }

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -79,6 +80,14 @@ void close_from(int first);
 void close_on_exec_from(int first);
 /// Has the kernel signal this process, and the group that it leads, when `fd` becomes readable.
 void signal_on_input(int fd, int signal);
+
+/// From now on, `write_all` and `create_file` run this and try again when a disk or a quota is
+/// full. It gets the error. Set it before there are threads.
+void on_full_disk(std::function<void(const std::string& message)> wait);
+/// Opens it for writing. Empty if it cannot, and errno then says why.
+Fd create_file(const std::string& path, int flags, unsigned mode = 0666);
+/// Returns once the file or folder is on disk. One that is not there needs nothing.
+void sync_path(const std::string& path);
 
 void write_all(int fd, std::string_view data, std::string_view name);
 /// Reads to the end, and refuses more than `limit` bytes.

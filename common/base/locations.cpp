@@ -30,10 +30,13 @@ std::string default_key_file() {
   return (geteuid() == 0 ? kSiteConfigFolder : user_config_folder()) + "/cluster.key";
 }
 
-std::string default_state_folder() {
-  if (geteuid() == 0) return "/var/lib/fallow";
+std::string user_state_folder() {
   return environment_variable("XDG_STATE_HOME").value_or(home_folder() + "/.local/state") +
          "/fallow";
+}
+
+std::string default_state_folder() {
+  return geteuid() == 0 ? "/var/lib/fallow" : user_state_folder();
 }
 
 std::string default_manager_address() {

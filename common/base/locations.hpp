@@ -15,7 +15,9 @@ std::string user_cache_folder();
 /// Where the cluster's key is unless configured: in the site's folder for root, else the user's.
 std::string default_key_file();
 
-/// /var/lib/fallow for root, else $XDG_STATE_HOME/fallow or ~/.local/state/fallow.
+/// $XDG_STATE_HOME/fallow, or ~/.local/state/fallow.
+std::string user_state_folder();
+/// /var/lib/fallow for root, else the user's.
 std::string default_state_folder();
 
 /// Where the manager listens unless configured: a Unix socket in a folder that only we can enter.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -10,8 +11,8 @@
 #include "common/base/clock.hpp"
 #include "common/base/fail.hpp"
 
-/// Encodes the messages that workers and the launcher exchange. A message lists its members in
-/// `fields(auto& visit)`.
+/// Encodes the messages that workers, the launcher and the agent exchange. A message lists its
+/// members in `fields(auto& visit)`.
 ///
 /// Not protobuf, which would clash with the one that a user's library links; and not cereal,
 /// which allocates whatever length the sender claims.
@@ -43,6 +44,15 @@ class Encoder {
   void put(const std::vector<T>& items) {
     put(static_cast<std::uint32_t>(items.size()));
     for (const T& item : items) put(item);
+  }
+  template <class T>
+  void put(const std::optional<T>& item) {
+    put(item.has_value());
+    if (item) put(*item);
+  }
+  template <class First, class Second>
+  void put(const std::pair<First, Second>& both) {
+    (*this)(both.first, both.second);
   }
   template <class... Ts>
   void put(const std::variant<Ts...>& choice) {
@@ -97,6 +107,14 @@ class Decoder {
   template <class T>
   void get(std::vector<T>& items) {
     for (auto left = next<std::uint32_t>(); left > 0; --left) items.push_back(next<T>());
+  }
+  template <class T>
+  void get(std::optional<T>& item) {
+    next<bool>() ? get(item.emplace()) : item.reset();
+  }
+  template <class First, class Second>
+  void get(std::pair<First, Second>& both) {
+    (*this)(both.first, both.second);
   }
   template <class... Ts>
   void get(std::variant<Ts...>& choice) {

@@ -68,6 +68,9 @@ enum class Kind : std::uint8_t {
 
 /// Which of a call's checkpoints one replaces.
 struct CheckpointPlace {
+  /// No checkpoint: a StateOperation is saved here, and its StateReply is found here later.
+  static constexpr std::uint32_t kState = UINT32_MAX;
+
   std::uint32_t section = 0;
   bool drops_later = false;
 

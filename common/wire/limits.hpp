@@ -34,6 +34,12 @@ inline constexpr std::size_t kName = 255;
 /// The list of `fallow map` or `fallow run`, and one line of it.
 inline constexpr Bytes kList = 256 * kMiB;
 inline constexpr Bytes kLine = 64 * kKiB;
+inline constexpr Bytes kStateKey = 4 * kKiB;
+inline constexpr Bytes kStateValue = 16 * kMiB;
+/// What a call may read between two writes, and have replayed.
+inline constexpr Bytes kStateReads = 32 * kMiB;
+/// The input of a named function, and its reply.
+inline constexpr Bytes kNamedPayload = kGiB;
 /// One message between the parts, which the largest start order fits in.
 inline constexpr Bytes kMessage = 40 * kMiB;
 

@@ -50,6 +50,12 @@ int Checkpointer::perform(fallow_order& order) {
   return 0;
 }
 
+const wire::StateReply& Checkpointer::use_state(const fallow_state_order& order) {
+  if (fork_guard_.is_inherited())
+    fail(ErrorCode::invalid_argument, "a call's forked child has no state. Use it in its parent");
+  return state().state_user.perform(channel_, order);
+}
+
 int Checkpointer::decide(fallow_order& order) {
   Schedule& own = schedule();
   const Time now = coarse_now();
@@ -101,6 +107,7 @@ int Checkpointer::save(const fallow_order& order) {
   const wire::CheckpointPlace place =
       order.peer == FALLOW_DETAIL_OF_ACTOR ? wire::CheckpointPlace() : place_for(order);
   header.tag = place.section == 0 ? 0 : order.number;
+  if (order.peer != FALLOW_DETAIL_OF_ACTOR) header.state_position = state().state_user.mark();
   std::vector<ByteView> pieces;
   if (header.size > 0) {
     pieces.push_back(std::as_bytes(std::span(&header, 1)));
@@ -149,6 +156,7 @@ void Checkpointer::restore(fallow_order& order) {
     fail(ErrorCode::invalid_argument,
          "the checkpoint has {}, and its restore asks for {}. Give both the same type",
          counted(found.size, "byte"), order.count);
+  if (found.state_position != 0) own.state_user.go_to(found.state_position);
   if (order.out == nullptr) order.out = (own.restored = Mapping::for_payload(found.size)).data();
   channel_.read_checkpoint({static_cast<std::byte*>(order.out), found.size});
   for (const ByteSpan span : writable_spans_) channel_.read_checkpoint(span);

@@ -12,6 +12,7 @@
 #include "common/base/mapping.hpp"
 #include "common/wire/frame.hpp"
 #include "common/wire/page.hpp"
+#include "common/worker/state_user.hpp"
 
 namespace fallow::worker {
 
@@ -51,7 +52,8 @@ class Checkpointer : NonMovable {
   struct Header {
     std::uint64_t size = 0;
     std::uint64_t reply_size = 0;
-    std::uint64_t tag = 0;  ///< Of its restore, or 0 if any may have it.
+    std::uint64_t tag = 0;             ///< Of its restore, or 0 if any may have it.
+    std::uint64_t state_position = 0;  ///< 0 for an actor's, which another call restores.
   };
 
   struct CallState {
@@ -59,6 +61,7 @@ class Checkpointer : NonMovable {
     std::vector<std::uint64_t> sections{};  ///< The tag of each.
     Header found{};
     Mapping restored{};
+    StateUser state_user{};
   };
 
   /// What a task takes along while other calls run.
@@ -73,6 +76,9 @@ class Checkpointer : NonMovable {
   /// Throws an Error. After one that is not `invalid_argument` or `limit_exceeded`, the call cannot
   /// go on.
   int perform(fallow_order& order);
+
+  /// State takes the same way to the client, and a checkpoint has its place in it.
+  const wire::StateReply& use_state(const fallow_state_order& order);
 
   void add_writable_span(ByteSpan span) { writable_spans_.push_back(span); }
   /// For the running call, in place of its own: an actor's calls may each be too short for one.

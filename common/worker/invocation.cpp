@@ -14,8 +14,8 @@ constexpr std::size_t kLongestMessage = 4096;
 
 Invocation::Invocation(PeerServices* peer_services, Checkpointer* checkpointer)
     : fallow_call{}, peer_services_(peer_services), checkpointer_(checkpointer) {
-  static constexpr fallow_services kServices{sizeof(fallow_services), resize_reply, record_failure,
-                                             borrow_span, perform};
+  static constexpr fallow_services kServices{
+      sizeof(fallow_services), resize_reply, record_failure, borrow_span, perform, use_state};
   size = sizeof(fallow_call);
   services = &kServices;
   message_.reserve(kLongestMessage);
@@ -76,6 +76,23 @@ int Invocation::perform_on_checkpoints(fallow_order& order) noexcept {
     checkpoint_failure_.store(code, std::memory_order_relaxed);
     return FALLOW_BAD_ARGUMENT;
   }
+}
+
+int Invocation::use_state(fallow_call* call, fallow_state_order* order) noexcept {
+  auto& self = *static_cast<Invocation*>(call);
+  self.was_served_ = true;
+  static wire::StateReply failure;
+  int status = 0;
+  try {
+    if (self.checkpointer_ == nullptr)
+      fail(ErrorCode::invalid_argument, "an initializer cannot use state. Use it in the calls");
+    status = self.checkpointer_->use_state(*order).fill(*order);
+  } catch (const std::exception& error) {
+    if (as_error(error).code() != ErrorCode::invalid_argument) self.break_channel();
+    status = (failure = wire::StateReply::of(as_error(error))).fill(*order);
+  }
+  if (status != 0) record_failure(call, static_cast<const char*>(order->value));
+  return status;
 }
 
 int Invocation::perform(fallow_call* call, fallow_order* order) noexcept {

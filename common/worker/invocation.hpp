@@ -84,6 +84,7 @@ class Invocation : public fallow_call, NonMovable {
   static int record_failure(fallow_call* call, const char* message) noexcept;
   static void* borrow_span(fallow_call* call, const void* remote_span) noexcept;
   static int perform(fallow_call* call, fallow_order* order) noexcept;
+  static int use_state(fallow_call* call, fallow_state_order* order) noexcept;
   int perform_on_checkpoints(fallow_order& order) noexcept;
 
   PeerServices* peer_services_;

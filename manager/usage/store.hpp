@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "common/base/sqlite.hpp"
 #include "manager/usage/record.hpp"
-#include "manager/usage/sqlite.hpp"
 
 namespace fallow::manager {
 

@@ -316,6 +316,9 @@ class Site:
             except subprocess.TimeoutExpired:
                 process.kill()
                 raise
+        if (self.folder / ".local/state/fallow/agent").exists():
+            stop = [self.prefix / "bin/fallow", "agent", "stop"]
+            subprocess.run(stop, env=self.env, stderr=subprocess.DEVNULL, timeout=PATIENCE)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@
 #include <fallow/loop.hpp>
 #include <fallow/map.hpp>
 #include <fallow/memory.hpp>
+#include <fallow/named.hpp>
 #include <fallow/ref.hpp>
 #include <fallow/task.hpp>
 #include <fallow/wait.hpp>

@@ -3,6 +3,7 @@
 # Every worker imports this package, so what few calls need is imported where it is used.
 # This comes first, so that a Python with its own OpenSSL does not get half of the system's.
 import hashlib  # noqa: F401
+import importlib
 import sys
 from typing import TYPE_CHECKING
 
@@ -28,15 +29,18 @@ from ._nested import current_executor
 from ._refs import Ref
 
 if TYPE_CHECKING:
+    from ._batch import Batch, detach
+    from ._named import deploy, invoke
     from ._pool import Pool
+    from ._state import State
 else:
+    _HOMES = dict(Batch="batch", detach="batch", deploy="named", invoke="named")
+    _HOMES.update(Pool="pool", State="state")
 
     def __getattr__(name: str) -> object:
-        if name != "Pool":
+        if name not in _HOMES:
             raise AttributeError(f"module 'fallow' has no attribute {name!r}")
-        from ._pool import Pool
-
-        return Pool
+        return getattr(importlib.import_module(f"fallow._{_HOMES[name]}"), name)
 
 
 record_imports()
@@ -45,6 +49,7 @@ __version__ = VERSION
 __all__ = [
     "Actor",
     "Attached",
+    "Batch",
     "Buffer",
     "Error",
     "ErrorCode",
@@ -55,9 +60,13 @@ __all__ = [
     "Memory",
     "Pool",
     "Ref",
+    "State",
     "Worker",
     "checkpoint",
     "current_executor",
+    "deploy",
+    "detach",
+    "invoke",
     "restore",
     "should_checkpoint",
 ]

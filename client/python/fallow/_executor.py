@@ -42,7 +42,7 @@ if version != sys.argv[1]:
              "shared file system" % (sys.executable, version, sys.argv[1]))
 sys.path[:] = sys.argv[2:]
 try:
-    from fallow._worker import main
+    from fallow.MODULE import FUNCTION as main
 except ImportError as error:
     sys.exit("%s on the node. The caller's Python and its packages must be on a file system that "
              "the node has, and in a sandbox they must be among the mounts" % error)
@@ -52,13 +52,14 @@ main()
 _TOO_LATE = 0.25
 
 
-def _worker_command() -> list[bytes]:
+def worker_command(module: str = "_worker", function: str = "main") -> list[bytes]:
     path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     path.append(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     version = "{}.{}".format(*sys.version_info)
     flags = ["-O"] * sys.flags.optimize + ["-b"] * sys.flags.bytes_warning
     flags += ["-B"] * sys.dont_write_bytecode + [f"-Xutf8={sys.flags.utf8_mode}"]
-    return list(map(os.fsencode, [sys.executable, *flags, "-c", _BOOTSTRAP, version, *path]))
+    script = _BOOTSTRAP.replace("MODULE", module).replace("FUNCTION", function)
+    return list(map(os.fsencode, [sys.executable, *flags, "-c", script, version, *path]))
 
 
 def _variables(given: Any) -> list[bytes]:
@@ -69,6 +70,26 @@ def _variables(given: Any) -> list[bytes]:
     )
     ours = [f"PYTHONHASHSEED={seed if seed.isdigit() else 0}", f"PYTHONIOENCODING={encoding}"]
     return [*map(os.fsencode, ours), *given]
+
+
+def lease_options(
+    encoder: Encoder,
+    max_workers: int | None,
+    initializer: Callable[..., object] | None,
+    initargs: Iterable[object],
+    policy: tuple[float, int, bool],
+    given: dict[str, Any],
+) -> dict[str, Any]:
+    """For workers that run the encoder's calls."""
+    if max_workers is not None and max_workers <= 0:
+        raise ValueError("max_workers must be greater than 0")
+    if initializer is not None and not callable(initializer):
+        raise TypeError("initializer must be a callable")
+    options = read_options({"min_workers": 1, **given})
+    options["workers"] = max_workers or len(os.sched_getaffinity(0))
+    options["environment"] = _variables(options.get("environment", ()))
+    options["init"] = encoder.encode_start(initializer, tuple(initargs), policy)
+    return options
 
 
 def _read(call: _native.Call) -> Any:
@@ -196,26 +217,19 @@ class Executor(TaskSubmitter, concurrent.futures.Executor):
         max_tasks_per_child: int | None = None,
         **options: Any,
     ) -> None:
-        if max_workers is not None and max_workers <= 0:
-            raise ValueError("max_workers must be greater than 0")
         if max_tasks_per_child is not None and max_tasks_per_child <= 0:
             raise ValueError("max_tasks_per_child must be greater than 0")
-        if initializer is not None and not callable(initializer):
-            raise TypeError("initializer must be a callable")
-        # Dask reads it.
-        self._max_workers = max_workers or len(os.sched_getaffinity(0))
-        self._options = read_options({"min_workers": 1, **options})
-        self._options["workers"] = self._max_workers
-        self._options["environment"] = _variables(self._options.get("environment", ()))
-        self._options["calls_per_worker"] = max_tasks_per_child
         self._encoder = Encoder()
         self._policy = to_seconds(timeout), retries, repeatable
-        self._options["init"] = self._encoder.encode_start(
-            initializer, tuple(initargs), self._policy
+        self._options = lease_options(
+            self._encoder, max_workers, initializer, initargs, self._policy, options
         )
+        self._options["calls_per_worker"] = max_tasks_per_child
+        # Dask reads it.
+        self._max_workers: int = self._options["workers"]
         self._inheritance = _native.Inheritance()
         self._output = Output()
-        self._command = _worker_command()
+        self._command = worker_command()
         self._lock = threading.RLock()
         self._is_shut_down = False
         self._attached: Memory | None = None

@@ -232,3 +232,52 @@ class Watch:
     def add(self, call: Call, tag: int) -> None: ...
     def ring(self, tag: int) -> None: ...
     def collect(self, seconds: float) -> list[int]: ...
+
+class LeaseSetup:
+    def __init__(
+        self,
+        options: dict[str, Any],
+        command: list[bytes],
+        timeout: float,
+        retries: int,
+        repeatable: bool,
+    ) -> None: ...
+
+class CallDraft:
+    def path(self) -> bytes: ...
+    def add(self, head: Head, tail: object) -> None: ...
+    def submit(self, name: str, label: str, setup: LeaseSetup) -> str: ...
+    def deploy(
+        self, name: str, label: str, setup: LeaseSetup, keep_warm: float, given: bytes
+    ) -> None: ...
+
+class BatchStatus:
+    state: str
+    total: int
+    done: int
+    failed: int
+    workers: int
+    reason: str
+    has_ended: bool
+    _kind: int
+    _folder: str
+
+def get_batch(name: str, until_finished: int) -> BatchStatus: ...
+def change_batch(name: str, action: int) -> None: ...
+def read_items(
+    batch: BatchStatus, start: int, most: int
+) -> list[tuple[int, int, str | None, bool, bytes]]:
+    """Each has its index, its number, why it failed, and its bytes or, if so marked, their path."""
+
+def stored_folder(name: str) -> bytes: ...
+def invoke(name: str, format: str, input: object) -> tuple[str, bytes, str]: ...
+def use_state(
+    what: int,
+    state: bytes,
+    key: bytes,
+    value: bytes | None,
+    kind: int,
+    expected: bytes | None,
+    number: int,
+    timeout: float,
+) -> tuple[bool, bytes | None, int, int]: ...

@@ -10,7 +10,6 @@ import copyreg
 import enum
 import functools
 import importlib
-import itertools
 import marshal
 import operator
 import os
@@ -47,7 +46,6 @@ _FUNCTION_STATE = (
 # The classes that have gone by value, under the same keys at the caller and on its workers.
 _classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 _keys: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
-_new_keys = itertools.count()
 # For each function, the size of its cache when it was last tried, and whether it could be pickled.
 _trials: weakref.WeakKeyDictionary[Any, tuple[int, bool]] = weakref.WeakKeyDictionary()
 
@@ -60,13 +58,22 @@ _ordinary_types: dict[type, bool] = dict.fromkeys([slice, range, complex], False
 
 def key_of_class(kind: type) -> int:
     if kind not in _keys:
-        # A worker's own executor must not use the keys that the worker was given.
-        register_class(os.getpid() << 32 | next(_new_keys), kind)
+        # They must differ from those that a worker was given, and from those of stored results.
+        register_class(int.from_bytes(os.urandom(8), "little") >> 1, kind)
     return _keys[kind]
 
 
 def register_class(key: int, kind: type) -> None:
     _classes[key], _keys[kind] = kind, key
+
+
+def lend_key(key: int, kind: type) -> None:
+    """Another process's key, for reading its results."""
+    _classes[key] = kind
+
+
+def known_classes() -> list[type]:
+    return list(_keys)
 
 
 def forget_class(key: int) -> None:

@@ -222,10 +222,25 @@ def _show_warning(
 
 def start_forwarding(callers_mark: bytes) -> None:
     """On a worker, once it has the caller's filters."""
-    _relay.sender = _relay.Sender(callers_mark)
+    _relay.sender = _relay.make_sender(callers_mark)
     _inherited_filters[:] = warnings.filters
     vars(logging)["lastResort"] = Forwarder(logging.WARNING)
     warnings.showwarning = _forward_warning
+
+
+class Printer(_relay.Sender):
+    """For a worker whose caller is not there to take them."""
+
+    _FORMATTER = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+    def send(self, message: bytes) -> None:
+        function, first, *rest = pickle.loads(message)
+        if function is _handle_record:
+            text = self._FORMATTER.format(logging.makeLogRecord(first | {"exc_info": None})) + "\n"
+        else:
+            warning = first.unpack()
+            text = warnings.formatwarning(warning, type(warning), *rest[:2])
+        os.write(2, text.encode(errors="backslashreplace"))
 
 
 def deliver(message: bytes) -> None:

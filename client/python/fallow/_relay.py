@@ -34,6 +34,7 @@ class Sender:
 
 sender: Sender | None = None
 """Set in a worker."""
+make_sender: type[Sender] = Sender
 
 
 class Receiver:

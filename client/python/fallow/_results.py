@@ -149,12 +149,21 @@ def summarize(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(type(error), error)).strip()
 
 
+class Failure(bytes):
+    """A reply that has an exception."""
+
+    text: str
+
+
 def dump_failure(error: BaseException, where: str) -> bytes:
     summary, data = summarize(error), b""
     for form in error, _InPart(error):
         with contextlib.suppress(Exception):
             data = data or dump_on_worker(form)
-    return pickle.dumps((False, (data, summary, f"{where}:\n{describe(error)}")), PROTOCOL)
+    text = f"{where}:\n{describe(error)}"
+    failure = Failure(pickle.dumps((False, (data, summary, text)), PROTOCOL))
+    failure.text = text
+    return failure
 
 
 def as_writable(data: Any) -> Any:

@@ -437,11 +437,11 @@ class _SharingUnpickler(_nans.Unpickler):
         return super().persistent_load(place) if is_nan else self._script.object_at(place)
 
 
-def main() -> None:
+def main(kind: type[Worker] = Worker) -> None:
     sys.modules["__main__"] = types.ModuleType("__main__")
     vars(sys.modules["__main__"])["__builtins__"] = builtins
     _dask.is_on_worker = True
     faulthandler.enable()  # First, so that the library's handler sees a crash before it does.
-    worker = _nested.worker = Worker()
+    worker = _nested.worker = kind()
     _native.set_task_hook(worker.run_task)
     _native.serve(worker.start, worker.call)

@@ -130,6 +130,9 @@ inline bool is_scalar(PyObject* object) {
          PyComplex_CheckExact(object);
 }
 
+LeaseOptions to_options(const py::dict& given);
+
+void bind_agent(py::module_& module);
 void bind_calls(py::module_& module);
 void bind_memory(py::module_& module);
 void bind_operations(py::module_& module);
@@ -142,6 +145,9 @@ py::object dump_plain_call(const py::tuple& args, const py::handle& kwargs,
                            const py::tuple& excluded);
 /// In a worker: the entry point of a call that the graph has sent.
 int answer_task(fallow_call* call);
+
+/// Null outside a call. Throws on a thread that a call has started.
+fallow_call* call_of_this_thread();
 
 /// In a worker: while this lasts, Python's operations are those of `call`. Use it with the GIL.
 class CurrentCallScope : NonMovable {

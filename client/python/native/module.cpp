@@ -19,41 +19,6 @@ void raise_in_python(std::exception_ptr failure) {  // NOLINT(performance-unnece
   }
 }
 
-LeaseOptions to_options(const py::dict& given) {
-  LeaseOptions options;
-  const auto read = [&](const char* name, auto& value) { read_option(given, name, value); };
-  read("code", options.code);
-  read("workers", options.workers);
-  read("min_workers", options.min_workers);
-  read("cores_per_worker", options.cores_per_worker);
-  read("memory", options.memory);
-  read("time_limit", options.time_limit);
-  read("wait", options.wait);
-  read("init", options.init);
-  read("transport", options.transport);
-  read("hot_for", options.hot_for);
-  read("environment", options.environment);
-  read("start_timeout", options.start_timeout);
-  read("account", options.account);
-  read("partition", options.partition);
-  read("call_length", options.call_length);
-  read("longest_pause", options.longest_pause);
-  read("sandbox", options.sandbox);
-  read("mounts", options.mounts);
-  read("container", options.container);
-  read("variant", options.variant);
-  read("needs", options.needs);
-  read("shared", options.shared);
-  read("nodes", options.nodes);
-  read("exclude", options.exclude);
-  read("spread", options.spread);
-  read("wrapper", options.wrapper);
-  read("wait_for_debugger", options.wait_for_debugger);
-  // A Python `submit` never blocks.
-  options.max_queued = std::numeric_limits<int>::max();
-  return options;
-}
-
 Lease open_lease(const py::dict& given, std::vector<std::string> command, std::string token,
                  std::optional<detail::Inheritance> inheritance, const py::object& on_stdout) {
   const LeaseOptions options = to_options(given);
@@ -182,6 +147,42 @@ int answer_call(fallow_call* call) {
 }
 
 }  // namespace
+
+LeaseOptions to_options(const py::dict& given) {
+  LeaseOptions options;
+  const auto read = [&](const char* name, auto& value) { read_option(given, name, value); };
+  read("code", options.code);
+  read("workers", options.workers);
+  read("min_workers", options.min_workers);
+  read("cores_per_worker", options.cores_per_worker);
+  read("memory", options.memory);
+  read("time_limit", options.time_limit);
+  read("wait", options.wait);
+  read("init", options.init);
+  read("transport", options.transport);
+  read("hot_for", options.hot_for);
+  read("environment", options.environment);
+  read("start_timeout", options.start_timeout);
+  read("account", options.account);
+  read("partition", options.partition);
+  read("call_length", options.call_length);
+  read("longest_pause", options.longest_pause);
+  read("sandbox", options.sandbox);
+  read("mounts", options.mounts);
+  read("container", options.container);
+  read("variant", options.variant);
+  read("needs", options.needs);
+  read("shared", options.shared);
+  read("nodes", options.nodes);
+  read("exclude", options.exclude);
+  read("spread", options.spread);
+  read("wrapper", options.wrapper);
+  read("wait_for_debugger", options.wait_for_debugger);
+  // A Python `submit` never blocks.
+  options.max_queued = std::numeric_limits<int>::max();
+  return options;
+}
+
 }  // namespace fallow::python
 
 // NOLINTNEXTLINE: pybind11's macro.
@@ -207,4 +208,5 @@ PYBIND11_MODULE(_native, module) {
   bind_plain_data(module);
   bind_snapshots(module);
   bind_tasks(module);
+  bind_agent(module);
 }

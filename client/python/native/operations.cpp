@@ -111,6 +111,12 @@ PyObject* should_checkpoint(PyObject* /*module*/, PyObject* /*nothing*/) {
 
 }  // namespace
 
+fallow_call* call_of_this_thread() {
+  if (running_on_thread == nullptr && running != nullptr)
+    throw std::runtime_error("only a task's own thread can use state");
+  return running_on_thread;
+}
+
 CurrentCallScope::CurrentCallScope(fallow_call* call)
     : outer_(std::exchange(running_on_thread, call)) {
   running = call;

@@ -2,10 +2,11 @@
 
 #include <fallow/future.hpp>
 
+#include "client/tools/cli/batch_journal.hpp"
 #include "common/base/handle.hpp"
 #include "common/cli/command_line.hpp"
 
-/// What `fallow map` and `fallow run` share.
+/// What `fallow map`, `fallow run` and detached Python calls share, in the foreground or not.
 namespace fallow::cli {
 
 /// When a batch stops for its failures.
@@ -16,40 +17,77 @@ struct Halt {
 };
 
 struct BatchOptions {
-  LeaseOptions lease;
+  /// A detached batch waits for cores for as long as it takes, unless it is told otherwise.
+  static constexpr Duration kUsualWait{-1};
+
+  LeaseOptions lease{.wait = kUsualWait};
   int workers = 0;  ///< 0 is as many as there are CPUs here.
-  Halt halt;
+  Halt halt{};
   MapOptions map{.in_order = false};
-  std::string output_folder;
+  std::string output_folder{};
+  std::string name{};
+  std::vector<std::string> arguments{};  ///< All of the command's.
   bool is_not_repeatable = false;
   bool resumes = false;
+  bool detaches = false;
+
+  /// Throws if they do not fit together.
+  void check() const;
 };
 
 void add_batch_options(const CommandLine& line, BatchOptions& options);
 
-/// The tasks that are left to do, numbered from 0. What `start` and `finish` throw fails one task,
-/// except that an error of the system's, such as a full disk, ends the batch.
+/// A batch's items, by an index from 0. What `start` and `finish` throw fails one item, except that
+/// an error of the system's, such as a full disk, ends the batch.
 class Tasks : NonMovable {
  public:
+  using Indices = std::vector<std::size_t>;
+  using Launch = std::function<void(detail::CallInput& input)>;
+
   virtual ~Tasks() = default;
 
   [[nodiscard]] virtual std::size_t count() const = 0;
+  /// What the user calls it. It ascends.
+  [[nodiscard]] virtual std::uint64_t number(std::size_t index) const { return index + 1; }
   /// For messages.
-  [[nodiscard]] virtual std::string name(std::size_t task) const = 0;
+  [[nodiscard]] virtual std::string name(std::size_t index) const = 0;
+  /// For the lines of its output.
+  [[nodiscard]] virtual std::string tag(std::size_t /*index*/) const { return ""; }
+
+  /// Makes the output folder this batch's. Returns the items that an earlier one has done, sorted.
+  virtual Indices take_over() { return {}; }
+  /// Of those, the ones that what has run since has outdated.
+  virtual Indices no_longer_done(const Indices& /*skipped*/) { return {}; }
+
   virtual void adjust(detail::Binding& /*binding*/) {}
-  virtual detail::AsyncCall* start(std::size_t task, const Function& function) = 0;
-  /// Takes over the job, which has ended.
-  virtual void finish(std::size_t task, const Function& function,
-                      detail::AsyncCall* async_call) = 0;
+  /// It must call `launch` once, or throw.
+  virtual void start(std::size_t index, const Function& function, const Launch& launch) = 0;
+  /// Takes over the call, which has ended.
+  virtual void finish(std::size_t index, const Function& function, detail::AsyncCall* async_call,
+                      Outcome& outcome) = 0;
   /// Of a call that has ended, before it is its turn to `finish`.
   [[nodiscard]] virtual bool has_failed(const detail::AsyncCall& async_call) const;
   /// Whether `finish` prints.
   [[nodiscard]] virtual bool prints() const { return false; }
 
-  std::size_t done_before = 0;
+  // For a detached batch.
+
+  /// The Parts of an item that has been skipped or cut short.
+  [[nodiscard]] virtual std::uint8_t parts_in_files() const { return 0; }
+  /// Puts what long items have printed in their files, and returns their numbers.
+  virtual std::vector<std::uint64_t> publish_output() { return {}; }
+  /// The files that must be on disk before it. Nothing if they lack some of their bytes.
+  virtual std::optional<std::vector<std::string>> files_for_checkpoint(
+      std::size_t /*index*/, const BatchJournal::Sections& /*sections*/) {
+    return std::vector<std::string>();
+  }
 };
 
 /// Returns an exit status. After SIGINT or SIGTERM the caller tidies up, and then dies of it.
-int run_batch(BatchOptions options, const std::string& function, Tasks& tasks);
+int run_batch(BatchOptions options, const std::string& function, Tasks& tasks,
+              BatchJournal* journal);
+
+/// Runs a batch's command, which gets a journal if this process is a runner.
+int as_batch_command(const std::function<int(BatchJournal*)>& command);
 
 }  // namespace fallow::cli

@@ -62,7 +62,7 @@ void OutputFile::commit(std::string_view data) {
     return write_all(stream_.get(), data, path_ == "-" ? "standard output" : quote(path_));
   const fs::path target = behind_links(path_);
   const fs::path draft = target.parent_path() / (".fallow-" + random_hex(8));
-  Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  Fd file = create_file(draft, O_EXCL);
   if (!file) fail_to_write(path_);
   try {
     if (struct stat old{}; stat(target.c_str(), &old) == 0) fchmod(file.get(), old.st_mode & 0777);

@@ -1,5 +1,6 @@
 #include <fallow/lease.hpp>
 
+#include "client/agent/submission.hpp"
 #include "client/code/code_file.hpp"
 #include "client/tools/cli/commands.hpp"
 #include "client/tools/cli/files.hpp"
@@ -21,6 +22,7 @@ struct InvokeArguments {
   CallOptions call;
   int group = 0;
   bool verbose = false;
+  bool is_json = false;
 };
 
 void describe(const WorkerInfo& worker) {
@@ -32,7 +34,27 @@ void describe(const WorkerInfo& worker) {
   for (const std::string& reason : worker.passed_over) notice("passed over " + reason);
 }
 
+int invoke_by_name(const InvokeArguments& arguments) {
+  const std::string& name = arguments.lease.code;
+  if (arguments.group != 0 ||
+      wire::encode(agent::LeaseSetup{arguments.lease, {}, arguments.call}) !=
+          wire::encode(agent::LeaseSetup{{name}}))
+    fail(
+        ErrorCode::invalid_argument,
+        "a named function has the options that it was deployed with. Give them to `fallow deploy`");
+  OutputFile output(arguments.output);
+  const InputFile input(arguments.input, limits::kNamedPayload);
+  const auto format = arguments.is_json ? agent::Format::json : agent::Format::bytes;
+  output.commit(agent::invoke(name, {format, std::string(input.text())}).bytes);
+  return 0;
+}
+
 int run_invoke(const InvokeArguments& arguments) {
+  if (arguments.function.empty() && arguments.lease.code.starts_with('@'))
+    return invoke_by_name(arguments);
+  if (arguments.function.empty())
+    fail(ErrorCode::invalid_argument,
+         "FUNCTION is required after CODE. A deployed function is @NAME");
   // What is wrong with the arguments is said before any wait for input or cores.
   LeaseOptions options = arguments.lease;
   options.workers = std::max(arguments.group, 1);
@@ -58,20 +80,18 @@ void add_invoke(const CommandLine& fallow) {
   LeaseOptions& lease = arguments->lease;
   const CommandLine line =
       fallow.subcommand("invoke", "Lease a worker, or a group, and call a function once");
-  add_code_and_function(line, lease, arguments->function);
+  add_code_and_function(line, lease, arguments->function, true);
   line.option("--input", "FILE", arguments->input, "Default: standard input");
   line.option("--output", "FILE", arguments->output, "Default: standard output");
-  line.option("--timeout", "T", into(arguments->call.timeout, parse_duration),
-              "How long the call may take, such as 30s");
-  line.number("--retries", arguments->call.retries, 0, 1'000'000,
-              "How often to run it again if it loses its worker (default: 0)");
-  line.flag("--repeatable", arguments->call.repeatable,
-            "It is safe to run again, if the site takes its cores back");
+  line.flag("--json", arguments->is_json, "For a named Python function: give it the input's value");
+  add_call_options(line, arguments->call);
   line.number("--group", arguments->group, 1, limits::kRanks,
               "Run it on so many workers as a group, and print rank 0's reply");
   add_lease_options(line, lease);
   line.flag("-v,--verbose", arguments->verbose,
             "Name the worker and transport, and why not a better one");
+  line.footer(
+      "In place of CODE and FUNCTION, @NAME calls a function that `fallow deploy` has named.");
   line.action([arguments] { return run_invoke(*arguments); });
 }
 

@@ -16,11 +16,21 @@ Abi parse_abi(const std::string& text) {
 
 }  // namespace
 
-void add_code_and_function(const CommandLine& line, LeaseOptions& lease, std::string& function) {
+void add_code_and_function(const CommandLine& line, LeaseOptions& lease, std::string& function,
+                           bool is_optional) {
   line.option("CODE", "", lease.code,
               "A shared library, a Wasm module, or an image: oci:PATH or docker://NAME");
-  line.option("FUNCTION", "", function, "A function in it");
+  line.option(is_optional ? "[FUNCTION]" : "FUNCTION", "", function, "A function in it");
   line.option("--abi", "NAME", into(lease.abi, parse_abi), "fallow (default) or rfaas");
+}
+
+void add_call_options(const CommandLine& line, CallOptions& call) {
+  line.option("--timeout", "T", into(call.timeout, parse_duration),
+              "How long a call may take, such as 30s");
+  line.number("--retries", call.retries, 0, 1'000'000,
+              "How often to run it again if it loses its worker (default: 0)");
+  line.flag("--repeatable", call.repeatable,
+            "It is safe to run again, if the site takes its cores back");
 }
 
 void add_lease_options(const CommandLine& line, LeaseOptions& lease) {

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/users.hpp"
+#include "common/cli/command_line.hpp"
 #include "common/cli/table.hpp"
 
 /// What the commands that print a table or JSON share.
@@ -29,6 +30,12 @@ inline int print(const Json& entries, const Table& table, bool as_json) {
   fmt::print("{}", as_json ? entries.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
                            : table.text());
   return 0;
+}
+
+inline void add_listing(const CommandLine& line, int (*list)(bool as_json)) {
+  const auto as_json = std::make_shared<bool>(false);
+  line.flag("--json", *as_json, "Print it as JSON");
+  line.action([as_json, list] { return list(*as_json); });
 }
 
 /// Null for what is empty.

@@ -131,17 +131,13 @@ int list_leases(bool as_json) {
   return print(entries, table, as_json);
 }
 
-void add(const CommandLine& line, int (*list)(bool)) {
-  const auto as_json = std::make_shared<bool>(false);
-  line.flag("--json", *as_json, "Print one JSON array");
-  line.action([as_json, list] { return list(*as_json); });
-}
-
 }  // namespace
 
 void add_listings(const CommandLine& fallow) {
-  add(fallow.subcommand("nodes", "List the nodes, and their idle cores and memory"), list_nodes);
-  add(fallow.subcommand("leases", "List the leases, and why any of them waits"), list_leases);
+  add_listing(fallow.subcommand("nodes", "List the nodes, and their idle cores and memory"),
+              list_nodes);
+  add_listing(fallow.subcommand("leases", "List the leases, and why any of them waits"),
+              list_leases);
 }
 
 }  // namespace fallow::cli

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <span>
 
+#include "client/agent/submission.hpp"
 #include "client/tools/cli/commands.hpp"
 
 int main(int argc, char** argv) {
@@ -12,10 +13,19 @@ int main(int argc, char** argv) {
   const std::span words(argv, static_cast<std::size_t>(argc));
   std::vector<std::string> command;
   const std::string_view first = argc > 1 ? words[1] : "";
-  if (first == "image") return fallow::cli::run_image({argv + 2, argv + argc});
+  const std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
+  if (first == fallow::agent::kRunStoredCalls) return fallow::cli::run_stored_calls();
+  if (first == "serve" || (first == "--complete" && argc > 3 && arguments[1] == "serve"))
+    return fallow::cli::become("fallow-agent", arguments);
+  if (first == "image") return fallow::cli::become("fallow-image", {argv + 2, argv + argc});
   if (first == "--complete" && argc > 3 && std::string_view(words[2]) == "image") {
     std::swap(words[1], words[2]);
-    return fallow::cli::run_image({argv + 2, argv + argc});
+    return fallow::cli::become("fallow-image", {argv + 2, argv + argc});
+  }
+  if (first == "state" && argc > 2 && arguments[1] == "lock") {
+    const auto dashes = std::ranges::find(words, std::string_view("--"));
+    if (dashes != words.end()) command.assign(dashes + 1, words.end());
+    argc = static_cast<int>(dashes - words.begin());
   }
   if (first == "local" || first == "up" || first == "pilot" || first == "run") {
     (void)std::signal(SIGCHLD, SIG_DFL);
@@ -29,8 +39,12 @@ int main(int argc, char** argv) {
       argc, argv, "fallow", "Call functions on a cluster's idle cores.",
       [&](const fallow::CommandLine& line) {
         fallow::cli::add_invoke(line);
-        fallow::cli::add_map(line);
-        fallow::cli::add_run(line, command);
+        fallow::cli::add_map(line, arguments);
+        fallow::cli::add_run(line, arguments, command);
+        fallow::cli::add_batch_commands(line);
+        fallow::cli::add_function_commands(line);
+        fallow::cli::add_state_commands(line, command);
+        fallow::cli::add_agent_commands(line);
         (void)line.subcommand("image", "Build, inspect, tune, push and pull images");
         fallow::cli::add_local(line, command);
         fallow::cli::add_up(line, command);

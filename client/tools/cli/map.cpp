@@ -7,8 +7,8 @@
 #include "client/code/code_file.hpp"
 #include "client/tools/cli/batch.hpp"
 #include "client/tools/cli/commands.hpp"
+#include "client/tools/cli/detach.hpp"
 #include "client/tools/cli/files.hpp"
-#include "client/tools/cli/interrupts.hpp"
 #include "client/tools/cli/lease_options.hpp"
 #include "client/tools/cli/lines.hpp"
 #include "client/tools/cli/results_folder.hpp"
@@ -87,46 +87,57 @@ InputFile read_input(const std::string& file) {
 class FileTasks final : public Tasks {
  public:
   /// `code` is the digest of all that decides a result, besides its input.
-  FileTasks(std::vector<std::string> files, const BatchOptions& options, std::string code)
+  FileTasks(std::vector<std::string> files, const BatchOptions& options, std::string code,
+            std::string code_copy)
       : folder_(options.output_folder, !options.resumes),
         code_(std::move(code)),
-        files_(std::move(files)) {
-    if (!options.resumes) return;
+        files_(std::move(files)),
+        code_copy_(std::move(code_copy)),
+        resumes_(options.resumes) {}
+
+  Indices take_over() override {
+    if (!resumes_) return {};
+    Indices done;
     std::map<std::string, std::string> kept;
-    done_before = std::erase_if(files_, [&](const std::string& file) {
-      const std::string origin = origin_if_done(file);
-      if (!origin.empty()) kept[std::string(file_name_in(file))] = origin;
-      return !origin.empty();
-    });
+    for (std::size_t index = 0; index < files_.size(); ++index) {
+      const std::string origin = origin_if_done(files_[index]);
+      if (origin.empty()) continue;
+      kept[std::string(file_name_in(files_[index]))] = origin;
+      done.push_back(index);
+    }
     for (const auto& [name, origin] : folder_.records()) {
       if (!kept.contains(name) && name.find('/') == std::string::npos) folder_.set_aside(name);
     }
     folder_.replace_records(std::move(kept));
     folder_.tell_of_set_aside();
+    return done;
   }
+
+  void adjust(detail::Binding& binding) override { binding.code_copy = code_copy_; }
 
   [[nodiscard]] std::size_t count() const override { return files_.size(); }
   [[nodiscard]] std::string name(std::size_t task) const override {
     return printable(files_[task]);
   }
 
-  detail::AsyncCall* start(std::size_t task, const Function& function) override {
-    return or_set_aside(task, [&] {
+  void start(std::size_t task, const Function& /*function*/, const Launch& launch) override {
+    or_set_aside(task, [&] {
       const InputFile input = read_input(files_[task]);
       digests_[task] = sha256(input.text());
       detail::CallInput call_input{.bytes = input.bytes()};
-      return detail::CallAccess::start(function, call_input);
+      launch(call_input);
     });
   }
 
-  void finish(std::size_t task, const Function& /*function*/,
-              detail::AsyncCall* async_call) override {
+  void finish(std::size_t task, const Function& /*function*/, detail::AsyncCall* async_call,
+              Outcome& outcome) override {
     const std::string name(file_name_in(files_[task]));
     const std::string digest = digests_.extract(task).mapped();
     const Buffer reply = or_set_aside(task, [&] { return Future<Buffer>(async_call).get(); });
     folder_.record(name, "");
     OutputFile(folder_.path_of(name)).commit(reply.text());
     folder_.record(name, origin_of(digest, reply.text()));
+    outcome.files = {folder_.path_of(name)};
   }
 
   void tell_of_set_aside() { folder_.tell_of_set_aside(); }
@@ -172,6 +183,8 @@ class FileTasks final : public Tasks {
   ResultsFolder folder_;
   std::string code_;
   std::vector<std::string> files_;
+  std::string code_copy_;
+  bool resumes_;
   std::map<std::size_t, std::string> digests_;  ///< Of the inputs that are out.
 };
 
@@ -195,8 +208,10 @@ std::vector<std::string> digests_of_dependencies(const client::CodeFile& code) {
   return digests;
 }
 
-int run_map(MapArguments& arguments) {
+/// Checks all that it can. Returns the files, and the digest for FileTasks.
+KeptInputs read_map_inputs(MapArguments& arguments) {
   const BatchOptions& options = arguments.batch;
+  options.check();
   if (options.output_folder.empty())
     fail(ErrorCode::invalid_argument, "give --output-dir, the folder for the results");
   if (arguments.files.empty() && arguments.list.empty())
@@ -215,18 +230,36 @@ int run_map(MapArguments& arguments) {
   // As they were given, so that a folder can be moved with its data.
   append(setting, lease.mounts);
   append(setting, digests_of_dependencies(code));
-  FileTasks tasks(std::move(arguments.files), options, sha256(join(setting, "\n")));
-  const int status = run_batch(options, arguments.function, tasks);
+  return {{"files", wire::encode(std::exchange(arguments.files, {}))},
+          {"setting", sha256(join(setting, "\n"))}};
+}
+
+int run_map(MapArguments& arguments, BatchJournal* journal) {
+  const BatchOptions& options = arguments.batch;
+  const std::string& code = options.lease.code;
+  KeptInputs inputs = journal != nullptr ? read_kept_inputs(*journal) : read_map_inputs(arguments);
+  auto files = wire::decode<std::vector<std::string>>(inputs.at("files"));
+  if (options.detaches && journal == nullptr) {
+    agent::Draft draft;
+    client::copy_code(code, draft.path());
+    return detach(options, draft, inputs,
+                  {.label = fmt::format("{} {}", code, arguments.function),
+                   .count = files.size(),
+                   .kind = agent::BatchKind::files});
+  }
+  FileTasks tasks(std::move(files), options, std::exchange(inputs, {}).at("setting"),
+                  journal != nullptr ? client::copy_of_code(code, journal->folder()) : "");
+  const int status = run_batch(options, arguments.function, tasks, journal);
   tasks.tell_of_set_aside();
-  die_if_interrupted();
   return status;
 }
 
 }  // namespace
 
-void add_map(const CommandLine& fallow) {
+void add_map(const CommandLine& fallow, std::vector<std::string> words) {
   const auto arguments = std::make_shared<MapArguments>();
   BatchOptions& batch = arguments->batch;
+  batch.arguments = std::move(words);
   const CommandLine line = fallow.subcommand("map", "Call a function on each of many files");
   add_code_and_function(line, batch.lease, arguments->function);
   line.rest("FILE", arguments->files, "The inputs");
@@ -235,7 +268,9 @@ void add_map(const CommandLine& fallow) {
   line.option("--output-dir", "DIR", batch.output_folder,
               "Each result goes here, under its input's file name");
   add_batch_options(line, batch);
-  line.action([arguments] { return run_map(*arguments); });
+  line.action([arguments] {
+    return as_batch_command([&](BatchJournal* journal) { return run_map(*arguments, journal); });
+  });
 }
 
 }  // namespace fallow::cli

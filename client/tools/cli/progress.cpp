@@ -21,17 +21,19 @@ std::string clock_time(double seconds) {
 
 }  // namespace
 
-Progress::Progress()
-    : is_on_(isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb") {}
+Progress::Progress(std::size_t done_before)
+    : done_before_(done_before),
+      is_on_(isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb") {}
 
-std::string Progress::draw(const Counts& counts, Duration elapsed, std::size_t width) {
+std::string Progress::draw(const Counts& counts, Duration elapsed, std::size_t width,
+                           std::size_t done_before) {
   std::string text = fmt::format("{}/{}", counts.done, counts.total);
   if (counts.failed > 0) text += fmt::format(", {} failed", counts.failed);
   text += ", " + counted(counts.workers, "worker");
   if (counts.paused > 0) text += fmt::format(" ({} paused for jobs or other users)", counts.paused);
-  if (counts.done > 0 && counts.done < counts.total) {
-    const double each =
-        std::chrono::duration<double>(elapsed).count() / static_cast<double>(counts.done);
+  if (counts.done > done_before && counts.done < counts.total) {
+    const double each = std::chrono::duration<double>(elapsed).count() /
+                        static_cast<double>(counts.done - done_before);
     text += fmt::format(", {} left",
                         clock_time(each * static_cast<double>(counts.total - counts.done)));
   }
@@ -47,7 +49,7 @@ void Progress::show(const Counts& counts) {
   ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
   // The cursor goes back to the start, where a worker's line then replaces the bar.
   const std::string line =
-      draw(counts, Clock::now() - began_, size.ws_col > 1 ? size.ws_col - 1U : 79);
+      draw(counts, Clock::now() - began_, size.ws_col > 1 ? size.ws_col - 1U : 79, done_before_);
   (void)std::fputs(("\r" + line + "\033[K\r").c_str(), stderr);
   is_shown_ = true;
   next_ = Clock::now() + 100ms;

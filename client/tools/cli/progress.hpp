@@ -18,7 +18,8 @@ class Progress : NonMovable {
     std::size_t paused = 0;  ///< Of those.
   };
 
-  Progress();
+  /// So many are done already, which says nothing of the rate.
+  explicit Progress(std::size_t done_before = 0);
   ~Progress() { hide(); }
 
   [[nodiscard]] bool is_due() const { return is_on_ && Clock::now() >= next_; }
@@ -27,9 +28,11 @@ class Progress : NonMovable {
   void hide();
 
   /// At most `width` characters.
-  static std::string draw(const Counts& counts, Duration elapsed, std::size_t width);
+  static std::string draw(const Counts& counts, Duration elapsed, std::size_t width,
+                          std::size_t done_before = 0);
 
  private:
+  std::size_t done_before_;
   bool is_on_;
   bool is_shown_ = false;
   Time began_ = Clock::now();

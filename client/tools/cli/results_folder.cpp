@@ -55,8 +55,10 @@ ResultsFolder::ResultsFolder(std::string path, bool is_shared) : path_(std::move
   lock_.reset(open(path_of(kLock).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   // Some file systems have no locks.
   if (flock(lock_.get(), (is_shared ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    fail(ErrorCode::invalid_argument,
-         "another batch is writing to {}. Let it end, or choose another folder", quote(path_));
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("another batch is writing to {}. Let it end, or choose another folder",
+                            quote(path_)),
+                Error::Retry::later);
   }
   std::ifstream file(path_of(kRecords));
   std::string line;

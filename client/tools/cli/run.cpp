@@ -9,10 +9,13 @@
 #include "client/api/async_call.hpp"
 #include "client/tools/cli/batch.hpp"
 #include "client/tools/cli/commands.hpp"
+#include "client/tools/cli/detach.hpp"
 #include "client/tools/cli/files.hpp"
-#include "client/tools/cli/interrupts.hpp"
+#include "client/tools/cli/item_printer.hpp"
+#include "client/tools/run/checkpoint_folder.hpp"
 #include "client/tools/run/items.hpp"
 #include "client/tools/run/job_log.hpp"
+#include "client/tools/run/kept_programs.hpp"
 #include "client/tools/run/run_folder.hpp"
 #include "client/tools/run/tool_output.hpp"
 #include "common/base/fail.hpp"
@@ -20,6 +23,7 @@
 #include "common/base/process.hpp"
 #include "common/base/text.hpp"
 #include "common/wire/limits.hpp"
+#include "common/worker/checkpointer.hpp"
 
 namespace fallow::cli {
 namespace {
@@ -54,52 +58,8 @@ int signal_named(std::string_view name) {
 
 /// Of the output that waits to be printed. The rest waits in files.
 constexpr std::size_t kMostHeld = 64 * kMiB;
-
-/// Prints one stream of one item, with any tag before each line.
-class ItemPrinter {
- public:
-  ItemPrinter(ToolFrame::Kind kind, std::optional<std::string> tag)
-      : is_out_(kind == ToolFrame::Kind::out), tag_(std::move(tag)) {}
-
-  void print(std::string_view text) {
-    if (!tag_) return write(text);
-    std::string tagged;
-    while (!text.empty()) {
-      const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
-      if (is_at_start_) tagged.append(*tag_).push_back('\t');
-      tagged += line;
-      is_at_start_ = line.ends_with('\n');
-      text.remove_prefix(line.size());
-      if (text.empty() || tagged.size() >= kPiece) write(std::exchange(tagged, ""));
-    }
-  }
-
-  void print_and_remove(const std::string& path) {
-    const Fd file(check_system(open(path.c_str(), O_RDONLY | O_CLOEXEC), "read " + quote(path)));
-    unlink(path.c_str());
-    std::string piece(kPiece, '\0');
-    while (const ssize_t count =
-               check_system(read(file.get(), piece.data(), piece.size()), "read " + quote(path)))
-      print({piece.data(), static_cast<std::size_t>(count)});
-  }
-
-  /// The next item's tag must start a line.
-  void end() const {
-    if (!is_at_start_) write("\n");
-  }
-
- private:
-  static constexpr std::size_t kPiece = 64 * kKiB;
-
-  void write(std::string_view text) const {
-    print_until_interrupted(is_out_ ? STDOUT_FILENO : STDERR_FILENO, text,
-                            is_out_ ? "standard output" : "standard error");
-  }
-
-  bool is_out_;
-  std::optional<std::string> tag_;
-  bool is_at_start_ = true;
-};
+/// The same in a detached batch, where it is for the journal.
+constexpr std::size_t kMostForJournal = 256 * kKiB;
 
 /// With its variables, which may be all that tells it from the other items.
 Items::Words whole_command(const Items& items, std::size_t index) {
@@ -118,47 +78,42 @@ RunFolder::Commands commands_of(const Items& items,
           [&items, index](std::size_t i) { return whole_command(items, index(i)); }};
 }
 
-/// The indices below `count` that `done`, which is sorted, lacks.
-std::vector<std::size_t> all_but(const std::vector<std::size_t>& done, std::size_t count) {
-  std::vector<std::size_t> rest;
-  rest.reserve(count - done.size());
-  std::ranges::set_difference(std::views::iota(std::size_t{0}, count), done,
-                              std::back_inserter(rest));
-  return rest;
+std::size_t room_for_output(const BatchOptions& options, const BatchJournal* journal) {
+  if (!options.output_folder.empty()) return 0;
+  return journal != nullptr ? kMostForJournal : kMostHeld;
 }
 
 class ToolTasks final : public Tasks {
  public:
-  ToolTasks(const Items& items, const RunArguments& arguments)
+  ToolTasks(const Items& items, const RunArguments& arguments, BatchJournal* journal,
+            std::vector<KeptProgram> programs)
       : items_(items),
+        journal_(journal),
+        programs_(std::move(programs)),
         notice_signal_(signal_named(arguments.signal)),
         tags_(arguments.tags),
+        resumes_(arguments.batch.resumes),
         output_(
             std::bind_front(&ToolTasks::path_of, this),
             [this](const ToolFrame& head, std::string_view bytes) {
               folder_->on_files(head, bytes);
             },
-            arguments.batch.output_folder.empty() ? kMostHeld : 0) {
+            room_for_output(arguments.batch, journal),
+            arguments.batch.output_folder.empty() ? 0600 : 0666) {
     const BatchOptions& options = arguments.batch;
     getrlimit(RLIMIT_CPU, &cpu_time_);
     if (!options.output_folder.empty()) folder_.emplace(options.output_folder, options.lease);
-    if (!arguments.job_log.empty()) log_.emplace(arguments.job_log, options.resumes);
-    if (folder_) skipped_ = folder_->take_over(commands_of(items_), options.resumes);
-    done_before = skipped_.size();
-    if (!skipped_.empty()) left_ = all_but(skipped_, items_.count());
+    if (!arguments.job_log.empty()) log_.emplace(arguments.job_log, resumes_ || goes_on());
   }
 
-  /// After every task has succeeded. A line that was skipped may use a file that another has just
-  /// made again. Returns whether there are any, which are then the tasks.
-  bool take_up_outdated() {
-    if (skipped_.empty() || count() == 0) return false;
-    std::vector<std::size_t> outdated = folder_->no_longer_done(commands_of(items_, &skipped_));
-    for (std::size_t& index : outdated) index = skipped_[index];
-    std::erase_if(skipped_,
-                  [&](std::size_t index) { return std::ranges::binary_search(outdated, index); });
-    left_ = std::move(outdated);
-    done_before = items_.count() - count();
-    return count() > 0;
+  Indices take_over() override {
+    return folder_ ? folder_->take_over(commands_of(items_), resumes_) : Indices();
+  }
+
+  Indices no_longer_done(const Indices& skipped) override {
+    Indices outdated = folder_->no_longer_done(commands_of(items_, &skipped));
+    for (std::size_t& index : outdated) index = skipped[index];
+    return outdated;
   }
 
   /// A tool that takes its own half-written file for a finished one gives no other sign.
@@ -168,12 +123,29 @@ class ToolTasks final : public Tasks {
                          counted(count, "line") + (count == 1 ? " was" : " were")));
   }
 
-  [[nodiscard]] std::size_t count() const override {
-    return left_ ? left_->size() : items_.count();
+  [[nodiscard]] std::size_t count() const override { return items_.count(); }
+  [[nodiscard]] std::uint64_t number(std::size_t index) const override {
+    return items_.number(index);
   }
+  [[nodiscard]] std::string name(std::size_t index) const override { return items_.name(index); }
+  [[nodiscard]] std::string tag(std::size_t index) const override { return items_.tag(index); }
   [[nodiscard]] bool prints() const override { return !folder_; }
-  [[nodiscard]] std::string name(std::size_t task) const override {
-    return items_.name(index_of(task));
+  [[nodiscard]] std::uint8_t parts_in_files() const override {
+    return static_cast<std::uint8_t>(agent::Part::out) |
+           static_cast<std::uint8_t>(agent::Part::errors);
+  }
+
+  std::vector<std::uint64_t> publish_output() override { return output_.publish(); }
+
+  std::optional<std::vector<std::string>> files_for_checkpoint(
+      std::size_t index, const BatchJournal::Sections& sections) override {
+    CheckpointFolder::Printed printed{};
+    for (const auto& [section, saved] : sections) {
+      if (constexpr std::size_t kAt = sizeof(worker::Checkpointer::Header);
+          saved.bytes.size() >= kAt + sizeof printed)
+        std::memcpy(&printed, &saved.bytes[kAt], sizeof printed);
+    }
+    return output_.files_with(items_.number(index), printed);
   }
 
   void adjust(detail::Binding& binding) override {
@@ -182,14 +154,18 @@ class ToolTasks final : public Tasks {
     };
   }
 
-  detail::AsyncCall* start(std::size_t task, const Function& function) override {
-    const std::size_t index = index_of(task);
+  void start(std::size_t index, const Function& function, const Launch& launch) override {
     const std::uint64_t number = items_.number(index);
-    if (folder_) folder_->begin(number, whole_command(items_, index));
+    const bool keeps_output = journal_ != nullptr && journal_->has_checkpoint(number);
+    if (folder_) folder_->begin(number, whole_command(items_, index), keeps_output);
+    if (keeps_output) output_.go_on_with_files(number);
+    for (const auto kind : ToolOutput::kStreams) {
+      if (goes_on() && !keeps_output && !folder_) unlink(path_of(number, kind).c_str());
+    }
     detail::InputWriter input(function);
     input.write(number, std::uint64_t{cpu_time_.rlim_cur}, folder_.has_value(), notice_signal_,
-                items_.words(index), items_.variables(index));
-    return input.start();
+                items_.words(index), items_.variables(index), programs_);
+    launch(input.call_input());
   }
 
   [[nodiscard]] bool has_failed(const detail::AsyncCall& call) const override {
@@ -199,8 +175,8 @@ class ToolTasks final : public Tasks {
     return std::get<int>(detail::take<ToolReply>(reply)) != 0;
   }
 
-  void finish(std::size_t task, const Function& function, detail::AsyncCall* async_call) override {
-    const std::size_t index = index_of(task);
+  void finish(std::size_t index, const Function& function, detail::AsyncCall* async_call,
+              Outcome& outcome) override {
     const std::size_t number = items_.number(index);
     const auto tool = [&] { return quote(items_.words(index).front()); };
     const Future<ToolReply> call(async_call);
@@ -209,8 +185,9 @@ class ToolTasks final : public Tasks {
     if (!has_reply) detail::LeaseAccess::flush_output(function);
     const auto [status, unsent_start, usage, uses] = has_reply ? call.get() : ToolReply();
     if (unsent_start) output_.begin(number, *unsent_start);
-    const auto [held, began] = output_.finish(number);
-    if (!folder_) print(index, held);
+    auto [held, began] = output_.finish(number);
+    if (journal_ != nullptr) keep(number, held, outcome);
+    if (journal_ == nullptr && !folder_) print(index, held);
     const std::string errors = folder_ ? path_of(number, ToolFrame::Kind::errors) : "";
     try {
       if (!has_reply) call.get();
@@ -230,8 +207,20 @@ class ToolTasks final : public Tasks {
   }
 
  private:
-  [[nodiscard]] std::size_t index_of(std::size_t task) const {
-    return left_ ? (*left_)[task] : task;
+  /// Whether an earlier runner may have left files.
+  [[nodiscard]] bool goes_on() const { return journal_ != nullptr && journal_->has_begun(); }
+
+  void keep(std::size_t number, ToolOutput::Held& held, Outcome& outcome) {
+    for (const auto kind : ToolOutput::kStreams) {
+      const bool is_out = kind == ToolFrame::Kind::out;
+      if (!folder_ && held.contains(kind)) {
+        (is_out ? outcome.item.out : outcome.item.errors) = std::move(held.at(kind));
+        continue;
+      }
+      outcome.item.put_in_file(is_out ? agent::Part::out : agent::Part::errors);
+      outcome.files.push_back(path_of(number, kind));
+    }
+    if (folder_) outcome.files.push_back(folder_->path_of(number, "status"));
   }
 
   void record(std::size_t index, int status, const std::optional<ToolStart>& began,
@@ -247,24 +236,33 @@ class ToolTasks final : public Tasks {
   std::string path_of(std::size_t line, ToolFrame::Kind kind) {
     const char* ending = kind == ToolFrame::Kind::out ? "out" : "err";
     if (folder_) return folder_->path_of(line, ending);
+    if (journal_ != nullptr) return fmt::format("{}/{}.{}", journal_->folder(), line, ending);
     if (!spool_) spool_.emplace();
     return fmt::format("{}/{}.{}", spool_->path().string(), line, ending);
   }
 
   void print(std::size_t index, const ToolOutput::Held& held) {
-    for (const auto kind : {ToolFrame::Kind::out, ToolFrame::Kind::errors}) {
-      ItemPrinter printer(kind, tags_ ? std::optional(items_.tag(index)) : std::nullopt);
-      held.contains(kind) ? printer.print(held.at(kind))
-                          : printer.print_and_remove(path_of(items_.number(index), kind));
+    for (const auto kind : ToolOutput::kStreams) {
+      ItemPrinter printer(kind == ToolFrame::Kind::out ? STDOUT_FILENO : STDERR_FILENO,
+                          tags_ ? std::optional(items_.tag(index)) : std::nullopt);
+      if (held.contains(kind)) {
+        printer.print(held.at(kind));
+      } else {
+        const std::string path = path_of(items_.number(index), kind);
+        if (printer.print_file(path) == 0)
+          check_system(access(path.c_str(), F_OK), "read " + quote(path));
+        unlink(path.c_str());
+      }
       printer.end();
     }
   }
 
   const Items& items_;
+  BatchJournal* journal_;  ///< Null in the foreground.
+  std::vector<KeptProgram> programs_;
   int notice_signal_;
   bool tags_;
-  std::vector<std::size_t> skipped_;              ///< Indices, sorted.
-  std::optional<std::vector<std::size_t>> left_;  ///< The index of each task, unless all run.
+  bool resumes_;
   std::size_t restarts_ = 0;
   rlimit cpu_time_{};
   std::optional<RunFolder> folder_;
@@ -284,7 +282,30 @@ void print_commands(const Items& items, const BatchOptions& options) {
   }
 }
 
-int run_items(const RunArguments& arguments, const Items& items) {
+/// No file that a user gives has this name.
+constexpr const char* kProgramsInput = "";
+
+int detach_items(const RunArguments& arguments, const BatchOptions& options, const Items& items,
+                 KeptInputs& inputs) {
+  signal_named(arguments.signal);
+  if (!arguments.job_log.empty()) const JobLog checked(arguments.job_log, true);
+  const std::vector<std::string>& command = arguments.items.command;
+  agent::Draft draft;
+  inputs[kProgramsInput] =
+      keep_programs(command, items.count() > 0 ? items.words(0) : Items::Words(), draft.path());
+  return detach(
+      options, draft, inputs,
+      {.label = command.empty() ? arguments.items.sources[0].argument : shell_command(command),
+       .count = items.count(),
+       .output_folder = options.output_folder,
+       .tags = arguments.tags,
+       .in_order = options.map.in_order});
+}
+
+int run_items(const RunArguments& arguments, BatchJournal* journal) {
+  KeptInputs inputs =
+      journal != nullptr ? read_kept_inputs(*journal) : read_inputs(arguments.items);
+  const Items items(arguments.items, inputs);
   BatchOptions options = arguments.batch;
   if (arguments.is_dry) {
     print_commands(items, options);
@@ -293,22 +314,27 @@ int run_items(const RunArguments& arguments, const Items& items) {
   if (const int most = items.most_at_once(); most > 0)
     options.workers = std::min(most, options.workers > 0 ? options.workers : int{limits::kWorkers});
   options.lease.code = installed_library(FALLOW_BIN_TO_LIB, "tool.so");
-  ToolTasks tasks(items, arguments);
-  int status = run_batch(options, "tool", tasks);
-  while (status == 0 && tasks.take_up_outdated()) status = run_batch(options, "tool", tasks);
+  if (options.detaches && journal == nullptr)
+    return detach_items(arguments, options, items, inputs);
+  ToolTasks tasks(items, arguments, journal,
+                  journal != nullptr
+                      ? kept_programs_in(inputs.at(kProgramsInput), journal->folder())
+                      : std::vector<KeptProgram>());
+  inputs.clear();
+  const int status = run_batch(options, "tool", tasks, journal);
   tasks.tell_of_restarts();
   return status;
 }
 
 int run_each(RunArguments& arguments) {
+  arguments.batch.check();
   if (arguments.batch.resumes && arguments.batch.output_folder.empty())
     fail(ErrorCode::invalid_argument, "--resume needs --output-dir, where the statuses are kept");
   if (arguments.has_header && arguments.has_no_header)
     fail(ErrorCode::invalid_argument, "give --header or --no-header, not both");
   if (arguments.has_header || arguments.has_no_header)
     arguments.items.table.has_header = arguments.has_header;
-  const Items items(arguments.items, read_inputs(arguments.items));
-  return run_items(arguments, items);
+  return as_batch_command([&](BatchJournal* journal) { return run_items(arguments, journal); });
 }
 
 char parse_separator(const std::string& text) {
@@ -343,10 +369,12 @@ void add_item_options(const CommandLine& line, RunArguments& arguments) {
 
 }  // namespace
 
-void add_run(const CommandLine& fallow, std::vector<std::string> command) {
+void add_run(const CommandLine& fallow, std::vector<std::string> words,
+             std::vector<std::string> command) {
   const auto arguments = std::make_shared<RunArguments>();
   arguments->items.command = std::move(command);
   BatchOptions& batch = arguments->batch;
+  batch.arguments = std::move(words);
   const CommandLine line =
       fallow.subcommand("run", "Run a tool once for each line, number or row of a table");
   add_item_options(line, *arguments);
@@ -367,11 +395,7 @@ void add_run(const CommandLine& fallow, std::vector<std::string> command) {
       "folder and {/.} both; {//} is the folder, and {#} counts the items. Several lists give "
       "every\n"
       "combination. {2} or {name} is one value of a combination or row.");
-  line.action([arguments] {
-    const int status = run_each(*arguments);
-    die_if_interrupted();
-    return status;
-  });
+  line.action([arguments] { return run_each(*arguments); });
 }
 
 }  // namespace fallow::cli

@@ -417,17 +417,18 @@ void RunFolder::on_files(const ToolFrame& head, std::string_view bytes) {
   uses_.add_reads_of_try(command, uses);
 }
 
-void RunFolder::begin(std::size_t line, const Words& command) {
+void RunFolder::begin(std::size_t line, const Words& command, bool keeps_output) {
   const std::lock_guard lock(mutex_);
   running_[line] = short_digest(command);
   folder_.record(std::to_string(line), "");
-  for (const char* kind : kKinds) unlink(path_of(line, kind).c_str());
+  for (const char* kind : kKinds | std::views::drop(keeps_output ? 2 : 0))
+    unlink(path_of(line, kind).c_str());
 }
 
 void RunFolder::finish(std::size_t line, const Words& command, int status,
                        const std::vector<ReportedUse>& uses) {
   for (const char* kind : {"out", "err"}) {
-    if (!std::ofstream(path_of(line, kind), std::ios::app)) fail_to_write(path_of(line, kind));
+    if (!create_file(path_of(line, kind), 0)) fail_to_write(path_of(line, kind));
   }
   OutputFile(path_of(line, "status")).commit(status_text(command, status));
   const std::string output = digest_of_output(line);

@@ -55,18 +55,56 @@ void ToolOutput::on_frame(std::uint64_t worker, const ToolFrame& head, std::stri
   try {
     if (head.kind != ToolFrame::Kind::out && head.kind != ToolFrame::Kind::errors)
       return on_files_(head, bytes);
-    const auto before = held.extract(head.kind);
-    if (before) room_ += before.mapped().size();
-    const std::string path = path_of_(head.task, head.kind);
-    Fd& file = found->second.streams[head.kind];
-    if (!file)
-      file.reset(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666));
-    if (!file) fail_to_write(path);
-    if (before) write_all(file.get(), before.mapped(), quote(path));
-    write_all(file.get(), bytes, quote(path));
+    write_all(spill(head.task, found->second, head.kind).get(), bytes,
+              quote(path_of_(head.task, head.kind)));
   } catch (const Error& error) {
     found->second.failure = error;
   }
+}
+
+const Fd& ToolOutput::spill(std::uint64_t task, Files& files, ToolFrame::Kind kind, int flags) {
+  Fd& file = files.streams[kind];
+  if (file) return file;
+  const auto before = files.held.extract(kind);
+  if (before) room_ += before.mapped().size();
+  const std::string path = path_of_(task, kind);
+  file = create_file(path, flags | O_APPEND, mode_);
+  if (!file) fail_to_write(path);
+  if (before) write_all(file.get(), before.mapped(), quote(path));
+  return file;
+}
+
+void ToolOutput::go_on_with_files(std::uint64_t task) {
+  const std::lock_guard lock(mutex_);
+  for (const auto kind : kStreams) spill(task, tasks_[task], kind, 0);
+}
+
+std::vector<std::uint64_t> ToolOutput::publish() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::uint64_t> printing;
+  for (auto& [task, files] : tasks_) {
+    if (!std::exchange(files.is_long, true) || files.failure) continue;
+    for (const auto kind : kStreams) {
+      if (files.held.contains(kind) && !files.held.at(kind).empty()) spill(task, files, kind);
+    }
+    if (!files.streams.empty()) printing.push_back(task);
+  }
+  return printing;
+}
+
+std::optional<std::vector<std::string>> ToolOutput::files_with(
+    std::uint64_t task, const std::array<std::uint64_t, 2>& sizes) {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> paths;
+  const auto found = tasks_.find(task);
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i] == 0) continue;
+    if (found == tasks_.end() || found->second.failure ||
+        file_size(spill(task, found->second, kStreams[i]).get()) < sizes[i])
+      return {};
+    paths.push_back(path_of_(task, kStreams[i]));
+  }
+  return paths;
 }
 
 void ToolOutput::begin(std::uint64_t task, const ToolStart& start) {

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "client/tools/run/checkpoint_folder.hpp"
+#include "client/tools/run/kept_programs.hpp"
 #include "client/tools/run/used_files.hpp"
 #include "common/base/datetime.hpp"
 #include "common/base/fail.hpp"
@@ -310,8 +311,9 @@ std::string kills_for_memory() {
 }
 
 ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, int notice_signal,
-                   const std::vector<std::string>& words,
-                   const std::vector<std::string>& variables) {
+                   std::vector<std::string> words, const std::vector<std::string>& variables,
+                   const std::vector<KeptProgram>& programs) {
+  const ProgramCopies copies(programs, words);
   CheckpointFolder folder;
   setenv(CheckpointFolder::kVariable, folder.path().c_str(), 1);
   for (const std::string& entry : variables) {

@@ -7,12 +7,15 @@
 #include "client/tools/run/file_use.hpp"
 
 /// What `fallow run` and tool.so say to each other. A call takes a number for its line, a limit on
-/// CPU time, whether to watch its files, the signal that gives notice of an end, the command, and
-/// variables for it.
+/// CPU time, whether to watch its files, the signal that gives notice of an end, the command,
+/// variables for it, and its KeptPrograms.
 namespace fallow::cli {
 
 /// With the file's path and, for a listing, the names in the folder.
 using ReportedUse = std::tuple<FileUse, std::string, std::vector<std::string>>;
+
+/// Its place among the command's words, its path, when that was last changed, and a copy's path.
+using KeptProgram = std::tuple<std::uint32_t, std::string, std::int64_t, std::string>;
 
 /// Of a try, with all the processes that it started.
 struct ToolUsage {

@@ -22,6 +22,7 @@ extern "C" {
 #define FALLOW_NODE_TOO_OLD (-5)
 
 typedef struct fallow_call fallow_call;
+typedef struct fallow_state_order fallow_state_order;
 
 /* Sets right[i] to left[i] combined with right[i]. `left` comes from the lower ranks. */
 typedef void (*fallow_combine)(const void* left, void* right, size_t count, void* context);
@@ -52,6 +53,7 @@ typedef struct fallow_services {
   int (*fail)(fallow_call* call, const char* message);
   void* (*borrow)(fallow_call* call, const void* remote_span); /* For <fallow/typed.hpp> alone. */
   int (*perform)(fallow_call* call, fallow_order* order);
+  int (*state)(fallow_call* call, fallow_state_order* order); /* For <fallow/state.h> alone. */
 } fallow_services;
 
 struct fallow_call {

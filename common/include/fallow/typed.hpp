@@ -4,6 +4,7 @@
 #include <fallow/checkpoint.hpp>
 #include <fallow/detail/codec.hpp>
 #include <fallow/group.hpp>
+#include <fallow/state.hpp>
 
 namespace fallow::detail {
 

@@ -60,6 +60,8 @@ struct Binding {
   /// Finds in a call's input the name of the user's function, for an error. Empty if it cannot. It
   /// runs on any thread, perhaps under the library's locks.
   std::function<std::string(std::uint16_t function, std::span<const std::byte> input)> name_call{};
+  /// A library's path or an image's reference, to read in place of `code`.
+  std::string code_copy{};
 };
 
 /// When a lease first got as far as each step.

@@ -20,8 +20,8 @@ FALLOW_DETAIL_WASM_IMPORT("perform") int fallow_detail_obey(fallow_call* call, f
 
 static __inline__ fallow_call* fallow_detail_equip(fallow_call* call) {
   static const fallow_services services = {sizeof(fallow_services), fallow_detail_reply,
-                                           fallow_detail_fail, fallow_detail_borrow,
-                                           fallow_detail_obey};
+                                           fallow_detail_fail,      fallow_detail_borrow,
+                                           fallow_detail_obey,      NULL};
   call->services = &services;
   return call;
 }

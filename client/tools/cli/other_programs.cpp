@@ -6,9 +6,9 @@
 
 namespace fallow::cli {
 
-int run_image(std::vector<std::string> arguments) {
+int become(const std::string& program, std::vector<std::string> arguments) {
   try {
-    arguments.insert(arguments.begin(), sibling_program("fallow-image"));
+    arguments.insert(arguments.begin(), sibling_program(program));
     execv(arguments.front().c_str(), c_array(arguments).data());
     fail_errno("run " + arguments.front());
   } catch (const Error& error) {

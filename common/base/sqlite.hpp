@@ -8,8 +8,8 @@
 #include "common/base/fail.hpp"
 #include "common/base/handle.hpp"
 
-/// As much of SQLite as the store needs. Values are always bound, never part of the SQL.
-namespace fallow::manager::sqlite {
+/// As much of SQLite as Fallow needs. Values are always bound, never part of the SQL.
+namespace fallow::sqlite {
 
 using Database = Handle<sqlite3, sqlite3_close_v2>;
 
@@ -19,6 +19,14 @@ inline void execute(const Database& database, const char* sql) {
   }
 }
 
+template <class T>
+concept Integer = std::integral<T> || std::is_enum_v<T>;
+
+/// Bytes that need not be text.
+struct Blob {
+  std::string_view bytes;
+};
+
 class Statement {
  public:
   template <class... Values>
@@ -27,8 +35,16 @@ class Statement {
     sqlite3_stmt* prepared = nullptr;
     check(sqlite3_prepare_v2(database_, sql, -1, &prepared, nullptr));
     statement_.reset(prepared);
+    reset(values...);
+  }
+
+  /// Makes it ready to run from its start, with these values.
+  template <class... Values>
+  Statement& reset(const Values&... values) {
+    sqlite3_reset(statement_.get());
     [[maybe_unused]] int index = 0;
     (check(bind(++index, values)), ...);
+    return *this;
   }
 
   /// Runs it as far as its next row, and returns whether there is one.
@@ -50,7 +66,7 @@ class Statement {
     if (result != SQLITE_OK) throw Error(ErrorCode::system, sqlite3_errmsg(database_));
   }
 
-  int bind(int index, std::integral auto value) {
+  int bind(int index, Integer auto value) {
     return sqlite3_bind_int64(statement_.get(), index, static_cast<sqlite3_int64>(value));
   }
   int bind(int index, double value) { return sqlite3_bind_double(statement_.get(), index, value); }
@@ -59,7 +75,13 @@ class Statement {
                                SQLITE_TRANSIENT, SQLITE_UTF8);
   }
 
-  template <std::integral T>
+  int bind(int index, const Blob& value) {
+    return sqlite3_bind_blob64(statement_.get(), index,
+                               value.bytes.empty() ? "" : value.bytes.data(), value.bytes.size(),
+                               SQLITE_TRANSIENT);
+  }
+
+  template <Integer T>
   void get(int index, T& value) const {
     value = static_cast<T>(sqlite3_column_int64(statement_.get(), index));
   }
@@ -67,12 +89,13 @@ class Statement {
     value = sqlite3_column_double(statement_.get(), index);
   }
   void get(int index, std::string& value) const {
-    const auto* text = reinterpret_cast<const char*>(sqlite3_column_text(statement_.get(), index));
-    value = text == nullptr ? "" : text;
+    const auto* bytes = static_cast<const char*>(sqlite3_column_blob(statement_.get(), index));
+    value.assign(bytes == nullptr ? "" : bytes,
+                 static_cast<std::size_t>(sqlite3_column_bytes(statement_.get(), index)));
   }
 
   sqlite3* database_;
   Handle<sqlite3_stmt, sqlite3_finalize> statement_;
 };
 
-}  // namespace fallow::manager::sqlite
+}  // namespace fallow::sqlite

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "client/agent/agent_client.hpp"
+#include "common/base/fd.hpp"
+
+namespace fallow::agent {
+
+/// Operations on state, for one holder of locks: a process, or one try of a call. Thread-safe.
+class FALLOW_API StateClient : NonMovable {
+ public:
+  StateClient();
+  /// Its locks end.
+  ~StateClient();
+
+  static StateClient& of_this_process();
+  /// The agent hears of it with a later operation.
+  static void forget(const std::string& history);
+
+  /// `history` is empty unless it is for a call.
+  wire::StateReply perform(wire::StateOperation operation, const std::string& history = "",
+                           const AgentClient::Meanwhile& meanwhile = {});
+
+ private:
+  struct HeldLock {
+    std::thread::id thread;
+    bool is_replayed = false;  ///< An earlier try has taken it, and has lost it by now.
+  };
+
+  void begin_holding();
+  wire::StateReply take_lock(UseState& request, const AgentClient::Meanwhile& meanwhile);
+  wire::StateReply end_lock(UseState& request);
+
+  ForkGuard fork_guard_;
+  std::string holder_;
+  std::shared_ptr<EventFd> ended_;  ///< For the thread that sends each Hold.
+  std::mutex mutex_;
+  std::map<std::int64_t, HeldLock> locks_;  ///< By fence.
+};
+
+}  // namespace fallow::agent
