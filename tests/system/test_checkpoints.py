@@ -1,5 +1,6 @@
 """Checkpoints where workers are really reclaimed. The rules are in the integration tests."""
 
+import functools
 import struct
 
 import pytest
@@ -86,3 +87,72 @@ def test_a_tools_folder_is_saved_as_it_runs_but_never_half_written(nodes, first,
     words = "run", "--each-line", "-", "--retries", 3, "--", "sh", "-c"
     done = nodes.run("fallow", *words, WITHOUT_NOTICE.format(first, second), input=b"x\n")
     assert done.stdout == b"kept\n" + expected
+
+
+# It prints a row and saves. Its first try goes on until its worker is killed, with "$1".
+ROWS = """
+s="$FALLOW_CHECKPOINT_DIR/state"; i=0; [ ! -e "$s" ] || read i <"$s"
+while [ $i -lt 12 ]; do
+  i=$((i + 1)); echo row; echo $i >"$s"
+  [ -e died ] || sleep 0.2
+  if [ $i = 11 ] && mkdir died; then kill -KILL "$1"; sleep 9; fi
+done
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{} >rows; wc -l <rows",
+        "{} | tee rows >/dev/null; wc -l <rows",
+        "{} | grep -c row",
+        'rows=$({}); echo "$rows" | wc -l',
+        "true >rows; {} >>rows; wc -l <rows",
+    ],
+)
+def test_a_line_whose_output_would_be_lost_starts_again(nodes, line):
+    (nodes.folder / "tool").write_text(ROWS)
+    words = "run", "--array", 1, "--retries", 1, "--output-dir", "out", "--", "sh", "-c"
+    done = nodes.run("fallow", *words, line.format("sh tool $PPID"))
+    assert (nodes.folder / "out/1.out").read_text() == "12\n"
+    assert done.said.count("is not saved") == 1
+
+
+def test_a_tool_that_saves_on_a_signal_loses_no_piped_output(nodes):
+    tool = """
+    [ ! -e "$FALLOW_CHECKPOINT_DIR/state" ] || exit
+    trap 'touch "$FALLOW_CHECKPOINT_DIR/state"; exit' USR1
+    echo row; mkdir started && while :; do sleep 0.02; done"""
+    words = "fallow", "run", "--array", 1, "--output-dir", "out", "--signal", "USR1", "--"
+    run = nodes.start("run", *words, "sh", "-c", 'sh -c "$0" >rows; cat rows', tool)
+    eventually((nodes.folder / "started").exists)
+    move_on(nodes)
+    assert run.wait(60) == 0
+    assert (nodes.folder / "out/1.out").read_text() == "row\n"
+
+
+@pytest.mark.parametrize(
+    "first, between, change",
+    [
+        ("cat data/a", ":", "data/a"),
+        ("ls data", ":", "data/b"),
+        ("test -e flag", ":", "flag"),
+        ("cat data/a", "echo 2 >data/a", None),
+    ],
+)
+def test_a_line_depends_on_what_its_folder_was_made_from(nodes, first, between, change):
+    (nodes.folder / "data").mkdir()
+    (nodes.folder / "data/a").write_text("1\n")
+    tool = f"""
+    s="$FALLOW_CHECKPOINT_DIR/state"
+    if [ -e "$s" ]; then {"" if change else first + ";"} echo restored; exit; fi
+    {first} >"$s"
+    sleep 2.5; {between}; kill -KILL $PPID"""
+    words = "run", "--array", 1, "--retries", 1, "--output-dir", "out", "--resume", "--"
+    again = functools.partial(nodes.run, "fallow", *words, "sh", "-c", tool)
+    again()
+    assert "restored" in (nodes.folder / "out/1.out").read_text()
+    if change:
+        assert "(1 before)" in again().said
+        (nodes.folder / change).write_text("2\n")
+    assert "running 1 finished line again" in again().said

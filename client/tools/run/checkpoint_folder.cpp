@@ -7,12 +7,11 @@
 
 #include <fallow/checkpoint.hpp>
 
-#include "client/tools/run/file_use.hpp"
+#include "client/tools/run/diverted_output.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/mapping.hpp"
 #include "common/base/process.hpp"
-#include "common/base/procfs.hpp"
 #include "common/base/text.hpp"
 
 namespace fallow::cli {
@@ -63,12 +62,13 @@ CheckpointFolder::CheckpointFolder() : folder_(temporary_files()) {
   order = fallow_detail_order(FALLOW_DETAIL_RESTORE, nullptr, memory.data(), order.count, 0, 0);
   detail::perform_checkpoint_order(order);
   unpack(memory.bytes());
-  saved_ = list();
+  last_seen_ = saved_ = list();
 }
 
 void CheckpointFolder::unpack(ByteView archive) {
   detail::Reader in(archive, nullptr);
   printed_before_ = detail::take<Printed>(in);
+  used_before_ = detail::take<std::vector<ReportedUse>>(in);
   const auto listing = detail::take<Listing>(in);
   for (const auto& [name, mode, size, modified, target] : listing) {
     if (S_ISDIR(mode)) fs::create_directory(path() / name);
@@ -103,17 +103,18 @@ CheckpointFolder::Listing CheckpointFolder::list() const {
   return listing;
 }
 
+bool CheckpointFolder::has_changed() try {
+  Listing listing = list();
+  std::swap(listing, last_seen_);
+  return listing != last_seen_;
+} catch (const fs::filesystem_error&) {
+  return true;
+}
+
 bool CheckpointFolder::is_being_written() const {
-  for (const pid_t pid : descendants_of(getpid())) {
-    std::error_code gone;
-    for (const auto& link : fs::directory_iterator(fmt::format("/proc/{}/fd", pid), gone)) {
-      // The link's own mode says how the file was opened.
-      const bool writes =
-          (link.symlink_status(gone).permissions() & fs::perms::owner_write) != fs::perms::none;
-      if (writes && is_within(fs::read_symlink(link, gone).string(), path().string())) return true;
-    }
-  }
-  return false;
+  return std::ranges::any_of(open_files_of_line(), [&](const OpenFile& file) {
+    return file.is_for_writing && is_within(file.target, path().string());
+  });
 }
 
 bool CheckpointFolder::is_whole(const Listing& listing) {
@@ -136,12 +137,15 @@ bool CheckpointFolder::is_whole(const Listing& listing) {
   return marked ? *marked == newest : files <= 1;
 }
 
-void CheckpointFolder::save(const Printed& printed, bool has_line_ended) try {
+void CheckpointFolder::save(const Printed& printed, const UsedFiles* files,
+                            bool has_line_ended) try {
   Listing listing = list();
   if (listing == saved_ || (!has_line_ended && !is_whole(listing)) || is_being_written()) return;
   const Fd archive = make_archive(path());
-  write_all(archive.get(),
-            detail::encode([&](detail::Writer& out) { detail::put_all(out, printed, listing); }),
+  const auto used = files != nullptr ? files->so_far() : std::vector<ReportedUse>();
+  write_all(archive.get(), detail::encode([&](detail::Writer& out) {
+              detail::put_all(out, printed, used, listing);
+            }),
             "a copy of the line's checkpoint");
   for (const auto& [name, mode, size, modified, target] : listing) {
     if (S_ISREG(mode) && !append_file(archive.get(), path() / name, size)) return;

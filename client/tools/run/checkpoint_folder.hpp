@@ -4,6 +4,7 @@
 #include <tuple>
 #include <vector>
 
+#include "client/tools/run/used_files.hpp"
 #include "common/base/filesystem.hpp"
 #include "common/base/mapping.hpp"
 
@@ -23,10 +24,15 @@ class CheckpointFolder : NonMovable {
   [[nodiscard]] const std::filesystem::path& path() const { return folder_.path(); }
   /// What the earlier tries had printed by then.
   [[nodiscard]] const Printed& printed_before() const { return printed_before_; }
+  /// And the files that they had used.
+  [[nodiscard]] const std::vector<ReportedUse>& used_before() const { return used_before_; }
+  /// Since the last call.
+  [[nodiscard]] bool has_changed();
+  [[nodiscard]] bool was_empty() const { return last_seen_.empty(); }
 
   /// Does nothing if it is as it was last saved, or may be half written. While the line runs, only
   /// its mark can tell that of several files.
-  void save(const Printed& printed, bool has_line_ended);
+  void save(const Printed& printed, const UsedFiles* files, bool has_line_ended);
 
  private:
   /// A name within the folder, its mode, its size, when it was modified, and where a link leads.
@@ -40,7 +46,9 @@ class CheckpointFolder : NonMovable {
 
   TemporaryFolder folder_;
   Printed printed_before_{};
+  std::vector<ReportedUse> used_before_;
   Listing saved_;
+  Listing last_seen_;
   int looks_without_mark_ = 0;
 };
 

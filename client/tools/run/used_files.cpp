@@ -310,7 +310,33 @@ std::vector<ReportedUse> UsedFiles::take_reads() {
   return uses;
 }
 
-std::vector<ReportedUse> UsedFiles::finish() {
+std::vector<std::string> UsedFiles::emptied_and_appended() const {
+  std::vector<std::string> paths;
+  for (const auto& [path, file] : files_) {
+    if (file.is_replaced && file.is_appended && !file.is_removed) paths.push_back(path);
+  }
+  return paths;
+}
+
+/// A file that two tries have read in different states gets both, so it counts as changed.
+void UsedFiles::add_earlier(std::vector<ReportedUse>& uses) const {
+  for (auto [use, path, names] : earlier_) {
+    const auto file = files_.find(path);
+    if (file != files_.end() && file->second.is_written()) continue;
+    if (is_write(use.use)) {
+      // That try may have written more after its checkpoint.
+      use.state = with_contents(path, state_of(path));
+    } else if (is_listing(use.use)) {
+      if (const auto own = listings_.find(path); own != listings_.end() && own->second == names)
+        continue;
+    } else if (file != files_.end() && file->second.before == use.state) {
+      continue;
+    }
+    uses.emplace_back(use, std::move(path), std::move(names));
+  }
+}
+
+std::vector<ReportedUse> UsedFiles::so_far() const {
   std::vector<ReportedUse> uses;
   FolderIdentities identities;
   for (const auto& [path, file] : files_) {
@@ -320,16 +346,18 @@ std::vector<ReportedUse> UsedFiles::finish() {
     use->was_found = file.is_looked_for && file.before.type != Type::absent;
     uses.emplace_back(*use, path, std::vector<std::string>());
   }
-  for (auto& [path, names] : listings_) {
+  ModuleSearches searches = searches_;  // A verdict ends those that are under way.
+  for (const auto& [path, names] : listings_) {
     // What is in a folder that the line has made or removed is the line's own doing.
     if (files_.at(path).is_replaced) continue;
-    const FileUse use{searches_.is_search(path, names) ? Use::searched : Use::listed,
+    const FileUse use{searches.is_search(path, names) ? Use::searched : Use::listed,
                       {Type::folder},
                       identities.above(path + "/.")};
-    uses.emplace_back(use, path, std::move(names));
+    uses.emplace_back(use, path, names);
   }
   if (!unseen_.empty())
     uses.emplace_back(FileUse{Use::unseen}, unseen_, std::vector<std::string>());
+  add_earlier(uses);
   return uses;
 }
 

@@ -22,8 +22,11 @@ class UsedFiles {
   void add(const FileAccess& access);
   /// The files that it has read since the last call.
   std::vector<ReportedUse> take_reads();
-  /// When all of the line's processes have ended.
-  std::vector<ReportedUse> finish();
+  /// For a try that goes on from a checkpoint, with what `so_far` gave when that was saved.
+  void go_on_from(std::vector<ReportedUse> uses) { earlier_ = std::move(uses); }
+  [[nodiscard]] std::vector<ReportedUse> so_far() const;
+  /// Those that it has started afresh, and opened to add to.
+  [[nodiscard]] std::vector<std::string> emptied_and_appended() const;
 
  private:
   struct File {
@@ -55,6 +58,7 @@ class UsedFiles {
   void rename(const std::string& from, const std::string& to);
   void list(const std::string& path);
   void lose_sight(const std::string& reason);
+  void add_earlier(std::vector<ReportedUse>& uses) const;
   [[nodiscard]] std::optional<FileUse> use_of(const std::string& path, const File& file) const;
   [[nodiscard]] FileUse write_of(const std::string& path, const File& file,
                                  const FileState& after) const;
@@ -73,6 +77,7 @@ class UsedFiles {
   std::unordered_map<std::string, std::string> last_sources_;
   ModuleSearches searches_;
   std::string unseen_;
+  std::vector<ReportedUse> earlier_;
 };
 
 }  // namespace fallow::cli

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "client/tools/run/checkpoint_folder.hpp"
+#include "client/tools/run/diverted_output.hpp"
 #include "client/tools/run/kept_programs.hpp"
 #include "client/tools/run/used_files.hpp"
 #include "common/base/datetime.hpp"
@@ -115,6 +116,7 @@ class Run {
         folder_(folder),
         notice_signal_(notice_signal),
         printed_(folder.printed_before()) {
+    if (files != nullptr) files->go_on_from(folder.used_before());
     if (files != nullptr && watch_ == nullptr)
       files->add({0, FileAccess::Kind::unseen, "its node cannot watch system calls"});
   }
@@ -210,12 +212,24 @@ class Run {
     const fallow_order advice =
         fallow_detail_ask(detail::running_call(), FALLOW_DETAIL_SHOULD_CHECKPOINT);
     const bool is_ending = advice.tag != 0;
+    if (Clock::now() >= look_at_output_at_ || (is_ending && notice_signal_ != 0))
+      look_at_output(is_ending);
     if (is_ending && notice_signal_ != 0) give_notice(std::exchange(notice_signal_, 0));
     if (!is_ending && (advice.peer == 0 || Clock::now() < next_save_)) return;
     next_save_ = Clock::now() + kLookAtFolderEvery;
     // The output that goes with the folder.
     pass_on_output();
     save_folder(false);
+  }
+
+  void look_at_output(bool is_ending) {
+    const Time began = Clock::now();
+    const bool has_changed = folder_.has_changed();
+    if (is_ending || !folder_.was_empty())
+      diverted_.look(folder_.path(), files_, has_changed, is_ending);
+    // A large folder takes long to list.
+    look_at_output_at_ =
+        began + std::max<Duration>(kLookAtFolderEvery, 50 * (Clock::now() - began));
   }
 
   /// A shell that only waits for the tool would die of it.
@@ -230,8 +244,10 @@ class Run {
 
   /// The line goes on without.
   void save_folder(bool has_line_ended) {
+    look_at_output(false);
+    if (!diverted_.allows_saving()) return;
     try {
-      folder_.save(printed_, has_line_ended);
+      folder_.save(printed_, files_, has_line_ended);
     } catch (const Error& error) {
       notice(
           fmt::format("cannot save the folder of {}: {}", quote(join(words_, " ")), error.what()));
@@ -289,7 +305,9 @@ class Run {
   int notice_signal_;
   bool has_given_notice_ = false;
   CheckpointFolder::Printed printed_;
+  DivertedOutput diverted_;
   Time look_at_{};
+  Time look_at_output_at_{};
   Time next_save_{};
   pid_t pid_ = 0;
   int status_ = 0;
@@ -339,7 +357,7 @@ ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, 
     const int status = run.wait();
     const ToolUsage usage = run.usage();
     if (kills_for_memory() != kills) std::this_thread::sleep_for(kExecutorNoticesWithin);
-    auto uses = files && status == 0 ? files->finish() : std::vector<ReportedUse>();
+    auto uses = files && status == 0 ? files->so_far() : std::vector<ReportedUse>();
     return {status, unsent_start, usage, std::move(uses)};
   }
   send_frame(task, ToolFrame::Kind::errors,
