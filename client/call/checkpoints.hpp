@@ -45,6 +45,7 @@ class Checkpoints {
     unread_ = {};
     if (can_undo) before_ = sections_;
     if (place.drops_later) sections_.erase(sections_.upper_bound(place.section), sections_.end());
+    has_dropped_one_ = draft_.bytes.empty() && !sections_[place.section].bytes.empty();
     sections_[place.section] = std::exchange(draft_, {});
     ++commits_;
     if (on_commit) on_commit(sections_);
@@ -72,6 +73,8 @@ class Checkpoints {
   /// Whether the function has called restore.
   [[nodiscard]] bool was_asked() const { return was_asked_; }
   [[nodiscard]] std::uint64_t commits() const { return commits_; }
+  /// Whether the last commit has removed a checkpoint.
+  [[nodiscard]] bool has_dropped_one() const { return has_dropped_one_; }
   /// For a rank that is one ahead of another.
   void undo_commit() {
     unread_ = {};
@@ -107,6 +110,7 @@ class Checkpoints {
   ByteView unread_;
   std::uint64_t commits_ = 0;
   bool was_asked_ = false;
+  bool has_dropped_one_ = false;
 };
 
 }  // namespace fallow::client

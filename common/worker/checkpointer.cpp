@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "common/base/text.hpp"
 #include "common/wire/limits.hpp"
@@ -89,6 +90,13 @@ wire::CheckpointPlace Checkpointer::place_for(const fallow_order& order) {
 }
 
 int Checkpointer::save(const fallow_order& order) {
+  // A negative tag gives up this try, and the checkpoints from the section that it numbers.
+  if (order.tag < 0) {
+    channel_.save_checkpoint({static_cast<std::uint32_t>(-order.tag), true}, {});
+    // A spent worker's call runs again, and uses up no retry.
+    page_.calls_finished = (page_.calls |= wire::WorkerPage::kSpent) & wire::WorkerPage::kCount;
+    std::_Exit(0);
+  }
   Schedule& own = schedule();
   const Time began = own.last_offered != Time() ? own.last_offered : Clock::now();
   const bool had_notice = has_notice();

@@ -89,6 +89,12 @@ void save_checkpoint(const py::handle& data, std::uint64_t tag, bool is_of_actor
   perform_on_checkpoints(order);
 }
 
+/// Drops the checkpoint of that section, and ends the worker so that the call runs again.
+void start_again(int section) {
+  perform_on_checkpoints(
+      fallow_detail_order(FALLOW_DETAIL_CHECKPOINT, nullptr, nullptr, 0, 0, -section));
+}
+
 /// Gives the number of the section that this begins, and its checkpoint, which may be empty.
 py::tuple restore_checkpoint(std::uint64_t tag) {
   fallow_order order =
@@ -137,6 +143,7 @@ void bind_operations(py::module_& module) {
   if (PyModule_AddFunctions(module.ptr(), functions.data()) != 0) throw py::error_already_set();
   module.def("save_checkpoint", save_checkpoint);
   module.def("restore_checkpoint", restore_checkpoint);
+  module.def("start_again", start_again);
   module.def("borrow", borrow);
   module.def("open_shared", [](std::uint64_t task, std::uint64_t object, std::uint64_t size) {
     int file = -1;
