@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import sys
+import types
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from . import _native, _nested
+from ._fingerprints import Fingerprint, is_constant, members_of
+from ._in_place import parts_of, set_in_place
 from ._inspector import WorkerInspector, copy_bytes
-from ._loop_entry import Loop, on_reaching, outermost_loop
+from ._left_out import Expected, Scope, expect
+from ._loop_entry import Loop, may_have_yielded, on_reaching, place_among
 from ._pickler import WorkerPickler
-from ._reach import SCALARS
-from ._restore_sites import has_only_peers_after, key_of, note_restore, restore_of_checkpoint
-from ._restore_sites import tag_of_restore, up_to_task
+from ._restore_sites import Restore, arguments_replaced, has_only_peers_after, key_of, note_restore
+from ._restore_sites import objects_of_others, restore_of_checkpoint, tag_of_restore, up_to_task
 from ._results import ValuePickler, load
 from ._streams import SHARED, Streams, has_shared_generator, resume_streams, save, shared_generator
 from ._streams import restore as restore_generator
-from ._streams import is_generator, state_of, swap_streams
-from ._written import can_fill, fill
+from ._streams import state_of, swap_streams
 
 if TYPE_CHECKING:
     from ._worker import Worker
-
-_ONLY_IN_CHECKPOINT = 3
 
 
 class _Draws(NamedTuple):
@@ -42,9 +41,13 @@ class _Saved(NamedTuple):
     is_object: bool
     """It is an actor's whole object, and not what its constructor asks for."""
     draws: _Draws
-    in_place: tuple[int | None, ...] = ()
-    """Where the value has the very objects that its restore had as the default."""
+    in_place: dict[Any, object] = {}
+    """The parts of the value that are the very objects which its restore was given, by their keys
+    there. For an actor, those that are its members, by name."""
     loop: Loop | None = None
+    expected: tuple[Loop, Expected] | None = None
+    refusal: str = ""
+    """Why no try can go on from it."""
 
 
 def _scripts_generator(number: int) -> object:
@@ -80,6 +83,11 @@ def _save_draws(worker: Worker) -> _Draws:
     )
 
 
+def _all_generators(worker: Worker) -> list[Any]:
+    others = (each for _, each in worker.other_streams())
+    return [*_shared_generators().values(), *worker.script.generators, *others]
+
+
 def _restore_draws(worker: Worker, draws: _Draws) -> None:
     for name, state in draws.shared.items():
         restore_generator(shared_generator(name), state)
@@ -99,6 +107,11 @@ def _dump(worker: Worker, saved: _Saved) -> list[Any]:
     return _Pickler(worker).dump_value(saved)
 
 
+def _digests_of_members(worker: Worker, actor: object) -> dict[str, int]:
+    fixed = set(map(id, _all_generators(worker)))
+    return {name: Fingerprint(each, fixed).digest for name, each in members_of(actor).items()}
+
+
 class ActorCall:
     """What a call of an actor has done about the actor's own checkpoint."""
 
@@ -106,8 +119,10 @@ class ActorCall:
         self.restores = 0
         self.restored: _Saved | None = None
         self.at_checkpoint: tuple[_native.Snapshot, object] | None = None
+        self._saved_members: set[str] = set()
 
-    def note_checkpoint(self, worker: Worker, actor: object) -> None:
+    def note_checkpoint(self, worker: Worker, actor: object, members: set[str]) -> None:
+        self._saved_members = members
         snapshot = _native.Snapshot(actor, WorkerInspector().reader_for, copy_bytes, ())
         self.at_checkpoint = snapshot, self._random_state(worker)
 
@@ -115,14 +130,30 @@ class ActorCall:
     def _random_state(worker: Worker) -> object:
         return list(map(state_of, _shared_generators().values()))
 
-    def end_constructor(self, worker: Worker, made: object) -> object:
-        """Gives the actor's object."""
-        if self.restored is None:
-            return made
-        _restore_draws(worker, self.restored.draws)
-        return self.restored.value if self.restored.is_object else made
+    def end_constructor(self, worker: Worker, made: object) -> tuple[object, dict[str, int]]:
+        """Gives the actor's object, and digests of the members that are as its constructor makes
+        them in any try."""
+        if (saved := self.restored) is None:
+            return made, _digests_of_members(worker, made) if self.restores else {}
+        _restore_draws(worker, saved.draws)
+        if saved.is_object:
+            return saved.value, {}
+        for name, member in saved.in_place.items():
+            object.__setattr__(made, name, member)
+        digests = _digests_of_members(worker, made)
+        return made, {name: each for name, each in digests.items() if name not in saved.in_place}
 
-    def end_method(self, worker: Worker, actor: object, has_one_restore: bool) -> None:
+    def _has_all_members(self, worker: Worker, actor: object, as_made: dict[str, int]) -> bool:
+        """Whether each is in the checkpoint, or will come from the constructor."""
+        members, fixed = members_of(actor), set(map(id, _all_generators(worker)))
+        return all(
+            name in members and Fingerprint(members[name], fixed).digest == as_made.get(name)
+            for name in (members.keys() | as_made.keys()) - self._saved_members
+        )
+
+    def end_method(
+        self, worker: Worker, actor: object, has_one_restore: bool, as_made: dict[str, int]
+    ) -> None:
         """The actor comes back as this call leaves it. If its checkpoint does not say how that is,
         the whole object is saved. If that cannot be, the call will run again instead."""
         if self.at_checkpoint is None:
@@ -130,7 +161,8 @@ class ActorCall:
         snapshot, drawn = self.at_checkpoint
         is_unchanged = snapshot.matches(actor) and drawn == self._random_state(worker)
         if is_unchanged and has_one_restore and not self.restores:
-            return
+            if self._has_all_members(worker, actor, as_made):
+                return
         data: list[Any] = []
         with contextlib.suppress(Exception):
             data = _dump(worker, _Saved(actor, True, True, _save_draws(worker)))
@@ -143,10 +175,6 @@ def _running_worker() -> Worker | None:
     return worker if worker is not None and worker.has_started else None
 
 
-def _items_of(value: Any) -> dict[int | None, Any]:
-    return dict(enumerate(value)) if isinstance(value, tuple) else {None: value}
-
-
 def _reference_to(value: object) -> Callable[[], object]:
     """The task may drop a large default for its next state."""
     try:
@@ -155,24 +183,44 @@ def _reference_to(value: object) -> Callable[[], object]:
         return lambda: value
 
 
-def _into_default(saved: _Saved, default: object) -> object:
-    """What the task has been changing in place is set in place, as its caller may have it."""
-    items, given = _items_of(saved.value), _items_of(default)
-    for place in saved.in_place:
-        target = given.get(place)
-        if is_generator(target):
-            restore_generator(target, save(items[place]))
-        elif can_fill(target, items[place]):
-            # Only `items` and the saved value have it. Any other holder would keep the copy.
-            if sys.getrefcount(items[place]) > _ONLY_IN_CHECKPOINT:
-                continue
-            fill(target, items[place])
-        else:
-            continue
-        items[place] = target
-    if not saved.in_place or not isinstance(saved.value, tuple):
-        return items.get(None, saved.value)
-    return tuple.__new__(type(saved.value), items.values())
+def _given_to_restore(default: object, frame: types.FrameType) -> dict[object, object]:
+    """The objects that its caller may have too."""
+    unshared = [object()]  # With one holder, like an item that was made for the default.
+    parts = [*parts_of(default, 1 if isinstance(default, (tuple, list, dict)) else 0), *unshared]
+    counts = list(map(sys.getrefcount, parts))
+    counts[0] -= 1  # Both `restore` and this function have it.
+    given: dict[object, object] = {n: parts[n] for n, its in enumerate(counts) if its > counts[-1]}
+    given.update(arguments_replaced(frame).items())
+    return {k: v for k, v in given.items() if not isinstance(v, tuple) and not is_constant(v)}
+
+
+def _with_its_place(
+    worker: Worker, saved: _Saved, own: Restore, frames: list[types.FrameType]
+) -> _Saved:
+    # From the last frame that it has in common with its restore.
+    count = next((n for n, each in enumerate(frames, 1) if key_of(each) in own.offsets), 0)
+    outside = [(each, own.offsets.get(key_of(each), -1)) for each in frames[:count]]
+    parts = set(map(id, parts_of(saved.value)))
+    given = {key: each for key, held in own.given.items() if (each := held()) is not None}
+    saved = saved._replace(in_place={k: each for k, each in given.items() if id(each) in parts})
+    if not outside:
+        return saved
+    if may_have_yielded(*outside[-1]):
+        name = outside[-1][0].f_code.co_name
+        refusal = f"{name} would not yield its earlier values. Save and restore in its consumer"
+        return saved._replace(value=None, in_place={}, refusal=refusal)
+    place = place_among(outside[::-1])
+    scope = Scope(
+        frames[frames.index(place.frame) :],
+        len(frames) - count,
+        place.rebound,
+        place.unrestored,
+        own.variables.union(map(id, given.values())),
+        set(map(id, saved.in_place.values())),
+        objects_of_others(own),
+    )
+    expected = expect(scope, saved.value, worker.files)
+    return saved._replace(loop=place.outer, expected=(place.inner, expected))
 
 
 def checkpoint(value: object) -> None:
@@ -182,16 +230,52 @@ def checkpoint(value: object) -> None:
     frames = list(up_to_task(sys._getframe(1)))
     saved = _Saved(value, bool(worker.actor), False, _save_draws(worker))
     if own := restore_of_checkpoint(frames):
-        items = _items_of(value)
-        in_place = [at for at, held in own.given.items() if at in items and items[at] is held()]
-        # From the last frame that it has in common with its restore.
-        count = next((n for n, each in enumerate(frames, 1) if key_of(each) in own.offsets), 0)
-        outside = [(each, own.offsets.get(key_of(each), -1)) for each in frames[:count]]
-        saved = saved._replace(in_place=tuple(in_place), loop=outermost_loop(outside[::-1]))
+        saved = _with_its_place(worker, saved, own, frames)
+    elif worker.actor:
+        parts, members = set(map(id, parts_of(value, 1))), members_of(worker.actor[0])
+        saved = saved._replace(in_place={k: v for k, v in members.items() if id(v) in parts})
     keeps_later = own is not None and has_only_peers_after(own)
     _native.save_checkpoint(_dump(worker, saved), own.tag if own else 0, False, keeps_later)
     if worker.actor and worker.actor[3]:
-        worker.actor_call().note_checkpoint(worker, worker.actor[0])
+        worker.actor_call().note_checkpoint(worker, worker.actor[0], set(saved.in_place))
+
+
+def _start_again(own: Restore, reason: str) -> None:
+    """It does not return, since this try has already taken up the checkpoint."""
+    message = f"fallow: a task cannot go on from its checkpoint, and starts again: {reason}"
+    print(message, file=sys.stderr, flush=True)
+    _native.start_again(own.section)
+
+
+def _go_on(
+    worker: Worker, saved: _Saved, own: Restore, frames: list[types.FrameType], value: object
+) -> None:
+    """Sets the random streams as the task comes to its loop, so that what it draws before that is
+    the same in each try. Then it checks the task's state at the place of the checkpoint."""
+    parts = (each for each in parts_of(value, 1) if not is_constant(each))
+    restored = {id(each): _reference_to(each) for each in parts}
+    states: list[tuple[object, object]] = []
+
+    def check(frame: types.FrameType) -> None:
+        assert saved.expected is not None
+        ids = {key for key, held in restored.items() if held() is not None}
+        here, fixed = list(up_to_task(frame)), objects_of_others(own)
+        if any(Fingerprint(each).digest != digest for each, digest in states):
+            _start_again(own, "its outer loop has drawn random numbers again. Save in that loop")
+        if reason := saved.expected[1].find_difference(here, ids, fixed, worker.files):
+            _start_again(own, reason)
+
+    def set_streams(frame: types.FrameType) -> None:
+        _restore_draws(worker, saved.draws)
+        if saved.expected is None:
+            return
+        if saved.expected[0] == saved.loop:
+            return check(frame)
+        if saved.loop is not None:
+            states.extend((each, Fingerprint(each).digest) for each in _all_generators(worker))
+        on_reaching(saved.expected[0], list(up_to_task(frame)), check)
+
+    set_streams(frames[0]) if saved.loop is None else on_reaching(saved.loop, frames, set_streams)
 
 
 def restore(default: Any = None) -> Any:
@@ -200,8 +284,9 @@ def restore(default: Any = None) -> Any:
         return default
     frames = list(up_to_task(sys._getframe(1))) or [sys._getframe(0)]
     section, data = _native.restore_checkpoint(tag := tag_of_restore(frames))
-    changeable = {at: each for at, each in _items_of(default).items() if type(each) not in SCALARS}
-    note_restore(frames, tag, section).given = {a: _reference_to(v) for a, v in changeable.items()}
+    own, given = note_restore(frames, tag, section), _given_to_restore(default, frames[0])
+    own.given = {key: _reference_to(each) for key, each in given.items()}
+    own.variables = set(map(id, frames[0].f_locals.values()))
     if worker.actor is not None:
         worker.actor_call().restores += 1
     if not data:
@@ -210,7 +295,12 @@ def restore(default: Any = None) -> Any:
     if saved.is_of_method and not worker.actor:
         worker.actor_call().restored = saved
         return default if saved.is_object else saved.value
-    # What the task draws before its loop, it has drawn from the streams as they are now.
-    go_on = functools.partial(_restore_draws, worker, saved.draws)
-    go_on() if saved.loop is None else on_reaching(saved.loop, frames, go_on)
-    return _into_default(saved, default)
+    if saved.refusal:
+        _start_again(own, saved.refusal)
+    # What the task has been changing in place is set in place, as its caller may have it.
+    copies = {id(copy): (given[k], copy) for k, copy in saved.in_place.items() if k in given}
+    value, is_set = set_in_place(saved.value, list(copies.values()))
+    if not is_set:
+        _start_again(own, "an object that it was given cannot be restored in place. Give it a copy")
+    _go_on(worker, saved._replace(value=None, in_place={}), own, frames, value)
+    return value

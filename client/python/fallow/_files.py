@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import contextlib
 import functools
 import gc
@@ -77,6 +78,8 @@ class OpenFiles:
     def __init__(self) -> None:
         self.open: dict[weakref.ref[io.IOBase], str] = {}
         """Each with its path, if it was opened with mode "w"."""
+        self.emptied: collections.deque[str] = collections.deque(maxlen=32)
+        """The last paths that were opened so."""
         self._logs: set[str] = set()
         self._dropped: set[str] = set()
         for module in (builtins, io):
@@ -122,4 +125,6 @@ class OpenFiles:
             )
         opened = real(file, mode, *a, **k)
         self.open[weakref.ref(opened, self._forget)] = path
+        if path and path not in self.emptied:
+            self.emptied.append(path)
         return opened

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import dis
 import functools
@@ -13,6 +12,7 @@ import types
 import weakref
 from typing import Callable, Iterator
 
+from ._loop_entry import calls_before, names_in
 from ._streams import digest_of
 
 _WORKER = os.path.join(os.path.dirname(__file__), "_worker.py")
@@ -26,13 +26,15 @@ class Restore:
 
     def __init__(self, frames: list[types.FrameType], tag: int, section: int) -> None:
         self.tag, self.section = tag, section
-        self.site = frames[0].f_code, _calls_before(frames[0])
+        self.site = frames[0].f_code, calls_before(frames[0])
         self.offsets = {key_of(frame): frame.f_lasti for frame in frames}
         self.follows_another = False
         """Whether the same call of its function has restored before, at another place."""
         self.saving_sites: set[int] = set()
-        self.given: dict[int | None, Callable[[], object]] = {}
-        """The default and its items, by their places."""
+        self.given: dict[object, Callable[[], object]] = {}
+        """What may be restored in place: the default's parts by number, and arguments by name."""
+        self.variables: set[int] = set()
+        """The ids of the objects that its function had."""
 
 
 class _OnThread(threading.local):
@@ -60,8 +62,7 @@ def _loop_variables(code: types.CodeType) -> tuple[str, ...]:
     is_target = False
     for step in dis.get_instructions(code):
         if is_target and step.opname.startswith(("STORE_FAST", "STORE_DEREF")):
-            stored = step.argval if isinstance(step.argval, tuple) else [step.argval]
-            names += stored[: step.opname.count("STORE")]
+            names += names_in(step, "STORE")
         else:
             is_target = step.opname == "FOR_ITER" or is_target and "UNPACK" in step.opname
     return tuple(names)
@@ -78,13 +79,24 @@ def key_of(frame: types.FrameType) -> FrameKey:
 
 
 @functools.lru_cache(maxsize=256)
-def _calls_in(code: types.CodeType) -> list[int]:
-    return [step.offset for step in dis.get_instructions(code) if step.opname.startswith("CALL")]
+def _arguments_replaced(code: types.CodeType, offset: int, line: int) -> list[str]:
+    """Those that the function does not read after that line, until it has set them."""
+    first_uses: dict[str, str] = {}
+    starts, at = dict(dis.findlinestarts(code)), line
+    for step in dis.get_instructions(code):
+        at = starts.get(step.offset) or at
+        for verb in ("LOAD", "STORE") if step.offset > offset else ():
+            for name in names_in(step, verb) if verb == "STORE" or at != line else ():
+                first_uses.setdefault(name, verb)
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return [name for name in arguments if first_uses.get(name) != "LOAD"]
 
 
-def _calls_before(frame: types.FrameType) -> int:
-    """Tells two calls on one line apart, wherever in its call the interpreter stands."""
-    return bisect.bisect_right(_calls_in(frame.f_code), frame.f_lasti)
+def arguments_replaced(frame: types.FrameType) -> dict[str, object]:
+    """Those for which a function that is calling `restore` may take the checkpoint's instead."""
+    names = _arguments_replaced(frame.f_code, frame.f_lasti, frame.f_lineno)
+    variables = frame.f_locals if names else {}
+    return {name: variables[name] for name in names if name in variables}
 
 
 def _object_of(frame: types.FrameType) -> object:
@@ -101,7 +113,7 @@ def tag_of_restore(frames: list[types.FrameType]) -> int:
         count = 0 if frame is frames[-1] else code.co_argcount + code.co_kwonlyargcount
         names = code.co_varnames[:count] + _loop_variables(code)
         values = map(frame.f_locals.get, names) if names else ()
-        facts += code.co_name, frame.f_lineno, _calls_before(frame), list(filter(_is_key, values))
+        facts += code.co_name, frame.f_lineno, calls_before(frame), list(filter(_is_key, values))
     return int.from_bytes(digest_of(*facts)[:8], "little") | 1
 
 
@@ -132,7 +144,7 @@ def restore_of_checkpoint(frames: list[types.FrameType]) -> Restore | None:
             held, of_object = _on_thread.by_object.get(id(owner := _object_of(frame)), (None, None))
             restore = of_object if held is not None and held() is owner else restore
         if restore is not None:
-            restore.saving_sites |= {_calls_before(frame)} if distance == 0 else set()
+            restore.saving_sites |= {calls_before(frame)} if distance == 0 else set()
             if restore.follows_another and len(restore.saving_sites) > 1:
                 raise RuntimeError(
                     "this function restores twice and saves twice, and each checkpoint would"
@@ -140,6 +152,12 @@ def restore_of_checkpoint(frames: list[types.FrameType]) -> Restore | None:
                 )
             return restore
     return None
+
+
+def objects_of_others(restore: Restore | None) -> set[int]:
+    """The ids of the objects that have other checkpoints than this."""
+    owners = _on_thread.by_object.items()
+    return {key for key, (held, its) in owners if its is not restore and held() is not None}
 
 
 def has_only_peers_after(restore: Restore) -> bool:

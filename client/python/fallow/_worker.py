@@ -145,8 +145,8 @@ class Worker:
     def run_task(
         self, data: memoryview, inputs: tuple[Any, ...], actor: list[Any] | None
     ) -> bytes | list[Any] | tuple[bytes, bytes]:
-        """`actor` is empty, or has the object, its random state, and how many checkpoints its
-        constructor has asked for. A tuple is a failure."""
+        """`actor` is empty, or has the object, its random state, how many checkpoints its
+        constructor has asked for, and digests of the members that it made. A tuple is a failure."""
         try:
             _inputs.received = inputs
             args, kwargs, extras = self._unpack(data, actor is not None)
@@ -189,13 +189,14 @@ class Worker:
         try:
             if not actor:
                 made, call = self.script.task(*args, **kwargs), self.actor_call()
-                actor[:] = call.end_constructor(self, made), [], streams, call.restores
+                made, as_made = call.end_constructor(self, made)
+                actor[:] = made, [], streams, call.restores, as_made
                 return None
             if may_draw:
                 restore_generators(actor[1])
             result = getattr(actor[0], args[0])(*args[1:], **kwargs)
             if self._actor_call is not None:
-                self._actor_call.end_method(self, actor[0], actor[3] == 1)
+                self._actor_call.end_method(self, actor[0], actor[3] == 1, actor[4])
             return result
         finally:
             self.actor = self._actor_call = None
@@ -205,6 +206,10 @@ class Worker:
             self._was_actors = True
             if self._guard is _never:
                 self.script.leave_to_actor(False)
+
+    @property
+    def files(self) -> OpenFiles:
+        return self._files
 
     def actor_call(self) -> ActorCall:
         self._actor_call = self._actor_call or ActorCall()

@@ -6,7 +6,6 @@ import hashlib
 import types
 from typing import Any, Iterator, Optional
 
-from ._inspector import is_plain_instance
 from ._pickler import dump_on_worker
 
 # The keys that were written in a dict or an object. None is all of the value.
@@ -113,16 +112,6 @@ def find_conflict(filled: Filled, own: object, callers: object) -> tuple[Any, ..
         if digests and isinstance(now, kind) and digest_of_value(now) not in digests:
             return path
     return None
-
-
-def can_fill(target: Any, source: Any) -> bool:
-    if not isinstance(source, type(target)):
-        return False
-    if type(target).__name__ == "ndarray":
-        is_alike = (target.shape, target.dtype) == (source.shape, source.dtype)
-        return bool(is_alike and target.flags.writeable)
-    is_container = type(target) in (list, dict, set, bytearray)
-    return is_container or is_plain_instance(target)
 
 
 def fill(target: Any, source: Any) -> None:

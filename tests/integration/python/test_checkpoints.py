@@ -100,11 +100,14 @@ def test_a_try_that_skips_a_computation_does_not_give_its_checkpoint_to_the_next
     assert found == ["145", "245", "300", "400"]
 
 
+FIRST_STEPS = {}
+
+
 class Trainer:
     def __init__(self, rate):
         self.rate = rate
         self.step, self.weight = fallow.restore(default=(0, 1.0))
-        self.first = self.step
+        FIRST_STEPS[rate] = self.step
 
     def advance(self):
         self.step, self.weight = self.step + 1, self.weight * self.rate
@@ -118,7 +121,7 @@ def test_objects_that_take_turns_each_have_their_own(executor, tmp_path):
             for each in trainers:
                 each.advance()
             die_once(folder, 0)
-        return [(each.first, each.weight) for each in trainers]
+        return [(FIRST_STEPS[each.rate], each.weight) for each in trainers]
 
     def in_two_parts():
         weight, step = fallow.restore(default=1.0), fallow.restore(default=0)

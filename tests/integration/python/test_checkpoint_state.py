@@ -1,0 +1,350 @@
+"""A task that has lost its worker gives what a plain call gives, whatever its checkpoint lacks."""
+
+import array
+import collections
+import dataclasses
+import os
+import random
+import threading
+import types
+
+import numpy
+import pandas
+import pytest
+from test_checkpoints import die_once, kill
+
+import fallow
+from fallow import checkpoint, restore
+
+STEPS = 6
+
+
+@pytest.fixture(scope="module")
+def executor():
+    # Starting again must use up no retry.
+    with fallow.Executor(2, min_workers=2, spread=True, memory="1G", retries=1) as made:
+        yield made
+
+
+def end_step(folder, step, *state):
+    checkpoint((step, *state))
+    if folder is not None:
+        with (folder / "steps").open("a") as steps:
+            steps.write("x")
+    die_once(folder if step == 3 else None, 0)
+
+
+def repeated_steps(executor, folder, task, *args, steps=STEPS):
+    assert executor.submit(task, folder, *args).result() == task(None, *args)
+    return len((folder / "steps").read_text()) - steps
+
+
+@dataclasses.dataclass
+class Slots:
+    __slots__ = ("items",)
+    items: list
+
+
+def of_local_class():
+    class Local:
+        items = None
+
+    (made := Local()).items = [0]
+    return made
+
+
+def add_to_first(holder):
+    holder[0] += 1
+
+
+def add_to_items(holder):
+    holder.items[0] += 1
+
+
+HOLDERS = {
+    "Counter": (collections.Counter, add_to_first),
+    "defaultdict": (lambda: collections.defaultdict(int), add_to_first),
+    "OrderedDict": (lambda: collections.OrderedDict({0: 0}), add_to_first),
+    "deque": (lambda: collections.deque([0], 3), add_to_first),
+    "array": (lambda: array.array("i", [0]), add_to_first),
+    "masked": (lambda: numpy.ma.array([0, 1], mask=[0, 1]), add_to_first),
+    "Series": (lambda: pandas.Series([0, 0]), add_to_first),
+    "DataFrame": (lambda: pandas.DataFrame({0: [1.0], 1: ["a"]}), add_to_first),
+    "namespace": (lambda: types.SimpleNamespace(items=[0]), add_to_items),
+    "slots": (lambda: Slots([0]), add_to_items),
+    "local class": (of_local_class, add_to_items),
+}
+
+
+def by_default(folder, holder, change):
+    step, holder = restore(default=(0, holder))
+    while step < STEPS:
+        change(holder)
+        end_step(folder, step := step + 1, holder)
+
+
+def by_or(folder, holder, change):
+    step, holder = restore() or (0, holder)
+    while step < STEPS:
+        change(holder)
+        end_step(folder, step := step + 1, holder)
+
+
+def in_a_dict(folder, holder, change):
+    step, state = restore(default=(0, {"holder": holder}))
+    while step < STEPS:
+        change(state["holder"])
+        end_step(folder, step := step + 1, state)
+
+
+@pytest.mark.parametrize("fill", [by_default, by_or, in_a_dict])
+@pytest.mark.parametrize("kind", HOLDERS)
+def test_an_object_of_any_kind_is_restored_for_the_caller(executor, tmp_path, kind, fill):
+    def task(folder):
+        make, change = HOLDERS[kind]
+        fill(folder, holder := make(), change)
+        return str(holder.items if change is add_to_items else holder)
+
+    assert repeated_steps(executor, tmp_path, task) == 0
+
+
+def passed_generator(folder):
+    def chain(generator):
+        step, total, generator = restore() or (0, 0.0, generator)
+        while step < STEPS:
+            total += generator.normal()
+            end_step(folder, step := step + 1, total, generator)
+        return total
+
+    generator = numpy.random.default_rng(1)
+    return chain(generator), generator.normal()
+
+
+def state_set_by_hand(folder):
+    generator, data, lock = numpy.random.default_rng(1), {"a": {"x", "y"}}, threading.Lock()
+    step, total, generator.bit_generator.state = restore((0, 0.0, generator.bit_generator.state))
+    weights = numpy.arange(12.0)[::2]
+    while step < STEPS:
+        with lock:
+            total += generator.normal() * weights[step] + len(data)
+        end_step(folder, step := step + 1, total, generator.bit_generator.state)
+    return total
+
+
+def nested_loops(folder):
+    random.seed(1)
+    step, total = restore(default=(0, 0.0))
+    for epoch in range(step // 2, STEPS // 2):
+        order = numpy.random.default_rng(epoch).permutation(2)
+        for batch in range(step % 2, 2):
+            total += order[batch] * random.random()
+            end_step(folder, step := step + 1, total)
+    return total
+
+
+def with_back_references(folder):
+    def make():
+        root = types.SimpleNamespace(count=0)
+        root.leaves = [types.SimpleNamespace(root=root) for _ in range(2)]
+        return root
+
+    step, root = restore(default=(0, make()))
+    while step < STEPS:
+        root.leaves[1].root.count += 1
+        end_step(folder, step := step + 1, root)
+    return root.count
+
+
+@pytest.mark.parametrize(
+    "task", [passed_generator, state_set_by_hand, nested_loops, with_back_references]
+)
+def test_a_task_whose_state_comes_back_repeats_no_step(executor, tmp_path, task):
+    assert repeated_steps(executor, tmp_path, task) == 0
+
+
+def generator_left_out(folder):
+    generator = numpy.random.default_rng(1)
+    step, total = restore(default=(0, 0.0))
+    while step < STEPS:
+        total += generator.normal()
+        end_step(folder, step := step + 1, total)
+    return total
+
+
+def number_left_out(folder):
+    (step,) = restore(default=(0,))
+    count = 0
+    while step < STEPS:
+        count += 1
+        end_step(folder, step := step + 1)
+    return count
+
+
+def view_of_an_argument(folder):
+    def relax(field):
+        step, field, inner = restore() or (0, field, field[1:])
+        while step < STEPS:
+            inner += 1
+            end_step(folder, step := step + 1, field, inner)
+
+    relax(field := numpy.zeros(3))
+    return list(field)
+
+
+def made_after_restore(folder):
+    first, history = restore(default=(0,))[0], []
+    for step in range(first, STEPS):
+        history.append(step)
+        end_step(folder, step + 1)
+    return history
+
+
+def added_to_in_place(folder):
+    field = numpy.zeros(2)
+    for step in range(restore(default=(0,))[0], STEPS):
+        field += 1
+        end_step(folder, step + 1)
+    return list(field)
+
+
+def member_left_out(folder):
+    class Model:
+        def run(self):
+            self.count = 0
+            (self.step,) = restore(default=(0,))
+            while self.step < STEPS:
+                self.step, self.count = self.step + 1, self.count + 1
+                end_step(folder, self.step)
+            return self.count
+
+    return Model().run()
+
+
+def callers_callback(folder):
+    total = 0
+
+    def add(holder):
+        nonlocal total
+        total += 1
+
+    by_default(folder, [], add)
+    return total
+
+
+def callers_part(folder):
+    holder = Slots(items := [0])
+    by_default(folder, holder, add_to_items)
+    return items
+
+
+def shuffled_epochs(folder):
+    numpy.random.seed(1)
+    step, total = restore(default=(0, 0.0))
+    for _ in range(step // 2, STEPS // 2):
+        scale = numpy.random.rand()
+        for _ in range(step % 2, 2):
+            total += scale
+            end_step(folder, step := step + 1, total)
+    return total
+
+
+def yielded(folder):
+    def steps():
+        for step in range(restore(default=(0,))[0], STEPS):
+            yield step
+            end_step(folder, step + 1)
+
+    return sum(steps())
+
+
+def stages(folder):
+    generator = random.Random(1)
+    step, total = restore(default=(0, 0.0))
+    if step < 3:
+        total = generator.random()
+        end_step(folder, 1), end_step(folder, 2), end_step(folder, 3, total)
+    end_step(folder, 4), end_step(folder, 5), end_step(folder, 6)
+    return total, generator.random()
+
+
+@pytest.mark.parametrize(
+    "task",
+    [generator_left_out, made_after_restore, added_to_in_place, member_left_out]
+    + [callers_callback, callers_part, shuffled_epochs, yielded, stages]
+    + [number_left_out, view_of_an_argument],
+)
+def test_a_task_whose_checkpoint_lacks_some_of_its_state_starts_again(executor, tmp_path, task):
+    assert repeated_steps(executor, tmp_path, task) == 3
+
+
+def test_any_kind_of_call_can_start_again(executor, tmp_path):
+    class Runner:
+        def __init__(self):
+            restore()
+
+        def run(self, folder):
+            return generator_left_out(folder)
+
+    folders = [tmp_path / name for name in "abc"]
+    for each in folders:
+        each.mkdir()
+    results = [executor.task(generator_left_out, folders[0]).result()]
+    results += executor.map(generator_left_out, [None, folders[1], None], chunksize=3)
+    results.append(executor.actor(Runner).run(folders[2]).result())
+    assert results == [generator_left_out(None)] * 5
+
+
+def test_a_task_that_starts_again_says_what_its_checkpoint_lacks(executor, tmp_path, capfd):
+    executor.submit(generator_left_out, tmp_path).result()
+    assert "starts again: 'generator' in generator_left_out" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("how, repeated", [("w", 3), ("header", 3), ("a", 0)])
+def test_a_file_that_a_task_writes_as_it_goes_has_every_row(executor, tmp_path, how, repeated):
+    def task(folder):
+        path = tmp_path / str(folder is None)
+        (first,) = restore(default=(0,))
+        if how == "header":
+            open(path, "w").close()
+        with open(path, "w" if how == "w" else "a") as rows:
+            for step in range(first, STEPS):
+                print(step, file=rows)
+                end_step(folder, step + 1)
+        return path.read_text()
+
+    assert repeated_steps(executor, tmp_path, task) == repeated
+
+
+def test_a_group_starts_again_if_one_rank_cannot_go_on(executor, tmp_path):
+    def ranks(folder):
+        group, seen = fallow.Group(), []
+        for step in range(restore(default=0), STEPS):
+            total = group.allreduce(step)
+            seen.extend([total] * group.rank)
+            checkpoint(step + 1)
+            die_once(folder if (step, group.rank) == (3, 1) else None, 0)
+        return seen
+
+    assert executor.call_group(ranks, tmp_path) == [[], [0, 2, 4, 6, 8, 10]]
+
+
+class Tally:
+    def __init__(self, has_more, has_lock):
+        self.counts, self.lock = collections.Counter(), threading.Lock() if has_lock else None
+        restore(default=self.counts)
+        self.generator = numpy.random.default_rng(1) if has_more else None
+
+    def add(self):
+        self.counts[self.generator.random() if self.generator else 0] += 1
+        checkpoint(self.counts)
+
+    def look(self):
+        return self.counts, os.getpid()
+
+
+@pytest.mark.parametrize("has_more, has_lock", [(False, True), (True, False), (True, True)])
+def test_an_actor_comes_back_with_all_of_its_members(executor, has_more, has_lock):
+    actor, plain = executor.actor(Tally, has_more, has_lock), Tally(has_more, has_lock)
+    for _ in range(3):
+        actor.add(), plain.add()
+        assert kill(actor) == plain.counts
