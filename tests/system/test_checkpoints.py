@@ -89,7 +89,18 @@ def test_a_tools_folder_is_saved_as_it_runs_but_never_half_written(nodes, first,
     assert done.stdout == b"kept\n" + expected
 
 
-# It prints a row and saves. Its first try goes on until its worker is killed, with "$1".
+def test_a_file_that_is_written_in_two_steps_is_not_saved_between_them(nodes):
+    tool = """
+    s="$FALLOW_CHECKPOINT_DIR/state"; [ ! -e "$s" ] || exec cat "$s"
+    echo a >"$s"; echo b >>"$s"; echo c >"$s"
+    if mkdir died; then sleep 2; kill -KILL $PPID; fi
+    echo d >>"$s"; cat "$s" """
+    words = "run", "--array", 1, "--retries", 1, "--output-dir", "out", "--", "sh", "-c"
+    nodes.run("fallow", *words, tool)
+    assert (nodes.folder / "out/1.out").read_text() == "c\nd\n"
+
+
+# It prints a row and saves. Its first try kills its worker, which is "$1".
 ROWS = """
 s="$FALLOW_CHECKPOINT_DIR/state"; i=0; [ ! -e "$s" ] || read i <"$s"
 while [ $i -lt 12 ]; do

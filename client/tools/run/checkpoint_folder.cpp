@@ -117,7 +117,7 @@ bool CheckpointFolder::is_being_written() const {
   });
 }
 
-bool CheckpointFolder::is_whole(const Listing& listing) {
+bool CheckpointFolder::is_whole(const Listing& listing, bool is_saved_in_parts) {
   std::size_t files = 0;
   std::int64_t newest = 0;
   std::optional<std::int64_t> marked;
@@ -127,20 +127,23 @@ bool CheckpointFolder::is_whole(const Listing& listing) {
     newest = std::max(newest, modified);
     if (name == kMark) marked = modified;
   }
-  looks_without_mark_ = marked || files <= 1 ? 0 : looks_without_mark_ + 1;
+  const bool is_one_write = files <= 1 && !is_saved_in_parts;
+  looks_without_mark_ = marked || is_one_write ? 0 : looks_without_mark_ + 1;
   if (static bool has_told = false;
       looks_without_mark_ == kLooksBeforeNotice && !std::exchange(has_told, true))
-    notice(
-        fmt::format("${} has several files, and is not saved while its line runs. Have the tool "
-                    "touch {} there after each save",
-                    kVariable, quote(kMark)));
-  return marked ? *marked == newest : files <= 1;
+    notice(fmt::format(
+        "${} is written in several steps, and is not saved while its line runs. Have the tool "
+        "touch {} there after each save",
+        kVariable, quote(kMark)));
+  return marked ? *marked == newest : is_one_write;
 }
 
 void CheckpointFolder::save(const Printed& printed, const UsedFiles* files,
                             bool has_line_ended) try {
   Listing listing = list();
-  if (listing == saved_ || (!has_line_ended && !is_whole(listing)) || is_being_written()) return;
+  const bool in_parts = files != nullptr && files->saves_in_parts();
+  if (listing == saved_ || (!has_line_ended && !is_whole(listing, in_parts)) || is_being_written())
+    return;
   const Fd archive = make_archive(path());
   const auto used = files != nullptr ? files->so_far() : std::vector<ReportedUse>();
   write_all(archive.get(), detail::encode([&](detail::Writer& out) {

@@ -41,7 +41,7 @@ class CheckpointFolder : NonMovable {
 
   [[nodiscard]] Listing list() const;
   [[nodiscard]] bool is_being_written() const;
-  [[nodiscard]] bool is_whole(const Listing& listing);
+  [[nodiscard]] bool is_whole(const Listing& listing, bool is_saved_in_parts);
   void unpack(ByteView archive);
 
   TemporaryFolder folder_;

@@ -204,6 +204,10 @@ void UsedFiles::read(const std::string& path) {
 }
 
 void UsedFiles::write(const std::string& path, Kind kind) {
+  if (!own_folder_.empty() && is_within(path, own_folder_)) {
+    if (kind == Kind::truncate && own_emptied_.size() < kMostFiles) own_emptied_.insert(path);
+    if (kind == Kind::append && own_emptied_.contains(path)) saves_in_parts_ = true;
+  }
   File* file = file_at(path);
   if (file == nullptr) return;
   if (!file->is_written()) {

@@ -27,6 +27,8 @@ class UsedFiles {
   [[nodiscard]] std::vector<ReportedUse> so_far() const;
   /// Those that it has started afresh, and opened to add to.
   [[nodiscard]] std::vector<std::string> emptied_and_appended() const;
+  /// Whether it has done that to one in `own_folder`, which may then be closed and half written.
+  [[nodiscard]] bool saves_in_parts() const { return saves_in_parts_; }
 
  private:
   struct File {
@@ -66,6 +68,8 @@ class UsedFiles {
   std::vector<std::string> command_;
   OnName on_name_changed_;
   std::string own_folder_;
+  std::set<std::string> own_emptied_;
+  bool saves_in_parts_ = false;
   std::string directory_;
   std::set<std::string> named_;
   std::map<std::string, File> files_;
