@@ -20,7 +20,7 @@ using CheckpointsByRank = std::vector<std::shared_ptr<client::Checkpoints>>;
 /// Leaves each rank with the last checkpoint that all have saved. If one cannot go on, none does.
 void align(CheckpointsByRank& ranks) {
   if (std::ranges::any_of(ranks, [](const auto& rank) { return rank && rank->has_dropped_one(); }))
-    std::ranges::fill(ranks, nullptr);
+    std::ranges::for_each(ranks, [](auto& rank) { rank = rank ? rank->history_alone() : nullptr; });
   const auto commits = [](const auto& rank) { return rank ? rank->commits() : 0; };
   const std::uint64_t fewest = commits(std::ranges::min(ranks, {}, commits));
   for (const auto& rank : ranks) {

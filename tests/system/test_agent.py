@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from agents import agent_of, batch, fallow, kill_agent, lines_in
-from harness import ROOT, as_user, descendants, eventually, is_alive, suspend
+from harness import ROOT, as_user, descendants, eventually, is_alive, suspend, with_mounts
 from test_python import package  # noqa: F401
 
 
@@ -164,22 +164,24 @@ def test_a_journal_of_a_later_release_is_left_alone(site):
     assert "of a later release" in site.run("fallow", "batches", status=1).said
 
 
+@pytest.mark.root
 def test_the_first_version_of_the_state_folder_opens_whole(site):
     """data/make-agent-folder has made it. Its last batch was cancelled after a checkpoint."""
+    script = f"mount -t tmpfs opt /opt; ln -s {site.prefix} /opt/fallow"
+    site.within = with_mounts(script)
     with tarfile.open(ROOT / "tests/system/data/agent-v1.tar.gz") as archive:
         archive.extractall(site.folder / ".local/state/fallow")
-    for path in site.folder.glob(".local/**/*"):
-        os.chown(path, os.geteuid(), -1)
     found = {each["name"]: (each["state"], each["done"]) for each in site.listing("batches")}
     assert found == {"lines": ("failed", 2), "squares": ("done", 3), "long": ("cancelled", 0)}
     assert fallow(site, "logs", "lines") == "a\ta\nb\tb\nc\tc\n"
-    assert [each["name"] for each in site.listing("functions")] == ["shout"]
+    assert [each["name"] for each in site.listing("functions")] == ["shout", "twice"]
     reader = """import fallow
 state = fallow.State("s")
 print(*fallow.Batch("squares").results(), *map(state.get, state.keys()))"""
     assert site.run(sys.executable, "-c", reader).stdout == b"0 1 4 b'\\x00' 0.5 7 {1: [2]} text\n"
     assert int(fallow(site, "state", "lock", "s", "k", "--", "printenv", "FALLOW_FENCE")) == 2
     assert fallow(site, "invoke", "@shout", input=b"hi") == "HI"
+    assert fallow(site, "invoke", "@twice", "--json", input=b"21") == "42\n"
     fallow(site, "retry", "long")
     fallow(site, "wait", "long")
     assert fallow(site, "logs", "long") == "first half\nsecond half\n"

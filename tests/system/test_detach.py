@@ -163,6 +163,15 @@ def test_a_batch_waits_for_its_manager_and_for_cores(site):
     assert fallow(site, "logs", "b") == "ran\n"
 
 
+def test_a_batch_whose_lease_ends_takes_another(cluster):
+    detach(cluster, "b", "--array=1", script=f"echo >> ran; {WAIT_FOR_GO}")
+    eventually(lambda: lines_in(cluster, "ran"))
+    fallow(cluster, "release", cluster.listing("leases")[0]["id"])
+    eventually(lambda: lines_in(cluster, "ran")[1:])
+    (cluster.folder / "go").touch()
+    fallow(cluster, "wait", "b")
+
+
 def test_a_batch_of_fallow_local_goes_on_in_the_cluster_of_whoever_waits(site):
     words = "fallow", "run", "--detach", "--name=b", "--array=1", "--", "sh", "-c", WAIT_FOR_GO
     fallow(site, "local", "--", *words)

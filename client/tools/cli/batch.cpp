@@ -113,7 +113,8 @@ void end_earlier_lease(const std::string& id) {
 bool may_pass(const Error& error) {
   const ErrorCode code = error.code();
   return code == ErrorCode::unreachable || code == ErrorCode::node_lost ||
-         code == ErrorCode::system || error.retry() == Error::Retry::later;
+         code == ErrorCode::lease_ended || code == ErrorCode::system ||
+         error.retry() == Error::Retry::later;
 }
 
 /// One round over the items that are left.
