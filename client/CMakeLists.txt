@@ -127,7 +127,7 @@ target_link_libraries(fallow PRIVATE
 add_executable(fallow-agent
   tools/agent/async_calls.cpp tools/agent/batch_store.cpp tools/agent/batches.cpp tools/agent/functions.cpp
   tools/agent/http_endpoint.cpp tools/agent/journal.cpp tools/agent/main.cpp tools/agent/ownership.cpp
-  tools/agent/serve_command.cpp tools/agent/server.cpp tools/agent/state_store.cpp tools/agent/warm_function.cpp)
+  tools/agent/serve_command.cpp tools/agent/server.cpp tools/agent/state_loop.cpp tools/agent/state_store.cpp tools/agent/warm_function.cpp)
 target_link_libraries(fallow-agent PRIVATE fallow_client_objects fallow_command_line PkgConfig::http PkgConfig::sqlite)
 
 fallow_part(fallow_pack

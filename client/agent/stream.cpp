@@ -228,11 +228,20 @@ std::string Stream::receive() {
   return message;
 }
 
+std::optional<std::string_view> Stream::peek() {
+  if (unread_.empty()) {
+    const ssize_t count = recv(socket_.get(), buffer_.data(), buffer_.size(), MSG_DONTWAIT);
+    unread_ = {buffer_.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
+  }
+  constexpr std::size_t kHead = sizeof(std::uint64_t);
+  if (unread_.size() < kHead || wire::decode<std::uint64_t>(unread_) != unread_.size() - kHead)
+    return {};
+  return unread_.substr(kHead);
+}
+
 bool Stream::has_closed(Duration wait) const {
   pollfd entry{socket_.get(), POLLRDHUP, 0};
   return poll_until({&entry, 1}, Clock::now() + wait);
 }
-
-void Stream::shut_down() const { shutdown(socket_.get(), SHUT_RDWR); }
 
 }  // namespace fallow::agent

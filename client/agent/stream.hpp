@@ -29,10 +29,11 @@ class Stream : NonMovable {
 
   void send(std::string_view message);
   std::string receive();
+  /// What `receive` would give, if that has come whole and is short. It is not for TLS.
+  std::optional<std::string_view> peek();
+  [[nodiscard]] int fd() const { return socket_.get(); }
   /// Whether the other end has closed it. Any thread may ask.
   [[nodiscard]] bool has_closed(Duration wait = {}) const;
-  /// Wakes the thread that uses it. Any thread may call it.
-  void shut_down() const;
 
  private:
   void wait_for_socket(const char* action);

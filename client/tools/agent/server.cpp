@@ -18,6 +18,7 @@ constexpr Duration kIdleFor = 60s;
 constexpr Duration kBriefFor = 300ms;
 constexpr Duration kTick = 200ms;
 constexpr Duration kCallsEndWithin = 10s;
+constexpr std::uint64_t kQuickUsesForLoop = 4;
 constexpr int kMostStrangers = 64;
 
 /// Counts something for as long as it lasts.
@@ -61,7 +62,7 @@ class Server::Connection : NonMovable {
       stream_.secure(server_.ownership_.self().secret, true);
     for (const Counted connection(server_.connections_);;) {
       auto request = wire::decode<Request>(stream_.receive());
-      const Counted answering(server_.requests_);
+      std::optional<Counted> answering(server_.requests_);
       const bool is_light = std::holds_alternative<UseState>(request) ||
                             std::holds_alternative<Hold>(request) ||
                             std::holds_alternative<GetStatus>(request);
@@ -70,6 +71,12 @@ class Server::Connection : NonMovable {
                               !std::holds_alternative<Stop>(request);
       stream_.send(is_refused ? "" : answer_to(request));
       server_.last_request_ = Clock::now();
+      answering.reset();
+      const auto* use = std::get_if<UseState>(&request);
+      // One that mixes them with waits would only be passed to and fro.
+      quick_uses_ = use != nullptr && !use->operation.may_wait() ? quick_uses_ + 1 : 0;
+      if (!is_local || quick_uses_ < kQuickUsesForLoop) continue;
+      if (const auto answer = server_.state_loop_.serve(stream_)) stream_.send(*answer);
     }
   }
 
@@ -130,6 +137,7 @@ class Server::Connection : NonMovable {
   Server& server_;
   Stream stream_;
   std::string holder_;
+  std::uint64_t quick_uses_ = 0;  ///< In a row.
   std::optional<HttpEndpoint> endpoint_;
   const std::function<void()> check_caller_ = [this] {
     if (stream_.has_closed()) fail(ErrorCode::cancelled, "the caller has gone");

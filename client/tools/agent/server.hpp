@@ -3,7 +3,7 @@
 #include "client/tools/agent/batches.hpp"
 #include "client/tools/agent/functions.hpp"
 #include "client/tools/agent/ownership.hpp"
-#include "client/tools/agent/state_store.hpp"
+#include "client/tools/agent/state_loop.hpp"
 
 namespace fallow::agent {
 
@@ -36,6 +36,7 @@ class Server : NonMovable {
   bool is_brief_;
   Journal journal_;
   StateStore state_;
+  StateLoop state_loop_{state_};
   Functions functions_;
   Batches batches_;
   EventFd end_;

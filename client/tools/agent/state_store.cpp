@@ -241,6 +241,26 @@ StateReply StateStore::replay_or_perform(Tables& tables, const UseState& request
   return reply;
 }
 
+std::vector<std::string> StateStore::answer_all(const std::vector<UseState>& requests) {
+  std::vector<std::string> answers(requests.size());
+  if (requests.empty()) return answers;
+  try {
+    journal_.run([&](Tables& tables) {
+      for (std::size_t i = 0; i < requests.size(); ++i) {
+        check_operation(requests[i].operation);
+        answers[i] = encode_answer(replay_or_perform(tables, requests[i], digest_of(requests[i])));
+      }
+    });
+  } catch (const std::exception& error) {
+    if (requests.size() == 1) return {encode_failure(as_error(error))};
+    for (std::size_t i = 0; i < requests.size(); ++i) answers[i] = answer_all({requests[i]}).at(0);
+  }
+  for (const UseState& request : requests) {
+    if (request.operation.is_write()) wake_waiters(&request.operation.key);
+  }
+  return answers;
+}
+
 StateReply StateStore::use(const UseState& request) {
   const StateOperation& operation = request.operation;
   check_operation(operation);

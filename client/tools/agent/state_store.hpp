@@ -13,6 +13,9 @@ class StateStore : NonMovable {
   /// One that waits comes back after a second at most.
   wire::StateReply use(const UseState& request);
 
+  /// Gives each one's encoded answer. None may be one that waits.
+  std::vector<std::string> answer_all(const std::vector<UseState>& requests);
+
   void on_hold(const std::string& holder);
   void on_holder_gone(const std::string& holder);
 

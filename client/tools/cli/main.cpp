@@ -39,6 +39,7 @@ int main(int argc, char** argv) {
       argc, argv, "fallow", "Call functions on a cluster's idle cores.",
       [&](const fallow::CommandLine& line) {
         fallow::cli::add_invoke(line);
+        if (first == "invoke") return;  // The others would add a sixth to a named function's call.
         fallow::cli::add_map(line, arguments);
         fallow::cli::add_run(line, arguments, command);
         fallow::cli::add_batch_commands(line);
