@@ -106,16 +106,19 @@ std::string AgentClient::exchange(const std::string& request, bool may_repeat,
     if (!stream_ || (!may_repeat && stream_->has_closed())) connect();
     next_look_ = Clock::now() + kLookEvery;
     try {
+      is_in_doubt_ = true;
       stream_->send(request);
-      // An agent that is ending says so by an empty message, and has then done nothing.
-      if (std::string answer = stream_->receive(); !answer.empty()) return answer;
-      stream_.reset();
-      std::this_thread::sleep_for(std::min(tries * 10ms, 200ms));
-      if (tries >= 5 * kMostTries) fail_to_reach(owner_);
+      if (std::string answer = stream_->receive(); !answer.empty()) {
+        is_in_doubt_ = false;
+        return answer;
+      }
+      // That is how an agent says that it is ending, and has done nothing.
+      while (!stream_->has_closed(50ms)) on_silence();
+      throw Error(ErrorCode::unreachable, "the agent has ended", Error::Retry::later);
     } catch (const Error& error) {
       stream_.reset();
       if (error.code() != ErrorCode::unreachable || !may_start_ || tries >= kMostTries) throw;
-      if (!may_repeat)
+      if (!may_repeat && error.retry() != Error::Retry::later)
         fail(ErrorCode::unreachable, "the agent has ended during the call, which may have run");
     } catch (...) {
       stream_.reset();

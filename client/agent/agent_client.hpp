@@ -35,6 +35,9 @@ class FALLOW_API AgentClient : NonMovable {
   /// Returns whether the connection has ended by the limit.
   [[nodiscard]] bool await_end(Duration limit) const;
 
+  /// Whether a request has got no answer, and may have been carried out.
+  [[nodiscard]] bool is_in_doubt() const { return is_in_doubt_; }
+
   [[nodiscard]] const StateFolder& folder() const { return folder_; }
   /// Names it among all that there have been.
   [[nodiscard]] const std::string& id() const { return id_; }
@@ -51,6 +54,7 @@ class FALLOW_API AgentClient : NonMovable {
   std::uint64_t serial_ = 0;
   ForkGuard fork_guard_;
   bool may_start_ = true;
+  bool is_in_doubt_ = false;
   Owner owner_;
   std::unique_ptr<Stream> stream_;
   Meanwhile meanwhile_;

@@ -2,12 +2,17 @@
 
 #include <unistd.h>
 
+#include "client/agent/state_folder.hpp"
 #include "common/base/capture.hpp"
 #include "common/base/fail.hpp"
+#include "common/base/fd.hpp"
 #include "common/base/text.hpp"
 
 namespace fallow::agent {
 namespace {
+
+/// NFS may take a minute to show a new file.
+constexpr Duration kStartedWithin = 90s;
 
 bool says_yes(const std::vector<std::string>& words, std::string_view yes) {
   try {
@@ -41,14 +46,38 @@ std::vector<std::string> way_out_of_session() {
   return works ? words : std::vector<std::string>();
 }
 
+/// An agent that a line started would run on cores that are only lent, and keep the line from
+/// ending.
+bool has_asked_fallow_run() {
+  const auto line = environment_variable("FALLOW_CHECKPOINT_DIR");
+  if (!line) return false;
+  const StateFolder folder;
+  const Owner before = folder.owner();
+  const std::string wish = *line + kWishForAgent;
+  if (!create_file(wish, 0, 0600)) return false;
+  for (const Time began = Clock::now(); Clock::now() < began + kStartedWithin;) {
+    std::this_thread::sleep_for(20ms);
+    const Owner now = folder.owner();
+    if (!now.has_exited() &&
+        (now.generation != before.generation || now.heartbeat != before.heartbeat)) {
+      unlink(wish.c_str());
+      return true;
+    }
+    // The variable may have been set by hand, to try a tool out.
+    if (Clock::now() > began + 2s && unlink(wish.c_str()) == 0) return false;
+  }
+  fail(ErrorCode::unreachable,
+       "no agent has started for {}. A line of `fallow run` must have its command's FALLOW_STATE, "
+       "on a file system that its node has",
+       quote(folder.path()));
+}
+
 }  // namespace
 
 void start_agent() {
+  if (has_asked_fallow_run()) return;
   Command command{{sibling_program("fallow-agent"), "start"}};
-  // A line of `fallow run` lasts until all that it has started has ended.
-  if (environment_variable("FALLOW_CHECKPOINT_DIR")) {
-    command.arguments.emplace_back("--briefly");
-  } else if (logout_kills_processes()) {
+  if (logout_kills_processes()) {
     const std::vector<std::string> words = way_out_of_session();
     command.arguments.insert(command.arguments.begin(), words.begin(), words.end());
   }

@@ -193,8 +193,9 @@ struct Assignment {
   BatchSpec spec{};
   std::string states{};  ///< An ItemState for each index; empty until it has begun.
   std::string last_lease{};
+  std::string owner_file{};  ///< It goes when the agent is replaced.
 
-  void fields(auto& visit) { visit(folder, spec, states, last_lease); }
+  void fields(auto& visit) { visit(folder, spec, states, last_lease, owner_file); }
 };
 
 struct Record {
@@ -216,6 +217,8 @@ inline std::string history_of(std::string_view folder, std::uint64_t item) {
 inline constexpr const char* kRunnerVariable = "FALLOW_RUNNER_SOCKET";
 /// A runner's exit status if its last Record has an obstacle that may pass.
 inline constexpr int kTryLater = 75;
+/// The same for one that may well come again after some work, and so is tried only a few times.
+inline constexpr int kTryAgain = 74;
 
 // Named functions.
 
@@ -340,8 +343,9 @@ struct UseState {
 struct Hold {
   using Answer = Done;
   std::string holder{};
+  std::vector<std::int64_t> released{};  ///< The fences of locks whose release has failed.
 
-  void fields(auto& visit) { visit(holder); }
+  void fields(auto& visit) { visit(holder, released); }
 };
 
 using Request = std::variant<Stop, GetStatus, Submit, ListBatches, GetBatch, ChangeBatch, ReadItems,

@@ -31,7 +31,9 @@ wire::StateReply ask_until_timeout(UseState& request, const AgentClient::Meanwhi
   for (const Time deadline = Clock::now() + request.operation.timeout;;) {
     request.operation.timeout = time_until(deadline);
     wire::StateReply reply = agent->ask(request, meanwhile);
-    if (reply.is_true || !request.operation.may_wait() || Clock::now() >= deadline) return reply;
+    if (reply.is_true || reply.replayed_to || !request.operation.may_wait() ||
+        Clock::now() >= deadline)
+      return reply;
   }
 }
 
@@ -40,7 +42,7 @@ wire::StateReply ask_until_timeout(UseState& request, const AgentClient::Meanwhi
 StateClient::StateClient() : holder_(random_hex(12)) {}
 
 StateClient::~StateClient() {
-  if (ended_) ended_->raise();
+  if (holding_) holding_->ended.raise();
 }
 
 StateClient& StateClient::of_this_process() {
@@ -57,11 +59,17 @@ void StateClient::forget(const std::string& history) {
 void StateClient::begin_holding() {
   const auto agent = std::make_shared<AgentClient>();
   agent->ask(Hold{holder_});
-  ended_ = std::make_shared<EventFd>();
-  start_thread("fallow-locks", [agent, ended = ended_, holder = holder_] {
-    while (!wait_readable(ended->get(), Clock::now() + kHoldEvery)) {
+  holding_ = std::make_shared<Holding>();
+  start_thread("fallow-locks", [agent, holding = holding_, holder = holder_] {
+    while (!wait_readable(holding->ended.get(), Clock::now() + kHoldEvery)) {
       try {
-        agent->ask(Hold{holder});
+        std::unique_lock lock(holding->mutex);
+        const Hold hold{holder, holding->released};
+        lock.unlock();
+        agent->ask(hold);
+        lock.lock();
+        holding->released.erase(holding->released.begin(),
+                                holding->released.begin() + std::ssize(hold.released));
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a write finds out what is lost.
       }
     }
@@ -80,7 +88,7 @@ wire::StateReply StateClient::take_lock(UseState& request,
       const std::lock_guard lock(mutex_);
       locks_[reply.number] = {std::this_thread::get_id(), reply.replayed_to.has_value()};
     }
-    if (reply.is_true || Clock::now() >= deadline) return reply;
+    if (reply.is_true || reply.replayed_to || Clock::now() >= deadline) return reply;
     if (meanwhile) meanwhile();
   }
 }
@@ -91,7 +99,14 @@ wire::StateReply StateClient::end_lock(UseState& request) {
   lock.unlock();
   if (!held) return {};  // It is the parent's of a fork.
   request.fences.clear();
-  wire::StateReply reply = ask_until_timeout(request, {});
+  wire::StateReply reply;
+  try {
+    reply = ask_until_timeout(request, {});
+  } catch (const Error&) {
+    const std::lock_guard releasing(holding_->mutex);
+    holding_->released.push_back(held.key());
+    throw;
+  }
   if (!reply.is_true && !held.mapped().is_replayed)
     fail(ErrorCode::lease_ended,
          "the lock {} had passed to another, since this process was out of reach for too long",
@@ -104,7 +119,7 @@ wire::StateReply StateClient::perform(wire::StateOperation operation, const std:
   UseState request{std::move(operation), history, 0, holder_};
   if (request.operation.what == FALLOW_DETAIL_STATE_UNLOCK) return end_lock(request);
   if (request.operation.what == FALLOW_DETAIL_STATE_LOCK) {
-    if (const std::lock_guard lock(mutex_); !ended_) begin_holding();
+    if (const std::lock_guard lock(mutex_); !holding_) begin_holding();
     return take_lock(request, meanwhile);
   }
   if (const std::lock_guard lock(mutex_); request.operation.is_write()) {

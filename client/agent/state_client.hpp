@@ -29,13 +29,20 @@ class FALLOW_API StateClient : NonMovable {
     bool is_replayed = false;  ///< An earlier try has taken it, and has lost it by now.
   };
 
+  /// What the thread that sends each Hold has.
+  struct Holding {
+    EventFd ended;
+    std::mutex mutex;
+    std::vector<std::int64_t> released;  ///< Locks of whose end the agent has yet to hear.
+  };
+
   void begin_holding();
   wire::StateReply take_lock(UseState& request, const AgentClient::Meanwhile& meanwhile);
   wire::StateReply end_lock(UseState& request);
 
   ForkGuard fork_guard_;
   std::string holder_;
-  std::shared_ptr<EventFd> ended_;  ///< For the thread that sends each Hold.
+  std::shared_ptr<Holding> holding_;
   std::mutex mutex_;
   std::map<std::int64_t, HeldLock> locks_;  ///< By fence.
 };

@@ -53,6 +53,14 @@ void StateFolder::make() const {
   make_private_folder(fs::path(path_).parent_path());
   make_private_folder(path_);
   struct stat facts{};
+  // Whoever can rename it can have us run their code.
+  const std::string parent = fs::path(path_).parent_path();
+  check_system(stat(parent.c_str(), &facts), "read " + quote(parent));
+  if ((facts.st_uid != geteuid() && facts.st_uid != 0) ||
+      (facts.st_mode & (S_IWOTH | S_ISVTX)) == S_IWOTH)
+    fail(ErrorCode::bad_config,
+         "{} is another user's, or open to all. Set FALLOW_STATE to a folder of yours",
+         quote(parent));
   check_system(stat(path_.c_str(), &facts), "read " + quote(path_));
   if (facts.st_uid != geteuid())
     fail(ErrorCode::bad_config, "{} is another user's. Set FALLOW_STATE to a folder of yours",
@@ -80,6 +88,10 @@ std::vector<std::uint64_t> StateFolder::generations(std::string_view prefix) con
     if (const auto number = to_number<std::uint64_t>(parts.back());
         number && parts.size() == 2 && parts[0] == prefix)
       found.push_back(*number);
+  }
+  if (absent && absent != std::errc::no_such_file_or_directory) {
+    make();  // It knows the likely reasons.
+    fail_errno("read " + quote(path_), absent.value());
   }
   std::ranges::sort(found);
   return found;
@@ -116,20 +128,13 @@ Draft::~Draft() {
   if (!stays_) remove_tree(path_);
 }
 
-void Draft::hand_over(const std::function<void()>& ask) {
+void Draft::sync() const {
   for (const auto& each : fs::recursive_directory_iterator(path_)) {
     if (each.is_symlink()) continue;
     fs::permissions(each, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove);
     sync_path(each.path());
   }
   sync_path(path_);
-  stays_ = true;
-  try {
-    ask();
-  } catch (const Error& error) {
-    stays_ = error.code() == ErrorCode::unreachable || error.code() == ErrorCode::cancelled;
-    throw;
-  }
 }
 
 }  // namespace fallow::agent

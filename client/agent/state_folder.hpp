@@ -69,8 +69,10 @@ class FALLOW_API Draft : NonMovable {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const std::string& path() const { return path_; }
 
-  /// Puts its files on disk and runs `ask`. It stays unless the agent has refused it.
-  void hand_over(const std::function<void()>& ask);
+  /// Puts its files on disk.
+  void sync() const;
+  /// Otherwise the folder goes with this.
+  void set_kept(bool stays) { stays_ = stays; }
 
  private:
   std::string name_;

@@ -1,6 +1,7 @@
 #include "client/agent/stored_calls.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "common/base/filesystem.hpp"
 #include "common/base/text.hpp"
@@ -49,6 +50,7 @@ void CallWriter::add_call(std::uint32_t head, std::span<const ByteView> tail) {
 
 void CallWriter::finish(const LeaseSetup& setup, const std::string& name) {
   write_all(file_.get(), std::exchange(unwritten_, ""), "in " + quote(folder_));
+  check_system(fsync(file_.get()), "write in " + quote(folder_));
   index_.setup = setup;
   index_.name = name;
   write_file(folder_ + "/calls", wire::encode(index_));

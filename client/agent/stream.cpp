@@ -101,12 +101,13 @@ Stream::Stream(Fd socket, Duration slice, std::function<void()> meanwhile)
 
 Stream::~Stream() = default;
 
-std::unique_ptr<Stream> Stream::connect(const Owner& owner, std::function<void()> meanwhile) {
+std::unique_ptr<Stream> Stream::connect(const Owner& owner,
+                                        const std::function<void()>& meanwhile) {
   if (owner.socket.empty() || owner.heartbeat == Owner::kReleased) return nullptr;
   if (Fd socket = unix_socket_at(owner.socket, ::connect)) {
     auto stream = std::make_unique<Stream>(std::move(socket), kSlice, meanwhile);
     // Anybody may take the name of an agent that has gone.
-    if (stream->is_to_own_user()) return stream;
+    if (stream->peer().uid == geteuid()) return stream;
   }
   return owner.has_exited() ? nullptr : connect_over_tls(owner, meanwhile);
 }
@@ -117,11 +118,11 @@ Fd Stream::listen(const std::string& abstract_name) {
   return socket;
 }
 
-bool Stream::is_to_own_user() const {
-  ucred peer{};
+ucred Stream::peer() const {
+  ucred peer{0, static_cast<uid_t>(-1), 0};
   socklen_t size = sizeof peer;
-  return getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == geteuid();
+  getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
 }
 
 void Stream::secure(const std::string& secret, bool is_server) {
@@ -148,6 +149,9 @@ void Stream::secure(const std::string& secret, bool is_server) {
 }
 
 void Stream::wait_for_socket(const char* action) {
+  // A Unix socket gives these only if the other end has not read all of our message.
+  if (!tls_ && (errno == EPIPE || errno == ECONNRESET))
+    throw Error(ErrorCode::unreachable, "the agent has ended", Error::Retry::later);
   if (errno != EAGAIN && errno != EINTR)
     fail_as_broken(fmt::format("cannot {}: {}", action, errno_text()));
   if (meanwhile_) meanwhile_();

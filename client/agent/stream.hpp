@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <optional>
 
 #include "client/agent/state_folder.hpp"
@@ -18,14 +20,16 @@ class Stream : NonMovable {
   ~Stream();
 
   /// To the Unix socket if that is in reach, and else over TLS. Null if it cannot.
-  static std::unique_ptr<Stream> connect(const Owner& owner, std::function<void()> meanwhile);
+  static std::unique_ptr<Stream> connect(const Owner& owner,
+                                         const std::function<void()>& meanwhile);
   /// It does not block.
   static Fd listen(const std::string& abstract_name);
 
   /// TLS 1.3, in which each end proves that it has the secret.
   void secure(const std::string& secret, bool is_server);
   [[nodiscard]] bool is_secure() const { return tls_ != nullptr; }
-  [[nodiscard]] bool is_to_own_user() const;
+  /// Of a Unix socket.
+  [[nodiscard]] ucred peer() const;
 
   void send(std::string_view message);
   std::string receive();

@@ -16,6 +16,21 @@ void make_absolute(std::string& path) {
   if (!path.empty() && !path.starts_with('~')) path = std::filesystem::absolute(path);
 }
 
+/// The draft stays unless it is certain that the agent has not taken it.
+template <class Question>
+auto hand_over(Draft& draft, const Question& question,
+               const AgentClient::Meanwhile& meanwhile = {}) {
+  draft.sync();
+  AgentClient agent;
+  try {
+    draft.set_kept(true);
+    return agent.ask(question, meanwhile);
+  } catch (...) {
+    draft.set_kept(agent.is_in_doubt());
+    throw;
+  }
+}
+
 }  // namespace
 
 std::string check_users_name(const std::string& name) {
@@ -38,9 +53,7 @@ std::string submit(Draft& draft, const std::string& name, BatchInfo info,
   const Submit request{name,
                        std::move(info),
                        {std::move(arguments), {std::move(inheritance)}, allowed_cpus().size()}};
-  std::string accepted;
-  draft.hand_over([&] { accepted = AgentClient().ask(request); });
-  return accepted;
+  return hand_over(draft, request);
 }
 
 void deploy(Draft& draft, const std::string& name, Deployment deployment,
@@ -57,7 +70,7 @@ void deploy(Draft& draft, const std::string& name, Deployment deployment,
   if (!lease.code.starts_with("oci:") && !lease.code.starts_with("docker://"))
     make_absolute(lease.code);
   if (lease.account.empty()) lease.account = default_account();
-  draft.hand_over([&] { AgentClient().ask(Deploy{name, deployment}, meanwhile); });
+  hand_over(draft, Deploy{name, deployment}, meanwhile);
 }
 
 Payload invoke(std::string_view name, Payload input, const AgentClient::Meanwhile& meanwhile) {

@@ -10,7 +10,7 @@ namespace fallow::client {
 StateHistory::StateHistory() : id_(random_hex(12)) {}
 
 StateHistory::~StateHistory() {
-  if (!is_lasting_) agent::StateClient::forget(id_);
+  if (has_writes_ && !is_lasting_) agent::StateClient::forget(id_);
 }
 
 struct StateRelay::Shared {
@@ -23,13 +23,14 @@ struct StateRelay::Shared {
 
 StateRelay& StateRelay::of(Checkpoints& call) {
   if (!call.state_history) call.state_history = std::make_shared<StateHistory>();
-  if (!call.state_relay) call.state_relay = std::make_shared<StateRelay>(call.state_history->id());
+  if (!call.state_relay) call.state_relay = std::make_shared<StateRelay>(call.state_history);
   return *call.state_relay;
 }
 
-StateRelay::StateRelay(std::string history) : shared_(std::make_shared<Shared>()) {
-  start_thread("fallow-state", [shared = shared_, history = std::move(history)] {
-    serve(*shared, history);
+StateRelay::StateRelay(std::shared_ptr<StateHistory> history)
+    : history_(std::move(history)), shared_(std::make_shared<Shared>()) {
+  start_thread("fallow-state", [shared = shared_, id = history_->id()] {
+    serve(*shared, id);
   }).detach();
 }
 
@@ -42,6 +43,7 @@ StateRelay::~StateRelay() {
 void StateRelay::send(ByteView operation) {
   auto decoded = wire::decode<wire::StateOperation>(
       {reinterpret_cast<const char*>(operation.data()), operation.size()});
+  if (decoded.is_write()) history_->on_write();
   const std::lock_guard lock(shared_->mutex);
   shared_->operation = std::move(decoded);
   shared_->reply.clear();

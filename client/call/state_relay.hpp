@@ -15,10 +15,12 @@ class StateHistory : NonMovable {
   ~StateHistory();
 
   [[nodiscard]] const std::string& id() const { return id_; }
+  void on_write() { has_writes_ = true; }
 
  private:
   std::string id_;
   bool is_lasting_ = false;
+  bool has_writes_ = false;
 };
 
 /// Takes one try's operations on state to the agent, on a thread of its own. Nothing here waits.
@@ -26,7 +28,7 @@ class StateRelay : NonMovable {
  public:
   static StateRelay& of(Checkpoints& call);
 
-  explicit StateRelay(std::string history);
+  explicit StateRelay(std::shared_ptr<StateHistory> history);
   ~StateRelay();
 
   void send(ByteView operation);
@@ -38,6 +40,7 @@ class StateRelay : NonMovable {
 
   static void serve(Shared& shared, const std::string& history);
 
+  std::shared_ptr<StateHistory> history_;
   std::shared_ptr<Shared> shared_;
 };
 

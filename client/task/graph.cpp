@@ -172,7 +172,8 @@ void Graph::conclude(TaskId id, GraphTask& task, TaskState state) {
   if (const auto saved = checkpoints_of(id)) {
     saved->state_relay.reset();
     // A result that is lost is made again, and must then change no state twice.
-    if (!(checkpoints_[id] = saved->history_alone())) checkpoints_.erase(id);
+    checkpoints_[id] = saved->history_alone();
+    if (!saved->state_history) checkpoints_.erase(id);
   }
   suspects_.push_back(id);
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/base/fail.hpp"
 #include "common/base/fd.hpp"
@@ -22,9 +23,10 @@ std::string read_file(const fs::path& path, Bytes limit) {
 void write_file(const fs::path& path, std::string_view contents) {
   const std::string name = quote(path.string());
   make_folder_for(path);
-  const Fd file(check_system(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
-                             "write " + name));
+  Fd file(check_system(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
+                       "write " + name));
   write_all(file.get(), contents, name);
+  check_system(close(file.release()), "write " + name);  // NFS reports a full quota only here.
 }
 
 void copy_contents(const fs::path& from, const fs::path& to) {

@@ -43,7 +43,7 @@ const wire::StateReply& StateUser::perform(CheckpointChannel& channel,
     go_to(*reply_.replayed_to);
   } else if (operation.is_write()) {
     go_to(position_ + reads_.size() + 1);
-  } else if (reply_.is_true || !operation.may_wait()) {
+  } else {
     read_bytes_ += sizeof reply_ + (reply_.value ? reply_.value->size() : 0);
     if (read_bytes_ <= limits::kStateReads) reads_.push_back(reply_);
   }

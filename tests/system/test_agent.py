@@ -24,16 +24,30 @@ def test_many_commands_at_once_start_one_agent(site):
         assert not agent_of(site)["running"]
 
 
-def test_a_hung_agent_is_replaced_and_ends_when_it_wakes(site):
+def test_a_hung_agent_is_replaced_and_ends_when_it_wakes(cluster):
+    site, script = cluster, "echo $0 >> ran; until [ -e go ]; do sleep 0.02; done"
+    words = "--detach --name=b --array=1-2 --workers=1 --not-repeatable --output-dir=out".split()
+    fallow(site, "run", *words, "--", "sh", "-c", script)
+    eventually(lambda: lines_in(site, "ran"))
     fallow(site, "state", "put", "s", "k", "old")
     suspend(hung := agent_of(site)["pid"])
     try:
         assert fallow(site, "state", "get", "s", "k") == "old\n"
         fallow(site, "state", "put", "s", "k", "new")
+        (site.folder / "go").touch()
+        assert "1 of 2 done" in site.run("fallow", "wait", "b", status=1).said
+        assert lines_in(site, "ran") == ["1", "2"]
     finally:
         os.kill(hung, signal.SIGCONT)
     eventually(lambda: not is_alive(hung))
     assert fallow(site, "state", "get", "s", "k") == "new\n"
+
+
+def test_a_state_folder_that_others_could_swap_is_refused(site):
+    (site.folder / "open").mkdir()
+    (site.folder / "open").chmod(0o777)
+    done = site.run("fallow", "batches", env={"FALLOW_STATE": "open"}, status=1)
+    assert "open to all" in done.said
 
 
 class LoginNode:

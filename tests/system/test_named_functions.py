@@ -65,6 +65,7 @@ def test_deploying_again_switches_whole_and_a_broken_version_is_refused(cluster)
             for version in 2, 3, 4:
                 fallow(cluster, "deploy", "v", f"v{version}.so", "f")
                 assert fallow(cluster, "invoke", "@v") == f"v{version}"
+                fallow(cluster, "agent", "stop")
         finally:
             ended.set()
     assert all(each.result() == sorted(each.result()) for each in callers)
@@ -116,9 +117,11 @@ def test_a_python_file_is_deployed_with_the_modules_that_it_uses(cluster):
         "import words\ndef greet(name):\n    return words.GREETING + name.decode()"
     )
     path = {"PATH": f"{cluster.prefix}/bin:/usr/bin:/bin"}
+    (shared := cluster.folder / "shared").mkdir()
+    (shared / "fallow.py").write_text("raise SystemExit('this is not the package')")
     wrong = cluster.run("fallow", "deploy", "g", "my app.py", "great", env=path, status=1)
     assert "It has: greet" in wrong.said
-    fallow(cluster, "deploy", "g", "my app.py", "greet", "--workers=1", env=path)
+    fallow(cluster, "deploy", "g", "../my app.py", "greet", "--workers=1", env=path, cwd=shared)
     for name in "words.py", "my app.py":
         (cluster.folder / name).unlink()
     assert fallow(cluster, "invoke", "@g", input=b"you") == "hello you"

@@ -48,6 +48,11 @@ def test_lines_of_a_batch_use_it_though_no_agent_runs(cluster):
     line = "fallow state lock s n -- fallow state add s n".split()
     assert fallow(cluster, "run", "--array=1-12", "--", *line)
     assert fallow(cluster, "state", "get", "s", "n") == "78\n"
+    fallow(cluster, "deploy", "echo", cluster.probe, "echo")
+    kill_agent(cluster)
+    line = "fallow state lock s n -- fallow invoke @echo --input {}".split()
+    (cluster.folder / "input").write_text("text")
+    assert fallow(cluster, "run", "--workers=1", "--values=input", "--", *line) == "text"
 
 
 def test_python_values_keep_their_types(site):

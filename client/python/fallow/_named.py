@@ -76,7 +76,7 @@ def _load(path: str, function: str) -> object:
     if spec is None or spec.loader is None or not os.path.isfile(path):
         raise Error(ErrorCode.BAD_CODE, f"cannot load {path!r}: there is no such file")
     sys.argv[:] = [path]
-    sys.path[0] = os.path.dirname(os.path.abspath(path))
+    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     if not callable(found := getattr(module, function, None)):

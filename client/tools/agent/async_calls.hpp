@@ -24,6 +24,8 @@ class AsyncCalls : NonMovable {
     bool was_read = false;
   };
 
+  void drop_unneeded();
+
   std::mutex mutex_;
   std::map<std::string, Entry> entries_;
   Bytes bytes_ = 0;

@@ -35,8 +35,12 @@ BatchState state_of(const Activity& activity) {
 
 }  // namespace
 
-Batches::Batches(Journal& journal, StateFolder folder, std::function<void()> on_short)
-    : store_(journal), folder_(std::move(folder)), on_short_(std::move(on_short)) {
+Batches::Batches(Journal& journal, StateFolder folder, std::string owner_file,
+                 std::function<void()> on_short)
+    : store_(journal),
+      folder_(std::move(folder)),
+      owner_file_(std::move(owner_file)),
+      on_short_(std::move(on_short)) {
   for (const auto& [id, status] : store_.all())
     entries_[status.name] = std::make_shared<Entry>(Entry{id, status});
 }
@@ -102,15 +106,13 @@ void Batches::supervise(Entry& entry, Lock& lock) {
     status.activity = {.obstacle = obstacle.value_or(status.activity.obstacle)};
     if (ending == 0) return end(entry, lock, BatchState::done, 0);
     if (must_end()) break;
-    if (WIFEXITED(ending) && WEXITSTATUS(ending) != kTryLater)
+    const bool is_later = ending == W_EXITCODE(kTryLater, 0);
+    if (WIFEXITED(ending) && !is_later && WEXITSTATUS(ending) != kTryAgain)
       return end(entry, lock, BatchState::failed, WEXITSTATUS(ending));
-    if (status.done + status.failed != finished) {
-      tries = 1;
-      crashes = 0;
-    }
+    if (status.done + status.failed != finished) tries = 1;
+    if (tries == 1 || is_later) crashes = 0;
     if (!WIFEXITED(ending)) status.activity.obstacle = "its runner " + describe_exit(ending);
-    if (!WIFEXITED(ending) && ++crashes == kMostCrashes)
-      return end(entry, lock, BatchState::failed, 1);
+    if (!is_later && ++crashes == kMostCrashes) return end(entry, lock, BatchState::failed, 1);
     status.state = BatchState::paused;
     change_.notify_all();
     // It must not keep the agent for ever. A command that waits for it starts it again.
@@ -125,6 +127,7 @@ void Batches::supervise(Entry& entry, Lock& lock) {
 int Batches::run_once(Entry& entry) {
   Assignment assignment = store_.assignment(entry.id, entry.status.info.count);
   assignment.folder = folder_.files(entry.status.info.folder);
+  assignment.owner_file = owner_file_;
   std::array<int, 2> sockets{};
   check_system(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()), "make a socket");
   Stream stream{Fd(sockets[0])};
@@ -333,6 +336,8 @@ void Batches::change(const ChangeBatch& request) {
     if (!end_runners(lock, {entry}))
       fail(ErrorCode::system, "{} has stopped, but {}", quote(request.name),
            entry->status.activity.obstacle);
+    if (!entry->status.has_ended())
+      fail(ErrorCode::unreachable, "the agent is stopping. Cancel it again");
     return;
   }
   const bool has_ended = entry->status.has_ended();

@@ -10,7 +10,8 @@ namespace fallow::agent {
 class Batches : NonMovable {
  public:
   /// `on_short` runs while a batch waits for its first worker.
-  Batches(Journal& journal, StateFolder folder, std::function<void()> on_short);
+  Batches(Journal& journal, StateFolder folder, std::string owner_file,
+          std::function<void()> on_short);
 
   void carry_on();
   /// Returns once the runners have ended. The next agent goes on with their batches.
@@ -48,6 +49,7 @@ class Batches : NonMovable {
 
   BatchStore store_;
   StateFolder folder_;
+  std::string owner_file_;
   std::function<void()> on_short_;
   std::mutex commands_;  ///< One at a time changes which batches there are, or restarts one.
   std::mutex mutex_;

@@ -71,12 +71,12 @@ Payload Functions::invoke(const std::string& name, Format format, std::string_vi
                           const Cluster& cluster, const WarmFunction::Meanwhile& meanwhile) {
   std::unique_lock lock(mutex_);
   Entry& entry = find(name);
-  std::shared_ptr<WarmFunction>& known = entry.by_manager[cluster.manager()];
+  std::shared_ptr<WarmFunction>& known = entry.by_cluster[cluster.variables];
   if (!known) {
     // A caller that names no cluster gets the one on which it was deployed.
     const Cluster own = Cluster::in(entry.deployed->deployment.surroundings.environment);
     const bool takes_own = cluster.manager().empty() && !own.is_passing();
-    std::shared_ptr<WarmFunction>& same = entry.by_manager[(takes_own ? own : cluster).manager()];
+    std::shared_ptr<WarmFunction>& same = entry.by_cluster[(takes_own ? own : cluster).variables];
     if (!same) same = warm(entry.deployed, takes_own ? own : cluster);
     known = same;
   }
@@ -92,7 +92,7 @@ std::vector<FunctionStatus> Functions::list() {
   for (const auto& [name, entry] : entries_) {
     const Deployment& deployment = entry.deployed->deployment;
     std::map<const WarmFunction*, std::uint64_t> workers;
-    for (const auto& [manager, function] : entry.by_manager) {
+    for (const auto& [cluster, function] : entry.by_cluster) {
       if (function) workers[function.get()] = function->count_workers();
     }
     FunctionStatus& status = all.emplace_back(FunctionStatus{
@@ -108,7 +108,7 @@ void Functions::release_idle(bool at_once) {
   std::vector<std::shared_ptr<WarmFunction>> all;
   std::unique_lock lock(mutex_);
   for (const auto& [name, entry] : entries_) {
-    for (const auto& [manager, function] : entry.by_manager) {
+    for (const auto& [cluster, function] : entry.by_cluster) {
       if (function) all.push_back(function);
     }
   }

@@ -21,7 +21,7 @@ class Functions : NonMovable {
  private:
   struct Entry {
     std::shared_ptr<Deployed> deployed{};
-    std::map<std::string, std::shared_ptr<WarmFunction>> by_manager{};
+    std::map<Environment, std::shared_ptr<WarmFunction>> by_cluster{};
     std::uint64_t calls = 0;
   };
 

@@ -90,7 +90,8 @@ struct HttpEndpoint::Callbacks {
     const Bytes most = self.settings_.most_bytes;
     if (*size > 0) {
       // One that comes in chunks can be answered only at its end, which it may never have.
-      if ((upload->size += *size) <= most) upload->body.append(piece, *size);
+      upload->size += *size;
+      if (upload->size <= most) upload->body.append(piece, *size);
       *size = 0;
       return upload->size <= 2 * most + kMiB ? MHD_YES : MHD_NO;
     }

@@ -109,11 +109,7 @@ void Journal::await(Job job) {
     const std::vector<Job*> group = std::exchange(waiting_, {});
     lock.unlock();
     commit(group);
-    try {
-      confirm_();
-    } catch (const Error&) {
-      for (Job* each : group) each->failure = std::current_exception();
-    }
+    confirm_();
     lock.lock();
     is_committing_ = false;
     if (!waiting_.empty()) waiting_.front()->turn.notify_one();

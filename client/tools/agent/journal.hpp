@@ -40,7 +40,7 @@ class Journal : NonMovable {
     std::map<const char*, sqlite::Statement> statements_;
   };
 
-  /// `confirm` runs after each commit, before anybody hears of it.
+  /// `confirm` runs after each commit, before anybody hears of it. It must not throw.
   Journal(const std::string& folder, std::function<void()> confirm);
 
   /// Returns what `work` does, once all that it has written or read is on disk. If another's work

@@ -43,7 +43,7 @@ void log_to(const std::string& path) {
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2((log ? log : nothing).get(), stream);
 }
 
-int start(bool is_brief) {
+int start() {
   close_from(3);
   Pipe ready = make_pipe();
   if (check_system(fork(), "start the agent") > 0) {
@@ -67,7 +67,7 @@ int start(bool is_brief) {
   // Its threads never end, so neither does it.
   std::optional<Server> server;
   try {
-    server.emplace(folder, *ownership, is_brief);
+    server.emplace(folder, *ownership);
     log_to(folder.path() + "/log");
     tell_starter();
     server->run(listeners);
@@ -90,14 +90,11 @@ int main(int argc, char** argv) {
     return CommandLine::main(argc - 1, argv + 1, "fallow serve",
                              "Give your named functions an HTTP endpoint.",
                              fallow::agent::add_serve);
-  static bool is_brief = false;
   return CommandLine::main(
       argc, argv, "fallow-agent",
       "Keep one user's detached batches, named functions and state. Commands start it as needed.",
       [](const CommandLine& program) {
-        const CommandLine start = program.subcommand("start", "Start it, unless one runs");
-        start.flag("--briefly", is_brief, "");
-        start.action([] { return fallow::agent::start(is_brief); });
+        program.subcommand("start", "Start it, unless one runs").action(fallow::agent::start);
         fallow::agent::add_serve(program.subcommand("serve", "What `fallow serve` runs"));
       });
 }

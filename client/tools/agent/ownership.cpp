@@ -25,7 +25,9 @@ std::mutex heartbeat_mutex;
 /// Opening it anew makes NFS ask its server, and closing it sends the change.
 Fd open_or_exit(const std::string& path) {
   Fd file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-  if (!file && (errno == ENOENT || errno == ESTALE)) {
+  struct stat facts{};
+  if (file ? fstat(file.get(), &facts) == 0 && facts.st_uid != geteuid()
+           : errno == ENOENT || errno == ESTALE) {
     notice("the state folder has another owner, or has been removed");
     _exit(1);
   }
@@ -59,7 +61,8 @@ Verdict watch(const StateFolder& folder, Owner& owner) {
     std::this_thread::sleep_for(20ms);
     const std::uint64_t beat = owner.heartbeat;
     const std::uint64_t generation = owner.generation;
-    if ((owner = folder.owner()).generation != generation) return Verdict::is_replaced;
+    owner = folder.owner();
+    if (owner.generation != generation) return Verdict::is_replaced;
     if (owner.has_exited()) break;
     if (owner.heartbeat != beat) return Verdict::lives;
   }
@@ -87,7 +90,9 @@ bool try_to_claim(const StateFolder& folder, const Owner& self) {
   const std::vector<std::uint64_t> all = folder.generations("owner");
   const bool is_latest = !all.empty() && all.back() == self.generation;
   for (const std::uint64_t generation : all) {
-    if (generation < all.back()) unlink(folder.entry("owner", generation).c_str());
+    const std::string older = folder.entry("owner", generation);
+    if (generation < all.back() && unlink(older.c_str()) != 0 && errno != ENOENT)
+      fail_errno("remove " + quote(older));
   }
   sync_path(folder.path());
   return is_latest;
@@ -170,7 +175,7 @@ std::string Ownership::take_journal() const {
 }
 
 void Ownership::check() const {
-  if (!open_or_exit(path_)) fail_errno("open " + quote(path_));
+  while (!open_or_exit(path_)) std::this_thread::sleep_for(100ms);
 }
 
 void Ownership::release_and_exit(int status) const {

@@ -15,6 +15,8 @@ class Ownership : NonMovable {
   Ownership(StateFolder folder, Owner self, const Owner& before);
 
   [[nodiscard]] const Owner& self() const { return self_; }
+  /// It goes when we are replaced.
+  [[nodiscard]] const std::string& path() const { return path_; }
   /// Returns the folder of the journal, which no earlier owner can then write.
   [[nodiscard]] std::string take_journal() const;
   /// Ends the process if we have been replaced. What was written before it returns is in the

@@ -1,6 +1,7 @@
 #include "client/tools/agent/server.hpp"
 
 #include <sys/signalfd.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <set>
@@ -15,7 +16,6 @@ namespace fallow::agent {
 namespace {
 
 constexpr Duration kIdleFor = 60s;
-constexpr Duration kBriefFor = 300ms;
 constexpr Duration kTick = 200ms;
 constexpr Duration kCallsEndWithin = 10s;
 constexpr std::uint64_t kQuickUsesForLoop = 4;
@@ -57,18 +57,16 @@ class Server::Connection : NonMovable {
   }
 
   void serve(bool is_local) {
-    if (is_local && !stream_.is_to_own_user()) return;
+    if (is_local && stream_.peer().uid != geteuid()) return;
     if (const Counted stranger(server_.strangers_); !is_local)
       stream_.secure(server_.ownership_.self().secret, true);
-    for (const Counted connection(server_.connections_);;) {
+    // Our own calls' use of state is no reason to stay.
+    std::optional<Counted> connection;
+    if (!is_local || stream_.peer().pid != getpid()) connection.emplace(server_.connections_);
+    for (;;) {
       auto request = wire::decode<Request>(stream_.receive());
       std::optional<Counted> answering(server_.requests_);
-      const bool is_light = std::holds_alternative<UseState>(request) ||
-                            std::holds_alternative<Hold>(request) ||
-                            std::holds_alternative<GetStatus>(request);
-      if (server_.is_brief_ && !is_light) server_.end_.raise();
-      const bool is_refused = (server_.is_ending_ || (server_.is_brief_ && !is_light)) &&
-                              !std::holds_alternative<Stop>(request);
+      const bool is_refused = server_.is_ending_ && !std::holds_alternative<Stop>(request);
       stream_.send(is_refused ? "" : answer_to(request));
       server_.last_request_ = Clock::now();
       answering.reset();
@@ -101,18 +99,24 @@ class Server::Connection : NonMovable {
     return status;
   }
   std::string answer(const Submit& request) const { return server_.batches_.submit(request); }
-  auto answer(const ListBatches& /*request*/) const { return server_.batches_.list(); }
+  ListBatches::Answer answer(const ListBatches& /*request*/) const {
+    return server_.batches_.list();
+  }
   BatchStatus answer(const GetBatch& request) const { return server_.batches_.get(request); }
   Done answer(const ChangeBatch& request) const {
     server_.batches_.change(request);
     return {};
   }
-  auto answer(const ReadItems& request) const { return server_.batches_.read(request); }
+  ReadItems::Answer answer(const ReadItems& request) const {
+    return server_.batches_.read(request);
+  }
   Done answer(const Deploy& request) const {
     server_.functions_.deploy(request, check_caller_);
     return {};
   }
-  auto answer(const ListFunctions& /*request*/) const { return server_.functions_.list(); }
+  ListFunctions::Answer answer(const ListFunctions& /*request*/) const {
+    return server_.functions_.list();
+  }
   Payload answer(const Invoke& request) const {
     return server_.functions_.invoke(request.name, request.input.format, request.input.bytes,
                                      request.cluster, check_caller_);
@@ -131,6 +135,7 @@ class Server::Connection : NonMovable {
   wire::StateReply answer(const UseState& request) const { return server_.state_.use(request); }
   Done answer(const Hold& request) {
     server_.state_.on_hold(holder_ = request.holder);
+    server_.state_.end_locks(request.released);
     return {};
   }
 
@@ -144,14 +149,13 @@ class Server::Connection : NonMovable {
   };
 };
 
-Server::Server(const StateFolder& folder, const Ownership& ownership, bool is_brief)
+Server::Server(const StateFolder& folder, const Ownership& ownership)
     : folder_(folder),
       ownership_(ownership),
-      is_brief_(is_brief),
       journal_(ownership.take_journal(), [&ownership] { ownership.check(); }),
       state_(journal_),
       functions_(journal_, folder),
-      batches_(journal_, folder, [this] { functions_.release_idle(true); }) {}
+      batches_(journal_, folder, ownership.path(), [this] { functions_.release_idle(true); }) {}
 
 /// Those of commands that were killed before they had submitted.
 void Server::remove_abandoned_drafts() {
@@ -193,7 +197,7 @@ void Server::run(const Listeners& listeners) {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   const Fd signalled(signalfd(-1, &signals, SFD_CLOEXEC));
   remove_abandoned_drafts();
-  if (!is_brief_) batches_.carry_on();
+  batches_.carry_on();
   // Giving a lease back may take a while.
   start_thread("fallow-idle", [this] {
     for (;; std::this_thread::sleep_for(kTick)) functions_.release_idle(false);
@@ -202,14 +206,11 @@ void Server::run(const Listeners& listeners) {
   std::array fds{pollfd{listeners.local.get(), POLLIN, 0},
                  pollfd{listeners.network.get(), POLLIN, 0}, pollfd{end_.get(), POLLIN, 0},
                  pollfd{signalled.get(), POLLIN, 0}};
-  const Time began = Clock::now();
-  for (Time busy = began; fds[2].revents == 0 && fds[3].revents == 0;) {
+  for (Time busy = Clock::now(); fds[2].revents == 0 && fds[3].revents == 0;) {
     if (!poll_until(fds, Clock::now() + kTick) && has_work()) busy = Clock::now();
     if (fds[0].revents != 0) accept_from(fds[0].fd, true);
     if (fds[1].revents != 0) accept_from(fds[1].fd, false);
-    if (is_brief_ ? Clock::now() > began + kBriefFor
-                  : Clock::now() > std::max(busy, last_request_.load()) + kIdleFor && !has_work())
-      break;
+    if (Clock::now() > std::max(busy, last_request_.load()) + kIdleFor && !has_work()) break;
   }
   is_ending_ = true;
   batches_.stop();

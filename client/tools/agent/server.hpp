@@ -18,8 +18,7 @@ struct Listeners {
 /// The agent of a state folder that it owns: a thread for each connection.
 class Server : NonMovable {
  public:
-  /// One that `is_brief` serves only state, and ends as soon as it can.
-  Server(const StateFolder& folder, const Ownership& ownership, bool is_brief);
+  Server(const StateFolder& folder, const Ownership& ownership);
 
   /// Returns when it has had nothing to do for a while, or has been told to end.
   void run(const Listeners& listeners);
@@ -33,7 +32,6 @@ class Server : NonMovable {
 
   StateFolder folder_;
   const Ownership& ownership_;
-  bool is_brief_;
   Journal journal_;
   StateStore state_;
   StateLoop state_loop_{state_};

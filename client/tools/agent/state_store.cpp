@@ -148,6 +148,15 @@ void StateStore::on_hold(const std::string& holder) {
   holders_[holder] = Clock::now();
 }
 
+void StateStore::end_locks(const std::vector<std::int64_t>& fences) {
+  if (fences.empty()) return;
+  journal_.run([&](Tables& tables) {
+    for (const std::int64_t fence : fences)
+      tables.change("DELETE FROM locks WHERE fence = ?", fence);
+  });
+  wake_waiters(nullptr);
+}
+
 void StateStore::on_holder_gone(const std::string& holder) {
   if (const std::lock_guard lock(mutex_); holders_.erase(holder) == 0) return;
   try {
@@ -288,9 +297,9 @@ StateReply StateStore::use(const UseState& request) {
       throw;
     }
     lock.lock();
-    if (!reply.is_true && Clock::now() < deadline && waiter.bell.wait_until(lock, deadline, [&] {
-          return std::exchange(waiter.is_rung, false);
-        }))
+    if (!reply.is_true && !reply.replayed_to && Clock::now() < deadline &&
+        waiter.bell.wait_until(lock, deadline,
+                               [&] { return std::exchange(waiter.is_rung, false); }))
       continue;
     waiters_.erase(place);
     return reply;

@@ -17,6 +17,7 @@ class StateStore : NonMovable {
   std::vector<std::string> answer_all(const std::vector<UseState>& requests);
 
   void on_hold(const std::string& holder);
+  void end_locks(const std::vector<std::int64_t>& fences);
   void on_holder_gone(const std::string& holder);
 
  private:

@@ -113,8 +113,7 @@ void end_earlier_lease(const std::string& id) {
 bool may_pass(const Error& error) {
   const ErrorCode code = error.code();
   return code == ErrorCode::unreachable || code == ErrorCode::node_lost ||
-         code == ErrorCode::lease_ended || code == ErrorCode::system ||
-         error.retry() == Error::Retry::later;
+         code == ErrorCode::lease_ended || error.retry() == Error::Retry::later;
 }
 
 /// One round over the items that are left.
@@ -317,7 +316,9 @@ int run_round(const BatchOptions& options, const std::string& function, Tasks& t
   try {
     batch.run(function);
   } catch (const Error& error) {
-    if (journal != nullptr && (may_pass(error) || error.code() == ErrorCode::cancelled)) throw;
+    if (journal != nullptr && (may_pass(error) || error.code() == ErrorCode::cancelled ||
+                               error.code() == ErrorCode::system))
+      throw;
     notice(error.what());
     status = exit_status(error);
   }
@@ -373,6 +374,9 @@ int run_batch(BatchOptions options, const std::string& function, Tasks& tasks,
   options.lease.min_workers = 1;
   if (options.lease.wait == BatchOptions::kUsualWait)
     options.lease.wait = is_detached ? kForever : LeaseOptions().wait;
+  if (is_detached && journal->has_begun())
+    BatchJournal::check_space(options.output_folder.empty() ? journal->folder()
+                                                            : options.output_folder);
   Standing standing = is_detached && journal->has_begun() ? carry_on(tasks, *journal)
                                                           : begin_afresh(tasks, journal);
   catch_interrupts();
@@ -404,7 +408,8 @@ int as_batch_command(const std::function<int(BatchJournal*)>& command) {
   } catch (const std::exception& failure) {
     const Error error = as_error(failure);
     if (error.code() != ErrorCode::cancelled) obstacle = error.what();
-    if (error.code() != ErrorCode::cancelled && !may_pass(error)) status = exit_status(error);
+    if (error.code() != ErrorCode::cancelled && !may_pass(error))
+      status = error.code() == ErrorCode::system ? agent::kTryAgain : exit_status(error);
   }
   journal->close(obstacle);
   return status;

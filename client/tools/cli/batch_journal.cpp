@@ -8,6 +8,7 @@
 #include "client/call/state_relay.hpp"
 #include "client/tools/cli/interrupts.hpp"
 #include "common/base/filesystem.hpp"
+#include "common/base/secret.hpp"
 #include "common/base/text.hpp"
 
 namespace fallow::cli {
@@ -16,6 +17,7 @@ namespace {
 /// A commit for each would take a short item a third of its time.
 constexpr Duration kCommitEvery = 10ms;
 constexpr Duration kReportEvery = 500ms;
+constexpr Duration kLongestRound = 1s;
 constexpr std::size_t kMostUnsent = 20'000;
 constexpr Bytes kMostUnsentBytes = 8 * kMiB;
 constexpr std::string_view kCheckpointHeading = "fallow-checkpoint 1\n";
@@ -63,7 +65,8 @@ BatchJournal::Sections read_checkpoint(const std::string& path) {
   using Head = std::pair<std::uint64_t, std::uint64_t>;
   for (std::size_t at = kCheckpointHeading.size(); at < file->size();) {
     const auto [section, size] = wire::decode<Head>(std::string_view(*file).substr(at));
-    if (size > file->size() - (at += sizeof(Head))) return {};
+    at += sizeof(Head);
+    if (size > file->size() - at) return {};
     sections[static_cast<std::uint32_t>(section)] = {
         file, std::as_writable_bytes(std::span(*file)).subspan(at, size)};
     at += size;
@@ -96,7 +99,12 @@ BatchJournal::BatchJournal(Fd socket)
   sender_ = sender.get_id();
   sender.detach();
   start_thread("fallow-lifeline", [this] {
-    if (stream_.has_closed(kForever)) _exit(1);
+    // An agent that hangs closes nothing.
+    while (!stream_.has_closed(kReportEvery) &&
+           (Fd(::open(assignment_.owner_file.c_str(), O_RDONLY | O_CLOEXEC)) ||
+            (errno != ENOENT && errno != ESTALE))) {
+    }
+    _exit(1);
   }).detach();
 }
 
@@ -152,7 +160,9 @@ void BatchJournal::flush() {
 
 bool BatchJournal::has_room() {
   const Lock lock(mutex_);
-  return !is_refused_ && unsent_.record.items.size() < kMostUnsent &&
+  const bool is_behind =
+      rounds_done_ < rounds_begun_ && Clock::now() > round_began_ + kLongestRound;
+  return !is_refused_ && !is_behind && unsent_.record.items.size() < kMostUnsent &&
          unsent_.bytes < kMostUnsentBytes && (obstacle_.empty() || Clock::now() > obstacle_until_);
 }
 
@@ -163,6 +173,20 @@ void BatchJournal::set_activity(agent::Activity activity) {
     to_send_.notify_one();
   }
   activity_ = std::move(activity);
+}
+
+void BatchJournal::check_space(const std::string& place) {
+  const std::string path = place + "/.fallow-space";
+  try {
+    const Fd file = create_file(path, O_TRUNC, 0600);
+    if (!file) return;  // That is for those who write there to say.
+    write_all(file.get(), random_bytes(64 * kKiB), "in " + quote(place));
+    check_system(fsync(file.get()), "write in " + quote(place));
+    unlink(path.c_str());
+  } catch (const Error& error) {
+    unlink(path.c_str());
+    throw Error(error.code(), error.what(), Error::Retry::later);
+  }
 }
 
 void BatchJournal::close(const std::string& obstacle) {
@@ -252,7 +276,7 @@ void BatchJournal::write(Unsent& unsent) {
   } catch (const Error& error) {
     // What they had is lost, so those items must not count as finished.
     stream_.send(wire::encode(agent::Record{.activity = {.obstacle = error.what()}}));
-    _exit(agent::kTryLater);
+    _exit(agent::kTryAgain);
   }
   while (!send(unsent.record)) std::this_thread::sleep_for(kReportEvery);
   for (const agent::Item& item : unsent.record.items) {
@@ -270,6 +294,7 @@ void BatchJournal::send_until_closed() {
     is_urgent_ = false;
     Unsent unsent = std::exchange(unsent_, {});
     ++rounds_begun_;
+    round_began_ = Clock::now();
     lock.unlock();
     write(unsent);
     unsent = {};

@@ -39,6 +39,8 @@ class BatchJournal : NonMovable {
   /// False while the disk is full, or far behind.
   bool has_room();
   void set_activity(agent::Activity activity);
+  /// Throws if the folder's quota is full, which NFS does not say until a file is closed.
+  static void check_space(const std::string& place);
   /// Says why the runner gives up for now, if it does, and flushes.
   void close(const std::string& obstacle);
 
@@ -87,6 +89,7 @@ class BatchJournal : NonMovable {
   agent::Activity activity_;
   std::string obstacle_;
   Time obstacle_until_{};
+  Time round_began_{};
   std::uint64_t rounds_begun_ = 0;
   std::uint64_t rounds_done_ = 0;
   bool is_urgent_ = false;

@@ -8,13 +8,13 @@
 namespace fallow::cli {
 
 void add_invoke(const CommandLine& fallow);
-// `arguments` are all of the program's.
-void add_map(const CommandLine& fallow, std::vector<std::string> arguments);
+// `words` are all of the program's.
+void add_map(const CommandLine& fallow, std::vector<std::string> words);
 // `command` is what followed "--".
 void add_local(const CommandLine& fallow, std::vector<std::string> command);
 void add_up(const CommandLine& fallow, std::vector<std::string> command);
 void add_pilot(const CommandLine& fallow, std::vector<std::string> command);
-void add_run(const CommandLine& fallow, std::vector<std::string> arguments,
+void add_run(const CommandLine& fallow, std::vector<std::string> words,
              std::vector<std::string> command);
 void add_state_commands(const CommandLine& fallow, std::vector<std::string> command);
 

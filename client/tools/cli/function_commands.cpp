@@ -25,14 +25,16 @@ int deploy_python(const DeployArguments& arguments) {
   if (python.empty()) fail(ErrorCode::bad_code, "there is no python3 in PATH to load it with");
   const Fd options = make_memfd("fallow-deployment", wire::encode(arguments.deployment));
   lseek(options.get(), 0, SEEK_SET);
-  // The package of this prefix comes last, so that one in the user's environment wins.
-  Child child({.arguments = {python, "-c",
-                             "import sys; sys.path += sys.argv[4:]\n"
-                             "from fallow._named import main; main(*sys.argv[1:4])",
-                             arguments.name, arguments.deployment.setup.lease.code,
-                             arguments.deployment.function, installed_file("../python"),
-                             installed_file(FALLOW_BIN_TO_LIB "/fallow/python")},
-               .fds = {options.get()}});
+  // The package of this prefix comes last, so that one in the user's environment wins. The
+  // working directory is left out, since others may write in it.
+  constexpr const char* kLoader =
+      "import sys; sys.path[:] = *filter(None, sys.path), *sys.argv[4:]\n"
+      "from fallow._named import main; main(*sys.argv[1:4])";
+  Child child(
+      {.arguments = {python, "-c", kLoader, arguments.name, arguments.deployment.setup.lease.code,
+                     arguments.deployment.function, installed_file("../python"),
+                     installed_file(FALLOW_BIN_TO_LIB "/fallow/python")},
+       .fds = {options.get()}});
   return shell_status(child.wait(Time::max()).value());
 }
 

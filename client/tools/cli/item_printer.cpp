@@ -30,7 +30,10 @@ void ItemPrinter::print(std::string_view text) {
 }
 
 std::uint64_t ItemPrinter::print_file(const std::string& path, std::uint64_t offset) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  // NFS remembers that a file was not there, until its folder is opened.
+  if (!file && Fd(open(path.substr(0, path.rfind('/') + 1).c_str(), O_RDONLY | O_CLOEXEC)))
+    file.reset(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file && errno == ENOENT) return offset;
   check_system(file.get(), "read " + quote(path));
   std::string piece(kPrintedAtOnce, '\0');

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "client/agent/agent_start.hpp"
 #include "client/api/async_call.hpp"
 #include "client/tools/cli/batch.hpp"
 #include "client/tools/cli/commands.hpp"
@@ -96,7 +97,8 @@ class ToolTasks final : public Tasks {
         output_(
             std::bind_front(&ToolTasks::path_of, this),
             [this](const ToolFrame& head, std::string_view bytes) {
-              folder_->on_files(head, bytes);
+              head.kind == ToolFrame::Kind::wants_agent ? agent::start_agent()
+                                                        : folder_->on_files(head, bytes);
             },
             room_for_output(arguments.batch, journal),
             arguments.batch.output_folder.empty() ? 0600 : 0666) {

@@ -69,8 +69,9 @@ int run_with_lock(StateArguments& arguments) {
     notice(fmt::format("another still holds the lock {}", quote(operation.key)));
     return 124;
   }
-  const int status =
-      run_user_command(arguments.command, {fmt::format("FALLOW_FENCE={}", lock.number)});
+  Environment variables = agent::Cluster::here().variables;
+  variables.push_back(fmt::format("FALLOW_FENCE={}", lock.number));
+  const int status = run_user_command(arguments.command, variables);
   operation.what = FALLOW_DETAIL_STATE_UNLOCK;
   operation.number = lock.number;
   perform(operation);

@@ -52,9 +52,11 @@ class StoredTasks final : public Tasks {
       outcome.item.result = reply.bytes;
     } else {
       const std::string path = folder_ + "/" + agent::file_name_of(index, agent::Part::result);
-      const Fd file = create_file(path, O_TRUNC, 0600);
+      Fd file = create_file(path, O_TRUNC, 0600);
       if (!file) fail_errno("write " + quote(path));
       write_all(file.get(), reply.bytes, quote(path));
+      // A network file system reports a full quota only here.
+      check_system(close(file.release()), "write " + quote(path));
       outcome.files.push_back(path);
       outcome.item.put_in_file(agent::Part::result);
     }

@@ -17,7 +17,7 @@ namespace fallow::cli {
 class ToolOutput {
  public:
   using PathOf = std::function<std::string(std::uint64_t task, ToolFrame::Kind kind)>;
-  /// Takes the frames that tell of a line's files.
+  /// Takes the frames that have neither output nor a start.
   using OnFiles = std::function<void(const ToolFrame& head, std::string_view bytes)>;
   using Held = std::map<ToolFrame::Kind, std::string>;
 

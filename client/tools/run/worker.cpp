@@ -12,6 +12,7 @@
 #include <fstream>
 #include <thread>
 
+#include "client/agent/agent_start.hpp"
 #include "client/tools/run/checkpoint_folder.hpp"
 #include "client/tools/run/diverted_output.hpp"
 #include "client/tools/run/kept_programs.hpp"
@@ -209,6 +210,9 @@ class Run {
   void look_at_checkpoints() {
     look_at_ = Clock::now() + (notice_signal_ != 0 ? kLookForNoticeEvery : kLookAtFolderEvery);
     if (Signals::is_terminated) return;
+    if (Clock::now() >= began_ + kTellOfStartAfter &&
+        unlink((folder_.path().string() + agent::kWishForAgent).c_str()) == 0)
+      send_frame(task_, ToolFrame::Kind::wants_agent, "");
     const fallow_order advice =
         fallow_detail_ask(detail::running_call(), FALLOW_DETAIL_SHOULD_CHECKPOINT);
     const bool is_ending = advice.tag != 0;

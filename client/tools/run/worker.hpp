@@ -40,7 +40,7 @@ struct ToolFrame {
   /// `begin` has a ToolStart.
   /// `made` and `removed` have the path of a file that the line is about to change so. `read` has
   /// FileUses, each with a path and a NUL. These tell of a try that may never reply.
-  enum class Kind : std::uint32_t { begin, out, errors, made, removed, read };
+  enum class Kind : std::uint32_t { begin, out, errors, made, removed, read, wants_agent };
 
   std::uint64_t task = 0;
   Kind kind = Kind::begin;
