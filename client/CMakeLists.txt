@@ -59,7 +59,7 @@ fallow_part(fallow_file_use tools/run/file_use.cpp tools/run/kept_programs.cpp U
 fallow_part(fallow_csv tools/run/csv_reader.cpp USES fallow_base)
 target_include_directories(fallow_csv SYSTEM PRIVATE ${FALLOW_BOOST_HEADERS})
 fallow_part(fallow_cli
-  tools/cli/files.cpp tools/cli/interrupts.cpp tools/cli/item_printer.cpp tools/cli/job_step.cpp tools/cli/lease_options.cpp tools/cli/lines.cpp tools/cli/progress.cpp
+  tools/cli/files.cpp tools/cli/interrupts.cpp tools/cli/item_printer.cpp tools/cli/kept_code.cpp tools/cli/job_step.cpp tools/cli/lease_options.cpp tools/cli/lines.cpp tools/cli/progress.cpp
   tools/cli/error_relay.cpp tools/cli/results_folder.cpp tools/cli/ssh_host.cpp
   tools/run/resume_check.cpp tools/run/run_folder.cpp tools/run/tool_output.cpp tools/run/use_records.cpp
   tools/run/array_spec.cpp tools/run/command_template.cpp tools/run/input_table.cpp tools/run/items.cpp tools/run/job_log.cpp

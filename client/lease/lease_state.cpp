@@ -59,9 +59,10 @@ Actions LeaseState::on_tick(Time now) {
   if (why_ended_) return out;
   if (shortage_.announce_at <= now) {
     shortage_.announce_at = Time::max();
-    out.emplace_back(action::Notice{
-        fmt::format("waiting up to {} for {}: {}", format_duration(spec_.options.wait),
-                    is_ready() ? "a worker" : "a lease", source_->shortage())});
+    out.emplace_back(action::Notice{fmt::format(
+        "waiting{} for {}: {}",
+        spec_.options.wait < kForever ? " up to " + format_duration(spec_.options.wait) : "",
+        is_ready() ? "a worker" : "a lease", source_->shortage())});
   }
   source_->on_tick(status(), now, out);
   if (spec_.options.shared && term_.is_check_due(now)) check_use(out);

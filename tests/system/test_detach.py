@@ -45,6 +45,22 @@ def test_a_batch_has_its_own_list_script_directory_and_environment(cluster):
     assert [path for path in (state, *paths_below(state)) if path.stat().st_mode & 0o077] == []
 
 
+@pytest.mark.parametrize(
+    "command", ["./job.sh", "env A=1 timeout 60 bash -euo pipefail job.sh", "nice ./job.sh"]
+)
+def test_a_script_that_is_overwritten_as_it_runs_gives_its_old_results(cluster, command):
+    (script := cluster.folder / "job.sh").write_text(
+        f"#!/bin/sh\necho >> ran; {WAIT_FOR_GO}\n{'#' * 20000}\necho old $1"
+    )
+    script.chmod(0o755)
+    fallow(cluster, *"run --detach --name=b --workers=1 --array=1-2 --".split(), *command.split())
+    eventually(lambda: lines_in(cluster, "ran"))
+    script.write_text("#!/bin/sh\necho new")
+    (cluster.folder / "go").touch()
+    fallow(cluster, "wait", "b")
+    assert fallow(cluster, "logs", "b") == "old 1\nold 2\n"
+
+
 @pytest.mark.parametrize("folder", [[], ["--output-dir=out"]])
 def test_kills_of_the_agent_lose_nothing_and_repeat_nothing_that_had_finished(cluster, folder):
     script = "echo $0 >> ran; seq $(($0 % 7 * $0 * 50)); sleep 0.02"
@@ -117,6 +133,8 @@ def test_logs_follow_a_batch_and_an_item(cluster):
 
 
 def test_cancel_retry_and_remove(cluster):
+    (scratch := cluster.folder / "scratch").mkdir()
+    cluster.env["TMPDIR"] = str(scratch)
     script = f"echo $0 >> ran; [ $0 = 1 ] || {WAIT_FOR_GO}"
     detach(cluster, "b", "--array=1-3", "--workers=1", script=script)
     eventually(lambda: batch(cluster, "b")["done"] and "2" in lines_in(cluster, "ran"))
@@ -127,7 +145,8 @@ def test_cancel_retry_and_remove(cluster):
     fallow(cluster, "cancel", "b")
     kill_agent(cluster)
     assert "was cancelled" in cluster.run("fallow", "wait", "b", status=130).said
-    assert cluster.listing("leases") == []
+    eventually(lambda: cluster.listing("leases") == [])
+    assert os.listdir(scratch) == []
     (cluster.folder / "go").touch()
     fallow(cluster, "retry", "b")
     fallow(cluster, "wait", "b")
@@ -189,16 +208,23 @@ def test_a_resumed_batch_skips_what_the_folder_has(cluster):
 
 def test_a_map_has_its_own_copy_of_the_library(site):
     site.manager()
-    shutil.copy(site.probe, site.folder / "lib.so")
+    site.compile("int copies(void) { return 2; }", "libdep.so")
+    source = """int copies(void);
+        FALLOW_FUNCTION(echo) {
+          memcpy(fallow_reply(call, copies()), call->input, copies());
+          return 0;
+        }"""
+    site.compile(source, "lib.so", "-L.", "-ldep", "-Wl,-rpath,$ORIGIN")
     for name in "abc":
         (site.folder / name).write_text(name * 3)
     words = "map", "lib.so", "echo", "a", "--files-from=-", "--output-dir=out", "--detach"
     name = fallow(site, *words, input=b"b\nc\nmissing\n").strip()
     (site.folder / "lib.so").unlink()
+    site.compile("int copies(void) { return 1; }", "libdep.so")
     kill_agent(site)
     site.executor()
     assert "3 of 4 done, and 1 failed" in site.run("fallow", "wait", name, status=1).said
-    assert [(site.folder / "out" / name).read_text() for name in "abc"] == ["aaa", "bbb", "ccc"]
+    assert [(site.folder / "out" / name).read_text() for name in "abc"] == ["aa", "bb", "cc"]
 
 
 SWEEP = """
@@ -245,6 +271,15 @@ def test_python_results_are_read_by_a_later_process_that_lacks_the_script(cluste
     logs = cluster.run("fallow", "logs", "sweep")
     assert b"seed 2\n" in logs.stdout and "INFO root: at 2" in logs.said
     assert "KeyError: 3" in cluster.run("fallow", "logs", "sweep", 3).said
+
+
+def test_a_result_of_an_own_modules_class_is_read_without_that_module(cluster):
+    (cluster.folder / "model").mkdir()
+    (cluster.folder / "model/fit.py").write_text("class Fit(list):\n    unit = 'm'")
+    run(cluster, "import model.fit; fallow.detach(model.fit.Fit, ['ab'], name='b').wait()")
+    shutil.rmtree(cluster.folder / "model")
+    reader = "(fit,) = fallow.Batch('b').results(); print(fit, fit.unit)"
+    assert run(cluster, reader).stdout == b"['a', 'b'] m\n"
 
 
 def test_a_python_item_goes_on_from_its_checkpoint_under_the_next_agent(cluster):

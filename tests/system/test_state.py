@@ -104,7 +104,9 @@ def test_a_call_that_runs_again_changes_nothing_twice(cluster):
                 os.abort()
         def work(number):
             ticket = state.add("tickets")
-            state.put("last worker", os.getpid())
+            state.put(f"worker {os.getpid()}", number)
+            assert state.compare_and_set(f"owner {number}", None, os.getpid())
+            state.add("pids", os.getpid())
             crash_once(f"a{number}")
             with state.lock("list"):
                 seen = state.get("list", [])
@@ -114,12 +116,22 @@ def test_a_call_that_runs_again_changes_nothing_twice(cluster):
             while not state.compare_and_set("n", n := state.get("n"), (n or 0) + 1):
                 pass
             crash_once(f"d{number}")
+            open(f"pid{number}", "w").write(str(os.getpid()))
             return ticket
         with fallow.Executor(2, retries=9) as executor:
             tickets = [executor.task(work, 0), *(executor.submit(work, n) for n in (1, 2))]
             assert sorted(each.result() for each in tickets) == [1, 2, 3]
         assert sorted(state.get("list")) == [0, 1, 2]
         assert state.get("n") == state.get("tickets") == 3
+        pids = [int(open(f"pid{n}").read()) for n in range(3)]
+        assert [state.get(f"owner {n}") for n in range(3)] == pids
+        assert state.get("pids") == sum(pids)
+
+        def wander():
+            state.add(f"count {os.getpid()}")
+            crash_once("e")
+        with fallow.Executor(1, retries=1) as executor:
+            assert "makes other changes" in str(executor.submit(wander).exception())
     """
     run(cluster, script)
 
@@ -150,6 +162,36 @@ def test_a_lock_outlasts_the_agent_and_ends_with_its_holder(site):
     take_lock(site, "--timeout=1.5s", status=124)
     holder.kill()
     assert int(take_lock(site)) > fence
+
+
+def test_no_two_hold_a_lock_while_agents_are_killed(site):
+    script = """
+        while not os.path.exists("stop"):
+            with fallow.State("s").lock("k"):
+                os.mkdir("inside")
+                time.sleep(0.002)
+                os.rmdir("inside")
+                print(flush=True)
+    """
+    words = sys.executable, write(site, script)
+    takers = [site.start("taker", *words, stdout=subprocess.PIPE) for _ in range(3)]
+    for _ in range(8):
+        for taker in takers:
+            os.read(taker.stdout.fileno(), 65536)
+        fallow(site, "batches")
+        kill_agent(site)
+    (site.folder / "stop").touch()
+    assert [each.wait(60) for each in takers] == [0] * 3
+
+
+def test_the_commands_lock_lasts_as_long_as_its_command(site):
+    script = "touch in; until [ -e go ]; do sleep 0.02; done"
+    first = site.start("lock", "fallow", "state", "lock", "s", "k", "--", "sh", "-c", script)
+    eventually((site.folder / "in").exists)
+    first.kill()
+    take_lock(site, "--timeout=0.2s", status=124)
+    (site.folder / "go").touch()
+    take_lock(site)
 
 
 def test_a_holder_that_was_out_of_reach_cannot_write(site):

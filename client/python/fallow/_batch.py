@@ -11,7 +11,6 @@ from typing import Any, Callable, Iterable, Iterator
 from . import _native, _portable
 from ._errors import Error, ErrorCode
 from ._options import Seconds, to_seconds
-from ._results import load
 from ._stored import StoredCalls
 
 _TOOLS, _FILES, _PYTHON = range(3)
@@ -78,13 +77,12 @@ class Batch:
     def _results(
         self, status: _native.BatchStatus, deadline: float, return_exceptions: bool
     ) -> Iterator[Any]:
-        folder = status._folder
-        classes = _portable.adopt_classes(folder)
+        classes = _portable.adopt_classes(status._folder)
         for item in self._items(status, deadline):
             try:
-                result = self._outcome(status._kind == _PYTHON, *item)
+                result = self._outcome(status, *item)
             except Exception as error:
-                if not return_exceptions:
+                if not return_exceptions or item[1] is None:
                     raise
                 result = error
             yield result
@@ -113,14 +111,20 @@ class Batch:
                 status = self._await(status.done + status.failed + 1, deadline)
 
     def _outcome(
-        self, is_python: bool, number: int, failure: str | None, is_in_file: bool, data: bytes
+        self,
+        status: _native.BatchStatus,
+        number: int,
+        failure: str | None,
+        is_in_file: bool,
+        data: bytes,
     ) -> Any:
+        is_python = status._kind == _PYTHON
         if failure is not None and not (is_python and data):
             raise Error(ErrorCode.FUNCTION_FAILED, f"item {number} of {self.name!r}: {failure}")
         if is_in_file:
             with open(os.fsdecode(data), "rb") as file:
                 data = file.read()
-        return load(data) if is_python else data
+        return _portable.load_result(data, status._folder) if is_python else data
 
 
 def detach(

@@ -11,7 +11,6 @@ from typing import Any, Callable, Iterable
 from . import _native, _portable
 from ._errors import Error, ErrorCode
 from ._options import Seconds, to_seconds
-from ._results import load
 from ._stored import StoredCalls
 from ._views import view_of
 
@@ -66,7 +65,7 @@ def invoke(name: str, /, *args: Any, **kwargs: Any) -> Any:
         return reply
     if _versions.get(name, ("",))[0] != folder:
         _versions[name] = folder, _portable.adopt_classes(folder)
-    return load(reply)
+    return _portable.load_result(reply, folder)
 
 
 def _load(path: str, function: str) -> object:

@@ -14,10 +14,13 @@ from typing import Any, Iterable
 import cloudpickle
 
 from . import _native
+from ._modules import own_sources
 from ._pickler import PROTOCOL, find_class, key_of_class, lend_key, known_classes
 from ._reach import is_made_by_import
+from ._results import load
 
 _CLASSES = "classes"
+_MODULES = "modules"
 
 
 @functools.lru_cache(maxsize=None)
@@ -68,6 +71,26 @@ def store_classes(folder: bytes, kinds: Iterable[type]) -> None:
     """Results name the script's classes by keys, which only the script knows."""
     table = {key_of_class(kind): _describe(kind) for kind in kinds if not is_made_by_import(kind)}
     Path(os.fsdecode(folder), _CLASSES).write_bytes(pickle.dumps(table, PROTOCOL))
+    for name, source in own_sources().items():
+        if source and name != "__main__" and "/" not in name:
+            *parts, last = name.split(".") + ["__init__"] * (source.search_path is not None)
+            path = Path(os.fsdecode(folder), _MODULES, *parts, last + ".py")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(source.text)
+
+
+def load_result(data: bytes, folder: str) -> Any:
+    """A reader that cannot import one of the script's own modules gets the stored copy."""
+    try:
+        return load(data)
+    except ModuleNotFoundError:
+        sys.path.append(
+            copies := os.path.join(os.fsdecode(_native.stored_folder(folder)), _MODULES)
+        )
+    try:
+        return load(data)
+    finally:
+        sys.path.remove(copies)
 
 
 def adopt_classes(folder: str) -> list[type]:

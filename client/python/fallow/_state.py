@@ -24,8 +24,8 @@ def _encode(value: object) -> tuple[bytes, int]:
     is_number = type(value) is int or type(value).__module__ == "numpy"
     if is_number and isinstance(value, numbers.Integral) and hasattr(value, "__index__"):
         return b"%d" % operator.index(value), _INTEGER
-    if type(value) is float:
-        return repr(value).encode(), _REAL
+    if isinstance(value, float) and (type(value) is float or is_number):
+        return float.__repr__(value).encode(), _REAL
     return _portable.dumps(value), _PICKLE
 
 
@@ -69,6 +69,9 @@ class State:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.name,)
+
+    def __contains__(self, key: str) -> bool:
+        return self._use(_GET, key)[0]
 
     def get(self, key: str, default: Any = None) -> Any:
         _, data, kind, _ = self._use(_GET, key)

@@ -25,12 +25,12 @@ def _reply(form: bytes, pieces: bytes | list[Any], failure: str = "") -> list[An
 
 
 def _as_list(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
+    if type(value).__module__ != "numpy" or not hasattr(value, "dtype"):
         raise TypeError(
             f"the function has returned a {type(value).__name__}, which only Python can take. "
             "Return bytes, text, or what JSON can hold"
         )
-    return value.tolist()
+    return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
 
 
 class DetachedWorker(Worker):
@@ -69,7 +69,8 @@ class NamedWorker(DetachedWorker):
             return _reply(b"b", bytes(result))
         if self._form != b"j" and (result is None or isinstance(result, str)):
             return _reply(b"t", (result or "").encode(errors="surrogateescape"))
-        return _reply(b"j", json.dumps(result, default=_as_list).encode() + b"\n")
+        text = json.dumps(result, default=_as_list, allow_nan=False)
+        return _reply(b"j", text.encode() + b"\n")
 
     def _unpack(self, data: memoryview, may_write: bool = False) -> Any:
         args, kwargs, extras = super()._unpack(data, may_write)

@@ -31,7 +31,7 @@ constexpr const char* kSchema = R"(
     fence INTEGER PRIMARY KEY AUTOINCREMENT, name BLOB, key BLOB, holder TEXT, ticket INTEGER,
     UNIQUE (name, key));
   CREATE TABLE histories (
-    id TEXT, position INTEGER, is_write INTEGER, written_ms INTEGER, reply_record BLOB,
+    id TEXT, position INTEGER, effect INTEGER, written_ms INTEGER, reply_record BLOB,
     PRIMARY KEY (id, position)) WITHOUT ROWID;
   PRAGMA user_version = 1;
   COMMIT;

@@ -13,6 +13,7 @@ using wire::StateReply;
 using Tables = Journal::Tables;
 
 constexpr Duration kHolderLostAfter = 10s;
+constexpr std::size_t kMostGone = 1024;
 constexpr Duration kHistoryKeptFor = 30 * 24h;
 /// A digest's first half is of what is done to which key, and its second of the values.
 constexpr std::size_t kHalfDigest = 24;
@@ -91,32 +92,85 @@ bool renew_locks(Tables& tables, const UseState& request) {
   });
 }
 
-/// What an earlier try has got at this point: for a write, at its next write.
-std::optional<StateReply> recorded(Tables& tables, const UseState& request) {
-  auto& row = tables.query(
-      "SELECT position, reply_record FROM histories WHERE id = ? AND position >= ? AND "
-      "is_write >= ? ORDER BY position LIMIT 1",
-      request.history, request.operation.position, request.operation.is_write());
-  if (!row.step()) return {};
-  std::uint64_t position = 0;
-  std::string record;
-  row.read(position, record);
-  auto reply = wire::decode<StateReply>(record);
-  reply.replayed_to = position + 1;
+/// Stored. What doing it twice would do.
+enum class Effect { none, same_again, cumulative };
+
+struct Recorded {
+  std::optional<StateReply> reply{};
+  /// The search has ended at another write, which the earlier try has made and this one has not.
+  bool is_blocked = false;
+  /// Whether that try has made another put or delete right here, as of a key with its pid in it.
+  bool has_counterpart = false;
+};
+
+/// What an earlier try has got for this read here, or for its next write of this kind to this key.
+Recorded recorded(Tables& tables, const UseState& request, const std::string& digest) {
+  const bool is_write = request.operation.is_write();
+  auto& rows = tables.query(
+      "SELECT position, effect, reply_record FROM histories WHERE id = ? AND position >= ? AND "
+      "effect >= ? ORDER BY position",
+      request.history, request.operation.position, is_write);
+  for (bool has_counterpart = false; rows.step();) {
+    std::uint64_t position = 0;
+    Effect effect{};
+    std::string record;
+    rows.read(position, effect, record);
+    auto reply = wire::decode<StateReply>(record);
+    reply.replayed_to = position + 1;
+    const bool is_match =
+        is_write ? reply.digest.starts_with(digest.substr(0, kHalfDigest)) : reply.digest == digest;
+    if (is_match) return {std::move(reply)};
+    if (!is_write || request.serial != 0) break;
+    if (effect == Effect::cumulative) return {{}, true, has_counterpart};
+    has_counterpart = has_counterpart || position == request.operation.position;
+  }
+  return {};
+}
+
+/// What `amend` needs of a write, as the value of its stored reply.
+std::string trace_of(const StateOperation& operation) {
+  if (operation.what == FALLOW_DETAIL_STATE_ADD) return std::to_string(operation.number);
+  return operation.what == FALLOW_DETAIL_STATE_COMPARE_AND_SET
+             ? sha256(wire::encode(operation.value))
+             : "";
+}
+
+/// For a write that an earlier try has made with another value, such as its time or its host. It
+/// leaves the state as if that try had had this one.
+StateReply amend(Tables& tables, const UseState& request, StateReply reply,
+                 const std::string& digest) {
+  StateOperation operation = request.operation;
+  const std::string before = std::exchange(reply.value, trace_of(operation)).value_or("");
+  if (operation.what == FALLOW_DETAIL_STATE_ADD) {
+    if (__builtin_sub_overflow(operation.number, to_number<std::int64_t>(before).value_or(0),
+                               &operation.number) ||
+        __builtin_add_overflow(reply.number, operation.number, &reply.number))
+      fail(ErrorCode::limit_exceeded, "the sum for {} does not fit 64 bits", quote(operation.key));
+    add(tables, operation);
+  } else if (operation.what == FALLOW_DETAIL_STATE_PUT ||
+             (reply.is_true && sha256(wire::encode(get(tables, operation).value)) == before)) {
+    set(tables, operation, operation.value, operation.kind);
+  }
+  reply.digest = digest;
+  tables.change("UPDATE histories SET reply_record = ? WHERE id = ? AND position = ?",
+                Blob{wire::encode(reply)}, request.history, reply.replayed_to.value_or(0) - 1);
   return reply;
 }
 
-void record(Tables& tables, const UseState& request, const StateReply& reply) {
+void record(Tables& tables, const UseState& request, StateReply reply) {
   std::uint64_t position = request.operation.position;
   if (request.serial == 0)
     tables.change("DELETE FROM histories WHERE id = ? AND position >= ?", request.history,
                   position);
-  const auto insert = [&](const StateReply& each, bool is_write) {
+  const auto insert = [&](const StateReply& each, Effect effect) {
     tables.change("REPLACE INTO histories VALUES (?, ?, ?, ?, ?)", request.history, position++,
-                  is_write, unix_milliseconds(), Blob{wire::encode(each)});
+                  effect, unix_milliseconds(), Blob{wire::encode(each)});
   };
-  for (const StateReply& read : request.operation.reads) insert(read, false);
-  insert(reply, true);
+  for (const StateReply& read : request.operation.reads) insert(read, Effect::none);
+  const bool is_cumulative =
+      request.operation.what >= FALLOW_DETAIL_STATE_COMPARE_AND_SET && reply.is_true;
+  if (request.serial == 0) reply.value = trace_of(request.operation);
+  insert(reply, is_cumulative ? Effect::cumulative : Effect::same_again);
   for (const std::string& id : request.forgotten)
     tables.change("DELETE FROM histories WHERE id = ?", id);
 }
@@ -158,7 +212,11 @@ void StateStore::end_locks(const std::vector<std::int64_t>& fences) {
 }
 
 void StateStore::on_holder_gone(const std::string& holder) {
-  if (const std::lock_guard lock(mutex_); holders_.erase(holder) == 0) return;
+  std::unique_lock lock(mutex_);
+  holders_.erase(holder);
+  gone_.push_back(holder);
+  if (gone_.size() > kMostGone) gone_.pop_front();
+  lock.unlock();
   try {
     // Or the next agent would wait for it.
     journal_.run([&](Tables& tables) {
@@ -167,6 +225,13 @@ void StateStore::on_holder_gone(const std::string& holder) {
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): then it does.
   }
   wake_waiters(nullptr);
+}
+
+void StateStore::hear_from(const UseState& request) {
+  if (request.operation.what != FALLOW_DETAIL_STATE_LOCK && request.fences.empty()) return;
+  const std::lock_guard lock(mutex_);
+  if (holders_.contains(request.holder) || std::ranges::count(gone_, request.holder) == 0)
+    holders_[request.holder] = Clock::now();
 }
 
 bool StateStore::lives(const std::string& holder) {
@@ -230,15 +295,19 @@ StateReply StateStore::perform(Tables& tables, const UseState& request) {
 StateReply StateStore::replay_or_perform(Tables& tables, const UseState& request,
                                          const std::string& digest) {
   const StateOperation& operation = request.operation;
-  const std::optional<StateReply> before = recorded(tables, request);
+  hear_from(request);
+  const auto [before, is_blocked, has_counterpart] = recorded(tables, request, digest);
   if (before && before->digest == digest) return *before;
   const bool has_locks = renew_locks(tables, request);
-  // A value such as the time differs in each try, and what follows it need not.
-  if (before && operation.what == FALLOW_DETAIL_STATE_PUT &&
-      before->digest.starts_with(digest.substr(0, kHalfDigest))) {
-    if (has_locks) perform(tables, request);
-    return *before;
-  }
+  // Without its lock, a value may have been read since, and must stay.
+  if (before && !has_locks && operation.what != FALLOW_DETAIL_STATE_ADD) return *before;
+  if (before) return amend(tables, request, *before, digest);
+  if (is_blocked && operation.what >= FALLOW_DETAIL_STATE_COMPARE_AND_SET)
+    fail(ErrorCode::invalid_argument,
+         "{} was not changed: this call has run before, until it lost its worker, and it now makes "
+         "other changes to state than it had then. Have each try do the same, with seeded random "
+         "numbers, or make the call not repeatable",
+         quote(operation.key));
   if (!has_locks)
     fail(ErrorCode::lease_ended,
          "{} was not changed: a lock that was taken for it has passed to another, as it does when "
@@ -246,7 +315,9 @@ StateReply StateStore::replay_or_perform(Tables& tables, const UseState& request
          quote(operation.key), format_duration(kHolderLostAfter));
   StateReply reply = perform(tables, request);
   reply.digest = digest;
-  if (operation.is_write()) record(tables, request, reply);
+  // What the earlier try has done next may still come.
+  if (is_blocked) reply.replayed_to = operation.position + (has_counterpart ? 1 : 0);
+  if (operation.is_write() && !is_blocked) record(tables, request, reply);
   return reply;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "client/agent/messages.hpp"
 #include "client/tools/agent/journal.hpp"
 
@@ -21,6 +23,8 @@ class StateStore : NonMovable {
   void on_holder_gone(const std::string& holder);
 
  private:
+  /// Its next Hold may be a second away, if it has only just found us.
+  void hear_from(const UseState& request);
   bool lives(const std::string& holder);
   wire::StateReply take_lock(Journal::Tables& tables, const UseState& request);
   wire::StateReply perform(Journal::Tables& tables, const UseState& request);
@@ -31,6 +35,7 @@ class StateStore : NonMovable {
   Journal& journal_;
   std::mutex mutex_;
   std::map<std::string, Time> holders_;  ///< When each was last heard of.
+  std::deque<std::string> gone_;         ///< The latest, whose last requests may still come.
   struct Waiter {
     std::condition_variable bell;
     bool is_rung = false;

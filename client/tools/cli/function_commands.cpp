@@ -2,8 +2,8 @@
 #include <unistd.h>
 
 #include "client/agent/submission.hpp"
-#include "client/code/code_file.hpp"
 #include "client/tools/cli/commands.hpp"
+#include "client/tools/cli/kept_code.hpp"
 #include "client/tools/cli/lease_options.hpp"
 #include "client/tools/cli/listing.hpp"
 #include "common/base/affinity.hpp"
@@ -44,9 +44,9 @@ int run_deploy(DeployArguments& arguments) {
   const LeaseOptions& lease = deployment.setup.lease;
   deployment.label = fmt::format("{} {}", lease.code, deployment.function);
   if (lease.code.ends_with(".py")) return deploy_python(arguments);
-  client::CodeFile::read(lease.code, lease.abi);
   agent::Draft draft;
-  client::copy_code(lease.code, draft.path());
+  keep_code(lease, draft.path());
+  use_kept_libraries(deployment.setup.lease, draft.path());
   const auto code =
       client::CodeFile::read(lease.code, lease.abi, client::copy_of_code(lease.code, draft.path()));
   client::find_function(code.functions, deployment.function, lease.code);

@@ -9,16 +9,14 @@
 #include "client/tools/cli/commands.hpp"
 #include "client/tools/cli/detach.hpp"
 #include "client/tools/cli/files.hpp"
+#include "client/tools/cli/kept_code.hpp"
 #include "client/tools/cli/lease_options.hpp"
 #include "client/tools/cli/lines.hpp"
 #include "client/tools/cli/results_folder.hpp"
 #include "client/tools/run/file_use.hpp"
-#include "common/base/capture.hpp"
 #include "common/base/digest.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
-#include "common/image/elf.hpp"
-#include "common/image/libraries.hpp"
 #include "common/wire/limits.hpp"
 
 namespace fallow::cli {
@@ -188,26 +186,6 @@ class FileTasks final : public Tasks {
   std::map<std::size_t, std::string> digests_;  ///< Of the inputs that are out.
 };
 
-/// Of the libraries that a library links, other than the system's.
-std::vector<std::string> digests_of_dependencies(const client::CodeFile& code) {
-  const std::string& library = *code.bytes;
-  const auto may_be_users = [](const std::string& name) {
-    return image::family_of(name) == image::Family::other;
-  };
-  if (!library.starts_with("\177ELF") || !image::is_for_this_machine(library) ||
-      std::ranges::none_of(image::needed_libraries(library), may_be_users))
-    return {};
-  std::vector<std::string> digests;
-  const Command ldd{{"ldd", code.path}};
-  std::error_code ignored;
-  for (const auto& [name, path] : image::parse_ldd(output_of(ldd, 1min))) {
-    const std::string file = std::filesystem::canonical(path, ignored);
-    if (!file.empty() && !is_systems(file))
-      digests.push_back(std::to_string(with_contents(file, state_of(file)).contents));
-  }
-  return digests;
-}
-
 /// Checks all that it can. Returns the files, and the digest for FileTasks.
 KeptInputs read_map_inputs(MapArguments& arguments) {
   const BatchOptions& options = arguments.batch;
@@ -229,7 +207,8 @@ KeptInputs read_map_inputs(MapArguments& arguments) {
                                    lease.container};
   // As they were given, so that a folder can be moved with its data.
   append(setting, lease.mounts);
-  append(setting, digests_of_dependencies(code));
+  for (const auto& [name, file] : dependencies_of(code))
+    setting.push_back(std::to_string(with_contents(file, state_of(file)).contents));
   return {{"files", wire::encode(std::exchange(arguments.files, {}))},
           {"setting", sha256(join(setting, "\n"))}};
 }
@@ -241,12 +220,13 @@ int run_map(MapArguments& arguments, BatchJournal* journal) {
   auto files = wire::decode<std::vector<std::string>>(inputs.at("files"));
   if (options.detaches && journal == nullptr) {
     agent::Draft draft;
-    client::copy_code(code, draft.path());
+    keep_code(options.lease, draft.path());
     return detach(options, draft, inputs,
                   {.label = fmt::format("{} {}", code, arguments.function),
                    .count = files.size(),
                    .kind = agent::BatchKind::files});
   }
+  if (journal != nullptr) use_kept_libraries(arguments.batch.lease, journal->folder());
   FileTasks tasks(std::move(files), options, std::exchange(inputs, {}).at("setting"),
                   journal != nullptr ? client::copy_of_code(code, journal->folder()) : "");
   const int status = run_batch(options, arguments.function, tasks, journal);

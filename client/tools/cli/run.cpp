@@ -166,7 +166,8 @@ class ToolTasks final : public Tasks {
     }
     detail::InputWriter input(function);
     input.write(number, std::uint64_t{cpu_time_.rlim_cur}, folder_.has_value(), notice_signal_,
-                items_.words(index), items_.variables(index), programs_);
+                items_.words(index), items_.variables(index), programs_,
+                detail::LeaseAccess::options(function).repeatable);
     launch(input.call_input());
   }
 

@@ -1,4 +1,8 @@
 // fallow state.
+#include <unistd.h>
+
+#include <climits>
+
 #include "client/agent/state_client.hpp"
 #include "client/tools/cli/commands.hpp"
 #include "client/tools/cli/files.hpp"
@@ -16,6 +20,7 @@ struct StateArguments {
   StateOperation operation{.number = 1, .timeout = kForever};
   std::vector<std::string> command{};
   bool expects_none = false;
+  int parent = 0;
 };
 
 StateReply perform(const StateOperation& operation) {
@@ -63,13 +68,30 @@ int watch_key(StateArguments& arguments) {
 
 int run_with_lock(StateArguments& arguments) {
   require_command(arguments.command, "state lock STATE KEY");
+  Environment variables = agent::Cluster::here().variables;
+  // A child holds the lock, so that it lasts as long as the command even if we are killed.
+  if (arguments.parent == 0) {
+    std::vector<std::string> words{
+        sibling_program("fallow"),
+        "state",
+        "lock",
+        fmt::format("--parent={}", getpid()),
+        fmt::format("--timeout={}ms", to_milliseconds(arguments.operation.timeout)),
+        arguments.operation.state,
+        arguments.operation.key,
+        "--"};
+    append(words, arguments.command);
+    return run_user_command(words, variables);
+  }
   StateOperation& operation = arguments.operation;
-  const StateReply lock = perform(operation);
+  const StateReply lock = agent::StateClient::of_this_process().perform(operation, "", [&] {
+    if (getppid() != arguments.parent) fail(ErrorCode::cancelled, "the command has been killed");
+  });
+  if (getppid() != arguments.parent) return 1;
   if (!lock.is_true) {
     notice(fmt::format("another still holds the lock {}", quote(operation.key)));
     return 124;
   }
-  Environment variables = agent::Cluster::here().variables;
   variables.push_back(fmt::format("FALLOW_FENCE={}", lock.number));
   const int status = run_user_command(arguments.command, variables);
   operation.what = FALLOW_DETAIL_STATE_UNLOCK;
@@ -131,8 +153,10 @@ void add_state_commands(const CommandLine& fallow, std::vector<std::string> comm
   watch.option("--from", "OLD", into(operation.expected, text),
                "Wait only while that is its value");
   watch.flag("--from-absent", arguments->expects_none, "Wait only while it has no value");
-  add("lock", "Run a command while holding a lock", FALLOW_DETAIL_STATE_LOCK, run_with_lock)
-      .footer("After -- comes the command. $FALLOW_FENCE has the lock's fencing number.");
+  const CommandLine lock =
+      add("lock", "Run a command while holding a lock", FALLOW_DETAIL_STATE_LOCK, run_with_lock);
+  lock.number("--parent", arguments->parent, 1, INT_MAX, "");
+  lock.footer("After -- comes the command. $FALLOW_FENCE has the lock's fencing number.");
 }
 
 }  // namespace fallow::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/tools/run/worker.hpp"
+#include "common/base/datetime.hpp"
 #include "common/base/handle.hpp"
 
 /// A detached batch runs its tool, and its interpreter's script, as they were at its start.
@@ -18,7 +19,21 @@ class ProgramCopies : NonMovable {
   ProgramCopies(const std::vector<KeptProgram>& kept, std::vector<std::string>& words);
   ~ProgramCopies();
 
+  /// The path of a program that may have changed under the line, or nothing.
+  [[nodiscard]] std::string edited_meanwhile() const;
+
  private:
+  struct Original {
+    std::string path;
+    std::string copy;
+    std::int64_t changed = 0;
+    std::uint64_t inode = 0;
+    bool is_read_slowly = false;  ///< A shell reads each command as it comes to it.
+  };
+
+  Time began_ = Clock::now();
+  std::int64_t began_ms_ = unix_milliseconds();
+  std::vector<Original> originals_;
   std::vector<std::string> made_;
 };
 

@@ -332,9 +332,21 @@ std::string kills_for_memory() {
   return line;
 }
 
+/// The next try runs the batch's copy.
+void start_again(const std::string& edited, bool is_repeatable) {
+  if (is_repeatable) {
+    fallow_order give_up =
+        fallow_detail_order(FALLOW_DETAIL_CHECKPOINT, nullptr, nullptr, 0, 0, -1);
+    detail::perform_checkpoint_order(give_up);
+  }
+  fail(ErrorCode::bad_code,
+       "{} was edited as the line read it. `fallow retry` runs the batch's copy", quote(edited));
+}
+
 ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, int notice_signal,
                    std::vector<std::string> words, const std::vector<std::string>& variables,
-                   const std::vector<KeptProgram>& programs) {
+                   const std::vector<KeptProgram>& programs, bool is_repeatable) {
+  const Signals signals;  // First, since it may end the worker as it goes.
   const ProgramCopies copies(programs, words);
   CheckpointFolder folder;
   setenv(CheckpointFolder::kVariable, folder.path().c_str(), 1);
@@ -345,7 +357,6 @@ ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, 
   ToolStart start{folder.printed_before(), unix_milliseconds()};
   gethostname(start.node.data(), start.node.size() - 1);
   unsent_start = start;
-  const Signals signals;
   const std::string kills = kills_for_memory();
   std::optional<UsedFiles> files;
   if (watches)
@@ -360,6 +371,11 @@ ToolReply run_tool(std::uint64_t task, std::uint64_t cpu_seconds, bool watches, 
   if (refusal == 0) {
     const int status = run.wait();
     const ToolUsage usage = run.usage();
+    if (const std::string edited = copies.edited_meanwhile();
+        !edited.empty() && !Signals::is_terminated) {
+      remove_tree(folder.path());
+      start_again(edited, is_repeatable);
+    }
     if (kills_for_memory() != kills) std::this_thread::sleep_for(kExecutorNoticesWithin);
     auto uses = files && status == 0 ? files->so_far() : std::vector<ReportedUse>();
     return {status, unsent_start, usage, std::move(uses)};

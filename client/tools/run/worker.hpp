@@ -8,7 +8,7 @@
 
 /// What `fallow run` and tool.so say to each other. A call takes a number for its line, a limit on
 /// CPU time, whether to watch its files, the signal that gives notice of an end, the command,
-/// variables for it, and its KeptPrograms.
+/// variables for it, its KeptPrograms, and whether it is repeatable.
 namespace fallow::cli {
 
 /// With the file's path and, for a listing, the names in the folder.
