@@ -159,7 +159,7 @@ struct Item {
   ItemState state = ItemState::left;
   std::string tag{};
   std::string failure{};
-  std::string out{};
+  std::string out{};  ///< Or if that is in the user's folder, its `stamp_of`.
   std::string errors{};
   std::string result{};
   std::uint8_t in_files = 0;   ///< The Parts that are not here.
@@ -193,9 +193,10 @@ struct Assignment {
   BatchSpec spec{};
   std::string states{};  ///< An ItemState for each index; empty until it has begun.
   std::string last_lease{};
+  bool is_retry = false;
   std::string owner_file{};  ///< It goes when the agent is replaced.
 
-  void fields(auto& visit) { visit(folder, spec, states, last_lease, owner_file); }
+  void fields(auto& visit) { visit(folder, spec, states, last_lease, is_retry, owner_file); }
 };
 
 struct Record {

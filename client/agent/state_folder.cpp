@@ -1,8 +1,10 @@
 #include "client/agent/state_folder.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/digest.hpp"
 #include "common/base/fd.hpp"
 #include "common/base/filesystem.hpp"
 #include "common/base/locations.hpp"
@@ -78,6 +80,28 @@ std::string file_name_of(std::uint64_t item, Part part) {
 std::string StateFolder::file_of(const BatchInfo& batch, std::uint64_t item, Part part) const {
   return (batch.output_folder.empty() ? files(batch.folder) : batch.output_folder) + "/" +
          file_name_of(item, part);
+}
+
+std::string stamp_of(const std::string& path) {
+  constexpr std::size_t kEnd = 64 * kKiB;
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return "";
+  const std::size_t size = file_size(file.get());
+  std::string ends(std::min(size, 2 * kEnd), '\0');
+  const std::size_t half = ends.size() / 2;
+  std::ignore = pread(file.get(), ends.data(), half, 0);
+  std::ignore = pread(file.get(), &ends[half], ends.size() - half,
+                      static_cast<off_t>(size - ends.size() + half));
+  return sha256(ends + std::to_string(size)).substr(0, 16);
+}
+
+void StateFolder::check_output(const BatchInfo& batch, const Item& item) const {
+  if (batch.output_folder.empty() || item.out.empty()) return;
+  // NFS remembers that a file was not there, until its folder is opened.
+  const Fd folder(open(batch.output_folder.c_str(), O_RDONLY | O_CLOEXEC));
+  if (const std::string path = file_of(batch, item.number, Part::out); stamp_of(path) != item.out)
+    fail(ErrorCode::system, "{} has been changed, moved or removed since the batch wrote it",
+         quote(path));
 }
 
 std::vector<std::uint64_t> StateFolder::generations(std::string_view prefix) const {

@@ -47,6 +47,9 @@ class FALLOW_API StateFolder {
   }
   [[nodiscard]] std::string file_of(const BatchInfo& batch, std::uint64_t item, Part part) const;
 
+  /// Throws if the item's file in the user's folder is no longer its own.
+  void check_output(const BatchInfo& batch, const Item& item) const;
+
   /// Of the entries named PREFIX.N, in ascending order.
   [[nodiscard]] std::vector<std::uint64_t> generations(std::string_view prefix) const;
   [[nodiscard]] std::string entry(std::string_view prefix, std::uint64_t generation) const;
@@ -59,6 +62,9 @@ class FALLOW_API StateFolder {
 
 /// The name of an item's file in its folder.
 std::string file_name_of(std::uint64_t item, Part part);
+
+/// A digest of a file's size and of its two ends. Empty if it cannot be read.
+std::string stamp_of(const std::string& path);
 
 /// The folder of a batch or a function that the agent has not accepted yet.
 class FALLOW_API Draft : NonMovable {

@@ -10,7 +10,7 @@ class StateHistory : NonMovable {
  public:
   /// One that the agent is told to forget when this goes.
   StateHistory();
-  /// One that outlasts this process.
+  /// One that outlasts the call. The agent forgets it with its item, or after a month.
   explicit StateHistory(std::string lasting) : id_(std::move(lasting)), is_lasting_(true) {}
   ~StateHistory();
 

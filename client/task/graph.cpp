@@ -1,5 +1,7 @@
 #include "client/task/graph.hpp"
 
+#include <atomic>
+
 #include "client/call/checkpoints.hpp"
 #include "common/base/fail.hpp"
 #include "common/base/text.hpp"
@@ -66,8 +68,24 @@ TaskId Graph::add(detail::TaskSpec spec, TaskId parent, TaskId creator) {
   task.creator = creator;
   task.number = ++added_;
   task.handles = 1;
+  if (creator != 0 && task.kind != TaskKind::resume) {
+    static std::atomic<std::uint64_t> roots{0};  // Of all graphs.
+    Place& above = places_[creator];
+    if (above.key == 0) above.key = ++roots;
+    places_[id].key =
+        std::hash<std::string>()(fmt::format("{} {}", above.key, above.children++)) | 1;
+  }
   set_recipe(id, task, std::move(spec));
   return id;
+}
+
+void Graph::begin_children_again(TaskId id) {
+  if (const auto found = places_.find(id); found != places_.end()) found->second.children = 0;
+}
+
+std::uint64_t Graph::place_of(TaskId id) const {
+  const auto found = places_.find(id);
+  return found == places_.end() ? 0 : found->second.key;
 }
 
 void Graph::restart(TaskId id, detail::TaskSpec spec) { set_recipe(id, at(id), std::move(spec)); }
@@ -394,6 +412,7 @@ void Graph::mark_as_lineage(GraphTask& task, bool is_only_lineage) {
 }
 
 void Graph::forget(TaskId id, GraphTask& task) {
+  if (!places_.empty()) places_.erase(id);
   if (!checkpoints_.empty()) checkpoints_.erase(id);
   drop_recipe(task, &GraphTask::descendants);
   if (task.kind == TaskKind::actor) effects_.actors_to_drop.push_back(id);

@@ -125,6 +125,10 @@ class Graph : NonMovable {
   /// Has an actor that is done made again.
   void restart(TaskId id, detail::TaskSpec spec);
   /// They are kept until it ends.
+  /// Its tasks from now on stand for those that its last try has made, in their order.
+  void begin_children_again(TaskId id);
+  /// Of a task that a task has made: the same for each one that stands for it.
+  [[nodiscard]] std::uint64_t place_of(TaskId id) const;
   void set_checkpoints(TaskId id, std::shared_ptr<Checkpoints> checkpoints);
   /// Null if it has none.
   [[nodiscard]] std::shared_ptr<Checkpoints> checkpoints_of(TaskId id) const {
@@ -189,6 +193,11 @@ class Graph : NonMovable {
   std::vector<std::uint32_t> unused_;
   std::unordered_map<PeerId, Holding> holdings_;
   std::unordered_map<TaskId, std::shared_ptr<Checkpoints>> checkpoints_;
+  struct Place {
+    std::uint64_t key = 0;
+    std::uint64_t children = 0;
+  };
+  std::unordered_map<TaskId, Place> places_;  ///< Of the tasks that make tasks, and of those.
   std::uint64_t added_ = 0;
   std::size_t unfinished_ = 0;
   std::size_t stored_ = 0;

@@ -1,5 +1,7 @@
 #include "client/task/graph_call.hpp"
 
+#include "client/call/state_relay.hpp"
+#include "common/base/secret.hpp"
 namespace fallow::client {
 namespace {
 
@@ -74,6 +76,15 @@ Call& GraphCall::prepare(WorkOrder order, Placement& placement) {
     failed_tries = task.failed_tries;
     subject_ = task.kind == TaskKind::resume ? task.parent : order_.task;
     checkpoints = placement.graph().checkpoints_of(subject_);
+    // One that goes on from a checkpoint does not make its first tasks again.
+    if (task.kind != TaskKind::resume && (!checkpoints || checkpoints->commits() == 0))
+      placement.graph().begin_children_again(subject_);
+    if (!checkpoints && task.creator != 0 && task.kind != TaskKind::resume) {
+      static const std::string kProcess = random_hex(12);
+      checkpoints = std::make_shared<Checkpoints>();
+      checkpoints->state_history = std::make_shared<StateHistory>(
+          fmt::format("{}.{}", kProcess, placement.graph().place_of(subject_)));
+    }
     // The actor has come back as it was before this call.
     if (checkpoints && task.kind == TaskKind::method) checkpoints->take_unpaired();
   } else if (order_.action == WorkOrder::Action::pull) {

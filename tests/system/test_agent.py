@@ -180,13 +180,14 @@ def test_a_journal_of_a_later_release_is_left_alone(site):
 
 @pytest.mark.root
 def test_the_first_version_of_the_state_folder_opens_whole(site):
-    """data/make-agent-folder has made it. Its last batch was cancelled after a checkpoint."""
+    """data/make-agent-folder has made it. Its last batch had saved a checkpoint."""
     script = f"mount -t tmpfs opt /opt; ln -s {site.prefix} /opt/fallow"
     site.within = with_mounts(script)
     with tarfile.open(ROOT / "tests/system/data/agent-v1.tar.gz") as archive:
         archive.extractall(site.folder / ".local/state/fallow")
+    fallow(site, "wait", "long")
     found = {each["name"]: (each["state"], each["done"]) for each in site.listing("batches")}
-    assert found == {"lines": ("failed", 2), "squares": ("done", 3), "long": ("cancelled", 0)}
+    assert found == {"lines": ("failed", 2), "squares": ("done", 3), "long": ("done", 1)}
     assert fallow(site, "logs", "lines") == "a\ta\nb\tb\nc\tc\n"
     assert [each["name"] for each in site.listing("functions")] == ["shout", "twice"]
     reader = """import fallow
@@ -196,6 +197,4 @@ print(*fallow.Batch("squares").results(), *map(state.get, state.keys()))"""
     assert int(fallow(site, "state", "lock", "s", "k", "--", "printenv", "FALLOW_FENCE")) == 2
     assert fallow(site, "invoke", "@shout", input=b"hi") == "HI"
     assert fallow(site, "invoke", "@twice", "--json", input=b"21") == "42\n"
-    fallow(site, "retry", "long")
-    fallow(site, "wait", "long")
     assert fallow(site, "logs", "long") == "first half\nsecond half\n"

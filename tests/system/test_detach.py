@@ -206,6 +206,23 @@ def test_a_resumed_batch_skips_what_the_folder_has(cluster):
     assert fallow(cluster, "logs", "b") == "1\n2\n3\n"
 
 
+def test_results_that_another_run_has_replaced_or_that_are_gone_do_not_count(cluster):
+    script = f"[ $0 != 3 ] || {WAIT_FOR_GO}; echo ours $0"
+    detach(cluster, "b", "--array=1-3", "--output-dir=out", script=script)
+    eventually(lambda: batch(cluster, "b")["done"] == 2)
+    fallow(cluster, "agent", "stop")
+    fallow(cluster, "run", "--array=1", "--output-dir=out", "--", "echo", "theirs")
+    (cluster.folder / "go").touch()
+    assert "item 1: it had finished, but" in cluster.run("fallow", "wait", "b", status=1).said
+    for _ in range(2):
+        fallow(cluster, "retry", "b")
+        fallow(cluster, "wait", "b")
+        assert fallow(cluster, "logs", "b") == "ours 1\nours 2\nours 3\n"
+        (cluster.folder / "out/2.out").write_text("ours 7\n")
+        assert "has been changed" in cluster.run("fallow", "logs", "b", status=1).said
+        shutil.rmtree(cluster.folder / "out")
+
+
 def test_a_map_has_its_own_copy_of_the_library(site):
     site.manager()
     site.compile("int copies(void) { return 2; }", "libdep.so")
@@ -321,6 +338,8 @@ def test_results_do_not_wait_for_a_batch_that_was_cancelled(cluster):
         with pytest.raises(fallow.Error, match="no result after its first 1"):
             next(results)
         batch.remove()
-        assert list(fallow.detach(abs, []).results()) == []
+        for inputs in [], [1], [1, 2]:
+            assert list(fallow.detach(abs, inputs, name="b").results()) == inputs
+            fallow.Batch("b").remove()
     """
     run(cluster, script)

@@ -127,6 +127,15 @@ def test_a_call_that_runs_again_changes_nothing_twice(cluster):
         assert [state.get(f"owner {n}") for n in range(3)] == pids
         assert state.get("pids") == sum(pids)
 
+        def parent():
+            tasks = [fallow.current_executor().task(state.add, "leaves") for _ in range(4)]
+            tickets = [each.result() for each in tasks]
+            crash_once("f")
+            return sorted(tickets)
+        with fallow.Executor(2, retries=1) as executor:
+            assert executor.task(parent).result() == [1, 2, 3, 4]
+            assert executor.task(parent).result() == [5, 6, 7, 8]
+
         def wander():
             state.add(f"count {os.getpid()}")
             crash_once("e")

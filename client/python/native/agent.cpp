@@ -101,15 +101,16 @@ void bind_batches(py::module_& module) {
   module.def("read_items", [](const BatchStatus& batch, std::uint64_t from, std::uint32_t most) {
     const bool is_python = batch.info.kind == agent::BatchKind::python;
     const agent::Part part = is_python ? agent::Part::result : agent::Part::out;
+    const agent::StateFolder folder;
     py::list items;
     for (const agent::Item& item : ask_agent(agent::ReadItems{batch.name, from, false, most})) {
+      folder.check_output(batch.info, item);
       const bool is_in_file = item.is_in_file(part);
       const std::string& bytes = is_python ? item.result : item.out;
       items.append(py::make_tuple(
           item.index, item.number, item.failure.empty() ? py::none() : decoded(item.failure),
           is_in_file,
-          py::bytes(is_in_file ? agent::StateFolder().file_of(batch.info, item.number, part)
-                               : bytes)));
+          py::bytes(is_in_file ? folder.file_of(batch.info, item.number, part) : bytes)));
     }
     return items;
   });

@@ -144,6 +144,7 @@ int Batches::run_once(Entry& entry) {
   theirs.reset();
   Lock lock(mutex_);
   entry.runner = runner.pid();
+  assignment.is_retry = std::exchange(entry.is_retried, false);
   if (is_stopping_ || entry.is_cancelled) runner.signal(SIGTERM);
   lock.unlock();
   try {
@@ -305,7 +306,7 @@ void Batches::retry(const std::shared_ptr<Entry>& entry, const Cluster& cluster)
   if (!again.has_ended() && (again.state != BatchState::paused || entry->runner != 0))
     fail(ErrorCode::invalid_argument, "{} has not ended. Wait for it, or cancel it first",
          quote(again.name));
-  if (again.state == BatchState::done) return;
+  if (again.state == BatchState::done && again.info.kind == BatchKind::python) return;
   change_.wait(lock, [&] { return !again.has_ended() || !entry->has_thread; });
   lock.unlock();
   move_to(cluster, *entry, true);
@@ -315,10 +316,13 @@ void Batches::retry(const std::shared_ptr<Entry>& entry, const Cluster& cluster)
         std::filesystem::file_size(folder_.files(again.info.folder) + "/stderr", absent);
     again = {again.name,         again.info, BatchState::queued, again.done, 0, 0,
              again.submitted_ms, 0,          absent ? 0 : size};
+    // Inputs are often edited before a retry, and a checkpoint is of the old ones.
+    remove_tree(folder_.files(again.info.folder) + "/checkpoints");
     store_.update(entry->id, again, true);
     lock.lock();
     entry->status = again;
     entry->is_cancelled = false;
+    entry->is_retried = true;
   } else {
     lock.lock();
   }
@@ -340,7 +344,12 @@ void Batches::change(const ChangeBatch& request) {
       fail(ErrorCode::unreachable, "the agent is stopping. Cancel it again");
     return;
   }
-  const bool has_ended = entry->status.has_ended();
+  // Whoever has read its last result takes it for ended.
+  const BatchStatus& status = entry->status;
+  change_.wait_for(lock, kRunnerEndsWithin, [&] {
+    return status.has_ended() || status.done + status.failed < status.info.count;
+  });
+  const bool has_ended = status.has_ended();
   lock.unlock();
   if (request.action == ChangeBatch::Action::retry) return retry(entry, request.cluster);
   if (!has_ended)

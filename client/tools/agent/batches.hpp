@@ -32,7 +32,8 @@ class Batches : NonMovable {
     BatchStatus status{};
     bool has_thread = false;
     bool is_cancelled = false;
-    bool is_due = false;  ///< It need not wait any longer for its next try.
+    bool is_retried = false;  ///< Until its next runner starts.
+    bool is_due = false;      ///< It need not wait any longer for its next try.
     pid_t runner = 0;
   };
 

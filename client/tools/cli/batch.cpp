@@ -52,7 +52,7 @@ struct Standing {
 
 agent::Item item_at(const Tasks& tasks, std::size_t index, ItemState state) {
   agent::Item item{index, tasks.number(index), state, tasks.tag(index)};
-  if (state == ItemState::skipped) item.in_files = tasks.parts_in_files();
+  if (state == ItemState::skipped) tasks.refer_to_files(item);
   return item;
 }
 
@@ -77,14 +77,23 @@ Standing carry_on(const Tasks& tasks, BatchJournal& journal) {
          counted(tasks.count(), "item"), states.size());
   Standing standing{.left = Tasks::Indices()};
   for (std::size_t index = 0; index < states.size(); ++index) {
-    const auto state = static_cast<ItemState>(states[index]);
+    auto state = static_cast<ItemState>(states[index]);
+    const bool is_lost =
+        (state == ItemState::done || state == ItemState::skipped) && !tasks.has_its_result(index);
+    if (is_lost) {
+      journal.add({item_at(tasks, index, ItemState::left)});
+      state = journal.assignment().is_retry ? ItemState::left : ItemState::failed;
+    }
     if (state == ItemState::left) standing.left->push_back(index);
     if (state == ItemState::skipped) standing.skipped.push_back(index);
     if (state == ItemState::failed || state == ItemState::started) standing.failed.push_back(index);
-    if (state != ItemState::started) continue;
+    if (state != ItemState::started && !(is_lost && state == ItemState::failed)) continue;
     agent::Item item = item_at(tasks, index, ItemState::failed);
-    item.in_files = tasks.parts_in_files();
-    item.failure = "it was cut short with its agent. It is not repeatable, so it has not run again";
+    if (!is_lost) tasks.refer_to_files(item);
+    item.failure =
+        is_lost
+            ? "it had finished, but its result in the output folder has been removed or replaced"
+            : "it was cut short with its agent. It is not repeatable, so it has not run again";
     notice(fmt::format("{}: {}", tasks.name(index), item.failure));
     journal.add({std::move(item)});
   }

@@ -72,8 +72,10 @@ class Tasks : NonMovable {
 
   // For a detached batch.
 
-  /// The Parts of an item that has been skipped or cut short.
-  [[nodiscard]] virtual std::uint8_t parts_in_files() const { return 0; }
+  /// Has an item that was skipped or cut short name the files that it has.
+  virtual void refer_to_files(agent::Item& /*item*/) const {}
+  /// Of an item that is done. Another run may have used the output folder since.
+  [[nodiscard]] virtual bool has_its_result(std::size_t /*index*/) const { return true; }
   /// Puts what long items have printed in their files, and returns their numbers.
   virtual std::vector<std::uint64_t> publish_output() { return {}; }
   /// The files that must be on disk before it. Nothing if they lack some of their bytes.

@@ -256,7 +256,7 @@ bool BatchJournal::send(agent::Record& record) {
 void BatchJournal::write(Unsent& unsent) {
   const auto sync_all = [](const std::vector<std::string>& files) {
     std::set<std::string> folders;
-    for (const std::string& file : files) {
+    for (const std::string& file : std::set(files.begin(), files.end())) {
       sync_path(file);
       folders.insert(file.substr(0, file.rfind('/') + 1));
     }

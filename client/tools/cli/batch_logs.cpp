@@ -76,6 +76,7 @@ class Logs {
   }
 
   void print(const Item& item) const {
+    agent_.folder().check_output(batch_.info, item);
     for (const auto& [part, fd] : kStreams) {
       ItemPrinter printer(
           fd, batch_.info.tags || arguments_.tags ? std::optional(item.tag) : std::nullopt);

@@ -111,6 +111,13 @@ class FileTasks final : public Tasks {
     return done;
   }
 
+  [[nodiscard]] bool has_its_result(std::size_t task) const override {
+    const std::string name(file_name_in(files_[task]));
+    const auto record = folder_.records().find(name);
+    return std::filesystem::exists(folder_.path_of(name)) && record != folder_.records().end() &&
+           record->second.starts_with(code_);
+  }
+
   void adjust(detail::Binding& binding) override { binding.code_copy = code_copy_; }
 
   [[nodiscard]] std::size_t count() const override { return files_.size(); }
@@ -135,7 +142,7 @@ class FileTasks final : public Tasks {
     folder_.record(name, "");
     OutputFile(folder_.path_of(name)).commit(reply.text());
     folder_.record(name, origin_of(digest, reply.text()));
-    outcome.files = {folder_.path_of(name)};
+    outcome.files = {folder_.path_of(name), folder_.path_of_records()};
   }
 
   void tell_of_set_aside() { folder_.tell_of_set_aside(); }

@@ -79,6 +79,8 @@ std::string ResultsFolder::path_of(std::string_view name) const {
   return fmt::format("{}/{}", path_, name);
 }
 
+std::string ResultsFolder::path_of_records() const { return path_of(kRecords); }
+
 void ResultsFolder::record(const std::string& result, const std::string& origin) {
   if (!file_) open_file();
   write_all(file_.get(), line_for(result, origin), quote(path_of(kRecords)));

@@ -15,6 +15,7 @@ class ResultsFolder {
   ResultsFolder(std::string path, bool is_shared);
 
   [[nodiscard]] std::string path_of(std::string_view name) const;
+  [[nodiscard]] std::string path_of_records() const;
   /// Whether an earlier batch has left a record. Those of Fallow 0.4 have not.
   [[nodiscard]] bool has_records() const { return had_file_; }
   /// By result. An empty one is of a result that was begun, or that failed.

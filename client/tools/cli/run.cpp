@@ -132,9 +132,14 @@ class ToolTasks final : public Tasks {
   [[nodiscard]] std::string name(std::size_t index) const override { return items_.name(index); }
   [[nodiscard]] std::string tag(std::size_t index) const override { return items_.tag(index); }
   [[nodiscard]] bool prints() const override { return !folder_; }
-  [[nodiscard]] std::uint8_t parts_in_files() const override {
-    return static_cast<std::uint8_t>(agent::Part::out) |
-           static_cast<std::uint8_t>(agent::Part::errors);
+
+  void refer_to_files(agent::Item& item) const override {
+    item.put_in_file(agent::Part::out);
+    item.put_in_file(agent::Part::errors);
+    if (folder_) item.out = agent::stamp_of(folder_->path_of(item.number, "out"));
+  }
+  [[nodiscard]] bool has_its_result(std::size_t index) const override {
+    return !folder_ || folder_->has_succeeded(items_.number(index), whole_command(items_, index));
   }
 
   std::vector<std::uint64_t> publish_output() override { return output_.publish(); }
@@ -223,7 +228,10 @@ class ToolTasks final : public Tasks {
       outcome.item.put_in_file(is_out ? agent::Part::out : agent::Part::errors);
       outcome.files.push_back(path_of(number, kind));
     }
-    if (folder_) outcome.files.push_back(folder_->path_of(number, "status"));
+    if (!folder_) return;
+    outcome.files.push_back(folder_->path_of(number, "status"));
+    create_file(folder_->path_of(number, "out"), 0);
+    outcome.item.out = agent::stamp_of(folder_->path_of(number, "out"));
   }
 
   void record(std::size_t index, int status, const std::optional<ToolStart>& began,

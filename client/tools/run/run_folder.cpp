@@ -417,6 +417,11 @@ void RunFolder::on_files(const ToolFrame& head, std::string_view bytes) {
   uses_.add_reads_of_try(command, uses);
 }
 
+bool RunFolder::has_succeeded(std::size_t line, const Words& command) const {
+  return text_of(path_of(line, "status")) == status_text(command, 0) &&
+         fs::exists(path_of(line, "out"));
+}
+
 void RunFolder::begin(std::size_t line, const Words& command, bool keeps_output) {
   const std::lock_guard lock(mutex_);
   running_[line] = short_digest(command);

@@ -34,6 +34,9 @@ class RunFolder {
   /// Of these lines, which were done, those whose files have changed since.
   std::vector<std::size_t> no_longer_done(const Commands& commands);
 
+  /// Whether the line's files are there, and say that this command has succeeded.
+  [[nodiscard]] bool has_succeeded(std::size_t line, const Words& command) const;
+
   void begin(std::size_t line, const Words& command, bool keeps_output);
   /// For a frame about the files of a line that has begun. Any thread may call it.
   void on_files(const ToolFrame& head, std::string_view bytes);
