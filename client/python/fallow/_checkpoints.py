@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import types
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from . import _native, _nested
+from ._catching_up import OUTER_DRAWS, EarlyDraws, Goal, LoopWatch
 from ._fingerprints import Fingerprint, is_constant, members_of
 from ._in_place import parts_of, set_in_place
 from ._inspector import WorkerInspector, copy_bytes
-from ._left_out import Expected, Scope, expect
+from ._left_out import Expected, Scope, expect, size_of
 from ._loop_entry import Loop, may_have_yielded, on_reaching, place_among
 from ._pickler import WorkerPickler
 from ._restore_sites import Restore, arguments_replaced, has_only_peers_after, key_of, note_restore
@@ -20,7 +22,7 @@ from ._restore_sites import objects_of_others, restore_of_checkpoint, tag_of_res
 from ._results import ValuePickler, load
 from ._streams import SHARED, Streams, has_shared_generator, resume_streams, save, shared_generator
 from ._streams import restore as restore_generator
-from ._streams import state_of, swap_streams
+from ._streams import comes_after, is_generator, state_of, swap_streams
 
 if TYPE_CHECKING:
     from ._worker import Worker
@@ -218,6 +220,7 @@ def _with_its_place(
         own.variables.union(map(id, given.values())),
         set(map(id, saved.in_place.values())),
         objects_of_others(own),
+        place.shape,
     )
     expected = expect(scope, saved.value, worker.files)
     return saved._replace(loop=place.outer, expected=(place.inner, expected))
@@ -230,6 +233,8 @@ def checkpoint(value: object) -> None:
     frames = list(up_to_task(sys._getframe(1)))
     saved = _Saved(value, bool(worker.actor), False, _save_draws(worker))
     if own := restore_of_checkpoint(frames):
+        if data := own.later_checkpoint():  # It is sent all the same, as a group's ranks must.
+            return _native.save_checkpoint([data], own.tag, False, has_only_peers_after(own))
         saved = _with_its_place(worker, saved, own, frames)
     elif worker.actor:
         parts, members = set(map(id, parts_of(value, 1))), members_of(worker.actor[0])
@@ -247,35 +252,109 @@ def _start_again(own: Restore, reason: str) -> None:
     _native.start_again(own.section)
 
 
-def _go_on(
-    worker: Worker, saved: _Saved, own: Restore, frames: list[types.FrameType], value: object
-) -> None:
+class _Resumption:
     """Sets the random streams as the task comes to its loop, so that what it draws before that is
     the same in each try. Then it checks the task's state at the place of the checkpoint."""
-    parts = (each for each in parts_of(value, 1) if not is_constant(each))
-    restored = {id(each): _reference_to(each) for each in parts}
-    states: list[tuple[object, object]] = []
 
-    def check(frame: types.FrameType) -> None:
+    def __init__(
+        self, worker: Worker, saved: _Saved, own: Restore, value: object, data: bytearray
+    ) -> None:
         assert saved.expected is not None
-        ids = {key for key, held in restored.items() if held() is not None}
-        here, fixed = list(up_to_task(frame)), objects_of_others(own)
-        if any(Fingerprint(each).digest != digest for each, digest in states):
-            _start_again(own, "its outer loop has drawn random numbers again. Save in that loop")
-        if reason := saved.expected[1].find_difference(here, ids, fixed, worker.files):
-            _start_again(own, reason)
+        self._worker, self._own, self._draws, self._data = worker, own, saved.draws, data
+        self._outer, (self._inner, self._expected) = saved.loop, saved.expected
+        parts = list(parts_of(value, 1))
+        self._part_ids = set(map(id, parts))
+        self._restored = {id(each): _reference_to(each) for each in parts if not is_constant(each)}
+        self._sizes = {path: size_of(path) for path in self._expected.logs}
+        generators = list(filter(is_generator, parts))
+        self._early = EarlyDraws(lambda: _all_generators(worker) + generators)
+        self._in_outer: EarlyDraws | None = None
+        self._is_behind = False
 
-    def set_streams(frame: types.FrameType) -> None:
-        _restore_draws(worker, saved.draws)
-        if saved.expected is None:
-            return
-        if saved.expected[0] == saved.loop:
-            return check(frame)
-        if saved.loop is not None:
-            states.extend((each, Fingerprint(each).digest) for each in _all_generators(worker))
-        on_reaching(saved.expected[0], list(up_to_task(frame)), check)
+    def begin(self, frames: list[types.FrameType]) -> None:
+        if self._outer is None:
+            return self._at_outer_loop(frames[0])
+        action = self._at_inner_loop if self._outer == self._inner else self._at_outer_loop
+        on_reaching(self._outer, frames, action, self._early.on_line)
 
-    set_streams(frames[0]) if saved.loop is None else on_reaching(saved.loop, frames, set_streams)
+    def _set_streams(self) -> list[tuple[Any, object]]:
+        """Gives those that this has changed, with their states before."""
+        before = [(each, state_of(each), save(each)) for each in _all_generators(self._worker)]
+        _restore_draws(self._worker, self._draws)
+        changed = [(each, saved) for each, state, saved in before if state_of(each) != state]
+        self._is_behind |= bool(changed) or len(before) != len(_all_generators(self._worker))
+        return changed
+
+    def _at_outer_loop(self, frame: types.FrameType) -> None:
+        self._set_streams()
+        self._in_outer = EarlyDraws(functools.partial(_all_generators, self._worker))
+        frames = list(up_to_task(frame))
+        on_reaching(self._inner, frames, self._at_inner_loop, self._in_outer.on_line)
+
+    def _find_difference(self, frame: types.FrameType) -> str:
+        ids = {key for key, held in self._restored.items() if held() is not None}
+        frames = list(up_to_task(frame))
+        return self._expected.find_difference(frames, ids, objects_of_others(self._own))
+
+    def _at_inner_loop(self, frame: types.FrameType) -> None:
+        expected, fail = self._expected, functools.partial(_start_again, self._own)
+        changed = self._set_streams() if self._outer is not None else []
+        if self._outer is not None and self._in_outer is not None:
+            # Only a seed takes a stream back, and then the round draws what it drew before.
+            for each, state in changed:
+                first = self._in_outer.first_states.get(id(each), state)
+                if not (comes_after(each, first) and comes_after(each, state)):
+                    fail(OUTER_DRAWS)
+        must_draw = bool(changed) and self._in_outer is not None
+        is_at_loop = self._inner.is_in(frame) and frame.f_lasti in expected.shape.span
+        repeats = is_at_loop and expected.repeats_steps(frame)
+        difference = self._find_difference(frame)
+        if reason := (
+            ("" if repeats else difference)
+            or expected.find_other_draw(list(up_to_task(frame)), self._early.variables)
+            or (OUTER_DRAWS if must_draw and not is_at_loop else "")
+            or expected.take_up_files(self._worker.files, self._sizes)
+        ):
+            fail(reason)
+        if is_at_loop and (difference or must_draw or self._is_behind and expected.shape.head):
+            self._watch(frame, changed if repeats else [], repeats, must_draw)
+
+    def _watch(
+        self,
+        frame: types.FrameType,
+        unset: list[tuple[Any, object]],
+        repeats: bool,
+        must_draw: bool,
+    ) -> None:
+        expected, generators = self._expected, _all_generators(self._worker)
+        carried = expected.rebound.difference(expected.shape.targets)
+        names = [k for k, v in frame.f_locals.items() if k in carried and id(v) in self._part_ids]
+
+        def digest_of_state() -> int:
+            parts = [held() for held in self._restored.values()]
+            return Fingerprint(
+                [*map(frame.f_locals.get, names), *parts], set(map(id, generators))
+            ).digest
+
+        digest = digest_of_state()
+        goal = Goal(
+            expected.position,
+            generators,
+            list(map(state_of, generators)),
+            functools.partial(_restore_draws, self._worker, self._draws),
+            functools.partial(self._find_difference, frame),
+            lambda: digest_of_state() != digest,
+            functools.partial(_start_again, self._own),
+            must_draw,
+        )
+        for generator, state in unset:
+            restore_generator(generator, state)
+        watch, resumption = LoopWatch(frame, expected.shape, goal, repeats), weakref.ref(self)
+
+        def later_checkpoint() -> bytearray | None:
+            return held._data if (held := resumption()) and watch.is_repeating() else None
+
+        self._own.later_checkpoint = later_checkpoint
 
 
 def restore(default: Any = None) -> Any:
@@ -302,5 +381,8 @@ def restore(default: Any = None) -> Any:
     value, is_set = set_in_place(saved.value, list(copies.values()))
     if not is_set:
         _start_again(own, "an object that it was given cannot be restored in place. Give it a copy")
-    _go_on(worker, saved._replace(value=None, in_place={}), own, frames, value)
+    if saved.expected is None:
+        _restore_draws(worker, saved.draws)
+    else:
+        _Resumption(worker, saved, own, value, data).begin(frames)
     return value

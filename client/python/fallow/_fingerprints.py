@@ -6,6 +6,7 @@ import contextlib
 import copyreg
 import enum
 import functools
+import io
 import marshal
 import numbers
 import os
@@ -60,6 +61,14 @@ def _reduced(value: Any) -> list[object]:
         return [members_of(value)]
 
 
+def _bytes_compressed_by(file: Any) -> list[object]:
+    """The size of a compressed file does not show the rows that its compressor holds."""
+    if type(file.buffer).__module__ not in ("gzip", "bz2", "lzma") or not file.writable():
+        return []
+    file.flush()
+    return [file.buffer.tell()]
+
+
 class Fingerprint:
     """Of one value. It does not look into the objects with the ids in `fixed`, nor at the variables
     of closures that are named in `ignored`."""
@@ -105,6 +114,8 @@ class Fingerprint:
             return [getattr(value, "__name__", None) or getattr(value, "_name_", None)]
         if str(kind.__module__).partition(".")[0] in _MACHINERY:
             return ()
+        if kind is io.TextIOWrapper:  # Without its mode, which a later try may choose otherwise.
+            return _bytes_compressed_by(value)
         if not isinstance(value, (tuple, frozenset)):
             if id(value) in self._order:
                 return [self._order[id(value)]]

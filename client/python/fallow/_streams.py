@@ -349,6 +349,11 @@ def has_only_drawn(generator: Any, earlier: object) -> bool:
     return _distance(generator, earlier) is not None
 
 
+def comes_after(generator: Any, earlier: object) -> bool:
+    """Whether it is certain that drawing leads from that saved state to its own."""
+    return _is_twister(generator) and has_only_drawn(generator, earlier)
+
+
 def _entropy_of(generator: Any) -> list[int]:
     sequence = getattr(_bits_of(generator), "_seed_seq", generator)
     entropy = getattr(sequence, "entropy", None)

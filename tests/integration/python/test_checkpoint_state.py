@@ -3,6 +3,8 @@
 import array
 import collections
 import dataclasses
+import gzip
+import itertools
 import os
 import random
 import threading
@@ -23,6 +25,12 @@ STEPS = 6
 def executor():
     # Starting again must use up no retry.
     with fallow.Executor(2, min_workers=2, spread=True, memory="1G", retries=1) as made:
+        yield made
+
+
+@pytest.fixture
+def patient():
+    with fallow.Executor(1, retries=2) as made:
         yield made
 
 
@@ -155,8 +163,101 @@ def with_back_references(folder):
     return root.count
 
 
+def search(folder, generator=random, draws_in_work=False):
+    generator.seed(1)
+    _, found = restore(default=(0, {}))
+    for step in range(STEPS):
+        guess = generator.random()
+        if step not in found:
+            found[step] = guess + (generator.random() if draws_in_work else 0)
+            end_step(folder, step + 1, found)
+    return found, generator.random()
+
+
+def search_with_own_generator(folder):
+    return search(folder, random.Random())
+
+
+def search_by_guess(folder):
+    random.seed(1)
+    _, found = restore(default=(0, []))
+    for _ in range(STEPS):
+        if (guess := random.random()) not in found:
+            found.append(guess)
+            end_step(folder, len(found), found)
+    return found
+
+
+def saves_as_it_skips(folder):
+    random.seed(1)
+    found = restore(default={})
+    for step in range(STEPS):
+        if is_new := step not in found:
+            found[step] = random.random()
+        checkpoint(found)
+        if folder is not None and is_new:
+            with (folder / "steps").open("a") as steps:
+                steps.write("x")
+        die_once(folder if step == 3 or not is_new else None, is_new)
+    return found
+
+
+def batches(count):
+    for _ in range(count):
+        yield numpy.random.rand()
+
+
+def loader(items):
+    def task(folder):
+        numpy.random.seed(1)
+        first, total = restore(default=(0, 0.0))
+        for step, batch in enumerate(items(first), first):
+            total += batch
+            end_step(folder, step + 1, total)
+        return total
+
+    return task
+
+
+def skipped_batches(folder):
+    numpy.random.seed(1)
+    first, total = restore(default=(0, 0.0))
+    for step, batch in enumerate(batches(STEPS)):
+        if step >= first:
+            total += batch
+            end_step(folder, step + 1, total)
+    return total
+
+
+def seeded_epochs(folder, draws_first=False):
+    numpy.random.seed(9)
+    step, total = restore(default=(0, 0.0))
+    for epoch in range(step // 2, STEPS // 2):
+        scale = numpy.random.rand() if draws_first else 1
+        numpy.random.seed(epoch)
+        order = numpy.random.permutation(2)
+        for batch in range(step % 2, 2):
+            total += scale * order[batch] + numpy.random.rand()
+            end_step(folder, step := step + 1, total)
+    return total
+
+
+def remaining_items(folder, shuffles=False):
+    _, done = restore(default=(0, []))
+    todo = [each for each in range(STEPS) if each not in done]
+    if shuffles:
+        random.Random(1).shuffle(todo)
+    for each in todo:
+        done.append(each)
+        end_step(folder, len(done), done)
+    return done
+
+
 @pytest.mark.parametrize(
-    "task", [passed_generator, state_set_by_hand, nested_loops, with_back_references]
+    "task",
+    [passed_generator, state_set_by_hand, nested_loops, with_back_references]
+    + [search, search_with_own_generator, skipped_batches, seeded_epochs]
+    + [search_by_guess, remaining_items, loader(lambda first: batches(STEPS - first))],
 )
 def test_a_task_whose_state_comes_back_repeats_no_step(executor, tmp_path, task):
     assert repeated_steps(executor, tmp_path, task) == 0
@@ -267,14 +368,84 @@ def stages(folder):
     return total, generator.random()
 
 
+def draw_between_loops(folder):
+    random.seed(1)
+    step, total = restore(default=(0, 0.0))
+    while step < 2:
+        end_step(folder, step := step + 1, total := total + random.random())
+    shift = random.random()
+    while step < STEPS:
+        end_step(folder, step := step + 1, total := total + shift)
+    return total
+
+
+def search_in_a_list(folder):
+    random.seed(1)
+    names, (_, found) = list("abcdef"), restore(default=(0, {}))
+    for name in names:
+        guess = random.random()
+        if name not in found:
+            found[name] = guess
+            end_step(folder, len(found), found)
+    return found
+
+
+def rounds_with_one_seed(folder):
+    step, total = restore(default=(0, 0.0))
+    for end in 2, STEPS:
+        random.seed(1)
+        while step < end:
+            end_step(folder, step := step + 1, total := total + random.random())
+    return total
+
+
+def shuffled_batches(first):
+    yield from numpy.random.permutation(STEPS)[first:] * numpy.arange(first, STEPS)
+
+
 @pytest.mark.parametrize(
     "task",
     [generator_left_out, made_after_restore, added_to_in_place, member_left_out]
     + [callers_callback, callers_part, shuffled_epochs, yielded, stages]
-    + [number_left_out, view_of_an_argument],
+    + [
+        number_left_out,
+        view_of_an_argument,
+        draw_between_loops,
+        search_in_a_list,
+        rounds_with_one_seed,
+    ]
+    + [
+        lambda folder: search(folder, draws_in_work=True),
+        lambda folder: seeded_epochs(folder, True),
+    ]
+    + [lambda folder: remaining_items(folder, True)],
 )
 def test_a_task_whose_checkpoint_lacks_some_of_its_state_starts_again(executor, tmp_path, task):
     assert repeated_steps(executor, tmp_path, task) == 3
+
+
+@pytest.mark.parametrize(
+    "items", [lambda first: itertools.islice(batches(STEPS), first, None), shuffled_batches]
+)
+def test_a_task_whose_iterator_draws_to_find_its_place_starts_again(executor, tmp_path, items):
+    assert repeated_steps(executor, tmp_path, loader(items)) == 4
+
+
+def test_a_log_that_later_tries_append_to_has_each_row_once(patient, tmp_path):
+    def task():
+        first = restore(default=0)
+        with open(tmp_path / "log", "a" if first else "w") as log:
+            for step in range(first, STEPS):
+                print(step, first, file=log, flush=True)
+                die_once(tmp_path if step in (2, 4) else None, step)
+                checkpoint(step + 1)
+
+    patient.submit(task).result()
+    assert (tmp_path / "log").read_text() == "0 0\n1 0\n2 2\n3 2\n4 4\n5 4\n"
+
+
+def test_a_checkpoint_among_finished_steps_keeps_the_later_one(patient, tmp_path):
+    assert repeated_steps(patient, tmp_path, saves_as_it_skips) == 0
 
 
 def test_any_kind_of_call_can_start_again(executor, tmp_path):
@@ -313,6 +484,18 @@ def test_a_file_that_a_task_writes_as_it_goes_has_every_row(executor, tmp_path, 
         return path.read_text()
 
     assert repeated_steps(executor, tmp_path, task) == repeated
+
+
+def test_a_compressed_file_that_a_task_writes_has_every_row(executor, tmp_path):
+    def task(folder):
+        (first,) = restore(default=(0,))
+        with gzip.open(tmp_path / "rows", "wt") as rows:
+            for step in range(first, STEPS):
+                print(step, file=rows)
+                end_step(folder, step + 1)
+        return gzip.decompress((tmp_path / "rows").read_bytes())
+
+    assert repeated_steps(executor, tmp_path, task) == 3
 
 
 def test_a_group_starts_again_if_one_rank_cannot_go_on(executor, tmp_path):
