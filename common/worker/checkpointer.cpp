@@ -1,5 +1,7 @@
 #include "common/worker/checkpointer.hpp"
 
+#include <execinfo.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -29,6 +31,36 @@ Time coarse_now() {
   return Time(std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
 }
 
+using CallChain = Checkpointer::CallChain;
+
+CallChain call_chain() {
+  CallChain chain;
+  for (std::size_t room = 64;; room *= 4) {
+    chain.resize(room);
+    chain.resize(static_cast<std::size_t>(backtrace(chain.data(), static_cast<int>(room))));
+    if (chain.size() < room) return {chain.rbegin(), chain.rend()};
+  }
+}
+
+/// The section of the restore that shares the most callers with a checkpoint. Among several, those
+/// in functions that have returned lie deeper. Gives 0 if that leaves more than one.
+std::uint32_t nearest_section(const std::map<CallChain, std::uint32_t>& restores,
+                              const CallChain& checkpoint) {
+  std::vector<std::pair<std::size_t, std::uint32_t>> nearest;  // A depth and a section.
+  std::ptrdiff_t most_shared = 0;
+  for (const auto& [chain, section] : restores) {
+    const std::ptrdiff_t shared = std::ranges::mismatch(chain, checkpoint).in1 - chain.begin();
+    if (shared > most_shared) nearest.clear();
+    most_shared = std::max(most_shared, shared);
+    if (shared == most_shared) nearest.emplace_back(chain.size(), section);
+  }
+  std::ranges::sort(nearest);
+  const auto [depth, section] = nearest.front();
+  const bool is_clear =
+      nearest.size() == 1 || (depth < nearest[1].first && depth <= checkpoint.size());
+  return is_clear ? section : 0;
+}
+
 }  // namespace
 
 Checkpointer::CallState& Checkpointer::state() {
@@ -46,8 +78,16 @@ int Checkpointer::perform(fallow_order& order) {
   if (order.what == FALLOW_DETAIL_SHOULD_CHECKPOINT) return decide(order);
   if (fork_guard_.is_inherited())
     fail(ErrorCode::invalid_argument, "a forked child has no checkpoints. Save them in its parent");
-  if (order.what == FALLOW_DETAIL_CHECKPOINT) return save(order);
-  order.what == FALLOW_DETAIL_FIND_CHECKPOINT ? find(order) : restore(order);
+  const bool is_saving = order.what == FALLOW_DETAIL_CHECKPOINT;
+  if (!is_saving && order.what != FALLOW_DETAIL_FIND_CHECKPOINT) {
+    restore(order);
+    return 0;
+  }
+  // Taken in one place, so that the depths of restores and checkpoints compare.
+  const bool needs_chain = order.number == 0 && (!is_saving || state().untagged.size() > 1);
+  CallChain chain = needs_chain ? call_chain() : CallChain();
+  if (is_saving) return save(order, chain);
+  find(order, std::move(chain));
   return 0;
 }
 
@@ -72,9 +112,10 @@ int Checkpointer::decide(fallow_order& order) {
   return status;
 }
 
-wire::CheckpointPlace Checkpointer::place_for(const fallow_order& order) {
+std::optional<wire::CheckpointPlace> Checkpointer::place_for(const fallow_order& order,
+                                                             const CallChain& chain) {
   std::vector<std::uint64_t>& sections = state().sections;
-  if (sections.empty()) return {};
+  if (sections.empty()) return wire::CheckpointPlace();
   auto section = static_cast<std::uint32_t>(sections.size());
   while (section > 0 && sections[section - 1] != order.number) --section;
   if (section == 0)
@@ -82,14 +123,19 @@ wire::CheckpointPlace Checkpointer::place_for(const fallow_order& order) {
         ErrorCode::invalid_argument,
         "this checkpoint belongs to no restore of its call. Restore and save one value with all of "
         "the state, in one function and with one type");
+  if (!chain.empty()) section = nearest_section(state().untagged, chain);
+  if (section == 0) return std::nullopt;
   // Those that began inside it have ended, and the next try would not number them as this one has.
   // The order's tag says that they go on beside it.
   const bool drops_later = section < sections.size() && order.tag == 0;
-  if (drops_later) sections.resize(section);
-  return {section, drops_later};
+  if (drops_later) {
+    sections.resize(section);
+    std::erase_if(state().untagged, [&](const auto& each) { return each.second > section; });
+  }
+  return wire::CheckpointPlace{section, drops_later};
 }
 
-int Checkpointer::save(const fallow_order& order) {
+int Checkpointer::save(const fallow_order& order, const CallChain& chain) {
   // A negative tag gives up this try, and the checkpoints from the section that it numbers.
   if (order.tag < 0) {
     channel_.save_checkpoint({static_cast<std::uint32_t>(-order.tag), true}, {});
@@ -112,9 +158,17 @@ int Checkpointer::save(const fallow_order& order) {
   if (order.in == nullptr && order.count > 0)
     fail(ErrorCode::invalid_argument, "a checkpoint's data is null");
 
-  const wire::CheckpointPlace place =
-      order.peer == FALLOW_DETAIL_OF_ACTOR ? wire::CheckpointPlace() : place_for(order);
-  header.tag = place.section == 0 ? 0 : order.number;
+  const std::optional<wire::CheckpointPlace> place =
+      order.peer == FALLOW_DETAIL_OF_ACTOR ? wire::CheckpointPlace() : place_for(order, chain);
+  if (!place) {
+    if (static bool has_told = false; !std::exchange(has_told, true))
+      notice(
+          "a checkpoint is not saved, since it may belong to more than one restore. Keep each "
+          "restore with its checkpoints in a function of its own, which is not inlined");
+    own = {Clock::now() + kFirstAfter, {}, had_notice};
+    return 0;
+  }
+  header.tag = place->section == 0 ? 0 : order.number;
   if (order.peer != FALLOW_DETAIL_OF_ACTOR) header.state_position = state().state_user.mark();
   std::vector<ByteView> pieces;
   if (header.size > 0) {
@@ -123,7 +177,7 @@ int Checkpointer::save(const fallow_order& order) {
     pieces.insert(pieces.end(), writable_spans_.begin(), writable_spans_.end());
     pieces.emplace_back(channel_.reply_so_far());
   }
-  const std::optional<Duration> lifetime = channel_.save_checkpoint(place, pieces);
+  const std::optional<Duration> lifetime = channel_.save_checkpoint(*place, pieces);
   if (!lifetime)
     fail(ErrorCode::limit_exceeded,
          "the client has no memory for a checkpoint of {}. Save less, or check its `ulimit -v`",
@@ -138,9 +192,11 @@ int Checkpointer::save(const fallow_order& order) {
   return status;
 }
 
-void Checkpointer::find(fallow_order& order) {
+void Checkpointer::find(fallow_order& order, CallChain chain) {
   CallState& own = state();
   own.sections.push_back(order.number);
+  if (!chain.empty())
+    own.untagged[std::move(chain)] = static_cast<std::uint32_t>(own.sections.size());
   own.found = {};
   order.tag = static_cast<int>(own.sections.size());
   if (const std::size_t size =

@@ -2,6 +2,7 @@
 
 #include <fallow/function.h>
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -56,9 +57,14 @@ class Checkpointer : NonMovable {
     std::uint64_t state_position = 0;  ///< 0 for an actor's, which another call restores.
   };
 
+  /// Return addresses, the outermost first.
+  using CallChain = std::vector<void*>;
+
   struct CallState {
     Schedule schedule{};
     std::vector<std::uint64_t> sections{};  ///< The tag of each.
+    /// The last section that each place has begun without a tag, as C and Fortran do.
+    std::map<CallChain, std::uint32_t> untagged{};
     Header found{};
     Mapping restored{};
     StateUser state_user{};
@@ -99,9 +105,10 @@ class Checkpointer : NonMovable {
   [[nodiscard]] std::size_t size_of(const Header& header) const;
 
   int decide(fallow_order& order);
-  wire::CheckpointPlace place_for(const fallow_order& order);
-  int save(const fallow_order& order);
-  void find(fallow_order& order);
+  /// Nothing if several sections may be meant.
+  std::optional<wire::CheckpointPlace> place_for(const fallow_order& order, const CallChain& chain);
+  int save(const fallow_order& order, const CallChain& chain);
+  void find(fallow_order& order, CallChain chain);
   void restore(fallow_order& order);
 
   fallow_call& call_;
