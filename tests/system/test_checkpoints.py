@@ -39,6 +39,25 @@ def test_a_function_goes_on_at_another_node_with_its_reply_so_far(nodes, languag
     assert (nodes.folder / "reply").read_bytes() == expected
 
 
+@pytest.mark.parametrize("flags, steps", [(["-O0"], 12), (["-O2"], 12), (["-O2", "-DINLINE"], 18)])
+def test_a_c_loop_and_the_solver_that_it_calls_keep_their_checkpoints_apart(nodes, flags, steps):
+    code = nodes.compile((PROGRAMS / "nested_resumes.c").read_text(), "nested.so", *flags)
+    nodes.run(
+        "fallow",
+        "invoke",
+        code,
+        "rounds",
+        "--retries",
+        1,
+        "--input",
+        "/dev/null",
+        "--output",
+        "reply",
+    )
+    assert struct.unpack("i", (nodes.folder / "reply").read_bytes()) == (6 * 4 + 7 * 2 + 8,)
+    assert len((nodes.folder / "steps").read_text()) == steps
+
+
 # It saves nothing by itself, and what it prints after a restart follows from what it has saved.
 ON_SIGNAL = """
 cd "$FALLOW_CHECKPOINT_DIR"
@@ -79,7 +98,11 @@ kill -KILL $PPID
 @pytest.mark.parametrize(
     "first, second, expected",
     [
-        ("echo whole > state", "exec 3> state; echo part >&3", b"whole\n"),
+        (
+            "echo old > state; sleep 0.4; echo whole > state",
+            "exec 3> state; echo part >&3",
+            b"whole\n",
+        ),
         ("echo 1 > state; echo 1 > step; touch done", "echo 2 > state", b"1\n1\n"),
     ],
 )
@@ -87,6 +110,31 @@ def test_a_tools_folder_is_saved_as_it_runs_but_never_half_written(nodes, first,
     words = "run", "--each-line", "-", "--retries", 3, "--", "sh", "-c"
     done = nodes.run("fallow", *words, WITHOUT_NOTICE.format(first, second), input=b"x\n")
     assert done.stdout == b"kept\n" + expected
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "echo 1 >step; sleep 1.5",
+        "echo 0 >step; sleep 0.4; echo 1 >step; sleep 1.2; touch field; sleep 2",
+    ],
+)
+def test_the_first_file_of_a_save_is_not_taken_for_all_of_it(nodes, steps):
+    tool = f"""
+    mkdir died || exec ls "$FALLOW_CHECKPOINT_DIR"
+    cd "$FALLOW_CHECKPOINT_DIR"; echo dropped; {steps}; kill -KILL $PPID"""
+    assert (
+        nodes.run("fallow", "run", "--array", 1, "--retries", 1, "--", "sh", "-c", tool).stdout
+        == b""
+    )
+
+
+def test_a_file_that_stays_open_in_the_folder_is_named_once(nodes):
+    tool = 'exec 3>"$FALLOW_CHECKPOINT_DIR/log"; until [ -e end ]; do sleep 0.05; done'
+    run = nodes.start("run", "fallow", "run", "--array", 1, "--", "sh", "-c", tool)
+    eventually(lambda: "is open for writing" in run.log.read_text())
+    (nodes.folder / "end").touch()
+    assert run.wait(60) == 0 and run.log.read_text().count("is not saved while 'log'") == 1
 
 
 def test_a_file_that_is_written_in_two_steps_is_not_saved_between_them(nodes):
@@ -157,7 +205,7 @@ def test_a_line_depends_on_what_its_folder_was_made_from(nodes, first, between, 
     tool = f"""
     s="$FALLOW_CHECKPOINT_DIR/state"
     if [ -e "$s" ]; then {"" if change else first + ";"} echo restored; exit; fi
-    {first} >"$s"
+    {first} >"$s"; touch "$FALLOW_CHECKPOINT_DIR/done"
     sleep 2.5; {between}; kill -KILL $PPID"""
     words = "run", "--array", 1, "--retries", 1, "--output-dir", "out", "--resume", "--"
     again = functools.partial(nodes.run, "fallow", *words, "sh", "-c", tool)

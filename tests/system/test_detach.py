@@ -108,7 +108,7 @@ def test_a_runner_that_is_stopped_does_not_keep_its_items_running(cluster):
 @pytest.mark.parametrize("folder", [[], ["--output-dir=out"]])
 def test_a_checkpoint_and_the_output_before_it_outlast_the_agent(cluster, folder):
     script = """cd "$FALLOW_CHECKPOINT_DIR"; if [ -e step ]; then echo second half; exit; fi
-        echo first half; touch step; sleep 600"""
+        echo first half; touch step done; sleep 600"""
     detach(cluster, "b", "--array=5", *folder, script=script)
     eventually(lambda: paths_below(cluster.folder / ".local", "checkpoints/5"))
     assert fallow(cluster, "logs", "b") == "first half\n"

@@ -22,6 +22,17 @@ namespace fs = std::filesystem;
 /// The file that a tool writes last.
 constexpr const char* kMark = "done";
 constexpr int kLooksBeforeNotice = 50;
+constexpr Duration kOpenBeforeNotice = 3s;
+/// A restore with a tag spares the worker a walk of the stack.
+constexpr std::uint64_t kTag = 1;
+
+/// An empty one removes the last.
+void send_copy(ByteView archive) {
+  fallow_order order =
+      fallow_detail_order(FALLOW_DETAIL_CHECKPOINT, archive.data(), nullptr, archive.size(), 0, 0);
+  order.number = kTag;
+  detail::perform_checkpoint_order(order);
+}
 
 /// A file, since the folder may hold more than the worker has memory for.
 Fd make_archive(const fs::path& beside) {
@@ -53,6 +64,7 @@ fs::path temporary_files() {
 CheckpointFolder::CheckpointFolder() : folder_(temporary_files()) {
   fallow_order order =
       fallow_detail_order(FALLOW_DETAIL_FIND_CHECKPOINT, nullptr, nullptr, 0, 0, 0);
+  order.number = kTag;
   detail::perform_checkpoint_order(order);
   if (order.count == 0) return;
   const Fd archive = make_archive(path());
@@ -63,6 +75,7 @@ CheckpointFolder::CheckpointFolder() : folder_(temporary_files()) {
   detail::perform_checkpoint_order(order);
   unpack(memory.bytes());
   last_seen_ = saved_ = list();
+  first_written_ = summarize(saved_).newest;
 }
 
 void CheckpointFolder::unpack(ByteView archive) {
@@ -103,30 +116,60 @@ CheckpointFolder::Listing CheckpointFolder::list() const {
   return listing;
 }
 
-bool CheckpointFolder::has_changed() try {
-  Listing listing = list();
-  std::swap(listing, last_seen_);
-  return listing != last_seen_;
+bool CheckpointFolder::look() try {
+  const Listing before = std::exchange(last_seen_, list());
+  const bool has_changed = before != last_seen_;
+  const Summary found = summarize(last_seen_);
+  if (!first_written_ && found.files > 0 && !is_being_written() && list() == last_seen_)
+    first_written_ = found.newest;
+  // A second file that is soon gone is the next save, before it is renamed.
+  if (is_copy_unmarked_ && found.files > 1 &&
+      (found.marked || (!has_changed && !is_being_written()))) {
+    send_copy({});
+    saved_.clear();
+    is_copy_unmarked_ = false;
+  }
+  return has_changed;
 } catch (const fs::filesystem_error&) {
   return true;
 }
 
-bool CheckpointFolder::is_being_written() const {
-  return std::ranges::any_of(open_files_of_line(), [&](const OpenFile& file) {
-    return file.is_for_writing && is_within(file.target, path().string());
-  });
+std::string CheckpointFolder::file_being_written() const {
+  for (const OpenFile& file : open_files_of_line()) {
+    if (file.is_for_writing && is_within(file.target, path().string())) return file.target;
+  }
+  return {};
+}
+
+bool CheckpointFolder::waits_for_open_file() {
+  const fs::path file = file_being_written();
+  if (file.empty()) {
+    open_since_.reset();
+    return false;
+  }
+  if (!open_since_) open_since_ = Clock::now();
+  if (static bool has_told = false;
+      Clock::now() >= *open_since_ + kOpenBeforeNotice && !std::exchange(has_told, true))
+    notice(fmt::format(
+        "${} is not saved while {} is open for writing. Have the tool close that file after each "
+        "save, or keep it elsewhere",
+        kVariable, quote(file.lexically_relative(path()).string())));
+  return true;
+}
+
+CheckpointFolder::Summary CheckpointFolder::summarize(const Listing& listing) {
+  Summary found;
+  for (const auto& [name, mode, size, modified, target] : listing) {
+    if (S_ISDIR(mode)) continue;
+    ++found.files;
+    found.newest = std::max(found.newest, modified);
+    if (name == kMark) found.marked = modified;
+  }
+  return found;
 }
 
 bool CheckpointFolder::is_whole(const Listing& listing, bool is_saved_in_parts) {
-  std::size_t files = 0;
-  std::int64_t newest = 0;
-  std::optional<std::int64_t> marked;
-  for (const auto& [name, mode, size, modified, target] : listing) {
-    if (S_ISDIR(mode)) continue;
-    ++files;
-    newest = std::max(newest, modified);
-    if (name == kMark) marked = modified;
-  }
+  const auto [files, newest, marked] = summarize(listing);
   const bool is_one_write = files <= 1 && !is_saved_in_parts;
   looks_without_mark_ = marked || is_one_write ? 0 : looks_without_mark_ + 1;
   if (static bool has_told = false;
@@ -135,14 +178,15 @@ bool CheckpointFolder::is_whole(const Listing& listing, bool is_saved_in_parts) 
         "${} is written in several steps, and is not saved while its line runs. Have the tool "
         "touch {} there after each save",
         kVariable, quote(kMark)));
-  return marked ? *marked == newest : is_one_write;
+  return marked ? *marked == newest : is_one_write && first_written_.value_or(newest) != newest;
 }
 
 void CheckpointFolder::save(const Printed& printed, const UsedFiles* files,
                             bool has_line_ended) try {
   Listing listing = list();
   const bool in_parts = files != nullptr && files->saves_in_parts();
-  if (listing == saved_ || (!has_line_ended && !is_whole(listing, in_parts)) || is_being_written())
+  if (listing == saved_ || waits_for_open_file() ||
+      (!has_line_ended && !is_whole(listing, in_parts)))
     return;
   const Fd archive = make_archive(path());
   const auto used = files != nullptr ? files->so_far() : std::vector<ReportedUse>();
@@ -156,9 +200,8 @@ void CheckpointFolder::save(const Printed& printed, const UsedFiles* files,
   if (is_being_written() || listing != list()) return;
   const std::size_t size = file_size(archive.get());
   const Mapping memory = Mapping::shared(archive.get(), 0, size, Mapping::Access::read);
-  fallow_order order =
-      fallow_detail_order(FALLOW_DETAIL_CHECKPOINT, memory.data(), nullptr, size, 0, 0);
-  detail::perform_checkpoint_order(order);
+  send_copy(memory.bytes());
+  is_copy_unmarked_ = !has_line_ended && !summarize(listing).marked;
   saved_ = std::move(listing);
 } catch (const fs::filesystem_error&) {  // NOLINT(bugprone-empty-catch): the line is changing it.
 }

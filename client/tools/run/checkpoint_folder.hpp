@@ -1,10 +1,12 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <tuple>
 #include <vector>
 
 #include "client/tools/run/used_files.hpp"
+#include "common/base/clock.hpp"
 #include "common/base/filesystem.hpp"
 #include "common/base/mapping.hpp"
 
@@ -26,8 +28,9 @@ class CheckpointFolder : NonMovable {
   [[nodiscard]] const Printed& printed_before() const { return printed_before_; }
   /// And the files that they had used.
   [[nodiscard]] const std::vector<ReportedUse>& used_before() const { return used_before_; }
-  /// Since the last call.
-  [[nodiscard]] bool has_changed();
+  /// Gives whether it has changed since the last call. Withdraws a copy that proves to be of half a
+  /// save.
+  [[nodiscard]] bool look();
   [[nodiscard]] bool was_empty() const { return last_seen_.empty(); }
 
   /// Does nothing if it is as it was last saved, or may be half written. While the line runs, only
@@ -38,9 +41,19 @@ class CheckpointFolder : NonMovable {
   /// A name within the folder, its mode, its size, when it was modified, and where a link leads.
   using Entry = std::tuple<std::string, std::uint32_t, std::uint64_t, std::int64_t, std::string>;
   using Listing = std::vector<Entry>;
+  struct Summary {
+    std::size_t files = 0;
+    /// Times of modification.
+    std::int64_t newest = 0;
+    std::optional<std::int64_t> marked;
+  };
 
   [[nodiscard]] Listing list() const;
-  [[nodiscard]] bool is_being_written() const;
+  /// One that is open for writing, or else empty.
+  [[nodiscard]] std::string file_being_written() const;
+  [[nodiscard]] bool is_being_written() const { return !file_being_written().empty(); }
+  [[nodiscard]] bool waits_for_open_file();
+  [[nodiscard]] static Summary summarize(const Listing& listing);
   [[nodiscard]] bool is_whole(const Listing& listing, bool is_saved_in_parts);
   void unpack(ByteView archive);
 
@@ -50,6 +63,12 @@ class CheckpointFolder : NonMovable {
   Listing saved_;
   Listing last_seen_;
   int looks_without_mark_ = 0;
+  /// When the line first left a file there. More files may follow, until it saves for a second
+  /// time.
+  std::optional<std::int64_t> first_written_;
+  /// The copy is of one file that was taken for a whole save.
+  bool is_copy_unmarked_ = false;
+  std::optional<Time> open_since_;
 };
 
 }  // namespace fallow::cli

@@ -228,7 +228,7 @@ class Run {
 
   void look_at_output(bool is_ending) {
     const Time began = Clock::now();
-    const bool has_changed = folder_.has_changed();
+    const bool has_changed = folder_.look();
     if (is_ending || !folder_.was_empty())
       diverted_.look(folder_.path(), files_, has_changed, is_ending);
     // A large folder takes long to list.
