@@ -95,7 +95,7 @@ string(COMPARE EQUAL "${CMAKE_SYSTEM_PROCESSOR}" x86_64 is_x86_64)
 fallow_either(fallow_used_files is_x86_64
   WITH tools/run/restart_tracer.cpp tools/run/seccomp_file_watch.cpp tools/run/system_calls.cpp
   WITHOUT tools/run/no_file_watch.cpp)
-add_library(fallow_tool MODULE tools/run/checkpoint_folder.cpp tools/run/diverted_output.cpp
+add_library(fallow_tool MODULE tools/run/checkpoint_folder.cpp tools/run/line_folder.cpp tools/run/diverted_output.cpp
             tools/run/worker.cpp)
 target_link_libraries(fallow_tool PRIVATE fallow_used_files)
 set_target_properties(fallow_tool PROPERTIES PREFIX "" OUTPUT_NAME tool

@@ -109,13 +109,15 @@ def test_a_runner_that_is_stopped_does_not_keep_its_items_running(cluster):
 def test_a_checkpoint_and_the_output_before_it_outlast_the_agent(cluster, folder):
     script = """cd "$FALLOW_CHECKPOINT_DIR"; if [ -e step ]; then echo second half; exit; fi
         echo first half; touch step done; sleep 600"""
-    detach(cluster, "b", "--array=5", *folder, script=script)
+    (scratch := cluster.folder / "scratch").mkdir()
+    detach(cluster, "b", "--array=5", *folder, script=script, env={"TMPDIR": str(scratch)})
     eventually(lambda: paths_below(cluster.folder / ".local", "checkpoints/5"))
     assert fallow(cluster, "logs", "b") == "first half\n"
     kill_agent(cluster)
     fallow(cluster, "wait", "b")
     assert fallow(cluster, "logs", "b", 5) == "first half\nsecond half\n"
     assert not paths_below(cluster.folder / ".local", "checkpoints/5")
+    assert os.listdir(scratch) == []
 
 
 def test_logs_follow_a_batch_and_an_item(cluster):

@@ -70,7 +70,8 @@ def test_the_library_exports_only_its_api(site):
     own = r"((typeinfo|typeinfo name|vtable) for )?fallow(::|_)"
     assert {"fallow::Client::Client()", "fallow_lease_open"} <= set(names)
     assert [name for name in names if not re.match(own, name)] == []
-    assert [name for name in names if re.match(r"fallow::[a-z0-9]+::(?<!detail::)", name)] == []
+    # The bindings use these two.
+    assert [name for name in names if re.match(r"fallow::(?!detail|agent)[a-z0-9]+::", name)] == []
 
 
 def test_the_man_pages_are_clean_and_have_every_command_and_key(site):
@@ -90,7 +91,7 @@ def test_the_man_pages_are_clean_and_have_every_command_and_key(site):
 @pytest.mark.parametrize(
     "line, offered",
     [
-        ("fallow d", ["doctor", "drain"]),
+        ("fallow d", ["deploy", "doctor", "drain"]),
         ("fallow doctor --no", ["--no-calls", "--nodes"]),
         ("fallow image bu", ["build"]),
         ("fallow-manager --c", ["--check", "--config"]),

@@ -59,8 +59,8 @@ def test_it_passes_on_arguments_streams_and_status(site):
         (["local", "--transport", "udp", "--", "true"], "tcp, fabric:net"),
         (["local", "--address", "nowhere0", "--", "true"], "lo (127.0.0.1)"),
         (["local", "ls"], "give a command after --"),
-        (["lokal"], "invoke, map, run, image, local, up"),
-        ([], "invoke, map, run, image, local, up"),
+        (["lokal"], "invoke, map, run, batches, wait"),
+        ([], "invoke, map, run, batches, wait"),
     ],
 )
 def test_wrong_usage_exits_with_2(site, words, said):

@@ -1,13 +1,17 @@
 """Run Python, and native functions, on a cluster's idle cores."""
 
 # Every worker imports this package, so what few calls need is imported where it is used.
-# This comes first, so that a Python with its own OpenSSL does not get half of the system's.
+import contextlib
 import hashlib  # noqa: F401
 import importlib
 import sys
 from typing import TYPE_CHECKING
 
 from . import _cxx_runtime  # noqa: F401
+
+# With hashlib, this keeps a Python that has its own OpenSSL from getting the system's through us.
+with contextlib.suppress(ImportError):
+    importlib.import_module("_ssl")
 
 try:
     from ._native import VERSION, Buffer, Worker, should_checkpoint

@@ -54,7 +54,8 @@ int run_invoke(const InvokeArguments& arguments) {
     return invoke_by_name(arguments);
   if (arguments.function.empty())
     fail(ErrorCode::invalid_argument,
-         "FUNCTION is required after CODE. A deployed function is @NAME");
+         "FUNCTION is required after CODE. A deployed function is @NAME. See `fallow invoke "
+         "--help`");
   // What is wrong with the arguments is said before any wait for input or cores.
   LeaseOptions options = arguments.lease;
   options.workers = std::max(arguments.group, 1);

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <vector>
 
+#include "client/tools/run/line_folder.hpp"
 #include "client/tools/run/used_files.hpp"
 #include "common/base/clock.hpp"
 #include "common/base/filesystem.hpp"
@@ -57,7 +58,7 @@ class CheckpointFolder : NonMovable {
   [[nodiscard]] bool is_whole(const Listing& listing, bool is_saved_in_parts);
   void unpack(ByteView archive);
 
-  TemporaryFolder folder_;
+  LineFolder folder_;
   Printed printed_before_{};
   std::vector<ReportedUse> used_before_;
   Listing saved_;
