@@ -1,6 +1,8 @@
 """What a Python task sees of its script, and what the script sees of its tasks."""
 
+import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -29,13 +31,17 @@ def build_package_for(site, python):
     folder = site.folder / "site-packages/fallow"
     built = shutil.ignore_patterns("*.so", "__pycache__")
     shutil.copytree(site.prefix / "lib/fallow/python/fallow", folder, ignore=built)
-    sources = (ROOT / "client/python/native").glob("*.cpp")
-    (site.folder / "all.cpp").write_text("".join(f'#include "{path}"\n' for path in sources))
+    # With no path of this checkout or of this test, ccache has it from the last time.
+    sources = sorted(path.relative_to(ROOT) for path in ROOT.glob("client/python/native/*.cpp"))
+    unit = BUILD / f"{python.parents[1].name}.cpp"
+    unit.write_text("".join(f'#include "{path}"\n' for path in sources))
     flags = site.run(python, "-m", "pybind11", "--includes").stdout.decode().split()
-    flags += [f"-I{ROOT}", f"-I{site.prefix}/include", '-DFALLOW_VERSION="0"', "-std=c++20"]
+    flags += '-I. -Icommon/include -Iclient/include -DFALLOW_VERSION="0" -std=c++20'.split()
+    flags += "-fPIC", "-fvisibility=hidden", "-c", os.path.relpath(unit, ROOT)
+    subprocess.run(["ccache", "c++", *flags, "-o", site.folder / "all.o"], cwd=ROOT, check=True)
     libraries = [BUILD / "common/libfallow_base.a", site.prefix / "lib/libfallow.so", "-lfmt"]
-    link = ["-shared", "-fPIC", "-fvisibility=hidden", f"-Wl,-rpath,{site.prefix}/lib"]
-    site.run("c++", *flags, *link, "all.cpp", *libraries, "-o", folder / "_native.so")
+    link = ["-shared", f"-Wl,-rpath,{site.prefix}/lib", "all.o", *libraries]
+    site.run("c++", *link, "-o", folder / "_native.so")
     return str(folder.parent)
 
 

@@ -46,7 +46,8 @@ program ranks
   call check(fallow_invoke(roots, -1d0, 8_c_size_t, root, 8_c_size_t) /= 0)
   call check(index(fallow_last_error(), "returned 1: a number is negative") > 0)
 
-  ! One rank's STOP fails that call, and none of the others'.
+  ! One rank's STOP fails that call, and none of the others'. All must have counted the workers first.
+  call MPI_Barrier(MPI_COMM_WORLD)
   do turn = 0, size - 1
     one = 81
     call check(fallow_submit(roots, one, c_sizeof(one), root, c_sizeof(root), pending) == 0)
