@@ -81,6 +81,25 @@ void Batches::start(const std::shared_ptr<Entry>& entry) {
   entry->has_thread = true;
 }
 
+std::pair<int, bool> Batches::try_once(Entry& entry, Lock& lock) {
+  ++runners_;
+  lock.unlock();
+  int ending = W_EXITCODE(kTryLater, 0);
+  std::optional<std::string> obstacle;
+  bool has_passing_cluster = false;
+  try {
+    has_passing_cluster = Cluster::in(store_.spec(entry.id).surroundings.environment).is_passing();
+    ending = run_once(entry);
+  } catch (const std::exception& error) {
+    obstacle = error.what();
+  }
+  lock.lock();
+  --runners_;
+  if (!WIFEXITED(ending)) obstacle = "its runner " + describe_exit(ending);
+  entry.status.activity = {.obstacle = obstacle.value_or(entry.status.activity.obstacle)};
+  return {ending, has_passing_cluster};
+}
+
 void Batches::supervise(Entry& entry, Lock& lock) {
   const auto must_end = [&] { return is_stopping_ || entry.is_cancelled; };
   BatchStatus& status = entry.status;
@@ -89,21 +108,7 @@ void Batches::supervise(Entry& entry, Lock& lock) {
     if (must_end()) break;
     entry.is_due = false;
     const std::uint64_t finished = status.done + status.failed;
-    ++runners_;
-    lock.unlock();
-    int ending = W_EXITCODE(kTryLater, 0);
-    std::optional<std::string> obstacle;
-    bool has_passing_cluster = false;
-    try {
-      has_passing_cluster =
-          Cluster::in(store_.spec(entry.id).surroundings.environment).is_passing();
-      ending = run_once(entry);
-    } catch (const std::exception& error) {
-      obstacle = error.what();
-    }
-    lock.lock();
-    --runners_;
-    status.activity = {.obstacle = obstacle.value_or(status.activity.obstacle)};
+    const auto [ending, has_passing_cluster] = try_once(entry, lock);
     if (ending == 0) return end(entry, lock, BatchState::done, 0);
     if (must_end()) break;
     const bool is_later = ending == W_EXITCODE(kTryLater, 0);
@@ -111,7 +116,6 @@ void Batches::supervise(Entry& entry, Lock& lock) {
       return end(entry, lock, BatchState::failed, WEXITSTATUS(ending));
     if (status.done + status.failed != finished) tries = 1;
     if (tries == 1 || is_later) crashes = 0;
-    if (!WIFEXITED(ending)) status.activity.obstacle = "its runner " + describe_exit(ending);
     if (!is_later && ++crashes == kMostCrashes) return end(entry, lock, BatchState::failed, 1);
     status.state = BatchState::paused;
     change_.notify_all();

@@ -40,6 +40,8 @@ class Batches : NonMovable {
   std::shared_ptr<Entry> find(const std::string& name) const;
   void start(const std::shared_ptr<Entry>& entry);
   void supervise(Entry& entry, Lock& lock);
+  /// Returns what `run_once` does, and whether the batch's cluster is a passing one.
+  std::pair<int, bool> try_once(Entry& entry, Lock& lock);
   /// Returns the runner's status as waitpid gives it.
   int run_once(Entry& entry);
   void on_record(Entry& entry, const Record& record, Time began);

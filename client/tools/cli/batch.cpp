@@ -87,7 +87,7 @@ Standing carry_on(const Tasks& tasks, BatchJournal& journal) {
     if (state == ItemState::left) standing.left->push_back(index);
     if (state == ItemState::skipped) standing.skipped.push_back(index);
     if (state == ItemState::failed || state == ItemState::started) standing.failed.push_back(index);
-    if (state != ItemState::started && !(is_lost && state == ItemState::failed)) continue;
+    if (state != ItemState::started && (!is_lost || state != ItemState::failed)) continue;
     agent::Item item = item_at(tasks, index, ItemState::failed);
     if (!is_lost) tasks.refer_to_files(item);
     item.failure =
