@@ -18,6 +18,7 @@ from ._streams import save, state_of
 # Of a loop's iterator, as it makes one item.
 _MOST_LINES = 1000
 _DRAWS_AGAIN = "its loop draws random numbers for finished steps. Begin it at the next step"
+_DRAWN_BEFORE = "its iterator had drawn for the step that it saved. Save at the end of a step"
 OUTER_DRAWS = "its outer loop has drawn random numbers again. Save in that loop"
 
 
@@ -170,6 +171,9 @@ class LoopWatch:
         if self._phase is not _Phase.REPEATING:
             if self._steps <= 2:
                 self._note_line(None)
+            is_same_step = self._steps == 1 and () != self._position == self._goal.position
+            if is_same_step and self._has_drawn():
+                self._goal.start_again(_DRAWN_BEFORE)
             if self._phase is _Phase.CONFIRMING:
                 self._end() if self._fetches[0] == self._fetches[1] else self._fail()
         elif self._position == self._goal.position:

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from . import _native, _nested
 from ._catching_up import OUTER_DRAWS, EarlyDraws, Goal, LoopWatch
+from ._files import size_of
 from ._fingerprints import Fingerprint, is_constant, members_of
 from ._in_place import parts_of, set_in_place
 from ._inspector import WorkerInspector, copy_bytes
-from ._left_out import Expected, Scope, expect, size_of
+from ._left_out import Expected, Scope, expect
 from ._loop_entry import Loop, may_have_yielded, on_reaching, place_among
 from ._pickler import WorkerPickler
 from ._restore_sites import Restore, arguments_replaced, has_only_peers_after, key_of, note_restore
@@ -221,6 +222,7 @@ def _with_its_place(
         set(map(id, saved.in_place.values())),
         objects_of_others(own),
         place.shape,
+        own.count_emptied,
     )
     expected = expect(scope, saved.value, worker.files)
     return saved._replace(loop=place.outer, expected=(place.inner, expected))
@@ -265,7 +267,7 @@ class _Resumption:
         parts = list(parts_of(value, 1))
         self._part_ids = set(map(id, parts))
         self._restored = {id(each): _reference_to(each) for each in parts if not is_constant(each)}
-        self._sizes = {path: size_of(path) for path in self._expected.logs}
+        self._sizes = {path: size_of(path) for path in self._expected.sizes}
         generators = list(filter(is_generator, parts))
         self._early = EarlyDraws(lambda: _all_generators(worker) + generators)
         self._in_outer: EarlyDraws | None = None
@@ -365,6 +367,7 @@ def restore(default: Any = None) -> Any:
     section, data = _native.restore_checkpoint(tag := tag_of_restore(frames))
     own, given = note_restore(frames, tag, section), _given_to_restore(default, frames[0])
     own.given = {key: _reference_to(each) for key, each in given.items()}
+    own.count_emptied = worker.files.count_emptied
     own.variables = set(map(id, frames[0].f_locals.values()))
     if worker.actor is not None:
         worker.actor_call().restores += 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import collections
 import contextlib
 import functools
 import gc
@@ -13,6 +12,7 @@ import sys
 import weakref
 from typing import Any, Callable, Iterable
 
+_MOST_EMPTIED = 32
 _BUFFERED = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
 # These write their last part only when they are closed.
 _ARCHIVES = "gzip", "bz2", "lzma", "zipfile", "tarfile"
@@ -24,6 +24,13 @@ def _is_open_on_disk(file: io.IOBase) -> bool:
         return file.writable() and file.fileno() > 2
     except ValueError:  # It is closed, or has no descriptor.
         return False
+
+
+def size_of(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
 
 
 def buffered_among(values: Iterable[Any]) -> list[io.IOBase]:
@@ -78,8 +85,10 @@ class OpenFiles:
     def __init__(self) -> None:
         self.open: dict[weakref.ref[io.IOBase], str] = {}
         """Each with its path, if it was opened with mode "w"."""
-        self.emptied: collections.deque[str] = collections.deque(maxlen=32)
-        """The last paths that were opened so."""
+        self.emptied: dict[str, int] = {}
+        """The last paths that were opened so, each with `count_emptied` after that."""
+        self.count_emptied = 0
+        self._cuts: dict[str, tuple[int, int]] = {}
         self._logs: set[str] = set()
         self._dropped: set[str] = set()
         for module in (builtins, io):
@@ -105,14 +114,40 @@ class OpenFiles:
         """Undoing a task's changes has closed some, which the next task may want to start anew."""
         self._dropped |= paths_before - self.paths()
 
+    def take_over(self, path: str, size: int) -> None:
+        """Of a file that an earlier try began. What lies past that size is removed if this try
+        appends to it. Until then it stays, since that try may have written the file anew."""
+        self._note_emptied(path)
+        if (found := size_of(path)) > size:
+            self._cuts[path] = size, found
+
+    def size_to_keep(self, path: str) -> int:
+        size, found = self._cuts.get(path, (0, -1))
+        return size if (now := size_of(path)) == found else now
+
+    def _note_emptied(self, path: str) -> None:
+        self.count_emptied += 1
+        self.emptied.pop(path, None)
+        self.emptied[path] = self.count_emptied
+        if len(self.emptied) > _MOST_EMPTIED:
+            del self.emptied[next(iter(self.emptied))]
+
+    def _cut(self, path: str, is_appended_to: bool) -> None:
+        if path in self._cuts:
+            if is_appended_to and (size := self.size_to_keep(path)) < size_of(path):
+                os.truncate(path, size)
+            del self._cuts[path]
+
     def _forget(self, reference: weakref.ref[io.IOBase]) -> None:
         self.open.pop(reference, None)
 
     def _open(self, real: Callable[..., Any], file: Any, mode: str = "r", *a: Any, **k: Any) -> Any:
         if mode in ("r", "rb"):
             return real(file, mode, *a, **k)
-        is_truncated = "w" in mode and isinstance(file, (str, bytes, os.PathLike))
-        path = os.path.abspath(os.fsdecode(file)) if is_truncated else ""
+        is_path = isinstance(file, (str, bytes, os.PathLike))
+        if is_path and self._cuts and "r" not in mode:
+            self._cut(os.path.abspath(os.fsdecode(file)), "a" in mode)
+        path = os.path.abspath(os.fsdecode(file)) if is_path and "w" in mode else ""
         if path and sys._getframe(1).f_globals.get("__name__") == "logging":
             # Each task sets its handlers up again, where a loop would do that once.
             mode = mode.replace("w", "a") if path in self._logs else mode
@@ -125,6 +160,6 @@ class OpenFiles:
             )
         opened = real(file, mode, *a, **k)
         self.open[weakref.ref(opened, self._forget)] = path
-        if path and path not in self.emptied:
-            self.emptied.append(path)
+        if path:
+            self._note_emptied(path)
         return opened

@@ -15,7 +15,7 @@ import types
 import weakref
 from typing import Container, Iterator, NamedTuple, cast
 
-from ._files import OpenFiles
+from ._files import OpenFiles, size_of
 from ._fingerprints import Fingerprint, is_constant
 from ._loop_entry import Position, Shape, position_in
 from ._modules import is_own
@@ -51,13 +51,6 @@ def _not_as_it_was(key: Variable) -> str:
 def _is_plain(value: object) -> bool:
     """Such a variable may hold a time or the first step, which differ between tries."""
     return all(map(_is_plain, value)) if isinstance(value, tuple) else is_constant(value)
-
-
-def size_of(path: str) -> int:
-    try:
-        return os.stat(path).st_size
-    except OSError:
-        return 0
 
 
 def _inputs_of(frame: types.FrameType, shape: Shape, rebound: frozenset[str]) -> int | None:
@@ -102,6 +95,8 @@ class Scope(NamedTuple):
     in_place: set[int]
     fixed: set[int]
     shape: Shape
+    count_emptied: int
+    """Of files, at its restore."""
 
 
 class Expected(NamedTuple):
@@ -114,6 +109,8 @@ class Expected(NamedTuple):
     open_paths: set[str]
     logs: set[str]
     """Those among them that have text, and only grow."""
+    begun: set[str]
+    """Those that the computation itself has opened so, and closed."""
     plain: dict[Variable, int]
     """Digests of numbers and strings, which count only if the next try draws them."""
     shape: Shape
@@ -166,6 +163,9 @@ class Expected(NamedTuple):
             is_open, now = path in self.open_paths, size_of(path)
             if now != size if is_open else now < size and path in files.emptied:
                 return f"{path} is not as it was then. Write it after the loop"
+        for path in self.begun:
+            if size_of(path) == sizes_at_restore[path]:
+                files.take_over(path, self.sizes[path])
         return ""
 
 
@@ -191,7 +191,9 @@ def expect(scope: Scope, value: object, files: OpenFiles) -> Expected:
     for frame in scope.frames:
         _drop_copy_of_variables(frame)
     open_paths = files.paths()
-    sizes = {path: size_of(path) for path in {*files.emptied, *open_paths} if path}
+    sizes = {path: files.size_to_keep(path) for path in {*files.emptied, *open_paths} if path}
     logs = {path for _, path, mode in _text_files(files) if path in open_paths and "+" not in mode}
     digests = {key: each.digest for key, each in own.items()}
-    return Expected(digests, scope.rebound, sizes, open_paths, logs, plain, scope.shape, *steps)
+    begun = {path for path, at in files.emptied.items() if at > scope.count_emptied} - open_paths
+    of_files = sizes, open_paths, logs, begun
+    return Expected(digests, scope.rebound, *of_files, plain, scope.shape, *steps)

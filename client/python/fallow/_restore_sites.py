@@ -35,6 +35,8 @@ class Restore:
         """What may be restored in place: the default's parts by number, and arguments by name."""
         self.variables: set[int] = set()
         """The ids of the objects that its function had."""
+        self.count_emptied = 0
+        """Files that are emptied from there on are its own."""
         self.later_checkpoint: Callable[[], bytearray | None] = lambda: None
         """The one that it was given, while its loop passes over the steps before that."""
 

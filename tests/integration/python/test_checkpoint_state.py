@@ -444,6 +444,51 @@ def test_a_log_that_later_tries_append_to_has_each_row_once(patient, tmp_path):
     assert (tmp_path / "log").read_text() == "0 0\n1 0\n2 2\n3 2\n4 4\n5 4\n"
 
 
+@pytest.mark.parametrize("every", [1, 3])
+def test_a_file_that_is_opened_for_each_row_has_each_row_once(patient, tmp_path, every):
+    def task():
+        if not (first := restore(default=0)):
+            (tmp_path / "log").write_text("step\n")
+        for step in range(first, STEPS):
+            (tmp_path / "latest").write_text("x" * step)
+            if step % every == every - 1:
+                with open(tmp_path / "log", "a") as log:
+                    print(step, first, file=log)
+            die_once(tmp_path if step in (2, 5) else None, step)
+            checkpoint(step + 1)
+
+    patient.submit(task).result()
+    rows = {1: "0 0\n1 0\n2 2\n3 2\n4 2\n5 5\n", 3: "2 2\n5 5\n"}[every]
+    assert (tmp_path / "log").read_text() == "step\n" + rows
+    assert (tmp_path / "latest").read_text() == "xxxxx"
+
+
+def test_a_file_that_another_task_began_loses_no_rows(patient, tmp_path):
+    def task():
+        for step in range(restore(default=0), 3):
+            with open(tmp_path / "log", "a") as log:
+                print(step, file=log)
+            if step == 1:
+                die_once(tmp_path, step)
+            checkpoint(step + 1)
+
+    patient.submit((tmp_path / "log").write_text, "step\n").result()
+    patient.submit(task).result()
+    assert (tmp_path / "log").read_text() == "step\n0\n1\n1\n2\n"
+
+
+def test_a_task_that_saves_after_its_iterator_has_drawn_skips_no_number(executor, tmp_path):
+    def task(folder):
+        numpy.random.seed(1)
+        first, total = restore(default=(0, 0.0))
+        for step, batch in zip(range(first, STEPS), batches(STEPS)):
+            end_step(folder, step, total)
+            total += batch
+        return total
+
+    assert repeated_steps(executor, tmp_path, task) == 4
+
+
 def test_a_checkpoint_among_finished_steps_keeps_the_later_one(patient, tmp_path):
     assert repeated_steps(patient, tmp_path, saves_as_it_skips) == 0
 
