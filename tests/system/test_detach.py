@@ -36,6 +36,9 @@ def test_a_batch_has_its_own_list_script_directory_and_environment(cluster):
     (work / "new").chmod(0o755)
     (work / "new").rename(tool)
     kill_agent(cluster)
+    fallow(cluster, "batches")
+    eventually(lambda: list(work.glob(".fallow-*-tool")))
+    kill_agent(cluster)
     (work / "go").touch()
     assert fallow(cluster, "wait", name) == ""
     expected = [f"{line} secret neighbour 0027" for line in ("a b", "$c", "last")]

@@ -327,12 +327,13 @@ int run_items(const RunArguments& arguments, BatchJournal* journal) {
   options.lease.code = installed_library(FALLOW_BIN_TO_LIB, "tool.so");
   if (options.detaches && journal == nullptr)
     return detach_items(arguments, options, items, inputs);
-  ToolTasks tasks(items, arguments, journal,
-                  journal != nullptr
-                      ? kept_programs_in(inputs.at(kProgramsInput), journal->folder())
-                      : std::vector<KeptProgram>());
+  const auto programs = journal != nullptr
+                            ? kept_programs_in(inputs.at(kProgramsInput), journal->folder())
+                            : std::vector<KeptProgram>();
+  ToolTasks tasks(items, arguments, journal, programs);
   inputs.clear();
   const int status = run_batch(options, "tool", tasks, journal);
+  remove_copies_beside(programs);
   tasks.tell_of_restarts();
   return status;
 }

@@ -114,6 +114,11 @@ std::string copy_in(const std::string& folder, std::uint32_t word) {
   return fmt::format("{}/program.{}", folder, word);
 }
 
+std::string prefix_of_copies(const std::string& kept_copy) {
+  return fmt::format(".fallow-{:08x}",
+                     static_cast<std::uint32_t>(std::hash<std::string>()(kept_copy)));
+}
+
 }  // namespace
 
 std::string keep_programs(const std::vector<std::string>& command,
@@ -139,6 +144,19 @@ std::vector<KeptProgram> kept_programs_in(const std::string& record, const std::
   return kept;
 }
 
+void remove_copies_beside(const std::vector<KeptProgram>& kept) {
+  namespace fs = std::filesystem;
+  for (const auto& [word, path, changed, copy] : kept) {
+    if (time_of_change(path) == changed) continue;
+    std::error_code failure;
+    const std::string prefix = prefix_of_copies(copy);
+    for (fs::directory_iterator at(fs::weakly_canonical(path, failure).parent_path(), failure), end;
+         at != end; at.increment(failure)) {
+      if (at->path().filename().string().starts_with(prefix)) unlink(at->path().c_str());
+    }
+  }
+}
+
 ProgramCopies::ProgramCopies(const std::vector<KeptProgram>& kept,
                              std::vector<std::string>& words) {
   namespace fs = std::filesystem;
@@ -160,9 +178,10 @@ ProgramCopies::ProgramCopies(const std::vector<KeptProgram>& kept,
       continue;
     }
     std::error_code failure;
-    const fs::path place = now != 0 ? fs::canonical(path) : fs::path(path);
-    const fs::path beside = place.parent_path() /
-                            fmt::format(".fallow-{}-{}", random_hex(4), place.filename().string());
+    const fs::path place = fs::weakly_canonical(path);
+    const fs::path beside =
+        place.parent_path() /
+        fmt::format("{}{}-{}", prefix_of_copies(copy), random_hex(4), place.filename().string());
     words.at(word) = fs::copy_file(copy, beside, failure) ? made_.emplace_back(beside) : copy;
   }
 }

@@ -11,6 +11,8 @@ namespace fallow::cli {
 std::string keep_programs(const std::vector<std::string>& command,
                           const std::vector<std::string>& words, const std::string& folder);
 std::vector<KeptProgram> kept_programs_in(const std::string& record, const std::string& folder);
+/// Once a batch's lines have ended. A worker that was killed has left its `ProgramCopies`.
+void remove_copies_beside(const std::vector<KeptProgram>& kept);
 
 /// On a worker, for one line. A program that has changed is replaced in `words` by a copy beside
 /// it, where it finds its neighbours as the original did.
