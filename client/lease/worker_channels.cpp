@@ -88,6 +88,9 @@ bool WorkerChannels::resume(WorkerId worker, bool takes_calls) {
 }
 
 void WorkerChannels::stop_clock(WorkerId worker, Time from, Time until) {
+  Time first_pause = from;
+  for (const auto& [id, each] : workers_)
+    first_pause = std::min(first_pause, each.paused_at.value_or(from));
   for (auto& [id, each] : workers_) {
     if (!each.endpoint) continue;
     const InflightCalls::Oldest oldest = dispatcher_.look_at(each.endpoint->worker_slot);
@@ -96,7 +99,10 @@ void WorkerChannels::stop_clock(WorkerId worker, Time from, Time until) {
     Extension& extension = each.extension;
     if (extension.call != oldest.number) extension = {oldest.number};
     if (until <= extension.counted_until) continue;
-    extension.time += until - std::max(from, extension.counted_until);
+    // A pause that still lasts will be counted only from `until`, so its earlier part counts now.
+    const Time since =
+        std::min(from, oldest.is_of_group ? first_pause : each.paused_at.value_or(from));
+    extension.time += until - std::max(since, extension.counted_until);
     extension.counted_until = until;
   }
 }
