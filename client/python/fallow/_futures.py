@@ -20,6 +20,7 @@ from typing import Any, Callable, Iterable, Iterator, TypeVar
 from . import _native
 from ._errors import Error, ErrorCode, RemoteTraceback
 from ._tasks import LeaseGraph
+from ._threads import join_interruptibly
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -225,7 +226,7 @@ class Collector:
         self.rouse()
         own = self._thread, self.graph and self.graph.watcher.thread
         if wait and threading.current_thread() not in own:
-            self._thread.join()
+            join_interruptibly(self._thread)
 
     def abort(self) -> None:
         """Releases the lease now, which fails its calls."""

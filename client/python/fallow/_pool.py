@@ -15,6 +15,7 @@ from ._adapter import SEQUENCES, AdapterExecutor, failed
 from ._errors import Error, ErrorCode
 from ._pickler import Pickler
 from ._pool_results import AsyncResult, IMapIterator, MapResult
+from ._threads import join_interruptibly
 
 T = TypeVar("T")
 Result = TypeVar("Result", bound=AsyncResult[Any])
@@ -158,7 +159,7 @@ class Pool:
             raise ValueError("Pool is still running")
         # Once terminated, a feeder that waits for its iterable has nothing more to do.
         for feeder in list(self._feeders) if self._state is _State.CLOSE else ():
-            feeder.join()
+            join_interruptibly(feeder)
         self._executor.shutdown()
         self._callbacks.shutdown()
 
