@@ -118,10 +118,13 @@ foreach(transport shm tcp fabric)
   add_test(NAME Polling.${transport} COMMAND fallow local --transport ${transport} -- $<TARGET_FILE:api_test> --gtest_filter=*AHotOne*)
   set_tests_properties(Polling.${transport} PROPERTIES TIMEOUT 300 RUN_SERIAL ON LABELS alone)
 endforeach()
+# What a checkpoint holds is the same over every transport, and takes long to test.
+set(left_out_over_tcp --ignore-glob=*/test_checkpoint_state.py)
 foreach(transport shm tcp fabric)
   add_test(NAME Python.${transport}
            COMMAND fallow local --nodes 2 --cores 2 --memory 16G --transport ${transport} --
-                   ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/integration/python)
+                   ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${left_out_over_${transport}}
+                   ${CMAKE_CURRENT_SOURCE_DIR}/integration/python)
   set_tests_properties(Python.${transport} PROPERTIES TIMEOUT 600 ENVIRONMENT
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1;FALLOW_PROBE=${CMAKE_CURRENT_BINARY_DIR}/probe.so")
 endforeach()
