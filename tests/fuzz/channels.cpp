@@ -152,7 +152,7 @@ void play_client(ShmLink& link, std::string_view input, const std::future<void>&
       if (worker.wait_for(0s) == std::future_status::ready) return;
       std::this_thread::yield();
     }
-    target = answer->kind == wire::Kind::want_room ? layout.window() : slot;
+    target = answer->kind >= wire::Kind::want_input ? layout.window() : slot;
     link.consume(slot);
   }
 }
